@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(reprise VERSION 0.1.0 LANGUAGES C CXX)
+
+option(REPRISE_TESTS "Build the tests" ON)
+
+include(cmake/settings.cmake)
+include(cmake/targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+
+add_subdirectory(kernels)
+add_subdirectory(engine)
+
+if(REPRISE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

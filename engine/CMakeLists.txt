@@ -1,0 +1,3 @@
+add_subdirectory(backend)
+add_subdirectory(base)
+add_subdirectory(graph)

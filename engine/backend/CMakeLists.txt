@@ -1,0 +1,2 @@
+reprise_library(backend SOURCES link.cc DEPS reprise_graph)
+

@@ -1,0 +1,104 @@
+// What a device offers the engine. The unit of execution is the whole step, so that a back end can
+// turn it into one flat plan, one CUDA graph or one command buffer.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/step_batch.h"
+#include "engine/graph/fusion.h"
+#include "engine/graph/program.h"
+
+namespace reprise {
+
+struct BackendOptions {
+  int threads = 1;           // Host threads: for kernels on the CPU, and for loading everywhere.
+  bool eager = false;        // Op by op, unfused, with no device graph.
+  bool fast_matmul = false;  // Allows matmuls whose bits depend on the batch.
+};
+
+// The significant bits that a back end keeps where it rounds. Sums are always FP32.
+struct Rounding {
+  // A matmul's activations, by the weight's encoding.
+  int with_f32 = 24, with_f16 = 24, with_bf16 = 24;
+  // Keys and values in the cache; queries and probabilities in attention.
+  int attention = 24;
+};
+
+struct BackendInfo {
+  std::string name;    // As --backend takes it.
+  std::string device;  // For people.
+  // All that decides the bits of a result besides the build and the model. Empty when they may
+  // also depend on the batch.
+  std::string numerics;
+  // Whether steps run beside the host, in memory of their own. It then pays to submit a step
+  // before the last has ended, and a short verification guards against a bad driver at start-up.
+  bool is_accelerator = false;
+  Fusions fusions;
+  Rounding rounding;
+  int kv_value_bytes = 0;  // Of one number in the KV cache.
+  int default_step_rows = 0;
+  int default_step_sequences = 0;
+};
+
+// A weight in a file or a generator. It is read in pieces, so it is never whole in host memory.
+struct WeightSource {
+  Shape shape;
+  Encoding encoding = Encoding::kF32;
+  // Writes `rows` rows, densely, to `out`. Several threads may call it at once.
+  std::function<absl::Status(int64_t first_row, int64_t rows, std::byte* out)> read;
+
+  int64_t row_bytes() const { return EncodedBytes(encoding, shape.width); }
+  int64_t bytes() const { return shape.rows * row_bytes(); }
+};
+
+// A compiled program. One thread at a time uses it.
+class Executable {
+ public:
+  static constexpr int kMaxStepsInFlight = 2;
+
+  virtual ~Executable() = default;
+
+  // Starts a step that is within the program's limits, after those already submitted. `batch` is
+  // not needed once this returns. A batch with no rows runs nothing.
+  virtual absl::Status Submit(const StepBatch& batch) = 0;
+
+  // Waits for the oldest step in flight. Gives a sample for each of its outputs if the program
+  // has a Sample op, and otherwise none.
+  virtual absl::StatusOr<std::vector<SampledToken>> Wait() = 0;
+};
+
+// It outlives its buffers and executables, and buffers outlive the executables that use them.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const BackendInfo& info() const = 0;
+  // What can still be allocated, less what the back end will need for itself.
+  virtual absl::StatusOr<int64_t> FreeBytes() const = 0;
+
+  // The contents of new memory are undefined, and may be NaN.
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) = 0;
+  // May repack the matrix. Embed and Linear can share the result.
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) = 0;
+
+  // Copies to and from a plain buffer, while no step is in flight.
+  virtual absl::Status Write(const Binding& to, std::span<const std::byte> bytes) = 0;
+  virtual absl::Status Read(const Binding& from, std::span<std::byte> bytes) = 0;
+
+  // The size of Program::workspace for this fused graph. Nothing in it lasts from op to op.
+  virtual int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const = 0;
+
+  // Takes a program that Link has fused, bound and checked, and that outlives the result. An op
+  // or a shape that the back end lacks is an error here.
+  virtual absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) = 0;
+};
+
+}  // namespace reprise

@@ -1,0 +1,55 @@
+#include "engine/backend/link.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/status.h"
+
+namespace reprise {
+
+ArenaPlan PlanArena(const Backend& backend, std::span<const Graph> graphs,
+                    const StepLimits& limits) {
+  ArenaPlan plan;
+  int64_t workspace_bytes = 0;
+  for (const Graph& recorded : graphs) {
+    const Graph& graph = plan.graphs.emplace_back(Fuse(recorded, backend.info().fusions));
+    const ScratchPlan& scratch = plan.scratch.emplace_back(PlanScratch(graph, limits));
+    plan.workspace_offset = std::max(plan.workspace_offset, scratch.bytes);
+    workspace_bytes = std::max(workspace_bytes, backend.WorkspaceBytes(graph, limits));
+  }
+  plan.bytes = plan.workspace_offset + workspace_bytes;
+  return plan;
+}
+
+absl::StatusOr<LinkedProgram> Link(Backend& backend, Program program) {
+  ArenaPlan plan = PlanArena(backend, program.graphs, program.limits);
+  LinkedProgram linked;
+  ASSIGN_OR_RETURN(linked.arena, backend.Allocate(plan.bytes));
+  program.graphs = std::move(plan.graphs);
+  program.workspace = {linked.arena.get(), plan.workspace_offset};
+  for (auto& [graph, bindings] : program.replays) {
+    if (bindings.size() != program.graphs[graph].slots.size()) continue;  // Reported below.
+    for (const ScratchPlan::Placement& placement : plan.scratch[graph].placements) {
+      bindings[placement.slot] = {linked.arena.get(), placement.offset};
+    }
+  }
+  RETURN_IF_ERROR(CheckBindings(program));
+  linked.program = std::make_unique<const Program>(std::move(program));
+  ASSIGN_OR_RETURN(linked.executable, backend.Compile(*linked.program));
+  return linked;
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> UploadWeight(Backend& backend, SlotKind kind,
+                                                     const WeightSource& source) {
+  if (kind == SlotKind::kMatrix) return backend.UploadMatrix(source);
+  std::vector<std::byte> stored(source.bytes());
+  RETURN_IF_ERROR(source.read(0, source.shape.rows, stored.data()));
+  std::vector<float> values(source.shape.rows * source.shape.width);
+  Decode(source.encoding, stored.data(), values);
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+  ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, backend.Allocate(std::ssize(bytes)));
+  RETURN_IF_ERROR(backend.Write({buffer.get()}, bytes));
+  return buffer;
+}
+
+}  // namespace reprise

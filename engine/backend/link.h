@@ -1,0 +1,41 @@
+// The steps between a recorded program and a running one, which all back ends share.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/graph/scratch_plan.h"
+
+namespace reprise {
+
+// One arena serves every graph, because no scratch slot outlives a replay.
+struct ArenaPlan {
+  std::vector<Graph> graphs;         // Fused as the back end asks.
+  std::vector<ScratchPlan> scratch;  // For each of them.
+  int64_t workspace_offset = 0;
+  int64_t bytes = 0;
+};
+
+// Allocates nothing, so it can tell whether a model will fit.
+ArenaPlan PlanArena(const Backend& backend, std::span<const Graph> graphs,
+                    const StepLimits& limits);
+
+struct LinkedProgram {
+  std::unique_ptr<Buffer> arena;
+  std::unique_ptr<const Program> program;  // Fused, and with its scratch slots bound.
+  std::unique_ptr<Executable> executable;
+};
+
+// Takes a program whose weights, KV pools and hidden slots are bound. Fuses it, gives it an arena,
+// checks every binding and compiles it.
+absl::StatusOr<LinkedProgram> Link(Backend& backend, Program program);
+
+// What a matrix or vector slot is bound to. A vector is widened to FP32.
+absl::StatusOr<std::unique_ptr<Buffer>> UploadWeight(Backend& backend, SlotKind kind,
+                                                     const WeightSource& source);
+
+}  // namespace reprise

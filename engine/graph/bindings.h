@@ -1,0 +1,65 @@
+// What a graph's slots stand for in one replay.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/graph/graph.h"
+#include "kernels/encodings/encoding.h"
+
+namespace reprise {
+
+// Positions in a page of the KV cache.
+inline constexpr int kPageTokens = 16;
+
+// Memory on a back end's device. Each back end derives its own.
+class Buffer {
+ public:
+  enum class Kind {
+    kPlain,   // Bytes that the host may read and write: vectors, hidden rows, scratch.
+    kMatrix,  // Laid out as the back end likes.
+    kKvPool,  // Likewise.
+  };
+  struct Description {
+    Kind kind = Kind::kPlain;
+    int64_t bytes = 0;                   // What it takes on the device.
+    Shape shape;                         // Of a matrix, or of one token's keys in a pool.
+    Encoding encoding = Encoding::kF32;  // Of a matrix.
+    int pages = 0;                       // Of a pool.
+  };
+
+  explicit Buffer(const Description& description) : description_(description) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  virtual ~Buffer() = default;
+
+  const Description& description() const { return description_; }
+
+ private:
+  Description description_;
+};
+
+struct Binding {
+  Buffer* buffer = nullptr;  // Not owned.
+  int64_t offset = 0;        // Bytes into a plain buffer, a multiple of kAlignment.
+
+  static constexpr int64_t kAlignment = 256;
+
+  // It may differ from layer to layer, so it is no part of the slot.
+  Encoding encoding() const { return buffer->description().encoding; }
+};
+
+// A dense table from slot to binding. Request slots, and slots that no op touches, stay empty.
+class Bindings {
+ public:
+  explicit Bindings(const Graph& graph) : table_(graph.slots.size()) {}
+
+  Binding& operator[](SlotId id) { return table_[static_cast<size_t>(id)]; }
+  const Binding& operator[](SlotId id) const { return table_[static_cast<size_t>(id)]; }
+  size_t size() const { return table_.size(); }
+
+ private:
+  std::vector<Binding> table_;
+};
+
+}  // namespace reprise

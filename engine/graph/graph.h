@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/graph/ops.h"
+#include "engine/graph/slot.h"
+
+namespace reprise {
+
+// The ops between which a slot's contents are needed, both included.
+struct Lifetime {
+  int first_op = 0;
+  int last_op = 0;
+
+  bool Overlaps(const Lifetime& other) const {
+    return first_op <= other.last_op && other.first_op <= last_op;
+  }
+};
+
+// Ops over slots, in the order in which they run. A hidden or scratch slot has one writer at most.
+// Only Recorder and Fuse make graphs, and nothing changes one.
+struct Graph {
+  std::string name;
+  std::vector<Slot> slots;
+  std::vector<Op> ops;
+
+  const Slot& operator[](SlotId id) const { return slots[static_cast<size_t>(id)]; }
+  int64_t width(SlotId id) const { return (*this)[id].shape.width; }
+
+  // Every slot of one kind, in the order in which they were declared.
+  std::vector<SlotId> SlotsOf(SlotKind kind) const;
+  // The indices of the ops that read a slot.
+  std::vector<int> ReadersOf(SlotId id) const;
+  // From the first op that touches a slot to the last. Nothing if none does.
+  std::optional<Lifetime> LifetimeOf(SlotId id) const;
+};
+
+}  // namespace reprise

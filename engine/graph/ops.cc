@@ -1,0 +1,82 @@
+#include "engine/graph/ops.h"
+
+#include <algorithm>
+
+namespace reprise {
+namespace {
+
+bool Contains(const std::vector<SlotId>& slots, SlotId id) {
+  return std::ranges::find(slots, id) != slots.end();
+}
+
+// What the parts take from outside, and what they make that none of them uses.
+Signature Combine(std::string_view name, const std::vector<Op>& parts) {
+  Signature whole{name};
+  std::vector<SlotId> inner;
+  for (const Op& part : parts) {
+    const Signature signature = SignatureOf(part);
+    for (const SlotId id : signature.reads) {
+      if (Contains(whole.writes, id)) {
+        inner.push_back(id);
+      } else if (!Contains(whole.reads, id)) {
+        whole.reads.push_back(id);
+      }
+    }
+    whole.writes.insert(whole.writes.end(), signature.writes.begin(), signature.writes.end());
+  }
+  std::erase_if(whole.writes, [&](SlotId id) { return Contains(inner, id); });
+  return whole;
+}
+
+Signature Sign(const op::Embed& o) { return {"embed", {o.table, o.tokens}, {o.out}}; }
+Signature Sign(const op::GatherOutputs& o) {
+  return {"gather_outputs", {o.x, o.output_rows}, {o.out}};
+}
+Signature Sign(const op::RmsNorm& o) { return {"rms_norm", {o.x, o.weight}, {o.out}}; }
+Signature Sign(const op::Linear& o) {
+  Signature signature{"linear", {o.x, o.weight}, {o.out}};
+  if (o.bias) signature.reads.push_back(*o.bias);
+  return signature;
+}
+Signature Sign(const op::Rope& o) { return {"rope", {o.x, o.frequencies, o.positions}, {o.out}}; }
+Signature Sign(const op::KvWrite& o) {
+  return {"kv_write", {o.key, o.value, o.page_tables}, {o.pool}};
+}
+Signature Sign(const op::Attention& o) {
+  return {"attention", {o.query, o.pool, o.page_tables}, {o.out}};
+}
+Signature Sign(const op::SwiGlu& o) { return {"swiglu", {o.gate, o.up}, {o.out}}; }
+Signature Sign(const op::Add& o) { return {"add", {o.a, o.b}, {o.out}}; }
+Signature Sign(const op::Sample& o) { return {"sample", {o.logits, o.settings}, {o.samples}}; }
+Signature Sign(const op::FusedLinear& o) { return Combine("fused_linear", PartsOf(o)); }
+Signature Sign(const op::FusedRopeKvWrite& o) { return Combine("fused_rope_kv_write", PartsOf(o)); }
+
+}  // namespace
+
+Signature SignatureOf(const Op& op) {
+  return std::visit([](const auto& o) { return Sign(o); }, op);
+}
+
+std::vector<Op> PartsOf(const Op& op) {
+  std::vector<Op> parts;
+  const auto add_if_present = [&](const auto& part) {
+    if (part) parts.emplace_back(*part);
+  };
+  if (const auto* linear = std::get_if<op::FusedLinear>(&op)) {
+    add_if_present(linear->norm);
+    for (const op::Linear& part : linear->linears) parts.emplace_back(part);
+    add_if_present(linear->gate);
+    add_if_present(linear->residual);
+  } else if (const auto* rope = std::get_if<op::FusedRopeKvWrite>(&op)) {
+    add_if_present(rope->query_norm);
+    add_if_present(rope->key_norm);
+    parts.emplace_back(rope->query_rope);
+    parts.emplace_back(rope->key_rope);
+    parts.emplace_back(rope->write);
+  } else {
+    parts.push_back(op);
+  }
+  return parts;
+}
+
+}  // namespace reprise

@@ -1,0 +1,178 @@
+#include "engine/graph/recorder.h"
+
+#include <utility>
+
+#include "engine/base/check.h"
+#include "engine/base/status.h"
+
+namespace reprise {
+namespace {
+
+bool Divides(int64_t part, int64_t whole) { return part > 0 && whole % part == 0; }
+
+}  // namespace
+
+Recorder::Recorder(std::string name) : graph_{.name = std::move(name)} {}
+
+SlotId Recorder::Matrix(std::string_view name, int64_t rows, int64_t width) {
+  return Declare({std::string(name), SlotKind::kMatrix, Extent::kFixed, {rows, width}});
+}
+
+SlotId Recorder::Vector(std::string_view name, int64_t width) {
+  return Declare({std::string(name), SlotKind::kVector, Extent::kFixed, {1, width}});
+}
+
+SlotId Recorder::KvPool(int64_t kv_heads, int64_t head_size) {
+  return Declare({"kv_pool", SlotKind::kKvPool, Extent::kFixed, {kv_heads, head_size}});
+}
+
+SlotId Recorder::Input(std::string_view name, int64_t width, Extent extent) {
+  return Declare({std::string(name), SlotKind::kHidden, extent, {0, width}});
+}
+
+void Recorder::Output(std::string_view name, SlotId result) {
+  REPRISE_CHECK(Is(result, SlotKind::kScratch));
+  Slot& slot = graph_.slots[static_cast<size_t>(result)];
+  slot.name = name;
+  slot.kind = SlotKind::kHidden;
+}
+
+SlotId Recorder::Embed(SlotId table) {
+  const op::Embed op{table, Request("tokens", Extent::kBatch),
+                     Result(Extent::kBatch, graph_.width(table))};
+  Record(op, Is(table, SlotKind::kMatrix), "a matrix");
+  return op.out;
+}
+
+SlotId Recorder::GatherOutputs(SlotId x) {
+  const op::GatherOutputs op{x, Request("output_rows", Extent::kOutputs),
+                             Result(Extent::kOutputs, graph_.width(x))};
+  Record(op, IsRows(x, Extent::kBatch), "the step's rows");
+  return op.out;
+}
+
+SlotId Recorder::RmsNorm(SlotId x, SlotId weight, float epsilon) {
+  const op::RmsNorm op{x, weight, ResultLike(x), epsilon};
+  Record(
+      op,
+      IsRows(x) && Is(weight, SlotKind::kVector) && Divides(graph_.width(weight), graph_.width(x)),
+      "rows, and a vector whose width divides theirs");
+  return op.out;
+}
+
+SlotId Recorder::Linear(SlotId x, SlotId weight, std::optional<SlotId> bias) {
+  const Shape shape = graph_[weight].shape;
+  const op::Linear op{x, weight, bias, Result(graph_[x].extent, shape.rows)};
+  const bool bias_fits =
+      !bias || (Is(*bias, SlotKind::kVector) && graph_.width(*bias) == shape.rows);
+  Record(op,
+         IsRows(x) && Is(weight, SlotKind::kMatrix) && shape.width == graph_.width(x) && bias_fits,
+         "rows, a matrix of their width, and a bias for each of its rows or none");
+  return op.out;
+}
+
+SlotId Recorder::Rope(SlotId x, SlotId frequencies) {
+  const op::Rope op{x, frequencies, Request("positions", Extent::kBatch), ResultLike(x)};
+  Record(op,
+         IsRows(x, Extent::kBatch) && Is(frequencies, SlotKind::kVector) &&
+             Divides(2 * graph_.width(frequencies), graph_.width(x)),
+         "rows of whole heads, and a frequency for each pair in a head");
+  return op.out;
+}
+
+void Recorder::KvWrite(SlotId key, SlotId value, SlotId pool) {
+  const Shape heads = graph_[pool].shape;
+  Record(op::KvWrite{key, value, Request("page_tables", Extent::kBatch), pool},
+         IsRows(key, Extent::kBatch) && AreLikeRows(key, value) && Is(pool, SlotKind::kKvPool) &&
+             graph_.width(key) == heads.rows * heads.width,
+         "keys and values as wide as the pool's heads together");
+}
+
+SlotId Recorder::Attention(SlotId query, SlotId pool, float scale) {
+  const Shape heads = graph_[pool].shape;
+  const op::Attention op{query, pool, Request("page_tables", Extent::kBatch), ResultLike(query),
+                         scale};
+  Record(op,
+         IsRows(query, Extent::kBatch) && Is(pool, SlotKind::kKvPool) &&
+             Divides(heads.rows * heads.width, graph_.width(query)),
+         "the same number of query heads for each of the pool's heads");
+  return op.out;
+}
+
+SlotId Recorder::SwiGlu(SlotId gate, SlotId up) {
+  const op::SwiGlu op{gate, up, ResultLike(gate)};
+  Record(op, AreLikeRows(gate, up), "rows of one shape");
+  return op.out;
+}
+
+SlotId Recorder::Add(SlotId a, SlotId b) {
+  const op::Add op{a, b, ResultLike(a)};
+  Record(op, AreLikeRows(a, b), "rows of one shape");
+  return op.out;
+}
+
+void Recorder::Sample(SlotId logits, int vocabulary) {
+  Record(op::Sample{logits, Request("sampling", Extent::kOutputs),
+                    Request("samples", Extent::kOutputs), vocabulary},
+         IsRows(logits, Extent::kOutputs) && vocabulary > 0 && vocabulary <= graph_.width(logits),
+         Cat("output rows with a logit for each of ", vocabulary, " tokens"));
+}
+
+absl::StatusOr<Graph> Recorder::Finish() && {
+  RETURN_IF_ERROR(WithContext(status_, Cat("recording ", graph_.name)));
+  return std::move(graph_);
+}
+
+SlotId Recorder::Declare(Slot slot) {
+  if (slot.shape.width <= 0 || (slot.extent == Extent::kFixed && slot.shape.rows <= 0)) {
+    status_.Update(InvalidArgument(slot.name, " is empty"));
+  }
+  for (int i = 0; i < std::ssize(graph_.slots); ++i) {
+    const Slot& known = graph_.slots[i];
+    if (known.name != slot.name) continue;
+    if (known.kind != slot.kind || known.shape != slot.shape) {
+      status_.Update(InvalidArgument(slot.name, " is declared twice, in different ways"));
+    }
+    return SlotId{i};
+  }
+  graph_.slots.push_back(std::move(slot));
+  return static_cast<SlotId>(graph_.slots.size() - 1);
+}
+
+SlotId Recorder::Request(std::string_view name, Extent extent) {
+  return Declare({std::string(name), SlotKind::kRequest, extent, {0, 1}});
+}
+
+SlotId Recorder::Result(Extent extent, int64_t width) {
+  return Declare({Cat("t", graph_.ops.size()), SlotKind::kScratch, extent, {0, width}});
+}
+
+SlotId Recorder::ResultLike(SlotId x) { return Result(graph_[x].extent, graph_.width(x)); }
+
+bool Recorder::Is(SlotId id, SlotKind kind) const { return graph_[id].kind == kind; }
+
+bool Recorder::IsRows(SlotId id) const {
+  return Is(id, SlotKind::kHidden) || Is(id, SlotKind::kScratch);
+}
+
+bool Recorder::IsRows(SlotId id, Extent extent) const {
+  return IsRows(id) && graph_[id].extent == extent;
+}
+
+bool Recorder::AreLikeRows(SlotId a, SlotId b) const {
+  return IsRows(a) && IsRows(b, graph_[a].extent) && graph_.width(a) == graph_.width(b);
+}
+
+void Recorder::Record(const Op& op, bool fits, std::string_view expected) {
+  graph_.ops.push_back(op);
+  if (fits) return;
+  const Signature signature = SignatureOf(op);
+  std::string found;
+  for (const SlotId id : signature.reads) {
+    if (Is(id, SlotKind::kRequest)) continue;
+    found += Cat(" ", graph_[id].name, ShapeText(graph_[id]));
+  }
+  status_.Update(InvalidArgument(signature.name, " expects ", expected, "; found", found));
+}
+
+}  // namespace reprise

@@ -1,0 +1,1 @@
+reprise_library(encodings SOURCES encoding.cc)
