@@ -1,0 +1,60 @@
+// Turns one answer's tokens, as they come, into reasoning and text that are ready to send.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/prompt.h"
+#include "engine/text/stop_strings.h"
+#include "engine/text/utf8.h"
+
+namespace reprise {
+
+class Vocabulary;
+
+// Each string is valid UTF-8 by itself.
+struct DecodedText {
+  std::string reasoning;
+  std::string text;
+};
+
+// Special tokens give no text. The thinking block's marks and the newlines that set them off
+// belong to neither part.
+class OutputDecoder {
+ public:
+  OutputDecoder(const Vocabulary& vocabulary, ThinkingBlock thinking,
+                std::vector<std::string> stop);
+
+  // Appends to `out` what `token` makes certain. Half a character, or text that may be the start
+  // of a stop string, is held back. Call it no more once matched_stop() is set.
+  void Add(int32_t token, DecodedText& out);
+
+  // Appends what was held back. Call it once, when the answer ends for any reason.
+  void Finish(DecodedText& out);
+
+  // The stop string that ended the text, if one has.
+  const std::optional<std::string>& matched_stop() const { return stop_strings_.matched(); }
+  // How many of the tokens added were in the thinking block, its marks included.
+  int32_t reasoning_tokens() const { return reasoning_tokens_; }
+
+ private:
+  enum class Part { kUndecided, kReasoning, kAfterReasoning, kText };
+
+  void AddCharacters(std::string_view characters, DecodedText& out);
+  void AddUndecided(std::string_view characters, DecodedText& out);
+  void AddReasoning(std::string_view characters, DecodedText& out);
+  void AddText(std::string_view characters, DecodedText& out);
+
+  const Vocabulary* vocabulary_;
+  Part part_;
+  Utf8Stream utf8_;
+  StopStrings stop_strings_;
+  std::string held_;  // What may yet turn out to be a mark, or the newlines before one.
+  bool reasoning_began_ = false;
+  int32_t reasoning_tokens_ = 0;
+};
+
+}  // namespace reprise

@@ -1,0 +1,68 @@
+// A model's tokenizer and chat template together: all that the engine needs to turn requests
+// into tokens and tokens into text.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/text/output_decoder.h"
+#include "engine/text/prompt.h"
+
+namespace reprise {
+
+class ChatTemplate;
+class Tokenizer;
+
+// Immutable, so any number of threads may use one at once.
+class TextCodec {
+ public:
+  // Reads tokenizer.json, and tokenizer_config.json and chat_template.jinja if they are there.
+  // A template that is missing or cannot be parsed fails EncodeChat, not this.
+  static absl::StatusOr<std::unique_ptr<TextCodec>> Load(const std::filesystem::path& folder);
+
+  // For models with random weights: ids 0 to 255 are bytes, 256 and 257 are <|im_start|> and
+  // <|im_end|> (the EOS), and each later id below `vocab_size` decodes to a made-up word.
+  static absl::StatusOr<std::unique_ptr<TextCodec>> BuiltIn(int32_t vocab_size);
+
+  ~TextCodec();
+
+  // Added tokens' names become those tokens. If the tokenizer adds a BOS, there is exactly one.
+  // INVALID_ARGUMENT if `text` is not UTF-8.
+  absl::StatusOr<Prompt> EncodePrompt(std::string_view text) const;
+
+  // Renders the conversation, ending with the cue for the assistant's turn. FAILED_PRECONDITION
+  // if the model has no template that this interpreter can run. INVALID_ARGUMENT if the template
+  // refuses the messages or passes a limit. The caller checks roles and their order.
+  absl::StatusOr<Prompt> EncodeChat(std::span<const ChatMessage> messages,
+                                    std::optional<bool> thinking) const;
+
+  // A decoder for one answer, which must not outlive this codec. No stop string may be empty.
+  OutputDecoder NewDecoder(ThinkingBlock thinking, std::vector<std::string> stop) const;
+
+  // Valid ids are below this. A model's output matrix may have more rows.
+  int32_t vocab_size() const;
+  // May be part of a character. A special token gives its name.
+  std::string_view TokenBytes(int32_t token) const;
+  // The eos_token of tokenizer_config.json.
+  std::optional<int32_t> eos_token() const { return eos_token_; }
+  // OK, or the reason why every EncodeChat will fail: worth a warning at start-up.
+  const absl::Status& chat_status() const { return chat_template_.status(); }
+
+ private:
+  TextCodec(std::unique_ptr<const Tokenizer> tokenizer,
+            absl::StatusOr<std::unique_ptr<const ChatTemplate>> chat_template,
+            std::optional<int32_t> eos_token);
+
+  std::unique_ptr<const Tokenizer> tokenizer_;
+  absl::StatusOr<std::unique_ptr<const ChatTemplate>> chat_template_;
+  std::optional<int32_t> eos_token_;
+};
+
+}  // namespace reprise
