@@ -1,0 +1,37 @@
+// A model as it is stored. Opening one reads its configuration and no weights.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/checkpoint/config.h"
+
+namespace reprise {
+
+// Finds a tensor by its Hugging Face name. A vector's shape is [1, width]. NOT_FOUND if there is no
+// such tensor, and another error if its shape differs. The result keeps its file open by itself.
+using TensorFinder = std::function<absl::StatusOr<WeightSource>(const std::string& name, Shape)>;
+
+struct Checkpoint {
+  ModelConfig config;
+  GenerationConfig generation;
+  TensorFinder find_tensor;
+  // Where the tokenizer's files are. A random model has none, and takes the built-in tokenizer.
+  std::optional<std::filesystem::path> folder;
+  // The same for copies of one checkpoint wherever they lie. It covers the configuration, the table
+  // of tensors and a sample of each, so it tells fine-tunes apart but is no checksum.
+  std::string identity;
+};
+
+// Whether `model` begins with "random:".
+bool IsRandomModel(std::string_view model);
+
+// `model` is a Hugging Face folder, or a name such as "random:qwen3-14b" or "random:qwen3-4b:f16".
+absl::StatusOr<Checkpoint> OpenCheckpoint(std::string_view model);
+
+}  // namespace reprise

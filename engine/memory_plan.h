@@ -1,0 +1,43 @@
+// Settles a model's limits and memory before anything is loaded.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/backend/link.h"
+#include "engine/models/recorded_model.h"
+
+namespace reprise {
+
+// Zero leaves a limit to the plan.
+struct ModelOptions {
+  int max_context = 0;          // The model's, or what the KV cache holds.
+  int max_sequences = 0;        // In one step. The back end's default.
+  int max_batch_tokens = 0;     // Likewise.
+  int64_t kv_cache_tokens = 0;  // From free memory. Rounded up to whole pages.
+};
+
+// In bytes, on the device.
+struct MemoryUse {
+  int64_t weights = 0;
+  int64_t kv_cache = 0;
+  int64_t hidden = 0;
+  int64_t scratch = 0;
+
+  int64_t total() const { return weights + kv_cache + hidden + scratch; }
+  bool operator==(const MemoryUse&) const = default;
+};
+
+struct MemoryPlan {
+  StepLimits limits;  // One sequence of `limits.context` positions always fits the KV cache.
+  int pages = 0;      // In each layer's KV pool.
+  MemoryUse bytes;
+  ArenaPlan arena;
+};
+
+// RESOURCE_EXHAUSTED, with the numbers, if the model does not fit the device.
+absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedModel& model,
+                                      const ModelOptions& options);
+
+}  // namespace reprise

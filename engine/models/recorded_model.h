@@ -1,0 +1,45 @@
+// A model's graphs, and the weight that each slot stands for. Nothing is loaded yet.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/graph/graph.h"
+
+namespace reprise {
+
+struct Weight {
+  SlotKind kind;  // A matrix or a vector.
+  WeightSource source;
+};
+
+struct RecordedModel {
+  // Indices into `graphs`. A graph's hidden slots are named kInput and kOutput: embed has only the
+  // output, and head only the input.
+  static constexpr int kEmbed = 0, kLayer = 1, kHead = 2;
+  static constexpr std::string_view kInput = "hidden_in", kOutput = "hidden_out";
+
+  ModelConfig config;
+  std::vector<Graph> graphs;  // Unfused.
+  // By tensor name. Slots that share a weight, as tied embeddings do, share its entry.
+  std::map<std::string, Weight> weights;
+
+  // For a matrix or vector slot. `layer` matters in the layer's graph only.
+  std::string TensorName(int graph, int layer, SlotId slot) const;
+  const Weight& WeightOf(int graph, int layer, SlotId slot) const {
+    return weights.at(TensorName(graph, layer, slot));
+  }
+};
+
+// Records the graphs, and finds and checks every weight that they declare. `vocabulary` is the
+// tokenizer's size: the rows of the output matrix past it are never sampled.
+absl::StatusOr<RecordedModel> RecordModel(const Checkpoint& checkpoint, int vocabulary);
+
+// The matrix and vector slots of a graph.
+std::vector<SlotId> WeightSlotsOf(const Graph& graph);
+
+}  // namespace reprise
