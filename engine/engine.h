@@ -1,0 +1,84 @@
+// One loaded model, and the thread that runs its steps. Any thread may call any method.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/errors.h"
+#include "engine/observer.h"
+#include "engine/request.h"
+
+namespace reprise {
+
+struct EngineOptions {
+  std::string model;  // A Hugging Face folder, or a `random:` name.
+  std::string backend = "auto";
+  BackendOptions backend_options;
+  // What is unset comes from the model, the back end and free memory.
+  std::optional<int> max_context;
+  std::optional<int> max_sequences;
+  std::optional<int> max_batch_tokens;
+  std::optional<int64_t> kv_cache_tokens;
+  Observer* observer = nullptr;  // Outlives the engine.
+};
+
+// Fixed at load.
+struct EngineInfo {
+  std::string architecture;
+  int context_length = 0;
+  int vocab_size = 0;
+  std::vector<int32_t> eos_token_ids;
+  std::string backend;
+  std::string device;
+  std::string fingerprint;
+  SamplingFields defaults;  // Every field is set.
+
+  int max_sequences = 0;
+  int max_batch_tokens = 0;
+  int64_t kv_cache_tokens = 0;
+  int64_t weight_bytes = 0;
+  int64_t kv_cache_bytes = 0;
+  int64_t hidden_bytes = 0;
+  int64_t scratch_bytes = 0;
+};
+
+class Engine {
+ public:
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options);
+  // Runs on `backend`, in place of the one that the options name.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options,
+                                                        std::unique_ptr<Backend> backend);
+  ~Engine();
+
+  // Checks, renders and tokenises on the caller's thread. A refusal is one of engine/errors.h, and
+  // `sink` is then never called. Otherwise `sink` gets exactly one final event.
+  absl::StatusOr<RequestId> Generate(const Request& request, EventSink sink);
+
+  // Ends a request with CANCELLED within two steps, unless it ends first. Does not wait.
+  void Cancel(RequestId id);
+
+  // The tokens that Generate would give the model, even if they are too many for the context.
+  absl::StatusOr<std::vector<int32_t>> Tokenize(const Input& input) const;
+
+  // Ends every request with NOT_READY and refuses new ones. Every final event has gone out when it
+  // returns, so a sink must not call it. The destructor does.
+  void Shutdown();
+
+  const EngineInfo& info() const;
+  // Neither waits for a step.
+  EngineStats stats() const;
+  absl::Status health() const;  // ENGINE_FAULT for good, once the back end has failed.
+
+ private:
+  struct Parts;
+  explicit Engine(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,48 @@
+#include "engine/errors.h"
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "absl/strings/cord.h"
+
+namespace reprise {
+namespace {
+
+constexpr char kReasonKey[] = "reprise-reason";
+
+struct Row {
+  const char* name;
+  absl::StatusCode code;
+};
+
+// In the order of ErrorReason.
+constexpr std::array kReasons = {
+    Row{"BAD_REQUEST", absl::StatusCode::kInvalidArgument},
+    Row{"CONTEXT_LENGTH", absl::StatusCode::kInvalidArgument},
+    Row{"UNSUPPORTED", absl::StatusCode::kFailedPrecondition},
+    Row{"UNKNOWN_MODEL", absl::StatusCode::kNotFound},
+    Row{"NOT_READY", absl::StatusCode::kUnavailable},
+    Row{"ENGINE_FAULT", absl::StatusCode::kInternal},
+};
+
+}  // namespace
+
+absl::Status Error(ErrorReason reason, std::string_view message) {
+  const Row& row = kReasons[static_cast<size_t>(reason)];
+  absl::Status status(row.code, std::string(message));
+  status.SetPayload(kReasonKey, absl::Cord(row.name));
+  return status;
+}
+
+std::optional<ErrorReason> ReasonOf(const absl::Status& status) {
+  const auto name = status.GetPayload(kReasonKey);
+  for (size_t i = 0; name && i < kReasons.size(); ++i) {
+    if (*name == kReasons[i].name) return static_cast<ErrorReason>(i);
+  }
+  return std::nullopt;
+}
+
+std::string_view NameOf(ErrorReason reason) { return kReasons[static_cast<size_t>(reason)].name; }
+
+}  // namespace reprise

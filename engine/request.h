@@ -1,0 +1,105 @@
+// What a caller asks of the engine, and what comes back. A field means what the field of that name
+// means in proto/reprise/v1/inference.proto.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/text/prompt.h"
+
+namespace reprise {
+
+using Clock = std::chrono::steady_clock;
+using RequestId = uint64_t;
+
+inline constexpr int kMaxStops = 64;
+inline constexpr int kMaxStopBytes = 1024;
+inline constexpr int kMaxStopTokenIds = 1024;
+inline constexpr int kMaxMessages = 16384;
+
+// Exactly one of the first three is not empty.
+struct Input {
+  std::string prompt;
+  std::vector<ChatMessage> messages;
+  std::vector<uint32_t> prompt_token_ids;
+  std::optional<bool> thinking;
+};
+
+// An unset field takes the model's default.
+struct SamplingFields {
+  std::optional<float> temperature;
+  std::optional<uint32_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+};
+
+struct Request {
+  Input input;
+  std::optional<uint32_t> max_tokens;
+  std::vector<std::string> stop;
+  std::vector<uint32_t> stop_token_ids;
+  bool ignore_eos = false;
+  SamplingFields sampling;
+  std::optional<uint64_t> seed;
+  std::optional<uint32_t> logprobs;
+
+  // Timings count from here, so they include tokenising.
+  Clock::time_point arrival = Clock::now();
+  Clock::time_point deadline = Clock::time_point::max();
+};
+
+struct ScoredToken {
+  uint32_t token_id = 0;
+  float logprob = 0;
+  std::string bytes;
+
+  bool operator==(const ScoredToken&) const = default;
+};
+
+struct TokenScores {
+  ScoredToken chosen;
+  std::vector<ScoredToken> top;  // Likeliest first.
+
+  bool operator==(const TokenScores&) const = default;
+};
+
+enum class FinishReason { kEos, kStop, kMaxTokens, kContextFull };
+
+struct Finish {
+  FinishReason reason = FinishReason::kEos;
+  // With kStop, one of these two says what matched.
+  std::optional<std::string> stop;
+  std::optional<uint32_t> stop_token_id;
+  int prompt_tokens = 0;
+  int output_tokens = 0;
+  int reasoning_tokens = 0;
+  uint64_t seed = 0;
+  Clock::duration queue_time{};
+  Clock::duration time_to_first_token{};
+  Clock::duration total_time{};
+};
+
+// What is new since the request's previous event. Any field may be empty.
+struct Event {
+  std::string text;
+  std::string reasoning;
+  std::vector<uint32_t> token_ids;
+  std::vector<TokenScores> logprobs;  // One for each of token_ids, when asked for.
+  // Set on the final event only. An error is CANCELLED, DEADLINE_EXCEEDED or one of
+  // engine/errors.h, and comes with nothing else.
+  std::optional<absl::StatusOr<Finish>> end;
+};
+
+// Runs on the engine's thread, perhaps before Generate has returned, so it must not wait for
+// anything. It may call Cancel. It is destroyed after the final event.
+using EventSink = std::function<void(Event)>;
+
+}  // namespace reprise
