@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "engine/backend/backend.h"
@@ -39,5 +40,8 @@ struct MemoryPlan {
 // RESOURCE_EXHAUSTED, with the numbers, if the model does not fit the device.
 absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedModel& model,
                                       const ModelOptions& options);
+
+// Such as "1.50 GiB".
+std::string BytesText(int64_t bytes);
 
 }  // namespace reprise

@@ -1,4 +1,4 @@
-// A model as it is stored. Opening one reads its configuration and no weights.
+// A model as it is stored. Opening one reads its configuration, and only samples of its weights.
 #pragma once
 
 #include <filesystem>
@@ -12,6 +12,10 @@
 #include "engine/checkpoint/config.h"
 
 namespace reprise {
+
+// With tied embeddings, the first serves as both.
+inline constexpr char kEmbeddingTensor[] = "model.embed_tokens.weight";
+inline constexpr char kOutputTensor[] = "lm_head.weight";
 
 // Finds a tensor by its Hugging Face name. A vector's shape is [1, width]. NOT_FOUND if there is no
 // such tensor, and another error if its shape differs. The result keeps its file open by itself.

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,6 +16,14 @@ namespace reprise {
 struct Weight {
   SlotKind kind;  // A matrix or a vector.
   WeightSource source;
+
+  // On a device a vector is FP32, and a matrix keeps its encoding.
+  Encoding loaded_encoding() const {
+    return kind == SlotKind::kVector ? Encoding::kF32 : source.encoding;
+  }
+  int64_t loaded_bytes() const {
+    return source.shape.rows * EncodedBytes(loaded_encoding(), source.shape.width);
+  }
 };
 
 struct RecordedModel {

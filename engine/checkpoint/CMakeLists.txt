@@ -1,0 +1,3 @@
+reprise_library(checkpoint
+  SOURCES checkpoint.cc config.cc identity.cc json_fields.cc random.cc safetensors.cc
+  DEPS reprise_graph)

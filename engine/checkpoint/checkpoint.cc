@@ -1,0 +1,70 @@
+#include "engine/checkpoint/checkpoint.h"
+
+#include <utility>
+#include <vector>
+
+#include "engine/base/status.h"
+#include "engine/checkpoint/identity.h"
+#include "engine/checkpoint/random.h"
+#include "engine/checkpoint/safetensors.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::string_view kRandomPrefix = "random:";
+
+// A fine-tune may train the output matrix and still call it tied. transformers then keeps both.
+absl::StatusOr<bool> HasOwnOutputMatrix(const Safetensors& tensors, const ModelConfig& config) {
+  constexpr int kSampledRows = 64;
+  if (!tensors.Has(kEmbeddingTensor) || !tensors.Has(kOutputTensor)) return false;
+  const Shape shape{config.embedding_rows, config.hidden_size};
+  ASSIGN_OR_RETURN(const WeightSource embedding, tensors.Find(kEmbeddingTensor, shape));
+  ASSIGN_OR_RETURN(const WeightSource output, tensors.Find(kOutputTensor, shape));
+  std::vector<std::byte> a(embedding.row_bytes());
+  std::vector<std::byte> b(output.row_bytes());
+  for (int i = 0; i < kSampledRows; ++i) {
+    const int64_t row = i * (shape.rows - 1) / (kSampledRows - 1);
+    RETURN_IF_ERROR(embedding.read(row, 1, a.data()));
+    RETURN_IF_ERROR(output.read(row, 1, b.data()));
+    if (a != b) return true;
+  }
+  return false;
+}
+
+absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
+  if (std::error_code error; !std::filesystem::is_directory(folder, error)) {
+    return absl::NotFoundError(Cat(folder.string(), ": expected a folder that holds config.json, ",
+                                   error ? error.message() : "found a file"));
+  }
+  ASSIGN_OR_RETURN(Configs configs, ReadConfigs(folder));
+  ASSIGN_OR_RETURN(Safetensors tensors, Safetensors::Open(folder));
+  if (configs.model.tied_embeddings) {
+    ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
+    configs.model.tied_embeddings = !is_untied;
+  }
+  Checkpoint checkpoint{.config = std::move(configs.model),
+                        .generation = std::move(configs.generation),
+                        .folder = folder};
+  ASSIGN_OR_RETURN(const uint64_t digest, tensors.SampleDigest());
+  checkpoint.identity = IdentityOf(checkpoint, digest);
+
+  // Tied embeddings that are stored once may be under either name.
+  const bool is_renamed = checkpoint.config.tied_embeddings && !tensors.Has(kEmbeddingTensor) &&
+                          tensors.Has(kOutputTensor);
+  checkpoint.find_tensor = [tensors = std::move(tensors), is_renamed](const std::string& name,
+                                                                      Shape shape) {
+    return tensors.Find(is_renamed && name == kEmbeddingTensor ? kOutputTensor : name, shape);
+  };
+  return checkpoint;
+}
+
+}  // namespace
+
+bool IsRandomModel(std::string_view model) { return model.starts_with(kRandomPrefix); }
+
+absl::StatusOr<Checkpoint> OpenCheckpoint(std::string_view model) {
+  if (IsRandomModel(model)) return NamedRandomCheckpoint(model.substr(kRandomPrefix.size()));
+  return OpenFolder(model);
+}
+
+}  // namespace reprise

@@ -1,0 +1,33 @@
+#include "engine/checkpoint/identity.h"
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace reprise {
+namespace {
+
+template <typename... Numbers>
+std::string Exactly(Numbers... numbers) {
+  return (absl::StrFormat("%a ", static_cast<double>(numbers)) + ...);
+}
+
+}  // namespace
+
+std::string IdentityOf(const Checkpoint& checkpoint, uint64_t tensors) {
+  const ModelConfig& c = checkpoint.config;
+  const Llama3RopeScaling rope = c.rope_scaling.value_or(Llama3RopeScaling());
+  const SamplingSettings& s = checkpoint.generation.sampling;
+  const std::string settings =
+      c.architecture +
+      Exactly(c.layers, c.hidden_size, c.mlp_size, c.query_heads, c.kv_heads, c.head_size,
+              c.embedding_rows, c.max_context, c.norm_epsilon, c.rope_theta, c.tied_embeddings,
+              c.attention_bias, c.mlp_bias) +
+      Exactly(rope.factor, rope.low_frequency_factor, rope.high_frequency_factor,
+              rope.original_context) +
+      Exactly(s.temperature, s.min_p, s.top_k, s.top_p, s.repetition_penalty, s.presence_penalty,
+              s.frequency_penalty) +
+      absl::StrJoin(checkpoint.generation.eos_tokens, " ");
+  return absl::StrFormat("%016x", Digest(settings, tensors));
+}
+
+}  // namespace reprise

@@ -1,0 +1,127 @@
+#include "engine/checkpoint/json_fields.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "engine/base/status.h"
+#include "nlohmann/json.hpp"
+
+namespace reprise {
+namespace {
+
+using Json = nlohmann::json;
+
+std::string Describe(const Json& value) {
+  constexpr size_t kMaxLength = 80;
+  if (value.is_null()) return "nothing";
+  if (value.is_structured()) return Cat("an ", value.type_name());
+  return value.dump(-1, ' ', /*ensure_ascii=*/true).substr(0, kMaxLength);
+}
+
+}  // namespace
+
+JsonFields::JsonFields(const Json& object, absl::Status& status, std::string prefix)
+    : object_(object), status_(status), prefix_(std::move(prefix)) {}
+
+bool JsonFields::Has(const std::string& key) const { return !Get(key).is_null(); }
+
+std::vector<std::string> JsonFields::Keys() const {
+  std::vector<std::string> keys;
+  if (!object_.is_object()) return keys;
+  for (auto it = object_.begin(); it != object_.end(); ++it) keys.push_back(it.key());
+  return keys;
+}
+
+bool JsonFields::Bool(const std::string& key, bool fallback) {
+  if (Get(key).is_boolean()) return Get(key).get<bool>();
+  Expect(!Has(key), key, "true or false");
+  return fallback;
+}
+
+int64_t JsonFields::Integer(const std::string& key, Range<int64_t> range,
+                            std::optional<int64_t> fallback) {
+  return fallback && !Has(key) ? *fallback : ToInteger(key, Get(key), range);
+}
+
+double JsonFields::Number(const std::string& key, Range<double> range,
+                          std::optional<double> fallback) {
+  if (fallback && !Has(key)) return *fallback;
+  if (Get(key).is_number()) {
+    const auto number = Get(key).get<double>();
+    if (number >= range.least && number <= range.most) return number;
+  }
+  Fail(key, Cat("a number from ", range.least, " to ", range.most), Get(key));
+  return range.least;
+}
+
+std::string JsonFields::String(const std::string& key, const std::optional<std::string>& fallback) {
+  return fallback && !Has(key) ? *fallback : ToString(key, Get(key));
+}
+
+std::string JsonFields::Choice(const std::string& key, const std::vector<std::string>& choices) {
+  std::string choice = String(key, choices.front());
+  Expect(std::ranges::count(choices, choice) > 0, key,
+         Cat("\"", absl::StrJoin(choices, "\" or \""), "\""));
+  return choice;
+}
+
+std::vector<int64_t> JsonFields::Integers(const std::string& key, Range<int64_t> range) {
+  std::vector<int64_t> integers;
+  for (const Json* item : Items(key)) integers.push_back(ToInteger(key, *item, range));
+  return integers;
+}
+
+std::vector<std::string> JsonFields::Strings(const std::string& key) {
+  std::vector<std::string> strings;
+  for (const Json* item : Items(key)) strings.push_back(ToString(key, *item));
+  return strings;
+}
+
+JsonFields JsonFields::Object(const std::string& key) {
+  Expect(!Has(key) || Get(key).is_object(), key, "an object");
+  return {Get(key), status_, Cat(prefix_, key, ".")};
+}
+
+void JsonFields::Expect(bool holds, const std::string& key, std::string_view expected) {
+  if (!holds) Fail(key, expected, Get(key));
+}
+
+const Json& JsonFields::Get(const std::string& key) const {
+  static const Json kAbsent;
+  const auto found = object_.find(key);
+  return found == object_.end() ? kAbsent : *found;
+}
+
+std::vector<const Json*> JsonFields::Items(const std::string& key) const {
+  if (Has(key) && !Get(key).is_array()) return {&Get(key)};
+  std::vector<const Json*> items;
+  for (const Json& item : Get(key)) items.push_back(&item);
+  return items;
+}
+
+int64_t JsonFields::ToInteger(const std::string& key, const Json& value, Range<int64_t> range) {
+  // Through a double, which holds every range here exactly, so that 4096.0 is an integer too.
+  if (value.is_number()) {
+    const auto number = value.get<double>();
+    if (number >= range.least && number <= range.most && number == std::floor(number)) {
+      return static_cast<int64_t>(number);
+    }
+  }
+  Fail(key, Cat("an integer from ", range.least, " to ", range.most), value);
+  return range.least;
+}
+
+std::string JsonFields::ToString(const std::string& key, const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  Fail(key, "a string", value);
+  return "";
+}
+
+void JsonFields::Fail(const std::string& key, std::string_view expected, const Json& found) {
+  status_.Update(
+      InvalidArgument(prefix_, key, ": expected ", expected, ", found ", Describe(found)));
+}
+
+}  // namespace reprise

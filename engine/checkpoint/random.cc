@@ -1,0 +1,127 @@
+#include "engine/checkpoint/random.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+#include "engine/base/status.h"
+#include "engine/checkpoint/identity.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kLevels = 256;
+constexpr int kValuesPerDraw = 8;  // A byte of the draw picks each.
+
+// Value i is the level that byte i % 8 of MixBits(seed + i / 8) picks. Looking encoded levels up
+// leaves no arithmetic for each value, which is what makes a 14B model a matter of seconds.
+template <typename Stored>
+class Generator {
+ public:
+  Generator(uint64_t seed, int64_t width, Encoding encoding, ValueRange range)
+      : seed_(seed), width_(width) {
+    std::array<float, kLevels> levels;
+    for (int i = 0; i < kLevels; ++i) {
+      levels[i] = range.center + range.reach * (2.0 * i / (kLevels - 1) - 1);
+    }
+    Encode(encoding, levels, reinterpret_cast<std::byte*>(levels_.data()));
+  }
+
+  absl::Status operator()(int64_t first_row, int64_t rows, std::byte* out) const {
+    uint64_t index = first_row * width_;
+    const uint64_t end = index + rows * width_;
+    while (index < end && index % kValuesPerDraw != 0) out = PutOne(index++, out);
+    for (; index + kValuesPerDraw <= end; index += kValuesPerDraw) {
+      const uint64_t draw = Draw(index);
+#pragma GCC unroll 8
+      for (int byte = 0; byte < kValuesPerDraw; ++byte) out = Put(draw, byte, out);
+    }
+    while (index < end) out = PutOne(index++, out);
+    return absl::OkStatus();
+  }
+
+ private:
+  uint64_t Draw(uint64_t index) const { return MixBits(seed_ + index / kValuesPerDraw); }
+
+  std::byte* Put(uint64_t draw, int byte, std::byte* out) const {
+    std::memcpy(out, &levels_[(draw >> (8 * byte)) % kLevels], sizeof(Stored));
+    return out + sizeof(Stored);
+  }
+
+  std::byte* PutOne(uint64_t index, std::byte* out) const {
+    return Put(Draw(index), index % kValuesPerDraw, out);
+  }
+
+  uint64_t seed_;
+  int64_t width_;
+  std::array<Stored, kLevels> levels_;
+};
+
+ValueRange RangeOf(std::string_view name, Shape shape) {
+  if (name.ends_with("norm.weight")) return {.center = 1, .reach = 0.5};
+  if (name.ends_with(".bias")) return {.reach = 0.5};
+  return {.reach = std::sqrt(3.0 / shape.width)};  // A variance of 1 / width.
+}
+
+struct Qwen3Size {
+  const char* name;
+  int layers, hidden_size, mlp_size, query_heads;
+  bool tied_embeddings;
+};
+
+constexpr std::array<Qwen3Size, 6> kQwen3Sizes = {{
+    {"qwen3-0.6b", 28, 1024, 3072, 16, true},
+    {"qwen3-1.7b", 28, 2048, 6144, 16, true},
+    {"qwen3-4b", 36, 2560, 9728, 32, true},
+    {"qwen3-8b", 36, 4096, 12288, 32, false},
+    {"qwen3-14b", 40, 5120, 17408, 40, false},
+    {"qwen3-32b", 64, 5120, 25600, 64, false},
+}};
+
+ModelConfig ConfigOf(const Qwen3Size& size) {
+  return {.architecture = "qwen3",
+          .layers = size.layers,
+          .hidden_size = size.hidden_size,
+          .mlp_size = size.mlp_size,
+          .query_heads = size.query_heads,
+          .kv_heads = 8,
+          .head_size = 128,
+          .embedding_rows = 151936,
+          .max_context = 40960,
+          .norm_epsilon = 1e-6F,
+          .rope_theta = 1e6F,
+          .tied_embeddings = size.tied_embeddings};
+}
+
+}  // namespace
+
+WeightSource RandomTensor(std::string_view name, Shape shape, Encoding encoding, ValueRange range) {
+  const uint64_t seed = MixBits(Digest(name));
+  if (encoding == Encoding::kF32) {
+    return {shape, encoding, Generator<uint32_t>(seed, shape.width, encoding, range)};
+  }
+  return {shape, encoding, Generator<uint16_t>(seed, shape.width, encoding, range)};
+}
+
+Checkpoint RandomCheckpoint(const ModelConfig& config, Encoding encoding) {
+  Checkpoint checkpoint{.config = config};
+  checkpoint.find_tensor = [encoding](const std::string& name, Shape shape) {
+    return RandomTensor(name, shape, encoding, RangeOf(name, shape));
+  };
+  checkpoint.identity = IdentityOf(checkpoint, Digest(EncodingName(encoding)));
+  return checkpoint;
+}
+
+absl::StatusOr<Checkpoint> NamedRandomCheckpoint(std::string_view name) {
+  for (const Qwen3Size& size : kQwen3Sizes) {
+    if (name == size.name) return RandomCheckpoint(ConfigOf(size), Encoding::kBf16);
+    if (name == Cat(size.name, ":f16")) return RandomCheckpoint(ConfigOf(size), Encoding::kF16);
+  }
+  const auto append_name = [](std::string* out, const Qwen3Size& size) { *out += size.name; };
+  return InvalidArgument("there is no random model \"", name, "\"; expected one of ",
+                         absl::StrJoin(kQwen3Sizes, ", ", append_name), ", alone or with :f16");
+}
+
+}  // namespace reprise

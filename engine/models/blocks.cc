@@ -1,0 +1,51 @@
+#include "engine/models/blocks.h"
+
+#include <cmath>
+#include <optional>
+
+#include "engine/base/status.h"
+#include "engine/models/rope.h"
+
+namespace reprise {
+
+SlotId Blocks::Norm(std::string_view name, SlotId x, int64_t width) {
+  return recorder_.RmsNorm(x, recorder_.Vector(Cat(name, ".weight"), width), config_.norm_epsilon);
+}
+
+SlotId Blocks::Linear(std::string_view name, SlotId x, Shape weight, bool has_bias) {
+  const SlotId matrix = recorder_.Matrix(Cat(name, ".weight"), weight.rows, weight.width);
+  std::optional<SlotId> bias;
+  if (has_bias) bias = recorder_.Vector(Cat(name, ".bias"), weight.rows);
+  return recorder_.Linear(x, matrix, bias);
+}
+
+Blocks::Qkv Blocks::ProjectQkv(std::string_view name, SlotId x) {
+  const auto project = [&](std::string_view part, int heads) {
+    return Linear(Cat(name, part), x, {WidthOf(heads), config_.hidden_size},
+                  config_.attention_bias);
+  };
+  return {project(".q_proj", config_.query_heads), project(".k_proj", config_.kv_heads),
+          project(".v_proj", config_.kv_heads)};
+}
+
+SlotId Blocks::Rope(SlotId heads) {
+  return recorder_.Rope(heads, recorder_.Vector(kRopeFrequencies, config_.head_size / 2));
+}
+
+SlotId Blocks::Attend(std::string_view name, Qkv qkv) {
+  const SlotId pool = recorder_.KvPool(config_.kv_heads, config_.head_size);
+  recorder_.KvWrite(qkv.key, qkv.value, pool);
+  const SlotId heads = recorder_.Attention(qkv.query, pool, 1 / std::sqrt(config_.head_size));
+  return Linear(Cat(name, ".o_proj"), heads, {config_.hidden_size, WidthOf(config_.query_heads)},
+                config_.attention_bias);
+}
+
+SlotId Blocks::GatedMlp(std::string_view name, SlotId x, bool has_bias) {
+  const Shape widen{config_.mlp_size, config_.hidden_size};
+  const Shape narrow{config_.hidden_size, config_.mlp_size};
+  const SlotId gate = Linear(Cat(name, ".gate_proj"), x, widen, has_bias);
+  const SlotId up = Linear(Cat(name, ".up_proj"), x, widen, has_bias);
+  return Linear(Cat(name, ".down_proj"), recorder_.SwiGlu(gate, up), narrow, has_bias);
+}
+
+}  // namespace reprise

@@ -1,0 +1,95 @@
+#include "engine/models/recorded_model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/graph/recorder.h"
+#include "engine/models/architectures.h"
+#include "engine/models/rope.h"
+
+namespace reprise {
+namespace {
+
+absl::StatusOr<Architecture> FindArchitecture(std::string_view name) {
+  std::string names;
+  for (const Architecture& architecture : kArchitectures) {
+    if (architecture.name == name) return architecture;
+    names += Cat(names.empty() ? "\"" : " or \"", architecture.name, "\"");
+  }
+  return InvalidArgument("config.json: model_type: expected ", names, ", found \"", name, "\"");
+}
+
+absl::StatusOr<Graph> RecordEmbed(const ModelConfig& config) {
+  Recorder recorder("embed");
+  const SlotId table = recorder.Matrix(kEmbeddingTensor, config.embedding_rows, config.hidden_size);
+  recorder.Output(RecordedModel::kOutput, recorder.Embed(table));
+  return std::move(recorder).Finish();
+}
+
+absl::StatusOr<Graph> RecordLayer(const ModelConfig& config) {
+  ASSIGN_OR_RETURN(const Architecture architecture, FindArchitecture(config.architecture));
+  Recorder recorder("layer");
+  Blocks blocks(recorder, config);
+  const SlotId x = recorder.Input(RecordedModel::kInput, config.hidden_size);
+  recorder.Output(RecordedModel::kOutput, architecture.layer(blocks, x));
+  return std::move(recorder).Finish();
+}
+
+absl::StatusOr<Graph> RecordHead(const ModelConfig& config, int vocabulary) {
+  if (vocabulary > config.embedding_rows) {
+    return InvalidArgument("the tokenizer has ", vocabulary, " tokens, but config.json's ",
+                           "vocab_size is ", config.embedding_rows, "; are they of one model?");
+  }
+  Recorder recorder("head");
+  SlotId x = recorder.GatherOutputs(recorder.Input(RecordedModel::kInput, config.hidden_size));
+  x = Blocks(recorder, config).Norm("model.norm", x, config.hidden_size);
+  const SlotId matrix = recorder.Matrix(config.tied_embeddings ? kEmbeddingTensor : kOutputTensor,
+                                        config.embedding_rows, config.hidden_size);
+  recorder.Sample(recorder.Linear(x, matrix), vocabulary);
+  return std::move(recorder).Finish();
+}
+
+absl::Status FindWeights(const Checkpoint& checkpoint, int graph, int layer, RecordedModel& model) {
+  for (const SlotId id : WeightSlotsOf(model.graphs[graph])) {
+    const Slot& slot = model.graphs[graph][id];
+    const std::string name = model.TensorName(graph, layer, id);
+    if (model.weights.contains(name)) continue;
+    ASSIGN_OR_RETURN(WeightSource source, name == kRopeFrequencies
+                                              ? RopeFrequencies(model.config)
+                                              : checkpoint.find_tensor(name, slot.shape));
+    model.weights.emplace(name, Weight{slot.kind, std::move(source)});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string RecordedModel::TensorName(int graph, int layer, SlotId slot) const {
+  const std::string& name = graphs[graph][slot].name;
+  return graph == kLayer && name != kRopeFrequencies ? Cat("model.layers.", layer, ".", name)
+                                                     : name;
+}
+
+absl::StatusOr<RecordedModel> RecordModel(const Checkpoint& checkpoint, int vocabulary) {
+  RecordedModel model{.config = checkpoint.config, .graphs = std::vector<Graph>(3)};
+  ASSIGN_OR_RETURN(model.graphs[RecordedModel::kEmbed], RecordEmbed(model.config));
+  ASSIGN_OR_RETURN(model.graphs[RecordedModel::kLayer], RecordLayer(model.config));
+  ASSIGN_OR_RETURN(model.graphs[RecordedModel::kHead], RecordHead(model.config, vocabulary));
+
+  RETURN_IF_ERROR(FindWeights(checkpoint, RecordedModel::kEmbed, 0, model));
+  for (int layer = 0; layer < model.config.layers; ++layer) {
+    RETURN_IF_ERROR(FindWeights(checkpoint, RecordedModel::kLayer, layer, model));
+  }
+  RETURN_IF_ERROR(FindWeights(checkpoint, RecordedModel::kHead, 0, model));
+  return model;
+}
+
+std::vector<SlotId> WeightSlotsOf(const Graph& graph) {
+  std::vector<SlotId> slots = graph.SlotsOf(SlotKind::kMatrix);
+  std::ranges::copy(graph.SlotsOf(SlotKind::kVector), std::back_inserter(slots));
+  std::ranges::sort(slots);
+  return slots;
+}
+
+}  // namespace reprise
