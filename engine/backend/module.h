@@ -1,0 +1,13 @@
+// A GPU back end is a module, libreprise_<name>.so beside the executable, so that one binary also
+// runs where that GPU's libraries are missing. A module comes from the same build as the binary.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+
+// The one function that a module exports. Where there is no real device, `result` says why.
+extern "C" [[gnu::visibility("default")]] void RepriseCreateBackend(
+    const reprise::BackendOptions& options,
+    absl::StatusOr<std::unique_ptr<reprise::Backend>>& result);

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "engine/graph/bindings.h"
+
+namespace reprise::reference {
+
+// A matrix holds its rows as they were stored. A KV pool is FP32, laid out as
+// [page][position in page][key, value][head][head size].
+class HostBuffer : public Buffer {
+ public:
+  HostBuffer(const Description& description, std::unique_ptr<std::byte[]> bytes)
+      : Buffer(description), bytes_(std::move(bytes)) {}
+
+  static std::byte* At(const Binding& binding) {
+    return static_cast<HostBuffer*>(binding.buffer)->bytes_.get() + binding.offset;
+  }
+
+ private:
+  std::unique_ptr<std::byte[]> bytes_;
+};
+
+}  // namespace reprise::reference

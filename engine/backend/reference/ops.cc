@@ -1,0 +1,214 @@
+#include "engine/backend/reference/ops.h"
+
+#include <algorithm>
+#include <cmath>
+#include <variant>
+
+#include "engine/backend/reference/dot.h"
+#include "engine/backend/reference/host_buffer.h"
+#include "engine/backend/reference/sampler.h"
+#include "engine/base/check.h"
+
+namespace reprise::reference {
+namespace {
+
+using Floats = std::span<float>;
+
+// What the replays of a step share.
+struct Step {
+  const StepBatch& batch;
+  std::vector<int32_t> tokens;  // With earlier samples filled in.
+  std::vector<RowPlace> places;
+  std::vector<SampledToken> samples;
+};
+
+void Softmax(Floats scores) {
+  const float largest = *std::ranges::max_element(scores);
+  float sum = 0;
+  for (float& score : scores) {
+    score = std::exp(score - largest);
+    sum += score;
+  }
+  for (float& score : scores) score /= sum;
+}
+
+// The ops of one replay. No row's result depends on another row of the step, except through the
+// KV cache, so batching cannot change a bit.
+class Ops {
+ public:
+  Ops(const Graph& graph, const Bindings& bindings, Step& step)
+      : graph_(graph), bindings_(bindings), step_(step) {}
+
+  void operator()(const op::Embed& o) const {
+    for (int r = 0; r < RowsOf(o.out); ++r) DecodeRow(o.table, step_.tokens[r], Row(o.out, r));
+  }
+
+  void operator()(const op::GatherOutputs& o) const {
+    for (int r = 0; r < RowsOf(o.out); ++r) {
+      std::ranges::copy(Row(o.x, step_.batch.outputs[r].row), Row(o.out, r).begin());
+    }
+  }
+
+  void operator()(const op::RmsNorm& o) const {
+    const Floats weight = Row(o.weight, 0);
+    const size_t n = weight.size();
+    for (size_t start = 0; start < All(o.x).size(); start += n) {
+      const Floats x = All(o.x).subspan(start, n);
+      const Floats out = All(o.out).subspan(start, n);
+      const float scale = 1 / std::sqrt(Dot(x, x) / n + o.epsilon);
+      for (size_t i = 0; i < n; ++i) out[i] = x[i] * scale * weight[i];
+    }
+  }
+
+  void operator()(const op::Linear& o) const {
+    if (RowsOf(o.x) == 0) return;
+    std::vector<float> weights(graph_.width(o.x));
+    for (int64_t n = 0; n < graph_.width(o.out); ++n) {
+      DecodeRow(o.weight, n, weights);
+      const float bias = o.bias ? Row(*o.bias, 0)[n] : 0;
+      for (int r = 0; r < RowsOf(o.x); ++r) Row(o.out, r)[n] = Dot(Row(o.x, r), weights) + bias;
+    }
+  }
+
+  void operator()(const op::Rope& o) const {
+    const Floats frequencies = Row(o.frequencies, 0);
+    const size_t half = frequencies.size();
+    for (int r = 0; r < RowsOf(o.x); ++r) {
+      const Floats x = Row(o.x, r);
+      const Floats out = Row(o.out, r);
+      for (size_t pair = 0; pair < half; ++pair) {
+        const float angle = step_.places[r].position * frequencies[pair];
+        const float cos = std::cos(angle);
+        const float sin = std::sin(angle);
+        for (size_t i = pair; i < x.size(); i += 2 * half) {
+          out[i] = x[i] * cos - x[i + half] * sin;
+          out[i + half] = x[i + half] * cos + x[i] * sin;
+        }
+      }
+    }
+  }
+
+  void operator()(const op::KvWrite& o) const {
+    for (int r = 0; r < RowsOf(o.key); ++r) {
+      const RowPlace& place = step_.places[r];
+      const Cached cached = CachedAt(o.pool, place.CacheIndex(place.position));
+      std::ranges::copy(Row(o.key, r), cached.keys.begin());
+      std::ranges::copy(Row(o.value, r), cached.values.begin());
+    }
+  }
+
+  void operator()(const op::Attention& o) const {
+    const int64_t heads = graph_.width(o.query) / graph_.width(o.pool);
+    const int64_t group = heads / graph_[o.pool].shape.rows;
+    for (int r = 0; r < RowsOf(o.query); ++r) {
+      for (int64_t head = 0; head < heads; ++head) Attend(o, r, head, head / group);
+    }
+  }
+
+  void operator()(const op::SwiGlu& o) const {
+    std::ranges::transform(All(o.gate), All(o.up), All(o.out).begin(),
+                           [](float gate, float up) { return gate / (1 + std::exp(-gate)) * up; });
+  }
+
+  void operator()(const op::Add& o) const {
+    std::ranges::transform(All(o.a), All(o.b), All(o.out).begin(), std::plus());
+  }
+
+  void operator()(const op::Sample& o) const {
+    step_.samples.clear();
+    for (const StepBatch::Output& output : step_.batch.outputs) {
+      const Floats logits = Row(o.logits, std::ssize(step_.samples)).first(o.vocabulary);
+      step_.samples.push_back(Sample(logits, output.settings, SeenBy(output), output.position));
+    }
+  }
+
+  // This back end asks for no fusion.
+  void operator()(const op::FusedLinear&) const { REPRISE_CHECK(false); }
+  void operator()(const op::FusedRopeKvWrite&) const { REPRISE_CHECK(false); }
+
+ private:
+  struct Cached {
+    Floats keys, values;  // Each is [KV heads * head size].
+  };
+
+  void Attend(const op::Attention& o, int row, int64_t head, int64_t kv_head) const {
+    const int64_t size = graph_.width(o.pool);
+    const RowPlace& place = step_.places[row];
+    const Floats query = Row(o.query, row).subspan(head * size, size);
+    std::vector<float> shares(place.position + 1);
+    for (int32_t p = 0; p <= place.position; ++p) {
+      const Floats key = CachedAt(o.pool, place.CacheIndex(p)).keys.subspan(kv_head * size, size);
+      shares[p] = o.scale * Dot(query, key);
+    }
+    Softmax(shares);
+    const Floats out = Row(o.out, row).subspan(head * size, size);
+    std::ranges::fill(out, 0.0F);
+    for (int32_t p = 0; p <= place.position; ++p) {
+      const Floats value = CachedAt(o.pool, place.CacheIndex(p)).values.subspan(kv_head * size);
+      for (int64_t i = 0; i < size; ++i) out[i] += shares[p] * value[i];
+    }
+  }
+
+  // The host had not seen the previous step's sample when it listed the tokens.
+  std::vector<SeenToken> SeenBy(const StepBatch::Output& output) const {
+    const auto first = step_.batch.seen.begin() + output.first_seen;
+    std::vector<SeenToken> seen(first, first + output.seen_count);
+    if (!IsPreviousSample(step_.batch.tokens[output.row])) return seen;
+    const int32_t token = step_.tokens[output.row];
+    const auto known = std::ranges::find(seen, token, &SeenToken::token);
+    ++(known != seen.end() ? *known : seen.emplace_back(SeenToken{token})).output_count;
+    return seen;
+  }
+
+  int RowsOf(SlotId id) const {
+    return graph_[id].extent == Extent::kBatch ? step_.batch.rows() : step_.batch.outputs.size();
+  }
+
+  float* Start(SlotId id) const { return reinterpret_cast<float*>(HostBuffer::At(bindings_[id])); }
+  Floats All(SlotId id) const { return Floats(Start(id), RowsOf(id) * graph_.width(id)); }
+  Floats Row(SlotId id, int64_t row) const {
+    return Floats(Start(id) + row * graph_.width(id), graph_.width(id));
+  }
+
+  Cached CachedAt(SlotId pool, int64_t index) const {
+    const int64_t width = graph_[pool].shape.rows * graph_.width(pool);
+    float* keys = Start(pool) + index * 2 * width;
+    return {Floats(keys, width), Floats(keys + width, width)};
+  }
+
+  void DecodeRow(SlotId matrix, int64_t row, Floats out) const {
+    const Binding& binding = bindings_[matrix];
+    const int64_t offset = row * EncodedBytes(binding.encoding(), graph_.width(matrix));
+    Decode(binding.encoding(), HostBuffer::At(binding) + offset, out);
+  }
+
+  const Graph& graph_;
+  const Bindings& bindings_;
+  Step& step_;
+};
+
+}  // namespace
+
+std::vector<RowPlace> PlacesOf(const StepBatch& batch) {
+  std::vector<RowPlace> places;
+  for (const StepBatch::Span& span : batch.spans) {
+    const auto pages = std::span(batch.pages).subspan(span.first_page);
+    for (int i = 0; i < span.rows; ++i) places.push_back({span.first_position + i, pages});
+  }
+  return places;
+}
+
+std::vector<SampledToken> RunStep(const Program& program, const StepBatch& batch,
+                                  std::span<const SampledToken> previous) {
+  Step step{batch, batch.tokens, PlacesOf(batch)};
+  for (int32_t& token : step.tokens) {
+    if (IsPreviousSample(token)) token = std::max(previous[PreviousSampleIndex(token)].token, 0);
+  }
+  for (const auto& [index, bindings] : program.replays) {
+    const Graph& graph = program.graphs[index];
+    for (const Op& op : graph.ops) std::visit(Ops(graph, bindings, step), op);
+  }
+  return step.samples;
+}
+
+}  // namespace reprise::reference

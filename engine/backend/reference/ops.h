@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/backend/step_batch.h"
+#include "engine/graph/program.h"
+
+namespace reprise::reference {
+
+// Where a row of a step belongs.
+struct RowPlace {
+  int32_t position;
+  std::span<const int32_t> pages;  // Of its sequence.
+
+  // Where that sequence's position `at` lies in a pool, counted in tokens.
+  int64_t CacheIndex(int32_t at) const {
+    return int64_t{pages[at / kPageTokens]} * kPageTokens + at % kPageTokens;
+  }
+};
+
+// One for each row. They point into `batch`.
+std::vector<RowPlace> PlacesOf(const StepBatch& batch);
+
+// Runs every replay of an unfused program. `previous` is what the step before this one returned.
+std::vector<SampledToken> RunStep(const Program& program, const StepBatch& batch,
+                                  std::span<const SampledToken> previous);
+
+}  // namespace reprise::reference
