@@ -1,0 +1,97 @@
+#include "engine/answer.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "engine/errors.h"
+
+namespace reprise {
+
+Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
+               std::span<const int32_t> eos_tokens, Observer& observer)
+    : codec_(&codec),
+      observer_(&observer),
+      decoder_(codec.NewDecoder(prompt.thinking, request.stop)),
+      eos_tokens_(request.ignore_eos ? std::span<const int32_t>() : eos_tokens),
+      stop_token_ids_(request.stop_token_ids),
+      max_tokens_(request.max_tokens),
+      logprobs_(request.logprobs),
+      arrival_(request.arrival),
+      finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()), .seed = seed} {
+  std::ranges::sort(stop_token_ids_);
+}
+
+void Answer::Start(Clock::time_point now) {
+  if (!std::exchange(started_, true)) finish_.queue_time = now - arrival_;
+}
+
+Event Answer::Add(const SampledToken& sample, bool is_last, Clock::time_point now) {
+  if (sample.token == SampledToken::kNotFinite) {
+    return {.end = Error(ErrorReason::kEngineFault,
+                         "the model's logits for this request are not finite; if that recurs, "
+                         "check the weights and the back end with `reprise verify`")};
+  }
+  Count(now);
+  DecodedText decoded;
+  const std::optional<FinishReason> reason = Decode(sample.token, is_last, decoded);
+  Event event = {.text = std::move(decoded.text),
+                 .reasoning = std::move(decoded.reasoning),
+                 .token_ids = {static_cast<uint32_t>(sample.token)}};
+  if (logprobs_) event.logprobs.push_back(ScoresOf(sample));
+  if (reason) {
+    finish_.reason = *reason;
+    finish_.reasoning_tokens = decoder_.reasoning_tokens();
+    finish_.total_time = now - arrival_;
+    observer_->OnFinish(finish_);
+    event.end = finish_;
+  }
+  return event;
+}
+
+void Answer::Count(Clock::time_point now) {
+  if (++finish_.output_tokens == 1) {
+    finish_.time_to_first_token = now - arrival_;
+    observer_->OnFirstToken(finish_.queue_time, finish_.time_to_first_token);
+  } else {
+    observer_->OnLaterToken(now - last_token_);
+  }
+  last_token_ = now;
+}
+
+TokenScores Answer::ScoresOf(const SampledToken& sample) const {
+  const auto scored = [this](int32_t token, float logprob) {
+    return ScoredToken{static_cast<uint32_t>(token), logprob,
+                       std::string(codec_->TokenBytes(token))};
+  };
+  TokenScores scores = {.chosen = scored(sample.token, sample.logprob)};
+  const int count = std::min(static_cast<int32_t>(*logprobs_), codec_->vocab_size());
+  scores.top.reserve(count);
+  for (const TokenLogprob& top : std::span(sample.top, count)) {
+    scores.top.push_back(scored(top.token, top.logprob));
+  }
+  return scores;
+}
+
+// A token that ends the answer by its id adds no text.
+std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedText& out) {
+  const bool is_stop = std::ranges::binary_search(stop_token_ids_, static_cast<uint32_t>(token));
+  const bool is_eos = std::ranges::find(eos_tokens_, token) != eos_tokens_.end();
+  if (!is_stop && !is_eos) {
+    decoder_.Add(token, out);
+    if (!is_last && !decoder_.matched_stop()) return std::nullopt;
+  }
+  decoder_.Finish(out);  // What it held back may complete a stop string.
+
+  finish_.stop = decoder_.matched_stop();
+  if (finish_.stop) return FinishReason::kStop;
+  if (is_stop) {
+    finish_.stop_token_id = token;
+    return FinishReason::kStop;
+  }
+  if (is_eos) return FinishReason::kEos;
+  return max_tokens_ == static_cast<uint32_t>(finish_.output_tokens) ? FinishReason::kMaxTokens
+                                                                     : FinishReason::kContextFull;
+}
+
+}  // namespace reprise

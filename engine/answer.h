@@ -1,0 +1,49 @@
+// One request's answer as it grows: makes an event of each sample, and says when the answer ends.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/observer.h"
+#include "engine/request.h"
+#include "engine/text/text_codec.h"
+#include "kernels/sampling.h"
+
+namespace reprise {
+
+class Answer {
+ public:
+  // `codec`, `eos_tokens` and `observer` outlive it.
+  Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
+         std::span<const int32_t> eos_tokens, Observer& observer);
+
+  // Ends the time in the queue. A start after a pause changes nothing.
+  void Start(Clock::time_point now);
+
+  // `is_last` says that there is no room for another token. Nothing follows an event with an end.
+  Event Add(const SampledToken& sample, bool is_last, Clock::time_point now);
+
+  int prompt_tokens() const { return finish_.prompt_tokens; }
+  int output_tokens() const { return finish_.output_tokens; }
+
+ private:
+  void Count(Clock::time_point now);
+  TokenScores ScoresOf(const SampledToken& sample) const;
+  std::optional<FinishReason> Decode(int32_t token, bool is_last, DecodedText& out);
+
+  const TextCodec* codec_;
+  Observer* observer_;
+  OutputDecoder decoder_;
+  std::span<const int32_t> eos_tokens_;  // Empty if they are ignored.
+  std::vector<uint32_t> stop_token_ids_;
+  std::optional<uint32_t> max_tokens_;
+  std::optional<uint32_t> logprobs_;
+  Clock::time_point arrival_;
+  Clock::time_point last_token_;
+  bool started_ = false;
+  Finish finish_;  // As much of it as is known.
+};
+
+}  // namespace reprise

@@ -1,0 +1,185 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "engine/backend/registry.h"
+#include "engine/base/status.h"
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/fingerprint.h"
+#include "engine/loop.h"
+#include "engine/model.h"
+#include "engine/text/text_codec.h"
+#include "engine/validation.h"
+#include "engine/verify/verify.h"
+#include "spdlog/spdlog.h"
+
+namespace reprise {
+namespace {
+
+absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint) {
+  return checkpoint.folder ? TextCodec::Load(*checkpoint.folder)
+                           : TextCodec::BuiltIn(checkpoint.config.embedding_rows);
+}
+
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpoint& checkpoint,
+                                                 int vocab_size, const EngineOptions& options) {
+  ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocab_size));
+  const ModelOptions limits = {.max_context = options.max_context.value_or(0),
+                               .max_sequences = options.max_sequences.value_or(0),
+                               .max_batch_tokens = options.max_batch_tokens.value_or(0),
+                               .kv_cache_tokens = options.kv_cache_tokens.value_or(0)};
+  if (backend.info().is_accelerator) {
+    // A model that does not fit is refused with the numbers, not by a failed allocation here.
+    RETURN_IF_ERROR(PlanMemory(backend, recorded, limits).status());
+    RETURN_IF_ERROR(WithContext(VerifyBriefly(backend, recorded),
+                                Cat("the ", backend.info().name, " back end failed its check")));
+  }
+  return Model::Load(backend, recorded, limits);
+}
+
+// Leaves out an id that can never be sampled.
+std::vector<int32_t> EosTokens(const Checkpoint& checkpoint, const TextCodec& codec) {
+  std::vector<int32_t> tokens = checkpoint.generation.eos_tokens;
+  if (codec.eos_token()) tokens.push_back(*codec.eos_token());
+  std::erase_if(tokens, [&](int32_t token) { return token < 0 || token >= codec.vocab_size(); });
+  std::ranges::sort(tokens);
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+  return tokens;
+}
+
+EngineInfo Describe(const Checkpoint& checkpoint, const TextCodec& codec,
+                    const BackendInfo& backend, const Model& model) {
+  const SamplingSettings& defaults = checkpoint.generation.sampling;
+  const MemoryUse memory = model.memory();
+  return {.architecture = checkpoint.config.architecture,
+          .context_length = model.limits().context,
+          .vocab_size = codec.vocab_size(),
+          .eos_token_ids = EosTokens(checkpoint, codec),
+          .backend = backend.name,
+          .device = backend.device,
+          .fingerprint = Fingerprint(checkpoint.identity, backend.numerics),
+          .defaults = {.temperature = defaults.temperature,
+                       .top_k = defaults.top_k,
+                       .top_p = defaults.top_p,
+                       .min_p = defaults.min_p,
+                       .repetition_penalty = defaults.repetition_penalty,
+                       .presence_penalty = defaults.presence_penalty,
+                       .frequency_penalty = defaults.frequency_penalty},
+          .max_sequences = model.limits().sequences,
+          .max_batch_tokens = model.limits().rows,
+          .kv_cache_tokens = int64_t{model.pages()} * kPageTokens,
+          .weight_bytes = memory.weights,
+          .kv_cache_bytes = memory.kv_cache,
+          .hidden_bytes = memory.hidden,
+          .scratch_bytes = memory.scratch};
+}
+
+absl::StatusOr<Prompt> Encode(const Input& input, const TextCodec& codec) {
+  RETURN_IF_ERROR(CheckInput(input, codec.vocab_size()));
+  if (!input.prompt_token_ids.empty()) {
+    return Prompt{.tokens = {input.prompt_token_ids.begin(), input.prompt_token_ids.end()}};
+  }
+  const bool is_chat = !input.messages.empty();
+  absl::StatusOr<Prompt> prompt =
+      is_chat ? codec.EncodeChat(input.messages, input.thinking) : codec.EncodePrompt(input.prompt);
+  if (prompt.ok() && !prompt->tokens.empty()) return prompt;
+  return Error(absl::IsFailedPrecondition(prompt.status()) ? ErrorReason::kUnsupported
+                                                           : ErrorReason::kBadRequest,
+               Cat(is_chat ? "messages: " : "prompt: ",
+                   prompt.ok() ? "no tokens came of it" : prompt.status().message()));
+}
+
+// The most tokens, prompt and output together, that the request may come to.
+absl::StatusOr<int> MaxLength(const Request& request, int64_t prompt_tokens, int context) {
+  if (prompt_tokens >= context) {
+    return Error(ErrorReason::kContextLength,
+                 Cat("the prompt has ", prompt_tokens, " tokens, and the context holds ", context,
+                     " with the output; shorten the prompt"));
+  }
+  return std::min<int64_t>(prompt_tokens + request.max_tokens.value_or(context), context);
+}
+
+}  // namespace
+
+// Each outlives those below it.
+struct Engine::Parts {
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  std::unique_ptr<TextCodec> codec;
+  EngineInfo info;
+  SamplingSettings defaults;
+  Observer no_observer;
+  Observer* observer = nullptr;
+  std::unique_ptr<Loop> loop;
+};
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options) {
+  return Create(options, nullptr);
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options,
+                                                       std::unique_ptr<Backend> backend) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(options.model));
+  // The tokenizer is read while the device starts. The head cannot be recorded without its size.
+  auto codec = std::async(std::launch::async, [&checkpoint] { return LoadCodec(checkpoint); });
+  if (backend == nullptr) {
+    ASSIGN_OR_RETURN(backend, CreateBackend(options.backend, options.backend_options));
+  }
+
+  auto parts = std::make_unique<Parts>();
+  parts->backend = std::move(backend);
+  ASSIGN_OR_RETURN(parts->codec, codec.get());
+  if (const absl::Status& chat = parts->codec->chat_status(); !chat.ok()) {
+    spdlog::warn(Cat("only raw prompts will work: ", chat.message()));
+  }
+  const int vocab_size = parts->codec->vocab_size();
+  parts->defaults = checkpoint.generation.sampling;
+  RETURN_IF_ERROR(WithContext(ResolveSampling({}, parts->defaults, vocab_size).status(),
+                              "the model's sampling defaults"));
+  ASSIGN_OR_RETURN(parts->model, LoadModel(*parts->backend, checkpoint, vocab_size, options));
+
+  const BackendInfo& device = parts->backend->info();
+  parts->info = Describe(checkpoint, *parts->codec, device, *parts->model);
+  parts->observer = options.observer != nullptr ? options.observer : &parts->no_observer;
+  parts->loop =
+      std::make_unique<Loop>(*parts->model, vocab_size, device.is_accelerator, *parts->observer);
+  return std::unique_ptr<Engine>(new Engine(std::move(parts)));
+}
+
+Engine::Engine(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+// While the parts are whole, because a sink may call Cancel.
+Engine::~Engine() { Shutdown(); }
+
+absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sink) {
+  const EngineInfo& info = parts_->info;
+  RETURN_IF_ERROR(CheckStopping(request, info.vocab_size));
+  ASSIGN_OR_RETURN(const SamplingSettings settings,
+                   ResolveSampling(request, parts_->defaults, info.vocab_size));
+  ASSIGN_OR_RETURN(Prompt prompt, Encode(request.input, *parts_->codec));
+  ASSIGN_OR_RETURN(const int max_length,
+                   MaxLength(request, std::ssize(prompt.tokens), info.context_length));
+  Answer answer(request, prompt, settings.seed, *parts_->codec, info.eos_token_ids,
+                *parts_->observer);
+  return parts_->loop->Add(Sequence(std::move(prompt.tokens), max_length, settings),
+                           {std::move(answer), std::move(sink), request.deadline});
+}
+
+void Engine::Cancel(RequestId id) { parts_->loop->Cancel(id); }
+
+absl::StatusOr<std::vector<int32_t>> Engine::Tokenize(const Input& input) const {
+  ASSIGN_OR_RETURN(Prompt prompt, Encode(input, *parts_->codec));
+  return std::move(prompt.tokens);
+}
+
+void Engine::Shutdown() { parts_->loop->Shutdown(); }
+
+const EngineInfo& Engine::info() const { return parts_->info; }
+
+EngineStats Engine::stats() const { return parts_->loop->stats(); }
+
+absl::Status Engine::health() const { return parts_->loop->health(); }
+
+}  // namespace reprise

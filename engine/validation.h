@@ -1,0 +1,19 @@
+// Checks a request's fields. Every error is BAD_REQUEST, and names the field and its limit.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "engine/request.h"
+#include "kernels/sampling.h"
+
+namespace reprise {
+
+absl::Status CheckInput(const Input& input, int vocab_size);
+
+// max_tokens, stop and stop_token_ids.
+absl::Status CheckStopping(const Request& request, int vocab_size);
+
+// Fills in what the request leaves unset: a new seed, and the rest from `defaults`.
+absl::StatusOr<SamplingSettings> ResolveSampling(const Request& request,
+                                                 const SamplingSettings& defaults, int vocab_size);
+
+}  // namespace reprise
