@@ -116,12 +116,13 @@ struct Engine::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options) {
-  return Create(options, nullptr);
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(options.model));
+  return Create(options, checkpoint, nullptr);
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options,
+                                                       const Checkpoint& checkpoint,
                                                        std::unique_ptr<Backend> backend) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(options.model));
   // The tokenizer is read while the device starts. The head cannot be recorded without its size.
   auto codec = std::async(std::launch::async, [&checkpoint] { return LoadCodec(checkpoint); });
   if (backend == nullptr) {

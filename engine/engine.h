@@ -15,6 +15,8 @@
 
 namespace reprise {
 
+struct Checkpoint;
+
 struct EngineOptions {
   std::string model;  // A Hugging Face folder, or a `random:` name.
   std::string backend = "auto";
@@ -50,8 +52,10 @@ struct EngineInfo {
 class Engine {
  public:
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options);
-  // Runs on `backend`, in place of the one that the options name.
+  // Runs `checkpoint` in place of the model that the options name, and likewise `backend`, if it
+  // is not null.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options,
+                                                        const Checkpoint& checkpoint,
                                                         std::unique_ptr<Backend> backend);
   ~Engine();
 
