@@ -12,7 +12,6 @@
 #include "engine/model.h"
 #include "engine/text/text_codec.h"
 #include "engine/validation.h"
-#include "engine/verify/verify.h"
 #include "spdlog/spdlog.h"
 
 namespace reprise {
@@ -30,12 +29,6 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpo
                                .max_sequences = options.max_sequences.value_or(0),
                                .max_batch_tokens = options.max_batch_tokens.value_or(0),
                                .kv_cache_tokens = options.kv_cache_tokens.value_or(0)};
-  if (backend.info().is_accelerator) {
-    // A model that does not fit is refused with the numbers, not by a failed allocation here.
-    RETURN_IF_ERROR(PlanMemory(backend, recorded, limits).status());
-    RETURN_IF_ERROR(WithContext(VerifyBriefly(backend, recorded),
-                                Cat("the ", backend.info().name, " back end failed its check")));
-  }
   return Model::Load(backend, recorded, limits);
 }
 
