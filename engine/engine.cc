@@ -8,6 +8,7 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/fingerprint.h"
+#include "engine/loading.h"
 #include "engine/loop.h"
 #include "engine/model.h"
 #include "engine/text/text_codec.h"
@@ -17,18 +18,9 @@
 namespace reprise {
 namespace {
 
-absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint) {
-  return checkpoint.folder ? TextCodec::Load(*checkpoint.folder)
-                           : TextCodec::BuiltIn(checkpoint.config.embedding_rows);
-}
-
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpoint& checkpoint,
-                                                 int vocab_size, const EngineOptions& options) {
+                                                 int vocab_size, const ModelOptions& limits) {
   ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocab_size));
-  const ModelOptions limits = {.max_context = options.max_context.value_or(0),
-                               .max_sequences = options.max_sequences.value_or(0),
-                               .max_batch_tokens = options.max_batch_tokens.value_or(0),
-                               .kv_cache_tokens = options.kv_cache_tokens.value_or(0)};
   return Model::Load(backend, recorded, limits);
 }
 
@@ -132,7 +124,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& opti
   parts->defaults = checkpoint.generation.sampling;
   RETURN_IF_ERROR(WithContext(ResolveSampling({}, parts->defaults, vocab_size).status(),
                               "the model's sampling defaults"));
-  ASSIGN_OR_RETURN(parts->model, LoadModel(*parts->backend, checkpoint, vocab_size, options));
+  ASSIGN_OR_RETURN(parts->model,
+                   LoadModel(*parts->backend, checkpoint, vocab_size, LimitsOf(options)));
 
   const BackendInfo& device = parts->backend->info();
   parts->info = Describe(checkpoint, *parts->codec, device, *parts->model);

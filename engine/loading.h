@@ -1,0 +1,19 @@
+// The parts of starting an engine that inspecting and verifying a model share.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/engine.h"
+#include "engine/memory_plan.h"
+#include "engine/text/text_codec.h"
+
+namespace reprise {
+
+// The checkpoint's own tokenizer and template, or the built-in ones if it has no files.
+absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint);
+
+ModelOptions LimitsOf(const EngineOptions& options);
+
+}  // namespace reprise
