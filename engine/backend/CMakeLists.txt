@@ -1,4 +1,7 @@
+add_subdirectory(cpu)
 add_subdirectory(reference)
 
 reprise_library(backend SOURCES link.cc DEPS reprise_graph)
-reprise_library(registry SOURCES registry.cc DEPS reprise_reference spdlog::spdlog ${CMAKE_DL_LIBS})
+reprise_library(registry
+  SOURCES registry.cc
+  DEPS reprise_cpu_backend reprise_reference spdlog::spdlog ${CMAKE_DL_LIBS})

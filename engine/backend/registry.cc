@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "absl/strings/str_join.h"
+#include "engine/backend/cpu/cpu_backend.h"
 #include "engine/backend/module.h"
 #include "engine/backend/reference/reference_backend.h"
 #include "engine/base/status.h"
@@ -25,6 +26,7 @@ struct Entry {
 // Fastest first.
 constexpr Entry kBackends[] = {
     {"cuda", nullptr, true},
+    {"cpu", CreateCpuBackend, true},
     {"reference", CreateReferenceBackend, false},
 };
 

@@ -1,2 +1,2 @@
 # BackendsUnderTest() for the host: reference, and each path of cpu that this machine can run.
-reprise_library(host_backends SOURCES host_backends.cc DEPS reprise_reference)
+reprise_library(host_backends SOURCES host_backends.cc DEPS reprise_cpu_backend reprise_reference)

@@ -1,0 +1,191 @@
+// Launches of RoPE, of writes to the KV cache, and of attention.
+#include <algorithm>
+#include <cmath>
+
+#include "engine/backend/cpu/plan.h"
+
+namespace reprise::cpu {
+namespace {
+
+static_assert(kKvPageTokens == kPageTokens);
+
+struct KvPool {
+  KvPool(const Site& site, SlotId id)
+      : data(site.BytesOf(id)), layout{site.graph[id].shape.rows, site.graph.width(id)} {}
+
+  // Stores one head of a row.
+  void Store(const Kernels& kernels, const Step& step, int64_t row, int64_t head, const float* key,
+             const float* value) const {
+    const RowPlace place = step.places[row];
+    std::byte* page = data + step.batch.pages[place.page_entry] * layout.page_bytes();
+    kernels.store_kv(key, value, layout, place.position % kPageTokens,
+                     page + head * layout.head_bytes());
+  }
+
+  std::byte* data;
+  KvLayout layout;
+};
+
+// Writes a position's cosines and then its sines.
+void ComputeTurns(int32_t position, Rows frequencies, float* turns) {
+  for (int64_t i = 0; i < frequencies.width; ++i) {
+    const float angle = static_cast<float>(position) * frequencies.data[i];
+    turns[i] = std::cos(angle);
+    turns[frequencies.width + i] = std::sin(angle);
+  }
+}
+
+// Up to this many rows, each chunk is a task and a second launch folds them. Few rows would
+// otherwise keep no more threads busy than there are KV heads.
+constexpr int kMaxSplitRows = 4;
+
+class AttentionLaunch {
+ public:
+  AttentionLaunch(const op::Attention& op, const Site& site)
+      : kernels_(site.kernels),
+        pool_(site, op.pool),
+        query_(site.RowsOf(op.query)),
+        out_(site.RowsOf(op.out)),
+        scale_(op.scale),
+        scratch_(site.scratch) {}
+
+  void operator()(const Step& step) {
+    ListBlocks(step.batch);
+    if (step.batch.rows() <= kMaxSplitRows) return AttendByChunks(step.pool);
+    step.pool.Run(std::ssize(blocks_), [&](int64_t task, int thread) {
+      kernels_->attend(blocks_[task].block, scratch_.Of(thread));
+    });
+  }
+
+ private:
+  struct Entry {
+    QueryBlock block;
+    int64_t first_chunk;  // How many chunks the blocks before it have,
+    float* partials;      // and where their partials end.
+  };
+
+  // KV heads come first, so that each thread's share holds short and long sequences alike.
+  void ListBlocks(const StepBatch& batch) {
+    const KvLayout layout = pool_.layout;
+    const int64_t heads = query_.width / (layout.heads * layout.head_size);
+    blocks_.clear();
+    for (int64_t head = 0; head < layout.heads; ++head) {
+      const int64_t column = head * heads * layout.head_size;
+      for (const StepBatch::Span& span : batch.spans) {
+        const int64_t queries = span.rows * heads;
+        for (int64_t first = 0; first < queries; first += QueryBlock::kMaxQueries) {
+          const int64_t count = std::min<int64_t>(QueryBlock::kMaxQueries, queries - first);
+          blocks_.push_back({{.layout = layout,
+                              .pool = pool_.data + head * layout.head_bytes(),
+                              .pages = batch.pages.data() + span.first_page,
+                              .first_position = span.first_position,
+                              .heads = heads,
+                              .queries = {first, count},
+                              .query = query_[span.first_row] + column,
+                              .out = out_[span.first_row] + column,
+                              .scale = scale_}});
+        }
+      }
+    }
+  }
+
+  void AttendByChunks(ThreadPool& pool) {
+    int64_t chunks = 0;
+    float* partials = scratch_.shared;
+    for (Entry& entry : blocks_) {
+      const QueryBlock& block = entry.block;
+      entry.first_chunk = chunks;
+      entry.partials = partials;
+      chunks += block.chunks();
+      partials += block.chunks() * block.queries.count * PartialFloats(block.layout.head_size);
+    }
+    pool.Run(chunks, [&](int64_t task, int thread) {
+      const Entry& entry = *--std::ranges::upper_bound(blocks_, task, {}, &Entry::first_chunk);
+      kernels_->attend_chunk(entry.block, task - entry.first_chunk, scratch_.Of(thread),
+                             entry.partials);
+    });
+    pool.Run(std::ssize(blocks_), [&](int64_t task, int thread) {
+      kernels_->fold_chunks(blocks_[task].block, blocks_[task].partials, scratch_.Of(thread));
+    });
+  }
+
+  const Kernels* kernels_;
+  KvPool pool_;
+  Rows query_, out_;
+  float scale_;
+  Scratch scratch_;
+  std::vector<Entry> blocks_;  // Kept from step to step for its capacity.
+};
+
+}  // namespace
+
+Workspace WorkspaceOf(const op::Rope& op, const Sizes& sizes) {
+  return {.thread_floats = 2 * sizes.graph.width(op.frequencies)};
+}
+
+Launch Resolve(const op::Rope& op, const Site& site) {
+  return [rotate = site.kernels->rotate, x = site.RowsOf(op.x), out = site.RowsOf(op.out),
+          frequencies = site.RowsOf(op.frequencies), scratch = site.scratch](const Step& step) {
+    step.ForEachRow(out.extent, out.width, [&](int64_t row, int thread) {
+      float* turns = scratch.Of(thread);
+      ComputeTurns(step.places[row].position, frequencies, turns);
+      for (int64_t i = 0; i < out.width; i += 2 * frequencies.width) {
+        rotate(x[row] + i, turns, frequencies.width, out[row] + i);
+      }
+    });
+  };
+}
+
+Launch Resolve(const op::KvWrite& op, const Site& site) {
+  return [kernels = site.kernels, key = site.RowsOf(op.key), value = site.RowsOf(op.value),
+          pool = KvPool(site, op.pool)](const Step& step) {
+    step.ForEachRow(key.extent, key.width, [&](int64_t row, int) {
+      for (int64_t head = 0; head < pool.layout.heads; ++head) {
+        const int64_t i = head * pool.layout.head_size;
+        pool.Store(*kernels, step, row, head, key[row] + i, value[row] + i);
+      }
+    });
+  };
+}
+
+// The turns, and one head of the key.
+Workspace WorkspaceOf(const op::FusedRopeKvWrite& op, const Sizes& sizes) {
+  return {.thread_floats = 2 * sizes.graph.width(op.write.pool)};
+}
+
+Launch Resolve(const op::FusedRopeKvWrite& op, const Site& site) {
+  return [kernels = site.kernels, query = site.RowsOf(op.query()), key = site.RowsOf(op.key()),
+          value = site.RowsOf(op.write.value), query_norm = site.NormOf(op.query_norm),
+          key_norm = site.NormOf(op.key_norm), frequencies = site.RowsOf(op.key_rope.frequencies),
+          out = site.RowsOf(op.query_rope.out), pool = KvPool(site, op.write.pool),
+          scratch = site.scratch](const Step& step) {
+    const int64_t size = pool.layout.head_size;
+    step.ForEachRow(out.extent, query.width + 2 * key.width, [&](int64_t row, int thread) {
+      float* turns = scratch.Of(thread);
+      float* turned_key = turns + size;
+      ComputeTurns(step.places[row].position, frequencies, turns);
+      const auto turn = [&](const float* head, Norm norm, float* turned) {
+        kernels->normalize(head, size, norm, turned);
+        kernels->rotate(turned, turns, size / 2, turned);
+      };
+      for (int64_t i = 0; i < out.width; i += size) turn(query[row] + i, query_norm, out[row] + i);
+      for (int64_t head = 0; head < pool.layout.heads; ++head) {
+        turn(key[row] + head * size, key_norm, turned_key);
+        pool.Store(*kernels, step, row, head, turned_key, value[row] + head * size);
+      }
+    });
+  };
+}
+
+Workspace WorkspaceOf(const op::Attention& op, const Sizes& sizes) {
+  const int64_t size = sizes.graph.width(op.pool);
+  const int64_t split_queries =
+      std::min(kMaxSplitRows, sizes.limits.rows) * sizes.graph.width(op.query) / size;
+  return {.thread_floats = AttentionScratchFloats(size),
+          .shared_floats =
+              CeilDiv(sizes.limits.context, kChunkPositions) * split_queries * PartialFloats(size)};
+}
+
+Launch Resolve(const op::Attention& op, const Site& site) { return AttentionLaunch(op, site); }
+
+}  // namespace reprise::cpu

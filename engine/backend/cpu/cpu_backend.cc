@@ -1,0 +1,168 @@
+#include "engine/backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "engine/backend/cpu/available_memory.h"
+#include "engine/backend/cpu/cpu_executable.h"
+#include "engine/backend/cpu/mapped_buffer.h"
+#include "engine/base/status.h"
+
+namespace reprise {
+namespace cpu {
+namespace {
+
+using BufferOr = absl::StatusOr<std::unique_ptr<Buffer>>;
+
+struct Path {
+  std::string_view name;
+  const Kernels* kernels;
+};
+
+// Each is asked for all that kernels/cpu/CMakeLists.txt lets its compiler use.
+std::vector<Path> SupportedPaths() {
+  std::vector<Path> paths;
+#ifdef __x86_64__
+  __builtin_cpu_init();  // This may run before the constructor that would.
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                        __builtin_cpu_supports("f16c");
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512bf16")) {
+    paths.push_back({"avx512", &avx512::kKernels});
+  }
+  if (has_avx2) paths.push_back({"avx2", &avx2::kKernels});
+#endif
+  paths.push_back({"portable", &portable::kKernels});
+  return paths;
+}
+
+BackendInfo Describe(const Path& path, const BackendOptions& options) {
+  const auto bits = [&](Encoding encoding) {
+    return path.kernels->matmul(encoding).activation_bits;
+  };
+  constexpr int kF16Bits = 11;
+  return {
+      .name = "cpu",
+      .device = Cat(options.threads, options.threads == 1 ? " thread, " : " threads, ", path.name),
+      .numerics = Cat("cpu ", path.name),
+      .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
+      .rounding = {.with_f32 = bits(Encoding::kF32),
+                   .with_f16 = bits(Encoding::kF16),
+                   .with_bf16 = bits(Encoding::kBf16),
+                   .attention = kF16Bits},
+      .kv_value_bytes = kKvValueBytes,
+      .default_step_rows = 256,
+      .default_step_sequences = 64};
+}
+
+// Reads and packs a group of panels. `dense` is small enough to stay in the cache in between.
+absl::Status PackGroup(const WeightSource& source, const PanelLayout& layout, int64_t group,
+                       std::vector<std::byte>& dense, std::byte* matrix) {
+  const int64_t first = group * kGroupRows;
+  const int64_t rows = std::min<int64_t>(kGroupRows, layout.rows - first);
+  dense.resize(rows * source.row_bytes());
+  RETURN_IF_ERROR(source.read(first, rows, dense.data()));
+  for (int64_t row = 0; row < rows; row += kPanelRows) {
+    PackPanel(layout, dense.data() + row * source.row_bytes(),
+              std::min<int64_t>(kPanelRows, rows - row),
+              matrix + (first + row) / kPanelRows * layout.panel_bytes());
+  }
+  return absl::OkStatus();
+}
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(const Path& path, const BackendOptions& options, std::unique_ptr<ThreadPool> pool)
+      : kernels_(*path.kernels), info_(Describe(path, options)), pool_(std::move(pool)) {}
+
+  const BackendInfo& info() const override { return info_; }
+
+  absl::StatusOr<int64_t> FreeBytes() const override {
+    // For what is not a buffer: the tokenizer, requests, stacks and page tables.
+    constexpr int64_t kReserve = int64_t{128} << 20;
+    ASSIGN_OR_RETURN(const int64_t available, AvailableMemory());
+    return std::max<int64_t>(available - kReserve, 0);
+  }
+
+  BufferOr Allocate(int64_t bytes) override { return MappedBuffer::Create({.bytes = bytes}); }
+
+  BufferOr AllocateKvPool(Shape heads, int pages) override {
+    return MappedBuffer::Create({.kind = Buffer::Kind::kKvPool,
+                                 .bytes = pages * KvLayout{heads.rows, heads.width}.page_bytes(),
+                                 .shape = heads,
+                                 .pages = pages});
+  }
+
+  BufferOr UploadMatrix(const WeightSource& source) override {
+    const PanelLayout layout{source.encoding, source.shape.rows, source.shape.width};
+    ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer,
+                     MappedBuffer::Create({.kind = Buffer::Kind::kMatrix,
+                                           .bytes = layout.bytes(),
+                                           .shape = source.shape,
+                                           .encoding = source.encoding}));
+    struct Loader {
+      std::vector<std::byte> dense;
+      absl::Status status;
+    };
+    std::vector<Loader> loaders(pool_->threads());
+    pool_->Run(layout.groups(), [&](int64_t group, int thread) {
+      auto& [dense, status] = loaders[thread];
+      if (!status.ok()) return;
+      status = PackGroup(source, layout, group, dense, MappedBuffer::At({buffer.get()}));
+    });
+    for (const Loader& loader : loaders) RETURN_IF_ERROR(loader.status);
+    return buffer;
+  }
+
+  absl::Status Write(const Binding& to, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, MappedBuffer::At(to));
+    return absl::OkStatus();
+  }
+
+  absl::Status Read(const Binding& from, std::span<std::byte> bytes) override {
+    std::copy_n(MappedBuffer::At(from), bytes.size(), bytes.begin());
+    return absl::OkStatus();
+  }
+
+  int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const override {
+    return cpu::WorkspaceBytes({graph, limits, pool_->threads()});
+  }
+
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
+    return std::make_unique<CpuExecutable>(program, kernels_, *pool_);
+  }
+
+ private:
+  const Kernels& kernels_;
+  const BackendInfo info_;
+  std::unique_ptr<ThreadPool> pool_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::vector<std::string> CpuPaths() {
+  std::vector<std::string> names;
+  for (const cpu::Path& path : cpu::SupportedPaths()) names.emplace_back(path.name);
+  return names;
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options) {
+  return CreateCpuBackend(options, cpu::SupportedPaths().front().name);
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
+                                                          std::string_view path) {
+  const std::vector<cpu::Path> paths = cpu::SupportedPaths();
+  const auto found = std::ranges::find(paths, path, &cpu::Path::name);
+  if (found == paths.end()) {
+    return InvalidArgument("this processor cannot run \"", path, "\"; choose one of ",
+                           absl::StrJoin(CpuPaths(), ", "));
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<cpu::ThreadPool> pool, cpu::ThreadPool::Create(options.threads));
+  return std::make_unique<cpu::CpuBackend>(*found, options, std::move(pool));
+}
+
+}  // namespace reprise

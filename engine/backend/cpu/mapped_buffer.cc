@@ -1,0 +1,36 @@
+#include "engine/backend/cpu/mapped_buffer.h"
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "engine/base/status.h"
+
+namespace reprise::cpu {
+
+absl::StatusOr<std::unique_ptr<Buffer>> MappedBuffer::Create(const Description& description) {
+  constexpr size_t kHugePageBytes = size_t{2} << 20;
+  const size_t bytes = description.bytes;
+  const bool huge = description.kind != Kind::kKvPool && bytes >= kHugePageBytes;
+  const size_t alignment = huge ? kHugePageBytes : 1;
+  const size_t mapped = bytes + alignment;
+  void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping == MAP_FAILED) {
+    return absl::ResourceExhaustedError(
+        Cat("cannot allocate ", bytes, " bytes: ", std::generic_category().message(errno)));
+  }
+  void* data = mapping;
+  size_t room = mapped;
+  std::align(alignment, bytes, data, room);
+  // Only advice: a kernel without huge pages refuses it, and the memory is as good.
+  madvise(mapping, mapped, MADV_NOHUGEPAGE);
+  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+  return std::unique_ptr<Buffer>(new MappedBuffer(
+      description, {static_cast<std::byte*>(mapping), mapped}, static_cast<std::byte*>(data)));
+}
+
+MappedBuffer::~MappedBuffer() { munmap(mapping_.data(), mapping_.size()); }
+
+}  // namespace reprise::cpu

@@ -1,0 +1,83 @@
+// Launches of the ops that take each row by itself.
+#include <algorithm>
+
+#include "engine/backend/cpu/plan.h"
+#include "kernels/cpu/sampler.h"
+
+namespace reprise::cpu {
+namespace {
+
+using Elementwise = void (*)(const float* a, const float* b, int64_t width, float* out);
+
+Launch ResolveElementwise(Elementwise kernel, Rows a, Rows b, Rows out) {
+  return [=](const Step& step) {
+    step.ForEachRow(out.extent, out.width,
+                    [&](int64_t row, int) { kernel(a[row], b[row], out.width, out[row]); });
+  };
+}
+
+SampleRequest RequestOf(const Step& step, int64_t index, std::span<const float> logits) {
+  const StepBatch::Output& output = step.batch.outputs[index];
+  SampleRequest request{
+      .logits = logits,
+      .settings = output.settings,
+      .position = output.position,
+      .seen = std::span(step.batch.seen).subspan(output.first_seen, output.seen_count)};
+  if (IsPreviousSample(step.batch.tokens[output.row])) request.newest = step.tokens[output.row];
+  return request;
+}
+
+}  // namespace
+
+Launch Resolve(const op::Embed& op, const Site& site) {
+  return [table = site.BytesOf(op.table), layout = site.LayoutOf(op.table),
+          out = site.RowsOf(op.out)](const Step& step) {
+    step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
+      UnpackRow(layout, table, step.tokens[row], out[row]);
+    });
+  };
+}
+
+Launch Resolve(const op::GatherOutputs& op, const Site& site) {
+  return [x = site.RowsOf(op.x), out = site.RowsOf(op.out)](const Step& step) {
+    step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
+      std::copy_n(x[step.batch.outputs[row].row], out.width, out[row]);
+    });
+  };
+}
+
+Launch Resolve(const op::RmsNorm& op, const Site& site) {
+  return [normalize = site.kernels->normalize, x = site.RowsOf(op.x), norm = site.NormOf(op),
+          run = site.graph.width(op.weight), out = site.RowsOf(op.out)](const Step& step) {
+    step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
+      for (int64_t i = 0; i < out.width; i += run) normalize(x[row] + i, run, norm, out[row] + i);
+    });
+  };
+}
+
+Launch Resolve(const op::SwiGlu& op, const Site& site) {
+  return ResolveElementwise(site.kernels->swiglu, site.RowsOf(op.gate), site.RowsOf(op.up),
+                            site.RowsOf(op.out));
+}
+
+Launch Resolve(const op::Add& op, const Site& site) {
+  return ResolveElementwise(site.kernels->add, site.RowsOf(op.a), site.RowsOf(op.b),
+                            site.RowsOf(op.out));
+}
+
+Workspace WorkspaceOf(const op::Sample& op, const Sizes& /*sizes*/) {
+  return {.thread_floats = SamplerScratchFloats(op.vocabulary)};
+}
+
+Launch Resolve(const op::Sample& op, const Site& site) {
+  return [kernels = site.kernels, logits = site.RowsOf(op.logits), scratch = site.scratch,
+          vocabulary = static_cast<size_t>(op.vocabulary)](const Step& step) {
+    step.samples.resize(step.batch.outputs.size());
+    step.ForEachRow(logits.extent, logits.width, [&](int64_t row, int thread) {
+      step.samples[row] =
+          Sample(*kernels, RequestOf(step, row, {logits[row], vocabulary}), scratch.Of(thread));
+    });
+  };
+}
+
+}  // namespace reprise::cpu

@@ -1,0 +1,95 @@
+#include "engine/backend/cpu/thread_pool.h"
+
+#include <chrono>
+#include <system_error>
+
+#include "engine/base/status.h"
+
+namespace reprise::cpu {
+namespace {
+
+// Whether `done` came true within a time that outlasts the gap between two steps.
+template <typename Done>
+bool SpinUntil(Done done) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + std::chrono::microseconds(500);
+  do {
+    for (int i = 0; i < 64; ++i) {
+      if (done()) return true;
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+    std::this_thread::yield();  // With more threads than cores, the one awaited may need this core.
+  } while (Clock::now() < deadline);
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ThreadPool>> ThreadPool::Create(int threads) {
+  if (threads < 1) return InvalidArgument("expected at least 1 thread, found ", threads);
+  std::unique_ptr<ThreadPool> pool(new ThreadPool(threads));
+  try {
+    for (int i = 1; i < threads; ++i) pool->workers_.emplace_back(&ThreadPool::Work, pool.get(), i);
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(
+        Cat("cannot start ", threads, " threads: ", error.what(), "; ask for fewer"));
+  }
+  return pool;
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  WakeWorkers();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::Run(int64_t count, Task task) {
+  const std::lock_guard lock(caller_mutex_);
+  if (count <= 1 || threads() == 1) {
+    for (int64_t index = 0; index < count; ++index) task(index, 0);
+    return;
+  }
+  task_ = &task;
+  unfinished_ = count;
+  for (int i = 0; i < threads(); ++i) {
+    shares_[i].end = count * (i + 1) / threads();
+    shares_[i].left.store(shares_[i].end - count * i / threads(), std::memory_order_release);
+  }
+  WakeWorkers();
+  RunUnclaimedTasks(0);
+  while (!SpinUntil([&] { return unfinished_ == 0; })) {
+  }
+}
+
+void ThreadPool::Work(int thread) {
+  int32_t seen = 0;
+  while (true) {
+    if (!SpinUntil([&] { return jobs_ != seen; })) jobs_.wait(seen);
+    seen = jobs_;
+    if (stopping_) return;
+    RunUnclaimedTasks(thread);
+  }
+}
+
+void ThreadPool::RunUnclaimedTasks(int thread) {
+  int64_t finished = 0;
+  for (int i = 0; i < threads(); ++i) {
+    Share& share = shares_[(thread + i) % threads()];
+    while (share.left.load(std::memory_order_relaxed) > 0) {
+      const int64_t left = share.left.fetch_sub(1, std::memory_order_acquire);
+      if (left <= 0) break;
+      (*task_)(share.end - left, thread);
+      ++finished;
+    }
+  }
+  if (finished > 0) unfinished_ -= finished;
+}
+
+void ThreadPool::WakeWorkers() {
+  ++jobs_;
+  jobs_.notify_all();
+}
+
+}  // namespace reprise::cpu

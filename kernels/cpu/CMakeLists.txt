@@ -1,0 +1,17 @@
+reprise_library(cpu_kernels SOURCES panels.cc sampler.cc DEPS reprise_encodings)
+
+# Compiles kernels.cc for one instruction set, with the flags that follow its name. It is optimised
+# in every build type, so that small functions of shared headers are inlined and leave no copy with
+# wide instructions behind. The test cpu_paths_share_no_code holds it to that.
+function(reprise_cpu_path path)
+  add_library(reprise_cpu_${path} OBJECT kernels.cc)
+  target_compile_definitions(reprise_cpu_${path} PRIVATE REPRISE_CPU_PATH=${path} REPRISE_CPU_${path})
+  target_compile_options(reprise_cpu_${path} PRIVATE -O2 -fno-math-errno ${ARGN})
+  target_sources(reprise_cpu_kernels PRIVATE $<TARGET_OBJECTS:reprise_cpu_${path}>)
+endfunction()
+
+reprise_cpu_path(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  reprise_cpu_path(avx2 -mavx2 -mfma -mf16c)
+  reprise_cpu_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma -mf16c)
+endif()

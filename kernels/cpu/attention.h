@@ -1,0 +1,239 @@
+// Paged attention. AttendTile turns a chunk of positions into a partial result from a fresh state,
+// and Fold joins partial results from left to right. Prompt rows and generated rows both go through
+// these two and nothing else, so a query's bits do not depend on its neighbours.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/cpu/decoders.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/tile.h"
+#include "kernels/encodings/float16.h"
+
+namespace reprise::cpu::REPRISE_CPU_PATH {
+
+inline constexpr int kChunkPages = kChunkPositions / kKvPageTokens;
+inline constexpr int64_t kKvStepBytes = kPanelRows * kKvValueBytes;
+
+// NaN stays NaN.
+inline Vec SaturateToF16(Vec x) { return Min(Splat(kLargestF16), Max(Splat(-kLargestF16), x)); }
+
+inline void StoreKv(const float* key, const float* value, KvLayout layout, int slot,
+                    std::byte* head) {
+  std::byte* keys = head + slot * kKvValueBytes;
+  std::byte* values = head + layout.key_bytes() + slot * kKvStepBytes;
+  for (int64_t i = 0; i < layout.head_size; i += kLanes) {
+    const int64_t left = layout.head_size - i;
+    std::byte halves[kLanes * kKvValueBytes];
+    StoreF16(SaturateToF16(LoadUpTo(key + i, left)), halves);
+    for (int64_t lane = 0; lane < std::min<int64_t>(kLanes, left); ++lane) {
+      std::memcpy(keys + (i + lane) * kKvStepBytes, halves + lane * kKvValueBytes, kKvValueBytes);
+    }
+    StoreF16(SaturateToF16(LoadUpTo(value + i, left)),
+             values + i / kPanelRows * KvLayout::kValuePanelBytes + i % kPanelRows * kKvValueBytes);
+  }
+}
+
+// One query's attention over some positions, in PartialFloats floats: first the sum of
+// exp(score - max) * value, and last the max and the sum of exp(score - max).
+inline int64_t MaxIndex(int64_t floats) { return floats - 2; }
+inline int64_t SumIndex(int64_t floats) { return floats - 1; }
+
+// One KV head's part of the pages of a chunk.
+struct Chunk {
+  Chunk(const QueryBlock& block, int64_t index)
+      : layout(block.layout), first_position(index * kChunkPositions) {
+    const int64_t last_page = (block.Length(block.queries.end() - 1) - 1) / kKvPageTokens;
+    for (int i = 0; i < 2 * kChunkPages; ++i) {
+      const int32_t page = block.pages[std::min(index * kChunkPages + i, last_page)];
+      pages[i] = block.pool + page * layout.page_bytes();
+    }
+  }
+
+  KvLayout layout;
+  int64_t first_position;
+  // Then the next chunk's, to prefetch. Past the end of the sequence, its last page comes again.
+  const std::byte* pages[2 * kChunkPages];
+};
+
+// Writes scores, [kRows, kChunkPositions], for whole pages up to position `count`.
+template <int kRows>
+[[gnu::noinline]] void ScoreKeys(const Chunk& chunk, const float* queries, int64_t stride,
+                                 int64_t count, float* scores) {
+  using KeyTile = Tile<F16Decoder, kRows>;
+  const Prefetch values = {chunk.layout.key_bytes(), kKvStepBytes};
+  for (int64_t page = 0; page * kKvPageTokens < count; page += KeyTile::kPanels) {
+    KeyTile tile;
+    tile.Add(
+        queries, stride, [&](int p) { return chunk.pages[page + p]; }, chunk.layout.head_size,
+        values);
+    tile.StoreSums(scores + page * kKvPageTokens, kChunkPositions);
+  }
+}
+
+// Turns the first `count` scores into exp(score - max). The others, which may come from slots that
+// were never written, are overwritten unseen.
+inline void WeighScores(float* scores, int64_t count, float* partial, int64_t floats) {
+  for (int64_t i = count; i % kLanes != 0; ++i) scores[i] = -kInfinity;
+  Vec maxima = Splat(-kInfinity);
+  for (int64_t i = 0; i < count; i += kLanes) maxima = Max(maxima, Load(scores + i));
+  const float max = MaxOfLanes(maxima);
+  Vec sums = {};
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec weights = Exp(Load(scores + i) - max);
+    Store(weights, scores + i);
+    sums += weights;
+  }
+  partial[MaxIndex(floats)] = max;
+  partial[SumIndex(floats)] = SumOfLanes(sums);
+}
+
+// Adds the weighted values at `positions` of the chunk to kRows partials. Position 0 starts afresh.
+template <int kRows>
+[[gnu::noinline]] void MixValues(const Chunk& chunk, const float* weights, Range positions,
+                                 float* partials, int64_t floats) {
+  using ValueTile = Tile<F16Decoder, kRows>;
+  const int64_t panels = chunk.layout.value_panels();
+  const int64_t key_bytes = chunk.layout.key_bytes();
+  for (int64_t first = 0; first < panels; first += ValueTile::kPanels) {
+    ValueTile tile;
+    if (positions.first > 0) tile.LoadSums(partials + first * kPanelRows, floats);
+    for (int64_t at = positions.first; at < positions.end();) {
+      const int64_t page = at / kKvPageTokens;
+      const int64_t end = std::min((page + 1) * kKvPageTokens, positions.end());
+      const std::byte* values = chunk.pages[page] + key_bytes + at % kKvPageTokens * kKvStepBytes;
+      const auto panel_at = [&](int p) {
+        return values + std::min(first + p, panels - 1) * KvLayout::kValuePanelBytes;
+      };
+      const Prefetch next_keys = {chunk.pages[page + kChunkPages] - values, kKvStepBytes};
+      tile.Add(weights + at, kChunkPositions, panel_at, end - at, next_keys);
+      at = end;
+    }
+    tile.StoreSums(partials + first * kPanelRows, floats);
+  }
+}
+
+// Writes a partial for each query of `tile`. They all see a part of the chunk.
+inline void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile,
+                       const float* queries, float* partials) {
+  const int64_t floats = PartialFloats(block.layout.head_size);
+  int64_t seen[kMaxTileRows] = {};  // Ascending.
+  for (int64_t r = 0; r < tile.count; ++r) {
+    seen[r] =
+        std::min<int64_t>(kChunkPositions, block.Length(tile.first + r) - chunk.first_position);
+  }
+  alignas(64) float scores[kMaxTileRows * kChunkPositions];
+  WithConstantRows(tile.count, [&]<int kRows>() {
+    ScoreKeys<kRows>(chunk, queries, floats, seen[kRows - 1], scores);
+    for (int r = 0; r < kRows; ++r) {
+      WeighScores(scores + r * kChunkPositions, seen[r], partials + r * floats, floats);
+    }
+    MixValues<kRows>(chunk, scores, {0, seen[0]}, partials, floats);
+  });
+  // Later rows go on alone. A weight of zero would not hide a later NaN from the earlier ones.
+  for (int64_t r = 1; r < tile.count; ++r) {
+    if (seen[r] == seen[0]) continue;
+    MixValues<1>(chunk, scores + r * kChunkPositions, {seen[0], seen[r] - seen[0]},
+                 partials + r * floats, floats);
+  }
+}
+
+// The block's queries that see chunk `index`.
+inline Range QueriesSeeing(const QueryBlock& block, int64_t index) {
+  const int64_t first =
+      std::max(block.queries.first, (index * kChunkPositions - block.first_position) * block.heads);
+  return {first, block.queries.end() - first};
+}
+
+// Copies the block's queries, scaled, to consecutive rows.
+inline void GatherQueries(const QueryBlock& block, float* queries) {
+  const int64_t size = block.layout.head_size;
+  for (int64_t q = 0; q < block.queries.count; ++q) {
+    const float* from = block.query + block.Offset(block.queries.first + q);
+    for (int64_t i = 0; i < size; i += kLanes) {
+      Store(LoadUpTo(from + i, size - i) * block.scale, queries + q * PartialFloats(size) + i);
+    }
+  }
+}
+
+// Joins the partial of chunk `index` to `state`, which covers the chunks before it.
+inline void Fold(const float* partial, int64_t index, int64_t head_size, float* state) {
+  const int64_t floats = PartialFloats(head_size);
+  if (index == 0) {
+    std::memcpy(state, partial, floats * sizeof(float));
+    return;
+  }
+  const float old_max = state[MaxIndex(floats)];
+  const float new_max = partial[MaxIndex(floats)];
+  const float decay = Exp(Splat(-__builtin_fabsf(old_max - new_max)))[0];
+  const float* larger = old_max < new_max ? partial : state;
+  const float* smaller = old_max < new_max ? state : partial;
+  for (int64_t i = 0; i < head_size; i += kLanes) {
+    Store(MulAdd(Load(smaller + i), Splat(decay), Load(larger + i)), state + i);
+  }
+  state[SumIndex(floats)] = smaller[SumIndex(floats)] * decay + larger[SumIndex(floats)];
+  state[MaxIndex(floats)] = larger[MaxIndex(floats)];
+}
+
+inline void WriteResults(const QueryBlock& block, const float* states) {
+  const int64_t size = block.layout.head_size;
+  const int64_t floats = PartialFloats(size);
+  for (int64_t q = 0; q < block.queries.count; ++q) {
+    const float* state = states + q * floats;
+    float* out = block.out + block.Offset(block.queries.first + q);
+    for (int64_t i = 0; i < size; i += kLanes) {
+      StoreUpTo(Load(state + i) / state[SumIndex(floats)], out + i, size - i);
+    }
+  }
+}
+
+// `queries`, `partials` and `states` have a row of PartialFloats for each query of the block.
+inline void AttendGathered(const QueryBlock& block, int64_t index, const float* queries,
+                           float* partials) {
+  const Chunk chunk(block, index);
+  ForEachTile(QueriesSeeing(block, index), [&](Range tile, int64_t /*index*/) {
+    const int64_t at = (tile.first - block.queries.first) * PartialFloats(block.layout.head_size);
+    AttendTile(block, chunk, tile, queries + at, partials + at);
+  });
+}
+
+inline void FoldChunk(const QueryBlock& block, int64_t index, const float* partials,
+                      float* states) {
+  const Range seeing = QueriesSeeing(block, index);
+  for (int64_t q = seeing.first; q < seeing.end(); ++q) {
+    const int64_t at = (q - block.queries.first) * PartialFloats(block.layout.head_size);
+    Fold(partials + at, index, block.layout.head_size, states + at);
+  }
+}
+
+inline int64_t BlockFloats(const QueryBlock& block) {
+  return block.queries.count * PartialFloats(block.layout.head_size);
+}
+
+inline void Attend(const QueryBlock& block, float* scratch) {
+  float* queries = scratch;
+  float* partials = queries + BlockFloats(block);
+  float* states = partials + BlockFloats(block);
+  GatherQueries(block, queries);
+  for (int64_t index = 0; index < block.chunks(); ++index) {
+    AttendGathered(block, index, queries, partials);
+    FoldChunk(block, index, partials, states);
+  }
+  WriteResults(block, states);
+}
+
+inline void AttendChunk(const QueryBlock& block, int64_t index, float* scratch, float* partials) {
+  GatherQueries(block, scratch);
+  AttendGathered(block, index, scratch, partials + index * BlockFloats(block));
+}
+
+inline void FoldChunks(const QueryBlock& block, const float* partials, float* scratch) {
+  for (int64_t index = 0; index < block.chunks(); ++index) {
+    FoldChunk(block, index, partials + index * BlockFloats(block), scratch);
+  }
+  WriteResults(block, scratch);
+}
+
+}  // namespace reprise::cpu::REPRISE_CPU_PATH

@@ -1,0 +1,27 @@
+// Compiled once for each instruction set.
+#include "kernels/cpu/kernels.h"
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/linear.h"
+#include "kernels/cpu/logits.h"
+#include "kernels/cpu/rowwise.h"
+
+namespace reprise::cpu::REPRISE_CPU_PATH {
+
+// A constant, so nothing here runs before the processor has been asked what it can do.
+constinit const Kernels kKernels = {
+    .matmul = MatmulFor,
+    .normalize = Normalize,
+    .add = Add,
+    .swiglu = SwiGlu,
+    .rotate = Rotate,
+    .store_kv = StoreKv,
+    .attend = Attend,
+    .attend_chunk = AttendChunk,
+    .fold_chunks = FoldChunks,
+    .largest = Largest,
+    .weigh = Weigh,
+    .select = Select,
+};
+
+}  // namespace reprise::cpu::REPRISE_CPU_PATH

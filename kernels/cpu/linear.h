@@ -1,0 +1,102 @@
+// The matmul of rows with a packed weight, written once over the decoders.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/cpu/decoders.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/rowwise.h"
+#include "kernels/cpu/tile.h"
+
+namespace reprise::cpu::REPRISE_CPU_PATH {
+
+// How far ahead of itself a lone tile reads each panel.
+inline constexpr int64_t kStreamAheadBytes = 512;
+
+template <typename Activations>
+void Prepare(const float* x, int64_t width, Norm norm, float* out) {
+  const NormalizedRun run(x, width, norm);
+  for (int64_t i = 0; i < width; i += 2 * kLanes) {
+    Activations::StoreTwo(run.At(i), run.At(i + kLanes), i, out);
+  }
+}
+
+// Writes `sums`, [kRows, kGroupRows], for the rows from `x` on.
+template <typename Decoder, int kRows>
+[[gnu::noinline]] void SumGroup(const Product& product, const float* x, int64_t group,
+                                Prefetch prefetch, float* sums) {
+  using GroupTile = Tile<Decoder, kRows>;
+  const int64_t units = CeilDiv(product.layout.width, Decoder::kUnit.values);
+  const int64_t panel_bytes = units * GroupTile::kStepBytes;
+  const std::byte* weight = product.weight + group * kGroupPanels * panel_bytes;
+  const int64_t panels =
+      std::min<int64_t>(kGroupPanels, product.layout.panels() - group * kGroupPanels);
+  for (int64_t first = 0; first < panels; first += GroupTile::kPanels) {
+    // A tile that reaches past the matrix takes the last panel again, and those sums go unused.
+    const auto panel_at = [&](int p) {
+      return weight + std::min(first + p, panels - 1) * panel_bytes;
+    };
+    GroupTile tile;
+    tile.Add(x, product.x_stride, panel_at, units, prefetch);
+    tile.StoreSums(sums + first * kPanelRows, kGroupRows);
+  }
+}
+
+// Turns one row's sums for a group into its results.
+inline void FinishGroup(const Product& product, int64_t row, int64_t group, float* sums) {
+  const int64_t first = group * kGroupRows;
+  const int64_t count = std::min<int64_t>(kGroupRows, product.layout.rows - first);
+  const int64_t at = row * product.layout.rows + first;
+  if (product.bias != nullptr) Add(sums, product.bias + first, count, sums);
+  switch (product.ending) {
+    case Product::Ending::kStore:
+      return Normalize(sums, count, Norm{}, product.out + at);
+    case Product::Ending::kAdd:
+      return Add(product.other + at, sums, count, product.out + at);
+    case Product::Ending::kGate:
+      return SwiGlu(product.other + at, sums, count, product.out + at);
+  }
+}
+
+// A lone tile streams the group from memory. Several find it in the cache, and each fetches a
+// share of the next group, so that memory is busy all the while.
+inline Prefetch PrefetchFor(const PanelLayout& layout, int64_t tile, int64_t tiles) {
+  const int64_t step_bytes = kPanelRows * UnitOf(layout.encoding).bytes;
+  if (tiles == 1) return {kStreamAheadBytes, step_bytes};
+  const int64_t panel_bytes = layout.panel_bytes();
+  return {kGroupPanels * panel_bytes + panel_bytes * tile / tiles, CeilDiv(step_bytes, tiles)};
+}
+
+template <typename Decoder>
+void Multiply(const Product& product, Range rows, int64_t group) {
+  const int64_t tiles = CeilDiv(rows.count, kMaxTileRows);
+  ForEachTile(rows, [&](Range tile, int64_t index) {
+    alignas(64) float sums[kMaxTileRows * kGroupRows];
+    WithConstantRows(tile.count, [&]<int kRows>() {
+      SumGroup<Decoder, kRows>(product, product.x + tile.first * product.x_stride, group,
+                               PrefetchFor(product.layout, index, tiles), sums);
+    });
+    for (int64_t r = 0; r < tile.count; ++r) {
+      FinishGroup(product, tile.first + r, group, sums + r * kGroupRows);
+    }
+  });
+}
+
+template <typename Decoder>
+inline constexpr MatmulKernels kMatmul = {Prepare<typename Decoder::Activations>, Multiply<Decoder>,
+                                          Decoder::Activations::kBits};
+
+inline MatmulKernels MatmulFor(Encoding encoding) {
+  switch (encoding) {
+    case Encoding::kF32:
+      return kMatmul<F32Decoder>;
+    case Encoding::kF16:
+      return kMatmul<F16Decoder>;
+    case Encoding::kBf16:
+      return kMatmul<Bf16Decoder>;
+  }
+  return {};
+}
+
+}  // namespace reprise::cpu::REPRISE_CPU_PATH

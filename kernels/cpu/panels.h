@@ -1,0 +1,58 @@
+// How a matrix lies in memory for the CPU's matmul.
+//
+// A panel interleaves 16 rows: the first unit of each, then the second of each, and so on, where a
+// unit is the few consecutive values that the encoding's decoder takes at once. Every SIMD lane
+// thus owns one output and walks its row in order. There is no horizontal sum, and an output is
+// added up in the same order whatever is computed beside it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/base/arithmetic.h"
+#include "kernels/encodings/encoding.h"
+
+namespace reprise::cpu {
+
+inline constexpr int kPanelRows = 16;
+// A task of a matmul covers a group of panels.
+inline constexpr int kGroupPanels = 4;
+inline constexpr int kGroupRows = kGroupPanels * kPanelRows;
+
+struct Unit {
+  int values;
+  int bytes;
+};
+
+constexpr Unit UnitOf(Encoding encoding) {
+  switch (encoding) {
+    case Encoding::kF32:
+      return {1, 4};
+    case Encoding::kF16:
+      return {1, 2};
+    case Encoding::kBf16:
+      return {2, 4};  // The pair that a BF16 dot product takes.
+  }
+  return {};
+}
+
+// Zeros fill up the last unit of a row, and the last panel.
+struct PanelLayout {
+  Encoding encoding = Encoding::kF32;
+  int64_t rows = 0;
+  int64_t width = 0;
+
+  constexpr int64_t units() const { return CeilDiv(width, UnitOf(encoding).values); }
+  constexpr int64_t panels() const { return CeilDiv(rows, kPanelRows); }
+  constexpr int64_t groups() const { return CeilDiv(rows, kGroupRows); }
+  constexpr int64_t panel_bytes() const { return units() * kPanelRows * UnitOf(encoding).bytes; }
+  constexpr int64_t bytes() const { return panels() * panel_bytes(); }
+};
+
+// Makes `panel`, which holds zeros, of `rows` dense rows: at most kPanelRows.
+void PackPanel(const PanelLayout& layout, const std::byte* dense, int64_t rows, std::byte* panel);
+
+// Decodes one row of a packed matrix into layout.width values.
+void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, float* values);
+
+}  // namespace reprise::cpu

@@ -1,0 +1,73 @@
+// Kernels over one row, or one head of it.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd.h"
+
+namespace reprise::cpu::REPRISE_CPU_PATH {
+
+// Reads a run of values as a norm leaves them.
+class NormalizedRun {
+ public:
+  NormalizedRun(const float* x, int64_t width, Norm norm)
+      : x_(x), weight_(norm.weight), width_(width) {
+    if (weight_ == nullptr) return;
+    Vec squares = {};
+    for (int64_t i = 0; i < width; i += kLanes) {
+      const Vec values = LoadUpTo(x + i, width - i);
+      squares = MulAdd(values, values, squares);
+    }
+    scale_ = 1 / __builtin_sqrtf(SumOfLanes(squares) / width + norm.epsilon);
+  }
+
+  // Zeros follow the last value.
+  Vec At(int64_t i) const {
+    const Vec values = LoadUpTo(x_ + i, width_ - i);
+    return weight_ == nullptr ? values : values * scale_ * LoadUpTo(weight_ + i, width_ - i);
+  }
+
+ private:
+  const float* x_;
+  const float* weight_;
+  int64_t width_;
+  float scale_ = 1;
+};
+
+inline void Normalize(const float* x, int64_t width, Norm norm, float* out) {
+  const NormalizedRun run(x, width, norm);
+  for (int64_t i = 0; i < width; i += kLanes) StoreUpTo(run.At(i), out + i, width - i);
+}
+
+inline void Add(const float* a, const float* b, int64_t width, float* out) {
+  for (int64_t i = 0; i < width; i += kLanes) {
+    StoreUpTo(LoadUpTo(a + i, width - i) + LoadUpTo(b + i, width - i), out + i, width - i);
+  }
+}
+
+inline Vec Silu(Vec x) {
+  const Vec decay = Exp(Min(x, -x));
+  return (x < 0 ? x * decay : x) / (1 + decay);
+}
+
+inline void SwiGlu(const float* gate, const float* up, int64_t width, float* out) {
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const int64_t left = width - i;
+    StoreUpTo(Silu(LoadUpTo(gate + i, left)) * LoadUpTo(up + i, left), out + i, left);
+  }
+}
+
+inline void Rotate(const float* x, const float* turns, int64_t half, float* out) {
+  for (int64_t i = 0; i < half; i += kLanes) {
+    const int64_t left = half - i;
+    const Vec a = LoadUpTo(x + i, left);
+    const Vec b = LoadUpTo(x + half + i, left);
+    const Vec cosine = LoadUpTo(turns + i, left);
+    const Vec sine = LoadUpTo(turns + half + i, left);
+    StoreUpTo(a * cosine - b * sine, out + i, left);
+    StoreUpTo(b * cosine + a * sine, out + half + i, left);
+  }
+}
+
+}  // namespace reprise::cpu::REPRISE_CPU_PATH

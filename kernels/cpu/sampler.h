@@ -1,0 +1,26 @@
+// Chooses a token as kernels/sampling.h says, in time linear in the vocabulary: nothing is sorted
+// but the tokens that are reported.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/sampling.h"
+
+namespace reprise::cpu {
+
+struct SampleRequest {
+  std::span<const float> logits;
+  SamplingSettings settings;
+  int32_t position = 0;
+  std::span<const SeenToken> seen;
+  std::optional<int32_t> newest;  // An output token that `seen` has not counted yet.
+};
+
+constexpr int64_t SamplerScratchFloats(int64_t vocabulary) { return 3 * vocabulary; }
+
+SampledToken Sample(const Kernels& kernels, const SampleRequest& request, float* scratch);
+
+}  // namespace reprise::cpu

@@ -1,0 +1,96 @@
+// The vector that every kernel is written over. `Vec` is kLanes floats and has C++'s operators;
+// comparing two gives `Ints`, which `?:` takes. An instruction set supplies those types, Splat,
+// MulAdd, AnyAtLeast, LoadF16 and StoreF16.
+//
+// The build names the instruction set in REPRISE_CPU_PATH, and all that is compiled for it lives
+// in that namespace. Otherwise the linker could pick a function's AVX copy for every caller.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+#if defined(REPRISE_CPU_avx512)
+#include "kernels/cpu/simd_avx512.h"
+#elif defined(REPRISE_CPU_avx2)
+#include "kernels/cpu/simd_avx2.h"
+#else
+#include "kernels/cpu/simd_portable.h"
+#endif
+
+// For loops over registers.
+#define REPRISE_UNROLL _Pragma("GCC unroll 16")
+
+namespace reprise::cpu::REPRISE_CPU_PATH {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+inline Vec Load(const void* from) {
+  Vec values;
+  std::memcpy(&values, from, sizeof(values));
+  return values;
+}
+
+inline void Store(Vec values, float* to) { std::memcpy(to, &values, sizeof(values)); }
+
+// For the end of a row: these touch no more than `left` values, which may be any number.
+inline Vec LoadUpTo(const float* from, int64_t left, float fill = 0) {
+  if (left >= kLanes) [[likely]] {
+    return Load(from);
+  }
+  float values[kLanes];
+  for (int i = 0; i < kLanes; ++i) values[i] = i < left ? from[i] : fill;
+  return Load(values);
+}
+
+inline void StoreUpTo(Vec values, float* to, int64_t left) {
+  if (left >= kLanes) [[likely]] {
+    return Store(values, to);
+  }
+  for (int i = 0; i < left; ++i) to[i] = values[i];
+}
+
+// Both give `b` if either is NaN.
+inline Vec Max(Vec a, Vec b) { return a > b ? a : b; }
+inline Vec Min(Vec a, Vec b) { return a < b ? a : b; }
+
+// Combines the lanes as a balanced tree.
+template <typename Combine>
+float Reduce(Vec values, Combine combine) {
+  float lanes[kLanes];
+  Store(values, lanes);
+  REPRISE_UNROLL
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    REPRISE_UNROLL
+    for (int i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+  }
+  return lanes[0];
+}
+
+inline float SumOfLanes(Vec values) {
+  return Reduce(values, [](float a, float b) { return a + b; });
+}
+
+inline float MaxOfLanes(Vec values) {
+  return Reduce(values, [](float a, float b) { return a > b ? a : b; });
+}
+
+// exp(x) for x <= 0, to about one unit in the last place. It is exactly 1 at 0, and 0 where it
+// would be subnormal.
+inline Vec Exp(Vec x) {
+  // x = n ln 2 + r. Beside 1.5 * 2^23 a float has no fraction, so the sum rounds n, and leaves
+  // n + 127, which is the exponent field of 2^n, in its low bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Vec rounded = MulAdd(x, Splat(1.44269504F), Splat(kRounder));
+  const Vec n = rounded - kRounder;
+  // The first part of ln 2 is short, so its product with n is exact.
+  const Vec r = MulAdd(n, Splat(-1.42860682e-6F), MulAdd(n, Splat(-0x1.62e4p-1F), x));
+  constexpr float kTaylor[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1, 1};
+  Vec series = Splat(1.F / 5040);
+  REPRISE_UNROLL
+  for (const float coefficient : kTaylor) series = MulAdd(series, r, Splat(coefficient));
+  const Vec power = reinterpret_cast<Vec>(reinterpret_cast<Ints>(rounded) << 23);
+  return x < -87.3F ? Vec{} : series * power;
+}
+
+}  // namespace reprise::cpu::REPRISE_CPU_PATH

@@ -1,0 +1,31 @@
+// The primitives of simd.h for AVX2 with FMA and F16C.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace reprise::cpu::avx2 {
+
+inline constexpr int kLanes = 8;
+inline constexpr int kRegisters = 16;
+using Vec = float __attribute__((vector_size(32)));
+using Ints = int32_t __attribute__((vector_size(32)));
+
+inline Vec Splat(float value) { return _mm256_set1_ps(value); }
+inline Vec MulAdd(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+inline bool AnyAtLeast(Vec a, Vec b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ)) != 0;
+}
+
+inline Vec LoadF16(const std::byte* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+
+inline void StoreF16(Vec values, std::byte* to) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                   _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace reprise::cpu::avx2

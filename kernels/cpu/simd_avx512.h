@@ -1,0 +1,45 @@
+// The primitives of simd.h for AVX-512 with BF16.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace reprise::cpu::avx512 {
+
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+using Vec = float __attribute__((vector_size(64)));
+using Ints = int32_t __attribute__((vector_size(64)));
+
+// GCC 12 warns of an uninitialised value inside the unmasked conversions.
+inline constexpr __mmask16 kEveryLane = 0xffff;
+
+inline Vec Splat(float value) { return _mm512_set1_ps(value); }
+inline Vec MulAdd(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+inline bool AnyAtLeast(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ) != 0; }
+
+inline Vec LoadF16(const std::byte* from) {
+  return _mm512_maskz_cvtph_ps(kEveryLane,
+                               _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+}
+
+inline void StoreF16(Vec values, std::byte* to) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm512_maskz_cvtps_ph(kEveryLane, values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#define REPRISE_CPU_HAS_BF16_DOT
+
+// Rounds 32 consecutive values to BF16: a pair in each lane.
+inline Vec ToBf16Pairs(Vec first, Vec second) {
+  return reinterpret_cast<Vec>(_mm512_cvtne2ps_pbh(second, first));
+}
+
+// Adds the two products of each lane's pairs to `sums`. Subnormal numbers count as zero.
+inline Vec DotBf16Pairs(Vec a, Vec b, Vec sums) {
+  return _mm512_dpbf16_ps(sums, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+}
+
+}  // namespace reprise::cpu::avx512

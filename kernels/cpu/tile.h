@@ -1,0 +1,117 @@
+// The inner loop of every matmul, attention's included: a few rows against a few panels, with all
+// their sums in registers. Each sum takes its terms in order, whatever the shape of the tile.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd.h"
+
+namespace reprise::cpu::REPRISE_CPU_PATH {
+
+inline constexpr int kPanelVectors = kPanelRows / kLanes;
+
+// Whether the sums, the weights that rows share, an activation and a constant fit in registers.
+constexpr bool FitsRegisters(int rows, int panels) {
+  const int vectors = panels * kPanelVectors;
+  return rows * vectors + (rows > 1 ? vectors : 1) + 2 <= kRegisters;
+}
+
+inline constexpr int kMaxTileRows = FitsRegisters(6, 1) ? 6 : 2;
+
+// What a tile fetches for later: at unit u, what lies `offset + u * advance` bytes into each panel.
+struct Prefetch {
+  int64_t offset = 0;
+  int64_t advance = 0;
+};
+
+template <typename Decoder, int kRows>
+class Tile {
+ public:
+  // Few rows take several panels. That hides the latency of a sum, and of memory.
+  static constexpr int kPanels = FitsRegisters(kRows, 4) ? 4 : FitsRegisters(kRows, 2) ? 2 : 1;
+  static constexpr int64_t kStepBytes = kPanelRows * Decoder::kUnit.bytes;
+
+  // Adds the products of `units` units. panel_at(p) gives the address of panel p.
+  template <typename PanelAt>
+  [[gnu::always_inline]] void Add(const float* x, int64_t x_stride, PanelAt panel_at, int64_t units,
+                                  Prefetch prefetch) {
+    const std::byte* panels[kPanels];
+    REPRISE_UNROLL
+    for (int p = 0; p < kPanels; ++p) panels[p] = panel_at(p);
+    int64_t ahead = prefetch.offset;
+#pragma GCC unroll 2
+    for (int64_t at = 0; at < units * kStepBytes; at += kStepBytes, ahead += prefetch.advance) {
+      REPRISE_UNROLL
+      for (int p = 0; p < kPanels; ++p) __builtin_prefetch(panels[p] + ahead);
+      REPRISE_UNROLL
+      for (int term = 0; term < Decoder::kTerms; ++term) AddTerm(x++, x_stride, panels, at, term);
+    }
+  }
+
+  // Both take kPanels * kPanelRows sums of each row.
+  [[gnu::always_inline]] void LoadSums(const float* from, int64_t stride) {
+    ForEachSum([&](int r, int v) { sums_[r][v] = Load(from + r * stride + v * kLanes); });
+  }
+  [[gnu::always_inline]] void StoreSums(float* to, int64_t stride) const {
+    ForEachSum([&](int r, int v) { Store(sums_[r][v], to + r * stride + v * kLanes); });
+  }
+
+ private:
+  static constexpr int kVectors = kPanels * kPanelVectors;
+
+  template <typename Visit>
+  [[gnu::always_inline]] static void ForEachSum(Visit visit) {
+    REPRISE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      REPRISE_UNROLL
+      for (int v = 0; v < kVectors; ++v) visit(r, v);
+    }
+  }
+
+  [[gnu::always_inline]] void AddTerm(const float* x, int64_t x_stride,
+                                      const std::byte* const* panels, int64_t at, int term) {
+    // Makes the compiler load a unit again for each term. To hold it would spill a sum.
+    asm volatile("" ::: "memory");
+    Vec weights[kVectors];
+    REPRISE_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t lanes = v % kPanelVectors * kLanes * Decoder::kUnit.bytes;
+      weights[v] = Decoder::Decode(panels[v / kPanelVectors] + at + lanes, term);
+    }
+    REPRISE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vec activation = Splat(x[r * x_stride]);
+      REPRISE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums_[r][v] = Decoder::Activations::Accumulate(weights[v], activation, sums_[r][v]);
+      }
+    }
+  }
+
+  Vec sums_[kRows][kVectors] = {};
+};
+
+// Calls visit.template operator()<rows>().
+template <int kRows = kMaxTileRows, typename Visit>
+void WithConstantRows(int64_t rows, Visit visit) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return WithConstantRows<kRows - 1>(rows, visit);
+  }
+  visit.template operator()<kRows>();
+}
+
+// Cuts `rows` into the fewest tiles, of nearly equal size, and calls visit(tile's rows, index).
+template <typename Visit>
+void ForEachTile(Range rows, Visit visit) {
+  const int64_t tiles = CeilDiv(rows.count, kMaxTileRows);
+  for (int64_t index = 0, first = rows.first; index < tiles; ++index) {
+    const int64_t count = CeilDiv(rows.end() - first, tiles - index);
+    visit(Range{first, count}, index);
+    first += count;
+  }
+}
+
+}  // namespace reprise::cpu::REPRISE_CPU_PATH
