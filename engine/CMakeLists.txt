@@ -4,6 +4,7 @@ add_subdirectory(checkpoint)
 add_subdirectory(graph)
 add_subdirectory(models)
 add_subdirectory(scheduler)
+add_subdirectory(text)
 
 reprise_library(model
   SOURCES inspect.cc memory_plan.cc model.cc

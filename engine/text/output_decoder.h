@@ -1,6 +1,7 @@
 // Turns one answer's tokens, as they come, into reasoning and text that are ready to send.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -32,7 +33,8 @@ class OutputDecoder {
   // of a stop string, is held back. Call it no more once matched_stop() is set.
   void Add(int32_t token, DecodedText& out);
 
-  // Appends what was held back. Call it once, when the answer ends for any reason.
+  // Appends what was held back. Call it once, when the answer ends for any reason. It may set
+  // matched_stop(): one stop string inside the start of a longer one waits for the outcome.
   void Finish(DecodedText& out);
 
   // The stop string that ended the text, if one has.
@@ -43,17 +45,22 @@ class OutputDecoder {
  private:
   enum class Part { kUndecided, kReasoning, kAfterReasoning, kText };
 
-  void AddCharacters(std::string_view characters, DecodedText& out);
-  void AddUndecided(std::string_view characters, DecodedText& out);
-  void AddReasoning(std::string_view characters, DecodedText& out);
-  void AddText(std::string_view characters, DecodedText& out);
+  // Only where `may_be_mark` can the characters be (part of) <think> or </think>.
+  void Route(std::string_view characters, bool may_be_mark, DecodedText& out);
+  // These two return false to have `byte` read again, in the state that they leave.
+  bool ReadUndecided(char byte, bool may_be_mark, DecodedText& out);
+  bool ReadReasoning(char byte, bool may_be_mark, DecodedText& out);
+  // What was held back is no mark after all.
+  void ReleaseHeld(DecodedText& out);
 
   const Vocabulary* vocabulary_;
   Part part_;
   Utf8Stream utf8_;
   StopStrings stop_strings_;
-  std::string held_;  // What may yet turn out to be a mark, or the newlines before one.
+  std::string held_;       // White space, and then what may be the start of a mark.
+  size_t mark_bytes_ = 0;  // The length of that start.
   bool reasoning_began_ = false;
+  int32_t tokens_ = 0;
   int32_t reasoning_tokens_ = 0;
 };
 

@@ -19,6 +19,7 @@ namespace reprise {
 
 class ChatTemplate;
 class Tokenizer;
+struct TokenizerFiles;
 
 // Immutable, so any number of threads may use one at once.
 class TextCodec {
@@ -43,12 +44,13 @@ class TextCodec {
   absl::StatusOr<Prompt> EncodeChat(std::span<const ChatMessage> messages,
                                     std::optional<bool> thinking) const;
 
-  // A decoder for one answer, which must not outlive this codec. No stop string may be empty.
+  // A decoder for one answer, which must not outlive this codec. Each stop string must be valid
+  // UTF-8, and not empty.
   OutputDecoder NewDecoder(ThinkingBlock thinking, std::vector<std::string> stop) const;
 
   // Valid ids are below this. A model's output matrix may have more rows.
   int32_t vocab_size() const;
-  // May be part of a character. A special token gives its name.
+  // The bytes of a valid id, which may be part of a character. A special token gives its name.
   std::string_view TokenBytes(int32_t token) const;
   // The eos_token of tokenizer_config.json.
   std::optional<int32_t> eos_token() const { return eos_token_; }
@@ -56,9 +58,8 @@ class TextCodec {
   const absl::Status& chat_status() const { return chat_template_.status(); }
 
  private:
-  TextCodec(std::unique_ptr<const Tokenizer> tokenizer,
-            absl::StatusOr<std::unique_ptr<const ChatTemplate>> chat_template,
-            std::optional<int32_t> eos_token);
+  TextCodec();
+  static absl::StatusOr<std::unique_ptr<TextCodec>> Create(TokenizerFiles files);
 
   std::unique_ptr<const Tokenizer> tokenizer_;
   absl::StatusOr<std::unique_ptr<const ChatTemplate>> chat_template_;

@@ -8,6 +8,41 @@
 
 namespace reprise {
 
+bool IsUtf8(std::string_view bytes);
+
+constexpr bool IsContinuationByte(char byte) { return (byte & 0xC0) == 0x80; }
+
+// These take valid UTF-8 that is not empty.
+std::string_view FirstCharacter(std::string_view text);
+std::string_view LastCharacter(std::string_view text);
+int32_t CodePoint(std::string_view character);
+
+std::string ToUtf8(int32_t code_point);
+
+// Unicode's White_Space property.
+bool IsWhiteSpace(int32_t code_point);
+
+// How many bytes at one end of `text` are characters whose code points pass `test`.
+template <typename Test>
+size_t LeadingBytes(std::string_view text, const Test& test) {
+  std::string_view rest = text;
+  while (!rest.empty() && test(CodePoint(FirstCharacter(rest)))) {
+    rest.remove_prefix(FirstCharacter(rest).size());
+  }
+  return text.size() - rest.size();
+}
+template <typename Test>
+size_t TrailingBytes(std::string_view text, const Test& test) {
+  std::string_view rest = text;
+  while (!rest.empty() && test(CodePoint(LastCharacter(rest)))) {
+    rest.remove_suffix(LastCharacter(rest).size());
+  }
+  return text.size() - rest.size();
+}
+
+// The start of `text`, short enough to quote in an error.
+std::string Excerpt(std::string_view text, size_t max_bytes = 60);
+
 // Makes valid UTF-8 of bytes that come in arbitrary pieces. Each longest run that starts a
 // character and does not finish it becomes one U+FFFD, as Unicode recommends.
 class Utf8Stream {

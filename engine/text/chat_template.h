@@ -1,0 +1,39 @@
+// A model's chat template, given the variables that transformers gives it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "engine/text/jinja/syntax.h"
+#include "engine/text/marked_text.h"
+#include "engine/text/prompt.h"
+
+namespace reprise {
+
+// Immutable, so any number of threads may use one at once.
+class ChatTemplate {
+ public:
+  // `token_names` become variables: "bos_token" and its like.
+  static absl::StatusOr<std::unique_ptr<const ChatTemplate>> Parse(
+      std::string_view source, const std::map<std::string, std::string>& token_names);
+
+  // Ends with the cue for the assistant's turn. Errors are as for TextCodec::EncodeChat.
+  absl::StatusOr<MarkedText> Render(std::span<const ChatMessage> messages,
+                                    std::optional<bool> thinking) const;
+
+  bool mentions_thinking() const { return mentions_thinking_; }
+
+ private:
+  ChatTemplate() = default;
+
+  jinja::Body body_;
+  jinja::Variables variables_;  // Those that are the same for every request.
+  bool mentions_thinking_ = false;
+};
+
+}  // namespace reprise

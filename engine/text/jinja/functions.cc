@@ -1,0 +1,100 @@
+// The tests, as in `value is name`, and the global functions.
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "engine/text/jinja/builtin.h"
+#include "engine/text/jinja/format.h"
+#include "engine/text/jinja/operators.h"
+#include "engine/text/utf8.h"
+
+namespace reprise::jinja {
+namespace {
+
+template <typename... Types>
+Result IsAnyOf(const Call& call) {
+  return Value((call[0].Is<Types>() || ...));
+}
+
+template <bool kFlag>
+Result IsFlag(const Call& call) {
+  return Value(call[0].Is<bool>() && call[0].IsTrue() == kFlag);
+}
+
+template <bool kOdd>
+Result HasParity(const Call& call) {
+  ASSIGN_OR_RETURN(const int64_t integer, call[0].Integer());
+  return Value((integer % 2 != 0) == kOdd);
+}
+
+Result IsDefined(const Call& call) { return Value(!call[0].Is<Undefined>()); }
+Result IsEqual(const Call& call) { return Value(call[0] == call[1]); }
+Result IsUnequal(const Call& call) { return Value(call[0] != call[1]); }
+Result IsIn(const Call& call) { return ApplyOperator("in", call[0], call[1]); }
+
+Result RaiseException(const Call& call) {
+  ASSIGN_OR_RETURN(const MarkedText message, ToText(call[0]));
+  return InvalidArgument("it refuses these messages: ", Excerpt(message.view(), 500));
+}
+
+Result Range(const Call& call) {
+  const bool only_stop = call[1].Is<Undefined>();
+  ASSIGN_OR_RETURN(const int64_t start, only_stop ? 0 : call[0].Integer());
+  ASSIGN_OR_RETURN(const int64_t stop, call[only_stop ? 0 : 1].Integer());
+  ASSIGN_OR_RETURN(const int64_t step, call[2].Is<Undefined>() ? 1 : call[2].Integer());
+  if (step == 0) return TemplateError("the step is 0");
+  List range;
+  for (__int128 i = start; step > 0 ? i < stop : i > stop; i += step) {
+    if (range.size() == kMaxElements) return TooLarge();
+    range.emplace_back(static_cast<int64_t>(i));
+  }
+  return Value(std::move(range));
+}
+
+Result StrftimeNow(const Call& call) {
+  ASSIGN_OR_RETURN(const MarkedText* format, call[0].Text());
+  const std::string text =
+      absl::FormatTime(std::string(format->view()), absl::Now(), absl::LocalTimeZone());
+  const bool trusted = text.empty() || (format->origin(0) == Origin::kTrusted &&
+                                        format->RunEnd(0) == format->size());
+  return Value(MarkedText(Utf8Stream().Add(text), trusted ? Origin::kTrusted : Origin::kRequest));
+}
+
+}  // namespace
+
+const BuiltinTable& Tests() {
+  static const BuiltinTable table = {
+      {"==", {"a", "b"}, IsEqual},
+      {"!=", {"a", "b"}, IsUnequal},
+      {"boolean", {"value"}, IsAnyOf<bool>, false},
+      {"defined", {"value"}, IsDefined, false},
+      {"eq", {"a", "b"}, IsEqual},
+      {"equalto", {"a", "b"}, IsEqual},
+      {"even", {"value"}, HasParity<false>},
+      {"false", {"value"}, IsFlag<false>, false},
+      {"float", {"value"}, IsAnyOf<double>, false},
+      {"in", {"value", "seq"}, IsIn},
+      {"integer", {"value"}, IsAnyOf<int64_t>, false},
+      {"iterable", {"value"}, IsAnyOf<MarkedText, List, Dict, Undefined>, false},
+      {"mapping", {"value"}, IsAnyOf<Dict>, false},
+      {"ne", {"a", "b"}, IsUnequal},
+      {"none", {"value"}, IsAnyOf<None>, false},
+      {"number", {"value"}, IsAnyOf<bool, int64_t, double>, false},
+      {"odd", {"value"}, HasParity<true>},
+      {"sequence", {"value"}, IsAnyOf<MarkedText, List, Dict, Undefined>, false},
+      {"string", {"value"}, IsAnyOf<MarkedText>, false},
+      {"true", {"value"}, IsFlag<true>, false},
+      {"undefined", {"value"}, IsAnyOf<Undefined>, false},
+  };
+  return table;
+}
+
+// `namespace` is the evaluator's own.
+const BuiltinTable& Functions() {
+  static const BuiltinTable table = {
+      {"raise_exception", {"message"}, RaiseException},
+      {"range", {"start", "stop", "step"}, Range},
+      {"strftime_now", {"format"}, StrftimeNow},
+  };
+  return table;
+}
+
+}  // namespace reprise::jinja

@@ -1,0 +1,186 @@
+#include "engine/text/jinja/operators.h"
+
+#include <algorithm>
+#include <cmath>
+#include <compare>
+#include <optional>
+
+#include "engine/text/jinja/format.h"
+#include "engine/text/jinja/strings.h"
+
+namespace reprise::jinja {
+namespace {
+
+absl::Status Mismatch(std::string_view name, const Value& a, const Value& b) {
+  return TemplateError("`", name, "` does not apply to ", a.TypeName(), " and ", b.TypeName());
+}
+
+// Division rounds down, and the remainder has the divisor's sign.
+absl::StatusOr<Value> IntegerArithmetic(std::string_view name, int64_t a, int64_t b) {
+  using Wide = __int128;
+  Wide result = 0;
+  if (name == "+") {
+    result = Wide{a} + b;
+  } else if (name == "-") {
+    result = Wide{a} - b;
+  } else if (name == "*") {
+    result = Wide{a} * b;
+  } else {
+    const Wide remainder = (Wide{a} % b + b) % b;
+    result = name == "%" ? remainder : (a - remainder) / b;
+  }
+  if (result != static_cast<int64_t>(result)) return TemplateError("an integer overflows 64 bits");
+  return Value(static_cast<int64_t>(result));
+}
+
+absl::StatusOr<Value> Arithmetic(std::string_view name, const Value& a, const Value& b) {
+  const double x = *a.Number();
+  const double y = *b.Number();
+  if (y == 0 && (name[0] == '/' || name == "%")) return TemplateError("division by zero");
+  if (name == "/") return Value(x / y);
+  if (a.IsInteger() && b.IsInteger()) return IntegerArithmetic(name, *a.Integer(), *b.Integer());
+  if (name == "+") return Value(x + y);
+  if (name == "-") return Value(x - y);
+  if (name == "*") return Value(x * y);
+  return Mismatch(name, a, b);
+}
+
+absl::StatusOr<Value> Concatenate(const Value& a, const Value& b) {
+  ASSIGN_OR_RETURN(MarkedText text, ToText(a));
+  ASSIGN_OR_RETURN(const MarkedText tail, ToText(b));
+  text.Append(tail);
+  return Value(std::move(text));
+}
+
+absl::StatusOr<Value> Repeat(const MarkedText& text, int64_t count) {
+  MarkedText repeated;
+  if (count > 0 && text.size() > kMaxWeight / count) return TooLarge();
+  for (int64_t i = 0; i < count && text.size() > 0; ++i) repeated.Append(text);
+  return Value(std::move(repeated));
+}
+
+std::optional<std::partial_ordering> Order(const Value& a, const Value& b) {
+  if (a.IsNumber() && b.IsNumber()) return *a.Number() <=> *b.Number();
+  if (!a.Is<MarkedText>() || !b.Is<MarkedText>()) return std::nullopt;
+  return a.As<MarkedText>()->view() <=> b.As<MarkedText>()->view();
+}
+
+absl::StatusOr<Value> Compare(std::string_view name, const Value& a, const Value& b) {
+  const std::optional<std::partial_ordering> order = Order(a, b);
+  if (!order) return Mismatch(name, a, b);
+  if (*order == 0) return Value(name.ends_with('='));
+  return Value(name[0] == '<' ? *order < 0 : *order > 0);
+}
+
+absl::StatusOr<Value> Contains(const Value& container, const Value& part) {
+  if (const MarkedText* text = container.As<MarkedText>()) {
+    if (!part.Is<MarkedText>()) return Mismatch("in", part, container);
+    return Value(Find(text->view(), part.As<MarkedText>()->view()) != std::string_view::npos);
+  }
+  ASSIGN_OR_RETURN(const List elements, Elements(container));
+  return Value(std::ranges::find(elements, part) != elements.end());
+}
+
+Value LoopAttribute(const Loop& loop, std::string_view name) {
+  const int64_t length = loop.items->size();
+  if (name == "index0") return Value(loop.index);
+  if (name == "index") return Value(loop.index + 1);
+  if (name == "revindex0") return Value(length - loop.index - 1);
+  if (name == "revindex") return Value(length - loop.index);
+  if (name == "first") return Value(loop.index == 0);
+  if (name == "last") return Value(loop.index == length - 1);
+  if (name == "length") return Value(length);
+  if (name == "previtem" && loop.index > 0) return (*loop.items)[loop.index - 1];
+  if (name == "nextitem" && loop.index + 1 < length) return (*loop.items)[loop.index + 1];
+  return {};
+}
+
+Value ElementAt(const Value& sequence, int64_t index) {
+  const List* list = sequence.As<List>();
+  const MarkedText* text = sequence.As<MarkedText>();
+  if (list == nullptr && text == nullptr) return {};
+  const int64_t length = list != nullptr ? list->size() : CountCharacters(text->view());
+  if (index < -length || index >= length) return {};
+  if (index < 0) index += length;
+  return list != nullptr ? (*list)[index] : Value(SliceCharacters(*text, index, 1, 1));
+}
+
+// A bound of a slice, counted from the start and moved into [low, low + length].
+absl::StatusOr<int64_t> SliceBound(const Value& bound, int64_t absent, int64_t low,
+                                   int64_t length) {
+  if (bound.IsAbsent()) return absent;
+  ASSIGN_OR_RETURN(const int64_t index, bound.Integer());
+  return std::clamp(index < 0 ? index + length : index, low, low + length);
+}
+
+}  // namespace
+
+absl::StatusOr<Value> ApplyOperator(std::string_view name, const Value& a, const Value& b) {
+  if (name == "==") return Value(a == b);
+  if (name == "!=") return Value(a != b);
+  if (name == "in") return Contains(b, a);
+  if (name == "~") return Concatenate(a, b);
+  if (name[0] == '<' || name[0] == '>') return Compare(name, a, b);
+  if (a.IsNumber() && b.IsNumber()) return Arithmetic(name, a, b);
+  if (name == "+" && a.Is<MarkedText>() && b.Is<MarkedText>()) return Concatenate(a, b);
+  if (name == "+" && a.Is<List>() && b.Is<List>()) {
+    List list = *a.As<List>();
+    list.insert(list.end(), b.As<List>()->begin(), b.As<List>()->end());
+    return Value(std::move(list));
+  }
+  if (name == "*" && a.Is<MarkedText>() && b.IsInteger()) {
+    return Repeat(*a.As<MarkedText>(), *b.Integer());
+  }
+  return Mismatch(name, a, b);
+}
+
+Value GetItem(const Value& object, const Value& key) {
+  if (const Dict* dict = object.As<Dict>()) {
+    const auto entry = std::ranges::find(*dict, key, &Dict::value_type::first);
+    return entry == dict->end() ? Value() : entry->second;
+  }
+  if (key.IsInteger()) return ElementAt(object, *key.Integer());
+  if (!key.Is<MarkedText>()) return {};
+  const std::string_view name = key.As<MarkedText>()->view();
+  if (const Loop* loop = object.As<Loop>()) return LoopAttribute(*loop, name);
+  if (const Namespace* space = object.As<Namespace>()) {
+    const auto variable = space->variables->find(name);
+    if (variable != space->variables->end()) return variable->second;
+  }
+  return {};
+}
+
+absl::StatusOr<Value> GetSlice(const Value& sequence, const Value& start, const Value& stop,
+                               const Value& step) {
+  const List* list = sequence.As<List>();
+  const MarkedText* text = sequence.As<MarkedText>();
+  if (list == nullptr && text == nullptr)
+    return TemplateError("cannot slice ", sequence.TypeName());
+  const int64_t length = list != nullptr ? list->size() : CountCharacters(text->view());
+  ASSIGN_OR_RETURN(int64_t stride, step.IsAbsent() ? 1 : step.Integer());
+  if (stride == 0) return TemplateError("a slice's step is 0");
+  stride = std::clamp(stride, -length - 1, length + 1);
+  const bool forward = stride > 0;
+  const int64_t low = forward ? 0 : -1;
+  ASSIGN_OR_RETURN(const int64_t first, SliceBound(start, forward ? 0 : length - 1, low, length));
+  ASSIGN_OR_RETURN(const int64_t end, SliceBound(stop, forward ? length : -1, low, length));
+  const int64_t count = std::max<int64_t>(0, (end - first + stride - (forward ? 1 : -1)) / stride);
+  if (text != nullptr) return Value(SliceCharacters(*text, first, count, stride));
+  List slice;
+  for (int64_t i = 0; i < count; ++i) slice.push_back((*list)[first + i * stride]);
+  return Value(std::move(slice));
+}
+
+absl::Status SortByKey(Dict& entries) {
+  for (const auto& [key, value] : entries) {
+    const std::optional<std::partial_ordering> order = Order(entries[0].first, key);
+    if (!order || *order == std::partial_ordering::unordered) {
+      return Mismatch("<", entries[0].first, key);
+    }
+  }
+  std::ranges::stable_sort(
+      entries, [](const auto& a, const auto& b) { return *Order(a.first, b.first) < 0; });
+  return absl::OkStatus();
+}
+
+}  // namespace reprise::jinja

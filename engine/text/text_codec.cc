@@ -1,0 +1,100 @@
+#include "engine/text/text_codec.h"
+
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/text/built_in.h"
+#include "engine/text/chat_template.h"
+#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer_files.h"
+#include "engine/text/utf8.h"
+
+namespace reprise {
+namespace {
+
+// Whether the template itself wrote `mark` last, white space aside.
+bool EndsWithMark(const MarkedText& chat, std::string_view mark) {
+  const size_t end = chat.size() - TrailingBytes(chat.view(), IsWhiteSpace);
+  if (!chat.view().substr(0, end).ends_with(mark)) return false;
+  const size_t begin = end - mark.size();
+  return chat.origin(begin) == Origin::kTrusted && chat.RunEnd(begin) >= end;
+}
+
+absl::StatusOr<std::optional<int32_t>> FindEos(const Tokenizer& tokenizer,
+                                               const std::map<std::string, std::string>& names) {
+  const auto name = names.find("eos_token");
+  if (name == names.end()) return std::nullopt;
+  const Vocabulary& vocabulary = tokenizer.vocabulary();
+  for (int32_t token = vocabulary.size() - 1; token >= 0; --token) {
+    if (vocabulary.bytes(token) == name->second) return token;
+  }
+  return InvalidArgument("no token is named ", Excerpt(name->second),
+                         ", which tokenizer_config.json gives as the eos_token");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(TokenizerFiles files, ReadTokenizerFiles(folder));
+  absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
+  if (!codec.ok()) return WithContext(codec.status(), (folder / "tokenizer.json").string());
+  return codec;
+}
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::BuiltIn(int32_t vocab_size) {
+  ASSIGN_OR_RETURN(TokenizerFiles files, BuiltInTokenizer(vocab_size));
+  return Create(std::move(files));
+}
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Create(TokenizerFiles files) {
+  std::unique_ptr<TextCodec> codec(new TextCodec);
+  ASSIGN_OR_RETURN(codec->tokenizer_, Tokenizer::Create(std::move(files.spec)));
+  ASSIGN_OR_RETURN(codec->eos_token_, FindEos(*codec->tokenizer_, files.token_names));
+  if (files.chat_template) {
+    codec->chat_template_ = ChatTemplate::Parse(*files.chat_template, files.token_names);
+  } else {
+    codec->chat_template_ =
+        absl::FailedPreconditionError("the model has no chat template; send a raw prompt");
+  }
+  return codec;
+}
+
+TextCodec::TextCodec() = default;
+TextCodec::~TextCodec() = default;
+
+absl::StatusOr<Prompt> TextCodec::EncodePrompt(std::string_view text) const {
+  if (!IsUtf8(text)) return InvalidArgument("prompt is not valid UTF-8");
+  ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokenizer_->Encode(MarkedText(text)));
+  const std::optional<int32_t> bos = tokenizer_->bos();
+  if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
+  return Prompt{.tokens = std::move(tokens)};
+}
+
+absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messages,
+                                             std::optional<bool> thinking) const {
+  RETURN_IF_ERROR(chat_status());
+  const ChatTemplate& chat_template = **chat_template_;
+  ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(messages, thinking));
+  Prompt prompt;
+  ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
+  const bool can_think =
+      chat_template.mentions_thinking() || tokenizer_->vocabulary().has_thinking_tokens();
+  if (EndsWithMark(chat, kOpenThinking)) {
+    prompt.thinking = ThinkingBlock::kOpen;
+  } else if (can_think && !EndsWithMark(chat, kCloseThinking)) {
+    prompt.thinking = ThinkingBlock::kMayOpen;
+  }
+  return prompt;
+}
+
+OutputDecoder TextCodec::NewDecoder(ThinkingBlock thinking, std::vector<std::string> stop) const {
+  return {tokenizer_->vocabulary(), thinking, std::move(stop)};
+}
+
+int32_t TextCodec::vocab_size() const { return tokenizer_->vocabulary().size(); }
+
+std::string_view TextCodec::TokenBytes(int32_t token) const {
+  return tokenizer_->vocabulary().bytes(token);
+}
+
+}  // namespace reprise

@@ -1,0 +1,89 @@
+#include "engine/text/tokenizer.h"
+
+#include <map>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/text/nfc.h"
+
+namespace reprise {
+namespace {
+
+// Appends the added tokens in `text`, and has `encode_gap` append the tokens between them.
+template <typename EncodeGap>
+absl::Status EncodeAround(const AddedTokens& added, const MarkedText& text,
+                          std::vector<int32_t>& tokens, const EncodeGap& encode_gap) {
+  size_t done = 0;
+  while (const std::optional<AddedTokens::Match> match = added.Find(text, done)) {
+    RETURN_IF_ERROR(encode_gap(text.Slice(done, match->begin)));
+    tokens.push_back(match->id);
+    done = match->end;
+  }
+  return encode_gap(text.Slice(done, text.size()));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<const Tokenizer>> Tokenizer::Create(TokenizerSpec spec) {
+  ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(std::move(spec.ids), spec.merges, spec.ignore_merges));
+  std::unique_ptr<const Tokenizer> tokenizer(new Tokenizer(std::move(spec), std::move(bpe)));
+  const int32_t size = tokenizer->vocabulary().size();
+  if (tokenizer->bos() >= size) {
+    return InvalidArgument("the BOS token's id is ", *tokenizer->bos(), ", but there are only ",
+                           size, " tokens");
+  }
+  return tokenizer;
+}
+
+Tokenizer::Tokenizer(TokenizerSpec spec, Bpe bpe)
+    : vocabulary_(std::move(spec.vocabulary)),
+      nfc_(spec.nfc),
+      splitters_(std::move(spec.splitters)),
+      bpe_(std::move(bpe)),
+      bos_(spec.bos) {
+  std::map<int32_t, AddedToken> by_id;
+  for (const AddedToken& token : spec.added_tokens) by_id[token.id] = token;
+  for (auto& [id, token] : by_id) {
+    vocabulary_.Set(id, token.name, token.special);
+    if (token.normalized) token.name = Normalize(token.name);
+    AddedTokens& tokens = token.normalized ? normalized_ : verbatim_;
+    tokens.Insert(std::move(token));
+  }
+}
+
+std::string Tokenizer::Normalize(std::string_view text) const {
+  return nfc_ ? ToNfc(text) : std::string(text);
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(const MarkedText& text) const {
+  std::vector<int32_t> tokens;
+  RETURN_IF_ERROR(EncodeAround(verbatim_, text, tokens, [&](const MarkedText& gap) {
+    return normalized_.empty() ? EncodeWords(gap, tokens) : EncodeNormalized(gap, tokens);
+  }));
+  return tokens;
+}
+
+absl::Status Tokenizer::EncodeNormalized(const MarkedText& text,
+                                         std::vector<int32_t>& tokens) const {
+  // Run by run, to keep the origins. EncodeWords composes what spans two runs.
+  MarkedText normal;
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    end = text.RunEnd(begin);
+    normal.Append(Normalize(text.view().substr(begin, end - begin)), text.origin(begin));
+  }
+  return EncodeAround(normalized_, normal, tokens,
+                      [&](const MarkedText& gap) { return EncodeWords(gap, tokens); });
+}
+
+absl::Status Tokenizer::EncodeWords(const MarkedText& text, std::vector<int32_t>& tokens) const {
+  if (text.size() == 0) return absl::OkStatus();
+  const std::string normal = Normalize(text.view());
+  std::vector<std::string_view> words = {normal};
+  for (const Splitter& splitter : splitters_) {
+    ASSIGN_OR_RETURN(words, splitter.Split(words));
+  }
+  for (const std::string_view word : words) bpe_.Encode(word, tokens);
+  return absl::OkStatus();
+}
+
+}  // namespace reprise

@@ -1,0 +1,23 @@
+// Reading the tokenizer's files in a Hugging Face folder.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/text/tokenizer.h"
+
+namespace reprise {
+
+struct TokenizerFiles {
+  TokenizerSpec spec;
+  std::map<std::string, std::string> token_names;  // By role: "bos_token", "eos_token" and so on.
+  std::optional<std::string> chat_template;
+};
+
+// Anything but byte-level BPE is an error, which names the file and the part.
+absl::StatusOr<TokenizerFiles> ReadTokenizerFiles(const std::filesystem::path& folder);
+
+}  // namespace reprise
