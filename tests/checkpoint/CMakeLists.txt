@@ -1,0 +1,1 @@
+reprise_test(checkpoint SOURCES checkpoint_test.cc random_test.cc DEPS reprise_models)

@@ -1,0 +1,162 @@
+#!/usr/bin/env python3
+"""Writes the logits that the parity tests expect, from Hugging Face transformers.
+
+Usage: make_expected.py SMOLLM2_FOLDER
+
+Each file in expected/ has these lines:
+  stride N                        only every Nth logit is kept
+  sequence TOKEN...               starts a sequence
+  probe POSITION ERROR LOGIT...   its FP32 logits at a position, and the sum of the squares of
+                                  the errors that a BF16 run makes in them
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+EXPECTED = Path(__file__).parent / "expected"
+DECODE_STEPS = 6  # The tests decode this many last positions of each sequence.
+OTHER_PROBES = {0, 15, 16, 64}
+
+Build = Callable[[torch.dtype], transformers.PreTrainedModel]
+
+
+def mix_bits(x: np.ndarray) -> np.ndarray:
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def random_bytes(name: str, count: int) -> np.ndarray:
+    """The draws of RandomTensor in engine/checkpoint/random.cc."""
+    digest = 0xCBF29CE484222325
+    for byte in name.encode():
+        digest = (digest ^ byte) * 0x100000001B3 % 2**64
+    seed = mix_bits(np.array([digest], dtype=np.uint64))
+    return mix_bits(seed + np.arange(count // 8 + 1, dtype=np.uint64)).view(np.uint8)[:count]
+
+
+def value_range(name: str, width: int, layers: int) -> tuple[float, float]:
+    """Center and reach, as RangeOf in parity_cases.cc."""
+    if name.endswith("q_norm.weight"):
+        return 3, 1.5
+    if name.endswith("norm.weight"):
+        return 1, 0.75
+    if name.endswith(".bias"):
+        return 0, 0.5
+    if name == "model.embed_tokens.weight":
+        return 0, math.sqrt(layers)
+    if name.endswith("q_proj.weight"):
+        return 0, 3 * math.sqrt(3 / width)
+    return 0, math.sqrt(3 / width)
+
+
+def random_model(config: transformers.PreTrainedConfig, stored: torch.dtype) -> Build:
+    def build(dtype: torch.dtype) -> transformers.PreTrainedModel:
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+        for name, weight in model.named_parameters():
+            center, reach = value_range(name, weight.shape[-1], config.num_hidden_layers)
+            values = center + reach * (2.0 * random_bytes(name, weight.numel()) / 255 - 1)
+            weight.copy_(torch.from_numpy(values).float().to(stored).view_as(weight))
+        return model.eval()
+
+    return build
+
+
+def random_sequences(lengths: list[int], vocabulary: int) -> list[list[int]]:
+    return [(random_bytes(f"sequence {n}", n) % vocabulary).tolist() for n in lengths]
+
+
+def attention_peak(model: transformers.PreTrainedModel, tokens: list[int]) -> float:
+    """The mean weight that the last row's heads give to their favourite position."""
+    model.set_attn_implementation("eager")
+    layers = model(torch.tensor([tokens]), output_attentions=True).attentions
+    return torch.cat(layers)[:, :, -1].amax(-1).mean().item()
+
+
+def write(name: str, build: Build, sequences: list[list[int]], stride: int) -> None:
+    exact, rounded = build(torch.float32), build(torch.bfloat16)
+    lines = [f"stride {stride}"]
+    errors, squares = 0.0, 0.0
+    for tokens in sequences:
+        lines.append("sequence " + " ".join(map(str, tokens)))
+        logits = exact(torch.tensor([tokens])).logits[0, :, ::stride].double()
+        error = rounded(torch.tensor([tokens])).logits[0, :, ::stride].double() - logits
+        for position, row in enumerate(logits):
+            if position in OTHER_PROBES or position >= len(tokens) - DECODE_STEPS:
+                row_error = error[position].square().sum().item()
+                values = " ".join(f"{value:.7g}" for value in row)
+                lines.append(f"probe {position} {row_error:.7g} {values}")
+                errors += row_error
+                squares += row.square().sum().item()
+    (EXPECTED / f"{name}.txt").write_text("\n".join(lines) + "\n")
+    peak = attention_peak(exact, sequences[0])
+    print(f"{name}: BF16 error {math.sqrt(errors / squares):.4f}, attention peak {peak:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Writes the parity tests' expected logits.")
+    parser.add_argument("smollm2", help="the folder of HuggingFaceTB/SmolLM2-135M-Instruct")
+    folder = parser.parse_args().smollm2
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+
+    qwen3 = transformers.Qwen3Config(
+        num_hidden_layers=40,
+        hidden_size=64,
+        intermediate_size=104,
+        num_attention_heads=10,
+        num_key_value_heads=2,
+        head_dim=64,
+        vocab_size=72,
+        rms_norm_eps=1e-6,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6},
+    )
+    sequences = random_sequences([132, 23, 17], 67)
+    write("random_qwen3", random_model(qwen3, torch.bfloat16), sequences, stride=1)
+
+    llama = transformers.LlamaConfig(
+        num_hidden_layers=3,
+        hidden_size=72,
+        intermediate_size=88,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        head_dim=128,
+        vocab_size=72,
+        rms_norm_eps=1e-5,
+        rope_parameters={
+            "rope_type": "llama3",
+            "rope_theta": 500.0,
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 64,
+        },
+        tie_word_embeddings=True,
+        attention_bias=True,
+        mlp_bias=True,
+    )
+    sequences = random_sequences([70, 9], 67)
+    write("random_llama", random_model(llama, torch.float16), sequences, stride=2)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    texts = [
+        "The capital of France is Paris, and the river that runs through it is called the Seine.",
+        "def square(x): return x * x",
+    ]
+    write(
+        "smollm2",
+        lambda dtype: transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype),
+        [tokenizer.encode(text) for text in texts],
+        stride=383,
+    )
+
+
+if __name__ == "__main__":
+    main()

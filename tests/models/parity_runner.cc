@@ -1,0 +1,117 @@
+#include "tests/models/parity_runner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "engine/base/check.h"
+#include "engine/base/status.h"
+
+namespace reprise {
+
+absl::StatusOr<ParityRunner> ParityRunner::Create(const BackendUnderTest& backend, bool eager,
+                                                  const ParityCase& parity_case) {
+  constexpr ModelOptions kOptions = {
+      .max_context = 160, .max_sequences = 16, .max_batch_tokens = 160, .kv_cache_tokens = 1024};
+  ParityRunner runner(parity_case);
+  ASSIGN_OR_RETURN(runner.backend_, backend.create({.threads = 2, .eager = eager}));
+  ASSIGN_OR_RETURN(runner.model_, Model::Load(*runner.backend_, parity_case.model, kOptions));
+  runner.free_pages_.resize(runner.model_->pages());
+  std::iota(runner.free_pages_.begin(), runner.free_pages_.end(), 0);
+  std::ranges::shuffle(runner.free_pages_, std::mt19937(1));
+  runner.Restart();
+  return runner;
+}
+
+void ParityRunner::Restart() {
+  sequences_.assign(case_->expected.sequences.size(), {});
+  logits_.clear();
+}
+
+absl::Status ParityRunner::Run(const std::vector<Step>& steps) {
+  for (const Step& step : steps) RETURN_IF_ERROR(RunStep(step));
+  return absl::OkStatus();
+}
+
+void ParityRunner::Append(Chunk chunk, StepBatch& batch, std::vector<std::pair<int, int>>& probes) {
+  const ExpectedLogits::Sequence& expected = case_->expected.sequences[chunk.sequence];
+  auto& [position, pages] = sequences_[chunk.sequence];
+  batch.spans.push_back({.first_row = batch.rows(),
+                         .rows = chunk.rows,
+                         .first_position = position,
+                         .first_page = static_cast<int32_t>(batch.pages.size())});
+  for (int i = 0; i < chunk.rows; ++i, ++position) {
+    if (position % kPageTokens == 0) {
+      REPRISE_CHECK(!free_pages_.empty());
+      pages.push_back(free_pages_.back());
+      free_pages_.pop_back();
+    }
+    if (expected.probes.contains(position)) {
+      batch.outputs.push_back({.row = batch.rows(), .position = position});
+      probes.emplace_back(chunk.sequence, position);
+    }
+    batch.tokens.push_back(expected.tokens.at(position));
+  }
+  batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
+}
+
+absl::Status ParityRunner::Poison() {
+  const Program& program = model_->program();
+  const auto& [graph, bindings] = program.replays[1];
+  std::set<Buffer*> buffers = {program.workspace.buffer};
+  for (const SlotId id : program.graphs[graph].SlotsOf(SlotKind::kHidden)) {
+    buffers.insert(bindings[id].buffer);
+  }
+  for (Buffer* buffer : buffers) {
+    // All ones is a NaN in every float type.
+    const std::vector<std::byte> ones(buffer->description().bytes, std::byte{0xff});
+    RETURN_IF_ERROR(backend_->Write({buffer}, ones));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParityRunner::RunStep(const Step& step) {
+  StepBatch batch;
+  std::vector<std::pair<int, int>> probes;
+  for (const Chunk chunk : step) Append(chunk, batch, probes);
+  REPRISE_CHECK(batch.rows() <= model_->limits().rows);
+  REPRISE_CHECK(std::ssize(probes) <= model_->limits().outputs);
+  RETURN_IF_ERROR(Poison());
+  RETURN_IF_ERROR(model_->Submit(batch));
+  ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, model_->Wait());
+
+  const size_t width = case_->model.config.embedding_rows;
+  std::vector<float> logits(probes.size() * width);
+  RETURN_IF_ERROR(backend_->Read(model_->logits(), std::as_writable_bytes(std::span(logits))));
+  for (size_t i = 0; i < probes.size(); ++i) {
+    const std::span<const float> row = std::span(logits).subspan(i * width, width);
+    const int64_t likeliest = std::ranges::max_element(row.first(case_->vocabulary)) - row.begin();
+    if (samples.at(i).token != likeliest) {
+      return absl::InternalError(Cat("sequence ", probes[i].first, ", position ", probes[i].second,
+                                     ": sampled ", samples[i].token, ", not ", likeliest));
+    }
+    logits_[probes[i]].assign(row.begin(), row.end());
+  }
+  return absl::OkStatus();
+}
+
+ParityErrors ParityRunner::errors() const {
+  double squares = 0;
+  double squared_errors = 0;
+  double bf16_squared_errors = 0;
+  for (const auto& [place, row] : logits_) {
+    const auto& probe = case_->expected.sequences[place.first].probes.at(place.second);
+    bf16_squared_errors += probe.bf16_squared_error;
+    for (size_t i = 0; i < probe.logits.size(); ++i) {
+      squares += std::pow(probe.logits[i], 2);
+      squared_errors += std::pow(row.at(i * case_->expected.stride) - probe.logits[i], 2);
+    }
+  }
+  const bool is_reference = backend_->info().name == "reference";
+  return {.found = std::sqrt(squared_errors / squares),
+          .allowed = is_reference ? 1e-4 : std::sqrt(bf16_squared_errors / squares)};
+}
+
+}  // namespace reprise

@@ -1,0 +1,69 @@
+// Runs a parity case's sequences through a model, in steps that the test chooses.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/model.h"
+#include "tests/models/parity_cases.h"
+#include "tests/support/backends.h"
+
+namespace reprise {
+
+// The next `rows` tokens of a sequence.
+struct Chunk {
+  int sequence;
+  int rows;
+};
+using Step = std::vector<Chunk>;
+
+// Whole rows of logits, by sequence and position, for each probe that has been passed.
+using ProbedLogits = std::map<std::pair<int, int>, std::vector<float>>;
+
+// Relative RMS errors against transformers in FP32, over the same logits.
+struct ParityErrors {
+  double found = 0;
+  double allowed = 0;  // 1e-4 for reference. For others, that of transformers in BF16.
+};
+
+// Pages are handed out in a shuffled order and never twice, and the scratch arena and the hidden
+// buffers are filled with NaN before every step.
+class ParityRunner {
+ public:
+  // `parity_case` must outlive the result.
+  static absl::StatusOr<ParityRunner> Create(const BackendUnderTest& backend, bool eager,
+                                             const ParityCase& parity_case);
+
+  // Starts every sequence anew.
+  void Restart();
+  // Also fails if a greedy sample is not the largest logit of the vocabulary.
+  absl::Status Run(const std::vector<Step>& steps);
+
+  std::vector<int32_t>& page_table(int sequence) { return sequences_[sequence].pages; }
+  const ProbedLogits& logits() const { return logits_; }
+  ParityErrors errors() const;
+
+ private:
+  struct Sequence {
+    int position = 0;
+    std::vector<int32_t> pages;
+  };
+
+  explicit ParityRunner(const ParityCase& parity_case) : case_(&parity_case) {}
+
+  void Append(Chunk chunk, StepBatch& batch, std::vector<std::pair<int, int>>& probes);
+  absl::Status Poison();
+  absl::Status RunStep(const Step& step);
+
+  const ParityCase* case_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Model> model_;
+  std::vector<int32_t> free_pages_;
+  std::vector<Sequence> sequences_;
+  ProbedLogits logits_;
+};
+
+}  // namespace reprise

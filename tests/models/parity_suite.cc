@@ -1,0 +1,206 @@
+// Whole models against Hugging Face transformers, on every back end under test.
+#include "tests/models/parity_suite.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <iostream>
+#include <utility>
+
+#include "engine/models/rope.h"
+#include "gtest/gtest.h"
+#include "tests/models/parity_runner.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kDecodeSteps = ExpectedLogits::kDecodeSteps;
+
+// Each way of running takes the sequences' lengths.
+using Lengths = std::vector<int>;
+
+std::vector<Step> Prefill(const Lengths& lengths) {
+  std::vector<Step> steps;
+  for (int s = 0; s < std::ssize(lengths); ++s) steps.push_back({{s, lengths[s]}});
+  return steps;
+}
+
+// All sequences share each step, in chunks that start and end inside pages.
+std::vector<Step> ChunkedPrefill(const Lengths& lengths) {
+  constexpr std::array kSizes = {3, 17, 2, 45, 8, 61, 4};
+  std::vector<Step> steps;
+  for (int s = 0; s < std::ssize(lengths); ++s) {
+    for (int done = 0, i = 0; done < lengths[s]; ++i) {
+      const int rows = std::min(kSizes[(i + 2 * s) % kSizes.size()], lengths[s] - done);
+      if (i == std::ssize(steps)) steps.emplace_back();
+      steps[i].push_back({s, rows});
+      done += rows;
+    }
+  }
+  return steps;
+}
+
+std::vector<Step> SingleDecode(const Lengths& lengths) {
+  std::vector<Step> steps;
+  for (int s = 0; s < std::ssize(lengths); ++s) {
+    steps.push_back({{s, lengths[s] - kDecodeSteps}});
+    steps.insert(steps.end(), kDecodeSteps, Step{{s, 1}});
+  }
+  return steps;
+}
+
+// Sequences join one step apart, the last first, so that prompts share steps with running streams.
+std::vector<Step> BatchedDecode(const Lengths& lengths) {
+  const int count = std::ssize(lengths);
+  std::vector<Step> steps(count + kDecodeSteps);
+  for (int joined = 0; joined < count; ++joined) {
+    const int s = count - 1 - joined;
+    steps[joined].push_back({s, lengths[s] - kDecodeSteps});
+    for (int i = 1; i <= kDecodeSteps; ++i) steps[joined + i].push_back({s, 1});
+  }
+  return steps;
+}
+
+struct Way {
+  const char* name;
+  std::vector<Step> (*steps)(const Lengths&);
+};
+constexpr std::array<Way, 4> kWays = {{{"prefill", Prefill},
+                                       {"chunked prefill", ChunkedPrefill},
+                                       {"single decode", SingleDecode},
+                                       {"batched decode", BatchedDecode}}};
+
+void ExpectSameBits(const ProbedLogits& found, const ProbedLogits& expected) {
+  for (const auto& [place, row] : expected) {
+    EXPECT_EQ(std::memcmp(found.at(place).data(), row.data(), row.size() * sizeof(float)), 0)
+        << "the bits differ from prefill's: sequence " << place.first << ", position "
+        << place.second;
+  }
+}
+
+// Prints the figures too, because the margin is worth knowing when the test passes.
+ParityErrors Report(const ParityRunner& runner) {
+  const ParityErrors errors = runner.errors();
+  std::cout << "relative RMS error " << errors.found << ", allowed " << errors.allowed << "\n";
+  return errors;
+}
+
+}  // namespace
+
+void ExpectParity(const BackendUnderTest& backend, bool eager, const ParityCase& parity_case) {
+  Lengths lengths;
+  size_t probes = 0;
+  for (const ExpectedLogits::Sequence& sequence : parity_case.expected.sequences) {
+    lengths.push_back(sequence.tokens.size());
+    probes += sequence.probes.size();
+  }
+  ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(backend, eager, parity_case));
+  ProbedLogits first;
+  for (const Way& way : kWays) {
+    SCOPED_TRACE(way.name);
+    runner.Restart();
+    ASSERT_OK(runner.Run(way.steps(lengths)));
+    ASSERT_EQ(runner.logits().size(), probes);
+    const ParityErrors errors = first.empty() ? Report(runner) : runner.errors();
+    EXPECT_LT(errors.found, errors.allowed);
+    if (first.empty()) first = runner.logits();
+    ExpectSameBits(runner.logits(), first);
+  }
+}
+
+namespace {
+
+class ParityTest : public testing::TestWithParam<BackendUnderTest> {
+ protected:
+  static void Check(const absl::StatusOr<ParityCase>& parity_case, bool eager) {
+    ASSERT_OK(parity_case);
+    ExpectParity(GetParam(), eager, *parity_case);
+  }
+};
+
+TEST_P(ParityTest, Qwen3Fused) { Check(RandomQwen3Case(), false); }
+TEST_P(ParityTest, Qwen3Eager) { Check(RandomQwen3Case(), true); }
+TEST_P(ParityTest, LlamaFused) { Check(RandomLlamaCase(), false); }
+TEST_P(ParityTest, LlamaEager) { Check(RandomLlamaCase(), true); }
+
+INSTANTIATE_TEST_SUITE_P(Backends, ParityTest, testing::ValuesIn(BackendsUnderTest()),
+                         testing::PrintToStringParamName());
+
+// The matrix that turns each KV head as RoPE does for one position.
+absl::StatusOr<WeightSource> OnePositionTurn(const ModelConfig& config) {
+  const int half = config.head_size / 2;
+  const int width = config.kv_heads * config.head_size;
+  std::vector<float> angles(half);
+  RETURN_IF_ERROR(RopeFrequencies(config).read(0, 1, reinterpret_cast<std::byte*>(angles.data())));
+  std::vector<float> matrix(width * width);
+  for (int row = 0; row < width; ++row) {
+    const int direction = row % config.head_size < half ? 1 : -1;
+    matrix[row * width + row] = std::cos(angles[row % half]);
+    matrix[row * width + row + direction * half] = -direction * std::sin(angles[row % half]);
+  }
+  const auto read = [=](int64_t first_row, int64_t rows, std::byte* out) {
+    Encode(Encoding::kF16, std::span(matrix).subspan(first_row * width, rows * width), out);
+    return absl::OkStatus();
+  };
+  return WeightSource{{width, width}, Encoding::kF16, read};
+}
+
+// Puts that matrix between each layer's RoPE and its KV write. The queries stay as they are.
+absl::Status RotateKeysOnePositionOff(RecordedModel& model) {
+  ASSIGN_OR_RETURN(const WeightSource turn, OnePositionTurn(model.config));
+  Graph& graph = model.graphs[RecordedModel::kLayer];
+  const auto matrix = static_cast<SlotId>(graph.slots.size());
+  graph.slots.push_back({"turn", SlotKind::kMatrix, Extent::kFixed, turn.shape});
+  const auto turned = static_cast<SlotId>(graph.slots.size());
+  graph.slots.push_back({"turned", SlotKind::kScratch, Extent::kBatch, {0, turn.shape.width}});
+  const auto write = std::ranges::find_if(
+      graph.ops, [](const Op& op) { return std::holds_alternative<op::KvWrite>(op); });
+  const SlotId key = std::exchange(std::get<op::KvWrite>(*write).key, turned);
+  graph.ops.insert(write, op::Linear{key, matrix, std::nullopt, turned});
+  for (int layer = 0; layer < model.config.layers; ++layer) {
+    model.weights[model.TensorName(RecordedModel::kLayer, layer, matrix)] = {SlotKind::kMatrix,
+                                                                             turn};
+  }
+  return absl::OkStatus();
+}
+
+// The comparison must be able to fail. These run the 40-layer model's two short sequences.
+class PlantedFaultTest : public testing::TestWithParam<BackendUnderTest> {
+ protected:
+  void SetUp() override { ASSERT_OK_AND_ASSIGN(case_, RandomQwen3Case()); }
+
+  void ExpectPasses(bool passes, bool misroute_page = false) const {
+    ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(GetParam(), false, case_));
+    ASSERT_OK(runner.Run({{{1, 22}, {2, 17}}}));
+    if (misroute_page) runner.page_table(1)[0] = runner.page_table(2)[0];
+    ASSERT_OK(runner.Run({{{1, 1}}}));
+    const ParityErrors errors = Report(runner);
+    ASSERT_TRUE(std::isfinite(errors.found));
+    EXPECT_EQ(errors.found < errors.allowed, passes);
+  }
+
+  ParityCase case_;
+};
+
+TEST_P(PlantedFaultTest, NoFaultPasses) { ExpectPasses(true); }
+
+TEST_P(PlantedFaultTest, SwappedNormsFail) {
+  std::swap(case_.model.weights.at("model.layers.20.post_attention_layernorm.weight"),
+            case_.model.weights.at("model.layers.21.post_attention_layernorm.weight"));
+  ExpectPasses(false);
+}
+
+TEST_P(PlantedFaultTest, KeysRotatedOnePositionOffFail) {
+  ASSERT_OK(RotateKeysOnePositionOff(case_.model));
+  ExpectPasses(false);
+}
+
+TEST_P(PlantedFaultTest, MisroutedPageFails) { ExpectPasses(false, /*misroute_page=*/true); }
+
+INSTANTIATE_TEST_SUITE_P(Backends, PlantedFaultTest, testing::ValuesIn(BackendsUnderTest()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace reprise

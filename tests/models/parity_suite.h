@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tests/models/parity_cases.h"
+#include "tests/support/backends.h"
+
+namespace reprise {
+
+// Runs every sequence in prefill, chunked prefill, single decode and batched decode. Each way must
+// agree with transformers, and all four must give the same bits.
+void ExpectParity(const BackendUnderTest& backend, bool eager, const ParityCase& parity_case);
+
+}  // namespace reprise
