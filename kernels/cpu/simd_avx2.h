@@ -14,7 +14,11 @@ using Vec = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
 
 inline Vec Splat(float value) { return _mm256_set1_ps(value); }
-inline Vec MulAdd(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+// With the intrinsic, GCC moves sums from register to register, and a full tile then spills.
+inline Vec MulAdd(Vec a, Vec b, Vec c) {
+  asm("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+  return c;
+}
 inline bool AnyAtLeast(Vec a, Vec b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ)) != 0;
 }

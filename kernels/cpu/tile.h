@@ -42,7 +42,6 @@ class Tile {
     REPRISE_UNROLL
     for (int p = 0; p < kPanels; ++p) panels[p] = panel_at(p);
     int64_t ahead = prefetch.offset;
-#pragma GCC unroll 2
     for (int64_t at = 0; at < units * kStepBytes; at += kStepBytes, ahead += prefetch.advance) {
       REPRISE_UNROLL
       for (int p = 0; p < kPanels; ++p) __builtin_prefetch(panels[p] + ahead);
