@@ -1,4 +1,5 @@
 add_subdirectory(cpu)
+add_subdirectory(cuda)
 add_subdirectory(reference)
 
 reprise_library(backend SOURCES link.cc DEPS reprise_graph)

@@ -9,15 +9,15 @@ namespace reprise {
 
 inline constexpr float kLargestF16 = 65504.0F;
 
-inline float Bf16ToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+constexpr float Bf16ToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
-inline uint16_t FloatToBf16(float value) {
+constexpr uint16_t FloatToBf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   if ((bits & 0x7fffffff) > 0x7f800000) return (bits >> 16) | 0x40;  // NaN stays NaN.
   return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
 
-inline float F16ToFloat(uint16_t bits) {
+constexpr float F16ToFloat(uint16_t bits) {
   const uint32_t sign = uint32_t{bits & 0x8000U} << 16;
   const uint32_t magnitude = uint32_t{bits & 0x7fffU} << 13;
   if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | 0x7f800000 | magnitude);
@@ -26,7 +26,7 @@ inline float F16ToFloat(uint16_t bits) {
   return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(scaled));
 }
 
-inline uint16_t FloatToF16(float value) {
+constexpr uint16_t FloatToF16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t sign = (bits >> 16) & 0x8000;
   const uint32_t magnitude = bits & 0x7fffffff;

@@ -1,0 +1,133 @@
+#include "engine/backend/cuda/cuda_backend.h"
+
+#include <algorithm>
+
+#include "engine/backend/cuda/executable.h"
+#include "engine/backend/cuda/runtime.h"
+#include "engine/backend/cuda/uploader.h"
+#include "engine/backend/cuda/workspace.h"
+#include "engine/base/status.h"
+
+namespace reprise {
+namespace cuda {
+namespace {
+
+// For the graphs, cuBLASLt's kernels and workspace, and the rounding of each allocation.
+constexpr int64_t kReservedBytes = int64_t{1536} << 20;
+
+absl::StatusOr<cudaDeviceProp> FindDevice() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaErrorInsufficientDriver) {
+    return absl::UnavailableError(
+        Cat("found no NVIDIA driver that supports CUDA ", CUDART_VERSION / 1000));
+  }
+  if (error != cudaSuccess) {
+    return absl::UnavailableError(Cat("found no CUDA device: ", cudaGetErrorString(error)));
+  }
+  cudaDeviceProp device = {};
+  RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&device, 0), "describing the device"));
+  if (device.major < 8) {
+    return absl::UnavailableError(Cat("compute capability 8.0 or newer is needed, and ",
+                                      device.name, " has ", device.major, ".", device.minor));
+  }
+  return device;
+}
+
+BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options) {
+  const std::string numerics =
+      Cat("cuda sm_", device.major, device.minor, options.eager ? " eager" : "");
+  return {.name = "cuda",
+          .device = device.name,
+          .numerics = options.fast_matmul ? "" : numerics,
+          .is_accelerator = true,
+          .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
+          .rounding = {.with_f32 = 24, .with_f16 = 11, .with_bf16 = 8, .attention = 11},
+          .kv_value_bytes = sizeof(uint16_t),
+          .default_step_rows = 2048,
+          .default_step_sequences = 256};
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const cudaDeviceProp& device, const BackendOptions& options, Stream stream,
+              Uploader uploader)
+      : info_(Describe(device, options)),
+        options_(options),
+        stream_(std::move(stream)),
+        queue_{.stream = stream_.get(),
+               .multiprocessors = device.multiProcessorCount,
+               .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
+               .overlap = device.major >= 9 && !options.eager},
+        uploader_(std::move(uploader)) {}
+
+  const BackendInfo& info() const override { return info_; }
+
+  absl::StatusOr<int64_t> FreeBytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    RETURN_IF_ERROR(Check(cudaMemGetInfo(&free, &total), "measuring free memory"));
+    return std::max<int64_t>(0, static_cast<int64_t>(free) - kReservedBytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    return DeviceBuffer::Create({.kind = Buffer::Kind::kPlain, .bytes = bytes});
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
+    const int64_t values = 2 * heads.rows * heads.width * kPageTokens * pages;
+    return DeviceBuffer::Create({.kind = Buffer::Kind::kKvPool,
+                                 .bytes = values * info_.kv_value_bytes,
+                                 .shape = heads,
+                                 .pages = pages});
+  }
+
+  // Matrices stay as they are stored, so that our kernels and cuBLASLt can share one copy.
+  absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
+    ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer,
+                     DeviceBuffer::Create({.kind = Buffer::Kind::kMatrix,
+                                           .bytes = source.bytes(),
+                                           .shape = source.shape,
+                                           .encoding = source.encoding}));
+    RETURN_IF_ERROR(uploader_.Upload(source, AddressOf({buffer.get()})));
+    return buffer;
+  }
+
+  absl::Status Write(const Binding& to, std::span<const std::byte> bytes) override {
+    return CopyAndWait(AddressOf(to), bytes.data(), std::ssize(bytes), cudaMemcpyHostToDevice,
+                       queue_.stream);
+  }
+
+  absl::Status Read(const Binding& from, std::span<std::byte> bytes) override {
+    return CopyAndWait(bytes.data(), AddressOf(from), std::ssize(bytes), cudaMemcpyDeviceToHost,
+                       queue_.stream);
+  }
+
+  int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const override {
+    return cuda::WorkspaceBytes(graph, limits);
+  }
+
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
+    return CompileProgram(queue_, program, options_);
+  }
+
+ private:
+  const BackendInfo info_;
+  const BackendOptions options_;
+  const Stream stream_;
+  const Queue queue_;
+  const Uploader uploader_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(const BackendOptions& options) {
+  ASSIGN_OR_RETURN(const cudaDeviceProp device, cuda::FindDevice());
+  ASSIGN_OR_RETURN(cuda::Stream stream, cuda::CreateStream());
+  ASSIGN_OR_RETURN(cuda::Uploader uploader, cuda::Uploader::Create(options.threads));
+  return std::make_unique<cuda::CudaBackend>(device, options, std::move(stream),
+                                             std::move(uploader));
+}
+
+}  // namespace reprise

@@ -1,0 +1,185 @@
+#include "engine/backend/cuda/executable.h"
+
+#include <array>
+#include <map>
+
+#include "engine/backend/cuda/launch.h"
+#include "engine/backend/cuda/step_packer.h"
+#include "engine/base/check.h"
+#include "engine/base/status.h"
+
+namespace reprise::cuda {
+namespace {
+
+// One list of tasks serves every attention op of a step, so they must all have the same heads.
+absl::StatusOr<AttentionGeometry> GeometryOf(const Program& program, const Queue& queue) {
+  AttentionGeometry geometry;
+  for (const Graph& graph : program.graphs) {
+    for (const Op& op : graph.ops) {
+      const auto* attention = std::get_if<op::Attention>(&op);
+      if (attention == nullptr) continue;
+      const auto [kv_heads, head_size] = graph[attention->pool].shape;
+      const AttentionGeometry own = {
+          .kv_heads = static_cast<int>(kv_heads),
+          .group = static_cast<int>(graph.width(attention->query) / (kv_heads * head_size)),
+          .blocks = AttentionBlocks(queue)};
+      if (geometry.kv_heads != 0 && geometry != own) {
+        return absl::UnimplementedError("on cuda, all attention ops need the same head counts");
+      }
+      geometry = own;
+    }
+  }
+  return geometry;
+}
+
+bool HasSample(const Program& program) {
+  for (const Replay& replay : program.replays) {
+    for (const Op& op : program.graphs[replay.graph].ops) {
+      if (std::holds_alternative<op::Sample>(op)) return true;
+    }
+  }
+  return false;
+}
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(const Queue& queue, const Program& program, const AttentionGeometry& geometry,
+                 LibraryMatmul library)
+      : queue_(queue),
+        program_(program),
+        samples_(HasSample(program)),
+        library_(std::move(library)),
+        packer_(program.limits, geometry) {
+    for (const auto& [graph, bindings] : program.replays) {
+      replays_.emplace_back(program.graphs[graph], bindings);
+    }
+  }
+
+  ~CudaExecutable() override { Releaser<cudaStreamSynchronize>()(queue_.stream); }
+
+  absl::Status AllocateStaging() {
+    const int64_t sample_bytes = program_.limits.outputs * sizeof(SampledToken);
+    ASSIGN_OR_RETURN(device_step_, AllocateDevice(packer_.MaxBytes()));
+    for (Flight& flight : flights_) {
+      ASSIGN_OR_RETURN(flight.step, AllocatePinned(packer_.MaxBytes()));
+      ASSIGN_OR_RETURN(flight.device_samples, AllocateDevice(sample_bytes));
+      ASSIGN_OR_RETURN(flight.host_samples, AllocatePinned(sample_bytes));
+      ASSIGN_OR_RETURN(flight.done, CreateEvent());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BuildGraphs() {
+    for (const Bucket& bucket : AllBuckets(program_.limits)) {
+      ASSIGN_OR_RETURN(graphs_[bucket], Capture(bucket));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Submit(const StepBatch& batch) override {
+    REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
+    const Flight& previous = FlightOf(submitted_ + 1);
+    Flight& flight = FlightOf(submitted_);
+    flight.outputs = samples_ ? static_cast<int>(batch.outputs.size()) : 0;
+    if (batch.rows() > 0) RETURN_IF_ERROR(Enqueue(batch, previous, flight));
+    RETURN_IF_ERROR(Check(cudaEventRecord(flight.done.get(), queue_.stream), "ending a step"));
+    ++submitted_;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<SampledToken>> Wait() override {
+    REPRISE_CHECK(finished_ < submitted_);
+    const Flight& flight = FlightOf(finished_++);
+    RETURN_IF_ERROR(Check(cudaEventSynchronize(flight.done.get()), "running a step"));
+    const SampledToken* samples = AsSamples(flight.host_samples.get());
+    return std::vector<SampledToken>(samples, samples + flight.outputs);
+  }
+
+ private:
+  // What a step keeps to itself until it has been waited for.
+  struct Flight {
+    PinnedMemory step;
+    DeviceMemory device_samples;
+    PinnedMemory host_samples;
+    Event done;
+    int outputs = 0;
+  };
+
+  static SampledToken* AsSamples(std::byte* bytes) {
+    return reinterpret_cast<SampledToken*>(bytes);
+  }
+
+  Flight& FlightOf(int64_t step) { return flights_[step % kMaxStepsInFlight]; }
+
+  // The recording, once for each layer's bindings.
+  absl::Status LaunchAll(const Bucket& bucket) const {
+    const LaunchContext context = {queue_, program_, library_,
+                                   reinterpret_cast<const DeviceStep*>(device_step_.get()), bucket};
+    for (const Operands& replay : replays_) RETURN_IF_ERROR(LaunchReplay(context, replay));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<GraphExec> Capture(const Bucket& bucket) const {
+    RETURN_IF_ERROR(Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
+                          "starting a capture"));
+    absl::Status status = LaunchAll(bucket);
+    cudaGraph_t graph = nullptr;
+    status.Update(Check(cudaStreamEndCapture(queue_.stream, &graph), "ending a capture"));
+    const Owned<cudaGraph_t, cudaGraphDestroy> graph_owner(graph);
+    RETURN_IF_ERROR(status);
+    cudaGraphExec_t instance = nullptr;
+    RETURN_IF_ERROR(Check(cudaGraphInstantiate(&instance, graph, 0), "instantiating a graph"));
+    GraphExec owner(instance);
+    RETURN_IF_ERROR(Check(cudaGraphUpload(instance, queue_.stream), "uploading a graph"));
+    return owner;
+  }
+
+  // One copy in, one graph launch, one copy out.
+  absl::Status Enqueue(const StepBatch& batch, const Flight& previous, const Flight& flight) {
+    const DeviceStep step = {.previous_samples = AsSamples(previous.device_samples.get()),
+                             .samples = AsSamples(flight.device_samples.get())};
+    const int64_t bytes = packer_.Pack(batch, step, flight.step.get());
+    RETURN_IF_ERROR(Check(cudaMemcpyAsync(device_step_.get(), flight.step.get(), bytes,
+                                          cudaMemcpyHostToDevice, queue_.stream),
+                          "sending a step"));
+    const Bucket bucket = BucketFor(batch.rows(), std::ssize(batch.outputs), program_.limits);
+    RETURN_IF_ERROR(
+        graphs_.empty()
+            ? LaunchAll(bucket)
+            : Check(cudaGraphLaunch(graphs_.at(bucket).get(), queue_.stream), "launching a graph"));
+    if (flight.outputs == 0) return absl::OkStatus();
+    return Check(cudaMemcpyAsync(flight.host_samples.get(), flight.device_samples.get(),
+                                 flight.outputs * sizeof(SampledToken), cudaMemcpyDeviceToHost,
+                                 queue_.stream),
+                 "fetching samples");
+  }
+
+  const Queue queue_;
+  const Program& program_;
+  const bool samples_;
+  const LibraryMatmul library_;
+  std::vector<Operands> replays_;
+  StepPacker packer_;
+  DeviceMemory device_step_;
+  std::array<Flight, kMaxStepsInFlight> flights_;
+  std::map<Bucket, GraphExec> graphs_;  // None if eager.
+  int64_t submitted_ = 0;
+  int64_t finished_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(const Queue& queue,
+                                                           const Program& program,
+                                                           const BackendOptions& options) {
+  for (const Graph& graph : program.graphs) RETURN_IF_ERROR(CheckSupported(graph));
+  ASSIGN_OR_RETURN(const AttentionGeometry geometry, GeometryOf(program, queue));
+  ASSIGN_OR_RETURN(LibraryMatmul library,
+                   LibraryMatmul::Create(queue, program, options.fast_matmul));
+  auto executable = std::make_unique<CudaExecutable>(queue, program, geometry, std::move(library));
+  RETURN_IF_ERROR(executable->AllocateStaging());
+  if (!options.eager) RETURN_IF_ERROR(executable->BuildGraphs());
+  return executable;
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,33 @@
+// Turns ops into kernel launches, for one bucket. The stream may be capturing them or running them.
+#pragma once
+
+#include "absl/status/status.h"
+#include "engine/backend/cuda/buckets.h"
+#include "engine/backend/cuda/library_matmul.h"
+#include "engine/backend/cuda/operands.h"
+
+namespace reprise::cuda {
+
+// What all the launches of one step share.
+struct LaunchContext {
+  const Queue& queue;
+  const Program& program;
+  const LibraryMatmul& library;
+  const DeviceStep* step;  // In device memory.
+  Bucket bucket;
+
+  RowCount RowsOf(const Slot& slot) const {
+    return slot.extent == Extent::kOutputs ? RowCount{&step->outputs.count, bucket.outputs}
+                                           : RowCount{&step->rows.count, bucket.rows};
+  }
+};
+
+// Fails, naming the op and the limit, if the kernels lack a shape that `graph` has.
+absl::Status CheckSupported(const Graph& graph);
+
+absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands);
+
+absl::Status LaunchLinear(const LaunchContext& context, const Operands& operands,
+                          const op::FusedLinear& op);
+
+}  // namespace reprise::cuda

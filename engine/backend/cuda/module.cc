@@ -1,0 +1,8 @@
+#include "engine/backend/module.h"
+
+#include "engine/backend/cuda/cuda_backend.h"
+
+void RepriseCreateBackend(const reprise::BackendOptions& options,
+                          absl::StatusOr<std::unique_ptr<reprise::Backend>>& result) {
+  result = reprise::CreateCudaBackend(options);
+}

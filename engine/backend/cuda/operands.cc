@@ -1,0 +1,39 @@
+#include "engine/backend/cuda/operands.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/base/check.h"
+
+namespace reprise::cuda {
+
+Operands::Operands(const Graph& graph, const Bindings& bindings)
+    : graph_(&graph), bindings_(&bindings), types_(graph.slots.size(), Encoding::kF32) {
+  std::vector<std::set<Encoding>> wanted(graph.slots.size());
+  for (const Op& op : graph.ops) {
+    for (const Op& part : PartsOf(op)) {
+      const auto* linear = std::get_if<op::Linear>(&part);
+      const Encoding type = linear ? bindings[linear->weight].encoding() : Encoding::kF32;
+      for (const SlotId id : SignatureOf(part).reads) wanted[static_cast<size_t>(id)].insert(type);
+    }
+  }
+  for (const SlotId id : graph.SlotsOf(SlotKind::kScratch)) {
+    const auto index = static_cast<size_t>(id);
+    if (wanted[index].size() == 1) types_[index] = *wanted[index].begin();
+  }
+}
+
+const float* Operands::Floats(SlotId id) const {
+  REPRISE_CHECK(type(id) == Encoding::kF32);
+  return AddressOf<float>(binding(id));
+}
+
+KvPool Operands::Pool(SlotId id) const {
+  return {AddressOf<uint16_t>(binding(id)), static_cast<int>(graph()[id].shape.rows), width(id)};
+}
+
+Norm Operands::NormOf(const op::RmsNorm& norm) const {
+  return {Floats(norm.x), Floats(norm.weight), width(norm.weight), norm.epsilon};
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,62 @@
+#include "engine/backend/cuda/runtime.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "engine/base/status.h"
+
+namespace reprise::cuda {
+
+absl::Status Check(cudaError_t error, std::string_view doing) {
+  if (error == cudaSuccess) return absl::OkStatus();
+  const absl::StatusCode code = error == cudaErrorMemoryAllocation
+                                    ? absl::StatusCode::kResourceExhausted
+                                    : absl::StatusCode::kInternal;
+  return {code, Cat("CUDA failed while ", doing, ": ", cudaGetErrorString(error))};
+}
+
+void ReportFailedRelease(int code) {
+  std::fprintf(stderr, "CUDA failed while releasing a resource: error %d\n", code);
+}
+
+absl::StatusOr<DeviceMemory> AllocateDevice(int64_t bytes) {
+  void* memory = nullptr;
+  RETURN_IF_ERROR(Check(cudaMalloc(&memory, std::max<int64_t>(bytes, 1)),
+                        Cat("allocating ", bytes, " bytes of device memory")));
+  return DeviceMemory(static_cast<std::byte*>(memory));
+}
+
+absl::StatusOr<PinnedMemory> AllocatePinned(int64_t bytes) {
+  void* memory = nullptr;
+  RETURN_IF_ERROR(Check(cudaMallocHost(&memory, std::max<int64_t>(bytes, 1)),
+                        Cat("pinning ", bytes, " bytes of host memory")));
+  return PinnedMemory(static_cast<std::byte*>(memory));
+}
+
+absl::StatusOr<Stream> CreateStream() {
+  cudaStream_t stream = nullptr;
+  RETURN_IF_ERROR(
+      Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream"));
+  return Stream(stream);
+}
+
+absl::StatusOr<Event> CreateEvent() {
+  cudaEvent_t event = nullptr;
+  RETURN_IF_ERROR(
+      Check(cudaEventCreateWithFlags(&event, cudaEventBlockingSync | cudaEventDisableTiming),
+            "creating an event"));
+  return Event(event);
+}
+
+absl::Status CopyAndWait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind,
+                         cudaStream_t stream) {
+  RETURN_IF_ERROR(Check(cudaMemcpyAsync(to, from, bytes, kind, stream), "starting a copy"));
+  return Check(cudaStreamSynchronize(stream), "waiting for a copy");
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> DeviceBuffer::Create(const Description& description) {
+  ASSIGN_OR_RETURN(DeviceMemory memory, AllocateDevice(description.bytes));
+  return std::make_unique<DeviceBuffer>(description, std::move(memory));
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,69 @@
+// The CUDA runtime's results as statuses, and its handles with owners.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "absl/status/statusor.h"
+#include "engine/graph/bindings.h"
+
+namespace reprise::cuda {
+
+// `doing` completes "CUDA failed while ...".
+absl::Status Check(cudaError_t error, std::string_view doing);
+
+// Logs a failure that a destructor has no way to return.
+void ReportFailedRelease(int code);
+
+template <auto kRelease>
+struct Releaser {
+  template <typename T>
+  void operator()(T* handle) const {
+    if (const int code = kRelease(handle); code != 0) ReportFailedRelease(code);
+  }
+};
+
+template <typename Handle, auto kRelease>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
+
+using DeviceMemory = Owned<std::byte*, cudaFree>;
+using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+absl::StatusOr<DeviceMemory> AllocateDevice(int64_t bytes);
+absl::StatusOr<PinnedMemory> AllocatePinned(int64_t bytes);
+absl::StatusOr<Stream> CreateStream();
+// Waiting for it puts the thread to sleep.
+absl::StatusOr<Event> CreateEvent();
+
+// Copies in the stream's order, and waits until that is done.
+absl::Status CopyAndWait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind,
+                         cudaStream_t stream);
+
+class DeviceBuffer final : public Buffer {
+ public:
+  static absl::StatusOr<std::unique_ptr<Buffer>> Create(const Description& description);
+
+  DeviceBuffer(const Description& description, DeviceMemory memory)
+      : Buffer(description), memory_(std::move(memory)) {}
+
+  std::byte* data() const { return memory_.get(); }
+
+ private:
+  DeviceMemory memory_;
+};
+
+template <typename T = std::byte>
+T* AddressOf(const Binding& binding) {
+  void* address = static_cast<const DeviceBuffer*>(binding.buffer)->data() + binding.offset;
+  return static_cast<T*>(address);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,21 @@
+// The memory that ops use between their own launches.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/graph/program.h"
+
+namespace reprise::cuda {
+
+// How a Linear divides the workspace.
+struct LinearWorkspace {
+  void* x;             // The input, normalised or rounded: up to FP32 [rows, depth].
+  float* products[2];  // Sums that wait for their epilogue: [rows, the weight's rows] each.
+};
+
+// For any weight that reads `x` and has up to `columns` rows.
+LinearWorkspace LinearWorkspaceOf(const Program& program, const Slot& x, int64_t columns);
+
+int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,112 @@
+// Launching, reducing and storing.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace reprise::cuda {
+
+inline constexpr int kWarpSize = 32;
+
+constexpr int CountTiles(int size, int tile) { return (size + tile - 1) / tile; }
+
+template <typename Args>
+cudaError_t Launch(const Queue& queue, void (*kernel)(Args), dim3 grid, int threads,
+                   int shared_bytes, const Args& args) {
+  constexpr int kSharedBytesWithoutAsking = 48 * 1024;
+  if (shared_bytes > kSharedBytesWithoutAsking) {
+    const cudaError_t error = cudaFuncSetAttribute(
+        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, queue.shared_bytes);
+    if (error != cudaSuccess) return error;
+  }
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = grid;
+  config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = queue.stream;
+  config.attrs = &overlap;
+  config.numAttrs = queue.overlap ? 1 : 0;
+  return cudaLaunchKernelEx(&config, kernel, args);
+}
+
+__device__ inline int Lane() { return threadIdx.x % kWarpSize; }
+__device__ inline int Warp() { return threadIdx.x / kWarpSize; }
+
+struct Plus {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+struct Larger {
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+  __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
+};
+
+// Reduces over each run of kLanes lanes, all of which get the same result.
+template <int kLanes = kWarpSize, typename T, typename Combine>
+__device__ T WarpReduce(T value, Combine combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
+  }
+  return value;
+}
+
+// Every thread gets the result. `per_warp` is shared memory, and is free again on return.
+template <int kThreads, typename T, typename Combine>
+__device__ T BlockReduce(T value, Combine combine, T* per_warp) {
+  constexpr int kWarps = kThreads / kWarpSize;
+  value = WarpReduce(value, combine);
+  if (Lane() == 0) per_warp[Warp()] = value;
+  __syncthreads();
+  value = WarpReduce<kWarps>(per_warp[Lane() % kWarps], combine);
+  __syncthreads();
+  return value;
+}
+
+__device__ inline uint32_t RoundPair(Encoding type, float low, float high) {
+  return type == Encoding::kBf16 ? RoundPair<Encoding::kBf16>(low, high)
+                                 : RoundPair<Encoding::kF16>(low, high);
+}
+
+__device__ inline void Store(const OutputRows& out, int row, int column, float value) {
+  const int64_t at = int64_t{row} * out.width + column;
+  if (out.type == Encoding::kF32) {
+    static_cast<float*>(out.data)[at] = value;
+  } else {
+    static_cast<uint16_t*>(out.data)[at] = RoundPair(out.type, value, 0);
+  }
+}
+
+// The column and the width are even.
+__device__ inline void StorePair(const OutputRows& out, int row, int column, float a, float b) {
+  const int64_t at = (int64_t{row} * out.width + column) / 2;
+  if (out.type == Encoding::kF32) {
+    static_cast<float2*>(out.data)[at] = make_float2(a, b);
+  } else {
+    static_cast<uint32_t*>(out.data)[at] = RoundPair(out.type, a, b);
+  }
+}
+
+// Rows of 16-bit values in shared memory, addressed by pieces of 16 bytes. Each row's pieces are
+// permuted so that one column of pieces in eight rows, which LoadTiles reads, spans every bank.
+inline constexpr int kPieceValues = 8;
+template <int kRows, int kWidth>
+struct SharedTile {
+  static constexpr int kRowPieces = kWidth / kPieceValues;
+  static_assert(kRowPieces % 8 == 0);
+
+  __device__ uint4* Piece(int row, int piece) {
+    return &pieces[row][piece & ~7] + ((piece ^ row) & 7);
+  }
+
+  uint4 pieces[kRows][kRowPieces];
+};
+
+}  // namespace reprise::cuda

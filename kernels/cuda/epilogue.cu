@@ -1,0 +1,44 @@
+// An Epilogue on its own. It is also the plain add, the plain SwiGLU, and rounding to 16 bits.
+#include "kernels/cuda/epilogue.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kThreadValues = 8;
+
+__global__ void __launch_bounds__(kThreads)
+    EpilogueKernel(const __grid_constant__ ApplyEpilogueArgs args) {
+  ReleaseNextKernel();
+  const int width = args.epilogue.out.width;
+  const int blocks_per_row = CountTiles(width, kThreads * kThreadValues);
+  const int row = blockIdx.x / blocks_per_row;
+  const int first = blockIdx.x % blocks_per_row * kThreads * kThreadValues + threadIdx.x;
+  const bool live = row < *args.rows.live;
+  WaitForPreviousKernel();
+  if (!live || first >= width) return;
+
+  float values[kThreadValues];
+  float others[kThreadValues];
+#pragma unroll
+  for (int i = 0; i < kThreadValues; ++i) {
+    const int column = min(first + i * kThreads, width - 1);
+    values[i] = args.values[int64_t{row} * width + column];
+    others[i] = LoadOther(args.epilogue, row, column);
+  }
+#pragma unroll
+  for (int i = 0; i < kThreadValues; ++i) {
+    const int column = first + i * kThreads;
+    if (column < width) Finish(args.epilogue, row, column, values[i], others[i]);
+  }
+}
+
+}  // namespace
+
+cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args) {
+  const int blocks_per_row = CountTiles(args.epilogue.out.width, kThreads * kThreadValues);
+  return Launch(queue, EpilogueKernel, dim3(args.rows.max_rows * blocks_per_row), kThreads, 0,
+                args);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,62 @@
+// Kernels that copy chosen rows: a block for each row.
+#include "kernels/cuda/common.cuh"
+#include "kernels/encodings/float16.h"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kThreads = 512;
+
+__device__ float LoadWeight(const void* table, Encoding type, int64_t at) {
+  if (type == Encoding::kF32) return static_cast<const float*>(table)[at];
+  const uint16_t bits = static_cast<const uint16_t*>(table)[at];
+  return type == Encoding::kBf16 ? Bf16ToFloat(bits) : F16ToFloat(bits);
+}
+
+// Several loads are in flight before the first store, since a row is only a few loads a thread.
+template <typename Load>
+__device__ void CopyRow(const OutputRows& out, int row, Load load) {
+  constexpr int kBatch = 8;
+  for (int first = threadIdx.x; first < out.width; first += kBatch * kThreads) {
+    float values[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) values[i] = load(min(first + i * kThreads, out.width - 1));
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * kThreads < out.width) Store(out, row, first + i * kThreads, values[i]);
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) EmbedKernel(const __grid_constant__ EmbedArgs args) {
+  ReleaseNextKernel();
+  WaitForPreviousKernel();
+  const DeviceStep& step = *args.step;
+  const int row = blockIdx.x;
+  if (row >= step.rows.count) return;
+  const int64_t start = int64_t{step.TokenOf(step[step.rows][row])} * args.out.width;
+  CopyRow(args.out, row, [&](int i) { return LoadWeight(args.table, args.table_type, start + i); });
+}
+
+__global__ void __launch_bounds__(kThreads)
+    GatherOutputsKernel(const __grid_constant__ GatherOutputsArgs args) {
+  ReleaseNextKernel();
+  WaitForPreviousKernel();
+  const DeviceStep& step = *args.step;
+  const int output = blockIdx.x;
+  if (output >= step.outputs.count) return;
+  const float* x = args.x + int64_t{step[step.outputs][output].row} * args.out.width;
+  CopyRow(args.out, output, [&](int i) { return x[i]; });
+}
+
+}  // namespace
+
+cudaError_t Embed(const Queue& queue, const EmbedArgs& args) {
+  return Launch(queue, EmbedKernel, dim3(args.max_rows), kThreads, 0, args);
+}
+
+cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args) {
+  return Launch(queue, GatherOutputsKernel, dim3(args.max_rows), kThreads, 0, args);
+}
+
+}  // namespace reprise::cuda

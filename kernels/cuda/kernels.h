@@ -1,0 +1,217 @@
+// The kernels, as host code sees them. Every pointer is to device memory. A grid is sized for the
+// bucket, `max_rows`, and each kernel reads from the device how many rows are live.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "kernels/cuda/device_step.h"
+#include "kernels/encodings/encoding.h"
+
+namespace reprise::cuda {
+
+// Where kernels are launched.
+struct Queue {
+  cudaStream_t stream = nullptr;
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // The most that a block may have.
+  bool overlap = false;  // Programmatic dependent launch: a kernel starts before the last ends.
+};
+
+struct RowCount {
+  const int32_t* live;
+  int max_rows;
+};
+
+// A dense [rows, width] array to write.
+struct OutputRows {
+  void* data;
+  int width;
+  Encoding type = Encoding::kF32;
+};
+
+// gather.cu
+
+struct EmbedArgs {
+  const DeviceStep* step;
+  int max_rows;
+  const void* table;
+  Encoding table_type;
+  OutputRows out;
+};
+cudaError_t Embed(const Queue& queue, const EmbedArgs& args);
+
+struct GatherOutputsArgs {
+  const DeviceStep* step;
+  int max_rows;
+  const float* x;
+  OutputRows out;
+};
+cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args);
+
+// norm.cu
+
+struct Norm {
+  const float* x;
+  const float* weight;
+  int width;  // Of the weight: a multiple of 4.
+  float epsilon;
+};
+struct RmsNormArgs {
+  RowCount rows;
+  Norm norm;
+  OutputRows out;
+};
+cudaError_t RmsNorm(const Queue& queue, const RmsNormArgs& args);
+
+// epilogue.cu
+
+// What becomes of a value, such as a matmul's sum, on its way to memory. The bias comes first.
+struct Epilogue {
+  enum class Kind {
+    kStore,  // value
+    kAdd,    // other + value
+    kGate,   // silu(value) * (other + other_bias)
+  };
+  Kind kind = Kind::kStore;
+  const float* bias = nullptr;
+  const float* other = nullptr;  // Shaped like `out`. A gated matmul makes its own.
+  const float* other_bias = nullptr;
+  OutputRows out;
+};
+struct ApplyEpilogueArgs {
+  RowCount rows;
+  const float* values;
+  Epilogue epilogue;
+};
+cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args);
+
+// matmul.cu and matmul_f32.cu
+
+// Rows of weights and activations are read 16 bytes at a time.
+inline constexpr int kDepthMultiple = 8;
+
+struct MatmulArgs {
+  struct Part {
+    const void* weight;               // [epilogue.out.width, depth]
+    const void* up_weight = nullptr;  // Likewise, for a kGate epilogue.
+    Epilogue epilogue;
+  };
+  static constexpr int kMaxParts = 3;
+
+  RowCount rows;
+  Encoding type;  // Of the weights and of x: F16 or BF16.
+  int depth;
+  const void* x;  // [rows, depth]. Null if it is to be made from `norm`.
+  Norm norm;
+  Part parts[kMaxParts];
+  int part_count;
+};
+// Each sum is one chain of tensor-core steps, 16 terms at a time from left to right.
+cudaError_t Matmul(const Queue& queue, const MatmulArgs& args);
+// Whether Matmul can make x itself. Each of its blocks does, which pays for a single row only.
+bool MatmulCanNormalize(const Queue& queue, int max_rows, int depth);
+
+// out = x * weight^T with nothing rounded.
+struct MatmulF32Args {
+  RowCount rows;
+  int depth;
+  const float* x;
+  const float* weight;
+  OutputRows out;
+};
+cudaError_t MatmulF32(const Queue& queue, const MatmulF32Args& args);
+
+// probe.cu
+
+// Makes rows on which the order of a matmul's additions shows: their sizes differ widely, and the
+// products of row r with row r of the weight are positive for half the depth, then negative.
+struct ProbeRowsArgs {
+  const uint16_t* weight;
+  int weight_rows;
+  int rows;
+  OutputRows out;
+};
+cudaError_t MakeProbeRows(const Queue& queue, const ProbeRowsArgs& args);
+
+// Sets *differs to 1 unless the two arrays hold equal values.
+struct CompareArgs {
+  const float* a;
+  const float* b;
+  int64_t count;
+  int32_t* differs;
+};
+cudaError_t Compare(const Queue& queue, const CompareArgs& args);
+
+// rope.cu
+
+// F16, laid out as [page][KV head][keys, values][position in page][head size].
+struct KvPool {
+  uint16_t* data;
+  int heads;
+  int head_size;
+
+  enum Half { kKeys, kValues };
+  constexpr uint16_t* Page(int page, int head, Half half) const {
+    return data + ((int64_t{page} * heads + head) * 2 + half) * kPagePositions * head_size;
+  }
+};
+
+// Takes each head of up to three inputs through a norm and a rotation, either of which may be
+// absent, to a slot or the KV cache.
+struct TransformHeadsArgs {
+  struct Part {
+    const float* x;
+    int heads;
+    const float* norm_weight = nullptr;
+    float epsilon = 0;
+    const float* frequencies = nullptr;
+    OutputRows out = {};  // If it has no data, the heads go to `half` of the pool.
+    KvPool::Half half = KvPool::kKeys;
+  };
+  static constexpr int kMaxParts = 3;
+  static constexpr int kMaxHeadSize = 128;
+
+  const DeviceStep* step;
+  int max_rows;
+  int head_size;
+  KvPool pool;
+  Part parts[kMaxParts];  // Those not in use have no heads.
+};
+cudaError_t TransformHeads(const Queue& queue, const TransformHeadsArgs& args);
+
+// attention.cu
+
+constexpr bool AttentionHasHeadSize(int64_t size) { return size == 64 || size == 128; }
+// A partial holds, for each head, a chunk's output, then its maximum and its sum.
+constexpr int PartialFloats(int head_size) { return head_size + 2; }
+// How many blocks share a step's tasks.
+int AttentionBlocks(const Queue& queue);
+
+struct AttentionArgs {
+  const DeviceStep* step;
+  int max_folds;
+  const float* query;
+  int heads;
+  float scale;
+  KvPool pool;
+  float* partials;
+  OutputRows out;
+};
+// Two launches: the step's attention tasks, then its fold tasks.
+cudaError_t Attention(const Queue& queue, const AttentionArgs& args);
+
+// sample.cu
+
+struct SampleArgs {
+  const DeviceStep* step;
+  int max_rows;
+  const float* logits;
+  int width;
+  int vocabulary;
+  float* penalized;  // Room for [max_rows, vocabulary].
+};
+cudaError_t Sample(const Queue& queue, const SampleArgs& args);
+
+}  // namespace reprise::cuda

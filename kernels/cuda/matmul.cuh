@@ -1,0 +1,274 @@
+// The tensor-core matmul, for any tiling.
+//
+// Weights are the tall operand, 16 rows to a tile, so a step with 8 rows or fewer wastes little. A
+// sum is never split: one warp carries it through the whole depth. Tilings therefore differ in
+// speed alone, and few rows get their parallelism from many thin tiles with deep pipelines.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/norm.cuh"
+
+namespace reprise::cuda {
+
+inline constexpr int kMatmulThreads = kNormThreads;
+
+// Where a block's tile lies. In a gated part each 16 weight rows are 8 of the gate and the same 8
+// of `up`, which brings both sums for a column to one thread.
+struct TilePlace {
+  const MatmulArgs::Part* part;
+  int first_column;
+  int first_row;
+
+  __device__ bool gated() const { return part->up_weight != nullptr; }
+  __device__ int Column(int weight_row) const {
+    return first_column + (gated() ? weight_row / 16 * 8 + weight_row % 8 : weight_row);
+  }
+};
+
+constexpr int TileColumns(const MatmulArgs::Part& part, int tile_weights) {
+  return part.up_weight != nullptr ? tile_weights / 2 : tile_weights;
+}
+
+constexpr int CountWeightTiles(const MatmulArgs::Part& part, int tile_weights) {
+  return CountTiles(part.epilogue.out.width, TileColumns(part, tile_weights));
+}
+
+constexpr int CountWeightTiles(const MatmulArgs& args, int tile_weights) {
+  int tiles = 0;
+  for (int i = 0; i < args.part_count; ++i) tiles += CountWeightTiles(args.parts[i], tile_weights);
+  return tiles;
+}
+
+// One block's work: the tiles blockIdx.x, blockIdx.x + gridDim.x and so on, as one long pipeline.
+//
+// A tile is kWeights weight rows by kRows rows of the step, shared among kWeightWarps x kRowWarps
+// warps; any others only load. The pipeline has kStages stages of kDepth terms, all but one in
+// flight. With kNormalizes there is a single row, which the block makes from MatmulArgs::norm.
+template <Encoding kType, int kWeights, int kRows, int kDepth, int kStages, int kWeightWarps,
+          int kRowWarps, bool kNormalizes = false>
+class MatmulBlock {
+ public:
+  static constexpr int CountBlockTiles(const MatmulArgs& args, int rows) {
+    return CountTiles(rows, kRows) * CountWeightTiles(args, kWeights);
+  }
+
+  static constexpr int SharedBytes(int depth) {
+    const int row_bytes = CountTiles(depth, kDepth) * kDepth * sizeof(uint16_t);
+    return kStages * sizeof(WeightTile) +
+           (kNormalizes ? row_bytes + kNormSharedBytes : kStages * sizeof(RowTile));
+  }
+
+  __device__ explicit MatmulBlock(const MatmulArgs& args)
+      : args_(args),
+        live_rows_(*args.rows.live),
+        row_tiles_(CountTiles(live_rows_, kRows)),
+        tiles_(CountBlockTiles(args, live_rows_)),
+        slices_(CountTiles(args.depth, kDepth)) {}
+
+  __device__ void Run() {
+    // Weights do not depend on the previous kernel, so they stream in while it ends.
+    Cursor ahead = Start();
+    for (int stage = 0; stage < kStages - 1; ++stage, Advance(ahead)) LoadWeights(ahead, stage);
+    if constexpr (kNormalizes) PrefetchNormWeight(args_.norm);
+    WaitForPreviousKernel();
+    Cursor cursor = Start();
+    for (int stage = 0; stage < kStages - 1; ++stage, Advance(cursor)) {
+      if constexpr (!kNormalizes) LoadRows(cursor, stage);
+      CommitCopies();
+    }
+    if constexpr (kNormalizes) MakeRow();
+
+    int stage = 0;
+    for (int tile = blockIdx.x; tile < tiles_; tile += gridDim.x) {
+      Sums sums = {};
+      for (int slice = 0; slice < slices_; ++slice, Advance(ahead)) {
+        WaitForCopies<kStages - 2>();
+        __syncthreads();  // This stage has arrived, and every warp has left the one before.
+        const int free_stage = stage == 0 ? kStages - 1 : stage - 1;
+        LoadWeights(ahead, free_stage);
+        if constexpr (!kNormalizes) LoadRows(ahead, free_stage);
+        CommitCopies();
+        // The next kernel's weights take over the memory bus as this one's run out.
+        if (ahead.tile >= tiles_) ReleaseNextKernel();
+        if (Warp() < kWarps) Multiply(stage, slice, sums);
+        stage = stage + 1 == kStages ? 0 : stage + 1;
+      }
+      if (Warp() < kWarps) FinishTile(Place(tile), sums);
+    }
+  }
+
+ private:
+  using WeightTile = SharedTile<kWeights, kDepth>;
+  using RowTile = SharedTile<kRows, kDepth>;
+
+  static constexpr int kWarps = kWeightWarps * kRowWarps;
+  static constexpr int kWarpWeights = kWeights / kWeightWarps;
+  static constexpr int kWarpRows = kRows / kRowWarps;
+  using Sums = float[kWarpWeights / 16][kWarpRows / 8][4];
+
+  // A thread copies the same piece of every kCopyStride-th row.
+  static constexpr int kCopyStride = kMatmulThreads / WeightTile::kRowPieces;
+  static_assert(kWeights % kCopyStride == 0 && kRows % kCopyStride == 0);
+
+  // The slice of a tile's depth that is to be loaded next.
+  struct Cursor {
+    int tile;
+    int slice;
+    int first_row;
+    const uint16_t* weight_rows[kWeights / kCopyStride];
+  };
+
+  __device__ static int CopyRow(int i) {
+    return threadIdx.x / WeightTile::kRowPieces + i * kCopyStride;
+  }
+  __device__ static int CopyPiece() { return threadIdx.x % WeightTile::kRowPieces; }
+  __device__ static WeightTile& Weights(int stage) { return SharedMemory<WeightTile>()[stage]; }
+  template <typename T>
+  __device__ static T* AfterWeights() {
+    return reinterpret_cast<T*>(&Weights(kStages));
+  }
+
+  // Tiles that share weights are neighbours, so those weights leave device memory once.
+  __device__ TilePlace Place(int tile) const {
+    const MatmulArgs::Part* part = args_.parts;
+    int weight_tile = tile / row_tiles_;
+    for (; weight_tile >= CountWeightTiles(*part, kWeights); ++part) {
+      weight_tile -= CountWeightTiles(*part, kWeights);
+    }
+    return {part, weight_tile * TileColumns(*part, kWeights), tile % row_tiles_ * kRows};
+  }
+
+  __device__ void Enter(Cursor& cursor, int tile) const {
+    cursor.tile = tile;
+    cursor.slice = 0;
+    if (tile >= tiles_) return;
+    const TilePlace place = Place(tile);
+    cursor.first_row = place.first_row;
+#pragma unroll
+    for (int i = 0; i < kWeights / kCopyStride; ++i) {
+      const bool up = place.gated() && CopyRow(i) % 16 >= 8;
+      // Past the last column the tile repeats it, and those sums are dropped.
+      const int column = min(place.Column(CopyRow(i)), place.part->epilogue.out.width - 1);
+      cursor.weight_rows[i] =
+          static_cast<const uint16_t*>(up ? place.part->up_weight : place.part->weight) +
+          int64_t{column} * args_.depth;
+    }
+  }
+
+  __device__ Cursor Start() const {
+    Cursor cursor = {};
+    Enter(cursor, blockIdx.x);
+    return cursor;
+  }
+
+  __device__ void Advance(Cursor& cursor) const {
+    if (++cursor.slice == slices_) Enter(cursor, cursor.tile + gridDim.x);
+  }
+
+  // Past the depth both operands are zeros, which leave a sum as it is.
+  __device__ void CopyPieceOfRow(uint4* to, const uint16_t* row, int slice) const {
+    const int term = slice * kDepth + CopyPiece() * kPieceValues;
+    CopyAsync(to, row + min(term, args_.depth - kPieceValues), term < args_.depth);
+  }
+
+  __device__ void LoadWeights(const Cursor& cursor, int stage) const {
+    if (cursor.tile >= tiles_) return;
+#pragma unroll
+    for (int i = 0; i < kWeights / kCopyStride; ++i) {
+      CopyPieceOfRow(Weights(stage).Piece(CopyRow(i), CopyPiece()), cursor.weight_rows[i],
+                     cursor.slice);
+    }
+  }
+
+  // Padding rows are not loaded. What lies in their place reaches only their own, dropped, sums.
+  __device__ void LoadRows(const Cursor& cursor, int stage) const {
+    if (cursor.tile >= tiles_) return;
+#pragma unroll
+    for (int i = 0; i < kRows / kCopyStride; ++i) {
+      const int row = cursor.first_row + CopyRow(i);
+      if (row >= live_rows_) break;
+      CopyPieceOfRow(AfterWeights<RowTile>()[stage].Piece(CopyRow(i), CopyPiece()),
+                     static_cast<const uint16_t*>(args_.x) + int64_t{row} * args_.depth,
+                     cursor.slice);
+    }
+  }
+
+  __device__ void MakeRow() const {
+    auto* pairs = AfterWeights<uint32_t>();
+    const int padded_pairs = slices_ * kDepth / 2;
+    for (int i = args_.depth / 2 + threadIdx.x; i < padded_pairs; i += kMatmulThreads) pairs[i] = 0;
+    NormalizeRow(args_.norm, 0, reinterpret_cast<float*>(pairs + padded_pairs),
+                 [&](int i, float a, float b) { pairs[i / 2] = RoundPair<kType>(a, b); });
+  }
+
+  __device__ const uint4* RowPiece(int stage, int slice, int row, int piece) const {
+    if constexpr (kNormalizes) return AfterWeights<uint4>() + slice * RowTile::kRowPieces + piece;
+    return AfterWeights<RowTile>()[stage].Piece(row, piece);
+  }
+
+  __device__ static int FirstWarpWeight() { return Warp() % kWeightWarps * kWarpWeights; }
+  __device__ static int FirstWarpRow() { return Warp() / kWeightWarps * kWarpRows; }
+
+  __device__ void Multiply(int stage, int slice, Sums& sums) const {
+#pragma unroll
+    for (int piece = 0; piece < WeightTile::kRowPieces; piece += 4) {  // 32 terms.
+      uint32_t rows[kWarpRows / 8][4];
+#pragma unroll
+      for (int r = 0; r < kWarpRows / 8; ++r) {
+        LoadTiles(rows[r],
+                  RowPiece(stage, slice, FirstWarpRow() + 8 * r + Lane() % 8, piece + Lane() / 8));
+      }
+#pragma unroll
+      for (int half = 0; half < 4; half += 2) {
+#pragma unroll
+        for (int w = 0; w < kWarpWeights / 16; ++w) {
+          uint32_t weights[4];
+          LoadTiles(weights, Weights(stage).Piece(FirstWarpWeight() + 16 * w + Lane() % 16,
+                                                  piece + half + Lane() / 16));
+#pragma unroll
+          for (int r = 0; r < kWarpRows / 8; ++r) {
+            MultiplyTiles<kType>(sums[w][r], weights, rows[r][half], rows[r][half + 1]);
+          }
+        }
+      }
+    }
+  }
+
+  __device__ void FinishTile(const TilePlace& place, const Sums& sums) const {
+    const Epilogue epilogue = place.part->epilogue;
+#pragma unroll
+    for (int w = 0; w < kWarpWeights / 16; ++w) {
+      const int column = place.Column(FirstWarpWeight() + 16 * w + Lane() / 4);
+      if (column >= epilogue.out.width) break;
+      const bool has_second = !place.gated() && column + 8 < epilogue.out.width;
+#pragma unroll
+      for (int i = 0; i < kWarpRows / 4; ++i) {
+        const int row = place.first_row + FirstWarpRow() + i / 2 * 8 + Lane() % 4 * 2 + i % 2;
+        if (row >= live_rows_) break;
+        const float first = sums[w][i / 2][i % 2];
+        const float second = sums[w][i / 2][2 + i % 2];
+        const float other = place.gated() ? second : LoadOther(epilogue, row, column);
+        if (has_second) {
+          Finish(epilogue, row, column + 8, second, LoadOther(epilogue, row, column + 8));
+        }
+        Finish(epilogue, row, column, first, other);
+      }
+    }
+  }
+
+  const MatmulArgs& args_;
+  const int live_rows_;
+  const int row_tiles_;
+  const int tiles_;
+  const int slices_;  // Of kDepth terms, in a whole sum.
+};
+
+template <typename Block>
+__global__ void __launch_bounds__(kMatmulThreads, 1)
+    MatmulKernel(const __grid_constant__ MatmulArgs args) {
+  Block(args).Run();
+}
+
+}  // namespace reprise::cuda

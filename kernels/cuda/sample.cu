@@ -1,0 +1,206 @@
+// Sampling and log-probabilities, as kernels/sampling.h defines them: a block for each output.
+// Nothing is sorted. Each question about the row is one pass over it, in a fixed order.
+#include "kernels/cuda/common.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kThreads = 1024;
+constexpr int kDigitBits = 8;
+constexpr int kDigits = 1 << kDigitBits;
+
+struct Shared {
+  uint64_t ranks[kThreads / kWarpSize];
+  float sums[kThreads / kWarpSize];
+  uint32_t digit_counts[kDigits];
+};
+
+// An integer that is ordered as the float is.
+__device__ uint32_t OrderOf(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);  // -0 equals 0.
+  return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
+}
+
+// Larger for a larger value, and then for a lower token. Never 0.
+__device__ uint64_t RankOf(float value, int token) {
+  return uint64_t{OrderOf(value)} << 32 | ~static_cast<uint32_t>(token);
+}
+
+__device__ int TokenOfRank(uint64_t rank) { return static_cast<int>(~rank); }
+
+// -log(-log(u)). Near 1, u is taken by its distance from 1, which a float holds well.
+__device__ float GumbelNoise(uint64_t seed, int position, int token) {
+  const double u = UniformNoise(seed, position, token);
+  return -logf(u < 0.5 ? -logf(static_cast<float>(u)) : -log1pf(static_cast<float>(u - 1)));
+}
+
+// A row of logits, which the block's threads ask questions of together.
+struct Logits {
+  const float* values;
+  int count;
+
+  template <typename Visit>
+  __device__ void ForEach(Visit visit) const {
+    constexpr int kBatch = 8;  // Loads in flight for each thread.
+    for (int first = threadIdx.x; first < count; first += kBatch * kThreads) {
+      float batch[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) batch[i] = values[min(first + i * kThreads, count - 1)];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * kThreads < count) visit(batch[i], first + i * kThreads);
+      }
+    }
+  }
+
+  template <typename Rank>
+  __device__ uint64_t Largest(Rank rank) const {
+    uint64_t best = 0;
+    ForEach([&](float logit, int token) { best = Larger()(best, rank(logit, token)); });
+    return BlockReduce<kThreads>(best, Larger(), SharedMemory<Shared>()->ranks);
+  }
+
+  template <typename Term>
+  __device__ float Sum(Term term) const {
+    float sum = 0;
+    ForEach([&](float logit, int) { sum += term(logit); });
+    return BlockReduce<kThreads>(sum, Plus(), SharedMemory<Shared>()->sums);
+  }
+
+  // The token with the largest logit, or kNotFinite.
+  __device__ int Likeliest() const {
+    constexpr uint64_t kAboveAll = ~uint64_t{0};
+    const uint64_t best = Largest(
+        [](float logit, int token) { return isfinite(logit) ? RankOf(logit, token) : kAboveAll; });
+    return best == kAboveAll ? SampledToken::kNotFinite : TokenOfRank(best);
+  }
+
+  // OrderOf the k-th largest logit, found a digit at a time.
+  __device__ uint32_t KthLargest(uint32_t k) const {
+    Shared& shared = *SharedMemory<Shared>();
+    uint32_t known = 0;
+    for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
+      if (threadIdx.x < kDigits) shared.digit_counts[threadIdx.x] = 0;
+      __syncthreads();
+      ForEach([&](float logit, int) {
+        const uint32_t digit = (OrderOf(logit) ^ known) >> shift;
+        if (digit < kDigits) atomicAdd(&shared.digit_counts[digit], 1U);
+      });
+      __syncthreads();
+      uint64_t found = 0;  // The digit that the k-th has, above its place among those that have it.
+      if (threadIdx.x < kDigits) {
+        uint32_t above = 0;
+        for (int d = threadIdx.x + 1; d < kDigits; ++d) above += shared.digit_counts[d];
+        if (above < k && k <= above + shared.digit_counts[threadIdx.x]) {
+          found = uint64_t{threadIdx.x} << 32 | (k - above);
+        }
+      }
+      found = BlockReduce<kThreads>(found, Larger(), shared.ranks);
+      known |= static_cast<uint32_t>(found >> 32) << shift;
+      k = static_cast<uint32_t>(found);
+    }
+    return known;
+  }
+};
+
+// Writes the likeliest tokens, and returns what turns a logit into a log-probability.
+__device__ float ReportLikeliest(const Logits& logits, int likeliest, int top,
+                                 SampledToken& sample) {
+  const float largest = logits.values[likeliest];
+  const float log_sum = logf(logits.Sum([&](float logit) { return expf(logit - largest); }));
+  int token = likeliest;
+  for (int i = 0; i < min(top, logits.count); ++i) {
+    if (i > 0) {
+      const uint64_t previous = RankOf(logits.values[token], token);
+      token = TokenOfRank(logits.Largest([&](float logit, int other) {
+        return RankOf(logit, other) < previous ? RankOf(logit, other) : 0;
+      }));
+    }
+    if (threadIdx.x == 0) sample.top[i] = {token, logits.values[token] - largest - log_sum};
+  }
+  return log_sum;
+}
+
+__device__ Logits ApplyPenalties(const Logits& raw, const DeviceStep& step,
+                                 const StepOutput& output, float* penalized) {
+  // The host could not count a token that it had not yet seen.
+  const StepRow& row = step[step.rows][output.row];
+  const int uncounted = row.token < 0 ? step.TokenOf(row) : -1;
+  raw.ForEach([&](float logit, int token) {
+    penalized[token] = token == uncounted ? Penalize(logit, 1, output.settings) : logit;
+  });
+  __syncthreads();
+  for (int i = threadIdx.x; i < output.seen_count; i += kThreads) {
+    const auto [token, output_count] = step[step.seen][output.first_seen + i];
+    if (token >= raw.count) continue;
+    penalized[token] =
+        Penalize(raw.values[token], output_count + (token == uncounted ? 1 : 0), output.settings);
+  }
+  __syncthreads();
+  return {penalized, raw.count};
+}
+
+__device__ int Draw(const Logits& logits, int likeliest, const SamplingSettings& settings,
+                    int position) {
+  const float largest = logits.values[likeliest];
+  const auto z = [&](float logit) { return (logit - largest) / settings.temperature; };
+  const bool has_top_k = settings.top_k > 0 && settings.top_k < logits.count;
+  uint32_t floor = has_top_k ? logits.KthLargest(settings.top_k) : 0;
+  const auto kept = [&](float logit) {
+    return OrderOf(logit) >= floor && (settings.min_p == 0 || expf(z(logit)) >= settings.min_p);
+  };
+  const auto kept_mass = [&] {
+    return logits.Sum([&](float logit) { return kept(logit) ? expf(z(logit)) : 0.0F; });
+  };
+  const float nucleus = settings.top_p < 1 ? settings.top_p * kept_mass() : 0;
+
+  // top_p is checked on the winner alone. If it lies outside, so does every token that is no
+  // likelier, and the race is run again without them.
+  while (true) {
+    const int winner = TokenOfRank(logits.Largest([&](float logit, int token) -> uint64_t {
+      if (!kept(logit)) return 0;
+      return RankOf(z(logit) + GumbelNoise(settings.seed, position, token), token);
+    }));
+    if (settings.top_p >= 1 || logits.values[winner] == largest) return winner;
+    floor = OrderOf(logits.values[winner]) + 1;
+    if (kept_mass() < nucleus) return winner;
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) SampleKernel(const __grid_constant__ SampleArgs args) {
+  WaitForPreviousKernel();
+  const DeviceStep& step = *args.step;
+  const int index = blockIdx.x;
+  if (index >= step.outputs.count) return;
+  const StepOutput& output = step[step.outputs][index];
+  const SamplingSettings settings = output.settings;
+  SampledToken& sample = step.samples[index];
+
+  const Logits raw = {args.logits + int64_t{index} * args.width, args.vocabulary};
+  const int likeliest = raw.Likeliest();
+  if (threadIdx.x == 0) sample = {likeliest};
+  if (likeliest == SampledToken::kNotFinite) return;
+  const bool scores = settings.top_logprobs >= 0;
+  const float log_sum = scores ? ReportLikeliest(raw, likeliest, settings.top_logprobs, sample) : 0;
+
+  Logits logits = raw;
+  int token = likeliest;
+  if (settings.has_penalties()) {
+    logits = ApplyPenalties(raw, step, output, args.penalized + int64_t{index} * args.vocabulary);
+    token = logits.Likeliest();
+  }
+  if (settings.temperature > 0) {
+    token = Draw(logits, token, settings, step[step.rows][output.row].position);
+  }
+  if (threadIdx.x != 0) return;
+  sample.token = token;
+  if (scores) sample.logprob = raw.values[token] - raw.values[likeliest] - log_sum;
+}
+
+}  // namespace
+
+cudaError_t Sample(const Queue& queue, const SampleArgs& args) {
+  return Launch(queue, SampleKernel, dim3(args.max_rows), kThreads, sizeof(Shared), args);
+}
+
+}  // namespace reprise::cuda
