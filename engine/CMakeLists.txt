@@ -5,6 +5,7 @@ add_subdirectory(graph)
 add_subdirectory(models)
 add_subdirectory(scheduler)
 add_subdirectory(text)
+add_subdirectory(verify)
 
 reprise_library(model
   SOURCES inspect.cc memory_plan.cc model.cc

@@ -2,5 +2,6 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(checkpoint)
+add_subdirectory(conformance)
 add_subdirectory(models)
 add_subdirectory(support)

@@ -1,0 +1,282 @@
+#include "engine/verify/error_model.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <variant>
+
+#include "engine/backend/reference/dot.h"
+#include "engine/backend/reference/ops.h"
+#include "engine/base/check.h"
+#include "engine/base/status.h"
+
+namespace reprise::verify {
+namespace {
+
+using reference::Dot;
+using reference::RowPlace;
+using Floats = std::span<const float>;
+
+constexpr float kDeviations = 3;
+constexpr float kUnit = 0x1p-24F;  // The relative error of one rounding to FP32.
+constexpr int kF16Bits = 11;
+
+float Square(float x) { return x * x; }
+
+std::vector<float> Squares(Floats values) {
+  std::vector<float> squares(values.size());
+  std::ranges::transform(values, squares.begin(), Square);
+  return squares;
+}
+
+// Of keeping `bits` significant bits. F16 keeps fewer of a number below 2^-14.
+float RoundingVariance(float value, int bits) {
+  const float smallest = bits == kF16Bits ? 0x1p-14F : 0;
+  return Square(std::max(std::abs(value), smallest) / (1 << bits));
+}
+
+bool SurvivesRounding(float value, int bits) {
+  const uint32_t lost = std::bit_cast<uint32_t>(value) & ((1U << (24 - bits)) - 1);
+  return lost == 0 && (value == 0 || std::abs(value) >= 0x1p-14F);
+}
+
+// Of an FP32 sum of `terms`, relative to the size of its partial sums. Tensor cores truncate, so
+// their errors all point one way, and grow with the length as well as with its root.
+float SumVariance(int64_t terms) { return Square(kUnit * (4 + std::sqrt(terms) + terms / 8.0F)); }
+
+// Works out the variance of each op's result from those of its operands.
+class Propagation {
+ public:
+  Propagation(const Graph& graph, const StepBatch& batch, const SlotRows& values,
+              const SlotRows& weights, const SlotWeights& sources, const Rounding& rounding,
+              ErrorModel::Cache& cache, SlotRows& variances)
+      : graph_(graph),
+        batch_(batch),
+        places_(reference::PlacesOf(batch)),
+        values_(values),
+        weights_(weights),
+        sources_(sources),
+        rounding_(rounding),
+        cache_(cache),
+        variances_(variances) {}
+
+  void operator()(const op::Embed&) const {}
+  void operator()(const op::Sample&) const {}
+
+  void operator()(const op::GatherOutputs& o) const {
+    for (int64_t r = 0; r < Values(o.out).count; ++r) {
+      std::ranges::copy(Variances(o.x)[batch_.outputs[r].row], Variances(o.out)[r].begin());
+    }
+  }
+
+  void operator()(const op::RmsNorm& o) const {
+    const Floats weight = weights_.at(o.weight)[0];
+    const size_t n = weight.size();
+    const float* out = Values(o.out).values.data();
+    float* variance = Variances(o.out).values.data();
+    for (size_t start = 0; start < Values(o.x).values.size(); start += n) {
+      const Floats x = Floats(Values(o.x).values).subspan(start, n);
+      const Floats x_variance = Floats(Variances(o.x).values).subspan(start, n);
+      const float squares = Dot(x, x) + n * o.epsilon;
+      const float of_scale =
+          Dot(Squares(x), x_variance) / squares / squares + Square(kUnit * (8 + std::sqrt(n)));
+      for (size_t i = 0; i < n; ++i) {
+        variance[start + i] =
+            Square(weight[i]) * n / squares * x_variance[i] + Square(out[start + i]) * of_scale;
+      }
+    }
+  }
+
+  void operator()(const op::Linear& o) const {
+    const Rows& x = Values(o.x);
+    const int bits = ActivationBits(sources_.at(o.weight).encoding);
+    const float of_sum = SumVariance(x.width);
+    // What each term adds to the variance, for a weight of 1.
+    Rows terms = Variances(o.x);
+    for (size_t i = 0; i < terms.values.size(); ++i) {
+      const float value = x.values[i];
+      const bool exact = terms.values[i] == 0 && SurvivesRounding(value, bits);
+      terms.values[i] += (exact ? 0 : RoundingVariance(value, bits)) + Square(value) * of_sum;
+    }
+    const Rows& out = Values(o.out);
+    for (int64_t n = 0; n < out.width; ++n) {
+      const std::vector<float> squares = Squares(weights_.at(o.weight)[n]);
+      const float bias = o.bias ? weights_.at(*o.bias)[0][n] : 0;
+      for (int64_t r = 0; r < out.count; ++r) {
+        Variances(o.out)[r][n] =
+            Dot(terms[r], squares) + (Square(out[r][n]) + Square(bias)) * of_sum;
+      }
+    }
+  }
+
+  // Sines and cosines are within a few units, however large the angle is.
+  void operator()(const op::Rope& o) const {
+    const size_t half = graph_.width(o.frequencies);
+    const Floats x = Values(o.x).values;
+    const Floats x_variance = Variances(o.x).values;
+    std::vector<float>& variance = Variances(o.out).values;
+    for (size_t head = 0; head < x.size(); head += 2 * half) {
+      for (size_t i = head; i < head + half; ++i) {
+        variance[i] = variance[i + half] =
+            std::max(x_variance[i], x_variance[i + half]) +
+            Square(4 * kUnit * (std::abs(x[i]) + std::abs(x[i + half])));
+      }
+    }
+  }
+
+  void operator()(const op::KvWrite& o) const {
+    for (int64_t r = 0; r < std::ssize(places_); ++r) {
+      const int64_t index = places_[r].CacheIndex(places_[r].position);
+      std::ranges::copy(Values(o.key)[r], cache_.keys[index].begin());
+      std::ranges::copy(Values(o.value)[r], cache_.values[index].begin());
+      RoundForAttention(Values(o.key)[r], Variances(o.key)[r], cache_.key_variances[index]);
+      RoundForAttention(Values(o.value)[r], Variances(o.value)[r], cache_.value_variances[index]);
+    }
+  }
+
+  void operator()(const op::Attention& o) const {
+    const int64_t size = graph_.width(o.pool);
+    const int64_t group = graph_.width(o.query) / cache_.keys.width;
+    for (int64_t r = 0; r < std::ssize(places_); ++r) {
+      for (int64_t head = 0; head * size < graph_.width(o.query); ++head) {
+        Attend(o, r, head * size, head / group * size);
+      }
+    }
+  }
+
+  // A fast exponential loses a unit for each unit of its argument.
+  void operator()(const op::SwiGlu& o) const {
+    const Floats gate = Values(o.gate).values, gate_variance = Variances(o.gate).values;
+    const Floats up = Values(o.up).values, up_variance = Variances(o.up).values;
+    const Floats out = Values(o.out).values;
+    std::vector<float>& variance = Variances(o.out).values;
+    for (size_t i = 0; i < out.size(); ++i) {
+      const float sigmoid = 1 / (1 + std::exp(-gate[i]));
+      // The second part covers the curve, where the slope itself is near zero.
+      const float slope =
+          std::abs(sigmoid * (1 + gate[i] * (1 - sigmoid))) + std::sqrt(gate_variance[i]);
+      const float most_up = std::abs(up[i]) + ToleranceOf(up_variance[i]);
+      variance[i] = Square(slope * most_up) * gate_variance[i] +
+                    Square(gate[i] * sigmoid) * up_variance[i] +
+                    Square(out[i] * 2 * kUnit * (4 + std::abs(gate[i])));
+    }
+  }
+
+  void operator()(const op::Add& o) const {
+    const Floats a = Variances(o.a).values, b = Variances(o.b).values, out = Values(o.out).values;
+    std::vector<float>& variance = Variances(o.out).values;
+    for (size_t i = 0; i < out.size(); ++i) variance[i] = a[i] + b[i] + Square(2 * kUnit * out[i]);
+  }
+
+  // Graphs come here unfused.
+  void operator()(const op::FusedLinear&) const { REPRISE_CHECK(false); }
+  void operator()(const op::FusedRopeKvWrite&) const { REPRISE_CHECK(false); }
+
+ private:
+  // One head of one row. Its numbers start at `start` in the row, and at `kv_start` in the cache.
+  void Attend(const op::Attention& o, int64_t row, int64_t start, int64_t kv_start) const {
+    const int64_t size = graph_.width(o.pool);
+    const RowPlace& place = places_[row];
+    const auto cached = [&](const Rows& rows, int32_t position) {
+      return rows[place.CacheIndex(position)].subspan(kv_start, size);
+    };
+    const Floats query = Values(o.query)[row].subspan(start, size);
+    const std::vector<float> query_squares = Squares(query);
+    std::vector<float> query_variance(size);
+    RoundForAttention(query, Variances(o.query)[row].subspan(start, size), query_variance);
+
+    std::vector<float> scores(place.position + 1);
+    for (int32_t p = 0; p <= place.position; ++p) {
+      scores[p] = o.scale * Dot(query, cached(cache_.keys, p));
+    }
+    const float largest = std::ranges::max(scores);
+    float sum = 0;
+    for (const float score : scores) sum += std::exp(score - largest);
+
+    const Floats out = Values(o.out)[row].subspan(start, size);
+    const std::span<float> variance = Variances(o.out)[row].subspan(start, size);
+    const float of_dot = SumVariance(size);
+    const float of_sum = SumVariance(std::ssize(scores));
+    for (int32_t p = 0; p <= place.position; ++p) {
+      const float of_score =
+          Square(o.scale) * (Dot(query_squares, cached(cache_.key_variances, p)) +
+                             Dot(Squares(cached(cache_.keys, p)), query_variance)) +
+          (1 + Square(scores[p]) + Square(largest)) * of_dot;
+      const float weight = std::exp(scores[p] - largest);
+      const float share = Square(weight / sum);
+      // An error in a share pulls the result toward that value. Rounding it scales the value too.
+      const float scaling =
+          RoundingVariance(weight, rounding_.attention) / Square(sum) + share * of_sum;
+      const float pull = share * Square(std::expm1(ToleranceOf(of_score)) / kDeviations) + scaling;
+      const Floats value = cached(cache_.values, p);
+      const Floats value_variance = cached(cache_.value_variances, p);
+      for (int64_t i = 0; i < size; ++i) {
+        variance[i] += pull * Square(value[i] - out[i]) + scaling * Square(value[i]) +
+                       share * value_variance[i];
+      }
+    }
+    for (int64_t i = 0; i < size; ++i) variance[i] += Square(out[i]) * of_sum;
+  }
+
+  void RoundForAttention(Floats values, Floats variances, std::span<float> result) const {
+    for (size_t i = 0; i < values.size(); ++i) {
+      result[i] = variances[i] + RoundingVariance(values[i], rounding_.attention);
+    }
+  }
+
+  int ActivationBits(Encoding encoding) const {
+    switch (encoding) {
+      case Encoding::kF32:
+        return rounding_.with_f32;
+      case Encoding::kF16:
+        return rounding_.with_f16;
+      case Encoding::kBf16:
+        break;
+    }
+    return rounding_.with_bf16;
+  }
+
+  const Rows& Values(SlotId id) const { return values_.at(id); }
+  Rows& Variances(SlotId id) const { return variances_.at(id); }
+
+  const Graph& graph_;
+  const StepBatch& batch_;
+  const std::vector<RowPlace> places_;
+  const SlotRows& values_;
+  const SlotRows& weights_;
+  const SlotWeights& sources_;
+  const Rounding& rounding_;
+  ErrorModel::Cache& cache_;
+  SlotRows& variances_;
+};
+
+}  // namespace
+
+// The floor stands in for variances too small for a float.
+float ToleranceOf(float variance) { return kDeviations * std::sqrt(variance) + 1e-15F; }
+
+float LogprobTolerance(std::span<const float> logits, float logprob) {
+  const float sizes = std::abs(logprob) + std::abs(std::ranges::max(logits));
+  return kDeviations * kUnit * (16 + sizes + std::sqrt(logits.size()));
+}
+
+ErrorModel::ErrorModel(const Rounding& rounding, Shape heads, int pages) : rounding_(rounding) {
+  const Rows empty(int64_t{pages} * kPageTokens, heads.rows * heads.width);
+  cache_ = {empty, empty, empty, empty};
+}
+
+absl::StatusOr<SlotRows> ErrorModel::Variances(const Graph& graph, const SlotWeights& weights,
+                                               const StepBatch& batch, const SlotRows& values) {
+  SlotRows decoded, variances;
+  for (const auto& [id, source] : weights) {
+    if (!graph.LifetimeOf(id)) continue;
+    ASSIGN_OR_RETURN(decoded[id], ToRows(source));
+  }
+  for (const auto& [id, rows] : values) variances[id] = Rows(rows.count, rows.width);
+  const Propagation propagation(graph, batch, values, decoded, weights, rounding_, cache_,
+                                variances);
+  for (const Op& op : graph.ops) std::visit(propagation, op);
+  return variances;
+}
+
+}  // namespace reprise::verify

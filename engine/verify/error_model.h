@@ -1,0 +1,40 @@
+// How far a correct back end may be from `reference`, worked out from the inputs.
+//
+// Worst-case bounds grow with the length of a sum, and at real widths would hide dozens of dropped
+// terms. So each rounding counts as an independent error, and the squares of their bounds add up.
+// That sum is an element's "variance". An error that is spread evenly within its bound has a
+// standard deviation of under half of it, so the tolerance, 3 sqrt(variance), is about 7 of those.
+#pragma once
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "engine/verify/rows.h"
+
+namespace reprise::verify {
+
+float ToleranceOf(float variance);
+
+float LogprobTolerance(std::span<const float> logits, float logprob);
+
+class ErrorModel {
+ public:
+  // What a KV pool holds, with a row for each of its tokens.
+  struct Cache {
+    Rows keys, values, key_variances, value_variances;
+  };
+
+  // `heads` and `pages` are those of the KV pool, or zero.
+  ErrorModel(const Rounding& rounding, Shape heads, int pages);
+
+  // The variances of a step's results. `values` has every slot of rows, as `reference` left it.
+  // Inputs are exact. The model remembers what the step writes to the KV pool.
+  absl::StatusOr<SlotRows> Variances(const Graph& graph, const SlotWeights& weights,
+                                     const StepBatch& batch, const SlotRows& values);
+
+ private:
+  Rounding rounding_;
+  Cache cache_;
+};
+
+}  // namespace reprise::verify

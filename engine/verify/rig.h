@@ -1,0 +1,57 @@
+// Runs one graph on one back end, with the host's rows in its hidden slots.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/link.h"
+#include "engine/verify/rows.h"
+
+namespace reprise::verify {
+
+using SlotBuffers = std::map<SlotId, std::unique_ptr<Buffer>>;
+
+// Uploads the weights that the ops of `graph` read.
+absl::StatusOr<SlotBuffers> UploadWeights(Backend& backend, const Graph& graph,
+                                          const SlotWeights& weights);
+
+struct StepResult {
+  SlotRows rows;                      // The live rows of each hidden slot that the graph writes.
+  std::vector<SampledToken> samples;  // What was not asked for is zero.
+};
+
+// An INTERNAL error, naming the first difference, unless `second` has all the bits of `first`.
+absl::Status CheckSameBits(const Graph& graph, const StepResult& first, const StepResult& second);
+
+class Rig {
+ public:
+  // `weights` and `pool` must outlive the result. `pool` is null for a graph that has none.
+  static absl::StatusOr<Rig> Create(Backend& backend, const Graph& graph,
+                                    const SlotBuffers& weights, Buffer* pool,
+                                    const StepLimits& limits);
+
+  // Before each of `runs`, the outputs, the scratch arena and all padding rows are filled with NaN.
+  // It is an INTERNAL error if two runs differ, or if one writes to an input or a padding row.
+  absl::StatusOr<StepResult> Run(const StepBatch& batch, const SlotRows& inputs, int runs = 1);
+
+  const Graph& graph() const { return graph_; }  // Unfused.
+  Executable& executable() { return *linked_.executable; }
+
+ private:
+  Rig(Backend& backend, const Graph& graph);
+
+  absl::StatusOr<StepResult> RunOnce(const StepBatch& batch);
+  absl::Status Fill(Buffer& buffer, const Rows& live, float padding);
+  absl::StatusOr<Rows> ReadLiveRows(SlotId id, const StepBatch& batch, float padding);
+
+  Backend* backend_;
+  Graph graph_;
+  std::vector<SlotId> inputs_, outputs_;
+  SlotBuffers hidden_;
+  std::vector<float> staging_;
+  LinkedProgram linked_;  // Last, so that it goes before the buffers that it uses.
+};
+
+}  // namespace reprise::verify

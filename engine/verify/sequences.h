@@ -1,0 +1,36 @@
+// Made-up sequences that share a KV pool, and steps over them.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/backend/step_batch.h"
+#include "engine/verify/rows.h"
+
+namespace reprise::verify {
+
+// Consecutive positions of one sequence.
+struct Stretch {
+  int sequence = 0;
+  int first_position = 0;
+  int rows = 0;
+};
+
+class Sequences {
+ public:
+  // Gives each sequence pages for every stretch of it, in a shuffled order.
+  Sequences(const std::vector<Stretch>& stretches, Random& random);
+
+  int pages() const { return pages_; }
+
+  // Every token is 0. The last row of each stretch is an output, and greedy.
+  StepBatch Batch(const std::vector<Stretch>& stretches) const;
+  // The rows that come before `stretches` in their sequences.
+  StepBatch History(const std::vector<Stretch>& stretches) const;
+
+ private:
+  std::vector<std::vector<int32_t>> page_tables_;
+  int pages_ = 0;
+};
+
+}  // namespace reprise::verify

@@ -1,0 +1,208 @@
+#include "engine/verify/verify.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "engine/base/status.h"
+#include "engine/verify/harness.h"
+#include "engine/verify/sequences.h"
+
+namespace reprise {
+namespace {
+
+using verify::Harness;
+using verify::Random;
+using verify::Rig;
+using verify::StepResult;
+using verify::Stretch;
+
+// A race shows only now and then.
+constexpr int kRuns = 3;
+
+// The reference's time grows with a prompt's rows, so only the first layer gets a long one. None of
+// these fills a tile.
+constexpr int kShortPrompt = 35, kBriefPrompt = 70, kLongPrompt = 261;
+
+// One replay of the model.
+struct Part {
+  std::string name;
+  int graph;
+  int layer = 0;
+};
+
+std::vector<Part> PartsOfModel(int layers) {
+  std::vector<Part> parts = {{"embedding", RecordedModel::kEmbed}};
+  for (int i = 0; i < layers; ++i) parts.push_back({Cat("layer ", i), RecordedModel::kLayer, i});
+  parts.push_back({"head", RecordedModel::kHead});
+  return parts;
+}
+
+// One row, a few rows and a prompt. No two share a sequence.
+std::vector<std::vector<Stretch>> StepsWith(int prompt_rows) {
+  return {{{0, 270, 1}},
+          {{1, 0, 1}, {2, 15, 1}, {3, 64, 1}, {4, 127, 1}, {5, 40, 1}},
+          {{6, 41, prompt_rows}}};
+}
+
+// The sampler's paths, taken in turn.
+constexpr SamplingSettings kSettings[] = {
+    {.top_logprobs = 5},
+    {.seed = 1, .temperature = 0.6F, .top_k = 20, .top_p = 0.95F},
+    {.seed = 2, .temperature = 1, .top_logprobs = 0},
+    {.seed = 3, .temperature = 0.8F, .min_p = 0.1F},
+    {.seed = 4, .temperature = 0.5F, .top_p = 0.5F},
+};
+
+// Such as "rms_norm(input_layernorm.weight) + linear(q_proj.weight)".
+std::string NameOf(const Graph& graph, const Op& op) {
+  std::vector<std::string> names;
+  for (const Op& part : PartsOf(op)) {
+    const Signature signature = SignatureOf(part);
+    const auto weight = std::ranges::find_if(signature.reads, [&](SlotId id) {
+      return graph[id].kind == SlotKind::kMatrix || graph[id].kind == SlotKind::kVector;
+    });
+    names.push_back(weight == signature.reads.end()
+                        ? Cat(signature.name)
+                        : Cat(signature.name, "(", graph[*weight].name, ")"));
+  }
+  // The pool cannot be read, so this is where a bad write first shows.
+  if (std::holds_alternative<op::Attention>(op)) return "attention, or the kv_write before it";
+  return absl::StrJoin(names, " + ");
+}
+
+// A graph of one op, whose operands and results the host can reach. Link fuses its parts again.
+Graph Isolate(const Graph& graph, const Op& op) {
+  Graph alone{.name = graph.name, .slots = graph.slots, .ops = PartsOf(op)};
+  const Signature signature = SignatureOf(op);
+  for (const std::vector<SlotId>* ids : {&signature.reads, &signature.writes}) {
+    for (const SlotId id : *ids) {
+      SlotKind& kind = alone.slots[static_cast<size_t>(id)].kind;
+      if (kind == SlotKind::kScratch) kind = SlotKind::kHidden;
+    }
+  }
+  return alone;
+}
+
+// Checks one part of a model on one back end. Each op reads what the back end made of the ops
+// before it, so both sides get the same realistic inputs and errors do not pile up.
+class PartCheck {
+ public:
+  PartCheck(Backend& backend, const RecordedModel& model, const Part& part)
+      : backend_(backend),
+        model_(model),
+        part_(part),
+        graph_(model.graphs[part.graph]),
+        random_(part.layer) {}
+
+  // Returns the number of ops.
+  absl::StatusOr<int> Run(int prompt_rows) {
+    ASSIGN_OR_RETURN(Harness harness, Prepare(prompt_rows));
+    const Graph fused = Fuse(graph_, backend_.info().fusions);
+    for (const Op& op : fused.ops) {
+      RETURN_IF_ERROR(WithContext(CheckOp(harness, op), NameOf(graph_, op)));
+    }
+    RETURN_IF_ERROR(WithContext(CheckWhole(harness), "all its ops in one step"));
+    return fused.ops.size();
+  }
+
+ private:
+  struct Step {
+    StepBatch batch;
+    StepResult known;  // The graph's inputs, and the results of the ops so far.
+
+    std::string name() const { return Cat(batch.rows(), batch.rows() == 1 ? " row" : " rows"); }
+  };
+
+  absl::StatusOr<Harness> Prepare(int prompt_rows) {
+    std::vector<Stretch> all;
+    for (const auto& step : StepsWith(prompt_rows)) all.insert(all.end(), step.begin(), step.end());
+    const verify::Sequences sequences(all, random_);
+    for (const auto& step : StepsWith(prompt_rows)) AddStep(sequences.Batch(step));
+
+    verify::SlotWeights weights;
+    for (const SlotId id : WeightSlotsOf(graph_)) {
+      weights[id] = model_.WeightOf(part_.graph, part_.layer, id).source;
+    }
+    const StepLimits limits{.rows = prompt_rows, .sequences = 8, .outputs = 8, .context = 512};
+    ASSIGN_OR_RETURN(Harness harness, Harness::Create(backend_, graph_, std::move(weights), limits,
+                                                      sequences.pages()));
+    RETURN_IF_ERROR(harness.FillCache(sequences.History(all), random_));
+    return harness;
+  }
+
+  void AddStep(StepBatch batch) {
+    for (int32_t& token : batch.tokens) token = random_.Below(model_.config.embedding_rows);
+    for (size_t i = 0; i < batch.outputs.size(); ++i) {
+      batch.outputs[i].settings = kSettings[i % std::size(kSettings)];
+    }
+    StepResult known{.rows = verify::RandomInputs(random_, graph_, batch)};
+    steps_.push_back({std::move(batch), std::move(known)});
+  }
+
+  absl::Status CheckOp(Harness& harness, const Op& op) {
+    ASSIGN_OR_RETURN(Rig rig, harness.Compile(Isolate(graph_, op)));
+    for (Step& step : steps_) {
+      absl::StatusOr<StepResult> result =
+          harness.Check(rig, step.batch, step.known.rows, {.runs = kRuns, .narrow_with = &random_});
+      RETURN_IF_ERROR(WithContext(result.status(), step.name()));
+      step.known.rows.merge(result->rows);
+      step.known.samples = std::move(result->samples);
+    }
+    return absl::OkStatus();
+  }
+
+  // Only here do ops overlap, share scratch, and pass results in the back end's own forms.
+  absl::Status CheckWhole(Harness& harness) {
+    ASSIGN_OR_RETURN(Rig rig, harness.Compile(graph_));
+    for (const Step& step : steps_) {
+      for (int run = 0; run < kRuns; ++run) {
+        RETURN_IF_ERROR(harness.PoisonCache(step.batch));
+        const absl::StatusOr<StepResult> result = rig.Run(step.batch, step.known.rows);
+        RETURN_IF_ERROR(WithContext(result.status(), step.name()));
+        RETURN_IF_ERROR(WithContext(verify::CheckSameBits(graph_, *result, step.known),
+                                    Cat(step.name(), ": it differs from the ops run singly")));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  Backend& backend_;
+  const RecordedModel& model_;
+  const Part& part_;
+  const Graph& graph_;
+  Random random_;
+  std::vector<Step> steps_;
+};
+
+absl::StatusOr<int> CheckPart(Backend& backend, const RecordedModel& model, const Part& part,
+                              int prompt_rows, const std::string& context) {
+  absl::StatusOr<int> ops = PartCheck(backend, model, part).Run(prompt_rows);
+  RETURN_IF_ERROR(WithContext(ops.status(), Cat("verifying ", backend.info().name, ": ", context)));
+  return ops;
+}
+
+}  // namespace
+
+absl::Status Verify(Backend& fused, Backend& eager, const RecordedModel& model,
+                    const VerifyProgress& progress) {
+  for (const Part& part : PartsOfModel(model.config.layers)) {
+    const int prompt_rows = part.layer == 0 ? kLongPrompt : kShortPrompt;
+    ASSIGN_OR_RETURN(const int fused_ops,
+                     CheckPart(fused, model, part, prompt_rows, Cat(part.name, ", fused")));
+    ASSIGN_OR_RETURN(const int eager_ops,
+                     CheckPart(eager, model, part, prompt_rows, Cat(part.name, ", eager")));
+    progress(Cat(part.name, ": ", fused_ops + eager_ops, " ops agree with the reference"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status VerifyBriefly(Backend& backend, const RecordedModel& model) {
+  for (const Part& part : PartsOfModel(1)) {
+    RETURN_IF_ERROR(CheckPart(backend, model, part, kBriefPrompt, part.name).status());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace reprise

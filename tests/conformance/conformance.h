@@ -1,0 +1,120 @@
+// The suite that every back end must pass. A case is a small graph, which runs on the back end and
+// on `reference`; engine/verify/error_model.h says how near they must be.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/graph/recorder.h"
+#include "engine/verify/harness.h"
+#include "engine/verify/sequences.h"
+#include "tests/support/backends.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise::conformance {
+
+using verify::Rows;
+using verify::SlotRows;
+using verify::StepResult;
+using verify::Stretch;
+
+inline constexpr Encoding kEncodings[] = {Encoding::kBf16, Encoding::kF16, Encoding::kF32};
+
+struct Heads {
+  int kv;
+  int group;  // Query heads for each KV head.
+  int size;
+
+  int kv_width() const { return kv * size; }
+  int query_width() const { return kv * group * size; }
+};
+
+// A recorder that makes up the weights as it goes.
+class Case : public Recorder {
+ public:
+  Case() : Recorder("case") {}
+
+  SlotId NewInput(int width);
+  SlotId NewMatrix(const Rows& values, Encoding encoding);
+  // Its results are about as large as its inputs, times `gain`.
+  SlotId NewMatrix(int rows, int width, Encoding encoding, float gain = 1);
+  SlotId NewVector(int width);
+  SlotId NewFrequencies(int head_size);
+  // With an epsilon large enough to matter.
+  SlotId Norm(SlotId x, int width) { return RmsNorm(x, NewVector(width), 0.01F); }
+  // Writes the keys and values, then attends.
+  SlotId Attend(SlotId query, SlotId key, SlotId value, Heads heads, float sharpness = 4);
+  // Head norms, if asked for, and RoPE come first. Returns the rotated query and what Attend does.
+  std::pair<SlotId, SlotId> RotateAndAttend(SlotId query, SlotId key, SlotId value, Heads heads,
+                                            bool norms);
+  // Makes `result` one of the case's outputs.
+  void Keep(SlotId result) { Output(NewName("out"), result); }
+
+  const verify::SlotWeights& weights() const { return weights_; }
+
+ private:
+  std::string NewName(const char* kind) { return Cat(kind, names_++); }
+
+  verify::Random random_{1};
+  verify::SlotWeights weights_;
+  int names_ = 0;
+};
+
+// A case, compiled.
+struct Subject {
+  verify::Harness harness;
+  verify::Rig rig;
+};
+
+using Step = std::vector<Stretch>;
+
+// For each of `counts`, a step of one prompt with that many rows.
+std::vector<Step> Prompts(const std::vector<int>& counts);
+
+// 0, 1, 2, 3, 4, 8 and 17 rows.
+std::vector<Step> FewRows();
+// Those, and both sides of each row count at which a back end may change its kernel or its tile.
+std::vector<Step> EveryRowCount();
+
+// A step of sequences that are `lengths` long after it, each with one new row.
+Step Decodes(const std::vector<int>& lengths);
+
+void MakeEveryRowAnOutput(StepBatch& batch);
+
+struct Variant {
+  BackendUnderTest backend;
+  bool eager;
+
+  friend void PrintTo(const Variant& variant, std::ostream* out) {
+    *out << variant.backend.name << (variant.eager ? "_eager" : "_fused");
+  }
+};
+
+// Each of BackendsUnderTest(), fused and eager.
+std::vector<Variant> Variants();
+
+#define REPRISE_ON_EVERY_BACKEND(suite)                            \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(Variants()), \
+                           testing::PrintToStringParamName())
+
+class Conformance : public testing::TestWithParam<Variant> {
+ protected:
+  void SetUp() override { UseThreads(2); }
+  // Replaces the back end.
+  void UseThreads(int threads);
+
+  absl::StatusOr<Subject> Compile(Case c, const StepLimits& limits, int pages = 0);
+
+  // Compiles the case once, and holds each step against the reference, with random inputs and
+  // history. No two stretches share a sequence, whatever they say. `edit` may change a step first.
+  using Edit = std::function<void(StepBatch&, SlotRows& inputs)>;
+  absl::Status Check(Case c, std::vector<Step> steps, const Edit& edit = nullptr);
+
+  std::unique_ptr<Backend> backend_;
+  verify::Random random_{2};
+};
+
+}  // namespace reprise::conformance
