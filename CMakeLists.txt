@@ -14,6 +14,8 @@ find_package(spdlog REQUIRED)
 
 add_subdirectory(kernels)
 add_subdirectory(engine)
+add_subdirectory(proto)
+add_subdirectory(server)
 
 if(REPRISE_TESTS)
   enable_testing()

@@ -1,0 +1,25 @@
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+
+add_compile_definitions(REPRISE_VERSION="${PROJECT_VERSION}")
+
+reprise_library(log SOURCES log.cc DEPS reprise_base absl::time spdlog::spdlog)
+
+reprise_library(hub
+  SOURCES hub/cache.cc hub/http.cc hub/hub.cc
+  DEPS reprise_log absl::cleanup CURL::libcurl OpenSSL::Crypto)
+
+reprise_library(server
+  SOURCES allowed_cpus.cc metrics.cc model_source.cc
+          commands/bench.cc commands/examine.cc commands/generate.cc commands/health.cc
+          commands/pull.cc commands/serve.cc
+          rpc/client.cc rpc/health_service.cc rpc/inference_service.cc rpc/messages.cc
+          rpc/outbox.cc rpc/server.cc rpc/worker_pool.cc
+  DEPS reprise_engine reprise_hub reprise_proto prometheus-cpp::pull)
+
+add_executable(reprise main.cc)
+target_compile_options(reprise PRIVATE -O0) # Optimising CLI11 takes long and gains nothing.
+target_link_libraries(reprise PRIVATE reprise_server CLI11::CLI11)
+target_link_options(reprise PRIVATE LINKER:--as-needed)

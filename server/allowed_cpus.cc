@@ -1,0 +1,55 @@
+#include "server/allowed_cpus.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "engine/base/arithmetic.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Version 2 has "QUOTA PERIOD" in one file, and version 1 has two files. "max" and -1 set no limit.
+std::optional<int> LimitOf(const fs::path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream(group / "cpu.max") >> quota >> period;
+  std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+  std::ifstream(group / "cpu.cfs_period_us") >> period;
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return CeilDiv(quota, period);
+}
+
+}  // namespace
+
+std::optional<int> CgroupCpuLimit(const fs::path& root) {
+  std::optional<int> least;
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {  // ID:CONTROLLERS:PATH
+    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3) continue;
+    // Every group above this process's limits it too.
+    fs::path group = root / "sys/fs/cgroup" / fields[1];
+    for (const fs::path& part : fs::path(fields[2])) {
+      group /= part.relative_path();
+      if (const auto limit = LimitOf(group)) least = std::min(*limit, least.value_or(*limit));
+    }
+  }
+  return least;
+}
+
+int AllowedCpus() {
+  std::array<cpu_set_t, 8> mask{};  // 8,192 CPUs, the most that Linux runs on.
+  sched_getaffinity(0, sizeof(mask), mask.data());
+  const int cpus = std::max(1, CPU_COUNT_S(sizeof(mask), mask.data()));
+  return std::min(cpus, CgroupCpuLimit("/").value_or(cpus));
+}
+
+}  // namespace reprise

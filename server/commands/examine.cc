@@ -1,0 +1,34 @@
+// The two commands that look at a model without loading it.
+
+#include <iostream>
+
+#include "engine/backend/registry.h"
+#include "engine/base/status.h"
+#include "engine/inspect.h"
+#include "engine/loading.h"
+#include "engine/verify/verify.h"
+#include "server/commands/commands.h"
+#include "server/log.h"
+
+namespace reprise {
+namespace {
+
+absl::StatusOr<RecordedModel> Record(const ModelFlags& flags) {
+  ASSIGN_OR_RETURN(const std::string model, LocateModel(flags));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(model));
+  ASSIGN_OR_RETURN(const auto codec, LoadCodec(checkpoint));
+  return RecordModel(checkpoint, codec->vocab_size());
+}
+
+}  // namespace
+
+absl::Status Inspect(const ModelFlags& model, bool dot) {
+  const EngineOptions& options = model.engine;
+  ASSIGN_OR_RETURN(const auto backend, CreateBackend(options.backend, options.backend_options));
+  ASSIGN_OR_RETURN(const RecordedModel recorded, Record(model));
+  ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(*backend, recorded, LimitsOf(options)));
+  std::cout << (dot ? InspectAsDot(recorded, plan) : InspectAsText(recorded, plan));
+  return absl::OkStatus();
+}
+
+}  // namespace reprise

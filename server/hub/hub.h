@@ -1,0 +1,34 @@
+// Getting a model's files from the Hugging Face hub into the standard cache.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace reprise {
+
+struct HubOptions {
+  std::string endpoint;
+  std::string token;
+  std::filesystem::path cache;
+  bool offline = false;
+
+  // From the variables that huggingface_hub reads, and the token that its login saves.
+  static HubOptions FromEnvironment();
+};
+
+// Whether `name` has the form org/name.
+bool IsHubName(std::string_view name);
+
+// Brings the cache up to date with `revision`, and gives the model's folder.
+absl::StatusOr<std::filesystem::path> PullModel(const HubOptions& options, const std::string& repo,
+                                                const std::string& revision);
+
+// As PullModel, but prefers what the cache has: a model that is whole there needs no network.
+absl::StatusOr<std::filesystem::path> FindOrPullModel(const HubOptions& options,
+                                                      const std::string& repo,
+                                                      const std::string& revision);
+
+}  // namespace reprise

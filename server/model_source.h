@@ -1,0 +1,27 @@
+// From what --model says to a model on this machine.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/engine.h"
+#include "server/hub/hub.h"
+
+namespace reprise {
+
+struct ModelFlags {
+  EngineOptions engine;  // Its `model` may also be a hub name.
+  std::string revision = "main";
+  HubOptions hub;
+};
+
+// The folder or `random:` name that the engine takes. Downloads a hub model that is not cached.
+absl::StatusOr<std::string> LocateModel(const ModelFlags& flags);
+
+// The hub or `random:` name, or the last part of the path.
+std::string ShortModelName(const std::string& model);
+
+absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const ModelFlags& flags);
+
+}  // namespace reprise

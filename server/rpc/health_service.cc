@@ -1,0 +1,104 @@
+#include "server/rpc/health_service.h"
+
+#include <utility>
+
+namespace reprise {
+
+class HealthService::Watcher final : public grpc::ServerWriteReactor<Response>,
+                                     public std::enable_shared_from_this<Watcher> {
+ public:
+  Watcher(HealthService& service, std::string name) : service_(service), name_(std::move(name)) {}
+
+  // Makes the next move, unless one is under way. gRPC may react within a call, so it is called
+  // without the lock.
+  void Advance() {
+    std::unique_lock lock(mutex_);
+    if (busy_) return;
+    if (const auto status = service_.StatusOf(name_); status != sent_.status()) {
+      busy_ = true;
+      sent_.set_status(status);
+      lock.unlock();
+      StartWrite(&sent_);
+    } else if (ending_) {
+      busy_ = true;
+      lock.unlock();
+      Finish({grpc::StatusCode::UNAVAILABLE, "the server is stopping"});
+    }
+  }
+
+  void End() {
+    Set(ending_, true);
+    Advance();
+  }
+
+ private:
+  void Set(bool& flag, bool value) {
+    const std::lock_guard lock(mutex_);
+    flag = value;
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) Set(ending_, true);
+    Set(busy_, false);
+    Advance();
+  }
+
+  void OnCancel() override { End(); }
+
+  void OnDone() override {
+    const auto self = shared_from_this();
+    const std::lock_guard lock(service_.mutex_);
+    service_.watchers_.erase(self);
+  }
+
+  HealthService& service_;
+  const std::string name_;
+  std::mutex mutex_;  // Guards the rest.
+  Response sent_;
+  bool busy_ = false;
+  bool ending_ = false;
+};
+
+HealthService::Response::ServingStatus HealthService::StatusOf(const std::string& service) const {
+  const auto serving = [](bool is) { return is ? Response::SERVING : Response::NOT_SERVING; };
+  if (service.empty() || service == "reprise.v1.InferenceService") return serving(model_.ready());
+  if (service == "liveness") return serving(model_.live());
+  return Response::SERVICE_UNKNOWN;
+}
+
+grpc::ServerUnaryReactor* HealthService::Check(grpc::CallbackServerContext* context,
+                                               const Request* request, Response* response) {
+  response->set_status(StatusOf(request->service()));
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  reactor->Finish(response->status() == Response::SERVICE_UNKNOWN
+                      ? grpc::Status(grpc::StatusCode::NOT_FOUND,
+                                     "no such service; ask for the empty name or liveness")
+                      : grpc::Status::OK);
+  return reactor;
+}
+
+grpc::ServerWriteReactor<HealthService::Response>* HealthService::Watch(
+    grpc::CallbackServerContext* /*context*/, const Request* request) {
+  const auto watcher = std::make_shared<Watcher>(*this, request->service());
+  {
+    const std::lock_guard lock(mutex_);
+    watchers_.insert(watcher);
+  }
+  watcher->Advance();
+  return watcher.get();
+}
+
+std::vector<std::shared_ptr<HealthService::Watcher>> HealthService::Watchers() {
+  const std::lock_guard lock(mutex_);
+  return {watchers_.begin(), watchers_.end()};
+}
+
+void HealthService::Publish() {
+  for (const auto& watcher : Watchers()) watcher->Advance();
+}
+
+void HealthService::EndWatches() {
+  for (const auto& watcher : Watchers()) watcher->End();
+}
+
+}  // namespace reprise

@@ -1,0 +1,24 @@
+// Between the API's messages and the engine's plain structs.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "engine/engine.h"
+#include "reprise/v1/inference.pb.h"
+
+namespace reprise {
+
+// BAD_REQUEST if `message`, or one inside it, has a field that this server would not act on.
+absl::Status RefuseUnknownFields(const google::protobuf::Message& message);
+
+Request FromMessage(const v1::GenerateRequest& message);
+Input FromMessage(const v1::TokenizeRequest& message);
+
+v1::GenerateRequest ToMessage(const Request& request);
+v1::GetModelResponse ToMessage(const std::string& name, const EngineInfo& info);
+v1::Finish ToMessage(const Finish& finish, const std::string& fingerprint);
+// Leaves out `event.end`.
+v1::GenerateResponse ToMessage(const Event& event);
+
+}  // namespace reprise

@@ -1,0 +1,73 @@
+#include "server/rpc/outbox.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+// Leaves room for a Finish, whose stop string is the only long part.
+constexpr size_t kBudget = kMaxResponseBytes - kMaxStopBytes - 1024;
+constexpr size_t kTextPiece = kBudget / 4;
+
+// Upper bounds on the encoded size, tags and lengths included.
+constexpr size_t kTokenIdBytes = 5;
+constexpr size_t kScoreBytes = 20;
+
+size_t EncodedBytes(const Event& event) {
+  size_t bytes =
+      event.text.size() + event.reasoning.size() + kTokenIdBytes * event.token_ids.size();
+  for (const TokenScores& scores : event.logprobs) {
+    bytes += kScoreBytes + scores.chosen.bytes.size();
+    for (const ScoredToken& likely : scores.top) bytes += kScoreBytes + likely.bytes.size();
+  }
+  return bytes;
+}
+
+// Removes about kTextPiece bytes of whole characters from the front of `text`.
+std::string TakePiece(std::string& text) {
+  size_t size = kTextPiece;
+  while ((text[size] & 0xC0) == 0x80) ++size;
+  std::string piece = text.substr(0, size);
+  text.erase(0, size);
+  return piece;
+}
+
+bool IsError(const Event& event) { return event.end && !event.end->ok(); }
+
+}  // namespace
+
+void Outbox::Push(Event event) {
+  // Text that the decoder held back comes all at once.
+  while (event.reasoning.size() > kTextPiece) Append({.reasoning = TakePiece(event.reasoning)});
+  while (event.text.size() > kTextPiece) {
+    Append({.text = TakePiece(event.text), .reasoning = std::exchange(event.reasoning, {})});
+  }
+  Append(std::move(event));
+}
+
+void Outbox::Append(Event event) {
+  const size_t bytes = EncodedBytes(event);
+  if (merged_.empty() || IsError(event) || last_bytes_ + bytes > kBudget) {
+    merged_.push_back(std::move(event));
+    last_bytes_ = bytes;
+    return;
+  }
+  Event& last = merged_.back();
+  last.text += event.text;
+  last.reasoning += event.reasoning;
+  std::ranges::copy(event.token_ids, std::back_inserter(last.token_ids));
+  std::ranges::move(event.logprobs, std::back_inserter(last.logprobs));
+  last.end = std::move(event.end);
+  last_bytes_ += bytes;
+}
+
+std::optional<Event> Outbox::Pop() {
+  if (merged_.empty()) return std::nullopt;
+  Event event = std::move(merged_.front());
+  merged_.pop_front();
+  return event;
+}
+
+}  // namespace reprise

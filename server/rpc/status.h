@@ -1,0 +1,42 @@
+// The one mapping between absl::Status and gRPC's status. Their codes have the same numbers.
+#pragma once
+
+#include <grpcpp/client_context.h>
+#include <grpcpp/server_context.h>
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "engine/errors.h"
+
+namespace reprise {
+
+inline constexpr char kReasonTrailer[] = "reprise-reason";
+
+// Also sets the call's trailer.
+inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {
+  if (const auto reason = ReasonOf(status)) {
+    context.AddTrailingMetadata(kReasonTrailer, std::string(NameOf(*reason)));
+  }
+  // A message may quote the request. Clients take 8 KiB of trailers, and a byte may become three.
+  constexpr size_t kMaxBytes = 2000;
+  std::string message(status.message());
+  if (message.size() > kMaxBytes) {
+    size_t size = kMaxBytes;
+    while (size > 0 && (message[size] & 0xC0) == 0x80) --size;
+    message.replace(size, message.npos, "...");
+  }
+  return {static_cast<grpc::StatusCode>(status.code()), message};
+}
+
+// Of the reasons it keeps BAD_REQUEST, which decides a command's exit status.
+inline absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto reason = trailers.find(kReasonTrailer);
+  if (reason != trailers.end() && reason->second == std::string(NameOf(ErrorReason::kBadRequest))) {
+    return Error(ErrorReason::kBadRequest, status.error_message());
+  }
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+}  // namespace reprise
