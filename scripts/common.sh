@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# What the scripts share: the packages that each needs, and the means to get them.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+fail() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+# Prints the packages that packages.txt lists for a use.
+packages_for() {
+  awk -v use="$1" '$1 == use { $1 = ""; print }' "$root/scripts/packages.txt"
+}
+
+# Installs the missing Debian packages of a use.
+install_packages() {
+  local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=120)
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so nothing is installed; see scripts/packages.txt." >&2
+    return
+  fi
+  for package in $(packages_for "$1"); do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "there is no sudo; as root, run: apt-get install ${missing[*]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  echo "Installing ${missing[*]}" >&2
+  "${apt[@]}" update -qq >&2
+  "${apt[@]}" install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# Puts the conda-forge programs of a use on PATH. Fails if that takes micromamba and there is none.
+install_tools() {
+  local prefix=$root/.cache/$1 tools
+  read -ra tools <<<"$(packages_for "$1" | tr '\n' ' ')"
+  if [[ $(cat "$prefix/installed" 2>/dev/null) != "${tools[*]}" ]]; then
+    command -v micromamba >/dev/null || return 1
+    echo "Installing ${tools[*]} in $prefix" >&2
+    rm -rf "$prefix"
+    micromamba create -q -y -p "$prefix" -c conda-forge "${tools[@]}" >&2 ||
+      fail "micromamba could not install ${tools[*]}"
+    echo "${tools[*]}" >"$prefix/installed"
+  fi
+  PATH=$prefix/bin:$PATH
+}
+
+# configure ON|OFF: makes build/ a Ninja build, with or without the tests.
+configure() {
+  cmake -S "$root" -B "$root/build" -G Ninja -DREPRISE_TESTS="$1" --log-level=WARNING >/dev/null
+}
