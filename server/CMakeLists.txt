@@ -17,7 +17,7 @@ reprise_library(server
           commands/pull.cc commands/serve.cc
           rpc/client.cc rpc/health_service.cc rpc/inference_service.cc rpc/messages.cc
           rpc/outbox.cc rpc/server.cc rpc/worker_pool.cc
-  DEPS reprise_engine reprise_hub reprise_proto prometheus-cpp::pull)
+  DEPS reprise_engine reprise_hub reprise_proto reprise_verify prometheus-cpp::pull)
 
 add_executable(reprise main.cc)
 target_compile_options(reprise PRIVATE -O0) # Optimising CLI11 takes long and gains nothing.

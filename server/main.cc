@@ -111,6 +111,7 @@ class CommandLine {
     AddServe();
     AddGenerate();
     AddBench();
+    AddVerify();
     AddInspect();
     AddPull();
     AddHealth();
@@ -302,6 +303,11 @@ class CommandLine {
                   concurrency_[i % sizes[2]]};
     }
     return cases;
+  }
+
+  void AddVerify() {
+    AddBackendFlags(Command("verify", "Hold a back end against the reference, op by op",
+                            [&] { return VerifyBackend(model_); }));
   }
 
   void AddInspect() {

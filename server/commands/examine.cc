@@ -31,4 +31,16 @@ absl::Status Inspect(const ModelFlags& model, bool dot) {
   return absl::OkStatus();
 }
 
+absl::Status VerifyBackend(const ModelFlags& model) {
+  BackendOptions options = model.engine.backend_options;
+  ASSIGN_OR_RETURN(const auto fused, CreateBackend(model.engine.backend, options));
+  options.eager = true;
+  ASSIGN_OR_RETURN(const auto eager, CreateBackend(fused->info().name, options));
+  ASSIGN_OR_RETURN(const RecordedModel recorded, Record(model));
+  RETURN_IF_ERROR(Verify(*fused, *eager, recorded, LogInfo));
+  std::cout << fused->info().name << " (" << fused->info().device << ") agrees with reference on "
+            << model.engine.model << '\n';
+  return absl::OkStatus();
+}
+
 }  // namespace reprise
