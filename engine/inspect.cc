@@ -100,7 +100,8 @@ std::string MemoryText(const RecordedModel& model, const MemoryPlan& plan) {
            Cat("one arena: the layer uses ", BytesText(plan.arena.scratch[kLayer].bytes),
                ", the head ", BytesText(plan.arena.scratch[RecordedModel::kHead].bytes),
                ", the back end ", BytesText(plan.arena.bytes - plan.arena.workspace_offset))),
-      absl::StrFormat("  %-9s %10s\n", "total", BytesText(plan.bytes.total())));
+      absl::StrFormat("  %-9s %10s\n", "total", BytesText(plan.bytes.total())),
+      plan.fit.ok() ? "" : Cat("It does not fit: ", plan.fit.message(), "\n"));
 }
 
 std::string Title(const RecordedModel& model) {
@@ -144,7 +145,7 @@ std::string InspectAsText(const RecordedModel& model, const MemoryPlan& plan) {
 
 std::string InspectAsDot(const RecordedModel& model, const MemoryPlan& plan) {
   const std::string caption =
-      absl::StrReplaceAll(Title(model) + MemoryText(model, plan), {{"\n", "\\l"}});
+      absl::StrReplaceAll(Title(model) + MemoryText(model, plan), {{"\n", "\\l"}, {"\"", "\\\""}});
   return Cat("digraph layer {\n  fontname=monospace;\n  label=\"", caption, "\";\n",
              DotCluster("recorded", model.graphs[kLayer], [](SlotId) { return ""; }),
              DotCluster("bound", plan.arena.graphs[kLayer],

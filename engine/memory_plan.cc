@@ -89,8 +89,8 @@ absl::Status DoesNotFit(const BackendInfo& backend, const MemoryPlan& plan, int6
   return absl::ResourceExhaustedError(Cat(
       "the model needs ", BytesText(bytes.total()), " (weights ", BytesText(bytes.weights),
       ", KV cache of ", int64_t{plan.pages} * kPageTokens, " tokens ", BytesText(bytes.kv_cache),
-      ", hidden and scratch ", BytesText(bytes.hidden + bytes.scratch), "), but ", backend.device,
-      " has ", BytesText(free_bytes), " free; ",
+      ", hidden and scratch ", BytesText(bytes.hidden + bytes.scratch), "), but the ", backend.name,
+      " back end (", backend.device, ") has ", BytesText(free_bytes), " free; ",
       bytes.weights >= free_bytes
           ? "choose a smaller model"
           : "lower --kv-cache-tokens, --max-context, --max-batch-tokens or --max-sequences"));
@@ -111,7 +111,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedMode
   limits.context = std::min(limits.context, pages * kPageTokens);
 
   MemoryPlan plan = PlanFor(backend, model, limits, pages);
-  if (plan.bytes.total() > free_bytes) return DoesNotFit(info, plan, free_bytes);
+  if (plan.bytes.total() > free_bytes) plan.fit = DoesNotFit(info, plan, free_bytes);
   return plan;
 }
 

@@ -35,9 +35,12 @@ struct MemoryPlan {
   int pages = 0;      // In each layer's KV pool.
   MemoryUse bytes;
   ArenaPlan arena;
+  // RESOURCE_EXHAUSTED, with the numbers, if the device has too little memory. Such a plan can be
+  // inspected but not loaded.
+  absl::Status fit;
 };
 
-// RESOURCE_EXHAUSTED, with the numbers, if the model does not fit the device.
+// Fails for options that are out of range or at odds with each other.
 absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedModel& model,
                                       const ModelOptions& options);
 

@@ -19,6 +19,7 @@ std::span<const Replay> LayerReplaysOf(const Program& program) {
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const RecordedModel& recorded,
                                                    const ModelOptions& options) {
   ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, options));
+  RETURN_IF_ERROR(plan.fit);
   std::unique_ptr<Model> model(new Model());
   RETURN_IF_ERROR(model->UploadWeights(backend, recorded));
   RETURN_IF_ERROR(model->AllocateState(backend, recorded, plan));

@@ -1,7 +1,7 @@
 #include "engine/checkpoint/checkpoint.h"
 
+#include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/identity.h"
@@ -15,17 +15,19 @@ constexpr std::string_view kRandomPrefix = "random:";
 
 // A fine-tune may train the output matrix and still call it tied. transformers then keeps both.
 absl::StatusOr<bool> HasOwnOutputMatrix(const Safetensors& tensors, const ModelConfig& config) {
-  constexpr int kSampledRows = 64;
+  constexpr int64_t kRowsAtOnce = 32;
   if (!tensors.Has(kEmbeddingTensor) || !tensors.Has(kOutputTensor)) return false;
   const Shape shape{config.embedding_rows, config.hidden_size};
   ASSIGN_OR_RETURN(const WeightSource embedding, tensors.Find(kEmbeddingTensor, shape));
   ASSIGN_OR_RETURN(const WeightSource output, tensors.Find(kOutputTensor, shape));
-  std::vector<std::byte> a(embedding.row_bytes());
-  std::vector<std::byte> b(output.row_bytes());
-  for (int i = 0; i < kSampledRows; ++i) {
-    const int64_t row = i * (shape.rows - 1) / (kSampledRows - 1);
-    RETURN_IF_ERROR(embedding.read(row, 1, a.data()));
-    RETURN_IF_ERROR(output.read(row, 1, b.data()));
+  std::string a;
+  std::string b;
+  for (int64_t row = 0; row < shape.rows; row += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, shape.rows - row);
+    a.resize(rows * embedding.row_bytes());
+    b.resize(rows * output.row_bytes());
+    RETURN_IF_ERROR(embedding.read(row, rows, reinterpret_cast<std::byte*>(a.data())));
+    RETURN_IF_ERROR(output.read(row, rows, reinterpret_cast<std::byte*>(b.data())));
     if (a != b) return true;
   }
   return false;

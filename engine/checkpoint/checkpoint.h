@@ -1,4 +1,4 @@
-// A model as it is stored. Opening one reads its configuration, and only samples of its weights.
+// A model as it is stored. Opening one checks its files and keeps no weight in memory.
 #pragma once
 
 #include <filesystem>

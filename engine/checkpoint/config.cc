@@ -5,6 +5,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/absent.h"
 #include "engine/checkpoint/json_fields.h"
 #include "engine/graph/program.h"
 #include "nlohmann/json.hpp"
@@ -133,16 +134,23 @@ absl::Status ReadFields(const std::filesystem::path& path, Read read) {
 
 absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder) {
   Configs configs;
-  RETURN_IF_ERROR(ReadFields(folder / "config.json", [&](JsonFields& fields) {
+  const auto read_model = [&](JsonFields& fields) {
     configs.model = ReadModel(fields);
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
-  }));
-  const absl::Status status =
-      ReadFields(folder / "generation_config.json", [&](JsonFields& fields) {
-        configs.generation.sampling = ReadSampling(fields);
-        ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
-      });
-  if (!status.ok() && !absl::IsNotFound(status)) return status;
+  };
+  const auto read_generation = [&](JsonFields& fields) {
+    configs.generation.sampling = ReadSampling(fields);
+    ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
+  };
+  if (absl::Status status = ReadFields(folder / "config.json", read_model); !status.ok()) {
+    // The usual cause is a model of quite another family, so say which it is.
+    const std::string& type = configs.model.architecture;
+    return type.empty() ? status
+                        : InvalidArgument(status.message(), " (model_type ", Quoted(type), ")");
+  }
+  if (const auto path = folder / "generation_config.json"; !IsAbsent(path)) {
+    RETURN_IF_ERROR(ReadFields(path, read_generation));
+  }
   return configs;
 }
 

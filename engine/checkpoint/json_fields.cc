@@ -22,6 +22,8 @@ std::string Describe(const Json& value) {
 
 }  // namespace
 
+std::string Quoted(const std::string& text) { return Describe(text); }
+
 JsonFields::JsonFields(const Json& object, absl::Status& status, std::string prefix)
     : object_(object), status_(status), prefix_(std::move(prefix)) {}
 

@@ -11,6 +11,9 @@
 
 namespace reprise {
 
+// A string from a file, made fit for a one-line message.
+std::string Quoted(const std::string& text);
+
 // Reads the fields of a JSON object with their types and ranges checked. The first fault goes to
 // `status` and reading carries on with a value in range, so that a caller checks once, at the end.
 // A null counts as absent, and an absent field with no fallback is a fault.

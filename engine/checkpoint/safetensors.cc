@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/absent.h"
 #include "engine/checkpoint/identity.h"
 #include "engine/checkpoint/json_fields.h"
 #include "nlohmann/json.hpp"
@@ -38,11 +39,6 @@ std::optional<Encoding> EncodingOf(std::string_view type) {
 
 std::string DimensionsText(const std::vector<int64_t>& dimensions) {
   return Cat("[", absl::StrJoin(dimensions, ", "), "]");
-}
-
-bool IsAbsent(const std::filesystem::path& path) {
-  std::error_code error;
-  return !std::filesystem::exists(std::filesystem::symlink_status(path, error));
 }
 
 }  // namespace
@@ -193,7 +189,7 @@ absl::StatusOr<WeightSource> Safetensors::Find(const std::string& name, Shape sh
     return InvalidArgument(tensor.file->path(), ": ", name, ": expected ", pieces...);
   };
   const std::optional<Encoding> encoding = EncodingOf(tensor.type);
-  if (!encoding) return fail("BF16, F16 or F32, found ", tensor.type);
+  if (!encoding) return fail("BF16, F16 or F32, found ", Quoted(tensor.type));
 
   std::vector<int64_t> expected = {shape.rows, shape.width};
   if (shape.rows == 1 && tensor.dimensions.size() == 1) expected = {shape.width};

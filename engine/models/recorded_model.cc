@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/checkpoint/json_fields.h"
 #include "engine/graph/recorder.h"
 #include "engine/models/architectures.h"
 #include "engine/models/rope.h"
@@ -11,13 +12,13 @@
 namespace reprise {
 namespace {
 
-absl::StatusOr<Architecture> FindArchitecture(std::string_view name) {
+absl::StatusOr<Architecture> FindArchitecture(const std::string& name) {
   std::string names;
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.name == name) return architecture;
     names += Cat(names.empty() ? "\"" : " or \"", architecture.name, "\"");
   }
-  return InvalidArgument("config.json: model_type: expected ", names, ", found \"", name, "\"");
+  return InvalidArgument("config.json: model_type: expected ", names, ", found ", Quoted(name));
 }
 
 absl::StatusOr<Graph> RecordEmbed(const ModelConfig& config) {

@@ -248,6 +248,11 @@ TEST_F(CheckpointTest, RefusesSettingsThatItLacksOrThatMakeNoSense) {
   }
 }
 
+TEST_F(CheckpointTest, NamesTheFamilyOfAModelThatItCannotRead) {
+  Write("config.json", R"({"model_type": "gpt2", "n_layer": 12})");
+  EXPECT_TRUE(FailsWith(Open(), kInvalid, R"(found nothing (model_type "gpt2"))"));
+}
+
 TEST_F(CheckpointTest, JoinsTheEosIdsOfBothFiles) {
   EXPECT_EQ(Open().value().generation.eos_tokens, (std::vector<int32_t>{7}));
   Write("generation_config.json", R"({"eos_token_id": [8, 2, 7]})");
@@ -299,6 +304,17 @@ TEST_F(CheckpointTest, AnOutputMatrixThatDiffersIsUsedThoughCalledTied) {
   EXPECT_EQ(OutputMatrixRow(model), (std::vector<float>{6, 7, 8, 9}));
 }
 
+TEST_F(CheckpointTest, OneDifferingBitUntiesTheEmbeddings) {
+  WriteConfig(R"("tie_word_embeddings": true, "vocab_size": 1000)");
+  const StoredTensor matrix{{1000, 4}};
+  std::string bytes = SafetensorsBytes({{kEmbeddingTensor, matrix}, {kOutputTensor, matrix}});
+  Write(kWeights, bytes);
+  EXPECT_TRUE(Open().value().config.tied_embeddings);
+  bytes[bytes.size() - 20] ^= 1;
+  Write(kWeights, bytes);
+  EXPECT_FALSE(Open().value().config.tied_embeddings);
+}
+
 TEST_F(CheckpointTest, AnUntiedModelNeedsItsOutputMatrix) {
   tensors_.erase(kOutputTensor);
   Write(kWeights, SafetensorsBytes(tensors_));
@@ -342,6 +358,11 @@ TEST_F(CheckpointTest, LoadsFromTheHubCachesLinksWithATrailingSlash) {
   ExpectLoads();
 }
 
+TEST_F(CheckpointTest, ALinkToALostGenerationConfigIsAnError) {
+  fs::create_symlink("lost", folder_ / "generation_config.json");
+  EXPECT_TRUE(FailsWith(Open(), kNotFound, "generation_config.json"));
+}
+
 TEST_F(CheckpointTest, LoadsJsonWithABomAndCrlf) {
   Write("config.json", "\xEF\xBB\xBF" + absl::StrReplaceAll(kConfig, {{"\n", "\r\n"}}));
   ExpectLoads();
@@ -377,7 +398,7 @@ TEST_F(CheckpointTest, NamesAFileThatHoldsSomethingElse) {
 
 TEST_F(CheckpointTest, ChecksEachTensorsEntry) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"dtype": "F8_E4M3"})", "expected BF16, F16 or F32, found F8_E4M3"},
+      {R"({"dtype": "F8_E4M3"})", "expected BF16, F16 or F32, found \"F8_E4M3\""},
       {R"({"dtype": "F32"})", "expected 192 bytes, found 96"},
       {R"({"shape": [4, 12]})", "expected the shape [12, 4] from config.json, found [4, 12]"},
       {R"({"shape": [-12, 4]})", "q_proj.weight.shape"},

@@ -199,7 +199,8 @@ class MemoryPlanTest : public testing::Test {
  protected:
   MemoryPlanTest() {
     backend_.free_bytes = 80 * kGiB;
-    backend_.posed_info = {.device = "the card",
+    backend_.posed_info = {.name = "gpu",
+                           .device = "H100",
                            .is_accelerator = true,
                            .fusions = {true, true},
                            .kv_value_bytes = 2,
@@ -244,8 +245,9 @@ TEST_F(MemoryPlanTest, AStatedContextIsKeptOrRefused) {
   backend_.free_bytes = 29 * kGiB;
   backend_.posed_info.is_accelerator = false;
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, Plan({.max_context = 8000}));
+  EXPECT_OK(plan.fit);
   EXPECT_EQ(plan.limits.context, 8000);
-  EXPECT_TRUE(FailsWith(Plan({.max_context = 16384}), kExhausted, "16384 tokens 2.50 GiB"));
+  EXPECT_TRUE(FailsWith(Plan({.max_context = 16384})->fit, kExhausted, "16384 tokens 2.50 GiB"));
 }
 
 TEST_F(MemoryPlanTest, EverySequenceOfAStepHasARow) {
@@ -268,7 +270,7 @@ TEST_F(MemoryPlanTest, AModelThatDoesNotFitIsRefusedBeforeLoading) {
   backend_.free_bytes = 24 * kGiB;
   const auto model = Model::Load(backend_, model_, {});
   EXPECT_TRUE(FailsWith(model, kExhausted, "weights 27.51 GiB"));
-  EXPECT_TRUE(FailsWith(model, kExhausted, "the card has 24.00 GiB free; choose a smaller model"));
+  EXPECT_TRUE(FailsWith(model, kExhausted, "the gpu back end (H100) has 24.00 GiB free"));
   EXPECT_EQ(backend_.calls, 0);
 }
 
@@ -289,6 +291,12 @@ TEST_F(InspectTest, TextHasTheLayerItsBindingsAndTheMemoryPlan) {
        "[17408, 5120]   model.layers.i.mlp.up_proj.weight, bf16", "hidden[(i + 1) % 2]",
        "KV pool i, 4096 pages", "27.51 GiB", "10.00 GiB  65536 tokens", "20.0 MiB  two buffers"});
   EXPECT_EQ(backend_.calls, 0);
+}
+
+TEST_F(InspectTest, ShowsAModelThatDoesNotFit) {
+  backend_.free_bytes = kGiB;
+  ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, Plan({}));
+  ExpectHolds(InspectAsText(model_, plan), {"as recorded", "It does not fit: the model needs 27."});
 }
 
 TEST_F(InspectTest, DotHasBothFormsOfTheLayer) {
