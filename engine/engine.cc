@@ -13,6 +13,7 @@
 #include "engine/model.h"
 #include "engine/text/text_codec.h"
 #include "engine/validation.h"
+#include "engine/verify/verify.h"
 #include "spdlog/spdlog.h"
 
 namespace reprise {
@@ -21,6 +22,12 @@ namespace {
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpoint& checkpoint,
                                                  int vocab_size, const ModelOptions& limits) {
   ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocab_size));
+  if (backend.info().is_accelerator) {
+    // A model that does not fit is refused with the numbers, not by a failed allocation here.
+    RETURN_IF_ERROR(PlanMemory(backend, recorded, limits).status());
+    RETURN_IF_ERROR(WithContext(VerifyBriefly(backend, recorded),
+                                Cat("the ", backend.info().name, " back end failed its check")));
+  }
   return Model::Load(backend, recorded, limits);
 }
 
@@ -44,7 +51,7 @@ EngineInfo Describe(const Checkpoint& checkpoint, const TextCodec& codec,
           .eos_token_ids = EosTokens(checkpoint, codec),
           .backend = backend.name,
           .device = backend.device,
-          .fingerprint = Fingerprint(checkpoint.identity, backend.numerics),
+          .fingerprint = Fingerprint(checkpoint, backend.numerics),
           .defaults = {.temperature = defaults.temperature,
                        .top_k = defaults.top_k,
                        .top_p = defaults.top_p,

@@ -3,19 +3,22 @@
 #include <cstdint>
 
 #include "absl/strings/str_format.h"
+#include "engine/base/file.h"
+#include "engine/base/status.h"
 #include "engine/build_id.h"
-#include "kernels/sampling.h"
+#include "engine/checkpoint/identity.h"
 
 namespace reprise {
 
-std::string Fingerprint(std::string_view model_identity, std::string_view numerics) {
+std::string Fingerprint(const Checkpoint& checkpoint, std::string_view numerics) {
   if (numerics.empty()) return "";
-  uint64_t hash = 0;
-  for (const std::string_view part : {std::string_view(kBuildId), model_identity, numerics}) {
-    hash = MixBits(hash ^ part.size());
-    for (const unsigned char byte : part) hash = MixBits(hash ^ byte);
+  uint64_t digest = Digest(Cat(kBuildId, " ", checkpoint.identity, " ", numerics));
+  if (checkpoint.folder) {
+    for (const char* name : {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}) {
+      digest = Digest(ReadFile(*checkpoint.folder / name).value_or("missing"), digest);
+    }
   }
-  return absl::StrFormat("%016x", hash);
+  return absl::StrFormat("%016x", digest);
 }
 
 }  // namespace reprise

@@ -4,9 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include "engine/checkpoint/checkpoint.h"
+
 namespace reprise {
 
-// Covers this build too. Empty if `numerics` is, for the back end then promises nothing.
-std::string Fingerprint(std::string_view model_identity, std::string_view numerics);
+// Covers this build, the model with its tokenizer and template, and a back end's `numerics`. Empty
+// if that is, for the back end then promises nothing.
+std::string Fingerprint(const Checkpoint& checkpoint, std::string_view numerics);
 
 }  // namespace reprise
