@@ -3,5 +3,8 @@ include(GoogleTest)
 
 add_subdirectory(checkpoint)
 add_subdirectory(conformance)
+if(REPRISE_CUDA)
+  add_subdirectory(device)
+endif()
 add_subdirectory(models)
 add_subdirectory(support)
