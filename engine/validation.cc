@@ -100,8 +100,7 @@ absl::Status CheckStopping(const Request& request, int vocab_size) {
     const std::string field = Cat("stop[", i, "]");
     if (request.stop[i].empty()) return BadRequest(field, " is empty; it needs at least one byte");
     RETURN_IF_ERROR(CheckAtMost(field, request.stop[i].size(), kMaxStopBytes, "bytes"));
-    if (Utf8Stream().Add(request.stop[i]) != request.stop[i])
-      return BadRequest(field, " is not UTF-8");
+    if (!IsUtf8(request.stop[i])) return BadRequest(field, " is not UTF-8");
   }
   RETURN_IF_ERROR(
       CheckAtMost("stop_token_ids", request.stop_token_ids.size(), kMaxStopTokenIds, "ids"));

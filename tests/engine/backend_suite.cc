@@ -1,0 +1,181 @@
+// The promises that need a real back end behind the engine, tested on each one.
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "tests/engine/harness.h"
+#include "tests/support/backends.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+// Prompts from part of a page to several, and each kind of sampling.
+std::vector<Request> EightRequests() {
+  const std::vector<SamplingFields> samplings = {
+      {.temperature = 0},
+      {.temperature = 1},
+      {.temperature = 0, .repetition_penalty = 1.7F},
+      {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F},
+      {.temperature = 0, .presence_penalty = -2, .frequency_penalty = 0.3F},
+      {.temperature = 1.5F, .min_p = 0.1F},
+      {.temperature = 0.3F, .repetition_penalty = 0.6F, .frequency_penalty = 0.5F},
+      {.temperature = 0}};
+  std::vector<Request> requests;
+  for (uint32_t i = 0; i < samplings.size(); ++i) {
+    std::vector<uint32_t> prompt(1 + i * 23 % 50);
+    for (uint32_t p = 0; p < prompt.size(); ++p) prompt[p] = MixBits(i * 100 + p) % kTinyVocabulary;
+    requests.push_back({.input = {.prompt_token_ids = prompt},
+                        .max_tokens = 40 - 2 * i,
+                        .ignore_eos = true,
+                        .sampling = samplings[i],
+                        .seed = i,
+                        .logprobs = i});
+  }
+  return requests;
+}
+
+Request Hello(const SamplingFields& sampling, std::optional<uint64_t> seed = 1) {
+  return {.input = {.prompt = "Hello"},
+          .max_tokens = 8,
+          .ignore_eos = true,
+          .sampling = sampling,
+          .seed = seed,
+          .logprobs = 2};
+}
+
+void ExpectSameAnswer(const Event& found, const Event& expected) {
+  ASSERT_OK(*expected.end);
+  ASSERT_OK(*found.end);
+  EXPECT_EQ(found.token_ids, expected.token_ids);
+  EXPECT_TRUE(found.logprobs == expected.logprobs);
+  EXPECT_EQ(found.text, expected.text);
+}
+
+class EngineOnBackend : public testing::TestWithParam<BackendUnderTest> {
+ protected:
+  void Start(EngineOptions options = {}, bool overlap = false,
+             const Checkpoint& checkpoint = TinyCheckpoint()) {
+    engine_.reset();
+    options.kv_cache_tokens = options.kv_cache_tokens.value_or(1024);
+    options.max_sequences = options.max_sequences.value_or(8);
+    options.max_batch_tokens = options.max_batch_tokens.value_or(64);
+    ASSERT_OK_AND_ASSIGN(auto backend, GetParam().create(options.backend_options));
+    ASSERT_OK_AND_ASSIGN(
+        engine_, Engine::Create(options, checkpoint, SpyOn(std::move(backend), overlap, spy_)));
+  }
+
+  Spy spy_;
+  std::unique_ptr<Engine> engine_;
+};
+
+TEST_P(EngineOnBackend, EightRequestsAtOnceGiveTheBitsThatEachGivesAlone) {
+  const std::vector<Request> requests = EightRequests();
+  ASSERT_NO_FATAL_FAILURE(Start());
+  std::vector<Event> alone;
+  std::set<std::vector<uint32_t>> distinct;
+  for (const Request& request : requests) {
+    alone.push_back(Ask(*engine_, request));
+    ASSERT_EQ(alone.back().logprobs.size(), request.max_tokens);
+    distinct.insert({alone.back().token_ids.begin(), alone.back().token_ids.begin() + 8});
+  }
+  ASSERT_EQ(distinct.size(), requests.size());
+
+  for (const bool overlap : {false, true}) {
+    for (const bool cramped : {false, true}) {
+      SCOPED_TRACE(Cat("overlap ", overlap, ", cramped ", cramped));
+      ASSERT_NO_FATAL_FAILURE(Start({.backend_options = {.threads = cramped ? 2 : 1},
+                                     .max_batch_tokens = cramped ? 13 : 64,
+                                     .kv_cache_tokens = cramped ? 160 : 1024},
+                                    overlap));
+      spy_.rows_on_unseen_samples = 0;
+      size_t widest = 0;
+      spy_.after_step = [&widest](const StepBatch& batch, std::vector<SampledToken>&) {
+        widest = std::max(widest, batch.outputs.size());
+        return absl::OkStatus();
+      };
+      const std::vector<Event> together = AskTogether(*engine_, requests);
+      spy_.after_step = nullptr;
+
+      for (size_t i = 0; i < requests.size(); ++i) ExpectSameAnswer(together[i], alone[i]);
+      EXPECT_GE(widest, cramped ? 2 : 8);
+      EXPECT_EQ(engine_->stats().preemptions > 0, cramped);
+      EXPECT_EQ(spy_.rows_on_unseen_samples > 0, overlap);
+      ExpectIdle(*engine_);
+    }
+  }
+}
+
+TEST_P(EngineOnBackend, TrafficRecordsAllocatesAndUploadsNothing) {
+  ASSERT_NO_FATAL_FAILURE(Start({.kv_cache_tokens = 160}));
+  const int calls_at_load = spy_.loading_calls;
+  const EngineStats at_load = engine_->stats();
+  ASSERT_GT(calls_at_load, 0);
+  ASSERT_GT(at_load.weight_upload_bytes, 0);
+
+  for (const Event& answer : AskTogether(*engine_, EightRequests())) EXPECT_OK(*answer.end);
+
+  const EngineStats stats = engine_->stats();
+  EXPECT_EQ(spy_.loading_calls, calls_at_load);
+  EXPECT_EQ(stats.weight_upload_bytes, at_load.weight_upload_bytes);
+  EXPECT_EQ(stats.layer_recordings, 1);
+  EXPECT_GE(stats.steps, 40);
+  EXPECT_EQ(stats.layer_replays, stats.steps * TinyCheckpoint().config.layers);
+}
+
+TEST_P(EngineOnBackend, TheLikeliestTokenSurvivesExtremeSettings) {
+  ASSERT_NO_FATAL_FAILURE(Start());
+  const Event greedy = Ask(*engine_, Hello({.temperature = 0}));
+  for (const TokenScores& scores : greedy.logprobs) EXPECT_TRUE(scores.chosen == scores.top.at(0));
+
+  const std::vector<Request> requests = {Hello({.temperature = 1e-4F}),
+                                         Hello({.temperature = 1e-12F}),
+                                         Hello({.temperature = 1e-45F}),
+                                         Hello({.top_k = 1}),
+                                         Hello({.top_p = 0}),
+                                         Hello({.top_p = 1e-4F}),
+                                         Hello({.min_p = 1})};
+  for (const Event& answer : AskTogether(*engine_, requests)) ExpectSameAnswer(answer, greedy);
+  EXPECT_NE(Ask(*engine_, Hello({})).token_ids, greedy.token_ids);
+}
+
+TEST_P(EngineOnBackend, AHugeTopKIsNoLimit) {
+  ASSERT_NO_FATAL_FAILURE(Start());
+  const Event unlimited = Ask(*engine_, Hello({.top_k = 0}));
+  ExpectSameAnswer(Ask(*engine_, Hello({.top_k = 1U << 31})), unlimited);
+  ExpectSameAnswer(Ask(*engine_, Hello({.top_k = UINT32_MAX})), unlimited);
+}
+
+TEST_P(EngineOnBackend, TheReportedSeedReplaysTheAnswer) {
+  ASSERT_NO_FATAL_FAILURE(Start());
+  std::set<std::vector<uint32_t>> answers;
+  for (const auto seed : std::vector<std::optional<uint64_t>>{0, UINT64_MAX, {}, {}}) {
+    const Event answer = Ask(*engine_, Hello({.temperature = 2}, seed));
+    ASSERT_OK_AND_ASSIGN(const Finish finish, *answer.end);
+    EXPECT_TRUE(seed ? finish.seed == *seed : finish.seed < uint64_t{1} << 53);
+    ExpectSameAnswer(Ask(*engine_, Hello({.temperature = 2}, finish.seed)), answer);
+    answers.insert(answer.token_ids);
+  }
+  EXPECT_EQ(answers.size(), 4);
+}
+
+TEST_P(EngineOnBackend, APaddingRowIsNeverSampled) {
+  const ByteTokenizerFolder folder;
+  Checkpoint checkpoint = TinyCheckpoint();
+  checkpoint.folder = folder.path();
+  ASSERT_NO_FATAL_FAILURE(Start({}, false, checkpoint));
+  ASSERT_EQ(engine_->info().vocab_size, ByteTokenizerFolder::kVocabulary);
+
+  // A fifth of the rows are padding, so 100 even draws from all would meet one.
+  Request request = Hello({.temperature = 1e30F});
+  request.max_tokens = 100;
+  const Event answer = Ask(*engine_, request);
+  ASSERT_EQ(answer.token_ids.size(), 100);
+  EXPECT_LT(std::ranges::max(answer.token_ids), ByteTokenizerFolder::kVocabulary);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, EngineOnBackend, testing::ValuesIn(BackendsUnderTest()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace reprise

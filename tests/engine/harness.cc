@@ -1,0 +1,178 @@
+#include "tests/engine/harness.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <fstream>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "engine/base/status.h"
+#include "engine/checkpoint/random.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+class SpiedExecutable final : public Executable {
+ public:
+  SpiedExecutable(std::unique_ptr<Executable> inner, Spy& spy)
+      : inner_(std::move(inner)), spy_(spy) {}
+  ~SpiedExecutable() override { EXPECT_TRUE(in_flight_.empty()); }
+
+  absl::Status Submit(const StepBatch& batch) override {
+    in_flight_.push_back(batch);
+    EXPECT_LE(in_flight_.size(), kMaxStepsInFlight);
+    spy_.rows_on_unseen_samples += std::ranges::count_if(batch.tokens, IsPreviousSample);
+    return inner_->Submit(batch);
+  }
+
+  absl::StatusOr<std::vector<SampledToken>> Wait() override {
+    const StepBatch batch = std::move(in_flight_.front());
+    in_flight_.pop_front();
+    ASSIGN_OR_RETURN(std::vector<SampledToken> samples, inner_->Wait());
+    if (spy_.after_step) RETURN_IF_ERROR(spy_.after_step(batch, samples));
+    return samples;
+  }
+
+ private:
+  std::unique_ptr<Executable> inner_;
+  Spy& spy_;
+  std::deque<StepBatch> in_flight_;
+};
+
+class SpiedBackend final : public Backend {
+ public:
+  SpiedBackend(std::unique_ptr<Backend> inner, bool is_accelerator, Spy& spy)
+      : inner_(std::move(inner)), info_(inner_->info()), spy_(spy) {
+    info_.is_accelerator = is_accelerator;
+  }
+
+  const BackendInfo& info() const override { return info_; }
+  absl::StatusOr<int64_t> FreeBytes() const override { return inner_->FreeBytes(); }
+  int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const override {
+    return inner_->WorkspaceBytes(graph, limits);
+  }
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    return Loading().Allocate(bytes);
+  }
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
+    return Loading().AllocateKvPool(heads, pages);
+  }
+  absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
+    return Loading().UploadMatrix(source);
+  }
+  absl::Status Write(const Binding& to, std::span<const std::byte> bytes) override {
+    return Loading().Write(to, bytes);
+  }
+  absl::Status Read(const Binding& from, std::span<std::byte> bytes) override {
+    RETURN_IF_ERROR(inner_->Read(from, bytes));
+    if (spy_.corrupt_reads) std::ranges::fill(bytes, std::byte{0x41});
+    return absl::OkStatus();
+  }
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
+    ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable, Loading().Compile(program));
+    return std::make_unique<SpiedExecutable>(std::move(executable), spy_);
+  }
+
+ private:
+  Backend& Loading() {
+    ++spy_.loading_calls;
+    return *inner_;
+  }
+
+  std::unique_ptr<Backend> inner_;
+  BackendInfo info_;
+  Spy& spy_;
+};
+
+// Keeps its promise when the sink is destroyed, which is when no more events can come.
+struct Gatherer {
+  std::promise<Event> promise;
+  Event whole;
+
+  ~Gatherer() {
+    EXPECT_TRUE(whole.end) << "no final event";
+    promise.set_value(std::move(whole));
+  }
+
+  void Add(const Event& event) {
+    EXPECT_FALSE(whole.end) << "an event after the final one";
+    whole.text += event.text;
+    whole.reasoning += event.reasoning;
+    whole.token_ids.insert(whole.token_ids.end(), event.token_ids.begin(), event.token_ids.end());
+    whole.logprobs.insert(whole.logprobs.end(), event.logprobs.begin(), event.logprobs.end());
+    whole.end = event.end;
+  }
+};
+
+}  // namespace
+
+Checkpoint TinyCheckpoint() {
+  return RandomCheckpoint({.architecture = "qwen3",
+                           .layers = 2,
+                           .hidden_size = 128,
+                           .mlp_size = 128,
+                           .query_heads = 2,
+                           .kv_heads = 1,
+                           .head_size = 64,
+                           .embedding_rows = kTinyVocabulary,
+                           .max_context = kTinyContext,
+                           .norm_epsilon = 1e-6F,
+                           .rope_theta = 10000},
+                          Encoding::kBf16);
+}
+
+ByteTokenizerFolder::ByteTokenizerFolder() : path_(Cat(testing::TempDir(), "bytes-", getpid())) {
+  // Byte-level BPE spells each byte that does not print as a code point from 256 up.
+  std::string vocabulary;
+  for (int byte = 0, stand_in = 256; byte < 256; ++byte) {
+    const bool prints = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    vocabulary += absl::StrFormat(R"("\u%04x": %d, )", prints ? byte : stand_in++, byte);
+  }
+  std::filesystem::create_directories(path_);
+  std::ofstream(path_ / "tokenizer_config.json") << R"({"eos_token": "<end>"})";
+  std::ofstream(path_ / "tokenizer.json") << R"({
+    "added_tokens": [{"id": 256, "content": "<end>", "special": true}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "use_regex": true},
+    "decoder": {"type": "ByteLevel"},
+    "model": {"type": "BPE", "merges": [], "vocab": {)"
+                                          << vocabulary << R"("<end>": 256}}})";
+}
+
+std::unique_ptr<Backend> SpyOn(std::unique_ptr<Backend> inner, bool is_accelerator, Spy& spy) {
+  return std::make_unique<SpiedBackend>(std::move(inner), is_accelerator, spy);
+}
+
+Call::Call(Engine& engine, const Request& request) {
+  const auto gatherer = std::make_shared<Gatherer>();
+  whole_ = gatherer->promise.get_future();
+  const absl::StatusOr<RequestId> id =
+      engine.Generate(request, [gatherer](const Event& event) { gatherer->Add(event); });
+  if (!id.ok()) gatherer->Add({.end = id.status()});
+  id_ = id.value_or(0);
+}
+
+std::vector<Event> AskTogether(Engine& engine, std::span<const Request> requests) {
+  // A request that is overdue on arrival gets its final event with no step.
+  std::promise<void> all_in;
+  EXPECT_OK(engine.Generate({.input = {.prompt = "gate"}, .deadline = Clock::now()},
+                            [gate = all_in.get_future().share()](const Event&) { gate.wait(); }));
+  std::vector<Call> calls;
+  for (const Request& request : requests) calls.emplace_back(engine, request);
+  all_in.set_value();
+
+  std::vector<Event> answers(calls.size());
+  std::ranges::transform(calls, answers.begin(), &Call::Wait);
+  return answers;
+}
+
+void ExpectIdle(const Engine& engine) {
+  const EngineStats stats = engine.stats();
+  EXPECT_EQ(stats.running, 0);
+  EXPECT_EQ(stats.waiting, 0);
+  EXPECT_EQ(stats.kv_cache_usage, 0);
+}
+
+}  // namespace reprise

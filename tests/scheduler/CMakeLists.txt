@@ -1,0 +1,1 @@
+reprise_test(scheduler SOURCES scheduler_test.cc simulation_test.cc DEPS reprise_scheduler)
