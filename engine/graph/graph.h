@@ -20,7 +20,7 @@ struct Lifetime {
 };
 
 // Ops over slots, in the order in which they run. A hidden or scratch slot has one writer at most.
-// Only Recorder and Fuse make graphs, and nothing changes one.
+// Recorder makes a graph. Passes such as Fuse return a new one, and nothing changes one in use.
 struct Graph {
   std::string name;
   std::vector<Slot> slots;

@@ -1,5 +1,6 @@
 #include "engine/graph/recorder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/base/check.h"
@@ -32,6 +33,9 @@ SlotId Recorder::Input(std::string_view name, int64_t width, Extent extent) {
 
 void Recorder::Output(std::string_view name, SlotId result) {
   REPRISE_CHECK(Is(result, SlotKind::kScratch));
+  if (std::ranges::count(graph_.slots, name, &Slot::name) > 0) {
+    status_.Update(InvalidArgument("the output's name, ", name, ", is taken"));
+  }
   Slot& slot = graph_.slots[static_cast<size_t>(result)];
   slot.name = name;
   slot.kind = SlotKind::kHidden;
@@ -124,13 +128,15 @@ absl::StatusOr<Graph> Recorder::Finish() && {
 }
 
 SlotId Recorder::Declare(Slot slot) {
-  if (slot.shape.width <= 0 || (slot.extent == Extent::kFixed && slot.shape.rows <= 0)) {
+  // A result is empty only if its op's operands are wrong, which Record explains better.
+  if (slot.kind != SlotKind::kScratch &&
+      (slot.shape.width <= 0 || (slot.extent == Extent::kFixed && slot.shape.rows <= 0))) {
     status_.Update(InvalidArgument(slot.name, " is empty"));
   }
   for (int i = 0; i < std::ssize(graph_.slots); ++i) {
     const Slot& known = graph_.slots[i];
     if (known.name != slot.name) continue;
-    if (known.kind != slot.kind || known.shape != slot.shape) {
+    if (known.kind != slot.kind || known.extent != slot.extent || known.shape != slot.shape) {
       status_.Update(InvalidArgument(slot.name, " is declared twice, in different ways"));
     }
     return SlotId{i};

@@ -1,0 +1,3 @@
+reprise_test(graph
+  SOURCES encoding_test.cc graph_test.cc
+  DEPS reprise_reference)
