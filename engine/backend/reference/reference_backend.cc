@@ -1,12 +1,11 @@
 #include "engine/backend/reference/reference_backend.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <new>
 #include <queue>
 #include <utility>
 
+#include "engine/backend/cpu/available_memory.h"
 #include "engine/backend/reference/host_buffer.h"
 #include "engine/backend/reference/ops.h"
 #include "engine/base/check.h"
@@ -47,9 +46,7 @@ class ReferenceBackend : public Backend {
  public:
   const BackendInfo& info() const override { return info_; }
 
-  absl::StatusOr<int64_t> FreeBytes() const override {
-    return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  }
+  absl::StatusOr<int64_t> FreeBytes() const override { return cpu::AvailableMemory(); }
 
   BufferOr Allocate(int64_t bytes) override { return NewBuffer({.bytes = bytes}); }
 
