@@ -1,0 +1,194 @@
+// Verify passes a right back end, and names the place of each fault that is planted in one. The
+// conformance suite shares its harness and its tolerances, so this shows their edge too.
+#include "engine/verify/verify.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/backend/registry.h"
+#include "engine/checkpoint/random.h"
+#include "engine/verify/narrowing.h"
+#include "kernels/encodings/float16.h"
+#include "tests/support/status_matchers.h"
+#include "tests/verify/faulty_backend.h"
+
+namespace reprise {
+namespace {
+
+using verify::Rows;
+
+constexpr int kHidden = 136, kMlp = 264;
+
+template <typename T>
+bool IsOneOpWith(const Graph& graph) {
+  return graph.ops.size() == 1 && std::ranges::any_of(PartsOf(graph.ops[0]), [](const Op& part) {
+           return std::holds_alternative<T>(part);
+         });
+}
+
+class VerifyTest : public testing::Test {
+ protected:
+  static std::unique_ptr<Backend> Cpu(Faults faults, bool eager) {
+    return WithFaults(*CreateBackend("cpu", {.threads = 2, .eager = eager}), std::move(faults));
+  }
+
+  RecordedModel Model() const { return *RecordModel(RandomCheckpoint(config_, encoding_), 500); }
+
+  absl::Status Full(Faults fused, Faults eager = {}) {
+    return Verify(*Cpu(std::move(fused), false), *Cpu(std::move(eager), true), Model(),
+                  [&](const std::string& line) { progress_.push_back(line); });
+  }
+
+  absl::Status Brief(Faults faults) {
+    return VerifyBriefly(*Cpu(std::move(faults), false), Model());
+  }
+
+  ModelConfig config_ = {.architecture = "qwen3",
+                         .layers = 3,
+                         .hidden_size = kHidden,
+                         .mlp_size = kMlp,
+                         .query_heads = 5,
+                         .kv_heads = 1,
+                         .head_size = 64,
+                         .embedding_rows = 520,
+                         .max_context = 4096,
+                         .norm_epsilon = 1e-6F,
+                         .rope_theta = 1e6F};
+  Encoding encoding_ = Encoding::kBf16;
+  std::vector<std::string> progress_;
+};
+
+testing::AssertionResult Names(const absl::Status& status, std::string_view place) {
+  return FailsWith(status, absl::StatusCode::kInternal, place);
+}
+
+TEST_F(VerifyTest, PassesCpuAndReportsEachPart) {
+  EXPECT_OK(Full({}));
+  // A Qwen3 layer has 18 plain ops, which fuse into 6.
+  EXPECT_EQ(progress_, (std::vector<std::string>{"embedding: 2 ops agree with the reference",
+                                                 "layer 0: 24 ops agree with the reference",
+                                                 "layer 1: 24 ops agree with the reference",
+                                                 "layer 2: 24 ops agree with the reference",
+                                                 "head: 7 ops agree with the reference"}));
+}
+
+TEST_F(VerifyTest, PassesCpuInEachEncodingWithBiasesAndTiedEmbeddings) {
+  config_.architecture = "llama";
+  config_.tied_embeddings = config_.attention_bias = config_.mlp_bias = true;
+  for (const Encoding encoding : {Encoding::kBf16, Encoding::kF16, Encoding::kF32}) {
+    encoding_ = encoding;
+    EXPECT_OK(Brief({})) << EncodingName(encoding);
+  }
+}
+
+TEST_F(VerifyTest, NamesTheFirstLayerThatIsWrong) {
+  int layer = 0;
+  const auto spoil_later_layers = [&](Rows& matrix) {
+    if (matrix.width == kMlp && layer++ > 0) std::ranges::fill(matrix[kHidden - 1], 0.0F);
+  };
+  EXPECT_TRUE(Names(Full({.upload = spoil_later_layers}),
+                    "verifying cpu: layer 1, fused: linear(mlp.down_proj.weight) + add: 1 row: "
+                    "hidden_out[0, 135] is "));
+}
+
+TEST_F(VerifyTest, NamesAnOpThatIsWrongOnlyWhenEager) {
+  const auto spoil_norm = [](const Graph& graph, int, Rows& out) {
+    if (IsOneOpWith<op::RmsNorm>(graph)) out[0][7] *= 1.0001F;
+  };
+  EXPECT_TRUE(Names(Full({}, {.finish = spoil_norm}),
+                    "layer 0, eager: rms_norm(input_layernorm.weight): 1 row: t0[0, 7] is "));
+}
+
+TEST_F(VerifyTest, NamesTheRowCountThatIsWrong) {
+  for (const int wrong_at : {1, 5, 70}) {
+    const auto spoil_gate = [&](const Graph& graph, int rows, Rows& out) {
+      if (IsOneOpWith<op::SwiGlu>(graph) && rows == wrong_at) out[rows - 1][256] += 0.25F;
+    };
+    EXPECT_TRUE(Names(Brief({.finish = spoil_gate}), Cat("+ swiglu: ", wrong_at, " row")));
+  }
+}
+
+TEST_F(VerifyTest, CatchesOneDroppedTermOfTheLongestSum) {
+  config_.hidden_size = 64;
+  config_.mlp_size = 17408;
+  const auto drop_a_term = [](Rows& matrix) {
+    for (int r = 0; matrix.width == 17408 && r < matrix.count; ++r) matrix[r][9000] = 0;
+  };
+  EXPECT_TRUE(Names(Brief({.upload = drop_a_term}), "linear(mlp.down_proj.weight)"));
+}
+
+TEST_F(VerifyTest, CatchesWeightsThatLostPrecision) {
+  const auto round_with = [](float (*round)(float)) {
+    return Faults{.upload = [round](Rows& matrix) {
+      if (matrix.width == kMlp) std::ranges::transform(matrix.values, matrix.values.begin(), round);
+    }};
+  };
+  encoding_ = Encoding::kF16;
+  EXPECT_TRUE(Names(Brief(round_with([](float x) { return Bf16ToFloat(FloatToBf16(x)); })),
+                    "linear(mlp.down_proj.weight)"));
+  encoding_ = Encoding::kF32;  // TF32 keeps as many bits as F16.
+  EXPECT_TRUE(Names(Brief(round_with([](float x) { return F16ToFloat(FloatToF16(x)); })),
+                    "linear(mlp.down_proj.weight)"));
+}
+
+TEST_F(VerifyTest, CatchesAttentionThatMissesTheNewestKey) {
+  const auto fall_short = [](const Graph& graph, StepBatch& batch) {
+    if (IsOneOpWith<op::Attention>(graph) && batch.rows() == 1) --batch.spans[0].first_position;
+  };
+  EXPECT_TRUE(Names(Brief({.submit = fall_short}), "attention, or the kv_write before it: 1 row"));
+}
+
+TEST_F(VerifyTest, CatchesAKeyWrittenToTheWrongPage) {
+  const auto misroute = [](const Graph& graph, StepBatch& batch) {
+    if (IsOneOpWith<op::Rope>(graph) && batch.rows() == 5) batch.pages[1] = batch.pages[2];
+  };
+  EXPECT_TRUE(Names(Brief({.submit = misroute}), "attention, or the kv_write before it: 5 rows"));
+}
+
+TEST_F(VerifyTest, CatchesARaceInTheLastBitOfAnyColumn) {
+  int runs = 0;
+  const auto race = [&](const Graph& graph, int, Rows& out) {
+    if (IsOneOpWith<op::SwiGlu>(graph) && ++runs == 3)
+      out[0][99] = std::nextafter(out[0][99], 9.0F);
+  };
+  EXPECT_TRUE(Names(Brief({.finish = race}), "swiglu: 1 row: two runs differ"));
+}
+
+TEST_F(VerifyTest, CatchesAFaultThatOnlyTheWholeLayerHas) {
+  const auto spoil_layer = [](const Graph& graph, int, Rows& out) {
+    if (graph.ops.size() > 1) out[0][3] = std::nextafter(out[0][3], 99.0F);
+  };
+  EXPECT_TRUE(Names(Brief({.finish = spoil_layer}), "layer 0: all its ops in one step: 1 row"));
+}
+
+TEST_F(VerifyTest, CatchesAWrittenPaddingRowAndAnUnwrittenRow) {
+  const auto write_past = [](const Graph&, int rows, Rows& out) { out[rows][0] = NAN; };
+  EXPECT_TRUE(Names(Brief({.finish = write_past}), "hidden_out[1, 0] was written"));
+  const auto fall_short = [](const Graph&, StepBatch& batch) {
+    if (batch.rows() != 70) return;
+    batch.tokens.pop_back();
+    --batch.spans[0].rows;
+    batch.outputs.clear();
+  };
+  EXPECT_TRUE(Names(Brief({.submit = fall_short}), "70 rows: hidden_out[69, 0] is nan"));
+}
+
+TEST_F(VerifyTest, CatchesAWrongSample) {
+  EXPECT_TRUE(Names(Brief({.sample = [](SampledToken& sample) { ++sample.token; }}),
+                    "head: sample: 1 row: output 0: the token is"));
+  EXPECT_TRUE(Names(Brief({.sample = [](SampledToken& sample) { sample.top[4].logprob += 1e-4F; }}),
+                    "the log-probability of top token 4"));
+}
+
+TEST(SampleColumns, IncludesTheEndsAndTheEdgesOfTheLastTiles) {
+  verify::Random random(0);
+  const std::vector<int64_t> columns = verify::SampleColumns(1001, random);
+  EXPECT_LT(columns.size(), 64);
+  EXPECT_TRUE(std::ranges::includes(
+      columns, std::vector<int64_t>{0, 767, 768, 895, 896, 959, 960, 991, 992, 999, 1000}));
+  EXPECT_EQ(verify::SampleColumns(3, random), (std::vector<int64_t>{0, 1, 2}));
+}
+
+}  // namespace
+}  // namespace reprise
