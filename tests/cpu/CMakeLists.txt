@@ -1,0 +1,12 @@
+reprise_test(cpu
+  SOURCES backend_test.cc host_test.cc
+  DEPS reprise_cpu_backend reprise_model reprise_reference)
+
+foreach(path avx2 avx512)
+  if(TARGET reprise_cpu_${path})
+    add_test(NAME cpu_paths_share_no_code/${path}
+      COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJECT=$<TARGET_OBJECTS:reprise_cpu_${path}>
+              -DPATH_NAME=${path} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
+    set_tests_properties(cpu_paths_share_no_code/${path} PROPERTIES LABELS cpu)
+  endif()
+endforeach()

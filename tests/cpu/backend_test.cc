@@ -1,0 +1,124 @@
+// What the conformance suite does not ask of the CPU back end.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/backend/reference/reference_backend.h"
+#include "engine/checkpoint/random.h"
+#include "engine/model.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kVocabulary = 203;
+constexpr int kPrompt = 270;  // Into a third chunk of attention.
+
+// No size is a multiple of a vector, and the linears of one fused op differ in their encodings.
+Checkpoint AwkwardCheckpoint() {
+  const ModelConfig config{.architecture = "qwen3",
+                           .layers = 2,
+                           .hidden_size = 75,
+                           .mlp_size = 133,
+                           .query_heads = 10,
+                           .kv_heads = 2,
+                           .head_size = 22,
+                           .embedding_rows = kVocabulary,
+                           .max_context = kPrompt,
+                           .norm_epsilon = 1e-6F,
+                           .rope_theta = 1e4F,
+                           .tied_embeddings = true,
+                           .attention_bias = true};
+  Checkpoint checkpoint = RandomCheckpoint(config, Encoding::kBf16);
+  checkpoint.find_tensor = [config](const std::string& name, Shape shape) {
+    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+    const Encoding encoding = has("k_proj") || has("up_proj") ? Encoding::kF16
+                              : has("o_proj")                 ? Encoding::kF32
+                                                              : Encoding::kBf16;
+    return RandomCheckpoint(config, encoding).find_tensor(name, shape);
+  };
+  return checkpoint;
+}
+
+// The logits after a prompt that is fed `step_rows` rows at a time.
+absl::StatusOr<std::vector<float>> LogitsOf(absl::StatusOr<std::unique_ptr<Backend>> backend,
+                                            int step_rows) {
+  RETURN_IF_ERROR(backend.status());
+  ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(AwkwardCheckpoint(), kVocabulary));
+  const ModelOptions options{.max_batch_tokens = kPrompt, .kv_cache_tokens = kPrompt};
+  ASSIGN_OR_RETURN(const auto model, Model::Load(**backend, recorded, options));
+  for (int first = 0; first < kPrompt; first += step_rows) {
+    const int rows = std::min(step_rows, kPrompt - first);
+    StepBatch batch{.spans = {{.rows = rows, .first_position = first}},
+                    .pages = std::vector<int32_t>((first + rows - 1) / kPageTokens + 1),
+                    .outputs = {{.row = rows - 1, .position = first + rows - 1}}};
+    std::iota(batch.pages.begin(), batch.pages.end(), 0);
+    for (int i = first; i < first + rows; ++i) batch.tokens.push_back(i * i % kVocabulary);
+    RETURN_IF_ERROR(model->Submit(batch));
+    RETURN_IF_ERROR(model->Wait().status());
+  }
+  std::vector<float> logits(kVocabulary);
+  RETURN_IF_ERROR((*backend)->Read(model->logits(), std::as_writable_bytes(std::span(logits))));
+  return logits;
+}
+
+using CpuPath = testing::TestWithParam<std::string>;
+
+TEST_P(CpuPath, AwkwardShapesAndMixedEncodingsAgreeWithTheReference) {
+  ASSERT_OK_AND_ASSIGN(const auto expected, LogitsOf(CreateReferenceBackend({}), kPrompt));
+  ASSERT_OK_AND_ASSIGN(auto backend, CreateCpuBackend({.threads = 2}, GetParam()));
+  const Rounding rounding = backend->info().rounding;
+  ASSERT_OK_AND_ASSIGN(const auto logits, LogitsOf(std::move(backend), kPrompt));
+  double error = 0;
+  double size = 0;
+  for (int i = 0; i < kVocabulary; ++i) {
+    error += std::pow(logits[i] - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  // Independent roundings: at most six in each of two layers, and one in the head.
+  const double tolerance =
+      std::ldexp(std::sqrt(13), -std::min(rounding.with_bf16, rounding.attention));
+  EXPECT_LT(std::sqrt(error / size), tolerance);
+}
+
+TEST_P(CpuPath, BitsDependNeitherOnThreadsNorOnStepsNorOnFusion) {
+  ASSERT_OK_AND_ASSIGN(const auto expected, LogitsOf(CreateCpuBackend({}, GetParam()), kPrompt));
+  struct Case {
+    BackendOptions options;
+    int step_rows;
+  };
+  for (const auto& [options, step_rows] :
+       {Case{{.threads = 7}, kPrompt}, Case{{.threads = 2}, 1}, Case{{.threads = 3}, 4},
+        Case{{.threads = 2}, 5}, Case{{.threads = 2, .eager = true}, 67}}) {
+    ASSERT_OK_AND_ASSIGN(const auto logits,
+                         LogitsOf(CreateCpuBackend(options, GetParam()), step_rows));
+    EXPECT_EQ(logits, expected) << options.threads << " threads, " << step_rows << " rows a step";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuPath, testing::ValuesIn(CpuPaths()),
+                         [](const auto& path) { return path.param; });
+
+TEST(CpuBackend, AFailedReadOnAnyThreadFailsTheUpload) {
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCpuBackend({.threads = 3}));
+  for (const int64_t bad_row : {0, 500, 999}) {
+    const auto read = [&](int64_t first, int64_t rows, std::byte*) {
+      const bool hit = first <= bad_row && bad_row < first + rows;
+      return hit ? absl::DataLossError("cut short") : absl::OkStatus();
+    };
+    EXPECT_TRUE(FailsWith(backend->UploadMatrix({.shape = {1000, 8}, .read = read}),
+                          absl::StatusCode::kDataLoss, "cut short"));
+  }
+}
+
+TEST(CpuBackend, RefusesAnUnknownPathAndNoThreads) {
+  constexpr absl::StatusCode kInvalid = absl::StatusCode::kInvalidArgument;
+  EXPECT_TRUE(FailsWith(CreateCpuBackend({}, "mmx"), kInvalid, "portable"));
+  EXPECT_TRUE(FailsWith(CreateCpuBackend({.threads = 0}), kInvalid, "at least 1 thread"));
+}
+
+}  // namespace
+}  // namespace reprise
