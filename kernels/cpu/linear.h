@@ -11,8 +11,8 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// How far ahead of itself a lone tile reads each panel.
-inline constexpr int64_t kStreamAheadBytes = 512;
+// How far ahead of itself a lone tile reads, in all its panels together.
+inline constexpr int64_t kStreamAheadBytes = 4096;
 
 template <typename Activations>
 void Prepare(const float* x, int64_t width, Norm norm, float* out) {
@@ -51,7 +51,7 @@ inline void FinishGroup(const Product& product, int64_t row, int64_t group, floa
   if (product.bias != nullptr) Add(sums, product.bias + first, count, sums);
   switch (product.ending) {
     case Product::Ending::kStore:
-      return Normalize(sums, count, Norm{}, product.out + at);
+      return Copy(sums, count, product.out + at);
     case Product::Ending::kAdd:
       return Add(product.other + at, sums, count, product.out + at);
     case Product::Ending::kGate:
@@ -61,11 +61,12 @@ inline void FinishGroup(const Product& product, int64_t row, int64_t group, floa
 
 // A lone tile streams the group from memory. Several find it in the cache, and each fetches a
 // share of the next group, so that memory is busy all the while.
-inline Prefetch PrefetchFor(const PanelLayout& layout, int64_t tile, int64_t tiles) {
-  const int64_t step_bytes = kPanelRows * UnitOf(layout.encoding).bytes;
-  if (tiles == 1) return {kStreamAheadBytes, step_bytes};
+template <typename GroupTile>
+Prefetch PrefetchFor(const PanelLayout& layout, int64_t tile, int64_t tiles) {
+  if (tiles == 1) return {kStreamAheadBytes / GroupTile::kPanels, GroupTile::kStepBytes};
   const int64_t panel_bytes = layout.panel_bytes();
-  return {kGroupPanels * panel_bytes + panel_bytes * tile / tiles, CeilDiv(step_bytes, tiles)};
+  return {kGroupPanels * panel_bytes + panel_bytes * tile / tiles,
+          CeilDiv(GroupTile::kStepBytes, tiles)};
 }
 
 template <typename Decoder>
@@ -75,7 +76,8 @@ void Multiply(const Product& product, Range rows, int64_t group) {
     alignas(64) float sums[kMaxTileRows * kGroupRows];
     WithConstantRows(tile.count, [&]<int kRows>() {
       SumGroup<Decoder, kRows>(product, product.x + tile.first * product.x_stride, group,
-                               PrefetchFor(product.layout, index, tiles), sums);
+                               PrefetchFor<Tile<Decoder, kRows>>(product.layout, index, tiles),
+                               sums);
     });
     for (int64_t r = 0; r < tile.count; ++r) {
       FinishGroup(product, tile.first + r, group, sums + r * kGroupRows);

@@ -40,6 +40,11 @@ inline void Normalize(const float* x, int64_t width, Norm norm, float* out) {
   for (int64_t i = 0; i < width; i += kLanes) StoreUpTo(run.At(i), out + i, width - i);
 }
 
+inline void Copy(const float* x, int64_t width, float* out) {
+  for (int64_t i = 0; i < width; i += kLanes)
+    StoreUpTo(LoadUpTo(x + i, width - i), out + i, width - i);
+}
+
 inline void Add(const float* a, const float* b, int64_t width, float* out) {
   for (int64_t i = 0; i < width; i += kLanes) {
     StoreUpTo(LoadUpTo(a + i, width - i) + LoadUpTo(b + i, width - i), out + i, width - i);

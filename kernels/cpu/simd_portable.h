@@ -1,6 +1,10 @@
 // The primitives of simd.h in the compiler's own 128-bit vectors, which become SSE2 or NEON.
 #pragma once
 
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -10,16 +14,18 @@
 namespace reprise::cpu::portable {
 
 inline constexpr int kLanes = 4;
-#ifdef __aarch64__
-inline constexpr int kRegisters = 32;
-#else
-inline constexpr int kRegisters = 16;
-#endif
 using Vec = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
 
-inline Vec Splat(float value) { return Vec{value, value, value, value}; }
+#ifdef __aarch64__
+inline constexpr int kRegisters = 32;
+inline Vec MulAdd(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+#else
+inline constexpr int kRegisters = 16;
 inline Vec MulAdd(Vec a, Vec b, Vec c) { return a * b + c; }
+#endif
+
+inline Vec Splat(float value) { return Vec{value, value, value, value}; }
 inline bool AnyAtLeast(Vec a, Vec b) {
   const Ints hit = a >= b;
   return (hit[0] | hit[1] | hit[2] | hit[3]) != 0;
