@@ -39,7 +39,9 @@ def random_bytes(name: str, count: int) -> np.ndarray:
     for byte in name.encode():
         digest = (digest ^ byte) * 0x100000001B3 % 2**64
     seed = mix_bits(np.array([digest], dtype=np.uint64))
-    return mix_bits(seed + np.arange(count // 8 + 1, dtype=np.uint64)).view(np.uint8)[:count]
+    return mix_bits(seed + np.arange(count // 8 + 1, dtype=np.uint64)).view(np.uint8)[
+        :count
+    ]
 
 
 def value_range(name: str, width: int, layers: int) -> tuple[float, float]:
@@ -61,8 +63,12 @@ def random_model(config: transformers.PreTrainedConfig, stored: torch.dtype) -> 
     def build(dtype: torch.dtype) -> transformers.PreTrainedModel:
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
         for name, weight in model.named_parameters():
-            center, reach = value_range(name, weight.shape[-1], config.num_hidden_layers)
-            values = center + reach * (2.0 * random_bytes(name, weight.numel()) / 255 - 1)
+            center, reach = value_range(
+                name, weight.shape[-1], config.num_hidden_layers
+            )
+            values = center + reach * (
+                2.0 * random_bytes(name, weight.numel()) / 255 - 1
+            )
             weight.copy_(torch.from_numpy(values).float().to(stored).view_as(weight))
         return model.eval()
 
@@ -97,12 +103,18 @@ def write(name: str, build: Build, sequences: list[list[int]], stride: int) -> N
                 squares += row.square().sum().item()
     (EXPECTED / f"{name}.txt").write_text("\n".join(lines) + "\n")
     peak = attention_peak(exact, sequences[0])
-    print(f"{name}: BF16 error {math.sqrt(errors / squares):.4f}, attention peak {peak:.2f}")
+    print(
+        f"{name}: BF16 error {math.sqrt(errors / squares):.4f}, attention peak {peak:.2f}"
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Writes the parity tests' expected logits.")
-    parser.add_argument("smollm2", help="the folder of HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser = argparse.ArgumentParser(
+        description="Writes the parity tests' expected logits."
+    )
+    parser.add_argument(
+        "smollm2", help="the folder of HuggingFaceTB/SmolLM2-135M-Instruct"
+    )
     folder = parser.parse_args().smollm2
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
@@ -152,7 +164,9 @@ def main() -> None:
     ]
     write(
         "smollm2",
-        lambda dtype: transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype),
+        lambda dtype: transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype
+        ),
         [tokenizer.encode(text) for text in texts],
         stride=383,
     )

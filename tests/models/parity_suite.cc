@@ -22,8 +22,8 @@ constexpr int kDecodeSteps = ExpectedLogits::kDecodeSteps;
 using Lengths = std::vector<int>;
 
 std::vector<Step> Prefill(const Lengths& lengths) {
-  std::vector<Step> steps;
-  for (int s = 0; s < std::ssize(lengths); ++s) steps.push_back({{s, lengths[s]}});
+  std::vector<Step> steps(lengths.size());
+  for (int s = 0; s < std::ssize(lengths); ++s) steps[s].push_back({s, lengths[s]});
   return steps;
 }
 
