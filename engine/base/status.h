@@ -32,7 +32,7 @@ namespace internal {
 inline absl::string_view Piece(std::string_view text) { return {text.data(), text.size()}; }
 template <typename T>
 const T& Piece(const T& value) {
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): Cat uses it at once.
 }
 
 }  // namespace internal
