@@ -22,6 +22,7 @@ Origin OriginOfRole(std::string_view role) {
 
 absl::StatusOr<Value> ToValue(std::span<const ChatMessage> messages) {
   jinja::List list;
+  size_t weight = 0;
   for (const auto& [role, content, reasoning] : messages) {
     if (!IsUtf8(role) || !IsUtf8(content) || !IsUtf8(reasoning)) {
       return InvalidArgument("messages[", list.size(), "] is not valid UTF-8");
@@ -30,8 +31,8 @@ absl::StatusOr<Value> ToValue(std::span<const ChatMessage> messages) {
         jinja::Dict{{Value("role"), Value(MarkedText(role, OriginOfRole(role)))},
                     {Value("content"), Value(MarkedText(content, Origin::kRequest))},
                     {Value("reasoning_content"), Value(MarkedText(reasoning, Origin::kRequest))}});
-    // Checked as it grows, so that a huge request is refused before it is copied.
-    if (list.size() > jinja::kMaxElements) return jinja::TooLarge();
+    weight += list.back().weight();
+    if (weight > jinja::kMaxWeight) return WithContext(jinja::TooLarge(), "messages");
   }
   return Value(std::move(list));
 }

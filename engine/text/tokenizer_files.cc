@@ -1,7 +1,7 @@
 #include "engine/text/tokenizer_files.h"
 
-#include <algorithm>
 #include <array>
+#include <functional>
 #include <span>
 #include <utility>
 
@@ -145,14 +145,18 @@ absl::Status ReadModel(const Json& model, TokenizerSpec& spec) {
   if (!Field(model, "merges").is_array() || !Field(model, "merges").empty()) {
     return Unexpected("model.merges", "a list of strings or pairs", Field(model, "merges"));
   }
-  if (spec.vocabulary.size() == 0) return InvalidArgument("model.vocab: no tokens");
-  if (const Json& unknown = Field(model, "unk_token"); !unknown.is_null()) {
-    for (int byte = 0; byte < 256; ++byte) {
-      if (spec.ids.contains(std::string(1, byte))) continue;
-      return Unexpected("model.unk_token", "null, as some bytes have no token", unknown);
-    }
-  }
   spec.ignore_merges = Flag(model, "ignore_merges");
+  return absl::OkStatus();
+}
+
+// A byte that has no token is left out, so the model must not ask for something else.
+absl::Status CheckVocabulary(const Json& model, const TokenizerSpec& spec) {
+  if (spec.ids.empty()) return InvalidArgument("model.vocab: no tokens");
+  const Json& unknown = Field(model, "unk_token");
+  for (int byte = 0; byte < 256 && !unknown.is_null(); ++byte) {
+    if (spec.ids.contains(std::string(1, byte))) continue;
+    return Unexpected("model.unk_token", "null, as some bytes have no token", unknown);
+  }
   return absl::OkStatus();
 }
 
@@ -253,7 +257,8 @@ absl::Status ReadTokenizerJson(const std::string& text, TokenizerSpec& spec) {
   for (const Json& token : Field(root, "added_tokens")) {
     RETURN_IF_ERROR(ReadAddedToken(token, Field(token, "id"), spec));
   }
-  return tables.status();
+  RETURN_IF_ERROR(tables.status());
+  return CheckVocabulary(Field(root, "model"), spec);
 }
 
 absl::Status ReadConfig(const Json& config, TokenizerFiles& files) {

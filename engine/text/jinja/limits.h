@@ -13,7 +13,7 @@ inline constexpr size_t kMaxSourceBytes = 1 << 20;
 inline constexpr int kMaxDepth = 200;
 // A value's weight is its bytes of text, plus kStepWeight for each value inside it. The limit
 // holds for the output too.
-inline constexpr size_t kMaxWeight = 64 << 20;
+inline constexpr size_t kMaxWeight = 32 << 20;
 // A step evaluates one expression, or reads or writes kStepWeight of a value.
 inline constexpr size_t kMaxSteps = 10'000'000;
 inline constexpr size_t kStepWeight = 64;

@@ -1,0 +1,4 @@
+reprise_test(text
+  SOURCES chat_test.cc decoder_test.cc folder.cc tokenizer_test.cc
+  DEPS reprise_text)
+target_compile_definitions(text_test PRIVATE TEXT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

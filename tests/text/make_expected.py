@@ -1,0 +1,230 @@
+"""Writes the small tokenizers in data/, and what transformers makes of the tests' inputs.
+
+Usage: python tests/text/make_expected.py SMOLLM2_FOLDER
+"""
+
+import os
+
+os.environ.update(
+    OMP_NUM_THREADS="1", RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false"
+)
+
+import json
+import random
+import re
+import sys
+from pathlib import Path
+
+from inputs import CHATS, LONG_RUNS, TEMPLATES, TEXTS
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
+from transformers import PreTrainedTokenizerFast
+
+DATA = Path(__file__).parent / "data"
+
+
+def train(digits):
+    """A byte-level BPE that splits as Qwen and Llama 3 do, with `digits` digits to a word."""
+    words = [
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",
+        r"[^\r\n\p{L}\p{N}]?\p{L}+",
+        rf"\p{{N}}{{1,{digits}}}",
+        r" ?[^\s\p{L}\p{N}]+[\r\n]*",
+        r"\s*[\r\n]+",
+        r"\s+(?!\S)",
+        r"\s+",
+    ]
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex("|".join(words)), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=800, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(TEXTS + [unit * 8 for unit in LONG_RUNS] * 4, trainer)
+    return tokenizer
+
+
+def save(name, description, config):
+    for file, content in (
+        ("tokenizer.json", description),
+        ("tokenizer_config.json", config),
+    ):
+        text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+        (DATA / name / file).write_text(text + "\n", encoding="utf-8")
+
+
+def make_qwen_style():
+    tokenizer = train(digits=1)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    names = ["<think>", "</think>", "<tool_response>", "</tool_response>"]
+    tokenizer.add_tokens([AddedToken(name, normalized=False) for name in names])
+    tokenizer.add_tokens(
+        [
+            AddedToken("[left]", lstrip=True, normalized=False),
+            AddedToken("[right]", rstrip=True, normalized=False),
+            AddedToken("[right]most", normalized=False),
+            AddedToken("lone", single_word=True, normalized=False),
+            AddedToken("[caf\u00e9]", normalized=True),
+        ]
+    )
+    only_in_config = {"content": "<|late|>", "special": True, "normalized": False}
+    config = {
+        "eos_token": "<|im_end|>",
+        "added_tokens_decoder": {str(tokenizer.get_vocab_size()): only_in_config},
+    }
+    save("qwen_style", json.loads(tokenizer.to_str()), config)
+
+
+def make_llama_style():
+    description = json.loads(train(digits=3).to_str())
+    model = description["model"]
+    model["ignore_merges"] = True
+    model["vocab"]["\u0120unmergeable"] = len(model["vocab"])  # No merge makes it.
+    tokenizer = Tokenizer.from_str(json.dumps(description))
+    bos = "<|begin_of_text|>"
+    tokenizer.add_special_tokens(
+        [bos, "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
+    )
+    add_bos = processors.TemplateProcessing(
+        single=f"{bos} $A", special_tokens=[(bos, tokenizer.token_to_id(bos))]
+    )
+    tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), add_bos])
+    config = {
+        "bos_token": bos,
+        "eos_token": {"__type": "AddedToken", "content": "<|eot_id|>"},
+    }
+    save("llama_style", json.loads(tokenizer.to_str()), config)
+
+
+def load(folder):
+    """Follows tokenizer.json. AutoTokenizer would drop SmolLM2's step that splits digits."""
+    return PreTrainedTokenizerFast.from_pretrained(folder)
+
+
+def as_messages(chat):
+    return [
+        {"role": role, "content": content, "reasoning_content": "".join(reasoning)}
+        for role, content, *reasoning in chat
+    ]
+
+
+def chat_ids(tokenizer, messages, **variables):
+    """transformers' ids, except that added tokens' names in a message stay text."""
+    ids = tokenizer.get_added_vocab()
+    names = re.compile(
+        "(" + "|".join(map(re.escape, sorted(ids, key=len, reverse=True))) + ")"
+    )
+    variables["add_generation_prompt"] = True
+    if not names.search(json.dumps(messages, ensure_ascii=False)):
+        return tokenizer.apply_chat_template(messages, return_dict=False, **variables)
+
+    # A private character keeps those names from being found, and is taken out again.
+    guard = "\ue000"
+    guarded = [
+        {
+            key: names.sub(lambda m: m[0][0] + guard + m[0][1:], text)
+            for key, text in turn.items()
+        }
+        for turn in messages
+    ]
+    description = json.loads(tokenizer.backend_tokenizer.to_str())
+    plain = Tokenizer.from_str(json.dumps(description | {"added_tokens": []}))
+    result = []
+    for part in names.split(
+        tokenizer.apply_chat_template(guarded, tokenize=False, **variables)
+    ):
+        text = part.replace(guard, "")
+        result += (
+            [ids[part]]
+            if part in ids
+            else plain.encode(text, add_special_tokens=False).ids
+        )
+    return result
+
+
+def run_lengths(ids):
+    runs = []
+    for token in ids:
+        if runs and runs[-1][0] == token:
+            runs[-1][1] += 1
+        else:
+            runs.append([token, 1])
+    return runs
+
+
+def model_cases(tokenizer):
+    rng = random.Random(1)
+    # Single bytes make every kind of broken character.
+    pool = [
+        token for name, token in sorted(tokenizer.get_vocab().items()) if len(name) == 1
+    ]
+    pool += tokenizer.all_special_ids * 4 + rng.sample(range(len(tokenizer)), 60)
+    outputs = [rng.choices(pool, k=60) for _ in range(8)] + [
+        tokenizer.encode(" ".join(TEXTS[4:14]))
+    ]
+    return {
+        "vocab_size": len(tokenizer),
+        "eos": tokenizer.eos_token_id,
+        "prompts": [tokenizer.encode(text) for text in TEXTS],
+        "long_runs": [
+            run_lengths(tokenizer.encode(unit * 50_000)) for unit in LONG_RUNS
+        ],
+        "chats": [chat_ids(tokenizer, as_messages(chat)) for chat in CHATS],
+        "chat_without_thinking": chat_ids(
+            tokenizer, as_messages(CHATS[0]), enable_thinking=False
+        ),
+        "outputs": [
+            [ids, tokenizer.decode(ids, skip_special_tokens=True)] for ids in outputs
+        ],
+    }
+
+
+def write(name, fields):
+    """JSON with a line for each case."""
+
+    def lines(value):
+        items = value if isinstance(value, list) else [value]
+        texts = [json.dumps(item, separators=(",", ":")) for item in items]
+        nested = isinstance(value, list) and not isinstance(value[0], int)
+        return "[\n" + ",\n".join(texts) + "]" if nested else json.dumps(value)
+
+    body = ",\n".join(f'"{key}":{lines(value)}' for key, value in fields.items())
+    (DATA / name).write_text("{" + body + "}\n", encoding="utf-8")
+
+
+def main():
+    make_qwen_style()
+    make_llama_style()
+    write("inputs.json", {"prompts": TEXTS, "long_runs": LONG_RUNS, "chats": CHATS})
+    folders = {name: DATA / name for name in ("qwen_style", "llama_style")}
+    for name, folder in (folders | {"smollm2": sys.argv[1]}).items():
+        write(f"{name}.json", model_cases(load(folder)))
+
+    render = load(folders["llama_style"]).apply_chat_template
+    options = {"tokenize": False, "add_generation_prompt": True}
+    messages = as_messages(CHATS[1])
+    cases = [
+        [source, render(messages, chat_template=source, **options)]
+        for source in TEMPLATES
+    ]
+    write("templates.json", {"cases": cases})
+
+
+if __name__ == "__main__":
+    main()
