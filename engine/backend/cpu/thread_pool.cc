@@ -10,7 +10,7 @@ namespace {
 
 // Whether `done` came true within a time that outlasts the gap between two steps.
 template <typename Done>
-bool SpinUntil(Done done) {
+bool SpinUntil(Done done, bool yield) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + std::chrono::microseconds(500);
   do {
@@ -20,7 +20,7 @@ bool SpinUntil(Done done) {
       __builtin_ia32_pause();
 #endif
     }
-    std::this_thread::yield();  // With more threads than cores, the one awaited may need this core.
+    if (yield) std::this_thread::yield();
   } while (Clock::now() < deadline);
   return false;
 }
@@ -52,21 +52,23 @@ void ThreadPool::Run(int64_t count, Task task) {
     return;
   }
   task_ = &task;
-  unfinished_ = count;
+  unfinished_ = static_cast<int32_t>(count);
   for (int i = 0; i < threads(); ++i) {
     shares_[i].end = count * (i + 1) / threads();
     shares_[i].left.store(shares_[i].end - count * i / threads(), std::memory_order_release);
   }
   WakeWorkers();
   RunUnclaimedTasks(0);
-  while (!SpinUntil([&] { return unfinished_ == 0; })) {
-  }
+  // Beside a busy process, to yield could cost the step a time slice for every job.
+  if (SpinUntil([&] { return unfinished_ == 0; }, /*yield=*/false)) return;
+  for (int32_t left = unfinished_; left != 0; left = unfinished_) unfinished_.wait(left);
 }
 
 void ThreadPool::Work(int thread) {
   int32_t seen = 0;
   while (true) {
-    if (!SpinUntil([&] { return jobs_ != seen; })) jobs_.wait(seen);
+    // With more threads than cores, the caller may be waiting for this one.
+    if (!SpinUntil([&] { return jobs_ != seen; }, /*yield=*/true)) jobs_.wait(seen);
     seen = jobs_;
     if (stopping_) return;
     RunUnclaimedTasks(thread);
@@ -74,7 +76,7 @@ void ThreadPool::Work(int thread) {
 }
 
 void ThreadPool::RunUnclaimedTasks(int thread) {
-  int64_t finished = 0;
+  int32_t finished = 0;
   for (int i = 0; i < threads(); ++i) {
     Share& share = shares_[(thread + i) % threads()];
     while (share.left.load(std::memory_order_relaxed) > 0) {
@@ -84,7 +86,7 @@ void ThreadPool::RunUnclaimedTasks(int thread) {
       ++finished;
     }
   }
-  if (finished > 0) unfinished_ -= finished;
+  if (finished > 0 && (unfinished_ -= finished) == 0) unfinished_.notify_one();
 }
 
 void ThreadPool::WakeWorkers() {

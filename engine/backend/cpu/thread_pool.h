@@ -47,8 +47,9 @@ class ThreadPool {
   std::vector<Share> shares_;
   // A worker reads this and Share::end only with a task in hand, which keeps the job from ending.
   const Task* task_ = nullptr;
-  alignas(64) std::atomic<int64_t> unfinished_ = 0;
-  alignas(64) std::atomic<int32_t> jobs_ = 0;  // Wraps around. 32 bits, to be a futex.
+  // These two have 32 bits, to be futexes.
+  alignas(64) std::atomic<int32_t> unfinished_ = 0;
+  alignas(64) std::atomic<int32_t> jobs_ = 0;  // Wraps around.
   std::atomic<bool> stopping_ = false;
   std::vector<std::thread> workers_;
 };
