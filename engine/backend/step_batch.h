@@ -21,6 +21,7 @@ struct StepBatch {
     int32_t rows = 0;
     int32_t first_position = 0;
     // Position p, up to the last row's, lives in page pages[first_page + p / kPageTokens].
+    // No span reads a page that another span of the same step writes.
     int32_t first_page = 0;
   };
 

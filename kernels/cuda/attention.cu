@@ -1,8 +1,9 @@
 // Paged attention on the tensor cores, for prompt rows and generated rows alike.
 //
 // A chunk of positions becomes (maximum, sum, output) from a fresh state, and Fold joins the chunks
-// from left to right. A whole task folds in registers. A split task stores each chunk, and the
-// second kernel folds those. The arithmetic is the same, so the bits are.
+// from left to right. A whole task folds in registers. Of a split sequence, the first task stores
+// its fold and the others each chunk, and the second kernel folds those. The arithmetic is the
+// same, so the bits are.
 #include "kernels/cuda/common.cuh"
 
 namespace reprise::cuda {
@@ -66,9 +67,12 @@ class AttentionBlock {
 
   __device__ void Run() {
     const bool has_queries = Warp() * kWarpQueries < task_.queries;
-    WaitForPreviousKernel();
+    const bool is_split = task_.first_partial != AttentionTask::kWhole;
+    // What earlier steps cached can stream in while the previous kernel ends.
+    if ((task_.first_chunk + 1) * kChunkPositions > first_position_) WaitForPreviousKernel();
     LoadChunk(KvPool::kKeys, task_.first_chunk);
     LoadChunk(KvPool::kValues, task_.first_chunk);
+    WaitForPreviousKernel();
     if (has_queries) LoadQueries();
 
     // Keys and values each load while the other is in use.
@@ -88,9 +92,10 @@ class AttentionBlock {
       if (has_queries) FoldValues(weights, softmax);
       __syncthreads();
       LoadChunk(KvPool::kValues, chunk + 1);
-      if (has_queries && task_.first_partial != AttentionTask::kWhole) MoveToPartials(chunk);
+      const bool keeps_folding = task_.first_chunk == 0 && chunk + 1 < task_.end_chunk;
+      if (has_queries && is_split && !keeps_folding) MoveToPartials(chunk);
     }
-    if (has_queries && task_.first_partial == AttentionTask::kWhole) StoreResults();
+    if (has_queries && !is_split) StoreResults();
   }
 
  private:
@@ -283,7 +288,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   WaitForPreviousKernel();
 }
 
-constexpr int kFoldThreads = 256;
+constexpr int kFoldThreads = 128;
 
 // A thread folds one pair of columns of one row.
 __global__ void __launch_bounds__(kFoldThreads)
@@ -297,7 +302,7 @@ __global__ void __launch_bounds__(kFoldThreads)
   const int head_size = args.pool.head_size;
   WaitForPreviousKernel();
 
-  constexpr int kBatch = 8;  // Partials in flight.
+  constexpr int kBatch = 16;  // Partials in flight.
   Softmax total;
   float2 pair = make_float2(0, 0);
   for (int first = 0; first < task.partials; first += kBatch) {

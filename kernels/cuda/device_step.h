@@ -39,7 +39,8 @@ struct AttentionTask {
   int32_t first_chunk;
   int32_t end_chunk;
   // kWhole if the task has all the chunks and so writes results. Otherwise chunk c of the
-  // sequence's row r goes to partial number first_partial + r * partials_per_row + c.
+  // sequence's row r goes to partial number first_partial + r * partials_per_row + c. A task that
+  // starts at chunk 0 folds its chunks, and stores only under the last one's number.
   int32_t first_partial;
   int32_t partials_per_row;
 };

@@ -8,11 +8,11 @@ namespace {
 template <Encoding kType>
 struct Blocks {
   // Weights, rows, depth, stages, weight warps, row warps.
-  using OneRow = MatmulBlock<kType, 32, 8, 256, 4, 2, 1, true>;
-  using UpTo8 = MatmulBlock<kType, 32, 8, 256, 4, 2, 1>;
-  using UpTo16 = MatmulBlock<kType, 32, 16, 256, 3, 2, 2>;
-  using UpTo32 = MatmulBlock<kType, 64, 32, 128, 4, 4, 1>;
-  using UpTo64 = MatmulBlock<kType, 64, 64, 128, 3, 2, 2>;
+  using OneRow = MatmulBlock<kType, 48, 8, 256, 3, 3, 1, true>;
+  using UpTo8 = MatmulBlock<kType, 48, 8, 256, 3, 3, 1>;
+  using UpTo16 = MatmulBlock<kType, 48, 16, 256, 3, 3, 1>;
+  using UpTo32 = MatmulBlock<kType, 32, 32, 256, 3, 2, 2>;
+  using UpTo64 = MatmulBlock<kType, 32, 64, 128, 4, 2, 2>;
   using Many = MatmulBlock<kType, 64, 128, 64, 4, 2, 2>;
 };
 

@@ -91,7 +91,7 @@ class MatmulBlock {
         if constexpr (!kNormalizes) LoadRows(ahead, free_stage);
         CommitCopies();
         // The next kernel's weights take over the memory bus as this one's run out.
-        if (ahead.tile >= tiles_) ReleaseNextKernel();
+        if (IsNearEnd(ahead)) ReleaseNextKernel();
         if (Warp() < kWarps) Multiply(stage, slice, sums);
         stage = stage + 1 == kStages ? 0 : stage + 1;
       }
@@ -165,6 +165,13 @@ class MatmulBlock {
 
   __device__ void Advance(Cursor& cursor) const {
     if (++cursor.slice == slices_) Enter(cursor, cursor.tile + gridDim.x);
+  }
+
+  // Whether what is left to load takes about as long as starting a kernel does.
+  __device__ bool IsNearEnd(const Cursor& cursor) const {
+    constexpr int kTerms = 512;
+    const bool is_last_tile = cursor.tile + static_cast<int>(gridDim.x) >= tiles_;
+    return cursor.tile >= tiles_ || (is_last_tile && (slices_ - cursor.slice) * kDepth <= kTerms);
   }
 
   // Past the depth both operands are zeros, which leave a sum as it is.

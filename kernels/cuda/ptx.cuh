@@ -24,9 +24,9 @@ __device__ inline void ReleaseNextKernel() {
 #endif
 }
 
-// Until this returns the previous kernel may still run, so a thread may read only weights and the
-// DeviceStep, and write only shared memory. Every block calls it, with work or without: that is
-// what makes the end of one kernel imply the end of all before it.
+// Until this returns the previous kernel may still run, so a thread may read only weights, the
+// DeviceStep and what earlier steps cached, and write only shared memory. Every block calls it,
+// with work or without: that is what makes the end of one kernel imply the end of all before it.
 __device__ inline void WaitForPreviousKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -37,7 +37,8 @@ void Split(int index, int rows, int length, int first_partial, AttentionPlan& pl
     (piece.first_chunk == 0 ? plan.tasks[index] : plan.tasks.emplace_back()) = piece;
   }
   for (int row = 0; row < rows; ++row) {
-    plan.folds.push_back({piece.first_row + row, first_partial + row * chunks, chunks});
+    plan.folds.push_back(
+        {piece.first_row + row, first_partial + row * chunks + length - 1, chunks - length + 1});
   }
 }
 
@@ -62,7 +63,7 @@ void PlanAttention(const AttentionGeometry& geometry, const StepLimits& limits,
 
   int64_t chunks = 0;
   for (const AttentionTask& task : plan.tasks) chunks += ChunksOf(task) * geometry.kv_heads;
-  const int length = std::max<int64_t>(1, chunks / (kTasksPerBlock * geometry.blocks));
+  const int length = CeilDiv(chunks, kTasksPerBlock * geometry.blocks);
 
   // A sequence with few rows and a long past would keep a few blocks busy and the rest idle.
   int index = 0;

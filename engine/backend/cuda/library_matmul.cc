@@ -16,6 +16,9 @@ constexpr int kMaxCandidates = 8;
 
 // Below this a matmul is bound by memory, and our own kernel with its fused epilogue is faster.
 constexpr int kMinRows = 128;
+// One algorithm serves every bucket. What cuBLASLt likes for this many rows is good at both ends;
+// what it likes for more leaves most of the card idle when there are few.
+constexpr int kTypicalRows = 512;
 
 absl::Status CheckLibrary(cublasStatus_t status, std::string_view doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
@@ -142,7 +145,8 @@ absl::StatusOr<std::optional<LibraryMatmul::Pin>> LibraryMatmul::Choose(const Pr
     }
     return true;
   };
-  ASSIGN_OR_RETURN(const auto candidates, Candidates(use.weight, max_rows, any_bits));
+  ASSIGN_OR_RETURN(const auto candidates,
+                   Candidates(use.weight, std::min(max_rows, kTypicalRows), any_bits));
   for (const cublasLtMatmulAlgo_t& algorithm : candidates) {
     ASSIGN_OR_RETURN(const bool passed, passes(algorithm));
     if (passed) return Pin{algorithm, min_rows};
