@@ -75,6 +75,11 @@ std::string ReadHubName(const std::string& text) {
   return text;
 }
 
+std::string ReadRevision(const std::string& text) {
+  if (!IsRevision(text)) Refuse("a branch, tag or commit", text);
+  return text;
+}
+
 std::string ReadChoice(const std::vector<std::string>& choices, const std::string& text) {
   if (std::ranges::count(choices, text) == 0)
     Refuse("one of " + absl::StrJoin(choices, ", "), text);
@@ -185,7 +190,7 @@ class CommandLine {
   }
 
   CLI::Option* AddRevision(CLI::App& app) {
-    return Option(app, "--revision", "NAME", model_.revision, ReadText,
+    return Option(app, "--revision", "NAME", model_.revision, ReadRevision,
                   "The hub's branch, tag or commit. Default: main");
   }
 

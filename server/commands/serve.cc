@@ -46,7 +46,7 @@ std::string ExampleRequest(const Engine& engine) {
     return R"({"prompt": "Paris is", "max_tokens": 32})";
   }
   return Cat(R"({"messages": [{"role": "user", "content": ")", question,
-             R"("}], "thinking": false, "max_tokens": 64})");
+             R"("}], "thinking": false, "temperature": 0, "max_tokens": 64})");
 }
 
 std::string GrpcurlLine(const Engine& engine, Address address) {

@@ -83,8 +83,8 @@ class Progress {
  public:
   Progress(std::string file, int64_t total, int64_t start)
       : file_(std::move(file)), total_(total), logged_bytes_(start) {
-    LogInfo(absl::StrFormat("downloading %s, %.1f MB%s", file_, total / 1e6,
-                            start > 0 ? Cat(", resuming at byte ", start) : ""));
+    LogInfo(Cat("downloading ", file_, ", ", total, " bytes",
+                start > 0 ? Cat(", resuming at byte ", start) : ""));
   }
 
   void Reach(int64_t bytes) {
@@ -202,25 +202,20 @@ class Download {
     return absl::OkStatus();
   }
 
-  absl::Status Fetch(const std::string& file) const {
-    const absl::StatusOr<Blob> blob = DescribeBlob(file);
-    return WithContext(blob.ok() ? Store(file, *blob) : blob.status(), file);
+  absl::Status Store(const std::string& file, const absl::StatusOr<Blob>& blob) const {
+    const auto source = [&](int64_t offset, const HttpSink& sink) {
+      return Transfer(file, *blob, offset, sink);
+    };
+    return WithContext(blob.ok() ? cache_.Add(commit_, file, *blob, source) : blob.status(), file);
   }
+
+  absl::Status Fetch(const std::string& file) const { return Store(file, DescribeBlob(file)); }
 
   absl::StatusOr<bool> FetchIfPresent(const std::string& file) const {
     const absl::StatusOr<Blob> blob = DescribeBlob(file);
     const bool absent = absl::IsNotFound(blob.status());
-    RETURN_IF_ERROR(WithContext(absent      ? cache_.MarkAbsent(commit_, file)
-                                : blob.ok() ? Store(file, *blob)
-                                            : blob.status(),
-                                file));
+    RETURN_IF_ERROR(absent ? cache_.MarkAbsent(commit_, file) : Store(file, blob));
     return !absent;
-  }
-
-  absl::Status Store(const std::string& file, const Blob& blob) const {
-    return cache_.Add(commit_, file, blob, [&](int64_t offset, const HttpSink& sink) {
-      return Transfer(file, blob, offset, sink);
-    });
   }
 
   absl::Status FetchWeights() const {
@@ -245,10 +240,6 @@ class Download {
 
 absl::StatusOr<fs::path> GetModel(const HubOptions& options, const std::string& repo,
                                   const std::string& revision, bool prefer_cache) {
-  if (!IsHubName(repo)) return InvalidArgument("expected a hub name of the form org/name");
-  if (!IsConfinedPath(revision)) {
-    return InvalidArgument("--revision must be a branch, tag or commit, and is \"", revision, "\"");
-  }
   if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
     return InvalidArgument("HF_TOKEN has a space or a character that no token has");
   }
@@ -283,6 +274,8 @@ HubOptions HubOptions::FromEnvironment() {
   options.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
   return options;
 }
+
+bool IsRevision(std::string_view name) { return IsConfinedPath(name); }
 
 bool IsHubName(std::string_view name) {
   const auto allowed = [](char c) {

@@ -21,8 +21,11 @@ struct HubOptions {
 
 // Whether `name` has the form org/name.
 bool IsHubName(std::string_view name);
+// Whether `name` could be a branch, a tag or a commit.
+bool IsRevision(std::string_view name);
 
-// Brings the cache up to date with `revision`, and gives the model's folder.
+// Brings the cache up to date with `revision`, and gives the model's folder. The caller has checked
+// both names.
 absl::StatusOr<std::filesystem::path> PullModel(const HubOptions& options, const std::string& repo,
                                                 const std::string& revision);
 

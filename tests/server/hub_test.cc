@@ -1,0 +1,320 @@
+// Downloads, through the real binary.
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <set>
+
+#include "engine/base/status.h"
+#include "tests/server/mock_hub.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kCommit[] = "1111111111111111111111111111111111111111";
+constexpr char kLaterCommit[] = "2222222222222222222222222222222222222222";
+constexpr char kWeights[] = "model.safetensors";
+constexpr char kIndex[] = "model.safetensors.index.json";
+
+bool GetsWeights(const MockRequest& request) {
+  return request.method == "GET" && request.path == Cat("/content/", kWeights);
+}
+
+class HubTest : public testing::Test {
+ protected:
+  HubTest() { mock_.Publish(kCommit, files_); }
+
+  Outcome Pull(const Arguments& more = {}) {
+    return RunReprise(Join({"pull", MockHub::kRepo}, more), variables_);
+  }
+  Outcome Generate() {
+    return RunReprise({"generate", "Hi", "--model", MockHub::kRepo, "--backend", "cpu",
+                       "--max-tokens", "1", "--max-context", "16"},
+                      variables_);
+  }
+
+  fs::path Repo() const { return home_.path() / "hub/models--org--tiny"; }
+  fs::path Snapshot(const std::string& commit = kCommit) const {
+    return Repo() / "snapshots" / commit;
+  }
+  std::string WeightsBlob() const { return BlobName(kWeights, files_.at(kWeights)); }
+  fs::path PartOfWeights() const { return Repo() / "blobs" / (WeightsBlob() + ".incomplete"); }
+
+  std::vector<size_t> StartsOfDownloads() {
+    std::vector<size_t> starts;
+    for (const MockRequest& request : mock_.storage().TakeRequests()) {
+      if (request.method == "GET") starts.push_back(request.range_start);
+    }
+    return starts;
+  }
+
+  void ExpectPulled(const Outcome& outcome, const std::string& commit = kCommit) const {
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_EQ(outcome.out, Snapshot(commit).string() + "\n");
+    Files found;
+    for (const auto& entry : fs::recursive_directory_iterator(Snapshot(commit))) {
+      if (entry.is_directory()) continue;
+      found[entry.path().lexically_relative(Snapshot(commit))] = Contents(entry);
+    }
+    EXPECT_TRUE(found == files_);
+  }
+
+  void ExpectNoWeights() const {
+    EXPECT_FALSE(fs::exists(Repo() / "blobs" / WeightsBlob()));
+    EXPECT_FALSE(fs::is_symlink(Snapshot() / kWeights));
+    EXPECT_FALSE(fs::exists(Repo() / "refs/main"));
+  }
+
+  Files files_ = TinyModelFiles();
+  MockHub mock_;
+  TempFolder home_;
+  Variables variables_ = {{"HF_ENDPOINT", mock_.hub().url() + "/"}, {"HF_HOME", home_.path()}};
+};
+
+TEST_F(HubTest, FillsTheStandardCacheWithOnlyTheFilesNeeded) {
+  files_["generation_config.json"] = "";
+  files_["chat_template.jinja"] = "hello\n";
+  Files published = files_;
+  published.insert({{"README.md", "words"}, {"pytorch_model.bin", "the weights again"}});
+  mock_.Publish(kCommit, published);
+
+  const Outcome outcome = Pull();
+  ExpectPulled(outcome);
+  EXPECT_TRUE(Has(outcome.err, "downloading model.safetensors"));
+  EXPECT_EQ(Contents(Repo() / "refs/main"), kCommit);
+  // As `git hash-object` names these two.
+  EXPECT_EQ(fs::read_symlink(Snapshot() / "chat_template.jinja"),
+            "../../blobs/ce013625030ba8dba906f756967f9e9ca394464a");
+  EXPECT_EQ(fs::read_symlink(Snapshot() / "generation_config.json"),
+            "../../blobs/e69de29bb2d1d6434b8b29ae775ad8c2e48c5391");
+}
+
+TEST_F(HubTest, ALaterCommitTakesOnlyWhatChanged) {
+  ExpectPulled(Pull());
+  files_["chat_template.jinja"] = "another";
+  mock_.Publish(kLaterCommit, files_);
+  ExpectPulled(Pull(), kLaterCommit);
+  EXPECT_EQ(Contents(Repo() / "refs/main"), kLaterCommit);
+  EXPECT_EQ(StartsOfDownloads().size(), 1);
+}
+
+TEST_F(HubTest, TakesARevision) {
+  ExpectPulled(Pull({"--revision", kCommit}));
+  EXPECT_FALSE(fs::exists(Repo() / "refs"));
+  ExpectPulled(Pull({"--revision", "refs/pr/1"}));
+  EXPECT_EQ(Contents(Repo() / "refs/refs/pr/1"), kCommit);
+  EXPECT_TRUE(Failed(Pull({"--revision", "v9"}), 1, "at revision v9"));
+  EXPECT_TRUE(Failed(Pull({"--revision", "../main"}), 2, "--revision"));
+}
+
+TEST_F(HubTest, TakesTheShardsThatTheIndexNames) {
+  files_.erase(kWeights);
+  files_[kIndex] = R"({"weight_map": {"a": "1.safetensors", "b": "more/2.safetensors"}})";
+  files_.insert({{"1.safetensors", "one"}, {"more/2.safetensors", "two"}});
+  mock_.Publish(kCommit, files_);
+  ExpectPulled(Pull());
+
+  fs::remove(Snapshot() / "1.safetensors");
+  variables_["HF_HUB_OFFLINE"] = "1";
+  EXPECT_TRUE(Failed(Pull(), 1, "not whole"));
+}
+
+TEST_F(HubTest, KeepsNamesFromTheServerInsideTheCache) {
+  for (const std::string header : {"X-Repo-Commit", "X-Linked-Etag"}) {
+    mock_.Meddle([=](auto&, MockResponse& response) { response.headers[header] = "../../out"; });
+    EXPECT_TRUE(Failed(Pull(), 1, "check HF_ENDPOINT"));
+  }
+  mock_.Meddle(nullptr);
+  files_.erase(kWeights);
+  for (const std::string& name :
+       {std::string("../../../../out"), (home_.path() / "out").string()}) {
+    files_[kIndex] = Cat(R"({"weight_map": {"a": ")", name, R"("}})");
+    mock_.Publish(kCommit, files_);
+    EXPECT_TRUE(Failed(Pull(), 1, "inside the model's folder"));
+  }
+  EXPECT_FALSE(fs::exists(home_.path() / "out"));
+}
+
+TEST_F(HubTest, NamesTheFileThatAModelLacks) {
+  for (const char* file : {kWeights, "tokenizer.json", "config.json"}) {
+    files_.erase(file);
+    mock_.Publish(kCommit, files_);
+    EXPECT_TRUE(Failed(Pull(), 1, file));
+  }
+}
+
+TEST_F(HubTest, ExplainsRefusals) {
+  const std::map<int, std::string> advice = {
+      {401, "set HF_TOKEN"}, {403, "accept its terms"}, {404, "no model"}, {503, "try again"}};
+  for (const auto& [status, words] : advice) {
+    mock_.Meddle([code = status](auto&, MockResponse& response) { response = {.status = code}; });
+    const Outcome outcome = Pull();
+    EXPECT_TRUE(Failed(outcome, 1, Cat("answered ", status)));
+    EXPECT_TRUE(Has(outcome.err, words));
+  }
+  const Port closed;
+  variables_["HF_ENDPOINT"] = "http://" + closed.address();
+  EXPECT_TRUE(Failed(Pull(), 1, "cannot reach"));
+  EXPECT_TRUE(fs::is_empty(home_.path()));
+}
+
+TEST_F(HubTest, SendsTheTokenToTheHubAlone) {
+  const auto tokens_at = [](MockServer& server) {
+    std::set<std::string> tokens;
+    for (const MockRequest& request : server.TakeRequests()) tokens.insert(request.authorization);
+    return tokens;
+  };
+  Save(home_.path() / "token", "hf_saved\n");
+  variables_["HF_TOKEN"] = "hf_given\r\n";
+  const Outcome outcome = Pull();
+  ExpectPulled(outcome);
+  EXPECT_FALSE(Has(outcome.err, "hf_given"));
+  EXPECT_EQ(tokens_at(mock_.hub()), std::set<std::string>{"Bearer hf_given"});
+  EXPECT_EQ(tokens_at(mock_.storage()), std::set<std::string>{""});
+
+  variables_.erase("HF_TOKEN");
+  ExpectPulled(Pull());
+  EXPECT_EQ(tokens_at(mock_.hub()), std::set<std::string>{"Bearer hf_saved"});
+
+  variables_["HF_TOKEN"] = "two\nlines";
+  EXPECT_TRUE(Failed(Pull(), 1, "HF_TOKEN"));
+}
+
+TEST_F(HubTest, TakesUpABrokenTransfer) {
+  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
+    if (GetsWeights(request) && request.range_start < 2000) response.send_only = 1000;
+  });
+  ExpectPulled(Pull());
+  EXPECT_EQ(StartsOfDownloads(), (std::vector<size_t>{0, 1000, 2000}));
+}
+
+TEST_F(HubTest, ResumesAfterBeingKilled) {
+  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
+    if (!GetsWeights(request) || request.range_start > 0) return;
+    response.send_only = 1000;
+    response.stall = true;
+  });
+  Process first(Reprise({"pull", MockHub::kRepo}), variables_);
+  ASSERT_TRUE(Eventually([&] { return Contents(PartOfWeights()).size() == 1000; }));
+  first.Stop(SIGKILL);
+  ExpectNoWeights();
+  ExpectPulled(Pull());
+  EXPECT_EQ(StartsOfDownloads(), (std::vector<size_t>{0, 1000}));
+}
+
+TEST_F(HubTest, GivesUpOnATransferThatGetsNoFurther) {
+  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
+    if (GetsWeights(request)) response.send_only = request.range_start == 0 ? 1000 : 0;
+  });
+  EXPECT_TRUE(Failed(Pull(), 1, "model.safetensors: the download broke off at byte 1000"));
+  ExpectNoWeights();
+}
+
+TEST_F(HubTest, StartsAgainIfTheServerIgnoresTheRange) {
+  Save(PartOfWeights(), files_[kWeights].substr(0, 1000));
+  mock_.Meddle([&](const MockRequest& request, MockResponse& response) {
+    if (GetsWeights(request)) response = {.body = files_.at(kWeights)};
+  });
+  ExpectPulled(Pull());
+  EXPECT_EQ(StartsOfDownloads(), std::vector<size_t>{1000});
+}
+
+TEST_F(HubTest, StartsAgainIfTheEarlierPartWasWrong) {
+  Save(PartOfWeights(), "rubbish");
+  ExpectPulled(Pull());
+  EXPECT_EQ(StartsOfDownloads(), (std::vector<size_t>{7, 0}));
+}
+
+TEST_F(HubTest, ReplacesABlobThatWasCutShort) {
+  ExpectPulled(Pull());
+  fs::resize_file(Snapshot() / kWeights, 1000);
+  ExpectPulled(Pull());
+}
+
+TEST_F(HubTest, RefusesContentsThatDiffer) {
+  const auto pull_with = [&](void (*change)(MockResponse&)) {
+    mock_.Meddle([change](const MockRequest& request, MockResponse& response) {
+      if (GetsWeights(request)) change(response);
+    });
+    const Outcome outcome = Pull();
+    ExpectNoWeights();
+    return outcome;
+  };
+  EXPECT_TRUE(Failed(pull_with([](MockResponse& r) { r.body[500] ^= 1; }), 1, "checksum"));
+  EXPECT_TRUE(Failed(pull_with([](MockResponse& r) { r.body += "x"; }), 1, "more than the stated"));
+  EXPECT_TRUE(Failed(pull_with([](MockResponse& r) { r.status = 403; }), 1, "answered 403"));
+}
+
+TEST_F(HubTest, WaitsForWhoeverHoldsTheLock) {
+  const fs::path path = home_.path() / "hub/.locks/models--org--tiny" / (WeightsBlob() + ".lock");
+  Save(path, "");
+  const int lock = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  ASSERT_EQ(flock(lock, LOCK_EX), 0);
+  Process pull(Reprise({"pull", MockHub::kRepo}), variables_);
+  ASSERT_TRUE(pull.AwaitLog("waiting for another download"));
+  Save(Repo() / "blobs" / WeightsBlob(), files_[kWeights]);
+  close(lock);
+  ExpectPulled(pull.Wait());
+  EXPECT_TRUE(StartsOfDownloads().empty());
+}
+
+TEST_F(HubTest, ACachedModelStartsWithoutTheNetwork) {
+  files_.erase("generation_config.json");
+  mock_.Publish(kCommit, files_);
+  EXPECT_EQ(Generate().status, 0);
+  EXPECT_FALSE(mock_.hub().TakeRequests().empty());
+  EXPECT_EQ(Generate().status, 0);
+  EXPECT_TRUE(mock_.hub().TakeRequests().empty());
+}
+
+TEST_F(HubTest, CompletesWhatAnotherProgramCachedIfTheHubAnswers) {
+  Files some = files_;
+  some.erase("generation_config.json");
+  SaveFiles(Snapshot(), some);
+  Save(Repo() / "refs/main", kCommit);
+
+  mock_.Meddle([](auto&, MockResponse& response) { response.stall = true; });
+  const Outcome outcome = Generate();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_TRUE(Has(outcome.err, "using the cached org/tiny"));
+
+  mock_.Meddle(nullptr);
+  // A starved machine may miss the short time limit.
+  EXPECT_TRUE(Eventually(
+      [&] { return Generate().status != 0 || fs::exists(Snapshot() / "generation_config.json"); }));
+  EXPECT_EQ(Contents(Snapshot() / "generation_config.json"), files_["generation_config.json"]);
+  EXPECT_TRUE(StartsOfDownloads().empty());
+}
+
+TEST_F(HubTest, OfflineUsesTheCacheAlone) {
+  variables_["HF_HUB_OFFLINE"] = "True";
+  EXPECT_TRUE(Failed(Pull(), 1, "HF_HUB_OFFLINE"));
+  SaveFiles(Snapshot(), files_);
+  Save(Repo() / "refs/main", kCommit);
+  ExpectPulled(Pull());
+  EXPECT_TRUE(mock_.hub().TakeRequests().empty());
+}
+
+TEST_F(HubTest, FindsTheCacheWherePythonDoes) {
+  const std::string home = home_.path();
+  variables_.erase("HF_HOME");
+  const std::vector<std::array<std::string, 3>> each_overrides_the_last = {
+      {"HOME", home, "/.cache/huggingface/hub"},
+      {"XDG_CACHE_HOME", home + "/xdg", "/xdg/huggingface/hub"},
+      {"HF_HOME", "~/with space", "/with space/hub"},
+      {"HF_HUB_CACHE", home + "/direct", "/direct"}};
+  for (const auto& [variable, value, cache] : each_overrides_the_last) {
+    variables_[variable] = value;
+    EXPECT_EQ(Pull().out, Cat(home, cache, "/models--org--tiny/snapshots/", kCommit, "\n"));
+  }
+  Save(home + "/file", "");
+  variables_["HF_HUB_CACHE"] = home + "/file";
+  EXPECT_TRUE(Failed(Pull(), 1, "cannot write"));
+}
+
+}  // namespace
+}  // namespace reprise

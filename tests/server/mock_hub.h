@@ -1,0 +1,96 @@
+// A stand-in for huggingface.co on loopback, with one repository.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tests/server/process.h"
+#include "tests/server/tiny_model.h"
+
+namespace reprise {
+
+// A free port on loopback. It refuses connections, unless it is given to a MockServer.
+class Port {
+ public:
+  Port();
+  Port(const Port&) = delete;
+  ~Port();
+
+  int socket() const { return socket_; }
+  const std::string& address() const { return address_; }
+
+ private:
+  int socket_;
+  std::string address_;
+};
+
+struct MockRequest {
+  std::string method;
+  std::string path;
+  std::string authorization;
+  size_t range_start = 0;
+};
+
+struct MockResponse {
+  int status = 200;
+  std::map<std::string, std::string> headers;
+  std::string body;
+  size_t send_only = std::string::npos;  // The connection breaks after so many bytes of the body.
+  bool stall = false;  // Or rather it falls silent there, a HEAD before its headers.
+};
+
+class MockServer {
+ public:
+  explicit MockServer(std::function<MockResponse(const MockRequest&)> handler);
+  ~MockServer();
+
+  std::string url() const { return "http://" + port_.address(); }
+  // Those since the last call.
+  std::vector<MockRequest> TakeRequests();
+
+ private:
+  void Serve(int connection);
+
+  std::function<MockResponse(const MockRequest&)> handler_;
+  Port port_;
+  std::mutex mutex_;
+  std::vector<MockRequest> requests_;  // Guarded by mutex_.
+  std::vector<int> stalled_;
+  std::thread thread_;
+};
+
+// As on the real hub, weights are redirected to another server, and small files within the hub.
+class MockHub {
+ public:
+  static constexpr char kRepo[] = "org/tiny";
+  using Meddler = std::function<void(const MockRequest&, MockResponse&)>;
+
+  MockHub();
+
+  void Publish(const std::string& commit, Files files);
+  // May change each response of either server.
+  void Meddle(Meddler meddler);
+
+  MockServer& hub() { return hub_; }
+  MockServer& storage() { return storage_; }
+
+ private:
+  MockResponse Answer(const MockRequest& request);
+  MockResponse Route(const MockRequest& request) const;
+
+  std::mutex mutex_;  // Guards the next three.
+  std::string commit_;
+  Files files_;
+  Meddler meddler_;
+  MockServer storage_;
+  MockServer hub_;
+};
+
+// What the hub calls a file's blob: the SHA-256 of weights, and Git's name for anything else.
+std::string BlobName(const std::string& file, const std::string& contents);
+
+}  // namespace reprise

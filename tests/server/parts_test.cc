@@ -1,0 +1,89 @@
+// What is hard to reach through the binary.
+
+#include "server/allowed_cpus.h"
+#include "server/rpc/messages.h"
+#include "server/rpc/outbox.h"
+#include "tests/server/tiny_model.h"
+
+namespace reprise {
+namespace {
+
+// Empties the outbox into one message, checking each on the way, and counts them.
+int Drain(Outbox& outbox, v1::GenerateResponse& whole) {
+  int count = 0;
+  while (const std::optional<Event> event = outbox.Pop()) {
+    v1::GenerateResponse message = ToMessage(*event);
+    if (event->end) *message.mutable_finish() = ToMessage(event->end->value(), "fingerprint");
+    EXPECT_LE(message.ByteSizeLong(), 1 << 20);
+    // Parsing refuses text that was cut inside a character.
+    EXPECT_TRUE(message.ParseFromString(message.SerializeAsString()));
+    EXPECT_FALSE(whole.has_finish());
+    EXPECT_TRUE(whole.text().empty() || message.reasoning().empty());
+    message.set_text(whole.text() + message.text());
+    message.set_reasoning(whole.reasoning() + message.reasoning());
+    whole.MergeFrom(message);
+    ++count;
+  }
+  return count;
+}
+
+TEST(OutboxTest, MergesIntoMessagesOfAtMostAMebibyte) {
+  constexpr uint32_t kTokens = 1000;
+  const ScoredToken widest = {.token_id = ~0U, .logprob = -1, .bytes = std::string(200, 'x')};
+  Outbox outbox;
+  for (uint32_t i = 0; i < kTokens; ++i) {
+    outbox.Push({.text = "ab", .token_ids = {i}, .logprobs = {{widest, std::vector(20, widest)}}});
+  }
+  outbox.Push({.end = Finish{.stop = std::string(kMaxStopBytes, 's')}});
+  v1::GenerateResponse whole;
+  EXPECT_EQ(Drain(outbox, whole), 5);  // 21,000 scores of 217 bytes are 4.3 MiB.
+  EXPECT_EQ(whole.text().size(), 2 * kTokens);
+  EXPECT_EQ(whole.logprobs_size(), kTokens);
+  for (uint32_t i = 0; i < kTokens; ++i) ASSERT_EQ(whole.token_ids(i), i);
+  EXPECT_TRUE(whole.has_finish());
+}
+
+TEST(OutboxTest, SplitsLongTextBetweenCharacters) {
+  std::string text = "a";
+  while (text.size() < 3 << 20) text += "語";
+  Outbox outbox;
+  outbox.Push({.text = text, .reasoning = "b" + text, .end = Finish()});
+  v1::GenerateResponse whole;
+  Drain(outbox, whole);
+  EXPECT_TRUE(whole.text() == text);
+  EXPECT_TRUE(whole.reasoning() == "b" + text);
+}
+
+TEST(OutboxTest, AnErrorComesAloneAfterTheResults) {
+  Outbox outbox;
+  outbox.Push({.text = "a"});
+  outbox.Push({.end = absl::InternalError("")});
+  EXPECT_FALSE(outbox.Pop().value().end);
+  EXPECT_FALSE(outbox.Pop().value().end.value().ok());
+  EXPECT_FALSE(outbox.Pop());
+}
+
+std::optional<int> LimitWith(const Files& files) {
+  const TempFolder root;
+  return CgroupCpuLimit(SaveFiles(root.path(), files));
+}
+
+TEST(CgroupTest, TakesTheLeastQuotaAboveTheProcessRoundedUp) {
+  EXPECT_EQ(LimitWith({}), std::nullopt);
+  EXPECT_EQ(LimitWith({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}),
+            std::nullopt);
+  EXPECT_EQ(LimitWith({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "5000 100000\n"}}),
+            1);
+  EXPECT_EQ(LimitWith({{"proc/self/cgroup", "0::/pod/box\n"},
+                       {"sys/fs/cgroup/pod/cpu.max", "250000 100000\n"},
+                       {"sys/fs/cgroup/pod/box/cpu.max", "800000 100000\n"}}),
+            3);
+  // Version 1, in a container that sees its own group at the mount.
+  EXPECT_EQ(LimitWith({{"proc/self/cgroup", "5:memory:/docker/1\n4:cpu,cpuacct:/docker/1\n"},
+                       {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "400000\n"},
+                       {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"}}),
+            4);
+}
+
+}  // namespace
+}  // namespace reprise

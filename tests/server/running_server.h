@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "tests/server/process.h"
+
+namespace reprise {
+
+using Samples = std::map<std::string, double>;  // By name and labels, without "reprise_".
+
+// `reprise serve` on the CPU, on free ports of loopback.
+class RunningServer {
+ public:
+  // Returns once it listens.
+  explicit RunningServer(const Arguments& flags, const Variables& variables = {});
+
+  // Waits until it is ready, and gives the grpcurl line that it printed.
+  std::string AwaitReady();
+  Samples Scrape() const;
+
+  Process& process() { return process_; }
+  const std::string& address() const { return address_; }
+  const std::string& metrics_address() const { return metrics_address_; }
+
+ private:
+  Process process_;
+  std::string address_;
+  std::string metrics_address_;
+};
+
+}  // namespace reprise
