@@ -1,0 +1,307 @@
+// What the CUDA back end promises beyond the suites that every back end passes.
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/backend/cuda/attention_plan.h"
+#include "engine/backend/cuda/cuda_backend.h"
+#include "engine/checkpoint/random.h"
+#include "engine/graph/recorder.h"
+#include "engine/verify/harness.h"
+#include "tests/cuda/emulated_model.h"
+#include "tests/cuda/emulated_test.h"
+
+namespace reprise::emulation {
+namespace {
+
+using Bits = std::vector<uint32_t>;
+using Code = absl::StatusCode;
+using BackendTest = EmulatedTest;
+
+// A step in each row bucket, with prompts, a split attention and every kind of sampling.
+std::vector<StepBatch> MixedSteps() {
+  std::vector<StepBatch> steps = {BatchOf({{0, 0, 140}}),
+                                  BatchOf({{0, 140, 1}}),
+                                  BatchOf({{1, 0, 5}, {0, 141, 1}}),
+                                  BatchOf({{0, 142, 3}, {1, 5, 1}, {2, 0, 9}}),
+                                  BatchOf({{2, 9, 20}, {0, 145, 1}}),
+                                  BatchOf({{3, 0, 50}, {1, 6, 1}}),
+                                  BatchOf({{3, 50, 90}, {2, 29, 1}})};
+  steps[2].outputs[0].settings = {
+      .seed = 1, .temperature = 1, .top_k = 9, .top_p = 0.8F, .top_logprobs = 2};
+  return steps;
+}
+
+absl::StatusOr<Bits> RunMixedSteps(const Device& device, const EmulatedModel::Options& options) {
+  Install(device);
+  ASSIGN_OR_RETURN(EmulatedModel model, EmulatedModel::Load(options));
+  Bits all;
+  for (const StepBatch& batch : MixedSteps()) {
+    ASSIGN_OR_RETURN(const Bits bits, model.Run(batch));
+    all.insert(all.end(), bits.begin(), bits.end());
+  }
+  return all;
+}
+
+void ExpectSameBitsEverywhere(const BackendOptions& backend, int orders) {
+  EmulatedModel::Options options = {.backend = backend};
+  options.config.layers = 2;
+  ASSERT_OK_AND_ASSIGN(const Bits expected, RunMixedSteps({}, options));
+  constexpr Architecture kArchitectures[] = {kSm90, kSm80, kSm90, kSm86};
+  for (int seed = 1; seed <= orders; ++seed) {
+    Device device = {.architecture = kArchitectures[seed % 4],
+                     .multiprocessors = seed == orders ? 132 : 1 + seed % 7,
+                     .seed = static_cast<uint64_t>(seed)};
+    if (seed % 3 != 0) device.algorithms.clear();
+    ASSERT_OK_AND_ASSIGN(const Bits found, RunMixedSteps(device, options));
+    ASSERT_EQ(found, expected) << "seed " << seed;
+  }
+}
+
+TEST_F(BackendTest, BitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
+  ExpectSameBitsEverywhere({}, 24);
+}
+
+// They differ from the fused bits, because a fused head norm adds in another order.
+TEST_F(BackendTest, EagerBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
+  ExpectSameBitsEverywhere({.eager = true}, 8);
+}
+
+// Where the matmul normalises for itself, the row has to fit beside its pipeline.
+TEST_F(BackendTest, AWideRowFitsTheSmallestSharedMemory) {
+  EmulatedModel::Options options;
+  options.config.hidden_size = 20480;
+  options.limits.max_batch_tokens = 1;
+  std::vector<Bits> results;
+  for (const Architecture& architecture : {kSm86, kSm90}) {
+    Install({.architecture = architecture});
+    ASSERT_OK_AND_ASSIGN(EmulatedModel model, EmulatedModel::Load(options));
+    ASSERT_OK_AND_ASSIGN(results.emplace_back(), model.Run(BatchOf({{0, 0, 1}})));
+  }
+  EXPECT_EQ(results[0], results[1]);
+}
+
+TEST_F(BackendTest, AStepIsOneCopyInOneGraphLaunchAndOneCopyOut) {
+  ASSERT_OK_AND_ASSIGN(EmulatedModel loaded, EmulatedModel::Load({}));
+  EXPECT_GT(TakeCounts().captures, 0);
+  for (const StepBatch& batch : MixedSteps()) {
+    ASSERT_OK(loaded.model().Submit(batch));
+    ASSERT_OK(loaded.model().Wait());
+    const Counts counts = TakeCounts();
+    EXPECT_EQ(counts.copies_in, 1);
+    EXPECT_EQ(counts.graph_launches, 1);
+    EXPECT_EQ(counts.copies_out, 1);
+    EXPECT_EQ(counts.kernel_launches, 0);
+    EXPECT_EQ(counts.captures, 0);
+    EXPECT_EQ(counts.allocations, 0);
+  }
+}
+
+TEST_F(BackendTest, EagerUsesNoGraph) {
+  ASSERT_OK_AND_ASSIGN(EmulatedModel model, EmulatedModel::Load({.backend = {.eager = true}}));
+  ASSERT_OK(model.Run(BatchOf({{0, 0, 3}})));
+  const Counts counts = TakeCounts();
+  EXPECT_EQ(counts.captures + counts.graph_launches, 0);
+  EXPECT_GT(counts.kernel_launches, 0);
+}
+
+TEST_F(BackendTest, KernelsOverlapOnSm90Only) {
+  for (const Architecture& architecture : {kSm80, kSm90}) {
+    int overlapping = 0;
+    Install({.architecture = architecture,
+             .tamper = [&](KernelLaunch& launch) { overlapping += launch.overlaps ? 1 : 0; }});
+    ASSERT_OK(EmulatedModel::Load({}));
+    EXPECT_EQ(overlapping > 0, architecture.major == 9);
+  }
+}
+
+// The device is as late as it may be, so a staging buffer that was reused too soon would show.
+TEST_F(BackendTest, AStepCanBeSubmittedWhileTheLastOneRuns) {
+  const auto generate = [](bool ahead) -> absl::StatusOr<std::vector<float>> {
+    ASSIGN_OR_RETURN(EmulatedModel loaded, EmulatedModel::Load({}));
+    std::vector<float> logprobs;
+    int32_t token = 1;
+    for (int position = 0; position < 8; ++position) {
+      StepBatch batch = BatchOf({{0, position, 1}});
+      batch.tokens[0] = ahead && position > 0 ? SampleOfPreviousStep(0) : token;
+      batch.outputs[0].settings = {.seed = 3, .temperature = 2, .top_logprobs = 0};
+      RETURN_IF_ERROR(loaded.model().Submit(batch));
+      if (ahead && position == 0) continue;
+      ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, loaded.model().Wait());
+      token = samples[0].token;
+      logprobs.push_back(samples[0].logprob);
+    }
+    logprobs.resize(7);
+    return logprobs;
+  };
+  ASSERT_OK_AND_ASSIGN(const std::vector<float> expected, generate(false));
+  ASSERT_OK_AND_ASSIGN(const std::vector<float> found, generate(true));
+  EXPECT_EQ(found, expected);
+}
+
+// Two spans with the same queries and pages, of which only the first finds room to be split.
+TEST_F(BackendTest, RunningOutOfPartialsChangesNoBit) {
+  constexpr int kRows = 64, kPast = 4096, kHeadSize = 64;
+  constexpr StepLimits kLimits = {2 * kRows, 2, 2, kPast + kRows};
+  Recorder recorder("attention");
+  const SlotId query = recorder.Input("query", kHeadSize);
+  const SlotId out = recorder.Attention(query, recorder.KvPool(1, kHeadSize), 1);
+  recorder.Output("out", out);
+  ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(recorder).Finish());
+
+  verify::Random random(1);
+  const verify::Sequences sequences({{0, kPast, kRows}}, random);
+  const StepBatch batch = sequences.Batch({{0, kPast, kRows}, {0, kPast, kRows}});
+  const int blocks = cuda::AttentionBlocks({.multiprocessors = Device().multiprocessors});
+  cuda::AttentionPlan plan;
+  cuda::PlanAttention({1, 1, blocks}, kLimits, batch, plan);
+  ASSERT_EQ(std::ssize(plan.folds), kRows);
+
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));
+  ASSERT_OK_AND_ASSIGN(auto harness,
+                       verify::Harness::Create(*backend, graph, {}, kLimits, sequences.pages()));
+  ASSERT_OK(harness.FillCache(sequences.Batch({{0, 0, kLimits.context}}), random));
+  ASSERT_OK_AND_ASSIGN(verify::Rig rig, harness.Compile(graph));
+  constexpr int kSpanValues = kRows * kHeadSize;
+  verify::Rows queries = verify::RandomRows(random, batch.rows(), kHeadSize);
+  std::copy_n(queries.values.begin(), kSpanValues, queries.values.begin() + kSpanValues);
+  ASSERT_OK_AND_ASSIGN(const auto result, harness.Check(rig, batch, {{query, queries}}));
+  const float* values = result.rows.at(out).values.data();
+  EXPECT_TRUE(std::equal(values, values + kSpanValues, values + kSpanValues));
+}
+
+TEST_F(BackendTest, SeveralThreadsUploadAWeightInPieces) {
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({.threads = 4}));
+  const WeightSource source = RandomTensor("weight", {1500, 4104}, Encoding::kF16, {});
+  ASSERT_OK_AND_ASSIGN(const auto buffer, backend->UploadMatrix(source));
+  EXPECT_GT(TakeCounts().copies_in, 4);
+  std::vector<std::byte> expected(source.bytes());
+  ASSERT_OK(source.read(0, source.shape.rows, expected.data()));
+  EXPECT_EQ(std::memcmp(cuda::AddressOf({buffer.get()}), expected.data(), expected.size()), 0);
+}
+
+class LibraryTest : public EmulatedTest {
+ protected:
+  static constexpr int kLayerMatmuls = 7;
+
+  struct Outcome {
+    Bits bits;
+    int64_t library_matmuls = -1;
+    std::string numerics;
+  };
+
+  // Of one prompt.
+  static Outcome RunWith(std::vector<Algorithm> algorithms, int rows, bool fast_matmul = false) {
+    Install({.algorithms = std::move(algorithms)});
+    absl::StatusOr<EmulatedModel> model =
+        EmulatedModel::Load({.backend = {.fast_matmul = fast_matmul}});
+    TakeCounts();
+    const absl::StatusOr<Bits> bits =
+        model.ok() ? model->Run(BatchOf({{0, 0, rows}})) : model.status();
+    EXPECT_OK(bits);
+    if (!bits.ok()) return {};
+    return {*bits, TakeCounts().library_matmuls, model->backend().info().numerics};
+  }
+};
+
+TEST_F(LibraryTest, AnAlgorithmThatMatchesIsUsedForWideStepsOnly) {
+  const Outcome wide = RunWith({Algorithm::kTensorCoreOrder}, 200);
+  EXPECT_EQ(wide.library_matmuls, kLayerMatmuls);
+  EXPECT_EQ(wide.bits, RunWith({}, 200).bits);
+  EXPECT_NE(wide.numerics, "");
+  EXPECT_EQ(RunWith({Algorithm::kTensorCoreOrder}, 8).library_matmuls, 0);
+}
+
+TEST_F(LibraryTest, AnAlgorithmThatFailsInAnyBucketIsPassedOver) {
+  const Bits expected = RunWith({}, 100).bits;
+  for (const Algorithm bad : {Algorithm::kSplitDepth, Algorithm::kSplitDepthBelow256Rows,
+                              Algorithm::kUnsupportedBelow256Rows}) {
+    SCOPED_TRACE(static_cast<int>(bad));
+    const Outcome alone = RunWith({bad}, 100);
+    EXPECT_EQ(alone.library_matmuls, 0);
+    EXPECT_EQ(alone.bits, expected);
+    const Outcome first_of_two = RunWith({bad, Algorithm::kTensorCoreOrder}, 100);
+    EXPECT_EQ(first_of_two.library_matmuls, kLayerMatmuls);
+    EXPECT_EQ(first_of_two.bits, expected);
+  }
+}
+
+TEST_F(LibraryTest, FastMatmulTakesAnyBitsAndPromisesNone) {
+  const Outcome fast = RunWith({Algorithm::kSplitDepth}, 200, /*fast_matmul=*/true);
+  EXPECT_EQ(fast.library_matmuls, kLayerMatmuls);
+  EXPECT_NE(fast.bits, RunWith({}, 200).bits);
+  EXPECT_EQ(fast.numerics, "");
+}
+
+// Fails each call of a load and a step in turn. The fixture then looks for leaks.
+TEST_F(BackendTest, AFailureOfAnyCallBecomesAStatus) {
+  for (const bool eager : {false, true}) {
+    EmulatedModel::Options options = {.backend = {.eager = eager}, .limits = {16, 1, 128, 16}};
+    // Weights of one shape, which has to be probed only once.
+    options.config.hidden_size = options.config.mlp_size = options.config.embedding_rows = 64;
+    options.config.query_heads = 1;
+    const StepBatch batch = {.tokens = {1}, .spans = {{.rows = 1}}, .pages = {0}, .outputs = {{}}};
+    for (int calls = 0;; ++calls) {
+      Install({});
+      FailAfterCalls(calls);
+      absl::StatusOr<EmulatedModel> model = EmulatedModel::Load(options);
+      const absl::Status status = model.ok() ? model->Run(batch).status() : model.status();
+      if (FailureIsPending()) {
+        Install({});
+        ASSERT_OK(status);
+        ASSERT_GT(calls, 50);
+        break;
+      }
+      ASSERT_TRUE(FailsWith(status, status.code(), "injected failure")) << "call " << calls;
+    }
+  }
+}
+
+TEST_F(BackendTest, AMissingOrOldDeviceIsExplained) {
+  Install({.absence = cudaErrorNoDevice});
+  EXPECT_TRUE(FailsWith(CreateCudaBackend({}), Code::kUnavailable, "found no CUDA device"));
+  Install({.absence = cudaErrorInsufficientDriver});
+  EXPECT_TRUE(FailsWith(CreateCudaBackend({}), Code::kUnavailable, "no NVIDIA driver"));
+  Install({.architecture = kSm75});
+  EXPECT_TRUE(FailsWith(CreateCudaBackend({}), Code::kUnavailable,
+                        "8.0 or newer is needed, and Emulated GPU has 7.5"));
+}
+
+TEST_F(BackendTest, AShapeThatTheKernelsLackIsExplained) {
+  const auto load = [](int head_size, int mlp_size) {
+    EmulatedModel::Options options;
+    options.config.head_size = head_size;
+    options.config.mlp_size = mlp_size;
+    return EmulatedModel::Load(options);
+  };
+  EXPECT_TRUE(FailsWith(load(96, 88), Code::kUnimplemented, "head size of 64 or 128; found 96"));
+  EXPECT_TRUE(FailsWith(load(256, 88), Code::kUnimplemented, "up to 128; found 256"));
+  EXPECT_TRUE(FailsWith(load(64, 84), Code::kUnimplemented, "multiple of 8; found 84"));
+}
+
+// Qwen3-14B has 14.77 billion weights of two bytes.
+TEST_F(BackendTest, AModelThatDoesNotFitIsRefusedBeforeAnythingIsLoaded) {
+  Install({.memory_bytes = int64_t{24} << 30});
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, NamedRandomCheckpoint("qwen3-14b"));
+  ASSERT_OK_AND_ASSIGN(const RecordedModel recorded, RecordRandom(checkpoint.config));
+  TakeCounts();
+  const absl::Status status = Model::Load(*backend, recorded, {}).status();
+  EXPECT_TRUE(FailsWith(status, Code::kResourceExhausted, "weights 27.51 GiB"));
+  EXPECT_TRUE(FailsWith(status, Code::kResourceExhausted, "(Emulated GPU) has 22."));
+  EXPECT_EQ(TakeCounts().allocations, 0);
+}
+
+TEST_F(BackendTest, TheKvCacheTakesMostOfWhatIsFree) {
+  for (const int64_t gibibytes : {4, 8}) {
+    Install({.memory_bytes = gibibytes << 30});
+    ASSERT_OK_AND_ASSIGN(EmulatedModel loaded, EmulatedModel::Load({.limits = {0, 4, 64, 0}}));
+    EXPECT_GT(loaded.model().memory().kv_cache, (gibibytes << 30) / 2);
+    EXPECT_OK(loaded.Run(BatchOf({{0, 0, 3}})));
+  }
+}
+
+}  // namespace
+}  // namespace reprise::emulation

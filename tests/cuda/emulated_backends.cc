@@ -1,0 +1,10 @@
+#include "engine/backend/cuda/cuda_backend.h"
+#include "tests/support/backends.h"
+
+namespace reprise {
+
+// The default device is an sm_90, on which kernels overlap. backend_test.cc shows that the others
+// give its bits.
+std::vector<BackendUnderTest> BackendsUnderTest() { return {{"cuda_emulated", CreateCudaBackend}}; }
+
+}  // namespace reprise

@@ -1,0 +1,25 @@
+set(Boost_USE_STATIC_LIBS ON) # Saves a jump in every switch of fibers.
+find_package(Boost REQUIRED COMPONENTS context)
+
+# Makes `target` find the stand-ins before CUDA's headers and the real ptx.cuh.
+function(reprise_use_emulation target)
+  target_include_directories(${target} BEFORE PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include)
+  target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
+endfunction()
+
+reprise_library(emulation
+  SOURCES block.cc cublas_lt.cc kernel_runner.cc machine.cc memory.cc runtime.cc warp.cc
+          warp_instructions.cc
+  DEPS reprise_base Boost::context Threads::Threads)
+reprise_use_emulation(reprise_emulation)
+
+# The CUDA back end's own sources, compiled for the emulated device. A misaligned access in a
+# kernel traps, as it does on a card.
+get_target_property(kernels reprise_cuda_kernel_sources INTERFACE_SOURCES)
+get_target_property(host reprise_cuda_host_sources INTERFACE_SOURCES)
+set_source_files_properties(${kernels} PROPERTIES
+  LANGUAGE CXX
+  COMPILE_OPTIONS "-Wno-sign-compare;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+set_source_files_properties(${host} PROPERTIES COMPILE_OPTIONS -O0)
+reprise_library(emulated_backend SOURCES ${kernels} ${host} DEPS reprise_emulation reprise_graph)
+reprise_use_emulation(reprise_emulated_backend)

@@ -1,0 +1,71 @@
+// The emulated device, as tests see it. It exists for tests alone, and is never shipped.
+//
+// The back end's host code and kernels are compiled unchanged, with include/ first on the include
+// path. A stream does its work as late as it may: when something waits for it. A kernel that breaks
+// a rule fails that wait and every later call with cudaErrorLaunchFailure.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "tests/cuda/emulation/kernel_launch.h"
+
+namespace reprise::emulation {
+
+// How a cuBLASLt algorithm adds. Those that split do so inside a block, which no preference rules
+// out.
+enum class Algorithm {
+  kTensorCoreOrder,
+  kSplitDepth,
+  kSplitDepthBelow256Rows,
+  kUnsupportedBelow256Rows,
+};
+
+struct Architecture {
+  int major;
+  int minor;
+  int shared_bytes;  // The most that a block can be allowed.
+};
+inline constexpr Architecture kSm75 = {7, 5, 64 << 10};
+inline constexpr Architecture kSm80 = {8, 0, 163 << 10};
+inline constexpr Architecture kSm86 = {8, 6, 99 << 10};
+inline constexpr Architecture kSm90 = {9, 0, 227 << 10};
+
+struct Device {
+  cudaError_t absence = cudaSuccess;  // Otherwise what every call returns.
+  Architecture architecture = kSm90;
+  int multiprocessors = 3;
+  int64_t memory_bytes = int64_t{2} << 30;
+  uint64_t seed = 0;  // Of the order of blocks, warps and lanes.
+  std::vector<Algorithm> algorithms = {Algorithm::kTensorCoreOrder};  // Best first.
+  // Sees each launch as it is enqueued or captured, and may put another kernel in its place.
+  std::function<void(KernelLaunch&)> tamper;
+};
+
+// Replaces the device, and forgets errors and counts. Memory, streams and graphs stay as they are.
+void Install(const Device& device);
+
+struct Counts {
+  int64_t allocations = 0;
+  int64_t captures = 0;
+  int64_t copies_in = 0;
+  int64_t copies_out = 0;
+  int64_t graph_launches = 0;
+  int64_t kernel_launches = 0;  // Outside graphs.
+  int64_t library_matmuls = 0;  // That have run, in graphs too.
+};
+// Since the last call, or Install.
+Counts TakeCounts();
+
+// Allocations and handles that have not been released.
+int64_t LiveResources();
+
+// Lets so many calls to the runtime or cuBLASLt pass, and fails the next. Releases do not count.
+void FailAfterCalls(int64_t calls);
+// Whether that failure is still to come.
+bool FailureIsPending();
+
+}  // namespace reprise::emulation

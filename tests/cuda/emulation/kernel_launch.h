@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <any>
+#include <functional>
+
+namespace reprise::emulation {
+
+struct KernelLaunch {
+  dim3 grid = dim3();
+  int threads = 0;  // In a block: whole warps, along x.
+  int shared_bytes = 0;
+  bool overlaps = false;         // Whether it may start before the previous kernel has ended.
+  std::any args;                 // For Device::tamper to look at.
+  std::function<void()> thread;  // What each thread runs.
+};
+
+}  // namespace reprise::emulation
