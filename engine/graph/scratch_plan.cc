@@ -1,6 +1,7 @@
 #include "engine/graph/scratch_plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/arithmetic.h"
 
@@ -33,7 +34,7 @@ ScratchPlan PlanScratch(const Graph& graph, const StepLimits& limits) {
     }
   }
   // Largest first, so that small slots fill the gaps.
-  std::ranges::stable_sort(wanted, std::greater(), &Placement::bytes);
+  std::ranges::sort(wanted, {}, [](const Placement& p) { return std::pair(-p.bytes, p.slot); });
   ScratchPlan plan;
   for (Placement& placement : wanted) {
     placement.offset = FirstFit(plan.placements, placement);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
+#include <utility>
 #include <vector>
 
 namespace reprise::reference {
@@ -21,7 +21,7 @@ std::vector<Candidate> Ranked(std::span<const float> logits) {
   for (int32_t token = 0; token < std::ssize(logits); ++token) {
     ranked.push_back({token, logits[token]});
   }
-  std::ranges::stable_sort(ranked, std::greater(), &Candidate::logit);
+  std::ranges::sort(ranked, {}, [](const Candidate& c) { return std::pair(-c.logit, c.token); });
   return ranked;
 }
 
