@@ -20,6 +20,8 @@ reprise_library(server
   DEPS reprise_engine reprise_hub reprise_proto reprise_verify prometheus-cpp::pull)
 
 add_executable(reprise main.cc)
-target_compile_options(reprise PRIVATE -O0) # Optimising CLI11 takes long and gains nothing.
+# CLI11 is slow to optimise fully. -O0 would not do: the linker takes this file's copies of
+# std::string's functions for the whole program.
+target_compile_options(reprise PRIVATE -O1)
 target_link_libraries(reprise PRIVATE reprise_server CLI11::CLI11)
 target_link_options(reprise PRIVATE LINKER:--as-needed)
