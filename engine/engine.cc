@@ -24,7 +24,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpo
   ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocab_size));
   if (backend.info().is_accelerator) {
     // A model that does not fit is refused with the numbers, not by a failed allocation here.
-    RETURN_IF_ERROR(PlanMemory(backend, recorded, limits).status());
+    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, limits));
+    RETURN_IF_ERROR(plan.fit);
     RETURN_IF_ERROR(WithContext(VerifyBriefly(backend, recorded),
                                 Cat("the ", backend.info().name, " back end failed its check")));
   }

@@ -421,6 +421,12 @@ TEST_P(EngineTest, OnlyAnAcceleratorIsVerifiedAtStartUp) {
                          : IsOk(status));
 }
 
+TEST_P(EngineTest, AModelThatDoesNotFitIsRefusedBeforeAnythingIsAllocated) {
+  spy_.free_bytes = 1 << 16;
+  EXPECT_TRUE(FailsWith(Start(), StatusCode::kResourceExhausted, "iB"));
+  EXPECT_EQ(spy_.loading_calls, 0);
+}
+
 TEST_P(EngineTest, BenchCountsTheStepsInWhichEveryStreamDecodes) {
   ASSERT_OK(Start());
   int full_steps = 0;

@@ -50,7 +50,9 @@ class SpiedBackend final : public Backend {
   }
 
   const BackendInfo& info() const override { return info_; }
-  absl::StatusOr<int64_t> FreeBytes() const override { return inner_->FreeBytes(); }
+  absl::StatusOr<int64_t> FreeBytes() const override {
+    return spy_.free_bytes ? *spy_.free_bytes : inner_->FreeBytes();
+  }
   int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const override {
     return inner_->WorkspaceBytes(graph, limits);
   }

@@ -7,6 +7,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,7 @@ struct Spy {
   // May change a step's samples, or fail it. It is set while the engine is idle.
   std::function<absl::Status(const StepBatch&, std::vector<SampledToken>&)> after_step;
   bool corrupt_reads = false;
+  std::optional<int64_t> free_bytes;
   std::atomic<int> loading_calls = 0;  // All that allocate, upload or compile.
   std::atomic<int> rows_on_unseen_samples = 0;
 };
