@@ -42,6 +42,7 @@ absl::StatusOr<Value> ToValue(std::span<const ChatMessage> messages) {
 absl::StatusOr<std::unique_ptr<const ChatTemplate>> ChatTemplate::Parse(
     std::string_view source, const std::map<std::string, std::string>& token_names) {
   absl::StatusOr<jinja::Body> body = jinja::Parse(source);
+  if (body.ok() && body->empty()) body = jinja::TemplateError("it is empty");
   if (!body.ok()) {
     return absl::FailedPreconditionError(Cat("the model's chat template cannot be used: ",
                                              body.status().message(), "; send a raw prompt"));

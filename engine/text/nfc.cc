@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <vector>
 
 #include "engine/text/utf8.h"
@@ -21,7 +22,9 @@ int CombiningClass(int32_t code_point) {
 void OrderMarks(std::vector<int32_t>& code_points) {
   for (auto run = code_points.begin(); run != code_points.end();) {
     const auto end = std::find_if_not(run, code_points.end(), CombiningClass);
-    if (end - run > 1) std::ranges::stable_sort(run, end, {}, CombiningClass);
+    std::list<int32_t> marks(run, end);  // A list's sort is stable.
+    marks.sort([](int32_t a, int32_t b) { return CombiningClass(a) < CombiningClass(b); });
+    std::ranges::copy(marks, run);
     run = std::find_if(end, code_points.end(), CombiningClass);
   }
 }

@@ -75,6 +75,7 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
   RETURN_IF_ERROR(chat_status());
   const ChatTemplate& chat_template = **chat_template_;
   ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(messages, thinking));
+  if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
   Prompt prompt;
   ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
   const bool can_think =

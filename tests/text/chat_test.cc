@@ -1,4 +1,5 @@
 // Chat templates: what stays text, errors, limits, and the thinking block.
+#include <algorithm>
 #include <array>
 #include <ctime>
 
@@ -114,6 +115,12 @@ TEST_F(ChatTest, WhatTheInterpreterLacksIsNamedAndRawPromptsStillWork) {
     EXPECT_TRUE(FailsWith(Encode(source), kUnsupported, message)) << source;
     EXPECT_EQ(Show(codec_->EncodePrompt("raw<|im_end|>")), "raw#");
   }
+}
+
+TEST_F(ChatTest, ATemplateThatWritesNothingIsAnError) {
+  EXPECT_TRUE(FailsWith(Encode("{% if tools %}{{ text }}{% endif %}"), kInvalid, "drops"));
+  ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate("\n"));
+  EXPECT_TRUE(FailsWith(codec_->chat_status(), kUnsupported, "it is empty"));
 }
 
 TEST_F(ChatTest, AnUnsupportedFilterMattersOnlyWhereItIsReached) {

@@ -1,5 +1,7 @@
 // Everything that is held against transformers, whose results make_expected.py wrote to data/,
 // and the loading of files.
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <set>
 #include <thread>

@@ -113,7 +113,7 @@ class Evaluator {
 
   // The list that `loop` visits, after its filter.
   Result LoopItems(const For& loop, const Scope& scope) {
-    ASSIGN_OR_RETURN(const Value source, Evaluate(loop.items, scope));
+    ASSIGN_OR_RETURN(Value source, Evaluate(loop.items, scope));
     if (source.Is<List>() && !loop.filter) return source;
     ASSIGN_OR_RETURN(const List items, Elements(source));
     List kept;
@@ -198,6 +198,7 @@ class Evaluator {
     }
   }
 
+  // What an operator reads. A sum's cost is that of making its result.
   static size_t OperatorWeight(std::string_view name, const Value& a, const Value& b) {
     if (name == "==" || name == "!=") return std::min(a.weight(), b.weight());
     return name == "+" ? 0 : a.weight() + b.weight();

@@ -1,5 +1,6 @@
 // The filters, as in `value | name(arguments)`.
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/numbers.h"
 #include "engine/text/jinja/builtin.h"

@@ -75,16 +75,7 @@ class Lexer {
   absl::Status LexTag() {
     const std::string_view opener = Skip(2);
     if (Peek() == '-' || Peek() == '+') Skip(1);
-    if (opener == "{#") {
-      const size_t end = rest_.find("#}");
-      if (end == std::string_view::npos) return TemplateError("a comment is not closed");
-      Skip(end > 0 ? end - 1 : 0);
-      if (!TakeCloser("#}")) {
-        Skip(1);
-        TakeCloser("#}");
-      }
-      return absl::OkStatus();
-    }
+    if (opener == "{#") return SkipComment();
     const std::string_view closer = opener == "{{" ? "}}" : "%}";
     Emit(Kind::kSymbol, opener);
     open_braces_ = 0;
@@ -95,6 +86,13 @@ class Lexer {
       RETURN_IF_ERROR(LexInsideTag());
     }
     Emit(Kind::kSymbol, closer);
+    return absl::OkStatus();
+  }
+
+  absl::Status SkipComment() {
+    while (!TakeCloser("#}")) {
+      if (Skip(1).empty()) return TemplateError("a comment is not closed");
+    }
     return absl::OkStatus();
   }
 

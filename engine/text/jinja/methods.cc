@@ -1,6 +1,4 @@
 // The methods of strings and dicts.
-#include <algorithm>
-
 #include "engine/text/jinja/builtin.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/strings.h"

@@ -1,8 +1,8 @@
 #include "engine/text/jinja/operators.h"
 
 #include <algorithm>
-#include <cmath>
 #include <compare>
+#include <list>
 #include <optional>
 
 #include "engine/text/jinja/format.h"
@@ -178,8 +178,9 @@ absl::Status SortByKey(Dict& entries) {
       return Mismatch("<", entries[0].first, key);
     }
   }
-  std::ranges::stable_sort(
-      entries, [](const auto& a, const auto& b) { return *Order(a.first, b.first) < 0; });
+  std::list<Dict::value_type> sorted(entries.begin(), entries.end());
+  sorted.sort([](const auto& a, const auto& b) { return *Order(a.first, b.first) < 0; });
+  entries.assign(sorted.begin(), sorted.end());
   return absl::OkStatus();
 }
 
