@@ -394,10 +394,10 @@ TEST_P(EngineTest, AFailedBackEndFailsEveryRequestAndTheEngine) {
 // Call itself fails a test unless it gets exactly one final event.
 TEST_P(EngineTest, ShutdownAmidTrafficEndsEachRequestOnce) {
   ASSERT_OK(Start());
-  std::vector<std::jthread> clients;
+  std::vector<std::jthread> clients(4);
   std::latch busy(4);
-  for (int client = 0; client < 4; ++client) {
-    clients.emplace_back([&] {
+  for (std::jthread& client : clients) {
+    client = std::jthread([&] {
       for (uint32_t i = 1;; ++i) {
         const Call endless(*engine_, {.input = kHi});
         const Call brief(*engine_, {.input = kHi, .max_tokens = 1 + i % 3});
