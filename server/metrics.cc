@@ -183,6 +183,9 @@ MetricsServer::~MetricsServer() = default;
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address,
                                                                     const Metrics& metrics) {
+  if (address.host.starts_with('[')) {  // Debian builds prometheus-cpp's HTTP server without IPv6.
+    return InvalidArgument("--metrics-listen must be an IPv4 address, and is ", address.ToString());
+  }
   try {
     return std::unique_ptr<MetricsServer>(new MetricsServer(address, metrics));
   } catch (const std::exception&) {

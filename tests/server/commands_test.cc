@@ -197,6 +197,11 @@ TEST_F(CommandTest, ASecondServerIsRefusedATakenPort) {
   EXPECT_EQ(RunReprise({"health", "--target", first.address()}).out, "SERVING\n");
 }
 
+TEST_F(CommandTest, SaysThatMetricsNeedIpv4) {
+  EXPECT_TRUE(
+      Failed(Run({"serve", "--listen", "127.0.0.1:0", "--metrics-listen", "[::1]:0"}), 1, "IPv4"));
+}
+
 TEST_F(CommandTest, JsonLogsAreOneObjectALine) {
   const std::string name = "a \"name\"\nof two lines";
   RunningServer server({"--model", model_, "--served-model-name", name},
