@@ -84,6 +84,7 @@ struct DeviceStep {
 
  private:
   constexpr const void* At(int32_t offset) const {
+    // NOLINTNEXTLINE(bugprone-casting-through-void): reinterpret_cast is not constexpr.
     return static_cast<const std::byte*>(static_cast<const void*>(this)) + offset;
   }
 };

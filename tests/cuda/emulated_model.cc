@@ -27,8 +27,8 @@ absl::StatusOr<RecordedModel> RecordRandom(const ModelConfig& config) {
 }
 
 StepBatch BatchOf(const std::vector<Stretch>& stretches) {
-  std::vector<Stretch> whole;
-  for (int i = 0; i < kMaxSequences; ++i) whole.push_back({i, 0, kMaxPositions});
+  std::vector<Stretch> whole(kMaxSequences);
+  for (int i = 0; i < kMaxSequences; ++i) whole[i] = {i, 0, kMaxPositions};
   verify::Random random(1);
   StepBatch batch = verify::Sequences(whole, random).Batch(stretches);
   auto token = batch.tokens.begin();

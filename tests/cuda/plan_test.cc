@@ -41,46 +41,65 @@ StepBatch BatchOf(const std::vector<verify::Stretch>& stretches) {
   return verify::Sequences(stretches, random).Batch(stretches);
 }
 
-// Each query must meet each chunk that it can see once: in its one whole task, or on the way to a
-// partial of its own that its row's fold reads.
+// The chunks that have been folded for one query, which is counted from the step's first.
+struct Progress {
+  int query;
+  int first_chunk;
+  int end_chunk;
+};
+
+// Carries a plan out as device_step.h describes it, keeping track of chunks in place of numbers.
+struct DryRun {
+  void Attend(const AttentionTask& task) {
+    ASSERT_LE(task.queries, kTaskQueries);
+    for (int query = task.first_query; query < task.first_query + task.queries; ++query) {
+      Progress done = {task.first_row * group + query, task.first_chunk, task.end_chunk};
+      if (task.first_partial == AttentionTask::kWhole) {
+        ASSERT_TRUE(results.emplace(done.query, done).second);
+        continue;
+      }
+      for (int chunk = task.first_chunk == 0 ? task.end_chunk - 1 : task.first_chunk;
+           chunk < task.end_chunk; done.first_chunk = ++chunk) {
+        done.end_chunk = chunk + 1;
+        const int partial = task.first_partial + query / group * task.partials_per_row + chunk;
+        ASSERT_LT(partial, MaxPartials(kLimits));
+        ASSERT_TRUE(partials.emplace(partial * group + query % group, done).second);
+      }
+    }
+  }
+
+  void Fold(const FoldTask& fold) {
+    for (int head = 0; head < group; ++head) {
+      Progress total = {fold.row * group + head, 0, 0};
+      for (int i = 0; i < fold.partials; ++i) {
+        const Progress& next = partials.at((fold.first_partial + i) * group + head);
+        ASSERT_EQ(next.query, total.query);
+        ASSERT_EQ(next.first_chunk, total.end_chunk);
+        total.end_chunk = next.end_chunk;
+      }
+      ASSERT_TRUE(results.emplace(total.query, total).second);
+    }
+  }
+
+  int group;
+  std::map<int, Progress> partials;
+  std::map<int, Progress> results;  // By query.
+};
+
+// Each query must get one result, from every chunk that it can see, left to right.
 void ExpectSound(const AttentionPlan& plan, const AttentionGeometry& geometry,
                  const StepBatch& batch) {
   ASSERT_LE(std::ssize(plan.tasks), MaxAttentionTasks(geometry, kLimits));
   ASSERT_LE(std::ssize(plan.folds), MaxFolds(batch.rows()));
-  std::map<int, FoldTask> folds;
-  std::set<int> partials;
-  for (const FoldTask& fold : plan.folds) {
-    ASSERT_TRUE(folds.emplace(fold.row, fold).second);
-    ASSERT_LE(fold.first_partial + fold.partials, MaxPartials(kLimits));
-    for (int i = 0; i < fold.partials; ++i)
-      ASSERT_TRUE(partials.insert(fold.first_partial + i).second);
-  }
-
-  std::vector<AttentionTask> tasks = plan.tasks;
-  std::ranges::sort(tasks, {}, &AttentionTask::first_chunk);
-  std::vector<int> chunks_met(batch.rows() * geometry.group);
-  for (const AttentionTask& task : tasks) {
-    ASSERT_LE(task.queries, kTaskQueries);
-    for (int query = task.first_query; query < task.first_query + task.queries; ++query) {
-      const int row = task.first_row + query / geometry.group;
-      int& met = chunks_met.at(task.first_row * geometry.group + query);
-      ASSERT_EQ(std::exchange(met, task.end_chunk), task.first_chunk);
-      ASSERT_EQ(folds.contains(row), task.first_partial != AttentionTask::kWhole);
-      if (!folds.contains(row)) {
-        ASSERT_EQ(task.first_chunk, 0);
-        continue;
-      }
-      ASSERT_EQ(task.first_partial + query / geometry.group * task.partials_per_row,
-                folds[row].first_partial);
-    }
-  }
-
+  DryRun run = {geometry.group};
+  for (const AttentionTask& task : plan.tasks) ASSERT_NO_FATAL_FAILURE(run.Attend(task));
+  for (const FoldTask& fold : plan.folds) ASSERT_NO_FATAL_FAILURE(run.Fold(fold));
+  ASSERT_EQ(std::ssize(run.results), batch.rows() * geometry.group);
   for (const StepBatch::Span& span : batch.spans) {
     for (int query = 0; query < span.rows * geometry.group; ++query) {
-      const int met = chunks_met[span.first_row * geometry.group + query];
-      ASSERT_GT(met * kChunkPositions, span.first_position + query / geometry.group);
-      const auto fold = folds.find(span.first_row + query / geometry.group);
-      ASSERT_TRUE(fold == folds.end() || fold->second.partials == met);
+      const Progress& result = run.results.at(span.first_row * geometry.group + query);
+      ASSERT_EQ(result.first_chunk, 0);
+      ASSERT_GT(result.end_chunk * kChunkPositions, span.first_position + query / geometry.group);
     }
   }
 }

@@ -23,3 +23,6 @@ set_source_files_properties(${kernels} PROPERTIES
 set_source_files_properties(${host} PROPERTIES COMPILE_OPTIONS -O0)
 reprise_library(emulated_backend SOURCES ${kernels} ${host} DEPS reprise_emulation reprise_graph)
 reprise_use_emulation(reprise_emulated_backend)
+if(REPRISE_CUDA) # The linter then has the host code's real commands, and need not read it twice.
+  set_target_properties(reprise_emulated_backend PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
