@@ -20,7 +20,7 @@ using Bits = std::vector<uint32_t>;
 using Code = absl::StatusCode;
 using BackendTest = EmulatedTest;
 
-// A step in each row bucket, with prompts, a split attention and every kind of sampling.
+// A step in each row bucket, with prompts, a split attention and a sample that is drawn.
 std::vector<StepBatch> MixedSteps() {
   std::vector<StepBatch> steps = {BatchOf({{0, 0, 140}}),
                                   BatchOf({{0, 140, 1}}),

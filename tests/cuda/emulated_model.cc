@@ -64,6 +64,7 @@ absl::StatusOr<std::vector<uint32_t>> EmulatedModel::Run(const StepBatch& batch)
   RETURN_IF_ERROR(backend_->Read(hidden, std::as_writable_bytes(all.first(hidden_values))));
   RETURN_IF_ERROR(
       backend_->Read(model_->logits(), std::as_writable_bytes(all.subspan(hidden_values))));
+  for (const SampledToken& sample : samples) bits.push_back(sample.token);
   return bits;
 }
 

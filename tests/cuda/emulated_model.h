@@ -34,8 +34,8 @@ class EmulatedModel {
   };
   static absl::StatusOr<EmulatedModel> Load(const Options& options);
 
-  // The bits of the last layer's rows, which no rounding has evened out, and then of the logits. A
-  // logit that is not finite is an error.
+  // The bits of the last layer's rows, which no rounding has evened out, then of the logits, then
+  // the tokens. A logit that is not finite is an error.
   absl::StatusOr<std::vector<uint32_t>> Run(const StepBatch& batch);
 
   const Backend& backend() const { return *backend_; }
