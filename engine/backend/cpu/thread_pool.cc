@@ -86,7 +86,7 @@ void ThreadPool::RunUnclaimedTasks(int thread) {
       ++finished;
     }
   }
-  if (finished > 0 && (unfinished_ -= finished) == 0) unfinished_.notify_one();
+  if (finished > 0 && unfinished_.fetch_sub(finished) == finished) unfinished_.notify_one();
 }
 
 void ThreadPool::WakeWorkers() {
