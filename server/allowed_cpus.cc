@@ -5,11 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <string>
-#include <vector>
 
-#include "absl/strings/str_split.h"
 #include "engine/base/arithmetic.h"
+#include "engine/base/cgroups.h"
 
 namespace reprise {
 namespace {
@@ -31,16 +29,8 @@ std::optional<int> LimitOf(const fs::path& group) {
 
 std::optional<int> CgroupCpuLimit(const fs::path& root) {
   std::optional<int> least;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {  // ID:CONTROLLERS:PATH
-    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3) continue;
-    // Every group above this process's limits it too.
-    fs::path group = root / "sys/fs/cgroup" / fields[1];
-    for (const fs::path& part : fs::path(fields[2])) {
-      group /= part.relative_path();
-      if (const auto limit = LimitOf(group)) least = std::min(*limit, least.value_or(*limit));
-    }
+  for (const fs::path& group : CgroupFolders(root)) {
+    if (const auto limit = LimitOf(group)) least = std::min(*limit, least.value_or(*limit));
   }
   return least;
 }

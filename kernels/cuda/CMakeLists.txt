@@ -13,4 +13,6 @@ if(REPRISE_CUDA)
     --expt-relaxed-constexpr --fmad=false
     --Werror=all-warnings --ptxas-options=--warn-on-spills
     "--compiler-options=-Wall,-Wextra,-Wno-missing-field-initializers")
+  # The linter reads the kernels as the emulation compiles them.
+  set_target_properties(reprise_cuda_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

@@ -12,9 +12,9 @@
 #include <thread>
 #include <vector>
 
-#include "engine/backend/cpu/available_memory.h"
 #include "engine/backend/cpu/mapped_buffer.h"
 #include "engine/backend/cpu/thread_pool.h"
+#include "engine/base/available_memory.h"
 #include "kernels/cpu/panels.h"
 #include "tests/support/status_matchers.h"
 

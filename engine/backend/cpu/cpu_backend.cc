@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "engine/backend/cpu/available_memory.h"
 #include "engine/backend/cpu/cpu_executable.h"
 #include "engine/backend/cpu/mapped_buffer.h"
+#include "engine/base/available_memory.h"
 #include "engine/base/status.h"
 
 namespace reprise {

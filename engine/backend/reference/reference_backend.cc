@@ -5,9 +5,9 @@
 #include <queue>
 #include <utility>
 
-#include "engine/backend/cpu/available_memory.h"
 #include "engine/backend/reference/host_buffer.h"
 #include "engine/backend/reference/ops.h"
+#include "engine/base/available_memory.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
 
@@ -46,7 +46,7 @@ class ReferenceBackend : public Backend {
  public:
   const BackendInfo& info() const override { return info_; }
 
-  absl::StatusOr<int64_t> FreeBytes() const override { return cpu::AvailableMemory(); }
+  absl::StatusOr<int64_t> FreeBytes() const override { return AvailableMemory(); }
 
   BufferOr Allocate(int64_t bytes) override { return NewBuffer({.bytes = bytes}); }
 

@@ -20,8 +20,10 @@ get_target_property(host reprise_cuda_host_sources INTERFACE_SOURCES)
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX
   COMPILE_OPTIONS "-Wno-sign-compare;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
-set_source_files_properties(${host} PROPERTIES COMPILE_OPTIONS -O0)
-reprise_library(emulated_backend SOURCES ${kernels} ${host} DEPS reprise_emulation reprise_graph)
+reprise_library(emulated_kernels SOURCES ${kernels} DEPS reprise_emulation)
+reprise_use_emulation(reprise_emulated_kernels)
+reprise_library(emulated_backend SOURCES ${host} DEPS reprise_emulated_kernels reprise_graph)
+target_compile_options(reprise_emulated_backend PRIVATE -O0)
 reprise_use_emulation(reprise_emulated_backend)
 if(REPRISE_CUDA) # The linter then has the host code's real commands, and need not read it twice.
   set_target_properties(reprise_emulated_backend PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

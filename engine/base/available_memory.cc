@@ -1,4 +1,4 @@
-#include "engine/backend/cpu/available_memory.h"
+#include "engine/base/available_memory.h"
 
 #include <algorithm>
 #include <fstream>
@@ -7,23 +7,22 @@
 #include <string>
 #include <string_view>
 
+#include "engine/base/cgroups.h"
 #include "engine/base/status.h"
 
-namespace reprise::cpu {
+namespace reprise {
 namespace {
 
 namespace fs = std::filesystem;
 
 // Where one version of cgroups keeps its figures.
 struct CgroupNames {
-  std::string_view controllers;  // As /proc/self/cgroup has them.
-  std::string_view mount, limit, usage, active_files, inactive_files;
+  std::string_view limit, usage, active_files, inactive_files;
 };
 
 constexpr CgroupNames kCgroupVersions[] = {
-    {"::", "sys/fs/cgroup", "memory.max", "memory.current", "active_file", "inactive_file"},
-    {":memory:", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-     "total_active_file", "total_inactive_file"},
+    {"memory.max", "memory.current", "active_file", "inactive_file"},
+    {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file"},
 };
 
 // The number after the word `key`, or with no key the one that starts the file.
@@ -45,16 +44,6 @@ int64_t RoomInGroup(const fs::path& folder, const CgroupNames& names) {
   return *limit - std::clamp<int64_t>(used, 0, *limit);
 }
 
-// A container may see its own group at the mount, and none of the folders that `group` names.
-int64_t RoomDownTo(const fs::path& root, const fs::path& group, const CgroupNames& names) {
-  fs::path folder = root / names.mount;
-  int64_t room = RoomInGroup(folder, names);
-  for (const fs::path& part : group.relative_path()) {
-    room = std::min(room, RoomInGroup(folder /= part, names));
-  }
-  return room;
-}
-
 }  // namespace
 
 absl::StatusOr<int64_t> AvailableMemory(const fs::path& root) {
@@ -65,16 +54,12 @@ absl::StatusOr<int64_t> AvailableMemory(const fs::path& root) {
         Cat("expected MemAvailable in ", meminfo.string(), ", and found none; mount /proc"));
   }
   int64_t available = *kibibytes * 1024;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
+  for (const fs::path& folder : CgroupFolders(root)) {
     for (const CgroupNames& names : kCgroupVersions) {
-      const size_t at = line.find(names.controllers);
-      if (at == std::string::npos) continue;
-      const fs::path group = line.substr(at + names.controllers.size());
-      available = std::min(available, RoomDownTo(root, group, names));
+      available = std::min(available, RoomInGroup(folder, names));
     }
   }
   return available;
 }
 
-}  // namespace reprise::cpu
+}  // namespace reprise
