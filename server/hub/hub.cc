@@ -1,5 +1,8 @@
 #include "server/hub/hub.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -41,10 +44,16 @@ std::string Variable(const char* name, const std::string& otherwise = "") {
   return value != nullptr && *value != 0 ? value : otherwise;
 }
 
+// What ~ stands for. A system service is started without HOME.
+std::string HomeFolder() {
+  const passwd* user = getpwuid(getuid());
+  return Variable("HOME", user != nullptr ? user->pw_dir : "");
+}
+
 // A variable that holds a path. No shell has expanded its ~ if it came from a service's file.
 std::string PathVariable(const char* name, const std::string& otherwise) {
   const std::string path = Variable(name, otherwise);
-  return path.starts_with("~/") ? Variable("HOME") + path.substr(1) : path;
+  return path.starts_with("~/") ? HomeFolder() + path.substr(1) : path;
 }
 
 // The files that an index of shards names.

@@ -316,5 +316,13 @@ TEST_F(HubTest, FindsTheCacheWherePythonDoes) {
   EXPECT_TRUE(Failed(Pull(), 1, "cannot write"));
 }
 
+TEST(HubHomeTest, WithoutHomeTheCacheIsUnderTheUsersOwnFolder) {
+  const Outcome home = Process({"env", "-u", "HOME", "bash", "-c", "printf %s ~"}).Wait();
+  const Outcome outcome =
+      Process(Join({"env", "-u", "HOME"}, Reprise({"pull", "org/never-pulled"}))).Wait();
+  const auto cache = std::filesystem::path(home.out) / ".cache/huggingface/hub";
+  EXPECT_TRUE(Failed(outcome, 1, Cat(" in ", cache.string(), ",")));
+}
+
 }  // namespace
 }  // namespace reprise
