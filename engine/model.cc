@@ -80,7 +80,12 @@ absl::Status Model::AllocateState(Backend& backend, const RecordedModel& recorde
   const ModelConfig& config = recorded.config;
   kv_pools_.resize(config.layers);
   for (std::unique_ptr<Buffer>& pool : kv_pools_) {
-    ASSIGN_OR_RETURN(pool, backend.AllocateKvPool({config.kv_heads, config.head_size}, plan.pages));
+    auto buffer = backend.AllocateKvPool({config.kv_heads, config.head_size}, plan.pages);
+    // The plan knows what is free, but not of a limit on address space or on overcommitting.
+    RETURN_IF_ERROR(WithContext(buffer.status(),
+                                Cat("allocating a KV cache of ", BytesText(plan.bytes.kv_cache),
+                                    ", which --kv-cache-tokens can make smaller")));
+    pool = *std::move(buffer);
   }
   return absl::OkStatus();
 }

@@ -54,6 +54,7 @@ class SpyBackend final : public Backend {
     return Counted().Allocate(bytes);
   }
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
+    if (refuses_kv_pools) return absl::ResourceExhaustedError("no room");
     return Counted().AllocateKvPool(heads, pages);
   }
   absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
@@ -73,6 +74,7 @@ class SpyBackend final : public Backend {
   }
 
   BackendInfo posed_info;
+  bool refuses_kv_pools = false;
   int64_t free_bytes = kGiB;
   int calls = 0;
 
@@ -272,6 +274,15 @@ TEST_F(MemoryPlanTest, AModelThatDoesNotFitIsRefusedBeforeLoading) {
   EXPECT_TRUE(FailsWith(model, kExhausted, "weights 27.51 GiB"));
   EXPECT_TRUE(FailsWith(model, kExhausted, "the gpu back end (H100) has 24.00 GiB free"));
   EXPECT_EQ(backend_.calls, 0);
+}
+
+TEST(LoadModelTest, ACacheThatCannotBeAllocatedNamesItsSizeAndItsFlag) {
+  SpyBackend backend;
+  backend.refuses_kv_pools = true;
+  // 64 tokens, each with a key and a value of 64 floats in each of 2 layers.
+  const auto model = Model::Load(backend, Record(SmallConfig(2)), kSmallSteps);
+  EXPECT_TRUE(FailsWith(model, kExhausted, "KV cache of 64.0 KiB, which --kv-cache-tokens"));
+  EXPECT_TRUE(FailsWith(model, kExhausted, "no room"));
 }
 
 using InspectTest = MemoryPlanTest;
