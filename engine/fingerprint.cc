@@ -10,9 +10,9 @@
 
 namespace reprise {
 
-std::string Fingerprint(const Checkpoint& checkpoint, std::string_view numerics) {
+std::string Fingerprint(const Checkpoint& checkpoint, int context, std::string_view numerics) {
   if (numerics.empty()) return "";
-  uint64_t digest = Digest(Cat(kBuildId, " ", checkpoint.identity, " ", numerics));
+  uint64_t digest = Digest(Cat(kBuildId, " ", checkpoint.identity, " ", context, " ", numerics));
   if (checkpoint.folder) {
     for (const char* name : {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}) {
       digest = Digest(ReadFile(*checkpoint.folder / name).value_or("missing"), digest);

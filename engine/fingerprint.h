@@ -8,8 +8,8 @@
 
 namespace reprise {
 
-// Covers this build, the model with its tokenizer and template, and a back end's `numerics`. Empty
-// if that is, for the back end then promises nothing.
-std::string Fingerprint(const Checkpoint& checkpoint, std::string_view numerics);
+// Covers this build, the model with its tokenizer and template, the context length at which answers
+// are cut, and a back end's `numerics`. Empty if that is, for the back end then promises nothing.
+std::string Fingerprint(const Checkpoint& checkpoint, int context, std::string_view numerics);
 
 }  // namespace reprise

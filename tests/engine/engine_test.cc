@@ -464,17 +464,18 @@ TEST_P(EngineTest, BenchRefusesACaseThatCannotRunAtOnce) {
 INSTANTIATE_TEST_SUITE_P(Steps, EngineTest, testing::Bool(),
                          [](const auto& info) { return info.param ? "overlapped" : "in_turn"; });
 
-TEST(Fingerprint, ChangesWithTheModelItsTemplateAndTheNumerics) {
+TEST(Fingerprint, ChangesWithTheModelItsTemplateTheContextAndTheNumerics) {
   const ByteTokenizerFolder folder;
   Checkpoint checkpoint = {.folder = folder.path(), .identity = "one"};
-  std::set<std::string> seen = {Fingerprint(checkpoint, "avx2"), ""};
-  EXPECT_FALSE(seen.insert(Fingerprint(checkpoint, "avx2")).second);
-  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, "avx512")).second);
+  std::set<std::string> seen = {Fingerprint(checkpoint, 64, "avx2"), ""};
+  EXPECT_FALSE(seen.insert(Fingerprint(checkpoint, 64, "avx2")).second);
+  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 64, "avx512")).second);
+  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 65, "avx2")).second);
   checkpoint.identity = "two";
-  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, "avx2")).second);
+  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 64, "avx2")).second);
   std::ofstream(folder.path() / "chat_template.jinja") << "Hi";
-  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, "avx2")).second);
-  EXPECT_EQ(Fingerprint(checkpoint, ""), "");
+  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 64, "avx2")).second);
+  EXPECT_EQ(Fingerprint(checkpoint, 64, ""), "");
 }
 
 }  // namespace
