@@ -137,7 +137,7 @@ absl::StatusOr<std::optional<LibraryMatmul::Pin>> LibraryMatmul::Choose(const Pr
                    MatmulProbe::Create(queue_, use.weight, max_rows, workspace));
   const auto passes = [&](const cublasLtMatmulAlgo_t& algorithm) -> absl::StatusOr<bool> {
     for (const int rows : sizes) {
-      const absl::StatusOr<bool> equal = probe.Matches(rows, [&](const void* x, float* out) {
+      absl::StatusOr<bool> equal = probe.Matches(rows, [&](const void* x, float* out) {
         return Run(algorithm, use.weight, rows, x, out);
       });
       if (absl::IsUnimplemented(equal.status())) return false;
@@ -174,7 +174,7 @@ absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> LibraryMatmul::Candidates(cons
 
   std::array<cublasLtMatmulHeuristicResult_t, kMaxCandidates> results = {};
   int count = 0;
-  const absl::Status status = CheckLibrary(
+  absl::Status status = CheckLibrary(
       cublasLtMatmulAlgoGetHeuristic(handle_.get(), problem.operation.get(), problem.weight.get(),
                                      problem.x.get(), problem.out.get(), problem.out.get(),
                                      preference, kMaxCandidates, results.data(), &count),
