@@ -11,6 +11,18 @@ std::string Exactly(Numbers... numbers) {
   return (absl::StrFormat("%a ", static_cast<double>(numbers)) + ...);
 }
 
+// Empty for a model that uses none of these.
+std::string OptionalSettings(const ModelConfig& c) {
+  std::string settings;
+  if (c.yarn) {
+    settings += "yarn " + Exactly(c.yarn->factor, c.yarn->original_context, c.yarn->beta_fast,
+                                  c.yarn->beta_slow, c.yarn->truncate, c.yarn->attention_factor);
+  }
+  for (const float divisor : c.rope_divisors) settings += "divisor " + Exactly(divisor);
+  if (c.sliding_window > 0) settings += "window " + Exactly(c.sliding_window);
+  return settings;
+}
+
 }  // namespace
 
 std::string IdentityOf(const Checkpoint& checkpoint, uint64_t tensors) {
@@ -24,6 +36,7 @@ std::string IdentityOf(const Checkpoint& checkpoint, uint64_t tensors) {
               c.attention_bias, c.mlp_bias) +
       Exactly(rope.factor, rope.low_frequency_factor, rope.high_frequency_factor,
               rope.original_context) +
+      OptionalSettings(c) +
       Exactly(s.temperature, s.min_p, s.top_k, s.top_p, s.repetition_penalty, s.presence_penalty,
               s.frequency_penalty) +
       absl::StrJoin(checkpoint.generation.eos_tokens, " ");

@@ -19,6 +19,7 @@ namespace reprise {
 
 class ChatTemplate;
 class Tokenizer;
+struct GgufVocabulary;
 struct TokenizerFiles;
 
 // Immutable, so any number of threads may use one at once.
@@ -27,6 +28,10 @@ class TextCodec {
   // Reads tokenizer.json, and tokenizer_config.json and chat_template.jinja if they are there.
   // A template that is missing or cannot be parsed fails EncodeChat, not this.
   static absl::StatusOr<std::unique_ptr<TextCodec>> Load(const std::filesystem::path& folder);
+
+  // Gives the ids of the folder that the GGUF file was made from. An error names the key at fault,
+  // and the caller adds the file.
+  static absl::StatusOr<std::unique_ptr<TextCodec>> FromGguf(const GgufVocabulary& vocabulary);
 
   // For models with random weights: ids 0 to 255 are bytes, 256 and 257 are <|im_start|> and
   // <|im_end|> (the EOS), and each later id below `vocab_size` decodes to a made-up word.
