@@ -21,12 +21,19 @@ struct BackendOptions {
   int threads = 1;           // Host threads: for kernels on the CPU, and for loading everywhere.
   bool eager = false;        // Op by op, unfused, with no device graph.
   bool fast_matmul = false;  // Allows matmuls whose bits depend on the batch.
+  std::string device;        // A card's index, or part of its name. Empty for the best one.
+  std::string cache_folder;  // For what a back end keeps between runs. Empty to keep nothing.
 };
 
 // The significant bits that a back end keeps where it rounds. Sums are always FP32.
 struct Rounding {
   // A matmul's activations, by the weight's encoding.
   int with_f32 = 24, with_f16 = 24, with_bf16 = 24;
+  // A matmul's activations and decoded weights, when the weights are quantised.
+  int with_quantized = 24;
+  // If not 0, the weights stay exact instead, and each run of this many activations becomes
+  // integers of `with_quantized` bits, sign included, times a scale that the largest sets.
+  int integer_run = 0;
   // Keys and values in the cache; queries and probabilities in attention.
   int attention = 24;
 };

@@ -52,6 +52,7 @@ struct KvWrite {
 struct Attention {
   SlotId query, pool, page_tables, out;
   float scale;
+  int window = 0;  // If not 0, a row sees only this many positions, its own included.
 };
 
 // out = silu(gate) * up

@@ -92,10 +92,10 @@ void Recorder::KvWrite(SlotId key, SlotId value, SlotId pool) {
          "keys and values as wide as the pool's heads together");
 }
 
-SlotId Recorder::Attention(SlotId query, SlotId pool, float scale) {
+SlotId Recorder::Attention(SlotId query, SlotId pool, float scale, int window) {
   const Shape heads = graph_[pool].shape;
-  const op::Attention op{query, pool, Request("page_tables", Extent::kBatch), ResultLike(query),
-                         scale};
+  const op::Attention op{query, pool,  Request("page_tables", Extent::kBatch), ResultLike(query),
+                         scale, window};
   Record(op,
          IsRows(query, Extent::kBatch) && Is(pool, SlotKind::kKvPool) &&
              Divides(heads.rows * heads.width, graph_.width(query)),

@@ -31,7 +31,7 @@ class Recorder {
   SlotId Linear(SlotId x, SlotId weight, std::optional<SlotId> bias = std::nullopt);
   SlotId Rope(SlotId x, SlotId frequencies);
   void KvWrite(SlotId key, SlotId value, SlotId pool);
-  SlotId Attention(SlotId query, SlotId pool, float scale);
+  SlotId Attention(SlotId query, SlotId pool, float scale, int window = 0);
   SlotId SwiGlu(SlotId gate, SlotId up);
   SlotId Add(SlotId a, SlotId b);
   void Sample(SlotId logits, int vocabulary);

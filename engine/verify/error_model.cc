@@ -231,9 +231,11 @@ class Propagation {
       case Encoding::kF16:
         return rounding_.with_f16;
       case Encoding::kBf16:
+        return rounding_.with_bf16;
+      default:
         break;
     }
-    return rounding_.with_bf16;
+    return rounding_.with_quantized;
   }
 
   const Rows& Values(SlotId id) const { return values_.at(id); }

@@ -95,7 +95,7 @@ inline MatmulKernels MatmulFor(Encoding encoding) {
       return kMatmul<F32Decoder>;
     case Encoding::kF16:
       return kMatmul<F16Decoder>;
-    case Encoding::kBf16:
+    default:
       return kMatmul<Bf16Decoder>;
   }
   return {};

@@ -38,7 +38,7 @@ void PackPanel(const PanelLayout& layout, const std::byte* dense, int64_t rows, 
   const int64_t row_bytes = EncodedBytes(layout.encoding, layout.width);
   switch (layout.encoding) {
     case Encoding::kF32:
-    case Encoding::kBf16:
+    default:
       return Interleave<4>(dense, rows, row_bytes, panel);
     case Encoding::kF16:
       return Interleave<2>(dense, rows, row_bytes, panel);

@@ -30,7 +30,7 @@ constexpr Unit UnitOf(Encoding encoding) {
       return {1, 4};
     case Encoding::kF16:
       return {1, 2};
-    case Encoding::kBf16:
+    default:
       return {2, 4};  // The pair that a BF16 dot product takes.
   }
   return {};

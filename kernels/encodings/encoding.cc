@@ -3,7 +3,9 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/encodings/blocks.h"
 #include "kernels/encodings/float16.h"
+#include "kernels/encodings/quantize.h"
 
 namespace reprise {
 namespace {
@@ -29,18 +31,51 @@ void EncodeEach(std::span<const float> values, std::byte* bytes) {
   }
 }
 
+template <typename Block>
+void DecodeBlocks(const std::byte* bytes, std::span<float> values) {
+  for (; !values.empty(); values = values.subspan(Block::kValues), bytes += sizeof(Block)) {
+    Block stored;
+    std::memcpy(&stored, bytes, sizeof stored);
+    for (int first = 0; first < Block::kValues; first += Block::kGroup) {
+      for (int i = first; i < first + Block::kGroup; ++i) values[i] = block::Value(stored, i);
+    }
+  }
+}
+
+template <typename Block, Block (*kQuantize)(std::span<const float, Block::kValues>)>
+void EncodeBlocks(std::span<const float> values, std::byte* bytes) {
+  for (; !values.empty(); values = values.subspan(Block::kValues), bytes += sizeof(Block)) {
+    const Block stored = kQuantize(values.first<Block::kValues>());
+    std::memcpy(bytes, &stored, sizeof stored);
+  }
+}
+
 struct Codec {
   std::string_view name;
-  int value_bytes;
+  int block_values;
+  int block_bytes;
   void (*decode)(const std::byte*, std::span<float>);
   void (*encode)(std::span<const float>, std::byte*);
 };
 
+template <typename Block>
+constexpr Codec Quantized(std::string_view name, decltype(Codec::encode) encode = nullptr) {
+  return {name, Block::kValues, sizeof(Block), DecodeBlocks<Block>, encode};
+}
+
 // In the order of the enum.
-constexpr std::array<Codec, 3> kCodecs = {{
-    {"f32", 4, DecodeEach<float, Identity>, EncodeEach<float, Identity>},
-    {"f16", 2, DecodeEach<uint16_t, F16ToFloat>, EncodeEach<uint16_t, FloatToF16>},
-    {"bf16", 2, DecodeEach<uint16_t, Bf16ToFloat>, EncodeEach<uint16_t, FloatToBf16>},
+constexpr std::array<Codec, kEncodings.size()> kCodecs = {{
+    {"f32", 1, 4, DecodeEach<float, Identity>, EncodeEach<float, Identity>},
+    {"f16", 1, 2, DecodeEach<uint16_t, F16ToFloat>, EncodeEach<uint16_t, FloatToF16>},
+    {"bf16", 1, 2, DecodeEach<uint16_t, Bf16ToFloat>, EncodeEach<uint16_t, FloatToBf16>},
+    Quantized<block::Q8_0>("q8_0", EncodeBlocks<block::Q8_0, QuantizeQ8_0>),
+    Quantized<block::Q4_0>("q4_0"),
+    Quantized<block::Q4_1>("q4_1"),
+    Quantized<block::Q5_0>("q5_0"),
+    Quantized<block::Q5_1>("q5_1"),
+    Quantized<block::Q4_K>("q4_k", EncodeBlocks<block::Q4_K, QuantizeQ4_K>),
+    Quantized<block::Q5_K>("q5_k"),
+    Quantized<block::Q6_K>("q6_k"),
 }};
 
 const Codec& CodecOf(Encoding encoding) { return kCodecs[static_cast<size_t>(encoding)]; }
@@ -49,8 +84,10 @@ const Codec& CodecOf(Encoding encoding) { return kCodecs[static_cast<size_t>(enc
 
 std::string_view EncodingName(Encoding encoding) { return CodecOf(encoding).name; }
 
+int BlockValues(Encoding encoding) { return CodecOf(encoding).block_values; }
+
 int64_t EncodedBytes(Encoding encoding, int64_t count) {
-  return count * CodecOf(encoding).value_bytes;
+  return count / BlockValues(encoding) * CodecOf(encoding).block_bytes;
 }
 
 void Decode(Encoding encoding, const std::byte* bytes, std::span<float> values) {

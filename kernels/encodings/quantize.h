@@ -1,0 +1,13 @@
+// Fits blocks to float weights. A weight that is not finite leaves a scale that is not finite.
+#pragma once
+
+#include <span>
+
+#include "kernels/encodings/blocks.h"
+
+namespace reprise {
+
+block::Q8_0 QuantizeQ8_0(std::span<const float, block::Q8_0::kValues> values);
+block::Q4_K QuantizeQ4_K(std::span<const float, block::Q4_K::kValues> values);
+
+}  // namespace reprise
