@@ -21,9 +21,9 @@ float LargestMagnitude(std::span<const float> values) {
 }
 
 // The nearest whole number from `low` to `high`. NaN gives `low`.
-float Nearest(float value, float low, float high) {
-  constexpr float kUnitInLastPlace = 0x1.8p23F;
-  return std::min(high, std::max(low, value)) + kUnitInLastPlace - kUnitInLastPlace;
+int Nearest(float value, float low, float high) {
+  const float clamped = std::min(high, std::max(low, value));
+  return static_cast<int>(clamped + (0.5F - low)) + static_cast<int>(low);
 }
 
 float Inverse(float scale) { return scale > 0 ? 1 / scale : 0; }
@@ -31,7 +31,7 @@ float Inverse(float scale) { return scale > 0 ? 1 / scale : 0; }
 // Rounds up, so that the largest code still reaches the value that the scale was made for.
 uint16_t F16AtLeast(float scale) {
   const uint16_t nearest = FloatToF16(scale);
-  return F16ToFloat(nearest) < scale ? nearest + 1 : nearest;
+  return nearest + (F16ToFloat(nearest) < scale);
 }
 
 // The sixteen values scale * code - depth that a group of Q4_K can take.
@@ -40,7 +40,7 @@ struct Grid {
   float depth = 0;
 };
 
-float CodeOf(float value, float depth, float inverse_scale) {
+int CodeOf(float value, float depth, float inverse_scale) {
   return Nearest((value + depth) * inverse_scale, 0, 15);
 }
 
@@ -61,22 +61,17 @@ class GroupFitter {
   Grid Best() const {
     const auto [lowest, highest] = std::ranges::minmax(values_);
     const float depth = std::max(-lowest, 0.0F);
-    Grid best{(highest + depth) / 15, depth};
-    float least = Error(best);
+    Fit best{{(highest + depth) / 15, depth}};
     for (const float steps : {14.4F, 14.7F, 15.0F, 15.3F, 15.6F, 15.9F}) {
-      const Grid grid = Refit({(highest + depth) / steps, depth});
-      if (const float error = Error(grid); error < least) {
-        least = error;
-        best = grid;
-      }
+      const Fit fit = Refit({(highest + depth) / steps, depth});
+      if (fit.explained > best.explained) best = fit;
     }
-    return best;
+    return best.grid;
   }
 
   float Error(Grid grid) const {
     const float inverse = Inverse(grid.scale);
     float error = 0;
-#pragma omp simd reduction(+ : error)
     for (int i = 0; i < kGroup; ++i) {
       const float miss =
           grid.scale * CodeOf(values_[i], grid.depth, inverse) - grid.depth - values_[i];
@@ -86,13 +81,17 @@ class GroupFitter {
   }
 
  private:
-  // The best grid for the codes that `grid` gives, if Q4_K can hold it.
-  Grid Refit(Grid grid) const {
+  struct Fit {
+    Grid grid;
+    float explained = 0;  // The weighted sum of squares, less the error.
+  };
+
+  // The best grid for the codes that `grid` gives. One that Q4_K cannot hold explains nothing.
+  Fit Refit(Grid grid) const {
     const float inverse = Inverse(grid.scale);
     float sum_c = 0;
     float sum_cc = 0;
     float sum_cx = 0;
-#pragma omp simd reduction(+ : sum_c, sum_cc, sum_cx)
     for (int i = 0; i < kGroup; ++i) {
       const float code = CodeOf(values_[i], grid.depth, inverse);
       sum_c += importance_[i] * code;
@@ -100,10 +99,11 @@ class GroupFitter {
       sum_cx += importance_[i] * code * values_[i];
     }
     const float determinant = sum_ * sum_cc - sum_c * sum_c;
-    if (determinant <= 0) return grid;
+    if (determinant <= 0) return {};
     const Grid fit{(sum_ * sum_cx - sum_c * sum_x_) / determinant,
                    (sum_c * sum_cx - sum_cc * sum_x_) / determinant};
-    return fit.scale > 0 && fit.depth >= 0 ? fit : grid;
+    if (fit.scale <= 0 || fit.depth < 0) return {};
+    return {fit, fit.scale * sum_cx - fit.depth * sum_x_};
   }
 
   Group values_;
@@ -120,13 +120,13 @@ void StoreFactors(const GroupFitter& fitter, Grid ideal, int group, block::SixBi
   float least = std::numeric_limits<float>::infinity();
   for (const float scale_side : {-0.5F, 0.5F}) {
     for (const float depth_side : {-0.5F, 0.5F}) {
-      const float scales = Nearest(ideal.scale * Inverse(unit.scale) + scale_side, 0, 63);
-      const float depths = Nearest(ideal.depth * Inverse(unit.depth) + depth_side, 0, 63);
+      const int scales = Nearest(ideal.scale * Inverse(unit.scale) + scale_side, 0, 63);
+      const int depths = Nearest(ideal.depth * Inverse(unit.depth) + depth_side, 0, 63);
       const float error = fitter.Error({scales * unit.scale, depths * unit.depth});
       if (error < least) {
         least = error;
-        scale = static_cast<int>(scales);
-        depth = static_cast<int>(depths);
+        scale = scales;
+        depth = depths;
       }
     }
   }
@@ -146,7 +146,7 @@ block::Q8_0 QuantizeQ8_0(std::span<const float, block::Q8_0::kValues> values) {
   block::Q8_0 block{.scale = F16AtLeast(LargestMagnitude(values) / 127)};
   const float inverse = Inverse(block.Scale(0));
   for (int i = 0; i < kGroup; ++i) {
-    block.codes[i] = static_cast<int8_t>(Nearest(values[i] * inverse, -127, 127));
+    block.codes[i] = Nearest(values[i] * inverse, -127, 127);
   }
   return block;
 }
@@ -174,8 +174,7 @@ block::Q4_K QuantizeQ4_K(std::span<const float, block::Q4_K::kValues> values) {
     const float depth = -block.Offset(group);
     const float inverse = Inverse(block.Scale(group));
     for (int i = 0; i < kGroup; ++i) {
-      block.low[group / 2 * kGroup + i] |= static_cast<int>(CodeOf(x[i], depth, inverse))
-                                           << (group % 2 * 4);
+      block.low[group / 2 * kGroup + i] |= CodeOf(x[i], depth, inverse) << (group % 2 * 4);
     }
   }
   return block;
