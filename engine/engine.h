@@ -1,6 +1,7 @@
 // One loaded model, and the thread that runs its steps. Any thread may call any method.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -27,6 +28,14 @@ struct EngineOptions {
   std::optional<int> max_batch_tokens;
   std::optional<int64_t> kv_cache_tokens;
   Observer* observer = nullptr;  // Outlives the engine.
+
+  bool prefix_cache = true;
+  // How many requests may wait to start, and for how long. Either may be zero: neither applies to a
+  // request that can start at once, or to one that has started and is paused.
+  int max_queue = 1024;
+  Clock::duration max_queue_time = std::chrono::seconds(60);
+  // The engine counts as hung when a step takes this much longer than its size can explain.
+  Clock::duration hang_time = std::chrono::seconds(30);
 };
 
 // Fixed at load.
@@ -59,24 +68,42 @@ class Engine {
                                                         std::unique_ptr<Backend> backend);
   ~Engine();
 
+  // Why any request would be refused now, if it would: QUEUE_FULL, NOT_READY or ENGINE_FAULT. It is
+  // quick enough for any thread, and Generate asks it before tokenising.
+  absl::Status Admission() const;
+
   // Checks, renders and tokenises on the caller's thread. A refusal is one of engine/errors.h, and
-  // `sink` is then never called. Otherwise `sink` gets exactly one final event.
+  // `sink` is then never called. Otherwise `sink` gets exactly one final event, which may still be
+  // QUEUE_FULL if no other came before it.
   absl::StatusOr<RequestId> Generate(const Request& request, EventSink sink);
 
   // Ends a request with CANCELLED within two steps, unless it ends first. Does not wait.
   void Cancel(RequestId id);
 
+  // Stops a request's tokens, after at most two more, until Release. Meanwhile it gives up its
+  // place and its pages to any request that needs them, and a cancel or a deadline still ends it.
+  // Calls take effect in order and do not nest. Neither waits, and both ignore a request that has
+  // ended.
+  void Hold(RequestId id);
+  void Release(RequestId id);
+
   // The tokens that Generate would give the model, even if they are too many for the context.
   absl::StatusOr<std::vector<int32_t>> Tokenize(const Input& input) const;
 
+  // Refuses new requests with NOT_READY. Accepted ones go on, queued ones included, and those left
+  // at `deadline` end with DRAIN_TIMEOUT, once the step under way has. Does not wait.
+  void Drain(Clock::time_point deadline);
+
   // Ends every request with NOT_READY and refuses new ones. Every final event has gone out when it
-  // returns, so a sink must not call it. The destructor does.
+  // returns, so a sink must not call it, and on a hung engine it hangs. The destructor calls it.
   void Shutdown();
 
   const EngineInfo& info() const;
   // Neither waits for a step.
   EngineStats stats() const;
-  absl::Status health() const;  // ENGINE_FAULT for good, once the back end has failed.
+  // ENGINE_FAULT for good once the back end has failed, and for as long as the engine hangs. A hung
+  // engine sends no events.
+  absl::Status health() const;
 
  private:
   struct Parts;

@@ -10,6 +10,7 @@ namespace reprise {
 namespace {
 
 constexpr char kReasonKey[] = "reprise-reason";
+constexpr char kRetryKey[] = "reprise-retry-ms";
 
 struct Row {
   const char* name;
@@ -24,6 +25,10 @@ constexpr std::array kReasons = {
     Row{"UNKNOWN_MODEL", absl::StatusCode::kNotFound},
     Row{"NOT_READY", absl::StatusCode::kUnavailable},
     Row{"ENGINE_FAULT", absl::StatusCode::kInternal},
+    Row{"BAD_KEY", absl::StatusCode::kUnauthenticated},
+    Row{"QUEUE_FULL", absl::StatusCode::kResourceExhausted},
+    Row{"DRAIN_TIMEOUT", absl::StatusCode::kUnavailable},
+    Row{"SLOW_READER", absl::StatusCode::kAborted},
 };
 
 }  // namespace
@@ -33,6 +38,18 @@ absl::Status Error(ErrorReason reason, std::string_view message) {
   absl::Status status(row.code, std::string(message));
   status.SetPayload(kReasonKey, absl::Cord(row.name));
   return status;
+}
+
+absl::Status QueueFull(std::string_view message, std::chrono::milliseconds retry_after) {
+  absl::Status status = Error(ErrorReason::kQueueFull, message);
+  status.SetPayload(kRetryKey, absl::Cord(std::to_string(retry_after.count())));
+  return status;
+}
+
+std::optional<std::chrono::milliseconds> RetryAfter(const absl::Status& status) {
+  const auto text = status.GetPayload(kRetryKey);
+  if (!text) return std::nullopt;
+  return std::chrono::milliseconds(std::stoll(std::string(*text)));
 }
 
 std::optional<ErrorReason> ReasonOf(const absl::Status& status) {

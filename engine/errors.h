@@ -1,6 +1,7 @@
 // Why a request failed, in the words that clients see. It travels inside an absl::Status.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string_view>
 
@@ -15,10 +16,18 @@ enum class ErrorReason {
   kUnknownModel,
   kNotReady,
   kEngineFault,
+  kBadKey,
+  kQueueFull,
+  kDrainTimeout,
+  kSlowReader,
 };
 
 // A status with the code that goes with `reason`.
 absl::Status Error(ErrorReason reason, std::string_view message);
+
+// QUEUE_FULL, with a hint of when to try again, which RetryAfter reads.
+absl::Status QueueFull(std::string_view message, std::chrono::milliseconds retry_after);
+std::optional<std::chrono::milliseconds> RetryAfter(const absl::Status& status);
 
 // Nothing for a status that Error did not make, such as a cancel or a missed deadline.
 std::optional<ErrorReason> ReasonOf(const absl::Status& status);

@@ -13,8 +13,11 @@ namespace reprise {
 struct EngineStats {
   int running = 0;
   int waiting = 0;            // Paused requests included.
-  double kv_cache_usage = 0;  // 0 to 1.
-  int64_t prompt_tokens = 0;  // Of the requests that have reached their first token.
+  double kv_cache_usage = 0;  // 0 to 1. Pages that only the prefix cache keeps are left out.
+  // These three count a request at its first token. With no prefix cache, two stay at zero.
+  int64_t prompt_tokens = 0;
+  int64_t prefix_cache_query_tokens = 0;
+  int64_t prefix_cache_hit_tokens = 0;
   int64_t generation_tokens = 0;
   int64_t preemptions = 0;
   int64_t steps = 0;

@@ -21,6 +21,7 @@ inline constexpr int kMaxStops = 64;
 inline constexpr int kMaxStopBytes = 1024;
 inline constexpr int kMaxStopTokenIds = 1024;
 inline constexpr int kMaxMessages = 16384;
+inline constexpr int kMaxCacheSaltBytes = 1024;
 
 // Exactly one of the first three is not empty.
 struct Input {
@@ -50,6 +51,7 @@ struct Request {
   SamplingFields sampling;
   std::optional<uint64_t> seed;
   std::optional<uint32_t> logprobs;
+  std::string cache_salt;
 
   // Timings count from here, so they include tokenising.
   Clock::time_point arrival = Clock::now();
@@ -79,6 +81,7 @@ struct Finish {
   std::optional<std::string> stop;
   std::optional<uint32_t> stop_token_id;
   int prompt_tokens = 0;
+  int cached_tokens = 0;
   int output_tokens = 0;
   int reasoning_tokens = 0;
   uint64_t seed = 0;
@@ -99,7 +102,7 @@ struct Event {
 };
 
 // Runs on the engine's thread, perhaps before Generate has returned, so it must not wait for
-// anything. It may call Cancel. It is destroyed after the final event.
+// anything. It may call Cancel, Hold and Release. It is destroyed after the final event.
 using EventSink = std::function<void(Event)>;
 
 }  // namespace reprise
