@@ -109,7 +109,7 @@ struct Engine::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(options.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(options));
   return Create(options, checkpoint, nullptr);
 }
 

@@ -19,7 +19,8 @@ namespace reprise {
 struct Checkpoint;
 
 struct EngineOptions {
-  std::string model;  // A Hugging Face folder, or a `random:` name.
+  std::string model;                 // A Hugging Face folder, a GGUF file, or a `random:` name.
+  std::optional<Encoding> quantize;  // Q8_0 or Q4_K, for that model's float weights.
   std::string backend = "auto";
   BackendOptions backend_options;
   // What is unset comes from the model, the back end and free memory.

@@ -1,6 +1,19 @@
 #include "engine/loading.h"
 
+#include "engine/base/status.h"
+#include "engine/checkpoint/quantized.h"
+#include "spdlog/spdlog.h"
+
 namespace reprise {
+
+absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options) {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options.model));
+  if (!options.quantize) return checkpoint;
+  ASSIGN_OR_RETURN(checkpoint, Quantized(std::move(checkpoint), *options.quantize));
+  const std::string note = FallbackNote(checkpoint.config, *options.quantize);
+  if (!note.empty()) spdlog::info(note);
+  return checkpoint;
+}
 
 absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint) {
   return checkpoint.folder ? TextCodec::Load(*checkpoint.folder)

@@ -88,6 +88,11 @@ std::string ReadChoice(const std::vector<std::string>& choices, const std::strin
 
 std::string ReadBackend(const std::string& text) { return ReadChoice(BackendNames(), text); }
 
+Encoding ReadQuantize(const std::string& text) {
+  const std::string choice = ReadChoice({"q8_0", "q4_k"}, absl::AsciiStrToLower(text));
+  return choice == "q8_0" ? Encoding::kQ8_0 : Encoding::kQ4_K;
+}
+
 LogFormat ReadLogFormat(const std::string& text) {
   return ReadChoice({"text", "json"}, text) == "json" ? LogFormat::kJson : LogFormat::kText;
 }
@@ -198,8 +203,12 @@ class CommandLine {
     EngineOptions& engine = model_.engine;
     return {
         Option(app, "--model", "MODEL", engine.model, ReadPath,
-               "A Hugging Face folder, org/name or random:qwen3-14b. Default: " + engine.model),
+               "A Hugging Face folder, a GGUF file, org/name, org/name:Q4_K_M or random:qwen3-14b. "
+               "Default: " +
+                   engine.model),
         AddRevision(app),
+        Option(app, "--quantize", "q8_0|q4_k", engine.quantize, ReadQuantize,
+               "Quantise float weights while loading. Default: keep them as stored"),
         Option(app, "--backend", "NAME", engine.backend, ReadBackend,
                absl::StrJoin(BackendNames(), ", ") + ". Default: " + engine.backend),
         Option(app, "--threads", "N", engine.backend_options.threads,

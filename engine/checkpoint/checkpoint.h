@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,21 +22,27 @@ inline constexpr char kOutputTensor[] = "lm_head.weight";
 // such tensor, and another error if its shape differs. The result keeps its file open by itself.
 using TensorFinder = std::function<absl::StatusOr<WeightSource>(const std::string& name, Shape)>;
 
+struct GgufVocabulary;
+
 struct Checkpoint {
   ModelConfig config;
   GenerationConfig generation;
   TensorFinder find_tensor;
-  // Where the tokenizer's files are. A random model has none, and takes the built-in tokenizer.
+  // The tokenizer is in a folder's files, or came with a GGUF file. A random model has neither, and
+  // takes the built-in one.
   std::optional<std::filesystem::path> folder;
+  std::shared_ptr<const GgufVocabulary> vocabulary;
   // The same for copies of one checkpoint wherever they lie. It covers the configuration, the table
   // of tensors and a sample of each, so it tells fine-tunes apart but is no checksum.
   std::string identity;
+  bool is_quantized = false;  // Whether any of its tensors is.
 };
 
 // Whether `model` begins with "random:".
 bool IsRandomModel(std::string_view model);
 
-// `model` is a Hugging Face folder, or a name such as "random:qwen3-14b" or "random:qwen3-4b:f16".
+// `model` is a Hugging Face folder, a GGUF file or any part of a split one, or a name such as
+// "random:qwen3-14b" or "random:qwen3-4b:f16".
 absl::StatusOr<Checkpoint> OpenCheckpoint(std::string_view model);
 
 }  // namespace reprise

@@ -14,8 +14,9 @@ namespace reprise {
 namespace {
 
 absl::StatusOr<RecordedModel> Record(const ModelFlags& flags) {
-  ASSIGN_OR_RETURN(const std::string model, LocateModel(flags));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(model));
+  EngineOptions options = flags.engine;
+  ASSIGN_OR_RETURN(options.model, LocateModel(flags));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(options));
   ASSIGN_OR_RETURN(const auto codec, LoadCodec(checkpoint));
   return RecordModel(checkpoint, codec->vocab_size());
 }

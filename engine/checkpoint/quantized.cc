@@ -1,0 +1,73 @@
+#include "engine/checkpoint/quantized.h"
+
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "engine/base/status.h"
+#include "engine/checkpoint/identity.h"
+
+namespace reprise {
+namespace {
+
+std::optional<Encoding> EncodingFor(int64_t width, Encoding wanted) {
+  for (const Encoding encoding : {wanted, Encoding::kQ8_0}) {
+    if (width % BlockValues(encoding) == 0) return encoding;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+WeightSource Quantized(const WeightSource& source, Encoding encoding) {
+  WeightSource result{source.shape, encoding};
+  result.read = [source, encoding, row_bytes = result.row_bytes()](int64_t first_row, int64_t rows,
+                                                                   std::byte* out) {
+    std::vector<std::byte> stored(source.row_bytes());
+    std::vector<float> values(source.shape.width);
+    for (int64_t row = 0; row < rows; ++row) {
+      RETURN_IF_ERROR(source.read(first_row + row, 1, stored.data()));
+      Decode(source.encoding, stored.data(), values);
+      Encode(encoding, values, out + row * row_bytes);
+    }
+    return absl::OkStatus();
+  };
+  return result;
+}
+
+absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding) {
+  if (checkpoint.is_quantized) {
+    return InvalidArgument("--quantize: expected float weights, found a model that is quantised ",
+                           "already; leave the flag out, or use the model's BF16 or F16 file");
+  }
+  checkpoint.is_quantized = true;
+  checkpoint.identity =
+      IdentityOf(checkpoint, Digest(checkpoint.identity + Cat(EncodingName(encoding))));
+  checkpoint.find_tensor = [find = std::move(checkpoint.find_tensor), encoding](
+                               const std::string& name,
+                               Shape shape) -> absl::StatusOr<WeightSource> {
+    ASSIGN_OR_RETURN(WeightSource source, find(name, shape));
+    const std::optional<Encoding> fitting = EncodingFor(shape.width, encoding);
+    if (shape.rows == 1 || !fitting) return source;
+    return Quantized(source, *fitting);
+  };
+  return checkpoint;
+}
+
+std::string FallbackNote(const ModelConfig& config, Encoding encoding) {
+  std::vector<std::string> notes;
+  for (const int width :
+       std::set{config.hidden_size, config.mlp_size, config.query_heads * config.head_size}) {
+    const std::optional<Encoding> fitting = EncodingFor(width, encoding);
+    if (fitting == encoding) continue;
+    notes.push_back(Cat("matrices of width ", width, ", not a multiple of ",
+                        BlockValues(fitting ? encoding : Encoding::kQ8_0), ", ",
+                        fitting ? Cat("get ", EncodingName(*fitting)) : "stay float"));
+  }
+  if (notes.empty()) return "";
+  return Cat("--quantize ", EncodingName(encoding), ": ", absl::StrJoin(notes, "; "));
+}
+
+}  // namespace reprise
