@@ -19,8 +19,8 @@ reprise_library(server
           rpc/outbox.cc rpc/server.cc rpc/worker_pool.cc
   DEPS reprise_engine reprise_hub reprise_proto reprise_verify prometheus-cpp::pull)
 
-add_executable(reprise main.cc)
-# CLI11 is slow to optimise fully. -O0 would not do: the linker takes this file's copies of
+add_executable(reprise main.cc flags/engine_flags.cc flags/parser.cc flags/readers.cc)
+# CLI11 is slow to optimise fully. -O0 would not do: the linker takes these files' copies of
 # std::string's functions for the whole program.
 target_compile_options(reprise PRIVATE -O1)
 target_link_libraries(reprise PRIVATE reprise_server CLI11::CLI11)

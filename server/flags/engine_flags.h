@@ -1,0 +1,20 @@
+// The flags that say which model to run, and how. Each function gives the flags that it added.
+#pragma once
+
+#include <vector>
+
+#include "server/flags/parser.h"
+#include "server/model_source.h"
+
+namespace reprise {
+
+// What holds when no flag is given.
+ModelFlags DefaultModelFlags();
+
+Flag AddRevision(Command command, ModelFlags& model);
+// The model and the back end.
+std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model);
+// Those, and the engine's limits.
+std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model);
+
+}  // namespace reprise

@@ -1,0 +1,109 @@
+#include "server/flags/parser.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "engine/base/status.h"
+#include "engine/errors.h"
+
+namespace reprise {
+namespace {
+
+// REPRISE_MAX_CONTEXT for --max-context.
+std::string VariableFor(const std::string& flag) {
+  return "REPRISE" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.substr(1), {{"-", "_"}}));
+}
+
+// This is not left to CLI11, which would count a variable as a flag that --target excludes.
+void ReadVariables(const CLI::App& serve, CLI::App& command) {
+  for (const CLI::Option* flag : serve.get_options()) {
+    const std::string name = "--" + flag->get_lnames().front();
+    const std::string variable = VariableFor(name);
+    const char* value = std::getenv(variable.c_str());
+    CLI::Option* option = command.get_option_no_throw(name);
+    if (value == nullptr || *value == 0 || option == nullptr || option->count() > 0) continue;
+    try {
+      option->add_result(std::string(value))->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(variable, error.what());
+    }
+  }
+}
+
+}  // namespace
+
+void Flag::Require() const { option_->required(); }
+void Flag::AllowRepeats() const { option_->take_all(); }
+void Flag::Exclude(Flag other) const { option_->excludes(other.option_); }
+void Flag::Need(Flag other) const { option_->needs(other.option_); }
+
+Flag Command::Add(const std::string& name, const char* type,
+                  const std::function<void(const std::string&)>& take,
+                  const std::string& help) const {
+  const auto callback = [name, take](const CLI::results_t& texts) {
+    try {
+      for (const std::string& text : texts) take(text);
+    } catch (const std::invalid_argument& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+    return true;
+  };
+  return Flag(app_->add_option(name, CLI::callback_t(callback), help)->type_name(type));
+}
+
+Flag Command::AddSwitch(const std::string& name, bool& field, const std::string& help) const {
+  return Flag(app_->add_flag(name, field, help));
+}
+
+Flag Command::AddSwitch(const std::string& name, std::optional<bool>& field,
+                        const std::string& help) const {
+  return Flag(app_->add_flag_function(
+      Cat(name, ",!--no", name.substr(1)), [&field](int64_t votes) { field = votes > 0; }, help));
+}
+
+void Command::SetFooter(const std::string& text) const { app_->footer(text); }
+
+Parser::Parser()
+    : app_(std::make_unique<CLI::App>("Serves language models over gRPC.", "reprise")) {
+  app_->set_version_flag("--version", "reprise " REPRISE_VERSION);
+  app_->require_subcommand(0, 1);
+}
+
+Parser::~Parser() = default;
+
+Command Parser::AddCommand(const char* name, const char* help, const Action& action) {
+  return Command(*app_->add_subcommand(name, help)->callback([this, action] { chosen_ = action; }));
+}
+
+absl::StatusOr<Parser::Action> Parser::Parse(int argc, char** argv) {
+  try {
+    app_->parse(argc, argv);
+    if (app_->get_subcommands().empty()) throw CLI::RequiredError("A command");
+    ReadVariables(*app_->get_subcommand("serve"), *app_->get_subcommands().front());
+    return chosen_;
+  } catch (const CLI::Success& help) {
+    return [this, help] {
+      app_->exit(help);
+      return absl::OkStatus();
+    };
+  } catch (const CLI::ParseError& error) {
+    return Error(ErrorReason::kBadRequest, Cat(error.what(), "; see --help"));
+  }
+}
+
+std::string Parser::Peek(const std::string& name, int argc, char** argv) {
+  CLI::App app;
+  app.allow_extras()->set_help_flag();
+  const CLI::Option* option = app.add_option(name)->envname(VariableFor(name));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError&) {
+    return "";  // Parse will say why.
+  }
+  return option->results().empty() ? "" : option->results().back();
+}
+
+}  // namespace reprise

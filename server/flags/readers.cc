@@ -1,0 +1,56 @@
+#include "server/flags/readers.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "engine/text/utf8.h"
+
+namespace reprise {
+
+void Refuse(const std::string& expected, const std::string& text) {
+  throw std::invalid_argument(Cat("expected ", expected, ", found \"", text, "\""));
+}
+
+float ReadFloat(const std::string& text) {
+  float value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && *end == 0) return value;
+  Refuse("a number", text);
+}
+
+std::vector<int> ReadCounts(const std::string& text) {
+  std::vector<int> counts;
+  for (const auto piece : absl::StrSplit(text, ',')) counts.push_back(ReadCount(Cat(piece)));
+  return counts;
+}
+
+std::string ReadText(const std::string& text) {
+  if (text.empty() || Utf8Stream().Add(text) != text) Refuse("UTF-8 text that is not empty", text);
+  return text;
+}
+
+std::string ReadPath(const std::string& text) {
+  if (text.empty()) Refuse("a name or a path", text);
+  return text;
+}
+
+std::string ReadChoice(const std::vector<std::string>& choices, const std::string& text) {
+  if (std::ranges::count(choices, text) == 0)
+    Refuse("one of " + absl::StrJoin(choices, ", "), text);
+  return text;
+}
+
+Address ReadAddress(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  const std::string host = text.substr(0, colon);
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (colon == text.npos || host.empty() ||
+      host.find_first_of(bracketed ? ", /" : ", /:") != host.npos) {
+    Refuse("HOST:PORT, such as 127.0.0.1:50051 or [::1]:50051", text);
+  }
+  return {host, ReadInteger<int, 0, 65535>(text.substr(colon + 1))};
+}
+
+}  // namespace reprise
