@@ -1,5 +1,6 @@
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(gpu)
 add_subdirectory(reference)
 
 reprise_library(backend SOURCES link.cc DEPS reprise_graph)

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -50,6 +51,7 @@ struct BackendInfo {
   Fusions fusions;
   Rounding rounding;
   int kv_value_bytes = 0;  // Of one number in the KV cache.
+  int64_t max_kv_pool_bytes = std::numeric_limits<int64_t>::max();  // Of one layer's pool.
   int default_step_rows = 0;
   int default_step_sequences = 0;
 };

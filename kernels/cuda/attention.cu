@@ -92,8 +92,9 @@ class AttentionBlock {
       if (has_queries) FoldValues(weights, softmax);
       __syncthreads();
       LoadChunk(KvPool::kValues, chunk + 1);
-      const bool keeps_folding = task_.first_chunk == 0 && chunk + 1 < task_.end_chunk;
-      if (has_queries && is_split && !keeps_folding) MoveToPartials(chunk);
+      const bool keeps_folding =
+          task_.first_chunk == task_.base_chunk && chunk + 1 < task_.end_chunk;
+      if (has_queries && is_split && !keeps_folding) MoveToPartials(chunk - task_.base_chunk);
     }
     if (has_queries && !is_split) StoreResults();
   }

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/device_step.h"
+#include "kernels/device_step.h"
 #include "kernels/encodings/encoding.h"
 
 namespace reprise::cuda {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/backend/cuda/attention_plan.h"
 #include "engine/backend/cuda/cuda_backend.h"
+#include "engine/backend/gpu/attention_plan.h"
 #include "engine/checkpoint/random.h"
 #include "engine/graph/recorder.h"
 #include "engine/verify/harness.h"
@@ -155,8 +155,8 @@ TEST_F(BackendTest, RunningOutOfPartialsChangesNoBit) {
   const verify::Sequences sequences({{0, kPast, kRows}}, random);
   const StepBatch batch = sequences.Batch({{0, kPast, kRows}, {0, kPast, kRows}});
   const int blocks = cuda::AttentionBlocks({.multiprocessors = Device().multiprocessors});
-  cuda::AttentionPlan plan;
-  cuda::PlanAttention({1, 1, blocks}, kLimits, batch, plan);
+  AttentionPlan plan;
+  PlanAttention({1, 1, blocks}, kLimits, batch, plan);
   ASSERT_EQ(std::ssize(plan.folds), kRows);
 
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));

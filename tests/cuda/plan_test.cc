@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/backend/cuda/attention_plan.h"
-#include "engine/backend/cuda/buckets.h"
+#include "engine/backend/gpu/attention_plan.h"
+#include "engine/backend/gpu/buckets.h"
 #include "engine/verify/sequences.h"
 #include "gtest/gtest.h"
 
@@ -51,17 +51,18 @@ struct Progress {
 // Carries a plan out as device_step.h describes it, keeping track of chunks in place of numbers.
 struct DryRun {
   void Attend(const AttentionTask& task) {
-    ASSERT_LE(task.queries, kTaskQueries);
+    ASSERT_LE(task.queries, task_queries);
     for (int query = task.first_query; query < task.first_query + task.queries; ++query) {
       Progress done = {task.first_row * group + query, task.first_chunk, task.end_chunk};
       if (task.first_partial == AttentionTask::kWhole) {
         ASSERT_TRUE(results.emplace(done.query, done).second);
         continue;
       }
-      for (int chunk = task.first_chunk == 0 ? task.end_chunk - 1 : task.first_chunk;
+      for (int chunk = task.first_chunk == task.base_chunk ? task.end_chunk - 1 : task.first_chunk;
            chunk < task.end_chunk; done.first_chunk = ++chunk) {
         done.end_chunk = chunk + 1;
-        const int partial = task.first_partial + query / group * task.partials_per_row + chunk;
+        const int partial =
+            task.first_partial + query / group * task.partials_per_row + chunk - task.base_chunk;
         ASSERT_LT(partial, MaxPartials(kLimits));
         ASSERT_TRUE(partials.emplace(partial * group + query % group, done).second);
       }
@@ -70,7 +71,8 @@ struct DryRun {
 
   void Fold(const FoldTask& fold) {
     for (int head = 0; head < group; ++head) {
-      Progress total = {fold.row * group + head, 0, 0};
+      const int base = partials.at(fold.first_partial * group + head).first_chunk;
+      Progress total = {fold.row * group + head, base, base};
       for (int i = 0; i < fold.partials; ++i) {
         const Progress& next = partials.at((fold.first_partial + i) * group + head);
         ASSERT_EQ(next.query, total.query);
@@ -82,6 +84,7 @@ struct DryRun {
   }
 
   int group;
+  int task_queries;
   std::map<int, Progress> partials;
   std::map<int, Progress> results;  // By query.
 };
@@ -91,15 +94,18 @@ void ExpectSound(const AttentionPlan& plan, const AttentionGeometry& geometry,
                  const StepBatch& batch) {
   ASSERT_LE(std::ssize(plan.tasks), MaxAttentionTasks(geometry, kLimits));
   ASSERT_LE(std::ssize(plan.folds), MaxFolds(batch.rows()));
-  DryRun run = {geometry.group};
+  DryRun run = {geometry.group, geometry.task_queries};
   for (const AttentionTask& task : plan.tasks) ASSERT_NO_FATAL_FAILURE(run.Attend(task));
   for (const FoldTask& fold : plan.folds) ASSERT_NO_FATAL_FAILURE(run.Fold(fold));
   ASSERT_EQ(std::ssize(run.results), batch.rows() * geometry.group);
   for (const StepBatch::Span& span : batch.spans) {
     for (int query = 0; query < span.rows * geometry.group; ++query) {
       const Progress& result = run.results.at(span.first_row * geometry.group + query);
-      ASSERT_EQ(result.first_chunk, 0);
-      ASSERT_GT(result.end_chunk * kChunkPositions, span.first_position + query / geometry.group);
+      const int position = span.first_position + query / geometry.group;
+      const int oldest = geometry.window > 0 ? std::max(0, position + 1 - geometry.window) : 0;
+      ASSERT_LE(result.first_chunk * kChunkPositions, oldest);
+      ASSERT_GT((result.first_chunk + 2) * kChunkPositions, oldest) << "work outside the window";
+      ASSERT_GT(result.end_chunk * kChunkPositions, position);
     }
   }
 }
@@ -108,9 +114,12 @@ TEST(AttentionPlanTest, IsSoundForRandomSteps) {
   verify::Random random(7);
   AttentionPlan plan;
   for (int trial = 0; trial < 150; ++trial) {
-    const AttentionGeometry geometry = {.kv_heads = 1 + static_cast<int>(random.Below(8)),
-                                        .group = 1 + static_cast<int>(random.Below(8)),
-                                        .blocks = 2 + static_cast<int>(random.Below(300))};
+    const AttentionGeometry geometry = {
+        .kv_heads = 1 + static_cast<int>(random.Below(8)),
+        .group = 1 + static_cast<int>(random.Below(8)),
+        .blocks = 2 + static_cast<int>(random.Below(300)),
+        .task_queries = trial % 2 == 0 ? 64 : 16,
+        .window = trial % 3 == 0 ? 1 + static_cast<int>(random.Below(2000)) : 0};
     const int most_rows = 1 << random.Below(8);
     const int longest = 32 << random.Below(10);
     std::vector<verify::Stretch> stretches(1 + random.Below(std::min(256, 512 / most_rows)));

@@ -1,14 +1,14 @@
 # The sources alone, because the emulation in tests/cuda compiles them too.
 add_library(reprise_cuda_host_sources INTERFACE)
 target_sources(reprise_cuda_host_sources INTERFACE
-  attention_plan.cc buckets.cc cuda_backend.cc executable.cc launch.cc launch_linear.cc
-  library_matmul.cc matmul_probe.cc operands.cc runtime.cc step_packer.cc uploader.cc workspace.cc)
+  cuda_backend.cc executable.cc launch.cc launch_linear.cc
+  library_matmul.cc matmul_probe.cc operands.cc runtime.cc uploader.cc workspace.cc)
 
 if(REPRISE_CUDA)
   # A module, so that one binary runs with or without CUDA. Linking cuBLASLt into the binary would
   # also break the metrics server, whose threads have no room for its thread-local storage.
   add_library(reprise_cuda MODULE module.cc)
   target_link_libraries(reprise_cuda PRIVATE
-    reprise_cuda_host_sources reprise_cuda_kernels reprise_graph CUDA::cublasLt Threads::Threads)
+    reprise_cuda_host_sources reprise_cuda_kernels reprise_gpu CUDA::cublasLt Threads::Threads)
   target_link_options(reprise_cuda PRIVATE LINKER:--no-undefined)
 endif()

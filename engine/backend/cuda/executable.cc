@@ -4,42 +4,12 @@
 #include <map>
 
 #include "engine/backend/cuda/launch.h"
-#include "engine/backend/cuda/step_packer.h"
+#include "engine/backend/gpu/step_packer.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
 
 namespace reprise::cuda {
 namespace {
-
-// One list of tasks serves every attention op of a step, so they must all have the same heads.
-absl::StatusOr<AttentionGeometry> GeometryOf(const Program& program, const Queue& queue) {
-  AttentionGeometry geometry;
-  for (const Graph& graph : program.graphs) {
-    for (const Op& op : graph.ops) {
-      const auto* attention = std::get_if<op::Attention>(&op);
-      if (attention == nullptr) continue;
-      const auto [kv_heads, head_size] = graph[attention->pool].shape;
-      const AttentionGeometry own = {
-          .kv_heads = static_cast<int>(kv_heads),
-          .group = static_cast<int>(graph.width(attention->query) / (kv_heads * head_size)),
-          .blocks = AttentionBlocks(queue)};
-      if (geometry.kv_heads != 0 && geometry != own) {
-        return absl::UnimplementedError("on cuda, all attention ops need the same head counts");
-      }
-      geometry = own;
-    }
-  }
-  return geometry;
-}
-
-bool HasSample(const Program& program) {
-  for (const Replay& replay : program.replays) {
-    for (const Op& op : program.graphs[replay.graph].ops) {
-      if (std::holds_alternative<op::Sample>(op)) return true;
-    }
-  }
-  return false;
-}
 
 class CudaExecutable final : public Executable {
  public:
@@ -173,7 +143,7 @@ absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(const Queue& queue,
                                                            const Program& program,
                                                            const BackendOptions& options) {
   for (const Graph& graph : program.graphs) RETURN_IF_ERROR(CheckSupported(graph));
-  ASSIGN_OR_RETURN(const AttentionGeometry geometry, GeometryOf(program, queue));
+  ASSIGN_OR_RETURN(const AttentionGeometry geometry, GeometryOf(program, AttentionBlocks(queue)));
   ASSIGN_OR_RETURN(LibraryMatmul library,
                    LibraryMatmul::Create(queue, program, options.fast_matmul));
   auto executable = std::make_unique<CudaExecutable>(queue, program, geometry, std::move(library));

@@ -1,6 +1,6 @@
 #include "engine/backend/cuda/launch.h"
 
-#include "engine/backend/cuda/attention_plan.h"
+#include "engine/backend/gpu/attention_plan.h"
 #include "engine/base/status.h"
 
 namespace reprise::cuda {

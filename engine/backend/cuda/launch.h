@@ -2,9 +2,9 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "engine/backend/cuda/buckets.h"
 #include "engine/backend/cuda/library_matmul.h"
 #include "engine/backend/cuda/operands.h"
+#include "engine/backend/gpu/buckets.h"
 
 namespace reprise::cuda {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/backend/cuda/buckets.h"
 #include "engine/backend/cuda/matmul_probe.h"
 #include "engine/backend/cuda/workspace.h"
+#include "engine/backend/gpu/buckets.h"
 #include "engine/base/status.h"
 
 namespace reprise::cuda {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/backend/cuda/attention_plan.h"
 #include "engine/backend/cuda/runtime.h"
+#include "engine/backend/gpu/attention_plan.h"
 #include "engine/base/arithmetic.h"
 #include "kernels/cuda/kernels.h"
 

@@ -22,7 +22,7 @@ set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "-Wno-sign-compare;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 reprise_library(emulated_kernels SOURCES ${kernels} DEPS reprise_emulation)
 reprise_use_emulation(reprise_emulated_kernels)
-reprise_library(emulated_backend SOURCES ${host} DEPS reprise_emulated_kernels reprise_graph)
+reprise_library(emulated_backend SOURCES ${host} DEPS reprise_emulated_kernels reprise_gpu)
 target_compile_options(reprise_emulated_backend PRIVATE -O0)
 reprise_use_emulation(reprise_emulated_backend)
 if(REPRISE_CUDA) # The linter then has the host code's real commands, and need not read it twice.

@@ -1,4 +1,5 @@
-// The sizes for which graphs are built. A step runs in the smallest that holds it.
+// The sizes for which CUDA graphs and command buffers are built. A step runs in the smallest that
+// holds it.
 #pragma once
 
 #include <compare>
@@ -6,7 +7,7 @@
 
 #include "engine/graph/program.h"
 
-namespace reprise::cuda {
+namespace reprise {
 
 struct Bucket {
   int rows = 0;
@@ -23,4 +24,4 @@ Bucket BucketFor(int rows, int outputs, const StepLimits& limits);
 // Every bucket that BucketFor can give for a step with rows.
 std::vector<Bucket> AllBuckets(const StepLimits& limits);
 
-}  // namespace reprise::cuda
+}  // namespace reprise

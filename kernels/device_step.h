@@ -1,5 +1,5 @@
-// A step as the kernels see it. A CUDA graph freezes arguments, so all that changes from step to
-// step is here: in one buffer that never moves, filled by one copy before the graph is launched.
+// A step as a GPU's kernels see it. A CUDA graph or a command buffer freezes arguments, so all that
+// changes from step to step is here: in one buffer that never moves, filled by one copy beforehand.
 #pragma once
 
 #include <cstddef>
@@ -7,12 +7,12 @@
 
 #include "kernels/sampling.h"
 
-namespace reprise::cuda {
+namespace reprise {
 
 inline constexpr int kPagePositions = 16;
 // Attention takes a sequence's positions in chunks of this length, whatever the batch.
 inline constexpr int kChunkPositions = 128;
-// The most queries that one block attends with. A query is one head of one row.
+// The most queries that one block can attend with. A query is one head of one row.
 inline constexpr int kTaskQueries = 64;
 
 struct StepRow {
@@ -38,9 +38,11 @@ struct AttentionTask {
   int32_t queries;
   int32_t first_chunk;
   int32_t end_chunk;
-  // kWhole if the task has all the chunks and so writes results. Otherwise chunk c of the
-  // sequence's row r goes to partial number first_partial + r * partials_per_row + c. A task that
-  // starts at chunk 0 folds its chunks, and stores only under the last one's number.
+  // The first chunk that any of these queries sees, which only a window makes more than 0.
+  int32_t base_chunk;
+  // kWhole if the task has all the chunks and so writes results. Otherwise chunk base_chunk + c of
+  // the sequence's row r goes to partial number first_partial + r * partials_per_row + c. A task
+  // that starts at base_chunk folds its chunks, and stores only under the last one's number.
   int32_t first_partial;
   int32_t partials_per_row;
 };
@@ -66,7 +68,7 @@ struct DeviceStep {
   Section<FoldTask> fold_tasks;
   Section<int32_t> pages;
   Section<SeenToken> seen;
-  // Two arrays that trade places at each step.
+  // Two arrays that trade places at each step. Null on Vulkan, which binds them instead.
   const SampledToken* previous_samples;
   SampledToken* samples;
 
@@ -89,4 +91,4 @@ struct DeviceStep {
   }
 };
 
-}  // namespace reprise::cuda
+}  // namespace reprise

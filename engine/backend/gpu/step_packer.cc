@@ -1,4 +1,4 @@
-#include "engine/backend/cuda/step_packer.h"
+#include "engine/backend/gpu/step_packer.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,7 @@
 #include "engine/base/arithmetic.h"
 #include "engine/base/check.h"
 
-namespace reprise::cuda {
+namespace reprise {
 namespace {
 
 static_assert(kPagePositions == kPageTokens);
@@ -19,6 +19,15 @@ int64_t SectionBytes(int64_t count) {
 }
 
 }  // namespace
+
+bool HasSample(const Program& program) {
+  for (const Replay& replay : program.replays) {
+    for (const Op& op : program.graphs[replay.graph].ops) {
+      if (std::holds_alternative<op::Sample>(op)) return true;
+    }
+  }
+  return false;
+}
 
 int64_t StepPacker::MaxBytes() const {
   return sizeof(DeviceStep) + SectionBytes<StepRow>(limits_.rows) +
@@ -60,4 +69,4 @@ int64_t StepPacker::Pack(const StepBatch& batch, DeviceStep step, std::byte* sta
   return used;
 }
 
-}  // namespace reprise::cuda
+}  // namespace reprise

@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/backend/cuda/attention_plan.h"
+#include "engine/backend/gpu/attention_plan.h"
 
-namespace reprise::cuda {
+namespace reprise {
+
+// Whether the program's steps give samples.
+bool HasSample(const Program& program);
 
 class StepPacker {
  public:
@@ -29,4 +32,4 @@ class StepPacker {
   AttentionPlan attention_;
 };
 
-}  // namespace reprise::cuda
+}  // namespace reprise

@@ -1,11 +1,11 @@
-#include "engine/backend/cuda/buckets.h"
+#include "engine/backend/gpu/buckets.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "engine/base/arithmetic.h"
 
-namespace reprise::cuda {
+namespace reprise {
 namespace {
 
 // Our kernels skip padding rows, and cuBLASLt computes them: hence the even steps among the wide
@@ -40,4 +40,4 @@ std::vector<Bucket> AllBuckets(const StepLimits& limits) {
   return buckets;
 }
 
-}  // namespace reprise::cuda
+}  // namespace reprise

@@ -3,19 +3,24 @@
 
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
-#include "kernels/cuda/device_step.h"
+#include "kernels/device_step.h"
 
-namespace reprise::cuda {
+namespace reprise {
 
 struct AttentionGeometry {
   int kv_heads = 0;  // 0 if the program has no attention.
   int group = 0;     // Query heads to a KV head.
   int blocks = 0;
-
-  bool operator==(const AttentionGeometry&) const = default;
+  int task_queries = kTaskQueries;  // The most that one task gets.
+  int window = 0;                   // The widest of any attention op. 0 if one has none.
 };
+
+// One list of tasks serves every attention op of a step, so they must all have the same heads.
+absl::StatusOr<AttentionGeometry> GeometryOf(const Program& program, int blocks,
+                                             int task_queries = kTaskQueries);
 
 struct AttentionPlan {
   std::vector<AttentionTask> tasks;
@@ -31,4 +36,4 @@ int MaxAttentionTasks(const AttentionGeometry& geometry, const StepLimits& limit
 void PlanAttention(const AttentionGeometry& geometry, const StepLimits& limits,
                    const StepBatch& batch, AttentionPlan& plan);
 
-}  // namespace reprise::cuda
+}  // namespace reprise

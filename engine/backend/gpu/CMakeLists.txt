@@ -1,0 +1,2 @@
+# Host code that the GPU back ends share.
+reprise_library(gpu SOURCES attention_plan.cc buckets.cc step_packer.cc DEPS reprise_graph)

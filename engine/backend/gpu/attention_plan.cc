@@ -1,0 +1,113 @@
+#include "engine/backend/gpu/attention_plan.h"
+
+#include <algorithm>
+
+#include "engine/base/arithmetic.h"
+
+namespace reprise {
+namespace {
+
+// With this many tasks each, blocks end at nearly the same time.
+constexpr int kTasksPerBlock = 4;
+
+int ChunksThrough(int position) { return position / kChunkPositions + 1; }
+int ChunksOf(const AttentionTask& task) { return task.end_chunk - task.first_chunk; }
+
+void AddWholeTasks(const StepBatch::Span& span, const AttentionGeometry& geometry,
+                   std::vector<AttentionTask>& tasks) {
+  const auto position_of = [&](int query) { return span.first_position + query / geometry.group; };
+  const int total = span.rows * geometry.group;
+  for (int first = 0; first < total; first += geometry.task_queries) {
+    const int queries = std::min(geometry.task_queries, total - first);
+    const int oldest = geometry.window > 0 ? position_of(first) + 1 - geometry.window : 0;
+    const int base_chunk = std::max(oldest, 0) / kChunkPositions;
+    tasks.push_back({.first_row = span.first_row,
+                     .first_query = first,
+                     .queries = queries,
+                     .first_chunk = base_chunk,
+                     .end_chunk = ChunksThrough(position_of(first + queries - 1)),
+                     .base_chunk = base_chunk,
+                     .first_partial = AttentionTask::kWhole});
+  }
+}
+
+// Cuts plan.tasks[index], which has all of a span's rows, into tasks of `length` chunks.
+void Split(int index, int rows, int length, int first_partial, AttentionPlan& plan) {
+  AttentionTask piece = plan.tasks[index];
+  const int chunks = ChunksOf(piece);
+  piece.first_partial = first_partial;
+  piece.partials_per_row = chunks;
+  for (int done = 0; done < chunks; done += length) {
+    piece.first_chunk = piece.base_chunk + done;
+    piece.end_chunk = piece.base_chunk + std::min(chunks, done + length);
+    (done == 0 ? plan.tasks[index] : plan.tasks.emplace_back()) = piece;
+  }
+  for (int row = 0; row < rows; ++row) {
+    plan.folds.push_back(
+        {piece.first_row + row, first_partial + row * chunks + length - 1, chunks - length + 1});
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<AttentionGeometry> GeometryOf(const Program& program, int blocks, int task_queries) {
+  AttentionGeometry geometry = {.blocks = blocks, .task_queries = task_queries};
+  bool unlimited = false;
+  for (const Graph& graph : program.graphs) {
+    for (const Op& op : graph.ops) {
+      const auto* attention = std::get_if<op::Attention>(&op);
+      if (attention == nullptr) continue;
+      const auto [kv_heads, head_size] = graph[attention->pool].shape;
+      const int64_t group = graph.width(attention->query) / (kv_heads * head_size);
+      if (geometry.kv_heads != 0 && (geometry.kv_heads != kv_heads || geometry.group != group)) {
+        return absl::UnimplementedError("on a GPU, all attention ops need the same head counts");
+      }
+      geometry.kv_heads = static_cast<int>(kv_heads);
+      geometry.group = static_cast<int>(group);
+      unlimited |= attention->window == 0;
+      geometry.window = unlimited ? 0 : std::max(geometry.window, attention->window);
+    }
+  }
+  return geometry;
+}
+
+int MaxPartials(const StepLimits& limits) {
+  return std::min<int64_t>(4096, MaxFolds(limits.rows) * CeilDiv(limits.context, kChunkPositions));
+}
+
+int MaxFolds(int rows) { return std::min(rows, 128); }
+
+int MaxAttentionTasks(const AttentionGeometry& geometry, const StepLimits& limits) {
+  return limits.rows * geometry.group / geometry.task_queries + limits.sequences +
+         MaxPartials(limits);
+}
+
+void PlanAttention(const AttentionGeometry& geometry, const StepLimits& limits,
+                   const StepBatch& batch, AttentionPlan& plan) {
+  plan.tasks.clear();
+  plan.folds.clear();
+  if (geometry.kv_heads == 0) return;
+  for (const StepBatch::Span& span : batch.spans) AddWholeTasks(span, geometry, plan.tasks);
+
+  int64_t chunks = 0;
+  for (const AttentionTask& task : plan.tasks) chunks += ChunksOf(task) * geometry.kv_heads;
+  const int length = CeilDiv(chunks, kTasksPerBlock * geometry.blocks);
+
+  // A sequence with few rows and a long past would keep a few blocks busy and the rest idle.
+  int index = 0;
+  int partials = 0;
+  for (const StepBatch::Span& span : batch.spans) {
+    const int tasks = CeilDiv(span.rows * geometry.group, geometry.task_queries);
+    const int needed = span.rows * ChunksOf(plan.tasks[index]);
+    if (tasks == 1 && ChunksOf(plan.tasks[index]) > length &&
+        partials + needed <= MaxPartials(limits) &&
+        std::ssize(plan.folds) + span.rows <= MaxFolds(batch.rows())) {
+      Split(index, span.rows, length, partials, plan);
+      partials += needed;
+    }
+    index += tasks;
+  }
+  std::ranges::sort(plan.tasks, std::greater(), ChunksOf);
+}
+
+}  // namespace reprise
