@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "engine/backend/reference/dot.h"
+#include "engine/backend/reference/integer_runs.h"
 #include "engine/backend/reference/ops.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
@@ -19,7 +20,7 @@ using Floats = std::span<const float>;
 
 constexpr float kDeviations = 3;
 constexpr float kUnit = 0x1p-24F;  // The relative error of one rounding to FP32.
-constexpr int kF16Bits = 11;
+constexpr int kF16Bits = 11, kF32Bits = 24;
 
 float Square(float x) { return x * x; }
 
@@ -36,13 +37,43 @@ float RoundingVariance(float value, int bits) {
 }
 
 bool SurvivesRounding(float value, int bits) {
-  const uint32_t lost = std::bit_cast<uint32_t>(value) & ((1U << (24 - bits)) - 1);
+  const uint32_t lost = std::bit_cast<uint32_t>(value) & ((1U << (kF32Bits - bits)) - 1);
   return lost == 0 && (value == 0 || std::abs(value) >= 0x1p-14F);
 }
 
 // Of an FP32 sum of `terms`, relative to the size of its partial sums. Tensor cores truncate, so
 // their errors all point one way, and grow with the length as well as with its root.
 float SumVariance(int64_t terms) { return Square(kUnit * (4 + std::sqrt(terms) + terms / 8.0F)); }
+
+// Turns the variances of a run of activations into those of what its integers stand for.
+void RoundToIntegers(Floats run, const Rounding& rounding, std::span<float> variances) {
+  const float step = reference::IntegerStep(run, rounding);
+  if (step == 0) return;
+  // Relative. An error in the largest value moves every tie, and scales the whole run as one.
+  const float of_step =
+      Square(std::sqrt(std::ranges::max(variances)) / reference::LargestMagnitude(run)) +
+      Square(2 * kUnit);
+  for (size_t i = 0; i < run.size(); ++i) {
+    const float moved = Square(run[i]) * of_step;
+    const float from_tie = step / 2 - std::abs(run[i] - std::rint(run[i] / step) * step);
+    const bool may_differ = from_tie <= ToleranceOf(variances[i] + moved);
+    variances[i] = (may_differ ? variances[i] + Square(step) : 0) + run.size() * moved;
+  }
+}
+
+// Of a row of decoded weights that keep `bits`. A back end may also sum a group's codes and its
+// offset apart, and those sums are as large as if each weight were the largest of its group.
+std::vector<float> QuantizedVariances(Floats weights, int bits) {
+  constexpr size_t kGroup = 32;
+  std::vector<float> variances(weights.size());
+  for (size_t first = 0; first < weights.size(); first += kGroup) {
+    const float largest = reference::LargestMagnitude(weights.subspan(first, kGroup));
+    for (size_t i = first; i < first + kGroup; ++i) {
+      variances[i] = RoundingVariance(weights[i], bits) + kGroup * Square(4 * kUnit * largest);
+    }
+  }
+  return variances;
+}
 
 // Works out the variance of each op's result from those of its operands.
 class Propagation {
@@ -89,23 +120,27 @@ class Propagation {
 
   void operator()(const op::Linear& o) const {
     const Rows& x = Values(o.x);
-    const int bits = ActivationBits(sources_.at(o.weight).encoding);
+    const Encoding encoding = sources_.at(o.weight).encoding;
     const float of_sum = SumVariance(x.width);
+    Rows x_squares = x;
+    x_squares.values = Squares(x.values);
     // What each term adds to the variance, for a weight of 1.
-    Rows terms = Variances(o.x);
-    for (size_t i = 0; i < terms.values.size(); ++i) {
-      const float value = x.values[i];
-      const bool exact = terms.values[i] == 0 && SurvivesRounding(value, bits);
-      terms.values[i] += (exact ? 0 : RoundingVariance(value, bits)) + Square(value) * of_sum;
-    }
+    Rows terms = ActivationVariances(o.x, encoding);
+    for (size_t i = 0; i < terms.values.size(); ++i)
+      terms.values[i] += x_squares.values[i] * of_sum;
     const Rows& out = Values(o.out);
+    Rows& variances = Variances(o.out);
     for (int64_t n = 0; n < out.width; ++n) {
-      const std::vector<float> squares = Squares(weights_.at(o.weight)[n]);
+      const Floats weights = weights_.at(o.weight)[n];
+      const std::vector<float> squares = Squares(weights);
       const float bias = o.bias ? weights_.at(*o.bias)[0][n] : 0;
       for (int64_t r = 0; r < out.count; ++r) {
-        Variances(o.out)[r][n] =
-            Dot(terms[r], squares) + (Square(out[r][n]) + Square(bias)) * of_sum;
+        variances[r][n] = Dot(terms[r], squares) + (Square(out[r][n]) + Square(bias)) * of_sum;
       }
+      if (!IsQuantized(encoding)) continue;
+      const std::vector<float> of_weights = QuantizedVariances(
+          weights, rounding_.integer_run > 0 ? kF32Bits : rounding_.with_quantized);
+      for (int64_t r = 0; r < out.count; ++r) variances[r][n] += Dot(x_squares[r], of_weights);
     }
   }
 
@@ -222,6 +257,25 @@ class Propagation {
     for (size_t i = 0; i < values.size(); ++i) {
       result[i] = variances[i] + RoundingVariance(values[i], rounding_.attention);
     }
+  }
+
+  // Of a slot's rows as they meet weights of that encoding.
+  Rows ActivationVariances(SlotId id, Encoding encoding) const {
+    const Floats x = Values(id).values;
+    Rows result = Variances(id);
+    const std::span<float> variances = result.values;
+    if (const size_t run = rounding_.integer_run; run > 0 && IsQuantized(encoding)) {
+      for (size_t i = 0; i < x.size(); i += run) {
+        RoundToIntegers(x.subspan(i, run), rounding_, variances.subspan(i, run));
+      }
+      return result;
+    }
+    const int bits = ActivationBits(encoding);
+    for (size_t i = 0; i < x.size(); ++i) {
+      const bool exact = variances[i] == 0 && SurvivesRounding(x[i], bits);
+      if (!exact) variances[i] += RoundingVariance(x[i], bits);
+    }
+    return result;
   }
 
   int ActivationBits(Encoding encoding) const {

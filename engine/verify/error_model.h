@@ -4,6 +4,10 @@
 // terms. So each rounding counts as an independent error, and the squares of their bounds add up.
 // That sum is an element's "variance". An error that is spread evenly within its bound has a
 // standard deviation of under half of it, so the tolerance, 3 sqrt(variance), is about 7 of those.
+//
+// Activations that become 8-bit integers would put the tolerance near 2% of a result, and hide a
+// wrong weight. So the reference rounds them the same way, and the model counts only the values
+// that are near enough to a tie for the two sides to differ.
 #pragma once
 
 #include <span>

@@ -75,7 +75,7 @@ absl::Status CheckSample(const SampledToken& found, const SampledToken& expected
 
 absl::StatusOr<Oracle> Oracle::Create(const Rounding& rounding, Shape heads, int pages) {
   Oracle oracle(rounding, heads, pages);
-  ASSIGN_OR_RETURN(oracle.reference_, CreateReferenceBackend({}));
+  oracle.reference_ = CreateReferenceLike(rounding);
   ASSIGN_OR_RETURN(oracle.pool_, oracle.reference_->AllocateKvPool(heads, pages));
   return oracle;
 }

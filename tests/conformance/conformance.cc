@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/backend/reference/ops.h"
+#include "tests/support/random_blocks.h"
 
 namespace reprise::conformance {
 namespace {
@@ -25,6 +26,13 @@ StepLimits LimitsFor(const std::vector<StepBatch>& batches) {
 
 }  // namespace
 
+std::vector<Encoding> QuantizedEncodings() {
+  using enum Encoding;
+  constexpr Encoding kAll[] = {kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K};
+  constexpr int kOnEveryBackend = 0;
+  return {kAll, kAll + kOnEveryBackend};
+}
+
 SlotId Case::NewInput(int width) { return Input(NewName("in"), width); }
 
 SlotId Case::NewMatrix(const Rows& values, Encoding encoding) {
@@ -34,6 +42,11 @@ SlotId Case::NewMatrix(const Rows& values, Encoding encoding) {
 }
 
 SlotId Case::NewMatrix(int rows, int width, Encoding encoding, float gain) {
+  if (IsQuantized(encoding)) {
+    const SlotId id = Matrix(NewName("matrix"), rows, width);
+    weights_[id] = RandomBlocks(random_, {rows, width}, encoding, gain / std::sqrt(width));
+    return id;
+  }
   Rows values(rows, width);
   const float largest = gain * std::sqrt(3.0F / width);
   for (float& value : values.values) value = largest * random_.Signed();

@@ -22,6 +22,7 @@ using verify::StepResult;
 using verify::Stretch;
 
 inline constexpr Encoding kEncodings[] = {Encoding::kBf16, Encoding::kF16, Encoding::kF32};
+std::vector<Encoding> QuantizedEncodings();
 
 struct Heads {
   int kv;
@@ -39,7 +40,7 @@ class Case : public Recorder {
 
   SlotId NewInput(int width);
   SlotId NewMatrix(const Rows& values, Encoding encoding);
-  // Its results are about as large as its inputs, times `gain`.
+  // Its results are about as large as its inputs, times `gain`. Blocks are random bits.
   SlotId NewMatrix(int rows, int width, Encoding encoding, float gain = 1);
   SlotId NewVector(int width);
   SlotId NewFrequencies(int head_size);

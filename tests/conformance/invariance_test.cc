@@ -2,7 +2,7 @@
 // in it, how the prompt was cut, or the number of threads.
 #include <algorithm>
 
-#include "tests/conformance/conformance.h"
+#include "tests/conformance/linear_cases.h"
 
 namespace reprise::conformance {
 namespace {
@@ -133,12 +133,17 @@ TEST_P(Invariance, OfLinear) {
   for (const Encoding encoding : kEncodings) {
     // A back end may split a long sum between its workers.
     for (const Shape shape : {Shape{37, 136}, Shape{16, 2056}}) {
-      Case c;
-      const SlotId matrix = c.NewMatrix(shape.rows, shape.width, encoding);
-      const SlotId x = c.NewInput(shape.width);
-      c.Keep(c.Linear(x, matrix, c.NewVector(shape.rows)));
-      EXPECT_OK(CheckChunkings(std::move(c))) << EncodingName(encoding) << " " << shape.width;
+      EXPECT_OK(CheckChunkings(OneLinear(shape, encoding, true)))
+          << EncodingName(encoding) << " " << shape.width;
     }
+  }
+}
+
+TEST_P(Invariance, OfQuantizedLinears) {
+  for (const Encoding e : QuantizedEncodings()) {
+    EXPECT_OK(CheckChunkings(OneLinear({9, 2304}, e, true))) << EncodingName(e);
+    EXPECT_OK(CheckChunkings(Gated({19, 256}, {e, e}, false, true)))
+        << EncodingName(e) << ", gated";
   }
 }
 

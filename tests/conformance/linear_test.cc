@@ -1,25 +1,10 @@
-// Linear, alone and in each form that fuses around it.
+// Linear, alone and in each form that fuses around it, in each float type.
 #include <algorithm>
-#include <array>
 
-#include "tests/conformance/conformance.h"
+#include "tests/conformance/linear_cases.h"
 
 namespace reprise::conformance {
 namespace {
-
-SlotId Project(Case& c, SlotId x, Shape shape, Encoding encoding, bool bias, float gain = 1) {
-  const SlotId matrix = c.NewMatrix(shape.rows, shape.width, encoding, gain);
-  return bias ? c.Linear(x, matrix, c.NewVector(shape.rows)) : c.Linear(x, matrix);
-}
-
-Case OneLinear(Shape shape, Encoding encoding, bool bias) {
-  Case c;
-  c.Keep(Project(c, c.NewInput(shape.width), shape, encoding, bias));
-  return c;
-}
-
-// The encodings of up to three Linears that fuse.
-using Mix = std::array<Encoding, 3>;
 
 // Runs `check` for each encoding, with and without bias.
 void ForEachKind(const std::function<absl::Status(Encoding, bool bias)>& check) {
@@ -27,43 +12,6 @@ void ForEachKind(const std::function<absl::Status(Encoding, bool bias)>& check) 
     EXPECT_OK(check(encoding, false)) << EncodingName(encoding);
     EXPECT_OK(check(encoding, true)) << EncodingName(encoding) << " with bias";
   }
-}
-
-Case NormAndQkv(int width, Mix mix, bool bias) {
-  Case c;
-  const SlotId x = c.Norm(c.NewInput(width), width);
-  c.Keep(Project(c, x, {80, width}, mix[0], bias));
-  c.Keep(Project(c, x, {16, width}, mix[1], bias));
-  c.Keep(Project(c, x, {19, width}, mix[2], bias));
-  return c;
-}
-
-SlotId GateAndUp(Case& c, SlotId x, Shape shape, Mix mix, bool bias) {
-  const SlotId gate = Project(c, x, shape, mix[0], bias, 2);
-  return c.SwiGlu(gate, Project(c, x, shape, mix[1], bias));
-}
-
-Case Gated(Shape shape, Mix mix, bool bias, bool norm) {
-  Case c;
-  const SlotId x = c.NewInput(shape.width);
-  c.Keep(GateAndUp(c, norm ? c.Norm(x, shape.width) : x, shape, mix, bias));
-  return c;
-}
-
-Case WithResidual(Shape shape, Encoding encoding, bool bias) {
-  Case c;
-  const SlotId projected = Project(c, c.NewInput(shape.width), shape, encoding, bias);
-  c.Keep(c.Add(c.NewInput(shape.rows), projected));
-  return c;
-}
-
-// SwiGLU's result passes through scratch, in whatever form the back end likes.
-Case Mlp(Mix mix) {
-  Case c;
-  const SlotId x = c.NewInput(40);
-  const SlotId inner = GateAndUp(c, c.Norm(x, 40), {72, 40}, mix, false);
-  c.Keep(c.Add(x, Project(c, inner, {40, 72}, mix[2], false)));
-  return c;
 }
 
 TEST_P(Conformance, LinearAtEveryRowCount) {
@@ -135,7 +83,8 @@ TEST_P(Conformance, LinearFusesWithResidual) {
 
 TEST_P(Conformance, SwiGluFeedsLinearThroughScratch) {
   for (const Encoding e : kEncodings) {
-    EXPECT_OK(Check(Mlp({e, e, e}), Prompts({0, 1, 2, 3, 4, 8, 17, 65, 257}))) << EncodingName(e);
+    EXPECT_OK(Check(Mlp({72, 40}, {e, e, e}), Prompts({0, 1, 2, 3, 4, 8, 17, 65, 257})))
+        << EncodingName(e);
   }
 }
 
@@ -143,11 +92,11 @@ TEST_P(Conformance, FusedPartsMayDifferInEncoding) {
   using enum Encoding;
   for (const Mix mix : {Mix{kBf16, kF16, kF32}, Mix{kF32, kBf16, kF16}, Mix{kF16, kF32, kBf16},
                         Mix{kBf16, kBf16, kF16}}) {
-    SCOPED_TRACE(Cat(EncodingName(mix[0]), " ", EncodingName(mix[1]), " ", EncodingName(mix[2])));
+    SCOPED_TRACE(NameOf(mix));
     const std::vector<Step> steps = Prompts({1, 3, 17, 70});
     EXPECT_OK(Check(NormAndQkv(72, mix, true), steps));
     EXPECT_OK(Check(Gated({40, 72}, mix, true, true), steps));
-    EXPECT_OK(Check(Mlp(mix), steps));
+    EXPECT_OK(Check(Mlp({72, 40}, mix), steps));
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "engine/backend/reference/dot.h"
 #include "engine/backend/reference/host_buffer.h"
+#include "engine/backend/reference/integer_runs.h"
 #include "engine/backend/reference/sampler.h"
 #include "engine/base/check.h"
 
@@ -16,6 +17,7 @@ using Floats = std::span<float>;
 
 // What the replays of a step share.
 struct Step {
+  const Rounding& rounding;
   const StepBatch& batch;
   std::vector<int32_t> tokens;  // With earlier samples filled in.
   std::vector<RowPlace> places;
@@ -62,11 +64,18 @@ class Ops {
 
   void operator()(const op::Linear& o) const {
     if (RowsOf(o.x) == 0) return;
+    std::vector<float> x(All(o.x).begin(), All(o.x).end());
+    if (step_.rounding.integer_run > 0 && IsQuantized(bindings_[o.weight].encoding())) {
+      RoundToIntegerRuns(x, step_.rounding);
+    }
     std::vector<float> weights(graph_.width(o.x));
     for (int64_t n = 0; n < graph_.width(o.out); ++n) {
       DecodeRow(o.weight, n, weights);
       const float bias = o.bias ? Row(*o.bias, 0)[n] : 0;
-      for (int r = 0; r < RowsOf(o.x); ++r) Row(o.out, r)[n] = Dot(Row(o.x, r), weights) + bias;
+      for (int r = 0; r < RowsOf(o.x); ++r) {
+        Row(o.out, r)[n] =
+            Dot(Floats(x).subspan(r * weights.size(), weights.size()), weights) + bias;
+      }
     }
   }
 
@@ -198,9 +207,9 @@ std::vector<RowPlace> PlacesOf(const StepBatch& batch) {
   return places;
 }
 
-std::vector<SampledToken> RunStep(const Program& program, const StepBatch& batch,
-                                  std::span<const SampledToken> previous) {
-  Step step{batch, batch.tokens, PlacesOf(batch)};
+std::vector<SampledToken> RunStep(const Program& program, const Rounding& rounding,
+                                  const StepBatch& batch, std::span<const SampledToken> previous) {
+  Step step{rounding, batch, batch.tokens, PlacesOf(batch)};
   for (int32_t& token : step.tokens) {
     if (IsPreviousSample(token)) token = std::max(previous[PreviousSampleIndex(token)].token, 0);
   }

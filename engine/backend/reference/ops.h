@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/backend/backend.h"
 #include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
 
@@ -24,7 +25,8 @@ struct RowPlace {
 std::vector<RowPlace> PlacesOf(const StepBatch& batch);
 
 // Runs every replay of an unfused program. `previous` is what the step before this one returned.
-std::vector<SampledToken> RunStep(const Program& program, const StepBatch& batch,
-                                  std::span<const SampledToken> previous);
+// Of `rounding`, it follows the integer runs alone.
+std::vector<SampledToken> RunStep(const Program& program, const Rounding& rounding,
+                                  const StepBatch& batch, std::span<const SampledToken> previous);
 
 }  // namespace reprise::reference

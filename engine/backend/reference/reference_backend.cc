@@ -20,11 +20,12 @@ using reference::HostBuffer;
 // A step is over by the time Submit returns.
 class ReferenceExecutable : public Executable {
  public:
-  explicit ReferenceExecutable(const Program& program) : program_(program) {}
+  ReferenceExecutable(const Program& program, const Rounding& rounding)
+      : program_(program), rounding_(rounding) {}
 
   absl::Status Submit(const StepBatch& batch) override {
     REPRISE_CHECK(results_.size() < kMaxStepsInFlight);
-    latest_ = reference::RunStep(program_, batch, latest_);
+    latest_ = reference::RunStep(program_, rounding_, batch, latest_);
     results_.push(latest_);
     return absl::OkStatus();
   }
@@ -38,12 +39,19 @@ class ReferenceExecutable : public Executable {
 
  private:
   const Program& program_;
+  const Rounding rounding_;
   std::vector<SampledToken> latest_;
   std::queue<std::vector<SampledToken>> results_;
 };
 
 class ReferenceBackend : public Backend {
  public:
+  explicit ReferenceBackend(const Rounding& rounding) {
+    if (rounding.integer_run == 0) return;
+    info_.rounding = {.with_quantized = rounding.with_quantized,
+                      .integer_run = rounding.integer_run};
+  }
+
   const BackendInfo& info() const override { return info_; }
 
   absl::StatusOr<int64_t> FreeBytes() const override { return AvailableMemory(); }
@@ -80,7 +88,7 @@ class ReferenceBackend : public Backend {
   int64_t WorkspaceBytes(const Graph&, const StepLimits&) const override { return 0; }
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
-    return std::make_unique<ReferenceExecutable>(program);
+    return std::make_unique<ReferenceExecutable>(program, info_.rounding);
   }
 
  private:
@@ -92,18 +100,22 @@ class ReferenceBackend : public Backend {
     return std::make_unique<HostBuffer>(description, std::move(bytes));
   }
 
-  const BackendInfo info_{.name = "reference",
-                          .device = "one CPU thread, scalar FP32",
-                          .numerics = "reference",
-                          .kv_value_bytes = sizeof(float),
-                          .default_step_rows = 64,
-                          .default_step_sequences = 16};
+  BackendInfo info_{.name = "reference",
+                    .device = "one CPU thread, scalar FP32",
+                    .numerics = "reference",
+                    .kv_value_bytes = sizeof(float),
+                    .default_step_rows = 64,
+                    .default_step_sequences = 16};
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateReferenceBackend(const BackendOptions&) {
-  return std::make_unique<ReferenceBackend>();
+  return CreateReferenceLike({});
+}
+
+std::unique_ptr<Backend> CreateReferenceLike(const Rounding& rounding) {
+  return std::make_unique<ReferenceBackend>(rounding);
 }
 
 }  // namespace reprise

@@ -1,0 +1,57 @@
+#include "tests/support/random_blocks.h"
+
+#include <cmath>
+#include <utility>
+#include <vector>
+
+namespace reprise {
+namespace {
+
+// An F16 field of a block, and about the root mean square of what multiplies it.
+struct Factor {
+  int at;
+  float multiple;
+};
+
+std::vector<Factor> FactorsOf(Encoding encoding) {
+  switch (encoding) {
+    case Encoding::kQ8_0:
+      return {{0, 74}};
+    case Encoding::kQ4_0:
+      return {{0, 4.6}};
+    case Encoding::kQ4_1:
+      return {{0, 8.8}, {2, 1}};
+    case Encoding::kQ5_0:
+      return {{0, 9.2}};
+    case Encoding::kQ5_1:
+      return {{0, 18}, {2, 1}};
+    case Encoding::kQ4_K:
+      return {{0, 8.8 * 36}, {2, 36}};
+    case Encoding::kQ5_K:
+      return {{0, 18 * 36}, {2, 36}};
+    case Encoding::kQ6_K:
+      return {{208, 18 * 74}};
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+WeightSource RandomBlocks(verify::Random& random, Shape shape, Encoding encoding, float size) {
+  std::vector<std::byte> bytes(EncodedBytes(encoding, shape.rows * shape.width));
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.Bits());
+  const std::vector<Factor> factors = FactorsOf(encoding);
+  const int64_t block_bytes = EncodedBytes(encoding, BlockValues(encoding));
+  for (size_t block = 0; block < bytes.size(); block += block_bytes) {
+    for (const auto [at, multiple] : factors) {
+      const float draw = random.Signed();
+      const float share = (draw + std::copysign(0.5F, draw)) / std::sqrt(factors.size());
+      const float value = share * size / multiple;
+      Encode(Encoding::kF16, {&value, 1}, &bytes[block + at]);
+    }
+  }
+  return verify::WeightInMemory(shape, encoding, std::move(bytes));
+}
+
+}  // namespace reprise
