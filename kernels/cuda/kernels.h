@@ -13,6 +13,7 @@ namespace reprise::cuda {
 
 // Where kernels are launched.
 struct Queue {
+  int card = 0;
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   int shared_bytes = 0;  // The most that a block may have.

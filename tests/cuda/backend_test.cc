@@ -1,12 +1,14 @@
 // What the CUDA back end promises beyond the suites that every back end passes.
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "engine/backend/cuda/cuda_backend.h"
 #include "engine/backend/gpu/attention_plan.h"
+#include "engine/backend/gpu/device_choice.h"
 #include "engine/checkpoint/random.h"
 #include "engine/graph/recorder.h"
 #include "engine/verify/harness.h"
@@ -267,6 +269,37 @@ TEST_F(BackendTest, AMissingOrOldDeviceIsExplained) {
   Install({.architecture = kSm75});
   EXPECT_TRUE(FailsWith(CreateCudaBackend({}), Code::kUnavailable,
                         "8.0 or newer is needed, and Emulated GPU has 7.5"));
+}
+
+TEST(DeviceChoiceTest, TakesAnIndexOrPartOfAName) {
+  const std::vector<std::string> names = {"NVIDIA A100", "NVIDIA A10", "RTX 4090", "RTX 4090"};
+  const std::pair<const char*, int> cases[] = {{"0", 0},    {"3", 3},     {"4090", 2},
+                                               {"a100", 0}, {" rtx ", 2}, {"nvidia a10", 1}};
+  for (const auto& [wanted, index] : cases) {
+    EXPECT_EQ(ChooseDevice(names, wanted).value_or(-1), index) << wanted;
+  }
+  for (const char* wanted : {"4", "40", "-1", "H100", " ", "99999999999999999999"}) {
+    EXPECT_TRUE(FailsWith(ChooseDevice(names, wanted), Code::kInvalidArgument, "no card"))
+        << wanted;
+  }
+  EXPECT_TRUE(FailsWith(ChooseDevice(names, "A10"), Code::kInvalidArgument, "more than one card"));
+}
+
+// Each call is the first of its thread, which starts on card 0.
+TEST_F(BackendTest, EveryThreadUsesTheChosenCard) {
+  const auto elsewhere = [](auto call) { return std::async(std::launch::async, call).get(); };
+  Install({.other_cards = {"First", "Second"}});
+  EXPECT_TRUE(FailsWith(CreateCudaBackend({.device = "third"}), Code::kInvalidArgument,
+                        "0 (First), 1 (Second), 2 (Emulated GPU)"));
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({.threads = 4, .device = "2"}));
+  EXPECT_EQ(backend->info().device, "Emulated GPU");
+  EXPECT_OK(elsewhere([&] { return backend->FreeBytes(); }));
+  const WeightSource source = RandomTensor("weight", {1500, 4104}, Encoding::kF16, {});
+  EXPECT_OK(elsewhere([&] { return backend->UploadMatrix(source); }));
+
+  ASSERT_OK_AND_ASSIGN(EmulatedModel loaded, EmulatedModel::Load({.backend = {.device = "emul"}}));
+  ASSERT_OK(elsewhere([&] { return loaded.model().Submit(BatchOf({{0, 0, 3}})); }));
+  EXPECT_OK(elsewhere([&] { return loaded.model().Wait(); }));
 }
 
 TEST_F(BackendTest, AShapeThatTheKernelsLackIsExplained) {

@@ -6,6 +6,7 @@
 #include "engine/backend/cuda/runtime.h"
 #include "engine/backend/cuda/uploader.h"
 #include "engine/backend/cuda/workspace.h"
+#include "engine/backend/gpu/device_choice.h"
 #include "engine/base/status.h"
 
 namespace reprise {
@@ -15,7 +16,13 @@ namespace {
 // For the graphs, cuBLASLt's kernels and workspace, and the rounding of each allocation.
 constexpr int64_t kReservedBytes = int64_t{1536} << 20;
 
-absl::StatusOr<cudaDeviceProp> FindDevice() {
+struct Card {
+  int index;
+  cudaDeviceProp properties;
+};
+
+// The runtime lists the fastest first.
+absl::StatusOr<Card> FindCard(std::string_view wanted) {
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
   if (error == cudaErrorInsufficientDriver) {
@@ -25,13 +32,19 @@ absl::StatusOr<cudaDeviceProp> FindDevice() {
   if (error != cudaSuccess) {
     return absl::UnavailableError(Cat("found no CUDA device: ", cudaGetErrorString(error)));
   }
-  cudaDeviceProp device = {};
-  RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&device, 0), "describing the device"));
+  std::vector<cudaDeviceProp> devices(count);
+  std::vector<std::string> names;
+  for (int i = 0; i < count; ++i) {
+    RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&devices[i], i), "describing a card"));
+    names.emplace_back(devices[i].name);
+  }
+  ASSIGN_OR_RETURN(const int index, ChooseDevice(names, wanted.empty() ? "0" : wanted));
+  const cudaDeviceProp& device = devices[index];
   if (device.major < 8) {
     return absl::UnavailableError(Cat("compute capability 8.0 or newer is needed, and ",
                                       device.name, " has ", device.major, ".", device.minor));
   }
-  return device;
+  return Card{index, device};
 }
 
 BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options) {
@@ -50,15 +63,15 @@ BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const cudaDeviceProp& device, const BackendOptions& options, Stream stream,
-              Uploader uploader)
-      : info_(Describe(device, options)),
+  CudaBackend(const Card& card, const BackendOptions& options, Stream stream, Uploader uploader)
+      : info_(Describe(card.properties, options)),
         options_(options),
         stream_(std::move(stream)),
-        queue_{.stream = stream_.get(),
-               .multiprocessors = device.multiProcessorCount,
-               .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
-               .overlap = device.major >= 9 && !options.eager},
+        queue_{.card = card.index,
+               .stream = stream_.get(),
+               .multiprocessors = card.properties.multiProcessorCount,
+               .shared_bytes = static_cast<int>(card.properties.sharedMemPerBlockOptin),
+               .overlap = card.properties.major >= 9 && !options.eager},
         uploader_(std::move(uploader)) {}
 
   const BackendInfo& info() const override { return info_; }
@@ -66,39 +79,41 @@ class CudaBackend final : public Backend {
   absl::StatusOr<int64_t> FreeBytes() const override {
     size_t free = 0;
     size_t total = 0;
+    RETURN_IF_ERROR(UseCard(queue_.card));
     RETURN_IF_ERROR(Check(cudaMemGetInfo(&free, &total), "measuring free memory"));
     return std::max<int64_t>(0, static_cast<int64_t>(free) - kReservedBytes);
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
-    return DeviceBuffer::Create({.kind = Buffer::Kind::kPlain, .bytes = bytes});
+    return NewBuffer({.kind = Buffer::Kind::kPlain, .bytes = bytes});
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
     const int64_t values = 2 * heads.rows * heads.width * kPageTokens * pages;
-    return DeviceBuffer::Create({.kind = Buffer::Kind::kKvPool,
-                                 .bytes = values * info_.kv_value_bytes,
-                                 .shape = heads,
-                                 .pages = pages});
+    return NewBuffer({.kind = Buffer::Kind::kKvPool,
+                      .bytes = values * info_.kv_value_bytes,
+                      .shape = heads,
+                      .pages = pages});
   }
 
   // Matrices stay as they are stored, so that our kernels and cuBLASLt can share one copy.
   absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
-    ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer,
-                     DeviceBuffer::Create({.kind = Buffer::Kind::kMatrix,
-                                           .bytes = source.bytes(),
-                                           .shape = source.shape,
-                                           .encoding = source.encoding}));
+    ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, NewBuffer({.kind = Buffer::Kind::kMatrix,
+                                                                .bytes = source.bytes(),
+                                                                .shape = source.shape,
+                                                                .encoding = source.encoding}));
     RETURN_IF_ERROR(uploader_.Upload(source, AddressOf({buffer.get()})));
     return buffer;
   }
 
   absl::Status Write(const Binding& to, std::span<const std::byte> bytes) override {
+    RETURN_IF_ERROR(UseCard(queue_.card));
     return CopyAndWait(AddressOf(to), bytes.data(), std::ssize(bytes), cudaMemcpyHostToDevice,
                        queue_.stream);
   }
 
   absl::Status Read(const Binding& from, std::span<std::byte> bytes) override {
+    RETURN_IF_ERROR(UseCard(queue_.card));
     return CopyAndWait(bytes.data(), AddressOf(from), std::ssize(bytes), cudaMemcpyDeviceToHost,
                        queue_.stream);
   }
@@ -112,6 +127,11 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  absl::StatusOr<std::unique_ptr<Buffer>> NewBuffer(const Buffer::Description& description) const {
+    RETURN_IF_ERROR(UseCard(queue_.card));
+    return DeviceBuffer::Create(description);
+  }
+
   const BackendInfo info_;
   const BackendOptions options_;
   const Stream stream_;
@@ -123,11 +143,11 @@ class CudaBackend final : public Backend {
 }  // namespace cuda
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(const BackendOptions& options) {
-  ASSIGN_OR_RETURN(const cudaDeviceProp device, cuda::FindDevice());
+  ASSIGN_OR_RETURN(const cuda::Card card, cuda::FindCard(options.device));
+  RETURN_IF_ERROR(cuda::UseCard(card.index));
   ASSIGN_OR_RETURN(cuda::Stream stream, cuda::CreateStream());
-  ASSIGN_OR_RETURN(cuda::Uploader uploader, cuda::Uploader::Create(options.threads));
-  return std::make_unique<cuda::CudaBackend>(device, options, std::move(stream),
-                                             std::move(uploader));
+  ASSIGN_OR_RETURN(cuda::Uploader uploader, cuda::Uploader::Create(card.index, options.threads));
+  return std::make_unique<cuda::CudaBackend>(card, options, std::move(stream), std::move(uploader));
 }
 
 }  // namespace reprise

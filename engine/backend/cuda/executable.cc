@@ -48,6 +48,7 @@ class CudaExecutable final : public Executable {
 
   absl::Status Submit(const StepBatch& batch) override {
     REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
+    RETURN_IF_ERROR(UseCard(queue_.card));
     const Flight& previous = FlightOf(submitted_ + 1);
     Flight& flight = FlightOf(submitted_);
     flight.outputs = samples_ ? static_cast<int>(batch.outputs.size()) : 0;
@@ -60,6 +61,7 @@ class CudaExecutable final : public Executable {
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
     REPRISE_CHECK(finished_ < submitted_);
     const Flight& flight = FlightOf(finished_++);
+    RETURN_IF_ERROR(UseCard(queue_.card));
     RETURN_IF_ERROR(Check(cudaEventSynchronize(flight.done.get()), "running a step"));
     const SampledToken* samples = AsSamples(flight.host_samples.get());
     return std::vector<SampledToken>(samples, samples + flight.outputs);
@@ -144,6 +146,7 @@ absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(const Queue& queue,
                                                            const BackendOptions& options) {
   for (const Graph& graph : program.graphs) RETURN_IF_ERROR(CheckSupported(graph));
   ASSIGN_OR_RETURN(const AttentionGeometry geometry, GeometryOf(program, AttentionBlocks(queue)));
+  RETURN_IF_ERROR(UseCard(queue.card));
   ASSIGN_OR_RETURN(LibraryMatmul library,
                    LibraryMatmul::Create(queue, program, options.fast_matmul));
   auto executable = std::make_unique<CudaExecutable>(queue, program, geometry, std::move(library));

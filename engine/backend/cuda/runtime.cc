@@ -19,6 +19,8 @@ void ReportFailedRelease(int code) {
   std::fprintf(stderr, "CUDA failed while releasing a resource: error %d\n", code);
 }
 
+absl::Status UseCard(int index) { return Check(cudaSetDevice(index), "choosing a card"); }
+
 absl::StatusOr<DeviceMemory> AllocateDevice(int64_t bytes) {
   void* memory = nullptr;
   RETURN_IF_ERROR(Check(cudaMalloc(&memory, std::max<int64_t>(bytes, 1)),

@@ -37,6 +37,9 @@ using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
+// The runtime keeps a current card for each thread, so whatever a thread may call first calls this.
+absl::Status UseCard(int index);
+
 absl::StatusOr<DeviceMemory> AllocateDevice(int64_t bytes);
 absl::StatusOr<PinnedMemory> AllocatePinned(int64_t bytes);
 absl::StatusOr<Stream> CreateStream();

@@ -15,8 +15,9 @@ constexpr int64_t kStagingBytes = 2 << 20;
 
 }  // namespace
 
-absl::StatusOr<Uploader> Uploader::Create(int threads) {
+absl::StatusOr<Uploader> Uploader::Create(int card, int threads) {
   Uploader uploader;
+  uploader.card_ = card;
   uploader.lanes_.resize(std::clamp(threads, 1, kMaxLanes));
   for (Lane& lane : uploader.lanes_) {
     ASSIGN_OR_RETURN(lane.staging, AllocatePinned(kStagingBytes));
@@ -34,6 +35,7 @@ absl::Status Uploader::Upload(const WeightSource& source, std::byte* device) con
   }
   std::atomic<int64_t> next_row = 0;
   const auto drain = [&](const Lane& lane) -> absl::Status {
+    RETURN_IF_ERROR(UseCard(card_));
     for (int64_t row; (row = next_row.fetch_add(piece_rows)) < source.shape.rows;) {
       const int64_t rows = std::min(piece_rows, source.shape.rows - row);
       RETURN_IF_ERROR(source.read(row, rows, lane.staging.get()));

@@ -10,7 +10,7 @@ namespace reprise::cuda {
 
 class Uploader {
  public:
-  static absl::StatusOr<Uploader> Create(int threads);
+  static absl::StatusOr<Uploader> Create(int card, int threads);
 
   // Returns once all of `source` is at `device`, row after row as it is stored.
   absl::Status Upload(const WeightSource& source, std::byte* device) const;
@@ -22,6 +22,7 @@ class Uploader {
     Stream stream;
   };
 
+  int card_ = 0;
   std::vector<Lane> lanes_;
 };
 

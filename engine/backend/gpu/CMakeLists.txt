@@ -1,2 +1,3 @@
 # Host code that the GPU back ends share.
-reprise_library(gpu SOURCES attention_plan.cc buckets.cc step_packer.cc DEPS reprise_graph)
+reprise_library(gpu
+  SOURCES attention_plan.cc buckets.cc device_choice.cc step_packer.cc DEPS reprise_graph)

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "tests/cuda/emulation/kernel_launch.h"
@@ -36,6 +37,8 @@ inline constexpr Architecture kSm90 = {9, 0, 227 << 10};
 
 struct Device {
   cudaError_t absence = cudaSuccess;  // Otherwise what every call returns.
+  // The names of cards that are listed before this one. A thread can do nothing on those.
+  std::vector<std::string> other_cards;
   Architecture architecture = kSm90;
   int multiprocessors = 3;
   int64_t memory_bytes = int64_t{2} << 30;

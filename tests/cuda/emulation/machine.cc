@@ -64,6 +64,7 @@ cudaError_t Machine::RefuseIfThreadCaptures() {
 void Install(const Device& device) {
   WithMachine([&](Machine& machine) {
     machine.device = device;
+    Machine::current_card = 0;
     machine.counts = {};
     machine.calls_before_failure.reset();
     machine.fault.clear();

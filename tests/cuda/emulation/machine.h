@@ -63,6 +63,8 @@ struct Machine {
     delete handle;
   }
 
+  static inline thread_local int current_card = 0;
+
   std::mutex mutex;
   Device device;
   Counts counts;

@@ -34,12 +34,20 @@ struct CUgraphExec_st {
 
 namespace {
 
-// Any call but a release.
 template <typename Body>
-cudaError_t Call(Body body) {
+cudaError_t CallOnAnyCard(Body body) {
   return WithMachine([&](Machine& machine) -> cudaError_t {
     RETURN_IF_FAILED(machine.Admit());
     return body(machine);
+  });
+}
+
+// Any call that uses the card, but a release.
+template <typename Body>
+cudaError_t Call(Body body) {
+  return CallOnAnyCard([&](Machine& machine) -> cudaError_t {
+    const bool chosen = Machine::current_card == std::ssize(machine.device.other_cards);
+    return chosen ? body(machine) : cudaErrorInvalidDevice;
   });
 }
 
@@ -138,23 +146,34 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return Call([&](Machine&) {
-    *count = 1;
+  return CallOnAnyCard([&](Machine& machine) {
+    *count = 1 + std::ssize(machine.device.other_cards);
     return cudaSuccess;
   });
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  return Call([&](Machine& machine) {
-    if (device != 0) return cudaErrorInvalidDevice;
+  return CallOnAnyCard([&](Machine& machine) {
+    std::vector<std::string> names = machine.device.other_cards;
+    names.emplace_back("Emulated GPU");
+    if (device < 0 || device >= std::ssize(names)) return cudaErrorInvalidDevice;
     const auto [major, minor, shared_bytes] = machine.device.architecture;
     constexpr size_t kSystemSharedBytes = 1024;  // For each block.
-    *properties = {.name = "Emulated GPU",
-                   .major = major,
+    *properties = {.major = major,
                    .minor = minor,
                    .multiProcessorCount = machine.device.multiprocessors,
                    .sharedMemPerBlockOptin = static_cast<size_t>(shared_bytes),
                    .sharedMemPerMultiprocessor = shared_bytes + kSystemSharedBytes};
+    names[device].copy(properties->name, sizeof properties->name - 1);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaSetDevice(int device) {
+  return CallOnAnyCard([&](Machine& machine) {
+    if (device < 0 || device > std::ssize(machine.device.other_cards))
+      return cudaErrorInvalidDevice;
+    Machine::current_card = device;
     return cudaSuccess;
   });
 }
