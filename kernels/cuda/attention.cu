@@ -3,7 +3,7 @@
 // A chunk of positions becomes (maximum, sum, output) from a fresh state, and Fold joins the chunks
 // from left to right. A whole task folds in registers. Of a split sequence, the first task stores
 // its fold and the others each chunk, and the second kernel folds those. The arithmetic is the
-// same, so the bits are.
+// same, so the bits are. A window moves no chunk: one that a row cannot see is empty for that row.
 #include "kernels/cuda/common.cuh"
 
 namespace reprise::cuda {
@@ -13,6 +13,11 @@ constexpr int kWarpQueries = 16;
 constexpr int kThreads = kTaskQueries / kWarpQueries * kWarpSize;
 constexpr int kBlocksPerMultiprocessor = 2;
 constexpr Encoding kF16 = Encoding::kF16;
+
+// The earliest position that a row sees. A window of 0 has no limit.
+constexpr int WindowStart(int position, int window) {
+  return window > 0 && position >= window ? position - window + 1 : 0;
+}
 
 // Scores are exponents of 2. With no position yet, the maximum is finite so that no NaN arises.
 struct Softmax {
@@ -62,6 +67,7 @@ class AttentionBlock {
     const StepRow first = step[step.rows][task.first_row];
     first_position_ = first.position;
     pages_ = step[step.pages] + first.first_page;
+    start_position_ = WindowStart(first.position + task.first_query / group_, args.window);
     end_position_ = first.position + (task.first_query + task.queries - 1) / group_ + 1;
   }
 
@@ -86,6 +92,7 @@ class AttentionBlock {
 
       Weights weights;
       Softmax softmax[2];
+      if (has_queries && IsCutByWindow(chunk)) MaskBeforeWindow(chunk, scores);
       if (has_queries) Exponentiate(chunk, scores, weights, softmax);
       WaitForCopies<1>();
       __syncthreads();
@@ -118,7 +125,7 @@ class AttentionBlock {
 
   __device__ static Tile& Shared(KvPool::Half half) { return SharedMemory<Tile>()[half]; }
 
-  // Positions past the last query's become zeros: the cache may hold NaN there.
+  // Positions that no query sees become zeros: the cache may hold NaN there.
   __device__ void LoadChunk(KvPool::Half half, int chunk) const {
     constexpr int kWarpPages = kChunkPositions / kPagePositions / (kThreads / kWarpSize);
     if (chunk < task_.end_chunk) {
@@ -135,9 +142,10 @@ class AttentionBlock {
 #pragma unroll
         for (int first = 0; first < kPagePositions * Tile::kRowPieces; first += kWarpSize) {
           const int place = p * kPagePositions + (first + Lane()) / Tile::kRowPieces;
+          const int position = first_position + place;
           CopyAsync(Shared(half).Piece(first_place + place, Lane() % Tile::kRowPieces),
                     pages[p] + (first + Lane()) * kPieceValues,
-                    first_position + place < end_position_);
+                    position >= start_position_ && position < end_position_);
         }
       }
     }
@@ -168,6 +176,23 @@ class AttentionBlock {
                             .Piece(8 * (p + Lane() / 16) + Lane() % 8, 2 * d + Lane() / 8 % 2));
         MultiplyTiles<kF16>(scores[p], queries_[d], keys[0], keys[1]);
         MultiplyTiles<kF16>(scores[p + 1], queries_[d], keys[2], keys[3]);
+      }
+    }
+  }
+
+  __device__ bool IsCutByWindow(int chunk) const {
+    return chunk * kChunkPositions < WindowStart(end_position_ - 1, args_.window);
+  }
+
+  __device__ void MaskBeforeWindow(int chunk, Scores& scores) const {
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const int first_visible =
+          WindowStart(first_position_ + ThreadQuery(which).row, args_.window) -
+          chunk * kChunkPositions - Lane() % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < kChunkPositions / 4; ++i) {
+        if (i / 2 * 8 + i % 2 < first_visible) scores[i / 2][2 * which + i % 2] = -INFINITY;
       }
     }
   }
@@ -263,6 +288,7 @@ class AttentionBlock {
   const int kv_head_;
   const int group_;  // Query heads to a KV head.
   int first_position_;
+  int start_position_;  // With end_position_, all that any query sees.
   int end_position_;
   const int32_t* pages_;
   uint32_t queries_[kHeadSize / 16][4] = {};

@@ -195,7 +195,8 @@ struct AttentionArgs {
   int max_folds;
   const float* query;
   int heads;
-  float scale;
+  float scale;  // Above 0.
+  int window;
   KvPool pool;
   float* partials;
   OutputRows out;

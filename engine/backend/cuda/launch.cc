@@ -61,6 +61,7 @@ class OpLauncher {
                                        .query = slots_.Floats(op.query),
                                        .heads = slots_.width(op.query) / pool.head_size,
                                        .scale = op.scale,
+                                       .window = op.window,
                                        .pool = pool,
                                        .partials = Workspace(),
                                        .out = slots_.Output(op.out)}));
