@@ -220,9 +220,10 @@ class Propagation {
     std::vector<float> query_variance(size);
     RoundForAttention(query, Variances(o.query)[row].subspan(start, size), query_variance);
 
-    std::vector<float> scores(place.position + 1);
-    for (int32_t p = 0; p <= place.position; ++p) {
-      scores[p] = o.scale * Dot(query, cached(cache_.keys, p));
+    const int32_t first = place.FirstSeen(o);
+    std::vector<float> scores(place.position + 1 - first);
+    for (int32_t p = first; p <= place.position; ++p) {
+      scores[p - first] = o.scale * Dot(query, cached(cache_.keys, p));
     }
     const float largest = std::ranges::max(scores);
     float sum = 0;
@@ -232,12 +233,13 @@ class Propagation {
     const std::span<float> variance = Variances(o.out)[row].subspan(start, size);
     const float of_dot = SumVariance(size);
     const float of_sum = SumVariance(std::ssize(scores));
-    for (int32_t p = 0; p <= place.position; ++p) {
+    for (int32_t p = first; p <= place.position; ++p) {
+      const float score = scores[p - first];
       const float of_score =
           Square(o.scale) * (Dot(query_squares, cached(cache_.key_variances, p)) +
                              Dot(Squares(cached(cache_.keys, p)), query_variance)) +
-          (1 + Square(scores[p]) + Square(largest)) * of_dot;
-      const float weight = std::exp(scores[p] - largest);
+          (1 + Square(score) + Square(largest)) * of_dot;
+      const float weight = std::exp(score - largest);
       const float share = Square(weight / sum);
       // An error in a share pulls the result toward that value. Rounding it scales the value too.
       const float scaling =

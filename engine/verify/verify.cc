@@ -39,11 +39,12 @@ std::vector<Part> PartsOfModel(int layers) {
   return parts;
 }
 
-// One row, a few rows and a prompt. No two share a sequence.
-std::vector<std::vector<Stretch>> StepsWith(int prompt_rows) {
-  return {{{0, 270, 1}},
+// One row, a few rows and a prompt. No two share a sequence. With a sliding window, the one row is
+// more than a chunk past it, and the prompt crosses it.
+std::vector<std::vector<Stretch>> StepsWith(int prompt_rows, int window) {
+  return {{{0, window + 270, 1}},
           {{1, 0, 1}, {2, 15, 1}, {3, 64, 1}, {4, 127, 1}, {5, 40, 1}},
-          {{6, 41, prompt_rows}}};
+          {{6, std::max(41, window - 20), prompt_rows}}};
 }
 
 // The sampler's paths, taken in turn.
@@ -116,16 +117,20 @@ class PartCheck {
   };
 
   absl::StatusOr<Harness> Prepare(int prompt_rows) {
+    // Attention that far out is slow in the reference, and is the same in every layer.
+    const int window = part_.layer == 0 ? model_.config.sliding_window : 0;
+    const std::vector<std::vector<Stretch>> steps = StepsWith(prompt_rows, window);
     std::vector<Stretch> all;
-    for (const auto& step : StepsWith(prompt_rows)) all.insert(all.end(), step.begin(), step.end());
+    for (const auto& step : steps) all.insert(all.end(), step.begin(), step.end());
     const verify::Sequences sequences(all, random_);
-    for (const auto& step : StepsWith(prompt_rows)) AddStep(sequences.Batch(step));
+    for (const auto& step : steps) AddStep(sequences.Batch(step));
 
     verify::SlotWeights weights;
     for (const SlotId id : WeightSlotsOf(graph_)) {
       weights[id] = model_.WeightOf(part_.graph, part_.layer, id).source;
     }
-    const StepLimits limits{.rows = prompt_rows, .sequences = 8, .outputs = 8, .context = 512};
+    const StepLimits limits{
+        .rows = prompt_rows, .sequences = 8, .outputs = 8, .context = window + 512};
     ASSIGN_OR_RETURN(Harness harness, Harness::Create(backend_, graph_, std::move(weights), limits,
                                                       sequences.pages()));
     RETURN_IF_ERROR(harness.FillCache(sequences.History(all), random_));

@@ -45,7 +45,7 @@ inline int64_t SumIndex(int64_t floats) { return floats - 1; }
 struct Chunk {
   Chunk(const QueryBlock& block, int64_t index)
       : layout(block.layout), first_position(index * kChunkPositions) {
-    const int64_t last_page = (block.Length(block.queries.end() - 1) - 1) / kKvPageTokens;
+    const int64_t last_page = (block.End(block.queries.end() - 1) - 1) / kKvPageTokens;
     for (int i = 0; i < 2 * kChunkPages; ++i) {
       const int32_t page = block.pages[std::min(index * kChunkPages + i, last_page)];
       pages[i] = block.pool + page * layout.page_bytes();
@@ -58,13 +58,14 @@ struct Chunk {
   const std::byte* pages[2 * kChunkPages];
 };
 
-// Writes scores, [kRows, kChunkPositions], for whole pages up to position `count`.
+// Writes scores, [kRows, kChunkPositions], for whole pages that cover `positions` of the chunk.
 template <int kRows>
 [[gnu::noinline]] void ScoreKeys(const Chunk& chunk, const float* queries, int64_t stride,
-                                 int64_t count, float* scores) {
+                                 Range positions, float* scores) {
   using KeyTile = Tile<F16Decoder, kRows>;
   const Prefetch values = {chunk.layout.key_bytes(), kKvStepBytes};
-  for (int64_t page = 0; page * kKvPageTokens < count; page += KeyTile::kPanels) {
+  const int64_t first = positions.first / (KeyTile::kPanels * kKvPageTokens) * KeyTile::kPanels;
+  for (int64_t page = first; page * kKvPageTokens < positions.end(); page += KeyTile::kPanels) {
     KeyTile tile;
     tile.Add(
         queries, stride, [&](int p) { return chunk.pages[page + p]; }, chunk.layout.head_size,
@@ -73,15 +74,17 @@ template <int kRows>
   }
 }
 
-// Turns the first `count` scores into exp(score - max). The others, which may come from slots that
-// were never written, are overwritten unseen.
-inline void WeighScores(float* scores, int64_t count, float* partial, int64_t floats) {
-  for (int64_t i = count; i % kLanes != 0; ++i) scores[i] = -kInfinity;
+// Turns the scores at `seen` into exp(score - max). The others, which may come from slots that were
+// never written, are overwritten unseen.
+inline void WeighScores(float* scores, Range seen, float* partial, int64_t floats) {
+  const int64_t first = seen.first / kLanes * kLanes;
+  for (int64_t i = first; i < seen.first; ++i) scores[i] = -kInfinity;
+  for (int64_t i = seen.end(); i % kLanes != 0; ++i) scores[i] = -kInfinity;
   Vec maxima = Splat(-kInfinity);
-  for (int64_t i = 0; i < count; i += kLanes) maxima = Max(maxima, Load(scores + i));
+  for (int64_t i = first; i < seen.end(); i += kLanes) maxima = Max(maxima, Load(scores + i));
   const float max = MaxOfLanes(maxima);
   Vec sums = {};
-  for (int64_t i = 0; i < count; i += kLanes) {
+  for (int64_t i = first; i < seen.end(); i += kLanes) {
     const Vec weights = Exp(Load(scores + i) - max);
     Store(weights, scores + i);
     sums += weights;
@@ -90,16 +93,16 @@ inline void WeighScores(float* scores, int64_t count, float* partial, int64_t fl
   partial[SumIndex(floats)] = SumOfLanes(sums);
 }
 
-// Adds the weighted values at `positions` of the chunk to kRows partials. Position 0 starts afresh.
+// Adds the weighted values at `positions` of the chunk to kRows partials, or to zeros if `fresh`.
 template <int kRows>
 [[gnu::noinline]] void MixValues(const Chunk& chunk, const float* weights, Range positions,
-                                 float* partials, int64_t floats) {
+                                 bool fresh, float* partials, int64_t floats) {
   using ValueTile = Tile<F16Decoder, kRows>;
   const int64_t panels = chunk.layout.value_panels();
   const int64_t key_bytes = chunk.layout.key_bytes();
   for (int64_t first = 0; first < panels; first += ValueTile::kPanels) {
     ValueTile tile;
-    if (positions.first > 0) tile.LoadSums(partials + first * kPanelRows, floats);
+    if (!fresh) tile.LoadSums(partials + first * kPanelRows, floats);
     for (int64_t at = positions.first; at < positions.end();) {
       const int64_t page = at / kKvPageTokens;
       const int64_t end = std::min((page + 1) * kKvPageTokens, positions.end());
@@ -115,36 +118,47 @@ template <int kRows>
   }
 }
 
+// The positions of the chunk, counted from its start, that query i sees.
+inline Range Seen(const QueryBlock& block, const Chunk& chunk, int64_t i) {
+  const int64_t first = std::max<int64_t>(0, block.Start(i) - chunk.first_position);
+  return {first, std::min<int64_t>(kChunkPositions, block.End(i) - chunk.first_position) - first};
+}
+
 // Writes a partial for each query of `tile`. They all see a part of the chunk.
 inline void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile,
                        const float* queries, float* partials) {
   const int64_t floats = PartialFloats(block.layout.head_size);
-  int64_t seen[kMaxTileRows] = {};  // Ascending.
-  for (int64_t r = 0; r < tile.count; ++r) {
-    seen[r] =
-        std::min<int64_t>(kChunkPositions, block.Length(tile.first + r) - chunk.first_position);
-  }
+  Range seen[kMaxTileRows];  // Both ends ascend.
+  for (int64_t r = 0; r < tile.count; ++r) seen[r] = Seen(block, chunk, tile.first + r);
+  const Range last = seen[tile.count - 1];
+  // Rows that start alike go together as far as the first one sees.
+  const int64_t together = seen[0].first == last.first ? seen[0].count : 0;
   alignas(64) float scores[kMaxTileRows * kChunkPositions];
   WithConstantRows(tile.count, [&]<int kRows>() {
-    ScoreKeys<kRows>(chunk, queries, floats, seen[kRows - 1], scores);
+    ScoreKeys<kRows>(chunk, queries, floats, {seen[0].first, last.end() - seen[0].first}, scores);
     for (int r = 0; r < kRows; ++r) {
       WeighScores(scores + r * kChunkPositions, seen[r], partials + r * floats, floats);
     }
-    MixValues<kRows>(chunk, scores, {0, seen[0]}, partials, floats);
+    MixValues<kRows>(chunk, scores, {seen[0].first, together}, /*fresh=*/true, partials, floats);
   });
-  // Later rows go on alone. A weight of zero would not hide a later NaN from the earlier ones.
-  for (int64_t r = 1; r < tile.count; ++r) {
-    if (seen[r] == seen[0]) continue;
-    MixValues<1>(chunk, scores + r * kChunkPositions, {seen[0], seen[r] - seen[0]},
+  // Then each goes on alone. A weight of zero would not hide a NaN that only the others see.
+  for (int64_t r = 0; r < tile.count; ++r) {
+    if (seen[r].count == together) continue;
+    MixValues<1>(chunk, scores + r * kChunkPositions,
+                 {seen[r].first + together, seen[r].count - together}, /*fresh=*/false,
                  partials + r * floats, floats);
   }
 }
 
-// The block's queries that see chunk `index`.
+// The block's queries that see chunk `index`, which is one of the block's chunks.
 inline Range QueriesSeeing(const QueryBlock& block, int64_t index) {
-  const int64_t first =
-      std::max(block.queries.first, (index * kChunkPositions - block.first_position) * block.heads);
-  return {first, block.queries.end() - first};
+  const int64_t first_row = index * kChunkPositions - block.first_position;
+  const int64_t first = std::max(block.queries.first, first_row * block.heads);
+  int64_t end = block.queries.end();
+  if (block.window > 0) {
+    end = std::min(end, (first_row + kChunkPositions - 1 + block.window) * block.heads);
+  }
+  return {first, end - first};
 }
 
 // Copies the block's queries, scaled, to consecutive rows.
@@ -158,10 +172,10 @@ inline void GatherQueries(const QueryBlock& block, float* queries) {
   }
 }
 
-// Joins the partial of chunk `index` to `state`, which covers the chunks before it.
-inline void Fold(const float* partial, int64_t index, int64_t head_size, float* state) {
+// Joins the partial of a chunk to `state`, which covers the chunks before it, if there are any.
+inline void Fold(const float* partial, bool is_first, int64_t head_size, float* state) {
   const int64_t floats = PartialFloats(head_size);
-  if (index == 0) {
+  if (is_first) {
     std::memcpy(state, partial, floats * sizeof(float));
     return;
   }
@@ -204,7 +218,8 @@ inline void FoldChunk(const QueryBlock& block, int64_t index, const float* parti
   const Range seeing = QueriesSeeing(block, index);
   for (int64_t q = seeing.first; q < seeing.end(); ++q) {
     const int64_t at = (q - block.queries.first) * PartialFloats(block.layout.head_size);
-    Fold(partials + at, index, block.layout.head_size, states + at);
+    const bool is_first = block.Start(q) >= index * kChunkPositions;
+    Fold(partials + at, is_first, block.layout.head_size, states + at);
   }
 }
 
@@ -217,21 +232,24 @@ inline void Attend(const QueryBlock& block, float* scratch) {
   float* partials = queries + BlockFloats(block);
   float* states = partials + BlockFloats(block);
   GatherQueries(block, queries);
-  for (int64_t index = 0; index < block.chunks(); ++index) {
+  const Range chunks = block.chunks();
+  for (int64_t index = chunks.first; index < chunks.end(); ++index) {
     AttendGathered(block, index, queries, partials);
     FoldChunk(block, index, partials, states);
   }
   WriteResults(block, states);
 }
 
-inline void AttendChunk(const QueryBlock& block, int64_t index, float* scratch, float* partials) {
+inline void AttendChunk(const QueryBlock& block, int64_t chunk, float* scratch, float* partials) {
   GatherQueries(block, scratch);
-  AttendGathered(block, index, scratch, partials + index * BlockFloats(block));
+  AttendGathered(block, block.chunks().first + chunk, scratch,
+                 partials + chunk * BlockFloats(block));
 }
 
 inline void FoldChunks(const QueryBlock& block, const float* partials, float* scratch) {
-  for (int64_t index = 0; index < block.chunks(); ++index) {
-    FoldChunk(block, index, partials + index * BlockFloats(block), scratch);
+  const Range chunks = block.chunks();
+  for (int64_t chunk = 0; chunk < chunks.count; ++chunk) {
+    FoldChunk(block, chunks.first + chunk, partials + chunk * BlockFloats(block), scratch);
   }
   WriteResults(block, scratch);
 }

@@ -71,14 +71,22 @@ struct QueryBlock {
   const float* query = nullptr;  // Query 0.
   float* out = nullptr;          // Its result.
   float scale = 0;
+  int64_t window = 0;  // As in op::Attention.
 
   // Where query i is, from `query`, and its result, from `out`.
   constexpr int64_t Offset(int64_t i) const {
     return (i / heads * layout.heads * heads + i % heads) * layout.head_size;
   }
-  // How many positions query i sees.
-  constexpr int64_t Length(int64_t i) const { return first_position + i / heads + 1; }
-  constexpr int64_t chunks() const { return CeilDiv(Length(queries.end() - 1), kChunkPositions); }
+  // Query i sees the positions from Start(i) up to, but not including, End(i).
+  constexpr int64_t End(int64_t i) const { return first_position + i / heads + 1; }
+  constexpr int64_t Start(int64_t i) const {
+    return window > 0 && End(i) > window ? End(i) - window : 0;
+  }
+  // The chunks that some query sees.
+  constexpr Range chunks() const {
+    const int64_t first = Start(queries.first) / kChunkPositions;
+    return {first, CeilDiv(End(queries.end() - 1), kChunkPositions) - first};
+  }
 };
 
 // The room for one query's (output, max, sum) over some positions.
@@ -104,6 +112,7 @@ struct Kernels {
   // Computes a block's results.
   void (*attend)(const QueryBlock& block, float* scratch);
   // The same in two launches, between which `partials` is [chunks, queries, PartialFloats].
+  // `chunk` counts from the first of the block's chunks.
   void (*attend_chunk)(const QueryBlock& block, int64_t chunk, float* scratch, float* partials);
   void (*fold_chunks)(const QueryBlock& block, const float* partials, float* scratch);
 

@@ -74,6 +74,29 @@ TEST_P(Conformance, AttentionWithLargeScores) {
   EXPECT_OK(Check(PlainAttention({1, 3, 64}, 100), {Decodes({300}), Ragged()}));
 }
 
+// With flat scores, one position too many or too few shows. The window starts on both sides of the
+// edges of pages and chunks, for single rows and for the rows of a prompt.
+TEST_P(Conformance, DISABLED_AttentionInAWindowAroundPageAndChunkEdges) {
+  for (const int window : {1, 2, 16, 37, 128, 200}) {
+    std::vector<int> lengths = {1};
+    for (const int first : {0, 1, 15, 16, 17, 63, 64, 127, 128, 129, 256}) {
+      lengths.push_back(first + window);
+    }
+    std::vector<Step> steps = {Decodes(lengths), {{0, window + 125, 4}}, {{0, window + 110, 37}}};
+    for (const int first : {0, 1, 127, 128, 300}) steps.push_back(Decodes({first + window}));
+    steps.push_back({{.rows = std::min(window + 20, 70)}});
+    EXPECT_OK(Check(PlainAttention({1, 3, 64, window}, 1), steps)) << "a window of " << window;
+  }
+}
+
+// Large scores, so that one from before the window would swamp the others even as their maximum.
+TEST_P(Conformance, DISABLED_AttentionInAWindowWithEveryHeadShape) {
+  for (Heads heads : kHeadShapes) {
+    heads.window = 21;
+    EXPECT_OK(Check(PlainAttention(heads, 100), {Decodes({140}), Ragged()})) << NameOf(heads);
+  }
+}
+
 // Each step is short of a bucket. Had a padding row written its NaN anywhere, say at the place of a
 // row of the step before, or on page 0, the last step would read it: it covers the whole pool.
 TEST_P(Conformance, PaddingRowsLeaveTheCacheAlone) {

@@ -72,7 +72,7 @@ SlotId Case::NewFrequencies(int head_size) {
 SlotId Case::Attend(SlotId query, SlotId key, SlotId value, Heads heads, float sharpness) {
   const SlotId pool = KvPool(heads.kv, heads.size);
   KvWrite(key, value, pool);
-  return Attention(query, pool, sharpness / std::sqrt(heads.size));
+  return Attention(query, pool, sharpness / std::sqrt(heads.size), heads.window);
 }
 
 std::pair<SlotId, SlotId> Case::RotateAndAttend(SlotId query, SlotId key, SlotId value, Heads heads,

@@ -28,6 +28,7 @@ struct Heads {
   int kv;
   int group;  // Query heads for each KV head.
   int size;
+  int window = 0;
 
   int kv_width() const { return kv * size; }
   int query_width() const { return kv * group * size; }

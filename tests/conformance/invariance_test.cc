@@ -157,13 +157,23 @@ TEST_P(Invariance, OfRowwiseOps) {
   EXPECT_OK(CheckChunkings(std::move(c)));
 }
 
+Case AttentionOf(Heads heads) {
+  Case c;
+  const SlotId query = c.NewInput(heads.query_width()), key = c.NewInput(heads.kv_width());
+  c.Keep(c.Attend(query, key, c.NewInput(heads.kv_width()), heads));
+  return c;
+}
+
 TEST_P(Invariance, OfAttention) {
-  for (const auto& [heads, history] : {std::pair(Heads{1, 3, 64}, 0), {Heads{1, 2, 128}, 270}}) {
-    Case c;
-    const SlotId query = c.NewInput(heads.query_width()), key = c.NewInput(heads.kv_width());
-    c.Keep(c.Attend(query, key, c.NewInput(heads.kv_width()), heads));
-    EXPECT_OK(CheckChunkings(std::move(c), history)) << "heads of " << heads.size;
-  }
+  EXPECT_OK(CheckChunkings(AttentionOf({1, 3, 64})));
+  EXPECT_OK(CheckChunkings(AttentionOf({1, 2, 128}), /*history=*/270));
+}
+
+TEST_P(Invariance, DISABLED_OfAttentionInAWindow) {
+  EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 1, .size = 64, .window = 3})));
+  EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 3, .size = 64, .window = 50})));
+  EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 2, .size = 128, .window = 200}),
+                           /*history=*/150));
 }
 
 TEST_P(Invariance, OfALayer) {

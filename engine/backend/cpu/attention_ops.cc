@@ -47,6 +47,7 @@ class AttentionLaunch {
         query_(site.RowsOf(op.query)),
         out_(site.RowsOf(op.out)),
         scale_(op.scale),
+        window_(op.window),
         scratch_(site.scratch) {}
 
   void operator()(const Step& step) {
@@ -83,7 +84,8 @@ class AttentionLaunch {
                               .queries = {first, count},
                               .query = query_[span.first_row] + column,
                               .out = out_[span.first_row] + column,
-                              .scale = scale_}});
+                              .scale = scale_,
+                              .window = window_}});
         }
       }
     }
@@ -96,8 +98,9 @@ class AttentionLaunch {
       const QueryBlock& block = entry.block;
       entry.first_chunk = chunks;
       entry.partials = partials;
-      chunks += block.chunks();
-      partials += block.chunks() * block.queries.count * PartialFloats(block.layout.head_size);
+      chunks += block.chunks().count;
+      partials +=
+          block.chunks().count * block.queries.count * PartialFloats(block.layout.head_size);
     }
     pool.Run(chunks, [&](int64_t task, int thread) {
       const Entry& entry = *--std::ranges::upper_bound(blocks_, task, {}, &Entry::first_chunk);
@@ -113,6 +116,7 @@ class AttentionLaunch {
   KvPool pool_;
   Rows query_, out_;
   float scale_;
+  int window_;
   Scratch scratch_;
   std::vector<Entry> blocks_;  // Kept from step to step for its capacity.
 };

@@ -144,17 +144,18 @@ class Ops {
     const int64_t size = graph_.width(o.pool);
     const RowPlace& place = step_.places[row];
     const Floats query = Row(o.query, row).subspan(head * size, size);
-    std::vector<float> shares(place.position + 1);
-    for (int32_t p = 0; p <= place.position; ++p) {
+    const int32_t first = place.FirstSeen(o);
+    std::vector<float> shares(place.position + 1 - first);
+    for (int32_t p = first; p <= place.position; ++p) {
       const Floats key = CachedAt(o.pool, place.CacheIndex(p)).keys.subspan(kv_head * size, size);
-      shares[p] = o.scale * Dot(query, key);
+      shares[p - first] = o.scale * Dot(query, key);
     }
     Softmax(shares);
     const Floats out = Row(o.out, row).subspan(head * size, size);
     std::ranges::fill(out, 0.0F);
-    for (int32_t p = 0; p <= place.position; ++p) {
+    for (int32_t p = first; p <= place.position; ++p) {
       const Floats value = CachedAt(o.pool, place.CacheIndex(p)).values.subspan(kv_head * size);
-      for (int64_t i = 0; i < size; ++i) out[i] += shares[p] * value[i];
+      for (int64_t i = 0; i < size; ++i) out[i] += shares[p - first] * value[i];
     }
   }
 

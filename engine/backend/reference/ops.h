@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -18,6 +19,10 @@ struct RowPlace {
   // Where that sequence's position `at` lies in a pool, counted in tokens.
   int64_t CacheIndex(int32_t at) const {
     return int64_t{pages[at / kPageTokens]} * kPageTokens + at % kPageTokens;
+  }
+  // The first position that the row attends to.
+  int32_t FirstSeen(const op::Attention& attention) const {
+    return attention.window == 0 ? 0 : std::max(0, position + 1 - attention.window);
   }
 };
 
