@@ -13,5 +13,6 @@ endfunction()
 reprise_cpu_path(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   reprise_cpu_path(avx2 -mavx2 -mfma -mf16c)
-  reprise_cpu_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma -mf16c)
+  reprise_cpu_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mavx512vnni
+                   -mfma -mf16c)
 endif()

@@ -1,5 +1,5 @@
-// All that the matmul knows of an encoding. A decoder turns the units of kLanes rows of a panel
-// into kTerms vectors. Each meets one 32-bit word of a prepared row in Accumulate.
+// All that the matmul knows of a float encoding. A decoder turns the units of kLanes rows of a
+// panel into kTerms vectors. Each meets one 32-bit word of a prepared row in Accumulate.
 #pragma once
 
 #include <cstddef>

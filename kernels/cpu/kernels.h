@@ -45,6 +45,10 @@ struct Product {
 // Floats from one prepared row to the next. The extra line keeps rows in different cache sets.
 constexpr int64_t PreparedStride(int64_t width) { return RoundUp(width, 32) + 16; }
 
+// Against quantised weights, each run of this many activations becomes 8-bit integers and an FP32
+// scale. An outlier then coarsens only its own run.
+inline constexpr int kRunValues = 32;
+
 // The matmul for one encoding of weights.
 struct MatmulKernels {
   // Writes one row, normalised, in the form that `multiply` reads.

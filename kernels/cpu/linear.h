@@ -1,10 +1,13 @@
-// The matmul of rows with a packed weight, written once over the decoders.
+// The matmul of rows with a packed weight, written once over the float decoders and once over the
+// block decoders.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/cpu/decoders.h"
+#include "kernels/cpu/integer_matmul.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/rowwise.h"
 #include "kernels/cpu/tile.h"
@@ -89,14 +92,46 @@ template <typename Decoder>
 inline constexpr MatmulKernels kMatmul = {Prepare<typename Decoder::Activations>, Multiply<Decoder>,
                                           Decoder::Activations::kBits};
 
+template <typename Decoder>
+void MultiplyIntegers(const Product& product, Range rows, int64_t group) {
+  const IntegerGroup<Decoder> weights(product, group);
+  ForEachTile<kMaxIntegerRows>(rows, [&](Range tile, int64_t) {
+    alignas(64) float sums[kMaxIntegerRows * kGroupRows];
+    std::memset(sums, 0, tile.count * kGroupRows * sizeof(float));
+    weights.AddTo(sums, product.x + tile.first * product.x_stride, tile.count);
+    for (int64_t r = 0; r < tile.count; ++r) {
+      FinishGroup(product, tile.first + r, group, sums + r * kGroupRows);
+    }
+  });
+}
+
+template <typename Decoder>
+inline constexpr MatmulKernels kIntegerMatmul = {PrepareIntegers, MultiplyIntegers<Decoder>, 8};
+
 inline MatmulKernels MatmulFor(Encoding encoding) {
   switch (encoding) {
     case Encoding::kF32:
       return kMatmul<F32Decoder>;
     case Encoding::kF16:
       return kMatmul<F16Decoder>;
-    default:
+    case Encoding::kBf16:
       return kMatmul<Bf16Decoder>;
+    case Encoding::kQ8_0:
+      return kIntegerMatmul<Q8Decoder>;
+    case Encoding::kQ4_0:
+      return kIntegerMatmul<NibbleDecoder<block::Q4_0>>;
+    case Encoding::kQ4_1:
+      return kIntegerMatmul<NibbleDecoder<block::Q4_1>>;
+    case Encoding::kQ5_0:
+      return kIntegerMatmul<NibbleDecoder<block::Q5_0>>;
+    case Encoding::kQ5_1:
+      return kIntegerMatmul<NibbleDecoder<block::Q5_1>>;
+    case Encoding::kQ4_K:
+      return kIntegerMatmul<SixBitFactorDecoder<block::Q4_K>>;
+    case Encoding::kQ5_K:
+      return kIntegerMatmul<SixBitFactorDecoder<block::Q5_K>>;
+    case Encoding::kQ6_K:
+      return kIntegerMatmul<Q6Decoder>;
   }
   return {};
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/encodings/blocks.h"
+
 namespace reprise::cpu {
 namespace {
 
@@ -32,26 +34,107 @@ void Interleave(const std::byte* dense, int64_t rows, int64_t row_bytes, std::by
   }
 }
 
+// Bit 4q + b becomes bit 8b + q. The product copies a nibble to every seventh bit.
+uint32_t SpreadHighBits(uint32_t bits) {
+  uint32_t spread = 0;
+#pragma GCC unroll 8
+  for (int q = 0; q < 8; ++q) spread |= ((bits >> 4 * q & 15) * 0x00204081 & 0x01010101) << q;
+  return spread;
+}
+
+uint32_t GatherHighBits(uint32_t spread) {
+  uint32_t bits = 0;
+  for (int i = 0; i < 32; ++i) bits |= (spread >> (i % 4 * 8 + i / 4) & 1) << i;
+  return bits;
+}
+
+// Where the fields that are not plain words lie in a block.
+struct Fields {
+  int halves_at = 0;
+  int halves = 1;
+  int high_bits_at = -1;
+};
+
+Fields FieldsOf(Encoding encoding) {
+  switch (encoding) {
+    case Encoding::kQ4_1:
+    case Encoding::kQ4_K:
+    case Encoding::kQ5_K:
+      return {.halves = 2};
+    case Encoding::kQ5_0:
+      return {.high_bits_at = offsetof(block::Q5_0, high)};
+    case Encoding::kQ5_1:
+      return {.halves = 2, .high_bits_at = offsetof(block::Q5_1, high)};
+    case Encoding::kQ6_K:
+      return {.halves_at = offsetof(block::Q6_K, scale_unit)};
+    default:
+      return {};
+  }
+}
+
+enum class Direction { kPack, kUnpack };
+
+template <Direction kDirection, typename Field>
+void MoveField(const std::byte* from, std::byte* to, int at, int64_t row, bool high_bits = false) {
+  constexpr bool kPack = kDirection == Direction::kPack;
+  const int64_t interleaved = at * kPanelRows + row * sizeof(Field);
+  Field field;
+  std::memcpy(&field, from + (kPack ? at : interleaved), sizeof(field));
+  if (high_bits) field = kPack ? SpreadHighBits(field) : GatherHighBits(field);
+  std::memcpy(to + (kPack ? interleaved : at), &field, sizeof(field));
+}
+
+// Copies one row's block into or out of the interleaved blocks of a panel.
+template <Direction kDirection>
+void MoveBlock(Fields fields, int bytes, int64_t row, const std::byte* from, std::byte* to) {
+  int at = 0;
+  for (; at < fields.halves_at; at += 4) MoveField<kDirection, uint32_t>(from, to, at, row);
+  for (int i = 0; i < fields.halves; ++i, at += 2)
+    MoveField<kDirection, uint16_t>(from, to, at, row);
+  for (; at < bytes; at += 4) {
+    MoveField<kDirection, uint32_t>(from, to, at, row, at == fields.high_bits_at);
+  }
+}
+
+void InterleaveBlocks(Encoding encoding, const std::byte* dense, int64_t rows, int64_t row_bytes,
+                      std::byte* panel) {
+  const Fields fields = FieldsOf(encoding);
+  const int bytes = UnitOf(encoding).bytes;
+  for (int64_t at = 0; at < row_bytes; at += bytes) {
+    for (int64_t row = 0; row < rows; ++row) {
+      MoveBlock<Direction::kPack>(fields, bytes, row, dense + row * row_bytes + at,
+                                  panel + at * kPanelRows);
+    }
+  }
+}
+
 }  // namespace
 
 void PackPanel(const PanelLayout& layout, const std::byte* dense, int64_t rows, std::byte* panel) {
   const int64_t row_bytes = EncodedBytes(layout.encoding, layout.width);
   switch (layout.encoding) {
     case Encoding::kF32:
-    default:
+    case Encoding::kBf16:
       return Interleave<4>(dense, rows, row_bytes, panel);
     case Encoding::kF16:
       return Interleave<2>(dense, rows, row_bytes, panel);
+    default:
+      return InterleaveBlocks(layout.encoding, dense, rows, row_bytes, panel);
   }
 }
 
 void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, float* values) {
   const Unit unit = UnitOf(layout.encoding);
-  const std::byte* from =
-      matrix + row / kPanelRows * layout.panel_bytes() + row % kPanelRows * unit.bytes;
-  for (int64_t i = 0; i < layout.width; i += unit.values, from += kPanelRows * unit.bytes) {
+  const std::byte* units = matrix + row / kPanelRows * layout.panel_bytes();
+  const int64_t lane = row % kPanelRows;
+  const bool quantized = IsQuantized(layout.encoding);
+  std::byte whole[sizeof(block::Q6_K)];  // The largest block.
+  for (int64_t i = 0; i < layout.width; i += unit.values, units += kPanelRows * unit.bytes) {
+    if (quantized) {
+      MoveBlock<Direction::kUnpack>(FieldsOf(layout.encoding), unit.bytes, lane, units, whole);
+    }
     const size_t count = std::min<int64_t>(unit.values, layout.width - i);
-    Decode(layout.encoding, from, {values + i, count});
+    Decode(layout.encoding, quantized ? whole : units + lane * unit.bytes, {values + i, count});
   }
 }
 

@@ -4,6 +4,11 @@
 // unit is the few consecutive values that the encoding's decoder takes at once. Every SIMD lane
 // thus owns one output and walks its row in order. There is no horizontal sum, and an output is
 // added up in the same order whatever is computed beside it.
+//
+// A quantised encoding's unit is its block, and the blocks of the 16 rows are in turn interleaved
+// field by field: F16 fields whole, and the rest in words of 4 bytes. Nothing is added, so a matrix
+// takes what it does in a file. In Q5_0 and Q5_1, the high bit of value i moves to bit i / 4 of
+// byte i % 4, where one shift brings it to its nibble.
 #pragma once
 
 #include <cstddef>
@@ -30,10 +35,12 @@ constexpr Unit UnitOf(Encoding encoding) {
       return {1, 4};
     case Encoding::kF16:
       return {1, 2};
-    default:
+    case Encoding::kBf16:
       return {2, 4};  // The pair that a BF16 dot product takes.
+    default:
+      return {BlockValues(encoding),
+              static_cast<int>(EncodedBytes(encoding, BlockValues(encoding)))};
   }
-  return {};
 }
 
 // Zeros fill up the last unit of a row, and the last panel.

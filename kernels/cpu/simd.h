@@ -1,6 +1,7 @@
 // The vector that every kernel is written over. `Vec` is kLanes floats and has C++'s operators;
 // comparing two gives `Ints`, which `?:` takes. An instruction set supplies those types, Splat,
-// MulAdd, AnyAtLeast, LoadF16 and StoreF16.
+// MulAdd, AnyAtLeast, LoadF16 and StoreF16, and for integers either DotQuads or DotPairs and
+// AddPairs.
 //
 // The build names the instruction set in REPRISE_CPU_PATH, and all that is compiled for it lives
 // in that namespace. Otherwise the linker could pick a function's AVX copy for every caller.

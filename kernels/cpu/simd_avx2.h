@@ -12,6 +12,7 @@ inline constexpr int kLanes = 8;
 inline constexpr int kRegisters = 16;
 using Vec = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
+using Shorts = int16_t __attribute__((vector_size(32)));
 
 inline Vec Splat(float value) { return _mm256_set1_ps(value); }
 // With the intrinsic, GCC moves sums from register to register, and a full tile then spills.
@@ -30,6 +31,20 @@ inline Vec LoadF16(const std::byte* from) {
 inline void StoreF16(Vec values, std::byte* to) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                    _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+// Adds the two products of each pair of unsigned bytes with a pair of signed ones. The sums must
+// fit. Without the asm, GCC would put off the additions, and spill the products.
+inline Shorts DotPairs(Ints codes, Ints values, Shorts sums) {
+  sums += reinterpret_cast<Shorts>(
+      _mm256_maddubs_epi16(reinterpret_cast<__m256i>(codes), reinterpret_cast<__m256i>(values)));
+  asm("" : "+x"(sums));
+  return sums;
+}
+
+inline Ints AddPairs(Shorts values) {
+  return reinterpret_cast<Ints>(
+      _mm256_madd_epi16(reinterpret_cast<__m256i>(values), _mm256_set1_epi16(1)));
 }
 
 }  // namespace reprise::cpu::avx2

@@ -1,4 +1,4 @@
-// The primitives of simd.h for AVX-512 with BF16.
+// The primitives of simd.h for AVX-512 with BF16 and VNNI.
 #pragma once
 
 #include <immintrin.h>
@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace reprise::cpu::avx512 {
+namespace reprise::cpu::REPRISE_CPU_PATH {
 
 inline constexpr int kLanes = 16;
 inline constexpr int kRegisters = 32;
@@ -42,4 +42,13 @@ inline Vec DotBf16Pairs(Vec a, Vec b, Vec sums) {
   return _mm512_dpbf16_ps(sums, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
 }
 
-}  // namespace reprise::cpu::avx512
+#define REPRISE_CPU_HAS_QUAD_DOT
+
+// Adds the four products of each lane's unsigned `codes` and signed `values` to `sums`.
+inline Ints DotQuads(Ints codes, Ints values, Ints sums) {
+  return reinterpret_cast<Ints>(_mm512_dpbusd_epi32(reinterpret_cast<__m512i>(sums),
+                                                    reinterpret_cast<__m512i>(codes),
+                                                    reinterpret_cast<__m512i>(values)));
+}
+
+}  // namespace reprise::cpu::REPRISE_CPU_PATH

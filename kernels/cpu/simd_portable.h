@@ -16,6 +16,7 @@ namespace reprise::cpu::portable {
 inline constexpr int kLanes = 4;
 using Vec = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
+using Shorts = int16_t __attribute__((vector_size(16)));
 
 #ifdef __aarch64__
 inline constexpr int kRegisters = 32;
@@ -47,6 +48,17 @@ inline void StoreF16(Vec values, std::byte* to) {
   uint16_t halves[kLanes];
   for (int i = 0; i < kLanes; ++i) halves[i] = FloatToF16(values[i]);
   std::memcpy(to, halves, sizeof(halves));
+}
+
+// Adds the two products of each pair of codes, all below 128, with a pair of signed bytes.
+inline Shorts DotPairs(Ints codes, Ints values, Shorts sums) {
+  const auto a = reinterpret_cast<Shorts>(codes), b = reinterpret_cast<Shorts>(values);
+  return sums + (a & 0xff) * (b << 8 >> 8) + (a >> 8) * (b >> 8);
+}
+
+inline Ints AddPairs(Shorts values) {
+  const auto pairs = reinterpret_cast<Ints>(values);
+  return (pairs << 16 >> 16) + (pairs >> 16);
 }
 
 }  // namespace reprise::cpu::portable

@@ -1,5 +1,5 @@
-// The inner loop of every matmul, attention's included: a few rows against a few panels, with all
-// their sums in registers. Each sum takes its terms in order, whatever the shape of the tile.
+// The inner loop of every float matmul, attention's included: a few rows against a few panels, with
+// all their sums in registers. Each sum takes its terms in order, whatever the shape of the tile.
 #pragma once
 
 #include <algorithm>
@@ -103,9 +103,9 @@ void WithConstantRows(int64_t rows, Visit visit) {
 }
 
 // Cuts `rows` into the fewest tiles, of nearly equal size, and calls visit(tile's rows, index).
-template <typename Visit>
+template <int kMaxRows = kMaxTileRows, typename Visit>
 void ForEachTile(Range rows, Visit visit) {
-  const int64_t tiles = CeilDiv(rows.count, kMaxTileRows);
+  const int64_t tiles = CeilDiv(rows.count, kMaxRows);
   for (int64_t index = 0, first = rows.first; index < tiles; ++index) {
     const int64_t count = CeilDiv(rows.end() - first, tiles - index);
     visit(Range{first, count}, index);

@@ -29,7 +29,7 @@ std::vector<Path> SupportedPaths() {
                         __builtin_cpu_supports("f16c");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512bf16")) {
+      __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni")) {
     paths.push_back({"avx512", &avx512::kKernels});
   }
   if (has_avx2) paths.push_back({"avx2", &avx2::kKernels});
@@ -51,6 +51,8 @@ BackendInfo Describe(const Path& path, const BackendOptions& options) {
       .rounding = {.with_f32 = bits(Encoding::kF32),
                    .with_f16 = bits(Encoding::kF16),
                    .with_bf16 = bits(Encoding::kBf16),
+                   .with_quantized = bits(Encoding::kQ8_0),
+                   .integer_run = kRunValues,
                    .attention = kF16Bits},
       .kv_value_bytes = kKvValueBytes,
       .default_step_rows = 256,
@@ -161,8 +163,14 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& 
     return InvalidArgument("this processor cannot run \"", path, "\"; choose one of ",
                            absl::StrJoin(CpuPaths(), ", "));
   }
+  return CreateCpuBackend(options, found->name, *found->kernels);
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
+                                                          std::string_view path,
+                                                          const cpu::Kernels& kernels) {
   ASSIGN_OR_RETURN(std::unique_ptr<cpu::ThreadPool> pool, cpu::ThreadPool::Create(options.threads));
-  return std::make_unique<cpu::CpuBackend>(*found, options, std::move(pool));
+  return std::make_unique<cpu::CpuBackend>(cpu::Path{path, &kernels}, options, std::move(pool));
 }
 
 }  // namespace reprise

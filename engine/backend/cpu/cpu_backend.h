@@ -10,6 +10,9 @@
 #include "engine/backend/backend.h"
 
 namespace reprise {
+namespace cpu {
+struct Kernels;
+}
 
 // The instruction sets that this machine can run, fastest first: "avx512", "avx2" and "portable".
 // The last is always there.
@@ -21,5 +24,10 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& 
 // Uses `path`, which must be one of CpuPaths().
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path);
+
+// Uses `kernels`, which outlive it, and calls them `path`.
+absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
+                                                          std::string_view path,
+                                                          const cpu::Kernels& kernels);
 
 }  // namespace reprise
