@@ -1,6 +1,7 @@
 #include "engine/inspect.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -84,6 +85,25 @@ std::string BindingsText(const RecordedModel& model, const MemoryPlan& plan) {
   return text;
 }
 
+// Such as "272 tensors: 61 f32 (137.2 KiB), 211 q8_0 (136.3 MiB)".
+std::string EncodingsText(const RecordedModel& model) {
+  struct Share {
+    int tensors = 0;
+    int64_t bytes = 0;
+  };
+  std::map<Encoding, Share> shares;
+  for (const auto& [name, weight] : model.weights) {
+    Share& share = shares[weight.loaded_encoding()];
+    ++share.tensors;
+    share.bytes += weight.loaded_bytes();
+  }
+  const auto append = [](std::string* out, const auto& entry) {
+    const auto& [encoding, share] = entry;
+    *out += Cat(share.tensors, " ", EncodingName(encoding), " (", BytesText(share.bytes), ")");
+  };
+  return Cat(model.weights.size(), " tensors: ", absl::StrJoin(shares, ", ", append));
+}
+
 std::string MemoryText(const RecordedModel& model, const MemoryPlan& plan) {
   const auto line = [](const char* use, int64_t bytes, const std::string& note) {
     return absl::StrFormat("  %-9s %10s  %s\n", use, BytesText(bytes), note);
@@ -92,7 +112,7 @@ std::string MemoryText(const RecordedModel& model, const MemoryPlan& plan) {
   return Cat(
       "Memory, for steps of ", limits.rows, " rows and ", limits.sequences,
       " sequences, and a context of ", limits.context, ":\n",
-      line("weights", plan.bytes.weights, Cat(model.weights.size(), " tensors")),
+      line("weights", plan.bytes.weights, EncodingsText(model)),
       line("KV cache", plan.bytes.kv_cache,
            Cat(plan.pages * kPageTokens, " tokens, in pages of ", kPageTokens)),
       line("hidden", plan.bytes.hidden, "two buffers"),

@@ -92,7 +92,7 @@ absl::Status DoesNotFit(const BackendInfo& backend, const MemoryPlan& plan, int6
       ", hidden and scratch ", BytesText(bytes.hidden + bytes.scratch), "), but the ", backend.name,
       " back end (", backend.device, ") has ", BytesText(free_bytes), " free; ",
       bytes.weights >= free_bytes
-          ? "choose a smaller model"
+          ? "choose a smaller model, or quantised weights (--quantize, or a GGUF file)"
           : "lower --kv-cache-tokens, --max-context, --max-batch-tokens or --max-sequences"));
 }
 

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/checkpoint/absent.h"
+#include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/identity.h"
 #include "engine/checkpoint/random.h"
 #include "engine/checkpoint/safetensors.h"
@@ -14,7 +16,7 @@ namespace {
 constexpr std::string_view kRandomPrefix = "random:";
 
 // A fine-tune may train the output matrix and still call it tied. transformers then keeps both.
-absl::StatusOr<bool> HasOwnOutputMatrix(const Safetensors& tensors, const ModelConfig& config) {
+absl::StatusOr<bool> HasOwnOutputMatrix(const StoredTensors& tensors, const ModelConfig& config) {
   constexpr int64_t kRowsAtOnce = 32;
   if (!tensors.Has(kEmbeddingTensor) || !tensors.Has(kOutputTensor)) return false;
   const Shape shape{config.embedding_rows, config.hidden_size};
@@ -33,13 +35,24 @@ absl::StatusOr<bool> HasOwnOutputMatrix(const Safetensors& tensors, const ModelC
   return false;
 }
 
-absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
-  if (std::error_code error; !std::filesystem::is_directory(folder, error)) {
-    return absl::NotFoundError(Cat(folder.string(), ": expected a folder that holds config.json, ",
-                                   error ? error.message() : "found a file"));
+// A folder of GGUF files may hold several models, so the user is told to name one.
+absl::Status RefuseGgufFolder(const std::filesystem::path& folder) {
+  if (!IsAbsent(folder / "config.json")) return absl::OkStatus();
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    if (entry->path().extension() != ".gguf") continue;
+    return absl::NotFoundError(Cat(folder.string(), ": there is no config.json; for a GGUF model, ",
+                                   "name its file, such as ", entry->path().string()));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
+  RETURN_IF_ERROR(RefuseGgufFolder(folder));
   ASSIGN_OR_RETURN(Configs configs, ReadConfigs(folder));
-  ASSIGN_OR_RETURN(Safetensors tensors, Safetensors::Open(folder));
+  ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensors(folder));
+  RETURN_IF_ERROR(tensors.CheckLayers("model.layers.", configs.model.layers));
   if (configs.model.tied_embeddings) {
     ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
     configs.model.tied_embeddings = !is_untied;
@@ -66,7 +79,16 @@ bool IsRandomModel(std::string_view model) { return model.starts_with(kRandomPre
 
 absl::StatusOr<Checkpoint> OpenCheckpoint(std::string_view model) {
   if (IsRandomModel(model)) return NamedRandomCheckpoint(model.substr(kRandomPrefix.size()));
-  return OpenFolder(model);
+  const std::filesystem::path path = model;
+  std::error_code error;
+  const bool is_folder = std::filesystem::is_directory(path, error);
+  if (is_folder) return OpenFolder(path);
+  if (!error && path.extension() != ".safetensors" && path.extension() != ".json") {
+    return gguf::Open(path);
+  }
+  return absl::NotFoundError(Cat(model,
+                                 ": expected a folder that holds config.json or a GGUF file, ",
+                                 error ? error.message() : "found a file of such a folder"));
 }
 
 }  // namespace reprise

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/backend/backend.h"
@@ -28,10 +29,13 @@ struct Checkpoint {
   ModelConfig config;
   GenerationConfig generation;
   TensorFinder find_tensor;
+  // Takes the names of all the weights that the model has found. It may be empty.
+  std::function<absl::Status(const std::vector<std::string>& names)> check_all_used;
   // The tokenizer is in a folder's files, or came with a GGUF file. A random model has neither, and
   // takes the built-in one.
   std::optional<std::filesystem::path> folder;
   std::shared_ptr<const GgufVocabulary> vocabulary;
+  std::string vocabulary_file;  // For messages.
   // The same for copies of one checkpoint wherever they lie. It covers the configuration, the table
   // of tensors and a sample of each, so it tells fine-tunes apart but is no checksum.
   std::string identity;

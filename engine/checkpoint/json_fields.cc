@@ -13,16 +13,20 @@ namespace {
 
 using Json = nlohmann::json;
 
+constexpr size_t kMaxLength = 80;
+
 std::string Describe(const Json& value) {
-  constexpr size_t kMaxLength = 80;
   if (value.is_null()) return "nothing";
+  if (value.is_number_float() && !std::isfinite(value.get<double>()))
+    return Cat(value.get<double>());
   if (value.is_structured()) return Cat("an ", value.type_name());
-  return value.dump(-1, ' ', /*ensure_ascii=*/true).substr(0, kMaxLength);
+  return value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace)
+      .substr(0, kMaxLength);
 }
 
 }  // namespace
 
-std::string Quoted(const std::string& text) { return Describe(text); }
+std::string Quoted(const std::string& text) { return Describe(text.substr(0, kMaxLength)); }
 
 JsonFields::JsonFields(const Json& object, absl::Status& status, std::string prefix)
     : object_(object), status_(status), prefix_(std::move(prefix)) {}

@@ -1,6 +1,7 @@
 #include "engine/models/recorded_model.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "engine/base/status.h"
@@ -83,6 +84,10 @@ absl::StatusOr<RecordedModel> RecordModel(const Checkpoint& checkpoint, int voca
     RETURN_IF_ERROR(FindWeights(checkpoint, RecordedModel::kLayer, layer, model));
   }
   RETURN_IF_ERROR(FindWeights(checkpoint, RecordedModel::kHead, 0, model));
+  if (checkpoint.check_all_used) {
+    const auto names = std::views::keys(model.weights);
+    RETURN_IF_ERROR(checkpoint.check_all_used({names.begin(), names.end()}));
+  }
   return model;
 }
 

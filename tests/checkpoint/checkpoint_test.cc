@@ -418,7 +418,7 @@ TEST_F(CheckpointTest, ChecksEachTensorsEntry) {
 TEST_F(CheckpointTest, NamesAShardThatIsMissingOrWrong) {
   WriteShards();
   Write("two.safetensors", SafetensorsBytes(tensors_));
-  EXPECT_TRUE(FailsWith(Open(), kInvalid, "two.safetensors: lm_head.weight is also in"));
+  EXPECT_TRUE(FailsWith(Open(), kInvalid, R"(two.safetensors: "lm_head.weight" is also in)"));
   fs::remove(folder_ / "two.safetensors");
   EXPECT_TRUE(FailsWith(Open(), kNotFound, "two.safetensors: this shard is missing"));
   Write(kIndex, R"({"weight_map": {"w": "../one.safetensors"}})");

@@ -1,0 +1,183 @@
+#include "engine/checkpoint/gguf/gguf.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <memory>
+#include <set>
+#include <type_traits>
+#include <utility>
+
+#include "engine/base/file.h"
+#include "engine/base/status.h"
+#include "engine/checkpoint/absent.h"
+#include "engine/checkpoint/gguf/parser.h"
+#include "engine/checkpoint/gguf/part_name.h"
+#include "engine/checkpoint/gguf/settings.h"
+#include "engine/checkpoint/gguf/weights.h"
+#include "engine/checkpoint/identity.h"
+#include "engine/checkpoint/json_fields.h"
+
+namespace reprise::gguf {
+namespace {
+
+constexpr char kRopeDivisors[] = "rope_freqs.weight";
+
+struct Part {
+  std::shared_ptr<const StoredFile> file;
+  std::shared_ptr<const char> mapping;  // The metadata points into it.
+  Contents contents;
+  Split split;
+};
+
+absl::StatusOr<Part> ParsePart(const std::shared_ptr<const StoredFile>& file) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const char> mapping, file->Map());
+  const std::string_view bytes(mapping.get(), file->size());
+  RETURN_IF_ERROR(RefuseLfsPointer(file->path(), bytes));
+  absl::StatusOr<Contents> contents = Parse(bytes);
+  RETURN_IF_ERROR(WithContext(contents.status(), file->path()));
+  const absl::StatusOr<Split> split = ReadSplit(contents->metadata);
+  RETURN_IF_ERROR(WithContext(split.status(), file->path()));
+  return Part{file, mapping, *std::move(contents), *split};
+}
+
+absl::StatusOr<Part> OpenPart(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const StoredFile> file, StoredFile::Open(path));
+  return ParsePart(file);
+}
+
+std::string SplitText(const Split& split) {
+  return Cat("part ", split.index + 1, " of ", split.count, " of a model with ", split.tensors,
+             " tensors");
+}
+
+// In order. The others lie beside the one that was named, not beside the target of its link.
+absl::StatusOr<std::vector<Part>> AllParts(const Part& named) {
+  if (named.split.count == 1) return std::vector{named};
+  const std::optional<PartName> name = PartName::Of(named.file->path());
+  if (!name || name->count != named.split.count) {
+    const PartName usual{.stem = "NAME", .count = named.split.count};
+    return InvalidArgument(named.file->path(), ": this is ", SplitText(named.split),
+                           "; to find the others, it must be named ",
+                           usual.PathOf(named.split.index + 1));
+  }
+  std::vector<Part> parts;
+  int64_t tensors = 0;
+  for (Split expected = {0, name->count, named.split.tensors}; expected.index < expected.count;
+       ++expected.index) {
+    const std::string path = name->PathOf(expected.index + 1);
+    if (IsAbsent(path))
+      return absl::NotFoundError(Cat(path, ": this part is missing; download it"));
+    ASSIGN_OR_RETURN(Part part, OpenPart(path));
+    if (part.split != expected) {
+      return InvalidArgument(path, ": expected ", SplitText(expected), ", found ",
+                             part.split.count > 1 ? SplitText(part.split) : "a whole model");
+    }
+    tensors += std::ssize(part.contents.tensors);
+    parts.push_back(std::move(part));
+  }
+  if (tensors == named.split.tensors) return parts;
+  return InvalidArgument(named.file->path(), ": expected ", named.split.tensors,
+                         " tensors in all parts, found ", tensors, "; are they of one model?");
+}
+
+absl::StatusOr<StoredTensors> CollectTensors(const std::vector<Part>& parts, int layers) {
+  StoredTensors tensors({.origin = parts.front().file->path(),
+                         .settings = "the metadata",
+                         .types = SupportedTypes()});
+  for (const Part& part : parts) RETURN_IF_ERROR(tensors.Add(part.file, part.contents.tensors));
+  for (const auto& [name, tensor] : tensors.table()) {
+    if (tensor.encoding) continue;
+    return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), ": expected one of ",
+                           SupportedTypes(), ", found ", tensor.type,
+                           "; take another file of the model, such as its Q4_K_M");
+  }
+  RETURN_IF_ERROR(tensors.CheckLayers(kLayerPrefix, layers));
+  return tensors;
+}
+
+// What GGUF has no key for.
+absl::Status InferFromTensors(const StoredTensors& tensors, ModelConfig& config) {
+  config.tied_embeddings = !tensors.Has(StoredName(kOutputTensor));
+  config.attention_bias = tensors.Has("blk.0.attn_q.bias");
+  config.mlp_bias = tensors.Has("blk.0.ffn_up.bias");
+  if (!tensors.Has(kRopeDivisors)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const WeightSource source,
+                   tensors.Find(kRopeDivisors, {1, config.head_size / 2}));
+  ASSIGN_OR_RETURN(config.rope_divisors, ReadValues(source));
+  for (const float divisor : config.rope_divisors) {
+    if (std::isnormal(divisor) && divisor > 0) continue;
+    return InvalidArgument(tensors.table().at(kRopeDivisors).file->path(), ": ", kRopeDivisors,
+                           ": expected positive numbers, found ", divisor);
+  }
+  return absl::OkStatus();
+}
+
+// A tensor that the model does not use is a step of some other model's layer.
+absl::Status CheckAllUsed(const StoredTensors& tensors, const std::string& architecture,
+                          const std::vector<std::string>& used) {
+  std::set<std::string> names = {kRopeDivisors};
+  for (const std::string& name : used) names.insert(StoredName(name));
+  for (const auto& [name, tensor] : tensors.table()) {
+    if (names.contains(name)) continue;
+    return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), " has no place in the ",
+                           architecture, " model that the rest of the file describes");
+  }
+  return absl::OkStatus();
+}
+
+uint64_t TokenizerDigest(const Metadata& metadata, uint64_t digest) {
+  const auto text = []<typename T>(const T& value) {
+    if constexpr (std::is_same_v<T, Array>) {
+      return Cat(value.bytes);
+    } else {
+      return Cat(value);
+    }
+  };
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with("tokenizer."))
+      digest = Digest(std::visit(text, value), Digest(key, digest));
+  }
+  return digest;
+}
+
+absl::StatusOr<Checkpoint> OpenModel(const std::shared_ptr<const StoredFile>& file) {
+  ASSIGN_OR_RETURN(const Part named, ParsePart(file));
+  ASSIGN_OR_RETURN(const std::vector<Part> parts, AllParts(named));
+  const Metadata& metadata = parts.front().contents.metadata;
+  absl::StatusOr<Settings> settings = ReadSettings(metadata);
+  RETURN_IF_ERROR(WithContext(settings.status(), parts.front().file->path()));
+  ASSIGN_OR_RETURN(const StoredTensors tensors, CollectTensors(parts, settings->model.layers));
+  RETURN_IF_ERROR(InferFromTensors(tensors, settings->model));
+
+  Checkpoint checkpoint{
+      .config = settings->model,
+      .generation = settings->generation,
+      .vocabulary = std::make_shared<const GgufVocabulary>(std::move(settings->vocabulary)),
+      .vocabulary_file = parts.front().file->path()};
+  checkpoint.find_tensor = [tensors, family = settings->family,
+                            head_size = settings->model.head_size](const std::string& name,
+                                                                   Shape shape) {
+    return FindWeight(tensors, family, head_size, name, shape);
+  };
+  checkpoint.check_all_used = std::bind_front(CheckAllUsed, tensors, settings->model.architecture);
+  checkpoint.is_quantized = std::ranges::any_of(tensors.table(), [](const auto& entry) {
+    return IsQuantized(entry.second.encoding.value_or(Encoding::kF32));
+  });
+  ASSIGN_OR_RETURN(const uint64_t digest, tensors.SampleDigest());
+  checkpoint.identity = IdentityOf(checkpoint, TokenizerDigest(metadata, digest));
+  return checkpoint;
+}
+
+}  // namespace
+
+absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const StoredFile> file, StoredFile::Open(path));
+  return OpenModel(file);
+}
+
+absl::StatusOr<Checkpoint> OpenBytes(std::string_view bytes) {
+  return OpenModel(std::make_shared<const StoredFile>("the bytes", bytes));
+}
+
+}  // namespace reprise::gguf

@@ -1,0 +1,239 @@
+#include "engine/checkpoint/gguf/settings.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+#include <type_traits>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/checkpoint/json_fields.h"
+#include "engine/checkpoint/setting_ranges.h"
+#include "engine/graph/program.h"
+#include "nlohmann/json.hpp"
+
+namespace reprise::gguf {
+namespace {
+
+// The keys that start with `prefix`, without it, for JsonFields to check. Arrays are left empty.
+nlohmann::json ToJson(const Metadata& metadata, std::string_view prefix) {
+  const auto convert = []<typename T>(const T& value) -> nlohmann::json {
+    if constexpr (std::is_same_v<T, Array>) {
+      return nlohmann::json::array();
+    } else {
+      return value;
+    }
+  };
+  nlohmann::json object = nlohmann::json::object();
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(prefix))
+      object[Cat(key.substr(prefix.size()))] = std::visit(convert, value);
+  }
+  return object;
+}
+
+template <typename Read>
+absl::Status ReadKeys(const Metadata& metadata, const std::string& prefix, Read read) {
+  const nlohmann::json json = ToJson(metadata, prefix);
+  absl::Status status;
+  JsonFields fields(json, status, prefix);
+  read(fields);
+  return status;
+}
+
+Family ReadFamily(JsonFields& general) {
+  general.Choice("type", {"model"});
+  std::vector<std::string> names;
+  for (const Family& family : kFamilies) names.emplace_back(family.name);
+  general.String("architecture");  // A choice may be absent, and this may not.
+  const auto* found =
+      std::ranges::find(kFamilies, general.Choice("architecture", names), &Family::name);
+  return found == kFamilies.end() ? Family() : *found;
+}
+
+SamplingSettings ReadSampling(JsonFields& general) {
+  SamplingSettings settings;
+  settings.temperature = general.Number("sampling.temp", kTemperature, 1);
+  settings.top_k = std::max<int64_t>(general.Integer("sampling.top_k", kTopK, 0), 0);
+  settings.top_p = general.Number("sampling.top_p", {0, 1}, 1);
+  settings.min_p = general.Number("sampling.min_p", {0, 1}, 0);
+  settings.repetition_penalty = general.Number("sampling.penalty_repeat", kFactor, 1);
+  return settings;
+}
+
+// For a key of which Reprise has only the usual value.
+void ExpectUsual(JsonFields& fields, const std::string& key, double usual, std::string_view why) {
+  constexpr double kLargest = std::numeric_limits<double>::max();
+  fields.Expect(fields.Number(key, {-kLargest, kLargest}, usual) == usual, key,
+                Cat(usual, ", because ", why));
+}
+
+void RefuseOtherModels(JsonFields& fields) {
+  ExpectUsual(fields, "expert_count", 0, "Reprise runs dense models only");
+  ExpectUsual(fields, "pooling_type", 0, "Reprise runs no embedding models or rerankers");
+  ExpectUsual(fields, "attention.scale", 0, "Reprise scales attention by the head size");
+  fields.Expect(fields.Bool("attention.causal", true), "attention.causal", "true");
+  for (const char* key : {"attention.sliding_window_pattern", "attention.rope_pattern"}) {
+    fields.Expect(!fields.Has(key), key, "none, because Reprise needs all layers alike");
+  }
+}
+
+void ReadShapes(JsonFields& fields, ModelConfig& config) {
+  config.layers = fields.Integer("block_count", kCount);
+  config.hidden_size = fields.Integer("embedding_length", kWidth);
+  config.mlp_size = fields.Integer("feed_forward_length", kWidth);
+  config.query_heads = fields.Integer("attention.head_count", kCount);
+  config.kv_heads = fields.Integer("attention.head_count_kv", kCount, config.query_heads);
+  fields.Expect(config.query_heads % config.kv_heads == 0, "attention.head_count_kv",
+                Cat("a divisor of the ", config.query_heads, " attention heads"));
+  config.head_size =
+      fields.Integer("attention.key_length", kCount, config.hidden_size / config.query_heads);
+  fields.Expect(config.head_size > 0 && config.head_size % 2 == 0, "attention.key_length",
+                "an even size");
+  ExpectUsual(fields, "attention.value_length", config.head_size, "that is the size of a key");
+  config.max_context = fields.Integer("context_length", kContext);
+  config.sliding_window = fields.Integer("attention.sliding_window", {0, kContext.most}, 0);
+  config.norm_epsilon = fields.Number("attention.layer_norm_rms_epsilon", kEpsilon);
+}
+
+YarnRopeScaling ReadYarn(JsonFields& fields, int context) {
+  YarnRopeScaling yarn;
+  yarn.factor = fields.Number("rope.scaling.factor", kFactor);
+  yarn.original_context = fields.Integer("rope.scaling.original_context_length", kContext, context);
+  yarn.beta_fast = fields.Number("rope.scaling.yarn_beta_fast", kFactor, yarn.beta_fast);
+  yarn.beta_slow = fields.Number("rope.scaling.yarn_beta_slow", kFactor, yarn.beta_slow);
+  yarn.truncate = fields.Bool("rope.scaling.yarn_truncate", yarn.truncate);
+  // The converter writes config.json's attention_factor under the first key.
+  yarn.attention_factor =
+      fields.Number("rope.scaling.yarn_attn_factor", kFactor, YarnAttentionFactor(yarn.factor)) *
+      fields.Number("rope.scaling.attn_factor", kFactor, 1);
+  ExpectUsual(fields, "rope.scaling.yarn_ext_factor", 1, "Reprise has plain YaRN only");
+  ExpectUsual(fields, "rope.scaling.yarn_log_multiplier", 0, "Reprise has plain YaRN only");
+  return yarn;
+}
+
+void ReadRope(JsonFields& fields, ModelConfig& config) {
+  ExpectUsual(fields, "rope.dimension_count", config.head_size, "Reprise rotates whole heads");
+  config.rope_theta = fields.Number("rope.freq_base", kTheta, 1e4);
+  // With no type, a factor means linear scaling. A factor of 0 or 1 is no scaling.
+  const std::string type = fields.String("rope.scaling.type", "linear");
+  if (type == "yarn") {
+    config.yarn = ReadYarn(fields, config.max_context);
+    config.max_context = config.yarn->Extend(config.max_context);
+    return;
+  }
+  const double factor = fields.Number("rope.scaling.factor", {0, kFactor.most},
+                                      fields.Number("rope.scale_linear", {0, kFactor.most}, 0));
+  fields.Expect(type == "none" || (type == "linear" && (factor == 0 || factor == 1)),
+                "rope.scaling.type", R"("yarn" or "none", because Reprise has no other scaling)");
+  ExpectUsual(fields, "rope.scaling.attn_factor", 1, "the scaling is not YaRN");
+}
+
+template <typename T>
+std::vector<T> ReadList(const Metadata& metadata, JsonFields& fields, const std::string& key,
+                        std::optional<std::vector<T>> (Array::*get)() const,
+                        std::string_view expected) {
+  const auto found = metadata.find("tokenizer." + key);
+  if (found == metadata.end()) return {};
+  const auto* array = std::get_if<Array>(&found->second);
+  std::optional<std::vector<T>> list = array != nullptr ? (array->*get)() : std::nullopt;
+  fields.Expect(list.has_value(), key, Cat("an array of ", expected));
+  return std::move(list).value_or(std::vector<T>());
+}
+
+std::optional<int64_t> ReadToken(JsonFields& fields, std::string_view role, int64_t tokens) {
+  const std::string key = Cat("ggml.", role, "_token_id");
+  if (!fields.Has(key)) return std::nullopt;
+  // Some converters write "none" as -1, in either type.
+  constexpr int64_t kNone = std::numeric_limits<uint32_t>::max();
+  const int64_t token = fields.Integer(key, {-1, kNone});
+  if (token == -1 || token == kNone) return std::nullopt;
+  fields.Expect(token < tokens, key, Cat("one of the ", tokens, " tokens"));
+  return token;
+}
+
+GgufVocabulary ReadVocabulary(const Metadata& metadata, JsonFields& fields) {
+  GgufVocabulary v{.model = fields.String("ggml.model"),
+                   .pre_tokenizer = fields.String("ggml.pre", "")};
+  v.tokens = ReadList(metadata, fields, "ggml.tokens", &Array::Strings, "strings");
+  const int64_t count = std::ssize(v.tokens);
+  fields.Expect(count > 0 && count <= StepLimits::kSeenTokens, "ggml.tokens",
+                Cat("1 to ", StepLimits::kSeenTokens, " tokens"));
+  v.types = ReadList(metadata, fields, "ggml.token_type", &Array::Integers, "32-bit integers");
+  v.scores = ReadList(metadata, fields, "ggml.scores", &Array::Floats, "32-bit floats");
+  v.merges = ReadList(metadata, fields, "ggml.merges", &Array::Strings, "strings");
+  v.bos = ReadToken(fields, "bos", count);
+  v.eos = ReadToken(fields, "eos", count);
+  v.unknown = ReadToken(fields, "unknown", count);
+  v.padding = ReadToken(fields, "padding", count);
+  const auto flag = [&](const std::string& key) {
+    return fields.Has(key) ? std::optional(fields.Bool(key, false)) : std::nullopt;
+  };
+  v.add_bos = flag("ggml.add_bos_token");
+  v.add_eos = flag("ggml.add_eos_token");
+  v.add_space_prefix = flag("ggml.add_space_prefix");
+  v.remove_extra_whitespaces = flag("ggml.remove_extra_whitespaces");
+  if (fields.Has("chat_template")) v.chat_template = fields.String("chat_template");
+  return v;
+}
+
+// The converter keeps one of generation_config.json's EOS ids, so the others are known by name.
+std::vector<int32_t> ReadEosTokens(JsonFields& fields, const GgufVocabulary& vocabulary) {
+  constexpr int32_t kControlType = 3;
+  constexpr std::array kNames = {"<|im_end|>", "<|endoftext|>",   "<|eot_id|>",
+                                 "<|eom_id|>", "<|end_of_text|>", "</s>"};
+  std::set<int32_t> tokens;
+  for (const char* role : {"eos", "eot", "eom"}) {
+    if (const auto token = ReadToken(fields, role, std::ssize(vocabulary.tokens))) {
+      tokens.insert(*token);
+    }
+  }
+  for (size_t i = 0; i < std::min(vocabulary.tokens.size(), vocabulary.types.size()); ++i) {
+    if (vocabulary.types[i] != kControlType) continue;
+    if (std::ranges::count(kNames, vocabulary.tokens[i]) > 0) tokens.insert(i);
+  }
+  return {tokens.begin(), tokens.end()};
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> ReadSettings(const Metadata& metadata) {
+  Settings settings;
+  ModelConfig& model = settings.model;
+  RETURN_IF_ERROR(ReadKeys(metadata, "general.", [&](JsonFields& fields) {
+    settings.family = ReadFamily(fields);
+    settings.generation.sampling = ReadSampling(fields);
+  }));
+  RETURN_IF_ERROR(ReadKeys(metadata, "prism.hadamard.", [](JsonFields& fields) {
+    fields.Expect(!fields.Has("version"), "version",
+                  "none, because Reprise has no rotated weights");
+  }));
+  model.architecture = settings.family.name;
+  RETURN_IF_ERROR(ReadKeys(metadata, model.architecture + ".", [&](JsonFields& fields) {
+    RefuseOtherModels(fields);
+    ReadShapes(fields, model);
+    ReadRope(fields, model);
+  }));
+  RETURN_IF_ERROR(ReadKeys(metadata, "tokenizer.", [&](JsonFields& fields) {
+    settings.vocabulary = ReadVocabulary(metadata, fields);
+    settings.generation.eos_tokens = ReadEosTokens(fields, settings.vocabulary);
+  }));
+  // The converter pads the list to the embedding's rows.
+  model.embedding_rows = std::ssize(settings.vocabulary.tokens);
+  return settings;
+}
+
+absl::StatusOr<Split> ReadSplit(const Metadata& metadata) {
+  Split split;
+  RETURN_IF_ERROR(ReadKeys(metadata, "split.", [&](JsonFields& fields) {
+    // A file that was merged again keeps the keys, with a count of 0.
+    const int count = fields.Integer("count", {0, std::numeric_limits<uint16_t>::max()}, 0);
+    if (count < 2) return;
+    split = {.index = static_cast<int>(fields.Integer("no", {0, count - 1})),
+             .count = count,
+             .tensors = fields.Integer("tensors.count", {0, std::numeric_limits<int32_t>::max()})};
+  }));
+  return split;
+}
+
+}  // namespace reprise::gguf

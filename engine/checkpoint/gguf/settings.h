@@ -1,0 +1,44 @@
+// What a GGUF file's metadata says of its model. Every error names a key.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "engine/checkpoint/config.h"
+#include "engine/checkpoint/gguf/parser.h"
+#include "engine/text/gguf_vocabulary.h"
+
+namespace reprise::gguf {
+
+struct Family {
+  std::string_view name;  // general.architecture, and ModelConfig's too.
+  // Whether the converter puts the two rows of Q or K that RoPE turns together side by side.
+  bool interleaves_pairs = false;
+};
+
+// Mistral's files say "llama".
+inline constexpr std::array kFamilies = {Family{"llama", true}, Family{"qwen2"}, Family{"qwen3"}};
+
+struct Settings {
+  Family family;
+  ModelConfig model;  // Without biases, tying and rope_divisors, which only the tensors tell.
+  GenerationConfig generation;
+  GgufVocabulary vocabulary;
+};
+
+// A setting that would change the model's logits, and that Reprise lacks, is an error.
+absl::StatusOr<Settings> ReadSettings(const Metadata& metadata);
+
+// The split.* keys. A file that has none is part 0 of 1.
+struct Split {
+  int index = 0;
+  int count = 1;
+  int64_t tensors = 0;  // In all parts.
+
+  bool operator==(const Split&) const = default;
+};
+
+absl::StatusOr<Split> ReadSplit(const Metadata& metadata);
+
+}  // namespace reprise::gguf

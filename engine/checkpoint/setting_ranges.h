@@ -1,0 +1,22 @@
+// The limits on a model's settings, whichever file states them.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "engine/checkpoint/config.h"
+#include "engine/checkpoint/json_fields.h"
+
+namespace reprise {
+
+inline constexpr JsonFields::Range<int64_t> kCount = {1, 1024};
+inline constexpr JsonFields::Range<int64_t> kWidth = {1, 1 << 20};
+inline constexpr JsonFields::Range<int64_t> kContext = {2, kLongestContext};
+inline constexpr JsonFields::Range<double> kFactor = {1e-6, 1e6};
+inline constexpr JsonFields::Range<double> kEpsilon = {1e-30, 1};
+inline constexpr JsonFields::Range<double> kTheta = {1, 1e15};
+inline constexpr JsonFields::Range<double> kTemperature = {0, kFactor.most};
+// Some files write "no limit" as -1.
+inline constexpr JsonFields::Range<int64_t> kTopK = {-1, std::numeric_limits<int32_t>::max()};
+
+}  // namespace reprise

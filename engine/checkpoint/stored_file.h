@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace reprise {
+
+// An open file of weights. Any number of threads may read it, and every error names it.
+class StoredFile {
+ public:
+  static absl::StatusOr<std::shared_ptr<const StoredFile>> Open(const std::filesystem::path& path);
+  // Stands for a file with these contents, which must outlive it.
+  StoredFile(std::string path, std::string_view contents);
+  StoredFile(const StoredFile&) = delete;
+  StoredFile& operator=(const StoredFile&) = delete;
+  ~StoredFile();
+
+  const std::string& path() const { return path_; }
+  int64_t size() const { return size_; }
+
+  // Bytes within size(). This bypasses any mapping, so that weights which a back end has copied are
+  // not resident twice, and a file that shrinks gives an error instead of SIGBUS.
+  absl::Status Read(int64_t offset, std::span<std::byte> out) const;
+  absl::StatusOr<std::string> ReadString(int64_t offset, int64_t bytes) const;
+
+  // The whole file, mapped for as long as the result lives.
+  absl::StatusOr<std::shared_ptr<const char>> Map() const;
+
+ private:
+  StoredFile(std::string path, int descriptor, int64_t size);
+
+  std::string path_;
+  int descriptor_ = -1;
+  const char* contents_ = nullptr;  // If there is no descriptor.
+  int64_t size_;
+};
+
+}  // namespace reprise
