@@ -8,8 +8,8 @@ add_compile_definitions(REPRISE_VERSION="${PROJECT_VERSION}")
 reprise_library(log SOURCES log.cc DEPS reprise_base absl::time spdlog::spdlog)
 
 reprise_library(hub
-  SOURCES hub/cache.cc hub/http.cc hub/hub.cc
-  DEPS reprise_log absl::cleanup CURL::libcurl OpenSSL::Crypto)
+  SOURCES hub/cache.cc hub/gguf_files.cc hub/http.cc hub/hub.cc
+  DEPS reprise_checkpoint reprise_log absl::cleanup CURL::libcurl OpenSSL::Crypto)
 
 reprise_library(server
   SOURCES allowed_cpus.cc metrics.cc model_source.cc

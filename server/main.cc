@@ -24,7 +24,7 @@ constexpr int kWrongUsage = 2;
 constexpr char kLogFormat[] = "--log-format";
 
 std::string ReadHubName(const std::string& text) {
-  if (!IsHubName(text)) Refuse("a hub name of the form org/name", text);
+  if (!IsHubName(text)) Refuse("a hub name of the form org/name or org/name:Q4_K_M", text);
   return text;
 }
 
@@ -164,8 +164,10 @@ class CommandLine {
 
   void AddPull() {
     const Command command =
-        AddCommand("pull", "Download a model, and print its folder", [&] { return Pull(model_); });
-    command.Add("MODEL", "org/name", model_.engine.model, ReadHubName, "On the hub").Require();
+        AddCommand("pull", "Download a model, and print its folder or GGUF file",
+                   [&] { return Pull(model_); });
+    command.Add("MODEL", "org/name[:TAG]", model_.engine.model, ReadHubName, "On the hub")
+        .Require();
     AddRevision(command, model_);
   }
 

@@ -22,9 +22,10 @@ bool IsOnHub(const std::string& model) {
 absl::StatusOr<std::string> LocateModel(const ModelFlags& flags) {
   const std::string& model = flags.engine.model;
   if (!IsOnHub(model)) return model;
-  const auto folder = FindOrPullModel(flags.hub, model, flags.revision);
-  if (folder.ok()) return folder->string();
-  return WithContext(folder.status(), Cat(model, " is not a folder here, and cannot be pulled"));
+  const auto path = FindOrPullModel(flags.hub, model, flags.revision);
+  if (path.ok()) return path->string();
+  return WithContext(path.status(),
+                     Cat(model, " is not a file or folder here, and cannot be pulled"));
 }
 
 std::string ShortModelName(const std::string& model) {

@@ -16,7 +16,7 @@ struct ModelFlags {
   HubOptions hub;
 };
 
-// The folder or `random:` name that the engine takes. Downloads a hub model that is not cached.
+// The path or `random:` name that the engine takes. Downloads a hub model that is not cached.
 absl::StatusOr<std::string> LocateModel(const ModelFlags& flags);
 
 // The hub or `random:` name, or the last part of the path.

@@ -6,9 +6,9 @@
 namespace reprise {
 
 absl::Status Pull(const ModelFlags& model) {
-  const auto folder = PullModel(model.hub, model.engine.model, model.revision);
-  if (folder.ok()) std::cout << folder->string() << '\n';
-  return WithContext(folder.status(), Cat("cannot pull ", model.engine.model));
+  const auto path = PullModel(model.hub, model.engine.model, model.revision);
+  if (path.ok()) std::cout << path->string() << '\n';
+  return WithContext(path.status(), Cat("cannot pull ", model.engine.model));
 }
 
 }  // namespace reprise

@@ -15,6 +15,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/status.h"
@@ -25,6 +26,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kListings[] = ".reprise";
 constexpr size_t kSha1Digits = 40;
 constexpr size_t kSha256Digits = 64;
 
@@ -191,6 +193,21 @@ bool RepoCache::Has(const std::string& commit, const std::string& file) const {
   return FileBytes(Snapshot(commit) / file) >= 0;
 }
 
+std::vector<std::string> RepoCache::Files(const std::string& commit) const {
+  const fs::path snapshot = Snapshot(commit);
+  std::vector<std::string> files;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(snapshot, error), end; entry != end;
+       entry.increment(error)) {
+    if (FileBytes(*entry) >= 0) files.push_back(entry->path().lexically_relative(snapshot));
+  }
+  return files;
+}
+
+bool RepoCache::HasBlob(const Blob& blob) const {
+  return FileBytes(root_ / "blobs" / blob.hash) == blob.bytes;
+}
+
 bool RepoCache::IsKnownAbsent(const std::string& commit, const std::string& file) const {
   return FileBytes(AbsenceMark(commit, file)) >= 0;
 }
@@ -198,6 +215,20 @@ bool RepoCache::IsKnownAbsent(const std::string& commit, const std::string& file
 absl::Status RepoCache::MarkAbsent(const std::string& commit, const std::string& file) const {
   return IsKnownAbsent(commit, file) ? absl::OkStatus()
                                      : ReplaceFile(AbsenceMark(commit, file), "");
+}
+
+std::optional<std::vector<std::string>> RepoCache::FindListing(const std::string& commit) const {
+  std::ifstream lines(root_ / kListings / commit);
+  if (!lines) return std::nullopt;
+  std::vector<std::string> files;
+  for (std::string file; std::getline(lines, file);) files.push_back(file);
+  return files;
+}
+
+absl::Status RepoCache::SaveListing(const std::string& commit,
+                                    const std::vector<std::string>& files) const {
+  if (FindListing(commit) == files) return absl::OkStatus();
+  return ReplaceFile(root_ / kListings / commit, absl::StrJoin(files, "\n"));
 }
 
 absl::Status RepoCache::Add(const std::string& commit, const std::string& file, const Blob& blob,

@@ -4,6 +4,7 @@
 //                     snapshots/COMMIT/FILE  a symbolic link to a blob
 //                     .no_exist/COMMIT/FILE  says that the commit has no such file
 //                     refs/REVISION          the commit that a branch or tag was last seen at
+//                     .reprise/COMMIT        all the commit's files, a line each; ours alone
 //   .locks/models--ORG--NAME/HASH.lock       held with flock while the blob is written
 #pragma once
 
@@ -13,6 +14,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "server/hub/http.h"
@@ -42,8 +44,14 @@ class RepoCache {
 
   std::filesystem::path Snapshot(const std::string& commit) const;
   bool Has(const std::string& commit, const std::string& file) const;
+  // Every file that the snapshot has, in its subfolders too.
+  std::vector<std::string> Files(const std::string& commit) const;
+  bool HasBlob(const Blob& blob) const;
   bool IsKnownAbsent(const std::string& commit, const std::string& file) const;
   absl::Status MarkAbsent(const std::string& commit, const std::string& file) const;
+
+  std::optional<std::vector<std::string>> FindListing(const std::string& commit) const;
+  absl::Status SaveListing(const std::string& commit, const std::vector<std::string>& files) const;
 
   // Puts `file` in the snapshot. Takes from `source` only what no earlier attempt left behind.
   absl::Status Add(const std::string& commit, const std::string& file, const Blob& blob,

@@ -10,15 +10,19 @@
 #include <fstream>
 #include <optional>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "nlohmann/json.hpp"
 #include "server/hub/cache.h"
+#include "server/hub/gguf_files.h"
 #include "server/hub/http.h"
 #include "server/log.h"
 
@@ -87,6 +91,45 @@ bool HasOptionalFiles(const RepoCache& cache, const std::string& commit) {
   });
 }
 
+struct Listing {
+  std::string commit;
+  std::vector<std::string> files;
+
+  bool Has(std::string_view file) const { return std::ranges::count(files, file) > 0; }
+  bool HasOnlyGguf() const {
+    return !Has(kWeights) && !Has(kShardIndex) && std::ranges::any_of(files, IsGgufModelFile);
+  }
+};
+
+// The first file of the GGUF model that `tag` picks, if it is whole in the snapshot. Where another
+// program has filled the cache, there is no listing, and the choice is among the files at hand.
+std::optional<fs::path> CachedGguf(const RepoCache& cache, const std::string& commit,
+                                   const std::string& tag, bool offline) {
+  const std::optional<std::vector<std::string>> saved = cache.FindListing(commit);
+  const Listing listing{commit, saved ? *saved : cache.Files(commit)};
+  if (tag.empty() && !(listing.HasOnlyGguf() && (saved || offline))) return std::nullopt;
+  const auto files = ChooseGguf(listing.files, tag);
+  const auto has = [&](const std::string& file) { return cache.Has(commit, file); };
+  if (!files.ok() || !std::ranges::all_of(*files, has)) return std::nullopt;
+  return cache.Snapshot(commit) / files->front();
+}
+
+// Leaves out a name that would lead out of the cache.
+absl::StatusOr<Listing> ParseListing(const std::string& text) {
+  nlohmann::json json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object() || !json["sha"].is_string() || !json["siblings"].is_array() ||
+      !IsCommit(json["sha"].get<std::string>())) {
+    return absl::UnavailableError("the hub gave no commit and list of files; check HF_ENDPOINT");
+  }
+  Listing listing{.commit = json["sha"]};
+  for (nlohmann::json& sibling : json["siblings"]) {
+    if (!sibling.is_object() || !sibling["rfilename"].is_string()) continue;
+    const std::string file = sibling["rfilename"];
+    if (IsConfinedPath(file)) listing.files.push_back(file);
+  }
+  return listing;
+}
+
 // Logs how a download is going, every few seconds.
 class Progress {
  public:
@@ -118,18 +161,71 @@ class Download {
   Download(const HubOptions& options, const std::string& repo, seconds patience)
       : options_(options), repo_(repo), cache_(options.cache, repo), patience_(patience) {}
 
+  absl::StatusOr<fs::path> Run(const std::string& revision, const std::string& tag) {
+    if (!tag.empty()) {
+      ASSIGN_OR_RETURN(const Listing listing, List(revision));
+      return PullGguf(revision, listing, tag);
+    }
+    absl::StatusOr<fs::path> folder = PullFolder(revision);
+    if (!absl::IsNotFound(folder.status())) return folder;
+    const absl::StatusOr<Listing> listing = List(revision);
+    return listing.ok() && listing->HasOnlyGguf() ? PullGguf(revision, *listing, tag) : folder;
+  }
+
+ private:
   // The weights come last and the ref after them, so an interrupted pull never looks usable.
-  absl::StatusOr<fs::path> Run(const std::string& revision) {
+  absl::StatusOr<fs::path> PullFolder(const std::string& revision) {
     ASSIGN_OR_RETURN(commit_, ResolveCommit(revision));
     RETURN_IF_ERROR(Fetch(kConfig));
     for (const char* file : kOptionalFiles) RETURN_IF_ERROR(FetchIfPresent(file).status());
     RETURN_IF_ERROR(Fetch(kTokenizer));
     RETURN_IF_ERROR(FetchWeights());
-    RETURN_IF_ERROR(cache_.SaveCommit(revision, commit_));
+    RETURN_IF_ERROR(MoveRef(revision));
     return cache_.Snapshot(commit_);
   }
 
- private:
+  absl::StatusOr<fs::path> PullGguf(const std::string& revision, const Listing& listing,
+                                    const std::string& tag) {
+    commit_ = listing.commit;
+    ASSIGN_OR_RETURN(const std::vector<std::string> files, ChooseGguf(listing.files, tag));
+    for (const std::string& file : files) {
+      if (!listing.Has(file)) return absl::NotFoundError(Cat("it lacks the part ", file));
+    }
+    for (const std::string& file : files) RETURN_IF_ERROR(Fetch(file));
+    RETURN_IF_ERROR(cache_.SaveListing(commit_, listing.files));
+    RETURN_IF_ERROR(MoveRef(revision));
+    return cache_.Snapshot(commit_) / files.front();
+  }
+
+  // The repository's other cached models come along, unless the new commit has changed them.
+  absl::Status MoveRef(const std::string& revision) const {
+    if (const auto old = cache_.FindCommit(revision); old && old != commit_) {
+      for (const std::string& file : cache_.Files(*old)) {
+        if (cache_.Has(commit_, file)) continue;
+        const absl::StatusOr<Blob> blob = DescribeBlob(file);
+        if (blob.ok() && cache_.HasBlob(*blob)) RETURN_IF_ERROR(Store(file, blob));
+      }
+    }
+    return cache_.SaveCommit(revision, commit_);
+  }
+
+  absl::StatusOr<Listing> List(const std::string& revision) const {
+    constexpr size_t kMaxBytes = 16 << 20;
+    const HttpRequest request{
+        .url = Cat(options_.endpoint, "/api/models/", repo_, "/revision/", EscapeSegment(revision)),
+        .token = options_.token,
+        .patience = patience_};
+    std::string text;
+    const absl::StatusOr<int> status = Get(request, 0, [&](int64_t, std::string_view bytes) {
+      text += bytes;
+      return text.size() <= kMaxBytes ? absl::OkStatus()
+                                      : absl::UnavailableError("its list of files is over 16 MiB");
+    });
+    RETURN_IF_ERROR(WithContext(status.status(), Cat("cannot reach ", options_.endpoint)));
+    if (*status == 200) return ParseListing(text);
+    return WithContext(Refusal(*status), Cat("listing the files of revision ", revision));
+  }
+
   HttpRequest Request(const std::string& revision, const std::string& file) const {
     std::string url = Cat(options_.endpoint, "/", repo_, "/resolve/", EscapeSegment(revision));
     for (const fs::path& part : fs::path(file)) url += "/" + EscapeSegment(part.string());
@@ -233,7 +329,7 @@ class Download {
     ASSIGN_OR_RETURN(const bool sharded, FetchIfPresent(kShardIndex));
     if (!sharded) {
       return absl::NotFoundError(Cat("it has neither ", kWeights, " nor ", kShardIndex,
-                                     "; only safetensors weights can be loaded"));
+                                     "; only safetensors and GGUF weights can be loaded"));
     }
     ASSIGN_OR_RETURN(const auto shards, ReadShardNames(cache_.Snapshot(commit_) / kShardIndex));
     for (const std::string& shard : shards) RETURN_IF_ERROR(Fetch(shard));
@@ -247,25 +343,38 @@ class Download {
   std::string commit_;
 };
 
-absl::StatusOr<fs::path> GetModel(const HubOptions& options, const std::string& repo,
+// Asks briefly for the optional files that a usable snapshot may lack.
+void CompleteFolder(const HubOptions& options, const std::string& repo, const std::string& commit) {
+  if (HasOptionalFiles(RepoCache(options.cache, repo), commit)) return;
+  const auto pulled = Download(options, repo, kPatienceWithCachedCopy).Run(commit, "");
+  if (!pulled.ok()) LogWarning(Cat("using the cached ", repo, ": ", pulled.status().message()));
+}
+
+// The repository and the tag, which may be empty.
+std::pair<std::string, std::string> SplitName(std::string_view name) {
+  return absl::StrSplit(std::string(name), absl::MaxSplits(':', 1));
+}
+
+absl::StatusOr<fs::path> GetModel(const HubOptions& options, const std::string& name,
                                   const std::string& revision, bool prefer_cache) {
   if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
     return InvalidArgument("HF_TOKEN has a space or a character that no token has");
   }
+  const auto [repo, tag] = SplitName(name);
   const RepoCache cache(options.cache, repo);
   const std::optional<std::string> commit = cache.FindCommit(revision);
-  if (commit && (prefer_cache || options.offline) && IsUsable(cache, *commit)) {
-    if (!options.offline && !HasOptionalFiles(cache, *commit)) {
-      const auto pulled = Download(options, repo, kPatienceWithCachedCopy).Run(*commit);
-      if (!pulled.ok()) LogWarning(Cat("using the cached ", repo, ": ", pulled.status().message()));
+  if (commit && (prefer_cache || options.offline)) {
+    if (tag.empty() && IsUsable(cache, *commit)) {
+      if (!options.offline) CompleteFolder(options, repo, *commit);
+      return cache.Snapshot(*commit);
     }
-    return cache.Snapshot(*commit);
+    if (const auto file = CachedGguf(cache, *commit, tag, options.offline)) return *file;
   }
   if (options.offline) {
     return absl::NotFoundError(Cat("revision ", revision, " is not whole in ",
                                    options.cache.string(), ", and HF_HUB_OFFLINE is set"));
   }
-  return Download(options, repo, kPatience).Run(revision);
+  return Download(options, repo, kPatience).Run(revision, tag);
 }
 
 }  // namespace
@@ -290,18 +399,21 @@ bool IsHubName(std::string_view name) {
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.' || c == '/';
   };
-  return std::ranges::all_of(name, allowed) && std::ranges::count(name, '/') == 1 &&
-         IsConfinedPath(name);
+  const auto is_path = [&](const std::string& text) {
+    return std::ranges::all_of(text, allowed) && IsConfinedPath(text);
+  };
+  const auto [repo, tag] = SplitName(name);
+  return is_path(repo) && std::ranges::count(repo, '/') == 1 && (repo == name || is_path(tag));
 }
 
-absl::StatusOr<fs::path> PullModel(const HubOptions& options, const std::string& repo,
+absl::StatusOr<fs::path> PullModel(const HubOptions& options, const std::string& name,
                                    const std::string& revision) {
-  return GetModel(options, repo, revision, /*prefer_cache=*/false);
+  return GetModel(options, name, revision, /*prefer_cache=*/false);
 }
 
-absl::StatusOr<fs::path> FindOrPullModel(const HubOptions& options, const std::string& repo,
+absl::StatusOr<fs::path> FindOrPullModel(const HubOptions& options, const std::string& name,
                                          const std::string& revision) {
-  return GetModel(options, repo, revision, /*prefer_cache=*/true);
+  return GetModel(options, name, revision, /*prefer_cache=*/true);
 }
 
 }  // namespace reprise

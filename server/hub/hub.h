@@ -19,19 +19,19 @@ struct HubOptions {
   static HubOptions FromEnvironment();
 };
 
-// Whether `name` has the form org/name.
+// Whether `name` has the form org/name or org/name:TAG.
 bool IsHubName(std::string_view name);
 // Whether `name` could be a branch, a tag or a commit.
 bool IsRevision(std::string_view name);
 
-// Brings the cache up to date with `revision`, and gives the model's folder. The caller has checked
-// both names.
-absl::StatusOr<std::filesystem::path> PullModel(const HubOptions& options, const std::string& repo,
+// Brings the cache up to date with `revision`, and gives the model's folder, or its GGUF file (the
+// first, if it is split). The caller has checked both names.
+absl::StatusOr<std::filesystem::path> PullModel(const HubOptions& options, const std::string& name,
                                                 const std::string& revision);
 
 // As PullModel, but prefers what the cache has: a model that is whole there needs no network.
 absl::StatusOr<std::filesystem::path> FindOrPullModel(const HubOptions& options,
-                                                      const std::string& repo,
+                                                      const std::string& name,
                                                       const std::string& revision);
 
 }  // namespace reprise

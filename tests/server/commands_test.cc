@@ -97,7 +97,8 @@ TEST_F(CommandTest, NamesAModelThatIsNotThere) {
     EXPECT_TRUE(
         Failed(RunReprise(Join(command, {"--backend", "cpu", "--model", missing})), 1, missing));
   }
-  EXPECT_TRUE(Failed(RunReprise({"generate", "Hi"}), 1, "Qwen/Qwen3-0.6B is not a folder here"));
+  EXPECT_TRUE(
+      Failed(RunReprise({"generate", "Hi"}), 1, "Qwen/Qwen3-0.6B is not a file or folder here"));
 }
 
 TEST_F(CommandTest, VariablesStandForFlagsAndYieldToThem) {

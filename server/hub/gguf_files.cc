@@ -1,0 +1,123 @@
+#include "server/hub/gguf_files.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "engine/base/status.h"
+#include "engine/checkpoint/gguf/part_name.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::string_view kExtension = ".gguf";
+// An underscore ends no word, or else Q4_K would be a word of Q4_K_M.
+constexpr std::string_view kWordEnds = "-./";
+constexpr std::string_view kWordStarts = "-./_";
+
+struct GgufModel {
+  std::string stem;  // Its path, without the part's number and the extension.
+  std::string file;  // The only one, or any part.
+  std::string tag;   // What tells it from the other models.
+};
+
+std::string Lower(std::string_view text) { return absl::AsciiStrToLower(std::string(text)); }
+
+std::string LastPart(std::string_view path) { return std::filesystem::path(path).filename(); }
+
+// A tag is the rest of a file's name after the words that start all the names.
+void GiveTags(std::vector<GgufModel>& models) {
+  std::string shared = LastPart(models.front().stem);
+  for (const GgufModel& model : models) {
+    shared.erase(std::ranges::mismatch(shared, LastPart(model.stem)).in1, shared.end());
+  }
+  const size_t start = shared.find_last_of(kWordEnds) + 1;
+  std::map<std::string, int> uses;
+  for (GgufModel& model : models) {
+    model.tag = LastPart(model.stem).substr(start);
+    ++uses[model.tag];
+  }
+  for (GgufModel& model : models) {
+    if (uses[model.tag] > 1) model.tag = model.stem;
+  }
+}
+
+std::vector<GgufModel> ModelsAmong(const std::vector<std::string>& paths) {
+  std::map<std::string, std::string> files;  // By stem.
+  for (const std::string& path : paths) {
+    if (!IsGgufModelFile(path)) continue;
+    // Some repositories have a model both split and whole.
+    if (const auto part = gguf::PartName::Of(path)) {
+      files.try_emplace(part->stem, path);
+    } else {
+      files[path.substr(0, path.size() - kExtension.size())] = path;
+    }
+  }
+  std::vector<GgufModel> models;
+  models.reserve(files.size());
+  for (const auto& [stem, file] : files) models.push_back({stem, file});
+  if (!models.empty()) GiveTags(models);
+  return models;
+}
+
+bool HasWords(const std::string& path, const std::string& words) {
+  const std::string text = Cat("/", path, "/");
+  for (size_t at = 0; (at = text.find(words, at + 1)) != text.npos;) {
+    if (kWordStarts.find(text[at - 1]) != text.npos &&
+        kWordEnds.find(text[at + words.size()]) != text.npos) {
+      return true;
+    }
+  }
+  return false;
+}
+
+std::vector<GgufModel> Matches(std::vector<GgufModel> models, const std::string& words) {
+  std::erase_if(models, [&](const GgufModel& model) {
+    return !HasWords(Lower(Cat(model.stem, kExtension)), words);
+  });
+  // Q4_K_M is a word of UD-Q4_K_M too.
+  const auto is_exact = [&](const GgufModel& model) { return Lower(model.tag) == words; };
+  if (std::ranges::any_of(models, is_exact)) std::erase_if(models, std::not_fn(is_exact));
+  return models;
+}
+
+std::string TagsOf(const std::vector<GgufModel>& models) {
+  return absl::StrJoin(models, ", ",
+                       [](std::string* out, const auto& model) { *out += model.tag; });
+}
+
+std::vector<std::string> FilesOf(const GgufModel& model) {
+  const std::optional<gguf::PartName> part = gguf::PartName::Of(model.file);
+  if (!part) return {model.file};
+  std::vector<std::string> files(part->count);
+  for (int i = 0; i < part->count; ++i) files[i] = part->PathOf(i + 1);
+  return files;
+}
+
+}  // namespace
+
+bool IsGgufModelFile(std::string_view path) {
+  const std::string name = Lower(LastPart(path));
+  const bool is_accessory = name.find("mmproj") != name.npos || name.starts_with("mtp-") ||
+                            name.starts_with("imatrix") || name.ends_with(".imatrix.gguf");
+  return name.ends_with(kExtension) && !is_accessory;
+}
+
+absl::StatusOr<std::vector<std::string>> ChooseGguf(const std::vector<std::string>& paths,
+                                                    std::string_view tag) {
+  const std::vector<GgufModel> models = ModelsAmong(paths);
+  if (models.empty()) return absl::NotFoundError("it has no GGUF model");
+  if (tag.empty() && models.size() == 1) return FilesOf(models.front());
+  const std::string_view wanted = tag.empty() ? kDefaultTag : tag;
+  const std::vector<GgufModel> matches = Matches(models, Lower(wanted));
+  if (matches.size() == 1) return FilesOf(matches.front());
+  return absl::NotFoundError(Cat(matches.empty() ? "no GGUF file has" : "several GGUF files have",
+                                 " the tag ", wanted, "; after a colon, name one of ",
+                                 TagsOf(matches.empty() ? models : matches)));
+}
+
+}  // namespace reprise
