@@ -22,11 +22,8 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
   std::ranges::sort(stop_token_ids_);
 }
 
-void Answer::Start(Clock::time_point now) {
-  if (!std::exchange(started_, true)) finish_.queue_time = now - arrival_;
-}
-
-Event Answer::Add(const SampledToken& sample, bool is_last, Clock::time_point now) {
+Event Answer::Add(const NewToken& token, Clock::time_point now) {
+  const SampledToken& sample = *token.sample;
   if (sample.token == SampledToken::kNotFinite) {
     return {.end = Error(ErrorReason::kEngineFault,
                          "the model's logits for this request are not finite; if that recurs, "
@@ -34,13 +31,14 @@ Event Answer::Add(const SampledToken& sample, bool is_last, Clock::time_point no
   }
   Count(now);
   DecodedText decoded;
-  const std::optional<FinishReason> reason = Decode(sample.token, is_last, decoded);
+  const std::optional<FinishReason> reason = Decode(sample.token, token.is_last, decoded);
   Event event = {.text = std::move(decoded.text),
                  .reasoning = std::move(decoded.reasoning),
                  .token_ids = {static_cast<uint32_t>(sample.token)}};
   if (logprobs_) event.logprobs.push_back(ScoresOf(sample));
   if (reason) {
     finish_.reason = *reason;
+    finish_.cached_tokens = token.cached_tokens;
     finish_.reasoning_tokens = decoder_.reasoning_tokens();
     finish_.total_time = now - arrival_;
     observer_->OnFinish(finish_);

@@ -8,6 +8,7 @@
 
 #include "engine/observer.h"
 #include "engine/request.h"
+#include "engine/scheduler/scheduler.h"
 #include "engine/text/text_codec.h"
 #include "kernels/sampling.h"
 
@@ -19,11 +20,11 @@ class Answer {
   Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
          std::span<const int32_t> eos_tokens, Observer& observer);
 
-  // Ends the time in the queue. A start after a pause changes nothing.
-  void Start(Clock::time_point now);
+  // Ends the time in the queue.
+  void Start(Clock::time_point now) { finish_.queue_time = now - arrival_; }
 
-  // `is_last` says that there is no room for another token. Nothing follows an event with an end.
-  Event Add(const SampledToken& sample, bool is_last, Clock::time_point now);
+  // Nothing follows an event with an end.
+  Event Add(const NewToken& token, Clock::time_point now);
 
   int prompt_tokens() const { return finish_.prompt_tokens; }
   int output_tokens() const { return finish_.output_tokens; }
@@ -42,7 +43,6 @@ class Answer {
   std::optional<uint32_t> logprobs_;
   Clock::time_point arrival_;
   Clock::time_point last_token_;
-  bool started_ = false;
   Finish finish_;  // As much of it as is known.
 };
 

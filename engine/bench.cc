@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <map>
 #include <mutex>
 #include <numeric>
 #include <random>
@@ -15,7 +14,7 @@
 namespace reprise {
 namespace {
 
-constexpr int kWarmUpTokens = 4;
+constexpr int kWarmUpSteps = 3;
 
 double Seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
@@ -46,10 +45,10 @@ absl::Status CheckCase(const BenchCase& bench, const EngineInfo& info) {
   return absl::OkStatus();
 }
 
-// The last stream to start ends the run. The others run ahead during its prompt and must still
-// decode beside it, so each may use its whole share of the KV cache. None is then ever paused.
-std::vector<Request> MakeRequests(const BenchCase& bench, const EngineInfo& info,
+// Race decides when they end. None may outgrow its share of the KV cache, or share a page.
+std::vector<Request> MakeRequests(const BenchCase& bench, const Engine& engine,
                                   std::mt19937& random) {
+  const EngineInfo& info = engine.info();
   const int64_t share = info.kv_cache_tokens / kPageTokens / bench.concurrency * kPageTokens;
   const int64_t most = std::min<int64_t>(share + 1, info.context_length) - bench.prompt_tokens;
   std::vector<Request> requests(bench.concurrency,
@@ -63,82 +62,94 @@ std::vector<Request> MakeRequests(const BenchCase& bench, const EngineInfo& info
     prompt.resize(bench.prompt_tokens);
     std::ranges::generate(prompt, [&] { return any_token(random); });
     prompt.front() = (first_token + i) % info.vocab_size;  // Distinct, however short they are.
+    requests[i].cache_salt = Cat(engine.stats().steps, "/", i);
   }
-  requests.back().max_tokens = bench.output_tokens;
   return requests;
 }
 
-// Runs requests at once, and notes when their tokens come.
+// Runs requests at once, and notes when their tokens come. Each stream is held from its first token
+// until all have theirs, so that prompts and decoding are timed apart.
 class Race {
  public:
-  explicit Race(Engine& engine) : engine_(engine) {}
+  // It ends after `decode_steps` steps that give every stream a token, or when a stream does.
+  Race(Engine& engine, int decode_steps) : engine_(engine), steps_left_(decode_steps) {}
 
   absl::Status Run(const std::vector<Request>& requests) {
-    std::vector<RequestId> ids;
-    absl::Status refusal;
+    std::unique_lock lock(mutex_);
+    streams_ = requests.size();
     start_ = Clock::now();
     for (const Request& request : requests) {
-      const bool is_last = &request == &requests.back();
-      const absl::StatusOr<RequestId> id =
-          engine_.Generate(request, [this, is_last, is_first = true](const Event& event) mutable {
-            Note(event, std::exchange(is_first, false), is_last);
+      const absl::StatusOr<RequestId> id = engine_.Generate(
+          request, [this, stream = ids_.size(), is_first = true](const Event& event) mutable {
+            Note(event, stream, std::exchange(is_first, false));
           });
-      refusal = id.status();
-      if (!id.ok()) break;
-      ids.push_back(*id);
+      if (!id.ok()) {
+        Stop(id.status());
+        break;
+      }
+      ids_.push_back(*id);
     }
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return last_has_ended_ || !refusal.ok(); });
-    for (const RequestId id : ids) engine_.Cancel(id);
-    changed_.wait(lock, [&] { return ended_ == ids.size(); });
-    return refusal.ok() ? failure_ : refusal;
+    changed_.wait(lock, [&] { return ended_ == ids_.size(); });
+    return failure_;
   }
 
   // From the start of the race, in rising order.
   const std::vector<Clock::duration>& first_tokens() const { return first_tokens_; }
 
-  // Those of the steps that gave each of `streams` streams a token after its first.
-  std::vector<Clock::duration> DecodeStepTimes(int streams) const {
-    std::vector<Clock::duration> times;
-    for (const auto& [number, step] : steps_) {
-      const auto before = steps_.find(number - 1);
-      if (step.decoded < streams || before == steps_.end()) continue;
-      times.push_back(step.end - before->second.end);
-    }
-    return times;
-  }
+  // Those of the steps that gave every stream a token after its first.
+  const std::vector<Clock::duration>& decode_steps() const { return decode_steps_; }
 
  private:
   struct Step {
+    int64_t number = 0;
     Clock::time_point end;
-    int decoded = 0;
+    size_t decoded = 0;
   };
 
-  void Note(const Event& event, bool is_first, bool is_last_stream) {
+  void Note(const Event& event, size_t stream, bool is_first) {
     const std::lock_guard lock(mutex_);
-    if (!event.token_ids.empty()) {
-      Step& step = steps_.try_emplace(engine_.stats().steps, Step{Clock::now()}).first->second;
-      if (is_first) {
-        first_tokens_.push_back(step.end - start_);
-      } else {
-        ++step.decoded;
-      }
+    if (!event.token_ids.empty()) NoteToken(stream, is_first);
+    if (event.end) {
+      ++ended_;
+      changed_.notify_one();
+      if (!event.end->ok() && !absl::IsCancelled(event.end->status())) Stop(event.end->status());
     }
-    if (!event.end) return;
-    if (!absl::IsCancelled(event.end->status())) failure_.Update(event.end->status());
-    ++ended_;
-    last_has_ended_ |= is_last_stream;
-    changed_.notify_one();
+    if (first_tokens_.size() == streams_ && (steps_left_ == 0 || ended_ > 0))
+      Stop(absl::OkStatus());
+  }
+
+  void NoteToken(size_t stream, bool is_first) {
+    if (const int64_t number = engine_.stats().steps; number != step_.number) {
+      step_before_ = std::exchange(step_, {number, Clock::now()});
+    }
+    if (is_first) {
+      first_tokens_.push_back(step_.end - start_);
+      engine_.Hold(ids_[stream]);
+      if (first_tokens_.size() < streams_) return;
+      for (const RequestId id : ids_) engine_.Release(id);
+    } else if (++step_.decoded == streams_ && steps_left_ > 0) {
+      decode_steps_.push_back(step_.end - step_before_.end);
+      --steps_left_;
+    }
+  }
+
+  void Stop(const absl::Status& status) {
+    failure_.Update(status);
+    if (std::exchange(stopped_, true)) return;
+    for (const RequestId id : ids_) engine_.Cancel(id);
   }
 
   Engine& engine_;
-  Clock::time_point start_;
   std::mutex mutex_;  // Guards the fields below while the race runs.
   std::condition_variable changed_;
-  std::map<int64_t, Step> steps_;  // By number.
-  std::vector<Clock::duration> first_tokens_;
+  int steps_left_;
+  size_t streams_ = 0;
+  Clock::time_point start_;
+  std::vector<RequestId> ids_;
+  Step step_before_, step_;  // The last two that gave tokens.
+  std::vector<Clock::duration> first_tokens_, decode_steps_;
   size_t ended_ = 0;
-  bool last_has_ended_ = false;
+  bool stopped_ = false;
   absl::Status failure_;
 };
 
@@ -148,24 +159,22 @@ absl::StatusOr<BenchResult> RunBench(Engine& engine, const BenchCase& bench) {
   const EngineInfo& info = engine.info();
   RETURN_IF_ERROR(CheckCase(bench, info));
   std::mt19937 random(1);  // The same prompts in every run.
-  const BenchCase warm_up = {.prompt_tokens = std::min(bench.prompt_tokens, info.max_batch_tokens),
-                             .output_tokens = kWarmUpTokens};
-  RETURN_IF_ERROR(Race(engine).Run(MakeRequests(warm_up, info, random)));
+  const BenchCase warm_up = {.prompt_tokens = std::min(bench.prompt_tokens, info.max_batch_tokens)};
+  RETURN_IF_ERROR(Race(engine, kWarmUpSteps).Run(MakeRequests(warm_up, engine, random)));
 
-  Race race(engine);
-  RETURN_IF_ERROR(race.Run(MakeRequests(bench, info, random)));
+  Race race(engine, bench.output_tokens - 1);
+  RETURN_IF_ERROR(race.Run(MakeRequests(bench, engine, random)));
   const double streams = bench.concurrency;
   BenchResult result = {.prefill_tokens_per_second =
                             streams * bench.prompt_tokens / Seconds(race.first_tokens().back()),
                         .median_time_to_first_token_ms = MedianMilliseconds(race.first_tokens())};
   if (bench.output_tokens == 1) return result;
 
-  std::vector<Clock::duration> times = race.DecodeStepTimes(bench.concurrency);
+  std::vector<Clock::duration> times = race.decode_steps();
   if (times.empty()) {
     return absl::FailedPreconditionError(
-        "no step held every stream, because the first ones filled the context or the KV cache "
-        "during the prompts of the last; raise --max-context, --kv-cache-tokens or "
-        "--max-batch-tokens");
+        "no step held every stream, because the context or the KV cache has no room to spare; "
+        "raise --max-context or --kv-cache-tokens");
   }
   result.decode_steps = static_cast<int>(times.size());
   result.decode_tokens_per_second =

@@ -103,6 +103,7 @@ struct Engine::Parts {
   std::unique_ptr<TextCodec> codec;
   EngineInfo info;
   SamplingSettings defaults;
+  bool prefix_cache = false;
   Observer no_observer;
   Observer* observer = nullptr;
   std::unique_ptr<Loop> loop;
@@ -137,9 +138,10 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& opti
 
   const BackendInfo& device = parts->backend->info();
   parts->info = Describe(checkpoint, *parts->codec, device, *parts->model);
+  parts->prefix_cache = options.prefix_cache;
   parts->observer = options.observer != nullptr ? options.observer : &parts->no_observer;
-  parts->loop =
-      std::make_unique<Loop>(*parts->model, vocab_size, device.is_accelerator, *parts->observer);
+  parts->loop = std::make_unique<Loop>(*parts->model, options, vocab_size, device.is_accelerator,
+                                       *parts->observer);
   return std::unique_ptr<Engine>(new Engine(std::move(parts)));
 }
 
@@ -148,26 +150,38 @@ Engine::Engine(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 // While the parts are whole, because a sink may call Cancel.
 Engine::~Engine() { Shutdown(); }
 
+absl::Status Engine::Admission() const { return parts_->loop->Admission(); }
+
 absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sink) {
   const EngineInfo& info = parts_->info;
   RETURN_IF_ERROR(CheckStopping(request, info.vocab_size));
   ASSIGN_OR_RETURN(const SamplingSettings settings,
                    ResolveSampling(request, parts_->defaults, info.vocab_size));
+  RETURN_IF_ERROR(CheckCacheSalt(request.cache_salt));
+  RETURN_IF_ERROR(Admission());
   ASSIGN_OR_RETURN(Prompt prompt, Encode(request.input, *parts_->codec));
   ASSIGN_OR_RETURN(const int max_length,
                    MaxLength(request, std::ssize(prompt.tokens), info.context_length));
   Answer answer(request, prompt, settings.seed, *parts_->codec, info.eos_token_ids,
                 *parts_->observer);
-  return parts_->loop->Add(Sequence(std::move(prompt.tokens), max_length, settings),
+  Sequence sequence(std::move(prompt.tokens), max_length, settings,
+                    parts_->prefix_cache ? std::optional(request.cache_salt) : std::nullopt);
+  return parts_->loop->Add(std::move(sequence),
                            {std::move(answer), std::move(sink), request.deadline});
 }
 
-void Engine::Cancel(RequestId id) { parts_->loop->Cancel(id); }
+void Engine::Cancel(RequestId id) { parts_->loop->Post(id, Loop::Order::kCancel); }
+
+void Engine::Hold(RequestId id) { parts_->loop->Post(id, Loop::Order::kHold); }
+
+void Engine::Release(RequestId id) { parts_->loop->Post(id, Loop::Order::kRelease); }
 
 absl::StatusOr<std::vector<int32_t>> Engine::Tokenize(const Input& input) const {
   ASSIGN_OR_RETURN(Prompt prompt, Encode(input, *parts_->codec));
   return std::move(prompt.tokens);
 }
+
+void Engine::Drain(Clock::time_point deadline) { parts_->loop->Drain(deadline); }
 
 void Engine::Shutdown() { parts_->loop->Shutdown(); }
 

@@ -27,29 +27,68 @@ absl::Status CheckSamples(std::span<const SampledToken> samples, std::span<const
   return absl::OkStatus();
 }
 
+// The time that the queue's oldest request has waited is about what the queue takes to turn over.
+std::chrono::milliseconds RetryHint(Clock::duration longest_wait) {
+  using std::chrono::milliseconds;
+  return std::clamp(std::chrono::ceil<milliseconds>(longest_wait), milliseconds(100),
+                    milliseconds(5000));
+}
+
+absl::Status NoRoom(int max_queue, Clock::duration longest_wait) {
+  return QueueFull(Cat("the request cannot start now, and the queue is at its limit of ", max_queue,
+                       " (--max-queue); try again later"),
+                   RetryHint(longest_wait));
+}
+
+absl::Status WaitedTooLong(Clock::duration limit) {
+  return QueueFull(
+      Cat("the request could not start within ", std::chrono::duration<double>(limit).count(),
+          " s (--max-queue-time); try again later"),
+      RetryHint(limit));
+}
+
 }  // namespace
 
-Loop::Loop(Model& model, int vocab_size, bool overlap, Observer& observer)
+Loop::Loop(Model& model, const EngineOptions& options, int vocab_size, bool overlap,
+           Observer& observer)
     : model_(model),
       observer_(observer),
       vocab_size_(vocab_size),
       max_in_flight_(overlap ? Executable::kMaxStepsInFlight : 1),
+      prefix_cache_(options.prefix_cache),
+      max_queue_(options.max_queue),
+      max_queue_time_(options.max_queue_time),
+      hang_time_(options.hang_time),
       scheduler_(model.limits(), model.pages()),
+      pace_(model.memory().weights, model.memory().kv_cache / model.pages() / kPageTokens),
+      backlog_{.vacancies = scheduler_.vacancies()},
       thread_([this] { Run(); }) {}
+
+absl::Status Loop::Admission() const {
+  const std::lock_guard lock(mutex_);
+  return Refusal();
+}
 
 absl::StatusOr<RequestId> Loop::Add(Sequence sequence, Client client) {
   auto shared = std::make_shared<Client>(std::move(client));
   const std::lock_guard lock(mutex_);
-  RETURN_IF_ERROR(closed_);
-  mail_.arrivals.push_back({next_id_, std::move(sequence), std::move(shared)});
+  RETURN_IF_ERROR(Refusal());
+  mail_.arrivals.push_back({next_id_, std::move(sequence), std::move(shared), Clock::now()});
   ++published_stats_.waiting;
+  ++backlog_.size;
   wake_.notify_one();
   return next_id_++;
 }
 
-void Loop::Cancel(RequestId id) {
+void Loop::Post(RequestId id, Order order) {
   const std::lock_guard lock(mutex_);
-  if (closed_.ok()) mail_.cancels.push_back(id);
+  if (closed_.ok()) mail_.orders.emplace_back(id, order);
+  wake_.notify_one();
+}
+
+void Loop::Drain(Clock::time_point deadline) {
+  const std::lock_guard lock(mutex_);
+  drain_deadline_ = deadline;
   wake_.notify_one();
 }
 
@@ -74,7 +113,24 @@ EngineStats Loop::stats() const {
 
 absl::Status Loop::health() const {
   const std::lock_guard lock(mutex_);
-  return ReasonOf(closed_) == ErrorReason::kEngineFault ? closed_ : absl::OkStatus();
+  return Fault();
+}
+
+// This and Fault need mutex_.
+absl::Status Loop::Refusal() const {
+  RETURN_IF_ERROR(Fault());
+  RETURN_IF_ERROR(closed_);
+  if (drain_deadline_) return Error(ErrorReason::kNotReady, "the server is draining");
+  if (backlog_.size - backlog_.vacancies < max_queue_) return absl::OkStatus();
+  return NoRoom(max_queue_, backlog_.oldest ? Clock::now() - *backlog_.oldest : Clock::duration());
+}
+
+absl::Status Loop::Fault() const {
+  if (ReasonOf(closed_) == ErrorReason::kEngineFault) return closed_;
+  const Clock::time_point now = Clock::now();  // First, or a delay here could pass for a hang.
+  if (now < hangs_at_.load()) return absl::OkStatus();
+  return Error(ErrorReason::kEngineFault,
+               "the engine hangs: a step has taken far longer than its size explains");
 }
 
 void Loop::Run() {
@@ -92,23 +148,39 @@ void Loop::Run() {
 // Sleeps while there is nothing to do. Fails with the last of the mail, when the engine is closed.
 absl::Status Loop::ReadMail() {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [this] {
-    return !clients_.empty() || !in_flight_.empty() || !mail_.arrivals.empty() ||
-           !mail_.cancels.empty() || !closed_.ok();
-  });
+  const auto last_moment = [this] { return drain_deadline_.value_or(Clock::time_point::max()); };
+  if (idle_) {
+    hangs_at_ = Clock::time_point::max();
+    const Clock::time_point alarm = deadlines_.empty()
+                                        ? Clock::time_point::max()
+                                        : std::min(deadlines_.begin()->first, last_moment_);
+    wake_.wait_until(lock, alarm, [&] {
+      return !mail_.arrivals.empty() || !mail_.orders.empty() || !closed_.ok() ||
+             last_moment() != last_moment_;
+    });
+  }
   Mail mail = std::exchange(mail_, {});
   absl::Status closed = closed_;
+  last_moment_ = last_moment();
   lock.unlock();
 
-  for (auto& [id, sequence, client] : mail.arrivals) {
+  ExpectProgress(0);
+  for (auto& [id, sequence, client, time] : mail.arrivals) {
     scheduler_.Add(id, std::move(sequence));
+    queued_.emplace(id, time);
     deadlines_.emplace(client->deadline, id);
     clients_[id] = std::move(client);
   }
-  for (const RequestId id : mail.cancels) {
-    if (clients_.contains(id)) Send(id, {.end = absl::CancelledError("the request was cancelled")});
-  }
+  for (const auto& [id, order] : mail.orders) Obey(id, order);
   return closed;
+}
+
+void Loop::Obey(RequestId id, Order order) {
+  if (order != Order::kCancel) {
+    scheduler_.SetHeld(id, order == Order::kHold);
+  } else if (clients_.contains(id)) {
+    Send(id, {.end = absl::CancelledError("the request was cancelled")});
+  }
 }
 
 void Loop::EndOverdue() {
@@ -117,27 +189,50 @@ void Loop::EndOverdue() {
     Send(deadlines_.begin()->second,
          {.end = absl::DeadlineExceededError("the deadline passed before the answer ended")});
   }
+  if (now < last_moment_) return;
+  EndAll(Error(ErrorReason::kDrainTimeout,
+               "the server is stopping, and --drain-timeout passed before the answer ended"));
+}
+
+// Add cannot know whether there are pages for a request. After a plan, those that must wait are
+// known, and the queue's limits apply to them.
+void Loop::BoundQueue(Clock::time_point now) {
+  if (queued_.empty() || scheduler_.vacancies() > 0) return;
+  while (!queued_.empty() && now - queued_.begin()->second >= max_queue_time_) {
+    Send(queued_.begin()->first, {.end = WaitedTooLong(max_queue_time_)});
+  }
+  while (std::ssize(queued_) > max_queue_) {
+    Send(queued_.rbegin()->first, {.end = NoRoom(max_queue_, now - queued_.begin()->second)});
+  }
 }
 
 // Submits a step if there is one, and completes the oldest unless another may be submitted first.
 absl::Status Loop::Advance() {
-  const PlannedStep& step = scheduler_.Plan();
+  const PlannedStep& step = scheduler_.Plan(pace_.prompt_rows());
+  const Clock::time_point now = Clock::now();
+  for (const RequestId id : step.started) {
+    if (queued_.erase(id) > 0) clients_.at(id)->answer.Start(now);
+  }
+  BoundQueue(now);
   Flush();  // Before a step that may be long: who has left, and who now runs.
+  idle_ = step.batch.rows() == 0 && in_flight_.empty();
   if (step.batch.rows() > 0) {
-    RETURN_IF_ERROR(Submit(step));
+    RETURN_IF_ERROR(Submit(step.batch));
     if (in_flight_.size() < max_in_flight_) return absl::OkStatus();
   }
-  return in_flight_.empty() ? absl::OkStatus() : Complete();
+  return idle_ ? absl::OkStatus() : Complete();
 }
 
-absl::Status Loop::Submit(const PlannedStep& step) {
-  const Clock::time_point now = Clock::now();
-  for (const RequestId id : step.started) clients_.at(id)->answer.Start(now);
-  RETURN_IF_ERROR(model_.Submit(step.batch));
-  in_flight_.push_back({.submitted = now, .rows = step.batch.rows()});
-  for (const StepBatch::Output& output : step.batch.outputs) {
-    in_flight_.back().top_logprobs.push_back(output.settings.top_logprobs);
+absl::Status Loop::Submit(const StepBatch& batch) {
+  StepInFlight step = {
+      .submitted = Clock::now(), .rows = batch.rows(), .work = pace_.WorkOf(batch)};
+  step.top_logprobs.reserve(batch.outputs.size());
+  for (const StepBatch::Output& output : batch.outputs) {
+    step.top_logprobs.push_back(output.settings.top_logprobs);
   }
+  ExpectProgress(step.work);
+  RETURN_IF_ERROR(model_.Submit(batch));
+  in_flight_.push_back(std::move(step));
   return absl::OkStatus();
 }
 
@@ -148,7 +243,9 @@ absl::Status Loop::Complete() {
   RETURN_IF_ERROR(CheckSamples(samples, step.top_logprobs, vocab_size_));
 
   const Clock::time_point now = Clock::now();
-  observer_.OnStep({.time = now - std::max(step.submitted, last_step_end_), .rows = step.rows});
+  const Clock::duration time = now - std::max(step.submitted, last_step_end_);
+  observer_.OnStep({.time = time, .rows = step.rows});
+  pace_.Record(step.rows, step.work, time);
   last_step_end_ = now;
   ++stats_.steps;
   stats_.last_step = std::chrono::system_clock::now();
@@ -158,10 +255,14 @@ absl::Status Loop::Complete() {
 
 void Loop::Accept(const NewToken& token, Clock::time_point now) {
   Answer& answer = clients_.at(token.id)->answer;
-  Event event = answer.Add(*token.sample, token.is_last, now);
+  Event event = answer.Add(token, now);
   if (!event.token_ids.empty()) {
     ++stats_.generation_tokens;
-    if (answer.output_tokens() == 1) stats_.prompt_tokens += answer.prompt_tokens();
+    if (answer.output_tokens() == 1) {
+      stats_.prompt_tokens += answer.prompt_tokens();
+      if (prefix_cache_) stats_.prefix_cache_query_tokens += answer.prompt_tokens();
+      stats_.prefix_cache_hit_tokens += token.cached_tokens;
+    }
   }
   Send(token.id, std::move(event));
 }
@@ -172,31 +273,49 @@ void Loop::Send(RequestId id, Event event) {
   if (event.end) {
     scheduler_.Cancel(id);
     deadlines_.erase({client->deadline, id});
+    queued_.erase(id);
     clients_.erase(id);
   }
   outbox_.push_back({std::move(client), std::move(event)});
 }
 
-// Publishes the statistics, and only then the events that they count.
+void Loop::EndAll(const absl::Status& why) {
+  while (!deadlines_.empty()) Send(deadlines_.begin()->second, {.end = why});
+}
+
+// Publishes the statistics and the room in the queue, and only then the events that they count.
 void Loop::Flush() {
   stats_.running = scheduler_.running();
   stats_.waiting = scheduler_.waiting();
   stats_.kv_cache_usage = static_cast<double>(scheduler_.live_pages()) / model_.pages();
   stats_.preemptions = scheduler_.preemptions();
+  Backlog backlog = {.size = static_cast<int>(queued_.size()), .vacancies = scheduler_.vacancies()};
+  if (!queued_.empty()) backlog.oldest = queued_.begin()->second;
   {
     const std::lock_guard lock(mutex_);
+    const int unread = static_cast<int>(mail_.arrivals.size());
     published_stats_ = stats_;
-    published_stats_.waiting += static_cast<int>(mail_.arrivals.size());
+    published_stats_.waiting += unread;
+    backlog_ = backlog;
+    backlog_.size += unread;
   }
   for (auto& [client, event] : outbox_) client->sink(std::move(event));
   outbox_.clear();
 }
 
+void Loop::ExpectProgress(double new_work) {
+  double work = new_work;
+  for (const StepInFlight& step : in_flight_) work += step.work;
+  hangs_at_ = Clock::now() + hang_time_ + pace_.Allowance(work);
+}
+
 void Loop::Close(const absl::Status& why) {
-  while (!deadlines_.empty()) Send(deadlines_.begin()->second, {.end = why});
+  scheduler_.Discard();
+  EndAll(why);
   Flush();
   // The model's buffers must outlast the steps that use them.
   for (; !in_flight_.empty(); in_flight_.pop_front()) model_.Wait().IgnoreError();
+  hangs_at_ = Clock::time_point::max();
 }
 
 }  // namespace reprise

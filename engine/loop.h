@@ -2,10 +2,13 @@
 // their events, and otherwise sleeps.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 #include <utility>
@@ -14,8 +17,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "engine/answer.h"
+#include "engine/engine.h"
 #include "engine/model.h"
 #include "engine/observer.h"
+#include "engine/pace.h"
 #include "engine/request.h"
 #include "engine/scheduler/scheduler.h"
 
@@ -29,13 +34,17 @@ class Loop {
     EventSink sink;
     Clock::time_point deadline;
   };
+  enum class Order { kCancel, kHold, kRelease };
 
   // With `overlap`, a step is planned and submitted while the one before it runs.
-  Loop(Model& model, int vocab_size, bool overlap, Observer& observer);
+  Loop(Model& model, const EngineOptions& options, int vocab_size, bool overlap,
+       Observer& observer);
   ~Loop() { Shutdown(); }
 
+  absl::Status Admission() const;
   absl::StatusOr<RequestId> Add(Sequence sequence, Client client);
-  void Cancel(RequestId id);
+  void Post(RequestId id, Order order);
+  void Drain(Clock::time_point deadline);
   void Shutdown();
   EngineStats stats() const;
   absl::Status health() const;
@@ -45,10 +54,17 @@ class Loop {
     RequestId id;
     Sequence sequence;
     std::shared_ptr<Client> client;
+    Clock::time_point time;
   };
   struct Mail {
     std::vector<Arrival> arrivals;
-    std::vector<RequestId> cancels;
+    std::vector<std::pair<RequestId, Order>> orders;
+  };
+  // The requests that have yet to start, as other threads see them.
+  struct Backlog {
+    int size = 0;
+    int vacancies = 0;  // So many of them, or of new ones, need not wait.
+    std::optional<Clock::time_point> oldest;
   };
   struct Delivery {
     std::shared_ptr<Client> to;  // Keeps the sink until the final event has gone out.
@@ -57,40 +73,62 @@ class Loop {
   struct StepInFlight {
     Clock::time_point submitted;
     int rows;
+    double work;
     std::vector<int> top_logprobs;  // How many each output asked for.
   };
 
+  absl::Status Refusal() const;
+  absl::Status Fault() const;
+
   void Run();
   absl::Status ReadMail();
+  void Obey(RequestId id, Order order);
   void EndOverdue();
+  void BoundQueue(Clock::time_point now);
   absl::Status Advance();
-  absl::Status Submit(const PlannedStep& step);
+  absl::Status Submit(const StepBatch& batch);
   absl::Status Complete();
   void Accept(const NewToken& token, Clock::time_point now);
   void Send(RequestId id, Event event);
+  void EndAll(const absl::Status& why);
   void Flush();
+  void ExpectProgress(double new_work);
   void Close(const absl::Status& why);
 
   Model& model_;
   Observer& observer_;
   const int vocab_size_;
   const size_t max_in_flight_;
+  const bool prefix_cache_;
+  const int max_queue_;
+  const Clock::duration max_queue_time_;
+  const Clock::duration hang_time_;
 
   // These belong to the thread.
   Scheduler scheduler_;
+  Pace pace_;
   absl::flat_hash_map<RequestId, std::shared_ptr<Client>> clients_;
   std::set<std::pair<Clock::time_point, RequestId>> deadlines_;
+  std::map<RequestId, Clock::time_point> queued_;  // Those that have yet to start, and since when.
+  Clock::time_point last_moment_ =
+      Clock::time_point::max();  // For any request: a drain's deadline.
   std::deque<StepInFlight> in_flight_;
+  bool idle_ = true;  // Nothing can run until there is mail.
   Clock::time_point last_step_end_;
   std::vector<Delivery> outbox_;
   EngineStats stats_;
+
+  // When the thread counts as hung, unless it has moved this on.
+  std::atomic<Clock::time_point> hangs_at_ = Clock::time_point::max();
 
   mutable std::mutex mutex_;  // Guards the fields below. Never held over a step or a sink.
   std::condition_variable wake_;
   Mail mail_;
   RequestId next_id_ = 1;
-  absl::Status closed_;  // Why requests are refused, once they are.
+  absl::Status closed_;  // Why the thread ends, once it is to.
+  std::optional<Clock::time_point> drain_deadline_;
   EngineStats published_stats_;
+  Backlog backlog_;
 
   std::once_flag joined_;
   std::thread thread_;  // Last, so that it starts when the rest is ready.

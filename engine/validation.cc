@@ -107,6 +107,10 @@ absl::Status CheckStopping(const Request& request, int vocab_size) {
   return CheckTokenIds("stop_token_ids", request.stop_token_ids, vocab_size);
 }
 
+absl::Status CheckCacheSalt(std::string_view salt) {
+  return CheckAtMost("cache_salt", salt.size(), kMaxCacheSaltBytes, "bytes");
+}
+
 absl::StatusOr<SamplingSettings> ResolveSampling(const Request& request,
                                                  const SamplingSettings& defaults, int vocab_size) {
   if (request.logprobs > uint32_t{kMaxTopLogprobs}) {

@@ -1,6 +1,8 @@
 // Checks a request's fields. Every error is BAD_REQUEST, and names the field and its limit.
 #pragma once
 
+#include <string_view>
+
 #include "absl/status/statusor.h"
 #include "engine/request.h"
 #include "kernels/sampling.h"
@@ -11,6 +13,8 @@ absl::Status CheckInput(const Input& input, int vocab_size);
 
 // max_tokens, stop and stop_token_ids.
 absl::Status CheckStopping(const Request& request, int vocab_size);
+
+absl::Status CheckCacheSalt(std::string_view salt);
 
 // Fills in what the request leaves unset: a new seed, and the rest from `defaults`.
 absl::StatusOr<SamplingSettings> ResolveSampling(const Request& request,

@@ -1,9 +1,10 @@
 #include "engine/scheduler/scheduler.h"
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
-#include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "engine/base/arithmetic.h"
 #include "engine/base/check.h"
 
@@ -30,115 +31,183 @@ int Scheduler::Entry::horizon() const {
   return std::min(sequence.length() + (awaits_sample() ? 1 : 0), sequence.max_length() - 1);
 }
 
-int Scheduler::Entry::missing_pages() const {
-  return static_cast<int>(CeilDiv(horizon(), kPageTokens)) - Size(pages);
-}
-
-Scheduler::Scheduler(const StepLimits& limits, int pages) : limits_(limits), pool_(pages) {
+Scheduler::Scheduler(const StepLimits& limits, int pages, PagePool::Hash hash)
+    : limits_(limits),
+      places_(std::min({limits.sequences, limits.outputs, limits.rows})),
+      pool_(pages, hash) {
   REPRISE_CHECK(CeilDiv(limits.context, kPageTokens) <= pages);
 }
 
 void Scheduler::Add(SequenceId id, Sequence sequence) {
   REPRISE_CHECK(sequence.max_length() <= limits_.context && !live_.contains(id));
-  waiting_.push_back({.id = id, .sequence = std::move(sequence), .queue = &waiting_});
-  live_[id] = std::prev(waiting_.end());
+  live_[id] = waiting_.emplace(waiting_.end(), id, std::move(sequence), waiting_, pool_);
 }
 
 void Scheduler::Cancel(SequenceId id) {
   if (const auto found = live_.find(id); found != live_.end()) Retire(found->second);
 }
 
-const PlannedStep& Scheduler::Plan() {
+void Scheduler::SetHeld(SequenceId id, bool held) {
+  const auto found = live_.find(id);
+  if (found == live_.end() || found->second->held == held) return;
+  const Queue::iterator entry = found->second;
+  entry->held = held;
+  if (entry->queue != &running_) Move(entry, held ? parked_ : waiting_);
+}
+
+const PlannedStep& Scheduler::Plan(int prompt_rows) {
   REPRISE_CHECK(steps_in_flight() <= 1);
   Clear(step_);
   if (!GrowPageTables()) return step_;
+  while (StartNext()) continue;
 
-  bool has_room = true;
-  for (auto entry = running_.begin(); entry != running_.end(); ++entry) has_room &= PlanRows(entry);
-  while (has_room && StartNext()) has_room = PlanRows(std::prev(running_.end()));
+  std::vector<Queue::iterator> prompts;
+  int seen_tokens = 0;
+  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
+    if (entry->held || entry->rows_left() == 0) continue;
+    seen_tokens += Size(entry->sequence.seen());
+    if (seen_tokens > StepLimits::kSeenTokens) break;
+    if (entry->rows_left() == 1) {
+      PlanRows(entry, 1);
+    } else {
+      prompts.push_back(entry);
+    }
+  }
+  const int streams = step_.batch.rows();
+  const int spare = limits_.rows - streams;
+  PlanPrompts(std::move(prompts),
+              streams == 0 ? spare : std::min(spare, std::max(prompt_rows, streams)));
 
+  if (in_flight_.empty()) pool_.Release(std::exchange(replaced_, {}));
   if (!shares_.empty()) in_flight_.push_back(std::exchange(shares_, {}));
   return step_;
 }
 
 std::vector<NewToken> Scheduler::Commit(std::span<const SampledToken> samples) {
   REPRISE_CHECK(!in_flight_.empty());
+  pool_.Release(std::exchange(replaced_, {}));
   std::vector<NewToken> tokens;
   tokens.reserve(samples.size());
-  for (const auto& [entry, outputs] : in_flight_.front()) {
+  for (const auto& [entry, end, outputs] : in_flight_.front()) {
     REPRISE_CHECK(outputs <= Size(samples));
-    for (const SampledToken& sample : samples.first(outputs)) {
-      if (entry->queue == &leaving_) break;
-      const bool failed = sample.token == SampledToken::kNotFinite;
-      if (!failed) entry->sequence.Append(sample.token);
-      const bool is_last = failed || entry->sequence.length() == entry->sequence.max_length();
-      tokens.push_back({entry->id, &sample, is_last});
-      if (is_last) Retire(entry);
-    }
+    // A row past its length was planned on a sample that it did not take.
+    entry->computed = std::max(entry->computed, std::min(end, entry->sequence.length()));
+    entry->table.Publish(entry->computed, replaced_);
+    for (const SampledToken& sample : samples.first(outputs)) Accept(entry, sample, tokens);
     samples = samples.subspan(outputs);
     --entry->steps_in_flight;
     ForgetIfUnused(entry);
   }
   in_flight_.pop_front();
+  if (in_flight_.empty()) pool_.Release(std::exchange(replaced_, {}));
   return tokens;
 }
 
-int Scheduler::live_pages() const {
-  int pages = 0;
-  for (const Entry& entry : running_) pages += Size(entry.pages);
-  return pages;
-}
-
-// Gives every running sequence a page for its next row. Fails if pages run out while a step is in
-// flight: that step may free some, and until it ends a pause could not.
-bool Scheduler::GrowPageTables() {
-  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    while (!pool_.Take(entry->missing_pages(), entry->pages)) {
-      if (!in_flight_.empty()) return false;
-      const bool is_youngest = std::next(entry) == running_.end();
-      PauseYoungest();
-      if (is_youngest) return true;
+void Scheduler::Discard() {
+  for (const std::vector<Share>& step : std::exchange(in_flight_, {})) {
+    for (const Share& share : step) {
+      share.entry->planned = share.entry->computed;
+      --share.entry->steps_in_flight;
+      ForgetIfUnused(share.entry);
     }
   }
-  return true;
+  pool_.Release(std::exchange(replaced_, {}));
 }
 
-void Scheduler::PauseYoungest() {
-  const auto entry = std::prev(running_.end());
-  pool_.Release(entry->pages);
-  entry->planned = 0;
-  Move(entry, waiting_, waiting_.begin());
-  ++preemptions_;
+int Scheduler::vacancies() const {
+  if (lacks_pages_) return 0;
+  return places_ - running() + static_cast<int>(std::ranges::count_if(running_, &Entry::held));
+}
+
+int Scheduler::live_pages() const {
+  std::vector<int32_t> going = replaced_;
+  for (const Entry& entry : leaving_) {
+    going.insert(going.end(), entry.table.pages().begin(), entry.table.pages().end());
+  }
+  return pool_.held_pages() - pool_.FreedBy(std::move(going));
+}
+
+// Gives every running sequence a page for its next row. Fails if the step in flight must end first,
+// because that frees pages or because it uses those of the sequence to pause.
+bool Scheduler::GrowPageTables() {
+  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
+    if (entry->held) continue;
+    while (entry->table.Missing(entry->horizon()) > pool_.free_pages()) {
+      auto paused = YoungestHeld();
+      if (paused == running_.end()) --paused;
+      if (pages_are_coming() || paused->steps_in_flight > 0) return false;
+      Pause(paused);
+      if (paused == entry) return true;
+    }
+    entry->table.Grow(entry->horizon());
+  }
+  return true;
 }
 
 // Starts the oldest waiting sequence, if all its tokens have pages and a page is still left for
 // each running one. Without that margin its prompt might be computed only to be dropped at once.
 bool Scheduler::StartNext() {
-  if (waiting_.empty() || running() >= std::min(limits_.sequences, limits_.outputs)) return false;
+  lacks_pages_ = false;
+  if (waiting_.empty() || (running() == places_ && YoungestHeld() == running_.end())) return false;
   const auto entry = waiting_.begin();
-  if (entry->missing_pages() + running() > pool_.free_pages()) return false;
-  pool_.Take(entry->missing_pages(), entry->pages);
-  Move(entry, running_, running_.end());
+  SkipCachedPages(*entry);
+  while (running() == places_ ||
+         entry->table.Missing(entry->horizon()) + running() > pool_.free_pages()) {
+    const auto held = YoungestHeld();
+    if (held == running_.end() || held->steps_in_flight > 0) {
+      lacks_pages_ = held == running_.end() && !pages_are_coming();
+      DropPages(*entry);
+      return false;
+    }
+    Pause(held);
+  }
+  entry->table.Grow(entry->horizon());
+  Move(entry, running_);
   step_.started.push_back(entry->id);
   return true;
 }
 
-// Adds as many of the sequence's rows as fit. Returns whether the step has room for more.
-bool Scheduler::PlanRows(Queue::iterator entry) {
+// Steps serve the oldest and the shortest prompts first by turns, so that a long prompt neither
+// starves nor keeps short ones waiting. A prompt whose next page another is computing waits for it.
+void Scheduler::PlanPrompts(std::vector<Queue::iterator> prompts, int rows) {
+  if (prompts.empty()) return;
+  absl::flat_hash_set<PageKey, PagePool::Hash> coming(0, PageKey::Hash);
+  const auto note_coming = [&coming](const Entry& entry) {
+    if (entry.table.CanShareNext(entry.planned)) coming.insert(entry.table.NextKey());
+  };
+  std::ranges::for_each(running_, note_coming);
+  if (shortest_first_) {
+    std::ranges::sort(prompts, {},
+                      [](auto entry) { return std::pair(entry->rows_left(), entry->id); });
+  }
+  for (const auto entry : prompts) {
+    if (rows == 0) break;
+    SkipCachedPages(*entry);
+    const PageTable& table = entry->table;
+    const bool wants_page =
+        table.CanShareNext(entry->sequence.length() - 1) && !table.CanShareNext(entry->planned);
+    if (wants_page && coming.contains(table.NextKey())) continue;
+    const int taken = std::min(rows, entry->rows_left());
+    PlanRows(entry, taken);
+    note_coming(*entry);
+    rows -= taken;
+  }
+  if (!shares_.empty()) shortest_first_ = !shortest_first_;
+}
+
+void Scheduler::PlanRows(Queue::iterator entry, int rows) {
   StepBatch& batch = step_.batch;
   const Sequence& sequence = entry->sequence;
   const int begin = entry->planned;
-  const int end = std::min(entry->horizon(), begin + limits_.rows - batch.rows());
-  if (begin == end) return batch.rows() < limits_.rows;
+  const int end = begin + rows;
   const bool samples = end == entry->horizon();
-  if (samples && Size(batch.seen) + Size(sequence.seen()) > StepLimits::kSeenTokens) return false;
 
   batch.spans.push_back({.first_row = batch.rows(),
-                         .rows = end - begin,
+                         .rows = rows,
                          .first_position = begin,
                          .first_page = Size(batch.pages)});
-  batch.pages.insert(batch.pages.end(), entry->pages.begin(),
-                     entry->pages.begin() + CeilDiv(end, kPageTokens));
+  const std::span pages = entry->table.pages().first(CeilDiv(end, kPageTokens));
+  batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
   if (entry->awaits_sample()) {
     batch.tokens.push_back(SampleOfPreviousStep(entry->last_output));
   } else {
@@ -155,25 +224,68 @@ bool Scheduler::PlanRows(Queue::iterator entry) {
     batch.seen.insert(batch.seen.end(), sequence.seen().begin(), sequence.seen().end());
   }
 
+  entry->cached_tokens += std::max(begin - entry->furthest, 0);
+  entry->furthest = std::max(entry->furthest, end);
   entry->planned = end;
   ++entry->steps_in_flight;
-  shares_.push_back({entry, samples ? 1 : 0});
-  return batch.rows() < limits_.rows;
+  shares_.push_back({entry, end, samples ? 1 : 0});
+}
+
+// The last token's row is always computed, for its logits.
+void Scheduler::SkipCachedPages(Entry& entry) {
+  entry.table.Reuse(entry.sequence.length() - 1, replaced_);
+  entry.computed = std::max(entry.computed, entry.table.shared_positions());
+  entry.planned = std::max(entry.planned, entry.computed);
+}
+
+void Scheduler::Accept(Queue::iterator entry, const SampledToken& sample,
+                       std::vector<NewToken>& tokens) {
+  const bool failed = sample.token == SampledToken::kNotFinite;
+  // The fault may lie in any of its pages, and would fail every request with that prefix.
+  if (failed) entry->table.Withdraw();
+  if (entry->queue == &leaving_) return;
+  if (!failed) entry->sequence.Append(sample.token);
+  const bool is_last = failed || entry->sequence.length() == entry->sequence.max_length();
+  tokens.push_back({entry->id, &sample, is_last, entry->cached_tokens});
+  if (is_last) Retire(entry);
+}
+
+void Scheduler::Pause(Queue::iterator entry) {
+  DropPages(*entry);
+  Move(entry, entry->held ? parked_ : waiting_);
+  ++preemptions_;
 }
 
 void Scheduler::Retire(Queue::iterator entry) {
+  if (entry->queue != &waiting_ || entry == waiting_.begin()) lacks_pages_ = false;
   live_.erase(entry->id);
-  Move(entry, leaving_, leaving_.end());
+  Move(entry, leaving_);
   ForgetIfUnused(entry);
 }
 
 void Scheduler::ForgetIfUnused(Queue::iterator entry) {
   if (entry->queue != &leaving_ || entry->steps_in_flight > 0) return;
-  pool_.Release(entry->pages);
+  DropPages(*entry);
   leaving_.erase(entry);
 }
 
-void Scheduler::Move(Queue::iterator entry, Queue& to, Queue::iterator before) {
+// Among those that run. The end, if there is none.
+Scheduler::Queue::iterator Scheduler::YoungestHeld() {
+  const auto found = std::find_if(running_.rbegin(), running_.rend(), std::mem_fn(&Entry::held));
+  return found == running_.rend() ? running_.end() : std::prev(found.base());
+}
+
+void Scheduler::DropPages(Entry& entry) {
+  entry.table.Clear();
+  entry.planned = entry.computed = 0;
+}
+
+// Keeps the order of age. A paused sequence is older than all that have yet to start, so a long
+// queue does not make the search for its place long.
+void Scheduler::Move(Queue::iterator entry, Queue& to) {
+  const auto is_younger = [&](const Entry& other) { return other.id > entry->id; };
+  const bool goes_last = &to == &parked_ || to.empty() || !is_younger(to.back());
+  const auto before = goes_last ? to.end() : std::ranges::find_if(to, is_younger);
   to.splice(before, *entry->queue, entry);
   entry->queue = &to;
 }

@@ -1,62 +1,79 @@
 // Decides what each step holds. A pure state machine: it knows no device, thread or clock.
 //
-// Sequences are served oldest first, and one starts only in a step that has rows to spare. So only
-// the youngest can be partway through its prompt, and running streams always come before it.
+// Sequences start oldest first, when there is a place and there are pages for the tokens that they
+// have. In a step, streams (sequences that need one row) come first, and prompts share the rest.
 //
-// A sequence holds pages for the tokens that it has, not for those that it may yet have. When they
-// run out, the youngest gives its pages up and waits to be computed again. The oldest never does,
-// so every sequence ends.
+// When pages run out, a held sequence or else the youngest is paused: it gives its pages up, and
+// later takes back what the prefix cache still has and computes the rest again. The oldest is never
+// paused and nothing overtakes a waiting sequence, so every one that is not held ends.
+//
+// A page enters the prefix cache when the step that fills it commits, and is never written again.
+// So no span reads what another writes, and nothing of a failed step is ever shared.
 #pragma once
 
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <list>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
 #include "engine/scheduler/page_pool.h"
+#include "engine/scheduler/page_table.h"
 #include "engine/scheduler/sequence.h"
 
 namespace reprise {
 
-using SequenceId = uint64_t;
+using SequenceId = uint64_t;  // A younger sequence has a higher one.
 
 struct PlannedStep {
   StepBatch batch;
-  std::vector<SequenceId> started;  // Those that waited until this step.
+  std::vector<SequenceId> started;  // Those that waited until now. They may have no rows yet.
 };
 
 struct NewToken {
   SequenceId id;
   const SampledToken* sample;  // Among those given to Commit.
   bool is_last;                // The sequence is gone: it reached its length, or the sample failed.
+  int cached_tokens;           // Those of its prompt that it never had to compute.
 };
 
 class Scheduler {
  public:
   // The pages must hold one whole context.
-  Scheduler(const StepLimits& limits, int pages);
+  Scheduler(const StepLimits& limits, int pages, PagePool::Hash hash = PageKey::Hash);
 
   // `sequence` must fit the context.
   void Add(SequenceId id, Sequence sequence);
 
-  // The sequence gets no more rows or tokens. Does nothing if it is already gone.
+  // These do nothing if the sequence is gone. A cancelled one gets no more rows or tokens. A held
+  // one gets no more rows, and keeps its place and pages only while no other needs them.
   void Cancel(SequenceId id);
+  void SetHeld(SequenceId id, bool held);
 
   // The next step, valid until the next call. It may be planned while one other is in flight, and
-  // is in flight itself until its Commit. If it has no rows it is no step, and then either the
-  // scheduler is empty or there is a step to commit first.
-  const PlannedStep& Plan();
+  // is in flight itself until its Commit. If it has no rows it is no step, and then either there is
+  // a step to commit first or all sequences are held.
+  //
+  // Beside streams, prompts get at most `prompt_rows` rows, or as many as the streams have.
+  const PlannedStep& Plan(int prompt_rows = std::numeric_limits<int>::max());
 
   // Ends the oldest step in flight, given a sample for each of its outputs.
   std::vector<NewToken> Commit(std::span<const SampledToken> samples);
 
+  // Ends the steps in flight as if they had never been planned, whatever they wrote.
+  void Discard();
+
   int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int waiting() const { return static_cast<int>(waiting_.size() + parked_.size()); }
+  // How many could start without waiting for another to end, as far as the last plan showed.
+  int vacancies() const;
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  // Counts those that only the prefix cache keeps.
   int free_pages() const { return pool_.free_pages(); }
   // Leaves out those that only a step in flight still holds.
   int live_pages() const;
@@ -67,41 +84,59 @@ class Scheduler {
   using Queue = std::list<Entry>;
 
   struct Entry {
+    Entry(SequenceId id, Sequence sequence, Queue& queue, PagePool& pool)
+        : id(id), sequence(std::move(sequence)), table(pool, this->sequence), queue(&queue) {}
+
     SequenceId id;
     Sequence sequence;
-    Queue* queue;  // The one that it is in.
-    std::vector<int32_t> pages;
-    int planned = 0;      // Positions that are in the cache, or will be once their steps end.
+    PageTable table;
+    Queue* queue;      // The one that it is in.
+    int computed = 0;  // Positions that are in its pages.
+    int planned = 0;   // Those too that will be, once the steps in flight end.
+    int furthest = 0;  // The most that were ever planned, before any pause too.
+    int cached_tokens = 0;
     int last_output = 0;  // Its index in the last step that sampled this sequence.
     int steps_in_flight = 0;
+    bool held = false;
 
     // Whether its next token is a sample that the step in flight has yet to give.
     bool awaits_sample() const { return planned == sequence.length(); }
     // The position up to which rows can be planned now. The last token needs none.
     int horizon() const;
-    int missing_pages() const;
+    int rows_left() const { return horizon() - planned; }
   };
 
   // One sequence's share of a step. Its outputs follow those of the share before.
   struct Share {
     Queue::iterator entry;
+    int end;  // The position after its last row.
     int outputs;
   };
 
   bool GrowPageTables();
-  void PauseYoungest();
   bool StartNext();
-  bool PlanRows(Queue::iterator entry);
+  void PlanPrompts(std::vector<Queue::iterator> prompts, int rows);
+  void PlanRows(Queue::iterator entry, int rows);
+  void SkipCachedPages(Entry& entry);
+  void Accept(Queue::iterator entry, const SampledToken& sample, std::vector<NewToken>& tokens);
+  void Pause(Queue::iterator entry);
   void Retire(Queue::iterator entry);
   void ForgetIfUnused(Queue::iterator entry);
-  static void Move(Queue::iterator entry, Queue& to, Queue::iterator before);
+  Queue::iterator YoungestHeld();
+  bool pages_are_coming() const { return !leaving_.empty() || !replaced_.empty(); }
+  static void DropPages(Entry& entry);
+  void Move(Queue::iterator entry, Queue& to);
 
   StepLimits limits_;
+  int places_;  // How many sequences may run. Each can have a row in every step.
   PagePool pool_;
-  // Both are oldest first, and all that run are older than all that wait.
-  Queue running_, waiting_;
-  Queue leaving_;  // Gone, but a step in flight still uses their pages.
-  absl::flat_hash_map<SequenceId, Queue::iterator> live_;  // Running and waiting.
+  Queue running_, waiting_;  // Oldest first.
+  Queue parked_;             // Held, with no place and no pages.
+  Queue leaving_;            // Gone, but a step in flight still uses their pages.
+  absl::flat_hash_map<SequenceId, Queue::iterator> live_;  // All but those.
+  std::vector<int32_t> replaced_;  // In no table, but held until the next commit.
+  bool lacks_pages_ = false;       // The first of waiting_ does, and no commit will bring any.
+  bool shortest_first_ = false;    // How the next step with prompts orders them.
   std::deque<std::vector<Share>> in_flight_;
   PlannedStep step_;           // Kept, so that its vectors' memory is.
   std::vector<Share> shares_;  // Of step_, while it is being planned.

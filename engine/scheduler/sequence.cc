@@ -6,8 +6,12 @@
 
 namespace reprise {
 
-Sequence::Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSettings& settings)
-    : tokens_(std::move(prompt)), max_length_(max_length), settings_(settings) {
+Sequence::Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSettings& settings,
+                   std::optional<std::string> cache_salt)
+    : tokens_(std::move(prompt)),
+      max_length_(max_length),
+      settings_(settings),
+      cache_salt_(std::move(cache_salt)) {
   REPRISE_CHECK(length() > 0 && length() < max_length);
   // Only the repetition penalty counts the prompt.
   if (settings.repetition_penalty == 1) return;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,7 +15,9 @@ namespace reprise {
 class Sequence {
  public:
   // `max_length` counts prompt and output together, and exceeds the prompt, which is not empty.
-  Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSettings& settings);
+  // It shares pages with sequences of the same `cache_salt`. With none, it shares nothing.
+  Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSettings& settings,
+           std::optional<std::string> cache_salt);
 
   void Append(int32_t token);
 
@@ -21,6 +25,7 @@ class Sequence {
   int length() const { return static_cast<int>(tokens_.size()); }
   int max_length() const { return max_length_; }
   const SamplingSettings& settings() const { return settings_; }
+  const std::optional<std::string>& cache_salt() const { return cache_salt_; }
   // Empty unless the settings have penalties.
   std::span<const SeenToken> seen() const { return seen_; }
 
@@ -30,6 +35,7 @@ class Sequence {
   std::vector<int32_t> tokens_;
   int max_length_;
   SamplingSettings settings_;
+  std::optional<std::string> cache_salt_;
   std::vector<SeenToken> seen_;
   absl::flat_hash_map<int32_t, int32_t> seen_index_;  // From a token to its place in seen_.
 };

@@ -43,7 +43,10 @@ std::string AsJson(const EngineOptions& options, const EngineInfo& info, const B
 }  // namespace
 
 absl::Status Bench(const ModelFlags& model, const std::vector<BenchCase>& cases, bool json) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, StartEngine(model));
+  ModelFlags uncached = model;
+  uncached.engine.prefix_cache =
+      false;  // It could only fill memory with pages that nothing reuses.
+  ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, StartEngine(uncached));
   if (!json) std::cout << kHeading;
   for (const BenchCase& bench : cases) {
     ASSIGN_OR_RETURN(const BenchResult result, RunBench(*engine, bench));

@@ -10,6 +10,14 @@
 namespace reprise {
 namespace {
 
+Input RandomPrompt(uint32_t seed, uint32_t tokens) {
+  Input input;
+  for (uint32_t p = 0; p < tokens; ++p) {
+    input.prompt_token_ids.push_back(MixBits(seed * 100 + p) % kTinyVocabulary);
+  }
+  return input;
+}
+
 // Prompts from part of a page to several, and each kind of sampling.
 std::vector<Request> EightRequests() {
   const std::vector<SamplingFields> samplings = {
@@ -23,9 +31,7 @@ std::vector<Request> EightRequests() {
       {.temperature = 0}};
   std::vector<Request> requests;
   for (uint32_t i = 0; i < samplings.size(); ++i) {
-    std::vector<uint32_t> prompt(1 + i * 23 % 50);
-    for (uint32_t p = 0; p < prompt.size(); ++p) prompt[p] = MixBits(i * 100 + p) % kTinyVocabulary;
-    requests.push_back({.input = {.prompt_token_ids = prompt},
+    requests.push_back({.input = RandomPrompt(i, 1 + i * 23 % 50),
                         .max_tokens = 40 - 2 * i,
                         .ignore_eos = true,
                         .sampling = samplings[i],
@@ -65,6 +71,18 @@ class EngineOnBackend : public testing::TestWithParam<BackendUnderTest> {
         engine_, Engine::Create(options, checkpoint, SpyOn(std::move(backend), overlap, spy_)));
   }
 
+  // The most outputs that a step had, with the answers.
+  std::pair<size_t, std::vector<Event>> AskAndWatch(std::span<const Request> requests) {
+    size_t widest = 0;
+    spy_.after_step = [&widest](const StepBatch& batch, std::vector<SampledToken>&) {
+      widest = std::max(widest, batch.outputs.size());
+      return absl::OkStatus();
+    };
+    std::vector<Event> answers = AskTogether(*engine_, requests);
+    spy_.after_step = nullptr;
+    return {widest, std::move(answers)};
+  }
+
   Spy spy_;
   std::unique_ptr<Engine> engine_;
 };
@@ -89,20 +107,68 @@ TEST_P(EngineOnBackend, EightRequestsAtOnceGiveTheBitsThatEachGivesAlone) {
                                      .kv_cache_tokens = cramped ? 160 : 1024},
                                     overlap));
       spy_.rows_on_unseen_samples = 0;
-      size_t widest = 0;
-      spy_.after_step = [&widest](const StepBatch& batch, std::vector<SampledToken>&) {
-        widest = std::max(widest, batch.outputs.size());
-        return absl::OkStatus();
-      };
-      const std::vector<Event> together = AskTogether(*engine_, requests);
-      spy_.after_step = nullptr;
-
+      const auto [widest, together] = AskAndWatch(requests);
       for (size_t i = 0; i < requests.size(); ++i) ExpectSameAnswer(together[i], alone[i]);
       EXPECT_GE(widest, cramped ? 2 : 8);
       EXPECT_EQ(engine_->stats().preemptions > 0, cramped);
       EXPECT_EQ(spy_.rows_on_unseen_samples > 0, overlap);
       ExpectIdle(*engine_);
     }
+  }
+}
+
+TEST_P(EngineOnBackend, AnAnswerKeepsItsBitsInACrowdInAnyChunksFromTheCacheAndAfterAPause) {
+  // Each needs a new page for its third token, and the first spans chunks of attention.
+  std::vector<Request> pair = {Hello({.temperature = 0}), Hello({.temperature = 1})};
+  pair[0].input = RandomPrompt(10, 142);
+  pair[1].input = RandomPrompt(20, 46);
+  ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = 160, .prefix_cache = false}));
+  const std::vector<Event> alone = {Ask(*engine_, pair[0]), Ask(*engine_, pair[1])};
+  const auto expect_same = [&](const char* how, const std::vector<Event>& answers,
+                               const std::vector<int>& cached_tokens) {
+    SCOPED_TRACE(how);
+    for (size_t i = 0; i < pair.size(); ++i) {
+      ASSERT_NO_FATAL_FAILURE(ExpectSameAnswer(answers[i], alone[i]));
+      EXPECT_EQ(answers[i].end->value().cached_tokens, cached_tokens[i]);
+    }
+  };
+
+  std::vector<Request> crowd = pair;
+  for (uint32_t i = 0; i < 64; ++i) {
+    crowd.push_back(Hello({.temperature = i % 2 * 0.8F}, i));
+    crowd.back().input = RandomPrompt(i, 2);
+    crowd.back().max_tokens = 3;
+  }
+  ASSERT_NO_FATAL_FAILURE(Start({.backend_options = {.threads = 2},
+                                 .max_sequences = 66,
+                                 .max_batch_tokens = 320,
+                                 .kv_cache_tokens = 4096}));
+  const auto [widest, answers] = AskAndWatch(crowd);
+  EXPECT_EQ(widest, 66);
+  expect_same("among 64 others, on two threads", answers, {0, 0});
+  expect_same("from a warm cache", AskTogether(*engine_, pair), {128, 32});
+
+  // A later turn reads, as its prompt, pages that were written one generated token at a time.
+  Request later = pair[0];
+  std::vector<uint32_t>& prompt = later.input.prompt_token_ids;
+  prompt.insert(prompt.end(), alone[0].token_ids.begin(), alone[0].token_ids.end() - 1);
+  later.max_tokens = 1;
+  const Event last = Ask(*engine_, later);
+  EXPECT_EQ(last.end->value().cached_tokens, 144);
+  EXPECT_TRUE(last.logprobs.at(0) == alone[0].logprobs.back());
+
+  for (const bool prefix_cache : {true, false}) {
+    ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = prefix_cache ? 100 : 127,
+                                   .kv_cache_tokens = 13 * kPageTokens,
+                                   .prefix_cache = prefix_cache}));
+    expect_same("after a pause", AskTogether(*engine_, pair), {0, 0});
+    EXPECT_GT(engine_->stats().preemptions, 0);
+  }
+  for (const int rows : {1, 3, 17}) {
+    SCOPED_TRACE(Cat("in chunks of ", rows));
+    ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = rows}));
+    const int which = rows < 17 ? 1 : 0;
+    ExpectSameAnswer(Ask(*engine_, pair[which]), alone[which]);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "engine/scheduler/scheduler.h"
 
 #include <numeric>
+#include <string>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -11,13 +12,24 @@ namespace {
 using Ints = std::vector<int32_t>;
 
 constexpr StepLimits kLimits = {.rows = 8, .sequences = 4, .outputs = 4, .context = 64};
+constexpr StepLimits kWide = {.rows = 128, .sequences = 4, .outputs = 4, .context = 128};
 constexpr int32_t kSampled = 7;
 
-// Its prompt is 100, 101 and so on.
+// `count` tokens from `first` up, and then `rest`.
+Ints From(int32_t first, int count, const Ints& rest = {}) {
+  Ints tokens(count);
+  std::iota(tokens.begin(), tokens.end(), first);
+  tokens.insert(tokens.end(), rest.begin(), rest.end());
+  return tokens;
+}
+
+// Its prompt is 100, 101 and so on, and it shares no pages.
 Sequence Counting(int prompt_tokens, int max_length, const SamplingSettings& settings = {}) {
-  Ints prompt(prompt_tokens);
-  std::iota(prompt.begin(), prompt.end(), 100);
-  return {prompt, max_length, settings};
+  return {From(100, prompt_tokens), max_length, settings, std::nullopt};
+}
+
+Sequence Caching(const Ints& prompt, int output_tokens = 1, const std::string& salt = "") {
+  return {prompt, static_cast<int>(prompt.size()) + output_tokens, {}, salt};
 }
 
 Ints RowsOfSpans(const StepBatch& batch) {
@@ -31,10 +43,18 @@ size_t Commit(Scheduler& scheduler, size_t outputs) {
   return scheduler.Commit(std::vector<SampledToken>(outputs, {.token = kSampled})).size();
 }
 
-StepBatch Step(Scheduler& scheduler) {
-  StepBatch batch = scheduler.Plan().batch;
-  Commit(scheduler, batch.outputs.size());
+StepBatch Step(Scheduler& scheduler, int prompt_rows = 1 << 30) {
+  StepBatch batch = scheduler.Plan(prompt_rows).batch;
+  if (batch.rows() > 0) Commit(scheduler, batch.outputs.size());
   return batch;
+}
+
+// Runs a sequence alone, and returns how many rows of its prompt were not computed.
+int Hits(Scheduler& scheduler, const Sequence& sequence) {
+  scheduler.Add(1000, sequence);
+  const int skipped = Step(scheduler).spans.at(0).first_position;
+  while (Step(scheduler).rows() > 0) continue;
+  return skipped;
 }
 
 TEST(Scheduler, ChunksAPromptAndSamplesOnlyItsLastRow) {
@@ -64,8 +84,8 @@ TEST(Scheduler, StreamsShareAStepWithAPromptAndComeFirst) {
   scheduler.Add(4, Counting(2, 64));
   scheduler.Add(5, Counting(1, 64));
   EXPECT_EQ(RowsOfSpans(Step(scheduler)), (Ints{2, 3, 3}));
-  EXPECT_EQ(RowsOfSpans(Step(scheduler)), (Ints{1, 1, 6}));
-  EXPECT_EQ(RowsOfSpans(Step(scheduler)), (Ints{1, 1, 2, 2}));
+  EXPECT_EQ(RowsOfSpans(Step(scheduler)), (Ints{1, 1, 2, 4}));  // The fourth passes the third.
+  EXPECT_EQ(RowsOfSpans(Step(scheduler)), (Ints{1, 1, 1, 4}));
   EXPECT_EQ(RowsOfSpans(Step(scheduler)), (Ints{1, 1, 1, 1}));
   EXPECT_EQ(scheduler.waiting(), 1);
 }
@@ -129,6 +149,131 @@ TEST(Scheduler, HoldsAStreamBackWhileItsSeenTokensDoNotFit) {
     EXPECT_EQ(batch.outputs[0].position, position);
   }
   EXPECT_EQ(scheduler.running(), 0);
+}
+
+TEST(Scheduler, LimitsAPromptsRowsOnlyBesideStreams) {
+  Scheduler scheduler({.rows = 40, .sequences = 4, .outputs = 4, .context = 128}, 32);
+  for (SequenceId id = 1; id <= 3; ++id) scheduler.Add(id, Counting(5, 64));
+  scheduler.Add(4, Counting(100, 101));
+  EXPECT_EQ(RowsOfSpans(Step(scheduler, 10)), (Ints{5, 5, 5, 25}));
+  EXPECT_EQ(RowsOfSpans(Step(scheduler, 10)), (Ints{1, 1, 1, 10}));
+  EXPECT_EQ(RowsOfSpans(Step(scheduler, 1)), (Ints{1, 1, 1, 3}));
+}
+
+TEST(Scheduler, ALongSequenceEndsAmidEndlessShortOnes) {
+  Scheduler scheduler({.rows = 8, .sequences = 4, .outputs = 4, .context = 128}, 8);
+  constexpr SequenceId kLong = 10;
+  SequenceId next = 1;
+  bool ended = false;
+  for (int step = 0; step < 200; ++step) {
+    for (; scheduler.waiting() < 20; ++next) {
+      scheduler.Add(next, next == kLong ? Counting(60, 128) : Counting(12, 20));
+    }
+    const std::vector<SampledToken> samples(scheduler.Plan().batch.outputs.size());
+    for (const NewToken& token : scheduler.Commit(samples)) {
+      ended |= token.id == kLong && token.is_last;
+    }
+  }
+  EXPECT_TRUE(ended);
+  EXPECT_GT(scheduler.preemptions(), 0);
+}
+
+TEST(Scheduler, AHeldStreamKeepsItsPlaceAndPagesOnlyUntilAnotherNeedsThem) {
+  for (const bool for_place : {false, true}) {
+    Scheduler scheduler({.rows = 64, .sequences = for_place ? 1 : 2, .outputs = 2, .context = 64},
+                        for_place ? 16 : 4);
+    scheduler.Add(1, Counting(40, 64));
+    Step(scheduler);
+    scheduler.SetHeld(1, true);
+    EXPECT_EQ(Step(scheduler).rows(), 0);
+    scheduler.SetHeld(1, false);
+    EXPECT_EQ(Step(scheduler).rows(), 1);
+
+    scheduler.SetHeld(1, true);
+    EXPECT_GT(scheduler.vacancies(), 0);
+    scheduler.Add(2, Counting(50, 51));
+    EXPECT_EQ(Step(scheduler).rows(), 50);
+    EXPECT_EQ(scheduler.live_pages(), 0);
+    EXPECT_EQ(Step(scheduler).rows(), 0);
+    scheduler.SetHeld(1, false);
+    EXPECT_EQ(Step(scheduler).rows(), 42);
+  }
+}
+
+TEST(PrefixCache, SharesWholePagesOfEqualPrefixesWithinASaltEvenIfAllHashesCollide) {
+  for (const PagePool::Hash hash : {PageKey::Hash, +[](const PageKey&) -> size_t { return 1; }}) {
+    Scheduler scheduler(kWide, 64, hash);
+    EXPECT_EQ(Hits(scheduler, Caching(From(0, 50))), 0);
+    EXPECT_EQ(Hits(scheduler, Caching(From(0, 50))), 48);
+    EXPECT_EQ(Hits(scheduler, Caching(From(0, 48))), 32);  // Its last row gives the logits.
+    EXPECT_EQ(Hits(scheduler, Caching(From(0, 31, From(900, 19)))), 16);
+    EXPECT_EQ(Hits(scheduler, Caching(From(16, 34))), 0);  // Known pages, in other places.
+    EXPECT_EQ(Hits(scheduler, Caching(From(16, 16, From(16, 34)))), 16);
+    EXPECT_EQ(Hits(scheduler, Caching(From(0, 50), 1, "mine")), 0);
+    EXPECT_EQ(Hits(scheduler, Caching(From(0, 50), 1, "mine")), 48);
+    EXPECT_EQ(scheduler.live_pages(), 0);
+  }
+}
+
+TEST(PrefixCache, CoversGeneratedTokens) {
+  Scheduler scheduler(kWide, 8);
+  Hits(scheduler, Caching(From(0, 10), 40));
+  EXPECT_EQ(Hits(scheduler, Caching(From(0, 10, Ints(60, kSampled)))), 48);
+}
+
+TEST(PrefixCache, EvictsTheLeastRecentlyUsedPrefixFromItsEnd) {
+  Scheduler scheduler(kWide, 8);
+  for (const int32_t first : {100, 200, 100}) Hits(scheduler, Caching(From(first, 49)));
+  Hits(scheduler, Caching(From(300, 33)));  // Two pages are blank, and it needs three.
+  EXPECT_EQ(Hits(scheduler, Caching(From(100, 49))), 48);
+  EXPECT_EQ(Hits(scheduler, Caching(From(200, 49))), 32);
+}
+
+TEST(PrefixCache, KeepsTheWorkOfACancelledPromptStepsInFlightIncluded) {
+  Scheduler scheduler({.rows = 20, .sequences = 1, .outputs = 1, .context = 128}, 8);
+  scheduler.Add(1, Caching(From(0, 100)));
+  scheduler.Plan();
+  scheduler.Plan();
+  scheduler.Cancel(1);
+  Commit(scheduler, 0);
+  Commit(scheduler, 0);
+  EXPECT_EQ(Hits(scheduler, Caching(From(0, 100))), 32);
+}
+
+TEST(PrefixCache, APausedSequenceResumesFromWhatIsLeftAndCountsNoHit) {
+  Scheduler scheduler(kWide, 8);
+  scheduler.Add(1, Caching(From(100, 48), 18));
+  scheduler.Add(2, Caching(From(200, 48), 40));
+  while (scheduler.preemptions() == 0) Step(scheduler);
+  const StepBatch resumed = scheduler.Plan().batch;
+  EXPECT_EQ(resumed.spans.at(0).first_position, 48);  // The first took its fourth page.
+  const SampledToken sample;
+  EXPECT_EQ(scheduler.Commit({&sample, 1}).at(0).cached_tokens, 0);
+}
+
+TEST(PrefixCache, PromptsThatArriveTogetherComputeTheirPrefixOnce) {
+  Scheduler scheduler(kWide, 32);
+  for (int32_t id = 1; id <= 4; ++id) scheduler.Add(id, Caching(From(0, 48, {900 + id, 1}), 9));
+  EXPECT_EQ(RowsOfSpans(scheduler.Plan().batch), Ints{50});
+  EXPECT_EQ(RowsOfSpans(scheduler.Plan().batch), Ints{1});
+  Commit(scheduler, 1);
+  EXPECT_EQ(RowsOfSpans(scheduler.Plan().batch), (Ints{1, 2, 2, 2}));
+  EXPECT_EQ(scheduler.live_pages(), 3 + 4);
+}
+
+TEST(PrefixCache, KeepsNothingOfAFailedStepOrOfAPrefixWhoseLogitsWereNotFinite) {
+  Scheduler scheduler(kWide, 8);
+  scheduler.Add(1, Caching(From(0, 50)));
+  scheduler.Plan();
+  scheduler.Discard();
+  scheduler.Cancel(1);
+  EXPECT_EQ(Hits(scheduler, Caching(From(0, 50))), 0);
+
+  scheduler.Add(2, Caching(From(0, 50)));
+  scheduler.Plan();
+  const SampledToken failed = {.token = SampledToken::kNotFinite};
+  scheduler.Commit({&failed, 1});
+  EXPECT_EQ(Hits(scheduler, Caching(From(0, 50))), 0);
 }
 
 }  // namespace

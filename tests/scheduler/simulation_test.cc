@@ -1,244 +1,287 @@
-// Drives the scheduler with seeded random traffic and a fake model whose every sample depends on
-// all that it reads through the page tables. Each answer must equal one worked out with no pages.
+// Drives the scheduler with seeded random traffic and a fake model: arrivals with shared prefixes,
+// cancels, deadlines, slow and stuck readers, tiny caches, colliding hashes and failed steps. Each
+// answer must equal one worked out with no pages, and in the end every page must be free.
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
 #include <deque>
 #include <map>
+#include <optional>
 #include <random>
-#include <set>
+#include <string>
+#include <tuple>
 #include <vector>
 
 #include "engine/scheduler/scheduler.h"
 #include "gtest/gtest.h"
+#include "tests/scheduler/fake_model.h"
 
 namespace reprise {
 namespace {
 
-constexpr int kVocabulary = 50;
-
-// `counts` maps each token that penalties apply to, to its count in the output.
-int32_t Choose(uint64_t seed, const std::vector<int32_t>& tokens,
-               const std::map<int32_t, int>& counts) {
-  uint64_t hash = seed;
-  for (const int32_t token : tokens) hash = MixBits(hash ^ token);
-  for (const auto& [token, count] : counts) hash = MixBits(hash ^ (token * 1000 + count));
-  return hash % 499 == 0 ? SampledToken::kNotFinite : static_cast<int32_t>(hash % kVocabulary);
-}
+enum class PlantedBug { kNone, kSwappedPages, kAliasedPage, kIgnoredSalt, kCommittedFailure };
 
 struct Client {
   SamplingSettings settings;
+  std::optional<std::string> salt;
   std::vector<int32_t> tokens;
   size_t prompt_tokens = 0;
   size_t max_length = 0;
-
-  int32_t NextToken() const {
-    std::map<int32_t, int> counts;
-    for (size_t i = 0; settings.has_penalties() && i < tokens.size(); ++i) {
-      counts[tokens[i]] += i >= prompt_tokens ? 1 : 0;
-    }
-    return Choose(settings.seed, tokens, counts);
-  }
+  int deadline = 0;      // A turn.
+  int read_percent = 0;  // The chance that it reads in a turn.
+  size_t unread = 0;
+  std::optional<int> held_since;
 };
 
-// Its cache holds the tokens themselves.
-class FakeModel {
- public:
-  explicit FakeModel(int pages) : cache_(pages * kPageTokens, -1) {}
-
-  const std::vector<SampledToken>& Run(const StepBatch& batch) {
-    for (const StepBatch::Span& span : batch.spans) {
-      for (int i = 0; i < span.rows; ++i) {
-        Slot(batch, span, span.first_position + i) = TokenOf(batch, span.first_row + i);
-      }
-    }
-    std::vector<SampledToken> samples;
-    samples.reserve(batch.outputs.size());
-    for (const StepBatch::Output& output : batch.outputs) samples.push_back(Sample(batch, output));
-    return previous_ = samples;
-  }
-
- private:
-  int32_t TokenOf(const StepBatch& batch, int row) const {
-    const int32_t token = batch.tokens.at(row);
-    if (!IsPreviousSample(token)) return token;
-    return std::max(previous_.at(PreviousSampleIndex(token)).token, 0);
-  }
-
-  int32_t& Slot(const StepBatch& batch, const StepBatch::Span& span, int position) {
-    const int32_t page = batch.pages.at(span.first_page + position / kPageTokens);
-    return cache_.at(page * kPageTokens + position % kPageTokens);
-  }
-
-  SampledToken Sample(const StepBatch& batch, const StepBatch::Output& output) {
-    const auto span = std::ranges::find_if(
-        batch.spans, [&](const auto& s) { return output.row < s.first_row + s.rows; });
-    EXPECT_EQ(output.position, span->first_position + output.row - span->first_row);
-    std::vector<int32_t> tokens;
-    for (int p = 0; p <= output.position; ++p) tokens.push_back(Slot(batch, *span, p));
-
-    std::map<int32_t, int> counts;
-    for (int i = 0; i < output.seen_count; ++i) {
-      const SeenToken& seen = batch.seen.at(output.first_seen + i);
-      EXPECT_TRUE(counts.emplace(seen.token, seen.output_count).second);
-    }
-    if (output.settings.has_penalties() && IsPreviousSample(batch.tokens[output.row])) {
-      ++counts[TokenOf(batch, output.row)];
-    }
-    return {.token = Choose(output.settings.seed, tokens, counts)};
-  }
-
-  std::vector<int32_t> cache_;
-  std::vector<SampledToken> previous_;
-};
-
-struct Totals {
-  int64_t preemptions = 0;
-  int overlapped_steps = 0;
-  int completed = 0;
-  int failed = 0;
-  int wrong_tokens = 0;
-};
-
-struct Conditions {
-  size_t max_in_flight = 1;
-  bool misroute_pages = false;  // A planted fault.
-};
+// What the traffic came to, by name.
+using Tally = std::map<std::string, int64_t>;
 
 class Simulation {
  public:
-  Simulation(uint32_t seed, Conditions conditions, Totals& totals)
-      : random_(seed), conditions_(conditions), totals_(totals) {}
+  Simulation(uint32_t seed, PlantedBug bug, Tally& tally)
+      : random_(seed), bug_(bug), tally_(tally) {}
 
-  void Run() {
-    for (int turn = 0; turn < 100; ++turn) {
-      if (Between(0, 5) == 0) Arrive();
-      if (Between(0, 20) == 0) Cancel(Between(0, next_id_));  // Perhaps one that is gone.
+  // The first thing that went wrong, or nothing.
+  std::string Run() {
+    for (; fault_.empty() && (turn_ < kBusyTurns || !live_.empty() || !in_flight_.empty());
+         ++turn_) {
+      Require(turn_ < 100000, "it does not drain");
+      if (turn_ < kBusyTurns && OneIn(8)) {
+        for (int burst = OneIn(4) ? Between(2, 4) : 1; burst > 0; --burst) Arrive();
+      }
+      if (OneIn(60)) End(Between(0, clients_.size()), "cancels");  // Perhaps one that is gone.
+      for (const SequenceId id : std::vector(live_)) Attend(id);
       Turn();
     }
-    for (int turn = 0; !clients_.empty() || !in_flight_.empty(); ++turn) {
-      ASSERT_LT(turn, 100000) << "it does not drain";
-      Turn();
-    }
-    EXPECT_EQ(scheduler_.free_pages(), pages_);
-    EXPECT_EQ(scheduler_.Plan().batch.rows(), 0);
-    totals_.preemptions += scheduler_.preemptions();
+    if (!fault_.empty()) return fault_;
+    Require(scheduler_.free_pages() == pages_, "a page is lost");
+    Require(scheduler_.Plan().batch.rows() == 0, "rows are planned for nobody");
+    tally_["preemptions"] += scheduler_.preemptions();
+    return fault_;
   }
 
  private:
+  static constexpr int kBusyTurns = 80;
+  static constexpr size_t kBufferTokens = 6;
+  static constexpr int kStuckTurns = 60;
+
   struct InFlight {
+    StepBatch batch;
     std::vector<SampledToken> samples;
-    std::vector<int32_t> pages;
   };
 
   int Between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
-
-  void Arrive() {
-    Client client = {.settings = {.seed = random_(), .repetition_penalty = 1.0F + Between(0, 1)}};
-    client.prompt_tokens = Between(1, Between(1, limits_.context - 1));
-    client.max_length = std::min<size_t>(client.prompt_tokens + Between(1, 60), limits_.context);
-    client.tokens.resize(client.prompt_tokens);
-    for (int32_t& token : client.tokens) token = Between(0, kVocabulary - 1);
-    scheduler_.Add(next_id_, {client.tokens, static_cast<int>(client.max_length), client.settings});
-    clients_[next_id_++] = client;
+  bool OneIn(int n) { return random_() % n == 0; }
+  void Require(bool condition, const char* otherwise) {
+    if (!condition && fault_.empty()) fault_ = otherwise;
   }
 
-  void Cancel(SequenceId id) {
+  // Most prompts begin with another's tokens, and few seeds make some answers the same.
+  void Arrive() {
+    Client client = {.settings = {.seed = random_() % 2, .repetition_penalty = OneIn(4) ? 2.F : 1},
+                     .deadline = turn_ + (OneIn(6) ? Between(0, 40) : 1000000),
+                     .read_percent = OneIn(4) ? Between(0, 3) * 5 : 100};
+    if (!OneIn(10)) client.salt = OneIn(5) ? "other" : "";
+    client.prompt_tokens = Between(1, limits_.context - 1);
+    if (!clients_.empty() && !OneIn(4)) {
+      const Client& earlier = clients_[Between(0, clients_.size() - 1)];
+      client.tokens = earlier.tokens;
+      if (OneIn(3)) client.prompt_tokens = earlier.prompt_tokens;
+      if (OneIn(3)) client.tokens[Between(0, client.tokens.size() - 1)] = 0;
+    }
+    while (client.tokens.size() < client.prompt_tokens) {
+      client.tokens.push_back(Between(0, FakeModel::kVocabulary - 1));
+    }
+    client.tokens.resize(client.prompt_tokens);
+    client.max_length = std::min<size_t>(client.prompt_tokens + Between(1, 50), limits_.context);
+    scheduler_.Add(clients_.size(),
+                   {client.tokens, static_cast<int>(client.max_length), client.settings,
+                    bug_ == PlantedBug::kIgnoredSalt ? "" : client.salt});
+    live_.push_back(clients_.size());
+    clients_.push_back(client);
+  }
+
+  void End(SequenceId id, const char* why) {
     scheduler_.Cancel(id);
-    clients_.erase(id);
+    tally_[why] += static_cast<int64_t>(std::erase(live_, id));
+  }
+
+  // As the server does: holds a stream whose buffer is full, and gives up on it in the end.
+  void Attend(SequenceId id) {
+    Client& client = clients_[id];
+    if (Between(0, 99) < client.read_percent) client.unread = 0;
+    const bool full = client.unread >= kBufferTokens;
+    if (full != client.held_since.has_value()) {
+      scheduler_.SetHeld(id, full);
+      client.held_since = full ? std::optional(turn_) : std::nullopt;
+      ++tally_[full ? "holds" : "releases"];
+    }
+    if (turn_ >= client.deadline) End(id, "deadlines");
+    if (full && turn_ > *client.held_since + kStuckTurns) End(id, "stuck readers");
   }
 
   void Turn() {
-    StepBatch batch = scheduler_.Plan().batch;
-    if (batch.rows() > 0) {
-      CheckShape(batch);
-      totals_.overlapped_steps += static_cast<int>(in_flight_.size());
-      in_flight_.push_back({.pages = batch.pages});
-      if (conditions_.misroute_pages) std::swap(batch.pages.front(), batch.pages.back());
-      in_flight_.back().samples = model_.Run(batch);
+    StepBatch batch = scheduler_.Plan(Between(1, 40)).batch;
+    const bool planned = batch.rows() > 0;
+    if (planned) Submit(std::move(batch));
+    const auto is_held = [this](SequenceId id) { return clients_[id].held_since.has_value(); };
+    Require(!in_flight_.empty() || std::ranges::all_of(live_, is_held), "it is stuck");
+    if (!in_flight_.empty() && (!planned || in_flight_.size() == max_in_flight_ || OneIn(10))) {
+      OneIn(150) ? Fail() : Commit();
     }
-    EXPECT_TRUE(clients_.empty() || !in_flight_.empty()) << "it is stuck";
-    CheckPages();
-    const bool must_wait = batch.rows() == 0 || in_flight_.size() == conditions_.max_in_flight;
-    if (!in_flight_.empty() && (must_wait || Between(0, 9) == 0)) Commit();
-    EXPECT_EQ(scheduler_.running() + scheduler_.waiting(), clients_.size());
+    Require(scheduler_.running() + scheduler_.waiting() == std::ssize(live_), "a count is wrong");
+    Require((scheduler_.live_pages() == 0) == (scheduler_.running() == 0), "live pages are wrong");
   }
 
-  void CheckShape(const StepBatch& batch) const {
-    EXPECT_LE(batch.rows(), limits_.rows);
-    EXPECT_LE(batch.spans.size(), limits_.sequences);
-    EXPECT_LE(batch.outputs.size(), limits_.outputs);
+  void Submit(StepBatch batch) {
+    if (bug_ == PlantedBug::kSwappedPages && OneIn(50)) {
+      std::swap(batch.pages.front(), batch.pages.back());
+    }
+    if (bug_ == PlantedBug::kAliasedPage && OneIn(50)) batch.pages.back() = 0;
+    CheckShape(batch);
+    CheckOwnership(batch);
+    overlapped_steps_ += std::ssize(in_flight_);
+    std::vector<SampledToken> samples = model_.Run(batch);
+    in_flight_.push_back({std::move(batch), std::move(samples)});
+  }
+
+  void CheckShape(const StepBatch& batch) {
+    Require(batch.rows() <= limits_.rows && std::ssize(batch.spans) <= limits_.sequences &&
+                std::ssize(batch.outputs) <= limits_.outputs,
+            "a step is too large");
     int row = 0;
     for (const StepBatch::Span& span : batch.spans) {
-      EXPECT_EQ(span.first_row, row);
-      EXPECT_GT(span.rows, 0);
-      EXPECT_LE(span.first_position + span.rows, limits_.context);
+      Require(span.first_row == row && span.rows > 0 &&
+                  span.first_position + span.rows <= limits_.context,
+              "a span is out of place");
       row += span.rows;
     }
-    EXPECT_EQ(row, batch.rows());
-    EXPECT_EQ(std::set(batch.pages.begin(), batch.pages.end()).size(), batch.pages.size());
+    Require(row == batch.rows(), "the spans do not cover the rows");
   }
 
-  // No page of a step in flight is free.
-  void CheckPages() const {
-    std::set<int32_t> used;
-    for (const InFlight& step : in_flight_) used.insert(step.pages.begin(), step.pages.end());
-    EXPECT_LE(used.size() + scheduler_.free_pages(), pages_);
+  // A page that a span writes is in no other span, and a slot that it writes is of no use to the
+  // step in flight.
+  void CheckOwnership(const StepBatch& batch) {
+    std::vector<int> slots_in_use(pages_);  // Of each page, from its first.
+    for (const InFlight& step : in_flight_) {
+      for (const StepBatch::Span& span : step.batch.spans) {
+        const int end = span.first_position + span.rows;
+        for (int p = 0; p < end; p += kPageTokens) {
+          slots_in_use.at(FakeModel::SlotOf(step.batch, span, p) / kPageTokens) = end - p;
+        }
+      }
+    }
+    for (const StepBatch::Span& span : batch.spans) {
+      for (int p = span.first_position; p < span.first_position + span.rows; ++p) {
+        const int page = FakeModel::SlotOf(batch, span, p) / kPageTokens;
+        Require(std::ranges::count(batch.pages, page) == 1, "a shared page is written");
+        Require(p % kPageTokens >= slots_in_use.at(page), "a page in flight is overwritten");
+      }
+    }
+  }
+
+  // Some of the requests are given up, and the others tried again.
+  void Fail() {
+    for (const InFlight& step : in_flight_) model_.Spoil(step.batch);
+    if (bug_ == PlantedBug::kCommittedFailure) return Commit();
+    scheduler_.Discard();
+    in_flight_.clear();
+    ++tally_["failed steps"];
+    for (const SequenceId id : std::vector(live_)) {
+      if (OneIn(3)) End(id, "victims of failed steps");
+    }
   }
 
   void Commit() {
-    for (const auto& [id, sample, is_last] : scheduler_.Commit(in_flight_.front().samples)) {
-      Client& client = clients_.at(id);
-      totals_.wrong_tokens += sample->token != client.NextToken();
-      client.tokens.push_back(sample->token);
-      const bool failed = sample->token == SampledToken::kNotFinite;
-      EXPECT_EQ(is_last, failed || client.tokens.size() == client.max_length);
-      if (is_last) {
-        ++(failed ? totals_.failed : totals_.completed);
-        clients_.erase(id);
-      } else if (Between(0, 100) == 0) {
-        Cancel(id);  // As an EOS does.
-      }
-    }
+    for (const NewToken& token : scheduler_.Commit(in_flight_.front().samples)) Receive(token);
     in_flight_.pop_front();
   }
 
+  void Receive(const NewToken& token) {
+    Client& client = clients_.at(token.id);
+    const int32_t sampled = token.sample->token;
+    Require(std::ranges::count(live_, token.id) == 1, "a token comes after the end");
+    Require(sampled == FakeModel::Expected(client.tokens, client.prompt_tokens, client.settings),
+            "a token is wrong");
+    Require(++client.unread <= kBufferTokens + 1, "a held stream goes on");
+    if (client.tokens.size() == client.prompt_tokens) {
+      Require(token.cached_tokens <= MostInCommon(client), "cached tokens come from nowhere");
+      tally_["hits"] += token.cached_tokens > 0 ? 1 : 0;
+    }
+    const bool failed = sampled == SampledToken::kNotFinite;
+    if (!failed) client.tokens.push_back(sampled);
+    Require(token.is_last == (failed || client.tokens.size() == client.max_length),
+            "an answer ends in the wrong place");
+    if (token.is_last || OneIn(100)) End(token.id, failed ? "failed samples" : "answers");
+  }
+
+  // The longest prefix that it has in common with another client of its salt.
+  int64_t MostInCommon(const Client& client) const {
+    int64_t most = 0;
+    for (const Client& other : clients_) {
+      if (&other == &client || !client.salt || other.salt != client.salt) continue;
+      most = std::max(
+          most, std::ranges::mismatch(client.tokens, other.tokens).in1 - client.tokens.begin());
+    }
+    return most;
+  }
+
+  static size_t CollidingHash(const PageKey& /*key*/) { return 0; }
+
   std::mt19937 random_;
-  Conditions conditions_;
-  Totals& totals_;
-  StepLimits limits_ = {.rows = Between(1, 40),
+  PlantedBug bug_;
+  Tally& tally_;
+  int64_t& overlapped_steps_ = tally_["overlapped steps"];
+  size_t max_in_flight_ = Between(1, 2);
+  StepLimits limits_ = {.rows = Between(1, 60),
                         .sequences = Between(1, 8),
                         .outputs = Between(1, 8),
-                        .context = Between(2, 6 * kPageTokens)};
-  int pages_ = (limits_.context + kPageTokens - 1) / kPageTokens + Between(0, Between(0, 12));
-  Scheduler scheduler_{limits_, pages_};
+                        .context = Between(2, 7 * kPageTokens)};
+  int pages_ = (limits_.context + kPageTokens - 1) / kPageTokens + Between(0, Between(0, 20));
+  Scheduler scheduler_{limits_, pages_, OneIn(3) ? CollidingHash : PageKey::Hash};
   FakeModel model_{pages_};
-  std::map<SequenceId, Client> clients_;
+  std::vector<Client> clients_;  // By id.
+  std::vector<SequenceId> live_;
   std::deque<InFlight> in_flight_;
-  int next_id_ = 0;
+  int turn_ = 0;
+  std::string fault_;
 };
 
-Totals Simulate(uint32_t seeds, Conditions conditions) {
-  Totals totals;
-  for (uint32_t seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Simulation(seed, conditions, totals).Run();
-    EXPECT_TRUE(conditions.misroute_pages || totals.wrong_tokens == 0);
+// "seed 7: a token is wrong", for the first seed that fails.
+std::string FirstFault(uint32_t seeds, PlantedBug bug, Tally& tally) {
+  // A check of the scheduler's own ends the process, and must name the seed too.
+  static std::array<char, 32> label;
+  std::signal(SIGABRT, [](int) {
+    std::ignore = write(STDERR_FILENO, label.data(), std::strlen(label.data()));
+  });
+  for (uint32_t seed = 0; seed < seeds; ++seed) {
+    std::snprintf(label.data(), label.size(), "seed %u: ", seed);
+    const std::string fault = Simulation(seed, bug, tally).Run();
+    if (!fault.empty()) return label.data() + fault;
   }
-  return totals;
+  return "";
 }
 
 TEST(Simulation, AnswersAreRightAndEveryPageComesBack) {
-  for (const size_t max_in_flight : {1, 2}) {
-    const Totals totals = Simulate(200, {.max_in_flight = max_in_flight});
-    // The traffic reached the hard parts.
-    EXPECT_GT(totals.completed, 1000);
-    EXPECT_GT(totals.preemptions, 100);
-    EXPECT_GT(totals.failed, 10);
-    EXPECT_EQ(totals.overlapped_steps > 0, max_in_flight == 2);
+  Tally tally;
+  ASSERT_EQ(FirstFault(5000, PlantedBug::kNone, tally), "");
+  for (const char* hard_part :
+       {"answers", "hits", "preemptions", "cancels", "deadlines", "holds", "releases",
+        "stuck readers", "failed samples", "failed steps", "overlapped steps"}) {
+    EXPECT_GT(tally[hard_part], 1000) << hard_part;
   }
 }
 
-TEST(Simulation, NoticesAMisroutedPage) {
-  EXPECT_GT(Simulate(5, {.misroute_pages = true}).wrong_tokens, 0);
+TEST(Simulation, CatchesPlantedBugs) {
+  for (const PlantedBug bug : {PlantedBug::kSwappedPages, PlantedBug::kAliasedPage,
+                               PlantedBug::kIgnoredSalt, PlantedBug::kCommittedFailure}) {
+    Tally tally;
+    EXPECT_TRUE(FirstFault(50, bug, tally).starts_with("seed ")) << static_cast<int>(bug);
+  }
 }
 
 }  // namespace

@@ -1,0 +1,80 @@
+#include "engine/scheduler/page_pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/hash/hash.h"
+#include "engine/base/check.h"
+
+namespace reprise {
+
+size_t PageKey::Hash(const PageKey& key) {
+  return absl::HashOf(key.previous, key.salt, key.tokens);
+}
+
+int PagePool::FreedBy(std::vector<int32_t> pages) const {
+  std::ranges::sort(pages);
+  int freed = 0;
+  for (size_t i = 0, times = 0; i < pages.size(); ++i) {
+    times = i > 0 && pages[i] == pages[i - 1] ? times + 1 : 1;
+    freed += std::cmp_equal(times, pages_[pages[i]].holders) ? 1 : 0;
+  }
+  return freed;
+}
+
+int32_t PagePool::Take() {
+  REPRISE_CHECK(free_pages() > 0);
+  if (!blank_.empty()) {
+    const int32_t page = blank_.back();
+    blank_.pop_back();
+    return Hold(page);
+  }
+  if (std::ssize(pages_) < size_) {
+    pages_.emplace_back();
+    return Hold(static_cast<int32_t>(pages_.size()) - 1);
+  }
+  const int32_t page = Hold(cached_.front());
+  Withdraw(page);
+  return page;
+}
+
+std::optional<int32_t> PagePool::Share(const PageKey& key) {
+  const auto found = index_.find(key);
+  if (found == index_.end()) return std::nullopt;
+  return Hold(found->second);
+}
+
+void PagePool::Release(std::span<const int32_t> pages) {
+  for (auto number = pages.rbegin(); number != pages.rend(); ++number) {
+    Page& page = pages_[*number];
+    REPRISE_CHECK(page.holders > 0);
+    if (--page.holders > 0) continue;
+    --held_pages_;
+    if (page.key == nullptr) {
+      blank_.push_back(*number);
+    } else {
+      page.place = cached_.insert(cached_.end(), *number);
+    }
+  }
+}
+
+void PagePool::Publish(int32_t page, PageKey key) {
+  const auto [entry, is_new] = index_.emplace(std::move(key), page);
+  REPRISE_CHECK(is_new);
+  pages_[page].key = &entry->first;
+  pages_[page].serial = ++last_serial_;
+}
+
+void PagePool::Withdraw(int32_t page) {
+  const PageKey* key = std::exchange(pages_[page].key, nullptr);
+  if (key != nullptr) index_.erase(index_.find(*key));
+}
+
+int32_t PagePool::Hold(int32_t page) {
+  if (pages_[page].holders++ > 0) return page;
+  ++held_pages_;
+  if (pages_[page].key != nullptr) cached_.erase(pages_[page].place);
+  return page;
+}
+
+}  // namespace reprise

@@ -1,0 +1,252 @@
+// The engine under load: the prefix cache, the queue's bounds, held streams, drains and hangs.
+#include <chrono>
+#include <thread>
+
+#include "engine/pace.h"
+#include "tests/engine/scripted_engine.h"
+
+namespace reprise {
+namespace {
+
+using absl::StatusCode;
+using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
+
+Request Short(uint32_t max_tokens = 4) { return {.input = kHi, .max_tokens = max_tokens}; }
+
+Request Repeating(uint32_t token, int times, uint32_t max_tokens = 1) {
+  return {.input = {.prompt_token_ids = Ids(times, token)}, .max_tokens = max_tokens};
+}
+
+testing::AssertionResult IsQueueFull(const Event& answer, std::string_view flag) {
+  if (!(RetryAfter(answer.end->status()) >= 100ms)) {
+    return testing::AssertionFailure() << "no retry hint in " << answer.end->status();
+  }
+  return EndsWith(answer, StatusCode::kResourceExhausted, "QUEUE_FULL", flag);
+}
+
+class LoadTest : public ScriptedEngine {
+ protected:
+  // Sends `request`, and keeps the engine in its first step until Unfreeze.
+  Call FreezeIn(const Request& request) {
+    AtStep(1, [this](auto&) {
+      frozen_.set_value();
+      unfrozen_.get_future().wait();
+      return absl::OkStatus();
+    });
+    Call call(*engine_, request);
+    frozen_.get_future().wait();
+    return call;
+  }
+  void Unfreeze() { unfrozen_.set_value(); }
+
+  // A stream that is held after a token or two, with the engine asleep or soon to be.
+  Call Held(const Request& request) {
+    Call call = FreezeIn(request);
+    engine_->Hold(call.id());
+    Unfreeze();
+    return call;
+  }
+
+ private:
+  std::promise<void> frozen_, unfrozen_;
+};
+
+TEST_P(LoadTest, ReportsAndCountsCachedTokensBySalt) {
+  for (const bool prefix_cache : {true, false}) {
+    options_.prefix_cache = prefix_cache;
+    ASSERT_OK(Start());
+    std::vector<int> cached;
+    for (const char* salt : {"", "", "a", "a"}) {
+      Request request = Repeating(1, 40);
+      request.cache_salt = salt;
+      cached.push_back(Ask(*engine_, request).end->value().cached_tokens);
+    }
+    EXPECT_EQ(cached, (prefix_cache ? std::vector{0, 32, 0, 32} : std::vector{0, 0, 0, 0}));
+    EXPECT_EQ(engine_->stats().prefix_cache_query_tokens, prefix_cache ? 160 : 0);
+    EXPECT_EQ(engine_->stats().prefix_cache_hit_tokens, prefix_cache ? 64 : 0);
+    ExpectIdle(*engine_);
+  }
+}
+
+TEST_P(LoadTest, ARequestSentAgainAfterACancelFindsTheWorkDone) {
+  ASSERT_OK(Start());
+  const Call call = FreezeIn(Repeating(1, 100));
+  engine_->Cancel(call.id());
+  Unfreeze();
+  call.Wait();
+  EXPECT_EQ(Ask(*engine_, Repeating(1, 100)).end->value().cached_tokens, GetParam() ? 32 : 16);
+}
+
+TEST_P(LoadTest, AFullQueueRefusesAtOnceAndBeforeTokenising) {
+  options_.max_sequences = 1;
+  options_.max_queue = 2;
+  ASSERT_OK(Start());
+  const std::vector<Call> accepted = {FreezeIn(Short()), {*engine_, Short()}, {*engine_, Short()}};
+  EXPECT_TRUE(IsQueueFull({.end = engine_->Admission()}, "--max-queue"));
+  // Tokenising would have found that it is not UTF-8.
+  EXPECT_TRUE(IsQueueFull(Ask(*engine_, {.input = {.prompt = "\xff"}}), "limit of 2"));
+  Unfreeze();
+  for (const Call& call : accepted) EXPECT_OK(*call.Wait().end);
+  EXPECT_OK(engine_->Admission());
+}
+
+TEST_P(LoadTest, WithNoQueueWhatCanStartIsNeverRefused) {
+  options_.max_queue = 0;
+  options_.max_queue_time = 0s;
+  ASSERT_OK(Start());
+  // Their prompts take many steps.
+  std::vector<Call> calls = {FreezeIn(Repeating(0, 60, 100))};
+  for (uint32_t i = 1; i < 4; ++i) calls.emplace_back(*engine_, Repeating(i, 60));
+  EXPECT_TRUE(IsQueueFull(Ask(*engine_, Short()), "--max-queue"));
+  Unfreeze();
+  for (const Call& call : calls) EXPECT_OK(*call.Wait().end);
+}
+
+// With overlap, a step in flight still has the pages of a request that ends by an EOS.
+TEST_P(LoadTest, WithNoQueueOneClientIsNeverRefused) {
+  options_ = {.max_sequences = 1, .max_batch_tokens = 64, .kv_cache_tokens = 64, .max_queue = 0};
+  ASSERT_OK(Start());
+  for (uint32_t i = 0; i < 20; ++i) {
+    Request request = Repeating(i, 50, 5);
+    request.stop_token_ids = {'.'};
+    EXPECT_OK(*Ask(*engine_, request).end);
+  }
+}
+
+TEST_P(LoadTest, ARequestThatLacksPagesCountsAgainstTheQueue) {
+  options_.kv_cache_tokens = 128;
+  options_.max_queue = 0;
+  ASSERT_OK(Start());
+  const Call first = FreezeIn(Repeating(1, 100));
+  const Call second(*engine_, Repeating(2, 100));
+  Unfreeze();
+  EXPECT_TRUE(IsQueueFull(second.Wait(), "--max-queue"));
+  EXPECT_OK(*first.Wait().end);
+}
+
+TEST_P(LoadTest, ALongWaitToStartIsRefusedButAPauseIsNot) {
+  options_ = {.max_sequences = 2, .kv_cache_tokens = 64, .max_queue_time = 20ms};
+  ASSERT_OK(Start());
+  const Call first = FreezeIn(Repeating(1, 2, 60));
+  const Call second(*engine_, Repeating(2, 2, 60));
+  const Call third(*engine_, Short());
+  std::this_thread::sleep_for(20ms);
+  Unfreeze();
+  EXPECT_TRUE(IsQueueFull(third.Wait(), "within 0.02 s (--max-queue-time)"));
+  EXPECT_EQ(first.Wait().token_ids.size(), 60);
+  EXPECT_EQ(second.Wait().token_ids.size(), 60);
+  EXPECT_GT(engine_->stats().preemptions, 0);
+}
+
+TEST_P(LoadTest, AHeldStreamStopsBlocksNobodyAndGoesOnWhenReleased) {
+  options_ = {.max_sequences = 1, .kv_cache_tokens = 64};
+  ASSERT_OK(Start());
+  const Call held = Held(Repeating(1, 30, 30));
+  EXPECT_EQ(Ask(*engine_, Repeating(2, 30, 30)).token_ids.size(), 30);
+  EXPECT_LE(engine_->stats().generation_tokens, 30 + 2);
+  EXPECT_EQ(engine_->stats().waiting, 1);
+  EXPECT_EQ(engine_->stats().kv_cache_usage, 0);
+  engine_->Release(held.id());
+  EXPECT_EQ(held.Wait().token_ids.size(), 30);
+}
+
+TEST_P(LoadTest, ADeadlineEndsAHeldStream) {
+  ASSERT_OK(Start());
+  Request request = Short(100);
+  const Call other = FreezeIn(Short());
+  request.deadline = Clock::now() + 50ms;
+  const Call held(*engine_, request);
+  engine_->Hold(held.id());
+  Unfreeze();
+  EXPECT_EQ(held.Wait().end->status().code(), StatusCode::kDeadlineExceeded);
+  other.Wait();
+}
+
+TEST_P(LoadTest, ADrainRefusesNewRequestsAndFinishesTheOthers) {
+  options_.max_sequences = 1;
+  ASSERT_OK(Start());
+  const std::vector<Call> accepted = {FreezeIn(Short(9)), {*engine_, Short(9)}};
+  engine_->Drain(Clock::now() + 1h);
+  EXPECT_TRUE(EndsWith(Ask(*engine_, Short()), StatusCode::kUnavailable, "NOT_READY", "draining"));
+  Unfreeze();
+  for (const Call& call : accepted) EXPECT_EQ(call.Wait().token_ids.size(), 9);
+  EXPECT_OK(engine_->health());
+}
+
+TEST_P(LoadTest, ADrainEndsWhatIsLeftAtItsDeadline) {
+  ASSERT_OK(Start());
+  const Call held = Held(Short(100));
+  engine_->Drain(Clock::now() + 20ms);
+  EXPECT_TRUE(EndsWith(held.Wait(), StatusCode::kUnavailable, "DRAIN_TIMEOUT", "--drain-timeout"));
+}
+
+TEST_P(LoadTest, AHungStepFailsHealthUntilItEnds) {
+  options_.hang_time = 10ms;
+  ASSERT_OK(Start());
+  std::promise<void> go_on;
+  on_step_ = [thawed = go_on.get_future().share()](auto&&...) {
+    thawed.wait();
+    return absl::OkStatus();
+  };
+  std::this_thread::sleep_for(50ms);
+  EXPECT_OK(engine_->health());  // Sleep is no hang.
+  const Call call(*engine_, Short(1));
+  absl::Status health;
+  while ((health = engine_->health()).ok()) std::this_thread::sleep_for(1ms);
+  EXPECT_TRUE(EndsWith({.end = health}, StatusCode::kInternal, "ENGINE_FAULT", "hangs"));
+  go_on.set_value();
+  EXPECT_OK(*call.Wait().end);
+  engine_->Shutdown();
+  EXPECT_OK(engine_->health());
+}
+
+TEST_P(LoadTest, SlowStepsTakeFewRowsOfAPromptBesideAStream) {
+  options_.max_batch_tokens = 256;
+  ASSERT_OK(Start());
+  std::vector<int> rows;
+  on_step_ = [&rows](const StepBatch& batch, std::vector<SampledToken>&) {
+    rows.push_back(batch.rows());
+    if (batch.rows() > 2) std::this_thread::sleep_for(Pace::kStepTime * 1.1);
+    return absl::OkStatus();
+  };
+  std::promise<Call> prompt;
+  ASSERT_OK(engine_->Generate(Short(8), [&, first = true](const Event&) mutable {
+    if (std::exchange(first, false)) prompt.set_value({*engine_, Repeating(1, 70)});
+  }));
+  EXPECT_OK(*prompt.get_future().get().Wait().end);
+  engine_->Shutdown();
+  EXPECT_EQ(std::ranges::max(rows), 1 + Pace::kLeastPromptRows);
+}
+
+INSTANTIATE_TEST_SUITE_P(Steps, LoadTest, testing::Bool(), StepsName);
+
+StepBatch Rows(int rows, int first_position = 0) {
+  return {.spans = {{.rows = rows, .first_position = first_position}}};
+}
+
+TEST(Pace, FitsPromptRowsToTheDevice) {
+  Pace pace(1 << 30, 1 << 17);
+  pace.Record(2048, 1, 100ms);
+  EXPECT_EQ(pace.prompt_rows(), 4096);
+  pace.Record(1, 1, 10ms);
+  EXPECT_EQ(pace.prompt_rows(), 4096);
+  pace.Record(2048, 1, 60s);
+  EXPECT_EQ(pace.prompt_rows(), Pace::kLeastPromptRows);
+}
+
+// 28 GB of weights on two cores: about 1 s for a row alone, and 0.2 s for each of many.
+TEST(Pace, AllowsForASlowModelAndStillNoticesAHangOfAFastOne) {
+  Pace pace(28e9, 160e3);
+  const double row = pace.WorkOf(Rows(1)), prompt = pace.WorkOf(Rows(2048));
+  EXPECT_GT(pace.Allowance(prompt), 2048 * 1s);
+  pace.Record(2048, prompt, 400s);
+  EXPECT_GT(pace.Allowance(row), 10s);
+  EXPECT_GT(pace.Allowance(pace.WorkOf(Rows(2048, 100000))), pace.Allowance(prompt) * 1.5);
+  pace.Record(1, row, 1s);
+  EXPECT_GT(pace.Allowance(prompt), 2048 * 1s);
+  pace.Record(1, row, 10ms);
+  EXPECT_LT(pace.Allowance(row), 1s);
+}
+
+}  // namespace
+}  // namespace reprise

@@ -1,0 +1,93 @@
+// A fixture for the engine's own logic, with a back end whose samples the tests choose.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "engine/backend/reference/reference_backend.h"
+#include "tests/engine/harness.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+
+using Ids = std::vector<uint32_t>;
+
+inline const Input kHi = {.prompt = "Hi"};
+
+inline testing::AssertionResult EndsWith(const Event& answer, absl::StatusCode code,
+                                         std::string_view reason,
+                                         std::string_view part_of_message) {
+  const std::optional<ErrorReason> found = ReasonOf(answer.end->status());
+  if (!found || NameOf(*found) != reason) {
+    return testing::AssertionFailure() << "expected " << reason << ": " << answer.end->status();
+  }
+  return FailsWith(*answer.end, code, part_of_message);
+}
+
+// The parameter is whether steps overlap.
+class ScriptedEngine : public testing::TestWithParam<bool> {
+ protected:
+  absl::Status Start() {
+    engine_.reset();
+    spy_.after_step = nullptr;
+    ASSIGN_OR_RETURN(auto backend, CreateReferenceBackend({}));
+    ASSIGN_OR_RETURN(engine_, Engine::Create(options_, checkpoint_,
+                                             SpyOn(std::move(backend), GetParam(), spy_)));
+    spy_.after_step = [this](const StepBatch& batch, std::vector<SampledToken>& samples) {
+      for (size_t i = 0; i < samples.size(); ++i) {
+        const auto script = scripts_.find(batch.outputs[i].settings.seed);
+        samples[i].token = '.';
+        if (script == scripts_.end() || script->second.empty()) continue;
+        samples[i].token = script->second.front();
+        script->second.pop_front();
+      }
+      return on_step_(batch, samples);
+    };
+    return absl::OkStatus();
+  }
+
+  void TearDown() override {
+    if (engine_ != nullptr) ExpectIdle(*engine_);
+  }
+
+  // The model answers `request` with `tokens`, then full stops.
+  Event Say(const Ids& tokens, Request request) {
+    request.seed = ++last_seed_;
+    Between([&] { scripts_[last_seed_].assign(tokens.begin(), tokens.end()); });
+    return Ask(*engine_, request);
+  }
+
+  // Runs `change` on the engine's thread, where a step that outlived its request cannot race it.
+  void Between(const std::function<void()>& change) {
+    std::promise<void> done;
+    ASSERT_OK(engine_->Generate({.input = kHi, .deadline = Clock::now()}, [&](const Event&) {
+      change();
+      done.set_value();
+    }));
+    done.get_future().wait();
+  }
+
+  // Calls `action` on the engine's thread as the `number`th step from now ends.
+  void AtStep(int number, const std::function<absl::Status(std::vector<SampledToken>&)>& action) {
+    Between([&] {
+      on_step_ = [=](const StepBatch&, std::vector<SampledToken>& samples) mutable {
+        return --number == 0 ? action(samples) : absl::OkStatus();
+      };
+    });
+  }
+
+  EngineOptions options_ = {.max_sequences = 4, .max_batch_tokens = 16, .kv_cache_tokens = 1024};
+  Checkpoint checkpoint_ = TinyCheckpoint();
+  std::map<uint64_t, std::deque<int32_t>> scripts_;  // By seed.
+  uint64_t last_seed_ = 0;
+  decltype(Spy::after_step) on_step_ = [](auto&&...) { return absl::OkStatus(); };
+  Spy spy_;
+  std::unique_ptr<Engine> engine_;
+};
+
+inline std::string StepsName(const testing::TestParamInfo<bool>& info) {
+  return info.param ? "overlapped" : "in_turn";
+}
+
+}  // namespace reprise

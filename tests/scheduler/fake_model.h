@@ -1,0 +1,101 @@
+// A model whose KV slots hold fingerprints of all the tokens up to theirs, and whose samples depend
+// on every slot that they read through the page table. So any wrong page shows in the answer.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "engine/backend/step_batch.h"
+#include "engine/graph/bindings.h"
+
+namespace reprise {
+
+class FakeModel {
+ public:
+  static constexpr int kVocabulary = 50;
+
+  // The right sample after `tokens`, worked out with no pages.
+  static int32_t Expected(std::span<const int32_t> tokens, size_t prompt_tokens,
+                          const SamplingSettings& settings) {
+    uint64_t fingerprint = 0, context = 0;
+    std::map<int32_t, int> counts;
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      fingerprint = Fingerprint(fingerprint, tokens[i]);
+      context += fingerprint * (2 * i + 1);
+      if (settings.has_penalties()) counts[tokens[i]] += i >= prompt_tokens ? 1 : 0;
+    }
+    for (const auto& [token, count] : counts) context += Penalty(token, count);
+    return Choose(settings, context);
+  }
+
+  explicit FakeModel(int pages) : slots_(pages * kPageTokens) {}
+
+  const std::vector<SampledToken>& Run(const StepBatch& batch) {
+    for (const StepBatch::Span& span : batch.spans) {
+      for (int i = 0, position = span.first_position; i < span.rows; ++i, ++position) {
+        const uint64_t before = position == 0 ? 0 : slots_.at(SlotOf(batch, span, position - 1));
+        slots_.at(SlotOf(batch, span, position)) =
+            Fingerprint(before, TokenOf(batch, span.first_row + i));
+      }
+    }
+    std::vector<SampledToken> samples;
+    samples.reserve(batch.outputs.size());
+    for (const StepBatch::Output& output : batch.outputs) samples.push_back(Sample(batch, output));
+    return previous_ = samples;
+  }
+
+  // What a step that fails leaves behind.
+  void Spoil(const StepBatch& batch) {
+    for (const StepBatch::Span& span : batch.spans) {
+      for (int i = 0; i < span.rows; ++i) ++slots_.at(SlotOf(batch, span, span.first_position + i));
+    }
+  }
+
+  static int SlotOf(const StepBatch& batch, const StepBatch::Span& span, int position) {
+    const int32_t page = batch.pages.at(span.first_page + position / kPageTokens);
+    return page * kPageTokens + position % kPageTokens;
+  }
+
+ private:
+  static uint64_t Fingerprint(uint64_t before, int32_t token) {
+    return MixBits(before + token + 1);
+  }
+  static uint64_t Penalty(int32_t token, int count) { return MixBits(token + 1) * (count + 1000); }
+  static int32_t Choose(const SamplingSettings& settings, uint64_t context) {
+    const uint64_t hash = MixBits(settings.seed ^ context);
+    return hash % 499 == 0 ? SampledToken::kNotFinite : static_cast<int32_t>(hash % kVocabulary);
+  }
+
+  int32_t TokenOf(const StepBatch& batch, int row) const {
+    const int32_t token = batch.tokens.at(row);
+    if (!IsPreviousSample(token)) return token;
+    return std::max(previous_.at(PreviousSampleIndex(token)).token, 0);
+  }
+
+  SampledToken Sample(const StepBatch& batch, const StepBatch::Output& output) const {
+    const auto span = std::ranges::find_if(
+        batch.spans, [&](const auto& s) { return output.row < s.first_row + s.rows; });
+    uint64_t context = 0;
+    for (int p = 0; p <= output.position; ++p) {
+      context += slots_.at(SlotOf(batch, *span, p)) * (2 * p + 1);
+    }
+    // A token that the host has not seen counts once more.
+    bool unseen = output.settings.has_penalties() && IsPreviousSample(batch.tokens[output.row]);
+    const int32_t last = TokenOf(batch, output.row);
+    for (int i = 0; i < output.seen_count; ++i) {
+      const SeenToken& seen = batch.seen.at(output.first_seen + i);
+      const bool again = seen.token == last && std::exchange(unseen, false);
+      context += Penalty(seen.token, seen.output_count + (again ? 1 : 0));
+    }
+    if (unseen) context += Penalty(last, 1);
+    return {.token = Choose(output.settings, context)};
+  }
+
+  std::vector<uint64_t> slots_;
+  std::vector<SampledToken> previous_;
+};
+
+}  // namespace reprise
