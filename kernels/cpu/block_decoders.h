@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/cpu/integer_dot.h"
+#include "kernels/cpu/integer_tile.h"
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/encodings/blocks.h"
@@ -23,16 +23,6 @@ struct BlockLanes {
   Vec Half(int at) const { return LoadF16(units + at * kPanelRows + first_row * 2); }
 };
 
-// weight = scale * code + offset, where a code is an unsigned byte of at most kCodeBits bits.
-// Each of the run's kParts equal parts has a scale and an offset.
-template <int kCodeBits, int kPartCount = 1>
-struct DecodedRun {
-  static constexpr int kBits = kCodeBits, kParts = kPartCount;
-
-  Ints codes[kRunQuads];
-  Vec scales[kParts], offsets[kParts];
-};
-
 // In each byte, `count` bits move from bit `from` to bit `to`, and the others are cleared.
 inline Ints MoveBits(Ints bytes, int count, int from, int to = 0) {
   const int mask = ((1 << count) - 1) * 0x01010101 << to;
@@ -46,7 +36,7 @@ struct Q8Decoder {
     DecodedRun<8> out;
     REPRISE_UNROLL
     for (int q = 0; q < kRunQuads; ++q) {
-      out.codes[q] = lanes.Word(offsetof(Block, codes) + 4 * q) ^ static_cast<int>(0x80808080);
+      out.SetCodes(q, lanes.Word(offsetof(Block, codes) + 4 * q) ^ static_cast<int>(0x80808080));
     }
     out.scales[0] = lanes.Half(offsetof(Block, scale));
     out.offsets[0] = out.scales[0] * -128;
@@ -64,9 +54,9 @@ struct NibbleDecoder {
     DecodedRun<kBits> out;
     REPRISE_UNROLL
     for (int q = 0; q < kRunQuads; ++q) {
-      out.codes[q] = MoveBits(lanes.Word(offsetof(Block, low) + q % 4 * 4), 4, q / 4 * 4);
-      if constexpr (kBits == 5)
-        out.codes[q] |= MoveBits(lanes.Word(offsetof(Block, high)), 1, q, 4);
+      Ints codes = MoveBits(lanes.Word(offsetof(Block, low) + q % 4 * 4), 4, q / 4 * 4);
+      if constexpr (kBits == 5) codes |= MoveBits(lanes.Word(offsetof(Block, high)), 1, q, 4);
+      out.SetCodes(q, codes);
     }
     out.scales[0] = lanes.Half(offsetof(Block, scale));
     if constexpr (block::kHasOffsets<Block>) {
@@ -90,8 +80,9 @@ struct SixBitFactorDecoder {
     DecodedRun<kBits> out;
     REPRISE_UNROLL
     for (int q = 0; q < kRunQuads; ++q) {
-      out.codes[q] = MoveBits(lanes.Word(kLowAt + run / 2 * 32 + 4 * q), 4, run % 2 * 4);
-      if constexpr (kBits == 5) out.codes[q] |= MoveBits(lanes.Word(kHighAt + 4 * q), 1, run, 4);
+      Ints codes = MoveBits(lanes.Word(kLowAt + run / 2 * 32 + 4 * q), 4, run % 2 * 4);
+      if constexpr (kBits == 5) codes |= MoveBits(lanes.Word(kHighAt + 4 * q), 1, run, 4);
+      out.SetCodes(q, codes);
     }
     out.scales[0] = lanes.Half(offsetof(Factors, scale_unit)) * Units(lanes, run, 0);
     out.offsets[0] = -lanes.Half(offsetof(Factors, offset_unit)) * Units(lanes, run, 1);
@@ -117,8 +108,8 @@ struct Q6Decoder {
     const int high_at = offsetof(Block, high) + run / 4 * 32;
     REPRISE_UNROLL
     for (int q = 0; q < kRunQuads; ++q) {
-      out.codes[q] = MoveBits(lanes.Word(low_at + 4 * q), 4, run % 4 / 2 * 4) |
-                     MoveBits(lanes.Word(high_at + 4 * q), 2, run % 4 * 2, 4);
+      out.SetCodes(q, MoveBits(lanes.Word(low_at + 4 * q), 4, run % 4 / 2 * 4) |
+                          MoveBits(lanes.Word(high_at + 4 * q), 2, run % 4 * 2, 4));
     }
     const Ints units = lanes.Word(offsetof(Block, scale_units) + run / 2 * 4);
     REPRISE_UNROLL

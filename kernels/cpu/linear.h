@@ -98,7 +98,12 @@ void MultiplyIntegers(const Product& product, Range rows, int64_t group) {
   ForEachTile<kMaxIntegerRows>(rows, [&](Range tile, int64_t) {
     alignas(64) float sums[kMaxIntegerRows * kGroupRows];
     std::memset(sums, 0, tile.count * kGroupRows * sizeof(float));
-    weights.AddTo(sums, product.x + tile.first * product.x_stride, tile.count);
+    const float* x = product.x + tile.first * product.x_stride;
+    if (tile.count == 1) {
+      weights.AddRow(x, sums);
+    } else {
+      weights.AddRows(x, product.x_stride, tile.count, sums);
+    }
     for (int64_t r = 0; r < tile.count; ++r) {
       FinishGroup(product, tile.first + r, group, sums + r * kGroupRows);
     }

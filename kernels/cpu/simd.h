@@ -34,6 +34,8 @@ inline Vec Load(const void* from) {
 
 inline void Store(Vec values, float* to) { std::memcpy(to, &values, sizeof(values)); }
 
+inline Vec ToFloats(Ints values) { return __builtin_convertvector(values, Vec); }
+
 // For the end of a row: these touch no more than `left` values, which may be any number.
 inline Vec LoadUpTo(const float* from, int64_t left, float fill = 0) {
   if (left >= kLanes) [[likely]] {
