@@ -31,15 +31,15 @@ inline Ints MoveBits(Ints bytes, int count, int from, int to = 0) {
 
 struct Q8Decoder {
   using Block = block::Q8_0;
+  using Run = DecodedRun<8, true>;
 
-  [[gnu::always_inline]] static DecodedRun<8> Decode(BlockLanes lanes, int /*run*/) {
-    DecodedRun<8> out;
+  [[gnu::always_inline]] static Run Decode(BlockLanes lanes, int /*run*/) {
+    Run out;
     REPRISE_UNROLL
     for (int q = 0; q < kRunQuads; ++q) {
       out.SetCodes(q, lanes.Word(offsetof(Block, codes) + 4 * q) ^ static_cast<int>(0x80808080));
     }
     out.scales[0] = lanes.Half(offsetof(Block, scale));
-    out.offsets[0] = out.scales[0] * -128;
     return out;
   }
 };
@@ -49,9 +49,10 @@ template <typename Stored>
 struct NibbleDecoder {
   using Block = Stored;
   static constexpr int kBits = requires { &Block::high; } ? 5 : 4;
+  using Run = DecodedRun<kBits, !block::kHasOffsets<Block>>;
 
-  [[gnu::always_inline]] static DecodedRun<kBits> Decode(BlockLanes lanes, int /*run*/) {
-    DecodedRun<kBits> out;
+  [[gnu::always_inline]] static Run Decode(BlockLanes lanes, int /*run*/) {
+    Run out;
     REPRISE_UNROLL
     for (int q = 0; q < kRunQuads; ++q) {
       Ints codes = MoveBits(lanes.Word(offsetof(Block, low) + q % 4 * 4), 4, q / 4 * 4);
@@ -60,9 +61,7 @@ struct NibbleDecoder {
     }
     out.scales[0] = lanes.Half(offsetof(Block, scale));
     if constexpr (block::kHasOffsets<Block>) {
-      out.offsets[0] = lanes.Half(offsetof(Block, offset));
-    } else {
-      out.offsets[0] = out.scales[0] * -(1 << (kBits - 1));
+      out.offset = lanes.Half(offsetof(Block, offset));
     }
     return out;
   }
@@ -74,10 +73,11 @@ struct SixBitFactorDecoder {
   using Block = Stored;
   using Factors = block::SixBitFactors;
   static constexpr int kBits = requires { &Block::high; } ? 5 : 4;
+  using Run = DecodedRun<kBits, false>;
   static constexpr int kHighAt = sizeof(Factors), kLowAt = sizeof(Block) - sizeof(Block::low);
 
-  [[gnu::always_inline]] static DecodedRun<kBits> Decode(BlockLanes lanes, int run) {
-    DecodedRun<kBits> out;
+  [[gnu::always_inline]] static Run Decode(BlockLanes lanes, int run) {
+    Run out;
     REPRISE_UNROLL
     for (int q = 0; q < kRunQuads; ++q) {
       Ints codes = MoveBits(lanes.Word(kLowAt + run / 2 * 32 + 4 * q), 4, run % 2 * 4);
@@ -85,7 +85,7 @@ struct SixBitFactorDecoder {
       out.SetCodes(q, codes);
     }
     out.scales[0] = lanes.Half(offsetof(Factors, scale_unit)) * Units(lanes, run, 0);
-    out.offsets[0] = -lanes.Half(offsetof(Factors, offset_unit)) * Units(lanes, run, 1);
+    out.offset = -lanes.Half(offsetof(Factors, offset_unit)) * Units(lanes, run, 1);
     return out;
   }
 
@@ -101,9 +101,10 @@ struct SixBitFactorDecoder {
 
 struct Q6Decoder {
   using Block = block::Q6_K;
+  using Run = DecodedRun<6, true, 2>;
 
-  [[gnu::always_inline]] static DecodedRun<6, 2> Decode(BlockLanes lanes, int run) {
-    DecodedRun<6, 2> out;
+  [[gnu::always_inline]] static Run Decode(BlockLanes lanes, int run) {
+    Run out;
     const int low_at = offsetof(Block, low) + run / 4 * 64 + run % 2 * 32;
     const int high_at = offsetof(Block, high) + run / 4 * 32;
     REPRISE_UNROLL
@@ -116,7 +117,6 @@ struct Q6Decoder {
     for (int part = 0; part < 2; ++part) {
       const Ints signed_byte = units << (24 - (run % 2 * 2 + part) * 8) >> 24;
       out.scales[part] = lanes.Half(offsetof(Block, scale_unit)) * ToFloats(signed_byte);
-      out.offsets[part] = out.scales[part] * -32;
     }
     return out;
   }

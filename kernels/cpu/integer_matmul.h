@@ -18,7 +18,7 @@ inline constexpr int kMaxIntegerRows = 64;
 inline constexpr int kGroupVectors = kGroupRows / kLanes;
 inline constexpr int kRunFloats = sizeof(IntegerRun) / sizeof(float);
 
-// Adds one run of a whole group to the sums of the last `rows` rows, kRows at a time.
+// Adds one run of a whole group to the sums of `rows` rows, kRows at a time.
 template <typename Run, int kRows = 4>
 [[gnu::noinline]] void AddRunToRows(const Run* weights, const float* x, int64_t x_stride,
                                     int64_t rows, float* sums) {
@@ -87,7 +87,7 @@ class IntegerGroup {
 
  private:
   using Block = typename Decoder::Block;
-  using Run = decltype(Decoder::Decode({}, 0));
+  using Run = typename Decoder::Run;
   static constexpr int kRuns = Block::kValues / kRunValues;
   static constexpr int64_t kStepBytes = kPanelRows * sizeof(Block);
 

@@ -43,12 +43,14 @@ struct Dots {
 
 #endif
 
-// A run of weights for kLanes outputs: weight = scale * code + offset, where a code is unsigned and
-// has kBits bits. Each of the run's kPartCount equal parts has a scale and an offset.
-template <int kBits, int kPartCount = 1>
+// A run of weights for kLanes outputs. A code is unsigned and has kBits bits, and each of the run's
+// kPartCount equal parts has a scale. If kCentered, the middle code stands for zero:
+// weight = scale * (code - kZero). Otherwise weight = scale * code + offset.
+template <int kBits, bool kCentered, int kPartCount = 1>
 struct DecodedRun {
   using Sums = Dots<kBits>;
   static constexpr int kDigits = Sums::kDigits, kParts = kPartCount;
+  static constexpr float kZero = kCentered ? 1 << (kBits - 1) : 0;
 
   void SetCodes(int quad, Ints codes) {
     REPRISE_UNROLL
@@ -57,8 +59,19 @@ struct DecodedRun {
     }
   }
 
+  // Adds a part's products to `sums`, given the dot product of its codes with the values of `x`.
+  [[gnu::always_inline]] Vec Accumulate(int part, Vec dot, const IntegerRun& x, Vec sums) const {
+    const Vec x_sum = Splat(kParts == 1 ? x.sum : x.half_sums[part]);
+    if constexpr (kCentered) {
+      // Both sides of the difference are integers below 2^24, so it is exact.
+      return MulAdd(dot - x_sum * kZero, scales[part] * x.scale, sums);
+    } else {
+      return MulAdd(MulAdd(dot, scales[part], offset * x_sum), Splat(x.scale), sums);
+    }
+  }
+
   Ints digits[kRunQuads][kDigits];
-  Vec scales[kParts], offsets[kParts];
+  Vec scales[kParts], offset;
 };
 
 template <typename Run, int kRows, int kVectors>
@@ -77,14 +90,10 @@ class IntegerTile {
       for (int q = 0; q < kPartQuads; q += kStepQuads) AddQuads(part * kPartQuads + q, dots);
       REPRISE_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const float x_sum = Run::kParts == 1 ? Row(r).sum : Row(r).half_sums[part];
         REPRISE_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          const Run& run = weights_[v];
-          const Vec total =
-              MulAdd(ToFloats(dots[r][v]), run.scales[part], run.offsets[part] * x_sum);
           float* sum = sums + r * kGroupRows + v * kLanes;
-          Store(MulAdd(total, Splat(Row(r).scale), Load(sum)), sum);
+          Store(weights_[v].Accumulate(part, ToFloats(dots[r][v]), Row(r), Load(sum)), sum);
         }
       }
     }

@@ -9,7 +9,7 @@
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
 // A constant, so nothing here runs before the processor has been asked what it can do.
-constinit const Kernels kKernels = {
+extern constinit const Kernels kKernels = {
     .matmul = MatmulFor,
     .normalize = Normalize,
     .add = Add,

@@ -35,17 +35,19 @@ std::vector<Encoding> QuantizedEncodings() {
 
 SlotId Case::NewInput(int width) { return Input(NewName("in"), width); }
 
-SlotId Case::NewMatrix(const Rows& values, Encoding encoding) {
-  const SlotId id = Matrix(NewName("matrix"), values.count, values.width);
-  weights_[id] = verify::ToWeight(values, encoding);
+SlotId Case::NewMatrix(const WeightSource& source) {
+  const SlotId id = Matrix(NewName("matrix"), source.shape.rows, source.shape.width);
+  weights_[id] = source;
   return id;
+}
+
+SlotId Case::NewMatrix(const Rows& values, Encoding encoding) {
+  return NewMatrix(verify::ToWeight(values, encoding));
 }
 
 SlotId Case::NewMatrix(int rows, int width, Encoding encoding, float gain) {
   if (IsQuantized(encoding)) {
-    const SlotId id = Matrix(NewName("matrix"), rows, width);
-    weights_[id] = RandomBlocks(random_, {rows, width}, encoding, gain / std::sqrt(width));
-    return id;
+    return NewMatrix(RandomBlocks(random_, {rows, width}, encoding, gain / std::sqrt(width)));
   }
   Rows values(rows, width);
   const float largest = gain * std::sqrt(3.0F / width);

@@ -40,6 +40,7 @@ class Case : public Recorder {
   Case() : Recorder("case") {}
 
   SlotId NewInput(int width);
+  SlotId NewMatrix(const WeightSource& source);
   SlotId NewMatrix(const Rows& values, Encoding encoding);
   // Its results are about as large as its inputs, times `gain`. Blocks are random bits.
   SlotId NewMatrix(int rows, int width, Encoding encoding, float gain = 1);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tests/conformance/linear_cases.h"
+#include "tests/support/random_blocks.h"
 
 namespace reprise::conformance {
 namespace {
@@ -113,6 +114,20 @@ TEST_P(Quantized, LinearOfZerosAndOfOutliers) {
       x[1][200] = -3e4;
       for (float& value : x[2]) value *= 1e-3F;
       std::ranges::fill(x[3].subspan(32, 64), 0.0F);
+    });
+  });
+}
+
+// Every product has one sign and the largest size, which an integer sum must have room for.
+TEST_P(Quantized, LinearOfExtremeCodes) {
+  ForEachEncoding([&](Encoding e) {
+    Case c;
+    const SlotId x = c.NewInput(256);
+    for (const uint8_t fill : {0x7f, 0x80, 0xff}) {
+      c.Keep(c.Linear(x, c.NewMatrix(RandomBlocks(random_, {3, 256}, e, 0.1F, fill))));
+    }
+    return Check(std::move(c), Prompts({1, 6}), [&](StepBatch& batch, SlotRows& inputs) {
+      for (int r = 0; r < batch.rows(); ++r) std::ranges::fill(inputs[x][r], r % 2 == 0 ? 1 : -1);
     });
   });
 }

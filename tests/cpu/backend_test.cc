@@ -8,7 +8,10 @@
 #include "engine/backend/cpu/cpu_backend.h"
 #include "engine/backend/reference/reference_backend.h"
 #include "engine/checkpoint/random.h"
+#include "engine/graph/recorder.h"
 #include "engine/model.h"
+#include "engine/verify/rig.h"
+#include "tests/support/random_blocks.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -99,8 +102,40 @@ TEST_P(CpuPath, BitsDependNeitherOnThreadsNorOnStepsNorOnFusion) {
   }
 }
 
+// The sampler reports logits that are not finite, so integers must not swallow what made them so.
+TEST_P(CpuPath, AnActivationThatIsNotFiniteSpoilsItsOwnRowOfAQuantizedProduct) {
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCpuBackend({}, GetParam()));
+  Recorder recorder("product");
+  const SlotId x = recorder.Input("x", 256), matrix = recorder.Matrix("matrix", 1, 256);
+  recorder.Output("out", recorder.Linear(x, matrix));
+  ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(recorder).Finish());
+  verify::Random random(1);
+  verify::Rows rows = verify::RandomRows(random, 4, 256);
+  rows[0][3] = NAN;
+  rows[1][255] = -INFINITY;
+  std::ranges::fill(rows[2], 1e-42F);
+  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K, Encoding::kQ6_K}) {
+    const verify::SlotWeights sources = {{matrix, RandomBlocks(random, {1, 256}, encoding, 1)}};
+    ASSERT_OK_AND_ASSIGN(const auto weights, verify::UploadWeights(*backend, graph, sources));
+    ASSERT_OK_AND_ASSIGN(auto rig,
+                         verify::Rig::Create(*backend, graph, weights, nullptr, {.rows = 4}));
+    ASSERT_OK_AND_ASSIGN(const auto result, rig.Run({.tokens = {0, 0, 0, 0}}, {{x, rows}}));
+    const verify::Rows& out = result.rows.begin()->second;
+    for (int r = 0; r < 4; ++r) EXPECT_EQ(std::isfinite(out[r][0]), r >= 2) << r;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, CpuPath, testing::ValuesIn(CpuPaths()),
                          [](const auto& path) { return path.param; });
+
+TEST(CpuBackend, AMatrixTakesWhatItDoesInAFile) {
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCpuBackend({}));
+  for (const Encoding encoding : kEncodings) {
+    const WeightSource source = {{48, 512}, encoding, [](auto...) { return absl::OkStatus(); }};
+    ASSERT_OK_AND_ASSIGN(const auto matrix, backend->UploadMatrix(source));
+    EXPECT_EQ(matrix->description().bytes, source.bytes()) << EncodingName(encoding);
+  }
+}
 
 TEST(CpuBackend, AFailedReadOnAnyThreadFailsTheUpload) {
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCpuBackend({.threads = 3}));

@@ -38,9 +38,10 @@ std::vector<Factor> FactorsOf(Encoding encoding) {
 
 }  // namespace
 
-WeightSource RandomBlocks(verify::Random& random, Shape shape, Encoding encoding, float size) {
+WeightSource RandomBlocks(verify::Random& random, Shape shape, Encoding encoding, float size,
+                          std::optional<uint8_t> fill) {
   std::vector<std::byte> bytes(EncodedBytes(encoding, shape.rows * shape.width));
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.Bits());
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(fill.value_or(random.Bits()));
   const std::vector<Factor> factors = FactorsOf(encoding);
   const int64_t block_bytes = EncodedBytes(encoding, BlockValues(encoding));
   for (size_t block = 0; block < bytes.size(); block += block_bytes) {

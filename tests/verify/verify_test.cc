@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/backend/registry.h"
+#include "engine/checkpoint/quantized.h"
 #include "engine/checkpoint/random.h"
 #include "engine/verify/narrowing.h"
 #include "kernels/encodings/float16.h"
@@ -79,6 +80,16 @@ TEST_F(VerifyTest, PassesCpuInEachEncodingWithBiasesAndTiedEmbeddings) {
   for (const Encoding encoding : {Encoding::kBf16, Encoding::kF16, Encoding::kF32}) {
     encoding_ = encoding;
     EXPECT_OK(Brief({})) << EncodingName(encoding);
+  }
+}
+
+TEST_F(VerifyTest, PassesAQuantizedModel) {
+  config_.hidden_size = 256;
+  config_.mlp_size = 512;
+  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K}) {
+    const RecordedModel model =
+        *RecordModel(*Quantized(RandomCheckpoint(config_, encoding_), encoding), 500);
+    EXPECT_OK(VerifyBriefly(*Cpu({}, false), model)) << EncodingName(encoding);
   }
 }
 
