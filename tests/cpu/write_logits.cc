@@ -1,0 +1,87 @@
+// The CPU back end's side of scripts/compare_kl.py.
+//
+//   write_logits THREADS MODEL [q8_0|q4_k] < tokens > logits
+//
+// Each line of the input is a sequence of token ids. The output is the FP32 logits of every token.
+#include <algorithm>
+#include <cstdio>
+#include <iostream>
+#include <iterator>
+#include <numeric>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/base/arithmetic.h"
+#include "engine/base/status.h"
+#include "engine/checkpoint/quantized.h"
+#include "engine/model.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kContext = 4096;
+
+absl::StatusOr<Checkpoint> Open(const std::string& model, const std::string& quantize) {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(model));
+  if (quantize.empty()) return checkpoint;
+  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K}) {
+    if (quantize == EncodingName(encoding)) return Quantized(std::move(checkpoint), encoding);
+  }
+  return InvalidArgument("expected q8_0 or q4_k, found \"", quantize, "\"");
+}
+
+absl::Status WriteLogits(Backend& backend, Model& model, int vocabulary,
+                         const std::vector<int32_t>& tokens) {
+  const int length = tokens.size();
+  if (length > kContext ||
+      std::ranges::any_of(tokens, [&](int32_t id) { return id < 0 || id >= vocabulary; })) {
+    return InvalidArgument("expected at most ", kContext, " ids below ", vocabulary, " on a line");
+  }
+  for (int first = 0; first < length; first += model.limits().outputs) {
+    const int rows = std::min(model.limits().outputs, length - first);
+    StepBatch batch{.tokens = {tokens.begin() + first, tokens.begin() + first + rows},
+                    .spans = {{.rows = rows, .first_position = first}},
+                    .pages = std::vector<int32_t>(CeilDiv(first + rows, kPageTokens))};
+    std::iota(batch.pages.begin(), batch.pages.end(), 0);
+    for (int r = 0; r < rows; ++r) batch.outputs.push_back({.row = r, .position = first + r});
+    RETURN_IF_ERROR(model.Submit(batch));
+    RETURN_IF_ERROR(model.Wait().status());
+    std::vector<std::byte> logits(sizeof(float) * rows * vocabulary);
+    RETURN_IF_ERROR(backend.Read(model.logits(), logits));
+    if (std::fwrite(logits.data(), logits.size(), 1, stdout) != 1) {
+      return absl::DataLossError("cannot write the logits");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run(const std::vector<std::string>& args) {
+  BackendOptions options;
+  if (args.size() < 2 || args.size() > 3 || !absl::SimpleAtoi(args[0], &options.threads)) {
+    return InvalidArgument("usage: write_logits THREADS MODEL [q8_0|q4_k] < tokens > logits");
+  }
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Open(args[1], args.size() == 3 ? args[2] : ""));
+  const int vocabulary = checkpoint.config.embedding_rows;
+  ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocabulary));
+  ASSIGN_OR_RETURN(const auto backend, CreateCpuBackend(options));
+  ASSIGN_OR_RETURN(const auto model, Model::Load(*backend, recorded, {.max_context = kContext}));
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream ids(line);
+    RETURN_IF_ERROR(
+        WriteLogits(*backend, *model, vocabulary, {std::istream_iterator<int32_t>(ids), {}}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace reprise
+
+int main(int argc, char** argv) {
+  const absl::Status status = reprise::Run({argv + 1, argv + argc});
+  if (status.ok()) return 0;
+  std::cerr << "write_logits: " << status.message() << "\n";
+  return 1;
+}
