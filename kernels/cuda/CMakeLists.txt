@@ -1,7 +1,8 @@
 # The sources alone, because the emulation in tests/cuda compiles them too.
 add_library(reprise_cuda_kernel_sources INTERFACE)
 target_sources(reprise_cuda_kernel_sources INTERFACE
-  attention.cu epilogue.cu gather.cu matmul.cu matmul_f32.cu norm.cu probe.cu rope.cu sample.cu)
+  attention.cu epilogue.cu gather.cu matmul.cu matmul_f32.cu matmul_quantized.cu norm.cu panels.cu
+  probe.cu rope.cu sample.cu)
 
 if(REPRISE_CUDA)
   add_library(reprise_cuda_kernels STATIC)

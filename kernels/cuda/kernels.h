@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #include "kernels/device_step.h"
@@ -51,6 +52,24 @@ struct GatherOutputsArgs {
 };
 cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args);
 
+// panels.cu
+
+// A quantised matrix is kept in panels of this many rows, which panels.cuh describes.
+inline constexpr int kPanelRows = 8;
+int64_t PackedBytes(Encoding encoding, int64_t rows, int depth);
+
+struct PackArgs {
+  Encoding encoding;
+  int rows;
+  int depth;
+  const void* blocks;  // As a file has them.
+  std::byte* panels;
+};
+// For a queue whose kernels do not overlap.
+cudaError_t Pack(const Queue& queue, const PackArgs& args);
+
+cudaError_t EmbedQuantized(const Queue& queue, const EmbedArgs& args);
+
 // norm.cu
 
 struct Norm {
@@ -88,7 +107,12 @@ struct ApplyEpilogueArgs {
 };
 cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args);
 
-// matmul.cu and matmul_f32.cu
+// matmul.cu, matmul_quantized.cu and matmul_f32.cu
+
+// The type in which a matmul takes x. BF16 has FP32's range, so no activation overflows.
+inline Encoding InputTypeFor(Encoding weight) {
+  return IsQuantized(weight) ? Encoding::kBf16 : weight;
+}
 
 // Rows of weights and activations are read 16 bytes at a time.
 inline constexpr int kDepthMultiple = 8;
@@ -113,6 +137,13 @@ struct MatmulArgs {
 cudaError_t Matmul(const Queue& queue, const MatmulArgs& args);
 // Whether Matmul can make x itself. Each of its blocks does, which pays for a single row only.
 bool MatmulCanNormalize(const Queue& queue, int max_rows, int depth);
+
+struct QuantizedMatmulArgs {
+  MatmulArgs matmul;  // Its weights are panels, and its x is given, in BF16.
+  Encoding encodings[MatmulArgs::kMaxParts];  // Of each part's weight and up_weight.
+};
+// Decodes the weights to BF16. Each sum is four chains of tensor-core steps, added in order.
+cudaError_t QuantizedMatmul(const Queue& queue, const QuantizedMatmulArgs& args);
 
 // out = x * weight^T with nothing rounded.
 struct MatmulF32Args {

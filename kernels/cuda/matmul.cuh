@@ -1,4 +1,4 @@
-// The tensor-core matmul, for any tiling.
+// The tensor-core matmul for 16-bit weights, for any tiling.
 //
 // Weights are the tall operand, 16 rows to a tile, so a step with 8 rows or fewer wastes little. A
 // sum is never split: one warp carries it through the whole depth. Tilings therefore differ in
@@ -7,39 +7,12 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/matmul_tile.cuh"
 #include "kernels/cuda/norm.cuh"
 
 namespace reprise::cuda {
 
 inline constexpr int kMatmulThreads = kNormThreads;
-
-// Where a block's tile lies. In a gated part each 16 weight rows are 8 of the gate and the same 8
-// of `up`, which brings both sums for a column to one thread.
-struct TilePlace {
-  const MatmulArgs::Part* part;
-  int first_column;
-  int first_row;
-
-  __device__ bool gated() const { return part->up_weight != nullptr; }
-  __device__ int Column(int weight_row) const {
-    return first_column + (gated() ? weight_row / 16 * 8 + weight_row % 8 : weight_row);
-  }
-};
-
-constexpr int TileColumns(const MatmulArgs::Part& part, int tile_weights) {
-  return part.up_weight != nullptr ? tile_weights / 2 : tile_weights;
-}
-
-constexpr int CountWeightTiles(const MatmulArgs::Part& part, int tile_weights) {
-  return CountTiles(part.epilogue.out.width, TileColumns(part, tile_weights));
-}
-
-constexpr int CountWeightTiles(const MatmulArgs& args, int tile_weights) {
-  int tiles = 0;
-  for (int i = 0; i < args.part_count; ++i) tiles += CountWeightTiles(args.parts[i], tile_weights);
-  return tiles;
-}
 
 // One block's work: the tiles blockIdx.x, blockIdx.x + gridDim.x and so on, as one long pipeline.
 //
@@ -95,7 +68,9 @@ class MatmulBlock {
         if (Warp() < kWarps) Multiply(stage, slice, sums);
         stage = stage + 1 == kStages ? 0 : stage + 1;
       }
-      if (Warp() < kWarps) FinishTile(Place(tile), sums);
+      if (Warp() < kWarps) {
+        FinishTile(Place(tile), FirstWarpWeight(), FirstWarpRow(), live_rows_, sums);
+      }
     }
   }
 
@@ -130,14 +105,8 @@ class MatmulBlock {
     return reinterpret_cast<T*>(&Weights(kStages));
   }
 
-  // Tiles that share weights are neighbours, so those weights leave device memory once.
   __device__ TilePlace Place(int tile) const {
-    const MatmulArgs::Part* part = args_.parts;
-    int weight_tile = tile / row_tiles_;
-    for (; weight_tile >= CountWeightTiles(*part, kWeights); ++part) {
-      weight_tile -= CountWeightTiles(*part, kWeights);
-    }
-    return {part, weight_tile * TileColumns(*part, kWeights), tile % row_tiles_ * kRows};
+    return PlaceTile<kWeights, kRows>(args_, tile, row_tiles_);
   }
 
   __device__ void Enter(Cursor& cursor, int tile) const {
@@ -239,28 +208,6 @@ class MatmulBlock {
             MultiplyTiles<kType>(sums[w][r], weights, rows[r][half], rows[r][half + 1]);
           }
         }
-      }
-    }
-  }
-
-  __device__ void FinishTile(const TilePlace& place, const Sums& sums) const {
-    const Epilogue epilogue = place.part->epilogue;
-#pragma unroll
-    for (int w = 0; w < kWarpWeights / 16; ++w) {
-      const int column = place.Column(FirstWarpWeight() + 16 * w + Lane() / 4);
-      if (column >= epilogue.out.width) break;
-      const bool has_second = !place.gated() && column + 8 < epilogue.out.width;
-#pragma unroll
-      for (int i = 0; i < kWarpRows / 4; ++i) {
-        const int row = place.first_row + FirstWarpRow() + i / 2 * 8 + Lane() % 4 * 2 + i % 2;
-        if (row >= live_rows_) break;
-        const float first = sums[w][i / 2][i % 2];
-        const float second = sums[w][i / 2][2 + i % 2];
-        const float other = place.gated() ? second : LoadOther(epilogue, row, column);
-        if (has_second) {
-          Finish(epilogue, row, column + 8, second, LoadOther(epilogue, row, column + 8));
-        }
-        Finish(epilogue, row, column, first, other);
       }
     }
   }

@@ -48,6 +48,15 @@ __device__ inline void CopyAsync(void* shared, const void* global, bool present)
                : "memory");
 }
 
+// The same if `wanted`, with no branch. Otherwise the addresses may be anything.
+__device__ inline void CopyAsyncIf(bool wanted, void* shared, const void* global, bool present) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2;}" ::
+          "r"(SharedAddress(shared)),
+      "l"(global), "r"(present ? 16 : 0), "r"(static_cast<int>(wanted))
+      : "memory");
+}
+
 // Closes a group of this thread's copies, which may be empty.
 __device__ inline void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -103,6 +112,35 @@ __device__ uint32_t RoundPair(float low, float high) {
     asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
+}
+
+__device__ inline float WidenF16(uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+// a * b + c for both BF16 values in each word, rounded once, to nearest.
+__device__ inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t pair;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  return pair;
+}
+
+// (bits & mask) ^ flip. Left to the compiler, it is two instructions when both are constants.
+__device__ inline uint32_t MaskAndFlip(uint32_t bits, uint32_t mask, uint32_t flip) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, (0xf0 & 0xcc) ^ 0xaa;"
+      : "=r"(result)
+      : "r"(bits), "r"(mask), "r"(flip));
+  return result;
+}
+
+// 1 / x within one unit in the last place. Subnormal numbers count as 0.
+__device__ inline float FastReciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
 }
 
 // 2^x within two units in the last place. Exact at 0, and 0 where the result is subnormal.

@@ -47,9 +47,24 @@ absl::StatusOr<Bits> RunMixedSteps(const Device& device, const EmulatedModel::Op
   return all;
 }
 
-void ExpectSameBitsEverywhere(const BackendOptions& backend, int orders) {
+EmulatedModel::Options TwoLayers(const BackendOptions& backend) {
   EmulatedModel::Options options = {.backend = backend};
   options.config.layers = 2;
+  return options;
+}
+
+// With Q4_K, the output projection takes that, the down projection stays BF16, and the rest, which
+// is 160 wide, takes Q8_0.
+EmulatedModel::Options MixedEncodings(const BackendOptions& backend) {
+  EmulatedModel::Options options = {.backend = backend, .quantize = Encoding::kQ4_K};
+  options.config.hidden_size = 160;
+  options.config.query_heads = 4;
+  options.config.tied_embeddings = true;
+  options.config.sliding_window = 130;
+  return options;
+}
+
+void ExpectSameBitsEverywhere(const EmulatedModel::Options& options, int orders) {
   ASSERT_OK_AND_ASSIGN(const Bits expected, RunMixedSteps({}, options));
   constexpr Architecture kArchitectures[] = {kSm90, kSm80, kSm90, kSm86};
   for (int seed = 1; seed <= orders; ++seed) {
@@ -63,12 +78,16 @@ void ExpectSameBitsEverywhere(const BackendOptions& backend, int orders) {
 }
 
 TEST_F(BackendTest, BitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
-  ExpectSameBitsEverywhere({}, 24);
+  ExpectSameBitsEverywhere(TwoLayers({}), 24);
 }
 
 // They differ from the fused bits, because a fused head norm adds in another order.
 TEST_F(BackendTest, EagerBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
-  ExpectSameBitsEverywhere({.eager = true}, 8);
+  ExpectSameBitsEverywhere(TwoLayers({.eager = true}), 8);
+}
+
+TEST_F(BackendTest, QuantizedBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
+  ExpectSameBitsEverywhere(MixedEncodings({}), 4);
 }
 
 // Where the matmul normalises for itself, the row has to fit beside its pipeline.
@@ -174,6 +193,35 @@ TEST_F(BackendTest, RunningOutOfPartialsChangesNoBit) {
   EXPECT_TRUE(std::equal(values, values + kSpanValues, values + kSpanValues));
 }
 
+// The ops share one list of tasks, which is made for the widest. Before that window the pool holds
+// NaN. The head groups are Qwen2.5's.
+TEST_F(BackendTest, WindowsMayDifferAndReadNothingBeforeThem) {
+  constexpr int kHeadSize = 64, kPast = 700, kRows = 20, kWidest = 300;
+  for (const int group : {6, 7}) {
+    Recorder recorder("windows");
+    const SlotId query = recorder.Input("query", 2 * group * kHeadSize);
+    const SlotId pool = recorder.KvPool(2, kHeadSize);
+    recorder.Output("narrow", recorder.Attention(query, pool, 0.1F, 5));
+    recorder.Output("wide", recorder.Attention(query, pool, 0.1F, kWidest));
+    ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(recorder).Finish());
+
+    verify::Random random(1);
+    const verify::Sequences sequences({{0, kPast, kRows}}, random);
+    ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));
+    ASSERT_OK_AND_ASSIGN(auto harness,
+                         verify::Harness::Create(*backend, graph, {}, {kRows, 1, 1, kPast + kRows},
+                                                 sequences.pages()));
+    ASSERT_OK(harness.FillCache(sequences.Batch({{0, kPast + 1 - kWidest, kWidest - 1 + kRows}}),
+                                random));
+    ASSERT_OK_AND_ASSIGN(verify::Rig rig, harness.Compile(graph));
+    for (const int rows : {1, 3, kRows}) {
+      const StepBatch batch = sequences.Batch({{0, kPast, rows}});
+      EXPECT_OK(harness.Check(rig, batch, verify::RandomInputs(random, graph, batch)))
+          << rows << " rows in groups of " << group;
+    }
+  }
+}
+
 TEST_F(BackendTest, SeveralThreadsUploadAWeightInPieces) {
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({.threads = 4}));
   const WeightSource source = RandomTensor("weight", {1500, 4104}, Encoding::kF16, {});
@@ -235,6 +283,16 @@ TEST_F(LibraryTest, FastMatmulTakesAnyBitsAndPromisesNone) {
   EXPECT_EQ(fast.library_matmuls, kLayerMatmuls);
   EXPECT_NE(fast.bits, RunWith({}, 200).bits);
   EXPECT_EQ(fast.numerics, "");
+}
+
+TEST_F(LibraryTest, QuantizedWeightsStayOnOurKernel) {
+  for (const bool fast_matmul : {false, true}) {
+    ASSERT_OK_AND_ASSIGN(EmulatedModel model,
+                         EmulatedModel::Load(MixedEncodings({.fast_matmul = fast_matmul})));
+    TakeCounts();
+    ASSERT_OK(model.Run(BatchOf({{0, 0, 100}})));
+    EXPECT_EQ(TakeCounts().library_matmuls, 1);
+  }
 }
 
 // Fails each call of a load and a step in turn. The fixture then looks for leaks.

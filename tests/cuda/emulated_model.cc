@@ -4,6 +4,7 @@
 
 #include "engine/backend/cuda/cuda_backend.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/quantized.h"
 #include "engine/checkpoint/random.h"
 
 namespace reprise::emulation {
@@ -22,8 +23,13 @@ ModelConfig SmallConfig() {
           .rope_theta = 1e6F};
 }
 
-absl::StatusOr<RecordedModel> RecordRandom(const ModelConfig& config) {
-  return RecordModel(RandomCheckpoint(config, Encoding::kBf16), config.embedding_rows);
+absl::StatusOr<RecordedModel> RecordRandom(const ModelConfig& config,
+                                           std::optional<Encoding> quantize) {
+  Checkpoint checkpoint = RandomCheckpoint(config, Encoding::kBf16);
+  if (quantize) {
+    ASSIGN_OR_RETURN(checkpoint, Quantized(std::move(checkpoint), *quantize));
+  }
+  return RecordModel(checkpoint, config.embedding_rows);
 }
 
 StepBatch BatchOf(const std::vector<Stretch>& stretches) {
@@ -43,7 +49,7 @@ StepBatch BatchOf(const std::vector<Stretch>& stretches) {
 absl::StatusOr<EmulatedModel> EmulatedModel::Load(const Options& options) {
   EmulatedModel loaded;
   loaded.config_ = options.config;
-  ASSIGN_OR_RETURN(const RecordedModel recorded, RecordRandom(options.config));
+  ASSIGN_OR_RETURN(const RecordedModel recorded, RecordRandom(options.config, options.quantize));
   ASSIGN_OR_RETURN(loaded.backend_, CreateCudaBackend(options.backend));
   ASSIGN_OR_RETURN(loaded.model_, Model::Load(*loaded.backend_, recorded, options.limits));
   return loaded;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,7 +16,8 @@ using verify::Stretch;
 
 // One layer, whose seven weights have five shapes.
 ModelConfig SmallConfig();
-absl::StatusOr<RecordedModel> RecordRandom(const ModelConfig& config);
+absl::StatusOr<RecordedModel> RecordRandom(const ModelConfig& config,
+                                           std::optional<Encoding> quantize = {});
 
 // Each sequence has a text and pages of its own, and room for kMaxPositions.
 inline constexpr int kMaxSequences = 12;
@@ -27,6 +29,7 @@ class EmulatedModel {
   struct Options {
     BackendOptions backend;
     ModelConfig config = SmallConfig();
+    std::optional<Encoding> quantize;
     ModelOptions limits = {.max_context = kMaxPositions,
                            .max_sequences = kMaxSequences,
                            .max_batch_tokens = 256,

@@ -158,6 +158,13 @@ TEST_F(TwinsTest, RoundingIsToNearestEvenAndF16Saturates) {
   EXPECT_GT(cuda::RoundPair<Encoding::kF16>(NAN, 0) & 0x7fff, 0x7c00U);
 }
 
+TEST_F(TwinsTest, PairsAreMultipliedAndAddedWithOneRounding) {
+  const auto pair = cuda::RoundPair<Encoding::kBf16>;
+  EXPECT_EQ(cuda::MultiplyAddPairs(pair(2, 3), pair(5, 7), pair(1, -30)), pair(11, -9));
+  // 7 * 37 lies midway between 258 and 260, and FP32 has no room for the addend beside it.
+  EXPECT_EQ(cuda::MultiplyAddPairs(pair(7, 7), pair(37, 37), pair(-0x1p-40F, 0)), pair(258, 260));
+}
+
 TEST_F(TwinsTest, FastExp2FlushesSubnormals) {
   EXPECT_EQ(cuda::FastExp2(0), 1);
   EXPECT_EQ(cuda::FastExp2(-126), 0x1p-126F);

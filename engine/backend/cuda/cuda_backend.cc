@@ -16,6 +16,9 @@ namespace {
 // For the graphs, cuBLASLt's kernels and workspace, and the rounding of each allocation.
 constexpr int64_t kReservedBytes = int64_t{1536} << 20;
 
+// A decoded weight is rounded to BF16's 8 bits twice: first its scale, then the product.
+constexpr int kQuantizedBits = 7;
+
 struct Card {
   int index;
   cudaDeviceProp properties;
@@ -55,7 +58,11 @@ BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options
           .numerics = options.fast_matmul ? "" : numerics,
           .is_accelerator = true,
           .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
-          .rounding = {.with_f32 = 24, .with_f16 = 11, .with_bf16 = 8, .attention = 11},
+          .rounding = {.with_f32 = 24,
+                       .with_f16 = 11,
+                       .with_bf16 = 8,
+                       .with_quantized = kQuantizedBits,
+                       .attention = 11},
           .kv_value_bytes = sizeof(uint16_t),
           .default_step_rows = 2048,
           .default_step_sequences = 256};
@@ -96,12 +103,12 @@ class CudaBackend final : public Backend {
                       .pages = pages});
   }
 
-  // Matrices stay as they are stored, so that our kernels and cuBLASLt can share one copy.
   absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
-    ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, NewBuffer({.kind = Buffer::Kind::kMatrix,
-                                                                .bytes = source.bytes(),
-                                                                .shape = source.shape,
-                                                                .encoding = source.encoding}));
+    ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer,
+                     NewBuffer({.kind = Buffer::Kind::kMatrix,
+                                .bytes = Uploader::DeviceBytes(source),
+                                .shape = source.shape,
+                                .encoding = source.encoding}));
     RETURN_IF_ERROR(uploader_.Upload(source, AddressOf({buffer.get()})));
     return buffer;
   }

@@ -15,7 +15,8 @@ class OpLauncher {
 
   absl::Status operator()(const op::Embed& op) const {
     const Binding& table = slots_.binding(op.table);
-    return Launched(Embed(queue_, {context_.step, context_.bucket.rows, AddressOf(table),
+    const auto embed = IsQuantized(table.encoding()) ? EmbedQuantized : Embed;
+    return Launched(embed(queue_, {context_.step, context_.bucket.rows, AddressOf(table),
                                    table.encoding(), slots_.Output(op.out)}));
   }
 

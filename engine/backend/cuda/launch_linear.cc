@@ -1,6 +1,7 @@
-// A Linear takes one of two routes, with the same bits. Usually it is one launch of Matmul, with
-// every weight and epilogue in it. Where cuBLASLt takes a weight, or a weight is F32, or encodings
-// are mixed, each product goes to the workspace and its epilogue is a launch of its own.
+// A Linear takes one of two routes, with the same bits. Usually it is one launch of a matmul, with
+// every weight and epilogue in it. Where cuBLASLt takes a weight, or a weight is F32, or the
+// weights need different kernels, each product goes to the workspace and its epilogue is a launch
+// of its own.
 #include <algorithm>
 
 #include "engine/backend/cuda/launch.h"
@@ -22,16 +23,21 @@ class LinearLauncher {
         depth_(operands.width(op.input())) {}
 
   absl::Status Launch() {
-    const Encoding type = WeightOf(op_.linears[0]).encoding();
-    const bool together = std::ranges::all_of(op_.linears, [&](const op::Linear& linear) {
-      return type != Encoding::kF32 && WeightOf(linear).encoding() == type &&
-             !context_.library.Handles(WeightOf(linear), rows_.max_rows);
-    });
-    return together ? LaunchTogether(type) : LaunchApart();
+    const bool together = std::ranges::all_of(
+        op_.linears, [&](const op::Linear& linear) { return JoinsTheFirst(WeightOf(linear)); });
+    return together ? LaunchTogether() : LaunchApart();
   }
 
  private:
   const Binding& WeightOf(const op::Linear& linear) const { return slots_.binding(linear.weight); }
+
+  // Quantised parts may differ in encoding, but a gate's two weights share each tile.
+  bool JoinsTheFirst(const Binding& weight) const {
+    const Encoding first = WeightOf(op_.linears[0]).encoding();
+    if (IsQuantized(first) && !op_.gate) return IsQuantized(weight.encoding());
+    return first != Encoding::kF32 && weight.encoding() == first &&
+           !context_.library.Handles(weight, rows_.max_rows);
+  }
 
   // A gate's two linears make one result.
   int ResultCount() const { return op_.gate ? 1 : static_cast<int>(op_.linears.size()); }
@@ -66,9 +72,11 @@ class LinearLauncher {
     return out.data;
   }
 
-  absl::Status LaunchTogether(Encoding type) {
+  absl::Status LaunchTogether() {
+    const Encoding first = WeightOf(op_.linears[0]).encoding();
+    const Encoding type = InputTypeFor(first);
     MatmulArgs args = {.rows = rows_, .type = type, .depth = depth_, .part_count = ResultCount()};
-    if (op_.norm && MatmulCanNormalize(queue_, rows_.max_rows, depth_)) {
+    if (op_.norm && !IsQuantized(first) && MatmulCanNormalize(queue_, rows_.max_rows, depth_)) {
       args.norm = slots_.NormOf(*op_.norm);
     } else {
       ASSIGN_OR_RETURN(args.x, Input(type));
@@ -78,7 +86,17 @@ class LinearLauncher {
                        .up_weight = op_.gate ? AddressOf(WeightOf(op_.linears[1])) : nullptr,
                        .epilogue = EpilogueOf(op_.linears[i])};
     }
-    return Check(Matmul(queue_, args), "launching a matmul");
+    return LaunchMatmul(args, op_.linears.data());
+  }
+
+  // The parts' weights are those of `linears`.
+  absl::Status LaunchMatmul(const MatmulArgs& args, const op::Linear* linears) const {
+    QuantizedMatmulArgs quantized = {args};
+    for (int i = 0; i < args.part_count; ++i)
+      quantized.encodings[i] = WeightOf(linears[i]).encoding();
+    return Check(IsQuantized(quantized.encodings[0]) ? QuantizedMatmul(queue_, quantized)
+                                                     : Matmul(queue_, args),
+                 "launching a matmul");
   }
 
   absl::Status LaunchApart() {
@@ -101,7 +119,8 @@ class LinearLauncher {
 
   absl::Status Multiply(const op::Linear& linear, float* products) {
     const Binding& weight = WeightOf(linear);
-    ASSIGN_OR_RETURN(const void* x, Input(weight.encoding()));
+    const Encoding type = InputTypeFor(weight.encoding());
+    ASSIGN_OR_RETURN(const void* x, Input(type));
     if (context_.library.Handles(weight, rows_.max_rows)) {
       return context_.library.Multiply(weight, rows_.max_rows, x, products);
     }
@@ -111,13 +130,13 @@ class LinearLauncher {
                                       AddressOf<float>(weight), out}),
                    "launching a matmul");
     }
-    return Check(Matmul(queue_, {.rows = rows_,
-                                 .type = weight.encoding(),
-                                 .depth = depth_,
-                                 .x = x,
-                                 .parts = {{.weight = AddressOf(weight), .epilogue = {.out = out}}},
-                                 .part_count = 1}),
-                 "launching a matmul");
+    return LaunchMatmul({.rows = rows_,
+                         .type = type,
+                         .depth = depth_,
+                         .x = x,
+                         .parts = {{.weight = AddressOf(weight), .epilogue = {.out = out}}},
+                         .part_count = 1},
+                        &linear);
   }
 
   const LaunchContext& context_;

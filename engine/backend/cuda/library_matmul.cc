@@ -28,6 +28,10 @@ absl::Status CheckLibrary(cublasStatus_t status, std::string_view doing) {
   return {code, Cat("cuBLASLt failed while ", doing, ": ", cublasLtGetStatusString(status))};
 }
 
+bool Is16Bit(Encoding encoding) {
+  return encoding == Encoding::kF16 || encoding == Encoding::kBf16;
+}
+
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
 // cuBLASLt is column-major, so it sees each of our arrays transposed: out^T = weight * x^T.
@@ -98,7 +102,7 @@ std::map<LibraryMatmul::WeightShape, LibraryMatmul::Use> LibraryMatmul::UsesIn(
     for (const Op& op : graph.ops) {
       for (const Op& part : PartsOf(op)) {
         const auto* linear = std::get_if<op::Linear>(&part);
-        if (linear == nullptr || bindings[linear->weight].encoding() == Encoding::kF32) continue;
+        if (linear == nullptr || !Is16Bit(bindings[linear->weight].encoding())) continue;
         Use& use = uses[ShapeOf(bindings[linear->weight])];
         const Slot& x = graph[linear->x];
         if (use.x == nullptr || program.limits.RowsOf(x) > program.limits.RowsOf(*use.x)) {

@@ -13,7 +13,8 @@ Operands::Operands(const Graph& graph, const Bindings& bindings)
   for (const Op& op : graph.ops) {
     for (const Op& part : PartsOf(op)) {
       const auto* linear = std::get_if<op::Linear>(&part);
-      const Encoding type = linear ? bindings[linear->weight].encoding() : Encoding::kF32;
+      const Encoding type =
+          linear ? InputTypeFor(bindings[linear->weight].encoding()) : Encoding::kF32;
       for (const SlotId id : SignatureOf(part).reads) wanted[static_cast<size_t>(id)].insert(type);
     }
   }

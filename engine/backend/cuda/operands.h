@@ -18,7 +18,7 @@ class Operands {
   const Binding& binding(SlotId id) const { return (*bindings_)[id]; }
   int width(SlotId id) const { return static_cast<int>(graph_->width(id)); }
 
-  // FP32, but a scratch slot that only matmuls of one 16-bit type read is written in that type.
+  // FP32, but a scratch slot that only matmuls read, all in one 16-bit type, is written in it.
   Encoding type(SlotId id) const { return types_[static_cast<size_t>(id)]; }
 
   const float* Floats(SlotId id) const;

@@ -6,6 +6,7 @@
 
 #include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
+#include "kernels/cuda/kernels.h"
 
 namespace reprise::cuda {
 namespace {
@@ -21,26 +22,48 @@ absl::StatusOr<Uploader> Uploader::Create(int card, int threads) {
   uploader.lanes_.resize(std::clamp(threads, 1, kMaxLanes));
   for (Lane& lane : uploader.lanes_) {
     ASSIGN_OR_RETURN(lane.staging, AllocatePinned(kStagingBytes));
+    ASSIGN_OR_RETURN(lane.unpacked, AllocateDevice(kStagingBytes));
     ASSIGN_OR_RETURN(lane.stream, CreateStream());
   }
   return uploader;
 }
 
+int64_t Uploader::DeviceBytes(const WeightSource& source) {
+  if (!IsQuantized(source.encoding)) return source.bytes();
+  return PackedBytes(source.encoding, source.shape.rows, source.shape.width);
+}
+
+absl::Status Uploader::Lane::Send(const WeightSource& source, int64_t first_row, int rows,
+                                  std::byte* device) const {
+  RETURN_IF_ERROR(source.read(first_row, rows, staging.get()));
+  const int64_t bytes = rows * source.row_bytes();
+  if (!IsQuantized(source.encoding)) {
+    return CopyAndWait(device + first_row * source.row_bytes(), staging.get(), bytes,
+                       cudaMemcpyHostToDevice, stream.get());
+  }
+  RETURN_IF_ERROR(
+      CopyAndWait(unpacked.get(), staging.get(), bytes, cudaMemcpyHostToDevice, stream.get()));
+  const auto depth = static_cast<int>(source.shape.width);
+  const PackArgs args = {source.encoding, rows, depth, unpacked.get(),
+                         device + PackedBytes(source.encoding, first_row, depth)};
+  RETURN_IF_ERROR(Check(Pack({.stream = stream.get()}, args), "starting to pack a weight"));
+  return Check(cudaStreamSynchronize(stream.get()), "packing a weight");
+}
+
 absl::Status Uploader::Upload(const WeightSource& source, std::byte* device) const {
   const int64_t row_bytes = source.row_bytes();
-  const int64_t piece_rows = kStagingBytes / row_bytes;
+  const int64_t least_rows = IsQuantized(source.encoding) ? kPanelRows : 1;
+  const int64_t piece_rows = kStagingBytes / (least_rows * row_bytes) * least_rows;
   if (piece_rows == 0) {
     return InvalidArgument("a weight's row has ", row_bytes, " bytes, and the limit is ",
-                           kStagingBytes);
+                           kStagingBytes / least_rows);
   }
   std::atomic<int64_t> next_row = 0;
   const auto drain = [&](const Lane& lane) -> absl::Status {
     RETURN_IF_ERROR(UseCard(card_));
     for (int64_t row; (row = next_row.fetch_add(piece_rows)) < source.shape.rows;) {
       const int64_t rows = std::min(piece_rows, source.shape.rows - row);
-      RETURN_IF_ERROR(source.read(row, rows, lane.staging.get()));
-      RETURN_IF_ERROR(CopyAndWait(device + row * row_bytes, lane.staging.get(), rows * row_bytes,
-                                  cudaMemcpyHostToDevice, lane.stream.get()));
+      RETURN_IF_ERROR(lane.Send(source, row, rows, device));
     }
     return absl::OkStatus();
   };

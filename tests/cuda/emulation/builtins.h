@@ -34,6 +34,8 @@ inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(va
 // The fast division has no reciprocal for the largest divisors.
 inline float __fdividef(float x, float y) { return std::abs(y) > 0x1p126F ? x * 0 : x / y; }
 
+inline float __saturatef(float x) { return std::fmin(std::fmax(x, 0.0F), 1.0F); }  // NaN gives 0.
+
 inline void sincospif(float x, float* sine, float* cosine) {
   *sine = static_cast<float>(std::sin(std::numbers::pi * x));
   *cosine = static_cast<float>(std::cos(std::numbers::pi * x));

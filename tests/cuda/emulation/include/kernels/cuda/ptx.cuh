@@ -32,6 +32,11 @@ inline void CopyAsync(void* shared, const void* global, bool present,
   emulation::Block::running().StartCopy(shared, global, present, site);
 }
 
+inline void CopyAsyncIf(bool wanted, void* shared, const void* global, bool present,
+                        emulation::Site site = emulation::Site::current()) {
+  if (wanted) CopyAsync(shared, global, present, site);
+}
+
 inline void CommitCopies() { emulation::running_thread->copies.Commit(); }
 
 template <int kPending>
@@ -82,6 +87,33 @@ uint32_t RoundPair(float low, float high) {
     return FloatToF16(std::clamp(value, -kLargestF16, kLargestF16));
   };
   return round(high) << 16 | round(low);
+}
+
+inline float WidenF16(uint16_t bits) { return F16ToFloat(bits); }
+
+inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
+  const auto half = [&](int shift) -> uint32_t {
+    const float product = Bf16ToFloat(a >> shift) * Bf16ToFloat(b >> shift);  // Exact.
+    const float addend = Bf16ToFloat(c >> shift);
+    const float sum = product + addend;
+    // A sum that FP32 has rounded onto a tie moves off it again, toward the true one.
+    const float lost =
+        std::abs(product) > std::abs(addend) ? (product - sum) + addend : (addend - sum) + product;
+    const bool is_tie = (std::bit_cast<uint32_t>(sum) & 0xffff) == 0x8000;
+    return FloatToBf16(is_tie && lost != 0 ? std::nextafter(sum, lost * INFINITY) : sum);
+  };
+  return half(16) << 16 | half(0);
+}
+
+inline uint32_t MaskAndFlip(uint32_t bits, uint32_t mask, uint32_t flip) {
+  return (bits & mask) ^ flip;
+}
+
+inline float FastReciprocal(float x) {
+  const auto flush = [](float value) {
+    return std::isnormal(value) || std::isinf(value) ? value : value * 0;
+  };
+  return flush(1 / flush(x));
 }
 
 inline float FastExp2(float x) { return x < -126 ? 0 : std::exp2(x); }

@@ -1,0 +1,337 @@
+// The tensor-core matmul for quantised weights, for any encoding and tiling.
+//
+// Weights reach shared memory as they are stored, and a lane decodes its runs into BF16 registers.
+// Which term of a tensor-core step is which does not matter as long as both operands agree, so the
+// lane takes the same 32 terms from x.
+//
+// Decoding is too much work for one warp to each tile of weights. So every sum has four chains:
+// chain k adds up slabs k, k + 4 and so on, and the chains are then added from left to right. With
+// few rows each has a warp, and with many one warp does them in turn. The bits are the same.
+#include <algorithm>
+
+#include "kernels/cuda/matmul_tile.cuh"
+#include "kernels/cuda/panels.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kChains = 4;
+constexpr int kWarps = kChains;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kRunPieces = kRunValues / kPieceValues;
+constexpr int kSlabPieces = kSlabDepth / kPieceValues;
+
+// A run's weights, two at a time: scale * (code - zero) + rest, where `zero` is the code whose
+// weight is nearest to 0. Nothing large cancels, so a weight's rounding error is in proportion to
+// it.
+template <typename F>
+class RunDecoder {
+ public:
+  RunDecoder() = default;
+  __device__ explicit RunDecoder(const typename F::Run& run) : codes_(run.codes) {
+    const auto& [scales, offset] = run.factors;
+    for (int half = 0; half < 2; ++half) scales_[half] = BothHalves(scales[half]);
+    if constexpr (F::kHasOffsets) {
+      constexpr float kCodes = 2 * F::RunCodes::kMiddle;
+      // Rounding makes `zero` a whole number. A scale of 0 gives one of the limits, and any will
+      // do.
+      const float zero_share = __saturatef(-offset * FastReciprocal(kCodes * scales[0]));
+      bias_ = BothHalves(fmaf(zero_share, -kCodes, -128));
+      rest_ = BothHalves(fmaf(scales[0], -128 - Bf16ToFloat(bias_), offset));
+    }
+  }
+
+  __device__ uint32_t Pair(int i) const {
+    return MultiplyAddPairs(codes_.Pair(i, bias_), scales_[4 * i / kRunValues], rest_);
+  }
+
+ private:
+  __device__ static uint32_t BothHalves(float value) {
+    return RoundPair<Encoding::kBf16>(value, value);
+  }
+
+  typename F::RunCodes codes_;
+  uint32_t scales_[2];
+  uint32_t bias_ = F::RunCodes::kCentering;  // -(128 + zero)
+  uint32_t rest_ = 0;
+};
+
+enum class Warps { kShareChains, kShareWeights };
+
+// One block's work: a tile of kWeights weight rows by kRows rows of the step. In each of the
+// pipeline's kStages stages, a warp has one slab of its kWarpWeights rows.
+template <Warps kSharing, int kWarpWeights, int kRows, int kStages>
+class QuantizedBlock {
+ public:
+  static constexpr int CountBlocks(const MatmulArgs& args) {
+    return CountTiles(args.rows.max_rows, kRows) * CountWeightTiles(args, kWeights);
+  }
+
+  static constexpr int SharedBytes(int max_rows, int extent_bytes) {
+    return kStages * StageBytes(max_rows, extent_bytes);
+  }
+
+  __device__ explicit QuantizedBlock(const QuantizedMatmulArgs& args)
+      : args_(args.matmul),
+        place_(
+            PlaceTile<kWeights, kRows>(args_, blockIdx.x, CountTiles(args_.rows.max_rows, kRows))),
+        encoding_(args.encodings[place_.part - args_.parts]),
+        live_rows_(*args_.rows.live),
+        stored_rows_(StoredRows(args_.rows.max_rows)),
+        slabs_(CountTiles(args_.depth, kSlabDepth)) {}
+
+  __device__ void Run() const {
+    if (place_.first_row >= live_rows_) return WaitForPreviousKernel();
+    Sums totals = {};
+    WithFormat(encoding_, [&]<typename F>(F) { AddChains<F>(totals); });
+    if constexpr (kSharesChains) {
+      JoinWarps(totals);
+      if (Warp() != 0) return;
+    }
+    FinishTile(place_, FirstWarpWeight(), 0, live_rows_, totals);
+  }
+
+ private:
+  static constexpr bool kSharesChains = kSharing == Warps::kShareChains;
+  static constexpr int kWeights = kSharesChains ? kWarpWeights : kWarps * kWarpWeights;
+  static constexpr int kPanels = kWarpWeights / kPanelRows;  // Of a warp.
+  static constexpr int kRowPieces = (kSharesChains ? kChains : 1) * kSlabPieces;
+  static constexpr int kRowBytes = kRowPieces * sizeof(uint4);  // Of one row of x, in a stage.
+  using Sums = float[kWarpWeights / 16][kRows / 8][4];
+
+  // A single row leaves its shared memory to other blocks.
+  static constexpr int StoredRows(int max_rows) { return kRows == 8 && max_rows == 1 ? 1 : kRows; }
+  // Rows of x, then each warp's extents.
+  static constexpr int StageBytes(int max_rows, int extent_bytes) {
+    return StoredRows(max_rows) * kRowBytes + kWarps * kPanels * extent_bytes;
+  }
+
+  __device__ static int FirstWarpWeight() { return kSharesChains ? 0 : Warp() * kWarpWeights; }
+  // `slab` is the first in a stage.
+  __device__ static int WarpSlab(int slab) { return kSharesChains ? slab + Warp() : slab; }
+  // The next stage's first slab, or at least slabs_ if there is none.
+  __device__ int Next(int slab) const {
+    if (kSharesChains || slab + kChains < slabs_ || slab >= slabs_) return slab + kChains;
+    const int chain = slab % kChains + 1;
+    return chain < kChains ? chain : slabs_;
+  }
+
+  // Where a piece of x is in a stage. Those that eight lanes read at once span every bank.
+  __device__ static int PiecePlace(int row, int piece) {
+    return row * kRowBytes + (piece ^ ((piece >> 2 & 2) | (row & 1))) * sizeof(uint4);
+  }
+
+  // Adds the warp's chain, or all four, to `totals`. A stage is known by its place in shared
+  // memory.
+  template <typename F>
+  __device__ void AddChains(Sums& totals) const {
+    const Loader<F> loader(*this);
+    const int stage_bytes = StageBytes(args_.rows.max_rows, F::kExtentBytes);
+    const int last_stage = (kStages - 1) * stage_bytes;
+    // Weights do not depend on the previous kernel, so they stream in while it ends.
+    int ahead = 0;
+#pragma unroll 1
+    for (int stage = 0; stage < last_stage; stage += stage_bytes, ahead = Next(ahead)) {
+      loader.LoadWeights(ahead, stage);
+    }
+    WaitForPreviousKernel();
+#pragma unroll 1
+    for (int stage = 0, slab = 0; stage < last_stage; stage += stage_bytes, slab = Next(slab)) {
+      loader.LoadRows(slab, stage);
+      CommitCopies();
+    }
+
+    int stage = 0;
+    int free_stage = last_stage;
+#pragma unroll 1
+    for (int chain = 0; chain < (kSharesChains ? 1 : kChains); ++chain) {
+      Sums sums = {};
+#pragma unroll 1
+      for (int slab = chain; slab < slabs_; slab += kChains, ahead = Next(ahead)) {
+        WaitForCopies<kStages - 2>();
+        __syncthreads();  // This stage has arrived, and every warp has left the one before.
+        loader.LoadWeights(ahead, free_stage);
+        loader.LoadRows(ahead, free_stage);
+        CommitCopies();
+        if (ahead >= slabs_) ReleaseNextKernel();
+        if (WarpSlab(slab) < slabs_) Multiply<F>(stage, WarpSlab(chain), sums);
+        free_stage = stage;
+        stage = stage == last_stage ? 0 : stage + stage_bytes;
+      }
+      ForEachSum([&](int w, int r, int i) { totals[w][r][i] += sums[w][r][i]; });
+    }
+  }
+
+  // Where the warp's first extent is in a stage.
+  template <typename F>
+  __device__ int WeightsPlace() const {
+    return stored_rows_ * kRowBytes + Warp() * kPanels * F::kExtentBytes;
+  }
+
+  // A thread's share of filling a stage: pieces of its own warp's weights, and the same piece of
+  // every kRowStride-th row of x.
+  template <typename F>
+  class Loader {
+   public:
+    __device__ explicit Loader(const QuantizedBlock& block)
+        : depth_(block.args_.depth),
+          slabs_(block.slabs_),
+          weights_place_(block.template WeightsPlace<F>() + Lane() * sizeof(uint4)),
+          rows_(block.live_rows_ - block.place_.first_row - FirstRow()),
+          x_(static_cast<const uint16_t*>(block.args_.x) +
+             int64_t{block.place_.first_row + FirstRow()} * depth_) {
+      const TilePlace& place = block.place_;
+      matrices_[0] = static_cast<const uint4*>(place.part->weight);
+      matrices_[1] =
+          place.gated() ? static_cast<const uint4*>(place.part->up_weight) : matrices_[0];
+      const uint32_t panel_pieces = F::PanelBytes(depth_) / sizeof(uint4);
+#pragma unroll
+      for (int p = 0; p < kPanels; ++p) {
+        // Past the last panel the tile repeats it, and those sums are dropped.
+        const int column = min(place.Column(FirstWarpWeight() + p * kPanelRows),
+                               place.part->epilogue.out.width - 1);
+        first_pieces_[p] = column / kPanelRows * panel_pieces + Lane();
+      }
+    }
+
+    __device__ void LoadWeights(int slab, int stage) const {
+      constexpr int kPieces = F::kExtentBytes / sizeof(uint4);
+      const uint32_t start = F::ExtentStart(WarpSlab(slab)) / sizeof(uint4);
+      auto* to = reinterpret_cast<uint4*>(SharedMemory<std::byte>() + stage + weights_place_);
+#pragma unroll
+      for (int at = 0; at < kPieces; at += kWarpSize) {
+        const bool wanted = WarpSlab(slab) < slabs_ && at + Lane() < kPieces;
+#pragma unroll
+        for (int p = 0; p < kPanels; ++p) {
+          CopyAsyncIf(wanted, to + p * kPieces + at,
+                      matrices_[p % 2] + (first_pieces_[p] + start) + at, true);
+        }
+      }
+    }
+
+    // Past the depth both operands are zeros. Padding rows are not loaded: what lies in their place
+    // reaches only their own, dropped, sums.
+    __device__ void LoadRows(int slab, int stage) const {
+      const int piece = threadIdx.x % kRowPieces;
+      const int term = slab * kSlabDepth + piece * kPieceValues;
+      const uint16_t* from = x_ + min(term, depth_ - kPieceValues);
+      std::byte* to = SharedMemory<std::byte>() + stage + PiecePlace(FirstRow(), piece);
+#pragma unroll
+      for (int row = 0; row < kRows; row += kRowStride, from += kRowStride * depth_) {
+        CopyAsyncIf(slab < slabs_ && row < rows_, to + row * kRowBytes, from, term < depth_);
+      }
+    }
+
+   private:
+    static constexpr int kRowStride = kThreads / kRowPieces;
+    static_assert(kRowStride % 2 == 0, "a thread's rows all permute their pieces alike");
+
+    __device__ static int FirstRow() { return threadIdx.x / kRowPieces; }
+
+    const int depth_;
+    const int slabs_;
+    const int weights_place_;
+    const int rows_;  // That are live, from FirstRow on.
+    const uint16_t* const x_;
+    const uint4* matrices_[2];        // Of the even and the odd panels.
+    uint32_t first_pieces_[kPanels];  // Pointers would not fit in the registers.
+  };
+
+  // A chain's slabs are all even or all odd, so its number can stand for theirs.
+  template <typename F>
+  __device__ void Multiply(int stage, int chain, Sums& sums) const {
+    const std::byte* shared = SharedMemory<std::byte>() + stage;
+    RunDecoder<F> runs[kPanels];
+#pragma unroll
+    for (int p = 0; p < kPanels; ++p) {
+      runs[p] =
+          RunDecoder<F>(F::Load(shared + WeightsPlace<F>() + p * F::kExtentBytes, chain, Lane()));
+    }
+    const int row = min(Lane() / kSlabRuns, stored_rows_ - 1);
+    const int first_piece = WarpSlab(0) * kSlabPieces + Lane() % kSlabRuns * kRunPieces;
+#pragma unroll
+    for (int piece = 0; piece < kRunPieces; ++piece) {  // Two tensor-core steps.
+      uint32_t weights[2][kWarpWeights / 16][4];
+#pragma unroll
+      for (int i = 0; i < 4 * kPanels; ++i) {
+        const int panel = i / 4, pair = i % 4;
+        weights[pair / 2][panel / 2][pair % 2 * 2 + panel % 2] = runs[panel].Pair(4 * piece + pair);
+      }
+#pragma unroll
+      for (int r = 0; r < kRows / 8; ++r) {
+        const uint4 x = *reinterpret_cast<const uint4*>(
+            shared + PiecePlace(row, first_piece + piece) + 8 * r * kRowBytes);
+#pragma unroll
+        for (int w = 0; w < kWarpWeights / 16; ++w) {
+          MultiplyTiles<Encoding::kBf16>(sums[w][r], weights[0][w], x.x, x.y);
+          MultiplyTiles<Encoding::kBf16>(sums[w][r], weights[1][w], x.z, x.w);
+        }
+      }
+    }
+  }
+
+  // Adds the later warps' chains to the first's, through memory that the pipeline has finished
+  // with.
+  __device__ static void JoinWarps(Sums& totals) {
+    auto* shared = SharedMemory<float[kWarpWeights / 16][kRows / 8][4][kWarpSize]>();
+    __syncthreads();
+    ForEachSum([&](int w, int r, int i) { shared[Warp()][w][r][i][Lane()] = totals[w][r][i]; });
+    __syncthreads();
+    if (Warp() != 0) return;
+#pragma unroll
+    for (int warp = 1; warp < kWarps; ++warp) {
+      ForEachSum([&](int w, int r, int i) { totals[w][r][i] += shared[warp][w][r][i][Lane()]; });
+    }
+  }
+
+  template <typename Body>
+  __device__ static void ForEachSum(Body body) {
+#pragma unroll
+    for (int i = 0; i < kWarpWeights * kRows / kWarpSize; ++i) {
+      body(i / 4 / (kRows / 8), i / 4 % (kRows / 8), i % 4);
+    }
+  }
+
+  const MatmulArgs& args_;
+  const TilePlace place_;
+  const Encoding encoding_;
+  const int live_rows_;
+  const int stored_rows_;
+  const int slabs_;  // In a whole sum.
+};
+
+// Each stays within 99 KB of shared memory, which every supported card gives a block.
+// Weights of a warp, rows, stages.
+using UpTo8 = QuantizedBlock<Warps::kShareChains, 16, 8, 4>;
+using UpTo16 = QuantizedBlock<Warps::kShareChains, 32, 16, 3>;
+using Small = QuantizedBlock<Warps::kShareWeights, 16, 32, 4>;
+using Large = QuantizedBlock<Warps::kShareWeights, 32, 64, 3>;
+
+template <typename Block>
+__global__ void __launch_bounds__(kThreads, 1)
+    QuantizedMatmulKernel(const __grid_constant__ QuantizedMatmulArgs args) {
+  Block(args).Run();
+}
+
+template <typename Block>
+cudaError_t LaunchTiled(const Queue& queue, const QuantizedMatmulArgs& args) {
+  int extent_bytes = 0;
+  for (int i = 0; i < args.matmul.part_count; ++i) {
+    const int own = WithFormat(args.encodings[i], []<typename F>(F) { return F::kExtentBytes; });
+    extent_bytes = std::max(extent_bytes, own);
+  }
+  return Launch(queue, QuantizedMatmulKernel<Block>, dim3(Block::CountBlocks(args.matmul)),
+                kThreads, Block::SharedBytes(args.matmul.rows.max_rows, extent_bytes), args);
+}
+
+}  // namespace
+
+cudaError_t QuantizedMatmul(const Queue& queue, const QuantizedMatmulArgs& args) {
+  const int rows = args.matmul.rows.max_rows;
+  if (rows <= 8) return LaunchTiled<UpTo8>(queue, args);
+  if (rows <= 16) return LaunchTiled<UpTo16>(queue, args);
+  const bool fills_card = rows > 32 && Large::CountBlocks(args.matmul) >= queue.multiprocessors;
+  return fills_card ? LaunchTiled<Large>(queue, args) : LaunchTiled<Small>(queue, args);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,212 @@
+// How a quantised matrix lies in device memory: GGUF's bits, in an order that suits a warp.
+//
+// A panel is 8 rows, and a slab is 128 values of each of them. Lane 4r + c of a warp owns the c-th
+// run of 32 values in row r of a slab, and so needs only its own codes and factors. Slabs are whole
+// pieces of 16 bytes, and panels and slabs are filled up with zeros. Nothing else is added.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "kernels/cuda/common.cuh"
+#include "kernels/encodings/blocks.h"
+
+namespace reprise::cuda {
+
+inline constexpr int kRunValues = 32;
+inline constexpr int kSlabRuns = kWarpSize / kPanelRows;  // In each row.
+inline constexpr int kSlabDepth = kSlabRuns * kRunValues;
+
+constexpr uint32_t Twice(uint32_t half) { return half << 16 | half; }
+
+// A run's codes, counted up from the lowest. The low halves of the words are one stream of bits,
+// with the even codes, and the high halves another. So a shift and a mask make a pair.
+template <int kBits>
+struct alignas(kBits % 4 == 0   ? 16
+               : kBits % 2 == 0 ? 8
+                                : 4) Codes {
+  static constexpr int kMiddle = 1 << (kBits - 1);
+  static constexpr uint32_t kOne = 0x3f80, k128 = 0x4300, kSign = 0x8000;  // In BF16.
+  static constexpr uint32_t kCentering = Twice(kSign | k128 | kMiddle);    // -(128 + kMiddle)
+
+  // The bits must be zero before.
+  __device__ void Set(int i, uint32_t code) {
+    const int word = i / 2 * kBits / 16;
+    const int shift = i / 2 * kBits % 16;
+    words[word] |= (code << shift & 0xffff) << i % 2 * 16;
+    if (shift + kBits > 16) words[word + 1] |= code >> (16 - shift) << i % 2 * 16;
+  }
+
+  // 128 + code + bias for codes 2i and 2i + 1, in BF16 and exact. No conversion is needed: from 128
+  // up, the seven low bits of a BF16 count in ones. Eight bits take no other bias than kCentering.
+  __device__ uint32_t Pair(int i, uint32_t bias) const {
+    const int word = i * kBits / 16;
+    const int shift = i * kBits % 16;
+    const uint32_t bits = words[word] >> shift;
+    if constexpr (kBits == 8) {  // The eighth bit turns the -256 that is added into -128.
+      return MultiplyAddPairs(MaskAndFlip(bits, Twice(0x7f), Twice(k128)), Twice(kOne),
+                              MaskAndFlip(bits, Twice(0x80), kCentering));
+    }
+    const uint32_t all = (1 << kBits) - 1;
+    const uint32_t here = all & 0xffff >> shift;
+    uint32_t pair = MaskAndFlip(bits, Twice(here), Twice(k128));
+    if (here != all) pair = MaskAndFlip(words[word + 1] << (16 - shift), Twice(all ^ here), pair);
+    return MultiplyAddPairs(pair, Twice(kOne), bias);
+  }
+
+  uint32_t words[kBits];
+};
+
+// A run's Scale for each of its halves, and its Offset, exactly as block::Value has them.
+struct Factors {
+  float scales[2];
+  float offset = 0;
+};
+
+// A slab stores factors in one of three ways. Set takes them from run `run` of a block, into zeros.
+// `units` are the kUnits F16 numbers that all the runs of a block share.
+
+template <bool kHasOffsets>
+struct F16Factors {
+  static constexpr int kUnits = 0;
+
+  template <typename Block>
+  __device__ void Set(int lane, uint16_t* /*units*/, const Block& block, int /*run*/) {
+    values[lane] = block.scale;
+    if constexpr (kHasOffsets) values[lane] |= uint32_t{block.offset} << 16;
+  }
+  __device__ Factors Get(int lane, const uint16_t* /*units*/) const {
+    const uint32_t both = values[lane];
+    const float scale = WidenF16(both);
+    return {{scale, scale}, kHasOffsets ? WidenF16(both >> 16) : 0};
+  }
+
+  std::conditional_t<kHasOffsets, uint32_t, uint16_t> values[kWarpSize];
+};
+
+struct SixBitFactors {
+  static constexpr int kUnits = 2;
+
+  __device__ void Set(int lane, uint16_t* units, const block::SixBitFactors& block, int run) {
+    const int bits = (block.OffsetUnits(run) << 6 | block.ScaleUnits(run)) << lane % 2 * 4;
+    bytes[3 * lane / 2] |= bits & 255;
+    bytes[3 * lane / 2 + 1] |= bits >> 8;
+    if (run != 0) return;
+    units[0] = block.scale_unit;
+    units[1] = block.offset_unit;
+  }
+  __device__ Factors Get(int lane, const uint16_t* units) const {
+    const int bits = (bytes[3 * lane / 2 + 1] << 8 | bytes[3 * lane / 2]) >> lane % 2 * 4;
+    const uint32_t both = *reinterpret_cast<const uint32_t*>(units);
+    const float scale = WidenF16(both) * (bits & 63);
+    return {{scale, scale}, -(WidenF16(both >> 16) * (bits >> 6 & 63))};
+  }
+
+  uint8_t bytes[kWarpSize * 12 / 8];
+};
+
+struct ByteFactors {
+  static constexpr int kUnits = 1;
+
+  __device__ void Set(int lane, uint16_t* units, const block::Q6_K& block, int run) {
+    for (int half = 0; half < 2; ++half) scales[lane][half] = block.scale_units[2 * run + half];
+    if (run == 0) units[0] = block.scale_unit;
+  }
+  __device__ Factors Get(int lane, const uint16_t* units) const {
+    const float unit = WidenF16(units[0]);
+    return {{unit * scales[lane][0], unit * scales[lane][1]}};
+  }
+
+  int8_t scales[kWarpSize][2];
+};
+
+// All that the kernels know about one encoding.
+//
+// Two slabs that share units have them in between, so a slab's `extent`, which is the slab and its
+// units, is one range of memory.
+template <typename FileBlock, int kBits, typename SlabFactors>
+struct Format {
+  using Block = FileBlock;
+  using RunCodes = Codes<kBits>;
+  struct Slab {
+    RunCodes codes[kWarpSize];
+    SlabFactors factors;
+  };
+
+  // Codes start at 0 in a block with offsets, and are centred on 0 in the others.
+  static constexpr bool kHasOffsets = block::kHasOffsets<Block>;
+  static constexpr int kMiddleCode = kHasOffsets ? RunCodes::kMiddle : 0;
+
+  static constexpr int kSlabBytes = sizeof(Slab);
+  static constexpr int kRowUnitBytes = SlabFactors::kUnits * sizeof(uint16_t);
+  static constexpr int kUnitBytes = kPanelRows * kRowUnitBytes;
+  static constexpr int kExtentBytes = kSlabBytes + kUnitBytes;
+  static_assert(kSlabBytes % sizeof(uint4) == 0 && kUnitBytes % sizeof(uint4) == 0);
+  static_assert((2 * kSlabBytes + kUnitBytes) * Block::kValues ==
+                    2 * kSlabDepth * kPanelRows * sizeof(Block),
+                "a matrix is as large as in its file");
+
+  static constexpr int ExtentStart(int slab) { return slab * kSlabBytes + slab / 2 * kUnitBytes; }
+  static constexpr int64_t PanelBytes(int depth) {
+    return ExtentStart(CountTiles(depth, kSlabDepth));
+  }
+
+  // Codes and factors for 32 values.
+  struct Run {
+    RunCodes codes;
+    Factors factors;
+  };
+
+  // `extent` may be a copy.
+  __device__ static Run Load(const std::byte* extent, int slab, int lane) {
+    const Slab& from = *reinterpret_cast<const Slab*>(extent + SlabPlace(slab));
+    const auto* units = reinterpret_cast<const uint16_t*>(extent + UnitsPlace(slab, lane));
+    return {from.codes[lane], from.factors.Get(lane, units)};
+  }
+
+  __device__ static void Store(std::byte* extent, int slab, int lane, const Block& block, int run) {
+    RunCodes codes = {};
+#pragma unroll
+    for (int i = 0; i < kRunValues; ++i) {
+      codes.Set(i, block.Code(run * kRunValues + i) - kMiddleCode + RunCodes::kMiddle);
+    }
+    Slab& to = *reinterpret_cast<Slab*>(extent + SlabPlace(slab));
+    to.codes[lane] = codes;
+    to.factors.Set(lane, reinterpret_cast<uint16_t*>(extent + UnitsPlace(slab, lane)), block, run);
+  }
+
+ private:
+  static constexpr int SlabPlace(int slab) { return (slab & 1) * kUnitBytes; }
+  static constexpr int UnitsPlace(int slab, int lane) {
+    return (1 - (slab & 1)) * kSlabBytes + lane / kSlabRuns * kRowUnitBytes;
+  }
+};
+
+// Returns visit(format) for a quantised encoding.
+template <typename Visit>
+constexpr auto WithFormat(Encoding encoding, Visit visit) {
+  switch (encoding) {
+    case Encoding::kQ4_0:
+      return visit(Format<block::Q4_0, 4, F16Factors<false>>());
+    case Encoding::kQ4_1:
+      return visit(Format<block::Q4_1, 4, F16Factors<true>>());
+    case Encoding::kQ5_0:
+      return visit(Format<block::Q5_0, 5, F16Factors<false>>());
+    case Encoding::kQ5_1:
+      return visit(Format<block::Q5_1, 5, F16Factors<true>>());
+    case Encoding::kQ4_K:
+      return visit(Format<block::Q4_K, 4, SixBitFactors>());
+    case Encoding::kQ5_K:
+      return visit(Format<block::Q5_K, 5, SixBitFactors>());
+    case Encoding::kQ6_K:
+      return visit(Format<block::Q6_K, 6, ByteFactors>());
+    case Encoding::kQ8_0:
+    case Encoding::kF32:  // The float types never come here. With no default, a new encoding that
+    case Encoding::kF16:  // has no format fails the build.
+    case Encoding::kBf16:
+      break;
+  }
+  return visit(Format<block::Q8_0, 8, F16Factors<false>>());
+}
+
+}  // namespace reprise::cuda
