@@ -76,7 +76,7 @@ TEST_P(Conformance, AttentionWithLargeScores) {
 
 // With flat scores, one position too many or too few shows. The window starts on both sides of the
 // edges of pages and chunks, for single rows and for the rows of a prompt.
-TEST_P(Conformance, DISABLED_AttentionInAWindowAroundPageAndChunkEdges) {
+TEST_P(Conformance, AttentionInAWindowAroundPageAndChunkEdges) {
   for (const int window : {1, 2, 16, 37, 128, 200}) {
     std::vector<int> lengths = {1};
     for (const int first : {0, 1, 15, 16, 17, 63, 64, 127, 128, 129, 256}) {
@@ -90,7 +90,7 @@ TEST_P(Conformance, DISABLED_AttentionInAWindowAroundPageAndChunkEdges) {
 }
 
 // Large scores, so that one from before the window would swamp the others even as their maximum.
-TEST_P(Conformance, DISABLED_AttentionInAWindowWithEveryHeadShape) {
+TEST_P(Conformance, AttentionInAWindowWithEveryHeadShape) {
   for (Heads heads : kHeadShapes) {
     heads.window = 21;
     EXPECT_OK(Check(PlainAttention(heads, 100), {Decodes({140}), Ragged()})) << NameOf(heads);

@@ -169,7 +169,7 @@ TEST_P(Invariance, OfAttention) {
   EXPECT_OK(CheckChunkings(AttentionOf({1, 2, 128}), /*history=*/270));
 }
 
-TEST_P(Invariance, DISABLED_OfAttentionInAWindow) {
+TEST_P(Invariance, OfAttentionInAWindow) {
   EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 1, .size = 64, .window = 3})));
   EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 3, .size = 64, .window = 50})));
   EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 2, .size = 128, .window = 200}),
