@@ -12,7 +12,7 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
                std::span<const int32_t> eos_tokens, Observer& observer)
     : codec_(&codec),
       observer_(&observer),
-      decoder_(codec.NewDecoder(prompt.thinking, request.stop)),
+      decoder_(codec.NewDecoder(prompt, request.stop)),
       eos_tokens_(request.ignore_eos ? std::span<const int32_t>() : eos_tokens),
       stop_token_ids_(request.stop_token_ids),
       max_tokens_(request.max_tokens),

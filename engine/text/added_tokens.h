@@ -14,6 +14,8 @@
 namespace reprise {
 
 struct AddedToken {
+  static constexpr size_t kMaxNameBytes = 1024;  // Bounds the work of matching, for each byte.
+
   int32_t id = 0;
   std::string name;
   bool special = false;

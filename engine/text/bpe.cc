@@ -1,10 +1,13 @@
 #include "engine/text/bpe.h"
 
+#include <algorithm>
 #include <functional>
 #include <queue>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
 #include "engine/base/status.h"
+#include "engine/text/utf8.h"
 
 namespace reprise {
 namespace {
@@ -25,25 +28,34 @@ struct Symbol {
 
 }  // namespace
 
-absl::StatusOr<Bpe> Bpe::Create(TokenIds ids, std::span<const Merge> merges, bool whole_words) {
+absl::StatusOr<Bpe> Bpe::Create(Spec spec, const absl::flat_hash_set<int32_t>& reserved) {
   Bpe bpe;
-  for (int byte = 0; byte < 256; ++byte) bpe.byte_tokens_[byte] = Lookup(ids, std::string(1, byte));
-  bpe.merges_.reserve(merges.size());
-  for (int32_t rank = 0; rank < std::ssize(merges); ++rank) {
-    const std::string_view bytes = merges[rank].bytes;
-    const int32_t left = Lookup(ids, bytes.substr(0, merges[rank].left_size));
-    const int32_t right = Lookup(ids, bytes.substr(merges[rank].left_size));
-    const int32_t token = Lookup(ids, bytes);
+  bpe.merges_.reserve(spec.merges.size());
+  for (int32_t rank = 0; rank < std::ssize(spec.merges); ++rank) {
+    const Merge& merge = spec.merges[rank];
+    const int32_t left = Lookup(spec.ids, merge.left());
+    const int32_t right = Lookup(spec.ids, merge.right());
+    const int32_t token = Lookup(spec.ids, merge.bytes);
     if (left == kNone || right == kNone || token == kNone) {
       return InvalidArgument("merge ", rank, ", which makes \"",
-                             absl::CHexEscape(std::string(bytes.substr(0, 60))),
+                             absl::CHexEscape(merge.bytes.substr(0, 60)),
                              "\", uses a token that is not in the vocabulary");
     }
-    bpe.merges_[{left, right}] = {rank, token};
+    if (!reserved.contains(token)) bpe.merges_[{left, right}] = {rank, token};
   }
-  if (whole_words) bpe.whole_words_ = std::move(ids);
+  absl::erase_if(spec.ids, [&](const auto& entry) { return reserved.contains(entry.second); });
+  bpe.byte_tokens_.fill(kNone);
+  for (int byte = 0; byte < 256 && (!spec.characters || spec.characters->byte_fallback); ++byte) {
+    bpe.byte_tokens_[byte] =
+        Lookup(spec.ids, spec.characters ? NameOfByte(byte) : std::string(1, byte));
+  }
+  bpe.whole_words_ = spec.whole_words;
+  bpe.characters_ = spec.characters;
+  if (spec.whole_words || spec.characters) bpe.ids_ = std::move(spec.ids);
   return bpe;
 }
+
+std::string Bpe::NameOfByte(uint8_t byte) { return absl::StrFormat("<0x%02X>", byte); }
 
 const Bpe::Merged* Bpe::Find(int32_t left, int32_t right) const {
   const auto found = merges_.find({left, right});
@@ -51,16 +63,47 @@ const Bpe::Merged* Bpe::Find(int32_t left, int32_t right) const {
 }
 
 void Bpe::Encode(std::string_view word, std::vector<int32_t>& tokens) const {
-  if (const int32_t token = Lookup(whole_words_, word); token != kNone) {
+  if (const int32_t token = whole_words_ ? Lookup(ids_, word) : kNone; token != kNone) {
     tokens.push_back(token);
     return;
   }
-  std::vector<Symbol> symbols;
-  symbols.reserve(word.size());
-  for (const uint8_t byte : word) {
-    const int32_t index = symbols.size();
-    if (byte_tokens_[byte] != kNone) symbols.push_back({byte_tokens_[byte], index - 1, index + 1});
+  const size_t first = tokens.size();
+  if (characters_) {
+    AppendCharacters(word, *characters_, tokens);
+  } else {
+    AppendBytes(word, tokens);
   }
+  MergeFrom(first, tokens);
+}
+
+void Bpe::AppendBytes(std::string_view bytes, std::vector<int32_t>& tokens) const {
+  for (const uint8_t byte : bytes) {
+    if (byte_tokens_[byte] != kNone) tokens.push_back(byte_tokens_[byte]);
+  }
+}
+
+void Bpe::AppendCharacters(std::string_view word, const Characters& characters,
+                           std::vector<int32_t>& tokens) const {
+  const size_t first = tokens.size();
+  const auto has_token = [this](uint8_t byte) { return byte_tokens_[byte] != kNone; };
+  while (!word.empty()) {
+    const std::string_view character = FirstCharacter(word);
+    word.remove_prefix(character.size());
+    if (const int32_t token = Lookup(ids_, character); token != kNone) {
+      tokens.push_back(token);
+    } else if (std::ranges::all_of(character, has_token)) {
+      AppendBytes(character, tokens);
+    } else if (characters.unknown) {
+      const bool is_in_run = tokens.size() > first && tokens.back() == *characters.unknown;
+      if (!is_in_run || !characters.fuse_unknown) tokens.push_back(*characters.unknown);
+    }
+  }
+}
+
+void Bpe::MergeFrom(size_t first, std::vector<int32_t>& tokens) const {
+  std::vector<Symbol> symbols(tokens.size() - first);
+  for (int32_t i = 0; i < std::ssize(symbols); ++i) symbols[i] = {tokens[first + i], i - 1, i + 1};
+  tokens.resize(first);
   const int32_t end = symbols.size();
 
   // The lowest rank first, and of equals the leftmost.

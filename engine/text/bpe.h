@@ -1,15 +1,16 @@
-// Byte-pair encoding: from the bytes of one word to its tokens.
+// Byte-pair encoding: from the text of one word to its tokens.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 
 namespace reprise {
@@ -18,16 +19,35 @@ class Bpe {
  public:
   using TokenIds = absl::flat_hash_map<std::string, int32_t>;  // By their bytes.
 
-  // The tokens bytes[0, left_size) and bytes[left_size, end) become the token `bytes`.
+  // The tokens left() and right() become the token `bytes`.
   struct Merge {
     std::string bytes;
     size_t left_size;
+
+    std::string_view left() const { return std::string_view(bytes).substr(0, left_size); }
+    std::string_view right() const { return std::string_view(bytes).substr(left_size); }
   };
 
-  // Earlier merges apply first. With `whole_words`, a word that is a token skips them.
-  static absl::StatusOr<Bpe> Create(TokenIds ids, std::span<const Merge> merges, bool whole_words);
+  // SentencePiece starts from a token for each character. These say what one without a token gets.
+  struct Characters {
+    bool byte_fallback = false;      // The tokens that NameOfByte names, if they all exist.
+    std::optional<int32_t> unknown;  // Otherwise this.
+    bool fuse_unknown = false;       // One for a whole run of such characters.
+  };
 
-  // Appends the tokens of `word`, in O(n log n) time. A byte that has no token is left out, as
+  struct Spec {
+    TokenIds ids;
+    std::vector<Merge> merges;             // Earlier ones apply first.
+    bool whole_words = false;              // A word that is a token skips the merges.
+    std::optional<Characters> characters;  // If absent, a word starts as a token for each byte.
+  };
+
+  // No text is ever encoded as one of the `reserved` tokens, but for the unknown one.
+  static absl::StatusOr<Bpe> Create(Spec spec, const absl::flat_hash_set<int32_t>& reserved);
+
+  static std::string NameOfByte(uint8_t byte);
+
+  // Appends the tokens of `word`, in O(n log n) time. What no token can stand for is left out, as
   // the tokenizer did when the model was trained.
   void Encode(std::string_view word, std::vector<int32_t>& tokens) const;
 
@@ -38,11 +58,18 @@ class Bpe {
   };
 
   Bpe() = default;
+  // These two give the tokens of a word before any merge.
+  void AppendBytes(std::string_view bytes, std::vector<int32_t>& tokens) const;
+  void AppendCharacters(std::string_view word, const Characters& characters,
+                        std::vector<int32_t>& tokens) const;
+  void MergeFrom(size_t first, std::vector<int32_t>& tokens) const;
   const Merged* Find(int32_t left, int32_t right) const;
 
   std::array<int32_t, 256> byte_tokens_;
   absl::flat_hash_map<std::pair<int32_t, int32_t>, Merged> merges_;
-  TokenIds whole_words_;
+  bool whole_words_ = false;
+  std::optional<Characters> characters_;
+  TokenIds ids_;  // Empty unless one of those two needs it.
 };
 
 }  // namespace reprise

@@ -49,7 +49,7 @@ absl::StatusOr<TokenizerFiles> BuiltInTokenizer(int32_t vocab_size) {
   }
   for (int32_t byte = 0; byte < 256; ++byte) {
     spec.vocabulary.Set(byte, std::string(1, byte));
-    spec.ids[std::string(1, byte)] = byte;
+    spec.bpe.ids[std::string(1, byte)] = byte;
   }
   spec.added_tokens = {{.id = kStartOfTurn, .name = "<|im_start|>", .special = true},
                        {.id = kEndOfTurn, .name = "<|im_end|>", .special = true}};

@@ -7,21 +7,27 @@
 
 namespace reprise {
 
-OutputDecoder::OutputDecoder(const Vocabulary& vocabulary, ThinkingBlock thinking,
+OutputDecoder::OutputDecoder(const Vocabulary& vocabulary, const Prompt& prompt,
                              std::vector<std::string> stop)
-    : vocabulary_(&vocabulary), part_(Part::kText), stop_strings_(std::move(stop)) {
-  if (thinking == ThinkingBlock::kMayOpen) part_ = Part::kUndecided;
-  if (thinking == ThinkingBlock::kOpen) part_ = Part::kReasoning;
+    : vocabulary_(&vocabulary),
+      part_(Part::kText),
+      strips_space_(prompt.strips_first_space),
+      stop_strings_(std::move(stop)) {
+  if (prompt.thinking == ThinkingBlock::kMayOpen) part_ = Part::kUndecided;
+  if (prompt.thinking == ThinkingBlock::kOpen) part_ = Part::kReasoning;
 }
 
 void OutputDecoder::Add(int32_t token, DecodedText& out) {
   ++tokens_;
   if (part_ == Part::kReasoning) reasoning_tokens_ = tokens_;
   if (token >= vocabulary_->size()) return;
-  const std::string_view bytes = vocabulary_->bytes(token);
+  std::string_view bytes = vocabulary_->bytes(token);
   const bool is_mark = (part_ == Part::kUndecided && bytes == kOpenThinking) ||
                        (part_ == Part::kReasoning && bytes == kCloseThinking);
   if (vocabulary_->is_special(token) && !is_mark) return;
+  if (!bytes.empty() && std::exchange(strips_space_, false) && bytes.front() == ' ') {
+    bytes.remove_prefix(1);
+  }
   // A model that has tokens for the marks is only quoting one when it spells it out.
   Route(utf8_.Add(bytes), is_mark || !vocabulary_->has_thinking_tokens(), out);
 }

@@ -26,8 +26,7 @@ struct DecodedText {
 // belong to neither part.
 class OutputDecoder {
  public:
-  OutputDecoder(const Vocabulary& vocabulary, ThinkingBlock thinking,
-                std::vector<std::string> stop);
+  OutputDecoder(const Vocabulary& vocabulary, const Prompt& prompt, std::vector<std::string> stop);
 
   // Appends to `out` what `token` makes certain. Half a character, or text that may be the start
   // of a stop string, is held back. Call it no more once matched_stop() is set.
@@ -55,6 +54,7 @@ class OutputDecoder {
 
   const Vocabulary* vocabulary_;
   Part part_;
+  bool strips_space_;  // Until the first byte has come.
   Utf8Stream utf8_;
   StopStrings stop_strings_;
   std::string held_;       // White space, and then what may be the start of a mark.

@@ -24,6 +24,9 @@ enum class ThinkingBlock {
 struct Prompt {
   std::vector<int32_t> tokens;
   ThinkingBlock thinking = ThinkingBlock::kNone;
+  // SentencePiece puts a space before a text, and a chat's answer is a text of its own. The answer
+  // to a raw prompt goes on from it, so there the space is part of the output.
+  bool strips_first_space = false;
 };
 
 }  // namespace reprise

@@ -5,6 +5,7 @@
 #include "engine/base/status.h"
 #include "engine/text/built_in.h"
 #include "engine/text/chat_template.h"
+#include "engine/text/gguf_tokenizer.h"
 #include "engine/text/tokenizer.h"
 #include "engine/text/tokenizer_files.h"
 #include "engine/text/utf8.h"
@@ -20,11 +21,14 @@ bool EndsWithMark(const MarkedText& chat, std::string_view mark) {
   return chat.origin(begin) == Origin::kTrusted && chat.RunEnd(begin) >= end;
 }
 
-absl::StatusOr<std::optional<int32_t>> FindEos(const Tokenizer& tokenizer,
-                                               const std::map<std::string, std::string>& names) {
-  const auto name = names.find("eos_token");
-  if (name == names.end()) return std::nullopt;
-  const Vocabulary& vocabulary = tokenizer.vocabulary();
+absl::StatusOr<std::optional<int32_t>> FindEos(const Vocabulary& vocabulary,
+                                               const TokenizerFiles& files) {
+  if (files.eos >= vocabulary.size()) {
+    return InvalidArgument("the EOS token's id is ", *files.eos, ", but there are only ",
+                           vocabulary.size(), " tokens");
+  }
+  const auto name = files.token_names.find("eos_token");
+  if (files.eos || name == files.token_names.end()) return files.eos;
   for (int32_t token = vocabulary.size() - 1; token >= 0; --token) {
     if (vocabulary.bytes(token) == name->second) return token;
   }
@@ -41,6 +45,18 @@ absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem
   return codec;
 }
 
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::FromJson(std::string_view tokenizer_json) {
+  ASSIGN_OR_RETURN(TokenizerSpec spec, ParseTokenizerJson(tokenizer_json));
+  return Create({.spec = std::move(spec)});
+}
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::FromGguf(const GgufVocabulary& vocabulary) {
+  ASSIGN_OR_RETURN(TokenizerFiles files, InterpretGguf(vocabulary));
+  absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
+  if (!codec.ok()) return WithContext(codec.status(), "tokenizer.ggml");
+  return codec;
+}
+
 absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::BuiltIn(int32_t vocab_size) {
   ASSIGN_OR_RETURN(TokenizerFiles files, BuiltInTokenizer(vocab_size));
   return Create(std::move(files));
@@ -49,7 +65,7 @@ absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::BuiltIn(int32_t vocab_size
 absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Create(TokenizerFiles files) {
   std::unique_ptr<TextCodec> codec(new TextCodec);
   ASSIGN_OR_RETURN(codec->tokenizer_, Tokenizer::Create(std::move(files.spec)));
-  ASSIGN_OR_RETURN(codec->eos_token_, FindEos(*codec->tokenizer_, files.token_names));
+  ASSIGN_OR_RETURN(codec->eos_token_, FindEos(codec->tokenizer_->vocabulary(), files));
   if (files.chat_template) {
     codec->chat_template_ = ChatTemplate::Parse(*files.chat_template, files.token_names);
   } else {
@@ -76,7 +92,7 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
   const ChatTemplate& chat_template = **chat_template_;
   ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(messages, thinking));
   if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
-  Prompt prompt;
+  Prompt prompt = {.strips_first_space = tokenizer_->spaces().stripped_by_decoder};
   ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
   const bool can_think =
       chat_template.mentions_thinking() || tokenizer_->vocabulary().has_thinking_tokens();
@@ -88,8 +104,8 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
   return prompt;
 }
 
-OutputDecoder TextCodec::NewDecoder(ThinkingBlock thinking, std::vector<std::string> stop) const {
-  return {tokenizer_->vocabulary(), thinking, std::move(stop)};
+OutputDecoder TextCodec::NewDecoder(const Prompt& prompt, std::vector<std::string> stop) const {
+  return {tokenizer_->vocabulary(), prompt, std::move(stop)};
 }
 
 int32_t TextCodec::vocab_size() const { return tokenizer_->vocabulary().size(); }

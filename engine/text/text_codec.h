@@ -29,6 +29,9 @@ class TextCodec {
   // A template that is missing or cannot be parsed fails EncodeChat, not this.
   static absl::StatusOr<std::unique_ptr<TextCodec>> Load(const std::filesystem::path& folder);
 
+  // From the text of a tokenizer.json alone, so with no EOS and no chat template.
+  static absl::StatusOr<std::unique_ptr<TextCodec>> FromJson(std::string_view tokenizer_json);
+
   // Gives the ids of the folder that the GGUF file was made from. An error names the key at fault,
   // and the caller adds the file.
   static absl::StatusOr<std::unique_ptr<TextCodec>> FromGguf(const GgufVocabulary& vocabulary);
@@ -49,15 +52,15 @@ class TextCodec {
   absl::StatusOr<Prompt> EncodeChat(std::span<const ChatMessage> messages,
                                     std::optional<bool> thinking) const;
 
-  // A decoder for one answer, which must not outlive this codec. Each stop string must be valid
-  // UTF-8, and not empty.
-  OutputDecoder NewDecoder(ThinkingBlock thinking, std::vector<std::string> stop) const;
+  // A decoder for the answer to `prompt`, which must not outlive this codec. Each stop string must
+  // be valid UTF-8, and not empty.
+  OutputDecoder NewDecoder(const Prompt& prompt, std::vector<std::string> stop) const;
 
   // Valid ids are below this. A model's output matrix may have more rows.
   int32_t vocab_size() const;
   // The bytes of a valid id, which may be part of a character. A special token gives its name.
   std::string_view TokenBytes(int32_t token) const;
-  // The eos_token of tokenizer_config.json.
+  // The eos_token of tokenizer_config.json, or a GGUF's eos_token_id.
   std::optional<int32_t> eos_token() const { return eos_token_; }
   // OK, or the reason why every EncodeChat will fail: worth a warning at start-up.
   const absl::Status& chat_status() const { return chat_template_.status(); }

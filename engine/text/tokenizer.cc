@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
 #include "engine/text/nfc.h"
 
@@ -10,9 +11,9 @@ namespace reprise {
 namespace {
 
 // Appends the added tokens in `text`, and has `encode_gap` append the tokens between them.
-template <typename EncodeGap>
+template <typename Encode>
 absl::Status EncodeAround(const AddedTokens& added, const MarkedText& text,
-                          std::vector<int32_t>& tokens, const EncodeGap& encode_gap) {
+                          std::vector<int32_t>& tokens, const Encode& encode_gap) {
   size_t done = 0;
   while (const std::optional<AddedTokens::Match> match = added.Find(text, done)) {
     RETURN_IF_ERROR(encode_gap(text.Slice(done, match->begin)));
@@ -22,10 +23,32 @@ absl::Status EncodeAround(const AddedTokens& added, const MarkedText& text,
   return encode_gap(text.Slice(done, text.size()));
 }
 
+std::string MarkSpaces(const std::string& text) {
+  return absl::StrReplaceAll(text, {{" ", Cat(kSpaceMark)}});
+}
+
+// Of two with one id, keeps the later.
+void KeepLatest(std::vector<AddedToken>& tokens) {
+  std::map<int32_t, AddedToken> by_id;
+  for (const AddedToken& token : tokens) by_id[token.id] = token;
+  tokens.clear();
+  for (auto& [id, token] : by_id) tokens.push_back(std::move(token));
+}
+
 }  // namespace
 
+std::string UnmarkSpaces(std::string_view piece) {
+  return absl::StrReplaceAll(Cat(piece), {{Cat(kSpaceMark), " "}});
+}
+
 absl::StatusOr<std::unique_ptr<const Tokenizer>> Tokenizer::Create(TokenizerSpec spec) {
-  ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(std::move(spec.ids), spec.merges, spec.ignore_merges));
+  KeepLatest(spec.added_tokens);
+  // SentencePiece's special tokens are in its vocabulary too, where merges might spell them.
+  absl::flat_hash_set<int32_t> special;
+  for (const AddedToken& token : spec.added_tokens) {
+    if (token.special) special.insert(token.id);
+  }
+  ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(std::move(spec.bpe), special));
   std::unique_ptr<const Tokenizer> tokenizer(new Tokenizer(std::move(spec), std::move(bpe)));
   const int32_t size = tokenizer->vocabulary().size();
   if (tokenizer->bos() >= size) {
@@ -38,29 +61,39 @@ absl::StatusOr<std::unique_ptr<const Tokenizer>> Tokenizer::Create(TokenizerSpec
 Tokenizer::Tokenizer(TokenizerSpec spec, Bpe bpe)
     : vocabulary_(std::move(spec.vocabulary)),
       nfc_(spec.nfc),
+      spaces_(spec.spaces),
       splitters_(std::move(spec.splitters)),
       bpe_(std::move(bpe)),
       bos_(spec.bos) {
-  std::map<int32_t, AddedToken> by_id;
-  for (const AddedToken& token : spec.added_tokens) by_id[token.id] = token;
-  for (auto& [id, token] : by_id) {
-    vocabulary_.Set(id, token.name, token.special);
-    if (token.normalized) token.name = Normalize(token.name);
+  const bool has_marks = spaces_.marked_by_normalizer || spaces_.metaspace;
+  for (AddedToken& token : spec.added_tokens) {
+    vocabulary_.Set(token.id, has_marks && !token.special ? UnmarkSpaces(token.name) : token.name,
+                    token.special);
+    if (token.normalized) {
+      token.name = Cat(spaces_.prefixed_by_normalizer ? kSpaceMark : "", Normalize(token.name));
+    }
     AddedTokens& tokens = token.normalized ? normalized_ : verbatim_;
     tokens.Insert(std::move(token));
   }
 }
 
 std::string Tokenizer::Normalize(std::string_view text) const {
-  return nfc_ ? ToNfc(text) : std::string(text);
+  std::string normal = nfc_ ? ToNfc(text) : std::string(text);
+  if (spaces_.marked_by_normalizer) normal = MarkSpaces(normal);
+  return normal;
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(const MarkedText& text) const {
   std::vector<int32_t> tokens;
-  RETURN_IF_ERROR(EncodeAround(verbatim_, text, tokens, [&](const MarkedText& gap) {
-    return normalized_.empty() ? EncodeWords(gap, tokens) : EncodeNormalized(gap, tokens);
-  }));
+  RETURN_IF_ERROR(EncodeAround(verbatim_, text, tokens,
+                               [&](const MarkedText& gap) { return EncodeGap(gap, tokens); }));
   return tokens;
+}
+
+absl::Status Tokenizer::EncodeGap(const MarkedText& text, std::vector<int32_t>& tokens) const {
+  MarkedText whole(spaces_.prefixed_by_normalizer && text.size() > 0 ? kSpaceMark : "");
+  whole.Append(text);
+  return normalized_.empty() ? EncodeWords(whole, tokens) : EncodeNormalized(whole, tokens);
 }
 
 absl::Status Tokenizer::EncodeNormalized(const MarkedText& text,
@@ -77,7 +110,13 @@ absl::Status Tokenizer::EncodeNormalized(const MarkedText& text,
 
 absl::Status Tokenizer::EncodeWords(const MarkedText& text, std::vector<int32_t>& tokens) const {
   if (text.size() == 0) return absl::OkStatus();
-  const std::string normal = Normalize(text.view());
+  std::string normal = Normalize(text.view());
+  if (spaces_.metaspace) {
+    normal = MarkSpaces(normal);
+    const bool wants_prefix = spaces_.metaspace == Spaces::Prefix::kAlways ||
+                              (spaces_.metaspace == Spaces::Prefix::kFirst && tokens.empty());
+    if (wants_prefix && !normal.starts_with(kSpaceMark)) normal.insert(0, kSpaceMark);
+  }
   std::vector<std::string_view> words = {normal};
   for (const Splitter& splitter : splitters_) {
     ASSIGN_OR_RETURN(words, splitter.Split(words));

@@ -1,5 +1,6 @@
 #include "engine/text/tokenizer_files.h"
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <span>
@@ -8,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/text/spelling.h"
 #include "engine/text/utf8.h"
 #include "nlohmann/json.hpp"
 
@@ -47,33 +49,11 @@ absl::StatusOr<int32_t> ReadId(std::string_view what, const Json& id) {
   return Unexpected(what, Cat("a token id below ", Vocabulary::kMaxSize), id);
 }
 
-// Tokens are spelled with a printable character for each byte. Bytes that are printable in
-// Latin-1 stand for themselves, and the others take the code points from 256 on.
-std::optional<std::string> BytesOf(std::string_view spelling) {
-  static constexpr auto kBytes = [] {
-    std::array<int16_t, 256 + 68> bytes;
-    bytes.fill(-1);
-    for (int byte = 0, next = 256; byte < 256; ++byte) {
-      const bool printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-      bytes[printable ? byte : next++] = byte;
-    }
-    return bytes;
-  }();
-  std::string bytes;
-  while (!spelling.empty()) {
-    const size_t code_point = CodePoint(spelling);
-    if (code_point >= kBytes.size() || kBytes[code_point] < 0) return std::nullopt;
-    bytes += static_cast<char>(kBytes[code_point]);
-    spelling.remove_prefix(code_point < 0x80 ? 1 : 2);
-  }
-  return bytes;
-}
-
 // Takes the entries of model.vocab and model.merges out of the document as they are parsed. As a
 // tree they would need ten times the file's size, and most of the time of loading.
 class TableReader {
  public:
-  explicit TableReader(TokenizerSpec& spec) : spec_(spec) {}
+  explicit TableReader(SpelledTables& tables) : tables_(tables) {}
 
   // The parser's callback. Returns whether the document keeps `value`.
   bool operator()(int depth, Json::parse_event_t event, Json& value) {
@@ -95,30 +75,21 @@ class TableReader {
 
   absl::Status AddToken(const std::string& spelling, const Json& number) {
     ASSIGN_OR_RETURN(const int32_t id, ReadId("model.vocab", number));
-    const std::optional<std::string> bytes = BytesOf(spelling);
-    if (bytes) spec_.ids[*bytes] = id;  // Otherwise only its name, as an added token, gives it.
-    spec_.vocabulary.Set(id, bytes.value_or(spelling));
+    tables_.tokens.emplace_back(spelling, id);
     return absl::OkStatus();
   }
 
-  absl::Status AddMerge(const Json& merge) {
-    std::optional<std::string> left;
-    std::optional<std::string> right;
-    if (merge.is_array() && merge.size() == 2) {
-      left = BytesOf(Text(merge[0]));
-      right = BytesOf(Text(merge[1]));
-    } else if (const size_t space = Text(merge).find(' '); space != std::string_view::npos) {
-      left = BytesOf(Text(merge).substr(0, space));
-      right = BytesOf(Text(merge).substr(space + 1));
+  absl::Status AddMerge(const Json& entry) {
+    std::optional<Bpe::Merge> merge = ParseMerge(Text(entry));
+    if (entry.is_array() && entry.size() == 2) {
+      merge = {Cat(Text(entry[0]), Text(entry[1])), Text(entry[0]).size()};
     }
-    if (!left || !right) {
-      return Unexpected(Cat("merge ", spec_.merges.size()), "two byte-level tokens", merge);
-    }
-    spec_.merges.push_back({*left + *right, left->size()});
+    if (!merge) return Unexpected(Cat("merge ", tables_.merges.size()), "two tokens", entry);
+    tables_.merges.push_back(*std::move(merge));
     return absl::OkStatus();
   }
 
-  TokenizerSpec& spec_;
+  SpelledTables& tables_;
   std::array<std::string, 3> keys_;  // The latest key at each depth.
   absl::Status status_;
 };
@@ -132,10 +103,7 @@ std::span<const Json> Steps(const Json& stage, const char* key) {
 }
 
 absl::Status ReadModel(const Json& model, TokenizerSpec& spec) {
-  if (Type(model) != "BPE") return Unexpected("model", "byte-level BPE", model);
-  if (Flag(model, "byte_fallback")) {
-    return InvalidArgument("model: expected byte-level BPE, found SentencePiece's (byte_fallback)");
-  }
+  if (Type(model) != "BPE") return Unexpected("model", "BPE", model);
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = Field(model, key);
     if (!value.is_null() && value != "" && value != 0) {
@@ -145,59 +113,145 @@ absl::Status ReadModel(const Json& model, TokenizerSpec& spec) {
   if (!Field(model, "merges").is_array() || !Field(model, "merges").empty()) {
     return Unexpected("model.merges", "a list of strings or pairs", Field(model, "merges"));
   }
-  spec.ignore_merges = Flag(model, "ignore_merges");
+  spec.bpe.whole_words = Flag(model, "ignore_merges");
   return absl::OkStatus();
 }
 
-// A byte that has no token is left out, so the model must not ask for something else.
-absl::Status CheckVocabulary(const Json& model, const TokenizerSpec& spec) {
-  if (spec.ids.empty()) return InvalidArgument("model.vocab: no tokens");
-  const Json& unknown = Field(model, "unk_token");
-  for (int byte = 0; byte < 256 && !unknown.is_null(); ++byte) {
-    if (spec.ids.contains(std::string(1, byte))) continue;
-    return Unexpected("model.unk_token", "null, as some bytes have no token", unknown);
-  }
-  return absl::OkStatus();
+bool Replaces(const Json& step, std::string_view from, std::string_view to) {
+  return Type(step) == "Replace" && Text(Field(Field(step, "pattern"), "String")) == from &&
+         Text(Field(step, "content")) == to;
 }
 
-absl::Status ReadNormalizer(const Json& normalizer, TokenizerSpec& spec) {
+absl::Status ReadNormalizer(const Json& normalizer, bool is_byte_level, TokenizerSpec& spec) {
   for (const Json& step : Steps(normalizer, "normalizers")) {
-    if (Type(step) != "NFC") return Unexpected("normalizer", "NFC or none", step);
-    spec.nfc = true;
+    if (Type(step) == "NFC") {
+      spec.nfc = true;
+    } else if (is_byte_level) {
+      return Unexpected("normalizer", "NFC or none", step);
+    } else if (Replaces(step, " ", kSpaceMark)) {
+      spec.spaces.marked_by_normalizer = true;
+    } else if (Type(step) == "Prepend" && Text(Field(step, "prepend")) == kSpaceMark &&
+               !spec.spaces.prefixed_by_normalizer) {
+      spec.spaces.prefixed_by_normalizer = true;
+    } else {
+      return Unexpected("normalizer", "NFC, one Prepend of U+2581, or a Replace of spaces with it",
+                        step);
+    }
   }
   return absl::OkStatus();
 }
 
-// The pattern by which a step of the pre-tokenizer splits. Empty if it splits nothing.
-absl::StatusOr<std::string_view> PatternOf(const Json& step, bool last) {
-  if (last) {
-    if (Type(step) != "ByteLevel") return Unexpected("pre_tokenizer", "ByteLevel last", step);
-    if (Flag(step, "add_prefix_space")) {
-      return Unexpected("pre_tokenizer: add_prefix_space", "false", true);
-    }
-    if (!Flag(step, "use_regex", true)) return "";
-    return R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-  }
-  if (Type(step) == "Digits") return Flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)";
-  if (Type(step) != "Split") return Unexpected("pre_tokenizer", "Split or Digits", step);
-  const std::string_view pattern = Text(Field(Field(step, "pattern"), "Regex"));
-  if (pattern.empty() || Text(Field(step, "behavior")) != "Isolated" || Flag(step, "invert")) {
-    return InvalidArgument(
-        "pre_tokenizer: a Split must have a Regex and the behavior Isolated, "
-        "and not be inverted");
-  }
-  return pattern;
+absl::Status AddSplitter(std::string_view pattern, TokenizerSpec& spec) {
+  ASSIGN_OR_RETURN(Splitter splitter, Splitter::Create(pattern));
+  spec.splitters.push_back(std::move(splitter));
+  return absl::OkStatus();
 }
 
-absl::Status ReadPreTokenizer(const Json& pre_tokenizer, TokenizerSpec& spec) {
-  const std::span<const Json> steps = Steps(pre_tokenizer, "pretokenizers");
-  if (steps.empty()) return Unexpected("pre_tokenizer", "ByteLevel", pre_tokenizer);
+// Steps of the pre-tokenizer that only split.
+absl::Status ReadSplits(std::span<const Json> steps, TokenizerSpec& spec) {
   for (const Json& step : steps) {
-    ASSIGN_OR_RETURN(const std::string_view pattern, PatternOf(step, &step == &steps.back()));
-    if (pattern.empty()) continue;
-    ASSIGN_OR_RETURN(Splitter splitter, Splitter::Create(pattern));
-    spec.splitters.push_back(std::move(splitter));
+    std::string_view pattern = Text(Field(Field(step, "pattern"), "Regex"));
+    if (Type(step) == "Digits") {
+      pattern = Flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)";
+    } else if (Type(step) != "Split") {
+      return Unexpected("pre_tokenizer", "Split or Digits, before ByteLevel or after Metaspace",
+                        step);
+    } else if (pattern.empty() || Text(Field(step, "behavior")) != "Isolated" ||
+               Flag(step, "invert")) {
+      return InvalidArgument(
+          "pre_tokenizer: a Split must have a Regex and the behavior Isolated, "
+          "and not be inverted");
+    }
+    RETURN_IF_ERROR(AddSplitter(pattern, spec));
   }
+  return absl::OkStatus();
+}
+
+// `steps` are the pre-tokenizer's, and end in ByteLevel.
+absl::Status ReadByteLevel(const Json& root, std::span<const Json> steps, SpelledTables tables,
+                           TokenizerSpec& spec) {
+  RETURN_IF_ERROR(ReadSplits(steps.first(steps.size() - 1), spec));
+  if (Flag(steps.back(), "add_prefix_space")) {
+    return Unexpected("pre_tokenizer: add_prefix_space", "false", true);
+  }
+  if (Flag(steps.back(), "use_regex", true)) RETURN_IF_ERROR(AddSplitter(kGpt2Pattern, spec));
+  for (const Json& step : Steps(Field(root, "decoder"), "decoders")) {
+    if (Type(step) != "ByteLevel") return Unexpected("decoder", "ByteLevel", step);
+  }
+  RETURN_IF_ERROR(AddByteLevelTokens(std::move(tables), spec));
+  // A byte that has no token is left out, so the model must not ask for something else.
+  const Json& model = Field(root, "model");
+  const bool asks = !Field(model, "unk_token").is_null() || Flag(model, "byte_fallback");
+  for (int byte = 0; byte < 256 && asks; ++byte) {
+    if (spec.bpe.ids.contains(std::string(1, byte))) continue;
+    return InvalidArgument("model: expected no unk_token or byte_fallback, as byte ", byte,
+                           " has no token");
+  }
+  return absl::OkStatus();
+}
+
+// Files from before there were schemes have only add_prefix_space.
+absl::StatusOr<Spaces::Prefix> ReadMetaspace(const Json& step) {
+  if (const Json& mark = Field(step, "replacement"); Text(mark) != kSpaceMark) {
+    return Unexpected("Metaspace: replacement", "U+2581", mark);
+  }
+  const Json& scheme = Field(step, "prepend_scheme");
+  if (Text(scheme) == "never" || !Flag(step, "add_prefix_space", true)) {
+    return Spaces::Prefix::kNever;
+  }
+  if (Text(scheme) == "first") return Spaces::Prefix::kFirst;
+  if (Text(scheme) == "always" || scheme.is_null()) return Spaces::Prefix::kAlways;
+  return Unexpected("Metaspace: prepend_scheme", "first, always or never", scheme);
+}
+
+// The decoder must undo the marks. All that it may choose is whether to strip the prefix.
+absl::Status ReadSentencePieceDecoder(const Json& decoder, Spaces& spaces) {
+  bool is_fused = false;  // Until then, a step works on each token by itself.
+  for (const Json& step : Steps(decoder, "decoders")) {
+    const Json& start = Field(step, "start");
+    if (Type(step) == "Fuse") {
+      is_fused = true;
+    } else if (Type(step) == "Metaspace") {
+      ASSIGN_OR_RETURN(const Spaces::Prefix prefix, ReadMetaspace(step));
+      spaces.stripped_by_decoder = prefix != Spaces::Prefix::kNever;
+    } else if (Type(step) == "Strip" && is_fused && Text(Field(step, "content")) == " " &&
+               (start == 0 || start == 1) && Field(step, "stop") == 0) {
+      spaces.stripped_by_decoder |= start == 1;
+    } else if (Type(step) != "ByteFallback" && !Replaces(step, kSpaceMark, " ")) {
+      return Unexpected("decoder",
+                        "Metaspace, a Replace of U+2581, ByteFallback, or Fuse and then a Strip of "
+                        "the first space",
+                        step);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// `steps` are the pre-tokenizer's.
+absl::Status ReadSentencePiece(const Json& root, std::span<const Json> steps, SpelledTables tables,
+                               TokenizerSpec& spec) {
+  if (!steps.empty() && Type(steps.front()) == "Metaspace") {
+    ASSIGN_OR_RETURN(spec.spaces.metaspace, ReadMetaspace(steps.front()));
+    if (Flag(steps.front(), "split", true)) {
+      RETURN_IF_ERROR(AddSplitter(Cat(kSpaceMark, "[^", kSpaceMark, "]*"), spec));
+    }
+    steps = steps.subspan(1);
+  } else if (!spec.spaces.marked_by_normalizer) {
+    return Unexpected("pre_tokenizer", "ByteLevel last, or Metaspace first",
+                      Field(root, "pre_tokenizer"));
+  }
+  RETURN_IF_ERROR(ReadSplits(steps, spec));
+  RETURN_IF_ERROR(ReadSentencePieceDecoder(Field(root, "decoder"), spec.spaces));
+  const Json& model = Field(root, "model");
+  Bpe::Characters characters = {.byte_fallback = Flag(model, "byte_fallback"),
+                                .fuse_unknown = Flag(model, "fuse_unk")};
+  if (const Json& unknown = Field(model, "unk_token"); !unknown.is_null()) {
+    const auto token = std::ranges::find_if(
+        tables.tokens, [&](const auto& entry) { return entry.first == Text(unknown); });
+    if (token == tables.tokens.end()) return Unexpected("model.unk_token", "a token", unknown);
+    characters.unknown = token->second;
+  }
+  AddSentencePieces(std::move(tables), characters, spec);
   return absl::OkStatus();
 }
 
@@ -222,7 +276,7 @@ absl::Status ReadPostProcessor(const Json& post_processor, TokenizerSpec& spec) 
 }
 
 absl::Status ReadAddedToken(const Json& token, const Json& number, TokenizerSpec& spec) {
-  constexpr size_t kMaxNameBytes = 1024;  // Bounds the work of matching, for each byte of text.
+  constexpr size_t kMaxNameBytes = AddedToken::kMaxNameBytes;
   const Json& name = Field(token, "content");
   if (Text(name).empty() || Text(name).size() > kMaxNameBytes) {
     return Unexpected("an added token's content", Cat("1 to ", kMaxNameBytes, " bytes"), name);
@@ -236,29 +290,6 @@ absl::Status ReadAddedToken(const Json& token, const Json& number, TokenizerSpec
                                .lstrip = Flag(token, "lstrip"),
                                .rstrip = Flag(token, "rstrip")});
   return absl::OkStatus();
-}
-
-absl::Status ReadTokenizerJson(const std::string& text, TokenizerSpec& spec) {
-  TableReader tables(spec);
-  Json root;
-  try {
-    root = Json::parse(text, std::ref(tables));
-  } catch (const Json::exception& error) {
-    return InvalidArgument("not valid JSON: ", Excerpt(error.what(), 300));
-  }
-  // A tokenizer of another kind fails in the tables too, but these say why.
-  RETURN_IF_ERROR(ReadModel(Field(root, "model"), spec));
-  RETURN_IF_ERROR(ReadNormalizer(Field(root, "normalizer"), spec));
-  RETURN_IF_ERROR(ReadPreTokenizer(Field(root, "pre_tokenizer"), spec));
-  RETURN_IF_ERROR(ReadPostProcessor(Field(root, "post_processor"), spec));
-  for (const Json& step : Steps(Field(root, "decoder"), "decoders")) {
-    if (Type(step) != "ByteLevel") return Unexpected("decoder", "ByteLevel", step);
-  }
-  for (const Json& token : Field(root, "added_tokens")) {
-    RETURN_IF_ERROR(ReadAddedToken(token, Field(token, "id"), spec));
-  }
-  RETURN_IF_ERROR(tables.status());
-  return CheckVocabulary(Field(root, "model"), spec);
 }
 
 absl::Status ReadConfig(const Json& config, TokenizerFiles& files) {
@@ -289,11 +320,38 @@ bool IsPresent(const std::filesystem::path& path) {
 
 }  // namespace
 
+absl::StatusOr<TokenizerSpec> ParseTokenizerJson(std::string_view text) {
+  SpelledTables tables;
+  TableReader table_reader(tables);
+  Json root;
+  try {
+    root = Json::parse(text, std::ref(table_reader));
+  } catch (const Json::exception& error) {
+    return InvalidArgument("not valid JSON: ", Excerpt(error.what(), 300));
+  }
+  TokenizerSpec spec;
+  // A model of another kind fails in the tables too, but this says why.
+  RETURN_IF_ERROR(ReadModel(Field(root, "model"), spec));
+  RETURN_IF_ERROR(table_reader.status());
+  if (tables.tokens.empty()) return InvalidArgument("model.vocab: no tokens");
+  const std::span<const Json> steps = Steps(Field(root, "pre_tokenizer"), "pretokenizers");
+  const bool is_byte_level = !steps.empty() && Type(steps.back()) == "ByteLevel";
+  RETURN_IF_ERROR(ReadNormalizer(Field(root, "normalizer"), is_byte_level, spec));
+  const auto read_kind = is_byte_level ? ReadByteLevel : ReadSentencePiece;
+  RETURN_IF_ERROR(read_kind(root, steps, std::move(tables), spec));
+  RETURN_IF_ERROR(ReadPostProcessor(Field(root, "post_processor"), spec));
+  for (const Json& token : Field(root, "added_tokens")) {
+    RETURN_IF_ERROR(ReadAddedToken(token, Field(token, "id"), spec));
+  }
+  return spec;
+}
+
 absl::StatusOr<TokenizerFiles> ReadTokenizerFiles(const std::filesystem::path& folder) {
-  TokenizerFiles files;
   const std::filesystem::path json_path = folder / "tokenizer.json";
   ASSIGN_OR_RETURN(const std::string json, ReadFile(json_path));
-  RETURN_IF_ERROR(WithContext(ReadTokenizerJson(json, files.spec), json_path.string()));
+  absl::StatusOr<TokenizerSpec> spec = ParseTokenizerJson(json);
+  RETURN_IF_ERROR(WithContext(spec.status(), json_path.string()));
+  TokenizerFiles files = {.spec = *std::move(spec)};
   if (const auto path = folder / "tokenizer_config.json"; IsPresent(path)) {
     ASSIGN_OR_RETURN(const Json config, ReadJsonObject(path));
     RETURN_IF_ERROR(WithContext(ReadConfig(config, files), path.string()));

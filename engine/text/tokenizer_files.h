@@ -1,10 +1,12 @@
 // Reading the tokenizer's files in a Hugging Face folder.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "engine/text/tokenizer.h"
@@ -15,9 +17,13 @@ struct TokenizerFiles {
   TokenizerSpec spec;
   std::map<std::string, std::string> token_names;  // By role: "bos_token", "eos_token" and so on.
   std::optional<std::string> chat_template;
+  std::optional<int32_t> eos;  // If absent, it is found by its name.
 };
 
-// Anything but byte-level BPE is an error, which names the file and the part.
+// Anything but byte-level BPE and SentencePiece's BPE is an error, which names the part.
+absl::StatusOr<TokenizerSpec> ParseTokenizerJson(std::string_view text);
+
+// An error names the file too.
 absl::StatusOr<TokenizerFiles> ReadTokenizerFiles(const std::filesystem::path& folder);
 
 }  // namespace reprise

@@ -29,7 +29,7 @@ Answer Decode(const Strings& pieces, const Strings& stop = {},
     for (const std::string& name : names)
       vocabulary.Set(vocabulary.size(), name, name.starts_with("<|"));
   }
-  OutputDecoder decoder(vocabulary, thinking, stop);
+  OutputDecoder decoder(vocabulary, {.thinking = thinking}, stop);
   Answer answer;
   const auto record = [&](size_t from) { answer.sent.push_back(answer.all.text.substr(from)); };
   for (size_t token = 0; token < pieces.size() && !decoder.matched_stop(); ++token) {
@@ -170,7 +170,7 @@ TEST(Thinking, MarksMayBeSpecialTokens) {
   vocabulary.Set(0, "<think>", /*special=*/true);
   vocabulary.Set(1, "</think>", /*special=*/true);
   vocabulary.Set(2, "a");
-  OutputDecoder decoder(vocabulary, ThinkingBlock::kMayOpen, {});
+  OutputDecoder decoder(vocabulary, {.thinking = ThinkingBlock::kMayOpen}, {});
   DecodedText out;
   for (const int32_t token : {0, 2, 1, 2, 1, 2}) decoder.Add(token, out);
   EXPECT_EQ(out.reasoning, "a");

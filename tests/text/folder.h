@@ -16,7 +16,7 @@ inline std::filesystem::path DataPath(std::string_view name) {
 
 std::string Repeat(std::string_view text, size_t count);
 
-// A temporary copy of "qwen_style" or "llama_style", at a path with a space in it.
+// A temporary copy of one in data/, at a path with a space in it.
 class Folder {
  public:
   explicit Folder(std::string_view original);

@@ -27,6 +27,20 @@ TEXTS = [
     "lone alone lone_ (lone) lone9 élone [caf\u00e9] [cafe\u0301]",
 ]
 
+# For SentencePiece's tokenizers: where a text gets a space before it, and what has no piece.
+PIECE_TEXTS = [
+    "the cat",
+    " the cat",
+    "  the   cat " + " " * 20 + "\tsat ",
+    " ",
+    "\nthe",
+    "\u2581the\u2581\u2581cat",
+    "<s>the cat</s>the</s> the</s></s>  <s>",
+    "<s> [INST] the [/INST]cat[DOC]the [DOC] cat </s>",
+    "the <0x41> <unk> <s",
+    "\u16a0\u16a2 the\U0001f9ff\U0001f9ffcat \u16a0",
+]
+
 LONG_RUNS = ["a", "\n", " ", "7", "!"]
 
 # A turn is a role, its content, and perhaps its reasoning.
@@ -125,6 +139,29 @@ TEMPLATES = [
         "v is sequence, v is undefined, v is not defined] | map('int') | join }} {% endfor %}"
     ),
     "{{ 1 is eq 1 }} {{ 1 is ne(1) }} {{ 1 is in [1] and 2 is even }} {{ strftime_now is defined }}",
+    # What the templates of Qwen, Llama 3 and Mistral lean on.
+    (
+        "{% set seen = namespace(open=true, at=messages|length - 1) %}{% for m in messages[::-1] %}"
+        "{% if seen.open and m.role == 'assistant' and not(m.content.startswith('<') and 1) %}"
+        "{% set seen.open = false %}{% set seen.at = (messages|length - 1) - loop.index0 %}"
+        "{% endif %}{% endfor %}{{ seen.at }}"
+    ),
+    (
+        "{% for m in messages %}{{ loop.first or messages[loop.index0 - 1].role != 'user' }}"
+        "{{ (m['role'] == 'user') != (loop.index0 % 2 == 0) }} {% endfor %}"
+    ),
+    (
+        "{% for m in messages %}{{ m.calls is defined and m.calls is not none }}{{ 'calls' in m }}"
+        "{{ 1 if m.calls else 0 }}{{ m == (messages|selectattr('role', 'equalto', 'user')|list)[-1] }}"
+        "{% endfor %}"
+    ),
+    (
+        "{% if not day is defined %}{% set day = 'Monday' %}{% endif %}{% if tools is not none %}!{% endif %}"
+        "{% if messages|length != 0 %}{% set head = messages[0]['content']|trim %}"
+        "{% set messages = messages[1:] %}{% endif %}{{ day + head + messages[0]['content']|trim + day }}"
+    ),
+    r"{{ 'a<x>\n\nb\n</x>\nc'.split('</x>')[0].rstrip('\n').split('<x>')[-1].lstrip('\n') }}",
+    "{{ messages[1].content | tojson }} {{ off is defined and off is false }} {{ '{k: ' + 7|string + '}' }}",
     # Methods.
     "{{ ' a  b '.split() }} {{ 'a,,b,'.split(',') }} {{ 'a b c '.split(none, 1) }} {{ 'a,b,c'.split(',', 1) }}",
     "[{{ ' a '.lstrip() }}|{{ ' a '.rstrip() }}|{{ 'éaé'.strip('é') }}] {{ 'aaa'.replace('a', 'b', 2) }}",

@@ -9,13 +9,15 @@ os.environ.update(
     OMP_NUM_THREADS="1", RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false"
 )
 
+import io
 import json
 import random
 import re
 import sys
 from pathlib import Path
 
-from inputs import CHATS, LONG_RUNS, TEMPLATES, TEXTS
+import sentencepiece
+from inputs import CHATS, LONG_RUNS, PIECE_TEXTS, TEMPLATES, TEXTS
 from tokenizers import (
     AddedToken,
     Regex,
@@ -28,8 +30,10 @@ from tokenizers import (
     trainers,
 )
 from transformers import PreTrainedTokenizerFast
+from transformers.tokenization_utils_base import generate_merges
 
 DATA = Path(__file__).parent / "data"
+MARK = "\u2581"
 
 
 def train(digits):
@@ -112,6 +116,113 @@ def make_llama_style():
     save("llama_style", json.loads(tokenizer.to_str()), config)
 
 
+def train_pieces():
+    """A SentencePiece model with the settings of Llama 2's and Mistral's."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(
+            TEXTS[1:16] + ["the cat sat", " " * 9 + "x", "a" * 8] * 4
+        ),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=640,
+        character_coverage=0.98,
+        byte_fallback=True,
+        split_digits=True,
+        allow_whitespace_only_pieces=True,
+        remove_extra_whitespaces=False,
+        normalization_rule_name="identity",
+        control_symbols=["[INST]", "[/INST]"],
+        user_defined_symbols=["[DOC]"],
+        num_threads=1,
+        minloglevel=2,
+    )
+    return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+
+
+def make_mistral_style(pieces):
+    vocab = {pieces.id_to_piece(token): token for token in range(len(pieces))}
+    scores = {piece: pieces.get_score(token) for piece, token in vocab.items()}
+    merges = generate_merges(vocab, scores)
+    tokenizer = Tokenizer(
+        models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(MARK, "first", split=False)
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace(MARK, " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", left=1),
+        ]
+    )
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "[INST]", "[/INST]"])
+    tokenizer.add_tokens([AddedToken("[DOC]", normalized=False)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", 1)]
+    )
+    config = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    save("mistral_style", json.loads(tokenizer.to_str()), config)
+
+
+def piece_forms(description):
+    """The forms in which such a tokenizer is published, as JSON merge patches."""
+    replace = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
+    steps = [{"type": "Prepend", "prepend": MARK}, replace]
+    legacy = {
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": None,
+    }
+    no_strip = {"decoder": {"decoders": description["decoder"]["decoders"][:-1]}}
+    normalized = [token | {"normalized": True} for token in description["added_tokens"]]
+    old = {"prepend_scheme": None, "split": None, "add_prefix_space": True}
+    metaspace = {"type": "Metaspace", "replacement": MARK, "prepend_scheme": "always"}
+    return {
+        "first": {},
+        "always": {"pre_tokenizer": {"prepend_scheme": "always"}},
+        "never": {"pre_tokenizer": {"prepend_scheme": "never"}} | no_strip,
+        "split": {"pre_tokenizer": old, "decoder": metaspace | {"decoders": None}},
+        "first, normalized tokens": {"added_tokens": normalized},
+        "legacy": legacy,
+        "legacy, normalized tokens": legacy | {"added_tokens": normalized},
+        "legacy, no prefix": {"normalizer": replace, "pre_tokenizer": None} | no_strip,
+        "fused unknowns": {"model": {"byte_fallback": False}},
+        "unknowns": {"model": {"byte_fallback": False, "fuse_unk": False}},
+    }
+
+
+def patched(value, patch):
+    if not isinstance(patch, dict):
+        return patch
+    fields = dict(value or {})
+    for key, change in patch.items():
+        fields[key] = patched(fields.get(key), change)
+        if change is None:
+            del fields[key]
+    return fields
+
+
+def piece_cases(pieces):
+    description = json.loads((DATA / "mistral_style/tokenizer.json").read_text("utf-8"))
+    forms = []
+    for name, patch in piece_forms(description).items():
+        tokenizer = Tokenizer.from_str(json.dumps(patched(description, patch)))
+        # Reprise never gives a prompt a second BOS.
+        encodings = [tokenizer.encode(t, add_special_tokens=False) for t in PIECE_TEXTS]
+        prompts = [e.ids if e.ids[0] == 1 else [1, *e.ids] for e in encodings]
+        answer = tokenizer.decode(pieces.encode("the cat"))
+        forms.append(
+            {"name": name, "patch": patch, "prompts": prompts, "answer": answer}
+        )
+    plain = TEXTS[1:19] + PIECE_TEXTS[:5]
+    return {
+        "texts": PIECE_TEXTS,
+        "forms": forms,
+        "scores": [int(pieces.get_score(token)) for token in range(len(pieces))],
+        "sentencepiece": [[t, pieces.encode(t, add_bos=True)] for t in plain],
+    }
+
+
 def load(folder):
     """Follows tokenizer.json. AutoTokenizer would drop SmolLM2's step that splits digits."""
     return PreTrainedTokenizerFast.from_pretrained(folder)
@@ -144,6 +255,8 @@ def chat_ids(tokenizer, messages, **variables):
         for turn in messages
     ]
     description = json.loads(tokenizer.backend_tokenizer.to_str())
+    if description["pre_tokenizer"]["type"] == "Metaspace":
+        description["pre_tokenizer"]["prepend_scheme"] = "never"  # The BOS is first.
     plain = Tokenizer.from_str(json.dumps(description | {"added_tokens": []}))
     result = []
     for part in names.split(
@@ -175,6 +288,9 @@ def model_cases(tokenizer):
         token for name, token in sorted(tokenizer.get_vocab().items()) if len(name) == 1
     ]
     pool += tokenizer.all_special_ids * 4 + rng.sample(range(len(tokenizer)), 60)
+    # SentencePiece's decoder gives up a whole run of bytes for one that is out of place.
+    names = tokenizer.convert_ids_to_tokens(pool)
+    pool = [token for token, name in zip(pool, names) if not name.startswith("<0x")]
     outputs = [rng.choices(pool, k=60) for _ in range(8)] + [
         tokenizer.encode(" ".join(TEXTS[4:14]))
     ]
@@ -211,8 +327,13 @@ def write(name, fields):
 def main():
     make_qwen_style()
     make_llama_style()
+    pieces = train_pieces()
+    make_mistral_style(pieces)
+    write("pieces.json", piece_cases(pieces))
     write("inputs.json", {"prompts": TEXTS, "long_runs": LONG_RUNS, "chats": CHATS})
-    folders = {name: DATA / name for name in ("qwen_style", "llama_style")}
+    folders = {
+        name: DATA / name for name in ("qwen_style", "llama_style", "mistral_style")
+    }
     for name, folder in (folders | {"smollm2": sys.argv[1]}).items():
         write(f"{name}.json", model_cases(load(folder)))
 

@@ -7,50 +7,17 @@
 #include <thread>
 
 #include "absl/strings/str_replace.h"
-#include "engine/base/file.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/nfc.h"
 #include "engine/text/text_codec.h"
-#include "nlohmann/json.hpp"
 #include "tests/support/status_matchers.h"
+#include "tests/text/expected.h"
 #include "tests/text/folder.h"
 
 namespace reprise {
 namespace {
 
-using Json = nlohmann::json;
-using Tokens = std::vector<int32_t>;
 constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
-
-Json Data(std::string_view name) { return ReadJsonObject(DataPath(Cat(name, ".json"))).value(); }
-
-std::vector<ChatMessage> Messages(const Json& chat) {
-  std::vector<ChatMessage> messages;
-  for (const Json& turn : chat)
-    messages.push_back({turn[0], turn[1], turn.size() > 2 ? turn[2] : ""});
-  return messages;
-}
-
-void ExpectTokens(const absl::StatusOr<Prompt>& prompt, const Json& expected, const Json& input) {
-  ASSERT_OK(prompt) << input.dump();
-  EXPECT_EQ(prompt->tokens, expected.get<Tokens>()) << input.dump();
-}
-
-void ExpectPromptsAndChats(const TextCodec& codec, std::string_view model) {
-  const Json inputs = Data("inputs");
-  const Json expected = Data(model);
-  ASSERT_FALSE(expected.at("prompts").empty() || expected.at("chats").empty());
-  for (size_t i = 0; i < expected["prompts"].size(); ++i) {
-    const Json& text = inputs["prompts"][i];
-    ExpectTokens(codec.EncodePrompt(text.get<std::string>()), expected["prompts"][i], text);
-  }
-  for (size_t i = 0; i < expected["chats"].size(); ++i) {
-    const Json& chat = inputs["chats"][i];
-    ExpectTokens(codec.EncodeChat(Messages(chat), {}), expected["chats"][i], chat);
-  }
-  ExpectTokens(codec.EncodeChat(Messages(inputs["chats"][0]), false),
-               expected["chat_without_thinking"], "thinking is off");
-}
 
 class AgainstTransformers : public testing::TestWithParam<std::string> {
  protected:
@@ -99,8 +66,9 @@ TEST_P(AgainstTransformers, FiftyThousandCopiesOfOneCharacter) {
 
 TEST_P(AgainstTransformers, TheJoinedStreamEqualsDecodingAllTokensAtOnce) {
   ASSERT_FALSE(expected_["outputs"].empty());
+  ASSERT_OK_AND_ASSIGN(const Prompt chat, codec_->EncodeChat({{{"user", "Hi"}}}, false));
   for (const Json& output : expected_["outputs"]) {
-    OutputDecoder decoder = codec_->NewDecoder(ThinkingBlock::kNone, {});
+    OutputDecoder decoder = codec_->NewDecoder(chat, {});
     std::string joined;
     for (const int32_t token : output[0].get<Tokens>()) {
       DecodedText piece;
@@ -115,7 +83,7 @@ TEST_P(AgainstTransformers, TheJoinedStreamEqualsDecodingAllTokensAtOnce) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, AgainstTransformers,
-                         testing::Values("qwen_style", "llama_style", "smollm2"),
+                         testing::Values("qwen_style", "llama_style", "mistral_style", "smollm2"),
                          [](const auto& info) { return info.param; });
 
 TEST(Templates, RenderAsInTransformers) {
@@ -133,13 +101,17 @@ TEST(Templates, RenderAsInTransformers) {
 
 // Quadratic work on these would run for hours.
 TEST(Tokenizer, TakesMegabytesOfOneCharacter) {
-  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath("qwen_style")));
-  for (const std::string_view unit : {"a", "\n", " "}) {
+  for (const auto& [model, start, unit] : {std::array{"qwen_style", "", "a"},
+                                           {"qwen_style", "", "\n"},
+                                           {"qwen_style", "", " "},
+                                           {"mistral_style", "<s> ", "a"},
+                                           {"mistral_style", "<s>", " "}}) {
+    ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath(model)));
     const std::string text = Repeat(unit, 1 << 20);
     ASSERT_OK_AND_ASSIGN(const Prompt prompt, codec->EncodePrompt(text));
     std::string decoded;
     for (const int32_t token : prompt.tokens) decoded += codec->TokenBytes(token);
-    EXPECT_TRUE(decoded == text);
+    EXPECT_TRUE(decoded == start + text);
   }
 }
 
@@ -236,8 +208,7 @@ TEST(TokenizerFiles, MayHaveABomAndCrlfAndBeLinks) {
 
 TEST(TokenizerFiles, WhatIsUnsupportedOrWrongIsNamed) {
   const std::vector<std::array<std::string_view, 3>> edits = {
-      {R"("type":"BPE")", R"("type":"Unigram")", R"(expected byte-level BPE, found "Unigram")"},
-      {R"("byte_fallback":false)", R"("byte_fallback":true)", "SentencePiece"},
+      {R"("type":"BPE")", R"("type":"Unigram")", R"(expected BPE, found "Unigram")"},
       {R"("dropout":null)", R"("dropout":0.1)", "model.dropout"},
       {R"("normalizer":null)", R"("normalizer":{"type":"NFKC"})", "NFKC"},
       {R"("type":"Split")", R"("type":"Metaspace")", "Metaspace"},
