@@ -1,22 +1,18 @@
 #include "engine/checkpoint/config.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/absent.h"
+#include "engine/checkpoint/family.h"
 #include "engine/checkpoint/json_fields.h"
+#include "engine/checkpoint/setting_ranges.h"
 #include "engine/graph/program.h"
 #include "nlohmann/json.hpp"
 
 namespace reprise {
 namespace {
-
-constexpr JsonFields::Range<int64_t> kCount = {1, 1024};
-constexpr JsonFields::Range<int64_t> kWidth = {1, 1 << 20};
-constexpr JsonFields::Range<int64_t> kContext = {2, 1 << 24};  // FP32 holds each position exactly.
-constexpr JsonFields::Range<double> kFactor = {1e-6, 1e6};
 
 void ReadShapes(JsonFields& fields, ModelConfig& config) {
   config.layers = fields.Integer("num_hidden_layers", kCount);
@@ -35,20 +31,64 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
   config.mlp_bias = fields.Bool("mlp_bias", false);
 }
 
-Llama3RopeScaling ReadLlama3Scaling(JsonFields& rope) {
-  Llama3RopeScaling scaling;
+Llama3RopeScaling ReadLlama3Scaling(JsonFields& rope, int original_context) {
+  Llama3RopeScaling scaling{.original_context = original_context};
   scaling.factor = rope.Number("factor", kFactor);
   scaling.low_frequency_factor = rope.Number("low_freq_factor", kFactor);
   scaling.high_frequency_factor = rope.Number("high_freq_factor", kFactor);
   rope.Expect(scaling.high_frequency_factor > scaling.low_frequency_factor, "high_freq_factor",
               "more than low_freq_factor");
-  scaling.original_context = rope.Integer("original_max_position_embeddings", kContext);
   return scaling;
+}
+
+YarnRopeScaling ReadYarn(JsonFields& rope, int original_context, int context) {
+  // In these, transformers takes 0 for absent.
+  const auto unless_zero = [&](const char* key, double fallback) {
+    const double number = rope.Number(key, {0, kFactor.most}, 0);
+    return number == 0 ? fallback : number;
+  };
+  YarnRopeScaling yarn{.original_context = original_context};
+  yarn.factor = rope.IsNull("factor") ? 1.0 * context / original_context
+                                      : rope.Number("factor", {1, kFactor.most});
+  yarn.beta_fast = unless_zero("beta_fast", yarn.beta_fast);
+  yarn.beta_slow = unless_zero("beta_slow", yarn.beta_slow);
+  rope.Expect(yarn.beta_fast >= yarn.beta_slow, "beta_fast", "no less than beta_slow");
+  yarn.truncate = rope.Bool("truncate", !rope.IsNull("truncate"));
+  const double mscale = unless_zero("mscale", 0);
+  const double all_dim = unless_zero("mscale_all_dim", 0);
+  const double usual = mscale > 0 && all_dim > 0 ? YarnAttentionFactor(yarn.factor, mscale) /
+                                                       YarnAttentionFactor(yarn.factor, all_dim)
+                                                 : YarnAttentionFactor(yarn.factor);
+  // These two are from YaRN's own code. transformers has neither, but models that state them were
+  // trained with them.
+  const double multiplier = rope.Number("attn_factor", kFactor, 1);
+  rope.Expect(rope.Number("extrapolation_factor", {0, kFactor.most}, 1) == 1,
+              "extrapolation_factor", "1");
+  yarn.attention_factor = rope.Number("attention_factor", kFactor, usual * multiplier);
+  return yarn;
+}
+
+void ReadRopeScaling(JsonFields& fields, JsonFields& rope, ModelConfig& config) {
+  const std::string type_key = rope.Has("rope_type") ? "rope_type" : "type";
+  const std::string type = rope.Choice(type_key, {"default", "llama3", "yarn"});
+  rope.Expect(rope.Has(type_key) || !rope.Has("factor"), "rope_type", "a type beside the factor");
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
+    rope.Expect(!rope.Has(layer_type), layer_type, "none, because all layers share one RoPE");
+  }
+  if (type == "default") return;
+  const std::string key = "original_max_position_embeddings";
+  const int original =
+      fields.Integer(key, kContext, rope.Integer(key, kContext, config.max_context));
+  if (type == "llama3") config.rope_scaling = ReadLlama3Scaling(rope, original);
+  if (type == "yarn") {
+    fields.Expect(config.rope_theta > 1, "rope_theta", "more than 1");
+    config.yarn = ReadYarn(rope, original, config.max_context);
+    config.max_context = config.yarn->Extend(config.max_context);
+  }
 }
 
 // Where a setting is given twice, the order of precedence is that of transformers.
 void ReadRope(JsonFields& fields, ModelConfig& config) {
-  constexpr JsonFields::Range<double> kTheta = {1, 1e15};
   const bool is_scaled = !fields.Object("rope_scaling").Keys().empty();
   JsonFields parameters = fields.Object("rope_parameters");
   JsonFields rope = is_scaled ? fields.Object("rope_scaling") : parameters;
@@ -56,11 +96,7 @@ void ReadRope(JsonFields& fields, ModelConfig& config) {
                         fields.Has("rope_theta"),
                     "rope_theta", "it inside rope_scaling, which replaces rope_parameters");
   config.rope_theta = rope.Number("rope_theta", kTheta, fields.Number("rope_theta", kTheta, 1e4));
-  const std::string type_key = rope.Has("rope_type") ? "rope_type" : "type";
-  if (rope.Choice(type_key, {"default", "llama3"}) == "llama3") {
-    config.rope_scaling = ReadLlama3Scaling(rope);
-  }
-  rope.Expect(rope.Has(type_key) || !rope.Has("factor"), "rope_type", "a type beside the factor");
+  ReadRopeScaling(fields, rope, config);
   for (JsonFields* place : {&fields, &rope}) {
     place->Expect(place->Number("partial_rotary_factor", kFactor, 1) == 1, "partial_rotary_factor",
                   "1, because Reprise rotates whole heads");
@@ -69,20 +105,44 @@ void ReadRope(JsonFields& fields, ModelConfig& config) {
                 "false, because Reprise pairs the two halves of a head");
 }
 
-void RefuseSlidingWindow(JsonFields& fields, const ModelConfig& config) {
-  for (const std::string& type : fields.Strings("layer_types")) {
-    fields.Expect(type == "full_attention", "layer_types",
-                  "\"full_attention\" for every layer, because Reprise has no sliding window");
+// How many layers keep to the sliding window, if there is one.
+int CountSlidingLayers(JsonFields& fields, Family::Window rule, int layers) {
+  if (!fields.Has("layer_types")) {
+    if (rule != Family::Window::kIfSwitchedOn) return layers;
+    return layers -
+           std::min<int>(layers, fields.Integer("max_window_layers", {0, kWidth.most}, 28));
   }
-  if (fields.Has("layer_types") || !fields.Bool("use_sliding_window", true)) return;
-  const int64_t window = fields.Integer("sliding_window", kContext, config.max_context);
-  const int64_t full_layers = fields.Integer("max_window_layers", {0, kCount.most}, 0);
-  fields.Expect(window >= config.max_context || full_layers >= config.layers, "sliding_window",
-                "none, because Reprise has no sliding window");
+  const std::vector<std::string> types = fields.Strings("layer_types");
+  const int sliding = std::ranges::count(types, "sliding_attention");
+  fields.Expect(std::ssize(types) == layers &&
+                    sliding + std::ranges::count(types, "full_attention") == layers,
+                "layer_types", R"("full_attention" or "sliding_attention" for each layer)");
+  return sliding;
 }
 
-ModelConfig ReadModel(JsonFields& fields) {
-  ModelConfig config{.architecture = fields.String("model_type")};
+// The defaults are those of transformers.
+int ReadSlidingWindow(JsonFields& fields, Family::Window rule, const ModelConfig& config) {
+  const int sliding_layers = CountSlidingLayers(fields, rule, config.layers);
+  const bool is_stated = rule == Family::Window::kNever ? fields.Has("sliding_window")
+                                                        : !fields.IsNull("sliding_window");
+  const bool is_on = rule == Family::Window::kUnlessNull ||
+                     fields.Bool("use_sliding_window", rule == Family::Window::kNever);
+  if (!is_stated || !is_on) {
+    fields.Expect(!fields.Has("layer_types") || sliding_layers == 0, "layer_types",
+                  "no sliding layer, as no sliding_window is in use");
+    return 0;
+  }
+  const int window = fields.Integer("sliding_window", {1, kLongestContext}, 4096);
+  if (sliding_layers == 0 || window >= config.max_context) return 0;
+  fields.Expect(rule != Family::Window::kNever, "sliding_window", "none in this family");
+  fields.Expect(sliding_layers == config.layers,
+                fields.Has("layer_types") ? "layer_types" : "max_window_layers",
+                "the sliding window in every layer or in none");
+  return window;
+}
+
+ModelConfig ReadModel(JsonFields& fields, const Family& family) {
+  ModelConfig config{.architecture = std::string(family.name)};
   for (const std::string& name : fields.Strings("architectures")) {
     fields.Expect(name.ends_with("ForCausalLM"), "architectures",
                   "a model that generates text (a name that ends in ForCausalLM)");
@@ -93,9 +153,9 @@ ModelConfig ReadModel(JsonFields& fields) {
   fields.Choice(fields.Has("dtype") ? "dtype" : "torch_dtype", {"bfloat16", "float16", "float32"});
   ReadShapes(fields, config);
   fields.Choice("hidden_act", {"silu", "swish"});
-  config.norm_epsilon = fields.Number("rms_norm_eps", {1e-30, 1}, 1e-6);
+  config.norm_epsilon = fields.Number("rms_norm_eps", kEpsilon, 1e-6);
   ReadRope(fields, config);
-  RefuseSlidingWindow(fields, config);
+  config.sliding_window = ReadSlidingWindow(fields, family.window, config);
   return config;
 }
 
@@ -108,12 +168,10 @@ void ReadEosTokens(JsonFields& fields, const ModelConfig& config, std::vector<in
 
 SamplingSettings ReadSampling(JsonFields& fields) {
   SamplingSettings settings;
-  settings.temperature = fields.Number("temperature", {0, kFactor.most}, 1);
+  settings.temperature = fields.Number("temperature", kTemperature, 1);
   if (!fields.Bool("do_sample", true)) settings.temperature = 0;
   settings.min_p = fields.Number("min_p", {0, 1}, 0);
-  // Some files write "no limit" as -1.
-  settings.top_k =
-      std::max<int64_t>(fields.Integer("top_k", {-1, std::numeric_limits<int32_t>::max()}, 0), 0);
+  settings.top_k = std::max<int64_t>(fields.Integer("top_k", kTopK, 0), 0);
   settings.top_p = fields.Number("top_p", {0, 1}, 1);
   settings.repetition_penalty = fields.Number("repetition_penalty", kFactor, 1);
   settings.presence_penalty = fields.Number("presence_penalty", {-2, 2}, 0);
@@ -126,7 +184,7 @@ absl::Status ReadFields(const std::filesystem::path& path, Read read) {
   ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(path));
   absl::Status status;
   JsonFields fields(json, status);
-  read(fields);
+  status.Update(read(fields));
   return WithContext(status, path.string());
 }
 
@@ -134,20 +192,18 @@ absl::Status ReadFields(const std::filesystem::path& path, Read read) {
 
 absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder) {
   Configs configs;
-  const auto read_model = [&](JsonFields& fields) {
-    configs.model = ReadModel(fields);
+  const auto read_model = [&](JsonFields& fields) -> absl::Status {
+    ASSIGN_OR_RETURN(const int family, FindFamily(fields.String("model_type")));
+    configs.model = ReadModel(fields, kFamilies[family]);
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
+    return absl::OkStatus();
   };
   const auto read_generation = [&](JsonFields& fields) {
     configs.generation.sampling = ReadSampling(fields);
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
+    return absl::OkStatus();
   };
-  if (absl::Status status = ReadFields(folder / "config.json", read_model); !status.ok()) {
-    // The usual cause is a model of quite another family, so say which it is.
-    const std::string& type = configs.model.architecture;
-    return type.empty() ? status
-                        : InvalidArgument(status.message(), " (model_type ", Quoted(type), ")");
-  }
+  RETURN_IF_ERROR(ReadFields(folder / "config.json", read_model));
   if (const auto path = folder / "generation_config.json"; !IsAbsent(path)) {
     RETURN_IF_ERROR(ReadFields(path, read_generation));
   }

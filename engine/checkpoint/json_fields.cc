@@ -33,6 +33,8 @@ JsonFields::JsonFields(const Json& object, absl::Status& status, std::string pre
 
 bool JsonFields::Has(const std::string& key) const { return !Get(key).is_null(); }
 
+bool JsonFields::IsNull(const std::string& key) const { return object_.contains(key) && !Has(key); }
+
 std::vector<std::string> JsonFields::Keys() const {
   std::vector<std::string> keys;
   if (!object_.is_object()) return keys;

@@ -28,6 +28,8 @@ class JsonFields {
   JsonFields(const nlohmann::json& object, absl::Status& status, std::string prefix = "");
 
   bool Has(const std::string& key) const;
+  // For the few fields whose null differs from their absence.
+  bool IsNull(const std::string& key) const;
   std::vector<std::string> Keys() const;
 
   bool Bool(const std::string& key, bool fallback);

@@ -19,10 +19,9 @@ SlotId Blocks::Linear(std::string_view name, SlotId x, Shape weight, bool has_bi
   return recorder_.Linear(x, matrix, bias);
 }
 
-Blocks::Qkv Blocks::ProjectQkv(std::string_view name, SlotId x) {
+Blocks::Qkv Blocks::ProjectQkv(std::string_view name, SlotId x, bool has_bias) {
   const auto project = [&](std::string_view part, int heads) {
-    return Linear(Cat(name, part), x, {WidthOf(heads), config_.hidden_size},
-                  config_.attention_bias);
+    return Linear(Cat(name, part), x, {WidthOf(heads), config_.hidden_size}, has_bias);
   };
   return {project(".q_proj", config_.query_heads), project(".k_proj", config_.kv_heads),
           project(".v_proj", config_.kv_heads)};
@@ -32,12 +31,15 @@ SlotId Blocks::Rope(SlotId heads) {
   return recorder_.Rope(heads, recorder_.Vector(kRopeFrequencies, config_.head_size / 2));
 }
 
-SlotId Blocks::Attend(std::string_view name, Qkv qkv) {
+SlotId Blocks::Attend(std::string_view name, Qkv qkv, bool has_bias) {
   const SlotId pool = recorder_.KvPool(config_.kv_heads, config_.head_size);
   recorder_.KvWrite(qkv.key, qkv.value, pool);
-  const SlotId heads = recorder_.Attention(qkv.query, pool, 1 / std::sqrt(config_.head_size));
+  // YaRN scales queries and keys alike, which comes to scaling their products.
+  const double sharpness = config_.yarn ? std::pow(config_.yarn->attention_factor, 2) : 1;
+  const float scale = sharpness / std::sqrt(config_.head_size);
+  const SlotId heads = recorder_.Attention(qkv.query, pool, scale, config_.sliding_window);
   return Linear(Cat(name, ".o_proj"), heads, {config_.hidden_size, WidthOf(config_.query_heads)},
-                config_.attention_bias);
+                has_bias);
 }
 
 SlotId Blocks::GatedMlp(std::string_view name, SlotId x, bool has_bias) {

@@ -26,10 +26,11 @@ class Blocks {
     SlotId key;    // [rows, KV heads * head size]
     SlotId value;  // Likewise.
   };
-  Qkv ProjectQkv(std::string_view name, SlotId x);
+  Qkv ProjectQkv(std::string_view name, SlotId x, bool has_bias);
   SlotId Rope(SlotId heads);
-  // Caches the rows' keys and values, attends to the cache, and projects back to hidden rows.
-  SlotId Attend(std::string_view name, Qkv qkv);
+  // Caches the rows' keys and values, attends to the cache within the model's sliding window, if it
+  // has one, and projects back to hidden rows.
+  SlotId Attend(std::string_view name, Qkv qkv, bool has_bias);
 
   // down(silu(gate(x)) * up(x))
   SlotId GatedMlp(std::string_view name, SlotId x, bool has_bias);

@@ -5,22 +5,12 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "engine/checkpoint/json_fields.h"
 #include "engine/graph/recorder.h"
 #include "engine/models/architectures.h"
 #include "engine/models/rope.h"
 
 namespace reprise {
 namespace {
-
-absl::StatusOr<Architecture> FindArchitecture(const std::string& name) {
-  std::string names;
-  for (const Architecture& architecture : kArchitectures) {
-    if (architecture.name == name) return architecture;
-    names += Cat(names.empty() ? "\"" : " or \"", architecture.name, "\"");
-  }
-  return InvalidArgument("config.json: model_type: expected ", names, ", found ", Quoted(name));
-}
 
 absl::StatusOr<Graph> RecordEmbed(const ModelConfig& config) {
   Recorder recorder("embed");
@@ -30,11 +20,11 @@ absl::StatusOr<Graph> RecordEmbed(const ModelConfig& config) {
 }
 
 absl::StatusOr<Graph> RecordLayer(const ModelConfig& config) {
-  ASSIGN_OR_RETURN(const Architecture architecture, FindArchitecture(config.architecture));
+  ASSIGN_OR_RETURN(const int family, FindFamily(config.architecture));
   Recorder recorder("layer");
   Blocks blocks(recorder, config);
   const SlotId x = recorder.Input(RecordedModel::kInput, config.hidden_size);
-  recorder.Output(RecordedModel::kOutput, architecture.layer(blocks, x));
+  recorder.Output(RecordedModel::kOutput, kArchitectures[family].layer(blocks, x));
   return std::move(recorder).Finish();
 }
 

@@ -210,8 +210,8 @@ TEST_F(CheckpointTest, AcceptsSettingsThatChangeNothing) {
 
 TEST_F(CheckpointTest, RefusesSettingsThatItLacksOrThatMakeNoSense) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"("rope_scaling": {"rope_type": "yarn"})",
-       R"(rope_scaling.rope_type: expected "default" or "llama3", found "yarn")"},
+      {R"("rope_scaling": {"rope_type": "longrope"})",
+       R"(rope_scaling.rope_type: expected "default" or "llama3" or "yarn", found "longrope")"},
       {R"("rope_scaling": {"type": "linear"})", "rope_scaling.type"},
       {R"("rope_scaling": {"factor": 4})", "rope_scaling.rope_type"},
       {R"("rope_scaling": {"rope_type": "llama3"})", "rope_scaling.factor"},
@@ -224,8 +224,6 @@ TEST_F(CheckpointTest, RefusesSettingsThatItLacksOrThatMakeNoSense) {
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_interleaved": true)", "rope_interleaved"},
       {R"("hidden_act": "gelu")", R"(hidden_act: expected "silu" or "swish", found "gelu")"},
-      {R"("sliding_window": 8, "use_sliding_window": true, "max_window_layers": 0)",
-       "sliding_window"},
       {R"("layer_types": ["sliding_attention"])", "layer_types"},
       {R"("quantization_config": {"quant_method": "awq"})", "quantization_config"},
       {R"("torch_dtype": "int8")", "torch_dtype"},
@@ -250,7 +248,8 @@ TEST_F(CheckpointTest, RefusesSettingsThatItLacksOrThatMakeNoSense) {
 
 TEST_F(CheckpointTest, NamesTheFamilyOfAModelThatItCannotRead) {
   Write("config.json", R"({"model_type": "gpt2", "n_layer": 12})");
-  EXPECT_TRUE(FailsWith(Open(), kInvalid, R"(found nothing (model_type "gpt2"))"));
+  EXPECT_TRUE(
+      FailsWith(Open(), kInvalid, R"("llama" or "mistral" or "qwen2" or "qwen3", found "gpt2")"));
 }
 
 TEST_F(CheckpointTest, JoinsTheEosIdsOfBothFiles) {

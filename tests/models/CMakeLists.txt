@@ -1,11 +1,20 @@
-# The expected logits become string literals, so that a test program runs on any machine.
-foreach(name random_llama random_qwen3 smollm2)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS expected/${name}.txt)
-  file(READ expected/${name}.txt text)
-  file(CONFIGURE OUTPUT expected/${name}.inc CONTENT "R\"(${text})\"\n")
+# These files become string literals, so that a test program runs on any machine.
+set(files)
+set(entries)
+foreach(name llama3 mistral qwen2 qwen3_yarn)
+  list(APPEND files configs/${name}.json expected/${name}.txt)
 endforeach()
+foreach(file ${files} expected/random_llama.txt expected/random_qwen3.txt expected/smollm2.txt)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  string(APPEND entries "{\"${file}\", R\"(${text})\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT parity_files.inc CONTENT "${entries}")
 
-reprise_library(parity_runner SOURCES parity_cases.cc parity_runner.cc DEPS reprise_model)
+reprise_library(model_folder SOURCES model_folder.cc DEPS reprise_models)
+reprise_library(parity_runner
+  SOURCES parity_cases.cc parity_runner.cc
+  DEPS reprise_model reprise_model_folder)
 target_include_directories(reprise_parity_runner PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # The real model's suite needs the other beside it, and is too large for an emulated device.
@@ -16,5 +25,6 @@ foreach(name parity real_model)
 endforeach()
 
 reprise_test(models
-  SOURCES model_test.cc
+  SOURCES config_test.cc model_test.cc
   DEPS reprise_host_backends reprise_parity_suite reprise_real_model_suite)
+target_compile_definitions(models_test PRIVATE MODELS_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}")

@@ -8,9 +8,13 @@ Each file in expected/ has these lines:
   sequence TOKEN...               starts a sequence
   probe POSITION ERROR LOGIT...   its FP32 logits at a position, and the sum of the squares of
                                   the errors that a BF16 run makes in them
+
+expected/yarn.json has, for each of some changes to configs/qwen3_yarn.json, the frequencies and
+the attention factor.
 """
 
 import argparse
+import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -18,8 +22,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 EXPECTED = Path(__file__).parent / "expected"
+CONFIGS = Path(__file__).parent / "configs"
 DECODE_STEPS = 6  # The tests decode this many last positions of each sequence.
 OTHER_PROBES = {0, 15, 16, 64}
 
@@ -108,6 +114,44 @@ def write(name: str, build: Build, sequences: list[list[int]], stride: int) -> N
     )
 
 
+def family_config(name: str, **changes: object) -> transformers.PreTrainedConfig:
+    fields = json.loads((CONFIGS / f"{name}.json").read_text()) | changes
+    return transformers.AutoConfig.for_model(**json.loads(json.dumps(fields)))
+
+
+def write_families() -> None:
+    for name in sorted(path.stem for path in CONFIGS.glob("*.json")):
+        build = random_model(family_config(name), torch.bfloat16)
+        write(name, build, random_sequences([145, 38], 67), stride=2)
+
+
+def write_yarn() -> None:
+    card = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
+    extras: list[dict[str, object]] = [
+        {},
+        {"factor": 2.5, "beta_fast": 16, "beta_slow": 2},
+        {"factor": None, "truncate": False},
+        {"beta_fast": 0, "beta_slow": None, "attention_factor": 0.9},
+        {"beta_fast": 4, "beta_slow": 4, "truncate": False, "mscale": 0.7},
+        {"factor": 40, "mscale": 1.0, "mscale_all_dim": 0.6},
+        {"original_max_position_embeddings": 64, "beta_slow": 1e-9},
+    ]
+    changes: list[dict[str, object]] = [{"rope_scaling": card | e} for e in extras]
+    changes += [
+        {"rope_scaling": {"rope_type": "yarn", "factor": 2.0}},
+        {"rope_scaling": card, "original_max_position_embeddings": 4096},
+        {"rope_scaling": None, "rope_parameters": card | {"rope_theta": 5e4}},
+    ]
+    lines = []
+    for change in changes:
+        fields = {"max_position_embeddings": 40960, "rope_theta": 1e6} | change
+        config = family_config("qwen3_yarn", **fields)
+        frequencies, factor = ROPE_INIT_FUNCTIONS["yarn"](config)
+        short = [float(f"{value:.9g}") for value in frequencies]
+        lines.append(json.dumps([fields, factor, short], separators=(",", ":")))
+    (EXPECTED / "yarn.json").write_text('{"cases":[\n' + ",\n".join(lines) + "]}\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description="Writes the parity tests' expected logits."
@@ -118,6 +162,9 @@ def main() -> None:
     folder = parser.parse_args().smollm2
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
+
+    write_families()
+    write_yarn()
 
     qwen3 = transformers.Qwen3Config(
         num_hidden_layers=40,

@@ -186,9 +186,10 @@ TEST(RecordModelTest, RandomModelsHaveThePublishedParameterCounts) {
 
 TEST(RecordModelTest, RefusesAnUnknownArchitecture) {
   ModelConfig config = SmallConfig(1);
-  config.architecture = "qwen2";
-  EXPECT_TRUE(FailsWith(RecordModel(RandomCheckpoint(config, Encoding::kF32), 96), kInvalid,
-                        R"(model_type: expected "llama" or "qwen3", found "qwen2")"));
+  config.architecture = "gemma";
+  EXPECT_TRUE(FailsWith(
+      RecordModel(RandomCheckpoint(config, Encoding::kF32), 96), kInvalid,
+      R"(model_type: expected "llama" or "mistral" or "qwen2" or "qwen3", found "gemma")"));
 }
 
 TEST(RecordModelTest, RefusesATokenizerLargerThanTheEmbeddings) {

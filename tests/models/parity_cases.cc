@@ -8,29 +8,28 @@
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/random.h"
+#include "tests/models/model_folder.h"
 
 namespace reprise {
 namespace {
 
-// The build quotes the files in expected/, so that a test program needs nothing beside it.
-constexpr char kRandomQwen3Logits[] =
-#include "expected/random_qwen3.inc"
-    ;
-constexpr char kRandomLlamaLogits[] =
-#include "expected/random_llama.inc"
-    ;
-constexpr char kSmolLm2Logits[] =
-#include "expected/smollm2.inc"
-    ;
+// The build quotes the files in configs/ and expected/, so that a test program needs nothing
+// beside it.
+const std::string& QuotedFile(const std::string& path) {
+  static const std::map<std::string, std::string> files = {
+#include "parity_files.inc"
+  };
+  return files.at(path);
+}
 
 template <typename T>
 std::vector<T> ReadRest(std::istream& words) {
   return {std::istream_iterator<T>(words), std::istream_iterator<T>()};
 }
 
-ExpectedLogits ParseExpected(const std::string& text) {
+ExpectedLogits ReadExpected(std::string_view name) {
   ExpectedLogits expected;
-  std::istringstream lines(text);
+  std::istringstream lines(QuotedFile(Cat("expected/", name, ".txt")));
   for (std::string line, kind; std::getline(lines, line);) {
     std::istringstream words(line);
     words >> kind;
@@ -58,19 +57,20 @@ ValueRange RangeOf(std::string_view name, Shape shape, int layers) {
   return {0, (name.ends_with("q_proj.weight") ? 3 : 1) * std::sqrt(3.0 / shape.width)};
 }
 
+constexpr int kVocabulary = 67;
+
 absl::StatusOr<ParityCase> MakeCase(const Checkpoint& checkpoint, int vocabulary,
-                                    const char* expected) {
+                                    std::string_view name) {
   ASSIGN_OR_RETURN(RecordedModel model, RecordModel(checkpoint, vocabulary));
-  return ParityCase{std::move(model), vocabulary, ParseExpected(expected)};
+  return ParityCase{std::move(model), vocabulary, ReadExpected(name)};
 }
 
-absl::StatusOr<ParityCase> RandomCase(ModelConfig config, Encoding encoding, const char* expected) {
-  config.embedding_rows = 72;
-  config.max_context = 256;
-  const auto find_tensor = [&](const std::string& name, Shape shape) {
-    return RandomTensor(name, shape, encoding, RangeOf(name, shape, config.layers));
+absl::StatusOr<ParityCase> RandomCase(const ModelConfig& config, Encoding encoding,
+                                      std::string_view name) {
+  const auto find_tensor = [&](const std::string& tensor, Shape shape) {
+    return RandomTensor(tensor, shape, encoding, RangeOf(tensor, shape, config.layers));
   };
-  return MakeCase({.config = config, .find_tensor = find_tensor}, /*vocabulary=*/67, expected);
+  return MakeCase({.config = config, .find_tensor = find_tensor}, kVocabulary, name);
 }
 
 }  // namespace
@@ -83,9 +83,11 @@ absl::StatusOr<ParityCase> RandomQwen3Case() {
                      .query_heads = 10,
                      .kv_heads = 2,
                      .head_size = 64,
+                     .embedding_rows = 72,
+                     .max_context = 256,
                      .norm_epsilon = 1e-6F,
                      .rope_theta = 1e6F},
-                    Encoding::kBf16, kRandomQwen3Logits);
+                    Encoding::kBf16, "random_qwen3");
 }
 
 absl::StatusOr<ParityCase> RandomLlamaCase() {
@@ -96,18 +98,30 @@ absl::StatusOr<ParityCase> RandomLlamaCase() {
                      .query_heads = 2,
                      .kv_heads = 2,
                      .head_size = 128,
+                     .embedding_rows = 72,
+                     .max_context = 256,
                      .norm_epsilon = 1e-5F,
                      .rope_theta = 500,
                      .rope_scaling = Llama3RopeScaling{8, 1, 4, 64},
                      .tied_embeddings = true,
                      .attention_bias = true,
                      .mlp_bias = true},
-                    Encoding::kF16, kRandomLlamaLogits);
+                    Encoding::kF16, "random_llama");
+}
+
+absl::StatusOr<ParityCase> FamilyCase(std::string_view name, const ConfigEdit& edit) {
+  const ModelFolder folder(QuotedFile(Cat("configs/", name, ".json")));
+  ASSIGN_OR_RETURN(const Configs configs, ReadConfigs(folder.path()));
+  ASSIGN_OR_RETURN(const ParityCase in_memory, RandomCase(configs.model, Encoding::kBf16, name));
+  folder.Save("model.safetensors", SafetensorsOf(in_memory.model));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(folder.path().string()));
+  if (edit) edit(checkpoint.config);
+  return MakeCase(checkpoint, kVocabulary, name);
 }
 
 absl::StatusOr<ParityCase> SmolLm2Case(std::string_view folder) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(folder));
-  return MakeCase(checkpoint, checkpoint.config.embedding_rows, kSmolLm2Logits);
+  return MakeCase(checkpoint, checkpoint.config.embedding_rows, "smollm2");
 }
 
 }  // namespace reprise

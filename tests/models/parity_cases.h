@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,10 @@ struct ParityCase {
 absl::StatusOr<ParityCase> RandomQwen3Case();
 // Three layers in F16, with biases, tied embeddings and Llama 3's RoPE scaling.
 absl::StatusOr<ParityCase> RandomLlamaCase();
+// Two layers in BF16, opened from a folder with configs/NAME.json and a safetensors file. `edit`
+// may change what was read of the configuration.
+using ConfigEdit = std::function<void(ModelConfig&)>;
+absl::StatusOr<ParityCase> FamilyCase(std::string_view name, const ConfigEdit& edit = nullptr);
 // HuggingFaceTB/SmolLM2-135M-Instruct.
 absl::StatusOr<ParityCase> SmolLm2Case(std::string_view folder);
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <iostream>
+#include <tuple>
 #include <utility>
 
 #include "engine/models/rope.h"
@@ -124,6 +125,32 @@ TEST_P(ParityTest, Qwen3Fused) { Check(RandomQwen3Case(), false); }
 TEST_P(ParityTest, Qwen3Eager) { Check(RandomQwen3Case(), true); }
 TEST_P(ParityTest, LlamaFused) { Check(RandomLlamaCase(), false); }
 TEST_P(ParityTest, LlamaEager) { Check(RandomLlamaCase(), true); }
+TEST_P(ParityTest, Qwen2) { Check(FamilyCase("qwen2"), false); }
+TEST_P(ParityTest, Llama3) { Check(FamilyCase("llama3"), false); }
+TEST_P(ParityTest, Mistral) { Check(FamilyCase("mistral"), false); }
+TEST_P(ParityTest, Qwen3WithYarn) { Check(FamilyCase("qwen3_yarn"), false); }
+
+// Each of those four fails without what sets it apart.
+TEST_P(ParityTest, FailsWithoutItsFamilysFeature) {
+  const std::tuple<const char*, const char*, ConfigEdit> faults[] = {
+      {"qwen2", "no bias", [](ModelConfig& c) { c.architecture = "mistral"; }},
+      {"qwen2", "the window that is switched off", [](ModelConfig& c) { c.sliding_window = 8; }},
+      {"llama3", "plain RoPE", [](ModelConfig& c) { c.rope_scaling.reset(); }},
+      {"mistral", "no window", [](ModelConfig& c) { c.sliding_window = 0; }},
+      {"mistral", "a window one too wide", [](ModelConfig& c) { ++c.sliding_window; }},
+      {"qwen3_yarn", "plain frequencies", [](ModelConfig& c) { c.yarn.value().factor = 1; }},
+      {"qwen3_yarn", "plain attention",
+       [](ModelConfig& c) { c.yarn.value().attention_factor = 1; }},
+  };
+  for (const auto& [name, fault, edit] : faults) {
+    std::cout << name << " with " << fault << ": ";
+    ASSERT_OK_AND_ASSIGN(const ParityCase faulty, FamilyCase(name, edit));
+    ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(GetParam(), false, faulty));
+    ASSERT_OK(runner.Run({{{1, static_cast<int>(faulty.expected.sequences[1].tokens.size())}}}));
+    const ParityErrors errors = Report(runner);
+    EXPECT_GT(errors.found, errors.allowed) << name << " with " << fault;
+  }
+}
 
 INSTANTIATE_TEST_SUITE_P(Backends, ParityTest, testing::ValuesIn(BackendsUnderTest()),
                          testing::PrintToStringParamName());

@@ -1,31 +1,12 @@
 #include "tests/server/tiny_model.h"
 
-#include "engine/base/check.h"
 #include "engine/base/status.h"
 #include "engine/models/recorded_model.h"
 #include "tests/engine/harness.h"
+#include "tests/models/model_folder.h"
 
 namespace reprise {
 namespace {
-
-std::string Safetensors(const RecordedModel& model) {
-  std::string header;
-  std::string data;
-  for (const auto& [name, weight] : model.weights) {
-    const WeightSource& source = weight.source;
-    if (!name.ends_with(".weight")) continue;  // It is computed, not stored.
-    const size_t start = data.size();
-    data.resize(start + source.bytes());
-    REPRISE_CHECK(
-        source.read(0, source.shape.rows, reinterpret_cast<std::byte*>(&data[start])).ok());
-    header += Cat(header.empty() ? "{\"" : ", \"", name, R"(": {"dtype": "BF16", "shape": [)",
-                  source.shape.rows > 1 ? Cat(source.shape.rows, ", ") : "", source.shape.width,
-                  R"(], "data_offsets": [)", start, ", ", data.size(), "]}");
-  }
-  header += "}";
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
-}
 
 std::string ConfigJson(const ModelConfig& config) {
   return Cat(R"({"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", )",
@@ -47,7 +28,7 @@ Files TinyModelFiles() {
       {"config.json", ConfigJson(checkpoint.config)},
       {"generation_config.json", R"({"do_sample": true, "temperature": 0.5, "top_k": 40})"},
       {"model.safetensors",
-       Safetensors(*RecordModel(checkpoint, ByteTokenizerFolder::kVocabulary))},
+       SafetensorsOf(*RecordModel(checkpoint, ByteTokenizerFolder::kVocabulary))},
       {"tokenizer.json", Contents(tokenizer.path() / "tokenizer.json")},
       {"tokenizer_config.json", Contents(tokenizer.path() / "tokenizer_config.json")},
       {"chat_template.jinja",

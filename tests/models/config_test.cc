@@ -1,0 +1,143 @@
+// What config.json means in each family: sliding windows and RoPE scaling.
+#include "engine/checkpoint/config.h"
+
+#include <tuple>
+
+#include "engine/base/file.h"
+#include "engine/checkpoint/identity.h"
+#include "engine/models/rope.h"
+#include "gtest/gtest.h"
+#include "nlohmann/json.hpp"
+#include "tests/models/model_folder.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+using Json = nlohmann::json;
+constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
+
+Json Data(std::string_view path) {
+  return ReadJsonObject(Cat(MODELS_TEST_DATA, "/", path)).value();
+}
+
+// configs/NAME.json with `changes`, in which "absent" takes a field out.
+absl::StatusOr<ModelConfig> Read(std::string_view name, const Json& changes) {
+  Json config = Data(Cat("configs/", name, ".json"));
+  for (const auto& [key, value] : changes.items()) {
+    config[key] = value;
+    if (value == "absent") config.erase(key);
+  }
+  ASSIGN_OR_RETURN(Configs configs, ReadConfigs(ModelFolder(config.dump()).path()));
+  return configs.model;
+}
+
+Json Fields(std::string_view fields) { return Json::parse(Cat("{", fields, "}")); }
+
+std::vector<float> FrequenciesOf(const ModelConfig& config) {
+  std::vector<float> values(config.head_size / 2);
+  EXPECT_OK(RopeFrequencies(config).read(0, 1, reinterpret_cast<std::byte*>(values.data())));
+  return values;
+}
+
+TEST(ConfigTest, EachFamilyHasItsOwnRuleForTheSlidingWindow) {
+  const std::tuple<const char*, const char*, int> cases[] = {
+      {"mistral", "", 11},
+      {"mistral", R"("sliding_window": null)", 0},
+      {"mistral", R"("sliding_window": 256)", 0},
+      {"mistral", R"("sliding_window": "absent", "max_position_embeddings": 32768)", 4096},
+      {"mistral", R"("use_sliding_window": false, "max_window_layers": 2)", 11},
+      {"mistral", R"("layer_types": ["full_attention", "full_attention"])", 0},
+      {"qwen2", "", 0},
+      {"qwen2", R"("use_sliding_window": "absent")", 0},
+      {"qwen2", R"("use_sliding_window": true)", 8},
+      {"qwen2", R"("use_sliding_window": true, "sliding_window": null)", 0},
+      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 70)", 0},
+      {"qwen2", R"("use_sliding_window": true, "max_window_layers": "absent")", 0},
+      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 2,
+                   "layer_types": ["sliding_attention", "sliding_attention"])",
+       8},
+      // Longer than the stated context, but not than YaRN's.
+      {"qwen3_yarn", R"("use_sliding_window": true, "sliding_window": 99, "max_window_layers": 0)",
+       99},
+      {"llama3", R"("max_position_embeddings": 8192)", 0},
+  };
+  for (const auto& [name, fields, window] : cases) {
+    ASSERT_OK_AND_ASSIGN(const ModelConfig config, Read(name, Fields(fields)));
+    EXPECT_EQ(config.sliding_window, window) << name << ": " << fields;
+  }
+}
+
+TEST(ConfigTest, RefusesWhatItWouldGetWrong) {
+  const std::tuple<const char*, const char*, const char*> cases[] = {
+      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 1)",
+       "max_window_layers: expected the sliding window in every layer or in none"},
+      {"mistral", R"("layer_types": ["full_attention", "sliding_attention"])", "in every layer"},
+      {"mistral", R"("layer_types": ["full_attention", "linear_attention"])", "for each layer"},
+      {"mistral", R"("layer_types": ["sliding_attention"])", "for each layer"},
+      {"mistral", R"("sliding_window": 0)", "sliding_window"},
+      {"llama3", R"("sliding_window": 8)", "sliding_window: expected none"},
+      {"qwen2", R"("rope_scaling": {"type": "yarn"})", "rope_scaling.factor"},
+      {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 0.5})", "rope_scaling.factor"},
+      {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 2, "beta_slow": 40})", "beta_fast"},
+      {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 2, "extrapolation_factor": 0})",
+       "extrapolation_factor"},
+      {"qwen2", R"("rope_parameters": {"full_attention": {"rope_theta": 9}})", "share one RoPE"},
+      {"qwen3_yarn", R"("rope_theta": 1)", "rope_theta"},
+      {"qwen2", R"("model_type": "qwen2_moe", "hidden_size": "absent")",
+       R"(expected "llama" or "mistral" or "qwen2" or "qwen3", found "qwen2_moe")"},
+  };
+  for (const auto& [name, fields, message] : cases) {
+    EXPECT_TRUE(FailsWith(Read(name, Fields(fields)), kInvalid, message)) << fields;
+  }
+}
+
+TEST(ConfigTest, YarnIsAsInTransformers) {
+  const Json cases = Data("expected/yarn.json")["cases"];
+  ASSERT_FALSE(cases.empty());
+  for (const Json& row : cases) {
+    SCOPED_TRACE(row[0].dump());
+    ASSERT_OK_AND_ASSIGN(const ModelConfig config, Read("qwen3_yarn", row[0]));
+    EXPECT_DOUBLE_EQ(config.yarn.value().attention_factor, row[1].get<double>());
+    const std::vector<float> found = FrequenciesOf(config);
+    ASSERT_EQ(found.size(), row[2].size());
+    for (size_t i = 0; i < found.size(); ++i)
+      EXPECT_FLOAT_EQ(found[i], row[2][i].get<float>()) << i;
+  }
+}
+
+// Qwen's model cards promise 131,072 tokens for this block alone.
+TEST(ConfigTest, YarnLengthensTheContext) {
+  Json changes = Fields(R"("rope_scaling": {"type": "yarn", "factor": 4.0,
+                                            "original_max_position_embeddings": 32768})");
+  for (const auto& [stated, context] :
+       {std::pair(32768, 131072), {40960, 131072}, {131072, 131072}, {200000, 200000}}) {
+    changes["max_position_embeddings"] = stated;
+    EXPECT_EQ(Read("qwen2", changes).value().max_context, context);
+  }
+  changes["rope_scaling"]["factor"] = 1e6;
+  EXPECT_EQ(Read("qwen2", changes).value().max_context, 1 << 24);
+}
+
+// 1 / (1 + ln(4) / 10) turns the sharpening off.
+TEST(ConfigTest, YarnsOwnAttnFactorMultipliesTheUsualOne) {
+  const Json changes =
+      Fields(R"("rope_scaling": {"type": "yarn", "factor": 4, "attn_factor": 0.8782488562869419})");
+  EXPECT_NEAR(Read("qwen3_yarn", changes).value().yarn.value().attention_factor, 1, 1e-12);
+}
+
+TEST(ConfigTest, DivisorsSlowEachFrequency) {
+  const ModelConfig config = {.head_size = 4, .rope_theta = 16, .rope_divisors = {2, 8}};
+  EXPECT_EQ(FrequenciesOf(config), (std::vector<float>{1.0F / 2, 0.25F / 8}));
+}
+
+TEST(ConfigTest, TheWindowAndTheScalingArePartOfAModelsIdentity) {
+  const auto identity = [](const ModelConfig& config) { return IdentityOf({.config = config}, 0); };
+  EXPECT_NE(identity({.sliding_window = 8}), identity({.sliding_window = 9}));
+  EXPECT_NE(identity({.rope_divisors = {1, 2}}), identity({.rope_divisors = {1, 3}}));
+  EXPECT_NE(identity({.yarn = YarnRopeScaling{}}), identity({}));
+  EXPECT_NE(identity({.yarn = YarnRopeScaling{}}), identity({.yarn = {{.attention_factor = 2}}}));
+}
+
+}  // namespace
+}  // namespace reprise
