@@ -4,6 +4,7 @@
 #include <functional>
 #include <queue>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "engine/base/status.h"
@@ -28,7 +29,12 @@ struct Symbol {
 
 }  // namespace
 
-absl::StatusOr<Bpe> Bpe::Create(Spec spec, const absl::flat_hash_set<int32_t>& reserved) {
+absl::StatusOr<Bpe> Bpe::Create(Spec spec, std::span<const AddedToken> added) {
+  absl::flat_hash_set<int32_t> reserved;
+  for (const AddedToken& token : added) {
+    if (token.special) reserved.insert(token.id);
+  }
+  const auto is_reserved = [&](const auto& entry) { return reserved.contains(entry.second); };
   Bpe bpe;
   bpe.merges_.reserve(spec.merges.size());
   for (int32_t rank = 0; rank < std::ssize(spec.merges); ++rank) {
@@ -43,11 +49,15 @@ absl::StatusOr<Bpe> Bpe::Create(Spec spec, const absl::flat_hash_set<int32_t>& r
     }
     if (!reserved.contains(token)) bpe.merges_[{left, right}] = {rank, token};
   }
-  absl::erase_if(spec.ids, [&](const auto& entry) { return reserved.contains(entry.second); });
+  absl::erase_if(spec.ids, is_reserved);
   bpe.byte_tokens_.fill(kNone);
   for (int byte = 0; byte < 256 && (!spec.characters || spec.characters->byte_fallback); ++byte) {
     bpe.byte_tokens_[byte] =
         Lookup(spec.ids, spec.characters ? NameOfByte(byte) : std::string(1, byte));
+  }
+  if (spec.whole_words) {
+    for (const AddedToken& token : added) reserved.insert(token.id);
+    absl::erase_if(spec.ids, is_reserved);
   }
   bpe.whole_words_ = spec.whole_words;
   bpe.characters_ = spec.characters;

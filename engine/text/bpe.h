@@ -4,14 +4,15 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "engine/text/added_tokens.h"
 
 namespace reprise {
 
@@ -42,8 +43,9 @@ class Bpe {
     std::optional<Characters> characters;  // If absent, a word starts as a token for each byte.
   };
 
-  // No text is ever encoded as one of the `reserved` tokens, but for the unknown one.
-  static absl::StatusOr<Bpe> Create(Spec spec, const absl::flat_hash_set<int32_t>& reserved);
+  // Text that spells a special token never becomes it, but for the unknown one. Another added token
+  // comes of text only if it is an ordinary one too, which merges make.
+  static absl::StatusOr<Bpe> Create(Spec spec, std::span<const AddedToken> added);
 
   static std::string NameOfByte(uint8_t byte);
 

@@ -148,11 +148,8 @@ absl::StatusOr<bool> ReadByteLevel(const GgufVocabulary& gguf, TokenizerSpec& sp
   }
   spec.nfc = pre_tokenizer.nfc;
   spec.bpe.whole_words = pre_tokenizer.whole_words;
-  // An added token may also be one that merges use. As a whole word, a request could spell it.
-  if (!spec.bpe.whole_words) {
-    for (const AddedToken& token : spec.added_tokens)
-      spec.bpe.ids.try_emplace(token.name, token.id);
-  }
+  // An added token may also be one that merges use.
+  for (const AddedToken& token : spec.added_tokens) spec.bpe.ids.try_emplace(token.name, token.id);
   for (const std::string& pattern : pre_tokenizer.patterns) {
     ASSIGN_OR_RETURN(Splitter splitter, Splitter::Create(pattern));
     spec.splitters.push_back(std::move(splitter));

@@ -43,12 +43,7 @@ std::string UnmarkSpaces(std::string_view piece) {
 
 absl::StatusOr<std::unique_ptr<const Tokenizer>> Tokenizer::Create(TokenizerSpec spec) {
   KeepLatest(spec.added_tokens);
-  // SentencePiece's special tokens are in its vocabulary too, where merges might spell them.
-  absl::flat_hash_set<int32_t> special;
-  for (const AddedToken& token : spec.added_tokens) {
-    if (token.special) special.insert(token.id);
-  }
-  ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(std::move(spec.bpe), special));
+  ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(std::move(spec.bpe), spec.added_tokens));
   std::unique_ptr<const Tokenizer> tokenizer(new Tokenizer(std::move(spec), std::move(bpe)));
   const int32_t size = tokenizer->vocabulary().size();
   if (tokenizer->bos() >= size) {

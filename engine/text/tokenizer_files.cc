@@ -243,6 +243,7 @@ absl::Status ReadSentencePiece(const Json& root, std::span<const Json> steps, Sp
   RETURN_IF_ERROR(ReadSplits(steps, spec));
   RETURN_IF_ERROR(ReadSentencePieceDecoder(Field(root, "decoder"), spec.spaces));
   const Json& model = Field(root, "model");
+  if (spec.bpe.whole_words) return Unexpected("model.ignore_merges", "false", true);
   Bpe::Characters characters = {.byte_fallback = Flag(model, "byte_fallback"),
                                 .fuse_unknown = Flag(model, "fuse_unk")};
   if (const Json& unknown = Field(model, "unk_token"); !unknown.is_null()) {

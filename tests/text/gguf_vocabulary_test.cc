@@ -133,6 +133,19 @@ TEST(GgufVocabulary, TheFileSaysWhetherAPromptGetsABos) {
   EXPECT_EQ(CodecOf(qwen)->EncodePrompt("").value().tokens, Tokens{800});
 }
 
+TEST(GgufVocabulary, AWholeWordOfAMessageNeverBecomesAnAddedToken) {
+  GgufVocabulary gguf = Llama3();
+  const int32_t size = gguf.tokens.size();
+  gguf.tokens.insert(gguf.tokens.end(), {"stop", "go"});
+  gguf.types.insert(gguf.types.end(), {kControl, kUserDefined});
+  gguf.chat_template = "{{ messages[0].content }}";
+  const auto codec = CodecOf(gguf);
+  for (const char* word : {"stop", "go"}) {
+    EXPECT_GE(codec->EncodePrompt(word).value().tokens.back(), size);
+    EXPECT_LT(codec->EncodeChat({{{"user", word}}}, {}).value().tokens.back(), size);
+  }
+}
+
 // So that no padding row is sampled.
 TEST(GgufVocabulary, TokensThatOnlyFillTheEmbeddingsAreLeftOut) {
   GgufVocabulary gguf = Llama3();

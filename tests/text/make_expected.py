@@ -99,7 +99,8 @@ def make_llama_style():
     description = json.loads(train(digits=3).to_str())
     model = description["model"]
     model["ignore_merges"] = True
-    model["vocab"]["\u0120unmergeable"] = len(model["vocab"])  # No merge makes it.
+    word = "\u0120unmergeable"  # It stays a token, and no merge makes it.
+    model["merges"] = [pair for pair in model["merges"] if "".join(pair) != word]
     tokenizer = Tokenizer.from_str(json.dumps(description))
     bos = "<|begin_of_text|>"
     tokenizer.add_special_tokens(
@@ -290,7 +291,9 @@ def model_cases(tokenizer):
     pool += tokenizer.all_special_ids * 4 + rng.sample(range(len(tokenizer)), 60)
     # SentencePiece's decoder gives up a whole run of bytes for one that is out of place.
     names = tokenizer.convert_ids_to_tokens(pool)
-    pool = [token for token, name in zip(pool, names) if not name.startswith("<0x")]
+    pool = [
+        token for token, name in zip(pool, names) if not str(name).startswith("<0x")
+    ]
     outputs = [rng.choices(pool, k=60) for _ in range(8)] + [
         tokenizer.encode(" ".join(TEXTS[4:14]))
     ]

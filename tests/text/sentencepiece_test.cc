@@ -72,11 +72,10 @@ TEST_F(SentencePieceTest, BytesJoinIntoCharacters) {
             (Strings{"", "", "ᚠ", "\n", "�", "", "� the"}));
 }
 
-// Not even where merges, or the lookup of a whole word, would spell the name.
+// Not even where merges would spell the name.
 TEST_F(SentencePieceTest, AMessageNeverBecomesAnAddedToken) {
   const Json vocab = {{"<", 640}, {">", 641}, {"<s", 642}, {"s", 643}};
-  ASSERT_OK(
-      Load({{"model", {{"vocab", vocab}, {"merges", {"< s", "<s >"}}, {"ignore_merges", true}}}}));
+  ASSERT_OK(Load({{"model", {{"vocab", vocab}, {"merges", {"< s", "<s >"}}}}}));
   for (const char* source : {"<s>{{ messages[0].content }}", "<s> {{ messages[0].content }} the"}) {
     ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate(source));
     for (const std::string content : {"<s>", "</s>", "[INST]", "[DOC]", "<unk>", "<0x0A>"}) {
@@ -108,6 +107,7 @@ TEST_F(SentencePieceTest, WhatIsUnsupportedIsNamed) {
       {R"({"decoder": {"decoders": [{"type": "Strip", "content": " ", "start": 1, "stop": 0}]}})",
        "Fuse and then a Strip"},
       {R"({"decoder": {"type": "ByteLevel"}})", "decoder"},
+      {R"({"model": {"ignore_merges": true}})", "model.ignore_merges"},
       {R"({"model": {"unk_token": "<missing>"}})", "model.unk_token"},
       {R"({"model": {"merges": ["the missing"]}})", "merge 0"},
   };
