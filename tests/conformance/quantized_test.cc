@@ -119,7 +119,11 @@ TEST_P(Quantized, LinearOfZerosAndOfOutliers) {
 }
 
 // Every product has one sign and the largest size, which an integer sum must have room for.
+// Equal weights that are rounded all err alike, and the error model takes errors to be independent,
+// so a back end that rounds them keeps the random inputs.
 TEST_P(Quantized, LinearOfExtremeCodes) {
+  const Rounding& rounding = backend_->info().rounding;
+  const bool rounds_weights = rounding.integer_run == 0 && rounding.with_quantized < 24;
   ForEachEncoding([&](Encoding e) {
     Case c;
     const SlotId x = c.NewInput(256);
@@ -127,6 +131,7 @@ TEST_P(Quantized, LinearOfExtremeCodes) {
       c.Keep(c.Linear(x, c.NewMatrix(RandomBlocks(random_, {3, 256}, e, 0.1F, fill))));
     }
     return Check(std::move(c), Prompts({1, 6}), [&](StepBatch& batch, SlotRows& inputs) {
+      if (rounds_weights) return;
       for (int r = 0; r < batch.rows(); ++r) std::ranges::fill(inputs[x][r], r % 2 == 0 ? 1 : -1);
     });
   });
