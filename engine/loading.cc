@@ -16,8 +16,11 @@ absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint) {
-  return checkpoint.folder ? TextCodec::Load(*checkpoint.folder)
-                           : TextCodec::BuiltIn(checkpoint.config.embedding_rows);
+  if (checkpoint.folder) return TextCodec::Load(*checkpoint.folder);
+  if (!checkpoint.vocabulary) return TextCodec::BuiltIn(checkpoint.config.embedding_rows);
+  absl::StatusOr<std::unique_ptr<TextCodec>> codec = TextCodec::FromGguf(*checkpoint.vocabulary);
+  RETURN_IF_ERROR(WithContext(codec.status(), checkpoint.vocabulary_file));
+  return codec;
 }
 
 ModelOptions LimitsOf(const EngineOptions& options) {

@@ -14,7 +14,7 @@ namespace reprise {
 // The model that the options name, quantised if they say so.
 absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options);
 
-// The checkpoint's own tokenizer and template, or the built-in ones if it has no files.
+// The checkpoint's own tokenizer and template, or the built-in ones if it has none.
 absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint);
 
 ModelOptions LimitsOf(const EngineOptions& options);

@@ -17,15 +17,23 @@ struct Family {
     kIfSwitchedOn,  // By use_sliding_window, from layer max_window_layers on.
   };
 
+  // How llama.cpp's converter writes it.
+  enum class Gguf {
+    kAsLlama,
+    kPlain,             // Under its own name, as general.architecture.
+    kPairsInterleaved,  // Likewise, and the rows of Q or K that RoPE turns together are neighbours.
+  };
+
   std::string_view name;  // config.json's model_type.
   Window window;
+  Gguf gguf;
 };
 
 inline constexpr std::array kFamilies = {
-    Family{"llama", Family::Window::kNever},
-    Family{"mistral", Family::Window::kUnlessNull},
-    Family{"qwen2", Family::Window::kIfSwitchedOn},
-    Family{"qwen3", Family::Window::kIfSwitchedOn},
+    Family{"llama", Family::Window::kNever, Family::Gguf::kPairsInterleaved},
+    Family{"mistral", Family::Window::kUnlessNull, Family::Gguf::kAsLlama},
+    Family{"qwen2", Family::Window::kIfSwitchedOn, Family::Gguf::kPlain},
+    Family{"qwen3", Family::Window::kIfSwitchedOn, Family::Gguf::kPlain},
 };
 
 // An index into kFamilies. The error lists them.

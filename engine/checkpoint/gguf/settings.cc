@@ -44,11 +44,11 @@ absl::Status ReadKeys(const Metadata& metadata, const std::string& prefix, Read 
 Family ReadFamily(JsonFields& general) {
   general.Choice("type", {"model"});
   std::vector<std::string> names;
-  for (const Family& family : kFamilies) names.emplace_back(family.name);
+  for (const Family& family : kFamilies) {
+    if (family.gguf != Family::Gguf::kAsLlama) names.emplace_back(family.name);
+  }
   general.String("architecture");  // A choice may be absent, and this may not.
-  const auto* found =
-      std::ranges::find(kFamilies, general.Choice("architecture", names), &Family::name);
-  return found == kFamilies.end() ? Family() : *found;
+  return kFamilies[FindFamily(general.Choice("architecture", names)).value_or(0)];
 }
 
 SamplingSettings ReadSampling(JsonFields& general) {
@@ -98,10 +98,12 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
 
 YarnRopeScaling ReadYarn(JsonFields& fields, int context) {
   YarnRopeScaling yarn;
-  yarn.factor = fields.Number("rope.scaling.factor", kFactor);
+  yarn.factor = fields.Number("rope.scaling.factor", {1, kFactor.most});
   yarn.original_context = fields.Integer("rope.scaling.original_context_length", kContext, context);
   yarn.beta_fast = fields.Number("rope.scaling.yarn_beta_fast", kFactor, yarn.beta_fast);
   yarn.beta_slow = fields.Number("rope.scaling.yarn_beta_slow", kFactor, yarn.beta_slow);
+  fields.Expect(yarn.beta_fast >= yarn.beta_slow, "rope.scaling.yarn_beta_fast",
+                "no less than yarn_beta_slow");
   yarn.truncate = fields.Bool("rope.scaling.yarn_truncate", yarn.truncate);
   // The converter writes config.json's attention_factor under the first key.
   yarn.attention_factor =
@@ -118,6 +120,7 @@ void ReadRope(JsonFields& fields, ModelConfig& config) {
   // With no type, a factor means linear scaling. A factor of 0 or 1 is no scaling.
   const std::string type = fields.String("rope.scaling.type", "linear");
   if (type == "yarn") {
+    fields.Expect(config.rope_theta > 1, "rope.freq_base", "more than 1");
     config.yarn = ReadYarn(fields, config.max_context);
     config.max_context = config.yarn->Extend(config.max_context);
     return;

@@ -1,27 +1,18 @@
 // What a GGUF file's metadata says of its model. Every error names a key.
 #pragma once
 
-#include <array>
-#include <string_view>
+#include <cstdint>
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/config.h"
+#include "engine/checkpoint/family.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/text/gguf_vocabulary.h"
 
 namespace reprise::gguf {
 
-struct Family {
-  std::string_view name;  // general.architecture, and ModelConfig's too.
-  // Whether the converter puts the two rows of Q or K that RoPE turns together side by side.
-  bool interleaves_pairs = false;
-};
-
-// Mistral's files say "llama".
-inline constexpr std::array kFamilies = {Family{"llama", true}, Family{"qwen2"}, Family{"qwen3"}};
-
 struct Settings {
-  Family family;
+  Family family{};
   ModelConfig model;  // Without biases, tying and rope_divisors, which only the tensors tell.
   GenerationConfig generation;
   GgufVocabulary vocabulary;

@@ -70,7 +70,7 @@ std::string StoredName(const std::string& name) {
 absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const Family& family,
                                         int head_size, const std::string& name, Shape shape) {
   ASSIGN_OR_RETURN(WeightSource source, tensors.Find(StoredName(name), shape));
-  if (!family.interleaves_pairs) return source;
+  if (family.gguf != Family::Gguf::kPairsInterleaved) return source;
   if (name.ends_with("q_proj.weight") || name.ends_with("k_proj.weight")) {
     return WithRowsInHalves(source, head_size);
   }
