@@ -1,1 +1,3 @@
-reprise_test(checkpoint SOURCES checkpoint_test.cc random_test.cc DEPS reprise_models)
+reprise_test(checkpoint
+  SOURCES checkpoint_test.cc quantized_test.cc random_test.cc
+  DEPS reprise_models)

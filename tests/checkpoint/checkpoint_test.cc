@@ -424,6 +424,13 @@ TEST_F(CheckpointTest, NamesAShardThatIsMissingOrWrong) {
   EXPECT_TRUE(FailsWith(Open(), kInvalid, "weight_map.w: expected the name of a file"));
 }
 
+TEST_F(CheckpointTest, RefusesMoreLayersThanTheConfigHas) {
+  tensors_["model.layers.1.input_layernorm.weight"] = {{4}};
+  Write(kWeights, SafetensorsBytes(tensors_));
+  EXPECT_TRUE(FailsWith(Open(), kInvalid,
+                        R"(layers 0 to 0 from config.json, found the tensor "model.layers.1.)"));
+}
+
 TEST_F(CheckpointTest, NamesWhatIsMissingFromAFolder) {
   EXPECT_TRUE(FailsWith(OpenCheckpoint((folder_ / kWeights).string()), kNotFound, "found a file"));
   fs::remove(folder_ / kWeights);

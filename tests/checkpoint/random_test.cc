@@ -5,18 +5,11 @@
 #include <numeric>
 
 #include "gtest/gtest.h"
+#include "tests/support/read_rows.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
 namespace {
-
-std::vector<float> ReadRows(const WeightSource& source, int64_t first_row, int64_t rows) {
-  std::vector<std::byte> bytes(rows * source.row_bytes());
-  EXPECT_OK(source.read(first_row, rows, bytes.data()));
-  std::vector<float> values(rows * source.shape.width);
-  Decode(source.encoding, bytes.data(), values);
-  return values;
-}
 
 TEST(RandomTest, AValueDoesNotDependOnHowItIsRead) {
   for (const Encoding encoding : {Encoding::kF32, Encoding::kF16, Encoding::kBf16}) {

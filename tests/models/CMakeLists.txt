@@ -17,11 +17,14 @@ reprise_library(parity_runner
   DEPS reprise_model reprise_model_folder)
 target_include_directories(reprise_parity_runner PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-# The real model's suite needs the other beside it, and is too large for an emulated device.
+reprise_library(expect_parity SOURCES expect_parity.cc DEPS reprise_parity_runner GTest::gtest)
+target_compile_options(reprise_expect_parity PRIVATE -O0)
+
+# The real model's suite is too large for an emulated device.
 foreach(name parity real_model)
   add_library(reprise_${name}_suite OBJECT ${name}_suite.cc)
   target_compile_options(reprise_${name}_suite PRIVATE -O0)
-  target_link_libraries(reprise_${name}_suite PUBLIC reprise_parity_runner GTest::gtest)
+  target_link_libraries(reprise_${name}_suite PUBLIC reprise_expect_parity)
 endforeach()
 
 reprise_test(models

@@ -1,116 +1,16 @@
 // Whole models against Hugging Face transformers, on every back end under test.
-#include "tests/models/parity_suite.h"
-
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <cstring>
 #include <iostream>
 #include <tuple>
 #include <utility>
 
 #include "engine/models/rope.h"
 #include "gtest/gtest.h"
-#include "tests/models/parity_runner.h"
+#include "tests/models/expect_parity.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
-namespace {
-
-constexpr int kDecodeSteps = ExpectedLogits::kDecodeSteps;
-
-// Each way of running takes the sequences' lengths.
-using Lengths = std::vector<int>;
-
-std::vector<Step> Prefill(const Lengths& lengths) {
-  std::vector<Step> steps(lengths.size());
-  for (int s = 0; s < std::ssize(lengths); ++s) steps[s].push_back({s, lengths[s]});
-  return steps;
-}
-
-// All sequences share each step, in chunks that start and end inside pages.
-std::vector<Step> ChunkedPrefill(const Lengths& lengths) {
-  constexpr std::array kSizes = {3, 17, 2, 45, 8, 61, 4};
-  std::vector<Step> steps;
-  for (int s = 0; s < std::ssize(lengths); ++s) {
-    for (int done = 0, i = 0; done < lengths[s]; ++i) {
-      const int rows = std::min(kSizes[(i + 2 * s) % kSizes.size()], lengths[s] - done);
-      if (i == std::ssize(steps)) steps.emplace_back();
-      steps[i].push_back({s, rows});
-      done += rows;
-    }
-  }
-  return steps;
-}
-
-std::vector<Step> SingleDecode(const Lengths& lengths) {
-  std::vector<Step> steps;
-  for (int s = 0; s < std::ssize(lengths); ++s) {
-    steps.push_back({{s, lengths[s] - kDecodeSteps}});
-    steps.insert(steps.end(), kDecodeSteps, Step{{s, 1}});
-  }
-  return steps;
-}
-
-// Sequences join one step apart, the last first, so that prompts share steps with running streams.
-std::vector<Step> BatchedDecode(const Lengths& lengths) {
-  const int count = std::ssize(lengths);
-  std::vector<Step> steps(count + kDecodeSteps);
-  for (int joined = 0; joined < count; ++joined) {
-    const int s = count - 1 - joined;
-    steps[joined].push_back({s, lengths[s] - kDecodeSteps});
-    for (int i = 1; i <= kDecodeSteps; ++i) steps[joined + i].push_back({s, 1});
-  }
-  return steps;
-}
-
-struct Way {
-  const char* name;
-  std::vector<Step> (*steps)(const Lengths&);
-};
-constexpr std::array<Way, 4> kWays = {{{"prefill", Prefill},
-                                       {"chunked prefill", ChunkedPrefill},
-                                       {"single decode", SingleDecode},
-                                       {"batched decode", BatchedDecode}}};
-
-void ExpectSameBits(const ProbedLogits& found, const ProbedLogits& expected) {
-  for (const auto& [place, row] : expected) {
-    EXPECT_EQ(std::memcmp(found.at(place).data(), row.data(), row.size() * sizeof(float)), 0)
-        << "the bits differ from prefill's: sequence " << place.first << ", position "
-        << place.second;
-  }
-}
-
-// Prints the figures too, because the margin is worth knowing when the test passes.
-ParityErrors Report(const ParityRunner& runner) {
-  const ParityErrors errors = runner.errors();
-  std::cout << "relative RMS error " << errors.found << ", allowed " << errors.allowed << "\n";
-  return errors;
-}
-
-}  // namespace
-
-void ExpectParity(const BackendUnderTest& backend, bool eager, const ParityCase& parity_case) {
-  Lengths lengths;
-  size_t probes = 0;
-  for (const ExpectedLogits::Sequence& sequence : parity_case.expected.sequences) {
-    lengths.push_back(sequence.tokens.size());
-    probes += sequence.probes.size();
-  }
-  ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(backend, eager, parity_case));
-  ProbedLogits first;
-  for (const Way& way : kWays) {
-    SCOPED_TRACE(way.name);
-    runner.Restart();
-    ASSERT_OK(runner.Run(way.steps(lengths)));
-    ASSERT_EQ(runner.logits().size(), probes);
-    const ParityErrors errors = first.empty() ? Report(runner) : runner.errors();
-    EXPECT_LT(errors.found, errors.allowed);
-    if (first.empty()) first = runner.logits();
-    ExpectSameBits(runner.logits(), first);
-  }
-}
-
 namespace {
 
 class ParityTest : public testing::TestWithParam<BackendUnderTest> {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "gtest/gtest.h"
-#include "tests/models/parity_suite.h"
+#include "tests/models/expect_parity.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {

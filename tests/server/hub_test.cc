@@ -8,6 +8,7 @@
 #include <set>
 
 #include "engine/base/status.h"
+#include "server/model_source.h"
 #include "tests/server/mock_hub.h"
 
 namespace reprise {
@@ -314,6 +315,116 @@ TEST_F(HubTest, FindsTheCacheWherePythonDoes) {
   Save(home + "/file", "");
   variables_["HF_HUB_CACHE"] = home + "/file";
   EXPECT_TRUE(Failed(Pull(), 1, "cannot write"));
+}
+
+class GgufHubTest : public HubTest {
+ protected:
+  GgufHubTest() {
+    Publish({"README.md", "config.json", "imatrix.gguf", "mmproj-F16.gguf", "Tiny-1.5B-BF16.gguf",
+             "Tiny-1.5B-Q4_K_M.gguf", "Tiny-1.5B-UD-Q4_K_M.gguf", "Tiny-1.5B-q4_k_s.gguf",
+             "Q8_0/Tiny-1.5B-Q8_0-00001-of-00002.gguf", "Q8_0/Tiny-1.5B-Q8_0-00002-of-00002.gguf"});
+  }
+
+  // Each file holds its name.
+  void Publish(const std::vector<std::string>& names) {
+    files_.clear();
+    for (const std::string& name : names) files_[name] = name;
+    mock_.Publish(kCommit, files_);
+  }
+
+  Outcome PullTag(const std::string& tag) {
+    return RunReprise({"pull", Cat(MockHub::kRepo, tag)}, variables_);
+  }
+
+  void ExpectGives(const std::string& tag, const std::string& file,
+                   const std::string& commit = kCommit) {
+    const Outcome outcome = PullTag(tag);
+    EXPECT_EQ(outcome.out, (Snapshot(commit) / file).string() + "\n") << outcome.err;
+    EXPECT_EQ(Contents(Snapshot(commit) / file), files_[file]);
+  }
+};
+
+TEST_F(GgufHubTest, ATagFetchesOnlyItsFilesInAnyLetterCase) {
+  ExpectGives(":q4_k_m", "Tiny-1.5B-Q4_K_M.gguf");
+  ExpectGives(":Q4_K_S", "Tiny-1.5B-q4_k_s.gguf");
+  ExpectGives(":UD-Q4_K_M", "Tiny-1.5B-UD-Q4_K_M.gguf");
+  ExpectGives(":Tiny-1.5B-BF16.gguf", "Tiny-1.5B-BF16.gguf");
+  EXPECT_EQ(StartsOfDownloads().size(), 4);
+  ExpectGives(":Q8_0", "Q8_0/Tiny-1.5B-Q8_0-00001-of-00002.gguf");
+  EXPECT_EQ(StartsOfDownloads().size(), 2);
+}
+
+TEST_F(GgufHubTest, AWrongTagListsThoseThatExist) {
+  for (const std::string tag : {"Q4_K", "F16", "imatrix"}) {
+    EXPECT_TRUE(Failed(PullTag(":" + tag), 1,
+                       Cat("no GGUF file has the tag ", tag,
+                           "; after a colon, name one of Q8_0, BF16, Q4_K_M, UD-Q4_K_M, q4_k_s")));
+  }
+  for (const char* tag : {":", ":../x", ":a:b"}) EXPECT_TRUE(Failed(PullTag(tag), 2, "org/name"));
+  Publish({"a-7B.Q4_0.gguf", "a-14B.Q4_0.gguf", "a-14B.Q5_0-00001-of-00002.gguf"});
+  EXPECT_TRUE(Failed(PullTag(":Q4_0"), 1, "name one of 14B.Q4_0, 7B.Q4_0"));
+  EXPECT_TRUE(Failed(PullTag(":Q5_0"), 1, "lacks the part a-14B.Q5_0-00002-of-00002.gguf"));
+  Publish({kWeights, "../out-Q4_0.gguf"});
+  EXPECT_TRUE(Failed(PullTag(":Q4_0"), 1, "no GGUF model"));
+  EXPECT_TRUE(StartsOfDownloads().empty());
+}
+
+TEST_F(GgufHubTest, NoTagTakesTheUsualModelOrTheOnlyOne) {
+  ExpectGives("", "Tiny-1.5B-Q4_K_M.gguf");
+  Publish(
+      {"a-Q8_0-00001-of-00002.gguf", "a-Q8_0-00002-of-00002.gguf", "a-Q8_0.gguf", "mmproj.gguf"});
+  ExpectGives("", "a-Q8_0.gguf");
+  Publish({"Q8_0/model.gguf", "F16/model.gguf"});
+  EXPECT_TRUE(Failed(PullTag(""), 1, "name one of F16/model, Q8_0/model"));
+  ExpectGives(":f16", "F16/model.gguf");
+}
+
+TEST_F(GgufHubTest, OfflineATagMeansWhatItMeansOnline) {
+  const std::string first_part = "Q8_0/Tiny-1.5B-Q8_0-00001-of-00002.gguf";
+  ExpectGives(":UD-Q4_K_M", "Tiny-1.5B-UD-Q4_K_M.gguf");
+  ExpectGives(":Q8_0", first_part);
+  mock_.hub().TakeRequests();
+  // It gets as far as opening the cached file.
+  EXPECT_TRUE(
+      Failed(RunReprise({"inspect", "--backend", "cpu", "--model", "org/tiny:q8_0"}, variables_), 1,
+             first_part + ": not a GGUF file"));
+  variables_["HF_HUB_OFFLINE"] = "1";
+  ExpectGives(":q8_0", first_part);
+  for (const char* tag : {":Q4_K_M", ""}) EXPECT_TRUE(Failed(PullTag(tag), 1, "HF_HUB_OFFLINE"));
+  fs::remove(Snapshot() / "Q8_0/Tiny-1.5B-Q8_0-00002-of-00002.gguf");
+  EXPECT_TRUE(Failed(PullTag(":Q8_0"), 1, "not whole"));
+  EXPECT_TRUE(mock_.hub().TakeRequests().empty());
+}
+
+TEST_F(GgufHubTest, UsesWhatAnotherProgramCached) {
+  SaveFiles(Snapshot(), {*files_.find("Tiny-1.5B-BF16.gguf")});
+  Save(Repo() / "refs/main", kCommit);
+  variables_["HF_HUB_OFFLINE"] = "1";
+  for (const char* tag : {":bf16", ""}) ExpectGives(tag, "Tiny-1.5B-BF16.gguf");
+}
+
+TEST_F(GgufHubTest, ALaterCommitKeepsTheOtherTagsCached) {
+  ExpectGives(":BF16", "Tiny-1.5B-BF16.gguf");
+  mock_.Publish(kLaterCommit, files_);
+  ExpectGives(":Q4_K_M", "Tiny-1.5B-Q4_K_M.gguf", kLaterCommit);
+  variables_["HF_HUB_OFFLINE"] = "1";
+  ExpectGives(":BF16", "Tiny-1.5B-BF16.gguf", kLaterCommit);
+}
+
+TEST_F(GgufHubTest, ExplainsAListingThatFails) {
+  EXPECT_TRUE(
+      Failed(RunReprise({"pull", "org/tiny:Q8_0", "--revision", "v9"}, variables_), 1, "v9"));
+  for (const char* body : {"<html>", "[]", R"({"sha": "../out", "siblings": []})"}) {
+    mock_.Meddle([=](auto&, MockResponse& response) { response = {.body = body}; });
+    EXPECT_TRUE(Failed(PullTag(":Q8_0"), 1, "check HF_ENDPOINT"));
+  }
+  mock_.Meddle([](auto&, MockResponse& response) { response = {.status = 401}; });
+  EXPECT_TRUE(Failed(PullTag(":Q8_0"), 1, "set HF_TOKEN"));
+}
+
+TEST(ModelNameTest, IsTheHubNameWithItsTagOrTheFilesName) {
+  EXPECT_EQ(ShortModelName("org/tiny:Q4_K_M"), "org/tiny:Q4_K_M");
+  EXPECT_EQ(ShortModelName("/models/tiny-Q4_K_M.gguf"), "tiny-Q4_K_M.gguf");
 }
 
 TEST(HubHomeTest, WithoutHomeTheCacheIsUnderTheUsersOwnFolder) {

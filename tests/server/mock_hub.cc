@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
@@ -38,7 +39,9 @@ MockResponse Content(const MockRequest& request, const std::string& bytes) {
           .body = bytes.substr(start)};
 }
 
-bool IsWeights(const std::string& file) { return file.ends_with(".safetensors"); }
+bool IsWeights(const std::string& file) {
+  return file.ends_with(".safetensors") || file.ends_with(".gguf");
+}
 
 }  // namespace
 
@@ -114,8 +117,19 @@ MockResponse MockHub::Answer(const MockRequest& request) {
   return response;
 }
 
+MockResponse MockHub::Listing() const {
+  const auto append = [](std::string* out, const auto& file) {
+    *out += Cat(R"({"rfilename": ")", file.first, R"("})");
+  };
+  return {.body = Cat(R"({"sha": ")", commit_, R"(", "siblings": [)",
+                      absl::StrJoin(files_, ", ", append), "]}")};
+}
+
 // /ORG/NAME/resolve/REVISION/FILE leads to /content/FILE.
 MockResponse MockHub::Route(const MockRequest& request) const {
+  for (const std::string& revision : {std::string("main"), commit_}) {
+    if (request.path == Cat("/api/models/", kRepo, "/revision/", revision)) return Listing();
+  }
   const std::string content = "/content/";
   if (request.path.starts_with(content)) {
     MockResponse response = Content(request, files_.at(request.path.substr(content.size())));

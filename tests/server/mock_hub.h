@@ -80,6 +80,7 @@ class MockHub {
 
  private:
   MockResponse Answer(const MockRequest& request);
+  MockResponse Listing() const;
   MockResponse Route(const MockRequest& request) const;
 
   std::mutex mutex_;  // Guards the next three.

@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Writes the tests' GGUF files with the `gguf` package.
+
+model FOLDER          model.json and weights.f32 there hold a model under its Hugging Face names.
+                      Writes it once for each of model.json's variants.
+blocks FILE           A tensor of random bytes for each type.
+dequantize FROM TO    A copy in which the package has turned every tensor into F32.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+Type = gguf.GGMLQuantizationType
+TYPES = "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K"
+
+
+def finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def add_settings(writer, c):
+    writer.add_block_count(c["layers"])
+    writer.add_context_length(c["context"])
+    writer.add_embedding_length(c["hidden"])
+    writer.add_feed_forward_length(c["mlp"])
+    writer.add_head_count(c["heads"])
+    writer.add_head_count_kv(c["kv_heads"])
+    writer.add_key_length(c["head"])
+    writer.add_value_length(c["head"])
+    writer.add_rope_dimension_count(c["head"])
+    writer.add_rope_freq_base(c["theta"])
+    writer.add_layer_norm_rms_eps(c["epsilon"])
+    if c["window"]:
+        writer.add_sliding_window(c["window"])
+    if yarn := c.get("yarn"):
+        writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(yarn["factor"])
+        writer.add_rope_scaling_orig_ctx_len(yarn["context"])
+
+
+def add_vocabulary(writer, size, rows):
+    """SentencePiece, with three special tokens, the space and then ASCII from "?" on."""
+    kind = gguf.TokenType
+    tokens = [("<unk>", kind.UNKNOWN), ("<s>", kind.CONTROL), ("</s>", kind.CONTROL)]
+    tokens += [("<|eot_id|>", kind.CONTROL), ("\u2581", kind.NORMAL)]
+    tokens += [(chr(ord("?") + i), kind.NORMAL) for i in range(size - len(tokens))]
+    tokens += [(f"[PAD{i}]", kind.UNUSED) for i in range(size, rows)]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([name for name, _ in tokens])
+    writer.add_token_types([int(kind) for _, kind in tokens])
+    writer.add_token_scores([0.0] * rows)
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(2)
+    writer.add_chat_template("{{ bos_token }}Q{{ messages[0].content }}A")
+
+
+def llama3_divisors(c):
+    s = c["llama3"]
+    frequencies = c["theta"] ** (-np.arange(0, c["head"], 2) / c["head"])
+    turns = s["context"] * frequencies / (2 * np.pi)
+    kept = np.clip((turns - s["low"]) / (s["high"] - s["low"]), 0, 1)
+    return (1 / (kept + (1 - kept) / s["factor"])).astype(np.float32)
+
+
+def interleave(values, head):
+    """Each head's first half goes to its even rows, and its second half to the odd ones."""
+    halves = np.arange(head).reshape(2, -1).T.ravel()
+    return values[(np.arange(0, len(values), head)[:, None] + halves).ravel()]
+
+
+def stored_tensors(model, weights):
+    """By GGUF name: the values, and the type to store them in."""
+    c = model["config"]
+    architecture = gguf.MODEL_ARCH[c["architecture"].upper()]
+    names = gguf.get_tensor_name_map(architecture, c["layers"])
+    tensors = {}
+    if "llama3" in c:
+        tensors["rope_freqs.weight"] = llama3_divisors(c), Type.F32
+    for name, shape, type_name in model["tensors"]:
+        values, weights = np.split(weights, [np.prod(shape)])
+        is_matrix = shape[0] > 1
+        values = values.reshape(shape) if is_matrix else values
+        if c["architecture"] == "llama" and ("q_proj" in name or "k_proj" in name):
+            values = interleave(values, c["head"])
+        stored = names.get_name(name, try_suffixes=(".weight", ".bias"))
+        tensors[stored] = values, Type[type_name.upper()] if is_matrix else Type.F32
+    return tensors
+
+
+def set_key(writer, key, value):
+    writer.kv_data[0].pop(key, None)
+    if value is not None:
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+
+def write_model(folder):
+    folder = Path(folder)
+    model = json.loads((folder / "model.json").read_text())
+    c = model["config"]
+    original = stored_tensors(model, np.fromfile(folder / "weights.f32", np.float32))
+    for file, variant in model["variants"].items():
+        writer = gguf.GGUFWriter(
+            folder / file, c["architecture"], split_max_tensors=variant.get("split", 0)
+        )
+        add_settings(writer, c)
+        add_vocabulary(writer, c["vocabulary"], c["rows"])
+        for key, value in variant.get("keys", {}).items():
+            set_key(writer, key, value)
+        if "alignment" in variant:
+            writer.add_custom_alignment(variant["alignment"])
+        tensors = dict(original)
+        for name, shape in variant.get("tensors", {}).items():
+            tensors[name] = shape and (np.zeros(shape, np.float32), Type.F32)
+        for name, tensor in tensors.items():
+            if tensor:
+                writer.add_tensor(name, gguf.quantize(*tensor), raw_dtype=tensor[1])
+        finish(writer)
+
+
+def write_blocks(path):
+    writer = gguf.GGUFWriter(path, "none")
+    generator = np.random.default_rng(1)
+    for name in TYPES.split():
+        shape = gguf.quant_shape_to_byte_shape((256, 1024), Type[name])
+        data = generator.integers(0, 256, shape, np.uint8)
+        writer.add_tensor(name, data, raw_dtype=Type[name])
+    finish(writer)
+
+
+def dequantize(source, target):
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
+    for key, field in reader.fields.items():
+        if not key.startswith(("GGUF.", "general.")):
+            writer.add_key_value(key, field.contents(), field.types[0])
+    with np.errstate(all="ignore"):
+        for tensor in reader.tensors:
+            values = gguf.dequantize(tensor.data, tensor.tensor_type)
+            writer.add_tensor(tensor.name, values)
+    finish(writer)
+
+
+if __name__ == "__main__":
+    commands = {"model": write_model, "blocks": write_blocks, "dequantize": dequantize}
+    commands[sys.argv[1]](*sys.argv[2:])
