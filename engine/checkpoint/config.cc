@@ -155,6 +155,12 @@ ModelConfig ReadModel(JsonFields& fields, const Family& family) {
   fields.Choice("hidden_act", {"silu", "swish"});
   config.norm_epsilon = fields.Number("rms_norm_eps", kEpsilon, 1e-6);
   ReadRope(fields, config);
+  // Dual chunk attention is plain attention within one chunk, so the context ends there.
+  config.max_context =
+      std::min<int>(config.max_context, fields.Object("dual_chunk_attention_config")
+                                            .Integer("chunk_size", kContext, config.max_context));
+  fields.Expect(fields.Bool("is_causal", true), "is_causal",
+                "true, as in a model that generates text");
   config.sliding_window = ReadSlidingWindow(fields, family.window, config);
   return config;
 }

@@ -15,6 +15,7 @@
 #include "engine/backend/cpu/mapped_buffer.h"
 #include "engine/backend/cpu/thread_pool.h"
 #include "engine/base/available_memory.h"
+#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/panels.h"
 #include "tests/support/status_matchers.h"
 
@@ -139,6 +140,13 @@ TEST_F(Memory, AVersion1ContainerSeesItsGroupAtTheMount) {
 
 TEST_F(Memory, WithoutProcIsAnError) {
   EXPECT_TRUE(FailsWith(AvailableMemory(root_ / "none"), absl::StatusCode::kUnavailable, "/proc"));
+}
+
+TEST(QueryBlock, VisitsNoChunkBeforeItsWindow) {
+  const QueryBlock block = {
+      .first_position = 100 * kChunkPositions, .heads = 1, .queries = {0, 2}, .window = 2};
+  EXPECT_EQ(block.chunks().first, 99);
+  EXPECT_EQ(block.chunks().count, 2);
 }
 
 TEST(Panels, Bf16RowsAreInterleavedInPairsAndFilledUpWithZeros) {

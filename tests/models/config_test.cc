@@ -83,6 +83,7 @@ TEST(ConfigTest, RefusesWhatItWouldGetWrong) {
       {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 2, "extrapolation_factor": 0})",
        "extrapolation_factor"},
       {"qwen2", R"("rope_parameters": {"full_attention": {"rope_theta": 9}})", "share one RoPE"},
+      {"qwen2", R"("is_causal": false)", "is_causal"},
       {"qwen3_yarn", R"("rope_theta": 1)", "rope_theta"},
       {"qwen2", R"("model_type": "qwen2_moe", "hidden_size": "absent")",
        R"(expected "llama" or "mistral" or "qwen2" or "qwen3", found "qwen2_moe")"},
@@ -124,6 +125,11 @@ TEST(ConfigTest, YarnsOwnAttnFactorMultipliesTheUsualOne) {
   const Json changes =
       Fields(R"("rope_scaling": {"type": "yarn", "factor": 4, "attn_factor": 0.8782488562869419})");
   EXPECT_NEAR(Read("qwen3_yarn", changes).value().yarn.value().attention_factor, 1, 1e-12);
+}
+
+TEST(ConfigTest, TheContextEndsWhereDualChunkAttentionWouldBegin) {
+  const Json changes = Fields(R"("dual_chunk_attention_config": {"chunk_size": 100})");
+  EXPECT_EQ(Read("qwen2", changes).value().max_context, 100);
 }
 
 TEST(ConfigTest, DivisorsSlowEachFrequency) {

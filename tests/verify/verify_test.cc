@@ -93,6 +93,19 @@ TEST_F(VerifyTest, PassesAQuantizedModel) {
   }
 }
 
+// The window is longer than any sequence that a model without one is tried on.
+TEST_F(VerifyTest, NamesAttentionThatIsWrongOnlyPastTheSlidingWindow) {
+  config_.architecture = "mistral";
+  config_.sliding_window = 600;
+  EXPECT_OK(Brief({}));
+  const auto misroute_page = [](const Graph& graph, StepBatch& batch) {
+    if (IsOneOpWith<op::Attention>(graph) && batch.spans[0].first_position > 600) {
+      batch.pages[batch.pages.size() - 2] = batch.pages[0];
+    }
+  };
+  EXPECT_TRUE(Names(Brief({.submit = misroute_page}), "attention, or the kv_write before it"));
+}
+
 TEST_F(VerifyTest, NamesTheFirstLayerThatIsWrong) {
   int layer = 0;
   const auto spoil_later_layers = [&](Rows& matrix) {
