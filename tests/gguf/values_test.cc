@@ -99,7 +99,7 @@ class GgufMixTest : public GgufFilesTest, public testing::WithParamInterface<Mix
 
 // The package decodes the file to F32, and for such files the tests above vouch for `reference`.
 TEST_P(GgufMixTest, GivesTheLogitsOfTheWeightsThatThePackageDecodes) {
-  // Activations of 8 bits add about 0.5% at each matmul.
+  // Activations of 8 bits add about 0.5% at each of 29 matmuls, and the errors are independent.
   constexpr double kAllowed = 0.03;
   const Mix& mix = GetParam();
   const std::string path =

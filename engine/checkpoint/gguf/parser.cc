@@ -91,7 +91,7 @@ class Cursor {
   absl::StatusOr<T> Number() {
     ASSIGN_OR_RETURN(const std::string_view bytes, Take(sizeof(T)));
     T number;
-    std::memcpy(&number, bytes.data(), sizeof(T));
+    std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
 
