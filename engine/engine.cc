@@ -69,15 +69,26 @@ EngineInfo Describe(const Checkpoint& checkpoint, const TextCodec& codec,
           .scratch_bytes = memory.scratch};
 }
 
-absl::StatusOr<Prompt> Encode(const Input& input, const TextCodec& codec) {
+absl::Status TooLong(std::string_view length, int context) {
+  return Error(ErrorReason::kContextLength,
+               Cat("the prompt has ", length, ", and the context holds ", context,
+                   " with the output; shorten the prompt"));
+}
+
+// Given a `context`, it gives up early on a text that is far too long for it.
+absl::StatusOr<Prompt> Encode(const Input& input, const TextCodec& codec,
+                              std::optional<int> context) {
   RETURN_IF_ERROR(CheckInput(input, codec.vocab_size()));
   if (!input.prompt_token_ids.empty()) {
     return Prompt{.tokens = {input.prompt_token_ids.begin(), input.prompt_token_ids.end()}};
   }
   const bool is_chat = !input.messages.empty();
-  absl::StatusOr<Prompt> prompt =
-      is_chat ? codec.EncodeChat(input.messages, input.thinking) : codec.EncodePrompt(input.prompt);
+  absl::StatusOr<Prompt> prompt = is_chat
+                                      ? codec.EncodeChat(input.messages, input.thinking, context)
+                                      : codec.EncodePrompt(input.prompt, context);
   if (prompt.ok() && !prompt->tokens.empty()) return prompt;
+  if (context && absl::IsOutOfRange(prompt.status()))
+    return TooLong(Cat(prompt.status().message()), *context);
   return Error(absl::IsFailedPrecondition(prompt.status()) ? ErrorReason::kUnsupported
                                                            : ErrorReason::kBadRequest,
                Cat(is_chat ? "messages: " : "prompt: ",
@@ -86,11 +97,7 @@ absl::StatusOr<Prompt> Encode(const Input& input, const TextCodec& codec) {
 
 // The most tokens, prompt and output together, that the request may come to.
 absl::StatusOr<int> MaxLength(const Request& request, int64_t prompt_tokens, int context) {
-  if (prompt_tokens >= context) {
-    return Error(ErrorReason::kContextLength,
-                 Cat("the prompt has ", prompt_tokens, " tokens, and the context holds ", context,
-                     " with the output; shorten the prompt"));
-  }
+  if (prompt_tokens >= context) return TooLong(Cat(prompt_tokens, " tokens"), context);
   return std::min<int64_t>(prompt_tokens + request.max_tokens.value_or(context), context);
 }
 
@@ -159,7 +166,7 @@ absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sin
                    ResolveSampling(request, parts_->defaults, info.vocab_size));
   RETURN_IF_ERROR(CheckCacheSalt(request.cache_salt));
   RETURN_IF_ERROR(Admission());
-  ASSIGN_OR_RETURN(Prompt prompt, Encode(request.input, *parts_->codec));
+  ASSIGN_OR_RETURN(Prompt prompt, Encode(request.input, *parts_->codec, info.context_length));
   ASSIGN_OR_RETURN(const int max_length,
                    MaxLength(request, std::ssize(prompt.tokens), info.context_length));
   Answer answer(request, prompt, settings.seed, *parts_->codec, info.eos_token_ids,
@@ -177,11 +184,9 @@ void Engine::Hold(RequestId id) { parts_->loop->Post(id, Loop::Order::kHold); }
 void Engine::Release(RequestId id) { parts_->loop->Post(id, Loop::Order::kRelease); }
 
 absl::StatusOr<std::vector<int32_t>> Engine::Tokenize(const Input& input) const {
-  ASSIGN_OR_RETURN(Prompt prompt, Encode(input, *parts_->codec));
+  ASSIGN_OR_RETURN(Prompt prompt, Encode(input, *parts_->codec, std::nullopt));
   return std::move(prompt.tokens);
 }
-
-void Engine::Drain(Clock::time_point deadline) { parts_->loop->Drain(deadline); }
 
 void Engine::Shutdown() { parts_->loop->Shutdown(); }
 

@@ -91,10 +91,6 @@ class Engine {
   // The tokens that Generate would give the model, even if they are too many for the context.
   absl::StatusOr<std::vector<int32_t>> Tokenize(const Input& input) const;
 
-  // Refuses new requests with NOT_READY. Accepted ones go on, queued ones included, and those left
-  // at `deadline` end with DRAIN_TIMEOUT, once the step under way has. Does not wait.
-  void Drain(Clock::time_point deadline);
-
   // Ends every request with NOT_READY and refuses new ones. Every final event has gone out when it
   // returns, so a sink must not call it, and on a hung engine it hangs. The destructor calls it.
   void Shutdown();

@@ -86,12 +86,6 @@ void Loop::Post(RequestId id, Order order) {
   wake_.notify_one();
 }
 
-void Loop::Drain(Clock::time_point deadline) {
-  const std::lock_guard lock(mutex_);
-  drain_deadline_ = deadline;
-  wake_.notify_one();
-}
-
 void Loop::Shutdown() {
   {
     const std::lock_guard lock(mutex_);
@@ -120,7 +114,6 @@ absl::Status Loop::health() const {
 absl::Status Loop::Refusal() const {
   RETURN_IF_ERROR(Fault());
   RETURN_IF_ERROR(closed_);
-  if (drain_deadline_) return Error(ErrorReason::kNotReady, "the server is draining");
   if (backlog_.size - backlog_.vacancies < max_queue_) return absl::OkStatus();
   return NoRoom(max_queue_, backlog_.oldest ? Clock::now() - *backlog_.oldest : Clock::duration());
 }
@@ -148,20 +141,15 @@ void Loop::Run() {
 // Sleeps while there is nothing to do. Fails with the last of the mail, when the engine is closed.
 absl::Status Loop::ReadMail() {
   std::unique_lock lock(mutex_);
-  const auto last_moment = [this] { return drain_deadline_.value_or(Clock::time_point::max()); };
   if (idle_) {
     hangs_at_ = Clock::time_point::max();
-    const Clock::time_point alarm = deadlines_.empty()
-                                        ? Clock::time_point::max()
-                                        : std::min(deadlines_.begin()->first, last_moment_);
-    wake_.wait_until(lock, alarm, [&] {
-      return !mail_.arrivals.empty() || !mail_.orders.empty() || !closed_.ok() ||
-             last_moment() != last_moment_;
+    const auto alarm = deadlines_.empty() ? Clock::time_point::max() : deadlines_.begin()->first;
+    wake_.wait_until(lock, alarm, [this] {
+      return !mail_.arrivals.empty() || !mail_.orders.empty() || !closed_.ok();
     });
   }
   Mail mail = std::exchange(mail_, {});
   absl::Status closed = closed_;
-  last_moment_ = last_moment();
   lock.unlock();
 
   ExpectProgress(0);
@@ -189,9 +177,6 @@ void Loop::EndOverdue() {
     Send(deadlines_.begin()->second,
          {.end = absl::DeadlineExceededError("the deadline passed before the answer ended")});
   }
-  if (now < last_moment_) return;
-  EndAll(Error(ErrorReason::kDrainTimeout,
-               "the server is stopping, and --drain-timeout passed before the answer ended"));
 }
 
 // Add cannot know whether there are pages for a request. After a plan, those that must wait are
@@ -279,10 +264,6 @@ void Loop::Send(RequestId id, Event event) {
   outbox_.push_back({std::move(client), std::move(event)});
 }
 
-void Loop::EndAll(const absl::Status& why) {
-  while (!deadlines_.empty()) Send(deadlines_.begin()->second, {.end = why});
-}
-
 // Publishes the statistics and the room in the queue, and only then the events that they count.
 void Loop::Flush() {
   stats_.running = scheduler_.running();
@@ -311,7 +292,7 @@ void Loop::ExpectProgress(double new_work) {
 
 void Loop::Close(const absl::Status& why) {
   scheduler_.Discard();
-  EndAll(why);
+  while (!deadlines_.empty()) Send(deadlines_.begin()->second, {.end = why});
   Flush();
   // The model's buffers must outlast the steps that use them.
   for (; !in_flight_.empty(); in_flight_.pop_front()) model_.Wait().IgnoreError();

@@ -44,7 +44,6 @@ class Loop {
   absl::Status Admission() const;
   absl::StatusOr<RequestId> Add(Sequence sequence, Client client);
   void Post(RequestId id, Order order);
-  void Drain(Clock::time_point deadline);
   void Shutdown();
   EngineStats stats() const;
   absl::Status health() const;
@@ -90,7 +89,6 @@ class Loop {
   absl::Status Complete();
   void Accept(const NewToken& token, Clock::time_point now);
   void Send(RequestId id, Event event);
-  void EndAll(const absl::Status& why);
   void Flush();
   void ExpectProgress(double new_work);
   void Close(const absl::Status& why);
@@ -110,8 +108,6 @@ class Loop {
   absl::flat_hash_map<RequestId, std::shared_ptr<Client>> clients_;
   std::set<std::pair<Clock::time_point, RequestId>> deadlines_;
   std::map<RequestId, Clock::time_point> queued_;  // Those that have yet to start, and since when.
-  Clock::time_point last_moment_ =
-      Clock::time_point::max();  // For any request: a drain's deadline.
   std::deque<StepInFlight> in_flight_;
   bool idle_ = true;  // Nothing can run until there is mail.
   Clock::time_point last_step_end_;
@@ -125,8 +121,7 @@ class Loop {
   std::condition_variable wake_;
   Mail mail_;
   RequestId next_id_ = 1;
-  absl::Status closed_;  // Why the thread ends, once it is to.
-  std::optional<Clock::time_point> drain_deadline_;
+  absl::Status closed_;  // Why requests are refused for good, once they are.
   EngineStats published_stats_;
   Backlog backlog_;
 

@@ -78,20 +78,25 @@ absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Create(TokenizerFiles file
 TextCodec::TextCodec() = default;
 TextCodec::~TextCodec() = default;
 
-absl::StatusOr<Prompt> TextCodec::EncodePrompt(std::string_view text) const {
+absl::StatusOr<Prompt> TextCodec::EncodePrompt(std::string_view text,
+                                               std::optional<int> context) const {
   if (!IsUtf8(text)) return InvalidArgument("prompt is not valid UTF-8");
-  ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokenizer_->Encode(MarkedText(text)));
+  const MarkedText marked(text);
+  if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(marked, *context));
+  ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokenizer_->Encode(marked));
   const std::optional<int32_t> bos = tokenizer_->bos();
   if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
   return Prompt{.tokens = std::move(tokens)};
 }
 
 absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messages,
-                                             std::optional<bool> thinking) const {
+                                             std::optional<bool> thinking,
+                                             std::optional<int> context) const {
   RETURN_IF_ERROR(chat_status());
   const ChatTemplate& chat_template = **chat_template_;
   ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(messages, thinking));
   if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
+  if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(chat, *context));
   Prompt prompt = {.strips_first_space = tokenizer_->spaces().stripped_by_decoder};
   ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
   const bool can_think =

@@ -43,14 +43,17 @@ class TextCodec {
   ~TextCodec();
 
   // Added tokens' names become those tokens. If the tokenizer adds a BOS, there is exactly one.
-  // INVALID_ARGUMENT if `text` is not UTF-8.
-  absl::StatusOr<Prompt> EncodePrompt(std::string_view text) const;
+  // INVALID_ARGUMENT if `text` is not UTF-8. Given a `context`, a text that is far too long for it
+  // is not read to its end: OUT_OF_RANGE then says how many tokens were found in how many bytes.
+  absl::StatusOr<Prompt> EncodePrompt(std::string_view text, std::optional<int> context = {}) const;
 
   // Renders the conversation, ending with the cue for the assistant's turn. FAILED_PRECONDITION
   // if the model has no template that this interpreter can run. INVALID_ARGUMENT if the template
   // refuses the messages or passes a limit. The caller checks roles and their order.
+  // `context` is as for EncodePrompt.
   absl::StatusOr<Prompt> EncodeChat(std::span<const ChatMessage> messages,
-                                    std::optional<bool> thinking) const;
+                                    std::optional<bool> thinking,
+                                    std::optional<int> context = {}) const;
 
   // A decoder for the answer to `prompt`, which must not outlive this codec. Each stop string must
   // be valid UTF-8, and not empty.

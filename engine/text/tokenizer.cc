@@ -1,11 +1,13 @@
 #include "engine/text/tokenizer.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
 #include "engine/text/nfc.h"
+#include "engine/text/utf8.h"
 
 namespace reprise {
 namespace {
@@ -67,6 +69,7 @@ Tokenizer::Tokenizer(TokenizerSpec spec, Bpe bpe)
     if (token.normalized) {
       token.name = Cat(spaces_.prefixed_by_normalizer ? kSpaceMark : "", Normalize(token.name));
     }
+    has_lstrip_ |= token.lstrip;
     AddedTokens& tokens = token.normalized ? normalized_ : verbatim_;
     tokens.Insert(std::move(token));
   }
@@ -83,6 +86,21 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(const MarkedText& text) c
   RETURN_IF_ERROR(EncodeAround(verbatim_, text, tokens,
                                [&](const MarkedText& gap) { return EncodeGap(gap, tokens); }));
   return tokens;
+}
+
+absl::Status Tokenizer::CheckBeginning(const MarkedText& text, int context) const {
+  // A text of under twice this is quick to count whole, or likely to fit.
+  const size_t least = std::max(size_t{256} << 10, size_t{8} * context);
+  for (size_t bytes = least; 2 * bytes <= text.size(); bytes *= 2) {
+    size_t end = bytes;
+    while (IsContinuationByte(text.view()[end])) --end;
+    if (has_lstrip_) end -= TrailingBytes(text.view().substr(0, end), IsWhiteSpace);
+    ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, Encode(text.Slice(0, end)));
+    if (std::ssize(tokens) / 2 < context) continue;
+    return absl::OutOfRangeError(
+        Cat(tokens.size(), " tokens in the first ", end, " of its ", text.size(), " bytes"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Tokenizer::EncodeGap(const MarkedText& text, std::vector<int32_t>& tokens) const {

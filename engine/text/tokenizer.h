@@ -54,6 +54,11 @@ class Tokenizer {
   // Adds no BOS.
   absl::StatusOr<std::vector<int32_t>> Encode(const MarkedText& text) const;
 
+  // OUT_OF_RANGE if a long text's beginning alone has twice the tokens that `context` holds. It
+  // takes time in proportion to the context, not to the text. More text can only change the tokens
+  // of the word that the cut falls in, for which that margin is ample.
+  absl::Status CheckBeginning(const MarkedText& text, int context) const;
+
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::optional<int32_t> bos() const { return bos_; }
   const Spaces& spaces() const { return spaces_; }
@@ -72,6 +77,7 @@ class Tokenizer {
   Vocabulary vocabulary_;
   AddedTokens verbatim_;
   AddedTokens normalized_;
+  bool has_lstrip_ = false;  // Whether an added token takes the white space before it.
   bool nfc_;
   Spaces spaces_;
   std::vector<Splitter> splitters_;

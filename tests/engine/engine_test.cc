@@ -114,6 +114,31 @@ TEST_P(EngineTest, FillsTheContextAndNoMore) {
   EXPECT_EQ(engine_->Tokenize(full).value(), std::vector<int32_t>(32, 'a'));
 }
 
+TEST_P(EngineTest, RefusesAHugePromptByItsBeginning) {
+  ASSERT_OK(Start());
+  std::string huge;
+  while (huge.size() < 8'000'000) huge += "中";
+  const auto too_long = [this](const Input& input, std::string_view lengths) {
+    return EndsWith(Ask(*engine_, {.input = input}), StatusCode::kInvalidArgument, "CONTEXT_LENGTH",
+                    lengths);
+  };
+  EXPECT_TRUE(too_long(
+      {.prompt = huge},
+      "has 262143 tokens in the first 262143 of its 8000001 bytes, and the context holds 256"));
+  EXPECT_TRUE(too_long({.messages = {{"user", huge}}}, "tokens in the first"));
+  EXPECT_TRUE(too_long({.prompt = std::string(500'000, 'a')}, "has 500000 tokens, and the"));
+  EXPECT_EQ(engine_->Tokenize({.prompt = std::string(600'000, 'a')}).value().size(), 600'000);
+}
+
+TEST_P(EngineTest, AcceptsAHugePromptOfFewTokens) {
+  const ByteTokenizerFolder folder(/*eos_takes_space=*/true);
+  checkpoint_.folder = folder.path();
+  ASSERT_OK(Start());
+  const Input input = {.prompt = "a" + std::string(600'000, ' ') + "<end>"};
+  ASSERT_OK_AND_ASSIGN(const Finish finish, *Ask(*engine_, {.input = input, .max_tokens = 1}).end);
+  EXPECT_EQ(finish.prompt_tokens, 2);
+}
+
 TEST_P(EngineTest, AnyEosTokenEndsTheAnswerUnlessIgnored) {
   checkpoint_.generation.eos_tokens = {'$', 9999};
   ASSERT_OK(Start());

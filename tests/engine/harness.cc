@@ -126,7 +126,8 @@ Checkpoint TinyCheckpoint() {
                           Encoding::kBf16);
 }
 
-ByteTokenizerFolder::ByteTokenizerFolder() : path_(Cat(testing::TempDir(), "bytes-", getpid())) {
+ByteTokenizerFolder::ByteTokenizerFolder(bool eos_takes_space)
+    : path_(Cat(testing::TempDir(), "bytes-", getpid())) {
   // Byte-level BPE spells each byte that does not print as a code point from 256 up.
   std::string vocabulary;
   for (int byte = 0, stand_in = 256; byte < 256; ++byte) {
@@ -136,7 +137,8 @@ ByteTokenizerFolder::ByteTokenizerFolder() : path_(Cat(testing::TempDir(), "byte
   std::filesystem::create_directories(path_);
   std::ofstream(path_ / "tokenizer_config.json") << R"({"eos_token": "<end>"})";
   std::ofstream(path_ / "tokenizer.json") << R"({
-    "added_tokens": [{"id": 256, "content": "<end>", "special": true}],
+    "added_tokens": [{"id": 256, "content": "<end>", "special": true, "lstrip": )"
+                                          << std::boolalpha << eos_takes_space << R"(}],
     "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "use_regex": true},
     "decoder": {"type": "ByteLevel"},
     "model": {"type": "BPE", "merges": [], "vocab": {)"

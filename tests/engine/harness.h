@@ -27,7 +27,8 @@ class ByteTokenizerFolder {
  public:
   static constexpr int kVocabulary = 257;
 
-  ByteTokenizerFolder();
+  // With `eos_takes_space`, white space before the EOS token's name is part of it.
+  explicit ByteTokenizerFolder(bool eos_takes_space = false);
   ~ByteTokenizerFolder() { std::filesystem::remove_all(path_); }
 
   const std::filesystem::path& path() const { return path_; }

@@ -1,4 +1,4 @@
-// The engine under load: the prefix cache, the queue's bounds, held streams, drains and hangs.
+// The engine under load: the prefix cache, the queue's bounds, held streams and hangs.
 #include <chrono>
 #include <thread>
 
@@ -38,14 +38,6 @@ class LoadTest : public ScriptedEngine {
     return call;
   }
   void Unfreeze() { unfrozen_.set_value(); }
-
-  // A stream that is held after a token or two, with the engine asleep or soon to be.
-  Call Held(const Request& request) {
-    Call call = FreezeIn(request);
-    engine_->Hold(call.id());
-    Unfreeze();
-    return call;
-  }
 
  private:
   std::promise<void> frozen_, unfrozen_;
@@ -141,7 +133,9 @@ TEST_P(LoadTest, ALongWaitToStartIsRefusedButAPauseIsNot) {
 TEST_P(LoadTest, AHeldStreamStopsBlocksNobodyAndGoesOnWhenReleased) {
   options_ = {.max_sequences = 1, .kv_cache_tokens = 64};
   ASSERT_OK(Start());
-  const Call held = Held(Repeating(1, 30, 30));
+  const Call held = FreezeIn(Repeating(1, 30, 30));
+  engine_->Hold(held.id());
+  Unfreeze();
   EXPECT_EQ(Ask(*engine_, Repeating(2, 30, 30)).token_ids.size(), 30);
   EXPECT_LE(engine_->stats().generation_tokens, 30 + 2);
   EXPECT_EQ(engine_->stats().waiting, 1);
@@ -162,22 +156,18 @@ TEST_P(LoadTest, ADeadlineEndsAHeldStream) {
   other.Wait();
 }
 
-TEST_P(LoadTest, ADrainRefusesNewRequestsAndFinishesTheOthers) {
-  options_.max_sequences = 1;
+TEST_P(LoadTest, ACancelOrAShutdownEndsAHeldStream) {
   ASSERT_OK(Start());
-  const std::vector<Call> accepted = {FreezeIn(Short(9)), {*engine_, Short(9)}};
-  engine_->Drain(Clock::now() + 1h);
-  EXPECT_TRUE(EndsWith(Ask(*engine_, Short()), StatusCode::kUnavailable, "NOT_READY", "draining"));
+  const Call cancelled = FreezeIn(Short(100));
+  const Call left(*engine_, Short(100));
+  engine_->Hold(cancelled.id());
+  engine_->Hold(left.id());
   Unfreeze();
-  for (const Call& call : accepted) EXPECT_EQ(call.Wait().token_ids.size(), 9);
-  EXPECT_OK(engine_->health());
-}
-
-TEST_P(LoadTest, ADrainEndsWhatIsLeftAtItsDeadline) {
-  ASSERT_OK(Start());
-  const Call held = Held(Short(100));
-  engine_->Drain(Clock::now() + 20ms);
-  EXPECT_TRUE(EndsWith(held.Wait(), StatusCode::kUnavailable, "DRAIN_TIMEOUT", "--drain-timeout"));
+  EXPECT_OK(*Ask(*engine_, Short()).end);
+  engine_->Cancel(cancelled.id());
+  EXPECT_EQ(cancelled.Wait().end->status().code(), StatusCode::kCancelled);
+  engine_->Shutdown();
+  EXPECT_TRUE(EndsWith(left.Wait(), StatusCode::kUnavailable, "NOT_READY", "shutting down"));
 }
 
 TEST_P(LoadTest, AHungStepFailsHealthUntilItEnds) {
