@@ -58,11 +58,12 @@ void PagePool::Release(std::span<const int32_t> pages) {
   }
 }
 
-void PagePool::Publish(int32_t page, PageKey key) {
-  const auto [entry, is_new] = index_.emplace(std::move(key), page);
-  REPRISE_CHECK(is_new);
+int32_t PagePool::Publish(int32_t page, PageKey key) {
+  const auto [entry, is_new] = index_.try_emplace(std::move(key), page);
+  if (!is_new) return Hold(entry->second);
   pages_[page].key = &entry->first;
   pages_[page].serial = ++last_serial_;
+  return page;
 }
 
 void PagePool::Withdraw(int32_t page) {

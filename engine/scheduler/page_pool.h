@@ -48,8 +48,9 @@ class PagePool {
   // The last goes first, so that a prefix outlasts what follows it.
   void Release(std::span<const int32_t> pages);
 
-  // `page` is held, and is never written again. No page has `key` yet.
-  void Publish(int32_t page, PageKey key);
+  // `page` is held, and is never written again. Returns it, or shares the page that has `key`
+  // already.
+  int32_t Publish(int32_t page, PageKey key);
   // Nobody else will get to share this held page.
   void Withdraw(int32_t page);
   // Of a held page that was published. None comes twice, so a key cannot outlive its meaning.

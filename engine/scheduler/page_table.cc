@@ -22,14 +22,16 @@ void PageTable::Clear() {
 }
 
 void PageTable::Reuse(int position, std::vector<int32_t>& replaced) {
-  while (CanShareNext(position) && ReuseNext(replaced)) ++shared_;
+  while (CanShareNext(position)) {
+    const std::optional<int32_t> page = pool_.Share(NextKey());
+    if (!page) return;
+    SetNext(*page, replaced);
+  }
 }
 
 // Of two equal pages only one is kept, so a sequence always holds the pages that its keys name.
 void PageTable::Publish(int position, std::vector<int32_t>& replaced) {
-  for (; CanShareNext(position); ++shared_) {
-    if (!ReuseNext(replaced)) pool_.Publish(pages_[shared_], NextKey());
-  }
+  while (CanShareNext(position)) SetNext(pool_.Publish(pages_[shared_], NextKey()), replaced);
 }
 
 void PageTable::Withdraw() {
@@ -48,15 +50,13 @@ PageKey PageTable::NextKey() const {
   return key;
 }
 
-bool PageTable::ReuseNext(std::vector<int32_t>& replaced) {
-  const std::optional<int32_t> page = pool_.Share(NextKey());
-  if (!page) return false;
-  if (shared_ < std::ssize(pages_)) {
-    replaced.push_back(std::exchange(pages_[shared_], *page));
-  } else {
-    pages_.push_back(*page);
+void PageTable::SetNext(int32_t page, std::vector<int32_t>& replaced) {
+  if (shared_ == std::ssize(pages_)) {
+    pages_.push_back(page);
+  } else if (pages_[shared_] != page) {
+    replaced.push_back(std::exchange(pages_[shared_], page));
   }
-  return true;
+  ++shared_;
 }
 
 }  // namespace reprise

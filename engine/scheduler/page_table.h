@@ -37,7 +37,7 @@ class PageTable {
   PageKey NextKey() const;
 
  private:
-  bool ReuseNext(std::vector<int32_t>& replaced);
+  void SetNext(int32_t page, std::vector<int32_t>& replaced);
 
   PagePool& pool_;
   const Sequence& sequence_;

@@ -276,5 +276,18 @@ TEST(PrefixCache, KeepsNothingOfAFailedStepOrOfAPrefixWhoseLogitsWereNotFinite) 
   EXPECT_EQ(Hits(scheduler, Caching(From(0, 50))), 0);
 }
 
+TEST(PrefixCache, APageDoesNotFollowWhateverTakesThePlaceOfTheOneBeforeIt) {
+  Scheduler scheduler(kWide, 8);
+  Hits(scheduler, Caching(From(0, 33)));
+  scheduler.Add(1, Caching(From(0, 17)));
+  const int32_t first_page = scheduler.Plan().batch.pages.at(0);
+  const SampledToken failed = {.token = SampledToken::kNotFinite};
+  scheduler.Commit({&failed, 1});  // The first page leaves the cache, and the second stays.
+
+  scheduler.Add(2, Caching(From(500, 17)));
+  ASSERT_EQ(Step(scheduler).pages.at(0), first_page);
+  EXPECT_EQ(Hits(scheduler, Caching(From(500, 16, From(16, 17)))), 16);
+}
+
 }  // namespace
 }  // namespace reprise

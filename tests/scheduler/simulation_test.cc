@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <exception>
 #include <map>
 #include <optional>
 #include <random>
@@ -46,7 +47,7 @@ class Simulation {
       : random_(seed), bug_(bug), tally_(tally) {}
 
   // The first thing that went wrong, or nothing.
-  std::string Run() {
+  std::string Run() try {
     for (; fault_.empty() && (turn_ < kBusyTurns || !live_.empty() || !in_flight_.empty());
          ++turn_) {
       Require(turn_ < 100000, "it does not drain");
@@ -62,6 +63,8 @@ class Simulation {
     Require(scheduler_.Plan().batch.rows() == 0, "rows are planned for nobody");
     tally_["preemptions"] += scheduler_.preemptions();
     return fault_;
+  } catch (const std::exception& error) {
+    return error.what();
   }
 
  private:
