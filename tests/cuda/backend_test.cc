@@ -12,6 +12,7 @@
 #include "engine/checkpoint/random.h"
 #include "engine/graph/recorder.h"
 #include "engine/verify/harness.h"
+#include "engine/verify/verify.h"
 #include "tests/cuda/emulated_model.h"
 #include "tests/cuda/emulated_test.h"
 
@@ -88,6 +89,21 @@ TEST_F(BackendTest, EagerBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
 
 TEST_F(BackendTest, QuantizedBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
   ExpectSameBitsEverywhere(MixedEncodings({}), 4);
+}
+
+// Qwen2.5-0.5B's heads and biases. Its width is no multiple of 256, so only the down projection
+// takes Q4_K.
+TEST_F(BackendTest, AQuantizedQwen2PassesTheVerificationAtStart) {
+  ModelConfig config = SmallConfig();
+  config.architecture = "qwen2";
+  config.hidden_size = 896;
+  config.mlp_size = 256;
+  config.query_heads = 14;
+  config.kv_heads = 2;
+  config.tied_embeddings = true;
+  ASSERT_OK_AND_ASSIGN(const RecordedModel model, RecordRandom(config, Encoding::kQ4_K));
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));
+  EXPECT_OK(VerifyBriefly(*backend, model));
 }
 
 // Where the matmul normalises for itself, the row has to fit beside its pipeline.
