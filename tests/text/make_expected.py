@@ -1,6 +1,8 @@
 """Writes the small tokenizers in data/, and what transformers makes of the tests' inputs.
 
 Usage: python tests/text/make_expected.py SMOLLM2_FOLDER
+
+It needs transformers and sentencepiece.
 """
 
 import os
