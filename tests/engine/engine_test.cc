@@ -387,14 +387,16 @@ TEST_P(EngineTest, AModelThatDoesNotFitIsRefusedBeforeAnythingIsAllocated) {
 
 TEST_P(EngineTest, BenchCountsTheStepsInWhichEveryStreamDecodes) {
   ASSERT_OK(Start());
-  int full_steps = 0;
-  on_step_ = [&full_steps](const StepBatch& batch, std::vector<SampledToken>&) {
-    full_steps += batch.spans.size() == 4 && batch.spans.back().first_position >= 100;
+  // A step in flight may outlive the bench, and this test.
+  const auto full_steps = std::make_shared<std::atomic<int>>();
+  on_step_ = [full_steps](const StepBatch& batch, std::vector<SampledToken>&) {
+    *full_steps += batch.spans.size() == 4 && batch.spans.back().first_position >= 100;
     return absl::OkStatus();
   };
   ASSERT_OK_AND_ASSIGN(const BenchResult result, RunBench(*engine_, {100, 6, 4}));
   EXPECT_EQ(result.decode_steps, 5);
-  EXPECT_GE(full_steps, 5);
+  EXPECT_GE(*full_steps, 5);
+  EXPECT_LE(engine_->stats().generation_tokens, 4 + 4 * 7);  // No stream ran far ahead.
   EXPECT_GT(result.prefill_tokens_per_second, 0);
   EXPECT_GT(result.median_time_to_first_token_ms, 0);
   // Three of the five steps took the median or longer.
