@@ -16,8 +16,9 @@ endfunction()
 
 reprise_compile_proto(${CMAKE_CURRENT_SOURCE_DIR} reprise/v1/inference)
 reprise_compile_proto(${GRPC_PROTO_DIR} grpc/health/v1/health)
+reprise_compile_proto(${GRPC_PROTO_DIR} grpc/reflection/v1alpha/reflection)
 
 reprise_library(proto
   SOURCES ${sources}
-  DEPS gRPC::grpc++ gRPC::grpc++_reflection protobuf::libprotobuf)
+  DEPS gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(reprise_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})

@@ -12,14 +12,17 @@ reprise_library(hub
   DEPS reprise_checkpoint reprise_log absl::cleanup CURL::libcurl OpenSSL::Crypto)
 
 reprise_library(server
-  SOURCES allowed_cpus.cc metrics.cc model_source.cc
-          commands/bench.cc commands/examine.cc commands/generate.cc commands/health.cc
-          commands/pull.cc commands/serve.cc
-          rpc/client.cc rpc/health_service.cc rpc/inference_service.cc rpc/messages.cc
-          rpc/outbox.cc rpc/server.cc rpc/worker_pool.cc
-  DEPS reprise_engine reprise_hub reprise_proto reprise_verify prometheus-cpp::pull)
+  SOURCES address.cc allowed_cpus.cc metrics.cc model_source.cc
+          access/api_keys.cc access/credentials.cc access/pem.cc
+          commands/bench.cc commands/examine.cc commands/generate.cc commands/grpcurl_line.cc
+          commands/health.cc commands/pull.cc commands/serve.cc
+          rpc/call.cc rpc/client.cc rpc/health_service.cc rpc/inference_service.cc rpc/intake.cc
+          rpc/messages.cc rpc/outbox.cc rpc/reflection_service.cc rpc/server.cc rpc/stream.cc
+          rpc/wire.cc rpc/worker_pool.cc
+  DEPS reprise_engine reprise_hub reprise_proto reprise_verify OpenSSL::SSL prometheus-cpp::pull)
 
-add_executable(reprise main.cc flags/engine_flags.cc flags/parser.cc flags/readers.cc)
+add_executable(reprise
+  main.cc flags/engine_flags.cc flags/network_flags.cc flags/parser.cc flags/readers.cc)
 # CLI11 is slow to optimise fully. -O0 would not do: the linker takes these files' copies of
 # std::string's functions for the whole program.
 target_compile_options(reprise PRIVATE -O1)

@@ -13,6 +13,8 @@ struct Address {
   int port = 0;      // 0 takes any free one.
 
   std::string ToString() const { return Cat(host, ":", port); }
+  // Whether every address that the host resolves to is loopback.
+  bool IsLoopbackOnly() const;
 };
 
 inline absl::Status CannotListen(const Address& address, std::string_view flag) {

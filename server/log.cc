@@ -22,6 +22,19 @@ std::string EscapeControls(const std::string& text) {
   return escaped;
 }
 
+using Json = nlohmann::ordered_json;
+
+// spdlog has no place for fields. It formats on the caller's thread, so they wait here.
+thread_local std::span<const LogField> current_fields;
+
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Json ValueOf(const LogField& field) {
+  return std::visit([](const auto& value) { return Json(value); }, field.value);
+}
+
 class LineFormatter : public spdlog::formatter {
  public:
   explicit LineFormatter(LogFormat format) : format_(format) {}
@@ -32,10 +45,14 @@ class LineFormatter : public spdlog::formatter {
     const std::string level = spdlog::level::to_string_view(entry.level).data();
     const std::string message(entry.payload.begin(), entry.payload.end());
     if (format_ == LogFormat::kJson) {
-      const nlohmann::json line = {{"time", time}, {"level", level}, {"message", message}};
-      out.append(line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+      Json line = {{"time", time}, {"level", level}, {"message", message}};
+      for (const LogField& field : current_fields) line[field.name] = ValueOf(field);
+      out.append(Dump(line));
     } else {
       out.append(Cat(time, " ", level, ": ", EscapeControls(message)));
+      for (const LogField& field : current_fields) {
+        out.append(Cat(" ", field.name, "=", Dump(ValueOf(field))));
+      }
     }
     out.push_back('\n');
   }
@@ -58,5 +75,11 @@ void StartLogging(LogFormat format) {
 void LogInfo(std::string_view message) { spdlog::info(message); }
 void LogWarning(std::string_view message) { spdlog::warn(message); }
 void LogError(std::string_view message) { spdlog::error(message); }
+
+void LogRecord(std::string_view message, std::span<const LogField> fields) {
+  current_fields = fields;
+  spdlog::info(message);
+  current_fields = {};
+}
 
 }  // namespace reprise

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +11,7 @@
 #include "engine/base/status.h"
 #include "server/commands/commands.h"
 #include "server/flags/engine_flags.h"
+#include "server/flags/network_flags.h"
 #include "server/flags/parser.h"
 #include "server/flags/readers.h"
 #include "server/log.h"
@@ -27,8 +27,6 @@ std::string ReadHubName(const std::string& text) {
   if (!IsHubName(text)) Refuse("a hub name of the form org/name or org/name:Q4_K_M", text);
   return text;
 }
-
-std::string ReadTarget(const std::string& text) { return ReadAddress(text).ToString(); }
 
 class CommandLine {
  public:
@@ -67,12 +65,7 @@ class CommandLine {
     const Command command =
         AddCommand("serve", "Serve a model over gRPC", [&] { return Serve(model_, serve_); });
     AddEngineFlags(command, model_);
-    command.Add("--served-model-name", "NAME", serve_.served_model_name, ReadText,
-                "The name that clients see. Default: the hub name, or the path's last part");
-    command.Add("--listen", "HOST:PORT", serve_.listen, ReadAddress,
-                "For gRPC. Default: " + serve_.listen.ToString());
-    command.Add("--metrics-listen", "HOST:PORT", serve_.metrics_listen, ReadAddress,
-                "For /metrics. Default: " + serve_.metrics_listen.ToString());
+    AddServeFlags(command, serve_, model_.engine);
     command.SetFooter(
         "Each flag can also be set as a variable: REPRISE_MAX_CONTEXT for --max-context.");
   }
@@ -92,14 +85,15 @@ class CommandLine {
 
   void AddGenerate() {
     const Command command = AddCommand("generate", "Stream one chat answer", [&] {
-      return target_ ? GenerateAt(*target_, request_) : GenerateInProcess(model_, request_);
+      return target_.address.empty() ? GenerateInProcess(model_, request_)
+                                     : GenerateAt(target_, request_);
     });
     request_.input.messages = {{.role = "user"}};
     command
         .Add("PROMPT", "TEXT", request_.input.messages[0].content, ReadText, "What the user says")
         .Require();
-    const Flag target = command.Add("--target", "HOST:PORT", target_, ReadTarget,
-                                    "Ask this server instead of loading a model");
+    const Flag target =
+        AddTargetFlags(command, target_, "Ask this server instead of loading a model");
     for (const Flag flag : AddEngineFlags(command, model_)) flag.Exclude(target);
     command.Add("--max-tokens", "N", request_.max_tokens, ReadInteger<uint32_t, 1>,
                 "Default: until the model stops or the context is full");
@@ -172,17 +166,17 @@ class CommandLine {
   }
 
   void AddHealth() {
-    const std::string usual = serve_.listen.ToString();
-    const Command command = AddCommand("health", "Exit with 0 if a server is ready",
-                                       [this, usual] { return Health(target_.value_or(usual)); });
-    command.Add("--target", "HOST:PORT", target_, ReadTarget, "Default: " + usual);
+    const Command command =
+        AddCommand("health", "Exit with 0 if a server is ready", [&] { return Health(checked_); });
+    AddTargetFlags(command, checked_, "Default: " + checked_.address);
   }
 
   Parser parser_;
   ModelFlags model_ = DefaultModelFlags();
   ServeFlags serve_;
   Request request_;
-  std::optional<std::string> target_;
+  Target target_;
+  Target checked_ = {.address = serve_.listen.ToString()};
   std::vector<int> prompt_tokens_ = {BenchCase().prompt_tokens};
   std::vector<int> output_tokens_ = {BenchCase().output_tokens};
   std::vector<int> concurrency_ = {BenchCase().concurrency};

@@ -30,9 +30,12 @@ constexpr std::array kCodes = {
     absl::StatusCode::kInvalidArgument,
     absl::StatusCode::kDeadlineExceeded,
     absl::StatusCode::kNotFound,
+    absl::StatusCode::kResourceExhausted,
     absl::StatusCode::kFailedPrecondition,
+    absl::StatusCode::kAborted,
     absl::StatusCode::kInternal,
     absl::StatusCode::kUnavailable,
+    absl::StatusCode::kUnauthenticated,
 };
 
 // In the order of FinishReason.
@@ -78,7 +81,7 @@ std::vector<MetricFamily> ReadEngine(const ServedModel& model) {
       Gauge("build_info", "Always 1.", 1, {{"version", REPRISE_VERSION}}),
       Gauge("model_info", "1 once the model is loaded.", engine != nullptr,
             {{"name", model.name()}, {"backend", info.backend}, {"fingerprint", info.fingerprint}}),
-      Gauge("ready", "1 while requests are accepted.", model.ready()),
+      Gauge("ready", "1 while the server asks for requests.", model.ready()),
       Gauge("num_requests_running", "Requests in the running batch.", stats.running),
       Gauge("num_requests_waiting", "Requests queued or preempted.", stats.waiting),
       Gauge("kv_cache_usage_ratio", "Share of the KV cache that live requests hold.",
@@ -91,6 +94,10 @@ std::vector<MetricFamily> ReadEngine(const ServedModel& model) {
               use("hidden", info.hidden_bytes), use("scratch", info.scratch_bytes)}),
       Counter("prompt_tokens_total", "Prompt tokens processed.", stats.prompt_tokens),
       Counter("generation_tokens_total", "Tokens generated.", stats.generation_tokens),
+      Counter("prefix_cache_query_tokens_total", "Prompt tokens looked for in the prefix cache.",
+              stats.prefix_cache_query_tokens),
+      Counter("prefix_cache_hit_tokens_total", "Prompt tokens found in the prefix cache.",
+              stats.prefix_cache_hit_tokens),
       Counter("num_preemptions_total", "Requests paused to free pages.", stats.preemptions),
       Counter("steps_total", "Steps run.", stats.steps),
       Counter("graph_recordings_total", "Graphs recorded.", stats.layer_recordings,
@@ -102,6 +109,10 @@ std::vector<MetricFamily> ReadEngine(const ServedModel& model) {
 }
 
 }  // namespace
+
+const char* FinishReasonName(FinishReason reason) {
+  return kFinishReasons.at(static_cast<size_t>(reason));
+}
 
 struct Metrics::Collector : prometheus::Collectable {
   explicit Collector(const ServedModel& served) : model(served) {
@@ -168,8 +179,7 @@ void Metrics::OnLaterToken(Clock::duration since_previous) {
 }
 
 void Metrics::OnFinish(const Finish& finish) {
-  const char* reason = kFinishReasons.at(static_cast<size_t>(finish.reason));
-  collector_->finished.Add({{"reason", reason}}).Increment();
+  collector_->finished.Add({{"reason", FinishReasonName(finish.reason)}}).Increment();
   collector_->end_to_end.Observe(Seconds(finish.total_time));
 }
 

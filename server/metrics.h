@@ -14,6 +14,9 @@ class Exposer;
 
 namespace reprise {
 
+// As labels and the log have it: "max_tokens", for example.
+const char* FinishReasonName(FinishReason reason);
+
 // Any thread may call any method.
 class Metrics final : public Observer {
  public:

@@ -17,6 +17,8 @@ class ServedModel {
 
   // `engine` must outlive every later call.
   void Open(Engine& engine) { engine_ = &engine; }
+  // The two steps of a drain: no longer ready, and then no longer admitting.
+  void Withdraw() { withdrawn_ = true; }
   void Close() { closed_ = true; }
 
   const std::string& name() const { return name_; }
@@ -32,12 +34,16 @@ class ServedModel {
     return engine;
   }
 
-  bool ready() const { return Admit().ok(); }
-  bool live() const { return engine() == nullptr || engine()->health().ok(); }
+  bool ready() const { return !withdrawn_ && Admit().ok(); }
+  // OK unless the engine has failed or hangs.
+  absl::Status health() const {
+    return engine() != nullptr ? engine()->health() : absl::OkStatus();
+  }
 
  private:
   const std::string name_;
   std::atomic<Engine*> engine_ = nullptr;
+  std::atomic<bool> withdrawn_ = false;
   std::atomic<bool> closed_ = false;
 };
 

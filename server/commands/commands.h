@@ -9,6 +9,8 @@
 #include "engine/request.h"
 #include "server/address.h"
 #include "server/model_source.h"
+#include "server/rpc/call.h"
+#include "server/rpc/client.h"
 
 namespace reprise {
 
@@ -16,18 +18,23 @@ struct ServeFlags {
   std::string served_model_name;  // Empty: from the model's own name.
   Address listen = {"127.0.0.1", 50051};
   Address metrics_listen = {"127.0.0.1", 9464};
+  CredentialFlags credentials;
+  ReaderLimits readers;
+  bool no_prefix_cache = false;
+  Clock::duration drain_delay{};
+  Clock::duration drain_timeout = std::chrono::seconds(30);
 };
 
-// Returns after SIGINT or SIGTERM. Call it before any other thread starts.
-absl::Status Serve(const ModelFlags& model, const ServeFlags& flags);
+// Drains and returns after SIGINT or SIGTERM. Call it before any other thread starts.
+absl::Status Serve(ModelFlags model, const ServeFlags& flags);
 
 absl::Status GenerateInProcess(ModelFlags model, Request request);
-absl::Status GenerateAt(const std::string& target, const Request& request);
+absl::Status GenerateAt(const Target& target, const Request& request);
 
 absl::Status Bench(const ModelFlags& model, const std::vector<BenchCase>& cases, bool json);
 absl::Status Inspect(const ModelFlags& model, bool dot);
 absl::Status VerifyBackend(const ModelFlags& model);
 absl::Status Pull(const ModelFlags& model);
-absl::Status Health(const std::string& target);
+absl::Status Health(const Target& target);
 
 }  // namespace reprise

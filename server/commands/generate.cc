@@ -84,7 +84,7 @@ absl::Status GenerateInProcess(ModelFlags model, Request request) {
   }
 }
 
-absl::Status GenerateAt(const std::string& target, const Request& request) {
+absl::Status GenerateAt(const Target& target, const Request& request) {
   AnswerPrinter printer;
   return CallGenerate(target, request, std::bind_front(&AnswerPrinter::Print, &printer));
 }

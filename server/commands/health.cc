@@ -6,7 +6,7 @@
 
 namespace reprise {
 
-absl::Status Health(const std::string& target) {
+absl::Status Health(const Target& target) {
   RETURN_IF_ERROR(CallHealthCheck(target));
   std::cout << "SERVING\n";
   return absl::OkStatus();

@@ -2,9 +2,11 @@
 #include <cstdlib>
 #include <future>
 #include <iostream>
+#include <thread>
 
 #include "engine/base/status.h"
 #include "server/commands/commands.h"
+#include "server/commands/grpcurl_line.h"
 #include "server/log.h"
 #include "server/metrics.h"
 #include "server/rpc/server.h"
@@ -13,79 +15,88 @@
 namespace reprise {
 namespace {
 
-using std::chrono::milliseconds;
+// How long the exit waits for a step that no client wants any more.
+constexpr std::chrono::seconds kTimeToEndStep{2};
 
-// Threads that start later inherit the blocked signals, so only Wait receives them.
-class StopSignals {
- public:
-  StopSignals() {
-    sigemptyset(&signals_);
-    sigaddset(&signals_, SIGINT);
-    sigaddset(&signals_, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-    std::signal(SIGPIPE, SIG_IGN);
-  }
-
-  // Whether one came within `timeout`, which is under a second.
-  bool Wait(std::chrono::nanoseconds timeout) const {
-    const timespec limit = {.tv_nsec = timeout.count()};
-    const int signal = sigtimedwait(&signals_, nullptr, &limit);
-    if (signal > 0) LogInfo(Cat("stopping on ", signal == SIGINT ? "SIGINT" : "SIGTERM"));
-    return signal > 0;
-  }
-
- private:
-  sigset_t signals_{};
-};
-
-// A first request that this model takes: a chat if it has a template and room for one.
-std::string ExampleRequest(const Engine& engine) {
-  const std::string question = "What is the capital of France?";
-  const auto chat = engine.Tokenize({.messages = {{"user", question}}, .thinking = false});
-  if (!chat.ok() || std::ssize(*chat) >= engine.info().context_length) {
-    return R"({"prompt": "Paris is", "max_tokens": 32})";
-  }
-  return Cat(R"({"messages": [{"role": "user", "content": ")", question,
-             R"("}], "thinking": false, "temperature": 0, "max_tokens": 64})");
+// The first SIGINT or SIGTERM makes the result ready, and the second ends the process, whatever it
+// is doing. Threads that start later inherit the blocked signals, so only this one receives them.
+std::future<void> AwaitStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::promise<void> first;
+  std::future<void> stop = first.get_future();
+  std::thread([signals, first = std::move(first)]() mutable {
+    int signal = 0;
+    sigwait(&signals, &signal);
+    first.set_value();
+    sigwait(&signals, &signal);
+    std::_Exit(EXIT_FAILURE);
+  }).detach();
+  return stop;
 }
 
-std::string GrpcurlLine(const Engine& engine, Address address) {
-  if (address.host == "0.0.0.0" || address.host == "[::]") address.host = "127.0.0.1";
-  const char* quote = address.host.starts_with('[') ? "'" : "";
-  return Cat("grpcurl -plaintext -d '", ExampleRequest(engine), "' ", quote, address.ToString(),
-             quote, " reprise.v1.InferenceService/Generate");
+template <typename T>
+bool IsReadyWithin(const std::future<T>& future, Clock::duration time) {
+  return future.wait_for(time) == std::future_status::ready;
 }
 
-// A failed engine leaves the process up, so that its metrics and liveness can tell of it.
-void WaitForStop(const StopSignals& signals, const Engine& engine, RpcServer& rpc) {
-  bool failed = false;
-  while (!signals.Wait(milliseconds(250))) {
-    if (failed || engine.health().ok()) continue;
-    failed = true;
-    LogError(Cat("the engine has failed: ", engine.health().message()));
-    rpc.PublishHealth();
+void WarnOfExposure(const Address& address, const Credentials& credentials) {
+  if (address.IsLoopbackOnly()) return;
+  if (credentials.api_keys.empty() && credentials.authorities.empty()) {
+    LogWarning(Cat(address.ToString(), " is not loopback and needs no key, so anyone who reaches ",
+                   "it can use the model; see --api-key-file"));
+  } else if (credentials.chain.empty()) {
+    LogWarning(Cat(address.ToString(), " is not loopback and has no TLS, so keys and prompts ",
+                   "cross the network in the clear; see --tls-cert"));
   }
+}
+
+void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc) {
+  served.Withdraw();
+  rpc.PublishHealth();
+  LogInfo("draining; a second signal stops at once");
+  std::this_thread::sleep_for(flags.drain_delay);
+  served.Close();
+  LogInfo("refusing new requests");
+  if (const int cut = rpc.Drain(Clock::now() + flags.drain_timeout); cut > 0) {
+    LogWarning(Cat("--drain-timeout has passed; calls cut short: ", cut));
+  }
+}
+
+// A hung engine cannot be destroyed, so the process may end here.
+absl::Status StopEngine(Engine& engine) {
+  const auto stopping = std::async(std::launch::async, &Engine::Shutdown, &engine);
+  if (IsReadyWithin(stopping, kTimeToEndStep)) return engine.health();
+  std::_Exit(engine.health().ok() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 }  // namespace
 
-absl::Status Serve(const ModelFlags& model, const ServeFlags& flags) {
-  const StopSignals signals;
+absl::Status Serve(ModelFlags model, const ServeFlags& flags) {
+  const std::future<void> stop = AwaitStopSignals();
+  ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(flags.credentials));
   ServedModel served(flags.served_model_name.empty() ? ShortModelName(model.engine.model)
                                                      : flags.served_model_name);
   Metrics metrics(served);
   std::unique_ptr<Engine> engine;  // Outlives the two servers that use it.
-  ASSIGN_OR_RETURN(auto rpc, RpcServer::Start(flags.listen, served, metrics));
+  ASSIGN_OR_RETURN(auto rpc,
+                   RpcServer::Start({flags.listen, credentials, flags.readers}, served, metrics));
   ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start(flags.metrics_listen, metrics));
+  WarnOfExposure(rpc->address(), credentials);
   LogInfo(Cat("listening on ", rpc->address().ToString(), ", with metrics at http://",
               exposer->address().ToString(), "/metrics"));
 
-  ModelFlags observed = model;
-  observed.engine.observer = &metrics;
-  auto loading = std::async(std::launch::async, StartEngine, observed);
-  while (loading.wait_for(milliseconds(20)) != std::future_status::ready) {
-    if (!signals.Wait({})) continue;
+  model.engine.observer = &metrics;
+  model.engine.prefix_cache = !flags.no_prefix_cache;
+  auto loading = std::async(std::launch::async, StartEngine, model);
+  while (!IsReadyWithin(loading, std::chrono::milliseconds(20))) {
+    if (!IsReadyWithin(stop, {})) continue;
     // Loading cannot be interrupted, and need not be: a download resumes.
+    LogInfo("stopping before the model has loaded");
     rpc.reset();
     std::_Exit(EXIT_SUCCESS);
   }
@@ -94,15 +105,14 @@ absl::Status Serve(const ModelFlags& model, const ServeFlags& flags) {
   served.Open(*engine);
   rpc->PublishHealth();
   LogInfo(Cat("serving ", served.name()));
-  std::cout << GrpcurlLine(*engine, rpc->address()) << '\n' << std::flush;
+  std::cout << GrpcurlLine(*engine, rpc->address(), flags.credentials, credentials) << '\n'
+            << std::flush;
   std::cout.clear();  // Nobody need be reading.
-  WaitForStop(signals, *engine, *rpc);
 
-  served.Close();
-  rpc->PublishHealth();
-  engine->Shutdown();
+  stop.wait();
+  Drain(flags, served, *rpc);
   rpc.reset();
-  return engine->health();
+  return StopEngine(*engine);
 }
 
 }  // namespace reprise

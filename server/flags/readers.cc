@@ -20,6 +20,16 @@ float ReadFloat(const std::string& text) {
   Refuse("a number", text);
 }
 
+std::chrono::nanoseconds ReadSeconds(const std::string& text) {
+  constexpr int kMost = 10'000'000;
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && *end == 0 && value >= 0 && value <= kMost) {
+    return std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(value));
+  }
+  Refuse(Cat("a number of seconds from 0 to ", kMost), text);
+}
+
 std::vector<int> ReadCounts(const std::string& text) {
   std::vector<int> counts;
   for (const auto piece : absl::StrSplit(text, ',')) counts.push_back(ReadCount(Cat(piece)));
@@ -27,7 +37,8 @@ std::vector<int> ReadCounts(const std::string& text) {
 }
 
 std::string ReadText(const std::string& text) {
-  if (text.empty() || Utf8Stream().Add(text) != text) Refuse("UTF-8 text that is not empty", text);
+  // It may be a prompt, so it is not quoted.
+  if (text.empty() || !IsUtf8(text)) throw std::invalid_argument("expected UTF-8 text, not empty");
   return text;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <charconv>
+#include <chrono>
 #include <limits>
 #include <string>
 #include <vector>
@@ -26,6 +27,7 @@ T ReadInteger(const std::string& text) {
 inline constexpr auto ReadCount = ReadInteger<int, 1, 1 << 30>;
 std::vector<int> ReadCounts(const std::string& text);  // Between commas.
 float ReadFloat(const std::string& text);
+std::chrono::nanoseconds ReadSeconds(const std::string& text);  // 0 or more, with any fraction.
 
 std::string ReadText(const std::string& text);
 std::string ReadPath(const std::string& text);

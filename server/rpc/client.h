@@ -1,4 +1,4 @@
-// The calls that commands make to a running server, at HOST:PORT.
+// The calls that commands make to a running server.
 #pragma once
 
 #include <functional>
@@ -6,15 +6,22 @@
 
 #include "absl/status/status.h"
 #include "engine/request.h"
+#include "server/access/credentials.h"
 
 namespace reprise {
 
+struct Target {
+  std::string address;  // HOST:PORT.
+  CredentialFlags credentials;
+  bool tls = false;             // Any other TLS flag implies it.
+  std::string tls_server_name;  // Empty: the certificate must be for the host.
+};
+
 using AnswerSink = std::function<void(const std::string& reasoning, const std::string& text)>;
 
-absl::Status CallGenerate(const std::string& target, const Request& request,
-                          const AnswerSink& sink);
+absl::Status CallGenerate(const Target& target, const Request& request, const AnswerSink& sink);
 
-// OK if the server accepts requests.
-absl::Status CallHealthCheck(const std::string& target);
+// OK if the server is ready.
+absl::Status CallHealthCheck(const Target& target);
 
 }  // namespace reprise

@@ -3,6 +3,12 @@
 #include <utility>
 
 namespace reprise {
+namespace {
+
+// A watch needs no key and may last, so it keeps no more of a name than can tell it from ours.
+constexpr size_t kMaxNameBytes = 64;
+
+}  // namespace
 
 class HealthService::Watcher final : public grpc::ServerWriteReactor<Response>,
                                      public std::enable_shared_from_this<Watcher> {
@@ -62,7 +68,7 @@ class HealthService::Watcher final : public grpc::ServerWriteReactor<Response>,
 HealthService::Response::ServingStatus HealthService::StatusOf(const std::string& service) const {
   const auto serving = [](bool is) { return is ? Response::SERVING : Response::NOT_SERVING; };
   if (service.empty() || service == "reprise.v1.InferenceService") return serving(model_.ready());
-  if (service == "liveness") return serving(model_.live());
+  if (service == "liveness") return serving(model_.health().ok());
   return Response::SERVICE_UNKNOWN;
 }
 
@@ -79,7 +85,9 @@ grpc::ServerUnaryReactor* HealthService::Check(grpc::CallbackServerContext* cont
 
 grpc::ServerWriteReactor<HealthService::Response>* HealthService::Watch(
     grpc::CallbackServerContext* /*context*/, const Request* request) {
-  const auto watcher = std::make_shared<Watcher>(*this, request->service());
+  const auto watcher =
+      std::make_shared<Watcher>(*this, request->service().substr(0, kMaxNameBytes));
+  Request().Swap(const_cast<Request*>(request));  // gRPC would keep it until the call ends.
   {
     const std::lock_guard lock(mutex_);
     watchers_.insert(watcher);

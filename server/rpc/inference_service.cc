@@ -1,210 +1,127 @@
 #include "server/rpc/inference_service.h"
 
-#include <chrono>
+#include <atomic>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "server/rpc/messages.h"
-#include "server/rpc/outbox.h"
 #include "server/rpc/status.h"
+#include "server/rpc/stream.h"
+#include "server/rpc/wire.h"
 
 namespace reprise {
 namespace {
 
-// A client gives up at its own deadline, a little before the server's copy of it.
-constexpr std::chrono::milliseconds kDeadlineSlack{50};
+// A call with one response. The first of Answer and Fail counts.
+class Question final : public ServerCall, public grpc::ServerUnaryReactor {
+ public:
+  Question(OpenCalls& calls, grpc::CallbackServerContext& context, const char* method,
+           grpc::ByteBuffer& response)
+      : ServerCall(calls, context, method), response_(response) {}
 
-template <typename Message>
-absl::StatusOr<Message> Parse(grpc::ByteBuffer bytes) {
-  if (!bytes.Valid()) return Error(ErrorReason::kBadRequest, "the call has no request");
-  if (bytes.Length() > kMaxRequestBytes) {
-    return Error(ErrorReason::kBadRequest, Cat("the request has ", bytes.Length(),
-                                               " bytes; the limit is ", kMaxRequestBytes));
+  absl::Status Wanted() const override {
+    return ended_ ? absl::CancelledError() : absl::OkStatus();
   }
-  Message message;
-  if (!grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
-    return Error(ErrorReason::kBadRequest, Cat("the request is not a valid ", message.GetTypeName(),
-                                               "; check that every string is UTF-8"));
+
+  void Fail(const absl::Status& why) override {
+    if (!ended_.exchange(true)) End(why);
   }
-  RETURN_IF_ERROR(RefuseUnknownFields(message));
-  return message;
-}
 
-grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
-  const grpc::Slice slice(message.SerializeAsString());
-  return {&slice, 1};
-}
+  void Answer(const google::protobuf::Message& message) {
+    if (ended_.exchange(true)) return;
+    response_ = Serialize(message);
+    {
+      const std::lock_guard lock(mutex_);
+      writing_ = {Clock::now(), response_.Length()};
+    }
+    End(absl::OkStatus());
+  }
 
-Clock::time_point DeadlineOf(const grpc::CallbackServerContext& context) {
-  const auto left = context.deadline() - std::chrono::system_clock::now();
-  return left < std::chrono::years(1) ? Clock::now() + left : Clock::time_point::max();
-}
+ private:
+  void End(const absl::Status& status) {
+    Account(status);
+    Finish(Conclude(status));
+  }
+
+  void OnCancel() override { Fail(absl::CancelledError()); }
+  void OnDone() override { Close(); }
+
+  grpc::ByteBuffer& response_;
+  std::atomic<bool> ended_ = false;
+};
 
 }  // namespace
 
-// One Generate call. Whatever happens to it, a final event reaches the outbox, from the engine or
-// from a refusal, and the call is finished when that event comes out.
-class InferenceService::Stream final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
- public:
-  static Stream* Start(InferenceService& service, grpc::CallbackServerContext& context,
-                       const grpc::ByteBuffer& request) {
-    const auto stream = std::make_shared<Stream>(service, context);
-    stream->self_ = stream;
-    service.readers_.Post([stream, request] {
-      if (absl::Status refusal = stream->Submit(request); !refusal.ok()) {
-        stream->Receive({.end = std::move(refusal)});
-      }
+void InferenceService::Open(const std::shared_ptr<ServerCall>& call,
+                            const grpc::CallbackServerContext& context,
+                            const grpc::ByteBuffer& request, bool needs_queue, Handler handler) {
+  calls_.Add(call);  // Before it is admitted, so that a drain cannot miss it.
+  // gRPC would keep the bytes until the call ends.
+  const auto bytes = std::make_shared<grpc::ByteBuffer>();
+  bytes->Swap(const_cast<grpc::ByteBuffer*>(&request));
+  // gRPC discards a request that a cancel has overtaken, and tells of the cancel only later.
+  if (!bytes->Valid()) call->Account(absl::CancelledError());
+  const auto accept = [&] {
+    RETURN_IF_ERROR(keys_.Check(HeaderOf(context, kKeyHeader)));
+    ASSIGN_OR_RETURN(Engine* const engine, model_.Admit());
+    RETURN_IF_ERROR(CheckRequestSize(*bytes));
+    if (needs_queue) RETURN_IF_ERROR(engine->Admission());
+    return intake_.Post(bytes->Length(), [call, engine, bytes, handler = std::move(handler)] {
+      absl::Status status = call->Wanted();
+      if (status.ok()) status = handler(*engine, *bytes);
+      if (!status.ok()) call->Fail(status);
     });
-    return stream.get();
-  }
-
-  Stream(InferenceService& service, grpc::CallbackServerContext& context)
-      : service_(service), context_(context), deadline_(DeadlineOf(context)) {}
-
- private:
-  absl::Status Submit(const grpc::ByteBuffer& bytes) {
-    const ServedModel& model = service_.model_;
-    if (context_.IsCancelled()) return Abandonment();
-    ASSIGN_OR_RETURN(Engine* const engine, model.Admit());
-    ASSIGN_OR_RETURN(const auto message, Parse<v1::GenerateRequest>(bytes));
-    if (!message.model().empty() && message.model() != model.name()) {
-      return Error(ErrorReason::kUnknownModel,
-                   Cat("this server has the model ", model.name(), ", not ", message.model()));
-    }
-    Request request = FromMessage(message);
-    request.arrival = arrival_;
-    request.deadline = deadline_;
-    const auto sink = [self = self_](Event event) { self->Receive(std::move(event)); };
-    ASSIGN_OR_RETURN(const RequestId id, engine->Generate(request, sink));
-    std::unique_lock lock(mutex_);
-    id_ = id;
-    if (abandoned_) {
-      lock.unlock();
-      engine->Cancel(id);
-    }
-    return absl::OkStatus();
-  }
-
-  void Receive(Event event) {
-    const std::lock_guard lock(mutex_);
-    outbox_.Push(std::move(event));
-    if (!std::exchange(sending_, true)) service_.writers_.Post([self = self_] { self->Send(); });
-  }
-
-  // Starts the next write, or finishes the call, or stops sending until there is more.
-  void Send() {
-    if (written_finish_) return End(absl::OkStatus());
-    std::unique_lock lock(mutex_);
-    std::optional<Event> event = outbox_.Pop();
-    while (abandoned_ && event && !event->end) event = outbox_.Pop();
-    sending_ = event.has_value();
-    const bool abandoned = abandoned_;
-    lock.unlock();
-    if (!event) return;
-    if (abandoned) return End(Abandonment());
-    if (event->end && !event->end->ok()) return End(event->end->status());
-    Write(*event);
-  }
-
-  void Write(const Event& event) {
-    v1::GenerateResponse message = ToMessage(event);
-    if (event.end) {
-      const std::string& fingerprint = service_.model_.engine()->info().fingerprint;
-      *message.mutable_finish() = ToMessage(**event.end, fingerprint);
-      written_finish_ = true;
-    }
-    response_ = Serialize(message);
-    StartWrite(&response_);
-  }
-
-  void End(const absl::Status& status) {
-    service_.metrics_.CountRequest(status.code());
-    Finish(ToGrpc(status, context_));
-  }
-
-  absl::Status Abandonment() const {
-    return Clock::now() + kDeadlineSlack >= deadline_
-               ? absl::DeadlineExceededError("the deadline has passed")
-               : absl::CancelledError("the client has gone");
-  }
-
-  void OnWriteDone(bool ok) override {
-    if (!ok && written_finish_) return End(Abandonment());
-    if (!ok) OnCancel();
-    Send();
-  }
-
-  void OnCancel() override {
-    std::unique_lock lock(mutex_);
-    abandoned_ = true;
-    const std::optional<RequestId> id = id_;
-    lock.unlock();
-    if (id) service_.model_.engine()->Cancel(*id);
-  }
-
-  void OnDone() override {
-    std::shared_ptr<Stream> last;
-    const std::lock_guard lock(mutex_);
-    last.swap(self_);
-  }
-
-  InferenceService& service_;
-  grpc::CallbackServerContext& context_;  // Valid until the call is finished.
-  const Clock::time_point arrival_ = Clock::now();
-  const Clock::time_point deadline_;
-  std::shared_ptr<Stream> self_;  // gRPC's share, until OnDone.
-
-  std::mutex mutex_;  // Guards the next four.
-  Outbox outbox_;
-  std::optional<RequestId> id_;
-  bool abandoned_ = false;
-  bool sending_ = false;  // Whether a Send or a write is under way.
-
-  // These belong to whoever is sending.
-  grpc::ByteBuffer response_;
-  bool written_finish_ = false;
-};
+  };
+  if (const absl::Status refusal = accept(); !refusal.ok()) call->Fail(refusal);
+}
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* InferenceService::Generate(
     grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) {
-  return Stream::Start(*this, *context, *request);
+  const auto call = std::make_shared<Stream>(calls_, *context, writers_, metrics_);
+  Open(call, *context, *request, /*needs_queue=*/true,
+       [this, call](Engine& engine, grpc::ByteBuffer& bytes) {
+         v1::GenerateRequest message;
+         RETURN_IF_ERROR(ParseRequest(bytes, message));
+         if (!message.model().empty() && message.model() != model_.name()) {
+           return Error(ErrorReason::kUnknownModel, Cat("this server has the model ", model_.name(),
+                                                        ", not ", message.model()));
+         }
+         return call->Submit(engine, FromMessage(message));
+       });
+  return call.get();
 }
 
 grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context,
                                                      const grpc::ByteBuffer* request,
                                                      grpc::ByteBuffer* response) {
-  return Answer(context, [this, request, response] {
-    ASSIGN_OR_RETURN(const Engine* engine, model_.Admit());
-    ASSIGN_OR_RETURN(const auto message, Parse<v1::TokenizeRequest>(*request));
-    ASSIGN_OR_RETURN(const auto tokens, engine->Tokenize(FromMessage(message)));
-    v1::TokenizeResponse answer;
-    answer.mutable_token_ids()->Add(tokens.begin(), tokens.end());
-    *response = Serialize(answer);
-    return absl::OkStatus();
-  });
+  const auto call = std::make_shared<Question>(calls_, *context, "Tokenize", *response);
+  Open(call, *context, *request, /*needs_queue=*/false,
+       [call](const Engine& engine, grpc::ByteBuffer& bytes) {
+         v1::TokenizeRequest message;
+         RETURN_IF_ERROR(ParseRequest(bytes, message));
+         ASSIGN_OR_RETURN(const auto tokens, engine.Tokenize(FromMessage(message)));
+         v1::TokenizeResponse answer;
+         answer.mutable_token_ids()->Add(tokens.begin(), tokens.end());
+         call->Answer(answer);
+         return absl::OkStatus();
+       });
+  return call.get();
 }
 
 grpc::ServerUnaryReactor* InferenceService::GetModel(grpc::CallbackServerContext* context,
                                                      const grpc::ByteBuffer* request,
                                                      grpc::ByteBuffer* response) {
-  return Answer(context, [this, request, response] {
-    ASSIGN_OR_RETURN(const Engine* engine, model_.Admit());
-    RETURN_IF_ERROR(Parse<v1::GetModelRequest>(*request).status());
-    *response = Serialize(ToMessage(model_.name(), engine->info()));
-    return absl::OkStatus();
-  });
-}
-
-grpc::ServerUnaryReactor* InferenceService::Answer(grpc::CallbackServerContext* context,
-                                                   std::function<absl::Status()> handler) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  readers_.Post([context, reactor, handler = std::move(handler)] {
-    reactor->Finish(ToGrpc(context->IsCancelled() ? absl::CancelledError() : handler(), *context));
-  });
-  return reactor;
+  const auto call = std::make_shared<Question>(calls_, *context, "GetModel", *response);
+  Open(call, *context, *request, /*needs_queue=*/false,
+       [this, call](const Engine& engine, grpc::ByteBuffer& bytes) {
+         v1::GetModelRequest message;
+         RETURN_IF_ERROR(ParseRequest(bytes, message));
+         call->Answer(ToMessage(model_.name(), engine.info()));
+         return absl::OkStatus();
+       });
+  return call.get();
 }
 
 }  // namespace reprise

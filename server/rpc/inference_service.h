@@ -1,13 +1,14 @@
 #pragma once
 
 #include "reprise/v1/inference.grpc.pb.h"
+#include "server/access/api_keys.h"
 #include "server/metrics.h"
+#include "server/rpc/call.h"
+#include "server/rpc/intake.h"
 #include "server/rpc/worker_pool.h"
 #include "server/served_model.h"
 
 namespace reprise {
-
-inline constexpr int kMaxRequestBytes = 8 << 20;
 
 // The handlers take bytes and parse them on their own threads. Left to gRPC, a request that does
 // not parse would be answered with UNIMPLEMENTED and no reason.
@@ -16,7 +17,9 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
                                        v1::InferenceService::WithRawCallbackMethod_GetModel<
                                            v1::InferenceService::Service>>> {
  public:
-  InferenceService(const ServedModel& model, Metrics& metrics) : model_(model), metrics_(metrics) {}
+  InferenceService(const ServedModel& model, const ApiKeys& keys, OpenCalls& calls,
+                   Metrics& metrics)
+      : model_(model), keys_(keys), calls_(calls), metrics_(metrics) {}
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Generate(grpc::CallbackServerContext* context,
                                                        const grpc::ByteBuffer* request) override;
@@ -28,18 +31,20 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
                                      grpc::ByteBuffer* response) override;
 
  private:
-  class Stream;
+  // Runs on the intake's threads. An error ends the call.
+  using Handler = std::function<absl::Status(Engine& engine, grpc::ByteBuffer& request)>;
 
-  // Runs `handler` on one of the readers.
-  grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext* context,
-                                   std::function<absl::Status()> handler);
+  // Refuses the call at once, or accepts it and passes it to `handler`.
+  void Open(const std::shared_ptr<ServerCall>& call, const grpc::CallbackServerContext& context,
+            const grpc::ByteBuffer& request, bool needs_queue, Handler handler);
 
   const ServedModel& model_;
+  const ApiKeys& keys_;
+  OpenCalls& calls_;
   Metrics& metrics_;
   // Writers keep system calls off the engine's thread, and never queue behind a long prompt.
   WorkerPool writers_{2};
-  // Readers parse and tokenise, which would stall gRPC's own threads.
-  WorkerPool readers_{4};
+  Intake intake_;
 };
 
 }  // namespace reprise

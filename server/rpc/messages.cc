@@ -110,7 +110,8 @@ Request FromMessage(const v1::GenerateRequest& message) {
       .ignore_eos = message.ignore_eos(),
       .sampling = ReadSampling(message),
       .seed = If(message.has_seed(), message.seed()),
-      .logprobs = If(message.has_logprobs(), message.logprobs())};
+      .logprobs = If(message.has_logprobs(), message.logprobs()),
+      .cache_salt = message.cache_salt()};
   request.input.prompt_token_ids = {message.prompt_token_ids().begin(),
                                     message.prompt_token_ids().end()};
   return request;
@@ -137,6 +138,7 @@ v1::GenerateRequest ToMessage(const Request& request) {
   WriteSampling(request.sampling, message);
   if (request.seed) message.set_seed(*request.seed);
   if (request.logprobs) message.set_logprobs(*request.logprobs);
+  message.set_cache_salt(request.cache_salt);
   return message;
 }
 
@@ -160,6 +162,7 @@ v1::Finish ToMessage(const Finish& finish, const std::string& fingerprint) {
   if (finish.stop) message.set_stop(*finish.stop);
   if (finish.stop_token_id) message.set_stop_token_id(*finish.stop_token_id);
   message.set_prompt_tokens(finish.prompt_tokens);
+  message.set_cached_tokens(finish.cached_tokens);
   message.set_output_tokens(finish.output_tokens);
   message.set_reasoning_tokens(finish.reasoning_tokens);
   message.set_seed(finish.seed);

@@ -49,23 +49,24 @@ void Outbox::Push(Event event) {
 
 void Outbox::Append(Event event) {
   const size_t bytes = EncodedBytes(event);
-  if (merged_.empty() || IsError(event) || last_bytes_ + bytes > kBudget) {
-    merged_.push_back(std::move(event));
-    last_bytes_ = bytes;
+  bytes_ += bytes;
+  if (merged_.empty() || IsError(event) || merged_.back().bytes + bytes > kBudget) {
+    merged_.push_back({std::move(event), bytes});
     return;
   }
-  Event& last = merged_.back();
+  Event& last = merged_.back().event;
   last.text += event.text;
   last.reasoning += event.reasoning;
   std::ranges::copy(event.token_ids, std::back_inserter(last.token_ids));
   std::ranges::move(event.logprobs, std::back_inserter(last.logprobs));
   last.end = std::move(event.end);
-  last_bytes_ += bytes;
+  merged_.back().bytes += bytes;
 }
 
 std::optional<Event> Outbox::Pop() {
   if (merged_.empty()) return std::nullopt;
-  Event event = std::move(merged_.front());
+  Event event = std::move(merged_.front().event);
+  bytes_ -= merged_.front().bytes;
   merged_.pop_front();
   return event;
 }

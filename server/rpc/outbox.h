@@ -19,11 +19,19 @@ class Outbox {
   // The oldest events as one. An error comes alone, after all that went before it.
   std::optional<Event> Pop();
 
+  // No less than all that it holds would take in messages.
+  size_t bytes() const { return bytes_; }
+
  private:
   void Append(Event event);
 
-  std::deque<Event> merged_;
-  size_t last_bytes_ = 0;  // No less than the last of merged_ takes in a message.
+  struct Merged {
+    Event event;
+    size_t bytes = 0;
+  };
+
+  std::deque<Merged> merged_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace reprise

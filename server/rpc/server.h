@@ -4,16 +4,24 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "server/access/credentials.h"
 #include "server/address.h"
 #include "server/metrics.h"
+#include "server/rpc/call.h"
 #include "server/served_model.h"
 
 namespace reprise {
 
+struct RpcOptions {
+  Address listen;
+  Credentials credentials;
+  ReaderLimits readers;
+};
+
 class RpcServer {
  public:
   // `model` and `metrics` must outlive the result.
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Address& address,
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
                                                           const ServedModel& model,
                                                           Metrics& metrics);
   // Gives clients a moment to read what is left for them, then ends every call.
@@ -22,8 +30,12 @@ class RpcServer {
   // With the port that was taken.
   const Address& address() const { return address_; }
 
-  // Tells those who watch health of any change in the model's state.
+  // Tells those who watch health of a change in the model's state now, not at the next round.
   void PublishHealth();
+
+  // Waits for the calls that are open, once the model admits no more. Those left at `deadline` end
+  // with DRAIN_TIMEOUT, and it gives their number.
+  int Drain(Clock::time_point deadline);
 
  private:
   struct Parts;

@@ -5,18 +5,30 @@
 #include <grpcpp/server_context.h>
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
+#include "engine/base/status.h"
 #include "engine/errors.h"
 
 namespace reprise {
 
 inline constexpr char kReasonTrailer[] = "reprise-reason";
+inline constexpr char kKeyHeader[] = "authorization";
 
-// Also sets the call's trailer.
+// The first of that name, or nothing.
+inline std::string_view HeaderOf(const grpc::CallbackServerContext& context, const char* name) {
+  const auto [first, end] = context.client_metadata().equal_range(name);
+  return first == end ? "" : std::string_view(first->second.data(), first->second.size());
+}
+
+// Also sets the call's trailers.
 inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {
   if (const auto reason = ReasonOf(status)) {
     context.AddTrailingMetadata(kReasonTrailer, std::string(NameOf(*reason)));
+  }
+  if (const auto wait = RetryAfter(status)) {
+    context.AddTrailingMetadata("grpc-retry-pushback-ms", Cat(wait->count()));
   }
   // A message may quote the request. Clients take 8 KiB of trailers, and a byte may become three.
   constexpr size_t kMaxBytes = 2000;

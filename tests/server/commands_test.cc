@@ -14,10 +14,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr char kQuestion[] = "What is the capital of France?";
-constexpr char kNoGrpcurl[] = "put grpcurl on PATH; scripts/test does where micromamba is";
-
-Outcome Shell(const std::string& line) { return Process({"sh", "-c", line}).Wait(); }
-bool HasGrpcurl() { return Shell("command -v grpcurl").status == 0; }
 
 // Joins the text of the messages that grpcurl printed.
 std::string TextOf(const Outcome& grpcurl) {
@@ -58,6 +54,16 @@ TEST(UsageTest, WrongUsageGetsOneLineAndStatus2) {
       {{"serve", "--metrics-listen", "127.0.0.1:70000"}, "65535"},
       {{"serve", "--served-model-name", "\xff"}, "UTF-8"},
       {{"serve", "--log-format", "xml"}, "one of text, json"},
+      {{"serve", "--max-queue", "-1"}, "--max-queue: expected a whole number from 0"},
+      {{"serve", "--max-queue-time", "1m"}, "--max-queue-time: expected a number of seconds"},
+      {{"serve", "--drain-delay", "nan"}, "--drain-delay"},
+      {{"serve", "--drain-timeout", "inf"}, "--drain-timeout"},
+      {{"serve", "--slow-reader-timeout", "0"}, "1 second or more"},
+      {{"serve", "--api-key-file", ""}, "--api-key-file"},
+      {{"serve", "--tls-cert", "a.pem"}, "give both"},
+      {{"serve", "--tls-key", "a.pem"}, "give both"},
+      {{"serve", "--tls-client-ca", "a.pem"}, "needs --tls-cert"},
+      {{"generate", "Hi", "--tls"}, "requires --target"},
       {{"generate"}, "PROMPT"},
       {{"generate", ""}, "PROMPT"},
       {{"generate", "Hi", "--seed", "-1"}, "--seed"},
@@ -73,6 +79,16 @@ TEST(UsageTest, WrongUsageGetsOneLineAndStatus2) {
     const Outcome outcome = RunReprise(arguments);
     EXPECT_TRUE(Failed(outcome, 2, cause));
     EXPECT_EQ(Lines(outcome.err).size(), 1);
+  }
+}
+
+TEST(UsageTest, AMistakeIsLoggedInTheFormatAskedFor) {
+  for (const Outcome& outcome :
+       {RunReprise({"serve", "--threads", "0", "--log-format", "json"}),
+        RunReprise({"sevre", "--log-format=json"}),
+        RunReprise({"serve", "--threads"}, {{"REPRISE_LOG_FORMAT", "json"}})}) {
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_EQ(Json::parse(outcome.err).at("level"), "error");
   }
 }
 
@@ -209,6 +225,7 @@ TEST_F(CommandTest, JsonLogsAreOneObjectALine) {
                        {{"REPRISE_LOG_FORMAT", "json"}});
   server.AwaitReady();
   EXPECT_EQ(server.Scrape().at("ready"), 1);
+  RunReprise({"generate", "Hi", "--max-tokens", "1", "--target", server.address()});
   const Outcome outcome = server.process().Stop(SIGINT);
   EXPECT_EQ(outcome.status, 0);
   std::string messages;
@@ -216,7 +233,11 @@ TEST_F(CommandTest, JsonLogsAreOneObjectALine) {
     const Json entry = Json::parse(line);
     EXPECT_TRUE(entry.contains("time") && entry.contains("level"));
     messages += entry.at("message").get<std::string>();
+    if (entry.at("message") != "Generate") continue;
+    EXPECT_EQ(entry.at("code"), "OK");
+    EXPECT_EQ(entry.at("prompt_tokens"), 3);
   }
+  EXPECT_TRUE(Has(messages, "Generate"));
   EXPECT_TRUE(Has(messages, "serving " + name));
 }
 

@@ -1,6 +1,11 @@
 // What is hard to reach through the binary.
 
+#include <future>
+
+#include "server/access/api_keys.h"
+#include "server/address.h"
 #include "server/allowed_cpus.h"
+#include "server/rpc/intake.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/outbox.h"
 #include "tests/server/tiny_model.h"
@@ -35,8 +40,11 @@ TEST(OutboxTest, MergesIntoMessagesOfAtMostAMebibyte) {
     outbox.Push({.text = "ab", .token_ids = {i}, .logprobs = {{widest, std::vector(20, widest)}}});
   }
   outbox.Push({.end = Finish{.stop = std::string(kMaxStopBytes, 's')}});
+  const size_t counted = outbox.bytes();
   v1::GenerateResponse whole;
   EXPECT_EQ(Drain(outbox, whole), 5);  // 21,000 scores of 217 bytes are 4.3 MiB.
+  EXPECT_GE(counted, whole.ByteSizeLong());
+  EXPECT_EQ(outbox.bytes(), 0);
   EXPECT_EQ(whole.text().size(), 2 * kTokens);
   EXPECT_EQ(whole.logprobs_size(), kTokens);
   for (uint32_t i = 0; i < kTokens; ++i) ASSERT_EQ(whole.token_ids(i), i);
@@ -61,6 +69,57 @@ TEST(OutboxTest, AnErrorComesAloneAfterTheResults) {
   EXPECT_FALSE(outbox.Pop().value().end);
   EXPECT_FALSE(outbox.Pop().value().end.value().ok());
   EXPECT_FALSE(outbox.Pop());
+}
+
+TEST(IntakeTest, HugeRequestsFillOnlyTheirOwnLane) {
+  constexpr size_t kHuge = 8 << 20;
+  std::promise<void> release;
+  const auto block = [released = release.get_future().share()] { released.wait(); };
+  std::atomic<int> done = 0;
+  Intake intake;
+  int accepted = 0;
+  absl::Status status;
+  while (accepted < 100 && (status = intake.Post(kHuge, block)).ok()) ++accepted;
+  EXPECT_EQ(accepted, 7);  // An eighth would pass 64 MiB.
+  EXPECT_EQ(ReasonOf(status), ErrorReason::kQueueFull);
+  EXPECT_TRUE(RetryAfter(status));
+
+  for (const size_t bytes : {0, 100, 500'000})
+    EXPECT_TRUE(intake.Post(bytes, [&] { ++done; }).ok());
+  EXPECT_TRUE(Eventually([&] { return done == 3; }));
+  release.set_value();
+  EXPECT_TRUE(Eventually([&] { return intake.Post(kHuge, [] {}).ok(); }));
+}
+
+TEST(KeyFileTest, ReadsKeysAsPeopleSaveThem) {
+  for (const char* text : {"one\ntwo=\n", "one\ntwo=", "\xEF\xBB\xBFone\r\ntwo=\r\n", "one\rtwo=\r",
+                           "\n  one \t\n\n# Ann's\ntwo=\n\n"}) {
+    EXPECT_EQ(ParseKeys(text).value_or(Arguments()), (Arguments{"one", "two="})) << text;
+  }
+}
+
+TEST(KeyFileTest, NamesTheLineAndNeverQuotesIt) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "no key"},
+      {"\xEF\xBB\xBF \r\n# secret\n", "no key"},
+      {"one\nsecret # Ann's\n", "line 2"},
+      {"secret\xC2\xA0\n", "line 1"},
+      {"\r\n\r\n\"secret\"\r\n", "line 3: the key is in quotes"},
+      {"secret" + std::string(5000, 'x'), "4096"}};
+  for (const auto& [text, cause] : cases) {
+    const std::string message(ParseKeys(text).status().message());
+    EXPECT_TRUE(Has(message, cause));
+    EXPECT_FALSE(Has(message, "secret"));
+  }
+}
+
+TEST(AddressTest, KnowsLoopbackByAnyName) {
+  for (const char* host : {"127.0.0.1", "127.8.9.1", "[::1]", "localhost"}) {
+    EXPECT_TRUE(Address{host}.IsLoopbackOnly()) << host;
+  }
+  for (const char* host : {"0.0.0.0", "[::]", "192.0.2.1"}) {
+    EXPECT_FALSE(Address{host}.IsLoopbackOnly()) << host;
+  }
 }
 
 std::optional<int> LimitWith(const Files& files) {

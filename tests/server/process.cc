@@ -111,9 +111,18 @@ Outcome Process::Wait() {
   return {WIFEXITED(status_) ? WEXITSTATUS(status_) : -WTERMSIG(status_), out(), err()};
 }
 
-Outcome Process::Stop(int signal) {
+void Process::Signal(int signal) {
   if (!HasExited()) kill(pid_, signal);
+}
+
+Outcome Process::Stop(int signal) {
+  Signal(signal);
   return Wait();
+}
+
+int64_t Process::Memory(const std::string& name) const {
+  const std::string status = Contents("/proc/" + std::to_string(pid_) + "/status");
+  return std::stoll(status.substr(status.find(name) + name.size() + 1)) * 1024;
 }
 
 Arguments Join(Arguments first, const Arguments& second) {

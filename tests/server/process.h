@@ -60,7 +60,10 @@ class Process {
   // Whether `part` came to standard error before the process ended.
   bool AwaitLog(std::string_view part);
   Outcome Wait();
+  void Signal(int signal);
   Outcome Stop(int signal);
+  // Bytes, by their name in /proc/PID/status: VmRSS, or its peak, VmHWM.
+  int64_t Memory(const std::string& name) const;
 
  private:
   TempFolder home_;
@@ -70,6 +73,11 @@ class Process {
 
 Arguments Join(Arguments first, const Arguments& second);
 inline Arguments Reprise(const Arguments& arguments) { return Join({REPRISE_BINARY}, arguments); }
+inline Outcome Shell(const std::string& line, const Variables& variables = {}) {
+  return Process({"sh", "-c", line}, variables).Wait();
+}
+inline bool HasGrpcurl() { return Shell("command -v grpcurl").status == 0; }
+inline constexpr char kNoGrpcurl[] = "put grpcurl on PATH; scripts/test does where micromamba is";
 inline Outcome RunReprise(const Arguments& arguments, const Variables& variables = {}) {
   return Process(Reprise(arguments), variables).Wait();
 }

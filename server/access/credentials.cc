@@ -1,0 +1,63 @@
+#include "server/access/credentials.h"
+
+#include <functional>
+#include <string_view>
+
+#include "engine/base/file.h"
+#include "engine/base/status.h"
+#include "engine/errors.h"
+#include "server/access/api_keys.h"
+#include "server/access/pem.h"
+
+namespace reprise {
+namespace {
+
+// A secret that is given in place of its file's path must not reach the log in an error.
+bool MayBeASecret(const std::string& path) {
+  constexpr size_t kLongName = 200;
+  return path.find_first_of("/.") == path.npos || path.size() > kLongName ||
+         path.find("-----BEGIN") != path.npos;
+}
+
+// Gives the file's text if `check` passes it, and nothing for an empty path.
+absl::StatusOr<std::string> Load(std::string_view flag, const std::string& path,
+                                 const std::function<absl::Status(const std::string&)>& check) {
+  if (path.empty()) return "";
+  absl::StatusOr<std::string> text = ReadFile(path);
+  if (!text.ok() && MayBeASecret(path)) {
+    return InvalidArgument(flag, ": no such file can be read; give a path, not the contents");
+  }
+  RETURN_IF_ERROR(WithContext(text.status(), flag));
+  const absl::Status status = text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF")
+                                  ? InvalidArgument("it is UTF-16; save it as UTF-8")
+                                  : check(*text);
+  RETURN_IF_ERROR(WithContext(status, Cat(flag, ": ", path)));
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<Credentials> LoadCredentials(const CredentialFlags& flags) {
+  if (flags.tls_cert.empty() != flags.tls_key.empty()) {
+    return Error(ErrorReason::kBadRequest, "--tls-cert and --tls-key go together; give both");
+  }
+  if (!flags.tls_client_ca.empty() && flags.tls_cert.empty()) {
+    return Error(ErrorReason::kBadRequest, "--tls-client-ca needs --tls-cert and --tls-key");
+  }
+  Credentials loaded;
+  const auto take_keys = [&](const std::string& text) {
+    ASSIGN_OR_RETURN(loaded.api_keys, ParseKeys(text));
+    return absl::OkStatus();
+  };
+  const auto check_key = [&](const std::string& pem) { return CheckPrivateKey(pem, loaded.chain); };
+  RETURN_IF_ERROR(Load("--api-key-file", flags.api_key_file, take_keys).status());
+  ASSIGN_OR_RETURN(loaded.chain, Load("--tls-cert", flags.tls_cert, CheckChain));
+  ASSIGN_OR_RETURN(loaded.private_key, Load("--tls-key", flags.tls_key, check_key));
+  ASSIGN_OR_RETURN(loaded.authorities,
+                   flags.tls_ca.empty()
+                       ? Load("--tls-client-ca", flags.tls_client_ca, CheckCertificates)
+                       : Load("--tls-ca", flags.tls_ca, CheckCertificates));
+  return loaded;
+}
+
+}  // namespace reprise

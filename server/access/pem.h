@@ -1,0 +1,23 @@
+// Checks certificates and private keys before gRPC gets them, since it does not say what is wrong
+// with one. No error quotes the text.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace reprise {
+
+// One or more, none of them damaged.
+absl::Status CheckCertificates(const std::string& pem);
+// As CheckCertificates, and the first is in date and strong enough.
+absl::Status CheckChain(const std::string& pem);
+
+// These take a chain that has passed.
+
+absl::Status CheckPrivateKey(const std::string& pem, const std::string& chain);
+// The hosts that the first certificate is for, written as in an Address.
+std::vector<std::string> CertifiedHosts(const std::string& chain);
+
+}  // namespace reprise

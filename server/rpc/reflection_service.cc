@@ -1,0 +1,94 @@
+#include "server/rpc/reflection_service.h"
+
+#include <google/protobuf/descriptor.pb.h>
+
+#include "server/rpc/status.h"
+
+namespace reprise {
+namespace {
+
+namespace pb = google::protobuf;
+namespace reflection = grpc::reflection::v1alpha;
+
+// A response repeats its request, and is kept until the client reads it.
+constexpr size_t kMaxQuestionBytes = 4096;
+
+// Adds `file`, and then all that it imports.
+void AddFile(const pb::FileDescriptor& file, reflection::FileDescriptorResponse& files) {
+  pb::FileDescriptorProto description;
+  file.CopyTo(&description);
+  files.add_file_descriptor_proto(description.SerializeAsString());
+  for (int i = 0; i < file.dependency_count(); ++i) AddFile(*file.dependency(i), files);
+}
+
+}  // namespace
+
+class ReflectionService::Dialogue final : public grpc::ServerBidiReactor<Request, Response> {
+ public:
+  Dialogue(const ReflectionService& service, grpc::CallbackServerContext& context)
+      : service_(service), context_(context) {
+    const absl::Status key = service.keys_.Check(HeaderOf(context, kKeyHeader));
+    if (key.ok()) {
+      StartRead(&request_);
+    } else {
+      Finish(ToGrpc(key, context));
+    }
+  }
+
+ private:
+  void OnReadDone(bool ok) override {
+    if (!ok) return Finish(grpc::Status::OK);
+    if (request_.ByteSizeLong() > kMaxQuestionBytes) {
+      return Finish(ToGrpc(Error(ErrorReason::kBadRequest, "no name is that long"), context_));
+    }
+    response_ = service_.Answer(request_);
+    StartWrite(&response_);
+  }
+  void OnWriteDone(bool ok) override {
+    return ok ? StartRead(&request_) : Finish(grpc::Status::CANCELLED);
+  }
+  void OnDone() override { delete this; }
+
+  const ReflectionService& service_;
+  grpc::CallbackServerContext& context_;
+  Request request_;
+  Response response_;
+};
+
+ReflectionService::ReflectionService(const ApiKeys& keys, std::vector<std::string> services)
+    : keys_(keys), services_(std::move(services)) {
+  services_.emplace_back(reflection::ServerReflection::service_full_name());
+}
+
+grpc::ServerBidiReactor<ReflectionService::Request, ReflectionService::Response>*
+ReflectionService::ServerReflectionInfo(grpc::CallbackServerContext* context) {
+  return new Dialogue(*this, *context);
+}
+
+// No message of these services has extensions.
+ReflectionService::Response ReflectionService::Answer(const Request& request) const {
+  const pb::DescriptorPool& pool = *pb::DescriptorPool::generated_pool();
+  Response response;
+  response.set_valid_host(request.host());
+  *response.mutable_original_request() = request;
+  const pb::FileDescriptor* file =
+      request.has_file_by_filename()
+          ? pool.FindFileByName(request.file_by_filename())
+          : pool.FindFileContainingSymbol(request.file_containing_symbol());
+  if (file != nullptr) {
+    AddFile(*file, *response.mutable_file_descriptor_response());
+  } else if (request.has_list_services()) {
+    for (const std::string& name : services_) {
+      response.mutable_list_services_response()->add_service()->set_name(name);
+    }
+  } else if (pool.FindMessageTypeByName(request.all_extension_numbers_of_type()) != nullptr) {
+    response.mutable_all_extension_numbers_response()->set_base_type_name(
+        request.all_extension_numbers_of_type());
+  } else {
+    response.mutable_error_response()->set_error_code(grpc::StatusCode::NOT_FOUND);
+    response.mutable_error_response()->set_error_message("no such file, symbol or extension");
+  }
+  return response;
+}
+
+}  // namespace reprise

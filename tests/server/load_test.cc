@@ -1,0 +1,362 @@
+// A real server under load: shared steps, the queue, clients that leave or lag, and the drain.
+
+#include <condition_variable>
+#include <csignal>
+#include <thread>
+
+#include "engine/backend/registry.h"
+#include "engine/base/status.h"
+#include "server/rpc/server.h"
+#include "tests/engine/harness.h"
+#include "tests/server/client.h"
+
+namespace reprise {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+// Its answer outgrows the client's window and the server's buffer, so it cannot end unread.
+constexpr int kBulkyTokens = 4000;
+const std::string kBulky = Cat(kEndless, " seed: 1 logprobs: 20 max_tokens: ", kBulkyTokens);
+
+std::string Greedy(const std::string& prompt, int tokens) {
+  return Cat("prompt: '", prompt,
+             "' temperature: 0 logprobs: 2 ignore_eos: true max_tokens: ", tokens);
+}
+
+// Sends the requests at once, and expects the answers that another server gives one at a time.
+void ExpectTheAnswersGivenAlone(TinyServer& server, const std::vector<std::string>& requests) {
+  // It is suspended while they are sent, on a connection that is open, so they arrive together.
+  server.client().Check("");
+  server.process().Signal(SIGSTOP);
+  std::vector<Reader<v1::GenerateResponse>> streams;
+  streams.reserve(requests.size());
+  for (const std::string& request : requests)
+    streams.push_back(server.client().Start(Parse(request)));
+  server.process().Signal(SIGCONT);
+  TinyServer alone({"--no-prefix-cache"});
+  for (size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_TRUE(ReadToEnd(std::move(streams[i])).Answer() ==
+                alone.client().Generate(requests[i]).Answer())
+        << requests[i];
+  }
+  server.ExpectIdle();
+  server.ExpectItStillAnswers();
+}
+
+TEST(LoadTest, EightRequestsAtOnceGetTheirOwnAnswers) {
+  TinyServer server;
+  std::vector<std::string> requests(8);
+  for (int i = 0; i < 8; ++i) requests[i] = Greedy(std::string(1 + 9 * i, 'a' + i), 600);
+  ExpectTheAnswersGivenAlone(server, requests);
+  EXPECT_LT(server.Scrape().at("steps_total"), 8 * 600) << "no step was shared";
+}
+
+TEST(LoadTest, OfTwoRequestsThatOutgrowTheCacheOnePauses) {
+  TinyServer server({"--kv-cache-tokens", "2560"});
+  ExpectTheAnswersGivenAlone(server, {Greedy("first", 2500), Greedy("second", 2500)});
+  EXPECT_GT(server.Scrape().at("num_preemptions_total"), 0);
+}
+
+TEST(LoadTest, AConversationSentAgainAfterACancelIsCached) {
+  TinyServer server;
+  const std::string chat =
+      Cat("messages {role: 'user' content: '", std::string(20 * kPageTokens, 'q'),
+          "'} ignore_eos: true temperature: 0 logprobs: 1 ");
+  auto first = server.client().Start(Parse(chat));
+  ASSERT_TRUE(first.Next());
+  first.context->TryCancel();
+  server.ExpectIdleAfter("CANCELLED", 1);
+
+  // The template adds one token.
+  const Reply again = server.client().Generate(chat + "max_tokens: 8");
+  EXPECT_EQ(again.whole.finish().cached_tokens(), 20 * kPageTokens);
+  const std::string salted = chat + "max_tokens: 8 cache_salt: 'tenant'";
+  const Reply other = server.client().Generate(salted);
+  EXPECT_EQ(other.whole.finish().cached_tokens(), 0);
+  EXPECT_TRUE(other.Answer() == again.Answer());
+  EXPECT_EQ(server.client().Generate(salted).whole.finish().cached_tokens(), 20 * kPageTokens);
+  const Samples samples = server.Scrape();
+  EXPECT_EQ(samples.at("prefix_cache_query_tokens_total"), 4 * (20 * kPageTokens + 1));
+  EXPECT_EQ(samples.at("prefix_cache_hit_tokens_total"), 2 * 20 * kPageTokens);
+}
+
+TEST(LoadTest, ThePrefixCacheCanBeTurnedOff) {
+  TinyServer server({}, {{"REPRISE_NO_PREFIX_CACHE", "1"}});
+  for (int i = 0; i < 2; ++i) {
+    const Reply reply = server.client().Generate(Greedy(std::string(200, 'q'), 1));
+    EXPECT_EQ(reply.whole.finish().prompt_tokens(), 200);
+    EXPECT_EQ(reply.whole.finish().cached_tokens(), 0);
+  }
+}
+
+void ExpectQueueFull(const Reply& reply) {
+  EXPECT_TRUE(reply.Is(Code::RESOURCE_EXHAUSTED, "QUEUE_FULL", ""));
+  EXPECT_TRUE(reply.sizes.empty());
+  EXPECT_GT(std::stoi(reply.trailers.at("grpc-retry-pushback-ms")), 0);
+}
+
+TEST(QueueTest, AFullQueueRefusesWithAHint) {
+  TinyServer server({"--max-sequences", "1", "--max-queue", "1"});
+  auto running = server.client().Start(Parse(kEndless));
+  ASSERT_TRUE(running.Next());
+  auto waiting = server.client().Start(Parse(Greedy("a", 2)));
+  ASSERT_TRUE(server.Reaches("num_requests_waiting", 1));
+  ExpectQueueFull(server.client().Generate(Greedy("b", 2)));
+  v1::GetModelResponse model;
+  EXPECT_TRUE(server.client().GetModel({}, model).status.ok());
+  running.context->TryCancel();
+  EXPECT_TRUE(ReadToEnd(std::move(waiting)).status.ok());
+  server.ExpectIdleAfter("RESOURCE_EXHAUSTED", 1);
+}
+
+TEST(QueueTest, TooLongAWaitIsRefusedWithAHint) {
+  TinyServer server({"--max-sequences", "1", "--max-queue-time", "0.05"});
+  auto running = server.client().Start(Parse(kEndless));
+  ASSERT_TRUE(running.Next());
+  ExpectQueueFull(server.client().Generate(Greedy("a", 2)));
+}
+
+TEST(ReaderTest, AClientThatStopsIsPausedAndHoldsNobodyUp) {
+  TinyServer server({"--max-sequences", "1", "--kv-cache-tokens", "4096"});
+  auto unread = server.client().Start(Parse(kBulky));
+  ASSERT_TRUE(server.Reaches("generation_tokens_total", 1));
+
+  // This one needs the only place and nearly every page.
+  const Reply fast = server.client().Generate(kBulky);
+  EXPECT_LT(server.Scrape().at("generation_tokens_total"), 2 * kBulkyTokens);
+  const Reply slow = ReadToEnd(std::move(unread));
+  ASSERT_GT(slow.whole.ByteSizeLong(), 1 << 20);
+  EXPECT_TRUE(slow.Answer() == fast.Answer());
+  EXPECT_GT(std::ranges::max(slow.sizes), 1 << 19);
+  EXPECT_LE(std::ranges::max(slow.sizes), 1 << 20);
+  server.ExpectIdleAfter("OK", 2);
+}
+
+TEST(ReaderTest, AStuckClientIsDroppedAndThenReset) {
+  TinyServer server({"--slow-reader-timeout", "3"});
+  auto late = server.client().Start(Parse(kBulky));
+  auto never = Client(server.address()).Start(Parse(kBulky));
+  server.ExpectIdleAfter("ABORTED", 2);
+  const Reply dropped = ReadToEnd(std::move(late));
+  EXPECT_TRUE(dropped.Is(Code::ABORTED, "SLOW_READER", "stopped reading"));
+  EXPECT_LT(dropped.whole.ByteSizeLong(), 1 << 20) << "the buffer was kept";
+
+  // The trailer is missing only if the server let go of the call while it was still unread.
+  std::this_thread::sleep_for(seconds(20));
+  EXPECT_TRUE(ReadToEnd(std::move(never)).Is(Code::ABORTED, "", "stopped reading"));
+  server.ExpectIdleAfter("ABORTED", 2);
+  server.ExpectItStillAnswers();
+}
+
+TEST(DrainTest, StreamsFinishWhileNewCallsAreRefused) {
+  TinyServer server({"--drain-delay", "0.2", "--drain-timeout", "600"});
+  Client& client = server.client();
+  auto ready = client.Watch("");
+  auto live = client.Watch("liveness");
+  EXPECT_EQ(ready.Next().value().status(), Health::SERVING);
+  EXPECT_EQ(live.Next().value().status(), Health::SERVING);
+  auto stream = client.Start(Parse(kBulky));
+  ASSERT_TRUE(server.Reaches("generation_tokens_total", 1));
+
+  server.process().Signal(SIGTERM);
+  EXPECT_EQ(ready.Next().value().status(), Health::NOT_SERVING);
+  ASSERT_TRUE(server.process().AwaitLog("refusing new requests"));
+  EXPECT_TRUE(client.Generate(kEndless).Is(Code::UNAVAILABLE, "NOT_READY", "stopping"));
+  EXPECT_EQ(client.Check("liveness"), Health::SERVING);
+  const Reply reply = ReadToEnd(std::move(stream));
+  EXPECT_TRUE(reply.status.ok());
+  EXPECT_EQ(reply.whole.token_ids_size(), kBulkyTokens);
+  EXPECT_FALSE(ready.Next());
+  EXPECT_FALSE(live.Next());
+  EXPECT_EQ(server.process().Wait().status, 0);
+}
+
+TEST(DrainTest, TheDelayStillAcceptsAndASecondSignalStopsAtOnce) {
+  TinyServer server({}, {{"REPRISE_DRAIN_DELAY", "3600"}});
+  server.process().Signal(SIGTERM);
+  ASSERT_TRUE(server.process().AwaitLog("draining"));
+  EXPECT_EQ(server.client().Check(""), Health::NOT_SERVING);
+  EXPECT_EQ(server.Scrape().at("ready"), 0);
+  server.ExpectItStillAnswers();
+  EXPECT_EQ(server.process().Stop(SIGINT).status, 1);
+}
+
+TEST(DrainTest, TheTimeoutEndsWhatIsLeft) {
+  TinyServer server({"--drain-timeout", "0.1"});
+  const auto stuck = Client(server.address()).Start(Parse(kBulky));
+  ASSERT_TRUE(server.Reaches("generation_tokens_total", 1));
+  auto reading = server.client().Start(Parse(kEndless));
+  ASSERT_TRUE(reading.Next());
+  server.process().Signal(SIGTERM);
+  EXPECT_TRUE(ReadToEnd(std::move(reading)).Is(Code::UNAVAILABLE, "DRAIN_TIMEOUT", ""));
+  const Outcome outcome = server.process().Wait();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_TRUE(Has(outcome.err, "calls cut short: 2"));
+}
+
+TEST(DrainTest, AnAnswerThatWasSentCanBeReadAfterTheExit) {
+  TinyServer server;
+  auto stream = server.client().Start(Parse(Greedy("a", 200)));
+  server.ExpectIdleAfter("OK", 1);
+  EXPECT_EQ(server.process().Stop(SIGTERM).status, 0);
+  const Reply reply = ReadToEnd(std::move(stream));
+  EXPECT_TRUE(reply.status.ok()) << reply.status.error_message();
+  EXPECT_EQ(reply.whole.token_ids_size(), 200);
+}
+
+// Lets the engine's steps end only when a test says so.
+class Gate {
+ public:
+  void Pass() {
+    std::unique_lock lock(mutex_);
+    const int64_t step = ++arrived_;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return step <= allowed_; });
+  }
+  void Allow(int64_t steps) {
+    const std::lock_guard lock(mutex_);
+    allowed_ += steps;
+    changed_.notify_all();
+  }
+  void Open() { Allow(int64_t{1} << 40); }
+  // Returns when a step is held.
+  void AwaitStep() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return arrived_ > allowed_; });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int64_t arrived_ = 0;
+  int64_t allowed_ = 0;
+};
+
+// In process, because no flag can make a device stop or fail.
+class SteppedServer {
+ public:
+  explicit SteppedServer(EngineOptions options, const ReaderLimits& readers = {},
+                         const Checkpoint& checkpoint = TinyCheckpoint()) {
+    spy_.after_step = [this](auto&, auto&) {
+      gate.Pass();
+      return fault;
+    };
+    options.kv_cache_tokens = options.kv_cache_tokens.value_or(1024);
+    engine =
+        Engine::Create(options, checkpoint, SpyOn(CreateBackend("cpu", {}).value(), false, spy_))
+            .value();
+    model_.Open(*engine);
+    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}, .readers = readers}, model_, metrics_)
+              .value();
+    client.emplace(rpc->address().ToString());
+  }
+  ~SteppedServer() { gate.Open(); }
+
+  int Requests() const { return engine->stats().running + engine->stats().waiting; }
+
+  Gate gate;
+  absl::Status fault;  // What each step ends with. It is set while the gate is shut.
+
+ private:
+  Spy spy_;
+  ServedModel model_{"tiny"};
+  Metrics metrics_{model_};
+
+ public:
+  std::unique_ptr<Engine> engine;
+  std::unique_ptr<RpcServer> rpc;
+  std::optional<Client> client;
+};
+
+enum class Stage { kQueued, kPrefill, kDecode };
+
+// Whether a request and its pages are gone two steps after a cancel that had `time` to arrive.
+bool LeavesInTwoSteps(Stage stage, milliseconds time) {
+  SteppedServer server({.max_sequences = 1, .max_batch_tokens = 16});
+  const int others = stage == Stage::kQueued ? 1 : 0;
+  Reader<v1::GenerateResponse> other;
+  if (others > 0) {
+    other = server.client->Start(Parse(kEndless));
+    server.gate.AwaitStep();
+  }
+  auto leaving = server.client->Start(Parse(Greedy(std::string(160, 'a'), 90)));
+  EXPECT_TRUE(Eventually([&] { return server.Requests() == others + 1; }));
+  server.gate.Allow(stage == Stage::kDecode ? 15 : 3);  // The prompt takes ten.
+  server.gate.AwaitStep();
+  const EngineStats before = server.engine->stats();
+  EXPECT_EQ(before.waiting, others);
+  EXPECT_EQ(before.generation_tokens > 0, stage != Stage::kPrefill);
+  EXPECT_GT(before.kv_cache_usage, 0);
+
+  leaving.context->TryCancel();
+  std::this_thread::sleep_for(time);
+  server.gate.Allow(2);
+  std::this_thread::sleep_for(time);
+  return server.Requests() == others &&
+         server.engine->stats().kv_cache_usage == others * before.kv_cache_usage;
+}
+
+TEST(LoadTest, AClientThatLeavesIsGoneWithinTwoSteps) {
+  for (const Stage stage : {Stage::kQueued, Stage::kPrefill, Stage::kDecode}) {
+    // More time helps a busy machine, and cannot help a server that needs a third step.
+    EXPECT_TRUE(LeavesInTwoSteps(stage, milliseconds(100)) || LeavesInTwoSteps(stage, seconds(5)))
+        << static_cast<int>(stage);
+  }
+}
+
+TEST(ReaderTest, TheBacklogOfAllClientsIsBounded) {
+  Checkpoint checkpoint = TinyCheckpoint();
+  checkpoint.config.max_context = 8192;
+  // No timeout comes within the test, and each of these answers passes the bound.
+  SteppedServer server({.kv_cache_tokens = 8192},
+                       {.timeout = seconds(20), .backlog_bytes = 100'000}, checkpoint);
+  server.gate.Open();
+  auto stream = server.client->Start(Parse(kBulky));
+  ASSERT_TRUE(stream.Next());
+  EXPECT_TRUE(Eventually([&] { return server.Requests() == 0; }));
+  EXPECT_TRUE(ReadToEnd(std::move(stream)).Is(Code::ABORTED, "", "stopped reading"));
+}
+
+TEST(LivenessTest, FailsWithTheDevice) {
+  SteppedServer server({});
+  server.fault = absl::InternalError("the card fell out");
+  server.gate.Open();
+  Client& client = *server.client;
+  auto watch = client.Watch("liveness");
+  EXPECT_EQ(watch.Next().value().status(), Health::SERVING);
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_TRUE(client.Generate("prompt: 'a'").Is(Code::INTERNAL, "ENGINE_FAULT", "card fell out"));
+  }
+  EXPECT_EQ(client.Check(""), Health::NOT_SERVING);
+  EXPECT_EQ(client.Check("liveness"), Health::NOT_SERVING);
+  EXPECT_EQ(watch.Next().value().status(), Health::NOT_SERVING);
+}
+
+TEST(LivenessTest, FailsWhileTheEngineHangsAndEndsItsStreams) {
+  SteppedServer server({.hang_time = milliseconds(100)});
+  Client& client = *server.client;
+  auto watch = client.Watch("liveness");
+  EXPECT_EQ(watch.Next().value().status(), Health::SERVING);
+  auto stream = client.Start(Parse(kEndless));
+  EXPECT_EQ(watch.Next().value().status(), Health::NOT_SERVING);
+  EXPECT_EQ(client.Check(""), Health::NOT_SERVING);
+  EXPECT_TRUE(ReadToEnd(std::move(stream)).Is(Code::INTERNAL, "ENGINE_FAULT", ""));
+
+  server.gate.Open();
+  EXPECT_EQ(watch.Next().value().status(), Health::SERVING);
+  EXPECT_TRUE(Eventually([&] { return server.Requests() == 0; }));
+}
+
+TEST(DrainTest, NeedsNothingOfTheEngine) {
+  SteppedServer server({});
+  auto stream = server.client->Start(Parse(kEndless));
+  server.gate.AwaitStep();
+  EXPECT_EQ(server.rpc->Drain(Clock::now()), 1);
+  EXPECT_TRUE(ReadToEnd(std::move(stream)).Is(Code::UNAVAILABLE, "DRAIN_TIMEOUT", ""));
+  server.rpc.reset();
+}
+
+}  // namespace
+}  // namespace reprise

@@ -1,0 +1,191 @@
+// soak_test [REQUESTS CLIENTS]: many clients against a real server on loopback. With no arguments
+// it is short.
+
+#include <atomic>
+#include <csignal>
+#include <iostream>
+#include <thread>
+
+#include "absl/strings/numbers.h"
+#include "engine/base/status.h"
+#include "tests/server/client.h"
+
+namespace reprise {
+namespace {
+
+int total_requests = 4000;
+int total_clients = 32;
+
+// What a client saw of one call.
+enum class Fate { kNotSent, kAnswered, kCancelledUnseen, kCancelled, kRefused };
+
+class SoakTest : public testing::Test {
+ protected:
+  // Prompts that share prefixes, under three salts, each with the answer that it gets alone.
+  void MakeCases(int count, int least_tokens) {
+    for (int i = 0; i < count; ++i) {
+      cases_.push_back({Parse(Cat("prompt: '", std::string(i % 61, 'a' + i % 5), i, "' seed: ", i,
+                                  " cache_salt: '", i % 3, "' logprobs: ", i % 2,
+                                  " ignore_eos: true max_tokens: ", least_tokens + i % 8))});
+      cases_.back().answer = server_.client().Generate(cases_.back().request).Answer();
+    }
+  }
+
+  // Shares the requests among the clients, each of which stops when `send` gives false.
+  std::vector<std::jthread> StartClients(const std::function<bool(Client&, int)>& send) {
+    std::vector<std::jthread> clients(total_clients);
+    for (std::jthread& thread : clients) {
+      thread = std::jthread([this, send] {
+        Client client(server_.address());
+        for (int number = next_++; number < total_requests; number = next_++) {
+          client.headers()["x-request-id"] = Cat("soak-", number);
+          if (!send(client, number)) break;
+        }
+      });
+    }
+    return clients;
+  }
+
+  Fate Ask(Client& client, int number) const {
+    const Case& chosen = cases_[number % cases_.size()];
+    const Reply reply = client.Generate(chosen.request);
+    if (!reply.status.ok() && reply.sizes.empty()) return Fate::kRefused;
+    EXPECT_TRUE(reply.Answer() == chosen.answer) << "request " << number;
+    return Fate::kAnswered;
+  }
+
+  // Leaves an endless request: at once, or after its first message.
+  Fate Cancel(Client& client, int number) const {
+    v1::GenerateRequest request = cases_[number % cases_.size()].request;
+    request.clear_max_tokens();
+    auto stream = client.Start(request);
+    const bool reads = number % 2 == 0;
+    EXPECT_TRUE(!reads || stream.Next());
+    stream.context->TryCancel();
+    ReadToEnd(std::move(stream));
+    return reads ? Fate::kCancelled : Fate::kCancelledUnseen;
+  }
+
+  void AwaitRequest(int number) const {
+    while (next_ < number) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+
+  // By request, the code in its line of the log, or nothing.
+  std::vector<std::string> LoggedCodes() {
+    std::vector<std::string> codes(total_requests);
+    for (const std::string& line : Lines(server_.process().err())) {
+      const size_t id = line.find("\"soak-");
+      if (id == line.npos) continue;
+      std::string& code = codes.at(std::stoi(line.substr(id + 6)));
+      EXPECT_EQ(code, "") << "a second line: " << line;
+      const size_t start = line.find("code=\"") + 6;
+      code = line.substr(start, line.find('"', start) - start);
+    }
+    return codes;
+  }
+
+  struct Case {
+    v1::GenerateRequest request;
+    std::string answer;
+  };
+
+  // The cache is small enough to be full, and to pause requests, from the start.
+  TinyServer server_{{"--kv-cache-tokens", "1024", "--max-sequences", "32"}};
+  std::vector<Case> cases_;
+  std::atomic<int> next_ = 0;
+  std::vector<Fate> fates_ = std::vector(total_requests, Fate::kNotSent);
+};
+
+TEST_F(SoakTest, AccountsForEveryRequestInFlatMemory) {
+  MakeCases(97, 1);
+  const auto start = std::chrono::steady_clock::now();
+  auto clients = StartClients([&](Client& client, int number) {
+    fates_[number] = number % 5 == 0 ? Cancel(client, number) : Ask(client, number);
+    return true;
+  });
+  std::vector<int64_t> resident;
+  std::cout << "resident KiB at each tenth:";
+  for (int tenth = 1; tenth <= 10; ++tenth) {
+    AwaitRequest(int64_t{total_requests} * tenth / 10);
+    resident.push_back(server_.process().Memory("VmRSS"));
+    std::cout << ' ' << resident.back() / 1024 << std::flush;
+  }
+  clients.clear();
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+
+  // A cancelled call may be counted after its client has gone on. The log comes before the count.
+  Samples samples;
+  std::vector<std::string> codes;
+  const auto logged = [&](const char* code) { return std::ranges::count(codes, code); };
+  server_.ExpectIdle();
+  EXPECT_TRUE(Eventually([&] {
+    samples = server_.Scrape();
+    codes = LoggedCodes();
+    return samples.at(Requests("OK")) == logged("OK") + std::ssize(cases_) &&
+           samples.at(Requests("CANCELLED")) == logged("CANCELLED");
+  }));
+  EXPECT_EQ(server_.process().Stop(SIGTERM).status, 0);
+  codes = LoggedCodes();
+  for (int i = 0; i < total_requests; ++i) {
+    // A cancel can overtake its request, which then never reaches the service. Or it can be so
+    // late that the context is full.
+    const bool accounted =
+        fates_[i] == Fate::kAnswered
+            ? codes[i] == "OK"
+            : i % 5 == 0 && (codes[i] == "CANCELLED" || codes[i] == "OK" ||
+                             (codes[i].empty() && fates_[i] != Fate::kCancelled));
+    ASSERT_TRUE(accounted) << "request " << i << " is logged as \"" << codes[i] << "\"";
+  }
+  std::cout << "\n"
+            << total_requests << " requests from " << total_clients << " clients in "
+            << time.count() << " s: " << logged("OK") << " answered, " << logged("CANCELLED")
+            << " cancelled, " << logged("") << " cancelled before they arrived; "
+            << samples.at("num_preemptions_total") << " preemptions, "
+            << samples.at("prefix_cache_hit_tokens_total") << " cached tokens\n";
+#ifndef __SANITIZE_ADDRESS__  // It keeps freed memory on purpose.
+  EXPECT_LE(*std::max_element(resident.begin() + 2, resident.end()), resident[1] * 1.05);
+#endif
+}
+
+TEST_F(SoakTest, SigtermLosesNoAcceptedStream) {
+  MakeCases(7, 100);
+  auto clients = StartClients([&](Client& client, int number) {
+    fates_[number] = Ask(client, number);  // Which checks every stream that has begun.
+    return fates_[number] == Fate::kAnswered;
+  });
+  AwaitRequest(std::min(total_requests / 2, 3 * total_clients));
+  const Outcome outcome = server_.process().Stop(SIGTERM);
+  clients.clear();
+  EXPECT_EQ(outcome.status, 0);
+
+  const std::vector<std::string> codes = LoggedCodes();
+  for (int i = 0; i < total_requests; ++i) {
+    ASSERT_TRUE(fates_[i] == Fate::kAnswered ? codes[i] == "OK"
+                                             : codes[i].empty() || codes[i] == "UNAVAILABLE")
+        << "request " << i << " is logged as \"" << codes[i] << "\"";
+  }
+  EXPECT_FALSE(Has(outcome.err, "DRAIN_TIMEOUT"));
+  const std::vector<std::string> later =
+      Lines(outcome.err.substr(outcome.err.find("refusing new")));
+  const auto is_ok = [](const std::string& line) -> bool { return Has(line, "code=\"OK\""); };
+  const int64_t drained = std::ranges::count_if(later, is_ok);
+  EXPECT_GT(drained, 0) << "the signal found no load";
+  std::cout << drained << " streams finished during the drain, and "
+            << std::ranges::count(fates_, Fate::kRefused) << " calls were refused\n";
+}
+
+}  // namespace
+}  // namespace reprise
+
+int main(int argc, char** argv) {
+  using reprise::total_clients;
+  using reprise::total_requests;
+  testing::InitGoogleTest(&argc, argv);
+  if (argc == 1 || (argc == 3 && absl::SimpleAtoi(argv[1], &total_requests) &&
+                    absl::SimpleAtoi(argv[2], &total_clients) && total_clients > 0 &&
+                    total_requests >= total_clients)) {
+    return RUN_ALL_TESTS();
+  }
+  std::cerr << "usage: soak_test [REQUESTS CLIENTS], with no more clients than requests\n";
+  return 2;
+}
