@@ -6,6 +6,7 @@ option(REPRISE_TESTS "Build the tests" ON)
 include(cmake/settings.cmake)
 include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
+include(cmake/vulkan.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)

@@ -13,7 +13,7 @@ reprise_library(model
 
 set(build_id ${CMAKE_CURRENT_BINARY_DIR}/build_id.h)
 set(tools ${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}
-          ${CMAKE_CUDA_COMPILER_VERSION} ${CMAKE_BUILD_TYPE} ${CMAKE_CXX_FLAGS})
+          ${CMAKE_CUDA_COMPILER_VERSION} ${REPRISE_GLSLC_ID} ${CMAKE_BUILD_TYPE} ${CMAKE_CXX_FLAGS})
 add_custom_target(reprise_build_id BYPRODUCTS ${build_id} COMMENT "Hashing the sources" VERBATIM
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DTOOLS=${tools}" -DOUTPUT=${build_id}
           -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)

@@ -61,13 +61,14 @@ int64_t PageBytes(const BackendInfo& backend, const ModelConfig& config) {
 }
 
 // `affordable` is how many pages the spare memory has room for.
-int ChoosePages(const BackendInfo& backend, const StepLimits& limits, const ModelOptions& options,
-                int64_t affordable) {
+int ChoosePages(const BackendInfo& backend, const ModelConfig& config, const StepLimits& limits,
+                const ModelOptions& options, int64_t affordable) {
   if (options.kv_cache_tokens > 0) return CeilDiv(options.kv_cache_tokens, kPageTokens);
   int64_t pages = affordable * (backend.is_accelerator ? kAcceleratorKvShare : kHostKvShare);
   if (!backend.is_accelerator) {
     pages = std::min(pages, limits.sequences * CeilDiv(limits.context, kPageTokens));
   }
+  pages = std::min(pages, backend.max_kv_pool_bytes / (PageBytes(backend, config) / config.layers));
   const int64_t least = std::max<int64_t>(CeilDiv(options.max_context, kPageTokens), 1);
   return std::clamp(pages, least, kMaxKvTokens / kPageTokens);
 }
@@ -107,7 +108,8 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedMode
   // The cache gets what the rest leaves. That may cut the context, and so shrink the rest again.
   StepLimits limits = WantedLimits(info, model.config, options);
   const int64_t spare_bytes = free_bytes - PlanFor(backend, model, limits, 0).bytes.total();
-  const int pages = ChoosePages(info, limits, options, spare_bytes / PageBytes(info, model.config));
+  const int pages =
+      ChoosePages(info, model.config, limits, options, spare_bytes / PageBytes(info, model.config));
   limits.context = std::min(limits.context, pages * kPageTokens);
 
   MemoryPlan plan = PlanFor(backend, model, limits, pages);

@@ -1,3 +1,6 @@
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(encodings)
+if(REPRISE_VULKAN)
+  add_subdirectory(vulkan)
+endif()

@@ -8,7 +8,7 @@ add_compile_definitions(REPRISE_VERSION="${PROJECT_VERSION}")
 reprise_library(log SOURCES log.cc DEPS reprise_base absl::time spdlog::spdlog)
 
 reprise_library(hub
-  SOURCES hub/cache.cc hub/gguf_files.cc hub/http.cc hub/hub.cc
+  SOURCES environment.cc hub/cache.cc hub/gguf_files.cc hub/http.cc hub/hub.cc
   DEPS reprise_checkpoint reprise_log absl::cleanup CURL::libcurl OpenSSL::Crypto)
 
 reprise_library(server

@@ -1,8 +1,11 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-if(REPRISE_CUDA)
+if(REPRISE_CUDA OR REPRISE_VULKAN)
   add_subdirectory(device)
+endif()
+if(REPRISE_VULKAN)
+  add_subdirectory(vulkan)
 endif()
 
 add_subdirectory(checkpoint)

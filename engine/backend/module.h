@@ -7,7 +7,8 @@
 #include "absl/status/statusor.h"
 #include "engine/backend/backend.h"
 
-// The one function that a module exports. Where there is no real device, `result` says why.
+// The one function that a module exports. Where there is no device, `result` says why.
+// `allow_software` says whether a driver that runs on the CPU counts as one.
 extern "C" [[gnu::visibility("default")]] void RepriseCreateBackend(
-    const reprise::BackendOptions& options,
+    const reprise::BackendOptions& options, bool allow_software,
     absl::StatusOr<std::unique_ptr<reprise::Backend>>& result);

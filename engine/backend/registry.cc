@@ -26,12 +26,14 @@ struct Entry {
 // Fastest first.
 constexpr Entry kBackends[] = {
     {"cuda", nullptr, true},
+    {"vulkan", nullptr, true},
     {"cpu", CreateCpuBackend, true},
     {"reference", CreateReferenceBackend, false},
 };
 
 // A module is never closed: its objects and its driver's threads may last until the process ends.
-BackendOr CreateFromModule(std::string_view name, const BackendOptions& options) {
+BackendOr CreateFromModule(std::string_view name, const BackendOptions& options,
+                           bool allow_software) {
   std::error_code error;
   std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return absl::InternalError(Cat("cannot find the executable: ", error.message()));
@@ -40,13 +42,19 @@ BackendOr CreateFromModule(std::string_view name, const BackendOptions& options)
   void* entry = module != nullptr ? dlsym(module, "RepriseCreateBackend") : nullptr;
   if (entry == nullptr) return absl::UnavailableError(Cat("its module did not load: ", dlerror()));
   BackendOr backend;
-  reinterpret_cast<decltype(&RepriseCreateBackend)>(entry)(options, backend);
+  reinterpret_cast<decltype(&RepriseCreateBackend)>(entry)(options, allow_software, backend);
   return backend;
 }
 
-BackendOr Create(const Entry& entry, const BackendOptions& options) {
-  BackendOr backend =
-      entry.create != nullptr ? entry.create(options) : CreateFromModule(entry.name, options);
+BackendOr CreateOnHost(const Entry& entry, const BackendOptions& options) {
+  if (options.device.empty()) return entry.create(options);
+  return InvalidArgument("it runs on no card, so --device \"", options.device,
+                         "\" cannot be met; leave that out, or choose --backend cuda or vulkan");
+}
+
+BackendOr Create(const Entry& entry, const BackendOptions& options, bool is_named) {
+  BackendOr backend = entry.create != nullptr ? CreateOnHost(entry, options)
+                                              : CreateFromModule(entry.name, options, is_named);
   RETURN_IF_ERROR(WithContext(backend.status(), Cat("back end ", entry.name, " cannot start")));
   return backend;
 }
@@ -55,11 +63,12 @@ BackendOr CreateFirstThatStarts(const BackendOptions& options) {
   BackendOr backend;
   for (const Entry& entry : kBackends) {
     if (!entry.automatic) continue;
-    backend = Create(entry, options);
+    backend = Create(entry, options, /*is_named=*/false);
     if (backend.ok()) {
       spdlog::info("auto: chose back end {} on {}", entry.name, (*backend)->info().device);
       break;
     }
+    if (absl::IsInvalidArgument(backend.status())) break;
     spdlog::info("auto: {}", Cat(backend.status().message()));
   }
   return backend;
@@ -76,7 +85,7 @@ std::vector<std::string> BackendNames() {
 BackendOr CreateBackend(std::string_view name, const BackendOptions& options) {
   if (name == kAutoBackend) return CreateFirstThatStarts(options);
   for (const Entry& entry : kBackends) {
-    if (entry.name == name) return Create(entry, options);
+    if (entry.name == name) return Create(entry, options, /*is_named=*/true);
   }
   return InvalidArgument("there is no back end \"", name, "\"; choose one of ",
                          absl::StrJoin(BackendNames(), ", "));

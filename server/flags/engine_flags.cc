@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/backend/registry.h"
 #include "server/allowed_cpus.h"
+#include "server/environment.h"
 #include "server/flags/readers.h"
 
 namespace reprise {
@@ -32,6 +33,7 @@ ModelFlags DefaultModelFlags() {
   ModelFlags model = {.hub = HubOptions::FromEnvironment()};
   model.engine.model = "Qwen/Qwen3-0.6B";
   model.engine.backend_options.threads = std::min(AllowedCpus(), kMaxThreads);
+  model.engine.backend_options.cache_folder = CacheHome() + "/reprise";
   return model;
 }
 
@@ -53,6 +55,8 @@ std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model) {
                   "Quantise float weights while loading. Default: keep them as stored"),
       command.Add("--backend", "NAME", engine.backend, ReadBackend,
                   absl::StrJoin(BackendNames(), ", ") + ". Default: " + engine.backend),
+      command.Add("--device", "CARD", engine.backend_options.device, ReadText,
+                  "A card's index, or part of its name. Default: the best one"),
       command.Add("--threads", "N", engine.backend_options.threads,
                   ReadInteger<int, 1, kMaxThreads>, "Default: what affinity and cgroups allow"),
       command.AddSwitch("--fast-matmul", engine.backend_options.fast_matmul,

@@ -1,6 +1,5 @@
 #include "server/hub/hub.h"
 
-#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,6 +20,7 @@
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "nlohmann/json.hpp"
+#include "server/environment.h"
 #include "server/hub/cache.h"
 #include "server/hub/gguf_files.h"
 #include "server/hub/http.h"
@@ -42,23 +42,6 @@ constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer_conf
 
 constexpr seconds kPatience{30};
 constexpr seconds kPatienceWithCachedCopy{1};
-
-std::string Variable(const char* name, const std::string& otherwise = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != 0 ? value : otherwise;
-}
-
-// What ~ stands for. A system service is started without HOME.
-std::string HomeFolder() {
-  const passwd* user = getpwuid(getuid());
-  return Variable("HOME", user != nullptr ? user->pw_dir : "");
-}
-
-// A variable that holds a path. No shell has expanded its ~ if it came from a service's file.
-std::string PathVariable(const char* name, const std::string& otherwise) {
-  const std::string path = Variable(name, otherwise);
-  return path.starts_with("~/") ? HomeFolder() + path.substr(1) : path;
-}
 
 // The files that an index of shards names.
 absl::StatusOr<std::set<std::string>> ReadShardNames(const fs::path& index_path) {
@@ -380,8 +363,7 @@ absl::StatusOr<fs::path> GetModel(const HubOptions& options, const std::string& 
 }  // namespace
 
 HubOptions HubOptions::FromEnvironment() {
-  const std::string home =
-      PathVariable("HF_HOME", Variable("XDG_CACHE_HOME", "~/.cache") + "/huggingface");
+  const std::string home = PathVariable("HF_HOME", CacheHome() + "/huggingface");
   HubOptions options{.endpoint = Variable("HF_ENDPOINT", "https://huggingface.co"),
                      .token = Variable("HF_TOKEN"),
                      .cache = PathVariable("HF_HUB_CACHE", home + "/hub")};

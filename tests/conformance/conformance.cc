@@ -28,9 +28,7 @@ StepLimits LimitsFor(const std::vector<StepBatch>& batches) {
 
 std::vector<Encoding> QuantizedEncodings() {
   using enum Encoding;
-  constexpr Encoding kAll[] = {kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K};
-  constexpr int kOnEveryBackend = 0;
-  return {kAll, kAll + kOnEveryBackend};
+  return {kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K};
 }
 
 SlotId Case::NewInput(int width) { return Input(NewName("in"), width); }

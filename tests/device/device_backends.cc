@@ -1,10 +1,18 @@
 #include "engine/backend/registry.h"
+#include "tests/device/wanted_device.h"
 #include "tests/support/backends.h"
 
 namespace reprise {
 
+// A filter on the tests' names picks one.
 std::vector<BackendUnderTest> BackendsUnderTest() {
-  return {{"cuda", [](const BackendOptions& options) { return CreateBackend("cuda", options); }}};
+  const auto named = [](const char* name) -> BackendUnderTest {
+    return {name, [name](BackendOptions options) {
+              options.device = WantedDevice();
+              return CreateBackend(name, options);
+            }};
+  };
+  return {named("cuda"), named("vulkan")};
 }
 
 }  // namespace reprise

@@ -14,16 +14,31 @@ TEST(Registry, CreatesByName) {
 
 TEST(Registry, ListsTheChoicesForAnUnknownName) {
   EXPECT_TRUE(FailsWith(CreateBackend("CPU", {}), absl::StatusCode::kInvalidArgument,
-                        "\"CPU\"; choose one of auto, cuda, cpu, reference"));
+                        "\"CPU\"; choose one of auto, cuda, vulkan, cpu, reference"));
 }
 
-TEST(Registry, AutoTakesCudaOnlyIfItStarts) {
-  const absl::Status cuda = CreateBackend("cuda", {}).status();
-  if (!cuda.ok()) {
-    EXPECT_TRUE(FailsWith(cuda, absl::StatusCode::kUnavailable, "back end cuda cannot start: "));
+TEST(Registry, ABackEndWithoutCardsRefusesADevice) {
+  for (const char* name : {"cpu", "reference"}) {
+    EXPECT_TRUE(FailsWith(CreateBackend(name, {.device = "0"}), absl::StatusCode::kInvalidArgument,
+                          "it runs on no card, so --device \"0\" cannot be met"));
+  }
+  EXPECT_TRUE(FailsWith(CreateBackend("auto", {.device = "no such card"}),
+                        absl::StatusCode::kInvalidArgument, "--device \"no such card\""));
+}
+
+TEST(Registry, AutoTakesTheFirstThatStartsOnHardware) {
+  std::string expected = "cpu";
+  for (const char* name : {"vulkan", "cuda"}) {
+    const absl::StatusOr<std::unique_ptr<Backend>> named = CreateBackend(name, {});
+    if (!named.ok()) {
+      EXPECT_TRUE(FailsWith(named, absl::StatusCode::kUnavailable,
+                            Cat("back end ", name, " cannot start: ")));
+    } else if (!(*named)->info().device.starts_with("llvmpipe")) {
+      expected = name;
+    }
   }
   ASSERT_OK_AND_ASSIGN(const std::unique_ptr<Backend> backend, CreateBackend("auto", {}));
-  EXPECT_EQ(backend->info().name, cuda.ok() ? "cuda" : "cpu");
+  EXPECT_EQ(backend->info().name, expected);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "engine/backend/cuda/cuda_backend.h"
 
-void RepriseCreateBackend(const reprise::BackendOptions& options,
+void RepriseCreateBackend(const reprise::BackendOptions& options, bool /*allow_software*/,
                           absl::StatusOr<std::unique_ptr<reprise::Backend>>& result) {
   result = reprise::CreateCudaBackend(options);
 }

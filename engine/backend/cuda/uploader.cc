@@ -1,17 +1,14 @@
 #include "engine/backend/cuda/uploader.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 
-#include "engine/base/arithmetic.h"
+#include "engine/backend/gpu/lanes.h"
 #include "engine/base/status.h"
 #include "kernels/cuda/kernels.h"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr int kMaxLanes = 16;
 constexpr int64_t kStagingBytes = 2 << 20;
 
 }  // namespace
@@ -58,22 +55,11 @@ absl::Status Uploader::Upload(const WeightSource& source, std::byte* device) con
     return InvalidArgument("a weight's row has ", row_bytes, " bytes, and the limit is ",
                            kStagingBytes / least_rows);
   }
-  std::atomic<int64_t> next_row = 0;
-  const auto drain = [&](const Lane& lane) -> absl::Status {
-    RETURN_IF_ERROR(UseCard(card_));
-    for (int64_t row; (row = next_row.fetch_add(piece_rows)) < source.shape.rows;) {
-      const int64_t rows = std::min(piece_rows, source.shape.rows - row);
-      RETURN_IF_ERROR(lane.Send(source, row, rows, device));
-    }
-    return absl::OkStatus();
-  };
-  std::vector<std::future<absl::Status>> others;
-  for (int i = 1; i < std::min(std::ssize(lanes_), CeilDiv(source.shape.rows, piece_rows)); ++i) {
-    others.push_back(std::async(std::launch::async, drain, std::cref(lanes_[i])));
-  }
-  absl::Status status = drain(lanes_[0]);
-  for (std::future<absl::Status>& other : others) status.Update(other.get());
-  return status;
+  return SendInLanes(std::ssize(lanes_), source.shape.rows, piece_rows,
+                     [&](int lane, int64_t first_row, int64_t rows) {
+                       RETURN_IF_ERROR(UseCard(card_));
+                       return lanes_[lane].Send(source, first_row, rows, device);
+                     });
 }
 
 }  // namespace reprise::cuda

@@ -1,0 +1,32 @@
+#include "engine/backend/gpu/lanes.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <vector>
+
+#include "engine/base/arithmetic.h"
+#include "engine/base/status.h"
+
+namespace reprise {
+
+absl::Status SendInLanes(
+    int lanes, int64_t rows, int64_t piece_rows,
+    const std::function<absl::Status(int lane, int64_t first_row, int64_t rows)>& send) {
+  std::atomic<int64_t> next_row = 0;
+  const auto drain = [&](int lane) -> absl::Status {
+    for (int64_t row; (row = next_row.fetch_add(piece_rows)) < rows;) {
+      RETURN_IF_ERROR(send(lane, row, std::min(piece_rows, rows - row)));
+    }
+    return absl::OkStatus();
+  };
+  std::vector<std::future<absl::Status>> others;
+  for (int lane = 1; lane < std::min<int64_t>(lanes, CeilDiv(rows, piece_rows)); ++lane) {
+    others.push_back(std::async(std::launch::async, drain, lane));
+  }
+  absl::Status status = drain(0);
+  for (std::future<absl::Status>& other : others) status.Update(other.get());
+  return status;
+}
+
+}  // namespace reprise

@@ -1,0 +1,9 @@
+reprise_library(vulkan_backend
+  SOURCES card.cc commands.cc device.cc executable.cc lowering.cc matrix.cc memory.cc
+          pipeline_cache.cc pipelines.cc recording.cc transfers.cc vulkan_backend.cc
+  DEPS reprise_gpu reprise_shaders spdlog::spdlog Vulkan::Vulkan)
+
+# A module, so that one binary runs with or without a Vulkan loader.
+add_library(reprise_vulkan MODULE module.cc)
+target_link_libraries(reprise_vulkan PRIVATE reprise_vulkan_backend)
+target_link_options(reprise_vulkan PRIVATE LINKER:--no-undefined)

@@ -1,0 +1,125 @@
+#include "engine/backend/vulkan/card.h"
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "engine/backend/gpu/device_choice.h"
+#include "engine/base/status.h"
+#include "kernels/vulkan/interface.h"
+
+namespace reprise::vulkan {
+namespace {
+
+// Vulkan gives a list in two calls: for its length, and for its items.
+template <typename T, typename List, typename... Arguments>
+std::vector<T> ListOf(List list, Arguments... arguments) {
+  uint32_t count = 0;
+  list(arguments..., &count, nullptr);
+  std::vector<T> items(count);
+  list(arguments..., &count, items.data());
+  items.resize(count);
+  return items;
+}
+
+uint32_t LargestLocalHeap(const VkPhysicalDeviceMemoryProperties& memory) {
+  const auto* heap = std::ranges::max_element(
+      memory.memoryHeaps, memory.memoryHeaps + memory.memoryHeapCount, {},
+      [](const VkMemoryHeap& h) { return h.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT ? h.size : 0; });
+  return heap - memory.memoryHeaps;
+}
+
+// A queue that draws nothing is preferred, because a long step there does not hold up the desktop.
+std::optional<uint32_t> ComputeFamily(VkPhysicalDevice handle) {
+  const auto families =
+      ListOf<VkQueueFamilyProperties>(vkGetPhysicalDeviceQueueFamilyProperties, handle);
+  std::optional<uint32_t> found;
+  for (uint32_t i = 0; i < families.size(); ++i) {
+    if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0) continue;
+    if ((families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT) == 0) return i;
+    found = found.value_or(i);
+  }
+  return found;
+}
+
+Card Describe(VkPhysicalDevice handle) {
+  Card card = {.handle = handle, .queue_family = ComputeFamily(handle)};
+  vkGetPhysicalDeviceProperties(handle, &card.properties);
+  vkGetPhysicalDeviceMemoryProperties(handle, &card.memory);
+  card.heap = LargestLocalHeap(card.memory);
+  for (const auto& extension :
+       ListOf<VkExtensionProperties>(vkEnumerateDeviceExtensionProperties, handle, nullptr)) {
+    const std::string_view name = extension.extensionName;
+    card.has_push_descriptors |= name == VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
+    card.has_memory_budget |= name == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+  }
+  if (card.properties.apiVersion < VK_API_VERSION_1_1) return card;
+  VkPhysicalDeviceMaintenance3Properties more = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &more};
+  vkGetPhysicalDeviceProperties2(handle, &chain);
+  card.max_allocation_bytes =
+      std::min<uint64_t>(more.maxMemoryAllocationSize, std::numeric_limits<int64_t>::max());
+  return card;
+}
+
+std::vector<std::string> MissingFeatures(const Card& card) {
+  const VkPhysicalDeviceLimits& limits = card.limits();
+  std::vector<std::string> missing;
+  const auto need = [&](bool has, std::string what) {
+    if (!has) missing.push_back(std::move(what));
+  };
+  need(card.properties.apiVersion >= VK_API_VERSION_1_1, "Vulkan 1.1");
+  need(card.queue_family.has_value(), "a compute queue");
+  need(card.has_push_descriptors, VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
+  need(std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) >=
+           kThreads,
+       Cat("workgroups of ", kThreads, " threads"));
+  need(limits.maxComputeSharedMemorySize >= kSharedBytes,
+       Cat(kSharedBytes >> 10, " KiB of shared memory"));
+  need(limits.maxPerStageDescriptorStorageBuffers >= kBindings,
+       Cat(kBindings, " storage buffers in a shader"));
+  return missing;
+}
+
+// Higher is better.
+auto MeritOf(const Card& card) {
+  return std::tuple(!card.is_software(), MissingFeatures(card).empty(),
+                    card.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
+                    card.heap_bytes());
+}
+
+}  // namespace
+
+// Some drivers compute a buffer's offsets as signed 32-bit numbers.
+int64_t Card::max_range_bytes() const {
+  return std::min<int64_t>(
+      {limits().maxStorageBufferRange, max_allocation_bytes, std::numeric_limits<int32_t>::max()});
+}
+
+absl::StatusOr<Card> ChooseCard(VkInstance instance, std::string_view wanted, bool allow_software) {
+  std::vector<Card> cards;
+  std::vector<std::string> names;
+  for (VkPhysicalDevice handle : ListOf<VkPhysicalDevice>(vkEnumeratePhysicalDevices, instance)) {
+    names.push_back(cards.emplace_back(Describe(handle)).name());
+  }
+  if (cards.empty()) return absl::UnavailableError("found no card with a Vulkan driver");
+  int64_t index = std::ranges::max_element(cards, {}, MeritOf) - cards.begin();
+  if (!wanted.empty()) {
+    ASSIGN_OR_RETURN(index, ChooseDevice(names, wanted));
+  }
+  const Card& card = cards[index];
+  if (card.is_software() && !allow_software) {
+    return absl::UnavailableError(
+        Cat(card.name(), " is a software driver, which only --backend vulkan accepts"));
+  }
+  if (const std::vector<std::string> missing = MissingFeatures(card); !missing.empty()) {
+    return absl::UnavailableError(Cat(card.name(), " lacks ", absl::StrJoin(missing, " and "),
+                                      "; update its driver, or choose another --device"));
+  }
+  return card;
+}
+
+}  // namespace reprise::vulkan

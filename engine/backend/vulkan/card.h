@@ -1,0 +1,43 @@
+// Finds the cards that Vulkan drivers offer, and chooses one.
+#pragma once
+
+#include <vulkan/vulkan.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace reprise::vulkan {
+
+// What the shaders need beyond Vulkan's guarantees.
+inline constexpr uint32_t kBindings = 8;
+inline constexpr uint32_t kSharedBytes = 32 << 10;
+
+struct Card {
+  VkPhysicalDevice handle = nullptr;
+  VkPhysicalDeviceProperties properties = {};
+  VkPhysicalDeviceMemoryProperties memory = {};
+  uint32_t heap = 0;  // The largest that is local to the device.
+  std::optional<uint32_t> queue_family;
+  int64_t max_allocation_bytes = 0;
+  bool has_push_descriptors = false;
+  bool has_memory_budget = false;
+
+  std::string name() const { return properties.deviceName; }
+  const VkPhysicalDeviceLimits& limits() const { return properties.limits; }
+  int64_t heap_bytes() const { return static_cast<int64_t>(memory.memoryHeaps[heap].size); }
+  bool is_software() const { return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU; }
+  bool shares_host_memory() const {
+    return is_software() || properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+  }
+  // The most that a shader can be given as one buffer.
+  int64_t max_range_bytes() const;
+};
+
+// The card that `wanted` names, or else the best one that has all that the shaders need.
+absl::StatusOr<Card> ChooseCard(VkInstance instance, std::string_view wanted, bool allow_software);
+
+}  // namespace reprise::vulkan

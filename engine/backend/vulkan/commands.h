@@ -1,0 +1,37 @@
+// Command buffers, and the copies and barriers that go in them.
+#pragma once
+
+#include <functional>
+
+#include "engine/backend/vulkan/memory.h"
+
+namespace reprise::vulkan {
+
+// Owns the command buffers that it records. One thread at a time uses it.
+class CommandPool {
+ public:
+  using Body = std::function<absl::Status(VkCommandBuffer)>;
+
+  CommandPool() = default;
+  static absl::StatusOr<CommandPool> Create(const Device& device);
+
+  // The result may be submitted again and again, even while it runs.
+  absl::StatusOr<VkCommandBuffer> Record(const Body& body);
+  // Replaces what the last call gave, which must have run by now.
+  absl::StatusOr<VkCommandBuffer> RecordAnew(const Body& body);
+
+ private:
+  absl::StatusOr<VkCommandBuffer> Allocate();
+
+  VkDevice device_ = nullptr;
+  Owned<VkCommandPool> pool_;
+  VkCommandBuffer reused_ = nullptr;
+};
+
+// Makes the dispatches that follow wait for those before, and see what they wrote.
+void AddBarrier(VkCommandBuffer commands);
+
+// Copies from.bytes bytes after all earlier work, and before all later work and the host's reads.
+void AddCopy(VkCommandBuffer commands, const Range& from, const Range& to);
+
+}  // namespace reprise::vulkan

@@ -1,0 +1,330 @@
+#include "engine/backend/vulkan/lowering.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <variant>
+
+#include "engine/backend/gpu/attention_plan.h"
+#include "engine/backend/vulkan/matrix.h"
+#include "engine/base/arithmetic.h"
+
+namespace reprise::vulkan {
+namespace {
+
+using Stages = std::vector<Stage>;
+
+constexpr int kMatvecPassRows = 8;
+constexpr uint kMostSampleThreads = 1024;
+
+// lavapipe silently ends a thread's loops after 65,535 rounds in all, and attention takes about 60
+// for each chunk.
+constexpr int kMaxSoftwareContext = 1 << 16;
+
+template <typename Args>
+Dispatch Launch(const Variant& variant, const Args& args, int64_t workgroups,
+                const std::array<Range, kBindings>& buffers) {
+  static_assert(sizeof args <= kMaxArgumentBytes);
+  Dispatch dispatch = {.variant = variant, .buffers = buffers, .workgroups = workgroups};
+  std::memcpy(dispatch.arguments.data(), &args, sizeof args);
+  return dispatch;
+}
+
+uint NumberOf(const Matrix& matrix) { return static_cast<uint>(matrix.description().encoding); }
+
+// How a Linear's sums are cut up, which decides their bits and so depends on nothing but the depth.
+struct Segments {
+  uint count;
+  uint units;  // In each.
+};
+
+bool HasPairsOfUnits(int64_t depth) { return depth % (8 * kUnitValues) == 0; }
+
+Segments SegmentsOf(int64_t depth) {
+  const auto units = static_cast<uint>(CeilDiv(depth, kUnitValues));
+  const uint count = std::bit_floor(std::clamp(units / 2, 1U, kThreads / kPanelRows));
+  return {count, static_cast<uint>(RoundUp(CeilDiv(units, count), HasPairsOfUnits(depth) ? 2 : 1))};
+}
+
+struct Tiling {
+  Variant variant;
+  Shape tile;  // Of the result, for one workgroup.
+};
+
+Tiling TilingFor(int64_t rows, const Matrix& first, const Matrix& second, bool gated) {
+  const int64_t depth = first.description().shape.width;
+  Variant variant = {Shader::kMatmul,
+                     {NumberOf(first), NumberOf(second), gated, depth % kUnitValues != 0}};
+  if (rows > kMaxMatvecRows) return {variant, {kTileRows, gated ? kTileColumns / 2 : kTileColumns}};
+
+  const uint pass_rows = rows == 1 ? 1 : kMatvecPassRows;
+  const bool in_pairs =
+      rows == 1 && IsQuantized(first.description().encoding) && HasPairsOfUnits(depth);
+  variant.shader = Shader::kMatvec;
+  variant.constants[4] = pass_rows;
+  variant.constants[5] = in_pairs ? 2 : 1;
+  const int thread_panels = rows > 1 && !gated ? 2 : 1;
+  return {variant, {pass_rows, int64_t{kThreads} / SegmentsOf(depth).count * thread_panels}};
+}
+
+class Lowering {
+ public:
+  Lowering(const Site& site, const Range& workspace)
+      : site_(site), step_(site.request.step), workspace_(workspace) {}
+
+  // Each slab's dispatch is given the whole result, so each has a stage.
+  Stages operator()(const op::Embed& op) const {
+    const Matrix& table = Matrix::Of(site_.bindings[op.table]);
+    const int64_t workgroups =
+        RowsOf(op.out) * CeilDiv(Width(op.out), int64_t{kEmbedThreads} * kUnitValues);
+    Stages stages;
+    for (const Matrix::Slab& slab : table.slabs()) {
+      const EmbedArgs args = {Width(op.out), static_cast<uint>(slab.first_row),
+                              static_cast<uint>(slab.rows), table.layout()};
+      stages.push_back({Launch(
+          {Shader::kEmbed, {NumberOf(table)}}, args, workgroups,
+          {step_, site_.request.previous_samples, slab.allocation.range(), {}, At(op.out)})});
+    }
+    return stages;
+  }
+
+  Stages operator()(const op::GatherOutputs& op) const {
+    return {{Launch({Shader::kGather}, GatherArgs{Width(op.out)}, ThreadForEach(op.out),
+                    {step_, At(op.x), At(op.out)})}};
+  }
+
+  Stages operator()(const op::RmsNorm& op) const { return {{Norm(op, At(op.out))}}; }
+
+  Stages operator()(const op::Linear& op) const {
+    return (*this)(op::FusedLinear{.linears = {op}});
+  }
+
+  Stages operator()(const op::FusedLinear& op) const {
+    Stages stages;
+    if (op.norm) stages.push_back({Norm(*op.norm, workspace_)});
+    const size_t first_stage = stages.size();
+    for (size_t i = 0; i < (op.gate ? 1 : op.linears.size()); ++i) {
+      const size_t slabs = Matrix::Of(site_.bindings[op.linears[i].weight]).slabs().size();
+      stages.resize(std::max(stages.size(), first_stage + slabs));
+      for (size_t slab = 0; slab < slabs; ++slab) {
+        stages[first_stage + slab].push_back(Multiply(op, op.linears[i], slab));
+      }
+    }
+    return stages;
+  }
+
+  Stages operator()(const op::Rope& op) const { return {{Rotate(op, std::nullopt)}}; }
+
+  Stages operator()(const op::KvWrite& op) const {
+    return {{WriteKv(op, op.key, std::nullopt, std::nullopt)}};
+  }
+
+  Stages operator()(const op::FusedRopeKvWrite& op) const {
+    return {{Rotate(op.query_rope, op.query_norm),
+             WriteKv(op.write, op.key(), op.key_norm, op.key_rope.frequencies)}};
+  }
+
+  Stages operator()(const op::Attention& op) const {
+    const auto kv_heads = static_cast<uint>(site_.graph[op.pool].shape.rows);
+    const AttentionArgs args = {kv_heads, Width(op.query) / (kv_heads * Width(op.pool)),
+                                Width(op.pool), op.scale, op.window};
+    Dispatch tasks = Launch({Shader::kAttention}, args, 0,
+                            {step_, At(op.out), workspace_, At(op.query), At(op.pool)});
+    tasks.grid = site_.request.attention_grid;
+    Dispatch folds = Launch({Shader::kFold}, args, 0, {step_, At(op.out), workspace_});
+    folds.grid = site_.request.fold_grid;
+    return {{tasks}, {folds}};
+  }
+
+  Stages operator()(const op::SwiGlu& op) const { return Combine(true, op.gate, op.up, op.out); }
+  Stages operator()(const op::Add& op) const { return Combine(false, op.a, op.b, op.out); }
+
+  Stages operator()(const op::Sample& op) const {
+    const VkPhysicalDeviceLimits& limits = site_.card.limits();
+    const uint threads =
+        std::bit_floor(std::min({kMostSampleThreads, limits.maxComputeWorkGroupInvocations,
+                                 limits.maxComputeWorkGroupSize[0]}));
+    const RequestBuffers& request = site_.request;
+    return {
+        {Launch({Shader::kSample, {threads}},
+                SampleArgs{Width(op.logits), static_cast<uint>(op.vocabulary)}, RowsOf(op.logits),
+                {step_, request.previous_samples, At(op.logits), workspace_, request.samples})}};
+  }
+
+  int64_t RowsOf(SlotId id) const {
+    return SectionOf(id) == kStepRows ? site_.bucket.rows : site_.bucket.outputs;
+  }
+
+ private:
+  Range At(SlotId id) const { return site_.RangeOf(id); }
+  Range At(std::optional<SlotId> id) const { return id ? At(*id) : Range(); }
+  uint Width(SlotId id) const { return static_cast<uint>(site_.graph.width(id)); }
+  uint SectionOf(SlotId id) const {
+    return site_.graph[id].extent == Extent::kOutputs ? kStepOutputs : kStepRows;
+  }
+  int64_t ThreadForEach(SlotId id) const { return CeilDiv(RowsOf(id) * Width(id), kThreads); }
+
+  Dispatch Norm(const op::RmsNorm& op, const Range& result) const {
+    const NormArgs args = {SectionOf(op.x), Width(op.x) / Width(op.weight), Width(op.weight),
+                           op.epsilon};
+    const uint threads = args.width < 4 * kThreads ? 32 : kThreads;
+    return Launch({Shader::kNorm, {threads}}, args, RowsOf(op.x) * args.runs,
+                  {step_, At(op.x), At(op.weight), result});
+  }
+
+  // One slab of one of `op`'s linears, or of both if it has a gate.
+  Dispatch Multiply(const op::FusedLinear& op, const op::Linear& linear, size_t slab) const {
+    const op::Linear& up = op.gate ? op.linears[1] : linear;
+    const Matrix& first = Matrix::Of(site_.bindings[linear.weight]);
+    const Matrix& second = Matrix::Of(site_.bindings[up.weight]);
+    const int64_t columns = first.slabs()[slab].rows;
+    const Segments segments = SegmentsOf(Width(linear.x));
+    const auto [variant, tile] = TilingFor(RowsOf(linear.x), first, second, op.gate.has_value());
+    const LinearArgs args = {.section = SectionOf(linear.x),
+                             .row_tiles = static_cast<uint>(CeilDiv(RowsOf(linear.x), tile.rows)),
+                             .depth = Width(linear.x),
+                             .segments = segments.count,
+                             .segment_units = segments.units,
+                             .width = Width(linear.out),
+                             .first_column = static_cast<uint>(first.slabs()[slab].first_row),
+                             .columns = static_cast<uint>(columns),
+                             .first = first.layout(),
+                             .second = second.layout(),
+                             .has_first_bias = linear.bias.has_value(),
+                             .has_second_bias = up.bias.has_value(),
+                             .has_residual = op.residual.has_value()};
+    SlotId result = linear.out;
+    if (op.gate) result = op.gate->out;
+    if (op.residual) result = op.residual->out;
+    return Launch(
+        variant, args, args.row_tiles * CeilDiv(columns, tile.width),
+        {step_, op.norm ? workspace_ : At(linear.x), first.slabs()[slab].allocation.range(),
+         second.slabs()[slab].allocation.range(), At(result), At(linear.bias), At(up.bias),
+         op.residual ? At(op.residual->a) : Range()});
+  }
+
+  // A shader that starts with heads.glsl. Its own buffers are left to the caller.
+  Dispatch TransformHeads(Shader shader, SlotId x, uint head_size,
+                          const std::optional<op::RmsNorm>& norm,
+                          std::optional<SlotId> frequencies) const {
+    const HeadArgs args = {Width(x) / head_size, head_size, norm.has_value(),
+                           frequencies.has_value(), norm ? norm->epsilon : 0};
+    return Launch({shader}, args, RowsOf(x) * args.heads,
+                  {step_, At(x), norm ? At(norm->weight) : Range(), At(frequencies)});
+  }
+
+  Dispatch Rotate(const op::Rope& op, const std::optional<op::RmsNorm>& norm) const {
+    Dispatch dispatch = TransformHeads(Shader::kRope, norm ? norm->x : op.x,
+                                       2 * Width(op.frequencies), norm, op.frequencies);
+    dispatch.buffers[4] = At(op.out);
+    return dispatch;
+  }
+
+  Dispatch WriteKv(const op::KvWrite& op, SlotId key, const std::optional<op::RmsNorm>& norm,
+                   std::optional<SlotId> frequencies) const {
+    Dispatch dispatch = TransformHeads(Shader::kKvWrite, key, Width(op.pool), norm, frequencies);
+    dispatch.buffers[4] = At(op.value);
+    dispatch.buffers[5] = At(op.pool);
+    return dispatch;
+  }
+
+  Stages Combine(bool is_gate, SlotId a, SlotId b, SlotId out) const {
+    return {{Launch({Shader::kCombine}, CombineArgs{SectionOf(out), Width(out), is_gate},
+                    ThreadForEach(out), {step_, At(a), At(b), At(out)})}};
+  }
+
+  const Site& site_;
+  const Range step_;
+  const Range workspace_;
+};
+
+absl::Status CheckShape(const Card& card, const Graph& graph, const Op& plain,
+                        const StepLimits& limits) {
+  const auto need = [&](bool holds, std::string_view what, int64_t found) {
+    if (holds) return absl::OkStatus();
+    return absl::UnimplementedError(Cat("on vulkan, ", SignatureOf(plain).name, " needs ", what,
+                                        "; found ", found, ". The cpu back end has no such limit"));
+  };
+  const auto need_vectors = [&](SlotId id) {
+    return need(graph.width(id) % 4 == 0, "a width that is a multiple of 4", graph.width(id));
+  };
+  const auto need_head = [&](int64_t size) {
+    return need(size % 32 == 0 && size <= kMaxHeadSize, "a head size of 32, 64, 96 or 128", size);
+  };
+  if (const auto* embed = std::get_if<op::Embed>(&plain)) return need_vectors(embed->out);
+  if (const auto* linear = std::get_if<op::Linear>(&plain)) return need_vectors(linear->x);
+  if (const auto* norm = std::get_if<op::RmsNorm>(&plain)) return need_vectors(norm->weight);
+  if (const auto* rope = std::get_if<op::Rope>(&plain)) {
+    return need_head(2 * graph.width(rope->frequencies));
+  }
+  if (const auto* write = std::get_if<op::KvWrite>(&plain)) {
+    return need_head(graph.width(write->pool));
+  }
+  if (const auto* attention = std::get_if<op::Attention>(&plain)) {
+    RETURN_IF_ERROR(need_head(graph.width(attention->pool)));
+    return need(!card.is_software() || limits.context <= kMaxSoftwareContext,
+                Cat("--max-context of at most ", kMaxSoftwareContext, " on a software driver"),
+                limits.context);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckRanges(const Card& card, const Graph& graph, const Op& op,
+                         const StepLimits& limits) {
+  const Signature signature = SignatureOf(op);
+  int64_t bytes = WorkspaceBytes(graph, op, limits);
+  for (const std::vector<SlotId>* ids : {&signature.reads, &signature.writes}) {
+    for (const SlotId id : *ids) {
+      if (graph[id].kind != SlotKind::kHidden && graph[id].kind != SlotKind::kScratch) continue;
+      bytes = std::max(bytes, limits.BytesOf(graph[id]));
+    }
+  }
+  if (bytes <= card.max_range_bytes()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      Cat(signature.name, " needs a buffer of ", bytes, " bytes, and ", card.name(), " allows ",
+          card.max_range_bytes(), "; lower --max-batch-tokens or --max-sequences"));
+}
+
+}  // namespace
+
+Range Site::RangeOf(SlotId id) const {
+  const Binding& binding = bindings[id];
+  return DeviceBuffer::RangeOf(binding, graph[id].kind == SlotKind::kKvPool
+                                            ? binding.buffer->description().bytes
+                                            : program.limits.BytesOf(graph[id]));
+}
+
+Range Site::WorkspaceOf(const Op& op) const {
+  return DeviceBuffer::RangeOf(program.workspace, WorkspaceBytes(graph, op, program.limits));
+}
+
+std::vector<Stage> Lower(const Site& site, const Op& op) {
+  const Lowering lowering(site, site.WorkspaceOf(op));
+  if (lowering.RowsOf(SignatureOf(op).writes.front()) == 0) return {};
+  return std::visit(lowering, op);
+}
+
+int64_t WorkspaceBytes(const Graph& graph, const Op& op, const StepLimits& limits) {
+  if (const auto* linear = std::get_if<op::FusedLinear>(&op)) {
+    return linear->norm ? limits.BytesOf(graph[linear->norm->out]) : 0;
+  }
+  if (const auto* attention = std::get_if<op::Attention>(&op)) {
+    const int64_t head_size = graph.width(attention->pool);
+    const int64_t heads = graph.width(attention->query) / head_size;
+    return MaxPartials(limits) * heads * (head_size + 4) * sizeof(float);
+  }
+  if (const auto* sample = std::get_if<op::Sample>(&op)) {
+    return int64_t{limits.outputs} * sample->vocabulary * sizeof(float);
+  }
+  return 0;
+}
+
+absl::Status CheckSupported(const Card& card, const Graph& graph, const StepLimits& limits) {
+  for (const Op& op : graph.ops) {
+    for (const Op& part : PartsOf(op)) RETURN_IF_ERROR(CheckShape(card, graph, part, limits));
+    RETURN_IF_ERROR(CheckRanges(card, graph, op, limits));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace reprise::vulkan

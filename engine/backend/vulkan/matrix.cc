@@ -1,0 +1,98 @@
+#include "engine/backend/vulkan/matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/base/arithmetic.h"
+
+namespace reprise::vulkan {
+namespace {
+
+constexpr int64_t kPieceBytes = 16;
+
+// How a stored row divides into bodies and tails. A row of floats is one long body.
+struct Blocks {
+  int64_t count;
+  int64_t body_bytes;
+  int64_t tail_bytes;
+  bool tail_is_last;  // In a stored block.
+};
+
+Blocks BlocksOf(Encoding encoding, int64_t width) {
+  if (!IsQuantized(encoding)) return {1, EncodedBytes(encoding, width), 0, false};
+  const int64_t bytes = EncodedBytes(encoding, BlockValues(encoding));
+  return {width / BlockValues(encoding), bytes / kPieceBytes * kPieceBytes, bytes % kPieceBytes,
+          encoding == Encoding::kQ6_K};
+}
+
+RowLayout LayoutOf(Encoding encoding, int64_t width) {
+  const Blocks blocks = BlocksOf(encoding, width);
+  const int64_t bytes = EncodedBytes(encoding, RoundUp(width, kUnitValues));
+  return {static_cast<uint>(CeilDiv(bytes, kPieceBytes)),
+          static_cast<uint>(blocks.count * blocks.body_bytes / kPieceBytes)};
+}
+
+int64_t PanelBytes(Encoding encoding, int64_t width) {
+  return LayoutOf(encoding, width).pieces * kPieceBytes * kPanelRows;
+}
+
+void PutBodiesFirst(const Blocks& blocks, const std::byte* stored, std::byte* row) {
+  std::byte* tails = row + blocks.count * blocks.body_bytes;
+  for (int64_t b = 0; b < blocks.count; ++b) {
+    const std::byte* block = stored + b * (blocks.body_bytes + blocks.tail_bytes);
+    std::copy_n(block + (blocks.tail_is_last ? 0 : blocks.tail_bytes), blocks.body_bytes,
+                row + b * blocks.body_bytes);
+    std::copy_n(block + (blocks.tail_is_last ? blocks.body_bytes : 0), blocks.tail_bytes,
+                tails + b * blocks.tail_bytes);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Matrix>> Matrix::Create(Device& device, Shape shape,
+                                                       Encoding encoding) {
+  const int64_t slab_rows =
+      device.card().max_range_bytes() / PanelBytes(Encoding::kF32, shape.width) * kPanelRows;
+  if (slab_rows == 0) {
+    return InvalidArgument("rows of ", shape.width, " weights are too wide for ",
+                           device.card().name());
+  }
+  std::unique_ptr<Matrix> matrix(
+      new Matrix({.kind = Kind::kMatrix,
+                  .bytes = CeilDiv(shape.rows, kPanelRows) * PanelBytes(encoding, shape.width),
+                  .shape = shape,
+                  .encoding = encoding}));
+  for (int64_t first = 0; first < shape.rows; first += slab_rows) {
+    const int64_t rows = std::min(slab_rows, shape.rows - first);
+    ASSIGN_OR_RETURN(Allocation allocation,
+                     Allocation::Create(device, Allocation::Place::kDevice, matrix->BytesOf(rows)));
+    matrix->slabs_.push_back({first, rows, std::move(allocation)});
+  }
+  return matrix;
+}
+
+RowLayout Matrix::layout() const {
+  return LayoutOf(description().encoding, description().shape.width);
+}
+
+int64_t Matrix::BytesOf(int64_t rows) const {
+  return CeilDiv(rows, kPanelRows) * PanelBytes(description().encoding, description().shape.width);
+}
+
+void Matrix::Arrange(const std::byte* stored, int64_t rows, std::byte* panels) const {
+  const Blocks blocks = BlocksOf(description().encoding, description().shape.width);
+  const int64_t stored_bytes = blocks.count * (blocks.body_bytes + blocks.tail_bytes);
+  const int64_t pieces = layout().pieces;
+  std::vector<std::byte> row(pieces * kPieceBytes);  // Its padding stays 0.
+  for (int64_t r = 0; r < RoundUp(rows, kPanelRows); ++r) {
+    // The last row also fills the rest of its panel.
+    if (r < rows) PutBodiesFirst(blocks, stored + r * stored_bytes, row.data());
+    std::byte* first =
+        panels + (r / kPanelRows * kPanelRows * pieces + r % kPanelRows) * kPieceBytes;
+    for (int64_t p = 0; p < pieces; ++p) {
+      std::memcpy(first + p * kPanelRows * kPieceBytes, &row[p * kPieceBytes], kPieceBytes);
+    }
+  }
+}
+
+}  // namespace reprise::vulkan

@@ -1,0 +1,116 @@
+#include "engine/backend/vulkan/vulkan_backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/backend/vulkan/executable.h"
+#include "engine/backend/vulkan/lowering.h"
+#include "engine/backend/vulkan/transfers.h"
+
+namespace reprise {
+namespace vulkan {
+namespace {
+
+// For pipelines, command buffers, the request's buffers and the rounding of each allocation.
+constexpr int64_t kReservedBytes = int64_t{256} << 20;
+
+// A step of 512 rows already keeps a card's arithmetic busy, and a longer one risks the driver's
+// watchdog on a slow card.
+BackendInfo Describe(const Card& card, const BackendOptions& options) {
+  const VkPhysicalDeviceProperties& properties = card.properties;
+  return {
+      .name = "vulkan",
+      .device = card.name(),
+      .numerics = Cat("vulkan ", card.name(), " ", properties.vendorID, ":", properties.deviceID,
+                      " driver ", properties.driverVersion, options.eager ? " eager" : ""),
+      .is_accelerator = true,
+      .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
+      .rounding = {.attention = 11},
+      .kv_value_bytes = sizeof(uint16_t),
+      .max_kv_pool_bytes = card.max_range_bytes(),
+      .default_step_rows = 512,
+      .default_step_sequences = 64};
+}
+
+class VulkanBackend final : public Backend {
+ public:
+  VulkanBackend(const BackendOptions& options, std::unique_ptr<Device> device,
+                std::unique_ptr<Pipelines> pipelines, Transfers transfers)
+      : info_(Describe(device->card(), options)),
+        eager_(options.eager),
+        device_(std::move(device)),
+        pipelines_(std::move(pipelines)),
+        transfers_(std::move(transfers)) {}
+
+  const BackendInfo& info() const override { return info_; }
+
+  absl::StatusOr<int64_t> FreeBytes() const override {
+    ASSIGN_OR_RETURN(const int64_t free, device_->FreeBytes());
+    return std::max<int64_t>(0, free - kReservedBytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    return DeviceBuffer::Create(*device_, {.kind = Buffer::Kind::kPlain, .bytes = bytes});
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
+    const int64_t page_bytes = 2 * heads.rows * heads.width * kPageTokens * info_.kv_value_bytes;
+    if (pages * page_bytes > info_.max_kv_pool_bytes) {
+      return absl::ResourceExhaustedError(
+          Cat("the largest buffer that ", info_.device, " allows holds a layer's cache for ",
+              info_.max_kv_pool_bytes / page_bytes * kPageTokens, " tokens, and ",
+              int64_t{pages} * kPageTokens, " were asked for"));
+    }
+    return DeviceBuffer::Create(*device_, {.kind = Buffer::Kind::kKvPool,
+                                           .bytes = pages * page_bytes,
+                                           .shape = heads,
+                                           .pages = pages});
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
+    ASSIGN_OR_RETURN(std::unique_ptr<Matrix> matrix,
+                     Matrix::Create(*device_, source.shape, source.encoding));
+    RETURN_IF_ERROR(transfers_.Upload(source, *matrix));
+    return matrix;
+  }
+
+  absl::Status Write(const Binding& to, std::span<const std::byte> bytes) override {
+    return transfers_.Write(DeviceBuffer::RangeOf(to, std::ssize(bytes)), bytes);
+  }
+
+  absl::Status Read(const Binding& from, std::span<std::byte> bytes) override {
+    return transfers_.Read(DeviceBuffer::RangeOf(from, std::ssize(bytes)), bytes);
+  }
+
+  int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const override {
+    int64_t bytes = 0;
+    for (const Op& op : graph.ops)
+      bytes = std::max(bytes, vulkan::WorkspaceBytes(graph, op, limits));
+    return bytes;
+  }
+
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
+    return CompileProgram(*device_, *pipelines_, program, eager_);
+  }
+
+ private:
+  const BackendInfo info_;
+  const bool eager_;
+  const std::unique_ptr<Device> device_;
+  const std::unique_ptr<Pipelines> pipelines_;
+  Transfers transfers_;
+};
+
+}  // namespace
+}  // namespace vulkan
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateVulkanBackend(const BackendOptions& options,
+                                                             bool allow_software) {
+  ASSIGN_OR_RETURN(auto device, vulkan::Device::Open(options.device, allow_software));
+  ASSIGN_OR_RETURN(auto pipelines, vulkan::Pipelines::Create(*device, options.cache_folder));
+  ASSIGN_OR_RETURN(auto transfers, vulkan::Transfers::Create(*device, options.threads));
+  return std::make_unique<vulkan::VulkanBackend>(options, std::move(device), std::move(pipelines),
+                                                 std::move(transfers));
+}
+
+}  // namespace reprise

@@ -1,0 +1,15 @@
+#version 450
+// SwiGlu or Add, where it is not part of a Linear. A thread makes one number.
+#include "kernels/vulkan/common.glsl"
+
+layout(local_size_x = kThreads) in;
+layout(push_constant) uniform Args { CombineArgs args; };
+layout(binding = 1) readonly buffer A { float a[]; };
+layout(binding = 2) readonly buffer B { float b[]; };
+layout(binding = 3) writeonly buffer Result { float result[]; };
+
+void main() {
+  const uint at = Workgroup() * kThreads + Thread();
+  if (at >= CountOf(args.section) * args.width) return;
+  result[at] = args.is_gate != 0 ? SwiGlu(a[at], b[at]) : a[at] + b[at];
+}

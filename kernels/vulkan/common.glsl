@@ -1,0 +1,51 @@
+// What every shader starts with. None uses a subgroup operation or assumes that threads run in
+// step, so the subgroup size changes no result.
+#extension GL_EXT_control_flow_attributes : require
+
+#include "kernels/vulkan/interface.h"
+
+// kernels/device_step.h, word by word.
+layout(binding = 0) readonly buffer Step { int step_words[]; };
+
+int CountOf(uint section) { return step_words[2 * section + 1]; }
+uint StartOf(uint section) { return step_words[2 * section] / 4; }
+
+struct StepRow {
+  int token;
+  int position;
+  uint page_table;  // An index into step_words.
+};
+
+StepRow RowAt(uint row) {
+  const uint at = StartOf(kStepRows) + row * kRowWords;
+  return StepRow(step_words[at], step_words[at + 1], StartOf(kStepPages) + step_words[at + 2]);
+}
+
+// A grid is one long line of workgroups, wrapped where the device's limit cuts it. The last line
+// may run past the end.
+uint Workgroup() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
+uint Thread() { return gl_LocalInvocationID.x; }
+
+uint CeilDiv(uint value, uint unit) { return (value + unit - 1) / unit; }
+
+// Four more terms of a sum, in order. With `precise`, a driver may not regroup them.
+float Accumulate(float sum, vec4 a, vec4 b) {
+  precise float next = fma(a.x, b.x, sum);
+  next = fma(a.y, b.y, next);
+  next = fma(a.z, b.z, next);
+  next = fma(a.w, b.w, next);
+  return next;
+}
+
+float Plus(float a, float b) {
+  precise float sum = a + b;
+  return sum;
+}
+
+// Vulkan does not define division by more than 2^126.
+float SwiGlu(float gate, float up) {
+  precise float result = gate / (1 + exp(min(-gate, 80))) * up;
+  return result;
+}
+
+vec4 UnpackF16(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }

@@ -1,0 +1,173 @@
+// A decoder for each encoding: 32 values of a matrix's row, exactly as kernels/encodings has them.
+// A shader reads up to two matrices, each in its own encoding.
+
+layout(constant_id = 0) const uint kFirstEncoding = kF32;
+layout(constant_id = 1) const uint kSecondEncoding = kF32;
+
+layout(binding = 2) readonly buffer FirstPieces { uvec4 first_pieces[]; };
+layout(binding = 2) readonly buffer FirstWords { uint first_words[]; };
+layout(binding = 3) readonly buffer SecondPieces { uvec4 second_pieces[]; };
+layout(binding = 3) readonly buffer SecondWords { uint second_words[]; };
+
+const uint kUnitVectors = kUnitValues / 4;
+
+struct WeightRow {
+  bool is_second;  // A constant wherever a row is made, so that the choices fold away.
+  uint bodies;     // Its first piece.
+  uint tails;
+};
+
+WeightRow WeightRowAt(bool is_second, RowLayout shape, uint row) {
+  const uint start = row / kPanelRows * kPanelRows * shape.pieces + row % kPanelRows;
+  return WeightRow(is_second, start, start + shape.body_pieces * kPanelRows);
+}
+
+uvec4 Piece(WeightRow row, uint index) {
+  const uint at = row.bodies + index * kPanelRows;
+  if (row.is_second) return second_pieces[at];
+  return first_pieces[at];
+}
+
+// The word that has byte `offset` of the row's tails.
+uint TailWord(WeightRow row, uint offset) {
+  const uint at = (row.tails + offset / 16 * kPanelRows) * 4 + offset / 4 % 4;
+  if (row.is_second) return second_words[at];
+  return first_words[at];
+}
+
+uint TailHalf(WeightRow row, uint offset) {
+  return (TailWord(row, offset) >> (offset % 4 * 8)) & 0xffff;
+}
+
+float TailF16(WeightRow row, uint offset) { return unpackHalf2x16(TailHalf(row, offset)).x; }
+
+// A quantised unit, as two runs of 16 values: scale * code + offset, with a byte for each code.
+struct Quantized {
+  uvec4 codes[2];
+  vec2 scales;
+  vec2 offsets;
+};
+
+// Codes that stand for code - zero.
+Quantized Centred(uvec4 codes[2], vec2 scales, float zero) {
+  return Quantized(codes, scales, -zero * scales);
+}
+
+Quantized Shifted(uvec4 codes[2], vec2 scale_and_offset) {
+  return Quantized(codes, scale_and_offset.xx, scale_and_offset.yy);
+}
+
+// `count` bits of each byte, from bit `first` up.
+uvec4 Bits(uvec4 bytes, uint first, uint count) {
+  return (bytes >> first) & (0x01010101u * ((1u << count) - 1));
+}
+
+uvec4[2] Nibbles(uvec4 bytes) { return uvec4[2](Bits(bytes, 0, 4), Bits(bytes, 4, 4)); }
+
+// Bit i of `high` becomes bit 4 of code i.
+uvec4[2] WithFifthBits(uvec4 codes[2], uint high) {
+  [[unroll]] for (uint run = 0; run < 2; ++run) {
+    const uvec4 fours = (uvec4(high) >> (uvec4(0, 4, 8, 12) + 16 * run)) & 15u;
+    codes[run] |= (fours * 0x02040810u) & 0x10101010u;
+  }
+  return codes;
+}
+
+Quantized DecodeQ8_0(WeightRow row, uint unit) {
+  const uvec4 codes[2] = {Piece(row, 2 * unit) ^ 0x80808080u,
+                          Piece(row, 2 * unit + 1) ^ 0x80808080u};
+  return Centred(codes, vec2(TailF16(row, 2 * unit)), 128);
+}
+
+Quantized DecodeQ4_0(WeightRow row, uint unit) {
+  return Centred(Nibbles(Piece(row, unit)), vec2(TailF16(row, 2 * unit)), 8);
+}
+
+Quantized DecodeQ4_1(WeightRow row, uint unit) {
+  return Shifted(Nibbles(Piece(row, unit)), unpackHalf2x16(TailWord(row, 4 * unit)));
+}
+
+Quantized DecodeQ5_0(WeightRow row, uint unit) {
+  const uint high = TailHalf(row, 6 * unit + 2) | TailHalf(row, 6 * unit + 4) << 16;
+  return Centred(WithFifthBits(Nibbles(Piece(row, unit)), high), vec2(TailF16(row, 6 * unit)), 16);
+}
+
+Quantized DecodeQ5_1(WeightRow row, uint unit) {
+  return Shifted(WithFifthBits(Nibbles(Piece(row, unit)), TailWord(row, 8 * unit + 4)),
+                 unpackHalf2x16(TailWord(row, 8 * unit)));
+}
+
+// The scale and offset of one of a block's eight groups: block::SixBitFactors.
+vec2 SixBitFactors(uvec4 factors, uint group) {
+  const uvec3 bytes = (factors.yzw >> (group % 4 * 8)) & 255u;
+  const uvec2 units =
+      group < 4 ? bytes.xy & 63u : (bytes.xy >> 6) << 4 | uvec2(bytes.z & 15u, bytes.z >> 4);
+  return unpackHalf2x16(factors.x) * vec2(units) * vec2(1, -1);
+}
+
+// `count` bits of each of the 32 bytes that start at a piece.
+uvec4[2] BitsAt(WeightRow row, uint piece, uint first, uint count) {
+  return uvec4[2](Bits(Piece(row, piece), first, count), Bits(Piece(row, piece + 1), first, count));
+}
+
+uvec4[2] Join(uvec4 high[2], uvec4 low[2]) {
+  return uvec4[2](high[0] << 4 | low[0], high[1] << 4 | low[1]);
+}
+
+Quantized DecodeQ4_K(WeightRow row, uint unit) {
+  const uint block = unit / 8 * 9, group = unit % 8;
+  return Shifted(BitsAt(row, block + 1 + group / 2 * 2, group % 2 * 4, 4),
+                 SixBitFactors(Piece(row, block), group));
+}
+
+Quantized DecodeQ5_K(WeightRow row, uint unit) {
+  const uint block = unit / 8 * 11, group = unit % 8;
+  return Shifted(Join(BitsAt(row, block + 1, group, 1),
+                      BitsAt(row, block + 3 + group / 2 * 2, group % 2 * 4, 4)),
+                 SixBitFactors(Piece(row, block), group));
+}
+
+Quantized DecodeQ6_K(WeightRow row, uint unit) {
+  const uint block = unit / 8 * 13, side = unit / 4 % 2, run = unit % 4;
+  const int pair = int(Piece(row, block + 12)[unit / 2 % 4] >> (unit % 2 * 16));
+  const vec2 scale_units = vec2(bitfieldExtract(pair, 0, 8), bitfieldExtract(pair, 8, 8));
+  return Centred(Join(BitsAt(row, block + 8 + side * 2, run * 2, 2),
+                      BitsAt(row, block + side * 4 + run % 2 * 2, run / 2 * 4, 4)),
+                 TailF16(row, unit / 8 * 2) * scale_units, 32);
+}
+
+Quantized DecodeQuantized(uint encoding, WeightRow row, uint unit) {
+  if (encoding == kQ8_0) return DecodeQ8_0(row, unit);
+  if (encoding == kQ4_0) return DecodeQ4_0(row, unit);
+  if (encoding == kQ4_1) return DecodeQ4_1(row, unit);
+  if (encoding == kQ5_0) return DecodeQ5_0(row, unit);
+  if (encoding == kQ5_1) return DecodeQ5_1(row, unit);
+  if (encoding == kQ4_K) return DecodeQ4_K(row, unit);
+  if (encoding == kQ5_K) return DecodeQ5_K(row, unit);
+  return DecodeQ6_K(row, unit);
+}
+
+vec4 UnpackBf16(uvec2 bits) {
+  return uintBitsToFloat(uvec4(bits << 16, bits & 0xffff0000u).xzyw);
+}
+
+// Values 32 * unit onwards. Past the end of a row they are 0.
+void Decode(WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
+  const uint encoding = row.is_second ? kSecondEncoding : kFirstEncoding;
+  if (encoding == kF32) {
+    [[unroll]] for (uint i = 0; i < 8; ++i) values[i] = uintBitsToFloat(Piece(row, 8 * unit + i));
+  } else if (encoding == kF16 || encoding == kBf16) {
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+      const uvec4 bits = Piece(row, 4 * unit + i);
+      values[2 * i] = encoding == kF16 ? UnpackF16(bits.xy) : UnpackBf16(bits.xy);
+      values[2 * i + 1] = encoding == kF16 ? UnpackF16(bits.zw) : UnpackBf16(bits.zw);
+    }
+  } else {
+    const Quantized q = DecodeQuantized(encoding, row, unit);
+    [[unroll]] for (uint i = 0; i < 8; ++i) {
+      const vec4 codes = vec4((uvec4(q.codes[i / 4][i % 4]) >> uvec4(0, 8, 16, 24)) & 255u);
+      precise vec4 decoded = fma(vec4(q.scales[i / 4]), codes, vec4(q.offsets[i / 4]));
+      values[i] = decoded;
+    }
+  }
+}

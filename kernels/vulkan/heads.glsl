@@ -1,0 +1,53 @@
+// The norm and RoPE of one head of one row, by one workgroup. A thread has the pair (i, i + half).
+
+layout(local_size_x = kMaxHeadSize / 2) in;
+layout(push_constant) uniform Args { HeadArgs args; };
+layout(binding = 1) readonly buffer X { float x[]; };
+layout(binding = 2) readonly buffer NormWeight { float norm_weight[]; };
+layout(binding = 3) readonly buffer Frequencies { float frequencies[]; };
+
+#include "kernels/vulkan/reduce.glsl"
+
+// The fraction of a turn that an angle below 2^24 leaves, in units of 2^-32. Integers do this
+// exactly, whether or not the device's fma rounds twice.
+uint TurnsOf(float angle) {
+  const uvec2 kTurnsPerRadian = uvec2(0x9391054a, 0x28be60db);  // 2^64 / 2 pi, low word first.
+  const uint bits = floatBitsToUint(angle);
+  const uint mantissa = (bits & 0x7fffffu) | 0x800000u;
+  const uint shift = 150 - (bits >> 23);  // angle = mantissa / 2^shift
+  uvec2 high, low;
+  umulExtended(uvec2(mantissa), kTurnsPerRadian, high, low);
+  uint carry;
+  const uint middle = uaddCarry(high.x, low.y, carry);
+  const uint top = high.y + carry;
+  if (shift >= 32) return top >> min(shift - 32, 31);
+  return middle >> shift | (top << 1) << (31 - shift);
+}
+
+// Vulkan's own sine and cosine need only be right to 2^-11, and only between -pi and pi.
+vec2 CosineAndSine(float angle) {
+  const uint turns = TurnsOf(angle);
+  const uint quadrant = (turns + 0x20000000u) >> 30;
+  const float r = float(int(turns - (quadrant << 30))) * (6.283185307179586 / 4294967296.0);
+  const float s = r * r;
+  // Taylor's series, within an eighth of a turn.
+  const vec2 near =
+      vec2(1 + s * (-1.0 / 2 + s * (1.0 / 24 + s * (-1.0 / 720 + s * (1.0 / 40320)))),
+           r + r * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s * (1.0 / 362880)))));
+  const vec2 turned = quadrant % 2 == 0 ? near : vec2(-near.y, near.x);
+  return quadrant < 2 ? turned : -turned;
+}
+
+// Every thread calls it. Those past the head's last pair get 0.
+vec2 TransformPair(int position) {
+  const uint i = Thread(), pairs = args.head_size / 2;
+  const uint at = Workgroup() * args.head_size + i;
+  vec2 pair = i < pairs ? vec2(x[at], x[at + pairs]) : vec2(0);
+  if (args.has_norm != 0) {
+    pair *= inversesqrt(WorkgroupSum(dot(pair, pair)) / args.head_size + args.epsilon);
+    if (i < pairs) pair *= vec2(norm_weight[i], norm_weight[i + pairs]);
+  }
+  if (args.has_rope == 0 || i >= pairs) return pair;
+  const vec2 turn = CosineAndSine(position * frequencies[i]);
+  return vec2(pair.x * turn.x - pair.y * turn.y, pair.y * turn.x + pair.x * turn.y);
+}

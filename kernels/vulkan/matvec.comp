@@ -1,0 +1,68 @@
+#version 450
+// Linear for few rows, which is bound by reading the weights. A thread takes one segment of one row
+// of a panel, so 16 neighbours load 256 adjacent bytes and share their input. A workgroup has all
+// the segments of one panel, or of several if the matrix is narrow.
+#include "kernels/vulkan/common.glsl"
+#include "kernels/vulkan/linear.glsl"
+
+layout(constant_id = 4) const uint kRows = 1;  // Of the input, for each workgroup.
+// Quantised units are small, and two at once keep enough bytes in flight.
+layout(constant_id = 5) const uint kUnitsAtOnce = 1;
+
+// With several rows, loading the input costs most, so a thread uses it for two rows of weights: of
+// the two matrices if there is a gate, and otherwise of two panels.
+const bool kTwoPanels = !kGated && kRows > 1;
+const bool kPaired = kGated || kTwoPanels;
+const uint kThreadPanels = kTwoPanels ? 2 : 1;
+
+vec2 sums[kRows];  // This thread's.
+shared vec2 segment_sums[kRows * kThreads];
+
+void AddUnit(WeightRow a, WeightRow b, uint first_row, uint rows, uint unit) {
+  vec4 first[kUnitVectors], second[kUnitVectors];
+  Decode(a, unit, first);
+  if (kPaired) Decode(b, unit, second);
+  [[unroll]] for (uint r = 0; r < kRows; ++r) {
+    if (r > 0 && r >= rows) continue;
+    [[unroll]] for (uint i = 0; i < kUnitVectors; ++i) {
+      const vec4 inputs = Input(first_row + r, unit * kUnitVectors + i);
+      sums[r].x = Accumulate(sums[r].x, first[i], inputs);
+      if (kPaired) sums[r].y = Accumulate(sums[r].y, second[i], inputs);
+    }
+  }
+}
+
+void main() {
+  const uint columns = kThreads / args.segments * kThreadPanels;  // For each workgroup.
+  const uint first_column = Workgroup() / args.row_tiles * columns;
+  const uint first_row = Workgroup() % args.row_tiles * kRows;
+  const uint live_rows = CountOf(args.section);
+  if (first_row >= live_rows || first_column >= args.columns) return;
+  const uint rows = min(live_rows - first_row, kRows);
+  const uint segment = Thread() / kPanelRows % args.segments;
+  const uint panel = Thread() / kPanelRows / args.segments * kThreadPanels;
+  const uint column = first_column + panel * kPanelRows + Thread() % kPanelRows;
+
+  const WeightRow a = WeightsOf(false, column);
+  const WeightRow b = WeightsOf(kGated, kGated ? column : column + kPanelRows);
+  [[unroll]] for (uint r = 0; r < kRows; ++r) sums[r] = vec2(0);
+  const uint end = SegmentStart(segment + 1) / kUnitsAtOnce;
+  for (uint group = SegmentStart(segment) / kUnitsAtOnce; group < end; ++group) {
+    [[unroll]] for (uint i = 0; i < kUnitsAtOnce; ++i) {
+      AddUnit(a, b, first_row, rows, group * kUnitsAtOnce + i);
+    }
+  }
+  [[unroll]] for (uint r = 0; r < kRows; ++r) segment_sums[r * kThreads + Thread()] = sums[r];
+  barrier();
+
+  // The threads that shared a sum now share out the rows.
+  for (uint row = segment; row < rows; row += args.segments) {
+    const uint first_sum = row * kThreads + Thread() - segment * kPanelRows;
+    precise vec2 totals = vec2(0);
+    for (uint s = 0; s < args.segments; ++s) totals += segment_sums[first_sum + s * kPanelRows];
+    Finish(first_row + row, column, totals, BiasesOf(column));
+    if (kTwoPanels) {
+      Finish(first_row + row, column + kPanelRows, totals.yy, BiasesOf(column + kPanelRows));
+    }
+  }
+}

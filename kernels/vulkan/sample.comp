@@ -1,0 +1,263 @@
+#version 450
+// Sampling and log-probabilities, as kernels/sampling.h defines them: a workgroup for each output.
+// Nothing is sorted. Each question about the row is one pass over it, in a fixed order.
+#include "kernels/vulkan/common.glsl"
+#include "kernels/vulkan/noise.glsl"
+#include "kernels/vulkan/tokens.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(push_constant) uniform Args { SampleArgs args; };
+layout(binding = 2) readonly buffer Logits { float logits[]; };
+layout(binding = 3) coherent buffer Penalized { float penalized[]; };
+layout(binding = 4) writeonly buffer Samples { int samples[]; };
+
+#include "kernels/vulkan/reduce.glsl"
+
+const uint kDigitBits = 8;
+const uint kDigits = 1 << kDigitBits;
+
+shared uvec2 ranks[gl_WorkGroupSize.x];
+shared uint digit_counts[kDigits];
+shared uvec2 found_digit;
+
+struct StepOutput {
+  int row, first_seen, seen_count;
+  uvec2 seed;
+  float temperature, min_p;
+  int top_k;
+  float top_p, repetition_penalty, presence_penalty, frequency_penalty;
+  int top_logprobs;
+};
+
+// The same in every thread.
+StepOutput request;
+bool is_penalized = false;
+
+float FloatAt(uint word) { return intBitsToFloat(step_words[word]); }
+
+StepOutput OutputAt(uint index) {
+  const uint at = StartOf(kStepOutputs) + index * kOutputWords;
+  return StepOutput(step_words[at], step_words[at + 1], step_words[at + 2],
+                    uvec2(step_words[at + 4], step_words[at + 5]), FloatAt(at + 6), FloatAt(at + 7),
+                    step_words[at + 8], FloatAt(at + 9), FloatAt(at + 10), FloatAt(at + 11),
+                    FloatAt(at + 12), step_words[at + 13]);
+}
+
+float RawLogit(uint token) { return logits[Workgroup() * args.width + token]; }
+
+float Logit(uint token) {
+  if (is_penalized) return penalized[Workgroup() * args.vocabulary + token];
+  return RawLogit(token);
+}
+
+// A pass takes four tokens at a time, so that their loads overlap. Past the end it repeats the
+// last.
+const uint kPassStride = 4 * gl_WorkGroupSize.x;
+uvec4 TokensFrom(uint first) { return first + uvec4(0, 1, 2, 3) * gl_WorkGroupSize.x; }
+
+vec4 LogitsOf(uvec4 tokens) {
+  tokens = min(tokens, args.vocabulary - 1);
+  return vec4(Logit(tokens.x), Logit(tokens.y), Logit(tokens.z), Logit(tokens.w));
+}
+
+// An integer that is ordered as the float is. -0 equals 0.
+uint OrderOf(float value) {
+  const uint bits = floatBitsToUint(value);
+  return bits > 0x80000000u ? ~bits : bits | 0x80000000u;
+}
+
+// Higher for a larger value, and then for a lower token.
+uvec2 RankOf(float value, uint token) { return uvec2(OrderOf(value), ~token); }
+bool IsBelow(uvec2 a, uvec2 b) { return a.x < b.x || (a.x == b.x && a.y < b.y); }
+uvec2 Higher(uvec2 a, uvec2 b) { return IsBelow(a, b) ? b : a; }
+
+const uvec2 kBelowAll = uvec2(0), kAboveAll = uvec2(~0u);
+
+uvec2 WorkgroupHighest(uvec2 rank) {
+  ranks[Thread()] = rank;
+  for (uint stride = gl_WorkGroupSize.x / 2; stride > 0; stride /= 2) {
+    barrier();
+    if (Thread() < stride) ranks[Thread()] = Higher(ranks[Thread()], ranks[Thread() + stride]);
+  }
+  barrier();
+  const uvec2 highest = ranks[0];
+  barrier();
+  return highest;
+}
+
+// The likeliest token of those that rank below `limit`, or kNotFinite.
+int Likeliest(uvec2 limit) {
+  uvec2 best = kBelowAll;
+  for (uint first = Thread(); first < args.vocabulary; first += kPassStride) {
+    const uvec4 tokens = TokensFrom(first);
+    const vec4 values = LogitsOf(tokens);
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+      const uvec2 rank = RankOf(values[i], tokens[i]);
+      if (tokens[i] < args.vocabulary && IsBelow(rank, limit)) best = Higher(best, rank);
+      if ((floatBitsToUint(values[i]) & 0x7f800000u) == 0x7f800000u) best = kAboveAll;
+    }
+  }
+  best = WorkgroupHighest(best);
+  return best == kAboveAll ? kNotFinite : int(~best.y);
+}
+
+// OrderOf the k-th largest logit, found a digit at a time.
+uint KthLargest(uint k) {
+  uint known = 0;
+  for (int shift = int(32 - kDigitBits); shift >= 0; shift -= int(kDigitBits)) {
+    if (Thread() < kDigits) digit_counts[Thread()] = 0;
+    barrier();
+    for (uint first = Thread(); first < args.vocabulary; first += kPassStride) {
+      const uvec4 tokens = TokensFrom(first);
+      const vec4 values = LogitsOf(tokens);
+      [[unroll]] for (uint i = 0; i < 4; ++i) {
+        const uint digit = (OrderOf(values[i]) ^ known) >> shift;
+        if (tokens[i] < args.vocabulary && digit < kDigits) atomicAdd(digit_counts[digit], 1);
+      }
+    }
+    barrier();
+    if (Thread() < kDigits) {
+      uint above = 0;
+      for (uint digit = Thread() + 1; digit < kDigits; ++digit) above += digit_counts[digit];
+      if (above < k && k <= above + digit_counts[Thread()]) {
+        found_digit = uvec2(Thread(), k - above);
+      }
+    }
+    barrier();
+    known |= found_digit.x << shift;
+    k = found_digit.y;
+  }
+  return known;
+}
+
+// Which tokens are kept, and how they are weighted.
+struct Cut {
+  float largest, temperature, min_p;
+  uint least_order;
+};
+
+// The likeliest token gets 0 and is kept, even if the device takes a tiny temperature for 0.
+float Exponent(Cut cut, float logit) {
+  return logit == cut.largest ? 0 : (logit - cut.largest) / cut.temperature;
+}
+
+bool Keeps(Cut cut, float logit) {
+  return OrderOf(logit) >= cut.least_order &&
+         (cut.min_p == 0 || logit == cut.largest || exp(Exponent(cut, logit)) >= cut.min_p);
+}
+
+float KeptMass(Cut cut) {
+  precise float mass = 0;
+  for (uint first = Thread(); first < args.vocabulary; first += kPassStride) {
+    const uvec4 tokens = TokensFrom(first);
+    const vec4 values = LogitsOf(tokens);
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+      if (tokens[i] < args.vocabulary && Keeps(cut, values[i])) {
+        mass += exp(Exponent(cut, values[i]));
+      }
+    }
+  }
+  return WorkgroupSum(mass);
+}
+
+// The kept token that is largest once it has its noise.
+int Race(Cut cut, int position) {
+  uvec2 best = kBelowAll;
+  for (uint first = Thread(); first < args.vocabulary; first += kPassStride) {
+    const uvec4 tokens = TokensFrom(first);
+    const vec4 values = LogitsOf(tokens);
+    [[dont_unroll]] for (uint i = 0; i < 4; ++i) {
+      if (tokens[i] >= args.vocabulary || !Keeps(cut, values[i])) continue;
+      const float noise = GumbelNoise(request.seed, position, tokens[i]);
+      best = Higher(best, RankOf(Exponent(cut, values[i]) + noise, tokens[i]));
+    }
+  }
+  return int(~WorkgroupHighest(best).y);
+}
+
+int Draw(int likeliest, int position) {
+  Cut cut = Cut(Logit(likeliest), request.temperature, request.min_p, 0);
+  if (request.top_k > 0 && request.top_k < args.vocabulary) {
+    cut.least_order = KthLargest(request.top_k);
+  }
+  const float nucleus = request.top_p < 1 ? request.top_p * KeptMass(cut) : 0;
+
+  // top_p is checked on the winner alone. If it lies outside, so does every token that is no
+  // likelier, and the race is run again without them.
+  while (true) {
+    const int winner = Race(cut, position);
+    if (request.top_p >= 1 || Logit(winner) == cut.largest) return winner;
+    cut.least_order = OrderOf(Logit(winner)) + 1;
+    if (KeptMass(cut) < nucleus) return winner;
+  }
+}
+
+float Penalize(float logit, int output_count) {
+  precise float result =
+      logit > 0 ? logit / request.repetition_penalty : logit * request.repetition_penalty;
+  if (output_count > 0) {
+    result -= request.presence_penalty + request.frequency_penalty * output_count;
+  }
+  return clamp(result, -1e38, 1e38);
+}
+
+void ApplyPenalties(StepRow row) {
+  // The host could not count a token that it had not yet seen.
+  const int uncounted = row.token < 0 ? TokenOf(row) : -1;
+  const uint start = Workgroup() * args.vocabulary;
+  for (uint token = Thread(); token < args.vocabulary; token += gl_WorkGroupSize.x) {
+    penalized[start + token] = token == uncounted ? Penalize(RawLogit(token), 1) : RawLogit(token);
+  }
+  memoryBarrierBuffer();
+  barrier();
+  for (uint i = Thread(); i < request.seen_count; i += gl_WorkGroupSize.x) {
+    const uint at = StartOf(kStepSeen) + (request.first_seen + i) * kSeenWords;
+    const int token = step_words[at];
+    if (token >= args.vocabulary) continue;
+    penalized[start + token] =
+        Penalize(RawLogit(token), step_words[at + 1] + (token == uncounted ? 1 : 0));
+  }
+  memoryBarrierBuffer();
+  barrier();
+  is_penalized = true;
+}
+
+// A SampledToken is pairs of a token and its log-probability: the chosen one, then the likeliest.
+void Report(uint pair, int token, float logprob) {
+  if (Thread() != 0) return;
+  samples[Workgroup() * kSampleWords + 2 * pair] = token;
+  samples[Workgroup() * kSampleWords + 2 * pair + 1] = floatBitsToInt(logprob);
+}
+
+float LogprobOf(int token, float largest, float log_sum) {
+  precise float logprob = RawLogit(token) - largest - log_sum;
+  return logprob;
+}
+
+void main() {
+  if (Workgroup() >= CountOf(kStepOutputs)) return;
+  request = OutputAt(Workgroup());
+  const StepRow row = RowAt(request.row);
+  for (uint pair = 0; pair < kSampleWords / 2; ++pair) Report(pair, 0, 0);
+
+  int token = Likeliest(kAboveAll);
+  if (token == kNotFinite) {
+    Report(0, token, 0);
+    return;
+  }
+  const bool has_logprobs = request.top_logprobs >= 0;
+  const float largest = RawLogit(token);
+  const float log_sum = has_logprobs ? log(KeptMass(Cut(largest, 1, 0, 0))) : 0;
+  for (int i = 0, next = token; i < min(request.top_logprobs, int(args.vocabulary)); ++i) {
+    if (i > 0) next = Likeliest(RankOf(RawLogit(next), next));
+    Report(1 + i, next, LogprobOf(next, largest, log_sum));
+  }
+
+  if (request.repetition_penalty != 1 || request.presence_penalty != 0 ||
+      request.frequency_penalty != 0) {
+    ApplyPenalties(row);
+    token = Likeliest(kAboveAll);
+  }
+  if (request.temperature > 0) token = Draw(token, row.position);
+  Report(0, token, has_logprobs ? LogprobOf(token, largest, log_sum) : 0);
+}

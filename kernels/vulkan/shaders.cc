@@ -1,0 +1,81 @@
+#include "kernels/vulkan/shaders.h"
+
+#include <cstddef>
+#include <iterator>
+
+#include "kernels/device_step.h"
+#include "kernels/encodings/encoding.h"
+#include "kernels/vulkan/interface.h"
+
+namespace reprise::vulkan {
+namespace {
+
+// The shaders read these types word by word.
+template <typename T>
+constexpr bool HasWords(uint words) {
+  return sizeof(T) == words * sizeof(uint32_t);
+}
+constexpr bool IsSection(size_t offset, uint number) {
+  return offset == number * sizeof(Section<int>);
+}
+
+static_assert(HasWords<StepRow>(kRowWords) && HasWords<StepOutput>(kOutputWords) &&
+              HasWords<AttentionTask>(kTaskWords) && HasWords<FoldTask>(kFoldWords) &&
+              HasWords<SeenToken>(kSeenWords) && HasWords<SampledToken>(kSampleWords));
+static_assert(IsSection(offsetof(DeviceStep, rows), kStepRows) &&
+              IsSection(offsetof(DeviceStep, outputs), kStepOutputs) &&
+              IsSection(offsetof(DeviceStep, attention_tasks), kStepTasks) &&
+              IsSection(offsetof(DeviceStep, fold_tasks), kStepFolds) &&
+              IsSection(offsetof(DeviceStep, pages), kStepPages) &&
+              IsSection(offsetof(DeviceStep, seen), kStepSeen));
+static_assert(kPageLength == kPagePositions && kChunkLength == kChunkPositions);
+static_assert(kEncodings == std::array{Encoding{kF32}, Encoding{kF16}, Encoding{kBf16},
+                                       Encoding{kQ8_0}, Encoding{kQ4_0}, Encoding{kQ4_1},
+                                       Encoding{kQ5_0}, Encoding{kQ5_1}, Encoding{kQ4_K},
+                                       Encoding{kQ5_K}, Encoding{kQ6_K}},
+              "each encoding needs a number in interface.h and a decoder in decoders.glsl");
+
+constexpr uint32_t kAttention[] =
+#include "kernels/vulkan/attention.inc"
+    ;
+constexpr uint32_t kCombine[] =
+#include "kernels/vulkan/combine.inc"
+    ;
+constexpr uint32_t kEmbed[] =
+#include "kernels/vulkan/embed.inc"
+    ;
+constexpr uint32_t kFold[] =
+#include "kernels/vulkan/fold.inc"
+    ;
+constexpr uint32_t kGather[] =
+#include "kernels/vulkan/gather.inc"
+    ;
+constexpr uint32_t kKvWrite[] =
+#include "kernels/vulkan/kv_write.inc"
+    ;
+constexpr uint32_t kMatmul[] =
+#include "kernels/vulkan/matmul.inc"
+    ;
+constexpr uint32_t kMatvec[] =
+#include "kernels/vulkan/matvec.inc"
+    ;
+constexpr uint32_t kNorm[] =
+#include "kernels/vulkan/norm.inc"
+    ;
+constexpr uint32_t kRope[] =
+#include "kernels/vulkan/rope.inc"
+    ;
+constexpr uint32_t kSample[] =
+#include "kernels/vulkan/sample.inc"
+    ;
+
+constexpr std::span<const uint32_t> kCode[] = {kAttention, kCombine, kEmbed,  kFold,
+                                               kGather,    kKvWrite, kMatmul, kMatvec,
+                                               kNorm,      kRope,    kSample};
+static_assert(std::size(kCode) == kShaderCount);
+
+}  // namespace
+
+std::span<const uint32_t> CodeOf(Shader shader) { return kCode[static_cast<int>(shader)]; }
+
+}  // namespace reprise::vulkan

@@ -1,0 +1,40 @@
+// What attention.comp and fold.comp share: the one way in which chunks are joined.
+
+layout(push_constant) uniform Args { AttentionArgs args; };
+layout(binding = 1) writeonly buffer Result { vec4 result[]; };
+
+// Four columns of one query's attention over some positions. Scores are exponents of 2.
+struct Partial {
+  float maximum;
+  float sum;
+  vec4 columns;
+};
+
+// Of no position. The maximum is finite, so that no NaN arises.
+const Partial kEmpty = Partial(-1e30, 0, vec4(0));
+
+// Exactly 1 for the maximum, and exactly 0 far below it, however the device approximates.
+float WeightOf(float score, float maximum) {
+  precise float gap = score - maximum;
+  return gap == 0 ? 1 : gap < -126 ? 0 : exp2(gap);
+}
+
+// An empty total or chunk leaves the other exactly as it is.
+Partial Fold(Partial total, Partial chunk) {
+  const float maximum = max(total.maximum, chunk.maximum);
+  const float old_scale = WeightOf(total.maximum, maximum);
+  const float new_scale = WeightOf(chunk.maximum, maximum);
+  precise float sum = total.sum * old_scale + chunk.sum * new_scale;
+  precise vec4 columns = total.columns * old_scale + chunk.columns * new_scale;
+  return Partial(maximum, sum, columns);
+}
+
+// A stored partial has, for each head, its columns and then a vector with its maximum and sum.
+uint PartialAt(uint partial, uint head) {
+  return (partial * args.kv_heads * args.group + head) * (args.head_size / 4 + 1);
+}
+
+void StoreResult(uint row, uint head, uint vector, Partial total) {
+  precise vec4 mean = total.columns / total.sum;
+  result[(row * args.kv_heads * args.group + head) * (args.head_size / 4) + vector] = mean;
+}

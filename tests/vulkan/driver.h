@@ -1,0 +1,46 @@
+// Stands between the back end and the Vulkan loader. It turns on the validation layers and
+// synchronisation validation, whose every message fails the running test. It also counts calls, and
+// lets a test make the driver misbehave.
+#pragma once
+
+#include <vulkan/vulkan.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace reprise::vulkan {
+
+// A test sets these while the back end is idle, and resets them at its end.
+struct Faults {
+  // The card is listed this many times, and `describe` may change each description in turn.
+  int cards = 1;
+  std::function<void(VkPhysicalDeviceProperties&)> describe;
+  std::optional<VkDeviceSize> heap_bytes;  // And then it has no budget to tell.
+  std::string hidden_extension;
+  VkResult create_instance = VK_SUCCESS;
+  VkResult allocate_memory = VK_SUCCESS;
+  VkResult submit = VK_SUCCESS;
+  VkResult wait = VK_SUCCESS;
+  // Of the barriers between dispatches, counted from 0.
+  std::optional<int> dropped_barrier;
+  // Takes the validation messages, which then fail nothing.
+  std::vector<std::string>* messages = nullptr;
+};
+
+// What has been asked of the driver.
+struct Usage {
+  std::map<std::string, int> calls;  // By function, for those that driver.cc stands in for.
+  int dispatch_barriers = 0;
+  int64_t submitted_copy_bytes = 0;
+  size_t initial_cache_bytes = 0;  // Of the last pipeline cache.
+};
+
+Faults& faults();
+// Since the last call.
+Usage TakeUsage();
+
+}  // namespace reprise::vulkan
