@@ -146,7 +146,7 @@ TEST_P(Conformance, FusedRopeAtALargePosition) {
 }
 
 TEST_P(Conformance, AttentionFeedsLinearThroughScratch) {
-  for (const Encoding encoding : kEncodings) {
+  for (const Encoding encoding : kFloatEncodings) {
     constexpr Heads kHeads = {1, 3, 64};
     Case c;
     const SlotId attended = AttendToInputs(c, kHeads);

@@ -21,7 +21,7 @@ using verify::SlotRows;
 using verify::StepResult;
 using verify::Stretch;
 
-inline constexpr Encoding kEncodings[] = {Encoding::kBf16, Encoding::kF16, Encoding::kF32};
+inline constexpr Encoding kFloatEncodings[] = {Encoding::kBf16, Encoding::kF16, Encoding::kF32};
 std::vector<Encoding> QuantizedEncodings();
 
 struct Heads {

@@ -130,7 +130,7 @@ class Invariance : public Conformance {
 };
 
 TEST_P(Invariance, OfLinear) {
-  for (const Encoding encoding : kEncodings) {
+  for (const Encoding encoding : kFloatEncodings) {
     // A back end may split a long sum between its workers.
     for (const Shape shape : {Shape{37, 136}, Shape{16, 2056}}) {
       EXPECT_OK(CheckChunkings(OneLinear(shape, encoding, true)))
@@ -177,7 +177,7 @@ TEST_P(Invariance, OfAttentionInAWindow) {
 }
 
 TEST_P(Invariance, OfALayer) {
-  for (const Encoding encoding : kEncodings) {
+  for (const Encoding encoding : kFloatEncodings) {
     EXPECT_OK(CheckChunkings(Layer(encoding))) << EncodingName(encoding);
   }
 }

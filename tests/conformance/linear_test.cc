@@ -8,7 +8,7 @@ namespace {
 
 // Runs `check` for each encoding, with and without bias.
 void ForEachKind(const std::function<absl::Status(Encoding, bool bias)>& check) {
-  for (const Encoding encoding : kEncodings) {
+  for (const Encoding encoding : kFloatEncodings) {
     EXPECT_OK(check(encoding, false)) << EncodingName(encoding);
     EXPECT_OK(check(encoding, true)) << EncodingName(encoding) << " with bias";
   }
@@ -38,7 +38,7 @@ TEST_P(Conformance, LinearAtTheLargestInputWidth) {
 
 TEST_P(Conformance, LinearAtEveryOutputWidth) {
   for (const int width : {1, 2, 7, 8, 15, 16, 31, 33, 63, 64, 65, 127, 129, 256, 257, 1001}) {
-    for (const Encoding encoding : kEncodings) {
+    for (const Encoding encoding : kFloatEncodings) {
       EXPECT_OK(Check(OneLinear({width, 64}, encoding, width % 2 == 1), Prompts({1, 5, 17, 70})))
           << width << " " << EncodingName(encoding);
     }
@@ -82,7 +82,7 @@ TEST_P(Conformance, LinearFusesWithResidual) {
 }
 
 TEST_P(Conformance, SwiGluFeedsLinearThroughScratch) {
-  for (const Encoding e : kEncodings) {
+  for (const Encoding e : kFloatEncodings) {
     EXPECT_OK(Check(Mlp({72, 40}, {e, e, e}), Prompts({0, 1, 2, 3, 4, 8, 17, 65, 257})))
         << EncodingName(e);
   }
@@ -105,7 +105,7 @@ TEST_P(Conformance, ScratchFeedsLinearsOfDifferentEncodings) {
   Case c;
   const SlotId x = c.Norm(c.NewInput(72), 72);
   c.Keep(Project(c, x, {24, 72}, Encoding::kBf16, false));
-  for (const Encoding encoding : kEncodings) c.Keep(Project(c, x, {24, 72}, encoding, false));
+  for (const Encoding encoding : kFloatEncodings) c.Keep(Project(c, x, {24, 72}, encoding, false));
   EXPECT_OK(Check(std::move(c), FewRows()));
 }
 
@@ -116,7 +116,7 @@ TEST_P(Conformance, HeadRunsOnOutputRowsOnly) {
     c.Keep(Project(c, x, {131, 72}, encoding, false));
     return c;
   };
-  for (const Encoding encoding : kEncodings) {
+  for (const Encoding encoding : kFloatEncodings) {
     for (const size_t outputs : {0, 1, 3, 17, 70}) {
       EXPECT_OK(Check(head(encoding), Prompts({2, 70}),
                       [&](StepBatch& batch, SlotRows&) {

@@ -22,7 +22,6 @@ std::vector<Mix> Mixes() {
   for (size_t i = 0; i < all.size(); ++i) {
     mixes.push_back({all[i], all[(i + 3) % all.size()], all[(i + 2) % all.size()]});
   }
-  if (all.empty()) return mixes;
   mixes.insert(
       mixes.end(),
       {{all.front(), kBf16, kF16}, {kF16, all.back(), kF32}, {kF32, kBf16, all[all.size() / 2]}});
@@ -183,7 +182,6 @@ TEST_P(Quantized, TiedHead) {
 TEST_P(Quantized, EncodingsMayDifferFromReplayToReplay) {
   constexpr int kWidth = 256;
   constexpr StepLimits kLimits = {.rows = 17, .sequences = 1, .outputs = 1, .context = 17};
-  if (Mixes().empty()) GTEST_SKIP() << "no encoding is under test";
   ASSERT_OK_AND_ASSIGN(const Graph graph, Mlp({kWidth, kWidth}, Mixes()[0]).Finish());
   const SlotId in = verify::InputsOf(graph)[0], out = verify::OutputsOf(graph)[0];
   for (const int rows : {1, 17}) {

@@ -16,7 +16,7 @@ void PickTokens(StepBatch& batch, int vocabulary) {
 }
 
 TEST_P(Conformance, Embed) {
-  for (const Encoding encoding : kEncodings) {
+  for (const Encoding encoding : kFloatEncodings) {
     for (const int width : {8, 72, 5120}) {
       Case c;
       c.Keep(c.Embed(c.NewMatrix(67, width, encoding)));
@@ -28,7 +28,7 @@ TEST_P(Conformance, Embed) {
 }
 
 TEST_P(Conformance, EmbedAndLinearShareAMatrix) {
-  for (const Encoding encoding : kEncodings) {
+  for (const Encoding encoding : kFloatEncodings) {
     Case c;
     const SlotId table = c.NewMatrix(67, 72, encoding);
     c.Keep(c.Linear(c.Embed(table), table));
