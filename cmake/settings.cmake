@@ -26,3 +26,13 @@ endif()
 set(REPRISE_CXX_FLAGS -Wall -Wextra -Werror -Wno-missing-field-initializers -ffp-contract=off)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${REPRISE_CXX_FLAGS}>")
 include_directories(${PROJECT_SOURCE_DIR})
+
+set(REPRISE_SANITIZE "" CACHE STRING "address (with UBSan) or thread; scripts/sanitize sets it")
+if(REPRISE_SANITIZE)
+  string(REPLACE address address,undefined sanitizers ${REPRISE_SANITIZE})
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG") # Debian's libraries have NDEBUG's layouts.
+  # They also have GCC's names for some templates, which Clang 18 gave up.
+  add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -fclang-abi-compat=17
+                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${sanitizers})
+endif()

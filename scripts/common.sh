@@ -53,3 +53,12 @@ install_tools() {
 configure() {
   cmake -S "$root" -B "$root/build" -G Ninja -DREPRISE_TESTS="$1" --log-level=WARNING >/dev/null
 }
+
+# build_sanitized address|thread TARGET...: builds with Clang in build-address/ or build-thread/.
+build_sanitized() {
+  local use
+  for use in build test sanitize; do install_packages "$use"; done
+  CC=clang-19 CXX=clang++-19 cmake -S "$root" -B "$root/build-$1" -G Ninja --log-level=WARNING \
+    -DREPRISE_SANITIZE="$1" -DREPRISE_CUDA=OFF -DREPRISE_VULKAN=OFF >/dev/null
+  ninja -C "$root/build-$1" -j "$(nproc)" "${@:2}"
+}

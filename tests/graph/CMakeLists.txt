@@ -1,3 +1,3 @@
 reprise_test(graph
-  SOURCES encoding_test.cc graph_test.cc
+  SOURCES encoding_test.cc graph_test.cc quantize_test.cc
   DEPS reprise_reference)

@@ -1,0 +1,19 @@
+reprise_library(fuzz_targets
+  SOURCES checkpoint.cc request.cc target.cc template.cc tokenizer.cc weights.cc
+  DEPS reprise_engine_harness reprise_server)
+target_compile_options(reprise_fuzz_targets PRIVATE -O0)
+target_compile_definitions(reprise_fuzz_targets
+  PRIVATE TEXT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/text/data")
+
+reprise_test(property SOURCES property_test.cc DEPS reprise_fuzz_targets reprise_engine_harness)
+
+# Every build compiles the entry points, but only one with the sanitizers can link them.
+add_library(reprise_fuzz_entry OBJECT libfuzzer.cc)
+if(REPRISE_SANITIZE STREQUAL "address")
+  add_executable(fuzzer)
+  target_link_libraries(fuzzer PRIVATE reprise_fuzz_entry reprise_fuzz_targets reprise_engine_harness)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  foreach(parsers checkpoint engine models server text)
+    target_compile_options(reprise_${parsers} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+endif()

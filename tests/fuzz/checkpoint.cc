@@ -1,0 +1,78 @@
+// A Hugging Face folder: config.json, generation_config.json, the index of shards, and the header
+// of a safetensors file. A refusal names a file, and what is accepted can be read whole.
+#include "engine/checkpoint/checkpoint.h"
+
+#include "engine/base/check.h"
+#include "engine/base/status.h"
+#include "tests/fuzz/target.h"
+#include "tests/fuzz/weights.h"
+
+namespace reprise::fuzz {
+namespace {
+
+constexpr int kWidth = 4;  // Of every tensor, and the height of every matrix.
+constexpr int kDataBytes = 1024;
+
+std::string Header() {
+  std::string header = R"({"__metadata__":{"format":"pt"})";
+  int offset = 0;
+  const auto add = [&](const std::string& module, bool is_matrix) {
+    const int end = offset + 2 * kWidth * (is_matrix ? kWidth : 1);
+    header +=
+        Cat(",\"model.", module, R"(.weight":{"dtype":"BF16","shape":[)", kWidth,
+            is_matrix ? Cat(",", kWidth) : "", R"(],"data_offsets":[)", offset, ",", end, "]}");
+    offset = end;
+  };
+  add("embed_tokens", true);
+  add("norm", false);
+  for (const char* norm : {"input", "post_attention"})
+    add(Cat("layers.0.", norm, "_layernorm"), false);
+  for (const char* part : {"q", "k", "v", "o"})
+    add(Cat("layers.0.self_attn.", part, "_proj"), true);
+  for (const char* part : {"gate", "up", "down"}) add(Cat("layers.0.mlp.", part, "_proj"), true);
+  return header + "}";
+}
+
+std::vector<std::string> Seeds() {
+  const auto seed = [](const char* settings, const char* index) {
+    return Cat("{", settings, R"(,"hidden_act":"silu","rms_norm_eps":1e-6,"num_hidden_layers":1,)",
+               R"("hidden_size":4,"intermediate_size":4,"num_attention_heads":1,"vocab_size":4,)",
+               R"("num_key_value_heads":1,"head_dim":4,"max_position_embeddings":64,)",
+               R"("tie_word_embeddings":true,"eos_token_id":[1,2]})", kSeparator,
+               R"({"do_sample":true,"temperature":0.5,"top_k":2,"top_p":0.9,"eos_token_id":3})",
+               kSeparator, index, kSeparator, Header());
+  };
+  return {
+      seed(R"("model_type":"llama","rope_theta":1e4,"attention_bias":false,"mlp_bias":false)", ""),
+      seed(R"("model_type":"llama","rope_parameters":{"rope_type":"llama3","rope_theta":5e5,)"
+           R"("factor":8,"low_freq_factor":1,"high_freq_factor":4,)"
+           R"("original_max_position_embeddings":16})",
+           R"({"weight_map":{"model.norm.weight":"shard"}})"),
+  };
+}
+
+bool Run(std::string_view input) {
+  const std::vector<std::string> parts = Parts(input, 4);
+  // A header gets its length and some data. Anything else is the whole file.
+  std::string tensors = parts[3];
+  if (const uint64_t length = tensors.size(); tensors.starts_with('{')) {
+    tensors.insert(0, reinterpret_cast<const char*>(&length), sizeof length).append(kDataBytes, 1);
+  }
+  const std::filesystem::path& folder = ScratchFolder();
+  Put(folder / "config.json", parts[0]);
+  Put(folder / "generation_config.json", parts[1]);
+  Put(folder / "model.safetensors.index.json", parts[2]);
+  Put(folder / "model.safetensors", parts[2].empty() ? tensors : "");
+  Put(folder / "shard", tensors);
+
+  const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(folder.string());
+  REPRISE_CHECK(checkpoint.ok() ||
+                checkpoint.status().message().find(folder.string()) != std::string::npos);
+  return checkpoint.ok() && ReadsWhole(*checkpoint);
+}
+
+}  // namespace
+
+const Target kCheckpoint = {"checkpoint", Seeds, Run};
+
+}  // namespace reprise::fuzz

@@ -1,0 +1,105 @@
+// The name of one of the tests' tokenizers, a text, and changes to tokenizer.json and
+// tokenizer_config.json as JSON merge patches, which keep the vocabulary out of the way.
+// Every id is in the vocabulary, decoding gives UTF-8, and a sound tokenizer loses no plain text.
+#include <algorithm>
+#include <map>
+
+#include "engine/base/check.h"
+#include "engine/base/file.h"
+#include "engine/base/status.h"
+#include "engine/text/text_codec.h"
+#include "engine/text/utf8.h"
+#include "nlohmann/json.hpp"
+#include "tests/fuzz/target.h"
+#include "tests/text/folder.h"
+
+namespace reprise::fuzz {
+namespace {
+
+using nlohmann::json;
+
+struct Original {
+  json tokenizer, config;
+  std::unique_ptr<TextCodec> codec;
+};
+
+const std::map<std::string, Original>& Originals() {
+  static const auto originals = [] {
+    std::map<std::string, Original> found;
+    for (const std::filesystem::path folder : std::filesystem::directory_iterator(DataPath(""))) {
+      if (!exists(folder / "tokenizer.json")) continue;
+      found[folder.filename()] = {*ReadJsonObject(folder / "tokenizer.json"),
+                                  *ReadJsonObject(folder / "tokenizer_config.json"),
+                                  *TextCodec::Load(folder)};
+    }
+    return found;
+  }();
+  return originals;
+}
+
+std::vector<std::string> Seeds() {
+  std::vector<std::string> seeds;
+  for (const auto& [name, original] : Originals()) {
+    json patch = original.tokenizer;
+    json& model = patch["model"];
+    model["vocab"] = {{model["vocab"].begin().key(), model["vocab"].front()}};
+    model["merges"] = json::array({model["merges"].front()});
+    seeds.push_back(Cat(name, kSeparator, "It's 2026,  isn't it?\r\n\tYes."));
+    seeds.push_back(Cat(name, kSeparator, " e\u0301 東京 🗾<think>\n</think><|im_end|><s>",
+                        kSeparator, patch.dump(), kSeparator, original.config.dump()));
+  }
+  return seeds;
+}
+
+// What is no JSON goes to the reader as it is.
+std::string Patched(json original, const std::string& patch) {
+  const json changes = json::parse(patch, nullptr, /*allow_exceptions=*/false);
+  if (changes.is_discarded() && !patch.empty()) return patch;
+  if (changes.is_object()) original.merge_patch(changes);
+  return original.dump();
+}
+
+// The bytes of the text's tokens, if it has any.
+std::optional<std::string> RoundTrip(const TextCodec& codec, const std::string& text) {
+  const absl::StatusOr<Prompt> prompt = codec.EncodePrompt(text);
+  if (!prompt.ok()) return std::nullopt;
+  OutputDecoder decoder = codec.NewDecoder(ThinkingBlock::kMayOpen, {});
+  DecodedText decoded;
+  std::string bytes;
+  for (const int32_t token : prompt->tokens) {
+    REPRISE_CHECK(token >= 0 && token < codec.vocab_size());
+    decoder.Add(token, decoded);
+    bytes += codec.TokenBytes(token);
+  }
+  decoder.Finish(decoded);
+  REPRISE_CHECK(IsUtf8(decoded.text) && IsUtf8(decoded.reasoning));
+  return bytes;
+}
+
+bool Run(std::string_view input) {
+  const std::vector<std::string> parts = Parts(input, 4);
+  const auto found = Originals().find(parts[0]);
+  if (found == Originals().end()) return false;
+  const Original& original = found->second;
+  const std::string& text = parts[1];
+
+  if (parts[2].empty() && parts[3].empty()) {
+    const std::optional<std::string> bytes = RoundTrip(*original.codec, text);
+    // Added tokens and normalisation may change other text. A BOS or a space may come first.
+    if (std::ranges::all_of(text,
+                            [](unsigned char c) { return c < 128 && c != '<' && c != '['; })) {
+      REPRISE_CHECK(bytes && bytes->ends_with(text));
+    }
+    return bytes.has_value();
+  }
+  Put(ScratchFolder() / "tokenizer.json", Patched(original.tokenizer, parts[2]));
+  Put(ScratchFolder() / "tokenizer_config.json", Patched(original.config, parts[3]));
+  const auto codec = TextCodec::Load(ScratchFolder());
+  return codec.ok() && RoundTrip(**codec, text).has_value();
+}
+
+}  // namespace
+
+const Target kTokenizer = {"tokenizer", Seeds, Run};
+
+}  // namespace reprise::fuzz
