@@ -26,7 +26,8 @@ struct Original {
 const std::map<std::string, Original>& Originals() {
   static const auto originals = [] {
     std::map<std::string, Original> found;
-    for (const std::filesystem::path folder : std::filesystem::directory_iterator(DataPath(""))) {
+    for (const auto& entry : std::filesystem::directory_iterator(DataPath(""))) {
+      const std::filesystem::path& folder = entry.path();
       if (!exists(folder / "tokenizer.json")) continue;
       found[folder.filename()] = {*ReadJsonObject(folder / "tokenizer.json"),
                                   *ReadJsonObject(folder / "tokenizer_config.json"),
