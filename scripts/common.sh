@@ -49,6 +49,11 @@ install_tools() {
   PATH=$prefix/bin:$PATH
 }
 
+install_test_tools() {
+  install_tools test-tools ||
+    echo "There is no micromamba to install grpcurl and the GGUF tools; tests that lack them will skip." >&2
+}
+
 # configure ON|OFF: makes build/ a Ninja build, with or without the tests.
 configure() {
   cmake -S "$root" -B "$root/build" -G Ninja -DREPRISE_TESTS="$1" --log-level=WARNING >/dev/null

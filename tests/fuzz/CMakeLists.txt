@@ -1,9 +1,9 @@
 reprise_library(fuzz_targets
-  SOURCES checkpoint.cc request.cc target.cc template.cc tokenizer.cc weights.cc
+  SOURCES checkpoint.cc gguf.cc properties.cc request.cc target.cc template.cc tokenizer.cc
   DEPS reprise_engine_harness reprise_server)
-target_compile_options(reprise_fuzz_targets PRIVATE -O0)
-target_compile_definitions(reprise_fuzz_targets
-  PRIVATE TEXT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/text/data")
+target_compile_options(reprise_fuzz_targets PRIVATE -O1)
+target_compile_definitions(reprise_fuzz_targets PRIVATE
+  FUZZ_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TEXT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/text/data")
 
 reprise_test(property SOURCES property_test.cc DEPS reprise_fuzz_targets reprise_engine_harness)
 

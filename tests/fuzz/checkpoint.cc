@@ -4,8 +4,8 @@
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
-#include "tests/fuzz/weights.h"
 
 namespace reprise::fuzz {
 namespace {

@@ -16,8 +16,8 @@ struct Target {
   bool (*run)(std::string_view input);
 };
 
-extern const Target kCheckpoint, kRequest, kTemplate, kTokenizer;
-inline const std::vector<const Target*> kTargets = {&kCheckpoint, &kRequest, &kTemplate,
+extern const Target kCheckpoint, kGguf, kRequest, kTemplate, kTokenizer;
+inline const std::vector<const Target*> kTargets = {&kCheckpoint, &kGguf, &kRequest, &kTemplate,
                                                     &kTokenizer};
 
 // An input that stands for several things has this between them.

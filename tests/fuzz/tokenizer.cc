@@ -1,6 +1,6 @@
 // The name of one of the tests' tokenizers, a text, and changes to tokenizer.json and
 // tokenizer_config.json as JSON merge patches, which keep the vocabulary out of the way.
-// Every id is in the vocabulary, decoding gives UTF-8, and a sound tokenizer loses no plain text.
+// A sound tokenizer loses no plain text.
 #include <algorithm>
 #include <map>
 
@@ -8,8 +8,8 @@
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "engine/text/text_codec.h"
-#include "engine/text/utf8.h"
 #include "nlohmann/json.hpp"
+#include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
 #include "tests/text/folder.h"
 
@@ -49,6 +49,11 @@ std::vector<std::string> Seeds() {
     seeds.push_back(Cat(name, kSeparator, " e\u0301 東京 🗾<think>\n</think><|im_end|><s>",
                         kSeparator, patch.dump(), kSeparator, original.config.dump()));
   }
+  const json pieces = *ReadJsonObject(DataPath("pieces.json"));
+  for (const json& form : pieces["forms"]) {
+    seeds.push_back(
+        Cat("mistral_style", kSeparator, " the  cat</s>ᚠ", kSeparator, form["patch"].dump()));
+  }
   return seeds;
 }
 
@@ -58,23 +63,6 @@ std::string Patched(json original, const std::string& patch) {
   if (changes.is_discarded() && !patch.empty()) return patch;
   if (changes.is_object()) original.merge_patch(changes);
   return original.dump();
-}
-
-// The bytes of the text's tokens, if it has any.
-std::optional<std::string> RoundTrip(const TextCodec& codec, const std::string& text) {
-  const absl::StatusOr<Prompt> prompt = codec.EncodePrompt(text);
-  if (!prompt.ok()) return std::nullopt;
-  OutputDecoder decoder = codec.NewDecoder(ThinkingBlock::kMayOpen, {});
-  DecodedText decoded;
-  std::string bytes;
-  for (const int32_t token : prompt->tokens) {
-    REPRISE_CHECK(token >= 0 && token < codec.vocab_size());
-    decoder.Add(token, decoded);
-    bytes += codec.TokenBytes(token);
-  }
-  decoder.Finish(decoded);
-  REPRISE_CHECK(IsUtf8(decoded.text) && IsUtf8(decoded.reasoning));
-  return bytes;
 }
 
 bool Run(std::string_view input) {
