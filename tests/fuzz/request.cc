@@ -4,6 +4,7 @@
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/wire.h"
 #include "tests/engine/harness.h"
 #include "tests/fuzz/target.h"
 
@@ -20,7 +21,7 @@ std::vector<std::string> Seeds() {
            R"(messages { role: "user" content: "Hi" reasoning: "r" } thinking: true max_tokens: 1)",
            R"(prompt_token_ids: [1, 300] max_tokens: 2 temperature: 0.7 top_k: 5 top_p: 0.9
               min_p: 0.1 repetition_penalty: 1.1 presence_penalty: 0.5 frequency_penalty: -0.5
-              logprobs: 3 seed: 2)",
+              logprobs: 3 seed: 2 cache_salt: "s")",
        }) {
     v1::GenerateRequest message;
     REPRISE_CHECK(google::protobuf::TextFormat::ParseFromString(text, &message));
@@ -33,12 +34,11 @@ bool Run(std::string_view input) {
   static const std::unique_ptr<Engine> engine =
       *Engine::Create({.backend = "cpu", .max_context = kContext, .kv_cache_tokens = 4 * kContext},
                       TinyCheckpoint(), nullptr);
+  const google::protobuf::LogSilencer silencer;
+  const grpc::Slice slice(input.data(), input.size());
+  grpc::ByteBuffer bytes(&slice, 1);
   v1::GenerateRequest message;
-  {
-    const google::protobuf::LogSilencer silencer;
-    if (!message.ParseFromArray(input.data(), input.size())) return false;
-  }
-  if (!RefuseUnknownFields(message).ok()) return false;
+  if (!ParseRequest(bytes, message).ok()) return false;
 
   const Event answer = Ask(*engine, FromMessage(message));
   if (const absl::Status& status = answer.end->status(); !status.ok()) {
