@@ -10,4 +10,4 @@ reprise_test(server
           rpc_test.cc
   DEPS reprise_server_harness)
 
-reprise_test(soak SOURCES soak_test.cc DEPS reprise_server_harness LABEL server)
+reprise_test(soak SOURCES soak_test.cc DEPS reprise_server_harness)

@@ -44,7 +44,7 @@ TEST(UsageTest, WrongUsageGetsOneLineAndStatus2) {
       {{}, "command"},
       {{"sevre"}, "sevre"},
       {{"serve", "--quantise", "q8_0"}, "--quantise"},
-      {{"serve", "--backend", "tpu"}, "one of auto, cuda, cpu, reference"},
+      {{"serve", "--backend", "tpu"}, "one of auto, cuda, vulkan, cpu, reference"},
       {{"serve", "--threads", "0"}, "--threads: expected a whole number from 1"},
       {{"serve", "--threads", "two\nlines"}, "two\\nlines"},
       {{"serve", "--max-context", "99999999999999999999"}, "--max-context"},
