@@ -13,15 +13,17 @@ std::string Between(const std::string& text, const std::string& before, char aft
 }
 
 // As variables, so that a test's flags win.
-Variables OnFreePorts(Variables variables) {
-  variables.insert({{"REPRISE_LISTEN", "127.0.0.1:0"}, {"REPRISE_METRICS_LISTEN", "127.0.0.1:0"}});
+Variables WithDefaults(Variables variables) {
+  variables.insert({{"REPRISE_BACKEND", "cpu"},
+                    {"REPRISE_LISTEN", "127.0.0.1:0"},
+                    {"REPRISE_METRICS_LISTEN", "127.0.0.1:0"}});
   return variables;
 }
 
 }  // namespace
 
 RunningServer::RunningServer(const Arguments& flags, const Variables& variables)
-    : process_(Reprise(Join({"serve", "--backend", "cpu"}, flags)), OnFreePorts(variables)) {
+    : process_(Reprise(Join({"serve"}, flags)), WithDefaults(variables)) {
   if (!process_.AwaitLog("/metrics")) throw std::runtime_error(process_.err());
   address_ = Between(process_.err(), "listening on ", ',');
   metrics_address_ = Between(process_.err(), "metrics at http://", '/');
