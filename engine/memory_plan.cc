@@ -64,8 +64,9 @@ int64_t PageBytes(const BackendInfo& backend, const ModelConfig& config) {
 int ChoosePages(const BackendInfo& backend, const ModelConfig& config, const StepLimits& limits,
                 const ModelOptions& options, int64_t affordable) {
   if (options.kv_cache_tokens > 0) return CeilDiv(options.kv_cache_tokens, kPageTokens);
-  int64_t pages = affordable * (backend.is_accelerator ? kAcceleratorKvShare : kHostKvShare);
-  if (!backend.is_accelerator) {
+  const bool on_host = !backend.is_accelerator || backend.shares_host_memory;
+  int64_t pages = affordable * (on_host ? kHostKvShare : kAcceleratorKvShare);
+  if (on_host) {
     pages = std::min(pages, limits.sequences * CeilDiv(limits.context, kPageTokens));
   }
   pages = std::min(pages, backend.max_kv_pool_bytes / (PageBytes(backend, config) / config.layers));

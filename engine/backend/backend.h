@@ -48,6 +48,7 @@ struct BackendInfo {
   // Whether steps run beside the host, in memory of their own. It then pays to submit a step
   // before the last has ended, and a short verification guards against a bad driver at start-up.
   bool is_accelerator = false;
+  bool shares_host_memory = false;  // Of an accelerator: its memory is taken from the host's.
   Fusions fusions;
   Rounding rounding;
   int kv_value_bytes = 0;  // Of one number in the KV cache.

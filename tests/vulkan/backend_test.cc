@@ -324,6 +324,9 @@ TEST_P(Vulkan, TheKvCacheIsSizedFromMemoryAndTheBufferRange) {
     EXPECT_EQ(backend->FreeBytes().value_or(0), free);
     return bytes;
   };
+  // A card that takes the host's memory gets what one sequence can use.
+  EXPECT_EQ(cache_bytes(460).value_or(0), kTinyContext * 2 * 256);
+
   const auto discrete = [](auto& card) { card.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU; };
   faults().describe = discrete;
   // 256 MiB is held back and 4 are for staging. The cache takes nine tenths of what is left.

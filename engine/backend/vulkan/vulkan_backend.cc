@@ -24,6 +24,7 @@ BackendInfo Describe(const Card& card, const BackendOptions& options) {
       .numerics = Cat("vulkan ", card.name(), " ", properties.vendorID, ":", properties.deviceID,
                       " driver ", properties.driverVersion, options.eager ? " eager" : ""),
       .is_accelerator = true,
+      .shares_host_memory = card.shares_host_memory(),
       .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
       .rounding = {.attention = 11},
       .kv_value_bytes = sizeof(uint16_t),
