@@ -3,3 +3,6 @@ foreach(name long_prompts scheduling)
   add_executable(${name}_benchmark ${name}.cc)
   target_link_libraries(${name}_benchmark PRIVATE reprise_engine)
 endforeach()
+
+add_executable(server_overhead_benchmark server_overhead.cc)
+target_link_libraries(server_overhead_benchmark PRIVATE reprise_server)

@@ -1,0 +1,166 @@
+// server_overhead_benchmark MODEL [PAIRS]: what the gRPC server adds to a decode step of 64
+// streams, and what it uses while idle. One engine is driven by turns in process and over loopback,
+// and its steps are timed in the same way for both. The clients share this process and its cores.
+
+#include <grpcpp/create_channel.h>
+
+#include <algorithm>
+#include <ctime>
+#include <iostream>
+#include <latch>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "engine/base/check.h"
+#include "engine/base/status.h"
+#include "reprise/v1/inference.grpc.pb.h"
+#include "server/allowed_cpus.h"
+#include "server/log.h"
+#include "server/rpc/messages.h"
+#include "server/rpc/server.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kStreams = 64;
+constexpr int kTokens = 16;
+constexpr std::chrono::seconds kIdleTime{10};
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+// Passes everything on to the metrics, and times the steps that follow a full step and are full.
+class StepTimer final : public Observer {
+ public:
+  explicit StepTimer(Metrics& metrics) : metrics_(metrics) {}
+
+  void OnStep(const StepReport& step) override {
+    const Clock::time_point now = Clock::now();
+    const std::lock_guard lock(mutex_);
+    if (step.rows == kStreams) ends_.push_back(now);
+    metrics_.OnStep(step);
+  }
+  void OnLaterToken(Clock::duration gap) override { metrics_.OnLaterToken(gap); }
+
+  // From end to end, so with all that happens between steps.
+  double TakeMeanMilliseconds() {
+    const std::lock_guard lock(mutex_);
+    const std::vector<Clock::time_point> ends = std::exchange(ends_, {});
+    REPRISE_CHECK(ends.size() > 1);
+    return Milliseconds(ends.back() - ends.front()).count() / (ends.size() - 1);
+  }
+
+ private:
+  Metrics& metrics_;
+  std::mutex mutex_;
+  std::vector<Clock::time_point> ends_;  // Guarded by mutex_.
+};
+
+// A prompt of one token makes every row a decode row, and the step as short as it can be.
+Request RequestFor(uint32_t stream) {
+  return {.input = {.prompt_token_ids = {100 + stream}},
+          .max_tokens = kTokens,
+          .ignore_eos = true,
+          .sampling = {.temperature = 0}};
+}
+
+void RunInProcess(Engine& engine) {
+  const auto ended = std::make_shared<std::latch>(kStreams);
+  for (int i = 0; i < kStreams; ++i) {
+    const auto sink = [ended](const Event& event) {
+      if (event.end) ended->count_down();
+    };
+    REPRISE_CHECK(engine.Generate(RequestFor(i), sink).ok());
+  }
+  ended->wait();
+}
+
+void RunOverGrpc(std::vector<v1::InferenceService::Stub>& stubs) {
+  std::vector<std::jthread> clients(kStreams);
+  for (int i = 0; i < kStreams; ++i) {
+    clients[i] = std::jthread([&stubs, i] {
+      grpc::ClientContext context;
+      const auto stream = stubs[i].Generate(&context, ToMessage(RequestFor(i)));
+      int tokens = 0;
+      for (v1::GenerateResponse next; stream->Read(&next);) tokens += next.token_ids_size();
+      REPRISE_CHECK(stream->Finish().ok() && tokens == kTokens);
+    });
+  }
+}
+
+// Each has its own connection, so each token is a write of its own.
+std::vector<v1::InferenceService::Stub> Connect(const Address& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  std::vector<v1::InferenceService::Stub> stubs;
+  stubs.reserve(kStreams);
+  while (stubs.size() < kStreams) {
+    stubs.emplace_back(grpc::CreateCustomChannel(address.ToString(),
+                                                 grpc::InsecureChannelCredentials(), arguments));
+  }
+  return stubs;
+}
+
+double IdleShareOfACore() {
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  const std::clock_t start = std::clock();
+  std::this_thread::sleep_for(kIdleTime);
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / kIdleTime.count();
+}
+
+absl::Status Measure(const std::string& model, int pairs) {
+  ServedModel served(model);
+  Metrics metrics(served);
+  StepTimer timer(metrics);
+  ASSIGN_OR_RETURN(const auto engine, Engine::Create({.model = model,
+                                                      .backend_options = {.threads = AllowedCpus()},
+                                                      .max_sequences = kStreams,
+                                                      .kv_cache_tokens = 64 * kStreams,
+                                                      .observer = &timer}));
+  served.Open(*engine);
+  ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start({.listen = {"127.0.0.1", 0}}, served, metrics));
+  ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start({"127.0.0.1", 0}, metrics));
+  std::vector<v1::InferenceService::Stub> stubs = Connect(rpc->address());
+  const auto time = [&](bool over_grpc) {
+    over_grpc ? RunOverGrpc(stubs) : RunInProcess(*engine);
+    return timer.TakeMeanMilliseconds();
+  };
+
+  time(true);  // A warm-up.
+  std::vector<double> ratios;
+  std::cout << "in process ms  over gRPC ms  ratio\n";
+  for (int pair = 0; pair < pairs; ++pair) {
+    const bool grpc_first = pair % 2 == 0;
+    double direct = time(grpc_first);
+    double remote = time(!grpc_first);
+    if (grpc_first) std::swap(direct, remote);
+    ratios.push_back(remote / direct);
+    std::cout << absl::StrFormat("%13.2f  %12.2f  %5.3f\n", direct, remote, ratios.back());
+  }
+  std::ranges::sort(ratios);
+  std::cout << absl::StrFormat("median ratio %.3f, from %.3f to %.3f\n",
+                               (ratios[(pairs - 1) / 2] + ratios[pairs / 2]) / 2, ratios.front(),
+                               ratios.back())
+            << std::flush;
+  std::cout << absl::StrFormat("idle, with %d connections: %.2f%% of a core\n", kStreams,
+                               100 * IdleShareOfACore());
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace reprise
+
+int main(int argc, char** argv) {
+  int pairs = 11;
+  if (argc < 2 || argc > 3 || (argc == 3 && (!absl::SimpleAtoi(argv[2], &pairs) || pairs < 1))) {
+    std::cerr << "usage: server_overhead_benchmark MODEL [PAIRS]\n";
+    return 2;
+  }
+  reprise::StartLogging(reprise::LogFormat::kText);
+  const absl::Status status = reprise::Measure(argv[1], pairs);
+  if (!status.ok()) reprise::LogError(reprise::Cat(status.message()));
+  return status.ok() ? 0 : 1;
+}
