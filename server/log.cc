@@ -1,14 +1,22 @@
 #include "server/log.h"
 
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/time/time.h"
 #include "engine/base/status.h"
 #include "nlohmann/json.hpp"
-#include "spdlog/sinks/stdout_sinks.h"
+#include "spdlog/sinks/base_sink.h"
 #include "spdlog/spdlog.h"
 
 namespace reprise {
@@ -65,12 +73,72 @@ class LineFormatter : public spdlog::formatter {
   LogFormat format_;
 };
 
+class StandardError final : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  void NeverWait() {
+    const std::lock_guard lock(mutex_);
+    patience_ms_ = 0;
+  }
+  void Flush(int patience_ms) {
+    const std::lock_guard lock(mutex_);
+    Write(patience_ms);
+  }
+
+ private:
+  static constexpr size_t kMaxPendingBytes = 1 << 20;
+
+  void sink_it_(const spdlog::details::log_msg& entry) override {
+    if (pending_.size() < kMaxPendingBytes) {
+      Append(entry);
+    } else {
+      ++dropped_;
+    }
+    flush_();
+  }
+  void flush_() override { Write(patience_ms_); }
+
+  void Append(const spdlog::details::log_msg& entry) {
+    spdlog::memory_buf_t line;
+    formatter_->format(entry, line);
+    pending_.append(line.data(), line.size());
+  }
+
+  // A pipe that has room takes PIPE_BUF bytes without blocking.
+  void Write(int patience_ms) {
+    pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+    while (!pending_.empty() && poll(&output, 1, patience_ms) > 0) {
+      const ssize_t written =
+          write(output.fd, pending_.data(), std::min<size_t>(pending_.size(), PIPE_BUF));
+      if (written < 0 && (errno == EAGAIN || errno == EINTR)) return;
+      pending_.erase(0, written < 0 ? pending_.size() : written);
+      if (!pending_.empty() || dropped_ == 0) continue;
+      current_fields = {};
+      const std::string loss =
+          Cat("standard error was not read; lines dropped: ", std::exchange(dropped_, 0));
+      Append({"", spdlog::level::warn, loss});
+    }
+  }
+
+  // Guarded by mutex_.
+  int patience_ms_ = -1;  // For ever.
+  std::string pending_;
+  int64_t dropped_ = 0;
+};
+
+const std::shared_ptr<StandardError>& Sink() {
+  static const auto sink = std::make_shared<StandardError>();
+  return sink;
+}
+
 }  // namespace
 
 void StartLogging(LogFormat format) {
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("reprise"));
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>("reprise", Sink()));
   spdlog::set_formatter(std::make_unique<LineFormatter>(format));
 }
+
+void NeverWaitForLog() { Sink()->NeverWait(); }
+void FlushLog(std::chrono::milliseconds patience) { Sink()->Flush(patience.count()); }
 
 void LogInfo(std::string_view message) { spdlog::info(message); }
 void LogWarning(std::string_view message) { spdlog::warn(message); }

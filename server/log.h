@@ -1,6 +1,7 @@
 // The log, on standard error. These functions keep spdlog's headers out of the other files.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -13,6 +14,12 @@ enum class LogFormat { kText, kJson };
 
 // Also decides where the engine's messages go. Each message becomes exactly one line.
 void StartLogging(LogFormat format);
+
+// From now on a full standard error holds nobody up: lines wait in a buffer, or are dropped and
+// counted once that is full too.
+void NeverWaitForLog();
+// Writes those that wait. Gives up when standard error takes nothing for `patience`.
+void FlushLog(std::chrono::milliseconds patience = std::chrono::milliseconds(500));
 
 void LogInfo(std::string_view message);
 void LogWarning(std::string_view message);

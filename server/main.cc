@@ -48,8 +48,9 @@ class CommandLine {
     const absl::StatusOr<Parser::Action> action = parser_.Parse(argc, argv);
     absl::Status status = action.ok() ? (*action)() : action.status();
     if (status.ok() && !std::cout.flush()) status = absl::DataLossError("cannot write the output");
+    if (!status.ok()) LogError(std::string(status.message()));
+    FlushLog();
     if (status.ok()) return EXIT_SUCCESS;
-    LogError(std::string(status.message()));
     return ReasonOf(status) == ErrorReason::kBadRequest ? kWrongUsage : kFailure;
   }
 

@@ -1,5 +1,6 @@
 #include "server/access/credentials.h"
 
+#include <filesystem>
 #include <functional>
 #include <string_view>
 
@@ -13,10 +14,9 @@ namespace reprise {
 namespace {
 
 // A secret that is given in place of its file's path must not reach the log in an error.
-bool MayBeASecret(const std::string& path) {
-  constexpr size_t kLongName = 200;
-  return path.find_first_of("/.") == path.npos || path.size() > kLongName ||
-         path.find("-----BEGIN") != path.npos;
+bool MayBeASecret(const std::filesystem::path& path) {
+  std::error_code error;
+  return !path.parent_path().has_relative_path() || !is_directory(path.parent_path(), error);
 }
 
 // Gives the file's text if `check` passes it, and nothing for an empty path.
@@ -25,7 +25,8 @@ absl::StatusOr<std::string> Load(std::string_view flag, const std::string& path,
   if (path.empty()) return "";
   absl::StatusOr<std::string> text = ReadFile(path);
   if (!text.ok() && MayBeASecret(path)) {
-    return InvalidArgument(flag, ": no such file can be read; give a path, not the contents");
+    return InvalidArgument(
+        flag, ": the file cannot be read; check that this is its path, not the contents");
   }
   RETURN_IF_ERROR(WithContext(text.status(), flag));
   const absl::Status status = text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF")

@@ -17,6 +17,8 @@ namespace {
 
 // How long the exit waits for a step that no client wants any more.
 constexpr std::chrono::seconds kTimeToEndStep{2};
+// One request to stop may be delivered twice: to the process, and to its group.
+constexpr std::chrono::milliseconds kEchoTime{50};
 
 // The first SIGINT or SIGTERM makes the result ready, and the second ends the process, whatever it
 // is doing. Threads that start later inherit the blocked signals, so only this one receives them.
@@ -32,8 +34,11 @@ std::future<void> AwaitStopSignals() {
   std::thread([signals, first = std::move(first)]() mutable {
     int signal = 0;
     sigwait(&signals, &signal);
+    const Clock::time_point earliest = Clock::now() + kEchoTime;
     first.set_value();
-    sigwait(&signals, &signal);
+    do {
+      sigwait(&signals, &signal);
+    } while (Clock::now() < earliest);
     std::_Exit(EXIT_FAILURE);
   }).detach();
   return stop;
@@ -71,6 +76,7 @@ void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc) {
 absl::Status StopEngine(Engine& engine) {
   const auto stopping = std::async(std::launch::async, &Engine::Shutdown, &engine);
   if (IsReadyWithin(stopping, kTimeToEndStep)) return engine.health();
+  FlushLog();
   std::_Exit(engine.health().ok() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
@@ -78,6 +84,7 @@ absl::Status StopEngine(Engine& engine) {
 
 absl::Status Serve(ModelFlags model, const ServeFlags& flags) {
   const std::future<void> stop = AwaitStopSignals();
+  NeverWaitForLog();
   ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(flags.credentials));
   ServedModel served(flags.served_model_name.empty() ? ShortModelName(model.engine.model)
                                                      : flags.served_model_name);
@@ -98,6 +105,7 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags) {
     // Loading cannot be interrupted, and need not be: a download resumes.
     LogInfo("stopping before the model has loaded");
     rpc.reset();
+    FlushLog();
     std::_Exit(EXIT_SUCCESS);
   }
   ASSIGN_OR_RETURN(engine, loading.get());

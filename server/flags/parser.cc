@@ -24,13 +24,25 @@ void ReadVariables(const CLI::App& serve, CLI::App& command) {
     const std::string variable = VariableFor(name);
     const char* value = std::getenv(variable.c_str());
     CLI::Option* option = command.get_option_no_throw(name);
-    if (value == nullptr || *value == 0 || option == nullptr || option->count() > 0) continue;
+    if (value == nullptr || option == nullptr || option->count() > 0) continue;
+    // An empty variable is unset, but one that should name a server's keys must not open it.
+    if (*value == 0 && (&command != &serve || option->get_type_name() != "FILE")) continue;
     try {
       option->add_result(std::string(value))->run_callback();
     } catch (const CLI::ParseError& error) {
       throw CLI::ValidationError(variable, error.what());
     }
   }
+}
+
+// Only flags are named, because another word may be a key or part of a prompt.
+std::string DescribeExtras(const CLI::App& command) {
+  std::string flags;
+  for (const std::string& word : command.remaining()) {
+    if (word.starts_with("--") && word != "--") flags += " " + word.substr(0, word.find('='));
+  }
+  return flags.empty() ? Cat(command.get_name(), " got a word too many, or an unknown flag")
+                       : Cat(command.get_name(), " has no such flag:", flags);
 }
 
 }  // namespace
@@ -90,7 +102,11 @@ absl::StatusOr<Parser::Action> Parser::Parse(int argc, char** argv) {
       return absl::OkStatus();
     };
   } catch (const CLI::ParseError& error) {
-    return Error(ErrorReason::kBadRequest, Cat(error.what(), "; see --help"));
+    const std::vector<CLI::App*> chosen = app_->get_subcommands();
+    const bool has_extras =
+        dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && !chosen.empty();
+    return Error(ErrorReason::kBadRequest,
+                 Cat(has_extras ? DescribeExtras(*chosen[0]) : error.what(), "; see --help"));
   }
 }
 

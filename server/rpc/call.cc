@@ -44,6 +44,11 @@ absl::Status ServerCall::SlowReader() {
   return Error(ErrorReason::kSlowReader, "the client stopped reading, so the answer was dropped");
 }
 
+void ServerCall::AccountWhenClosed() {
+  const std::lock_guard lock(mutex_);
+  put_off_.emplace();
+}
+
 std::optional<ServerCall::Backlog> ServerCall::backlog() const {
   const std::lock_guard lock(mutex_);
   if (closed_ || !writing_) return std::nullopt;
@@ -71,7 +76,10 @@ void ServerCall::Reset() {
 
 // An error's message is left out, because it may quote the request.
 bool ServerCall::Report(const absl::Status& status, const std::vector<LogField>& details) {
-  if (const std::lock_guard lock(mutex_); std::exchange(reported_, true)) return false;
+  std::unique_lock lock(mutex_);
+  if (put_off_) put_off_ = status;
+  if (put_off_ || std::exchange(reported_, true)) return false;
+  lock.unlock();
   std::vector<LogField> fields = {{"request_id", request_id_},
                                   {"peer", peer_},
                                   {"code", absl::StatusCodeToString(status.code())}};
@@ -90,8 +98,11 @@ grpc::Status ServerCall::Conclude(const absl::Status& status) {
 void ServerCall::Close() {
   const std::shared_ptr<ServerCall> self = shared_from_this();
   calls_.Remove(self);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   closed_ = true;
+  const std::optional<absl::Status> status = std::exchange(put_off_, std::nullopt);
+  lock.unlock();
+  if (status) Account(context_.IsCancelled() ? absl::CancelledError() : *status);
 }
 
 void OpenCalls::Add(std::shared_ptr<ServerCall> call) {

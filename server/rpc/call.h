@@ -37,8 +37,8 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   virtual absl::Status Wanted() const = 0;
   // Ends the call with `why`, after the results that it has so far, unless it has an end already.
   virtual void Fail(const absl::Status& why) = 0;
-  // Logs and counts the call as having ended with `status`, unless that has been done.
-  virtual void Account(const absl::Status& status) { Report(status); }
+  // Puts off its line and its count until it is known whether the client had cancelled it.
+  void AccountWhenClosed();
 
   std::optional<Backlog> backlog() const;
   // Whether a drain need not wait for it.
@@ -58,6 +58,8 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
 
   static absl::Status SlowReader();
 
+  // Logs and counts the call as having ended with `status`, unless that has been done.
+  virtual void Account(const absl::Status& status) { Report(status); }
   // Writes the call's line in the log, the first time. Gives whether it did.
   bool Report(const absl::Status& status, const std::vector<LogField>& details = {});
   // Sets the trailers, and gives what to finish with.
@@ -69,13 +71,14 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   virtual size_t QueuedBytes() const { return 0; }
 
   const Clock::time_point arrival_ = Clock::now();
-  mutable std::mutex mutex_;        // Guards the next four, and what a subclass says.
+  mutable std::mutex mutex_;        // Guards the next five, and what a subclass says.
   std::optional<Backlog> writing_;  // The message that gRPC holds.
   bool dropped_ = false;
 
  private:
   bool closed_ = false;  // Or reset.
   bool reported_ = false;
+  std::optional<absl::Status> put_off_;  // What to account for in Close.
 
   OpenCalls& calls_;
   grpc::CallbackServerContext& context_;  // Valid until Close.

@@ -62,7 +62,7 @@ void InferenceService::Open(const std::shared_ptr<ServerCall>& call,
   const auto bytes = std::make_shared<grpc::ByteBuffer>();
   bytes->Swap(const_cast<grpc::ByteBuffer*>(&request));
   // gRPC discards a request that a cancel has overtaken, and tells of the cancel only later.
-  if (!bytes->Valid()) call->Account(absl::CancelledError());
+  if (!bytes->Valid()) call->AccountWhenClosed();
   const auto accept = [&] {
     RETURN_IF_ERROR(keys_.Check(HeaderOf(context, kKeyHeader)));
     ASSIGN_OR_RETURN(Engine* const engine, model_.Admit());

@@ -15,23 +15,21 @@ namespace reprise {
 // into lanes by size, so that a short prompt never waits behind a long one.
 class Intake {
  public:
-  // Each lane holds this much. A request counts as its size, plus what gRPC keeps for any call.
-  static constexpr size_t kLaneBytes = 64 << 20;
-  static constexpr size_t kCallBytes = 16 << 10;
-
   // QUEUE_FULL if the lane has no room, and `job` then never runs.
   absl::Status Post(size_t request_bytes, std::function<void()> job);
 
  private:
   struct Lane {
     size_t longest_request;
+    size_t capacity;  // In bytes.
     int threads;
     std::atomic<size_t> bytes = 0;
     WorkerPool pool{threads};
   };
 
-  std::array<Lane, 3> lanes_ = {
-      {{32 << 10, 2}, {1 << 20, 2}, {std::numeric_limits<size_t>::max(), 1}}};
+  std::array<Lane, 3> lanes_ = {{{32 << 10, 64 << 20, 2},
+                                 {1 << 20, 256 << 20, 2},
+                                 {std::numeric_limits<size_t>::max(), 64 << 20, 1}}};
 };
 
 }  // namespace reprise

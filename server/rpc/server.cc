@@ -105,6 +105,7 @@ struct RpcServer::Parts {
       calls.ChaseReaders(readers, Clock::now());
       CheckEngine();
       health.Publish();
+      FlushLog({});
       never.wait_for(lock, stop, kRoundTime, [] { return false; });
     }
   }

@@ -27,7 +27,6 @@ class Stream final : public ServerCall, public grpc::ServerWriteReactor<grpc::By
 
   absl::Status Wanted() const override;
   void Fail(const absl::Status& why) override;
-  void Account(const absl::Status& status) override;
   void Pause() override;
   void Drop() override;
 
@@ -43,6 +42,7 @@ class Stream final : public ServerCall, public grpc::ServerWriteReactor<grpc::By
   void Send();
   void Write(const Event& event);
   void End(const absl::Status& status);
+  void Account(const absl::Status& status) override;
   absl::Status Abandonment() const;
 
   void OnWriteDone(bool ok) override;

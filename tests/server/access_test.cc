@@ -1,5 +1,9 @@
 // Who may call a real server, and what its log tells of them.
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <csignal>
 
 #include "absl/strings/str_replace.h"
@@ -152,6 +156,7 @@ TEST_F(AccessTest, ABadFileStopsTheServerAndIsNamed) {
       {{"--api-key-file", File("missing")}, "missing: No such file"},
       {{"--api-key-file", File("")}, "directory"},
       {{"--api-key-file", "sk-secret"}, "not the contents"},
+      {{"--api-key-file", "a.secret/in+base64="}, "not the contents"},
       {{"--tls-cert", File("good.pem"), "--tls-key=" + Contents(File("good.key"))},
        "not the contents"},
       {tls("good.pem", "ca.key"), "not the key of the first certificate"},
@@ -211,6 +216,34 @@ TEST(RequestLogTest, HasOneLineForEachCallAndNoneOfItsText) {
   EXPECT_TRUE(
       Has(lines[3], Cat("Tokenize request_id=\"", unnamed.trailers.at("x-request-id"), "\"")));
   EXPECT_EQ(server.Scrape().size(), before.size()) << "a client made a label";
+}
+
+TEST(RequestLogTest, ALogThatNobodyReadsHoldsNothingUp) {
+  constexpr int kCalls = 6000;  // Their lines pass what a pipe and the server keep.
+  const TempFolder folder;
+  const std::string pipe = folder.path() / "log";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const int reader = open(pipe.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  Process server({"sh", "-c", R"(exec "$@" 2>"$0")", pipe, REPRISE_BINARY, "serve", "--model",
+                  SaveFiles(folder.path() / "tiny"), "--backend", "cpu", "--kv-cache-tokens", "256",
+                  "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"});
+  ASSERT_TRUE(Eventually([&] { return server.out().ends_with('\n'); }));
+  const std::string address = server.out().substr(server.out().find("127.0.0.1:"));
+  Client client(address.substr(0, address.find(' ')), {{{"x-request-id", std::string(128, 'x')}}});
+  v1::GetModelResponse model;
+  for (int i = 0; i < kCalls; ++i) ASSERT_TRUE(client.GetModel({}, model).status.ok());
+
+  std::string log;
+  ASSERT_TRUE(Eventually([&] {
+    std::string bytes(1 << 16, 0);
+    log.append(bytes, 0, std::max<ssize_t>(read(reader, bytes.data(), bytes.size()), 0));
+    return log.find("dropped: ") != log.npos && log.ends_with('\n');
+  }));
+  const auto is_call = [](const std::string& line) { return line.find("GetModel") != line.npos; };
+  EXPECT_EQ(std::ranges::count_if(Lines(log), is_call) + std::stoi(log.substr(log.rfind(' '))),
+            kCalls);
+  EXPECT_EQ(server.Stop(SIGTERM).status, 0);
+  close(reader);
 }
 
 }  // namespace

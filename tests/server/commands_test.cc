@@ -92,6 +92,22 @@ TEST(UsageTest, AMistakeIsLoggedInTheFormatAskedFor) {
   }
 }
 
+TEST(UsageTest, AStrayWordIsNotQuoted) {
+  for (const Arguments& arguments : std::vector<Arguments>{{"serve", "--api-key", "secret"},
+                                                           {"serve", "--api-key=secret"},
+                                                           {"generate", "my", "secret"}}) {
+    const Outcome outcome = RunReprise(arguments);
+    EXPECT_TRUE(Failed(outcome, 2, arguments[0] == "serve" ? "--api-key" : "a word too many"));
+    EXPECT_FALSE(Has(outcome.err, "secret"));
+  }
+}
+
+TEST(UsageTest, AnEmptyVariableDoesNotOpenTheServer) {
+  for (const char* name : {"REPRISE_API_KEY_FILE", "REPRISE_TLS_CERT", "REPRISE_TLS_CLIENT_CA"}) {
+    EXPECT_TRUE(Failed(RunReprise({"serve"}, {{name, ""}}), 2, name));
+  }
+}
+
 class CommandTest : public testing::Test {
  protected:
   Outcome Run(const Arguments& arguments, const Variables& variables = {}) const {

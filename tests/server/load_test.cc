@@ -180,6 +180,7 @@ TEST(DrainTest, TheDelayStillAcceptsAndASecondSignalStopsAtOnce) {
   EXPECT_EQ(server.client().Check(""), Health::NOT_SERVING);
   EXPECT_EQ(server.Scrape().at("ready"), 0);
   server.ExpectItStillAnswers();
+  std::this_thread::sleep_for(milliseconds(100));  // Or it counts as an echo of the first.
   EXPECT_EQ(server.process().Stop(SIGINT).status, 1);
 }
 

@@ -89,8 +89,8 @@ class SoakTest : public testing::Test {
     std::string answer;
   };
 
-  // The cache is small enough to be full, and to pause requests, from the start.
-  TinyServer server_{{"--kv-cache-tokens", "1024", "--max-sequences", "32"}};
+  // The cache is small enough to be resident, and to evict, from the start.
+  TinyServer server_{{"--kv-cache-tokens", "512", "--max-sequences", "32"}};
   std::vector<Case> cases_;
   std::atomic<int> next_ = 0;
   std::vector<Fate> fates_ = std::vector(total_requests, Fate::kNotSent);
