@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <ctime>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <latch>
 #include <mutex>
@@ -104,6 +106,21 @@ std::vector<v1::InferenceService::Stub> Connect(const Address& address) {
   return stubs;
 }
 
+using Threads = std::vector<std::filesystem::path>;
+
+Threads LiveThreads() { return {std::filesystem::directory_iterator("/proc/self/task"), {}}; }
+
+// The processor time of the process, less that of `threads`.
+double CpuMillisecondsBesides(const Threads& threads) {
+  double time = 1e3 * std::clock() / CLOCKS_PER_SEC;
+  for (const std::filesystem::path& thread : threads) {
+    double nanoseconds = 0;
+    std::ifstream(thread / "schedstat") >> nanoseconds;
+    time -= nanoseconds / 1e6;
+  }
+  return time;
+}
+
 double IdleShareOfACore() {
   std::this_thread::sleep_for(std::chrono::seconds(1));
   const std::clock_t start = std::clock();
@@ -120,6 +137,7 @@ absl::Status Measure(const std::string& model, int pairs) {
                                                       .max_sequences = kStreams,
                                                       .kv_cache_tokens = 64 * kStreams,
                                                       .observer = &timer}));
+  const Threads engine_threads = LiveThreads();
   served.Open(*engine);
   ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start({.listen = {"127.0.0.1", 0}}, served, metrics));
   ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start({"127.0.0.1", 0}, metrics));
@@ -130,6 +148,7 @@ absl::Status Measure(const std::string& model, int pairs) {
   };
 
   time(true);  // A warm-up.
+  const double cpu_before = CpuMillisecondsBesides(engine_threads);
   std::vector<double> ratios;
   std::cout << "in process ms  over gRPC ms  ratio\n";
   for (int pair = 0; pair < pairs; ++pair) {
@@ -140,6 +159,9 @@ absl::Status Measure(const std::string& model, int pairs) {
     ratios.push_back(remote / direct);
     std::cout << absl::StrFormat("%13.2f  %12.2f  %5.3f\n", direct, remote, ratios.back());
   }
+  std::cout << absl::StrFormat(
+      "processor time of server and clients: %.2f ms a step\n",
+      (CpuMillisecondsBesides(engine_threads) - cpu_before) / (pairs * kTokens));
   std::ranges::sort(ratios);
   std::cout << absl::StrFormat("median ratio %.3f, from %.3f to %.3f\n",
                                (ratios[(pairs - 1) / 2] + ratios[pairs / 2]) / 2, ratios.front(),
