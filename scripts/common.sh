@@ -64,6 +64,6 @@ build_sanitized() {
   local use
   for use in build test sanitize; do install_packages "$use"; done
   CC=clang-19 CXX=clang++-19 cmake -S "$root" -B "$root/build-$1" -G Ninja --log-level=WARNING \
-    -DREPRISE_SANITIZE="$1" -DREPRISE_CUDA=OFF -DREPRISE_VULKAN=OFF >/dev/null
+    -DREPRISE_SANITIZE="$1" -DREPRISE_CUDA=OFF -DCMAKE_DISABLE_FIND_PACKAGE_Vulkan=ON >/dev/null
   ninja -C "$root/build-$1" -j "$(nproc)" "${@:2}"
 }
