@@ -6,6 +6,9 @@ option(REPRISE_TESTS "Build the tests" ON)
 include(cmake/settings.cmake)
 include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
+# From here on, PATH has no say. CMake would take libraries from beside any program on it, and a
+# conda environment's would then replace the system's libcurl and OpenSSL at run time.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 include(cmake/vulkan.cmake)
 
 find_package(Threads REQUIRED)
