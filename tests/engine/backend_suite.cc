@@ -30,6 +30,7 @@ std::vector<Request> EightRequests() {
       {.temperature = 0.3F, .repetition_penalty = 0.6F, .frequency_penalty = 0.5F},
       {.temperature = 0}};
   std::vector<Request> requests;
+  requests.reserve(samplings.size());
   for (uint32_t i = 0; i < samplings.size(); ++i) {
     requests.push_back({.input = RandomPrompt(i, 1 + i * 23 % 50),
                         .max_tokens = 40 - 2 * i,
