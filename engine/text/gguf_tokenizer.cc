@@ -254,7 +254,7 @@ absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf) {
     return Fault("remove_extra_whitespaces", "expected false, found true");
   }
   RETURN_IF_ERROR(CheckTables(gguf));
-  TokenizerFiles files = {.chat_template = gguf.chat_template};
+  TokenizerFiles files = {.chat_template = gguf.chat_template, .tool_template = gguf.tool_template};
   RETURN_IF_ERROR(ReadSpecialIds(gguf, files));
   bool add_bos = true;
   if (gguf.model == "gpt2") {

@@ -28,6 +28,7 @@ struct GgufVocabulary {
   std::optional<bool> remove_extra_whitespaces;  // remove_extra_whitespaces
 
   std::optional<std::string> chat_template;  // The key tokenizer.chat_template.
+  std::optional<std::string> tool_template;  // The key tokenizer.chat_template.tool_use.
 };
 
 }  // namespace reprise
