@@ -21,6 +21,7 @@ struct Checkpoint;
 struct EngineOptions {
   std::string model;                 // A Hugging Face folder, a GGUF file, or a `random:` name.
   std::optional<Encoding> quantize;  // Q8_0 or Q4_K, for that model's float weights.
+  std::optional<std::string> chat_template;  // Its text, in place of the model's templates.
   std::string backend = "auto";
   BackendOptions backend_options;
   // What is unset comes from the model, the back end and free memory.

@@ -69,6 +69,8 @@ struct Request {
 
   // Whether an engine that speculates may do so for this request. The answer is the same.
   bool speculation = true;
+  // Who is asking. Requests with different scopes share no cached prefix and no cached grammar.
+  std::string cache_scope;
 
   // Timings count from here, so they include tokenising.
   Clock::time_point arrival = Clock::now();
