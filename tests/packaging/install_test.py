@@ -14,6 +14,7 @@ SERVER_FILES = {
     "bin/reprise",
     "include/reprise/v1/inference.proto",
     "lib/reprise/reprise",
+    "lib/systemd/system/reprise-nvidia.service",
     "lib/systemd/system/reprise.service",
 }
 
