@@ -63,16 +63,26 @@ int64_t PageBytes(const BackendInfo& backend, const ModelConfig& config) {
   return keys_and_values * backend.kv_value_bytes * kPageTokens * config.layers;
 }
 
-// `affordable` is how many pages the spare memory has room for.
-int ChoosePages(const BackendInfo& backend, const ModelConfig& config, const StepLimits& limits,
-                const ModelOptions& options, int64_t affordable) {
-  if (options.kv_cache_tokens > 0) return CeilDiv(options.kv_cache_tokens, kPageTokens);
-  const bool on_host = !backend.is_accelerator || backend.shares_host_memory;
-  int64_t pages = affordable * (on_host ? kHostKvShare : kAcceleratorKvShare);
-  if (on_host) {
-    pages = std::min(pages, limits.sequences * CeilDiv(limits.context, kPageTokens));
+// The default size of the KV cache, when everything else takes `other_bytes` of `free_bytes`.
+int64_t AffordablePages(const BackendInfo& backend, const ModelConfig& config,
+                        const StepLimits& limits, int64_t free_bytes, int64_t other_bytes) {
+  const auto pages_in = [&](int64_t bytes, double share) -> int64_t {
+    const int64_t spare_pages = (bytes - other_bytes) / PageBytes(backend, config);
+    return spare_pages * share;
+  };
+  if (backend.is_accelerator && !backend.shares_host_memory) {
+    return pages_in(free_bytes, kAcceleratorKvShare);
   }
-  pages = std::min(pages, backend.max_kv_pool_bytes / (PageBytes(backend, config) / config.layers));
+  const int64_t full_contexts = limits.sequences * CeilDiv(limits.context, kPageTokens);
+  return std::max(std::min(pages_in(free_bytes, kHostKvShare), full_contexts),
+                  pages_in(std::min(backend.dedicated_bytes, free_bytes), kAcceleratorKvShare));
+}
+
+int ChoosePages(const BackendInfo& backend, const ModelConfig& config, const ModelOptions& options,
+                int64_t affordable) {
+  if (options.kv_cache_tokens > 0) return CeilDiv(options.kv_cache_tokens, kPageTokens);
+  const int64_t pages = std::min(
+      affordable, backend.max_kv_pool_bytes / (PageBytes(backend, config) / config.layers));
   const int64_t least = std::max<int64_t>(CeilDiv(options.max_context, kPageTokens), 1);
   return std::clamp(pages, least, kMaxKvTokens / kPageTokens);
 }
@@ -111,9 +121,10 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedMode
 
   // The cache gets what the rest leaves. That may cut the context, and so shrink the rest again.
   StepLimits limits = WantedLimits(info, model.config, options);
-  const int64_t spare_bytes = free_bytes - PlanFor(backend, model, limits, 0).bytes.total();
+  const int64_t other_bytes = PlanFor(backend, model, limits, 0).bytes.total();
   const int pages =
-      ChoosePages(info, model.config, limits, options, spare_bytes / PageBytes(info, model.config));
+      ChoosePages(info, model.config, options,
+                  AffordablePages(info, model.config, limits, free_bytes, other_bytes));
   limits.context = std::min(limits.context, pages * kPageTokens);
 
   MemoryPlan plan = PlanFor(backend, model, limits, pages);

@@ -49,6 +49,9 @@ struct BackendInfo {
   // before the last has ended, and a short verification guards against a bad driver at start-up.
   bool is_accelerator = false;
   bool shares_host_memory = false;  // Of an accelerator: its memory is taken from the host's.
+  // Of such an accelerator: how much of FreeBytes, when it was opened, was memory that firmware
+  // keeps from the host. That memory is used first.
+  int64_t dedicated_bytes = 0;
   Fusions fusions;
   Rounding rounding;
   int kv_value_bytes = 0;  // Of one number in the KV cache.
