@@ -4,5 +4,7 @@ reprise_library(constraint
           automata/automaton.cc automata/char_set.cc automata/formats.cc automata/free_text.cc
           automata/length_table.cc automata/numerals.cc automata/regex.cc automata/regex_parser.cc
           schema/json_compiler.cc schema/json_lexemes.cc schema/json_syntax.cc schema/json_value.cc
-          schema/schema.cc schema/schema_reader.cc schema/shapes.cc
+          schema/envelope.cc schema/keywords.cc schema/lenient_reader.cc schema/listing.cc
+          schema/overlap.cc schema/references.cc schema/schema.cc schema/schema_reader.cc
+          schema/shape.cc schema/shapes.cc schema/violations.cc
   DEPS reprise_text absl::inlined_vector absl::node_hash_set)

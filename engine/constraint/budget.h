@@ -14,9 +14,13 @@ class Budget {
  public:
   static constexpr int64_t kSteps = 30'000'000;
 
+  Budget() = default;
+  explicit Budget(int64_t steps) : left_(steps) {}
+
   // Whether there was enough.
   bool Spend(int64_t steps) { return (left_ -= steps) >= 0; }
   bool exhausted() const { return left_ < 0; }
+  int64_t left() const { return left_; }
 
   absl::Status Check() const {
     if (!exhausted()) return absl::OkStatus();

@@ -34,6 +34,16 @@ Grammar::NodeId Grammar::Read(const Lexeme* lexeme, NodeId next) {
   return Add({.kind = Node::Kind::kRead, .next = next, .lexeme = lexeme});
 }
 
+std::span<const std::string> Grammar::Unchecked(const std::string& name) const {
+  const auto found = unchecked_.find(name);
+  return found == unchecked_.end() ? std::span<const std::string>() : found->second;
+}
+
+void Grammar::SetUnchecked(const std::string& name, std::vector<std::string> paths) {
+  for (const std::string& path : paths) bytes_ += sizeof(std::string) + path.size();
+  if (!paths.empty()) unchecked_[name] = std::move(paths);
+}
+
 void Grammar::Settle() {
   // Most nodes lead to earlier ones, so this takes about a pass for each level of nesting.
   for (bool changed = true; changed;) {

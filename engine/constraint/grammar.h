@@ -3,7 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "engine/constraint/budget.h"
@@ -75,6 +78,10 @@ class Grammar {
   void AddOption(NodeId fork, NodeId option) { nodes_[fork].options.push_back(option); }
   void set_start(NodeId start) { start_ = start; }
 
+  // The paths of the keywords that the schema called `name` has and the grammar does not enforce.
+  std::span<const std::string> Unchecked(const std::string& name) const;
+  void SetUnchecked(const std::string& name, std::vector<std::string> paths);
+
   // Works out depth_needed for the nodes added since the last call.
   void Settle();
 
@@ -83,6 +90,7 @@ class Grammar {
 
   std::vector<Node> nodes_;
   std::vector<std::unique_ptr<const Lexeme>> lexemes_;
+  std::map<std::string, std::vector<std::string>> unchecked_;
   NodeId start_ = kNowhere;
   size_t settled_ = 0;
   int64_t bytes_ = 0;

@@ -8,6 +8,7 @@
 #include "engine/constraint/grammar.h"
 #include "engine/constraint/position.h"
 #include "engine/constraint/schema/json_compiler.h"
+#include "engine/constraint/schema/lenient_reader.h"
 
 namespace reprise {
 
@@ -43,6 +44,7 @@ struct GrammarBuilder::Parts {
   }
 
   std::shared_ptr<Grammar> grammar = std::make_shared<Grammar>();
+  constraint::LenientReader lenient_reader;
   constraint::JsonCompiler json{*grammar};
   std::vector<Recipe> recipes;  // [rule]
   absl::flat_hash_map<std::pair<Rule, NodeId>, NodeId> made;
@@ -95,6 +97,14 @@ Rule GrammarBuilder::Repeat(Rule rule) {
 
 absl::StatusOr<Rule> GrammarBuilder::Json(std::string_view schema, Root root) {
   ASSIGN_OR_RETURN(const auto* value, parts_->json.Compile(schema, root == Root::kObject));
+  return parts_->Add([=, this](NodeId next) { return parts_->json.Read(*value, next); });
+}
+
+absl::StatusOr<Rule> GrammarBuilder::LenientJson(std::string_view schema, const std::string& name) {
+  Grammar& grammar = *parts_->grammar;
+  ASSIGN_OR_RETURN(auto reading, parts_->lenient_reader.Read(schema, grammar.budget().left()));
+  ASSIGN_OR_RETURN(const auto* value, parts_->json.Compile(reading.schema, /*object_only=*/true));
+  grammar.SetUnchecked(name, std::move(reading.unchecked));
   return parts_->Add([=, this](NodeId next) { return parts_->json.Read(*value, next); });
 }
 

@@ -47,6 +47,10 @@ class GrammarBuilder {
   // in the schema, to which the caller adds the field. All of a builder's schemas share its limits.
   absl::StatusOr<Rule> Json(std::string_view schema, Root root = Root::kAnyValue);
 
+  // An object that satisfies `schema`, but for the keywords that are malformed, cannot be enforced
+  // or take too many steps. The grammar keeps their paths under `name`, for Matcher::Unchecked.
+  absl::StatusOr<Rule> LenientJson(std::string_view schema, const std::string& name);
+
   // Whatever thinking `block` allows, as OutputDecoder reads it, and then `answer`. That should
   // begin with Space() or Text(), for the line breaks after the block and SentencePiece's space.
   Rule AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer);

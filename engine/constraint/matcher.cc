@@ -58,4 +58,8 @@ bool Matcher::Accept(int32_t token) {
 
 bool Matcher::MayEnd() const { return position_->may_end; }
 
+std::span<const std::string> Matcher::Unchecked(const std::string& name) const {
+  return grammar_->Unchecked(name);
+}
+
 }  // namespace reprise

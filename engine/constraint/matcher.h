@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 namespace reprise {
 
@@ -29,6 +30,9 @@ class Matcher {
 
   // Whether the tokens so far are a whole answer.
   bool MayEnd() const;
+
+  // The paths of the keywords that GrammarBuilder::LenientJson left out of the schema `name`.
+  std::span<const std::string> Unchecked(const std::string& name) const;
 
  private:
   std::shared_ptr<const Grammar> grammar_;

@@ -175,7 +175,7 @@ TEST(Patterns, AgreeWithTheStandardLibraryOnAllShortTexts) {
   for (const char* pattern :
        {"", "ab", "^a|b$", "^(a|b1)*$", "^a{2,3}?b{2}", "^(a*)*-$", "^[^a-]+$", R"(\d\D|^\W)",
         "^(?=.*1)(?!.*--).{3,}$", "a(?!b|$)", "^(?:(?=a)..)+$", "(?!(?!a).)..$", "^(a|^b)+$",
-        R"(^[\x61\-]\u0062?$)", "^$", "(a|)b{0}1"}) {
+        R"(^[\x61\-]\u0062?$)", "^$", "(a|)b{0}1", R"(\ba\b)", R"(.\B.\b$)", R"(^(?!.*\b1).+\b-)"}) {
     constraint::Budget budget;
     ASSERT_OK_AND_ASSIGN(const constraint::Automaton automaton,
                          constraint::TextsContaining(pattern, constraint::Match::kSurely, budget));
@@ -196,7 +196,7 @@ TEST(Patterns, KeepToWhatBothDialectsMatch) {
 }
 
 TEST(Schemas, MayHaveAByteOrderMarkAndUnusedDefinitions) {
-  ExpectLanguage("\xEF\xBB\xBF{\r\n\"type\": \"null\", \"$defs\": {\"a\": {\"if\": {}}}}  \r\n",
+  ExpectLanguage("\xEF\xBB\xBF{\r\n\"type\": \"null\", \"$defs\": {\"a\": {\"type\": 1}}}  \r\n",
                  {"null"}, {"1"});
 }
 
@@ -206,34 +206,24 @@ TEST(Refusals, NameTheKeywordAndItsPath) {
       {R"({"items": {"type": })", "#/items: not valid JSON: parse error at line 1, column 20"},
       {R"({"maximum": 1e999})", "not valid JSON"},
       {"[]", "#: expected a schema, which is an object or a boolean, found an array"},
-      {R"({"type": "null", "type": "null"})", "#: the key \"type\" comes twice"},
+      {R"({"type": "null", "type": "null"})", "#/type: this key comes twice"},
       {R"({"type": ["text"]})", "#/type: expected null, boolean"},
       {R"({"properties": {"a/b": {"minLength": -1}}})", "#/properties/a~1b/minLength: expected"},
       {R"({"required": true})", "#/required: expected an array, found a boolean"},
-      {R"({"anyOf": [{}, {"if": {}}]})", "#/anyOf/1/if: this keyword is not supported"},
-      {R"({"contains": {}})", "#/contains: this keyword"},
-      {R"({"dependentRequired": {}})", "#/dependentRequired: this keyword"},
-      {R"({"unevaluatedProperties": false})", "#/unevaluatedProperties: this keyword"},
-      {R"({"not": {"type": "null"}})", "#/not: this keyword"},
-      {R"({"format": "jwt"})", "#/format: \"jwt\" is not supported"},
-      {R"({"format": "ulid"})", "#/format: \"ulid\" is not supported"},
-      {R"({"multipleOf": 0.01})", "#/multipleOf: expected a whole number"},
+      {R"({"anyOf": [{}, {"extends": {}}]})", "#/anyOf/1/extends: this keyword is not supported"},
+      {R"({"contains": {}, "maxContains": 2})", "#/maxContains: this keyword"},
+      {R"({"unevaluatedProperties": false, "allOf": [{}]})", "#/unevaluatedProperties: not supp"},
+      {R"({"multipleOf": 0})", "#/multipleOf: expected a number above 0"},
       {R"({"const": 1e30})", "#/const: a number is past the limit of 2^64"},
       {R"({"minProperties": 2})", "#/minProperties: supported only"},
       {R"({"uniqueItems": true, "items": {"type": "string"}})", "#/uniqueItems: supported only"},
-      {R"({"oneOf": [{"type": "integer"}, {"minimum": 0}]})", "#/oneOf: a value might meet both"},
-      {R"({"type": "object", "oneOf": [{"properties": {"a": {"const": 1}}},
-           {"properties": {"a": {"const": 2}}}]})",
-       "#/oneOf: a value might meet both"},
       {R"({"$ref": "other.json"})", "#/$ref: expected a pointer into this schema"},
       {R"({"$ref": "#/$defs/A"})", "#/$ref: there is nothing at \"#/$defs/A\""},
-      {R"({"items": {"$id": "a", "$ref": "#"}})", "#/items/$ref: a reference under a nested $id"},
       {R"({"anyOf": [{"$ref": "#"}]})", "#: refers to itself"},
       {R"~({"pattern": "(a)\\1"})~",
        "#/pattern: in \"(a)\\1\", after 5 bytes, \\1 is not supported"},
-      {R"({"pattern": "\\bx"})", "\\b is not supported"},
-      {R"({"pattern": "(?<=a)b"})", "lookbehind is not supported"},
-      {R"({"pattern": "(?i)a"})", "flags and special groups are not supported"},
+      {R"~({"pattern": "(?<=a$)b"})~", "a lookbehind that holds $"},
+      {R"({"pattern": "(?x)a"})", "only i, m and s are supported"},
       {R"({"pattern": "a{,3}"})", "expected {n}, {n,} or {n,m}"},
       {R"({"pattern": "a++"})", "nothing to repeat"},
       {R"({"pattern": "[a"})", "expected ] to close a class"}};

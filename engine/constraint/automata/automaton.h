@@ -28,6 +28,8 @@ class Automaton {
     int32_t first = 0;
     int32_t last = 0;
     State to = kDead;
+
+    bool operator==(const Edge&) const = default;
   };
 
   // Accepts nothing, and has no states.
@@ -37,6 +39,9 @@ class Automaton {
   // calls `edge(first, last, next_key)` in ascending order, and returns whether `key` accepts.
   template <typename Key, typename Visit>
   static Automaton Explore(const Key& start, Budget& budget, const Visit& visit);
+
+  // Whether they are built alike. Others may accept the same texts too.
+  bool operator==(const Automaton&) const = default;
 
   bool empty() const { return accepts_.empty(); }
   int32_t size() const { return accepts_.size(); }

@@ -24,6 +24,27 @@ std::map<std::string, CharSet, std::less<>> ReadCategories() {
   return sets;
 }
 
+// Each character that has another case, with those that are the same letter to some dialect.
+std::map<int32_t, std::vector<int32_t>> ReadCaseVariants() {
+  std::map<int32_t, std::vector<int32_t>> by_lower_case;
+  for (int32_t character = 0; character <= kLastCodePoint; ++character) {
+    const int32_t lower = utf8proc_tolower(utf8proc_toupper(character));
+    if (lower != character) by_lower_case[lower].push_back(character);
+  }
+  std::map<int32_t, std::vector<int32_t>> variants;
+  for (auto& [lower, letters] : by_lower_case) {
+    letters.push_back(lower);
+    for (const int32_t letter : letters) variants[letter] = letters;
+  }
+  return variants;
+}
+
+// As "k" and "K" are, but not "k" and the Kelvin sign, on which dialects disagree.
+bool AreCasesOfEachOther(int32_t a, int32_t b) {
+  return (utf8proc_toupper(a) == b && utf8proc_tolower(b) == a) ||
+         (utf8proc_toupper(b) == a && utf8proc_tolower(a) == b);
+}
+
 }  // namespace
 
 CharSet::CharSet(std::vector<CharRange> ranges) {
@@ -76,6 +97,23 @@ CharSet SpaceCharacters(Match match) {
 CharSet DotCharacters(Match match) {
   return match == Match::kSurely ? ~CharSet({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})
                                  : ~CharSet({{'\n', '\n'}});
+}
+
+CharSet InEitherCase(const CharSet& set, Match match) {
+  static const auto variants = ReadCaseVariants();
+  std::vector<CharRange> ranges = set.ranges();
+  for (const CharRange& range : set.ranges()) {
+    const auto end = variants.upper_bound(range.last);
+    for (auto letter = variants.lower_bound(range.first); letter != end; ++letter) {
+      for (const int32_t other : letter->second) {
+        if (range.first <= other && other <= range.last) continue;
+        if (match == Match::kPossibly || AreCasesOfEachOther(letter->first, other)) {
+          ranges.push_back({other, other});
+        }
+      }
+    }
+  }
+  return CharSet(std::move(ranges));
 }
 
 std::optional<CharSet> Category(std::string_view name, Match match) {

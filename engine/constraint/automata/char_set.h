@@ -49,6 +49,8 @@ CharSet Digits(Match match);
 CharSet WordCharacters(Match match);
 CharSet SpaceCharacters(Match match);
 CharSet DotCharacters(Match match);
+// `set`, and the characters that match one of it when case is ignored.
+CharSet InEitherCase(const CharSet& set, Match match);
 // A general category by its short name, such as L or Lu.
 std::optional<CharSet> Category(std::string_view name, Match match);
 

@@ -1,8 +1,7 @@
 // Each pattern keeps to what the RFCs and the common validators all accept.
 #include "engine/constraint/automata/formats.h"
 
-#include <algorithm>
-#include <array>
+#include <cmath>
 #include <map>
 
 #include "engine/base/status.h"
@@ -53,9 +52,10 @@ std::string Ipv6() {
 }
 
 // RFC 3986. A relative reference has no scheme, and so no colon in its first segment.
-std::string Uri(bool may_be_relative) {
-  const auto character = [](std::string_view more) {
-    return Cat(R"(([\w.~!$&'()*+,;=)", more, R"(-]|%[\da-fA-F]{2}))");
+// `letters` are those past ASCII, of which an IRI has some.
+std::string Uri(bool may_be_relative, std::string_view letters = "") {
+  const auto character = [&](std::string_view more) {
+    return Cat(R"(([\w.~!$&'()*+,;=)", letters, more, R"(-]|%[\da-fA-F]{2}))");
   };
   const std::string segments = Cat("(/", character(":@"), "*)*");
   const std::string authority =
@@ -72,9 +72,46 @@ std::string Hostname() {
   return Cat(label, R"((\.)", label, ")*");
 }
 
-std::string Email() {
-  const std::string atom = R"([\w!#$%&'*+/=?^`{|}~-]+)";
-  return Cat(atom, R"((\.)", atom, R"()*@([a-zA-Z\d]+(-+[a-zA-Z\d]+)*\.)+[a-zA-Z]{2,})");
+std::string Email(std::string_view letters = "") {
+  const std::string atom = Cat("[", letters, R"(\w!#$%&'*+/=?^`{|}~-]+)");
+  const std::string word = Cat("[", letters, R"(a-zA-Z\d]+)");
+  return Cat(atom, R"((\.)", atom, ")*@(", word, "(-+", word, R"()*\.)+[)", letters, "a-zA-Z]{2,}");
+}
+
+// RFC 6570.
+std::string UriTemplate(std::string_view letters) {
+  const std::string escape = R"(%[\da-fA-F]{2})";
+  const std::string name = Cat(R"((\w|)", escape, ")+");
+  const std::string variable = Cat(name, R"((\.)", name, R"()*(:[1-9]\d{0,3}|\*)?)");
+  return Cat(R"(([\w!#$&(-;=?@\[\]~)", letters, "]|", escape, R"(|\{[+#./;?&]?)", variable, "(,",
+             variable, R"()*\})*)");
+}
+
+// What ECMA-262, with its u flag, and Python's `re` both compile, with groups up to two deep.
+// A range is of digits or of letters of one case, and a count is below 1,000.
+std::string RegularExpression() {
+  const std::string escape =
+      R"(\\([dDsSwWfnrtv$()*+./?\[\\\]^{|}]|x[\da-fA-F]{2}|u[\da-cA-C][\da-fA-F]{3}))";
+  std::string member = Cat(R"([^\[\\\]-]|\\-|)", escape);
+  for (const std::string_view run : {"09", "az", "AZ"}) {
+    for (char first = run[0]; first < run[1]; ++first) {
+      member += {'|', first, '-', '[', first, '-', run[1], ']'};
+    }
+  }
+  const std::string set = Cat(R"(\[(\^|(?!\^))(-?()", member, R"()+-?|-)\])");
+  std::string counts = R"((0|[1-9]\d{0,2}),?|\d,[1-9]\d{1,2}|[1-9]\d,[1-9]\d\d)";
+  for (int digit = 0; digit <= 9; ++digit) {
+    counts += Cat("|", digit, ",[", digit, "-9]");
+    if (digit > 0 && digit < 9) counts += Cat("|", digit, R"(\d,[)", digit + 1, R"(-9]\d)");
+  }
+  const std::string times = Cat(R"((([*+?]|\{()", counts, R"()\})\??)?)");
+  const std::string atom = Cat(R"([^$()*+?\[\\\]^{|}]|)", escape, "|", set);
+  std::string pattern = Cat(R"(([$^|]|\\[bB]|()", atom, ")", times, ")*");
+  for (int depth = 0; depth < 2; ++depth) {
+    pattern = Cat(R"(([$^|]|\\[bB]|\(\?[=!])", pattern, R"(\)|()", atom, R"(|\((\?:)?)", pattern,
+                  R"(\)))", times, ")*");
+  }
+  return pattern;
 }
 
 // The arguments are patterns for one digit each.
@@ -84,20 +121,30 @@ std::string Uuid(std::string_view version, std::string_view variant) {
 }
 
 std::map<std::string, Format, std::less<>> AllFormats() {
+  const std::string letters = R"(\u00C0-\u1FFF\u3040-\uD7A3)";
+  const std::string pointer = "(/([^~]|~[01])*)?";
+  const std::string scheme = R"(^[a-zA-Z][a-zA-Z\d+.-]*:)";
+  const std::string date = R"(^\d{4}-\d\d-\d\d)";
   std::map<std::string, Format, std::less<>> formats = {
-      {"date", {Date()}},
-      {"time", {Time()}},
-      {"date-time", {Cat(Date(), "T", Time())}},
-      {"duration", {Duration()}},
-      {"email", {Email(), {.max = 254}}},
-      {"hostname", {Hostname(), {.max = 253}}},
-      {"ipv4", {Ipv4()}},
-      {"ipv6", {Ipv6()}},
-      {"uri", {Uri(/*may_be_relative=*/false)}},
-      {"uri-reference", {Uri(/*may_be_relative=*/true)}},
-      {"uuid", {Uuid(R"([\da-fA-F])", R"([\da-fA-F])")}},
-      {"json-pointer", {"(/([^~]|~[01])*)?"}},
-      // The rest are Pydantic's.
+      {"date", {Date(), date + "$"}},
+      {"time", {Time(), R"(^\d\d:\d\d:\d\d)"}},
+      {"date-time", {Cat(Date(), "T", Time()), date + "."}},
+      {"duration", {Duration(), "^[+-]?[pP]"}},
+      {"email", {Email(), "@", {.max = 254}}},
+      {"idn-email", {Email(letters), "@", {.max = 254}}},
+      {"hostname", {Hostname(), R"(^[^ /:@]+$)", {.max = 253}}},
+      {"ipv4", {Ipv4(), R"(^\d+\.\d+\.\d+\.\d+$)"}},
+      {"ipv6", {Ipv6(), R"(^[\da-fA-F]*:[\da-fA-F]*:)"}},
+      {"uri", {Uri(/*may_be_relative=*/false), scheme}},
+      {"uri-reference", {Uri(/*may_be_relative=*/true), "^[^ ]*$"}},
+      {"iri", {Uri(/*may_be_relative=*/false, letters), scheme}},
+      {"iri-reference", {Uri(/*may_be_relative=*/true, letters), "^[^ ]*$"}},
+      {"uri-template", {UriTemplate(letters)}},
+      {"uuid", {Uuid(R"([\da-fA-F])", R"([\da-fA-F])"), R"([\da-fA-F]{8}-[\da-fA-F]{4}-)"}},
+      {"json-pointer", {pointer, "^(/|$)"}},
+      {"relative-json-pointer", {Cat(R"((0|[1-9]\d*)(#|)", pointer, ")"), R"(^\d)"}},
+      {"regex", {RegularExpression()}},
+      // The rest are Pydantic's, which other validators pass over.
       {"base64", {R"(([a-zA-Z\d+/]{4})*([a-zA-Z\d+/]{2}==|[a-zA-Z\d+/]{3}=)?)"}},
       {"ipvanyaddress", {Cat(Ipv4(), "|", Ipv6())}},
   };
@@ -109,22 +156,21 @@ std::map<std::string, Format, std::less<>> AllFormats() {
 
 }  // namespace
 
-std::optional<Format> FindFormat(std::string_view name) {
+std::optional<Format> FindStringFormat(std::string_view name) {
   static const auto formats = AllFormats();
   const auto found = formats.find(name);
   return found == formats.end() ? std::nullopt : std::optional(found->second);
 }
 
-bool FormatAddsNothing(std::string_view name, bool has_pattern) {
-  // Pydantic's and OpenAPI's.
-  constexpr std::array kHints = {"binary", "double", "float", "password", "path"};
-  // Zod's names for the patterns that it writes out.
-  constexpr std::array kPatternNames = {"base64url", "cidrv4",    "cidrv6", "cuid",        "cuid2",
-                                        "e164",      "ends_with", "hex",    "includes",    "ksuid",
-                                        "lowercase", "mac",       "nanoid", "starts_with", "ulid",
-                                        "uppercase", "xid"};
-  return std::ranges::count(kHints, name) > 0 ||
-         (has_pattern && std::ranges::count(kPatternNames, name) > 0);
+std::optional<NumberRules> FindIntegerFormat(std::string_view name) {
+  // No numeral is long enough to pass 2^128. Rust's usize is called "uint".
+  if (name == "uint" || name == "uint128") return NumberRules{.min = 0};
+  for (const int bits : {8, 16, 32, 64}) {
+    const Number count = std::ldexp(Number{1}, bits);
+    if (name == Cat("uint", bits)) return NumberRules{0, count - 1};
+    if (name == Cat("int", bits)) return NumberRules{-count / 2, count / 2 - 1};
+  }
+  return std::nullopt;
 }
 
 }  // namespace reprise::constraint

@@ -1,23 +1,25 @@
-// The values of JSON Schema's `format` for strings.
+// The values of JSON Schema's `format`. Any that is not here is an annotation.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "engine/constraint/automata/numerals.h"
 #include "engine/constraint/counts.h"
 
 namespace reprise::constraint {
 
+// Validators differ on a format's edges, so it has two patterns.
 struct Format {
-  std::string pattern;  // Of the whole string.
+  std::string pattern;  // Of the whole string. Every validator takes what matches it.
+  std::string outline;  // Searched for. No validator takes what lacks it.
   Counts length;
 };
 
-// Nothing unless the format is one that is enforced.
-std::optional<Format> FindFormat(std::string_view name);
+std::optional<Format> FindStringFormat(std::string_view name);
 
-// Whether every string has this format, or has it if it matches the pattern that stands beside it.
-bool FormatAddsNothing(std::string_view name, bool has_pattern);
+// The bounds that a name such as "uint32" stands for.
+std::optional<NumberRules> FindIntegerFormat(std::string_view name);
 
 }  // namespace reprise::constraint

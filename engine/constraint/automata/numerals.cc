@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <tuple>
 #include <utility>
@@ -17,9 +18,10 @@ namespace {
 // Enough for whatever Python and JavaScript print.
 constexpr size_t kWholeDigits = 21;
 constexpr size_t kFractionDigits = 24;
-// A multiple has so few digits that a double holds it.
-constexpr int kMultipleDigits = 15;
-constexpr int kDivisorDecimals = 6;
+// So few that a double holds a multiple of a whole number, or of a binary fraction down to 1/64.
+constexpr int kMultipleWholeDigits = 14;
+// With so few digits in all, a numeral that is no multiple is not rounded to one.
+constexpr int kNonMultipleDigits = 15;
 
 constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
 
@@ -157,12 +159,41 @@ struct Remainder {
   }
 };
 
-// Those of `numerals` that are multiples, and have no exponent. It counts in units of the last
-// decimal place that a multiple may have.
+// The shortest decimal of a magnitude: 12.5 has the digits "125", and one of them is a decimal.
+struct FixedPoint {
+  std::string digits;
+  int decimals = 0;
+
+  explicit FixedPoint(Number value)
+      : digits(value == std::floor(value)
+                   ? Print(std::abs(value), std::chars_format::fixed)
+                   : Print<double>(std::abs(value), std::chars_format::fixed)) {
+    const size_t point = digits.find('.');
+    if (point == std::string::npos) return;
+    digits.erase(point, 1);
+    decimals = digits.size() - point;
+  }
+
+  // Of its last decimal place.
+  Number units() const { return std::strtold(digits.c_str(), nullptr); }
+};
+
+bool IsMultiple(Number value, Number divisor) {
+  const FixedPoint dividend(value), unit(divisor);
+  if (dividend.decimals > unit.decimals) return false;
+  const int64_t units = unit.units();
+  int64_t remainder = 0;
+  for (const char digit : dividend.digits + std::string(unit.decimals - dividend.decimals, '0')) {
+    remainder = (10 * remainder + (digit - '0')) % units;
+  }
+  return remainder == 0;
+}
+
+// Those of `numerals` that are multiples, and have no exponent. It counts in units of the divisor's
+// last decimal place, after which only zeros may come.
 Automaton Multiples(const Automaton& numerals, Number divisor, Budget& budget) {
-  int decimals = 1;
-  for (divisor *= 10; divisor != std::floor(divisor); divisor *= 10) ++decimals;
-  const int64_t units = divisor;
+  const FixedPoint unit(divisor);
+  const int64_t units = unit.units();
   // With the state: the remainder of the digits so far, how many more there may be, and whether the
   // point has come.
   using Key = std::tuple<Automaton::State, Remainder, int, bool>;
@@ -173,27 +204,34 @@ Automaton Multiples(const Automaton& numerals, Number divisor, Budget& budget) {
       if (to != Automaton::kDead) edge(symbol, symbol, {to, rest...});
     };
     step('-', remainder, room, has_point);
-    step('.', remainder, decimals, true);
+    if (unit.decimals > 0 || remainder == Remainder()) step('.', remainder, unit.decimals, true);
+    if (has_point && room == 0 && remainder == Remainder()) step('0', remainder, room, true);
     for (int digit = 0; digit < 10 && room > 0; ++digit) {
       const Remainder next = remainder.After(digit, units);
       budget.Spend(2 * next.missing_digits);
       step('0' + digit, next, room - 1, has_point);
     }
-    for (int i = 0; i < (has_point ? room : decimals); ++i) remainder = remainder.After(0, units);
+    for (int i = 0; i < (has_point ? room : unit.decimals); ++i) {
+      remainder = remainder.After(0, units);
+    }
     return numerals.accepts(state) && remainder == Remainder();
   };
-  return Automaton::Explore(Key(numerals.start(), {}, kMultipleDigits - decimals, false), budget,
-                            visit);
+  return Automaton::Explore(Key(numerals.start(), {}, kMultipleWholeDigits, false), budget, visit);
+}
+
+// Those of `numerals` that are short, have no exponent, and are no multiples.
+Automaton NonMultiples(const Automaton& numerals, Number divisor, Budget& budget) {
+  const std::string pattern = Cat(R"(-?(?=.{1,)", kNonMultipleDigits + 1, R"(}$)\d{1,)",
+                                  kMultipleWholeDigits, R"(}(\.\d+)?)");
+  const Automaton short_ones = Intersection(numerals, TextsMatching(pattern, budget), budget);
+  return Difference(short_ones, Multiples(short_ones, divisor, budget), budget);
 }
 
 Automaton Listed(const NumberRules& rules, bool integers_only, Budget& budget) {
   std::vector<std::u32string> numerals;
   for (const Number value : *rules.listed) {
-    if (!budget.Spend(50 * (1 + rules.divisors.size()))) break;
-    const auto divides = [&](Number divisor) { return std::fmod(value, divisor) == 0; };
-    if (value < rules.min || value > rules.max || !std::ranges::all_of(rules.divisors, divides)) {
-      continue;
-    }
+    if (!budget.Spend(50 * (1 + rules.divisors.size() + rules.non_divisors.size()))) break;
+    if (!rules.Allow(value)) continue;
     if (value == std::floor(value)) {
       numerals.push_back(Bytes(Print(value, std::chars_format::fixed)));
     } else if (!integers_only) {
@@ -208,9 +246,16 @@ Automaton Listed(const NumberRules& rules, bool integers_only, Budget& budget) {
 
 }  // namespace
 
-bool IsExactDivisor(Number divisor) {
-  const Number scaled = std::ldexp(divisor, kDivisorDecimals);
-  return divisor > 0 && divisor <= 1e9 && scaled == std::floor(scaled);
+bool NumberRules::Allow(Number value) const {
+  const auto divides = [&](Number divisor) { return IsMultiple(value, divisor); };
+  return min <= value && value <= max && (!listed || listed->contains(value)) &&
+         std::ranges::all_of(divisors, divides) && std::ranges::none_of(non_divisors, divides);
+}
+
+bool IsSupportedDivisor(Number divisor) {
+  if (divisor <= 0 || divisor > kMaxDivisorUnits) return false;
+  const FixedPoint unit(divisor);
+  return unit.decimals <= kMaxDivisorDecimals && unit.units() <= kMaxDivisorUnits;
 }
 
 Automaton Numerals(const NumberRules& rules, bool integers_only, Budget& budget) {
@@ -221,6 +266,9 @@ Automaton Numerals(const NumberRules& rules, bool integers_only, Budget& budget)
   Automaton numerals = magnitudes("", rules.min, rules.max);
   if (rules.min < 0) numerals = Union(numerals, magnitudes("-", -rules.max, -rules.min), budget);
   for (const Number divisor : rules.divisors) numerals = Multiples(numerals, divisor, budget);
+  for (const Number divisor : rules.non_divisors) {
+    numerals = NonMultiples(numerals, divisor, budget);
+  }
   return numerals;
 }
 

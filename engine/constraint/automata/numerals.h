@@ -17,18 +17,22 @@ struct NumberRules {
   // Inclusive. An exclusive bound is the next Number, which no double or integer comes before.
   Number min = -std::numeric_limits<Number>::infinity();
   Number max = std::numeric_limits<Number>::infinity();
-  std::set<Number> divisors;  // Each passes IsExactDivisor.
+  std::set<Number> divisors;  // Each passes IsSupportedDivisor.
   std::optional<std::set<Number>> listed;
+  std::set<Number> non_divisors;  // The number is a multiple of none of these.
 
+  bool Allow(Number value) const;
   auto operator<=>(const NumberRules&) const = default;
 };
 
-// Whether a double holds this decimal and its multiples exactly. Validators divide doubles, so they
-// disagree on the multiples of others: to many, 0.07 is no multiple of 0.01.
-bool IsExactDivisor(Number divisor);
+// A divisor stands for its shortest decimal, so 0.07 is a multiple of 0.01, though dividing their
+// doubles leaves a remainder.
+inline constexpr int kMaxDivisorDecimals = 18;
+inline constexpr int64_t kMaxDivisorUnits = 1'000'000'000;  // Of its last decimal place.
+bool IsSupportedDivisor(Number divisor);
 
-// Each numeral meets the rules both as an exact decimal and once it is rounded to a double, and
-// that double is finite.
+// Each numeral is within the bounds both as an exact decimal and once it is rounded to a double,
+// and that double is finite.
 Automaton Numerals(const NumberRules& rules, bool integers_only, Budget& budget);
 
 }  // namespace reprise::constraint

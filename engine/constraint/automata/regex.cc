@@ -1,6 +1,7 @@
-// Thompson's construction and then the subset construction, with one addition for lookaheads. Each
-// is compiled to an automaton that must accept the rest of the text, and a thread that passes one
-// carries that automaton's state along.
+// Thompson's construction and then the subset construction, with two additions. A lookahead is
+// compiled to an automaton that must accept the rest of the text, and a thread that passes one
+// carries that automaton's state along. A lookbehind is compiled to an automaton that runs beside
+// all threads, and accepts wherever a match of the lookbehind ends.
 #include "engine/constraint/automata/regex.h"
 
 #include <map>
@@ -18,7 +19,7 @@ using Kind = Regex::Kind;
 
 // A state of the nondeterministic automaton.
 struct Place {
-  const Regex* test = nullptr;  // A character, ^ or a lookahead. With none, it goes both ways.
+  const Regex* test = nullptr;  // A character, ^ or a lookaround. With none, it goes both ways.
   int32_t next = 0;
   int32_t other = 0;
 };
@@ -41,27 +42,58 @@ void SortUnique(std::vector<T>& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
+// What a regular expression can know of the text before a place.
+struct Before {
+  bool is_empty = true;
+  std::vector<Automaton::State> lookbehinds;  // By their indices in Lookbehinds.
+
+  auto operator<=>(const Before&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, const Before& before) {
+    return H::combine(std::move(hash), before.is_empty, before.lookbehinds);
+  }
+};
+
+// Those of one pattern. Equal ones share an automaton.
+struct Lookbehinds {
+  std::vector<Automaton> automata;
+  std::map<const Regex*, int32_t> indices;
+};
+
+Regex AnyCharacter() { return {.kind = Kind::kCharacter, .characters = ~CharSet()}; }
+
+Regex AfterAnyText(Regex regex) {
+  Regex search = {.parts = {{.kind = Kind::kRepeat, .parts = {AnyCharacter()}}}};
+  search.parts.push_back(std::move(regex));
+  return search;
+}
+
+bool LooksBehind(const Regex& regex) {
+  return regex.kind >= Kind::kBehind || std::ranges::any_of(regex.parts, LooksBehind);
+}
+
 class Compiler {
  public:
-  explicit Compiler(Budget& budget) : budget_(budget) {}
+  Compiler(const Lookbehinds& lookbehinds, Budget& budget)
+      : lookbehinds_(lookbehinds), budget_(budget) {}
 
-  // The texts that begin with a match. `at_start` is whether ^ holds where they begin.
-  Automaton Compile(const Regex& regex, bool at_start) {
-    const Key start = {at_start, {{.place = AddPlaces(regex, kMatched)}}};
+  // The texts that begin with a match, when they come after `before`.
+  Automaton Compile(const Regex& regex, const Before& before) {
+    const Key start = {before, {{.place = AddPlaces(regex, kMatched)}}};
     return Automaton::Explore(start, budget_, [&](const Key& key, const auto& edge) {
       const std::vector<Thread> threads = Close(key.second, key.first);
-      const std::vector<int32_t> cuts = Cuts(threads);
+      const std::vector<int32_t> cuts = Cuts(threads, key.first);
       for (size_t i = 0; i + 1 < cuts.size() && budget_.Spend(2 * threads.size()); ++i) {
-        const Key next = {false, Advance(threads, cuts[i])};
-        if (!next.second.empty()) edge(cuts[i], cuts[i + 1] - 1, next);
+        Key next = {Advance(key.first, cuts[i]), Advance(threads, cuts[i])};
+        if (!next.second.empty()) edge(cuts[i], cuts[i + 1] - 1, Simplified(std::move(next)));
       }
       return std::ranges::any_of(threads, [&](const Thread& thread) { return Accepts(thread); });
     });
   }
 
  private:
-  using Key = std::pair<bool, std::vector<Thread>>;  // At the start or not, and before Close.
-  static constexpr int32_t kMatched = 0;             // Any text may follow a match.
+  using Key = std::pair<Before, std::vector<Thread>>;  // The threads are not yet closed.
+  static constexpr int32_t kMatched = 0;               // Any text may follow a match.
 
   // Returns where to enter `regex`, so as to come out at `next`.
   int32_t AddPlaces(const Regex& regex, int32_t next) {
@@ -107,7 +139,7 @@ class Compiler {
   }
 
   // Moves the threads on until each waits for a character.
-  std::vector<Thread> Close(std::vector<Thread> stack, bool at_start) {
+  std::vector<Thread> Close(std::vector<Thread> stack, const Before& before) {
     std::vector<Thread> waiting;
     absl::flat_hash_set<Thread> seen;
     while (!stack.empty()) {
@@ -123,8 +155,12 @@ class Compiler {
         waiting.push_back(std::move(thread));
         continue;
       } else if (place.test->kind == Kind::kStart) {
-        if (!at_start) continue;
-      } else if (!Promise(thread, Lookahead(*place.test, at_start))) {
+        if (!before.is_empty) continue;
+      } else if (place.test->kind >= Kind::kBehind) {
+        const int32_t index = lookbehinds_.indices.at(place.test);
+        const bool matches = lookbehinds_.automata[index].accepts(before.lookbehinds[index]);
+        if (matches != (place.test->kind == Kind::kBehind)) continue;
+      } else if (!Promise(thread, Lookahead(*place.test, before))) {
         continue;
       }
       stack.push_back({place.next, std::move(thread.promises)});
@@ -133,10 +169,15 @@ class Compiler {
   }
 
   // Returns the index of the automaton that accepts what may follow.
-  int32_t Lookahead(const Regex& test, bool at_start) {
-    const auto [entry, is_new] = lookahead_indices_.try_emplace({&test, at_start});
+  int32_t Lookahead(const Regex& test, Before before) {
+    if (!before.lookbehinds.empty()) {
+      const auto [known, is_new] = looks_behind_.try_emplace(&test);
+      if (is_new) known->second = LooksBehind(test);
+      if (!known->second) before.lookbehinds.clear();
+    }
+    const auto [entry, is_new] = lookahead_indices_.try_emplace({&test, before});
     if (is_new) {
-      Automaton ahead = Compiler(budget_).Compile(test.parts[0], at_start);
+      Automaton ahead = Compiler(lookbehinds_, budget_).Compile(test.parts[0], before);
       if (test.kind == Kind::kNotAhead) ahead = Difference(AnyText(budget_), ahead, budget_);
       entry->second = lookaheads_.size();
       lookaheads_.push_back(std::move(ahead));
@@ -162,7 +203,7 @@ class Compiler {
   }
 
   // The threads treat alike all characters from one cut up to the next.
-  std::vector<int32_t> Cuts(const std::vector<Thread>& threads) {
+  std::vector<int32_t> Cuts(const std::vector<Thread>& threads, const Before& before) {
     std::vector<int32_t> cuts;
     const auto add = [&](const auto& ranges) {
       if (!budget_.Spend(4 * ranges.size())) return;
@@ -172,8 +213,27 @@ class Compiler {
       add(places_[thread.place].test->characters.ranges());
       for (const auto& [index, state] : thread.promises) add(lookaheads_[index].edges(state));
     }
+    for (size_t i = 0; i < before.lookbehinds.size(); ++i) {
+      add(lookbehinds_.automata[i].edges(before.lookbehinds[i]));
+    }
     SortUnique(cuts);
     return cuts;
+  }
+
+  Before Advance(Before before, int32_t character) {
+    budget_.Spend(2 * before.lookbehinds.size());
+    before.is_empty = false;
+    for (size_t i = 0; i < before.lookbehinds.size(); ++i) {
+      before.lookbehinds[i] = lookbehinds_.automata[i].Next(before.lookbehinds[i], character);
+    }
+    return before;
+  }
+
+  // Once the match is certain, nothing else matters. So there is one state for that, which leads
+  // only to itself.
+  static Key Simplified(Key key) {
+    if (key.second[0] != Thread{.place = kMatched}) return key;
+    return {{.is_empty = false}, {key.second[0]}};
   }
 
   std::vector<Thread> Advance(const std::vector<Thread>& threads, int32_t character) {
@@ -202,21 +262,42 @@ class Compiler {
            });
   }
 
+  const Lookbehinds& lookbehinds_;
   Budget& budget_;
-  const Regex any_character_ = {.kind = Kind::kCharacter, .characters = ~CharSet()};
+  const Regex any_character_ = AnyCharacter();
   std::vector<Place> places_ = {{&any_character_, kMatched}};
   std::vector<Automaton> lookaheads_;
-  std::map<std::pair<const Regex*, bool>, int32_t> lookahead_indices_;
+  std::map<std::pair<const Regex*, Before>, int32_t> lookahead_indices_;
+  std::map<const Regex*, bool> looks_behind_;  // Of each lookahead.
 };
+
+void AddLookbehinds(const Regex& regex, Lookbehinds& lookbehinds, Budget& budget) {
+  for (const Regex& part : regex.parts) AddLookbehinds(part, lookbehinds, budget);
+  if (regex.kind < Kind::kBehind) return;
+  Regex ending = AfterAnyText(regex.parts[0]);
+  ending.parts.push_back({.kind = Kind::kNotAhead, .parts = {AnyCharacter()}});
+  Automaton texts = Compiler(lookbehinds, budget).Compile(ending, Before());
+  std::vector<Automaton>& automata = lookbehinds.automata;
+  budget.Spend(automata.size());
+  const size_t index = std::ranges::find(automata, texts) - automata.begin();
+  if (index == automata.size()) automata.push_back(std::move(texts));
+  lookbehinds.indices[&regex] = index;
+}
+
+// The texts that begin with a match.
+Automaton Compile(const Regex& regex, Budget& budget) {
+  Lookbehinds lookbehinds;
+  AddLookbehinds(regex, lookbehinds, budget);
+  Before start;
+  for (const Automaton& texts : lookbehinds.automata) start.lookbehinds.push_back(texts.start());
+  return Compiler(lookbehinds, budget).Compile(regex, start);
+}
 
 }  // namespace
 
 absl::StatusOr<Automaton> TextsContaining(std::string_view pattern, Match match, Budget& budget) {
   ASSIGN_OR_RETURN(Regex regex, ParseRegex(pattern, match, budget));
-  const Regex any_character = {.kind = Kind::kCharacter, .characters = ~CharSet()};
-  Regex search = {.parts = {{.kind = Kind::kRepeat, .parts = {any_character}}}};
-  search.parts.push_back(std::move(regex));
-  Automaton texts = Compiler(budget).Compile(search, /*at_start=*/true);
+  Automaton texts = Compile(AfterAnyText(std::move(regex)), budget);
   RETURN_IF_ERROR(budget.Check());
   return texts;
 }
@@ -224,7 +305,7 @@ absl::StatusOr<Automaton> TextsContaining(std::string_view pattern, Match match,
 Automaton TextsMatching(std::string_view pattern, Budget& budget) {
   const absl::StatusOr<Regex> regex = ParseRegex(Cat("(", pattern, ")$"), Match::kSurely, budget);
   REPRISE_CHECK(regex.ok() || budget.exhausted());
-  return regex.ok() ? Compiler(budget).Compile(*regex, /*at_start=*/true) : Automaton();
+  return regex.ok() ? Compile(*regex, budget) : Automaton();
 }
 
 }  // namespace reprise::constraint

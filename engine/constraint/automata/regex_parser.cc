@@ -1,5 +1,6 @@
 #include "engine/constraint/automata/regex_parser.h"
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <utility>
@@ -15,6 +16,8 @@ using Kind = Regex::Kind;
 
 constexpr int kMaxGroupDepth = 32;
 constexpr int kMaxTimes = 100'000;
+constexpr int kStepsPerBoundary = 50'000;  // It holds every script's letters, several times.
+constexpr int kCasedCharacters = 3000;     // About so many have another case.
 
 CharSet Only(int32_t code_point) { return {{code_point, code_point}}; }
 
@@ -39,6 +42,30 @@ Regex End(Match match) {
   return Around(Kind::kAhead, {.parts = {line_feed, end}});
 }
 
+// \b if `is_boundary`, and otherwise \B.
+Regex WordBoundary(bool is_boundary, Match match) {
+  const auto side = [&](bool is_word, Kind has, Kind lacks) {
+    return is_word ? Around(has, Character(WordCharacters(match)))
+                   : Around(lacks, Character(WordCharacters(Opposite(match))));
+  };
+  Regex choice = {.kind = Kind::kChoice};
+  for (const bool word_before : {true, false}) {
+    choice.parts.push_back(
+        {.parts = {side(word_before, Kind::kBehind, Kind::kNotBehind),
+                   side(word_before != is_boundary, Kind::kAhead, Kind::kNotAhead)}});
+  }
+  return choice;
+}
+
+// ^ or $ under the flag m: no character is on that side, but for one that ends a line.
+Regex LineEdge(Kind lacks, Match match) {
+  return Around(lacks, Character(DotCharacters(Opposite(match))));
+}
+
+bool LooksAround(const Regex& regex) {
+  return regex.kind >= Kind::kAhead || std::ranges::any_of(regex.parts, LooksAround);
+}
+
 class Parser {
  public:
   Parser(std::string_view pattern, Budget& budget)
@@ -51,6 +78,13 @@ class Parser {
   }
 
  private:
+  // They hold to the end of the group in which they are set.
+  struct Flags {
+    bool ignore_case = false;
+    bool dot_is_any = false;
+    bool multiline = false;
+  };
+
   absl::StatusOr<Regex> Choice(Match match, int depth) {
     if (depth > kMaxGroupDepth) {
       return Error("groups are nested deeper than the limit of ", kMaxGroupDepth);
@@ -70,32 +104,78 @@ class Parser {
 
   absl::StatusOr<Regex> Atom(Match match, int depth) {
     if (Take("(")) return Group(match, depth + 1);
-    if (Take("^")) return Regex{.kind = Kind::kStart};
-    if (Take("$")) return End(match);
-    if (Take(".")) return Character(DotCharacters(match));
+    if (flags_.multiline && Take("^")) return LineEdge(Kind::kNotBehind, match);
+    if (flags_.multiline && Take("$")) return LineEdge(Kind::kNotAhead, match);
+    if (Take("^") || Take("\\A")) return Regex{.kind = Kind::kStart};
+    if (Take("$") || Take("\\Z")) return End(match);
+    if (Take("\\z")) return End(Match::kSurely);
+    if (rest_.starts_with("\\b") || rest_.starts_with("\\B")) return Boundary(match);
+    if (Take(".")) return Character(flags_.dot_is_any ? ~CharSet() : DotCharacters(match));
     ASSIGN_OR_RETURN(const std::optional<Counts> stray, Quantifier());
     if (stray) return Error("a quantifier has nothing to repeat");
-    ASSIGN_OR_RETURN(CharSet set, Take("[") ? Class(match) : Member(match));
-    return Character(std::move(set));
+    const bool is_class = Take("[");
+    ASSIGN_OR_RETURN(CharSet set, is_class ? Class(match) : Member(match));
+    return Character(!is_class && SoleMember(set) ? Cased(set, match) : std::move(set));
+  }
+
+  absl::StatusOr<Regex> Boundary(Match match) {
+    const bool is_boundary = Take("\\b") || !Take("\\B");
+    budget_.Spend(kStepsPerBoundary);
+    RETURN_IF_ERROR(budget_.Check());
+    return WordBoundary(is_boundary, match);
+  }
+
+  // Only characters and ranges are cased. A class such as \w has both cases already.
+  CharSet Cased(const CharSet& set, Match match) {
+    if (!flags_.ignore_case) return set;
+    const CharRange range = set.ranges()[0];
+    budget_.Spend(10 * std::min(range.last - range.first + 1, kCasedCharacters));
+    return InEitherCase(set, match);
   }
 
   absl::StatusOr<Regex> Group(Match match, int depth) {
+    const Flags outer_flags = flags_;
     Kind kind = Kind::kSequence;
     if (Take("?=")) {
       kind = Kind::kAhead;
     } else if (Take("?!")) {
       kind = Kind::kNotAhead;
       match = Opposite(match);
-    } else if (Take("?<=") || Take("?<!")) {
-      return Error("lookbehind is not supported");
+    } else if (Take("?<=")) {
+      kind = Kind::kBehind;
+    } else if (Take("?<!")) {
+      kind = Kind::kNotBehind;
+      match = Opposite(match);
     } else if (Take("?<") || Take("?P<")) {
       if (!TakeThrough('>')) return Error("expected > after a group's name");
-    } else if (!Take("?:") && Take("?")) {
-      return Error("flags and special groups are not supported");
+    } else if (Take("?")) {
+      TakeFlags();
+      if (Take(")")) return Regex();
+      if (!Take(":")) return Error("of flags and special groups, only i, m and s are supported");
     }
     ASSIGN_OR_RETURN(Regex body, Choice(match, depth));
     if (!Take(")")) return Error("expected ) to close a group");
+    if (kind >= Kind::kBehind && LooksAround(body)) {
+      return Error("a lookbehind that holds $, \\b or another lookaround is not supported");
+    }
+    flags_ = outer_flags;
     return Around(kind, std::move(body));
+  }
+
+  void TakeFlags() {
+    for (bool is_on = true;;) {
+      if (Take("i")) {
+        flags_.ignore_case = is_on;
+      } else if (Take("s")) {
+        flags_.dot_is_any = is_on;
+      } else if (Take("m")) {
+        flags_.multiline = is_on;
+      } else if (is_on && Take("-")) {
+        is_on = false;
+      } else {
+        return;
+      }
+    }
   }
 
   absl::StatusOr<std::optional<Counts>> Quantifier() {
@@ -142,14 +222,17 @@ class Parser {
 
   absl::StatusOr<CharSet> ClassItem(Match match) {
     const auto member = [&] { return Take("\\b") ? Only('\b') : Member(match); };
-    ASSIGN_OR_RETURN(CharSet from, member());
-    if (rest_.size() < 2 || rest_[1] == ']' || !Take("-")) return from;
+    ASSIGN_OR_RETURN(const CharSet from, member());
+    const auto alone = [&](const CharSet& set) {
+      return SoleMember(set) ? Cased(set, match) : set;
+    };
+    if (rest_.size() < 2 || rest_[1] == ']' || !Take("-")) return alone(from);
     ASSIGN_OR_RETURN(const CharSet to, member());
     const std::optional<int32_t> first = SoleMember(from);
     const std::optional<int32_t> last = SoleMember(to);
-    if (!first || !last) return from | Only('-') | to;
+    if (!first || !last) return alone(from) | Only('-') | alone(to);
     if (*first > *last) return Error("a range is out of order");
-    return CharSet({{*first, *last}});
+    return Cased({{*first, *last}}, match);
   }
 
   // A character or an escape.
@@ -184,6 +267,9 @@ class Parser {
         return SpaceCharacters(match);
       case 'p': {
         const std::string_view name = Take("{") ? TakeThrough('}').value_or("") : "";
+        if (flags_.ignore_case && name != "L") {
+          return Error("dialects disagree on \\p{", Excerpt(name), "} when case is ignored");
+        }
         if (std::optional<CharSet> set = Category(name, match)) return *std::move(set);
         return Error("\\p{", Excerpt(name), "} is not supported, only categories such as \\p{Lu}");
       }
@@ -239,6 +325,7 @@ class Parser {
   size_t size_;
   std::string_view rest_;
   Budget& budget_;
+  Flags flags_;
 };
 
 }  // namespace

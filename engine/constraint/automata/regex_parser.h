@@ -1,4 +1,5 @@
-// The syntax of regular expressions: the part that ECMA-262 and Python's `re` share.
+// The syntax of regular expressions: the part that ECMA-262 and Python's `re` share, and the flags
+// and anchors that only Python's has.
 #pragma once
 
 #include <string_view>
@@ -12,11 +13,21 @@
 namespace reprise::constraint {
 
 struct Regex {
-  enum class Kind { kCharacter, kSequence, kChoice, kRepeat, kStart, kAhead, kNotAhead };
+  enum class Kind {
+    kCharacter,
+    kSequence,
+    kChoice,
+    kRepeat,
+    kStart,
+    kAhead,
+    kNotAhead,
+    kBehind,  // A lookbehind holds no lookahead, and no other lookbehind.
+    kNotBehind,
+  };
 
   Kind kind = Kind::kSequence;
   CharSet characters;        // Of kCharacter.
-  std::vector<Regex> parts;  // kRepeat and the lookaheads have one.
+  std::vector<Regex> parts;  // kRepeat, lookaheads and lookbehinds have one.
   Counts times;              // Of kRepeat.
 };
 

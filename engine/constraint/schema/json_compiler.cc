@@ -97,6 +97,10 @@ JsonCompiler::JsonCompiler(Grammar& grammar)
 
 absl::StatusOr<const Value*> JsonCompiler::Compile(std::string_view text, bool object_only) {
   ASSIGN_OR_RETURN(const Schema* root, ReadSchema(text, store_, budget_));
+  return Compile(root, object_only);
+}
+
+absl::StatusOr<const Value*> JsonCompiler::Compile(const Schema* root, bool object_only) {
   ASSIGN_OR_RETURN(const Value* value,
                    ValueOf(object_only ? Schemas{root, &any_object_} : Schemas{root}));
   for (; !unbuilt_.empty(); unbuilt_.pop_front()) {
@@ -165,6 +169,7 @@ absl::StatusOr<ArrayLayout> JsonCompiler::LayOutArray(const Schemas& schemas) {
     layout.count = layout.count & array->item_count;
     prefix_size = std::max(prefix_size, array->prefix_items.size());
     if (array->unique_items) unique = array;
+    if (array->contains) return InvalidArgument(array->Path(), "/contains: not supported");
   }
   const Schemas others = SchemasOfItem(schemas, prefix_size);
   if (unique != nullptr && layout.count.max > 1) {

@@ -23,6 +23,8 @@ class JsonCompiler {
 
   // Settles the grammar. Refuses a schema that no value meets.
   absl::StatusOr<const Value*> Compile(std::string_view text, bool object_only);
+  // The same for a schema that is read already, and that outlives the compiler.
+  absl::StatusOr<const Value*> Compile(const Schema* root, bool object_only);
   NodeId Read(const Value& value, NodeId next) { return syntax_.Read(value, next); }
   const Lexeme* space() { return lexemes_.Space(); }
 

@@ -53,7 +53,7 @@ const Lexeme* JsonLexemes::Strings(const StringRules& rules, Automaton among) {
     return grammar_.Keep(
         JsonString::Create(Lexeme::Kind::kJson, OneOf(std::move(texts), budget), {}, budget));
   }
-  for (const Automaton* pattern : rules.patterns) among = Intersection(among, *pattern, budget);
+  among = rules.Filter(std::move(among), budget);
   return grammar_.Keep(
       JsonString::Create(Lexeme::Kind::kOpenString, std::move(among), rules.length, budget));
 }

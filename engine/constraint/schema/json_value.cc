@@ -43,8 +43,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
 
   bool key(std::string& key) override {
     key_ = std::move(key);
-    return !open_.back().index.contains(key_) ||
-           Fail("the key \"", Excerpt(key_), "\" comes twice");
+    return true;
   }
 
   bool parse_error(size_t, const std::string&, const nlohmann::json::exception& error) override {
@@ -66,8 +65,9 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
 
   bool Adopt(JsonValue child) {
     JsonValue& parent = open_.back();
-    parent.index[child.key] = parent.children.size();
-    parent.children.push_back(std::move(child));
+    const auto [entry, is_new] = parent.index.try_emplace(child.key, parent.children.size());
+    if (is_new) parent.children.push_back(std::move(child));
+    parent.children[entry->second].is_repeated = !is_new;
     return true;
   }
 

@@ -23,6 +23,8 @@ struct JsonValue {
   std::string key;                                 // In its parent: a member's name, or an index.
   absl::flat_hash_map<std::string, size_t> index;  // Of the children, by their keys.
 
+  bool is_repeated = false;  // Its key comes again in its parent, which holds only this value.
+
   // Null if there is no such child.
   const JsonValue* Find(std::string_view child_key) const;
 };
@@ -33,7 +35,7 @@ std::string_view NameOf(JsonValue::Kind kind);
 // A key as a step of a path in a message: escaped as in a JSON pointer, and not too long.
 std::string PathStep(std::string_view key);
 
-// Refuses a text that is too long or too deep, and a key that comes twice.
+// Refuses a text that is too long or too deep.
 absl::StatusOr<JsonValue> ParseSchemaText(std::string_view text);
 
 }  // namespace reprise::constraint

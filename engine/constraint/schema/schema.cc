@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "engine/constraint/automata/regex.h"
 #include "engine/text/utf8.h"
 
 namespace reprise::constraint {
@@ -16,9 +17,20 @@ std::set<T> Common(const std::set<T>& a, const std::set<T>& b, Budget& budget) {
   return common;
 }
 
+// Keeps the order in which they came, so that the steps spent on them depend on no address.
+template <typename T>
+void AddNew(std::vector<T>& values, const std::vector<T>& more, Budget& budget) {
+  for (const T& value : more) {
+    budget.Spend(values.size());
+    if (std::ranges::count(values, value) == 0) values.push_back(value);
+  }
+}
+
 void NarrowStrings(StringRules& rules, const StringRules& other, Budget& budget) {
   rules.length = rules.length & other.length;
-  rules.patterns.insert(other.patterns.begin(), other.patterns.end());
+  AddNew(rules.patterns, other.patterns, budget);
+  AddNew(rules.excluded_patterns, other.excluded_patterns, budget);
+  AddNew(rules.excluded_lists, other.excluded_lists, budget);
   if (other.listed == nullptr) return;
   if (rules.listed == nullptr) {
     rules.listed = other.listed;
@@ -33,17 +45,49 @@ void NarrowNumbers(NumberRules& rules, const NumberRules& other, Budget& budget)
   rules.min = std::max(rules.min, other.min);
   rules.max = std::min(rules.max, other.max);
   rules.divisors.insert(other.divisors.begin(), other.divisors.end());
+  rules.non_divisors.insert(other.non_divisors.begin(), other.non_divisors.end());
   if (!other.listed) return;
   rules.listed = Common(rules.listed ? *rules.listed : *other.listed, *other.listed, budget);
 }
 
 }  // namespace
 
+const Automaton& TextPattern::Possibly(Budget& budget) const {
+  if (possibly_) return *possibly_;
+  absl::StatusOr<Automaton> texts = TextsContaining(outline_, Match::kPossibly, budget);
+  if (!texts.ok()) texts = AnyText(budget);
+  if (budget.exhausted()) return surely_;  // Any will do, as long as it is not kept.
+  return possibly_.emplace(*std::move(texts));
+}
+
 bool StringRules::Allow(const std::string& text, Budget& budget) const {
-  if (!budget.Spend((10 + text.size()) * (1 + patterns.size()))) return false;
+  const size_t tests = 1 + patterns.size() + excluded_patterns.size() + excluded_lists.size();
+  if (!budget.Spend((10 + text.size()) * tests)) return false;
   const std::u32string characters = CodePoints(text);
-  return length.Contains(characters.size()) && (listed == nullptr || listed->contains(text)) &&
-         std::ranges::all_of(patterns, [&](auto* pattern) { return pattern->Accepts(characters); });
+  const auto surely = [&](auto* pattern) { return pattern->surely().Accepts(characters); };
+  const auto possibly = [&](auto* pattern) {
+    return pattern->Possibly(budget).Accepts(characters);
+  };
+  const auto holds = [&](const TextList& list) { return list->contains(text); };
+  return length.Contains(characters.size()) && (listed == nullptr || holds(listed)) &&
+         std::ranges::all_of(patterns, surely) &&
+         std::ranges::none_of(excluded_patterns, possibly) &&
+         std::ranges::none_of(excluded_lists, holds);
+}
+
+Automaton StringRules::Filter(Automaton texts, Budget& budget) const {
+  for (const TextPattern* pattern : patterns)
+    texts = Intersection(texts, pattern->surely(), budget);
+  for (const TextPattern* pattern : excluded_patterns) {
+    texts = Difference(texts, pattern->Possibly(budget), budget);
+  }
+  for (const TextList& list : excluded_lists) {
+    if (budget.exhausted()) break;
+    std::vector<std::u32string> excluded;
+    for (const std::string& text : *list) excluded.push_back(CodePoints(text));
+    texts = Difference(texts, OneOf(std::move(excluded), budget), budget);
+  }
+  return texts;
 }
 
 void ScalarRules::Narrow(const ScalarRules& other, Budget& budget) {
@@ -56,15 +100,32 @@ void ScalarRules::Narrow(const ScalarRules& other, Budget& budget) {
   }
 }
 
+int64_t ScalarRules::StepsToCopy() const {
+  const size_t listed = numbers.listed ? numbers.listed->size() : 0;
+  return 30 + 8 * (listed + numbers.divisors.size() + numbers.non_divisors.size() +
+                   strings.patterns.size() + strings.excluded_patterns.size() +
+                   strings.excluded_lists.size());
+}
+
 std::string Schema::Path() const {
   return Excerpt(parent == nullptr ? steps : parent->Path() + steps, 400);
 }
 
 bool Schema::DescribesContainers() const {
   return !prefix_items.empty() || other_items != nullptr || item_count != Counts() ||
-         unique_items || !properties.empty() || !pattern_properties.empty() ||
-         other_properties != nullptr || property_names != nullptr || !required.empty() ||
-         property_count != Counts();
+         unique_items || contains != nullptr || !properties.empty() ||
+         !pattern_properties.empty() || other_properties != nullptr || property_names != nullptr ||
+         !required.empty() || property_count != Counts();
+}
+
+void Schema::RequireAnywhere(const std::string& name) {
+  required.push_back(name);
+  required_anywhere.push_back(name);
+}
+
+const Schema* NoValue() {
+  static const Schema no_value = {.steps = "#", .scalars = {.types = 0}};
+  return &no_value;
 }
 
 }  // namespace reprise::constraint

@@ -1,16 +1,17 @@
 #include "engine/constraint/schema/schema_reader.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
+#include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "engine/base/status.h"
 #include "engine/constraint/automata/formats.h"
 #include "engine/constraint/automata/regex.h"
-#include "engine/constraint/schema/json_value.h"
+#include "engine/constraint/schema/envelope.h"
+#include "engine/constraint/schema/listing.h"
+#include "engine/constraint/schema/references.h"
 #include "engine/text/utf8.h"
 
 namespace reprise::constraint {
@@ -19,14 +20,17 @@ namespace {
 using Kind = JsonValue::Kind;
 
 constexpr int kStepsPerSchema = 200;
+constexpr int kStepsPerByte = 5;
+constexpr int64_t kCheapAutomatonSteps = 1'000'000;
 constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
 
 // With those that Reader looks for, these are all that constrain in any draft. To JSON Schema, any
 // other keyword is an annotation.
-constexpr std::array kRefusedKeywords = {
-    "$dynamicRef",       "$recursiveRef",        "contains",    "dependencies", "disallow",
-    "dependentRequired", "dependentSchemas",     "divisibleBy", "extends",      "if",
-    "unevaluatedItems",  "unevaluatedProperties"};
+constexpr std::array kRefusedKeywords = {"$dynamicRef", "$recursiveRef", "disallow", "divisibleBy",
+                                         "extends"};
+// They bring in other schemas for the same value, whose keywords the unevaluated ones look at.
+constexpr std::array kApplicators = {"$ref", "allOf", "anyOf", "dependencies", "dependentSchemas",
+                                     "if",   "oneOf"};
 
 constexpr std::pair<std::string_view, int> kTypeNames[] = {
     {"null", kNullType},       {"boolean", kFalseType | kTrueType},
@@ -34,84 +38,86 @@ constexpr std::pair<std::string_view, int> kTypeNames[] = {
     {"string", kStringType},   {"array", kArrayType},
     {"object", kObjectType}};
 
-// A step of a JSON pointer that is in a URI.
-std::string Unescape(absl::string_view step) {
-  std::string key;
-  for (size_t i = 0; i < step.size(); ++i) {
-    const bool is_escape = step[i] == '%' && i + 2 < step.size() &&
-                           absl::ascii_isxdigit(step[i + 1]) && absl::ascii_isxdigit(step[i + 2]);
-    key += is_escape ? absl::HexStringToBytes(step.substr(i + 1, 2))[0] : step[i];
-    if (is_escape) i += 2;
-  }
-  return absl::StrReplaceAll(key, {{"~1", "/"}, {"~0", "~"}});
-}
-
-// Whether references under `json` would be relative to it.
-bool SetsBase(const JsonValue& json) {
-  const JsonValue* id = json.Find("$id");
-  return id != nullptr && id->kind == Kind::kString && !id->string.starts_with('#');
-}
-
 // Reads one schema at a time from a queue, so that no chain of references can deepen the stack.
-// After an error it reads on to the end of that schema, and keeps the first.
+// After an error it reads on to the end of that schema.
 class Reader {
  public:
-  Reader(const JsonValue& root, SchemaStore& store, Budget& budget)
-      : root_(root), store_(store), budget_(budget) {}
+  Reader(const JsonValue& root, Leniency* leniency, SchemaStore& store, Budget& budget)
+      : root_(root),
+        leniency_(leniency),
+        store_(store),
+        budget_(budget),
+        references_(root, budget) {}
 
   absl::StatusOr<const Schema*> ReadAll() {
-    const Schema* root = Enqueue(root_, nullptr, "#", /*has_own_base=*/false);
+    const Schema* root = Enqueue(root_, nullptr, "#");
     for (; !queue_.empty(); queue_.pop_front()) {
-      current_ = queue_.front();
-      Read(*current_.json, *current_.schema);
+      std::tie(json_, schema_) = queue_.front();
+      keywords_.emplace(*json_, *schema_, leniency_);
+      do {
+        *schema_ = {.parent = schema_->parent, .steps = schema_->steps};
+        Read(*schema_);
+      } while (!budget_.exhausted() && keywords_->LeaveOutFailed());
       if (budget_.exhausted()) Fail("", budget_.Check().message());
-      RETURN_IF_ERROR(status_);
+      RETURN_IF_ERROR(keywords_->status());
+      schema_->is_partial = keywords_->is_partial();
     }
     return root;
   }
 
  private:
-  struct Task {
-    const JsonValue* json = nullptr;
-    Schema* schema = nullptr;
-    bool has_own_base = false;
-  };
-
-  void Read(const JsonValue& json, Schema& schema) {
-    if (json.kind == Kind::kBoolean) {
-      schema.scalars.types = json.boolean ? kAllTypes : 0;
+  void Read(Schema& schema) {
+    if (json_->is_repeated) return Fail("", "this key comes twice");
+    if (json_->kind == Kind::kBoolean) {
+      schema.scalars.types = json_->boolean ? kAllTypes : 0;
       return;
     }
-    if (json.kind != Kind::kObject) {
+    if (json_->kind != Kind::kObject) {
       return Fail("", "expected a schema, which is an object or a boolean, found ",
-                  NameOf(json.kind));
+                  NameOf(json_->kind));
+    }
+    if (const std::optional<Envelope> envelope =
+            json_ == &root_ ? FindEnvelope(root_) : std::nullopt;
+        envelope && Find(envelope->key)) {
+      Fail(envelope->key, envelope->advice);
     }
     for (const char* keyword : kRefusedKeywords) {
       if (Find(keyword)) Fail(keyword, "this keyword is not supported");
     }
+    const JsonValue* nullable = json_->Find("nullable");
+    schema.nullable = nullable != nullptr && nullable->boolean;
+    const JsonValue* ref = Find("$ref", Kind::kString);
+    if (ref != nullptr) ReadReference(*ref, schema);
+    ReadOwnKeywords(ref && references_.ref_hides_siblings() ? NewAdvice(schema) : schema);
+  }
+
+  void ReadReference(const JsonValue& ref, Schema& schema) {
+    const absl::StatusOr<const JsonValue*> target = references_.Target(ref);
+    if (!target.ok()) return Fail("$ref", target.status().message());
+    const auto known = known_.find(*target);
+    schema.all_of = {known != known_.end()
+                         ? known->second
+                         : Enqueue(**target, nullptr, Excerpt(references_.PathOf(**target), 400))};
+  }
+
+  void ReadOwnKeywords(Schema& schema) {
     ReadTypes(schema.scalars);
     ReadCombinations(schema);
+    ReadConditionals(schema);
     ReadStringRules(schema.scalars.strings);
     ReadNumberRules(schema.scalars.numbers);
-    ReadFormat(schema.scalars);
+    ReadFormat(schema);
     ReadArrayRules(schema);
     ReadObjectRules(schema);
   }
 
   void ReadTypes(ScalarRules& rules) {
-    if (const JsonValue* type = Find("type")) {
-      rules.types = 0;
-      for (const JsonValue& name :
-           type->kind == Kind::kArray ? std::span(type->children) : std::span(type, 1)) {
-        rules.types |= TypeNamed(name);
-      }
-    }
-    if (const JsonValue* negated = Find("not")) {
-      // Zod writes this for a value that cannot be.
-      const bool is_any =
-          negated->boolean || (negated->kind == Kind::kObject && negated->children.empty());
-      if (!is_any) Fail("not", "this keyword is not supported, except as \"not\": {}");
-      rules.types = 0;
+    const JsonValue* type = Find("type");
+    if (type == nullptr) return;
+    rules.types = 0;
+    for (const JsonValue& name :
+         type->kind == Kind::kArray ? std::span(type->children) : std::span(type, 1)) {
+      rules.types |= TypeNamed(name);
     }
   }
 
@@ -126,139 +132,139 @@ class Reader {
   }
 
   void ReadCombinations(Schema& schema) {
-    schema.all_of = Subschemas("allOf");
-    if (const JsonValue* ref = Find("$ref", Kind::kString)) {
-      schema.all_of.push_back(Target(ref->string));
-    }
+    std::ranges::copy(Subschemas("allOf"), std::back_inserter(schema.all_of));
     if (Find("anyOf")) schema.any_of.push_back({Subschemas("anyOf")});
-    if (Find("oneOf")) schema.any_of.push_back({Subschemas("oneOf"), /*exclusive=*/true});
-    if (const JsonValue* list = Find("enum", Kind::kArray)) {
-      schema.any_of.push_back(Listing(list->children, "enum"));
+    if (Find("oneOf")) {
+      const Schema* one_of = keywords_->KeepsOneOfExclusive() ? &NewPart("oneOf") : nullptr;
+      schema.any_of.push_back({Subschemas("oneOf"), one_of});
     }
-    if (const JsonValue* value = Find("const")) {
-      schema.any_of.push_back(Listing({value, 1}, "const"));
-    }
+    if (const JsonValue* list = Find("enum", Kind::kArray))
+      ReadList(list->children, "enum", schema);
+    if (const JsonValue* value = Find("const")) ReadList({value, 1}, "const", schema);
     // Pydantic leaves a tag that has a default out of `required`, but cannot read the union
     // without.
     const JsonValue* discriminator = Find("discriminator");
     const JsonValue* tag = discriminator ? discriminator->Find("propertyName") : nullptr;
-    if (tag != nullptr && tag->kind == Kind::kString) schema.required.push_back(tag->string);
+    if (tag && tag->kind == Kind::kString) NewAdvice(schema).required = {tag->string};
   }
 
-  const Schema* Target(const std::string& ref) {
-    if (ref != "#" && !ref.starts_with("#/")) {
-      Fail("$ref", "expected a pointer into this schema, such as \"#/$defs/Name\", found \"",
-           Excerpt(ref), "\"");
-      return nullptr;
-    }
-    if (current_.has_own_base) Fail("$ref", "a reference under a nested $id is not supported");
-    const JsonValue* json = &root_;
-    bool has_own_base = false;
-    const std::vector<absl::string_view> steps = absl::StrSplit(ref, '/');
-    for (size_t i = 1; i < steps.size(); ++i) {
-      json = json->Find(Unescape(steps[i]));
-      if (json == nullptr) {
-        Fail("$ref", "there is nothing at \"", Excerpt(ref, 200), "\"");
-        return nullptr;
-      }
-      has_own_base |= SetsBase(*json);
-    }
-    return Enqueue(*json, nullptr, Excerpt(ref, 200), has_own_base);
+  void ReadList(std::span<const JsonValue> values, const char* keyword, Schema& schema) {
+    absl::StatusOr<Alternatives> listing =
+        Listing(values, [&]() -> Schema& { return NewPart(keyword); }, budget_);
+    if (!listing.ok()) return Fail(keyword, listing.status().message());
+    schema.any_of.push_back(*std::move(listing));
   }
 
-  // One option for all the scalars, and one for each array and object.
-  Alternatives Listing(std::span<const JsonValue> values, const char* keyword) {
-    Schema& scalars = NewSchema(current_.schema, PathStep(keyword));
-    Alternatives listing = {{&scalars}};
-    std::set<std::string> strings;
-    std::set<Number> numbers;
-    int types = kStringType | kNumberTypes;
-    for (const JsonValue& value : values) {
-      if (value.kind == Kind::kNull) types |= kNullType;
-      if (value.kind == Kind::kBoolean) types |= value.boolean ? kTrueType : kFalseType;
-      if (value.kind == Kind::kString) strings.insert(value.string);
-      if (value.kind == Kind::kNumber) numbers.insert(value.number);
-      if (std::abs(value.number) >= 0x1p64L) Fail(keyword, "a number is past the limit of 2^64");
-      if (value.kind >= Kind::kArray) listing.options.push_back(Exactly(value, keyword));
+  void ReadConditionals(Schema& schema) {
+    if (const JsonValue* negated = Find("not")) {
+      schema.conditionals.push_back({Subschema("not"), NoValue(), nullptr, &NewPart("not")});
+      // Zod writes this for a value that cannot be.
+      if (negated->kind == Kind::kObject && negated->children.empty()) schema.scalars.types = 0;
     }
-    scalars.scalars.types = types;
-    scalars.scalars.strings.listed = std::make_shared<std::set<std::string>>(std::move(strings));
-    scalars.scalars.numbers.listed = std::move(numbers);
-    return listing;
-  }
-
-  const Schema* Exactly(const JsonValue& container, const char* keyword) {
-    Schema& schema = NewSchema(current_.schema, PathStep(keyword));
-    const int32_t size = container.children.size();
-    const bool is_array = container.kind == Kind::kArray;
-    schema.scalars.types = is_array ? kArrayType : kObjectType;
-    (is_array ? schema.item_count : schema.property_count) = {size, size};
-    for (const JsonValue& child : container.children) {
-      if (budget_.exhausted()) break;
-      Schema& value = NewSchema(current_.schema, PathStep(keyword));
-      value.any_of.push_back(Listing({&child, 1}, keyword));
-      if (is_array) {
-        schema.prefix_items.push_back(&value);
-      } else {
-        schema.properties[child.key] = &value;
-        schema.property_order.push_back(child.key);
+    if ((json_->Find("then") || json_->Find("else")) && Find("if")) {
+      schema.conditionals.push_back(
+          {Subschema("if"), Subschema("then"), Subschema("else"), &NewPart("if")});
+    }
+    for (const char* keyword : {"dependencies", "dependentRequired", "dependentSchemas"}) {
+      for (const JsonValue& dependency : Children(keyword, Kind::kObject)) {
+        Schema& test = NewPart(keyword);
+        test.scalars.types = kObjectType;
+        test.RequireAnywhere(dependency.key);
+        schema.conditionals.push_back(
+            {&test, Dependents(keyword, dependency), nullptr, &NewPart(keyword)});
       }
     }
-    schema.required = schema.property_order;
-    return &schema;
+  }
+
+  const Schema* Dependents(const char* keyword, const JsonValue& dependency) {
+    if (dependency.kind != Kind::kArray || dependency.is_repeated)
+      return Child(keyword, dependency);
+    Schema& dependents = NewPart(keyword);
+    for (const std::string& name : Names(keyword, dependency.children)) {
+      dependents.RequireAnywhere(name);
+    }
+    return &dependents;
   }
 
   void ReadStringRules(StringRules& rules) {
     rules.length = ReadCounts("minLength", "maxLength");
-    if (const JsonValue* pattern = Find("pattern", Kind::kString)) {
-      rules.patterns.insert(Pattern(pattern->string, Match::kSurely, "pattern"));
-    }
+    const JsonValue* source = Find("pattern", Kind::kString);
+    const TextPattern* pattern = source ? Pattern(source->string, "pattern") : nullptr;
+    if (pattern != nullptr) rules.patterns.push_back(pattern);
   }
 
-  const Automaton* Pattern(const std::string& pattern, Match match, const char* keyword) {
-    const auto [entry, is_new] = store_.patterns.try_emplace({pattern, match});
-    if (is_new) {
-      absl::StatusOr<Automaton> texts = TextsContaining(pattern, match, budget_);
-      if (!texts.ok()) Fail(keyword, "in \"", Excerpt(pattern), "\", ", texts.status().message());
-      entry->second = std::move(texts).value_or(Automaton());
+  // Null if it fails.
+  const TextPattern* Pattern(const std::string& source, const char* keyword) {
+    if (const auto known = store_.patterns.find(source); known != store_.patterns.end()) {
+      return &known->second;
     }
-    return &entry->second;
+    absl::StatusOr<Automaton> texts = MakeAutomaton(Cat("pattern ", source), [&](Budget& budget) {
+      return TextsContaining(source, Match::kSurely, budget);
+    });
+    if (texts.ok())
+      return &store_.patterns.try_emplace(source, *std::move(texts), source).first->second;
+    Fail(keyword, "in \"", Excerpt(source), "\", ", texts.status().message());
+    return nullptr;
   }
 
-  void ReadFormat(ScalarRules& rules) {
-    const JsonValue* json = Find("format", Kind::kString);
+  bool WantsCheapAutomata() const {
+    return leniency_ != nullptr && leniency_->effort >= Leniency::Effort::kCheapAutomata;
+  }
+
+  // Calls `make` with the steps that one automaton may take, unless `name` has failed before.
+  absl::StatusOr<Automaton> MakeAutomaton(
+      const std::string& name, absl::FunctionRef<absl::StatusOr<Automaton>(Budget&)> make) {
+    if (!WantsCheapAutomata()) return make(budget_);
+    if (costly_.contains(name)) return InvalidArgument("it takes too many steps");
+    const int64_t steps = std::min(kCheapAutomatonSteps, budget_.left() / 4);
+    Budget budget(steps);
+    absl::StatusOr<Automaton> automaton = make(budget);
+    budget_.Spend(steps - budget.left());
+    if (budget.exhausted()) costly_.insert(name);
+    RETURN_IF_ERROR(budget.Check());
+    return automaton;
+  }
+
+  void ReadFormat(Schema& schema) {
+    const JsonValue* json = json_->Find("format");
     if (json == nullptr) return;
     const std::string& name = json->string;
-    if (const std::optional<Format> format = FindFormat(name)) {
-      const auto [entry, is_new] = store_.formats.try_emplace(name);
-      if (is_new) entry->second = TextsMatching(format->pattern, budget_);
-      rules.Narrow({.strings = {format->length, {&entry->second}}}, budget_);
-    } else if (name == "int32" || name == "int64") {
-      const Number end = name == "int32" ? 0x1p31L : 0x1p63L;
-      rules.Narrow({.numbers = {-end, end - 1}}, budget_);
-    } else if (!FormatAddsNothing(name, HasPattern())) {
-      Fail("format", "\"", Excerpt(name), "\" is not supported; give a pattern in its place");
+    const std::optional<Format> format = FindStringFormat(name);
+    const std::optional<NumberRules> bounds = FindIntegerFormat(name);
+    const bool is_annotation = json->kind == Kind::kString && !format && !bounds;
+    if (is_annotation || Find("format", Kind::kString) == nullptr) return;
+    if (bounds) {
+      NewAdvice(schema).scalars.numbers = *bounds;
+      return;
     }
-  }
-
-  // Zod puts several under allOf.
-  bool HasPattern() {
-    const JsonValue* all = Find("allOf");
-    const auto has_one = [](const JsonValue& json) { return json.Find("pattern") != nullptr; };
-    return has_one(*current_.json) || (all && std::ranges::any_of(all->children, has_one));
+    if (!store_.formats.contains(name)) {
+      Automaton texts = TextsMatching(format->pattern, budget_);
+      if (budget_.exhausted()) return;
+      store_.formats.try_emplace(name, std::move(texts), format->outline);
+    }
+    schema.scalars.strings.patterns.push_back(&store_.formats.at(name));
+    if (format->length != Counts()) NewAdvice(schema).scalars.strings.length = format->length;
   }
 
   void ReadNumberRules(NumberRules& rules) {
     rules.min = ReadBound("minimum", "exclusiveMinimum", kInfinity);
     rules.max = ReadBound("maximum", "exclusiveMaximum", -kInfinity);
-    const JsonValue* divisor = Find("multipleOf", Kind::kNumber);
-    if (divisor == nullptr) return;
-    if (!IsExactDivisor(divisor->number)) {
-      Fail("multipleOf", "expected a whole number up to 10^9 or a binary fraction such as 0.25, ",
-           "found ", static_cast<double>(divisor->number),
-           ", on whose multiples validators disagree; count in smaller whole units");
+    const JsonValue* json = Find("multipleOf", Kind::kNumber);
+    if (json == nullptr) return;
+    const Number divisor = json->number;
+    if (!IsSupportedDivisor(divisor)) {
+      return Fail("multipleOf", "expected a number above 0 and up to 10^9, with up to 9 digits ",
+                  "and ", kMaxDivisorDecimals, " decimal places, found ",
+                  static_cast<double>(divisor));
     }
-    rules.divisors.insert(divisor->number);
+    rules.divisors.insert(divisor);
+    if (!WantsCheapAutomata() || cheap_divisors_.contains(divisor)) return;
+    const absl::Status status =
+        MakeAutomaton(Cat(static_cast<double>(divisor)), [&](Budget& budget) {
+          return Numerals({.divisors = {divisor}}, /*integers_only=*/true, budget);
+        }).status();
+    if (!status.ok()) return Fail("multipleOf", status.message());
+    cheap_divisors_.insert(divisor);
   }
 
   Number ReadBound(const char* inclusive, const char* exclusive, Number inward) {
@@ -283,6 +289,15 @@ class Reader {
     schema.item_count = ReadCounts("minItems", "maxItems");
     const JsonValue* unique = Find("uniqueItems", Kind::kBoolean);
     schema.unique_items = unique != nullptr && unique->boolean;
+    if (json_->Find("contains")) {
+      const Counts count = ReadCounts("minContains", "maxContains");
+      if (count.min > 1) Fail("minContains", "only 0 and 1 are supported");
+      if (count.max != Counts::kUnbounded) Fail("maxContains", "this keyword is not supported");
+      const JsonValue* least = json_->Find("minContains");
+      const bool asks_for_none = least && least->kind == Kind::kNumber && least->number == 0;
+      if (!asks_for_none) schema.contains = Subschema("contains");
+    }
+    if (schema.other_items == nullptr) schema.other_items = Unevaluated("unevaluatedItems");
   }
 
   void ReadObjectRules(Schema& schema) {
@@ -291,18 +306,46 @@ class Reader {
       schema.properties[property.key] = Child("properties", property);
     }
     for (const JsonValue& property : Children("patternProperties", Kind::kObject)) {
+      const TextPattern* names = Pattern(property.key, "patternProperties");
+      if (names == nullptr) break;
       schema.pattern_properties.push_back(
-          {Pattern(property.key, Match::kSurely, "patternProperties"),
-           Pattern(property.key, Match::kPossibly, "patternProperties"),
-           Child("patternProperties", property)});
+          {&names->surely(), &names->Possibly(budget_), Child("patternProperties", property)});
     }
-    for (const JsonValue& name : Children("required", Kind::kArray)) {
-      if (name.kind != Kind::kString) Fail("required", "expected names, found ", NameOf(name.kind));
-      schema.required.push_back(name.string);
+    schema.required = Names("required", Children("required", Kind::kArray));
+    // Only `properties` states an order, and not where it merely tests or adds to an object.
+    const bool is_conditional = json_->key == "if" || json_->key == "then" || json_->key == "else";
+    for (const std::string& name : schema.required) {
+      if (is_conditional || !schema.properties.contains(name)) {
+        schema.required_anywhere.push_back(name);
+      }
     }
     schema.other_properties = Subschema("additionalProperties");
     schema.property_names = Subschema("propertyNames");
     schema.property_count = ReadCounts("minProperties", "maxProperties");
+    if (!schema.other_properties) schema.other_properties = Unevaluated("unevaluatedProperties");
+  }
+
+  // With nothing else to evaluate a part, such a keyword stands for `items` or
+  // additionalProperties.
+  const Schema* Unevaluated(const char* keyword) {
+    const JsonValue* json = Find(keyword);
+    if (json == nullptr || json->boolean) return nullptr;
+    const auto is_present = [&](const char* other) { return json_->Find(other) != nullptr; };
+    if (keywords_->is_partial() || is_present("contains") ||
+        std::ranges::any_of(kApplicators, is_present)) {
+      Fail(keyword, "not supported beside $ref, allOf, anyOf, oneOf, if, contains or dependent ",
+           "schemas; list the parts in one schema");
+    }
+    return Subschema(keyword);
+  }
+
+  std::vector<std::string> Names(const char* keyword, std::span<const JsonValue> values) {
+    std::vector<std::string> names;
+    for (const JsonValue& name : values) {
+      if (name.kind != Kind::kString) Fail(keyword, "expected names, found ", NameOf(name.kind));
+      names.push_back(name.string);
+    }
+    return names;
   }
 
   Counts ReadCounts(const char* min, const char* max) {
@@ -319,24 +362,15 @@ class Reader {
   }
 
   // These take a keyword of the current schema, and give nothing if it is absent.
-  const JsonValue* Find(const char* keyword) const { return current_.json->Find(keyword); }
-
-  const JsonValue* Find(const char* keyword, Kind kind) {
-    const JsonValue* json = Find(keyword);
-    if (json == nullptr || json->kind == kind) return json;
-    Fail(keyword, "expected ", NameOf(kind), ", found ", NameOf(json->kind));
-    return nullptr;
-  }
-
+  const JsonValue* Find(std::string_view keyword) { return keywords_->Find(keyword); }
+  const JsonValue* Find(const char* keyword, Kind kind) { return keywords_->Find(keyword, kind); }
   std::span<const JsonValue> Children(const char* keyword, Kind kind) {
-    const JsonValue* json = Find(keyword, kind);
-    return json ? std::span(json->children) : std::span<const JsonValue>();
+    return keywords_->Children(keyword, kind);
   }
 
   const Schema* Subschema(const char* keyword) {
     const JsonValue* json = Find(keyword);
-    return json ? Enqueue(*json, current_.schema, PathStep(keyword), current_.has_own_base)
-                : nullptr;
+    return json ? Enqueue(*json, schema_, PathStep(keyword)) : nullptr;
   }
 
   Schemas Subschemas(const char* keyword) {
@@ -348,18 +382,25 @@ class Reader {
   }
 
   const Schema* Child(const char* keyword, const JsonValue& json) {
-    return Enqueue(json, current_.schema, PathStep(keyword) + PathStep(json.key),
-                   current_.has_own_base);
+    return Enqueue(json, schema_, PathStep(keyword) + PathStep(json.key));
   }
 
-  const Schema* Enqueue(const JsonValue& json, const Schema* parent, std::string steps,
-                        bool has_own_base) {
+  const Schema* Enqueue(const JsonValue& json, const Schema* parent, std::string steps) {
     Schema*& schema = known_[&json];
     if (schema == nullptr) {
       schema = &NewSchema(parent, std::move(steps));
-      queue_.push_back({&json, schema, has_own_base || (&json != &root_ && SetsBase(json))});
+      queue_.emplace_back(&json, schema);
     }
     return schema;
+  }
+
+  // A schema that is made up to say what a keyword of the current schema does.
+  Schema& NewPart(const char* keyword) { return NewSchema(schema_, PathStep(keyword)); }
+
+  Schema& NewAdvice(Schema& schema) {
+    Schema& advice = NewSchema(schema_, "");
+    schema.advised.push_back(&advice);
+    return advice;
   }
 
   Schema& NewSchema(const Schema* parent, std::string steps) {
@@ -369,18 +410,23 @@ class Reader {
 
   template <typename... Pieces>
   void Fail(std::string_view keyword, const Pieces&... pieces) {
-    if (!status_.ok()) return;
-    status_ = InvalidArgument(current_.schema->Path(), keyword.empty() ? "" : "/", keyword, ": ",
-                              pieces...);
+    keywords_->Fail(keyword, pieces...);
   }
 
   const JsonValue& root_;
+  Leniency* leniency_;  // Null for a strict reading.
   SchemaStore& store_;
   Budget& budget_;
+  References references_;
   absl::flat_hash_map<const JsonValue*, Schema*> known_;
-  std::deque<Task> queue_;
-  Task current_;
-  absl::Status status_;
+  std::deque<std::pair<const JsonValue*, Schema*>> queue_;
+  std::set<std::string> costly_;  // The names of the automata that took too many steps.
+  std::set<Number> cheap_divisors_;
+
+  // Of the schema that is being read.
+  const JsonValue* json_ = nullptr;
+  Schema* schema_ = nullptr;
+  std::optional<Keywords> keywords_;
 };
 
 }  // namespace
@@ -388,8 +434,13 @@ class Reader {
 absl::StatusOr<const Schema*> ReadSchema(std::string_view text, SchemaStore& store,
                                          Budget& budget) {
   ASSIGN_OR_RETURN(const JsonValue json, ParseSchemaText(text));
-  budget.Spend(5 * text.size());
-  return Reader(json, store, budget).ReadAll();
+  budget.Spend(kStepsPerByte * text.size());
+  return Reader(json, nullptr, store, budget).ReadAll();
+}
+
+absl::StatusOr<const Schema*> ReadSchema(const JsonValue& json, Leniency& leniency,
+                                         SchemaStore& store, Budget& budget) {
+  return Reader(json, &leniency, store, budget).ReadAll();
 }
 
 }  // namespace reprise::constraint
