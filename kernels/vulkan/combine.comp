@@ -3,7 +3,7 @@
 #include "kernels/vulkan/common.glsl"
 
 layout(local_size_x = kThreads) in;
-layout(push_constant) uniform Args { CombineArgs args; };
+PUSH_CONSTANTS(CombineArgs)
 layout(binding = 1) readonly buffer A { float a[]; };
 layout(binding = 2) readonly buffer B { float b[]; };
 layout(binding = 3) writeonly buffer Result { float result[]; };

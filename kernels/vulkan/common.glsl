@@ -21,9 +21,21 @@ StepRow RowAt(uint row) {
   return StepRow(step_words[at], step_words[at + 1], StartOf(kStepPages) + step_words[at + 2]);
 }
 
+// Declares the shader's `args`, of one of the types in interface.h. The host's side of this block
+// is PushConstants.
+#define PUSH_CONSTANTS(Type)           \
+  layout(push_constant) uniform Args { \
+    uint first_workgroup;              \
+    Type args;                         \
+  };                                   \
+  uint FirstWorkgroup() { return first_workgroup; }
+uint FirstWorkgroup();
+
 // A grid is one long line of workgroups, wrapped where the device's limit cuts it. The last line
-// may run past the end.
-uint Workgroup() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
+// may run past the end. A dispatch that is a slice of a grid starts part of the way along.
+uint Workgroup() {
+  return FirstWorkgroup() + gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
+}
 uint Thread() { return gl_LocalInvocationID.x; }
 
 uint CeilDiv(uint value, uint unit) { return (value + unit - 1) / unit; }

@@ -5,7 +5,7 @@
 #include "kernels/vulkan/tokens.glsl"
 
 layout(local_size_x = kEmbedThreads) in;
-layout(push_constant) uniform Args { EmbedArgs args; };
+PUSH_CONSTANTS(EmbedArgs)
 layout(binding = 4) writeonly buffer Result { vec4 result[]; };
 
 void main() {

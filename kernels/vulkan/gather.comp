@@ -3,7 +3,7 @@
 #include "kernels/vulkan/common.glsl"
 
 layout(local_size_x = kThreads) in;
-layout(push_constant) uniform Args { GatherArgs args; };
+PUSH_CONSTANTS(GatherArgs)
 layout(binding = 1) readonly buffer X { float x[]; };
 layout(binding = 2) writeonly buffer Result { float result[]; };
 

@@ -1,7 +1,7 @@
 // The norm and RoPE of one head of one row, by one workgroup. A thread has the pair (i, i + half).
 
 layout(local_size_x = kMaxHeadSize / 2) in;
-layout(push_constant) uniform Args { HeadArgs args; };
+PUSH_CONSTANTS(HeadArgs)
 layout(binding = 1) readonly buffer X { float x[]; };
 layout(binding = 2) readonly buffer NormWeight { float norm_weight[]; };
 layout(binding = 3) readonly buffer Frequencies { float frequencies[]; };

@@ -11,7 +11,7 @@ layout(constant_id = 2) const bool kGated = false;
 layout(constant_id = 3) const bool kRagged = false;
 
 layout(local_size_x = kThreads) in;
-layout(push_constant) uniform Args { LinearArgs args; };
+PUSH_CONSTANTS(LinearArgs)
 layout(binding = 1) readonly buffer X { vec4 x[]; };
 layout(binding = 4) writeonly buffer Result { float result[]; };
 layout(binding = 5) readonly buffer FirstBias { float first_bias[]; };

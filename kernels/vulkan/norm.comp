@@ -3,7 +3,7 @@
 #include "kernels/vulkan/common.glsl"
 
 layout(local_size_x_id = 0) in;
-layout(push_constant) uniform Args { NormArgs args; };
+PUSH_CONSTANTS(NormArgs)
 layout(binding = 1) readonly buffer X { vec4 x[]; };
 layout(binding = 2) readonly buffer Weight { vec4 weight[]; };
 layout(binding = 3) writeonly buffer Result { vec4 result[]; };

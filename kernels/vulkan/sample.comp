@@ -6,7 +6,7 @@
 #include "kernels/vulkan/tokens.glsl"
 
 layout(local_size_x_id = 0) in;
-layout(push_constant) uniform Args { SampleArgs args; };
+PUSH_CONSTANTS(SampleArgs)
 layout(binding = 2) readonly buffer Logits { float logits[]; };
 // The logits after biases, penalties and the mask. As bits, since a device may lose infinities.
 layout(binding = 3) coherent buffer Adjusted { uint adjusted[]; };

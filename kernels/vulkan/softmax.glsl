@@ -1,6 +1,6 @@
 // What attention.comp and fold.comp share: the one way in which chunks are joined.
 
-layout(push_constant) uniform Args { AttentionArgs args; };
+PUSH_CONSTANTS(AttentionArgs)
 layout(binding = 1) writeonly buffer Result { vec4 result[]; };
 
 // Four columns of one query's attention over some positions. Scores are exponents of 2.

@@ -1,6 +1,6 @@
 # The suites that every back end inherits, and this one's own tests, on lavapipe.
 reprise_test(vulkan
-  SOURCES backend_test.cc driver.cc
+  SOURCES apu_memory_test.cc backend_test.cc driver.cc submissions_test.cc
   DEPS reprise_conformance reprise_engine_harness reprise_engine_suite reprise_parity_suite
        reprise_real_model_suite reprise_vulkan_backend)
 

@@ -1,6 +1,8 @@
 #include "tests/vulkan/driver.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <string_view>
 #include <utility>
@@ -13,10 +15,19 @@ namespace reprise {
 namespace vulkan {
 namespace {
 
+// What a command buffer holds.
+struct Recorded {
+  int64_t copy_bytes = 0;
+  SeenDispatch next;
+  std::vector<SeenDispatch> dispatches;
+};
+
 struct State {
   std::mutex mutex;
   Usage usage;
-  std::map<VkCommandBuffer, int64_t> copy_bytes;
+  std::map<VkCommandBuffer, Recorded> recorded;
+  std::map<VkShaderModule, Shader> shaders;
+  std::map<VkPipeline, Variant> variants;
   std::map<VkInstance, VkDebugUtilsMessengerEXT> messengers;
   PFN_vkCmdPushDescriptorSetKHR push_descriptors = nullptr;
 };
@@ -52,6 +63,12 @@ constexpr VkDebugUtilsMessengerCreateInfoEXT kMessenger = {
                    VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
     .pfnUserCallback = OnMessage};
 
+void NoteDispatch(VkCommandBuffer commands, std::optional<int64_t> workgroups) {
+  Recorded& recorded = state().recorded[commands];
+  recorded.next.workgroups = workgroups;
+  recorded.dispatches.push_back(recorded.next);
+}
+
 template <typename... Arguments>
 void PushDescriptors(Arguments... arguments) {
   const auto lock = Count("vkCmdPushDescriptorSetKHR");
@@ -68,6 +85,8 @@ void PushDescriptors(Arguments... arguments) {
 WRAP(VkResult, vkCreateInstance, const VkInstanceCreateInfo* wanted,
      const VkAllocationCallbacks* allocator, VkInstance* instance) {
   if (faults().create_instance != VK_SUCCESS) return faults().create_instance;
+  // Older layers look for hazards between command buffers only when they are asked to.
+  setenv("VK_LAYER_ENABLES", "VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT", 1);
   const auto synchronization = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
   const VkValidationFeaturesEXT features = {VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT, &kMessenger,
                                             1, &synchronization};
@@ -118,6 +137,21 @@ WRAP(void, vkGetPhysicalDeviceProperties, VkPhysicalDevice card,
   if (faults().describe) faults().describe(*properties);
 }
 
+WRAP(void, vkGetPhysicalDeviceProperties2, VkPhysicalDevice card,
+     VkPhysicalDeviceProperties2* chain) {
+  const VkStructureType wanted = static_cast<VkBaseOutStructure*>(chain->pNext)->sType;
+  if (wanted == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD) {
+    auto& cores = *static_cast<VkPhysicalDeviceShaderCorePropertiesAMD*>(chain->pNext);
+    cores.shaderEngineCount = 1;
+    cores.shaderArraysPerEngineCount = 2;
+    cores.computeUnitsPerShaderArray = faults().amd_compute_units / 2;
+  } else if (wanted == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT) {
+    static_cast<VkPhysicalDevicePCIBusInfoPropertiesEXT*>(chain->pNext)->pciBus = 0xc5;
+  } else {
+    __real_vkGetPhysicalDeviceProperties2(card, chain);
+  }
+}
+
 WRAP(void, vkGetPhysicalDeviceMemoryProperties, VkPhysicalDevice card,
      VkPhysicalDeviceMemoryProperties* memory) {
   __real_vkGetPhysicalDeviceMemoryProperties(card, memory);
@@ -134,6 +168,13 @@ WRAP(VkResult, vkEnumerateDeviceExtensionProperties, VkPhysicalDevice card, cons
         (faults().heap_bytes && name == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
       extensions[i] = {};
     }
+  }
+  if (faults().amd_compute_units == 0) return result;
+  for (const VkExtensionProperties& added :
+       {VkExtensionProperties{VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME},
+        VkExtensionProperties{VK_EXT_PCI_BUS_INFO_EXTENSION_NAME}}) {
+    if (extensions != nullptr) extensions[*count] = added;
+    ++*count;
   }
   return result;
 }
@@ -167,22 +208,66 @@ WRAP(VkResult, vkCreatePipelineCache, VkDevice device, const VkPipelineCacheCrea
   return __real_vkCreatePipelineCache(device, info, allocator, cache);
 }
 
+WRAP(VkResult, vkCreateShaderModule, VkDevice device, const VkShaderModuleCreateInfo* info,
+     const VkAllocationCallbacks* allocator, VkShaderModule* module) {
+  const auto lock = Count("vkCreateShaderModule");
+  const VkResult result = __real_vkCreateShaderModule(device, info, allocator, module);
+  int shader = 0;
+  while (CodeOf(static_cast<Shader>(shader)).data() != info->pCode) ++shader;
+  state().shaders[*module] = static_cast<Shader>(shader);
+  return result;
+}
+
+WRAP(VkResult, vkCreateComputePipelines, VkDevice device, VkPipelineCache cache, uint32_t count,
+     const VkComputePipelineCreateInfo* info, const VkAllocationCallbacks* allocator,
+     VkPipeline* pipeline) {
+  const auto lock = Count("vkCreateComputePipelines");
+  const VkResult result =
+      __real_vkCreateComputePipelines(device, cache, count, info, allocator, pipeline);
+  Variant& variant = state().variants[*pipeline];
+  variant.shader = state().shaders.at(info->stage.module);
+  std::memcpy(variant.constants.data(), info->stage.pSpecializationInfo->pData,
+              sizeof variant.constants);
+  return result;
+}
+
 WRAP(VkResult, vkBeginCommandBuffer, VkCommandBuffer commands,
      const VkCommandBufferBeginInfo* info) {
   const auto lock = Count("vkBeginCommandBuffer");
-  state().copy_bytes[commands] = 0;
+  state().recorded[commands] = {};
   return __real_vkBeginCommandBuffer(commands, info);
 }
 
 WRAP(void, vkCmdCopyBuffer, VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count,
      const VkBufferCopy* copies) {
   const auto lock = Count("vkCmdCopyBuffer");
-  for (uint32_t i = 0; i < count; ++i) state().copy_bytes[commands] += copies[i].size;
+  for (uint32_t i = 0; i < count; ++i) state().recorded[commands].copy_bytes += copies[i].size;
   __real_vkCmdCopyBuffer(commands, from, to, count, copies);
 }
 
+WRAP(void, vkCmdBindPipeline, VkCommandBuffer commands, VkPipelineBindPoint point,
+     VkPipeline pipeline) {
+  const auto lock = Count("vkCmdBindPipeline");
+  state().recorded[commands].next.variant = state().variants.at(pipeline);
+  __real_vkCmdBindPipeline(commands, point, pipeline);
+}
+
+WRAP(void, vkCmdPushConstants, VkCommandBuffer commands, VkPipelineLayout layout,
+     VkShaderStageFlags stages, uint32_t offset, uint32_t size, const void* values) {
+  const auto lock = Count("vkCmdPushConstants");
+  state().recorded[commands].next.constants = *static_cast<const PushConstants*>(values);
+  __real_vkCmdPushConstants(commands, layout, stages, offset, size, values);
+}
+
+WRAP(void, vkCmdDispatchIndirect, VkCommandBuffer commands, VkBuffer grid, VkDeviceSize offset) {
+  const auto lock = Count("vkCmdDispatchIndirect");
+  NoteDispatch(commands, std::nullopt);
+  __real_vkCmdDispatchIndirect(commands, grid, offset);
+}
+
 WRAP(void, vkCmdDispatch, VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
-  Count(y > 1 ? "vkCmdDispatch, wrapped" : "vkCmdDispatch");
+  const auto lock = Count(y > 1 ? "vkCmdDispatch, wrapped" : "vkCmdDispatch");
+  NoteDispatch(commands, int64_t{x} * y * z);
   __real_vkCmdDispatch(commands, x, y, z);
 }
 
@@ -200,12 +285,15 @@ WRAP(VkResult, vkQueueSubmit, VkQueue queue, uint32_t count, const VkSubmitInfo*
      VkFence fence) {
   const auto lock = Count("vkQueueSubmit");
   if (faults().submit != VK_SUCCESS) return faults().submit;
+  std::vector<SeenDispatch>& dispatches = state().usage.submissions.emplace_back();
   for (uint32_t s = 0; s < count; ++s) {
     for (uint32_t i = 0; i < submits[s].commandBufferCount; ++i) {
-      state().usage.submitted_copy_bytes += state().copy_bytes[submits[s].pCommandBuffers[i]];
+      const Recorded& recorded = state().recorded[submits[s].pCommandBuffers[i]];
+      state().usage.submitted_copy_bytes += recorded.copy_bytes;
+      dispatches.insert(dispatches.end(), recorded.dispatches.begin(), recorded.dispatches.end());
     }
   }
-  return __real_vkQueueSubmit(queue, count, submits, fence);
+  return __real_vkQueueSubmit(queue, faults().skips_work ? 0 : count, submits, fence);
 }
 
 WRAP(VkResult, vkWaitForFences, VkDevice device, uint32_t count, const VkFence* fences,

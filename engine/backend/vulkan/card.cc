@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "engine/backend/gpu/device_choice.h"
 #include "engine/base/status.h"
@@ -44,24 +45,53 @@ std::optional<uint32_t> ComputeFamily(VkPhysicalDevice handle) {
   return found;
 }
 
+// One of the structures that extend VkPhysicalDeviceProperties2.
+template <typename Properties>
+Properties PropertiesOf(VkPhysicalDevice handle, VkStructureType type) {
+  Properties properties = {.sType = type};
+  VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &properties};
+  vkGetPhysicalDeviceProperties2(handle, &chain);
+  return properties;
+}
+
+int64_t MaxAllocationBytes(VkPhysicalDevice handle) {
+  const auto limits = PropertiesOf<VkPhysicalDeviceMaintenance3Properties>(
+      handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
+  return std::min<uint64_t>(limits.maxMemoryAllocationSize, std::numeric_limits<int64_t>::max());
+}
+
+int ComputeUnits(VkPhysicalDevice handle) {
+  const auto cores = PropertiesOf<VkPhysicalDeviceShaderCorePropertiesAMD>(
+      handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD);
+  return cores.shaderEngineCount * cores.shaderArraysPerEngineCount *
+         cores.computeUnitsPerShaderArray;
+}
+
+std::string PciAddress(VkPhysicalDevice handle) {
+  const auto bus = PropertiesOf<VkPhysicalDevicePCIBusInfoPropertiesEXT>(
+      handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT);
+  return absl::StrFormat("%04x:%02x:%02x.%x", bus.pciDomain, bus.pciBus, bus.pciDevice,
+                         bus.pciFunction);
+}
+
 Card Describe(VkPhysicalDevice handle) {
   Card card = {.handle = handle, .queue_family = ComputeFamily(handle)};
   vkGetPhysicalDeviceProperties(handle, &card.properties);
   vkGetPhysicalDeviceMemoryProperties(handle, &card.memory);
   card.heap = LargestLocalHeap(card.memory);
-  for (const auto& extension :
-       ListOf<VkExtensionProperties>(vkEnumerateDeviceExtensionProperties, handle, nullptr)) {
-    const std::string_view name = extension.extensionName;
-    card.has_push_descriptors |= name == VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
-    card.has_memory_budget |= name == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
-  }
+  const auto extensions =
+      ListOf<VkExtensionProperties>(vkEnumerateDeviceExtensionProperties, handle, nullptr);
+  const auto has = [&](std::string_view name) {
+    return std::ranges::any_of(extensions, [&](const VkExtensionProperties& extension) {
+      return extension.extensionName == name;
+    });
+  };
+  card.has_push_descriptors = has(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
+  card.has_memory_budget = has(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
   if (card.properties.apiVersion < VK_API_VERSION_1_1) return card;
-  VkPhysicalDeviceMaintenance3Properties more = {
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
-  VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &more};
-  vkGetPhysicalDeviceProperties2(handle, &chain);
-  card.max_allocation_bytes =
-      std::min<uint64_t>(more.maxMemoryAllocationSize, std::numeric_limits<int64_t>::max());
+  card.max_allocation_bytes = MaxAllocationBytes(handle);
+  if (has(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) card.compute_units = ComputeUnits(handle);
+  if (has(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME)) card.pci_address = PciAddress(handle);
   return card;
 }
 

@@ -23,6 +23,8 @@ struct Card {
   uint32_t heap = 0;  // The largest that is local to the device.
   std::optional<uint32_t> queue_family;
   int64_t max_allocation_bytes = 0;
+  int compute_units = 0;    // Only AMD's drivers say.
+  std::string pci_address;  // As sysfs names it. Empty if the driver does not say.
   bool has_push_descriptors = false;
   bool has_memory_budget = false;
 
@@ -30,9 +32,10 @@ struct Card {
   const VkPhysicalDeviceLimits& limits() const { return properties.limits; }
   int64_t heap_bytes() const { return static_cast<int64_t>(memory.memoryHeaps[heap].size); }
   bool is_software() const { return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU; }
-  bool shares_host_memory() const {
-    return is_software() || properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+  bool is_integrated() const {
+    return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
   }
+  bool shares_host_memory() const { return is_software() || is_integrated(); }
   // The most that a shader can be given as one buffer.
   int64_t max_range_bytes() const;
 };

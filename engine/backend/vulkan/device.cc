@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "engine/backend/vulkan/apu_memory.h"
 #include "engine/base/arithmetic.h"
 #include "engine/base/available_memory.h"
 
@@ -16,8 +17,7 @@ absl::Status Check(VkResult result, std::string_view doing) {
     case VK_ERROR_DEVICE_LOST:
       return absl::InternalError(
           Cat("the Vulkan device was lost while ", doing,
-              ": its driver reset it, or it was removed. Restart the server; if it happens on long "
-              "prompts, lower --max-batch-tokens"));
+              ": its driver reset it, or it was removed. The kernel's log (dmesg) says which"));
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
       return absl::ResourceExhaustedError(
           Cat("the Vulkan device ran out of memory while ", doing,
@@ -96,20 +96,24 @@ absl::Status Device::Wait(VkFence done, std::string_view doing) const {
   return Check(vkResetFences(device_, 1, &done), doing);
 }
 
-absl::StatusOr<int64_t> Device::FreeBytes() const {
-  int64_t free = card_.heap_bytes() - allocated_bytes_;
-  if (card_.has_memory_budget) {
-    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
-    VkPhysicalDeviceMemoryProperties2 chain = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, &budget};
-    vkGetPhysicalDeviceMemoryProperties2(card_.handle, &chain);
-    free = static_cast<int64_t>(budget.heapBudget[card_.heap] - budget.heapUsage[card_.heap]);
+int64_t Device::FreeHeapBytes() const {
+  if (!card_.has_memory_budget) return card_.heap_bytes() - allocated_bytes_;
+  VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+  VkPhysicalDeviceMemoryProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
+                                             &budget};
+  vkGetPhysicalDeviceMemoryProperties2(card_.handle, &chain);
+  return static_cast<int64_t>(budget.heapBudget[card_.heap] - budget.heapUsage[card_.heap]);
+}
+
+absl::StatusOr<int64_t> Device::FreeBytes(const std::filesystem::path& root) const {
+  if (!card_.shares_host_memory()) return FreeHeapBytes();
+  // The driver's figures know nothing of the host's other programs, or of a cgroup's limit.
+  ASSIGN_OR_RETURN(const int64_t available, AvailableMemory(root));
+  if (const std::optional<ApuMemory> apu = FreeApuMemory(card_, root)) {
+    return apu->reserved + std::min(apu->borrowable, available);
   }
-  if (!card_.shares_host_memory()) return free;
-  // Such a heap knows nothing of other programs, or of a cgroup's limit.
-  ASSIGN_OR_RETURN(const int64_t available, AvailableMemory());
-  return std::min(free, available);
+  return std::min(FreeHeapBytes(), available);
 }
 
 VkDispatchIndirectCommand Device::GridFor(int64_t workgroups) const {

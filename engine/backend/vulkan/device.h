@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -61,8 +62,8 @@ class Device {
 
   // Counts what is taken from the card's heap, for drivers that do not say.
   void NoteAllocated(int64_t bytes) { allocated_bytes_ += bytes; }
-  // What this process can still take from that heap.
-  absl::StatusOr<int64_t> FreeBytes() const;
+  // How much device-local memory this process can still take. `root` holds proc/ and sys/.
+  absl::StatusOr<int64_t> FreeBytes(const std::filesystem::path& root = "/") const;
 
   // A grid of at least `workgroups`, within the card's limits.
   VkDispatchIndirectCommand GridFor(int64_t workgroups) const;
@@ -70,6 +71,7 @@ class Device {
  private:
   Device() = default;
   absl::Status Connect();
+  int64_t FreeHeapBytes() const;
 
   VkInstance instance_ = nullptr;
   Card card_;

@@ -5,10 +5,12 @@
 #include <cstring>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "engine/backend/gpu/step_packer.h"
 #include "engine/backend/vulkan/commands.h"
 #include "engine/backend/vulkan/recording.h"
+#include "engine/backend/vulkan/submission_queue.h"
 #include "engine/base/check.h"
 #include "kernels/vulkan/interface.h"
 
@@ -25,21 +27,28 @@ struct Grids {
 };
 constexpr int64_t kStepOffset = Binding::kAlignment;
 
+const DeviceStep& StepIn(const std::byte* request) {
+  return *reinterpret_cast<const DeviceStep*>(request + kStepOffset);
+}
+
 constexpr int64_t kSmallestSend = 4 << 10;
+
+// A bucket of more submissions is recorded each time that it runs. Such a step takes the device far
+// longer than it takes to record, and all buckets together could need thousands of command buffers.
+constexpr int kMaxReusedSubmissions = SubmissionQueue::kMaxRunning / Executable::kMaxStepsInFlight;
 
 class VulkanExecutable final : public Executable {
  public:
   VulkanExecutable(Device& device, Pipelines& pipelines, const Program& program,
-                   const AttentionGeometry& geometry)
+                   const AttentionGeometry& geometry, bool eager, int64_t work_limit)
       : device_(device),
         pipelines_(pipelines),
         program_(program),
         geometry_(geometry),
-        packer_(program.graphs, program.limits, geometry) {}
-
-  ~VulkanExecutable() override {
-    while (finished_ < submitted_) Finish(FlightOf(finished_++)).IgnoreError();
-  }
+        eager_(eager),
+        work_limit_(work_limit),
+        packer_(program.graphs, program.limits, geometry),
+        queue_(device) {}
 
   absl::Status Prepare() {
     const int64_t request_bytes = kStepOffset + packer_.MaxBytes();
@@ -52,17 +61,13 @@ class VulkanExecutable final : public Executable {
     for (Flight& flight : flights_) {
       ASSIGN_OR_RETURN(flight.request, Allocation::Create(device_, kHost, request_bytes));
       ASSIGN_OR_RETURN(flight.samples, Allocation::Create(device_, kHost, sample_bytes));
-      ASSIGN_OR_RETURN(flight.done, device_.MakeFence());
-      ASSIGN_OR_RETURN(flight.pool, CommandPool::Create(device_));
       RETURN_IF_ERROR(RecordCopies(flight));
     }
-    return absl::OkStatus();
+    return queue_.Prepare();
   }
 
   absl::Status RecordBuckets() {
-    for (const Bucket& bucket : AllBuckets(program_.limits)) {
-      ASSIGN_OR_RETURN(buckets_[bucket], pool_.Record(ProgramAt(bucket)));
-    }
+    for (const Bucket& bucket : AllBuckets(program_.limits)) RETURN_IF_ERROR(RecordBucket(bucket));
     return absl::OkStatus();
   }
 
@@ -71,6 +76,7 @@ class VulkanExecutable final : public Executable {
     Flight& flight = FlightOf(submitted_);
     flight.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
     if (batch.rows() > 0) RETURN_IF_ERROR(Start(batch, flight));
+    flight.queue_end = queue_.added();
     ++submitted_;
     return absl::OkStatus();
   }
@@ -78,7 +84,7 @@ class VulkanExecutable final : public Executable {
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
     REPRISE_CHECK(finished_ < submitted_);
     Flight& flight = FlightOf(finished_++);
-    RETURN_IF_ERROR(Finish(flight));
+    RETURN_IF_ERROR(queue_.WaitFor(flight.queue_end));
     const auto* samples = reinterpret_cast<const SampledToken*>(flight.samples.mapped());
     return std::vector<SampledToken>(samples, samples + flight.outputs);
   }
@@ -88,13 +94,18 @@ class VulkanExecutable final : public Executable {
   struct Flight {
     Allocation request;
     Allocation samples;
-    Owned<VkFence> done;
-    CommandPool pool;
     // A recorded copy has a fixed size, so there is one for each power of 2, by its bytes.
     std::map<int64_t, VkCommandBuffer> sends;
     VkCommandBuffer fetch = nullptr;
     int outputs = 0;
-    bool running = false;
+    int64_t queue_end = 0;  // The step has ended when this many of the queue's entries have.
+  };
+
+  // A Submission that was recorded at load, with no attention counted in its work.
+  struct Reusable {
+    VkCommandBuffer commands;
+    int64_t work;
+    int64_t chunk_work;
   };
 
   Flight& FlightOf(int64_t step) { return flights_[step % kMaxStepsInFlight]; }
@@ -102,12 +113,12 @@ class VulkanExecutable final : public Executable {
   absl::Status RecordCopies(Flight& flight) {
     const Range all = flight.request.range();
     for (int64_t size = kSmallestSend; size < 2 * all.bytes; size *= 2) {
-      ASSIGN_OR_RETURN(flight.sends[size], flight.pool.Record([&](VkCommandBuffer commands) {
+      ASSIGN_OR_RETURN(flight.sends[size], pool_.Record([&](VkCommandBuffer commands) {
         AddCopy(commands, all.Part(0, std::min(size, all.bytes)), request_.range());
         return absl::OkStatus();
       }));
     }
-    ASSIGN_OR_RETURN(flight.fetch, flight.pool.Record([&](VkCommandBuffer commands) {
+    ASSIGN_OR_RETURN(flight.fetch, pool_.Record([&](VkCommandBuffer commands) {
       AddCopy(commands, samples_.range(), previous_samples_.range());
       AddCopy(commands, samples_.range(), flight.samples.range());
       return absl::OkStatus();
@@ -115,77 +126,121 @@ class VulkanExecutable final : public Executable {
     return absl::OkStatus();
   }
 
-  CommandPool::Body ProgramAt(Bucket bucket) const {
-    return [this, bucket](VkCommandBuffer commands) {
-      const Range all = request_.range();
-      const RequestBuffers request = {
-          .step = all.Part(kStepOffset, all.bytes - kStepOffset),
-          .attention_grid = all.Part(offsetof(Grids, attention), sizeof Grids::attention),
-          .fold_grid = all.Part(offsetof(Grids, fold), sizeof Grids::fold),
-          .samples = samples_.range(),
-          .previous_samples = previous_samples_.range()};
-      return AddProgram(commands, device_, pipelines_, program_, request, bucket);
+  std::vector<Submission> Plan(Bucket bucket, const AttentionLoad& attention,
+                               int64_t work_limit) const {
+    const Range all = request_.range();
+    const RequestBuffers request = {
+        .step = all.Part(kStepOffset, all.bytes - kStepOffset),
+        .attention_grid = all.Part(offsetof(Grids, attention), sizeof Grids::attention),
+        .fold_grid = all.Part(offsetof(Grids, fold), sizeof Grids::fold),
+        .samples = samples_.range(),
+        .previous_samples = previous_samples_.range()};
+    return PlanSubmissions(device_.card(), program_, request, bucket, attention, work_limit);
+  }
+
+  CommandPool::Body BodyOf(Submission submission) const {
+    return [this, submission = std::move(submission)](VkCommandBuffer commands) {
+      return AddSubmission(commands, device_, pipelines_, submission);
     };
+  }
+
+  // Half of each submission is left for attention, whose work only a step can tell.
+  absl::Status RecordBucket(Bucket bucket) {
+    const std::vector<Submission> submissions = Plan(bucket, {}, work_limit_ / 2);
+    for (const Submission& submission : submissions) {
+      // So that a step that is recorded when it runs finds its shaders compiled.
+      for (const Submission::Command& command : submission.commands) {
+        RETURN_IF_ERROR(pipelines_.Get(command.dispatch.variant).status());
+      }
+      if (std::ssize(submissions) > kMaxReusedSubmissions) continue;
+      ASSIGN_OR_RETURN(VkCommandBuffer commands, pool_.Record(BodyOf(submission)));
+      buckets_[bucket].push_back({commands, submission.work, submission.chunk_work});
+    }
+    return absl::OkStatus();
   }
 
   // Returns how many bytes of `staging` are in use.
   int64_t Pack(const StepBatch& batch, std::byte* staging) {
     const int64_t bytes = packer_.Pack(batch, {}, staging + kStepOffset);
-    const auto* step = reinterpret_cast<const DeviceStep*>(staging + kStepOffset);
+    const DeviceStep& step = StepIn(staging);
     const int64_t kv_heads = geometry_.kv_heads;
-    const Grids grids = {device_.GridFor(step->attention_tasks.count * kv_heads),
-                         device_.GridFor(step->fold_tasks.count * kv_heads * geometry_.group)};
+    const Grids grids = {device_.GridFor(step.attention_tasks.count * kv_heads),
+                         device_.GridFor(step.fold_tasks.count * kv_heads * geometry_.group)};
     std::memcpy(staging, &grids, sizeof grids);
     return kStepOffset + bytes;
   }
 
-  absl::StatusOr<VkCommandBuffer> CommandsFor(const StepBatch& batch, Flight& flight) const {
-    const Bucket size = {batch.rows(), static_cast<int>(batch.outputs.size())};
-    if (buckets_.empty()) return flight.pool.RecordAnew(ProgramAt(size));
-    return buckets_.at(BucketFor(size.rows, size.outputs, program_.limits));
+  // Null unless `bucket` was recorded, with room for `attention` in every submission.
+  const std::vector<Reusable>* ReusableFor(Bucket bucket, const AttentionLoad& attention) const {
+    const auto found = buckets_.find(bucket);
+    if (found == buckets_.end()) return nullptr;
+    const int64_t chunks = attention.TotalChunks();
+    const bool fits = std::ranges::all_of(found->second, [&](const Reusable& submission) {
+      return submission.work + chunks * submission.chunk_work <= work_limit_;
+    });
+    return fits ? &found->second : nullptr;
   }
 
-  // One submission: the copy in, the program and the copy out.
+  std::vector<SubmissionQueue::Entry> EntriesFor(const StepBatch& batch,
+                                                 const AttentionLoad& attention) const {
+    Bucket bucket = {batch.rows(), static_cast<int>(batch.outputs.size())};
+    if (!eager_) bucket = BucketFor(bucket.rows, bucket.outputs, program_.limits);
+    std::vector<SubmissionQueue::Entry> entries;
+    if (const std::vector<Reusable>* reusable = ReusableFor(bucket, attention)) {
+      for (const Reusable& submission : *reusable) {
+        entries.push_back({.program = submission.commands});
+      }
+      return entries;
+    }
+    for (Submission& submission : Plan(bucket, attention, work_limit_)) {
+      entries.push_back({.program = BodyOf(std::move(submission))});
+    }
+    return entries;
+  }
+
+  // The copy in goes with the first submission, and the copy out with the last.
   absl::Status Start(const StepBatch& batch, Flight& flight) {
     const int64_t bytes = Pack(batch, flight.request.mapped());
-    ASSIGN_OR_RETURN(VkCommandBuffer program, CommandsFor(batch, flight));
-    const std::array commands = {flight.sends.lower_bound(bytes)->second, program, flight.fetch};
-    RETURN_IF_ERROR(
-        device_.Submit(std::span(commands).first(flight.outputs > 0 ? 3 : 2), flight.done.get()));
-    flight.running = true;
+    const DeviceStep& step = StepIn(flight.request.mapped());
+    const AttentionLoad attention = {
+        std::span(step[step.attention_tasks], step.attention_tasks.count), geometry_.kv_heads};
+    std::vector<SubmissionQueue::Entry> entries = EntriesFor(batch, attention);
+    entries.front().copy_in = flight.sends.lower_bound(bytes)->second;
+    if (flight.outputs > 0) entries.back().copy_out = flight.fetch;
+    for (SubmissionQueue::Entry& entry : entries) RETURN_IF_ERROR(queue_.Add(std::move(entry)));
     return absl::OkStatus();
-  }
-
-  absl::Status Finish(Flight& flight) const {
-    if (!std::exchange(flight.running, false)) return absl::OkStatus();
-    return device_.Wait(flight.done.get(), "running a step");
   }
 
   Device& device_;
   Pipelines& pipelines_;
   const Program& program_;
   const AttentionGeometry geometry_;
+  const bool eager_;
+  const int64_t work_limit_;
   StepPacker packer_;
   Allocation request_;
   Allocation samples_;
   Allocation previous_samples_;
   CommandPool pool_;
-  std::map<Bucket, VkCommandBuffer> buckets_;  // None if eager.
+  std::map<Bucket, std::vector<Reusable>> buckets_;  // None if eager.
   std::array<Flight, kMaxStepsInFlight> flights_;
   int64_t submitted_ = 0;
   int64_t finished_ = 0;
+  SubmissionQueue queue_;  // Last, so that it waits for the device before the rest is destroyed.
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(Device& device, Pipelines& pipelines,
-                                                           const Program& program, bool eager) {
+                                                           const Program& program, bool eager,
+                                                           int64_t work_limit) {
   for (const Graph& graph : program.graphs) {
     RETURN_IF_ERROR(CheckSupported(device.card(), graph, program.limits));
   }
   ASSIGN_OR_RETURN(const AttentionGeometry geometry,
                    GeometryOf(program.graphs, kAttentionBlocks, kAttentionQueries));
-  auto executable = std::make_unique<VulkanExecutable>(device, pipelines, program, geometry);
+  auto executable =
+      std::make_unique<VulkanExecutable>(device, pipelines, program, geometry, eager, work_limit);
   RETURN_IF_ERROR(executable->Prepare());
   if (!eager) RETURN_IF_ERROR(executable->RecordBuckets());
   pipelines.Save();

@@ -1,6 +1,7 @@
-// A program as one reusable command buffer for each bucket.
+// A program as reusable command buffers for each bucket.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "engine/backend/backend.h"
@@ -8,8 +9,10 @@
 
 namespace reprise::vulkan {
 
-// If `eager`, each step is recorded when it is submitted, for its own size.
+// If `eager`, each step is recorded when it is submitted, for its own size. `work_limit` is as for
+// PlanSubmissions.
 absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(Device& device, Pipelines& pipelines,
-                                                           const Program& program, bool eager);
+                                                           const Program& program, bool eager,
+                                                           int64_t work_limit);
 
 }  // namespace reprise::vulkan

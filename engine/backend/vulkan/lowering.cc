@@ -21,12 +21,29 @@ constexpr uint kMostSampleThreads = 1024;
 // for each chunk.
 constexpr int kMaxSoftwareContext = 1 << 16;
 
+// About how many operations a slow card does in the time that it takes to move a byte.
+constexpr int64_t kWorkPerByte = 16;
+// How often sampling goes over a row of logits, with top-k, top-p and 20 log-probabilities.
+constexpr int64_t kSamplePasses = 32;
+
+constexpr int64_t WorkToMove(int64_t floats) {
+  return floats * int64_t{sizeof(float)} * kWorkPerByte;
+}
+
+struct Workgroups {
+  int64_t count = 0;
+  int64_t work = 0;  // Of each.
+};
+
 template <typename Args>
-Dispatch Launch(const Variant& variant, const Args& args, int64_t workgroups,
+Dispatch Launch(const Variant& variant, const Args& args, Workgroups workgroups,
                 const std::array<Range, kBindings>& buffers) {
-  static_assert(sizeof args <= kMaxArgumentBytes);
-  Dispatch dispatch = {.variant = variant, .buffers = buffers, .workgroups = workgroups};
-  std::memcpy(dispatch.arguments.data(), &args, sizeof args);
+  static_assert(sizeof args <= sizeof PushConstants::arguments);
+  Dispatch dispatch = {.variant = variant,
+                       .buffers = buffers,
+                       .workgroups = workgroups.count,
+                       .workgroup_work = workgroups.work};
+  std::memcpy(dispatch.constants.arguments.data(), &args, sizeof args);
   return dispatch;
 }
 
@@ -67,6 +84,12 @@ Tiling TilingFor(int64_t rows, const Matrix& first, const Matrix& second, bool g
   return {variant, {pass_rows, int64_t{kThreads} / SegmentsOf(depth).count * thread_panels}};
 }
 
+// A tile's share of one matrix: its arithmetic, or reading its weights if that takes longer.
+int64_t WorkOfTile(Shape tile, const Matrix& matrix) {
+  return std::max(2 * tile.rows * tile.width * matrix.description().shape.width,
+                  matrix.BytesOf(tile.width) * kWorkPerByte);
+}
+
 class Lowering {
  public:
   Lowering(const Site& site, const Range& workspace)
@@ -75,8 +98,9 @@ class Lowering {
   // Each slab's dispatch is given the whole result, so each has a stage.
   Stages operator()(const op::Embed& op) const {
     const Matrix& table = Matrix::Of(site_.bindings[op.table]);
-    const int64_t workgroups =
-        RowsOf(op.out) * CeilDiv(Width(op.out), int64_t{kEmbedThreads} * kUnitValues);
+    constexpr int64_t kValues = int64_t{kEmbedThreads} * kUnitValues;  // For each workgroup.
+    const Workgroups workgroups = {RowsOf(op.out) * CeilDiv(Width(op.out), kValues),
+                                   WorkToMove(2 * kValues)};
     Stages stages;
     for (const Matrix::Slab& slab : table.slabs()) {
       const EmbedArgs args = {Width(op.out), static_cast<uint>(slab.first_row),
@@ -128,10 +152,13 @@ class Lowering {
     const auto kv_heads = static_cast<uint>(site_.graph[op.pool].shape.rows);
     const AttentionArgs args = {kv_heads, Width(op.query) / (kv_heads * Width(op.pool)),
                                 Width(op.pool), op.scale, op.window};
-    Dispatch tasks = Launch({Shader::kAttention}, args, 0,
+    Dispatch tasks = Launch({Shader::kAttention}, args, {},
                             {step_, At(op.out), workspace_, At(op.query), At(op.pool)});
     tasks.grid = site_.request.attention_grid;
-    Dispatch folds = Launch({Shader::kFold}, args, 0, {step_, At(op.out), workspace_});
+    // A chunk's keys and values take as long to read as a full task's arithmetic. Folding adds
+    // little: a partial is a small part of the chunk that it came from.
+    tasks.chunk_work = int64_t{4} * kAttentionQueries * kChunkLength * args.head_size;
+    Dispatch folds = Launch({Shader::kFold}, args, {}, {step_, At(op.out), workspace_});
     folds.grid = site_.request.fold_grid;
     return {{tasks}, {folds}};
   }
@@ -147,7 +174,8 @@ class Lowering {
     const RequestBuffers& request = site_.request;
     return {
         {Launch({Shader::kSample, {threads}},
-                SampleArgs{Width(op.logits), static_cast<uint>(op.vocabulary)}, RowsOf(op.logits),
+                SampleArgs{Width(op.logits), static_cast<uint>(op.vocabulary)},
+                {RowsOf(op.logits), WorkToMove(kSamplePasses * op.vocabulary)},
                 {step_, request.previous_samples, At(op.logits), workspace_, request.samples})}};
   }
 
@@ -162,13 +190,16 @@ class Lowering {
   uint SectionOf(SlotId id) const {
     return site_.graph[id].extent == Extent::kOutputs ? kStepOutputs : kStepRows;
   }
-  int64_t ThreadForEach(SlotId id) const { return CeilDiv(RowsOf(id) * Width(id), kThreads); }
+  Workgroups ThreadForEach(SlotId id) const {
+    return {CeilDiv(RowsOf(id) * Width(id), kThreads), WorkToMove(3 * kThreads)};
+  }
 
   Dispatch Norm(const op::RmsNorm& op, const Range& result) const {
     const NormArgs args = {SectionOf(op.x), Width(op.x) / Width(op.weight), Width(op.weight),
                            op.epsilon};
     const uint threads = args.width < 4 * kThreads ? 32 : kThreads;
-    return Launch({Shader::kNorm, {threads}}, args, RowsOf(op.x) * args.runs,
+    return Launch({Shader::kNorm, {threads}}, args,
+                  {RowsOf(op.x) * args.runs, WorkToMove(3 * args.width)},
                   {step_, At(op.x), At(op.weight), result});
   }
 
@@ -193,11 +224,12 @@ class Lowering {
                              .has_first_bias = linear.bias.has_value(),
                              .has_second_bias = up.bias.has_value(),
                              .has_residual = op.residual.has_value()};
+    const int64_t work = WorkOfTile(tile, first) + (op.gate ? WorkOfTile(tile, second) : 0);
     SlotId result = linear.out;
     if (op.gate) result = op.gate->out;
     if (op.residual) result = op.residual->out;
     return Launch(
-        variant, args, args.row_tiles * CeilDiv(columns, tile.width),
+        variant, args, {args.row_tiles * CeilDiv(columns, tile.width), work},
         {step_, op.norm ? workspace_ : At(linear.x), first.slabs()[slab].allocation.range(),
          second.slabs()[slab].allocation.range(), At(result), At(linear.bias), At(up.bias),
          op.residual ? At(op.residual->a) : Range()});
@@ -209,7 +241,7 @@ class Lowering {
                           std::optional<SlotId> frequencies) const {
     const HeadArgs args = {Width(x) / head_size, head_size, norm.has_value(),
                            frequencies.has_value(), norm ? norm->epsilon : 0};
-    return Launch({shader}, args, RowsOf(x) * args.heads,
+    return Launch({shader}, args, {RowsOf(x) * args.heads, WorkToMove(4 * head_size)},
                   {step_, At(x), norm ? At(norm->weight) : Range(), At(frequencies)});
   }
 

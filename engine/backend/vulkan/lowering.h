@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -32,9 +31,13 @@ struct Dispatch {
   Variant variant;
   // By binding. An empty one is not read, and the step is bound in its place.
   std::array<Range, kBindings> buffers;
-  std::array<std::byte, kMaxArgumentBytes> arguments = {};
+  PushConstants constants;
   int64_t workgroups = 0;
   std::optional<Range> grid;  // In place of `workgroups`.
+  // An estimate of one workgroup's cost, in floating-point operations. A workgroup that waits for
+  // memory counts the operations that a card could have done in that time.
+  int64_t workgroup_work = 0;
+  int64_t chunk_work = 0;  // Attention's instead: the cost of each chunk of a workgroup's task.
 };
 
 // Dispatches that may run together. Each stage of an op follows the one before.

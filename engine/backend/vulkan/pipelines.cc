@@ -30,7 +30,7 @@ absl::Status Pipelines::MakeLayout() {
                                  .pBindings = buffers.data()},
                                 kCompiling));
   VkDescriptorSetLayout set = bindings_.get();
-  const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0, kMaxArgumentBytes};
+  const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
   ASSIGN_OR_RETURN(layout_, device_.Make(vkCreatePipelineLayout, vkDestroyPipelineLayout,
                                          {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                           .setLayoutCount = 1,

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -15,7 +16,11 @@
 
 namespace reprise::vulkan {
 
-inline constexpr uint32_t kMaxArgumentBytes = 64;
+// What PUSH_CONSTANTS declares in a shader.
+struct PushConstants {
+  uint32_t first_workgroup = 0;
+  std::array<std::byte, 60> arguments = {};
+};
 
 struct Variant {
   Shader shader;
@@ -31,7 +36,7 @@ class Pipelines {
                                                            const std::string& cache_folder);
   ~Pipelines() { Save(); }
 
-  // Of them all: kBindings storage buffers, which are pushed, and the arguments.
+  // Of them all: kBindings storage buffers, which are pushed, and PushConstants.
   VkPipelineLayout layout() const { return layout_.get(); }
 
   absl::StatusOr<VkPipeline> Get(const Variant& variant);

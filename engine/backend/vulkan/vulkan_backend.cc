@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "engine/backend/gpu/step_packer.h"
+#include "engine/backend/vulkan/apu_memory.h"
 #include "engine/backend/vulkan/executable.h"
 #include "engine/backend/vulkan/lowering.h"
+#include "engine/backend/vulkan/submission_plan.h"
 #include "engine/backend/vulkan/transfers.h"
 #include "kernels/vulkan/interface.h"
 
@@ -14,11 +16,16 @@ namespace vulkan {
 namespace {
 
 // For pipelines, command buffers, the staging of steps and the rounding of each allocation.
-constexpr int64_t kReservedBytes = int64_t{256} << 20;
+constexpr int64_t kHeldBackBytes = int64_t{256} << 20;
 
-// A step of 512 rows already keeps a card's arithmetic busy, and a longer one risks the driver's
-// watchdog on a slow card.
-BackendInfo Describe(const Card& card, const BackendOptions& options) {
+int64_t DedicatedBytes(const Card& card, const std::filesystem::path& root) {
+  const std::optional<ApuMemory> apu = FreeApuMemory(card, root);
+  return apu ? std::max<int64_t>(0, apu->reserved - kHeldBackBytes) : 0;
+}
+
+// A step of 512 rows already keeps a card's arithmetic busy.
+BackendInfo Describe(const Card& card, const BackendOptions& options,
+                     const std::filesystem::path& root) {
   const VkPhysicalDeviceProperties& properties = card.properties;
   return {
       .name = "vulkan",
@@ -27,6 +34,7 @@ BackendInfo Describe(const Card& card, const BackendOptions& options) {
                       " driver ", properties.driverVersion, options.eager ? " eager" : ""),
       .is_accelerator = true,
       .shares_host_memory = card.shares_host_memory(),
+      .dedicated_bytes = DedicatedBytes(card, root),
       .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
       .rounding = {.attention = 11},
       .kv_value_bytes = sizeof(uint16_t),
@@ -37,10 +45,13 @@ BackendInfo Describe(const Card& card, const BackendOptions& options) {
 
 class VulkanBackend final : public Backend {
  public:
-  VulkanBackend(const BackendOptions& options, std::unique_ptr<Device> device,
-                std::unique_ptr<Pipelines> pipelines, Transfers transfers)
-      : info_(Describe(device->card(), options)),
+  VulkanBackend(const BackendOptions& options, const VulkanOverrides& overrides,
+                std::unique_ptr<Device> device, std::unique_ptr<Pipelines> pipelines,
+                Transfers transfers)
+      : info_(Describe(device->card(), options, overrides.root)),
         eager_(options.eager),
+        root_(overrides.root),
+        work_limit_(overrides.submission_work_limit.value_or(SubmissionLimitOf(device->card()))),
         device_(std::move(device)),
         pipelines_(std::move(pipelines)),
         transfers_(std::move(transfers)) {}
@@ -48,8 +59,8 @@ class VulkanBackend final : public Backend {
   const BackendInfo& info() const override { return info_; }
 
   absl::StatusOr<int64_t> FreeBytes() const override {
-    ASSIGN_OR_RETURN(const int64_t free, device_->FreeBytes());
-    return std::max<int64_t>(0, free - kReservedBytes);
+    ASSIGN_OR_RETURN(const int64_t free, device_->FreeBytes(root_));
+    return std::max<int64_t>(0, free - kHeldBackBytes);
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
@@ -97,12 +108,14 @@ class VulkanBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
-    return CompileProgram(*device_, *pipelines_, program, eager_);
+    return CompileProgram(*device_, *pipelines_, program, eager_, work_limit_);
   }
 
  private:
   const BackendInfo info_;
   const bool eager_;
+  const std::filesystem::path root_;
+  const int64_t work_limit_;
   const std::unique_ptr<Device> device_;
   const std::unique_ptr<Pipelines> pipelines_;
   Transfers transfers_;
@@ -112,12 +125,13 @@ class VulkanBackend final : public Backend {
 }  // namespace vulkan
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateVulkanBackend(const BackendOptions& options,
-                                                             bool allow_software) {
+                                                             bool allow_software,
+                                                             const VulkanOverrides& overrides) {
   ASSIGN_OR_RETURN(auto device, vulkan::Device::Open(options.device, allow_software));
   ASSIGN_OR_RETURN(auto pipelines, vulkan::Pipelines::Create(*device, options.cache_folder));
   ASSIGN_OR_RETURN(auto transfers, vulkan::Transfers::Create(*device, options.threads));
-  return std::make_unique<vulkan::VulkanBackend>(options, std::move(device), std::move(pipelines),
-                                                 std::move(transfers));
+  return std::make_unique<vulkan::VulkanBackend>(options, overrides, std::move(device),
+                                                 std::move(pipelines), std::move(transfers));
 }
 
 }  // namespace reprise

@@ -1,14 +1,24 @@
 // The back end for any card with a Vulkan 1.1 driver.
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "engine/backend/backend.h"
 
 namespace reprise {
 
+// What a test may put in place of the machine's own.
+struct VulkanOverrides {
+  std::filesystem::path root = "/";              // Holds proc/ and sys/.
+  std::optional<int64_t> submission_work_limit;  // In place of SubmissionLimitOf the card.
+};
+
 // A driver that runs on the CPU, such as lavapipe, is refused unless `allow_software`.
 absl::StatusOr<std::unique_ptr<Backend>> CreateVulkanBackend(const BackendOptions& options,
-                                                             bool allow_software);
+                                                             bool allow_software,
+                                                             const VulkanOverrides& overrides = {});
 
 }  // namespace reprise

@@ -1,0 +1,142 @@
+#include "engine/backend/vulkan/submission_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/arithmetic.h"
+
+namespace reprise::vulkan {
+namespace {
+
+// Half a second for a small discrete card of 1.2 TFLOP/s, if the shaders reach a third of that.
+constexpr int64_t kMostWork = 200'000'000'000;
+// An AMD compute unit does 128 operations in a cycle, so at 1 GHz this leaves a margin of 50 times.
+constexpr int64_t kWorkPerComputeUnit = 5'000'000'000;
+// An integrated card that does not give its size may be one of the smallest.
+constexpr int kAssumedIntegratedUnits = 8;
+
+int ChunksOf(const AttentionTask& task) { return task.end_chunk - task.first_chunk; }
+
+struct Access {
+  Range range;
+  bool writes;
+};
+
+// Weights never change, and the request's buffers are copied outside the program.
+std::vector<Access> AccessesOf(const Site& site, const Op& op) {
+  std::vector<Access> accesses;
+  if (const Range workspace = site.WorkspaceOf(op); workspace.bytes > 0) {
+    accesses.push_back({workspace, true});
+  }
+  const auto add = [&](std::span<const SlotId> ids, bool writes) {
+    for (const SlotId id : ids) {
+      const SlotKind kind = site.graph[id].kind;
+      if (kind == SlotKind::kHidden || kind == SlotKind::kScratch || kind == SlotKind::kKvPool) {
+        accesses.push_back({site.RangeOf(id), writes});
+      }
+    }
+  };
+  const Signature signature = SignatureOf(op);
+  add(signature.reads, false);
+  add(signature.writes, true);
+  return accesses;
+}
+
+class Planner {
+ public:
+  Planner(const Card& card, const AttentionLoad& attention, int64_t work_limit)
+      : card_(card),
+        attention_(attention),
+        total_chunks_(attention.TotalChunks()),
+        work_limit_(work_limit) {}
+
+  void Add(const Site& site, const Op& op) {
+    const std::vector<Access> accesses = AccessesOf(site, op);
+    // An op's later stages meet its first in this way too, since each is taken to do all it does.
+    for (const Stage& stage : Lower(site, op)) {
+      if (std::ranges::any_of(accesses, [&](const Access& next) { return MustWait(next); })) {
+        needs_barrier_ = true;
+        unordered_.clear();
+      }
+      unordered_.insert(unordered_.end(), accesses.begin(), accesses.end());
+      for (const Dispatch& dispatch : stage) {
+        const int64_t work =
+            dispatch.workgroups * dispatch.workgroup_work + total_chunks_ * dispatch.chunk_work;
+        work <= work_limit_ ? Append(dispatch, work) : AppendInSlices(dispatch);
+      }
+    }
+  }
+
+  std::vector<Submission> Finish() && { return std::move(submissions_); }
+
+ private:
+  bool MustWait(const Access& next) const {
+    return std::ranges::any_of(unordered_, [&](const Access& earlier) {
+      return (earlier.writes || next.writes) && earlier.range.Overlaps(next.range);
+    });
+  }
+
+  void Append(const Dispatch& dispatch, int64_t work) {
+    if (!submissions_.back().commands.empty() && submissions_.back().work + work > work_limit_) {
+      submissions_.emplace_back();
+    }
+    Submission& last = submissions_.back();
+    last.commands.push_back({std::exchange(needs_barrier_, false), dispatch});
+    last.work += work;
+    last.chunk_work += dispatch.chunk_work;
+  }
+
+  // A slice is a single line of workgroups, because a wrapped grid would run into the next slice.
+  void AppendInSlices(Dispatch slice) {
+    const bool is_attention = slice.chunk_work > 0;
+    const int64_t end = is_attention ? attention_.workgroups() : slice.workgroups;
+    slice.grid.reset();
+    for (int64_t first = 0; first < end; first += slice.workgroups) {
+      // No later workgroup has more work than the slice's first.
+      const int64_t workgroup_work =
+          is_attention ? slice.chunk_work * ChunksOf(attention_.tasks[first / attention_.kv_heads])
+                       : slice.workgroup_work;
+      const int64_t most = std::clamp<int64_t>(work_limit_ / workgroup_work, 1,
+                                               card_.limits().maxComputeWorkGroupCount[0]);
+      // Even slices, since a small last one would leave most of the card idle.
+      slice.workgroups = CeilDiv(end - first, CeilDiv(end - first, most));
+      slice.constants.first_workgroup = static_cast<uint32_t>(first);
+      needs_barrier_ |= first > 0;  // Each slice is given the whole result to write to.
+      Append(slice, slice.workgroups * workgroup_work);
+    }
+  }
+
+  const Card& card_;
+  const AttentionLoad& attention_;
+  const int64_t total_chunks_;
+  const int64_t work_limit_;
+  std::vector<Submission> submissions_ = {Submission()};
+  std::vector<Access> unordered_;  // Since the last barrier between ops.
+  bool needs_barrier_ = false;     // Before the next dispatch.
+};
+
+}  // namespace
+
+int64_t SubmissionLimitOf(const Card& card) {
+  if (card.compute_units > 0) return std::min(kMostWork, card.compute_units * kWorkPerComputeUnit);
+  return card.is_integrated() ? kAssumedIntegratedUnits * kWorkPerComputeUnit : kMostWork;
+}
+
+int64_t AttentionLoad::TotalChunks() const {
+  int64_t chunks = 0;
+  for (const AttentionTask& task : tasks) chunks += ChunksOf(task);
+  return chunks * kv_heads;
+}
+
+std::vector<Submission> PlanSubmissions(const Card& card, const Program& program,
+                                        const RequestBuffers& request, Bucket bucket,
+                                        const AttentionLoad& attention, int64_t work_limit) {
+  Planner planner(card, attention, work_limit);
+  for (const auto& [graph, bindings] : program.replays) {
+    const Site site = {card, program, program.graphs[graph], bindings, request, bucket};
+    for (const Op& op : site.graph.ops) planner.Add(site, op);
+  }
+  return std::move(planner).Finish();
+}
+
+}  // namespace reprise::vulkan

@@ -1,0 +1,48 @@
+// Lays a program out as dispatches and barriers, in submissions of bounded work.
+//
+// A driver resets a card when one submission runs too long: amdgpu after 2 s, with a timer that
+// starts again for each. A barrier also orders what came in earlier submissions, and workgroups do
+// not depend on each other, so no cut changes a result.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/backend/vulkan/lowering.h"
+#include "kernels/device_step.h"
+
+namespace reprise::vulkan {
+
+// The most work that `card` is given in one submission, in the unit of Dispatch::workgroup_work.
+int64_t SubmissionLimitOf(const Card& card);
+
+// A step's attention. Workgroup i takes one KV head of task i / kv_heads.
+struct AttentionLoad {
+  std::span<const AttentionTask> tasks;  // Longest first.
+  int kv_heads = 0;
+
+  int64_t workgroups() const { return std::ssize(tasks) * kv_heads; }
+  // The chunks that all the workgroups of one attention op take together.
+  int64_t TotalChunks() const;
+};
+
+struct Submission {
+  struct Command {
+    bool follows_barrier;
+    Dispatch dispatch;
+  };
+
+  std::vector<Command> commands;
+  int64_t work = 0;
+  int64_t chunk_work = 0;  // What `work` would grow by with each further chunk of attention.
+};
+
+// Every replay of `program` at one size, in at least one submission. A barrier goes before each op
+// whose declared reads and writes meet those of an op since the last barrier. A dispatch of more
+// than `work_limit` is cut into slices of its grid, so only a lone workgroup can pass the limit.
+std::vector<Submission> PlanSubmissions(const Card& card, const Program& program,
+                                        const RequestBuffers& request, Bucket bucket,
+                                        const AttentionLoad& attention, int64_t work_limit);
+
+}  // namespace reprise::vulkan
