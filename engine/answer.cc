@@ -27,14 +27,23 @@ absl::Status TooLong(const ToolCall& call) {
                    ", so bound their length in the tool's parameters"));
 }
 
+// If the paths are too long for a message, the root of the schema stands for them all.
+std::vector<std::string> FitUnchecked(std::span<const std::string> paths) {
+  size_t bytes = 0;
+  for (const std::string& path : paths) bytes += kUncheckedPathOverhead + path.size();
+  if (bytes > kMaxUncheckedBytes) return {"#"};
+  return {paths.begin(), paths.end()};
+}
+
 }  // namespace
 
 Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
-               std::span<const int32_t> eos_tokens, std::optional<Matcher> call_matcher,
-               Observer& observer)
+               std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
+               std::optional<Matcher> call_matcher, Observer& observer)
     : codec_(&codec),
       observer_(&observer),
       decoder_(codec.NewDecoder(prompt, request.stop, request.rules(), seed)),
+      matcher_(std::move(matcher)),
       call_matcher_(std::move(call_matcher)),
       eos_tokens_(request.ignore_eos ? std::span<const int32_t>() : eos_tokens),
       stop_token_ids_(request.stop_token_ids),
@@ -61,8 +70,9 @@ Event Answer::Add(const NewToken& token, Clock::time_point now) {
   Time(now, token.following);
   DecodedText decoded;
   const std::optional<FinishReason> reason = Decode(sample.token, token.is_last, decoded);
-  for (const ToolCall& call : decoded.tool_calls) {
+  for (ToolCall& call : decoded.tool_calls) {
     if (call.arguments.size() > kMaxArgumentBytes) return {.end = TooLong(call)};
+    if (matcher_) call.unchecked = FitUnchecked(matcher_->Unchecked(call.name));
   }
   Event event = {.text = std::move(decoded.text),
                  .reasoning = std::move(decoded.reasoning),

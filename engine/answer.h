@@ -17,10 +17,11 @@ namespace reprise {
 
 class Answer {
  public:
-  // `codec`, `eos_tokens` and `observer` outlive it. `call_matcher` is from CallMatcherFor.
+  // `codec`, `eos_tokens` and `observer` outlive it. The matchers are from MatcherFor and
+  // CallMatcherFor.
   Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
-         std::span<const int32_t> eos_tokens, std::optional<Matcher> call_matcher,
-         Observer& observer);
+         std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
+         std::optional<Matcher> call_matcher, Observer& observer);
 
   // Ends the time in the queue.
   void Start(Clock::time_point now) { finish_.queue_time = now - arrival_; }
@@ -42,6 +43,7 @@ class Answer {
   const TextCodec* codec_;
   Observer* observer_;
   OutputDecoder decoder_;
+  std::optional<Matcher> matcher_;       // Never moved on: it says which keywords are not enforced.
   std::optional<Matcher> call_matcher_;  // Until it refuses a token.
   std::span<const int32_t> eos_tokens_;  // Empty if they are ignored.
   std::vector<uint32_t> stop_token_ids_;

@@ -71,6 +71,7 @@ absl::StatusOr<Preparer::Prepared> Preparer::Prepare(const Request& request, Che
   if (!call_matcher.ok()) return Refusal("tools", call_matcher.status());
 
   Answer answer(request, prompt, checked.settings.seed, codec_, info_.eos_token_ids,
+                options.constraint ? std::optional(options.constraint->matcher) : std::nullopt,
                 *std::move(call_matcher), observer_);
   Sequence sequence(std::move(prompt.tokens), max_length, checked.settings,
                     prefix_cache_ ? std::optional(request.cache_salt) : std::nullopt,

@@ -1,5 +1,6 @@
 #include "engine/constraint/grammar_builder.h"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
@@ -108,25 +109,67 @@ absl::StatusOr<Rule> GrammarBuilder::LenientJson(std::string_view schema, const 
   return parts_->Add([=, this](NodeId next) { return parts_->json.Read(*value, next); });
 }
 
-Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer) {
+Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer,
+                                   const std::optional<EarlyAnswer>& early) {
   if (block == ThinkingBlock::kNone) return answer;
-  const auto tokens = [&](Node::Kind kind, std::string_view mark) {
+  const auto find = [&](const auto& wanted) {
     std::vector<int32_t> found;
     for (int32_t token = 0; token < vocabulary.size(); ++token) {
-      if (vocabulary.bytes(token) == mark) found.push_back(token);
+      if (wanted(vocabulary.bytes(token))) found.push_back(token);
     }
-    return parts_->Tokens(kind, found);
+    return found;
   };
+  const auto token_of = [&](std::string_view mark) {
+    return parts_->Tokens(Node::Kind::kToken, find([&](auto bytes) { return bytes == mark; }));
+  };
+  const auto any_token_but = [&](const auto& unwanted) {
+    return parts_->Tokens(Node::Kind::kOtherToken, find(unwanted));
+  };
+
   // A model that has tokens for the marks is only quoting one when it spells it out.
-  const bool is_spelled = !vocabulary.has_thinking_tokens();
+  const ThinkingMarks& marks = vocabulary.thinking_marks();
+  const bool has_tokens = vocabulary.has_thinking_tokens();
   const auto mark = [&](std::string_view text) {
-    return is_spelled ? Literal(text) : tokens(Node::Kind::kToken, text);
+    return has_tokens ? token_of(text) : Literal(text);
   };
-  const Rule thoughts = is_spelled ? Text({{std::string(kCloseThinking)}})
-                                   : Repeat(tokens(Node::Kind::kOtherToken, kCloseThinking));
-  const Rule rest = Sequence({thoughts, mark(kCloseThinking)});
-  if (block == ThinkingBlock::kOpen) return Sequence({rest, answer});
-  return Sequence({Optional(Sequence({Space(), mark(kOpenThinking), rest})), answer});
+  const auto is_early_mark = [&](std::string_view bytes) { return early && bytes == early->mark; };
+  const auto is_mark = [&](auto bytes) { return bytes == marks.close || is_early_mark(bytes); };
+  std::vector<Rule> endings = {Sequence({mark(marks.close), answer})};
+  Rule thoughts = 0;
+  if (has_tokens && !early) {
+    thoughts = Repeat(any_token_but(is_mark));
+  } else if (has_tokens && !find(is_early_mark).empty()) {
+    // A token that is no mark, and does not go on with a cue of which `begun` has been read.
+    const auto no_cue_after = [&](std::string_view begun) {
+      return any_token_but([&](std::string_view bytes) {
+        return is_mark(bytes) || std::ranges::any_of(early->cues, [&](std::string_view cue) {
+                 if (bytes.empty() || !cue.starts_with(begun)) return false;
+                 cue.remove_prefix(begun.size());
+                 return bytes.starts_with(cue) || cue.starts_with(bytes);
+               });
+      });
+    };
+    std::vector<Rule> after_mention = {no_cue_after("")};
+    for (const std::string_view cue : early->cues) {
+      const std::string_view first = cue.substr(0, 1);
+      if (first != cue) after_mention.push_back(Sequence({token_of(first), no_cue_after(first)}));
+    }
+    const Rule early_mark = token_of(early->mark);
+    thoughts =
+        Repeat(Choice({any_token_but(is_mark), Sequence({early_mark, Choice(after_mention)})}));
+    endings.push_back(Sequence({early_mark, Choice({endings[0], early->rest})}));
+  } else {
+    std::vector<std::string> without = {std::string(marks.close)};
+    if (early) {
+      for (const std::string_view cue : early->cues) without.push_back(Cat(early->mark, cue));
+      endings.push_back(
+          Sequence({Choice({Literal(early->mark), token_of(early->mark)}), early->rest}));
+    }
+    thoughts = Text(without);
+  }
+  const Rule rest = Sequence({thoughts, Choice(endings)});
+  if (block == ThinkingBlock::kOpen) return rest;
+  return Choice({Sequence({Space(), mark(marks.open), rest}), answer});
 }
 
 absl::StatusOr<std::shared_ptr<const Grammar>> GrammarBuilder::Build(Rule start) && {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -51,9 +52,18 @@ class GrammarBuilder {
   // or take too many steps. The grammar keeps their paths under `name`, for Matcher::Unchecked.
   absl::StatusOr<Rule> LenientJson(std::string_view schema, const std::string& name);
 
+  // An answer that ends the thinking with no closing mark. It begins with `mark` and then one of
+  // `cues`, and every text that `rest` matches begins with one of those.
+  struct EarlyAnswer {
+    std::string_view mark;
+    std::span<const std::string_view> cues;
+    Rule rest;  // After the mark.
+  };
+
   // Whatever thinking `block` allows, as OutputDecoder reads it, and then `answer`. That should
   // begin with Space() or Text(), for the line breaks after the block and SentencePiece's space.
-  Rule AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer);
+  Rule AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer,
+                     const std::optional<EarlyAnswer>& early = {});
 
   // Uses the builder up. INVALID_ARGUMENT if nothing matches `start`, or a limit was passed.
   absl::StatusOr<std::shared_ptr<const Grammar>> Build(Rule start) &&;

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "engine/base/status.h"
+#include "engine/text/utf8.h"
 #include "kernels/sampling.h"
 
 namespace reprise {
@@ -13,8 +14,6 @@ namespace {
 
 // The most blanks before a call that count as its markup. GrammarBuilder::Space allows no more.
 constexpr size_t kMaxBlanks = 80;
-
-bool IsBlank(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isspace); }
 
 }  // namespace
 

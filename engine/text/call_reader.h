@@ -37,6 +37,8 @@ class CallReader {
     return token == format_->open || token == format_->close;
   }
   bool in_call() const { return part_ == Part::kObject || part_ == Part::kClose; }
+  // Whether nothing but blanks has followed a call.
+  bool after_call() const { return after_call_; }
   int calls() const { return calls_; }
 
  private:
@@ -70,9 +72,9 @@ class CallReader {
   int calls_ = 0;
 
   Part part_ = Part::kText;
-  std::string held_;         // Blanks, and then the start of an opening, or a call so far.
-  bool after_call_ = false;  // Nothing but blanks has followed one.
-  ToolCall call_;            // While its closing mark is awaited.
+  std::string held_;  // Blanks, and then the start of an opening, or a call so far.
+  bool after_call_ = false;
+  ToolCall call_;  // While its closing mark is awaited.
   Braces braces_;
 };
 

@@ -7,7 +7,6 @@
 #include "engine/text/jinja/json.h"
 #include "engine/text/jinja/parser.h"
 #include "engine/text/utf8.h"
-#include "engine/text/vocabulary.h"
 
 namespace reprise {
 namespace {
@@ -45,7 +44,7 @@ jinja::Dict Function(jinja::Dict function) {
 absl::StatusOr<Value> ToolValue(const Tool& tool, std::string_view field) {
   constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {}})";
   const absl::StatusOr<Value> parameters =
-      jinja::ReadJsonObject(tool.parameters.empty() ? kNoParameters : tool.parameters);
+      jinja::ReadJsonObject(IsBlank(tool.parameters) ? kNoParameters : tool.parameters);
   if (!parameters.ok()) return WithContext(parameters.status(), Cat(field, ".parameters"));
   return Value(Function({{Value("name"), FromRequest(tool.name)},
                          {Value("description"), FromRequest(tool.description)},
@@ -53,7 +52,8 @@ absl::StatusOr<Value> ToolValue(const Tool& tool, std::string_view field) {
 }
 
 absl::StatusOr<Value> CallValue(const ToolCall& call, std::string_view field) {
-  const absl::StatusOr<Value> arguments = jinja::ReadJsonObject(call.arguments);
+  const absl::StatusOr<Value> arguments =
+      jinja::ReadJsonObject(IsBlank(call.arguments) ? "{}" : std::string_view(call.arguments));
   if (!arguments.ok()) return WithContext(arguments.status(), Cat(field, ".arguments"));
   jinja::Dict dict =
       Function({{Value("name"), FromRequest(call.name)}, {Value("arguments"), *arguments}});
@@ -61,15 +61,20 @@ absl::StatusOr<Value> CallValue(const ToolCall& call, std::string_view field) {
   return Value(std::move(dict));
 }
 
-// Templates ask whether a message has the keys about tools, so an empty one is left out.
+// Templates ask whether a message has the keys about reasoning and tools, so an empty one is left
+// out.
 absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view field) {
   const auto& [role, content, reasoning, calls, call_id] = message;
   if (!IsUtf8(role) || !IsUtf8(content) || !IsUtf8(reasoning) || !IsUtf8(call_id)) {
     return InvalidArgument(field, " is not valid UTF-8");
   }
   jinja::Dict dict = {{Value("role"), Value(MarkedText(role, OriginOfRole(role)))},
-                      {Value("content"), FromRequest(content)},
-                      {Value("reasoning_content"), FromRequest(reasoning)}};
+                      {Value("content"), FromRequest(content)}};
+  if (!reasoning.empty()) {  // Under both the names that templates read.
+    const Value text = FromRequest(reasoning);
+    dict.emplace(dict.begin(), Value("thinking"), text);
+    dict.emplace_back(Value("reasoning_content"), text);
+  }
   if (!calls.empty()) {
     ASSIGN_OR_RETURN(Value list, ToList(std::span(calls), Cat(field, ".tool_calls"), CallValue));
     dict.emplace_back(Value("tool_calls"), std::move(list));
@@ -84,18 +89,13 @@ absl::StatusOr<std::unique_ptr<const ChatTemplate>> ChatTemplate::Parse(
     std::string_view source, const std::map<std::string, std::string>& token_names) {
   absl::StatusOr<jinja::Body> body = jinja::Parse(source);
   if (body.ok() && body->empty()) body = jinja::TemplateError("it is empty");
-  if (!body.ok()) {
-    return absl::FailedPreconditionError(Cat("the model's chat template cannot be used: ",
-                                             body.status().message(), "; send a raw prompt"));
-  }
+  if (!body.ok()) return body.status();
   std::unique_ptr<ChatTemplate> result(new ChatTemplate);
   result->body_ = *std::move(body);
   result->variables_ = {{"add_generation_prompt", Value(true)},
                         {"documents", Value(jinja::None())},
                         {"tools", Value(jinja::None())}};
   for (const auto& [role, name] : token_names) result->variables_[role] = Value(name);
-  result->mentions_thinking_ = source.find(kOpenThinking) != std::string_view::npos ||
-                               source.find(kCloseThinking) != std::string_view::npos;
   return result;
 }
 

@@ -18,7 +18,7 @@ namespace reprise {
 // Immutable, so any number of threads may use one at once.
 class ChatTemplate {
  public:
-  // `token_names` become variables: "bos_token" and its like.
+  // `token_names` become variables: "bos_token" and its like. An error gives the line at fault.
   static absl::StatusOr<std::unique_ptr<const ChatTemplate>> Parse(
       std::string_view source, const std::map<std::string, std::string>& token_names);
 
@@ -28,14 +28,11 @@ class ChatTemplate {
                                     std::optional<bool> thinking,
                                     std::span<const Tool> tools = {}) const;
 
-  bool mentions_thinking() const { return mentions_thinking_; }
-
  private:
   ChatTemplate() = default;
 
   jinja::Body body_;
   jinja::Variables variables_;  // Those that are the same for every request.
-  bool mentions_thinking_ = false;
 };
 
 }  // namespace reprise

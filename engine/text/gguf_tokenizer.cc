@@ -28,6 +28,26 @@ struct PreTokenizer {
   bool add_bos = false;  // Unless the file says.
 };
 
+// The letters that DeepSeek LLM's pattern lists. They are the model's own choice, and no property
+// of Unicode gives them.
+constexpr std::string_view kDeepSeekLetters =
+    R"(\x{41}-\x{5A}\x{61}-\x{7A}\x{B5}\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{1BA}\x{1BC}-\x{1BF})"
+    R"(\x{1C4}-\x{293}\x{295}-\x{2AF}\x{370}-\x{373}\x{376}\x{377}\x{37B}-\x{37D}\x{37F}\x{386})"
+    R"(\x{388}-\x{38A}\x{38C}\x{38E}-\x{3A1}\x{3A3}-\x{3F5}\x{3F7}-\x{481}\x{48A}-\x{52F})"
+    R"(\x{531}-\x{556}\x{10A0}-\x{10C5}\x{13A0}-\x{13F5}\x{13F8}-\x{13FD}\x{1C90}-\x{1CBA})"
+    R"(\x{1CBD}-\x{1CBF}\x{1D00}-\x{1D2B}\x{1D6B}-\x{1D77}\x{1D79}-\x{1D9A}\x{1E00}-\x{1F15})"
+    R"(\x{1F18}-\x{1F1D}\x{1F20}-\x{1F45}\x{1F48}-\x{1F4D}\x{1F50}-\x{1F57}\x{1F59}\x{1F5B})"
+    R"(\x{1F5D}\x{1F5F}-\x{1F7D}\x{1F80}-\x{1FB4}\x{1FB6}-\x{1FBC}\x{1FBE}\x{1FC2}-\x{1FC4})"
+    R"(\x{1FC6}-\x{1FCC}\x{1FD0}-\x{1FD3}\x{1FD6}-\x{1FDB}\x{1FE0}-\x{1FEC}\x{1FF2}-\x{1FF4})"
+    R"(\x{1FF6}-\x{1FFC}\x{2102}\x{2107}\x{210A}-\x{2113}\x{2115}\x{2119}-\x{211D}\x{2124})"
+    R"(\x{2126}\x{2128}\x{212A}-\x{212D}\x{212F}-\x{2134}\x{2139}\x{213C}-\x{213F})"
+    R"(\x{2145}-\x{2149}\x{214E}\x{2183}\x{2184}\x{2C00}-\x{2C7B}\x{2C7E}-\x{2CE4})"
+    R"(\x{2CEB}-\x{2CEE}\x{2CF2}\x{2CF3}\x{A640}-\x{A66D}\x{A680}-\x{A69B}\x{A722}-\x{A76F})"
+    R"(\x{A771}-\x{A787}\x{A78B}-\x{A78E}\x{AB70}-\x{ABBF}\x{FB00}-\x{FB06}\x{FB13}-\x{FB17})"
+    R"(\x{FF21}-\x{FF3A}\x{FF41}-\x{FF5A}\x{10400}-\x{1044F}\x{104B0}-\x{104D3})"
+    R"(\x{104D8}-\x{104FB}\x{10C80}-\x{10CB2}\x{10CC0}-\x{10CF2}\x{118A0}-\x{118DF})"
+    R"(\x{1E900}-\x{1E943})";
+
 std::vector<PreTokenizer> PreTokenizers() {
   constexpr std::string_view kSpaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
   const auto words_and = [&](std::string_view digits) {
@@ -41,9 +61,13 @@ std::vector<PreTokenizer> PreTokenizers() {
   const std::string tekken = Cat(kLead, kUpper, "*", kLower, "+|", kLead, kUpper, "+", kLower,
                                  R"(*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*)", kSpaces);
   const std::string gpt2(kGpt2Pattern);
+  const std::string line_break = R"([\r\n])";
+  const std::string east_asian = R"([\x{4E00}-\x{9FA5}\x{800}-\x{4E00}\x{AC00}-\x{D7FF}]+)";
+  const std::string punctuation =
+      R"(\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+)";
   return {
       {{"qwen2", "deepseek-r1-qwen"}, {words_and(R"(\p{N})")}, /*nfc=*/true},
-      {.names = {"llama-bpe", "llama3", "llama-v3"},
+      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3"},
        .patterns = {llama3},
        .whole_words = true,
        .add_bos = true},
@@ -51,6 +75,10 @@ std::vector<PreTokenizer> PreTokenizers() {
       {{"dbrx"}, {llama3}},
       {.names = {"tekken", "pixtral"}, .patterns = {tekken}, .whole_words = true, .add_bos = true},
       {{"smollm", "starcoder", "refact"}, {R"(\p{N})", gpt2}},
+      {{"deepseek-llm"},
+       {line_break, Cat(R"(\s?[)", kDeepSeekLetters, "]+"), punctuation, R"(\s+$)", east_asian,
+        R"(\p{N}+)"}},
+      {{"deepseek-coder"}, {line_break, R"(\s?\p{L}+)", R"(\s?\p{P}+)", east_asian, R"(\p{N})"}},
       {{"gpt-2", "phi-2"}, {gpt2}},
   };
 }

@@ -12,10 +12,9 @@
 #include "engine/text/prompt.h"
 #include "engine/text/stop_strings.h"
 #include "engine/text/utf8.h"
+#include "engine/text/vocabulary.h"
 
 namespace reprise {
-
-class Vocabulary;
 
 // Each string is valid UTF-8 by itself.
 struct DecodedText {
@@ -24,8 +23,9 @@ struct DecodedText {
   std::vector<ToolCall> tool_calls;
 };
 
-// Special tokens give no text. The thinking block's marks and the newlines that set them off
-// belong to neither part. Nor do calls of tools and the blanks around them.
+// Special tokens give no text, though a stop string may hold one. The thinking block's marks and
+// the newlines that set them off belong to neither part. Nor do calls of tools and the blanks
+// around them. A call that begins in the thinking block ends the block.
 class OutputDecoder {
  public:
   // The arguments are those of TextCodec::NewDecoder.
@@ -56,26 +56,42 @@ class OutputDecoder {
  private:
   enum class Part { kUndecided, kReasoning, kAfterReasoning, kText };
 
-  // Only where `may_be_mark` can the characters be (part of) <think> or </think>.
-  void Route(std::string_view characters, bool may_be_mark, DecodedText& out);
-  // These two return false to have `byte` read again, in the state that they leave.
-  bool ReadUndecided(char byte, bool may_be_mark, DecodedText& out);
-  bool ReadReasoning(char byte, bool may_be_mark, DecodedText& out);
+  // Which marks may begin in a token's characters.
+  struct MayBe {
+    bool thinking_mark = false;
+    bool call_mark = false;
+  };
+
+  // For a token that gives no text. `name` may be empty.
+  void AddHidden(std::string_view name, DecodedText& out);
+  void Route(std::string_view characters, MayBe may_be, DecodedText& out);
+  // Returns false to have `byte` read again, as text.
+  bool ReadUndecided(char byte, MayBe may_be, DecodedText& out);
+  void ReadReasoning(char byte, MayBe may_be, DecodedText& out);
+  // Whether `start` begins the closing mark or one of call_openings_.
+  bool MayEndReasoning(std::string_view start, MayBe may_be) const;
   // What was held back is no mark after all.
   void ReleaseHeld(DecodedText& out);
+  // Gives the stop strings all that the steps before them hold back.
+  void ReleaseText(AnswerEnd ending, DecodedText& out);
   // For what is not reasoning.
   void AddAnswer(std::string_view characters, DecodedText& out);
 
   const Vocabulary* vocabulary_;
+  ThinkingMarks marks_;
   Part part_;
   bool strips_space_;  // Until the first byte has come.
   Utf8Stream utf8_;
-  std::optional<CallReader> calls_;  // If the model may call tools.
+  std::optional<CallReader> calls_;         // If the model may call tools.
+  std::vector<std::string> call_openings_;  // How a call begins in the thinking block.
+  bool call_mark_is_spelled_ = true;        // There. If not, only the mark's token counts.
+  bool awaits_closing_mark_ = false;        // A call ended the block, and the mark may yet follow.
   StopStrings stop_strings_;
   std::string held_;       // White space, and then what may be the start of a mark.
   size_t mark_bytes_ = 0;  // The length of that start.
   bool reasoning_began_ = false;
   int32_t tokens_ = 0;
+  int32_t tokens_before_mark_ = 0;  // While mark_bytes_ is not 0.
   int32_t reasoning_tokens_ = 0;
 };
 

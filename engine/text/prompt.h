@@ -15,12 +15,14 @@ struct Tool {
   std::string name;
   std::string description;
   std::string parameters;  // A JSON Schema. Empty for a tool that takes no arguments.
+  bool strict = false;
 };
 
 struct ToolCall {
   std::string id;
   std::string name;
-  std::string arguments;  // A JSON object.
+  std::string arguments;  // A JSON object. Empty stands for {} in a request.
+  std::vector<std::string> unchecked;
 
   bool operator==(const ToolCall&) const = default;
 };
@@ -43,7 +45,7 @@ struct AnswerRules {
   std::string_view tool_name;
 };
 
-// Where a prompt leaves the model with respect to its <think> ... </think> block.
+// Where a prompt leaves the model with respect to its thinking block, such as <think> ... </think>.
 enum class ThinkingBlock {
   kNone,     // All the output is text: a raw prompt, or a template that closed the block.
   kMayOpen,  // The model thinks if it begins by opening the block.

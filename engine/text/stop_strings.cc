@@ -7,7 +7,8 @@
 
 namespace reprise {
 
-StopStrings::Search::Search(std::string text) : stop(std::move(text)), border(stop.size() + 1) {
+StopStrings::Search::Search(std::string text)
+    : stop(std::move(text)), border(stop.size() + 1), places(stop.size()) {
   REPRISE_CHECK(!stop.empty());
   for (size_t n = 1; n < stop.size(); ++n) border[n + 1] = Advance(border[n], stop[n]);
 }
@@ -25,27 +26,44 @@ StopStrings::StopStrings(std::vector<std::string> stops) {
 void StopStrings::Add(std::string_view text, std::string& out) {
   for (const char byte : text) {
     if (matched_) return;
+    for (size_t i = 0; i < searches_.size(); ++i) Read(i, byte);
     text_ += byte;
-    size_t longest = 0;
-    for (size_t i = 0; i < searches_.size(); ++i) {
-      Search& search = searches_[i];
-      search.progress = search.Advance(search.progress, byte);
-      if (search.progress == search.stop.size()) {
-        const size_t start = text_.size() - std::exchange(search.progress, 0);
-        if (!earliest_ || start < earliest_->start) earliest_ = {start, i};
-      }
-      longest = std::max(longest, search.progress);
-    }
-    Release(text_.size() - longest, out);
+    Release(out);
   }
+}
+
+bool StopStrings::AnyHolds(std::string_view name) const {
+  return std::ranges::any_of(searches_, [&](const Search& search) { return search.Holds(name); });
+}
+
+void StopStrings::AddSpecial(std::string_view name, std::string& out) {
+  if (matched_) return;
+  for (size_t i = 0; i < searches_.size(); ++i) {
+    if (!searches_[i].Holds(name)) continue;
+    for (const char byte : name) Read(i, byte);
+  }
+  Release(out);
 }
 
 void StopStrings::Flush(std::string& out) {
   for (Search& search : searches_) search.progress = 0;
-  Release(text_.size(), out);
+  Release(out);
 }
 
-void StopStrings::Release(size_t undecided, std::string& out) {
+void StopStrings::Read(size_t index, char byte) {
+  Search& search = searches_[index];
+  search.places[search.bytes_read++ % search.places.size()] = text_.size();
+  search.progress = search.Advance(search.progress, byte);
+  if (search.progress < search.stop.size()) return;
+  if (!earliest_ || search.Start() < earliest_->start) earliest_ = {search.Start(), index};
+  search.progress = 0;
+}
+
+void StopStrings::Release(std::string& out) {
+  size_t undecided = text_.size();
+  for (const Search& search : searches_) {
+    if (search.progress > 0) undecided = std::min(undecided, search.Start());
+  }
   size_t end = undecided;
   if (earliest_ && earliest_->start <= undecided) {
     end = earliest_->start;

@@ -1,12 +1,12 @@
 #include "engine/text/text_codec.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "engine/text/built_in.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/gguf_tokenizer.h"
+#include "engine/text/omissions.h"
 #include "engine/text/tokenizer.h"
 #include "engine/text/tokenizer_files.h"
 #include "engine/text/tool_checks.h"
@@ -23,8 +23,33 @@ bool EndsWithMark(const MarkedText& chat, std::string_view mark) {
   return chat.origin(begin) == Origin::kTrusted && chat.RunEnd(begin) >= end;
 }
 
-bool RefersToCalls(const ChatMessage& message) {
-  return !message.tool_calls.empty() || !message.tool_call_id.empty();
+absl::Status UseGivenTemplate(const TextCodec::GivenTemplate& source, TokenizerFiles& files) {
+  if (!source) return absl::OkStatus();
+  const absl::Status status = ChatTemplate::Parse(*source, {}).status();
+  if (!status.ok()) {
+    return InvalidArgument("the given chat template cannot be used: ", status.message());
+  }
+  files.chat_template = source;
+  files.tool_template.reset();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<const ChatTemplate>> ParseOwnTemplate(
+    const std::optional<std::string>& source, const TokenizerFiles& files) {
+  constexpr std::string_view kAdvice = "; send a raw prompt, or serve it with --chat-template";
+  if (!source) return absl::FailedPreconditionError(Cat("the model has no chat template", kAdvice));
+  auto parsed = ChatTemplate::Parse(*source, files.token_names);
+  if (parsed.ok()) return parsed;
+  return absl::FailedPreconditionError(
+      Cat("the model's chat template cannot be used: ", parsed.status().message(), kAdvice));
+}
+
+// The last token that stands for `bytes`.
+std::optional<int32_t> FindToken(const Vocabulary& vocabulary, std::string_view bytes) {
+  for (int32_t token = vocabulary.size() - 1; token >= 0; --token) {
+    if (vocabulary.bytes(token) == bytes) return token;
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<std::optional<int32_t>> FindEos(const Vocabulary& vocabulary,
@@ -35,53 +60,61 @@ absl::StatusOr<std::optional<int32_t>> FindEos(const Vocabulary& vocabulary,
   }
   const auto name = files.token_names.find("eos_token");
   if (files.eos || name == files.token_names.end()) return files.eos;
-  for (int32_t token = vocabulary.size() - 1; token >= 0; --token) {
-    if (vocabulary.bytes(token) == name->second) return token;
-  }
+  if (const std::optional<int32_t> token = FindToken(vocabulary, name->second)) return token;
   return InvalidArgument("no token is named ", Excerpt(name->second),
-                         ", which tokenizer_config.json gives as the eos_token");
+                         ", which tokenizer_config.json or "
+                         "special_tokens_map.json gives as the eos_token");
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem::path& folder) {
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem::path& folder,
+                                                           const GivenTemplate& chat_template) {
   ASSIGN_OR_RETURN(TokenizerFiles files, ReadTokenizerFiles(folder));
+  RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
   absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
   if (!codec.ok()) return WithContext(codec.status(), (folder / "tokenizer.json").string());
   return codec;
 }
 
-absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::FromGguf(const GgufVocabulary& vocabulary) {
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::FromGguf(const GgufVocabulary& vocabulary,
+                                                               const GivenTemplate& chat_template) {
   ASSIGN_OR_RETURN(TokenizerFiles files, InterpretGguf(vocabulary));
+  RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
   absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
   if (!codec.ok()) return WithContext(codec.status(), "tokenizer.ggml");
   return codec;
 }
 
-absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::BuiltIn(int32_t vocab_size) {
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::BuiltIn(int32_t vocab_size,
+                                                              const GivenTemplate& chat_template) {
   ASSIGN_OR_RETURN(TokenizerFiles files, BuiltInTokenizer(vocab_size));
+  RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
   return Create(std::move(files));
 }
 
 absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Create(TokenizerFiles files) {
   std::unique_ptr<TextCodec> codec(new TextCodec);
+  for (const auto* source : {&files.chat_template, &files.tool_template}) {
+    if (*source) files.spec.vocabulary.NoteTemplate(**source);
+  }
   ASSIGN_OR_RETURN(codec->tokenizer_, Tokenizer::Create(std::move(files.spec)));
   ASSIGN_OR_RETURN(codec->eos_token_, FindEos(codec->tokenizer_->vocabulary(), files));
-  if (files.chat_template) {
-    codec->chat_template_ = ChatTemplate::Parse(*files.chat_template, files.token_names);
-  } else {
-    codec->chat_template_ =
-        absl::FailedPreconditionError("the model has no chat template; send a raw prompt");
-  }
+  codec->chat_template_ = ParseOwnTemplate(files.chat_template, files);
   codec->tool_format_ = codec->PrepareForTools(files);
   return codec;
 }
 
 absl::StatusOr<ToolFormat> TextCodec::PrepareForTools(const TokenizerFiles& files) {
-  RETURN_IF_ERROR(chat_status());
-  if (!files.tool_template) return LearnToolFormat(**chat_template_);
-  ASSIGN_OR_RETURN(tool_template_, ChatTemplate::Parse(*files.tool_template, files.token_names));
-  return LearnToolFormat(*tool_template_);
+  if (files.tool_template) {
+    ASSIGN_OR_RETURN(tool_template_, ParseOwnTemplate(files.tool_template, files));
+  } else {
+    RETURN_IF_ERROR(chat_status());
+  }
+  ASSIGN_OR_RETURN(ToolFormat format,
+                   LearnToolFormat(tool_template_ != nullptr ? *tool_template_ : **chat_template_));
+  format.open_is_token = FindToken(vocabulary(), format.open).has_value();
+  return format;
 }
 
 TextCodec::TextCodec() = default;
@@ -109,16 +142,13 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
   ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(messages, thinking, tools));
   if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
   if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(chat, *context));
-  if (!tools.empty() || std::ranges::any_of(messages, RefersToCalls)) {
-    RETURN_IF_ERROR(CheckNothingIsDropped(chat_template, messages, thinking, tools));
-  }
+  RETURN_IF_ERROR(CheckNothingIsDropped(chat_template, messages, thinking, tools));
   Prompt prompt = {.strips_first_space = tokenizer_->spaces().stripped_by_decoder};
   ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
-  const bool can_think =
-      chat_template.mentions_thinking() || tokenizer_->vocabulary().has_thinking_tokens();
-  if (EndsWithMark(chat, kOpenThinking)) {
+  const ThinkingMarks& marks = vocabulary().thinking_marks();
+  if (EndsWithMark(chat, marks.open)) {
     prompt.thinking = ThinkingBlock::kOpen;
-  } else if (can_think && !EndsWithMark(chat, kCloseThinking)) {
+  } else if (vocabulary().can_think() && !EndsWithMark(chat, marks.close)) {
     prompt.thinking = ThinkingBlock::kMayOpen;
   }
   if (!tools.empty()) {

@@ -26,17 +26,23 @@ struct TokenizerFiles;
 // Immutable, so any number of threads may use one at once.
 class TextCodec {
  public:
-  // Reads tokenizer.json, and tokenizer_config.json and chat_template.jinja if they are there.
-  // A template that is missing or cannot be parsed fails EncodeChat, not this.
-  static absl::StatusOr<std::unique_ptr<TextCodec>> Load(const std::filesystem::path& folder);
+  // The source of a chat template that takes the place of all the model's own.
+  using GivenTemplate = std::optional<std::string>;
+
+  // Reads the files of tokenizer_file_names.h. A template of the model's that is missing or cannot
+  // be parsed fails EncodeChat, not this. A given one that cannot be parsed fails this.
+  static absl::StatusOr<std::unique_ptr<TextCodec>> Load(const std::filesystem::path& folder,
+                                                         const GivenTemplate& chat_template = {});
 
   // Gives the ids of the folder that the GGUF file was made from. An error names the key at fault,
   // and the caller adds the file.
-  static absl::StatusOr<std::unique_ptr<TextCodec>> FromGguf(const GgufVocabulary& vocabulary);
+  static absl::StatusOr<std::unique_ptr<TextCodec>> FromGguf(
+      const GgufVocabulary& vocabulary, const GivenTemplate& chat_template = {});
 
   // For models with random weights: ids 0 to 255 are bytes, 256 and 257 are <|im_start|> and
   // <|im_end|> (the EOS), and each later id below `vocab_size` decodes to a made-up word.
-  static absl::StatusOr<std::unique_ptr<TextCodec>> BuiltIn(int32_t vocab_size);
+  static absl::StatusOr<std::unique_ptr<TextCodec>> BuiltIn(
+      int32_t vocab_size, const GivenTemplate& chat_template = {});
 
   ~TextCodec();
 
@@ -47,7 +53,7 @@ class TextCodec {
 
   // Renders the conversation, ending with the cue for the assistant's turn. FAILED_PRECONDITION
   // if the model has no template that this interpreter can run, or none for `tools`, or if the
-  // template would leave out a tool, a call or a result. INVALID_ARGUMENT if one of those is
+  // template would leave out a message, a tool or a call. INVALID_ARGUMENT if one of those is
   // malformed, or if the template refuses the messages or passes a limit. The caller checks roles
   // and their order. `context` is as for EncodePrompt.
   absl::StatusOr<Prompt> EncodeChat(std::span<const ChatMessage> messages,
@@ -65,7 +71,7 @@ class TextCodec {
   int32_t vocab_size() const;
   // The bytes of a valid id, which may be part of a character. A special token gives its name.
   std::string_view TokenBytes(int32_t token) const;
-  // The eos_token of tokenizer_config.json, or a GGUF's eos_token_id.
+  // The eos_token that a folder names, or a GGUF's eos_token_id.
   std::optional<int32_t> eos_token() const { return eos_token_; }
   // OK, or the reason why every EncodeChat will fail: worth a warning at start-up.
   const absl::Status& chat_status() const { return chat_template_.status(); }

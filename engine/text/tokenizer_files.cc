@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "engine/text/spelling.h"
+#include "engine/text/tokenizer_file_names.h"
 #include "engine/text/utf8.h"
 #include "nlohmann/json.hpp"
 
@@ -300,25 +302,90 @@ absl::Status ReadConfig(const Json& config, TokenizerFiles& files) {
     const Json number = absl::SimpleAtoi(entry.key(), &id) ? Json(id) : Json(entry.key());
     RETURN_IF_ERROR(ReadAddedToken(entry.value(), number, files.spec));
   }
-  for (const char* role : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
-    const Json& token = Field(config, role);
-    const std::string_view name = Text(token.is_object() ? Field(token, "content") : token);
-    if (!name.empty()) files.token_names[role] = name;
-  }
   // One template, or a list of named ones.
   for (const Json& entry : Field(config, "chat_template")) {
     const Json& source = Text(Field(entry, "name")) == "default" ? Field(entry, "template") : entry;
     if (source.is_string()) files.chat_template = Text(source);
-    if (Text(Field(entry, "name")) == "tool_use")
+    if (Text(Field(entry, "name")) == "tool_use") {
       files.tool_template = Text(Field(entry, "template"));
+    }
   }
   return absl::OkStatus();
+}
+
+// A special token is given as its name, or as an object with its settings.
+std::string_view NameOf(const Json& token) {
+  return Text(token.is_object() ? Field(token, "content") : token);
+}
+
+// `settings` is tokenizer_config.json or special_tokens_map.json. A role that is in `roles` already
+// keeps its token, even if that is null.
+void CollectRoles(const Json& settings, std::map<std::string, const Json*>& roles) {
+  for (const Json* object : {&settings, &Field(settings, "extra_special_tokens")}) {
+    if (!object->is_object()) continue;
+    for (const auto& entry : object->items()) {
+      if (entry.key().ends_with("_token")) roles.try_emplace(entry.key(), &entry.value());
+    }
+  }
+}
+
+// Templates know a token by its role. As in transformers, one that is only in the model's
+// vocabulary becomes a special token.
+void ReadSpecialTokens(const Json& config, const Json& map, TokenizerFiles& files) {
+  // A config with no added_tokens_decoder is from when special_tokens_map.json had the last word.
+  const bool map_wins = !config.contains("added_tokens_decoder");
+  std::map<std::string, const Json*> roles;
+  CollectRoles(map_wins ? map : config, roles);
+  CollectRoles(map_wins ? config : map, roles);
+
+  TokenizerSpec& spec = files.spec;
+  std::set<std::string> added;
+  for (const AddedToken& token : spec.added_tokens) added.insert(token.name);
+  const auto make_special = [&](const Json& token) {
+    const std::string name(NameOf(token));
+    const auto id = spec.bpe.ids.find(name);
+    // Some models pad with a character such as "!", which must stay in their answers.
+    if (name.size() < 2 || name.size() > AddedToken::kMaxNameBytes) return;
+    if (id == spec.bpe.ids.end() || !added.insert(name).second) return;
+    spec.added_tokens.push_back({.id = id->second,
+                                 .name = name,
+                                 .special = true,
+                                 .normalized = Flag(token, "normalized"),
+                                 .single_word = Flag(token, "single_word"),
+                                 .lstrip = Flag(token, "lstrip"),
+                                 .rstrip = Flag(token, "rstrip")});
+  };
+  for (const auto& [role, token] : roles) {
+    if (!NameOf(*token).empty()) files.token_names[role] = NameOf(*token);
+    make_special(*token);
+  }
+  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+    const Json& list = Field(map_wins && map.contains(key) ? map : config, key);
+    if (list.is_array()) std::ranges::for_each(list, make_special);
+  }
 }
 
 // A link whose target is gone counts, so that reading it reports the fault.
 bool IsPresent(const std::filesystem::path& path) {
   std::error_code error;
   return std::filesystem::exists(std::filesystem::symlink_status(path, error));
+}
+
+absl::StatusOr<Json> ReadJsonIfPresent(const std::filesystem::path& path) {
+  if (IsPresent(path)) return ReadJsonObject(path);
+  return Json::object();
+}
+
+absl::Status ReadTemplateFiles(const std::filesystem::path& folder, TokenizerFiles& files) {
+  for (const char* name : {kChatTemplateFile, kDefaultTemplateFile}) {
+    if (!IsPresent(folder / name)) continue;
+    ASSIGN_OR_RETURN(files.chat_template, ReadFile(folder / name));
+    files.tool_template.reset();  // The files take the place of all that the config has.
+  }
+  if (IsPresent(folder / kToolTemplateFile)) {
+    ASSIGN_OR_RETURN(files.tool_template, ReadFile(folder / kToolTemplateFile));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TokenizerSpec> ParseTokenizerJson(std::string_view text) {
@@ -350,18 +417,17 @@ absl::StatusOr<TokenizerSpec> ParseTokenizerJson(std::string_view text) {
 }  // namespace
 
 absl::StatusOr<TokenizerFiles> ReadTokenizerFiles(const std::filesystem::path& folder) {
-  const std::filesystem::path json_path = folder / "tokenizer.json";
+  const std::filesystem::path json_path = folder / kTokenizerFile;
   ASSIGN_OR_RETURN(const std::string json, ReadFile(json_path));
   absl::StatusOr<TokenizerSpec> spec = ParseTokenizerJson(json);
   RETURN_IF_ERROR(WithContext(spec.status(), json_path.string()));
   TokenizerFiles files = {.spec = *std::move(spec)};
-  if (const auto path = folder / "tokenizer_config.json"; IsPresent(path)) {
-    ASSIGN_OR_RETURN(const Json config, ReadJsonObject(path));
-    RETURN_IF_ERROR(WithContext(ReadConfig(config, files), path.string()));
-  }
-  if (const auto path = folder / "chat_template.jinja"; IsPresent(path)) {
-    ASSIGN_OR_RETURN(files.chat_template, ReadFile(path));
-  }
+  const std::filesystem::path config_path = folder / kTokenizerConfigFile;
+  ASSIGN_OR_RETURN(const Json config, ReadJsonIfPresent(config_path));
+  RETURN_IF_ERROR(WithContext(ReadConfig(config, files), config_path.string()));
+  ASSIGN_OR_RETURN(const Json map, ReadJsonIfPresent(folder / kSpecialTokensFile));
+  ReadSpecialTokens(config, map, files);
+  RETURN_IF_ERROR(ReadTemplateFiles(folder, files));
   return files;
 }
 

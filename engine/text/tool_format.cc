@@ -1,12 +1,12 @@
 #include "engine/text/tool_format.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "engine/base/status.h"
 #include "engine/text/chat_template.h"
+#include "engine/text/omissions.h"
 
 namespace reprise {
 namespace {
@@ -19,8 +19,8 @@ constexpr std::array kFormats = {
         .open = "<|python_tag|>", .arguments_key = "parameters", .separator = ";", .bare = true},
 };
 
-// No template has this, and a request that has it can only deceive itself.
-constexpr std::string_view kProbe = "reprise_probe_";
+// No template has this.
+constexpr std::string_view kProbe = "reprise_probe";
 
 template <typename... Pieces>
 absl::Status Unsupported(const Pieces&... pieces) {
@@ -90,38 +90,6 @@ absl::StatusOr<ToolFormat> LearnToolFormat(const ChatTemplate& chat_template) {
   }
   return Unsupported("does not write calls of tools in a format that can be read back; those are ",
                      "Qwen's <tool_call> blocks of JSON, and Llama 3's bare JSON");
-}
-
-// Renders a copy in which each of them is a numbered probe.
-absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
-                                   std::span<const ChatMessage> messages,
-                                   std::optional<bool> thinking, std::span<const Tool> tools) {
-  std::vector<std::string> missing;  // The field of each probe, until that is found.
-  const auto probe = [&](std::string field) {
-    missing.push_back(std::move(field));
-    return Cat(kProbe, missing.size() - 1, "_");
-  };
-  std::vector<Tool> probed_tools(tools.begin(), tools.end());
-  for (size_t i = 0; i < tools.size(); ++i) probed_tools[i].name = probe(Cat("tools[", i, "]"));
-  std::vector<ChatMessage> probed(messages.begin(), messages.end());
-  for (size_t i = 0; i < probed.size(); ++i) {
-    if (probed[i].role == "tool") probed[i].content = probe(Cat("messages[", i, "], a result"));
-    for (size_t j = 0; j < probed[i].tool_calls.size(); ++j) {
-      probed[i].tool_calls[j].name = probe(Cat("messages[", i, "].tool_calls[", j, "]"));
-    }
-  }
-  ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(probed, thinking, probed_tools));
-
-  const std::string_view text = chat.view();
-  for (size_t at = text.find(kProbe); at != text.npos; at = text.find(kProbe, at + 1)) {
-    size_t number = missing.size();
-    std::from_chars(text.data() + at + kProbe.size(), text.data() + text.size(), number);
-    if (number < missing.size()) missing[number].clear();
-  }
-  for (const std::string& field : missing) {
-    if (!field.empty()) return Unsupported("leaves out ", field, ", so the model would not see it");
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace reprise

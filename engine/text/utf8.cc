@@ -67,6 +67,10 @@ bool IsWhiteSpace(int32_t code_point) {
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }
 
+bool IsBlank(std::string_view bytes) {
+  return bytes.find_first_not_of(" \t\n\v\f\r") == std::string_view::npos;
+}
+
 std::string Excerpt(std::string_view text, size_t max_bytes) {
   return Utf8Stream().Add(text.substr(0, max_bytes)) + (text.size() > max_bytes ? "..." : "");
 }

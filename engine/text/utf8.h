@@ -22,6 +22,9 @@ std::string ToUtf8(int32_t code_point);
 // Unicode's White_Space property.
 bool IsWhiteSpace(int32_t code_point);
 
+// Whether `bytes` holds nothing but ASCII white space.
+bool IsBlank(std::string_view bytes);
+
 // How many bytes at one end of `text` are characters whose code points pass `test`.
 template <typename Test>
 size_t LeadingBytes(std::string_view text, const Test& test) {

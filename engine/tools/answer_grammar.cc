@@ -8,6 +8,7 @@
 #include "engine/base/status.h"
 #include "engine/text/tool_checks.h"
 #include "engine/text/tool_format.h"
+#include "engine/text/utf8.h"
 
 namespace reprise {
 namespace {
@@ -20,19 +21,36 @@ class Composer {
            GrammarBuilder& builder)
       : rules_(rules), format_(format), vocabulary_(vocabulary), b_(builder) {}
 
-  // What follows any thinking.
-  absl::StatusOr<Rule> Answer() {
+  absl::StatusOr<Rule> Answer(ThinkingBlock thinking) {
     // It is compiled even where a call is required, so that a faulty one is always refused.
     ASSIGN_OR_RETURN(const std::optional<Rule> document, Document());
     if (format_ == nullptr || rules_.tool_choice == ToolChoice::kNone) {
-      return document ? b_.Sequence({b_.Space(), *document}) : TextThatIsNoCall();
+      return b_.AfterThinking(vocabulary_, thinking,
+                              document ? b_.Sequence({b_.Space(), *document}) : TextThatIsNoCall());
     }
-    ASSIGN_OR_RETURN(const Rule call, Call());
-    if (rules_.tool_choice == ToolChoice::kRequired) return b_.Sequence({b_.Space(), Calls(call)});
-    if (document) return b_.Sequence({b_.Space(), b_.Choice({*document, Calls(call)})});
-    const Rule text = b_.Text(Markup(*format_));
-    return b_.Sequence({text, format_->several_calls ? b_.Repeat(b_.Sequence({call, text}))
-                                                     : b_.Optional(Calls(call))});
+    ASSIGN_OR_RETURN(const Rule object, Object());
+    const Rule after_open =
+        format_->close.empty() ? object : b_.Sequence({object, b_.Space(), Mark(format_->close)});
+    const Rule open = Spaced({Mark(format_->open)});
+    const Rule call = b_.Sequence({format_->bare ? b_.Optional(open) : open, after_open});
+
+    Rule answer = 0;
+    Rule after_call = MoreCalls(call);
+    if (rules_.tool_choice == ToolChoice::kRequired) {
+      answer = b_.Sequence({b_.Space(), call, after_call});
+    } else if (document) {
+      answer = b_.Sequence({b_.Space(), b_.Choice({*document, b_.Sequence({call, after_call})})});
+    } else if (const Rule text = b_.Text(Markup(*format_)); format_->several_calls) {
+      answer = after_call = b_.Sequence({text, b_.Repeat(b_.Sequence({call, text}))});
+    } else {
+      answer = b_.Sequence({text, b_.Optional(b_.Sequence({call, after_call}))});
+    }
+    // With the object's brace, these blanks begin as one of kCallCues does.
+    const Rule blanks =
+        b_.Choice({b_.Sequence({b_.Literal("\n"), b_.Space()}), b_.Optional(b_.Literal(" "))});
+    return b_.AfterThinking(
+        vocabulary_, thinking, answer,
+        {{format_->open, kCallCues, b_.Sequence({blanks, after_open, after_call})}});
   }
 
  private:
@@ -58,22 +76,13 @@ class Composer {
     return markup;
   }
 
-  // One or more, and nothing else.
-  Rule Calls(Rule call) {
-    const Rule first = b_.Sequence({call, b_.Space()});
-    if (!format_->several_calls || !rules_.tool_name.empty()) return first;
-    const Rule later =
-        format_->separator.empty()
-            ? first
-            : b_.Sequence({b_.Optional(Spaced({b_.Literal(format_->separator)})), first});
-    return b_.Sequence({first, b_.Repeat(later)});
-  }
-
-  absl::StatusOr<Rule> Call() {
-    ASSIGN_OR_RETURN(const Rule object, Object());
-    const Rule open = Spaced({Mark(format_->open)});
-    const Rule begun = b_.Sequence({format_->bare ? b_.Optional(open) : open, object});
-    return format_->close.empty() ? begun : b_.Sequence({begun, b_.Space(), Mark(format_->close)});
+  // What may follow a call where there is no text.
+  Rule MoreCalls(Rule call) {
+    if (!format_->several_calls || !rules_.tool_name.empty()) return b_.Space();
+    const Rule separator = format_->separator.empty()
+                               ? b_.Sequence({})
+                               : b_.Optional(Spaced({b_.Literal(format_->separator)}));
+    return b_.Sequence({b_.Space(), b_.Repeat(b_.Sequence({separator, call, b_.Space()}))});
   }
 
   absl::StatusOr<Rule> Object() {
@@ -94,8 +103,9 @@ class Composer {
   }
 
   absl::StatusOr<Rule> Arguments(const Tool& tool) {
-    if (tool.parameters.empty() || WithoutBlanks(tool.parameters) == "{}") return b_.Literal("{}");
-    return b_.Json(tool.parameters, GrammarBuilder::Root::kObject);
+    if (IsBlank(tool.parameters) || WithoutBlanks(tool.parameters) == "{}") return b_.Literal("{}");
+    return tool.strict ? b_.Json(tool.parameters, GrammarBuilder::Root::kObject)
+                       : b_.LenientJson(tool.parameters, tool.name);
   }
 
   // Spelled out, or as its token. Only a special one needs naming, as it is never text.
@@ -131,6 +141,7 @@ std::string KeyOf(const AnswerRules& rules, ThinkingBlock thinking) {
   for (const Tool& tool : rules.tools) {
     add(tool.name);
     add(tool.parameters);
+    add(tool.strict ? "strict" : "");
   }
   return key;
 }
@@ -143,9 +154,7 @@ absl::StatusOr<std::optional<Matcher>> MatcherFor(const AnswerRules& rules, cons
   RETURN_IF_ERROR(CheckToolChoice(rules));
   if (rules.json_schema.empty() && prompt.tool_format == nullptr) return std::nullopt;
   const auto compose = [&](GrammarBuilder& builder) -> absl::StatusOr<Rule> {
-    ASSIGN_OR_RETURN(const Rule answer,
-                     Composer(rules, prompt.tool_format, vocabulary, builder).Answer());
-    return builder.AfterThinking(vocabulary, prompt.thinking, answer);
+    return Composer(rules, prompt.tool_format, vocabulary, builder).Answer(prompt.thinking);
   };
   ASSIGN_OR_RETURN(Matcher matcher, cache.Start(KeyOf(rules, prompt.thinking), compose));
   return matcher;

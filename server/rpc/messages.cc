@@ -37,6 +37,7 @@ void WriteCalls(const std::vector<ToolCall>& calls, pb::RepeatedPtrField<v1::Too
     to.set_id(from.id);
     to.set_name(from.name);
     to.set_arguments(from.arguments);
+    for (const std::string& path : from.unchecked) to.add_unchecked(path);
   }
 }
 
@@ -47,7 +48,7 @@ Input ReadInput(const Message& message) {
               .thinking = If(message.has_thinking(), message.thinking())};
   for (const v1::Message& turn : message.messages()) input.messages.push_back(ReadTurn(turn));
   for (const v1::Tool& tool : message.tools()) {
-    input.tools.push_back({tool.name(), tool.description(), tool.parameters()});
+    input.tools.push_back({tool.name(), tool.description(), tool.parameters(), tool.strict()});
   }
   return input;
 }
@@ -69,6 +70,7 @@ void WriteInput(const Input& input, v1::GenerateRequest& message) {
     to.set_name(from.name);
     to.set_description(from.description);
     to.set_parameters(from.parameters);
+    to.set_strict(from.strict);
   }
 }
 

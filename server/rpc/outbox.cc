@@ -18,7 +18,8 @@ constexpr size_t kTextPiece = kBudget / 4;
 constexpr size_t kTokenIdBytes = 5;
 constexpr size_t kScoreBytes = 20;
 constexpr size_t kCallBytes = 20;
-static_assert(kMaxArgumentBytes + kMaxToolNameBytes + 1024 <= kBudget, "a call fits a message");
+static_assert(kMaxArgumentBytes + kMaxUncheckedBytes + kMaxToolNameBytes + 1024 <= kBudget,
+              "a call fits a message");
 
 size_t EncodedBytes(const std::vector<TokenScores>& list) {
   size_t bytes = 0;
@@ -35,6 +36,7 @@ size_t EncodedBytes(const Event& event) {
                  EncodedBytes(event.prompt_logprobs);
   for (const ToolCall& call : event.tool_calls) {
     bytes += kCallBytes + call.id.size() + call.name.size() + call.arguments.size();
+    for (const std::string& path : call.unchecked) bytes += kUncheckedPathOverhead + path.size();
   }
   return bytes;
 }

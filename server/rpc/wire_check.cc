@@ -21,11 +21,10 @@ namespace pb = google::protobuf;
 using Wire = pb::internal::WireFormatLite;
 
 // The most entries that a list has in one request, in all its places together.
-constexpr std::pair<std::string_view, int> kListLimits[] = {{"messages", kMaxMessages},
-                                                            {"stop", kMaxStops},
-                                                            {"logit_bias", kMaxLogitBiases},
-                                                            {"tools", kMaxTools},
-                                                            {"tool_calls", 4 * kMaxMessages}};
+constexpr std::pair<std::string_view, int> kListLimits[] = {
+    {"messages", kMaxMessages},       {"stop", kMaxStops},
+    {"logit_bias", kMaxLogitBiases},  {"tools", kMaxTools},
+    {"tool_calls", 4 * kMaxMessages}, {"unchecked", 4 * kMaxMessages}};
 
 bool HasItsType(const pb::FieldDescriptor& field, Wire::WireType found) {
   return found == pb::internal::WireFormat::WireTypeForFieldType(field.type()) ||

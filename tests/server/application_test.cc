@@ -160,6 +160,21 @@ TEST_F(ApplicationTest, ABadSchemaIsRefusedWithItsPathAndTheLimit) {
   ExpectItStillAnswers();
 }
 
+TEST_F(ApplicationTest, ACallNamesWhatWasNotEnforcedUnlessItsToolIsStrict) {
+  const std::string request =
+      Cat(kQuestion,
+          "tool_choice: TOOL_CHOICE_REQUIRED tool_name: 'f' logit_bias {key: 256 value: 100} ",
+          R"(tools {name: 'f' parameters: '{"additionalProperties": false, "required": null}')");
+  const Reply reply = client().Generate(request + "}");
+  ASSERT_EQ(reply.whole.tool_calls_size(), 1) << reply.status.error_message();
+  const v1::ToolCall& call = reply.whole.tool_calls(0);
+  EXPECT_EQ(WithoutSpace(call.arguments()), "{}");
+  ASSERT_EQ(call.unchecked_size(), 1);
+  EXPECT_EQ(call.unchecked(0), "#/required");
+  const Reply strict = client().Generate(request + " strict: true}");
+  EXPECT_EQ(strict.status.error_code(), grpc::StatusCode::INVALID_ARGUMENT);
+}
+
 TEST_F(ApplicationTest, AToolIsCalledAndItsResultComesBack) {
   const std::string finished = "requests_finished_total{reason=\"tool_calls\"}";
   EXPECT_EQ(Scrape().at(finished), 0);

@@ -164,8 +164,8 @@ TEST_F(RpcTest, RefusesUnknownFieldsAtAnyDepth) {
   EXPECT_TRUE(refused(client().Generate(nested), "messages[1] has field number 6"));
   v1::GenerateRequest deep =
       Parse("messages {tool_calls {}} messages {tool_calls {} tool_calls {}}");
-  add_field(*deep.mutable_messages(1)->mutable_tool_calls(1), 4);
-  EXPECT_TRUE(refused(client().Generate(deep), "messages[1].tool_calls[1] has field number 4"));
+  add_field(*deep.mutable_messages(1)->mutable_tool_calls(1), 5);
+  EXPECT_TRUE(refused(client().Generate(deep), "messages[1].tool_calls[1] has field number 5"));
   v1::GenerateRequest mistyped = Parse(chat);
   add_field(*mistyped.mutable_prompt_logprobs(), 1);
   EXPECT_TRUE(refused(client().Generate(mistyped), "prompt_logprobs has field number 1"));

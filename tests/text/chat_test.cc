@@ -59,6 +59,19 @@ TEST_F(ChatTest, ANameInAMessageStaysTextWhateverTheTemplateDoesToIt) {
                                             "messages | map(attribute='content') | last",
                                             "strftime_now(text)",
                                             "'<' + text[1:]",
+                                            "'{}'.format(text)",
+                                            "text.format()",
+                                            "'%s' % text",
+                                            "text % ()",
+                                            "'{:<3}'.format(text)",
+                                            "text | title | lower",
+                                            "text | indent",
+                                            "text | center(1)",
+                                            "text | truncate",
+                                            "text.rsplit()[0]",
+                                            "text.splitlines()[0]",
+                                            "text.partition('_') | join",
+                                            "[text] | sort | unique | max",
                                             "text[:-1] + '>'"}) {
     const std::string source =
         Cat("{% macro echo(x) %}{{ x }}{% endmacro %}{{ ", expression, " }}<|im_end|>");
@@ -74,8 +87,8 @@ TEST_F(ChatTest, TheTemplatesOwnNamesBecomeTokensWhateverItDoesToThem) {
 TEST_F(ChatTest, OnlyAKnownRoleCanBePartOfAName) {
   folder_.Replace("tokenizer.json", "<|im_end|>", "<|user|>");
   folder_.Replace("tokenizer_config.json", "<|im_end|>", "<|user|>");
-  EXPECT_EQ(Show(Encode("<|{{ messages[0].role }}|>")), "#");
-  EXPECT_EQ(Show(Encode("{{ messages[0].role }}", "Hi", "<|user|>")), "<|user|>");
+  EXPECT_EQ(Show(Encode("<|{{ messages[0].role }}|>", "")), "#");
+  EXPECT_EQ(Show(Encode("{{ messages[0].role }}", "", "<|user|>")), "<|user|>");
 }
 
 TEST_F(ChatTest, AMessageIsNeverRunAsATemplate) {
@@ -87,12 +100,16 @@ TEST_F(ChatTest, WhatTheInterpreterLacksIsNamedAndRawPromptsStillWork) {
       {"\n\n{% include 'x' %}", "line 3: unsupported tag `include`"},
       {"\n{{ text | wordwrap }}", "line 2: unsupported filter `wordwrap`"},
       {"{{ text is escaped }}", "unsupported test `escaped`"},
-      {"{{ text.zfill(3) }}", "unsupported string method `zfill`"},
-      {"{{ messages.pop() }}", "unsupported method `pop` of a list"},
+      {"{{ text.expandtabs() }}", "unsupported string method `expandtabs`"},
+      {"{{ messages.pop() }}", "unsupported list method `pop`"},
       {"{{ lipsum() }}", "unsupported function `lipsum`"},
-      {"{{ text | join(attribute='a') }}", "unsupported argument `attribute`"},
-      {"{{ 1 < 2 < 3 }}", "unsupported chain"},
-      {"{{ 2 ** 3 }}", "expected `}}`, found `**`"},
+      {"{{ text | join(between='a') }}", "unsupported argument `between`"},
+      {"{{ '{:#x}'.format(1) }}", "unsupported format at `#x`"},
+      {"{{ '{} {}'.format(1) }}", "no argument for a field"},
+      {"{{ '%s %s' % text }}", "too few values"},
+      {"{{ [1, text] | sort }}", "`<` does not apply"},
+      {"{{ 2 ** 63 }}", "overflows"},
+      {"{% raw %}", "`raw` is not closed"},
       {"{% if text %}", "expected `endif`, found the end"},
       {"{% if text %}{% endfor %}", "expected `endif`, found `endfor`"},
       {"{% endif %}", "found `endif`"},
@@ -121,6 +138,24 @@ TEST_F(ChatTest, ATemplateThatWritesNothingIsAnError) {
   EXPECT_TRUE(FailsWith(Encode("{% if tools %}{{ text }}{% endif %}"), kInvalid, "drops"));
   ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate("\n"));
   EXPECT_TRUE(FailsWith(codec_->chat_status(), kUnsupported, "it is empty"));
+}
+
+TEST_F(ChatTest, AMessageThatTheTemplateSkipsIsRefusedByName) {
+  for (const std::string role : {"system", "user", "assistant", "tool"}) {
+    ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate(
+                                     Cat("{% for m in messages if m == messages[0] or m.role != '",
+                                         role, "' %}{{ m.content | upper }}{% endfor %}")));
+    EXPECT_TRUE(FailsWith(codec_->EncodeChat({{{role, "a"}, {role, "b"}}}, {}), kUnsupported,
+                          "leaves out messages[1], "));
+    EXPECT_EQ(Show(codec_->EncodeChat({{{role, "a"}}}, {})), "A");
+  }
+}
+
+TEST_F(ChatTest, AMessageIsNotTakenForAnotherWithTheSameWords) {
+  ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate("{{ messages[-1].content }}"));
+  EXPECT_TRUE(FailsWith(codec_->EncodeChat({{{"system", "a"}, {"user", "a"}}}, {}), kUnsupported,
+                        "messages[0], from the system"));
+  EXPECT_EQ(Show(codec_->EncodeChat({{{"system", " "}, {"user", "a"}}}, {})), "a");
 }
 
 TEST_F(ChatTest, AnUnsupportedFilterMattersOnlyWhereItIsReached) {
@@ -156,7 +191,11 @@ TEST_F(ChatTest, DepthIsBounded) {
 TEST_F(ChatTest, SizeIsBounded) {
   for (const std::string& source :
        {Iterate("ns.x + ns.x"), Iterate("[ns.x, ns.x]"), std::string("{{ text * 9999999999 }}"),
-        std::string("{{ range(9999999999) }}"), std::string("{{ text.join(range(9999)) }}"),
+        std::string("{{ range(9999999999) }}"), std::string("{{ '{:9999999999}'.format(1) }}"),
+        std::string("{{ ('{0}' * 9999).format(text) }}"), std::string("{{ [text] * 9999 }}"),
+        std::string("{{ ('a\\n' * 9999) | indent(text) }}"),
+        std::string("{{ text | map('center', 9999) | list }}"),
+        std::string("{{ text.join(range(9999)) }}"),
         std::string("{% for i in range(9999) %}{{ text }}{% endfor %}")}) {
     EXPECT_TRUE(FailsWith(Encode(source, Repeat("a", 9999)), kInvalid, "MiB")) << source;
   }
@@ -182,7 +221,7 @@ TEST_F(ChatTest, StrftimeNowGivesTheLocalDate) {
                        std::strftime(text.data(), text.size(), "%d %b %Y", std::localtime(&now)));
   };
   const std::string before = today();
-  const std::string rendered = Show(Encode("{{ strftime_now('%d %b %Y') }}"));
+  const std::string rendered = Show(Encode("{{ strftime_now('%d %b %Y') }}", ""));
   EXPECT_TRUE(rendered == before || rendered == today()) << rendered;
 }
 
@@ -197,6 +236,32 @@ TEST_F(ChatTest, ThePromptSaysWhereItLeavesTheThinkingBlock) {
 
   ASSERT_OK_AND_ASSIGN(const auto no_reasoner, TextCodec::Load(DataPath("llama_style")));
   EXPECT_EQ(block(no_reasoner->EncodeChat({{{"user", "Hi"}}}, true)), ThinkingBlock::kNone);
+}
+
+TEST_F(ChatTest, TheTemplateOrTheVocabularyNamesTheMarksOfThinking) {
+  EXPECT_EQ(Encode("{{ text }}[THINK]").value().thinking, ThinkingBlock::kOpen);
+  EXPECT_EQ(codec_->vocabulary().thinking_marks().close, "[/THINK]");
+  EXPECT_FALSE(codec_->vocabulary().has_thinking_tokens());
+
+  folder_.Replace("tokenizer.json", "<think>", "[THINK]");
+  folder_.Replace("tokenizer.json", "</think>", "[/THINK]");
+  for (const char* source : {"{{ text }}", "{# Not <think> but [THINK]. #}{{ text }}"}) {
+    ASSERT_OK_AND_ASSIGN(const Prompt prompt, Encode(source));
+    OutputDecoder decoder = codec_->NewDecoder(prompt, {});
+    DecodedText out;
+    ASSERT_OK_AND_ASSIGN(const Prompt answer, codec_->EncodePrompt("[THINK]Hm.[/THINK]Yes."));
+    for (const int32_t token : answer.tokens) decoder.Add(token, out);
+    EXPECT_EQ(out.reasoning, "Hm.");
+    EXPECT_EQ(out.text, "Yes.");
+  }
+}
+
+TEST_F(ChatTest, AGivenTemplateTakesThePlaceOfTheModels) {
+  ASSERT_OK_AND_ASSIGN(
+      codec_, TextCodec::Load(folder_.path(), "\uFEFF{{ messages[0].content + eos_token }}\r\n"));
+  EXPECT_EQ(Show(codec_->EncodeChat({{{"user", "Hi"}}}, {})), "Hi#");
+  EXPECT_TRUE(FailsWith(TextCodec::BuiltIn(258, "\n{% if"), kInvalid,
+                        "the given chat template cannot be used: line 2"));
 }
 
 }  // namespace

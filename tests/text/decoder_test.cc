@@ -90,6 +90,25 @@ TEST(StopStrings, TheOneThatStartsFirstWins) {
   EXPECT_EQ(Decode({"xabc"}, {"bc", "abcd"}).stop, "bc");
 }
 
+TEST(StopStrings, MatchASpecialTokenWhoseWholeNameTheyHold) {
+  const Strings pieces = {"a\n", "<|im_start|>", "user", "b"};
+  for (const ThinkingBlock block : {ThinkingBlock::kNone, ThinkingBlock::kMayOpen}) {
+    for (const auto& [stop, text] : {std::pair("<|im_start|>", "a\n"),
+                                     {"\n<|im_start|>", "a"},
+                                     {"\n<|im_start|>user", "a"},
+                                     {"\nuser", "a"}}) {
+      const Answer answer = Decode(pieces, {"unused", stop}, block);
+      EXPECT_EQ(answer.all.text, text) << stop;
+      EXPECT_EQ(answer.stop, stop);
+    }
+    EXPECT_EQ(Decode({" ", "<|a|>", "<|b|>", "c"}, {" <|a|><|b|>"}, block).stop, " <|a|><|b|>");
+    EXPECT_EQ(Decode({"<|a|>", "b"}, {"<|a|>"}, block).sent, (Strings{"", ""}));
+  }
+  const Answer other = Decode(pieces, {"\n<|im_start|>system"});
+  EXPECT_EQ(other.sent, (Strings{"a", "", "\nuser", "b", ""}));
+  EXPECT_EQ(other.stop, std::nullopt);
+}
+
 TEST(StopStrings, AgreeWithASearchOfTheWholeText) {
   std::mt19937 random(1);
   const auto words = [&](size_t count, size_t shortest) {
@@ -163,6 +182,15 @@ TEST(Thinking, MarksAreSpelledOutOnlyByAModelThatHasNoTokensForThem) {
   ExpectSplit(Decode(pieces, {}, ThinkingBlock::kMayOpen), "a<", "b", 5);
   ExpectSplit(Decode(pieces, {}, ThinkingBlock::kOpen, {"</think>"}), "<think>a<</think>\nb", "",
               5);
+}
+
+TEST(Thinking, OtherFamiliesHaveOtherMarks) {
+  for (const auto& [open, close] : {std::pair("[THINK]", "[/THINK]"),
+                                    {"<seed:think>", "</seed:think>"},
+                                    {"<|START_THINKING|>", "<|END_THINKING|>"},
+                                    {"◁think▷", "◁/think▷"}}) {
+    ExpectSplit(Decode({open, "a", close, "b"}, {}, ThinkingBlock::kMayOpen), "a", "b", 3);
+  }
 }
 
 TEST(Thinking, MarksMayBeSpecialTokens) {

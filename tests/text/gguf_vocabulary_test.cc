@@ -82,6 +82,9 @@ TEST(GgufVocabulary, EachPreTokenizerSplitsInItsOwnWay) {
                                        {"smollm", "aB ' S 1 2 1 2 "},
                                        {"qwen2", "aB 'S 1 2 1 2 "},
                                        {"llama3", "aB 'S 12 1 2 "},
+                                       {"falcon3", "aB 'S 12 1 2 "},
+                                       {"deepseek-llm", "aB ' S 1212 "},
+                                       {"deepseek-coder", "aB ' S 1 2 1 2 "},
                                        {"tekken", "a B 'S 1 2 1 2 "}}) {
     gguf.pre_tokenizer = name;
     const auto codec = CodecOf(gguf);

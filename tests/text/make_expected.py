@@ -15,11 +15,22 @@ import io
 import json
 import random
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import sentencepiece
-from inputs import CHATS, LONG_RUNS, PIECE_TEXTS, TEMPLATES, TEXTS
+from inputs import (
+    CHATS,
+    LONG_RUNS,
+    NEW_CHARACTERS,
+    OLD_THINKING,
+    PIECE_TEXTS,
+    SPECIAL_TOKEN_FILES,
+    TEXTS,
+)
+from template_inputs import TEMPLATES
 from tokenizers import (
     AddedToken,
     Regex,
@@ -233,7 +244,8 @@ def load(folder):
 
 def as_messages(chat):
     return [
-        {"role": role, "content": content, "reasoning_content": "".join(reasoning)}
+        {"role": role, "content": content}
+        | ({"reasoning_content": reasoning[0]} if reasoning else {})
         for role, content, *reasoning in chat
     ]
 
@@ -316,6 +328,41 @@ def model_cases(tokenizer):
     }
 
 
+def special_token_case(config, tokens_map):
+    """What llama_style gives with these as its two files about special tokens."""
+    source = "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}{{ sep_token }}"
+    prompt = "a cat is the cat"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        shutil.copy(DATA / "llama_style/tokenizer.json", folder)
+        (folder / "tokenizer_config.json").write_text(json.dumps(config))
+        (folder / "special_tokens_map.json").write_text(json.dumps(tokens_map))
+        tokenizer = load(folder)
+    return {
+        "config": config,
+        "map": tokens_map,
+        "template": source,
+        "chat": tokenizer.apply_chat_template(
+            as_messages([["user", "Hi"]]), chat_template=source, return_dict=False
+        ),
+        "prompt": [prompt, tokenizer.encode(prompt)],
+        "eos": tokenizer.eos_token_id,
+    }
+
+
+def edge_cases():
+    qwen = load(DATA / "qwen_style")
+    options = {"add_generation_prompt": True, "return_dict": False}
+    return {
+        "new_characters": [[text, qwen.encode(text)] for text in NEW_CHARACTERS],
+        "old_thinking": [
+            [chat, qwen.apply_chat_template(as_messages(chat), **options)]
+            for chat in OLD_THINKING
+        ],
+        "special_tokens": [special_token_case(*files) for files in SPECIAL_TOKEN_FILES],
+    }
+
+
 def write(name, fields):
     """JSON with a line for each case."""
 
@@ -341,6 +388,7 @@ def main():
     }
     for name, folder in (folders | {"smollm2": sys.argv[1]}).items():
         write(f"{name}.json", model_cases(load(folder)))
+    write("edges.json", edge_cases())
 
     render = load(folders["llama_style"]).apply_chat_template
     options = {"tokenize": False, "add_generation_prompt": True}

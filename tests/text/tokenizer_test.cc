@@ -99,6 +99,23 @@ TEST(Templates, RenderAsInTransformers) {
   }
 }
 
+TEST(Templates, LeaveOutOldThinkingThatIsSentBackAsContent) {
+  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath("qwen_style")));
+  const Json cases = Data("edges")["old_thinking"];
+  ASSERT_FALSE(cases.empty());
+  for (const Json& row : cases)
+    ExpectTokens(codec->EncodeChat(Messages(row[0]), {}), row[1], row[0]);
+}
+
+TEST(Tokenizer, SplitsTheCharactersOfUnicode15AsTokenizersDoes) {
+  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath("qwen_style")));
+  const Json cases = Data("edges")["new_characters"];
+  ASSERT_FALSE(cases.empty());
+  for (const Json& row : cases) {
+    ExpectTokens(codec->EncodePrompt(row[0].get<std::string>()), row[1], row[0]);
+  }
+}
+
 // Quadratic work on these would run for hours.
 TEST(Tokenizer, TakesMegabytesOfOneCharacter) {
   for (const auto& [model, start, unit] : {std::array{"qwen_style", "", "a"},
@@ -193,6 +210,21 @@ TEST(TokenizerFiles, TheTemplateMayBeInTheConfigAndTheFileWins) {
   expect_with({{{"name", "default"}, {"template", source}}, {{"name", "rag"}, {"template", "x"}}});
 }
 
+TEST(TokenizerFiles, NameSpecialTokensAsInTransformers) {
+  const Json cases = Data("edges")["special_tokens"];
+  ASSERT_FALSE(cases.empty());
+  for (const Json& row : cases) {
+    const Folder folder("llama_style");
+    folder.Write("tokenizer_config.json", row["config"].dump());
+    folder.Write("special_tokens_map.json", row["map"].dump());
+    ASSERT_OK_AND_ASSIGN(const auto codec,
+                         folder.LoadWithTemplate(row["template"].get<std::string>()));
+    ExpectTokens(codec->EncodeChat({{{"user", "Hi"}}}, {}), row["chat"], row);
+    ExpectTokens(codec->EncodePrompt(row["prompt"][0].get<std::string>()), row["prompt"][1], row);
+    EXPECT_EQ(codec->eos_token(), row["eos"].get<int32_t>()) << row;
+  }
+}
+
 TEST(TokenizerFiles, MayHaveABomAndCrlfAndBeLinks) {
   const Folder folder("llama_style");
   for (const std::string file :
@@ -215,6 +247,7 @@ TEST(TokenizerFiles, WhatIsUnsupportedOrWrongIsNamed) {
       {R"("Isolated")", R"("Removed")", "Isolated"},
       {R"("Regex":")", R"("Regex":"()", "missing closing parenthesis"},
       {R"("Regex":")", R"("Regex":"|)", "can match empty text"},
+      {R"("Regex":")", R"("Regex":"[a&&b]|)", "an && of two"},
       {R"("add_prefix_space":false)", R"("add_prefix_space":true)", "add_prefix_space"},
       {R"("TemplateProcessing")", R"("RobertaProcessing")", "RobertaProcessing"},
       {R"("single":[)", R"("single":[{"Sequence":{}},)", "a BOS before the text"},

@@ -274,6 +274,58 @@ TEST_P(Answers, ThinkingIsFreeWhoeverOpensIt) {
   EXPECT_EQ(Read("Hm.\n</think>\n\nx"), kRefused);
 }
 
+TEST_P(Answers, ACallEndsTheThinking) {
+  Use("tagged");
+  thinking_ = ThinkingBlock::kMayOpen;
+  const auto read = [&](const std::string& rest) { return Read(Encode("<think>\nHm.\n" + rest)); };
+  for (const ToolChoice choice : {ToolChoice::kRequired, ToolChoice::kAuto}) {
+    choice_ = choice;
+    EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kReadParis);
+    EXPECT_EQ(read(Edited(kTaggedParis, "\n", " ")), "(Hm.)" + kReadParis);
+    EXPECT_EQ(read(kTaggedClock + "\n" + kTaggedParis), "(Hm.)[clock {}]" + kReadParis);
+    EXPECT_EQ(read("In <tool_call> tags.</think>" + kTaggedClock),
+              "(Hm.\nIn <tool_call> tags.)[clock {}]");
+    EXPECT_EQ(read("<tool_call></think>" + kTaggedClock), "(Hm.\n<tool_call>)[clock {}]");
+    // From its start, the call is bound as any other is.
+    const std::string unknown = Edited(kTaggedParis, "weather", "news");
+    EXPECT_EQ(read(unknown), kRefused);
+    EXPECT_EQ(read(unknown + "</think>" + kTaggedClock), kRefused);
+  }
+  EXPECT_EQ(read(kTaggedClock + "\n</think>\n\n"), "(Hm.)[clock {}]");
+  schema_ = R"({"type": "integer"})";
+  EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kReadParis);
+  choice_ = ToolChoice::kNone;
+  EXPECT_EQ(read("<tool_call>\n</think>1"),
+            GetParam() == Marks::kSpecial ? "(Hm.)1" : "(Hm.\n<tool_call>)1");
+}
+
+// Whichever way an answer wanders through marks and cues, the two agree on where its call is.
+TEST_P(Answers, TheGrammarAndTheDecoderEndTheThinkingAtTheSamePlace) {
+  choice_ = ToolChoice::kRequired;
+  thinking_ = ThinkingBlock::kOpen;
+  for (const auto& [name, open, rest] :
+       {std::array<std::string, 3>{"tagged", "<tool_call>", kParis + "</tool_call>"},
+        {"bare", "<|python_tag|>", kBareParis}}) {
+    Use(name);
+    const std::vector<Tokens> pieces = {Encode(open),          Spell(open), Encode("</think>"),
+                                        Encode("\n"),          Encode(" "), Encode("<"),
+                                        Encode("<|im_start|>")};
+    int whole = 0;
+    for (int trial = 0; trial < 300; ++trial) {
+      Tokens tokens;
+      for (int i = 0; i <= 3; ++i) {
+        const Tokens piece = i < 3 ? pieces[random_() % pieces.size()] : Encode(rest);
+        tokens.insert(tokens.end(), piece.begin(), piece.end());
+      }
+      const std::string read = Read(tokens);
+      if (read == kRefused) continue;
+      ++whole;
+      EXPECT_TRUE(read.ends_with(kReadParis)) << read;
+    }
+    EXPECT_GT(whole, 10);
+  }
+}
+
 TEST_P(Answers, WhateverTheGrammarAllowsIsReadAsValidCalls) {
   choice_ = ToolChoice::kRequired;
   thinking_ = ThinkingBlock::kNone;
@@ -324,6 +376,7 @@ TEST_P(Answers, FaultyRulesAreRefusedByField) {
   EXPECT_TRUE(fails("tool_name is news, which is not the name of any of the tools"));
   tool_name_.clear();
   for (const char* schema : {R"({"type": "string"})", R"({"type": "thing"})"}) {
+    tools_[1].strict = true;
     tools_[1].parameters = schema;
     EXPECT_TRUE(fails("tools[1].parameters: "));
   }
@@ -334,6 +387,26 @@ TEST_P(Answers, FaultyRulesAreRefusedByField) {
   schema_.clear();
   choice_ = ToolChoice::kNone;
   EXPECT_FALSE(Start().value().has_value());
+}
+
+TEST_P(Answers, AKeywordThatCannotBeEnforcedRefusesOnlyAStrictToolOrASchema) {
+  Use("tagged");
+  for (const auto& [parameters, path] :
+       {std::pair(R"({"properties": {"city": {"type": "string", "pattern": "(a)\\1"}}})",
+                  "#/properties/city/pattern"),
+        {R"({"properties": {"city": {"type": "string"}}, "required": null})", "#/required"}}) {
+    tools_[0] = {"weather", "", parameters};
+    EXPECT_EQ(Read(kTaggedParis), kReadParis);
+    EXPECT_EQ(Read(Edited(kTaggedParis, "\"Paris\"", "1")), kRefused);
+    const Matcher matcher = Start().value().value();
+    EXPECT_TRUE(std::ranges::equal(matcher.Unchecked("weather"), std::array{path}));
+    EXPECT_TRUE(matcher.Unchecked("clock").empty());
+    schema_ = parameters;
+    EXPECT_TRUE(FailsWith(Start(), absl::StatusCode::kInvalidArgument, "json_schema: "));
+    schema_.clear();
+    tools_[0].strict = true;
+    EXPECT_TRUE(FailsWith(Start(), absl::StatusCode::kInvalidArgument, "tools[0].parameters: "));
+  }
 }
 
 TEST_P(Answers, TheMostToolsWithTheLongestNamesAreWithinTheLimits) {

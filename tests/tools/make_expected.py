@@ -86,8 +86,7 @@ def as_call(each):
 def as_message(turn):
     calls = [as_call(each) for each in turn.get("tool_calls", [])]
     fields = turn | {"tool_calls": calls}
-    given = {key: value for key, value in fields.items() if value or key == "content"}
-    return given | {"reasoning_content": ""}
+    return {key: value for key, value in fields.items() if value or key == "content"}
 
 
 def ids(tokenizer, template, conversation, **variables):

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "engine/base/file.h"
+#include "engine/text/gguf_vocabulary.h"
 #include "engine/text/vocabulary.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/status_matchers.h"
@@ -80,12 +81,39 @@ TEST(ToolPrompts, EveryStringOfTheRequestStaysText) {
 TEST(ToolPrompts, ATemplateNamedToolUseServesRequestsWithTools) {
   const Folder folder("qwen_style");
   std::filesystem::remove(folder.path() / "chat_template.jinja");
-  const Json templates = {{{"name", "default"}, {"template", "plain"}},
+  const Json templates = {{{"name", "default"}, {"template", "{{ messages[0].content }}"}},
                           {{"name", "tool_use"}, {"template", ToolTemplate("tagged")}}};
   folder.Replace("tokenizer_config.json", "{", Cat("{\"chat_template\":", templates.dump(), ","));
   ASSERT_OK_AND_ASSIGN(const auto codec, folder.Load());
-  EXPECT_EQ(Show(*codec, Encode(*codec, kQuestion, {})), "plain");
+  EXPECT_EQ(Show(*codec, Encode(*codec, kQuestion, {})), "Hi");
   EXPECT_TRUE(Show(*codec, Encode(*codec, kQuestion)).starts_with("<|im_start|>system\nYou can"));
+}
+
+TEST(ToolPrompts, ATemplateForToolsMayHaveAFileOrAGgufKeyOfItsOwn) {
+  const Folder folder("qwen_style");
+  std::filesystem::create_directory(folder.path() / "additional_chat_templates");
+  folder.Write("additional_chat_templates/tool_use.jinja", ToolTemplate("tagged"));
+  const std::string plain = "{{ messages[0].content }}";
+  folder.Write("chat_template.jinja", plain);
+  GgufVocabulary gguf = {.model = "gpt2",
+                         .pre_tokenizer = "gpt-2",
+                         .chat_template = plain,
+                         .tool_template = ToolTemplate("tagged")};
+  for (char letter = 'A'; letter <= 'z'; ++letter) gguf.tokens.emplace_back(1, letter);
+  for (const auto& codec : {folder.Load().value(), TextCodec::FromGguf(gguf).value()}) {
+    EXPECT_EQ(Show(*codec, Encode(*codec, kQuestion, {})), "Hi");
+    EXPECT_NE(Show(*codec, Encode(*codec, kQuestion)).find("tool_call"), std::string::npos);
+  }
+  EXPECT_TRUE(FailsWith(Encode(*TextCodec::Load(folder.path(), plain).value(), kQuestion),
+                        kUnsupported, "has no tools"));
+}
+
+TEST(ToolPrompts, EmptyArgumentsAreAnEmptyObject) {
+  const auto codec = CodecFor("tagged");
+  for (const char* arguments : {"", " \n"}) {
+    const std::string shown = Show(*codec, Encode(*codec, Exchange({{"1", "f", arguments}})));
+    EXPECT_NE(shown.find(R"({"name": "f", "arguments": {}})"), std::string::npos) << shown;
+  }
 }
 
 TEST(ToolPrompts, TheBuiltInTemplateTakesTools) {
@@ -155,7 +183,6 @@ TEST(ToolPrompts, AMalformedCallIsRefusedByName) {
   const auto codec = CodecFor("tagged");
   const std::vector<std::pair<Messages, std::string_view>> cases = {
       {Exchange({{"1", "f", "[]"}}), "messages[1].tool_calls[0].arguments: expected a JSON object"},
-      {Exchange({{"1", "f", ""}}), "expected a JSON object such as {}, found nothing"},
       {Exchange({{"1", "f", "{} {}"}}), "arguments: not valid JSON"},
       {Exchange({{"1", "", "{}"}}), "messages[1].tool_calls[0].name has 0 bytes"},
       {Exchange({{"\xFF", "f", "{}"}}), "tool_calls[0].id is not valid UTF-8"},

@@ -177,6 +177,9 @@ GgufVocabulary ReadVocabulary(const Metadata& metadata, JsonFields& fields) {
   v.add_space_prefix = flag("ggml.add_space_prefix");
   v.remove_extra_whitespaces = flag("ggml.remove_extra_whitespaces");
   if (fields.Has("chat_template")) v.chat_template = fields.String("chat_template");
+  if (fields.Has("chat_template.tool_use")) {
+    v.tool_template = fields.String("chat_template.tool_use");
+  }
   return v;
 }
 

@@ -23,8 +23,17 @@ Result Builtin::Invoke(Arguments arguments, Budget& budget) const {
   for (const auto& [keyword, value] : arguments) {
     if (reads_containers || value.Is<MarkedText>()) RETURN_IF_ERROR(budget.Spend(value.weight()));
   }
-  absl::StatusOr<List> values = Bind(parameters, std::move(arguments));
-  Result result = values.ok() ? run({*std::move(values), budget}) : values.status();
+  Arguments own;
+  Arguments rest;
+  for (auto& argument : arguments) {
+    const bool is_own = argument.first.empty()
+                            ? own.size() < parameters.size()
+                            : std::ranges::find(parameters, argument.first) != parameters.end();
+    (is_own || !takes_rest ? own : rest).push_back(std::move(argument));
+  }
+  absl::StatusOr<List> values = Bind(parameters, std::move(own));
+  Result result =
+      values.ok() ? run({*std::move(values), budget, std::move(rest)}) : values.status();
   if (absl::IsFailedPrecondition(result.status())) {
     return WithContext(result.status(), Cat("`", name, "`"));
   }

@@ -21,8 +21,14 @@ absl::StatusOr<List> Bind(std::span<const std::string_view> parameters, Argument
 struct Call {
   const Value& operator[](size_t parameter) const { return values[parameter]; }
 
+  // The argument, or `absent` if that is left out or none.
+  absl::StatusOr<int64_t> IntegerOr(size_t parameter, int64_t absent) const {
+    return values[parameter].IsAbsent() ? absent : values[parameter].Integer();
+  }
+
   List values;
   Budget& budget;
+  Arguments rest;  // Those that match no parameter, if the function takes any.
 };
 
 using Result = absl::StatusOr<Value>;
@@ -35,13 +41,18 @@ struct Builtin {
   std::vector<std::string_view> parameters;
   Result (*run)(const Call&);
   bool reads_containers = true;  // False if its time does not depend on a list's or dict's size.
+  bool takes_rest = false;
 };
 
 using BuiltinTable = std::vector<Builtin>;
 
+// Includes the next two.
 const BuiltinTable& Filters();
+const BuiltinTable& SequenceFilters();
+const BuiltinTable& TextFilters();
 const BuiltinTable& Tests();
 const BuiltinTable& StringMethods();
+const BuiltinTable& ListMethods();
 const BuiltinTable& DictMethods();
 const BuiltinTable& Functions();
 

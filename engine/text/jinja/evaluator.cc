@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <span>
 #include <utility>
 
 #include "engine/text/jinja/builtin.h"
 #include "engine/text/jinja/format.h"
+#include "engine/text/jinja/interpolation.h"
 #include "engine/text/jinja/operators.h"
 
 namespace reprise::jinja {
@@ -62,7 +64,7 @@ class Evaluator {
   }
 
   Flow Run(const Print& print, Scope& scope) {
-    ASSIGN_OR_RETURN(const Value value, Evaluate(print.value, scope));
+    ASSIGN_OR_RETURN(const Value value, EvaluateWithBlock(print.value, print.body, scope));
     ASSIGN_OR_RETURN(const MarkedText text, ToText(value));
     if (out_.size() + text.size() > kMaxWeight) return TooLarge();
     RETURN_IF_ERROR(budget_.Spend(text.size() + value.weight()));
@@ -94,8 +96,7 @@ class Evaluator {
   static Flow Run(Jump jump, Scope&) { return jump; }
 
   Flow Run(const Set& set, Scope& scope) {
-    ASSIGN_OR_RETURN(Value value, set.value ? Evaluate(*set.value, scope)
-                                            : Capture(set.body, {.parent = &scope}));
+    ASSIGN_OR_RETURN(Value value, EvaluateWithBlock(set.value, set.body, scope));
     if (set.attribute.empty()) {
       RETURN_IF_ERROR(Assign(set.targets, value, scope));
       return Jump::kNone;
@@ -104,6 +105,14 @@ class Evaluator {
     if (!target.Is<Namespace>()) return TemplateError("`", set.targets[0], "` is not a namespace");
     (*target.As<Namespace>()->variables)[set.attribute] = std::move(value);
     return Jump::kNone;
+  }
+
+  Flow Run(const With& with, Scope& scope) {
+    Scope inner = {.parent = &scope};
+    for (const auto& [name, value] : with.variables) {
+      ASSIGN_OR_RETURN(inner.variables[name], Evaluate(value, scope));
+    }
+    return Run(with.body, inner);
   }
 
   static Flow Run(const Macro& macro, Scope& scope) {
@@ -145,6 +154,29 @@ class Evaluator {
     return Value(std::exchange(out_, std::move(outer)));
   }
 
+  // A kBlockText is its expression's first operand at every level, so nothing runs between this
+  // and the reading of block_text_.
+  Result EvaluateWithBlock(const Expression& expression, const Body& block, const Scope& scope) {
+    const Expression* first = &expression;
+    while (first->kind == Kind::kFilter) first = first->operands.data();
+    if (first->kind == Kind::kBlockText) {
+      ASSIGN_OR_RETURN(block_text_, Capture(block, {.parent = &scope}));
+    }
+    return Evaluate(expression, scope);
+  }
+
+  Result Compare(const std::vector<Expression>& chain, const Scope& scope) {
+    ASSIGN_OR_RETURN(Value left, Evaluate(chain[0], scope));
+    for (const Expression& link : std::span(chain).subspan(1)) {
+      ASSIGN_OR_RETURN(Value right, Evaluate(link.operands[0], scope));
+      RETURN_IF_ERROR(budget_.Spend(OperatorWeight(link.name, left, right)));
+      ASSIGN_OR_RETURN(const Value holds, ApplyOperator(link.name, left, right));
+      if (!holds.IsTrue()) return Value(false);
+      left = std::move(right);
+    }
+    return Value(true);
+  }
+
   Result Evaluate(const Expression& expression, const Scope& scope) {
     const Nesting nesting(depth_);
     RETURN_IF_ERROR(nesting.status());
@@ -159,6 +191,7 @@ class Evaluator {
       ASSIGN_OR_RETURN(const Value condition, Evaluate(operands[0], scope));
       return Evaluate(operands[condition.IsTrue() ? 1 : 2], scope);
     }
+    if (expression.kind == Kind::kComparisons) return Compare(operands, scope);
     List values;
     values.reserve(operands.size());
     for (const Expression& operand : operands) {
@@ -178,6 +211,10 @@ class Evaluator {
         return scope.Find(expression.name);
       case Kind::kList:
         return Value(std::move(values));
+      case Kind::kTuple:
+        return Value::Tuple(std::move(values));
+      case Kind::kBlockText:
+        return std::exchange(block_text_, {});
       case Kind::kDict:
         return MakeDict(values);
       case Kind::kNot:
@@ -192,6 +229,9 @@ class Evaluator {
         return Paid(GetSlice(values[0], values[1], values[2], values[3]));
       case Kind::kOperator:
         RETURN_IF_ERROR(budget_.Spend(OperatorWeight(expression.name, values[0], values[1])));
+        if (expression.name == "%" && values[0].Is<MarkedText>()) {
+          return Paid(InterpolatePercents(*values[0].As<MarkedText>(), values[1], budget_));
+        }
         return Paid(ApplyOperator(expression.name, values[0], values[1]));
       default:
         return Invoke(expression, std::move(values), scope);
@@ -244,14 +284,20 @@ class Evaluator {
       RETURN_IF_ERROR(RequireDefined(call.operands[0], object));
       if (object.Is<MarkedText>()) return from(StringMethods(), "string method");
       if (object.Is<Dict>()) return from(DictMethods(), "dict method");
+      if (object.Is<List>()) return from(ListMethods(), "list method");
+      if (object.Is<Loop>() && call.name == "cycle" && arguments.size() > 1) {
+        return arguments[1 + object.As<Loop>()->index % (arguments.size() - 1)].second;
+      }
       return TemplateError("unsupported method `", call.name, "` of ", object.TypeName());
     }
     const Value callee = scope.Find(call.name);
-    if (const auto* macro = callee.As<const Macro*>())
+    if (const auto* macro = callee.As<const Macro*>()) {
       return CallMacro(**macro, std::move(arguments));
+    }
     if (const auto* function = callee.As<const Builtin*>()) {
       return (*function)->Invoke(std::move(arguments), budget_);
     }
+    if (call.name == "dict") return DictOf(arguments);
     if (call.name == "namespace") return MakeNamespace(arguments);
     return TemplateError("unsupported function `", call.name, "`");
   }
@@ -270,11 +316,36 @@ class Evaluator {
     return Capture(macro.body, std::move(scope));
   }
 
-  Result MakeNamespace(const Arguments& arguments) {
-    Variables& variables = namespaces_.emplace_back();
+  // The arguments are a dict or a list of pairs, and then keywords.
+  Result DictOf(const Arguments& arguments) {
+    List keys_and_values;
     for (const auto& [keyword, value] : arguments) {
-      if (keyword.empty()) return TemplateError("unsupported `namespace` argument with no name");
-      variables[std::string(keyword)] = value;
+      if (!keyword.empty()) {
+        keys_and_values.insert(keys_and_values.end(), {Value(keyword), value});
+      } else if (const Dict* dict = value.As<Dict>()) {
+        for (const auto& [key, item] : *dict)
+          keys_and_values.insert(keys_and_values.end(), {key, item});
+      } else {
+        ASSIGN_OR_RETURN(const List pairs, Elements(value));
+        for (const Value& pair : pairs) {
+          const List* parts = pair.As<List>();
+          if (parts == nullptr || parts->size() != 2)
+            return TemplateError("expected pairs for a dict");
+          keys_and_values.insert(keys_and_values.end(), parts->begin(), parts->end());
+        }
+      }
+      if (keys_and_values.size() > kMaxElements) return TooLarge();
+    }
+    return MakeDict(keys_and_values);
+  }
+
+  Result MakeNamespace(const Arguments& arguments) {
+    ASSIGN_OR_RETURN(const Value dict, DictOf(arguments));
+    Variables& variables = namespaces_.emplace_back();
+    for (const auto& [key, value] : *dict.As<Dict>()) {
+      ASSIGN_OR_RETURN(const MarkedText* name, key.Text());
+      RETURN_IF_ERROR(budget_.Spend(name->size()));
+      variables[std::string(name->view())] = value;
     }
     return Value(Namespace{&variables});
   }
@@ -282,6 +353,7 @@ class Evaluator {
   Scope top_;
   std::deque<Variables> namespaces_;
   MarkedText out_;
+  Value block_text_;
   Budget budget_;
   int depth_ = 0;
   int line_ = 1;  // Of the statement that is running.

@@ -31,6 +31,7 @@ constexpr auto kOperators = std::to_array<BinaryOperator>({
     {">", 3},
     {">=", 3},
     {"in", 3},
+    {"not in", 3},
     {"+", 4},
     {"-", 4},
     {"~", 5},
@@ -38,7 +39,17 @@ constexpr auto kOperators = std::to_array<BinaryOperator>({
     {"/", 6},
     {"//", 6},
     {"%", 6},
+    {"**", 7},
 });
+
+// The operator that `in` is at, or null.
+const BinaryOperator* PeekOperator(const Cursor& in) {
+  const bool not_in = in.At("not") && in.At("in", 1);
+  const auto* op = std::ranges::find_if(kOperators, [&](const BinaryOperator& row) {
+    return not_in ? row.name == "not in" : in.At(row.name);
+  });
+  return op == kOperators.end() ? nullptr : op;
+}
 
 // Moves its arguments, which an initializer list would copy.
 template <typename... Expressions>
@@ -102,7 +113,7 @@ Parsed ExpressionParser::ParseTuple() {
   if (!first.ok() || !in_.At(",")) return first;
   std::vector<Expression> items = Operands(*std::move(first));
   while (in_.Take(",") && !in_.At(")")) RETURN_IF_ERROR(Push(Parse(), items));
-  return Node(Kind::kList, "", std::move(items));
+  return Node(Kind::kTuple, "", std::move(items));
 }
 
 Parsed ExpressionParser::ParseBinary(int lowest_precedence) {
@@ -111,29 +122,36 @@ Parsed ExpressionParser::ParseBinary(int lowest_precedence) {
   const bool negated = lowest_precedence <= kNotPrecedence && in_.Take("not");
   ASSIGN_OR_RETURN(Expression left,
                    NegatedIf(negated, negated ? ParseBinary(kNotPrecedence) : ParseUnary()));
-  bool compared = false;
   while (true) {
-    const bool not_in = in_.At("not") && in_.At("in", 1);
-    const auto op = std::ranges::find_if(
-        kOperators, [&](const BinaryOperator& row) { return in_.At(row.name, not_in ? 1 : 0); });
-    if (op == kOperators.end() || op->precedence < lowest_precedence) return left;
-    if (op->precedence == kComparisonPrecedence && std::exchange(compared, true)) {
-      return TemplateError("unsupported chain of comparisons");
+    const BinaryOperator* op = PeekOperator(in_);
+    if (op == nullptr || op->precedence < lowest_precedence) return left;
+    if (op->precedence == kComparisonPrecedence) {
+      ASSIGN_OR_RETURN(left, ParseComparisons(std::move(left)));
+      continue;
     }
-    if (not_in) in_.Next();
     in_.Next();
     ASSIGN_OR_RETURN(Expression right, ParseBinary(op->precedence + 1));
-    ASSIGN_OR_RETURN(left, NegatedIf(not_in, Node(op->kind, op->name,
-                                                  Operands(std::move(left), std::move(right)))));
+    ASSIGN_OR_RETURN(left, Node(op->kind, op->name, Operands(std::move(left), std::move(right))));
   }
+}
+
+Parsed ExpressionParser::ParseComparisons(Expression first) {
+  std::vector<Expression> chain = Operands(std::move(first));
+  for (const BinaryOperator* op = PeekOperator(in_);
+       op != nullptr && op->precedence == kComparisonPrecedence; op = PeekOperator(in_)) {
+    in_.Take("not");
+    in_.Next();
+    ASSIGN_OR_RETURN(Expression right, ParseBinary(kComparisonPrecedence + 1));
+    RETURN_IF_ERROR(Push(Node(Kind::kOperator, op->name, Operands(std::move(right))), chain));
+  }
+  return Node(Kind::kComparisons, "", std::move(chain));
 }
 
 Parsed ExpressionParser::ParseUnary() {
   Parsed value = ParseSigned();
   while (value.ok()) {
     if (in_.Take("|")) {
-      ASSIGN_OR_RETURN(const std::string name, in_.ExpectName());
-      value = ParseCall(Kind::kFilter, name, Operands(*std::move(value)));
+      value = ParseFilter(*std::move(value));
     } else if (in_.Take("is")) {
       const bool negated = in_.Take("not");
       value = NegatedIf(negated, ParseTest(*std::move(value)));
@@ -180,7 +198,7 @@ Parsed ExpressionParser::ParsePrimary() {
     return Literal(Value(text));
   }
   if (in_.Take("(")) {
-    Parsed inner = in_.At(")") ? Node(Kind::kList, "", {}) : ParseTuple();
+    Parsed inner = in_.At(")") ? Node(Kind::kTuple, "", {}) : ParseTuple();
     if (inner.ok()) RETURN_IF_ERROR(in_.Expect(")"));
     return inner;
   }
@@ -237,12 +255,24 @@ Parsed ExpressionParser::ParseSubscript(Expression object) {
   return Node(Kind::kSlice, "", std::move(operands));
 }
 
+Parsed ExpressionParser::ParseBlockFilters(bool starts_with_name) {
+  Parsed value = Expression{.kind = Kind::kBlockText};
+  if (starts_with_name) value = ParseFilter(*std::move(value));
+  while (value.ok() && in_.Take("|")) value = ParseFilter(*std::move(value));
+  return value;
+}
+
+Parsed ExpressionParser::ParseFilter(Expression value) {
+  ASSIGN_OR_RETURN(const std::string name, in_.ExpectName());
+  return ParseCall(Kind::kFilter, name, Operands(std::move(value)));
+}
+
 Parsed ExpressionParser::ParseTest(Expression value) {
   ASSIGN_OR_RETURN(const std::string name, in_.ExpectName());
   std::vector<Expression> operands = Operands(std::move(value));
   // One argument needs no parentheses, as in `x is in items`.
   const bool at_keyword = in_.At("and") || in_.At("or") || in_.At("if") || in_.At("else");
-  if (!at_keyword && (in_.Peek().kind != Lexeme::Kind::kSymbol || in_.At("["))) {
+  if (!at_keyword && (in_.Peek().kind != Lexeme::Kind::kSymbol || in_.At("[") || in_.At("{"))) {
     RETURN_IF_ERROR(Push(ParsePostfix(), operands));
   }
   return ParseCall(Kind::kTest, name, std::move(operands));

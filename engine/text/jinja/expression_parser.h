@@ -22,9 +22,13 @@ class ExpressionParser {
   Parsed ParseTuple();
   // Leaves a following `if` alone, for `for x in items if condition`.
   Parsed ParseWithoutConditional() { return ParseBinary(0); }
+  // Filters of a block's text, each after a `|`. In a `filter` tag, the first has none.
+  Parsed ParseBlockFilters(bool starts_with_name);
 
  private:
   Parsed ParseBinary(int lowest_precedence);
+  // The rest of a chain such as `a < b < c`, from the first operator.
+  Parsed ParseComparisons(Expression first);
   Parsed ParseUnary();
   Parsed ParseSigned();
   Parsed ParsePostfix();
@@ -34,6 +38,7 @@ class ExpressionParser {
   // Each of these starts after the symbol or word that introduces it.
   Parsed ParseAttribute(Expression object);
   Parsed ParseSubscript(Expression object);
+  Parsed ParseFilter(Expression value);
   Parsed ParseTest(Expression value);
   // Adds the arguments in parentheses, if any follow, to `operands`.
   Parsed ParseCall(Expression::Kind kind, std::string_view name, std::vector<Expression> operands);

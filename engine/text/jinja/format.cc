@@ -15,6 +15,7 @@ namespace {
 
 // The shortest digits that read back as `number`, laid out as Python does.
 std::string FloatText(double number) {
+  if (!std::isfinite(number)) return std::isnan(number) ? "nan" : Cat(number);
   const double size = std::abs(number);
   const bool fixed = size == 0 || (size >= 1e-4 && size < 1e16);
   std::array<char, 32> digits;
@@ -41,8 +42,12 @@ class Writer {
  private:
   absl::Status Write(const Value& value, size_t level) {
     if (const List* list = value.As<List>()) {
-      return WriteAll(*list, "[]", level,
-                      [&](const Value& item) { return Write(item, level + 1); });
+      const bool is_tuple = value.IsTuple() && !json_;
+      return WriteAll(*list,
+                      !is_tuple           ? "[]"
+                      : list->size() == 1 ? "(,)"
+                                          : "()",
+                      level, [&](const Value& item) { return Write(item, level + 1); });
     }
     if (const Dict* dict = value.As<Dict>()) return WriteDict(*dict, level);
     if (const MarkedText* text = value.As<MarkedText>()) {
@@ -92,7 +97,9 @@ class Writer {
   }
 
   void StartLine(size_t level) {
-    if (style_.indent) out_.Append("\n" + std::string(*style_.indent * level, ' '));
+    if (!style_.indent) return;
+    out_.Append("\n");
+    for (size_t i = 0; i < level; ++i) out_.Append(*style_.indent);
   }
 
   void WriteQuoted(const MarkedText& text) {
@@ -131,6 +138,10 @@ class Writer {
 absl::StatusOr<MarkedText> ToText(const Value& value) {
   if (value.Is<Undefined>()) return MarkedText();
   if (const MarkedText* text = value.As<MarkedText>()) return *text;
+  return ToRepr(value);
+}
+
+absl::StatusOr<MarkedText> ToRepr(const Value& value) {
   return Writer(JsonStyle(), /*json=*/false).Run(value);
 }
 

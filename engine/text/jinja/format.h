@@ -13,10 +13,13 @@ namespace reprise::jinja {
 // As Python's str(), which is what {{ value }} prints.
 absl::StatusOr<MarkedText> ToText(const Value& value);
 
+// As Python's repr().
+absl::StatusOr<MarkedText> ToRepr(const Value& value);
+
 // The arguments of Python's json.dumps.
 struct JsonStyle {
   bool ensure_ascii = false;
-  std::optional<size_t> indent;
+  std::optional<MarkedText> indent;
   MarkedText item_separator{", "};
   MarkedText key_separator{": "};
   bool sort_keys = false;

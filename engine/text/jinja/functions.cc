@@ -28,7 +28,30 @@ Result HasParity(const Call& call) {
 Result IsDefined(const Call& call) { return Value(!call[0].Is<Undefined>()); }
 Result IsEqual(const Call& call) { return Value(call[0] == call[1]); }
 Result IsUnequal(const Call& call) { return Value(call[0] != call[1]); }
-Result IsIn(const Call& call) { return ApplyOperator("in", call[0], call[1]); }
+Result Holds(std::string_view name, const Call& call) {
+  return ApplyOperator(name, call[0], call[1]);
+}
+Result IsIn(const Call& call) { return Holds("in", call); }
+Result IsLess(const Call& call) { return Holds("<", call); }
+Result IsAtMost(const Call& call) { return Holds("<=", call); }
+Result IsGreater(const Call& call) { return Holds(">", call); }
+Result IsAtLeast(const Call& call) { return Holds(">=", call); }
+
+Result IsDivisible(const Call& call) {
+  ASSIGN_OR_RETURN(const Value remainder, Holds("%", call));
+  return Value(!remainder.IsTrue());
+}
+
+// Values have no identity here, which is exact for what templates ask about: none, true and false.
+Result IsSame(const Call& call) {
+  return Value(call[0].TypeName() == call[1].TypeName() && call[0] == call[1]);
+}
+
+Result HasCase(std::string_view method, const Call& call) {
+  ASSIGN_OR_RETURN(MarkedText text, ToText(call[0]));
+  return InvokeByName(StringMethods(), "method", method, {{"", Value(std::move(text))}},
+                      call.budget);
+}
 
 Result RaiseException(const Call& call) {
   ASSIGN_OR_RETURN(const MarkedText message, ToText(call[0]));
@@ -64,30 +87,45 @@ const BuiltinTable& Tests() {
   static const BuiltinTable table = {
       {"==", {"a", "b"}, IsEqual},
       {"!=", {"a", "b"}, IsUnequal},
+      {"<", {"a", "b"}, IsLess},
+      {"<=", {"a", "b"}, IsAtMost},
+      {">", {"a", "b"}, IsGreater},
+      {">=", {"a", "b"}, IsAtLeast},
       {"boolean", {"value"}, IsAnyOf<bool>, false},
+      {"callable", {"value"}, IsAnyOf<const Builtin*, const Macro*, Loop, Undefined>, false},
       {"defined", {"value"}, IsDefined, false},
+      {"divisibleby", {"value", "num"}, IsDivisible},
       {"eq", {"a", "b"}, IsEqual},
       {"equalto", {"a", "b"}, IsEqual},
       {"even", {"value"}, HasParity<false>},
       {"false", {"value"}, IsFlag<false>, false},
       {"float", {"value"}, IsAnyOf<double>, false},
+      {"ge", {"a", "b"}, IsAtLeast},
+      {"greaterthan", {"a", "b"}, IsGreater},
+      {"gt", {"a", "b"}, IsGreater},
       {"in", {"value", "seq"}, IsIn},
-      {"integer", {"value"}, IsAnyOf<int64_t>, false},
+      {"integer", {"value"}, IsAnyOf<int64_t, LongInteger>, false},
       {"iterable", {"value"}, IsAnyOf<MarkedText, List, Dict, Undefined>, false},
+      {"le", {"a", "b"}, IsAtMost},
+      {"lessthan", {"a", "b"}, IsLess},
+      {"lower", {"value"}, [](const Call& call) { return HasCase("islower", call); }},
+      {"lt", {"a", "b"}, IsLess},
       {"mapping", {"value"}, IsAnyOf<Dict>, false},
       {"ne", {"a", "b"}, IsUnequal},
       {"none", {"value"}, IsAnyOf<None>, false},
-      {"number", {"value"}, IsAnyOf<bool, int64_t, double>, false},
+      {"number", {"value"}, IsAnyOf<bool, int64_t, LongInteger, double>, false},
       {"odd", {"value"}, HasParity<true>},
+      {"sameas", {"value", "other"}, IsSame},
       {"sequence", {"value"}, IsAnyOf<MarkedText, List, Dict, Undefined>, false},
       {"string", {"value"}, IsAnyOf<MarkedText>, false},
       {"true", {"value"}, IsFlag<true>, false},
       {"undefined", {"value"}, IsAnyOf<Undefined>, false},
+      {"upper", {"value"}, [](const Call& call) { return HasCase("isupper", call); }},
   };
   return table;
 }
 
-// `namespace` is the evaluator's own.
+// `dict` and `namespace` are the evaluator's own.
 const BuiltinTable& Functions() {
   static const BuiltinTable table = {
       {"raise_exception", {"message"}, RaiseException},

@@ -112,7 +112,6 @@ class Reader : public nlohmann::json_sax<nlohmann::json> {
 }  // namespace
 
 absl::StatusOr<Value> ReadJsonObject(std::string_view text) {
-  if (text.empty()) return InvalidArgument("expected a JSON object such as {}, found nothing");
   ASSIGN_OR_RETURN(Value value, Reader().Read(text));
   if (value.Is<Dict>()) return value;
   return InvalidArgument("expected a JSON object, found ", value.TypeName());

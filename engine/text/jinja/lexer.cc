@@ -59,12 +59,19 @@ class Lexer {
            !(Peek(size) == '{' && std::string_view("{%#").find(Peek(size + 1)) != rest_.npos)) {
       ++size;
     }
-    const bool starts_line = rest_.size() == source_.size() || rest_.data()[-1] == '\n';
-    std::string_view text = Skip(size);
+    const bool starts_line = AtStartOfLine();
+    const std::string_view text = Skip(size);
+    EmitText(text, starts_line, Peek(2), !rest_.empty() && Peek(1) != '{');
+  }
+
+  bool AtStartOfLine() const { return rest_.size() == source_.size() || rest_.data()[-1] == '\n'; }
+
+  // Without the white space that goes with the next tag, whose opener is followed by `sign`.
+  void EmitText(std::string_view text, bool starts_line, char sign, bool before_block) {
     const size_t spaces = TrailingBytes(text, IsSpace);
-    if (Peek(2) == '-') {
+    if (sign == '-') {
       text.remove_suffix(spaces);
-    } else if (!rest_.empty() && Peek(1) != '{' && Peek(2) != '+') {
+    } else if (before_block && sign != '+') {
       const size_t line_start = text.rfind('\n') + 1;  // 0 if there is no newline.
       const bool indented = (line_start > 0 || starts_line) && text.size() - spaces <= line_start;
       if (indented) text = text.substr(0, line_start);
@@ -76,6 +83,7 @@ class Lexer {
     const std::string_view opener = Skip(2);
     if (Peek() == '-' || Peek() == '+') Skip(1);
     if (opener == "{#") return SkipComment();
+    if (opener == "{%" && TakeRawTag("raw")) return LexRaw();
     const std::string_view closer = opener == "{{" ? "}}" : "%}";
     Emit(Kind::kSymbol, opener);
     open_braces_ = 0;
@@ -87,6 +95,39 @@ class Lexer {
     }
     Emit(Kind::kSymbol, closer);
     return absl::OkStatus();
+  }
+
+  // If the tag that has just been opened holds only `name`, takes the rest of it.
+  bool TakeRawTag(std::string_view name) {
+    const std::string_view rest = rest_;
+    const int line = line_;
+    Skip(LeadingBytes(rest_, IsSpace));
+    if (Take(name)) {
+      Skip(LeadingBytes(rest_, IsSpace));
+      // The line break after the opening tag belongs to the text.
+      if ((name == "raw" && Take("%}")) || TakeCloser("%}")) return true;
+    }
+    rest_ = rest;
+    line_ = line;
+    return false;
+  }
+
+  absl::Status LexRaw() {
+    const std::string_view start = rest_;
+    const bool starts_line = AtStartOfLine();
+    while (!rest_.empty()) {
+      const std::string_view text = start.substr(0, start.size() - rest_.size());
+      if (!Take("{%")) {
+        Skip(1);
+        continue;
+      }
+      const char sign = Peek();
+      if (sign == '-' || sign == '+') Skip(1);
+      if (!TakeRawTag("endraw")) continue;
+      EmitText(text, starts_line, sign, /*before_block=*/true);
+      return absl::OkStatus();
+    }
+    return TemplateError("`raw` is not closed");
   }
 
   absl::Status SkipComment() {

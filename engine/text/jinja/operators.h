@@ -8,7 +8,7 @@
 
 namespace reprise::jinja {
 
-// `name` is one of + - * / // % ~ == != < <= > >= in.
+// `name` is one of + - * / // % ** ~ == != < <= > >= in, or "not in". % takes only numbers.
 absl::StatusOr<Value> ApplyOperator(std::string_view name, const Value& a, const Value& b);
 
 // object[key] and object.key alike. Undefined if there is no such item.
@@ -18,7 +18,7 @@ Value GetItem(const Value& object, const Value& key);
 absl::StatusOr<Value> GetSlice(const Value& sequence, const Value& start, const Value& stop,
                                const Value& step);
 
-// Stable. The keys must be all strings or all numbers.
-absl::Status SortByKey(Dict& entries);
+// Stable. It fails on keys that `<` does not apply to.
+absl::Status SortByKey(Dict& entries, bool reverse = false);
 
 }  // namespace reprise::jinja

@@ -73,6 +73,8 @@ class Parser {
     if (tag == "if") return ParseIf(place);
     if (tag == "for") return ParseFor(place);
     if (tag == "set") return ParseSet(place);
+    if (tag == "filter") return ParseFilter(place);
+    if (tag == "with") return ParseWith(place);
     if (tag == "macro") return ParseMacro(place);
     if (tag == "generation") return ParseGeneration(place);
     if (tag != "break" && tag != "continue") {
@@ -137,12 +139,33 @@ class Parser {
       ASSIGN_OR_RETURN(node.attribute, in_.ExpectName());
     }
     if (!in_.Take("=")) {
+      ASSIGN_OR_RETURN(node.value, expressions_.ParseBlockFilters(/*starts_with_name=*/false));
       ASSIGN_OR_RETURN(node.body, ParseBlock({.top_level = place.top_level}));
       return Close(std::move(node), "endset");
     }
     ASSIGN_OR_RETURN(node.value, expressions_.ParseTuple());
     RETURN_IF_ERROR(in_.Expect("%}"));
     return node;
+  }
+
+  Parsed ParseFilter(Place place) {
+    Print node;
+    ASSIGN_OR_RETURN(node.value, expressions_.ParseBlockFilters(/*starts_with_name=*/true));
+    ASSIGN_OR_RETURN(node.body, ParseBlock({.top_level = place.top_level}));
+    return Close(std::move(node), "endfilter");
+  }
+
+  Parsed ParseWith(Place place) {
+    With node;
+    while (!in_.At("%}")) {
+      if (!node.variables.empty()) RETURN_IF_ERROR(in_.Expect(","));
+      auto& [name, value] = node.variables.emplace_back();
+      ASSIGN_OR_RETURN(name, in_.ExpectName());
+      RETURN_IF_ERROR(in_.Expect("="));
+      ASSIGN_OR_RETURN(value, expressions_.Parse());
+    }
+    ASSIGN_OR_RETURN(node.body, ParseBlock({.in_loop = place.in_loop, .top_level = false}));
+    return Close(std::move(node), "endwith");
   }
 
   Parsed ParseMacro(Place place) {

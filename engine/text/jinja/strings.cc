@@ -88,19 +88,73 @@ absl::StatusOr<MarkedText> Join(const List& parts, const MarkedText& separator) 
   return joined;
 }
 
+absl::StatusOr<List> SplitLines(const MarkedText& text, bool keep_ends) {
+  const auto is_in_line = [](int32_t code_point) {
+    return std::u32string_view(U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029").find(code_point) ==
+           std::u32string_view::npos;
+  };
+  const std::string_view view = text.view();
+  List lines;
+  for (size_t begin = 0, next = 0; begin < view.size(); begin = next) {
+    if (lines.size() == kMaxElements) return TooLarge();
+    const size_t end = begin + LeadingBytes(view.substr(begin), is_in_line);
+    const std::string_view rest = view.substr(end);
+    next = rest.empty() ? end : end + (rest.starts_with("\r\n") ? 2 : FirstCharacter(rest).size());
+    lines.emplace_back(text.Slice(begin, keep_ends ? next : end));
+  }
+  return lines;
+}
+
+absl::StatusOr<MarkedText> Pad(const MarkedText& text, int64_t width, Alignment alignment,
+                               const MarkedText& fill) {
+  if (CountCharacters(fill.view()) != 1)
+    return TemplateError("expected one character to fill with");
+  const int64_t length = CountCharacters(text.view());
+  if (width <= length) return text;
+  const size_t missing = width - length;
+  if (missing > kMaxWeight / fill.size()) return TooLarge();
+  size_t before = alignment == Alignment::kRight ? missing : 0;
+  if (alignment == Alignment::kCenter) before = missing / 2;
+  MarkedText padded;
+  for (size_t i = 0; i < before; ++i) padded.Append(fill);
+  padded.Append(text);
+  for (size_t i = before; i < missing; ++i) padded.Append(fill);
+  return padded;
+}
+
+bool IsAlphanumeric(int32_t code_point) {
+  const char group = utf8proc_category_string(code_point)[0];
+  return group == 'L' || group == 'N';
+}
+
+bool IsCased(int32_t code_point) {
+  const utf8proc_category_t category = utf8proc_category(code_point);
+  return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
+}
+
 MarkedText ChangeCase(const MarkedText& text, Case to) {
-  constexpr int32_t kSharpS = 0xDF;
   MarkedText changed;
+  int32_t previous = ' ';
   for (size_t i = 0; i < text.size();) {
     const std::string_view character = FirstCharacter(text.view().substr(i));
+    const std::string_view rest = text.view().substr(i + character.size());
     const int32_t code_point = CodePoint(character);
-    const bool upper = to == Case::kUpper || (to == Case::kCapitalized && i == 0);
-    if (upper && code_point == kSharpS) {
-      changed.Append(to == Case::kUpper ? "SS" : "Ss", text.origin(i));
+    const bool starts_word = IsSpace(previous) || std::u32string_view(U"-({[<").find(previous) !=
+                                                      std::u32string_view::npos;
+    std::string mapped;
+    if (to == Case::kUpper || (to == Case::kJinjaTitle && starts_word)) {
+      mapped = character == "ß" ? "SS" : ToUtf8(utf8proc_toupper(code_point));
+    } else if ((to == Case::kCapitalized && i == 0) ||
+               (to == Case::kPythonTitle && !IsCased(previous))) {
+      mapped = character == "ß" ? "Ss" : ToUtf8(utf8proc_totitle(code_point));
+    } else if (character == "Σ" && IsCased(previous) &&
+               (rest.empty() || !IsCased(CodePoint(FirstCharacter(rest))))) {
+      mapped = "ς";
     } else {
-      changed.Append(ToUtf8(upper ? utf8proc_toupper(code_point) : utf8proc_tolower(code_point)),
-                     text.origin(i));
+      mapped = character == "İ" ? "i\u0307" : ToUtf8(utf8proc_tolower(code_point));
     }
+    changed.Append(mapped, text.origin(i));
+    previous = code_point;
     i += character.size();
   }
   return changed;

@@ -32,8 +32,23 @@ absl::StatusOr<List> Split(const MarkedText& text, const MarkedText* separator, 
 
 absl::StatusOr<MarkedText> Join(const List& parts, const MarkedText& separator);
 
-enum class Case { kLower, kUpper, kCapitalized };
-// Apart from ß, by the simple mapping of one character to one.
+// At Python's line boundaries.
+absl::StatusOr<List> SplitLines(const MarkedText& text, bool keep_ends = false);
+
+enum class Alignment { kLeft, kRight, kCenter };
+// Makes `text` up to `width` characters with `fill`, which is one. kCenter puts an odd one last.
+absl::StatusOr<MarkedText> Pad(const MarkedText& text, int64_t width, Alignment alignment,
+                               const MarkedText& fill = MarkedText(" "));
+
+// As str.isalnum.
+bool IsAlphanumeric(int32_t code_point);
+// Whether a character is a letter that has a case.
+bool IsCased(int32_t code_point);
+
+// str.title starts a word after all that has no case, and Jinja's `title` after a blank, a hyphen
+// or an opening bracket.
+enum class Case { kLower, kUpper, kCapitalized, kPythonTitle, kJinjaTitle };
+// Apart from ß, İ and a final Σ, by the simple mapping of one character to one.
 MarkedText ChangeCase(const MarkedText& text, Case to);
 
 }  // namespace reprise::jinja

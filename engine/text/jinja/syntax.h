@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -14,8 +15,10 @@ struct Expression {
   // Beside each kind are its operands.
   enum class Kind {
     kLiteral,
+    kBlockText,  // What the body of the `filter` or `set` tag printed.
     kVariable,
     kList,         // The elements.
+    kTuple,        // The elements.
     kDict,         // Keys and values, in turn.
     kItem,         // Object, key.
     kSlice,        // Sequence, start, stop, step.
@@ -24,6 +27,7 @@ struct Expression {
     kFilter,       // Value, then the arguments.
     kTest,         // Value, then the arguments.
     kOperator,     // Left, right.
+    kComparisons,  // For `a < b < c`: a, and a kOperator with one operand for each of the rest.
     kNot,          // Value.
     kAnd,          // Left, right.
     kOr,           // Left, right.
@@ -41,9 +45,10 @@ struct Expression {
 struct Statement;
 using Body = std::vector<Statement>;
 
-// Literal text is printed too.
+// Literal text is printed too, and so is a `filter` block.
 struct Print {
   Expression value;
+  Body body;  // For a kBlockText in `value`.
 };
 
 struct If {
@@ -66,8 +71,14 @@ enum class Jump { kNone, kBreak, kContinue };
 
 struct Set {
   std::vector<std::string> targets;
-  std::string attribute;            // Not empty in `set target.attribute`.
-  std::optional<Expression> value;  // If there is none, what `body` prints.
+  std::string attribute;  // Not empty in `set target.attribute`.
+  Expression value;
+  Body body;  // For a kBlockText in `value`.
+};
+
+// Runs `body` in a scope of its own, which has these variables.
+struct With {
+  std::vector<std::pair<std::string, Expression>> variables;
   Body body;
 };
 
@@ -79,7 +90,7 @@ struct Macro {
 };
 
 struct Statement {
-  using Node = std::variant<Print, If, For, Jump, Set, Macro>;
+  using Node = std::variant<Print, If, For, Jump, Set, With, Macro>;
 
   int line;
   Node node;

@@ -32,6 +32,12 @@ Value::Value(const Value& list, int64_t index)
     : data_(Loop{std::get<std::shared_ptr<const List>>(list.data_), index}),
       depth_(list.depth_ + 1) {}
 
+Value Value::Tuple(List list) {
+  Value tuple(std::move(list));
+  tuple.is_tuple_ = true;
+  return tuple;
+}
+
 void Value::Contain(const Value& element) {
   weight_ += kStepWeight + element.weight_;
   depth_ = std::max(depth_, element.depth_ + 1);
@@ -78,9 +84,10 @@ bool operator==(const Value& a, const Value& b) {
   if (a.IsNumber() && b.IsNumber()) return *a.Number() == *b.Number();
   if (a.data_.index() != b.data_.index() || a.weight_ != b.weight_) return false;
   if (a.Is<MarkedText>()) return a.As<MarkedText>()->view() == b.As<MarkedText>()->view();
-  if (a.Is<List>()) return *a.As<List>() == *b.As<List>();
+  if (a.Is<List>()) return a.is_tuple_ == b.is_tuple_ && *a.As<List>() == *b.As<List>();
   if (a.Is<Dict>()) return std::ranges::is_permutation(*a.As<Dict>(), *b.As<Dict>());
   if (a.Is<Namespace>()) return a.As<Namespace>()->variables == b.As<Namespace>()->variables;
+  if (a.Is<LongInteger>()) return a.As<LongInteger>()->digits == b.As<LongInteger>()->digits;
   return a.IsAbsent();
 }
 

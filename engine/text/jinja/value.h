@@ -28,7 +28,7 @@ struct None {};
 struct LongInteger {
   std::string digits;
 };
-using List = std::vector<Value>;                    // Tuples are lists too.
+using List = std::vector<Value>;  // A tuple is a list that is written another way.
 using Dict = std::vector<std::pair<Value, Value>>;  // In the order of insertion.
 using Variables = std::map<std::string, Value, std::less<>>;
 // The one value that can change. The evaluator owns its variables, so a cycle leaks nothing.
@@ -61,6 +61,8 @@ class Value {
   // `loop` at element `index` of `list`.
   Value(const Value& list, int64_t index);
 
+  static Value Tuple(List list);
+
   // Null if the value is not a T.
   template <typename T>
   const T* As() const {
@@ -79,6 +81,7 @@ class Value {
   bool IsAbsent() const { return Is<Undefined>() || Is<None>(); }
   bool IsInteger() const { return Is<int64_t>() || Is<bool>(); }
   bool IsNumber() const { return IsInteger() || Is<double>(); }
+  bool IsTuple() const { return is_tuple_; }
   bool IsTrue() const;
 
   // These fail on a value of another type.
@@ -102,6 +105,7 @@ class Value {
       data_;
   size_t weight_ = 0;
   int depth_ = 0;
+  bool is_tuple_ = false;
 };
 
 // What a `for` visits: a list's elements, a dict's keys, a string's characters.
