@@ -60,7 +60,9 @@ absl::Status Follow(const TextCodec& codec, Matcher matcher, const Sample& sampl
   for (const int32_t token : document.tokens) {
     if (codec.vocabulary().is_special(token)) continue;  // The BOS.
     bool accepted = false;
-    masks.Add(sample.name, [&] { matcher.FillMask(mask); });
+    absl::Status filled;
+    masks.Add(sample.name, [&] { filled = matcher.FillMask(mask); });
+    RETURN_IF_ERROR(filled);
     accepts.Add(sample.name, [&] { accepted = matcher.Accept(token); });
     if (!accepted || !MaskAllows(mask.data(), token)) {
       return absl::InternalError(Cat(sample.name, ": token ", token, " is refused"));

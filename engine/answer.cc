@@ -11,8 +11,11 @@
 namespace reprise {
 namespace {
 
-absl::Status Fault(const SampledToken& sample) {
-  const char* what = sample.token == SampledToken::kNotFinite
+absl::Status Fault(const NewToken& token) {
+  if (!token.no_mask.ok()) {
+    return Error(ErrorReason::kBadRequest, Cat("json_schema or tools: ", token.no_mask.message()));
+  }
+  const char* what = token.sample->token == SampledToken::kNotFinite
                          ? "the model's logits for this request are not finite"
                          : "the back end chose a token that this request's grammar forbids";
   return Error(
@@ -57,7 +60,7 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
 
 Event Answer::Add(const NewToken& token, Clock::time_point now) {
   const SampledToken& sample = *token.sample;
-  if (token.kind == NewToken::Kind::kFailure) return {.end = Fault(sample)};
+  if (token.kind == NewToken::Kind::kFailure) return {.end = Fault(token)};
   if (token.kind == NewToken::Kind::kScore) {
     Event event = {.prompt_logprobs = {ScoresOf(sample, top_prompt_logprobs_)}};
     if (!token.is_last) return event;

@@ -1,30 +1,28 @@
 #include "engine/constraint/grammar.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace reprise {
 
-Grammar::Grammar() {
+Grammar::Grammar(int64_t max_steps) : budget_(max_steps) {
   Fork();
   Add({.kind = Node::Kind::kReturn});
 }
 
 const Grammar::Lexeme* Grammar::Keep(std::unique_ptr<const Lexeme> lexeme) {
   if (lexeme == nullptr) return nullptr;
-  bytes_ += lexeme->bytes();
   return lexemes_.emplace_back(std::move(lexeme)).get();
 }
 
-const Grammar::Lexeme* Grammar::Keep(Lexeme::Kind kind, constraint::Automaton bytes) {
+const Grammar::Lexeme* Grammar::Keep(Lexeme::Kind kind, const constraint::Automaton& bytes) {
   if (bytes.empty()) return nullptr;
-  return Keep(std::make_unique<constraint::ByteLexeme>(kind, std::move(bytes)));
+  return Keep(std::make_unique<constraint::ByteLexeme>(kind, bytes));
 }
 
 Grammar::NodeId Grammar::Add(Node node) {
-  const int64_t bytes = sizeof(Node) + node.options.size() * sizeof(NodeId);
-  bytes_ += bytes;
-  budget_.Spend(bytes);
+  budget_.Spend(sizeof(Node) + node.options.size() * sizeof(NodeId));
   nodes_.push_back(std::move(node));
   return nodes_.size() - 1;
 }
@@ -58,13 +56,32 @@ void Grammar::Settle() {
   settled_ = nodes_.size();
 }
 
+void Grammar::Finish(NodeId start) {
+  constexpr int64_t kBytesPerAllocation = 16;  // What malloc adds.
+  constexpr int64_t kAllocationsPerLexeme = 8;
+  const auto bytes_of = [](const auto& items) -> int64_t {
+    return items.empty() ? 0 : items.capacity() * sizeof(items[0]) + kBytesPerAllocation;
+  };
+  start_ = start;
+  Settle();
+  nodes_.shrink_to_fit();
+  bytes_ += sizeof(*this) + bytes_of(nodes_) + bytes_of(lexemes_);
+  for (const Node& node : nodes_) bytes_ += bytes_of(node.options) + bytes_of(node.tokens);
+  for (const auto& lexeme : lexemes_) {
+    bytes_ += lexeme->bytes() + kAllocationsPerLexeme * kBytesPerAllocation;
+  }
+}
+
 int Grammar::DepthNeeded(const Node& node) const {
   switch (node.kind) {
     case Node::Kind::kReturn:
       return 0;
     case Node::Kind::kCall:
-      return std::max<int>(1 + nodes_[node.body].depth_needed, nodes_[node.next].depth_needed);
-    case Node::Kind::kFork: {
+      return std::max<int>(1 + nodes_[node.target].depth_needed, nodes_[node.next].depth_needed);
+    case Node::Kind::kNeeds:
+      return std::max<int>(DepthToSupply(node), nodes_[node.next].depth_needed);
+    case Node::Kind::kFork:
+    case Node::Kind::kByStage: {
       uint8_t least = node.depth_needed;
       for (const NodeId option : node.options) least = std::min(least, nodes_[option].depth_needed);
       return least;
@@ -72,6 +89,19 @@ int Grammar::DepthNeeded(const Node& node) const {
     default:
       return nodes_[node.next].depth_needed;
   }
+}
+
+int Grammar::DepthToSupply(const Node& needs) const {
+  std::array<int64_t, constraint::kMaxAnswerDepth + 2> supply_by_depth = {};
+  for (const NodeId option : needs.options) {
+    supply_by_depth[nodes_[option].depth_needed] += nodes_[option].supply;
+  }
+  int depth = 0;
+  for (int64_t missing = needs.number; depth <= constraint::kMaxAnswerDepth; ++depth) {
+    missing -= supply_by_depth[depth];
+    if (missing <= 0) break;
+  }
+  return depth;
 }
 
 }  // namespace reprise

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "engine/constraint/automata/free_text.h"
 #include "engine/constraint/grammar.h"
-#include "engine/constraint/position.h"
 #include "engine/constraint/schema/json_compiler.h"
 #include "engine/constraint/schema/lenient_reader.h"
+#include "engine/constraint/stepper.h"
 
 namespace reprise {
 
@@ -20,6 +21,9 @@ using constraint::NodeId;
 struct GrammarBuilder::Parts {
   // A rule is a recipe: given where to go afterward, it adds nodes and returns the first.
   using Recipe = std::function<NodeId(NodeId next)>;
+
+  explicit Parts(int64_t max_steps)
+      : grammar(std::make_shared<Grammar>(max_steps)), lenient_reader(max_steps) {}
 
   Rule Add(Recipe recipe) {
     recipes.push_back(std::move(recipe));
@@ -44,14 +48,14 @@ struct GrammarBuilder::Parts {
     return made[{rule, next}] = first;
   }
 
-  std::shared_ptr<Grammar> grammar = std::make_shared<Grammar>();
+  std::shared_ptr<Grammar> grammar;
   constraint::LenientReader lenient_reader;
   constraint::JsonCompiler json{*grammar};
   std::vector<Recipe> recipes;  // [rule]
   absl::flat_hash_map<std::pair<Rule, NodeId>, NodeId> made;
 };
 
-GrammarBuilder::GrammarBuilder() : parts_(std::make_unique<Parts>()) {}
+GrammarBuilder::GrammarBuilder(int64_t max_steps) : parts_(std::make_unique<Parts>(max_steps)) {}
 GrammarBuilder::~GrammarBuilder() = default;
 
 Rule GrammarBuilder::Literal(std::string_view bytes) {
@@ -174,17 +178,22 @@ Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock b
 
 absl::StatusOr<std::shared_ptr<const Grammar>> GrammarBuilder::Build(Rule start) && {
   Grammar& grammar = *parts_->grammar;
-  grammar.set_start(parts_->Nodes(start, Grammar::kReturn));
+  const NodeId first = parts_->Nodes(start, Grammar::kReturn);
   RETURN_IF_ERROR(grammar.budget().Check());
-  grammar.Settle();
+  grammar.Finish(first);
   if (grammar.node(grammar.start()).depth_needed > constraint::kMaxAnswerDepth) {
     return InvalidArgument("no answer matches the grammar");
   }
-  return std::move(parts_->grammar);
+  return parts_->grammar;
+}
+
+bool GrammarBuilder::ran_out_of_steps() const {
+  return parts_->grammar->budget().exhausted() || parts_->lenient_reader.gave_up();
 }
 
 bool Matches(const Grammar& grammar, std::string_view text) {
-  constraint::Stepper stepper(grammar);
+  constraint::Budget unlimited(std::numeric_limits<int64_t>::max());
+  constraint::Stepper stepper(grammar, unlimited);
   Position position = stepper.Start();
   for (const char byte : text) {
     position = stepper.AfterByte(position, byte, constraint::Spelling::kAnything);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/constraint/budget.h"
 #include "engine/text/prompt.h"
 #include "engine/text/vocabulary.h"
 
@@ -26,7 +27,7 @@ class GrammarBuilder {
  public:
   enum class Root { kAnyValue, kObject };
 
-  GrammarBuilder();
+  explicit GrammarBuilder(int64_t max_steps = constraint::Budget::kSteps);
   ~GrammarBuilder();
 
   Rule Literal(std::string_view bytes);
@@ -67,6 +68,8 @@ class GrammarBuilder {
 
   // Uses the builder up. INVALID_ARGUMENT if nothing matches `start`, or a limit was passed.
   absl::StatusOr<std::shared_ptr<const Grammar>> Build(Rule start) &&;
+  // Whether compiling took more than `max_steps`. It may be asked after Build too.
+  bool ran_out_of_steps() const;
 
  private:
   struct Parts;

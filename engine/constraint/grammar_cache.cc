@@ -23,15 +23,32 @@ struct GrammarCache::Parts {
 GrammarCache::GrammarCache(const Vocabulary& vocabulary, std::vector<int32_t> end_tokens)
     : parts_(new Parts{vocabulary, std::move(end_tokens)}) {}
 
-GrammarCache::~GrammarCache() = default;
+GrammarCache GrammarCache::For(std::string_view scope, int64_t max_steps) const {
+  GrammarCache view = *this;
+  view.scope_ = scope;
+  view.max_steps_ = max_steps;
+  view.gave_up_ = false;
+  return view;
+}
+
+absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCache::Compile(const Compose& compose) {
+  if (max_steps_ > 0) {
+    GrammarBuilder builder(max_steps_);
+    const absl::StatusOr<Rule> start = compose(builder);
+    auto grammar = start.ok() ? std::move(builder).Build(*start) : start.status();
+    // NOLINTNEXTLINE(bugprone-use-after-move): Build leaves this much.
+    if (max_steps_ >= constraint::Budget::kSteps || !builder.ran_out_of_steps()) return grammar;
+  }
+  gave_up_ = true;
+  return absl::ResourceExhaustedError(Cat("compiling takes more than ", max_steps_, " steps"));
+}
 
 absl::StatusOr<Matcher> GrammarCache::Start(const std::string& key, const Compose& compose) {
-  std::shared_ptr<const Grammar> grammar = parts_->grammars.Find(key);
+  const std::string scoped_key = Cat(scope_.size(), " ", scope_, key);
+  std::shared_ptr<const Grammar> grammar = parts_->grammars.Find(scoped_key);
   if (grammar == nullptr) {
-    GrammarBuilder builder;
-    ASSIGN_OR_RETURN(const Rule start, compose(builder));
-    ASSIGN_OR_RETURN(grammar, std::move(builder).Build(start));
-    parts_->grammars.Insert(key, grammar, grammar->bytes() + 2 * key.size());
+    ASSIGN_OR_RETURN(grammar, Compile(compose));
+    parts_->grammars.Insert(scoped_key, grammar, grammar->bytes() + 2 * scoped_key.size());
   }
   std::call_once(parts_->indexed, [&] {
     parts_->index = std::make_shared<const TokenIndex>(parts_->vocabulary, parts_->end_tokens);

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "absl/strings/ascii.h"
+#include "engine/text/utf8.h"
 
 namespace reprise::constraint {
 namespace {
@@ -10,6 +11,12 @@ namespace {
 constexpr CharRange kAllUnits = {0, 0xFFFF};
 constexpr CharRange kHighSurrogates = {kFirstSurrogate, 0xDBFF};
 constexpr CharRange kLowSurrogates = {0xDC00, kLastSurrogate};
+constexpr std::string_view kEscapeLetters = R"("\/bfnrt)";
+constexpr std::string_view kEscapedCharacters = "\"\\/\b\f\n\r\t";
+
+int32_t HexValue(uint8_t digit) {
+  return digit <= '9' ? digit - '0' : absl::ascii_tolower(digit) - 'a' + 10;
+}
 
 // It is empty if first > last.
 CharRange Overlap(CharRange a, CharRange b) {
@@ -75,16 +82,16 @@ const CharSet& PlainCharacters() {
   return plain;
 }
 
-std::unique_ptr<JsonString> JsonString::Create(Kind kind, Automaton texts, Counts length,
+std::unique_ptr<JsonString> JsonString::Create(Kind kind, const Automaton& texts, Counts length,
                                                Budget& budget) {
   if (texts.empty() || length.empty() || !budget.Spend(100 + texts.bytes() / 4)) return nullptr;
-  std::unique_ptr<JsonString> string(new JsonString(kind, std::move(texts), length, budget));
+  std::unique_ptr<JsonString> string(new JsonString(kind, texts, length, budget));
   if (!string->lengths_.CanFinish(Automaton::kStart, 0)) return nullptr;
   return string;
 }
 
-JsonString::JsonString(Kind kind, Automaton texts, Counts length, Budget& budget)
-    : Lexeme(kind), texts_(std::move(texts)), length_(length), lengths_(texts_, length, budget) {
+JsonString::JsonString(Kind kind, const Automaton& texts, Counts length, Budget& budget)
+    : Lexeme(kind), texts_(texts), length_(length), lengths_(texts_, length, budget) {
   const auto is_choosy = [&](Automaton::State state) {
     return !HasEdgesForAllPlain(texts_, state);
   };
@@ -174,14 +181,13 @@ bool JsonString::ReadEscapeLetter(Cursor& cursor, uint8_t byte) const {
     cursor.phase = kHexDigit;
     return true;  // Whatever a letter can spell, so can \u.
   }
-  const size_t at = std::string_view(R"("\/bfnrt)").find(byte);
-  return at != std::string_view::npos && TakeCharacter(cursor, "\"\\/\b\f\n\r\t"[at]);
+  const size_t at = kEscapeLetters.find(byte);
+  return at != std::string_view::npos && TakeCharacter(cursor, kEscapedCharacters[at]);
 }
 
 bool JsonString::ReadHexDigit(Cursor& cursor, uint8_t byte) const {
   if (!absl::ascii_isxdigit(byte)) return false;
-  const int32_t digit = byte <= '9' ? byte - '0' : absl::ascii_tolower(byte) - 'a' + 10;
-  const CharRange units = AddDigit(cursor, digit, 4);
+  const CharRange units = AddDigit(cursor, HexValue(byte), 4);
   if (units.first > units.last || !AllowsAnyUnit(cursor, units)) return false;
   if (cursor.digits_left > 0) return true;
   const int32_t unit = units.first;
@@ -217,17 +223,73 @@ bool JsonString::AllowsAny(const Cursor& cursor, CharRange code_points) const {
   return false;
 }
 
-bool JsonString::AllowsAnyUnit(const Cursor& cursor, CharRange units) const {
+template <typename Test>
+bool JsonString::AnySpelledBy(const Cursor& cursor, CharRange units, const Test& test) const {
   if (const int32_t high = cursor.high_surrogate; high != 0) {
-    return AllowsAny(cursor, {FromSurrogates(high, units.first), FromSurrogates(high, units.last)});
+    return test({FromSurrogates(high, units.first), FromSurrogates(high, units.last)});
   }
   for (const CharRange range : escapable_->ranges()) {
-    if (AllowsAny(cursor, Overlap(range, units))) return true;
+    if (test(Overlap(range, units))) return true;
   }
   const CharRange high = Overlap(units, kHighSurrogates);
-  return high.first <= high.last &&
-         AllowsAny(cursor, {FromSurrogates(high.first, kLowSurrogates.first),
-                            FromSurrogates(high.last, kLowSurrogates.last)});
+  return high.first <= high.last && test({FromSurrogates(high.first, kLowSurrogates.first),
+                                          FromSurrogates(high.last, kLowSurrogates.last)});
+}
+
+bool JsonString::AllowsAnyUnit(const Cursor& cursor, CharRange units) const {
+  return AnySpelledBy(cursor, units, [&](CharRange range) { return AllowsAny(cursor, range); });
+}
+
+bool JsonString::Decode(Cursor& cursor, uint8_t byte, std::string& text) const {
+  Cursor before = cursor;
+  if (!Step(cursor, byte)) return false;
+  if (before.phase == kOpeningQuote || before.phase == kContinuation ||
+      (before.phase == kCharacter && byte != '"' && byte != '\\')) {
+    text.push_back(byte);
+  } else if (cursor.phase == kCharacter && before.phase == kEscapeLetter) {
+    text.push_back(kEscapedCharacters[kEscapeLetters.find(byte)]);
+  } else if (cursor.phase == kCharacter) {
+    const int32_t unit = AddDigit(before, HexValue(byte), 4).first;
+    text += ToUtf8(before.high_surrogate != 0 ? FromSurrogates(before.high_surrogate, unit) : unit);
+  }
+  return true;
+}
+
+bool JsonString::AnyNext(const Cursor& cursor, NextTest test) const {
+  const auto any_in = [&](CharRange range) { return AnyNextIn(cursor, range, test); };
+  switch (cursor.phase) {
+    case kOpeningQuote:
+      return test("\"", {.phase = kCharacter});
+    case kCharacter: {
+      Cursor closed = cursor;
+      return any_in({0, kLastCodePoint}) || (BeginCharacter(closed, '"') && test("", closed));
+    }
+    case kContinuation:
+      return any_in({cursor.first, cursor.last});
+    case kEscapeLetter:
+      return AnySpelledBy(cursor, kAllUnits, any_in);
+    case kClosed:
+      return false;
+    default:
+      return AnySpelledBy(cursor, {cursor.first, cursor.last}, any_in);
+  }
+}
+
+bool JsonString::AnyNextIn(const Cursor& cursor, CharRange code_points, NextTest test) const {
+  for (const Automaton::Edge& edge : texts_.EdgesFrom(cursor.state, code_points.first)) {
+    if (edge.first > code_points.last) break;
+    const CharRange range = Overlap(code_points, {edge.first, edge.last});
+    Cursor after = cursor;
+    if (range.first > range.last || !TakeCharacter(after, range.first)) continue;
+    for (int32_t code_point = range.first; code_point <= range.last; ++code_point) {
+      if (code_point >= kFirstSurrogate && code_point <= kLastSurrogate) continue;
+      std::string decoded = ToUtf8(code_point);
+      // The bytes of UTF-8 that have been read are in the text already.
+      if (cursor.phase == kContinuation) decoded.erase(0, decoded.size() - cursor.digits_left);
+      if (test(decoded, after)) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace reprise::constraint

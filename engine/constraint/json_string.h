@@ -20,13 +20,15 @@ const CharSet& PlainCharacters();
 class JsonString final : public Lexeme {
  public:
   // Null if `texts`, an automaton over code points, has none of an allowed length.
-  static std::unique_ptr<JsonString> Create(Kind kind, Automaton texts, Counts length,
+  static std::unique_ptr<JsonString> Create(Kind kind, const Automaton& texts, Counts length,
                                             Budget& budget);
 
   int64_t bytes() const override { return sizeof(*this) + texts_.bytes() + lengths_.bytes(); }
   bool Step(Cursor& cursor, uint8_t byte) const override;
   bool MayEnd(const Cursor& cursor) const override { return cursor.phase == kClosed; }
   bool MayGoOn(const Cursor& cursor) const override { return cursor.phase != kClosed; }
+  bool Decode(Cursor& cursor, uint8_t byte, std::string& text) const override;
+  bool AnyNext(const Cursor& cursor, NextTest test) const override;
   std::optional<int32_t> PlainRoom(const Cursor& cursor) const override;
   Cursor Typical(const Cursor& cursor, int32_t bytes) const override;
 
@@ -43,7 +45,8 @@ class JsonString final : public Lexeme {
     kClosed,
   };
 
-  JsonString(Kind kind, Automaton texts, Counts length, Budget& budget);
+  // Its copy of `texts` has no spare capacity.
+  JsonString(Kind kind, const Automaton& texts, Counts length, Budget& budget);
 
   bool BeginCharacter(Cursor& cursor, uint8_t byte) const;
   bool BeginUtf8(Cursor& cursor, uint8_t byte) const;
@@ -55,6 +58,10 @@ class JsonString final : public Lexeme {
   // Whether one of these may be the next character, or the next unit of an escape.
   bool AllowsAny(const Cursor& cursor, CharRange code_points) const;
   bool AllowsAnyUnit(const Cursor& cursor, CharRange units) const;
+  // Whether `test` passes for any range of the code points that an escape of `units` may spell.
+  template <typename Test>
+  bool AnySpelledBy(const Cursor& cursor, CharRange units, const Test& test) const;
+  bool AnyNextIn(const Cursor& cursor, CharRange code_points, NextTest test) const;
 
   Automaton texts_;
   Counts length_;

@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "engine/constraint/automata/automaton.h"
 
 namespace reprise::constraint {
@@ -51,6 +54,14 @@ class Lexeme {
   virtual bool MayEnd(const Cursor& cursor) const = 0;
   virtual bool MayGoOn(const Cursor& cursor) const = 0;
 
+  // These two are for telling values apart. A string's decoded text is its opening quote and its
+  // characters in UTF-8, however they were spelled. Any other lexeme's is its bytes.
+  // Like Step, and adds to the decoded `text`.
+  virtual bool Decode(Cursor& cursor, uint8_t byte, std::string& text) const = 0;
+  // Whether `test` passes for any of the ways to go on by one character, or by a closing quote.
+  using NextTest = absl::FunctionRef<bool(std::string_view decoded, const Cursor& after)>;
+  virtual bool AnyNext(const Cursor& cursor, NextTest test) const = 0;
+
   // These two only save work. If this is n, then any n plain characters may follow, and no more.
   virtual std::optional<int32_t> PlainRoom(const Cursor&) const { return std::nullopt; }
   // A cursor that behaves like `cursor` for the next `bytes`, and is the same for many.
@@ -64,12 +75,15 @@ class Lexeme {
 // The texts of an automaton over bytes.
 class ByteLexeme final : public Lexeme {
  public:
-  ByteLexeme(Kind kind, Automaton texts) : Lexeme(kind), texts_(std::move(texts)) {}
+  // Its copy of `texts` has no spare capacity.
+  ByteLexeme(Kind kind, const Automaton& texts) : Lexeme(kind), texts_(texts) {}
 
   int64_t bytes() const override { return sizeof(*this) + texts_.bytes(); }
   bool Step(Cursor& cursor, uint8_t byte) const override;
   bool MayEnd(const Cursor& cursor) const override { return texts_.accepts(cursor.state); }
   bool MayGoOn(const Cursor& cursor) const override { return !texts_.edges(cursor.state).empty(); }
+  bool Decode(Cursor& cursor, uint8_t byte, std::string& text) const override;
+  bool AnyNext(const Cursor& cursor, NextTest test) const override;
 
  private:
   Automaton texts_;

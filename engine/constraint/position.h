@@ -1,92 +1,92 @@
-// Where an answer stands in its grammar, and how it moves on.
+// Where an answer stands in its grammar: every way to read it so far.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <span>
-#include <string_view>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
 #include "engine/constraint/grammar.h"
+#include "engine/constraint/text_set.h"
 
 namespace reprise {
 namespace constraint {
 
+// What a container holds that may not come again. It follows from the container's text, so paths
+// that have the same body and frame have equal contents.
+struct Contents {
+  absl::InlinedVector<uint64_t, 2> claims;  // Bits.
+  TextSet values;                           // Canonical, as in distinct_values.h.
+  std::string decoded;                      // Of the value that is being read as new.
+  bool lacks_a_value = false;               // A mask has skipped over one.
+
+  bool IsClaimed(int32_t number) const;
+  void Claim(int32_t number);
+  int64_t bytes() const;
+};
+
 struct Frame;
 
 // One way to read the answer so far.
-struct Thread {
+struct ParsePath {
   NodeId node = 0;
   Cursor cursor;  // In the node's lexeme.
-  // These three are of the innermost container. Outside all, there is no frame.
+  // The rest is of the innermost container. Outside all, there is no frame.
   int32_t count = 0;
-  uint64_t claimed = 0;
+  int32_t stage = 0;
   std::shared_ptr<const Frame> frame;
+  std::shared_ptr<const Contents> held;  // Null while the contents are empty.
 
-  bool operator==(const Thread&) const = default;
+  const Contents& contents() const;
+
+  bool operator==(const ParsePath&) const = default;
   template <typename H>
-  friend H AbslHashValue(H hash, const Thread& thread) {
-    return H::combine(std::move(hash), thread.node, thread.cursor, thread.count, thread.claimed,
-                      thread.frame.get());
+  friend H AbslHashValue(H hash, const ParsePath& path) {
+    return H::combine(std::move(hash), path.node, path.cursor, path.count, path.held.get(),
+                      path.frame.get());
   }
 };
 
-// An open container. All who call it at one place in the text share it, so threads do not multiply
-// with each level of a schema that is both recursive and ambiguous.
+// An open container. All paths that open one at the same place in the text and the same depth share
+// the frame, whichever bodies they read it with. So a schema that is both recursive and ambiguous
+// costs each level a path for each body, and not one for each pair of a body and a caller.
 struct Frame {
+  // The paths that wait at a kCall with this target.
+  struct Callers {
+    NodeId target = 0;
+    std::vector<ParsePath> paths;
+  };
+
   int depth = 0;
-  std::vector<Thread> callers;  // As they go on after it.
+  std::vector<Callers> callers;
+  bool needs_transcript = false;  // This container, or one around it, may have to be new.
+  size_t transcript_start = 0;
+  int64_t bytes = 0;  // With the frames around it.
 };
 
 }  // namespace constraint
 
 struct Position {
-  std::vector<constraint::Thread> threads;  // Each waits for a byte or a token, and can finish.
+  std::vector<constraint::ParsePath> paths;  // Each waits for a byte or a token.
   bool may_end = false;
+  // The last bytes of the answer, while any frame needs them.
+  std::string transcript;
+  // These are for masks, which skip over the start of many tokens at once. If what was skipped may
+  // matter, the position is unsure, and tells nothing.
+  bool has_skipped_text = false;
+  bool is_unsure = false;
 
-  bool is_dead() const { return threads.empty() && !may_end; }
+  bool is_dead() const { return paths.empty() && !may_end && !is_unsure; }
+  // With its frames and contents.
+  int64_t bytes() const;
+
   bool operator==(const Position&) const = default;
   template <typename H>
   friend H AbslHashValue(H hash, const Position& position) {
-    return H::combine(std::move(hash), position.threads, position.may_end);
+    return H::combine(std::move(hash), position.paths, position.may_end, position.transcript);
   }
 };
 
-namespace constraint {
-
-// What a token's bytes may be part of.
-enum class Spelling { kAnything, kTextOnly };
-
-// Makes positions. It keeps nothing between calls but its memory.
-class Stepper {
- public:
-  explicit Stepper(const Grammar& grammar) : grammar_(grammar) {}
-
-  Position Start();
-  Position AfterByte(const Position& from, uint8_t byte, Spelling spelling);
-  // `bytes` is what `token` may count as, if anything.
-  Position AfterToken(const Position& from, int32_t token, std::string_view bytes,
-                      Spelling spelling);
-  // Where these threads go when their lexemes end.
-  Position AfterLexemes(std::span<const Thread* const> threads);
-
- private:
-  // Adds `thread` at the start of `node` to those that Finish follows.
-  void Go(Thread thread, NodeId node);
-  void Follow(Thread thread);
-  void Call(Thread caller, const Node& call);
-  Position Finish();
-
-  const Grammar& grammar_;
-  Position next_;
-  std::vector<Thread> to_follow_;
-  absl::flat_hash_set<Thread> seen_;
-  absl::flat_hash_map<std::pair<NodeId, int>, std::shared_ptr<Frame>>
-      opened_;  // By body and depth.
-};
-
-}  // namespace constraint
 }  // namespace reprise

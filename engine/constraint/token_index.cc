@@ -14,6 +14,8 @@ namespace {
 using Branch = TokenTrie::Branch;
 
 constexpr int64_t kFitCacheBytes = 64 << 20;
+constexpr int64_t kStepsPerFit = 200;
+constexpr int64_t kStepsPerBranch = 2;
 constexpr size_t kMaxTokenBytes = 1024;  // Walks over a trie recurse for each byte.
 
 // How many characters `bytes` has, if all are whole and plain.
@@ -26,6 +28,7 @@ std::optional<int32_t> PlainLength(std::string_view bytes) {
 // Puts a trie's tokens through a lexeme.
 struct Walk {
   void Visit(std::span<const Branch> branches, const Cursor& from) {
+    visited += branches.size();
     for (const Branch& branch : branches) {
       Cursor cursor = from;
       if (!lexeme.Step(cursor, branch.byte)) continue;
@@ -41,6 +44,7 @@ struct Walk {
   const Lexeme& lexeme;
   std::vector<int32_t> inside;
   std::array<std::vector<const Branch*>, 256> exits;  // [byte]
+  int64_t visited = 0;
 };
 
 }  // namespace
@@ -54,7 +58,9 @@ void Fit::AllowInside(std::span<uint32_t> to) const {
 
 int64_t Fit::bytes() const {
   int64_t total = sizeof(Fit) + (mask.capacity() + tokens.capacity()) * sizeof(int32_t);
-  for (const auto& group : exits) total += group.capacity() * sizeof(void*);
+  total += exits.capacity() * sizeof(exits[0]);
+  for (const auto& group : exits)
+    total += (group.capacity() + 2) * sizeof(void*);  // With malloc's.
   return total;
 }
 
@@ -114,12 +120,15 @@ void TokenIndex::BuildTries() {
   not_plain_ = TokenTrie(not_plain);
 }
 
-std::shared_ptr<const Fit> TokenIndex::FitAt(const Lexeme& lexeme, const Cursor& cursor) const {
-  const std::pair key(lexeme.id(), lexeme.Typical(cursor, longest_));
+std::shared_ptr<const Fit> TokenIndex::FitAt(const Lexeme& lexeme, const Cursor& typical,
+                                             int64_t& steps_saved) const {
+  const std::pair key(lexeme.id(), typical);
   std::shared_ptr<const Fit> fit = fits_.Find(key);
   if (fit == nullptr) {
-    fit = std::make_shared<const Fit>(FindFit(lexeme, key.second));
+    fit = std::make_shared<const Fit>(FindFit(lexeme, typical));
     fits_.Insert(key, fit, fit->bytes());
+  } else {
+    steps_saved += fit->steps;
   }
   return fit;
 }
@@ -130,6 +139,7 @@ Fit TokenIndex::FindFit(const Lexeme& lexeme, const Cursor& cursor) const {
   if (room) fit.plain_mask = std::prev(plain_up_to_.upper_bound(*room))->second;
   constraint::Walk walk = {lexeme};
   walk.Visit((room ? not_plain_ : ordinary_).branches(), cursor);
+  fit.steps = constraint::kStepsPerFit + constraint::kStepsPerBranch * walk.visited;
   if (std::ssize(walk.inside) < MaskWords(size())) {
     fit.tokens = std::move(walk.inside);
   } else {

@@ -30,6 +30,8 @@ struct Fit {
   std::vector<int32_t> tokens;
   // The branches at which longer tokens may leave it, in groups that have one byte.
   std::vector<std::vector<const TokenTrie::Branch*>> exits;
+  // What working it out took, in a Budget's steps.
+  int64_t steps = 0;
 
   void AllowInside(std::span<uint32_t> to) const;
   int64_t bytes() const;
@@ -58,11 +60,18 @@ class TokenIndex {
     return std::string_view(bytes_).substr(begins_[token], begins_[token + 1] - begins_[token]);
   }
   std::span<const int32_t> end_tokens() const { return end_tokens_; }
+  const constraint::TokenTrie& ordinary() const { return ordinary_; }
   const constraint::TokenTrie& added() const { return added_; }
 
-  // For the ordinary tokens. Recent results are kept.
+  // A cursor at which every token does as it does at `cursor`. Many have the same.
+  constraint::Cursor Typical(const constraint::Lexeme& lexeme,
+                             const constraint::Cursor& cursor) const {
+    return lexeme.Typical(cursor, longest_);
+  }
+  // For the ordinary tokens. Recent results are kept, and one of those adds to `steps_saved`.
   std::shared_ptr<const constraint::Fit> FitAt(const constraint::Lexeme& lexeme,
-                                               const constraint::Cursor& cursor) const;
+                                               const constraint::Cursor& typical,
+                                               int64_t& steps_saved) const;
 
  private:
   void BuildTries();

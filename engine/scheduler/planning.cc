@@ -35,6 +35,26 @@ Scheduler::Candidates Scheduler::FindCandidates() {
   return found;
 }
 
+// Pays off mask debts, and keeps the streams that have none, those with the cheapest masks first.
+// Nobody gains from a step with no rows, so then it pays off more.
+void Scheduler::LeaveOutDebtors(Candidates& candidates) {
+  std::vector<int64_t*> debts;
+  for (Entry& entry : running_) {
+    if (entry.mask_debt > 0) debts.push_back(&entry.mask_debt);
+  }
+  std::vector<Queue::iterator>& streams = candidates.streams;
+  const auto is_debtor = [](Queue::iterator entry) { return entry->mask_debt > 0; };
+  const bool has_only_streams =
+      !streams.empty() && candidates.prompts.empty() && !candidates.some_await_drafts;
+  do {
+    PayMaskDebts(debts);
+  } while (has_only_streams && std::ranges::all_of(streams, is_debtor));
+  if (!candidates.some_constrained) return;
+  std::erase_if(streams, is_debtor);
+  std::ranges::sort(streams, {},
+                    [](auto entry) { return std::pair(entry->last_mask_work, entry->id); });
+}
+
 // One for each stream. Beside a prompt no row is spare.
 std::vector<int> Scheduler::DraftLengths(const Candidates& candidates, DraftPrice price) const {
   if (candidates.some_constrained) price.least_gain = 0;  // There is no overlap to give up.
@@ -67,6 +87,7 @@ bool Scheduler::PlanStreams(Candidates& candidates, const std::optional<DraftPri
   if (some_wait && !some_overlap) return false;
 
   for (size_t i = 0; i < streams.size(); ++i) {
+    if (streams[i]->sequence.constraint() && !has_time_for_masks()) continue;
     if (lengths[i] == 0) {
       PlanRows(streams[i], 1);
     } else if (!streams[i]->awaits_sample()) {
@@ -114,8 +135,10 @@ void Scheduler::PlanPrompts(std::vector<Queue::iterator> prompts, int rows) {
     if (wants_page && coming.contains(table.NextKey())) continue;
     // Each row from the first wanted one on has an output.
     const int spare_outputs = limits_.outputs - Size(step_.batch.outputs);
-    const int taken = std::min(
-        {rows, entry->rows_left(), std::max(first_wanted - entry->planned, 0) + spare_outputs});
+    // Its last row needs a mask, if it has a constraint.
+    const int withheld = entry->sequence.constraint() && !has_time_for_masks() ? 1 : 0;
+    const int taken = std::min({rows, entry->rows_left() - withheld,
+                                std::max(first_wanted - entry->planned, 0) + spare_outputs});
     if (taken == 0) continue;
     PlanRows(entry, taken);
     note_coming(*entry);
@@ -129,6 +152,10 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
   StepBatch& batch = step_.batch;
   const Sequence& sequence = entry->sequence;
   const int begin = entry->planned;
+  const bool is_sampled = begin + rows >= sequence.length();
+  const int32_t first_mask_word = Size(batch.masks);
+  absl::Status no_mask;
+  if (is_sampled && sequence.constraint()) no_mask = PlanMasks(*entry, draft);
   const int end = begin + rows + Size(draft);
 
   batch.spans.push_back({.first_row = batch.rows(),
@@ -146,17 +173,40 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
   batch.tokens.insert(batch.tokens.end(), draft.begin(), draft.end());
 
   const int scores = AddScores(sequence, batch);
-  const int samples = end >= sequence.length() ? 1 + Size(draft) : 0;
+  const int samples = is_sampled ? 1 + Size(draft) : 0;
   if (samples > 0) {
     entry->last_output = Size(batch.outputs);
     AddSamples(sequence, draft, batch);
+  }
+  for (int i = 0; i < samples && sequence.constraint() && no_mask.ok(); ++i) {
+    batch.outputs[entry->last_output + i].first_mask_word =
+        first_mask_word + i * sequence.constraint()->mask_words;
   }
 
   entry->cached_tokens += std::max(begin - entry->furthest, 0);
   entry->furthest = std::max(entry->furthest, end);
   entry->planned = end;
   ++entry->steps_in_flight;
-  shares_.push_back({entry, end, scores, samples, std::move(draft)});
+  shares_.push_back({entry, end, scores, samples, std::move(draft), std::move(no_mask)});
+}
+
+// Adds the masks for the sequence's next token and for the one after each of the draft's. The draft
+// ends where the constraint refuses it, or time runs out, or a mask fails. So only the first mask
+// can fail the sequence, at the very token at which it would with no drafts.
+absl::Status Scheduler::PlanMasks(Entry& entry, std::vector<int32_t>& draft) {
+  Constraint constraint = *entry.sequence.constraint();
+  const int64_t work_before = mask_work_;
+  absl::Status status = AddMask(constraint, step_.batch, mask_work_);
+  entry.last_mask_work = mask_work_ - work_before;
+  size_t kept = 0;
+  while (status.ok() && kept < draft.size() && mask_work_ < kMaskWorkPaidPerStep &&
+         constraint.matcher.Accept(draft[kept]) &&
+         AddMask(constraint, step_.batch, mask_work_).ok()) {
+    ++kept;
+  }
+  draft.resize(kept);
+  entry.mask_debt += mask_work_ - work_before;
+  return status;
 }
 
 }  // namespace reprise

@@ -54,10 +54,12 @@ void Scheduler::SetHeld(SequenceId id, bool held) {
 const PlannedStep& Scheduler::Plan(int prompt_rows, const std::optional<DraftPrice>& draft_price) {
   REPRISE_CHECK(steps_in_flight() <= 1);
   Clear(step_);
+  mask_work_ = 0;
   if (!GrowPageTables()) return step_;
   while (StartNext()) continue;
 
   Candidates candidates = FindCandidates();
+  if (!candidates.must_wait) LeaveOutDebtors(candidates);
   if (!candidates.must_wait && PlanStreams(candidates, draft_price)) {
     const int streams = step_.batch.rows();
     const int spare = limits_.rows - streams;
@@ -181,7 +183,7 @@ int Scheduler::AcceptSamples(const Share& share, std::span<const SampledToken> s
   const size_t first = tokens.size();
   const int drafted = static_cast<int>(share.draft.size());
   int accepted = 0;
-  while (Accept(share.entry, samples[accepted], NewToken::Kind::kSample, tokens) &&
+  while (Accept(share.entry, samples[accepted], NewToken::Kind::kSample, tokens, share.no_mask) &&
          accepted < drafted && samples[accepted].token == share.draft[accepted]) {
     ++accepted;
   }
@@ -198,7 +200,7 @@ int Scheduler::AcceptSamples(const Share& share, std::span<const SampledToken> s
 
 // Returns whether the sequence goes on.
 bool Scheduler::Accept(Queue::iterator entry, const SampledToken& sample, NewToken::Kind kind,
-                       std::vector<NewToken>& tokens) {
+                       std::vector<NewToken>& tokens, const absl::Status& no_mask) {
   bool failed = sample.token == SampledToken::kNotFinite;
   // The fault may lie in any of its pages, and would fail every request with that prefix.
   if (failed) entry->table.Withdraw();
@@ -206,11 +208,15 @@ bool Scheduler::Accept(Queue::iterator entry, const SampledToken& sample, NewTok
   if (kind == NewToken::Kind::kScore) {
     entry->sequence.CountScore();
   } else {
-    failed = failed || !entry->sequence.Append(sample.token);
+    failed = failed || !no_mask.ok() || !entry->sequence.Append(sample.token);
   }
   const bool is_last = failed || entry->sequence.is_complete();
-  tokens.push_back({entry->id, &sample, failed ? NewToken::Kind::kFailure : kind, is_last,
-                    entry->cached_tokens});
+  tokens.push_back({.id = entry->id,
+                    .sample = &sample,
+                    .kind = failed ? NewToken::Kind::kFailure : kind,
+                    .is_last = is_last,
+                    .cached_tokens = entry->cached_tokens,
+                    .no_mask = no_mask});
   if (is_last) Retire(entry);
   return !is_last;
 }

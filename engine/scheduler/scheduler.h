@@ -11,6 +11,9 @@
 // row and an output. It takes the samples up to the first that differs from the guess, which are
 // the very ones that it would have got a step at a time. The rows after that count as never run.
 //
+// A step does only so much work on masks, and a stream whose masks are costly sits steps out
+// (mask_debts.h). A mask that passes its matcher's limits fails that sequence alone.
+//
 // A page enters the prefix cache when the step that fills it commits, and is never written again.
 // So no span reads what another writes, and nothing of a failed step is ever shared.
 #pragma once
@@ -25,9 +28,11 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
 #include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
 #include "engine/scheduler/draft_policy.h"
+#include "engine/scheduler/mask_debts.h"
 #include "engine/scheduler/page_pool.h"
 #include "engine/scheduler/page_table.h"
 #include "engine/scheduler/sequence.h"
@@ -45,15 +50,16 @@ struct NewToken {
   enum class Kind {
     kSample,   // The sequence has gained it.
     kScore,    // It is the next of the prompt to be scored.
-    kFailure,  // There is none, or it is one that the mask did not allow.
+    kFailure,  // There is none, or it is one that the mask did not allow, or there was no mask.
   };
 
   SequenceId id;
   const SampledToken* sample;  // Among those given to Commit.
   Kind kind;
-  bool is_last;       // The sequence is gone: it is complete, or the sample failed.
-  int cached_tokens;  // Those of its prompt that it never had to compute.
-  int following = 0;  // How many more tokens it gained in this step.
+  bool is_last;          // The sequence is gone: it is complete, or the sample failed.
+  int cached_tokens;     // Those of its prompt that it never had to compute.
+  int following = 0;     // How many more tokens it gained in this step.
+  absl::Status no_mask;  // Why not, for a failure of that kind.
 };
 
 // Of all the steps that have been committed.
@@ -106,6 +112,8 @@ class Scheduler {
   // Leaves out those that only a step in flight still holds.
   int live_pages() const;
   int64_t preemptions() const { return preemptions_; }
+  // What the masks of the last plan took, in a Matcher's steps.
+  int64_t mask_work() const { return mask_work_; }
   const DraftTotals& draft_totals() const { return draft_totals_; }
 
  private:
@@ -126,6 +134,8 @@ class Scheduler {
     int cached_tokens = 0;
     int last_output = 0;  // Its index in the last step that sampled this sequence.
     int steps_in_flight = 0;
+    int64_t mask_debt = 0;
+    int64_t last_mask_work = 0;
     bool held = false;
 
     // Whether its next token is a sample that the step in flight has yet to give.
@@ -143,6 +153,7 @@ class Scheduler {
     int scores;
     int samples;  // After the scores: none, or one more than the draft has tokens.
     std::vector<int32_t> draft;
+    absl::Status no_mask;  // If it is an error, the sample is of no use.
   };
 
   // The running sequences that could have rows in a step.
@@ -156,11 +167,14 @@ class Scheduler {
 
   // In planning.cc: which rows a step gets.
   Candidates FindCandidates();
+  void LeaveOutDebtors(Candidates& candidates);
   std::vector<int> DraftLengths(const Candidates& candidates, DraftPrice price) const;
   bool PlanStreams(Candidates& candidates, const std::optional<DraftPrice>& draft_price);
   std::vector<int32_t> FitDraft(Entry& entry, int length, int& spare_seen);
   void PlanPrompts(std::vector<Queue::iterator> prompts, int rows);
   void PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> draft = {});
+  absl::Status PlanMasks(Entry& entry, std::vector<int32_t>& draft);
+  bool has_time_for_masks() const { return mask_work_ < kMaxMaskWorkPerStep; }
 
   // In scheduler.cc: places, pages and commits.
   bool GrowPageTables();
@@ -171,7 +185,7 @@ class Scheduler {
   int AcceptSamples(const Share& share, std::span<const SampledToken> samples,
                     std::vector<NewToken>& tokens);
   bool Accept(Queue::iterator entry, const SampledToken& sample, NewToken::Kind kind,
-              std::vector<NewToken>& tokens);
+              std::vector<NewToken>& tokens, const absl::Status& no_mask = {});
   void Pause(Queue::iterator entry);
   void Retire(Queue::iterator entry);
   void ForgetIfUnused(Queue::iterator entry);
@@ -193,6 +207,7 @@ class Scheduler {
   std::deque<std::vector<Share>> in_flight_;
   PlannedStep step_;           // Kept, so that its vectors' memory is.
   std::vector<Share> shares_;  // Of step_, while it is being planned.
+  int64_t mask_work_ = 0;      // Of step_.
   int64_t preemptions_ = 0;
   DraftTotals draft_totals_;
 };

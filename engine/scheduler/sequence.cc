@@ -35,15 +35,7 @@ const Drafter* Sequence::UpToDateDrafter() {
   return drafter_ && drafter_->Follow(tokens_, prompt_length_) ? &*drafter_ : nullptr;
 }
 
-std::vector<int32_t> Sequence::Draft(int length) const {
-  std::vector<int32_t> draft = drafter_->Draft(tokens_, length);
-  if (!constraint_) return draft;
-  Matcher matcher = constraint_->matcher;
-  size_t allowed = 0;
-  while (allowed < draft.size() && matcher.Accept(draft[allowed])) ++allowed;
-  draft.resize(allowed);
-  return draft;
-}
+std::vector<int32_t> Sequence::Draft(int length) const { return drafter_->Draft(tokens_, length); }
 
 void Sequence::See(int32_t token, int output_count) {
   const auto [place, is_new] = seen_index_.try_emplace(token, seen_.size());

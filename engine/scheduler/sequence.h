@@ -48,8 +48,8 @@ class Sequence {
 
   // Null if it does not draft, or while it has yet to read all of a long prompt.
   const Drafter* UpToDateDrafter();
-  // At most `length` tokens from the drafter that was just asked for, all of which its constraint
-  // allows.
+  // At most `length` tokens from the drafter that was just asked for. Its constraint may not allow
+  // them.
   std::vector<int32_t> Draft(int length) const;
 
   const std::vector<int32_t>& tokens() const { return tokens_; }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/base/check.h"
-
 namespace reprise {
 namespace {
 
@@ -24,17 +22,6 @@ void SeeOneMore(int32_t token, StepBatch::Output& output, std::vector<SeenToken>
   ++(found == seen.end() ? seen.emplace_back(SeenToken{.token = token}) : *found).output_count;
   output.first_seen = first;
   output.seen_count = static_cast<int32_t>(seen.size()) - first;
-}
-
-// For the last outputs, which follow the sequence's last token and each of the draft's.
-void AddMasks(Constraint constraint, std::span<const int32_t> draft, StepBatch& batch) {
-  const std::span outputs = std::span(batch.outputs).last(1 + draft.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (i > 0) REPRISE_CHECK(constraint.matcher.Accept(draft[i - 1]));
-    outputs[i].first_mask_word = static_cast<int32_t>(batch.masks.size());
-    batch.masks.resize(batch.masks.size() + constraint.mask_words);
-    constraint.matcher.FillMask(std::span(batch.masks).last(constraint.mask_words));
-  }
 }
 
 }  // namespace
@@ -69,7 +56,14 @@ void AddSamples(const Sequence& sequence, std::span<const int32_t> draft, StepBa
     if (output.settings.has_penalties()) SeeOneMore(token, output, batch.seen);
     batch.outputs.push_back(output);
   }
-  if (sequence.constraint()) AddMasks(*sequence.constraint(), draft, batch);
+}
+
+absl::Status AddMask(const Constraint& constraint, StepBatch& batch, int64_t& work) {
+  const size_t first = batch.masks.size();
+  batch.masks.resize(first + constraint.mask_words);
+  absl::Status status = constraint.matcher.FillMask(std::span(batch.masks).subspan(first), &work);
+  if (!status.ok()) batch.masks.resize(first);
+  return status;
 }
 
 }  // namespace reprise

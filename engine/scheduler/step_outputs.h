@@ -14,7 +14,11 @@ namespace reprise {
 int AddScores(const Sequence& sequence, StepBatch& batch);
 
 // The span ends with the sequence's last token and then `draft`. Each of those rows gets an output
-// that samples as if the draft's tokens up to it had been appended.
+// that, once it has its mask, samples as if the draft's tokens up to it had been appended.
 void AddSamples(const Sequence& sequence, std::span<const int32_t> draft, StepBatch& batch);
+
+// Adds the mask for a constraint's next token to those of the batch, unless it fails. Either way it
+// adds to `work`.
+absl::Status AddMask(const Constraint& constraint, StepBatch& batch, int64_t& work);
 
 }  // namespace reprise

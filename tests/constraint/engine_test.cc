@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/random.h"
 #include "engine/text/utf8.h"
@@ -102,6 +103,38 @@ TEST_F(RealModelAnswers, AreValidAndNearlyAllEndUnderTopK) { ExpectEos(20, 1024,
 
 // Here a small model turns to noise, and takes long to close a string that has no maxLength.
 TEST_F(RealModelAnswers, AreValidAndNearlyAllEndFromTheWholeVocabulary) { ExpectEos(0, 4096, 0.9); }
+
+// A schema that the model's own answer meets must leave that answer as it is.
+TEST(RealModelCopies, AreTheSameUnderASchemaThatListsPropertiesInAnotherOrder) {
+  const char* model = std::getenv("REPRISE_TEST_MODEL");
+  if (model == nullptr) GTEST_SKIP() << "set REPRISE_TEST_MODEL to SmolLM2-135M-Instruct's folder";
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create({.model = model,
+                                                          .backend = "cpu",
+                                                          .backend_options = {.threads = 1},
+                                                          .max_context = 256,
+                                                          .kv_cache_tokens = 1024}));
+  const auto copy = [&](const std::string& document, const std::string& schema) {
+    const std::string message = "Repeat this JSON exactly, and nothing else: " + document;
+    const Request request = {.input = {.messages = {{"user", message}}},
+                             .max_tokens = 60,
+                             .sampling = {.temperature = 0},
+                             .json_schema = schema};
+    return absl::StrReplaceAll(Ask(*engine, request).text, {{" ", ""}, {"\n", ""}});
+  };
+  EXPECT_EQ(copy(R"({"name": "Ada", "age": 36, "city": "Leeds"})",
+                 R"({"type": "object", "additionalProperties": false, "properties": {
+                     "age": {"type": "integer"}, "city": {"type": "string"},
+                     "name": {"type": "string"}}})"),
+            R"({"name":"Ada","age":36,"city":"Leeds"})");
+  EXPECT_EQ(copy(R"({"name": "Ada", "email": "ada@example.com", "phone": "555"})",
+                 R"({"type": "object", "properties": {"email": {"type": "string"},
+                     "phone": {"type": "string"}, "name": {"type": "string"}}})"),
+            R"({"name":"Ada","email":"ada@example.com","phone":"555"})");
+  const std::string counts =
+      copy(R"({"bug": 3, "feature": 2, "question": 7})",
+           R"({"type": "object", "propertyNames": {"enum": ["bug", "feature"]}})");
+  EXPECT_EQ(counts, R"({"bug":3,"feature":2})");
+}
 
 }  // namespace
 }  // namespace reprise

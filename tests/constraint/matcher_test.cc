@@ -215,15 +215,6 @@ TEST(Matcher, StopsNestingAtTheLimitWithoutADeadEnd) {
   EXPECT_TRUE(Answer(matcher) << std::string(64, ']'));
 }
 
-TEST(Matcher, FollowsOnlySoManyPatternsAtOnce) {
-  std::string schema = R"({"anyOf": [false)";
-  for (int i = 0; i < 40; ++i) schema += Cat(R"(, {"type": "string", "pattern": "^)", i, R"($"})");
-  GrammarCache cache(vocabulary, {kEos});
-  ASSERT_OK_AND_ASSIGN(const Matcher start, StartDocument(cache, schema + "]}"));
-  EXPECT_TRUE(Answer(start) << "\"31\"");
-  EXPECT_FALSE(Answer(start) << "\"32\"");
-}
-
 TEST(GrammarCache, CompilesOnceAndGivesEveryThreadTheSameMasks) {
   const auto masks_along = [](Matcher matcher, std::string_view text) {
     std::vector<std::vector<int32_t>> masks;

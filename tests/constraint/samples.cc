@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "engine/base/check.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "kernels/sampling.h"
@@ -76,7 +77,7 @@ absl::StatusOr<Matcher> StartDocument(GrammarCache& cache, const std::string& sc
 
 std::vector<int32_t> Allowed(const Matcher& matcher, int32_t size) {
   std::vector<uint32_t> mask(MaskWords(size), 0xA5A5A5A5);
-  matcher.FillMask(mask);
+  REPRISE_CHECK(matcher.FillMask(mask).ok());
   std::vector<int32_t> tokens;
   for (int32_t token = 0; token < std::ssize(mask) * kMaskWordBits; ++token) {
     if (MaskAllows(mask.data(), token)) tokens.push_back(token);

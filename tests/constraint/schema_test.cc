@@ -175,7 +175,8 @@ TEST(Patterns, AgreeWithTheStandardLibraryOnAllShortTexts) {
   for (const char* pattern :
        {"", "ab", "^a|b$", "^(a|b1)*$", "^a{2,3}?b{2}", "^(a*)*-$", "^[^a-]+$", R"(\d\D|^\W)",
         "^(?=.*1)(?!.*--).{3,}$", "a(?!b|$)", "^(?:(?=a)..)+$", "(?!(?!a).)..$", "^(a|^b)+$",
-        R"(^[\x61\-]\u0062?$)", "^$", "(a|)b{0}1", R"(\ba\b)", R"(.\B.\b$)", R"(^(?!.*\b1).+\b-)"}) {
+        R"(^[\x61\-]\u0062?$)", "^$", "(a|)b{0}1", R"(\ba\b)", R"(.\B.\b$)",
+        R"(^(?!.*\b1).+\b-)"}) {
     constraint::Budget budget;
     ASSERT_OK_AND_ASSIGN(const constraint::Automaton automaton,
                          constraint::TextsContaining(pattern, constraint::Match::kSurely, budget));
@@ -215,8 +216,7 @@ TEST(Refusals, NameTheKeywordAndItsPath) {
       {R"({"unevaluatedProperties": false, "allOf": [{}]})", "#/unevaluatedProperties: not supp"},
       {R"({"multipleOf": 0})", "#/multipleOf: expected a number above 0"},
       {R"({"const": 1e30})", "#/const: a number is past the limit of 2^64"},
-      {R"({"minProperties": 2})", "#/minProperties: supported only"},
-      {R"({"uniqueItems": true, "items": {"type": "string"}})", "#/uniqueItems: supported only"},
+      {R"({"uniqueItems": true, "items": {"maxItems": 2}})", "#/uniqueItems: not supported"},
       {R"({"$ref": "other.json"})", "#/$ref: expected a pointer into this schema"},
       {R"({"$ref": "#/$defs/A"})", "#/$ref: there is nothing at \"#/$defs/A\""},
       {R"({"anyOf": [{"$ref": "#"}]})", "#: refers to itself"},

@@ -26,9 +26,20 @@ def finite(numeral):
     return float(numeral)
 
 
+def without_repeats(members):
+    if len(dict(members)) < len(members):
+        raise ValueError("a key comes twice")
+    return dict(members)
+
+
 def verdict(schema, text):
     try:
-        document = json.loads(text, parse_float=finite, parse_constant=finite)
+        document = json.loads(
+            text,
+            parse_float=finite,
+            parse_constant=finite,
+            object_pairs_hook=without_repeats,
+        )
         json.dumps(
             document, ensure_ascii=False
         ).encode()  # Fails on half a surrogate pair.

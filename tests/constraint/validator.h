@@ -16,7 +16,8 @@ class ValidatorTest : public testing::Test {
   using Documents = std::vector<std::pair<std::string, std::string>>;  // Each after its schema.
 
   void SetUp() override {
-    if (Shell("python3 -c 'import jsonschema, rfc3339_validator'").status != 0) {
+    static const int status = Shell("python3 -c 'import jsonschema, rfc3339_validator'").status;
+    if (status != 0) {
       GTEST_SKIP() << "needs a python3 with jsonschema and its format extras on PATH; "
                       "scripts/test installs one";
     }

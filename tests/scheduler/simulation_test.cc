@@ -250,7 +250,7 @@ class Simulation {
     }
     const std::optional<Constraint>& constraint = client.options.constraint;
     std::array<uint32_t, MaskWords(FakeModel::kVocabulary)> mask{};
-    if (constraint) constraint->matcher.FillMask(mask);
+    EXPECT_TRUE(!constraint || constraint->matcher.FillMask(mask).ok());
     return FakeModel::Expected(
         client.tokens, client.prompt_tokens, client.settings,
         {client.options.biases, constraint ? mask.data() : nullptr, kNotGiven});

@@ -139,7 +139,7 @@ TEST_F(ApplicationTest, ABadSchemaIsRefusedWithItsPathAndTheLimit) {
   const std::vector<std::pair<std::string, std::string>> bad = {
       {R"({"properties": {"a": {"type": }}})", "#/properties/a: not valid JSON"},
       {R"({"properties": {"a": {"type": "text"}}})", "#/properties/a/type"},
-      {R"({"properties": {"a": {"contains": {}}}})", "#/properties/a/contains"},
+      {R"({"properties": {"a": {"extends": {}}}})", "#/properties/a/extends"},
       {R"({"$ref": "#/$defs/absent"})", "#/$ref"},
       {Repeat(R"({"items":)", 20'000) + "{}" + Repeat("}", 20'000),
        "nested deeper than the limit of 128"},

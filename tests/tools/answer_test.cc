@@ -96,7 +96,7 @@ class Answers : public testing::TestWithParam<Marks> {
     std::vector<uint32_t> mask((codec_->vocab_size() + 31) / 32);
     Tokens tokens;
     while (!matcher.MayEnd() || random_() % 4 != 0) {
-      matcher.FillMask(mask);
+      EXPECT_OK(matcher.FillMask(mask));
       int32_t token = 0;
       do token = random_() % codec_->vocab_size();
       while ((mask[token / 32] >> (token % 32) & 1) == 0);

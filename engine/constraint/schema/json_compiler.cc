@@ -3,23 +3,13 @@
 #include <algorithm>
 
 #include "engine/base/status.h"
+#include "engine/constraint/distinct_values.h"
 
 namespace reprise::constraint {
 namespace {
 
 constexpr size_t kMaxProperties = 1024;
-constexpr size_t kMaxDistinctItems = 64;
 constexpr size_t kMaxKindsOfName = 16;
-
-Schemas SchemasOfItem(const Schemas& arrays, size_t index) {
-  Schemas schemas;
-  for (const Schema* array : arrays) {
-    const bool in_prefix = index < array->prefix_items.size();
-    schemas.push_back(in_prefix ? array->prefix_items[index] : array->other_items);
-  }
-  std::erase(schemas, nullptr);
-  return schemas;
-}
 
 // Those of `properties`, and then those that are only `required`.
 std::vector<std::string> DeclaredNames(const Schemas& objects, Budget& budget) {
@@ -86,6 +76,24 @@ bool IsClosed(const Schema* object) {
          object->other_properties->scalars.types == 0;
 }
 
+// Whether a container that could end can always have one more item or member instead.
+bool CanAlwaysGoOn(const ArrayLayout& array) {
+  const auto can_follow = [&](const Lexeme* item) { return !array.unique || IsEndless(*item); };
+  return array.count.max == Counts::kUnbounded &&
+         std::ranges::any_of(array.other->scalars, can_follow) &&
+         std::ranges::all_of(array.prefix, [&](const Value* item) {
+           return std::ranges::any_of(item->scalars, can_follow);
+         });
+}
+
+bool CanAlwaysGoOn(const ObjectLayout& object) {
+  const auto is_endless = [](const Lexeme* name) { return IsEndless(*name); };
+  return object.count.max == Counts::kUnbounded &&
+         std::ranges::any_of(object.others, [&](const OtherMembers& others) {
+           return !others.value->scalars.empty() && std::ranges::any_of(others.names, is_endless);
+         });
+}
+
 }  // namespace
 
 JsonCompiler::JsonCompiler(Grammar& grammar)
@@ -110,6 +118,7 @@ absl::StatusOr<const Value*> JsonCompiler::Compile(const Schema* root, bool obje
     if (budget_.exhausted()) return WithContext(budget_.Check(), source->Path());
   }
   grammar_.Settle();
+  RETURN_IF_ERROR(CheckUniqueContainers());
   if (IsPossible(*value)) return value;
   const Value* culprit = Culprit(value, kMaxAnswerDepth);
   return InvalidArgument(
@@ -146,82 +155,74 @@ NodeId JsonCompiler::BodyOf(const Container& container) {
 absl::Status JsonCompiler::Build(const Container& container, NodeId body) {
   if (container.first == kArrayType) {
     ASSIGN_OR_RETURN(const ArrayLayout array, LayOutArray(container.second));
-    grammar_.AddOption(body, syntax_.Body(array));
+    grammar_.AddOption(body, syntax_.Body(array, body));
+    if (CanAlwaysGoOn(array)) endless_.insert(body);
     for (int i = 0; i < array.count.min && i <= std::ssize(array.prefix); ++i) {
-      const Value* item = i < std::ssize(array.prefix) ? array.prefix[i] : array.other;
-      if (item != nullptr) needed_.emplace(body, item);
+      needed_.emplace(body, i < std::ssize(array.prefix) ? array.prefix[i] : array.other);
     }
   } else {
     ASSIGN_OR_RETURN(const ObjectLayout object, LayOutObject(container.second));
-    grammar_.AddOption(body, syntax_.Body(object));
-    for (const Member& member : object.declared) {
-      if (member.required) needed_.emplace(body, member.value);
-    }
+    grammar_.AddOption(body, syntax_.Body(object, body));
+    if (CanAlwaysGoOn(object)) endless_.insert(body);
+    for (const Member& member : object.in_order) needed_.emplace(body, member.value);
+    for (const Member& member : object.anywhere) needed_.emplace(body, member.value);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<ArrayLayout> JsonCompiler::LayOutArray(const Schemas& schemas) {
-  ArrayLayout layout;
-  size_t prefix_size = 0;
-  const Schema* unique = nullptr;
-  for (const Schema* array : schemas) {
-    layout.count = layout.count & array->item_count;
-    prefix_size = std::max(prefix_size, array->prefix_items.size());
-    if (array->unique_items) unique = array;
-    if (array->contains) return InvalidArgument(array->Path(), "/contains: not supported");
-  }
-  const Schemas others = SchemasOfItem(schemas, prefix_size);
-  if (unique != nullptr && layout.count.max > 1) {
-    if (prefix_size > 0) {
-      return InvalidArgument(unique->Path(), "/uniqueItems: not supported with prefixItems");
-    }
-    ASSIGN_OR_RETURN(layout.distinct, DistinctItems(others, *unique));
-    return layout;
-  }
+  ArrayLayout layout = {.count = ItemCount(schemas)};
+  const size_t prefix_size = PrefixSize(schemas);
   for (size_t i = 0; i < prefix_size && budget_.Spend(schemas.size()); ++i) {
-    ASSIGN_OR_RETURN(layout.prefix.emplace_back(), ValueOf(SchemasOfItem(schemas, i)));
+    ASSIGN_OR_RETURN(layout.prefix.emplace_back(), ValueOf(SchemasAtIndex(schemas, i)));
   }
+  Schemas others = SchemasAtIndex(schemas, prefix_size);
   ASSIGN_OR_RETURN(layout.other, ValueOf(others));
+  const auto unique = std::ranges::find_if(schemas, &Schema::unique_items);
+  if (unique != schemas.end() && layout.count.max > 1) {
+    RETURN_IF_ERROR(MakeUnique(layout, **unique));
+  }
+  const Schema* contained = nullptr;
+  for (const Schema* array : schemas) {
+    if (array->contains == nullptr || array->contains == contained) continue;
+    if (contained != nullptr || prefix_size > 0 || layout.unique) {
+      return InvalidArgument(array->Path(), "/contains: not supported beside prefixItems, ",
+                             "uniqueItems or another contains; check for it afterward");
+    }
+    contained = others.emplace_back(array->contains);
+    ASSIGN_OR_RETURN(layout.contained, ValueOf(others));
+  }
   return layout;
 }
 
-absl::StatusOr<std::vector<const Lexeme*>> JsonCompiler::DistinctItems(const Schemas& items,
-                                                                       const Schema& unique) {
-  const auto refusal = [&] {
-    return InvalidArgument(unique.Path(), "/uniqueItems: supported only for an enum of up to ",
-                           kMaxDistinctItems, " scalars; remove it, and drop repeats afterward");
-  };
-  ASSIGN_OR_RETURN(const std::vector<Shape> shapes, shapes_.ShapesOf(items));
-  std::vector<const Lexeme*> distinct;
-  std::set<Number> numbers;
-  const auto add = [&](const Lexeme* item) {
-    if (distinct.size() > kMaxDistinctItems || item == nullptr) return;
-    if (std::ranges::count(distinct, item) == 0) distinct.push_back(item);
-  };
-  for (const auto& [rules, containers] : shapes) {
-    if (rules.types & (kArrayType | kObjectType)) return refusal();
-    const uint8_t words = rules.types & (kNullType | kFalseType | kTrueType);
-    std::ranges::for_each(lexemes_.Scalars({.types = words}), add);
-    if (rules.types & kStringType) {
-      if (!rules.strings.listed) return refusal();
-      for (const std::string& text : *rules.strings.listed) {
-        if (rules.strings.Allow(text, budget_)) add(lexemes_.Name(text));
-      }
+absl::Status JsonCompiler::MakeUnique(ArrayLayout& layout, const Schema& unique) {
+  layout.unique = true;
+  std::vector<const Value*> items = layout.prefix;
+  items.push_back(layout.other);
+  for (int32_t i = 0; i < std::ssize(items) && i < layout.count.max; ++i) {
+    unique_items_.emplace_back(items[i], &unique);
+    const int32_t needed = i < std::ssize(layout.prefix) ? i + 1 : layout.count.min;
+    if (layout.prefix.empty() || i >= layout.count.min || !items[i]->containers.empty() ||
+        CountValues(items[i]->scalars, needed, budget_) == needed) {
+      continue;
     }
-    if (rules.types & kIntegerType) {
-      if (!rules.numbers.listed) return refusal();
-      for (const Number number : *rules.numbers.listed) {
-        const NumberRules only = {rules.numbers.min, rules.numbers.max, rules.numbers.divisors,
-                                  std::set{number}};
-        const Lexeme* item = lexemes_.Numbers(only, (rules.types & kFractionType) == 0);
-        if (item != nullptr && numbers.insert(number).second) add(item);
-        if (budget_.exhausted()) break;
-      }
-    }
-    if (distinct.size() > kMaxDistinctItems) return refusal();
+    return InvalidArgument(unique.Path(), "/uniqueItems: not supported with prefixItems where an ",
+                           "item that minItems calls for has no more values than there are items ",
+                           "before it; remove it, and check for repeats afterward");
   }
-  return distinct;
+  return absl::OkStatus();
+}
+
+absl::Status JsonCompiler::CheckUniqueContainers() {
+  for (const auto& [item, unique] : std::exchange(unique_items_, {})) {
+    for (const NodeId body : item->containers) {
+      if (endless_.contains(body) || grammar_.node(body).depth_needed >= kMaxAnswerDepth) continue;
+      return InvalidArgument(unique->Path(), "/uniqueItems: not supported for items that are ",
+                             "closed objects, or arrays or objects of a limited size; remove it, ",
+                             "and drop repeats afterward");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ObjectLayout> JsonCompiler::LayOutObject(const Schemas& schemas) {
@@ -230,33 +231,32 @@ absl::StatusOr<ObjectLayout> JsonCompiler::LayOutObject(const Schemas& schemas) 
     return InvalidArgument(schemas[0]->Path(), ": ", declared.size(),
                            " properties, and the limit is ", kMaxProperties);
   }
-  std::set<std::string_view> required;
+  ObjectLayout layout = {.count = PropertyCount(schemas)};
+  std::set<std::string_view> required, in_order;
   Schemas name_schemas;
-  Counts count;
   for (const Schema* object : schemas) {
-    required.insert(object->required.begin(), object->required.end());
+    const std::set<std::string_view> anywhere(object->required_anywhere.begin(),
+                                              object->required_anywhere.end());
+    for (const std::string& name : object->required) {
+      required.insert(name);
+      if (!anywhere.contains(name)) in_order.insert(name);
+    }
     if (object->property_names != nullptr) name_schemas.push_back(object->property_names);
-    count = count & object->property_count;
-  }
-  for (const Schema* object : schemas) {
-    // It would take knowing that the names which a model makes up differ.
-    if (object->property_count.min <= std::max<int64_t>(1, required.size())) continue;
-    return InvalidArgument(object->Path(), "/minProperties: supported only up to 1, or up to the ",
-                           "number of required properties");
   }
   ASSIGN_OR_RETURN(std::vector<Shape> names, shapes_.ShapesOf(name_schemas));
   std::erase_if(names, [](const Shape& shape) { return (shape.scalars.types & kStringType) == 0; });
 
-  ObjectLayout layout = {.may_be_empty = count.min == 0, .max_count = count.max};
   for (const std::string& name : declared) {
     const auto allows = [&](const Shape& shape) {
       return shape.scalars.strings.Allow(name, budget_);
     };
     ASSIGN_OR_RETURN(const Value* value, ValueOf(SchemasOfProperty(schemas, name, budget_)));
-    layout.declared.push_back({std::ranges::any_of(names, allows) ? lexemes_.Name(name) : nullptr,
-                               value, required.contains(name)});
+    std::vector<Member>& members = in_order.contains(name)   ? layout.in_order
+                                   : required.contains(name) ? layout.anywhere
+                                                             : layout.optional;
+    members.push_back({std::ranges::any_of(names, allows) ? lexemes_.Name(name) : nullptr, value});
   }
-  if (count.max > std::ssize(required) && std::ranges::none_of(schemas, IsClosed)) {
+  if (layout.count.max > std::ssize(required) && std::ranges::none_of(schemas, IsClosed)) {
     RETURN_IF_ERROR(AddOtherMembers(schemas, declared, names, layout));
   }
   return layout;
@@ -267,11 +267,13 @@ absl::Status JsonCompiler::AddOtherMembers(const Schemas& schemas,
                                            const std::vector<Shape>& names, ObjectLayout& layout) {
   ASSIGN_OR_RETURN(const std::vector<KindOfName> kinds, KindsOfName(schemas, declared, budget_));
   for (const KindOfName& kind : kinds) {
-    ASSIGN_OR_RETURN(const Value* value, ValueOf(kind.value));
+    OtherMembers& others = layout.others.emplace_back();
+    ASSIGN_OR_RETURN(others.value, ValueOf(kind.value));
     for (const Shape& name : names) {
       if (!budget_.Spend(kind.names.bytes() / 16)) break;
-      layout.others.push_back({lexemes_.Strings(name.scalars.strings, kind.names), value});
+      others.names.push_back(lexemes_.Strings(name.scalars.strings, kind.names));
     }
+    std::erase(others.names, nullptr);
   }
   return absl::OkStatus();
 }

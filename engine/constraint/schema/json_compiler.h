@@ -37,8 +37,9 @@ class JsonCompiler {
   absl::Status Build(const Container& container, NodeId body);
 
   absl::StatusOr<ArrayLayout> LayOutArray(const Schemas& schemas);
-  absl::StatusOr<std::vector<const Lexeme*>> DistinctItems(const Schemas& items,
-                                                           const Schema& unique);
+  absl::Status MakeUnique(ArrayLayout& layout, const Schema& unique);
+  // Once their bodies are built and settled, refuses items that could run into a dead end.
+  absl::Status CheckUniqueContainers();
   absl::StatusOr<ObjectLayout> LayOutObject(const Schemas& schemas);
   absl::Status AddOtherMembers(const Schemas& schemas, const std::vector<std::string>& declared,
                                const std::vector<Shape>& names, ObjectLayout& layout);
@@ -59,6 +60,8 @@ class JsonCompiler {
   std::map<Container, NodeId> bodies_;
   std::deque<std::pair<Container, NodeId>> unbuilt_;
   std::multimap<NodeId, const Value*> needed_;  // By a body: the values that it must hold.
+  std::set<NodeId> endless_;                    // Bodies that can always go on.
+  std::vector<std::pair<const Value*, const Schema*>> unique_items_;  // With what asks for it.
 };
 
 }  // namespace reprise::constraint

@@ -54,8 +54,7 @@ const Lexeme* JsonLexemes::Strings(const StringRules& rules, Automaton among) {
         JsonString::Create(Lexeme::Kind::kJson, OneOf(std::move(texts), budget), {}, budget));
   }
   among = rules.Filter(std::move(among), budget);
-  return grammar_.Keep(
-      JsonString::Create(Lexeme::Kind::kOpenString, std::move(among), rules.length, budget));
+  return grammar_.Keep(JsonString::Create(Lexeme::Kind::kOpenString, among, rules.length, budget));
 }
 
 const Lexeme* JsonLexemes::Numbers(const NumberRules& rules, bool integers_only) {

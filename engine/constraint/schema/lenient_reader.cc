@@ -122,6 +122,7 @@ absl::StatusOr<LenientReader::Reading> LenientReader::Read(std::string_view text
     budget.Spend(kStepsPerTrial + kStepsPerByte * text.size());
     absl::StatusOr<const Schema*> schema = Try(json, leniency, budget);
     ran_out = budget.exhausted();
+    gave_up_ |= ran_out && may_give_up_;
     trials_.Spend(allowed - std::max<int64_t>(budget.left(), 0));
     return schema;
   };
@@ -130,6 +131,7 @@ absl::StatusOr<LenientReader::Reading> LenientReader::Read(std::string_view text
   std::vector<std::string> guesses;
   absl::StatusOr<const Schema*> schema = attempt(leniency);
   for (; !schema.ok(); schema = attempt(leniency)) {
+    if (gave_up_) return schema.status();
     const std::optional<Culprit> culprit = FindCulprit(Cat(schema.status().message()), leniency);
     // Steps may run out anywhere, so only a keyword that was at work is blamed for that.
     const bool is_blamed = culprit && (!ran_out || culprit->is_named);

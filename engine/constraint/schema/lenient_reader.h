@@ -21,15 +21,23 @@ class LenientReader {
     std::vector<std::string> unchecked;  // The paths of what was left out, sorted.
   };
 
+  // For a grammar that may take `max_steps`. With fewer than the full steps, it gives up where it
+  // would otherwise leave something out for want of them.
+  explicit LenientReader(int64_t max_steps = Budget::kSteps)
+      : trials_(3 * max_steps), may_give_up_(max_steps < Budget::kSteps) {}
+
   // Every object that meets `text` meets the result, and compiling that takes under `steps`.
   // Refuses only a text that is no schema of an object at all.
   absl::StatusOr<Reading> Read(std::string_view text, int64_t steps);
+  bool gave_up() const { return gave_up_; }
 
  private:
   absl::StatusOr<const Schema*> Try(const JsonValue& json, Leniency& leniency, Budget& budget);
 
   SchemaStore store_;
-  Budget trials_{3 * Budget::kSteps};  // For all trials of all schemas.
+  Budget trials_;  // For all trials of all schemas.
+  bool may_give_up_;
+  bool gave_up_ = false;
 };
 
 }  // namespace reprise::constraint
