@@ -7,6 +7,7 @@
 #include "engine/backend/registry.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/weight_hasher.h"
 #include "engine/fingerprint.h"
 #include "engine/loading.h"
 #include "engine/loop.h"
@@ -44,7 +45,7 @@ std::vector<int32_t> EosTokens(const Checkpoint& checkpoint, const TextCodec& co
 }
 
 EngineInfo Describe(const Checkpoint& checkpoint, const TextCodec& codec,
-                    const BackendInfo& backend, const Model& model) {
+                    const BackendInfo& backend, const Model& model, uint64_t weights_digest) {
   const SamplingSettings& defaults = checkpoint.generation.sampling;
   const MemoryUse memory = model.memory();
   return {.architecture = checkpoint.config.architecture,
@@ -53,7 +54,8 @@ EngineInfo Describe(const Checkpoint& checkpoint, const TextCodec& codec,
           .eos_token_ids = EosTokens(checkpoint, codec),
           .backend = backend.name,
           .device = backend.device,
-          .fingerprint = Fingerprint(checkpoint, model.limits().context, backend.numerics),
+          .fingerprint =
+              Fingerprint(checkpoint, weights_digest, model.limits().context, backend.numerics),
           .defaults = {.temperature = defaults.temperature,
                        .top_k = defaults.top_k,
                        .top_p = defaults.top_p,
@@ -84,15 +86,17 @@ struct Engine::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(options));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(options.model));
   return Create(options, checkpoint, nullptr);
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options,
                                                        const Checkpoint& checkpoint,
                                                        std::unique_ptr<Backend> backend) {
+  WeightHasher hasher;  // It sees the weights as they are stored, before --quantize rounds them.
+  ASSIGN_OR_RETURN(const Checkpoint prepared, PrepareCheckpoint(hasher.Watch(checkpoint), options));
   // The tokenizer is read while the device starts. The head cannot be recorded without its size.
-  auto codec = std::async(std::launch::async, [&checkpoint] { return LoadCodec(checkpoint); });
+  auto codec = std::async(std::launch::async, [&prepared] { return LoadCodec(prepared); });
   if (backend == nullptr) {
     ASSIGN_OR_RETURN(backend, CreateBackend(options.backend, options.backend_options));
   }
@@ -104,14 +108,14 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& opti
     spdlog::warn(Cat("only raw prompts will work: ", chat.message()));
   }
   const int vocab_size = parts->codec->vocab_size();
-  const SamplingSettings& defaults = checkpoint.generation.sampling;
+  const SamplingSettings& defaults = prepared.generation.sampling;
   RETURN_IF_ERROR(WithContext(ResolveSampling({}, defaults, vocab_size).status(),
                               "the model's sampling defaults"));
   ASSIGN_OR_RETURN(parts->model,
-                   LoadModel(*parts->backend, checkpoint, vocab_size, LimitsOf(options)));
+                   LoadModel(*parts->backend, prepared, vocab_size, LimitsOf(options)));
 
   const BackendInfo& device = parts->backend->info();
-  parts->info = Describe(checkpoint, *parts->codec, device, *parts->model);
+  parts->info = Describe(prepared, *parts->codec, device, *parts->model, hasher.digest());
   Observer& observer = options.observer != nullptr ? *options.observer : parts->no_observer;
   parts->preparer =
       std::make_unique<Preparer>(*parts->codec, parts->info, defaults, options, observer);

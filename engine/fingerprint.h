@@ -1,6 +1,7 @@
 // Names all that decides the bits of an answer: equal fingerprints promise equal answers.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -8,8 +9,10 @@
 
 namespace reprise {
 
-// Covers this build, the model with its tokenizer and template, the context length at which answers
-// are cut, and a back end's `numerics`. Empty if that is, for the back end then promises nothing.
-std::string Fingerprint(const Checkpoint& checkpoint, int context, std::string_view numerics);
+// Covers this build, the model's settings, tokenizer and templates, a WeightHasher's digest, the
+// context length at which answers are cut, and a back end's `numerics`. Empty if `numerics` is, for
+// the back end then promises nothing.
+std::string Fingerprint(const Checkpoint& checkpoint, uint64_t weights_digest, int context,
+                        std::string_view numerics);
 
 }  // namespace reprise

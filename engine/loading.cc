@@ -8,6 +8,12 @@ namespace reprise {
 
 absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options) {
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options.model));
+  return PrepareCheckpoint(std::move(checkpoint), options);
+}
+
+absl::StatusOr<Checkpoint> PrepareCheckpoint(Checkpoint checkpoint, const EngineOptions& options) {
+  for (const std::string& warning : checkpoint.warnings) spdlog::warn(warning);
+  checkpoint.chat_template = options.chat_template;
   if (!options.quantize) return checkpoint;
   ASSIGN_OR_RETURN(checkpoint, Quantized(std::move(checkpoint), *options.quantize));
   const std::string note = FallbackNote(checkpoint.config, *options.quantize);
@@ -16,9 +22,11 @@ absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint) {
-  if (checkpoint.folder) return TextCodec::Load(*checkpoint.folder);
-  if (!checkpoint.vocabulary) return TextCodec::BuiltIn(checkpoint.config.embedding_rows);
-  absl::StatusOr<std::unique_ptr<TextCodec>> codec = TextCodec::FromGguf(*checkpoint.vocabulary);
+  const std::optional<std::string>& given = checkpoint.chat_template;
+  if (checkpoint.folder) return TextCodec::Load(*checkpoint.folder, given);
+  if (!checkpoint.vocabulary) return TextCodec::BuiltIn(checkpoint.config.embedding_rows, given);
+  absl::StatusOr<std::unique_ptr<TextCodec>> codec =
+      TextCodec::FromGguf(*checkpoint.vocabulary, given);
   RETURN_IF_ERROR(WithContext(codec.status(), checkpoint.vocabulary_file));
   return codec;
 }

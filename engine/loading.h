@@ -14,6 +14,9 @@ namespace reprise {
 // The model that the options name, quantised if they say so.
 absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options);
 
+// Logs the checkpoint's warnings, and applies the options' chat template and quantisation.
+absl::StatusOr<Checkpoint> PrepareCheckpoint(Checkpoint checkpoint, const EngineOptions& options);
+
 // The checkpoint's own tokenizer and template, or the built-in ones if it has none.
 absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint);
 

@@ -1,12 +1,16 @@
 #include "engine/checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <functional>
+#include <set>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/absent.h"
+#include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/identity.h"
+#include "engine/checkpoint/json_fields.h"
 #include "engine/checkpoint/random.h"
 #include "engine/checkpoint/safetensors.h"
 
@@ -37,7 +41,7 @@ absl::StatusOr<bool> HasOwnOutputMatrix(const StoredTensors& tensors, const Mode
 
 // A folder of GGUF files may hold several models, so the user is told to name one.
 absl::Status RefuseGgufFolder(const std::filesystem::path& folder) {
-  if (!IsAbsent(folder / "config.json")) return absl::OkStatus();
+  if (!IsAbsent(folder / kConfigFile)) return absl::OkStatus();
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
        entry.increment(error)) {
@@ -48,20 +52,47 @@ absl::Status RefuseGgufFolder(const std::filesystem::path& folder) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
-  RETURN_IF_ERROR(RefuseGgufFolder(folder));
-  ASSIGN_OR_RETURN(Configs configs, ReadConfigs(folder));
-  ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensors(folder));
-  RETURN_IF_ERROR(tensors.CheckLayers("model.layers.", configs.model.layers));
-  if (configs.model.tied_embeddings) {
-    ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
-    configs.model.tied_embeddings = !is_untied;
+// transformers applies an adapter that lies in a model's folder. Its configuration alone, which a
+// merge may leave behind, changes nothing.
+absl::Status RefuseAdapter(const std::filesystem::path& folder) {
+  const auto has = [&](const char* file) { return !IsAbsent(folder / file); };
+  if (!has(kAdapterConfigFile) || std::ranges::none_of(kAdapterWeightsFiles, has)) {
+    return absl::OkStatus();
   }
+  return InvalidArgument((folder / kAdapterRefusal).string());
+}
+
+// A tensor of the decoder that the model does not use, such as a bias or an adapter's matrix, is a
+// step that would be left out. Tensors outside the decoder, such as a value head's, change no
+// logit.
+absl::Status CheckAllUsed(const StoredTensors& tensors, const std::string& architecture,
+                          const std::vector<std::string>& used) {
+  std::set<std::string> harmless(used.begin(), used.end());
+  harmless.insert(kOutputTensor);  // Unless it is used, it equals the embeddings.
+  for (const auto& [name, tensor] : tensors.table()) {
+    const bool is_in_decoder = name.starts_with("model.layers.") || name.starts_with("lm_head.") ||
+                               name.starts_with("model.embed_") ||
+                               name.starts_with("model.norm.") || name.find("lora_") != name.npos;
+    // Old checkpoints store RoPE's frequencies, which follow from config.json.
+    const bool is_computed = name.find(".rotary_emb.") != name.npos;
+    if (!is_in_decoder || is_computed || harmless.contains(name)) continue;
+    return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), " has no place in the ",
+                           architecture, " model that config.json describes; are the two of one ",
+                           "model?");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Checkpoint> FolderCheckpoint(const std::filesystem::path& folder, Configs configs,
+                                            StoredTensors tensors) {
+  RETURN_IF_ERROR(tensors.CheckLayers("model.layers.", configs.model.layers));
   Checkpoint checkpoint{.config = std::move(configs.model),
                         .generation = std::move(configs.generation),
-                        .folder = folder};
-  ASSIGN_OR_RETURN(const uint64_t digest, tensors.SampleDigest());
-  checkpoint.identity = IdentityOf(checkpoint, digest);
+                        .folder = folder,
+                        .warnings = std::move(configs.warnings)};
+  checkpoint.identity = IdentityOf(checkpoint);
+  checkpoint.check_all_used =
+      std::bind_front(CheckAllUsed, tensors, checkpoint.config.architecture);
 
   // Tied embeddings that are stored once may be under either name.
   const bool is_renamed = checkpoint.config.tied_embeddings && !tensors.Has(kEmbeddingTensor) &&
@@ -73,7 +104,26 @@ absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
   return checkpoint;
 }
 
+absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
+  RETURN_IF_ERROR(RefuseAdapter(folder));
+  RETURN_IF_ERROR(RefuseGgufFolder(folder));
+  ASSIGN_OR_RETURN(Configs configs, ReadConfigs(folder));
+  ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensors(folder));
+  if (configs.model.tied_embeddings) {
+    ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
+    configs.model.tied_embeddings = !is_untied;
+  }
+  return FolderCheckpoint(folder, std::move(configs), std::move(tensors));
+}
+
 }  // namespace
+
+absl::StatusOr<Checkpoint> OpenFolderFromHeaders(const std::filesystem::path& folder,
+                                                 const std::vector<FileStart>& files) {
+  ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(folder));
+  ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensorsHeaders(files));
+  return FolderCheckpoint(folder, std::move(configs), std::move(tensors));
+}
 
 bool IsRandomModel(std::string_view model) { return model.starts_with(kRandomPrefix); }
 
@@ -83,6 +133,10 @@ absl::StatusOr<Checkpoint> OpenCheckpoint(std::string_view model) {
   std::error_code error;
   const bool is_folder = std::filesystem::is_directory(path, error);
   if (is_folder) return OpenFolder(path);
+  if (!error && !std::filesystem::is_regular_file(path, error)) {
+    return InvalidArgument(model, ": expected a folder or a GGUF file, found a pipe or a device; ",
+                           "weights are read out of order, so save them to a file");
+  }
   if (!error && path.extension() != ".safetensors" && path.extension() != ".json") {
     return gguf::Open(path);
   }

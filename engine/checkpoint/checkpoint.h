@@ -35,11 +35,14 @@ struct Checkpoint {
   // takes the built-in one.
   std::optional<std::filesystem::path> folder;
   std::shared_ptr<const GgufVocabulary> vocabulary;
-  std::string vocabulary_file;  // For messages.
-  // The same for copies of one checkpoint wherever they lie. It covers the configuration, the table
-  // of tensors and a sample of each, so it tells fine-tunes apart but is no checksum.
+  std::string vocabulary_file;               // For messages.
+  std::optional<std::string> chat_template;  // Given by the user, in place of the model's own.
+  // A digest of the settings, --quantize and a GGUF file's tokenizer, but not of the weights. It is
+  // the same for copies of one checkpoint wherever they lie.
   std::string identity;
   bool is_quantized = false;  // Whether any of its tensors is.
+  // For the log: what the files leave in doubt, and their sampling defaults that Reprise lacks.
+  std::vector<std::string> warnings;
 };
 
 // Whether `model` begins with "random:".
@@ -48,5 +51,17 @@ bool IsRandomModel(std::string_view model);
 // `model` is a Hugging Face folder, a GGUF file or any part of a split one, or a name such as
 // "random:qwen3-14b" or "random:qwen3-4b:f16".
 absl::StatusOr<Checkpoint> OpenCheckpoint(std::string_view model);
+
+// The first bytes of a file of weights that is still being downloaded.
+struct FileStart {
+  std::string path;
+  std::string bytes;
+  int64_t size = 0;  // Of the whole file.
+};
+
+// A folder whose safetensors files have not come yet, opened from their headers. It has no sampling
+// defaults, and its weights can be found but not read. `files` must outlive the result.
+absl::StatusOr<Checkpoint> OpenFolderFromHeaders(const std::filesystem::path& folder,
+                                                 const std::vector<FileStart>& files);
 
 }  // namespace reprise

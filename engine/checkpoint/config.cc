@@ -6,6 +6,7 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/absent.h"
 #include "engine/checkpoint/family.h"
+#include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/json_fields.h"
 #include "engine/checkpoint/setting_ranges.h"
 #include "engine/graph/program.h"
@@ -13,6 +14,32 @@
 
 namespace reprise {
 namespace {
+
+// Models with code of their own state these under a model_type that Reprise has.
+constexpr LackedSetting kLackedModelSettings[] = {{"alibi"},
+                                                  {"attention_chunk_size"},
+                                                  {"attention_multiplier"},
+                                                  {"attn_logit_softcapping"},
+                                                  {"clip_qkv"},
+                                                  {"embedding_multiplier", 1},
+                                                  {"final_logit_softcapping"},
+                                                  {"llama_4_scaling"},
+                                                  {"logit_scale", 1},
+                                                  {"logits_scaling", 1},
+                                                  {"no_rope_layer_interval"},
+                                                  {"quantization"},
+                                                  {"residual_multiplier", 1},
+                                                  {"rope_traditional"},
+                                                  {"rotary_pct", 1},
+                                                  {"scale_depth"},
+                                                  {"scale_emb", 1},
+                                                  {"use_bidirectional_attention"}};
+constexpr LackedSetting kLackedRopeSettings[] = {{"llama_4_scaling_beta"}};
+
+constexpr LackedSetting kLackedSamplingSettings[] = {
+    {"bad_words_ids"}, {"begin_suppress_tokens"}, {"epsilon_cutoff"},       {"eta_cutoff"},
+    {"min_length"},    {"min_new_tokens"},        {"no_repeat_ngram_size"}, {"num_beams", 1},
+    {"sequence_bias"}, {"stop_strings"},          {"suppress_tokens"},      {"typical_p", 1}};
 
 void ReadShapes(JsonFields& fields, ModelConfig& config) {
   config.layers = fields.Integer("num_hidden_layers", kCount);
@@ -64,18 +91,22 @@ YarnRopeScaling ReadYarn(JsonFields& rope, int original_context, int context) {
   const double multiplier = rope.Number("attn_factor", kFactor, 1);
   rope.Expect(rope.Number("extrapolation_factor", {0, kFactor.most}, 1) == 1,
               "extrapolation_factor", "1");
+  rope.Expect(rope.Bool("apply_yarn_scaling", true), "apply_yarn_scaling",
+              "true (to turn the sharpening off, set attention_factor to 1 instead)");
   yarn.attention_factor = rope.Number("attention_factor", kFactor, usual * multiplier);
   return yarn;
 }
 
 void ReadRopeScaling(JsonFields& fields, JsonFields& rope, ModelConfig& config) {
   const std::string type_key = rope.Has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.Choice(type_key, {"default", "llama3", "yarn"});
+  const std::string type = rope.Choice(type_key, {"default", "linear", "llama3", "yarn"});
   rope.Expect(rope.Has(type_key) || !rope.Has("factor"), "rope_type", "a type beside the factor");
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
     rope.Expect(!rope.Has(layer_type), layer_type, "none, because all layers share one RoPE");
   }
+  rope.Refuse(kLackedRopeSettings);
   if (type == "default") return;
+  if (type == "linear") config.linear_rope_factor = rope.Number("factor", kFactor);
   const std::string key = "original_max_position_embeddings";
   const int original =
       fields.Integer(key, kContext, rope.Integer(key, kContext, config.max_context));
@@ -151,6 +182,8 @@ ModelConfig ReadModel(JsonFields& fields, const Family& family) {
                 "none, because Reprise reads float weights only (use the unquantized model)");
   // Each tensor states its own type, so this only serves to refuse a model early.
   fields.Choice(fields.Has("dtype") ? "dtype" : "torch_dtype", {"bfloat16", "float16", "float32"});
+  fields.Choice("transformers_weights", {kWeightsFile, kShardIndexFile});
+  fields.Refuse(kLackedModelSettings);
   ReadShapes(fields, config);
   fields.Choice("hidden_act", {"silu", "swish"});
   config.norm_epsilon = fields.Number("rms_norm_eps", kEpsilon, 1e-6);
@@ -196,7 +229,7 @@ absl::Status ReadFields(const std::filesystem::path& path, Read read) {
 
 }  // namespace
 
-absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder) {
+absl::StatusOr<Configs> ReadModelConfig(const std::filesystem::path& folder) {
   Configs configs;
   const auto read_model = [&](JsonFields& fields) -> absl::Status {
     ASSIGN_OR_RETURN(const int family, FindFamily(fields.String("model_type")));
@@ -204,15 +237,21 @@ absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder) {
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
     return absl::OkStatus();
   };
-  const auto read_generation = [&](JsonFields& fields) {
+  RETURN_IF_ERROR(ReadFields(folder / kConfigFile, read_model));
+  return configs;
+}
+
+absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(folder));
+  const std::filesystem::path path = folder / kGenerationConfigFile;
+  if (IsAbsent(path)) return configs;
+  RETURN_IF_ERROR(ReadFields(path, [&](JsonFields& fields) {
     configs.generation.sampling = ReadSampling(fields);
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
+    const std::string warning = fields.IgnoredDefaultsWarning(kLackedSamplingSettings);
+    if (!warning.empty()) configs.warnings.push_back(Cat(path.string(), ": ", warning));
     return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(ReadFields(folder / "config.json", read_model));
-  if (const auto path = folder / "generation_config.json"; !IsAbsent(path)) {
-    RETURN_IF_ERROR(ReadFields(path, read_generation));
-  }
+  }));
   return configs;
 }
 

@@ -58,6 +58,7 @@ struct ModelConfig {
   float rope_theta = 0;
   std::optional<Llama3RopeScaling> rope_scaling;
   std::optional<YarnRopeScaling> yarn;
+  float linear_rope_factor = 1;  // Linear scaling divides every frequency by this.
   // Empty, or what each of the head size / 2 frequencies is divided by: a GGUF's rope_freqs.weight.
   std::vector<float> rope_divisors;
   // In every layer a row attends to this many positions, its own included. 0 is all of them.
@@ -75,10 +76,14 @@ struct GenerationConfig {
 struct Configs {
   ModelConfig model;
   GenerationConfig generation;
+  std::vector<std::string> warnings;  // As in a Checkpoint.
 };
 
-// generation_config.json may be missing. A setting that would change the model's logits, and that
-// Reprise lacks, is an error.
+// config.json alone. A setting that would change the model's logits, and that Reprise lacks, is an
+// error.
+absl::StatusOr<Configs> ReadModelConfig(const std::filesystem::path& folder);
+
+// That, and generation_config.json if the folder has one.
 absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder);
 
 }  // namespace reprise

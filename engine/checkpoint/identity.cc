@@ -1,5 +1,11 @@
 #include "engine/checkpoint/identity.h"
 
+#include <xxhash.h>
+// On x86, this header makes XXH3 use the widest vectors that the processor has.
+#if __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 
@@ -18,6 +24,7 @@ std::string OptionalSettings(const ModelConfig& c) {
     settings += "yarn " + Exactly(c.yarn->factor, c.yarn->original_context, c.yarn->beta_fast,
                                   c.yarn->beta_slow, c.yarn->truncate, c.yarn->attention_factor);
   }
+  if (c.linear_rope_factor != 1) settings += "linear " + Exactly(c.linear_rope_factor);
   for (const float divisor : c.rope_divisors) settings += "divisor " + Exactly(divisor);
   if (c.sliding_window > 0) settings += "window " + Exactly(c.sliding_window);
   return settings;
@@ -25,7 +32,11 @@ std::string OptionalSettings(const ModelConfig& c) {
 
 }  // namespace
 
-std::string IdentityOf(const Checkpoint& checkpoint, uint64_t tensors) {
+uint64_t Digest(std::string_view bytes, uint64_t digest) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), digest);
+}
+
+std::string IdentityOf(const Checkpoint& checkpoint, uint64_t digest) {
   const ModelConfig& c = checkpoint.config;
   const Llama3RopeScaling rope = c.rope_scaling.value_or(Llama3RopeScaling());
   const SamplingSettings& s = checkpoint.generation.sampling;
@@ -40,7 +51,7 @@ std::string IdentityOf(const Checkpoint& checkpoint, uint64_t tensors) {
       Exactly(s.temperature, s.min_p, s.top_k, s.top_p, s.repetition_penalty, s.presence_penalty,
               s.frequency_penalty) +
       absl::StrJoin(checkpoint.generation.eos_tokens, " ");
-  return absl::StrFormat("%016x", Digest(settings, tensors));
+  return absl::StrFormat("%016x", Digest(settings, digest));
 }
 
 }  // namespace reprise

@@ -1,3 +1,4 @@
+// Digests of a checkpoint's settings, for the fingerprint. weight_hasher.h covers the weights.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +9,10 @@
 
 namespace reprise {
 
-// 64-bit FNV-1a, which is the same in every build. Pass a result back in to continue it.
-constexpr uint64_t Digest(std::string_view bytes, uint64_t digest = 0xcbf29ce484222325) {
-  for (const char byte : bytes) digest = (digest ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
-  return digest;
-}
+// 64-bit XXH3, which is the same on every machine. Pass a result back in to continue it.
+uint64_t Digest(std::string_view bytes, uint64_t digest = 0);
 
-// Sixteen hex digits for a checkpoint's settings and a digest of its tensors.
-std::string IdentityOf(const Checkpoint& checkpoint, uint64_t tensors);
+// Sixteen hex digits for a checkpoint's settings, continuing `digest`.
+std::string IdentityOf(const Checkpoint& checkpoint, uint64_t digest = 0);
 
 }  // namespace reprise

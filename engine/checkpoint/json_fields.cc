@@ -96,6 +96,28 @@ void JsonFields::Expect(bool holds, const std::string& key, std::string_view exp
   if (!holds) Fail(key, expected, Get(key));
 }
 
+void JsonFields::Refuse(std::span<const LackedSetting> settings) {
+  for (const LackedSetting& setting : settings) {
+    Expect(!IsInUse(setting), setting.key,
+           "none, because this setting changes the logits and Reprise lacks it");
+  }
+}
+
+std::string JsonFields::IgnoredDefaultsWarning(std::span<const LackedSetting> settings) const {
+  std::vector<std::string> keys;
+  for (const LackedSetting& setting : settings) {
+    if (IsInUse(setting)) keys.push_back(prefix_ + setting.key);
+  }
+  if (keys.empty()) return "";
+  return Cat("Reprise samples without these defaults of the model: ", absl::StrJoin(keys, ", "));
+}
+
+bool JsonFields::IsInUse(const LackedSetting& setting) const {
+  const Json& value = Get(setting.key);
+  if (value.is_boolean()) return value.get<bool>();
+  return value.is_number() ? value.get<double>() != setting.neutral : !value.empty();
+}
+
 const Json& JsonFields::Get(const std::string& key) const {
   static const Json kAbsent;
   const auto found = object_.find(key);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,12 @@ namespace reprise {
 
 // A string from a file, made fit for a one-line message.
 std::string Quoted(const std::string& text);
+
+// A setting that Reprise lacks, and the number with which it changes nothing.
+struct LackedSetting {
+  const char* key;
+  double neutral = 0;
+};
 
 // Reads the fields of a JSON object with their types and ranges checked. The first fault goes to
 // `status` and reading carries on with a value in range, so that a caller checks once, at the end.
@@ -48,9 +55,15 @@ class JsonFields {
 
   // A fault in the field, unless `holds`.
   void Expect(bool holds, const std::string& key, std::string_view expected);
+  // A fault if any of these is in use.
+  void Refuse(std::span<const LackedSetting> settings);
+  // A line for the log that names these sampling defaults, if in use. Empty if none is.
+  std::string IgnoredDefaultsWarning(std::span<const LackedSetting> settings) const;
 
  private:
   const nlohmann::json& Get(const std::string& key) const;
+  // Whether the field is there, and is neither false, an empty list nor its neutral number.
+  bool IsInUse(const LackedSetting& setting) const;
   std::vector<const nlohmann::json*> Items(const std::string& key) const;
   int64_t ToInteger(const std::string& key, const nlohmann::json& value, Range<int64_t> range);
   std::string ToString(const std::string& key, const nlohmann::json& value);

@@ -59,6 +59,13 @@ class Generator {
   std::array<Stored, kLevels> levels_;
 };
 
+// From the name's 64-bit FNV-1a, which a script can compute in two lines to get the same weights.
+uint64_t SeedOf(std::string_view name) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char byte : name) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
+  return MixBits(hash);
+}
+
 ValueRange RangeOf(std::string_view name, Shape shape) {
   if (name.ends_with("norm.weight")) return {.center = 1, .reach = 0.5};
   if (name.ends_with(".bias")) return {.reach = 0.5};
@@ -98,7 +105,7 @@ ModelConfig ConfigOf(const Qwen3Size& size) {
 }  // namespace
 
 WeightSource RandomTensor(std::string_view name, Shape shape, Encoding encoding, ValueRange range) {
-  const uint64_t seed = MixBits(Digest(name));
+  const uint64_t seed = SeedOf(name);
   if (encoding == Encoding::kF32) {
     return {shape, encoding, Generator<uint32_t>(seed, shape.width, encoding, range)};
   }

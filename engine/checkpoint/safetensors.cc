@@ -9,6 +9,7 @@
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/absent.h"
+#include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/json_fields.h"
 #include "nlohmann/json.hpp"
 
@@ -27,16 +28,20 @@ std::optional<Encoding> EncodingOf(std::string_view type) {
   return std::nullopt;
 }
 
+uint64_t HeaderLength(std::string_view start) {
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthBytes);
+  return length;
+}
+
 absl::StatusOr<std::string> ReadHeader(const StoredFile& file) {
   ASSIGN_OR_RETURN(const std::string head,
                    file.ReadString(0, std::clamp<int64_t>(file.size(), 9, 64)));
   RETURN_IF_ERROR(RefuseLfsPointer(file.path(), head));
-  uint64_t length = 0;
-  std::memcpy(&length, head.data(), kLengthBytes);
-  if (length > kMaxHeaderBytes || head[kLengthBytes] != '{') {
+  if (!LooksLikeSafetensors(head)) {
     return InvalidArgument(file.path(), ": not a safetensors file; download it again");
   }
-  return file.ReadString(kLengthBytes, length);
+  return file.ReadString(kLengthBytes, HeaderLength(head));
 }
 
 absl::StatusOr<TensorTable> ParseHeader(const std::string& header, int64_t file_size) {
@@ -63,12 +68,20 @@ absl::StatusOr<TensorTable> ParseHeader(const std::string& header, int64_t file_
   return table;
 }
 
-absl::Status AddFile(const std::filesystem::path& path, StoredTensors& tensors) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<const StoredFile> file, StoredFile::Open(path));
+absl::Status AddFile(const std::shared_ptr<const StoredFile>& file, StoredTensors& tensors) {
   ASSIGN_OR_RETURN(const std::string header, ReadHeader(*file));
   absl::StatusOr<TensorTable> table = ParseHeader(header, file->size());
   RETURN_IF_ERROR(WithContext(table.status(), file->path()));
   return tensors.Add(file, *std::move(table));
+}
+
+absl::Status AddFile(const std::filesystem::path& path, StoredTensors& tensors) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const StoredFile> file, StoredFile::Open(path));
+  return AddFile(file, tensors);
+}
+
+StoredTensors EmptyTable(const std::string& origin) {
+  return StoredTensors({.origin = origin, .settings = kConfigFile, .types = "BF16, F16 or F32"});
 }
 
 absl::Status AddShards(const std::filesystem::path& index, StoredTensors& tensors) {
@@ -99,17 +112,32 @@ absl::Status AddShards(const std::filesystem::path& index, StoredTensors& tensor
 }  // namespace
 
 absl::StatusOr<StoredTensors> OpenSafetensors(const std::filesystem::path& folder) {
-  const std::filesystem::path single = folder / "model.safetensors";
-  const std::filesystem::path index = folder / "model.safetensors.index.json";
+  const std::filesystem::path single = folder / kWeightsFile;
+  const std::filesystem::path index = folder / kShardIndexFile;
   const bool is_sharded = IsAbsent(single);
   if (is_sharded && IsAbsent(index)) {
     return absl::NotFoundError(Cat(folder.string(), ": expected model.safetensors or ",
                                    index.filename().string(), ", found neither"));
   }
-  StoredTensors tensors({.origin = is_sharded ? index : single,
-                         .settings = "config.json",
-                         .types = "BF16, F16 or F32"});
+  StoredTensors tensors = EmptyTable(is_sharded ? index : single);
   RETURN_IF_ERROR(is_sharded ? AddShards(index, tensors) : AddFile(single, tensors));
+  return tensors;
+}
+
+bool LooksLikeSafetensors(std::string_view start) {
+  return std::ssize(start) > kLengthBytes && start[kLengthBytes] == '{' &&
+         HeaderLength(start) <= kMaxHeaderBytes;
+}
+
+bool EndsInSafetensorsHeader(std::string_view start) {
+  return LooksLikeSafetensors(start) && start.size() < kLengthBytes + HeaderLength(start);
+}
+
+absl::StatusOr<StoredTensors> OpenSafetensorsHeaders(const std::vector<FileStart>& files) {
+  StoredTensors tensors = EmptyTable(files.size() == 1 ? files.front().path : kShardIndexFile);
+  for (const auto& [path, bytes, size] : files) {
+    RETURN_IF_ERROR(AddFile(std::make_shared<const StoredFile>(path, bytes, size), tensors));
+  }
   return tensors;
 }
 

@@ -28,8 +28,8 @@ absl::StatusOr<std::shared_ptr<const StoredFile>> StoredFile::Open(
 StoredFile::StoredFile(std::string path, int descriptor, int64_t size)
     : path_(std::move(path)), descriptor_(descriptor), size_(size) {}
 
-StoredFile::StoredFile(std::string path, std::string_view contents)
-    : path_(std::move(path)), contents_(contents.data()), size_(std::ssize(contents)) {}
+StoredFile::StoredFile(std::string path, std::string_view start, int64_t size)
+    : path_(std::move(path)), start_(start), size_(size) {}
 
 StoredFile::~StoredFile() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -37,7 +37,10 @@ StoredFile::~StoredFile() {
 
 absl::Status StoredFile::Read(int64_t offset, std::span<std::byte> out) const {
   if (descriptor_ < 0) {
-    std::copy_n(contents_ + offset, out.size(), reinterpret_cast<char*>(out.data()));
+    if (offset + std::ssize(out) > readable_bytes()) {
+      return absl::OutOfRangeError(Cat(path_, ": only ", start_.size(), " bytes are at hand"));
+    }
+    std::copy_n(start_.data() + offset, out.size(), reinterpret_cast<char*>(out.data()));
     return absl::OkStatus();
   }
   while (!out.empty()) {
@@ -62,7 +65,7 @@ absl::StatusOr<std::string> StoredFile::ReadString(int64_t offset, int64_t bytes
 }
 
 absl::StatusOr<std::shared_ptr<const char>> StoredFile::Map() const {
-  if (descriptor_ < 0 || size_ == 0) return std::shared_ptr<const char>(contents_, [](auto) {});
+  if (descriptor_ < 0 || size_ == 0) return std::shared_ptr<const char>(start_.data(), [](auto) {});
   void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
   if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, Cat(path_, ": cannot map it"));
   return std::shared_ptr<const char>(static_cast<const char*>(start),

@@ -15,21 +15,24 @@ namespace reprise {
 class StoredFile {
  public:
   static absl::StatusOr<std::shared_ptr<const StoredFile>> Open(const std::filesystem::path& path);
-  // Stands for a file with these contents, which must outlive it.
-  StoredFile(std::string path, std::string_view contents);
+  // Stands for a file of `size` bytes that begins with `start`, which must outlive it. Reading past
+  // `start` is an error.
+  StoredFile(std::string path, std::string_view start, int64_t size);
   StoredFile(const StoredFile&) = delete;
   StoredFile& operator=(const StoredFile&) = delete;
   ~StoredFile();
 
   const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
+  // Less than size() if only the start of the file is at hand.
+  int64_t readable_bytes() const { return descriptor_ < 0 ? std::ssize(start_) : size_; }
 
   // Bytes within size(). This bypasses any mapping, so that weights which a back end has copied are
   // not resident twice, and a file that shrinks gives an error instead of SIGBUS.
   absl::Status Read(int64_t offset, std::span<std::byte> out) const;
   absl::StatusOr<std::string> ReadString(int64_t offset, int64_t bytes) const;
 
-  // The whole file, mapped for as long as the result lives.
+  // The readable bytes, mapped for as long as the result lives.
   absl::StatusOr<std::shared_ptr<const char>> Map() const;
 
  private:
@@ -37,7 +40,7 @@ class StoredFile {
 
   std::string path_;
   int descriptor_ = -1;
-  const char* contents_ = nullptr;  // If there is no descriptor.
+  std::string_view start_;  // If there is no descriptor.
   int64_t size_;
 };
 

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/base/status.h"
-#include "engine/checkpoint/identity.h"
 #include "engine/checkpoint/json_fields.h"
 
 namespace reprise {
@@ -92,18 +91,6 @@ absl::Status StoredTensors::CheckLayers(std::string_view prefix, int layers) con
                            "; are the two of one model?");
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<uint64_t> StoredTensors::SampleDigest() const {
-  constexpr int64_t kSampleBytes = 4096;
-  uint64_t digest = Digest("");
-  for (const auto& [name, tensor] : table_) {
-    const int64_t bytes = std::min(tensor.bytes, kSampleBytes);
-    ASSIGN_OR_RETURN(const std::string middle,
-                     tensor.file->ReadString(tensor.offset + (tensor.bytes - bytes) / 2, bytes));
-    digest = Digest(Cat(name, tensor.type, DimensionsText(tensor.dimensions), middle), digest);
-  }
-  return digest;
 }
 
 }  // namespace reprise

@@ -51,9 +51,6 @@ class StoredTensors {
   // Fails if `prefix` and the number of a layer that the model lacks begin a tensor's name.
   absl::Status CheckLayers(std::string_view prefix, int layers) const;
 
-  // Of each tensor's name, type, shape and a few of its bytes. Sharding does not change it.
-  absl::StatusOr<uint64_t> SampleDigest() const;
-
  private:
   Words words_;
   TensorTable table_;

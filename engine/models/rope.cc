@@ -46,6 +46,7 @@ float Frequency(int pair, const ModelConfig& config) {
   float frequency =
       config.yarn ? YarnFrequency(pair, slowness, config, *config.yarn) : 1 / slowness;
   if (config.rope_scaling) frequency = Scale(frequency, *config.rope_scaling);
+  frequency /= config.linear_rope_factor;
   return config.rope_divisors.empty() ? frequency : frequency / config.rope_divisors.at(pair);
 }
 

@@ -1,6 +1,7 @@
 // Model folders as people have them, whole and broken.
 #include "engine/checkpoint/checkpoint.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -201,7 +202,8 @@ TEST_F(CheckpointTest, AcceptsSettingsThatChangeNothing) {
        {R"("torch_dtype": null, "dtype": "float16")", R"("torch_dtype": null)",
         R"("sliding_window": 8)", R"("sliding_window": 8, "use_sliding_window": true)",
         R"("layer_types": ["full_attention"])", R"("rope_scaling": {})", R"("hidden_size": 4.0)",
-        R"("partial_rotary_factor": 1.0)", R"("something_new": [1])"}) {
+        R"("partial_rotary_factor": 1.0)", R"("something_new": [1])",
+        R"("scale_emb": 1, "alibi": false, "clip_qkv": 0)"}) {
     SCOPED_TRACE(fields);
     WriteConfig(fields);
     ExpectLoads();
@@ -211,8 +213,8 @@ TEST_F(CheckpointTest, AcceptsSettingsThatChangeNothing) {
 TEST_F(CheckpointTest, RefusesSettingsThatItLacksOrThatMakeNoSense) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("rope_scaling": {"rope_type": "longrope"})",
-       R"(rope_scaling.rope_type: expected "default" or "llama3" or "yarn", found "longrope")"},
-      {R"("rope_scaling": {"type": "linear"})", "rope_scaling.type"},
+       R"(rope_scaling.rope_type: expected "default" or "linear" or "llama3" or "yarn", found)"},
+      {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor"},
       {R"("rope_scaling": {"factor": 4})", "rope_scaling.rope_type"},
       {R"("rope_scaling": {"rope_type": "llama3"})", "rope_scaling.factor"},
       {R"("rope_scaling": "yarn")", "rope_scaling: expected an object"},
@@ -336,11 +338,8 @@ TEST_F(CheckpointTest, ShardsLoadAsTheSameModel) {
   EXPECT_EQ(Open().value().identity, identity);
 }
 
-TEST_F(CheckpointTest, IdentityFollowsWeightsAndSettings) {
+TEST_F(CheckpointTest, IdentityFollowsSettings) {
   std::set<std::string> identities = {Open().value().identity};
-  tensors_[kQuery].first = 4;
-  Write(kWeights, SafetensorsBytes(tensors_));
-  EXPECT_TRUE(identities.insert(Open().value().identity).second);
   WriteConfig(R"("rope_theta": 1000001)");
   EXPECT_TRUE(identities.insert(Open().value().identity).second);
   Write("generation_config.json", R"({"top_k": 5})");
@@ -429,6 +428,50 @@ TEST_F(CheckpointTest, RefusesMoreLayersThanTheConfigHas) {
   Write(kWeights, SafetensorsBytes(tensors_));
   EXPECT_TRUE(FailsWith(Open(), kInvalid,
                         R"(layers 0 to 0 from config.json, found the tensor "model.layers.1.)"));
+}
+
+TEST_F(CheckpointTest, RefusesAnAdapterBesideTheModelOrAlone) {
+  Write("adapter_config.json", R"({"peft_type": "LORA"})");
+  ExpectLoads();  // A merge may leave this file behind.
+  for (const char* weights : {"adapter_model.safetensors", "adapter_model.bin"}) {
+    Write(weights, "weights");
+    EXPECT_TRUE(FailsWith(Open(), kInvalid, "my model/adapter_config.json: expected a whole"));
+    fs::remove(folder_ / weights);
+  }
+  Write("adapter_model.safetensors", "weights");
+  fs::remove(folder_ / "config.json");
+  EXPECT_TRUE(FailsWith(Open(), kInvalid, "found a PEFT adapter"));
+}
+
+TEST_F(CheckpointTest, RefusesATensorOfTheDecoderThatItWouldLeaveOut) {
+  const auto write_with = [&](const char* name) {
+    Tensors tensors = tensors_;
+    tensors[name] = {{4}};
+    Write(kWeights, SafetensorsBytes(tensors));
+  };
+  for (const char* name : {"model.layers.0.self_attn.q_proj.bias", "model.norm.bias",
+                           "lm_head.bias", "model.layers.0.mlp.up_proj.weight_scale",
+                           "base_model.model.model.layers.0.mlp.up_proj.lora_A.weight"}) {
+    write_with(name);
+    EXPECT_TRUE(FailsWith(Record(), kInvalid, Cat("tensor \"", name, "\" has no place")));
+  }
+  for (const char* name : {"model.layers.0.self_attn.rotary_emb.inv_freq", "v_head.summary.bias"}) {
+    write_with(name);
+    ExpectLoads();
+  }
+}
+
+TEST_F(CheckpointTest, WarnsOfSamplingDefaultsThatItLacks) {
+  Write("generation_config.json", R"({"typical_p": 1.0, "num_beams": 1, "suppress_tokens": []})");
+  EXPECT_TRUE(Open().value().warnings.empty());
+  Write("generation_config.json", R"({"typical_p": 0.9, "suppress_tokens": [3]})");
+  EXPECT_TRUE(Open().value().warnings.at(0).ends_with(": suppress_tokens, typical_p"));
+}
+
+TEST_F(CheckpointTest, RefusesAPipeWithoutOpeningIt) {
+  const fs::path pipe = folder_ / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(pipe.string()), kInvalid, "found a pipe"));
 }
 
 TEST_F(CheckpointTest, NamesWhatIsMissingFromAFolder) {

@@ -5,12 +5,10 @@
 #include <fstream>
 #include <latch>
 #include <map>
-#include <set>
 #include <string>
 #include <thread>
 
 #include "engine/bench.h"
-#include "engine/fingerprint.h"
 #include "tests/engine/scripted_engine.h"
 #include "tests/support/status_matchers.h"
 
@@ -428,20 +426,6 @@ TEST_P(EngineTest, BenchRefusesACaseThatCannotRunAtOnce) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Steps, EngineTest, testing::Bool(), StepsName);
-
-TEST(Fingerprint, ChangesWithTheModelItsTemplateTheContextAndTheNumerics) {
-  const ByteTokenizerFolder folder;
-  Checkpoint checkpoint = {.folder = folder.path(), .identity = "one"};
-  std::set<std::string> seen = {Fingerprint(checkpoint, 64, "avx2"), ""};
-  EXPECT_FALSE(seen.insert(Fingerprint(checkpoint, 64, "avx2")).second);
-  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 64, "avx512")).second);
-  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 65, "avx2")).second);
-  checkpoint.identity = "two";
-  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 64, "avx2")).second);
-  std::ofstream(folder.path() / "chat_template.jinja") << "Hi";
-  EXPECT_TRUE(seen.insert(Fingerprint(checkpoint, 64, "avx2")).second);
-  EXPECT_EQ(Fingerprint(checkpoint, 64, ""), "");
-}
 
 }  // namespace
 }  // namespace reprise

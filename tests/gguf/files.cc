@@ -31,6 +31,7 @@ Json ConfigJson(const ModelConfig& c) {
                       {"high", s->high_frequency_factor},
                       {"context", s->original_context}};
   }
+  if (c.linear_rope_factor != 1) json["linear"] = c.linear_rope_factor;
   if (c.yarn) json["yarn"] = {{"factor", c.yarn->factor}, {"context", c.yarn->original_context}};
   return json;
 }

@@ -7,6 +7,7 @@
 #include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/engine.h"
+#include "engine/text/gguf_vocabulary.h"
 #include "tests/support/read_rows.h"
 #include "tests/support/status_matchers.h"
 
@@ -55,8 +56,8 @@ class GgufTest : public GgufFilesTest {
     }
   }
 
-  std::string Identity(const std::string& name) const {
-    return OpenCheckpoint(Path(name)).value().identity;
+  std::string Fingerprint(const std::string& name) const {
+    return Engine::Create({.model = Path(name), .backend = "cpu"}).value()->info().fingerprint;
   }
 
   const RecordedModel model_ = RandomModel(SmallConfig("llama", 2, 32));
@@ -70,22 +71,27 @@ TEST_F(GgufTest, AnyNameAlignmentOrUnknownKeyIsTheSameModel) {
                              "tokenizer.ggml.padding_token_id": null, "split.count": 0})"}});
   for (const char* name : {"plain.gguf", "sha256-1234", "more.gguf"}) {
     ExpectHoldsTheModel(Path(name));
-    EXPECT_EQ(Identity(name), Identity("plain.gguf"));
+    EXPECT_EQ(Fingerprint(name), Fingerprint("plain.gguf"));
   }
   EXPECT_TRUE(FailsWith(OpenCheckpoint(Path("")), kNotFound, "name its file"));
 }
 
-TEST_F(GgufTest, IdentityCoversEncodingsSettingsAndTheTokenizer) {
+TEST_F(GgufTest, TheFingerprintCoversEncodingsSettingsAndTheTokenizer) {
   WriteVariants(model_, {{"a", ""},
                          {"b", R"("keys": {"tokenizer.chat_template": "other"})"},
                          {"c", R"("keys": {"llama.rope.freq_base": 500.0})"},
-                         {"d", R"("keys": {"general.sampling.temp": 0.5})"}});
+                         {"d", R"("keys": {"general.sampling.temp": 0.5})"},
+                         {"e", R"("keys": {"tokenizer.chat_template.tool_use": "other"})"}});
+  EXPECT_EQ(OpenCheckpoint(Path("e")).value().vocabulary->tool_template, "other");
+  std::string flipped = Contents(Path("a"));
+  flipped.at(gguf::Parse(flipped).value().tensors.at("blk.1.attn_k.weight").offset) ^= 1;
+  Save(Path("f"), flipped);
   const std::string q8_0 = Quantize(Path("a"), "Q8_0");
   const std::string q4_0 = Quantize(Path("a"), "Q4_0");
-  std::set<std::string> identities;
-  for (const std::string& name : {q8_0, q4_0}) identities.insert(Identity(name));
-  for (const char* name : {"a", "b", "c", "d"}) identities.insert(Identity(name));
-  EXPECT_EQ(identities.size(), 6);
+  std::set<std::string> fingerprints;
+  for (const std::string& name : {q8_0, q4_0}) fingerprints.insert(Fingerprint(name));
+  for (const char* name : {"a", "b", "c", "d", "e", "f"}) fingerprints.insert(Fingerprint(name));
+  EXPECT_EQ(fingerprints.size(), 8);
 }
 
 TEST_F(GgufTest, ReadsOptionalSettings) {
@@ -107,6 +113,16 @@ TEST_F(GgufTest, ReadsOptionalSettings) {
   EXPECT_EQ(std::tuple(yarn.original_context, yarn.beta_fast, yarn.beta_slow, yarn.truncate,
                        yarn.attention_factor),
             std::tuple(256, 16, 2, false, 1.5));
+}
+
+TEST_F(GgufTest, AFactorWithNoTypeIsLinearScaling) {
+  WriteVariants(model_, {{"new", R"("keys": {"llama.rope.scaling.factor": 4.0})"},
+                         {"old", R"("keys": {"llama.rope.scale_linear": 4.0})"},
+                         {"off", R"("keys": {"llama.rope.scaling.factor": 4.0,
+                                             "llama.rope.scaling.type": "none"})"}});
+  for (const auto& [name, factor] : {std::pair("new", 4), {"old", 4}, {"off", 1}}) {
+    EXPECT_EQ(OpenCheckpoint(Path(name)).value().config.linear_rope_factor, factor) << name;
+  }
 }
 
 TEST_F(GgufTest, AnEngineTakesTheFilesTokenizerTemplateAndDefaults) {
@@ -150,7 +166,7 @@ TEST_F(GgufTest, OpensASplitModelByAnyPart) {
   for (const char* name : {"py-00001-of-00003.gguf", "py-00003-of-00003.gguf",
                            "cpp-00001-of-00003.gguf", "cpp-00002-of-00003.gguf", "merged.gguf"}) {
     ExpectHoldsTheModel(Path(name));
-    EXPECT_EQ(Identity(name), Identity("whole.gguf"));
+    EXPECT_EQ(Fingerprint(name), Fingerprint("whole.gguf"));
   }
 }
 
@@ -191,7 +207,9 @@ TEST_F(GgufTest, RefusesSettingsThatItLacks) {
       {key(R"("llama.attention.value_length": 8)"), "llama.attention.value_length: expected 16"},
       {key(R"("llama.rope.dimension_count": 8)"), "llama.rope.dimension_count: expected 16"},
       {key(R"("llama.rope.scaling.type": "longrope")"), "llama.rope.scaling.type"},
-      {key(R"("llama.rope.scaling.factor": 4.0)"), "llama.rope.scaling.type"},
+      {key(R"("llama.rope.scaling.factor": -4.0)"), "llama.rope.scaling.factor"},
+      {key(R"("llama.embedding_scale": 12.0)"), "llama.embedding_scale: expected none"},
+      {key(R"("llama.attention.temperature_scale": 0.1)"), "llama.attention.temperature_scale"},
       {key(R"("llama.rope.scaling.type": "yarn")"), "llama.rope.scaling.factor"},
       {key(R"("tokenizer.ggml.tokens": [1, 2])"), "tokenizer.ggml.tokens: expected an array of s"},
       {key(R"("tokenizer.ggml.eos_token_id": 72)"), "tokenizer.ggml.eos_token_id: expected one"},

@@ -39,6 +39,9 @@ def add_settings(writer, c):
     writer.add_layer_norm_rms_eps(c["epsilon"])
     if c["window"]:
         writer.add_sliding_window(c["window"])
+    if linear := c.get("linear"):
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(linear)
     if yarn := c.get("yarn"):
         writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
         writer.add_rope_scaling_factor(yarn["factor"])

@@ -4,9 +4,11 @@
 #include <cmath>
 #include <set>
 
+#include "absl/strings/str_format.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "tests/gguf/files.h"
 #include "tests/models/expect_parity.h"
+#include "tests/models/model_folder.h"
 #include "tests/models/parity_runner.h"
 #include "tests/support/status_matchers.h"
 
@@ -63,6 +65,7 @@ TEST_F(GgufParityTest, Qwen3) { Check(RandomQwen3Case()); }
 TEST_F(GgufParityTest, LlamaWithPermutedRowsAndBiasesAndRopeFreqs) { Check(RandomLlamaCase()); }
 TEST_F(GgufParityTest, Qwen2) { Check(FamilyCase("qwen2")); }
 TEST_F(GgufParityTest, Llama3) { Check(FamilyCase("llama3")); }
+TEST_F(GgufParityTest, LlamaWithLinearRope) { Check(FamilyCase("llama_linear")); }
 TEST_F(GgufParityTest, Mistral) { Check(FamilyCase("mistral")); }
 TEST_F(GgufParityTest, Qwen3WithYarn) { Check(FamilyCase("qwen3_yarn")); }
 
@@ -85,6 +88,50 @@ ParityCase ReferenceCase(const RecordedModel& model, double allowed) {
     for (const float logit : row) probe.bf16_squared_error += std::pow(allowed * logit, 2);
   }
   return result;
+}
+
+// llama.cpp's converter copies attention_factor, or else attn_factor, to yarn_attn_factor.
+TEST_F(GgufFilesTest, YarnsAttentionFactorGivesTheFoldersLogits) {
+  struct Case {
+    const char* setting;
+    double value;
+    bool has_extrapolation_factor;
+    bool is_in_doubt;
+  };
+  const Case cases[] = {{"attn_factor", 0.878, false, false},
+                        {"attn_factor", 0.8782488562869419, false, false},
+                        {"attn_factor", 0.7, false, true},
+                        {"attn_factor", 1.0, true, true},
+                        {"attention_factor", 1.138629436111989, false, false},
+                        {"attention_factor", 1.0, false, true},
+                        {"attention_factor", 1.25, false, true}};
+  const RecordedModel weights = RandomModel(SmallConfig("qwen3", 2, 128));
+  std::map<std::string, std::string> variants;
+  for (const Case& c : cases) {
+    variants[Cat(&c - cases)] =
+        Cat(R"("keys": {"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": 4.0,)",
+            c.has_extrapolation_factor ? R"("qwen3.rope.scaling.yarn_ext_factor": 1.0,)" : "",
+            R"("qwen3.rope.scaling.yarn_attn_factor": )", absl::StrFormat("%.16f", c.value), "}");
+  }
+  WriteVariants(weights, variants);
+  const std::vector<BackendUnderTest> backends = BackendsUnderTest();
+  const auto reference = std::ranges::find(backends, "reference", &BackendUnderTest::name);
+
+  for (const Case& c : cases) {
+    SCOPED_TRACE(Cat(c.setting, " ", c.value));
+    const ModelFolder folder(
+        Cat(R"({"model_type": "qwen3", "num_hidden_layers": 2, "hidden_size": 128,
+            "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1,
+            "vocab_size": 72, "max_position_embeddings": 256, "rms_norm_eps": 1e-5,
+            "rope_scaling": {"rope_type": "yarn", "factor": 4.0, ")",
+            c.setting, R"(": )", absl::StrFormat("%.16f", c.value), "}}"));
+    ASSERT_OK_AND_ASSIGN(const Configs configs, ReadConfigs(folder.path()));
+    ParityCase parity_case = ReferenceCase(RandomModel(configs.model), 1e-4);
+    const std::string file = Path(Cat(&c - cases));
+    ASSERT_OK_AND_ASSIGN(parity_case.model, RecordFile(file));
+    ExpectParity(*reference, /*eager=*/false, parity_case);
+    EXPECT_EQ(OpenCheckpoint(file).value().warnings.size(), c.is_in_doubt ? 1 : 0);
+  }
 }
 
 struct Mix {

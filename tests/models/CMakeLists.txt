@@ -1,7 +1,7 @@
 # These files become string literals, so that a test program runs on any machine.
 set(files)
 set(entries)
-foreach(name llama3 mistral qwen2 qwen3_yarn)
+foreach(name llama3 llama_linear mistral qwen2 qwen3_yarn)
   list(APPEND files configs/${name}.json expected/${name}.txt)
 endforeach()
 foreach(file ${files} expected/random_llama.txt expected/random_qwen3.txt expected/smollm2.txt)

@@ -83,6 +83,14 @@ TEST(ConfigTest, RefusesWhatItWouldGetWrong) {
       {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 2, "extrapolation_factor": 0})",
        "extrapolation_factor"},
       {"qwen2", R"("rope_parameters": {"full_attention": {"rope_theta": 9}})", "share one RoPE"},
+      {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 2, "apply_yarn_scaling": false})",
+       "apply_yarn_scaling"},
+      {"mistral", R"("rope_parameters": {"llama_4_scaling_beta": 0.1})", "llama_4_scaling_beta"},
+      {"llama3", R"("scale_emb": 12)", "scale_emb: expected none, because this setting changes"},
+      {"llama3", R"("attn_logit_softcapping": 50.0)", "attn_logit_softcapping"},
+      {"llama3", R"("alibi": true)", "alibi"},
+      {"llama3", R"("quantization": {"group_size": 64, "bits": 4})", "quantization"},
+      {"llama3", R"("transformers_weights": "tuned.safetensors")", "transformers_weights"},
       {"qwen2", R"("is_causal": false)", "is_causal"},
       {"qwen3_yarn", R"("rope_theta": 1)", "rope_theta"},
       {"qwen2", R"("model_type": "qwen2_moe", "hidden_size": "absent")",
@@ -140,6 +148,7 @@ TEST(ConfigTest, DivisorsSlowEachFrequency) {
 TEST(ConfigTest, TheWindowAndTheScalingArePartOfAModelsIdentity) {
   const auto identity = [](const ModelConfig& config) { return IdentityOf({.config = config}, 0); };
   EXPECT_NE(identity({.sliding_window = 8}), identity({.sliding_window = 9}));
+  EXPECT_NE(identity({.linear_rope_factor = 2}), identity({.linear_rope_factor = 4}));
   EXPECT_NE(identity({.rope_divisors = {1, 2}}), identity({.rope_divisors = {1, 3}}));
   EXPECT_NE(identity({.yarn = YarnRopeScaling{}}), identity({}));
   EXPECT_NE(identity({.yarn = YarnRopeScaling{}}), identity({.yarn = {{.attention_factor = 2}}}));

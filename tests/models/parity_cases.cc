@@ -115,7 +115,10 @@ absl::StatusOr<ParityCase> FamilyCase(std::string_view name, const ConfigEdit& e
   ASSIGN_OR_RETURN(const ParityCase in_memory, RandomCase(configs.model, Encoding::kBf16, name));
   folder.Save("model.safetensors", SafetensorsOf(in_memory.model));
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(folder.path().string()));
-  if (edit) edit(checkpoint.config);
+  if (edit) {
+    edit(checkpoint.config);
+    checkpoint.check_all_used = nullptr;  // A planted fault may leave tensors out.
+  }
   return MakeCase(checkpoint, kVocabulary, name);
 }
 

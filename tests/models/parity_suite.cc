@@ -27,15 +27,17 @@ TEST_P(ParityTest, LlamaFused) { Check(RandomLlamaCase(), false); }
 TEST_P(ParityTest, LlamaEager) { Check(RandomLlamaCase(), true); }
 TEST_P(ParityTest, Qwen2) { Check(FamilyCase("qwen2"), false); }
 TEST_P(ParityTest, Llama3) { Check(FamilyCase("llama3"), false); }
+TEST_P(ParityTest, LlamaWithLinearRope) { Check(FamilyCase("llama_linear"), false); }
 TEST_P(ParityTest, Mistral) { Check(FamilyCase("mistral"), false); }
 TEST_P(ParityTest, Qwen3WithYarn) { Check(FamilyCase("qwen3_yarn"), false); }
 
-// Each of those four fails without what sets it apart.
+// Each of those five fails without what sets it apart.
 TEST_P(ParityTest, FailsWithoutItsFamilysFeature) {
   const std::tuple<const char*, const char*, ConfigEdit> faults[] = {
       {"qwen2", "no bias", [](ModelConfig& c) { c.architecture = "mistral"; }},
       {"qwen2", "the window that is switched off", [](ModelConfig& c) { c.sliding_window = 8; }},
       {"llama3", "plain RoPE", [](ModelConfig& c) { c.rope_scaling.reset(); }},
+      {"llama_linear", "plain RoPE", [](ModelConfig& c) { c.linear_rope_factor = 1; }},
       {"mistral", "no window", [](ModelConfig& c) { c.sliding_window = 0; }},
       {"mistral", "a window one too wide", [](ModelConfig& c) { ++c.sliding_window; }},
       {"qwen3_yarn", "plain frequencies", [](ModelConfig& c) { c.yarn.value().factor = 1; }},

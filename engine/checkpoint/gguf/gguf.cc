@@ -32,9 +32,9 @@ struct Part {
 
 absl::StatusOr<Part> ParsePart(const std::shared_ptr<const StoredFile>& file) {
   ASSIGN_OR_RETURN(const std::shared_ptr<const char> mapping, file->Map());
-  const std::string_view bytes(mapping.get(), file->size());
+  const std::string_view bytes(mapping.get(), file->readable_bytes());
   RETURN_IF_ERROR(RefuseLfsPointer(file->path(), bytes));
-  absl::StatusOr<Contents> contents = Parse(bytes);
+  absl::StatusOr<Contents> contents = Parse(bytes, file->size());
   RETURN_IF_ERROR(WithContext(contents.status(), file->path()));
   const absl::StatusOr<Split> split = ReadSplit(contents->metadata);
   RETURN_IF_ERROR(WithContext(split.status(), file->path()));
@@ -104,11 +104,13 @@ absl::Status InferFromTensors(const StoredTensors& tensors, ModelConfig& config)
   if (!tensors.Has(kRopeDivisors)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const WeightSource source,
                    tensors.Find(kRopeDivisors, {1, config.head_size / 2}));
+  const StoredFile& file = *tensors.table().at(kRopeDivisors).file;
+  if (file.readable_bytes() < file.size()) return absl::OkStatus();  // Only its header is at hand.
   ASSIGN_OR_RETURN(config.rope_divisors, ReadValues(source));
   for (const float divisor : config.rope_divisors) {
     if (std::isnormal(divisor) && divisor > 0) continue;
-    return InvalidArgument(tensors.table().at(kRopeDivisors).file->path(), ": ", kRopeDivisors,
-                           ": expected positive numbers, found ", divisor);
+    return InvalidArgument(file.path(), ": ", kRopeDivisors, ": expected positive numbers, found ",
+                           divisor);
   }
   return absl::OkStatus();
 }
@@ -126,7 +128,8 @@ absl::Status CheckAllUsed(const StoredTensors& tensors, const std::string& archi
   return absl::OkStatus();
 }
 
-uint64_t TokenizerDigest(const Metadata& metadata, uint64_t digest) {
+uint64_t TokenizerDigest(const Metadata& metadata) {
+  uint64_t digest = 0;
   const auto text = []<typename T>(const T& value) {
     if constexpr (std::is_same_v<T, Array>) {
       return Cat(value.bytes);
@@ -141,9 +144,7 @@ uint64_t TokenizerDigest(const Metadata& metadata, uint64_t digest) {
   return digest;
 }
 
-absl::StatusOr<Checkpoint> OpenModel(const std::shared_ptr<const StoredFile>& file) {
-  ASSIGN_OR_RETURN(const Part named, ParsePart(file));
-  ASSIGN_OR_RETURN(const std::vector<Part> parts, AllParts(named));
+absl::StatusOr<Checkpoint> CheckpointOf(const std::vector<Part>& parts) {
   const Metadata& metadata = parts.front().contents.metadata;
   absl::StatusOr<Settings> settings = ReadSettings(metadata);
   RETURN_IF_ERROR(WithContext(settings.status(), parts.front().file->path()));
@@ -164,9 +165,17 @@ absl::StatusOr<Checkpoint> OpenModel(const std::shared_ptr<const StoredFile>& fi
   checkpoint.is_quantized = std::ranges::any_of(tensors.table(), [](const auto& entry) {
     return IsQuantized(entry.second.encoding.value_or(Encoding::kF32));
   });
-  ASSIGN_OR_RETURN(const uint64_t digest, tensors.SampleDigest());
-  checkpoint.identity = IdentityOf(checkpoint, TokenizerDigest(metadata, digest));
+  checkpoint.identity = IdentityOf(checkpoint, TokenizerDigest(metadata));
+  for (const std::string& warning : settings->warnings) {
+    checkpoint.warnings.push_back(Cat(parts.front().file->path(), ": ", warning));
+  }
   return checkpoint;
+}
+
+absl::StatusOr<Checkpoint> OpenModel(const std::shared_ptr<const StoredFile>& file) {
+  ASSIGN_OR_RETURN(const Part named, ParsePart(file));
+  ASSIGN_OR_RETURN(const std::vector<Part> parts, AllParts(named));
+  return CheckpointOf(parts);
 }
 
 }  // namespace
@@ -177,7 +186,16 @@ absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<Checkpoint> OpenBytes(std::string_view bytes) {
-  return OpenModel(std::make_shared<const StoredFile>("the bytes", bytes));
+  return OpenModel(std::make_shared<const StoredFile>("the bytes", bytes, std::ssize(bytes)));
+}
+
+absl::StatusOr<Checkpoint> OpenFromHeaders(const std::vector<FileStart>& parts) {
+  std::vector<Part> parsed;
+  for (const auto& [path, bytes, size] : parts) {
+    ASSIGN_OR_RETURN(Part part, ParsePart(std::make_shared<const StoredFile>(path, bytes, size)));
+    parsed.push_back(std::move(part));
+  }
+  return CheckpointOf(parsed);
 }
 
 }  // namespace reprise::gguf

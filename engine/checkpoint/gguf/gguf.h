@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/checkpoint.h"
@@ -14,5 +15,9 @@ absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
 
 // The same for the bytes of one file, which must outlive the result and the weights that it finds.
 absl::StatusOr<Checkpoint> OpenBytes(std::string_view bytes);
+
+// A model whose files have not come yet, opened from the headers of all its parts. Its weights can
+// be found but not read. `parts` must outlive the result.
+absl::StatusOr<Checkpoint> OpenFromHeaders(const std::vector<FileStart>& parts);
 
 }  // namespace reprise::gguf

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
@@ -236,7 +237,7 @@ absl::Status ReadTable(Cursor& cursor, std::string_view kind, uint64_t count, Re
 
 absl::Status ReadVersion(Cursor& cursor) {
   ASSIGN_OR_RETURN(const std::string_view magic, cursor.Take(4));
-  if (magic != "GGUF") {
+  if (!LooksLikeGguf(magic)) {
     return InvalidArgument("not a GGUF file: expected it to start with \"GGUF\", found ",
                            Quoted(std::string(magic)));
   }
@@ -286,8 +287,8 @@ std::optional<std::vector<float>> Array::Floats() const {
   return NumbersOf<float>(*this);
 }
 
-absl::StatusOr<Contents> Parse(std::string_view file) {
-  Cursor cursor(file);
+absl::StatusOr<Contents> Parse(std::string_view start, int64_t size) {
+  Cursor cursor(start);
   RETURN_IF_ERROR(ReadVersion(cursor));
   ASSIGN_OR_RETURN(const uint64_t tensors, cursor.Number<uint64_t>());
   ASSIGN_OR_RETURN(const uint64_t keys, cursor.Number<uint64_t>());
@@ -304,8 +305,16 @@ absl::StatusOr<Contents> Parse(std::string_view file) {
     tensor.offset += RoundUp(cursor.position(), alignment);
     has_all_sizes &= tensor.encoding.has_value();
   }
-  RETURN_IF_ERROR(CheckExtents(contents.tensors, std::ssize(file), has_all_sizes ? alignment : 0));
+  RETURN_IF_ERROR(CheckExtents(contents.tensors, size, has_all_sizes ? alignment : 0));
   return contents;
+}
+
+bool LooksLikeGguf(std::string_view start) { return start.starts_with("GGUF"); }
+
+bool EndsInHeader(std::string_view start) {
+  // In a file without end no tensor is cut short, so only the header can be.
+  return start.size() < kMaxHeaderMebibytes << 20 &&
+         absl::IsDataLoss(Parse(start, std::numeric_limits<int64_t>::max()).status());
 }
 
 std::string SupportedTypes() {

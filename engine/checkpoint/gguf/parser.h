@@ -35,8 +35,16 @@ struct Contents {
   TensorTable tensors;
 };
 
-// Takes a whole file and touches only its header. Time and memory are linear in that.
-absl::StatusOr<Contents> Parse(std::string_view file);
+// Touches only the header, and takes time and memory that are linear in that. `start` holds at
+// least the header of a file of `size` bytes.
+absl::StatusOr<Contents> Parse(std::string_view start, int64_t size);
+inline absl::StatusOr<Contents> Parse(std::string_view file) {
+  return Parse(file, std::ssize(file));
+}
+
+// For the first bytes of a file: whether they are in this format, and whether its header goes on.
+bool LooksLikeGguf(std::string_view start);
+bool EndsInHeader(std::string_view start);
 
 // The tensor types that have an encoding, as a list for messages.
 std::string SupportedTypes();

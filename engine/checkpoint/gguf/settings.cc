@@ -1,6 +1,7 @@
 #include "engine/checkpoint/gguf/settings.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <set>
 #include <type_traits>
@@ -14,6 +15,14 @@
 
 namespace reprise::gguf {
 namespace {
+
+constexpr LackedSetting kLackedModelSettings[] = {
+    {"attention.clamp_kqv"},         {"attention.max_alibi_bias"}, {"attention.output_scale"},
+    {"attention.temperature_scale"}, {"attn_logit_softcapping"},   {"embedding_scale", 1},
+    {"final_logit_softcapping"},     {"logit_scale", 1},           {"residual_scale", 1},
+    {"rope.scaling.alpha"},          {"use_parallel_residual"}};
+constexpr LackedSetting kLackedSamplingSettings[] = {{"sampling.mirostat"},
+                                                     {"sampling.xtc_probability"}};
 
 // The keys that start with `prefix`, without it, for JsonFields to check. Arrays are left empty.
 nlohmann::json ToJson(const Metadata& metadata, std::string_view prefix) {
@@ -76,6 +85,7 @@ void RefuseOtherModels(JsonFields& fields) {
   for (const char* key : {"attention.sliding_window_pattern", "attention.rope_pattern"}) {
     fields.Expect(!fields.Has(key), key, "none, because Reprise needs all layers alike");
   }
+  fields.Refuse(kLackedModelSettings);
 }
 
 void ReadShapes(JsonFields& fields, ModelConfig& config) {
@@ -96,7 +106,25 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
   config.norm_epsilon = fields.Number("attention.layer_norm_rms_epsilon", kEpsilon);
 }
 
-YarnRopeScaling ReadYarn(JsonFields& fields, int context) {
+// llama.cpp's converter writes two settings of config.json under one key: attention_factor, which
+// replaces the usual factor, and attn_factor, which multiplies it. Models use the second to weaken
+// the sharpening, so with a value below 1, which as a whole factor would blur attention instead.
+// The second also comes from YaRN's own code, as the extrapolation factor does.
+double ReadAttentionFactor(JsonFields& fields, double usual, std::vector<std::string>& warnings) {
+  constexpr char kKey[] = "rope.scaling.yarn_attn_factor";
+  constexpr double kRounding = 1e-3;  // Model cards give three digits.
+  const double stated = fields.Number(kKey, kFactor, usual);
+  if (std::abs(stated - usual) < kRounding) return stated;
+  const bool multiplies = stated < 1 || fields.Has("rope.scaling.yarn_ext_factor");
+  if (std::abs(stated * usual - 1) >= kRounding) {
+    warnings.push_back(Cat(kKey, " may stand for either of two settings; Reprise takes ", stated,
+                           " as config.json's ", multiplies ? "attn_factor" : "attention_factor",
+                           ". If the model has the other, load its folder instead"));
+  }
+  return multiplies ? stated * usual : stated;
+}
+
+YarnRopeScaling ReadYarn(JsonFields& fields, int context, std::vector<std::string>& warnings) {
   YarnRopeScaling yarn;
   yarn.factor = fields.Number("rope.scaling.factor", {1, kFactor.most});
   yarn.original_context = fields.Integer("rope.scaling.original_context_length", kContext, context);
@@ -105,30 +133,30 @@ YarnRopeScaling ReadYarn(JsonFields& fields, int context) {
   fields.Expect(yarn.beta_fast >= yarn.beta_slow, "rope.scaling.yarn_beta_fast",
                 "no less than yarn_beta_slow");
   yarn.truncate = fields.Bool("rope.scaling.yarn_truncate", yarn.truncate);
-  // The converter writes config.json's attention_factor under the first key.
-  yarn.attention_factor =
-      fields.Number("rope.scaling.yarn_attn_factor", kFactor, YarnAttentionFactor(yarn.factor)) *
-      fields.Number("rope.scaling.attn_factor", kFactor, 1);
+  yarn.attention_factor = ReadAttentionFactor(fields, YarnAttentionFactor(yarn.factor), warnings) *
+                          fields.Number("rope.scaling.attn_factor", kFactor, 1);
   ExpectUsual(fields, "rope.scaling.yarn_ext_factor", 1, "Reprise has plain YaRN only");
   ExpectUsual(fields, "rope.scaling.yarn_log_multiplier", 0, "Reprise has plain YaRN only");
   return yarn;
 }
 
-void ReadRope(JsonFields& fields, ModelConfig& config) {
+void ReadRope(JsonFields& fields, ModelConfig& config, std::vector<std::string>& warnings) {
   ExpectUsual(fields, "rope.dimension_count", config.head_size, "Reprise rotates whole heads");
   config.rope_theta = fields.Number("rope.freq_base", kTheta, 1e4);
-  // With no type, a factor means linear scaling. A factor of 0 or 1 is no scaling.
-  const std::string type = fields.String("rope.scaling.type", "linear");
+  // With no type, a factor means linear scaling. A factor of 0 is no scaling.
+  const std::string type = fields.Choice("rope.scaling.type", {"linear", "yarn", "none"});
   if (type == "yarn") {
     fields.Expect(config.rope_theta > 1, "rope.freq_base", "more than 1");
-    config.yarn = ReadYarn(fields, config.max_context);
+    config.yarn = ReadYarn(fields, config.max_context, warnings);
     config.max_context = config.yarn->Extend(config.max_context);
     return;
   }
   const double factor = fields.Number("rope.scaling.factor", {0, kFactor.most},
                                       fields.Number("rope.scale_linear", {0, kFactor.most}, 0));
-  fields.Expect(type == "none" || (type == "linear" && (factor == 0 || factor == 1)),
-                "rope.scaling.type", R"("yarn" or "none", because Reprise has no other scaling)");
+  if (type == "linear" && factor != 0) {
+    fields.Expect(factor >= kFactor.least, "rope.scaling.factor", Cat("at least ", kFactor.least));
+    config.linear_rope_factor = factor;
+  }
   ExpectUsual(fields, "rope.scaling.attn_factor", 1, "the scaling is not YaRN");
 }
 
@@ -209,6 +237,8 @@ absl::StatusOr<Settings> ReadSettings(const Metadata& metadata) {
   RETURN_IF_ERROR(ReadKeys(metadata, "general.", [&](JsonFields& fields) {
     settings.family = ReadFamily(fields);
     settings.generation.sampling = ReadSampling(fields);
+    const std::string warning = fields.IgnoredDefaultsWarning(kLackedSamplingSettings);
+    if (!warning.empty()) settings.warnings.push_back(warning);
   }));
   RETURN_IF_ERROR(ReadKeys(metadata, "prism.hadamard.", [](JsonFields& fields) {
     fields.Expect(!fields.Has("version"), "version",
@@ -218,7 +248,7 @@ absl::StatusOr<Settings> ReadSettings(const Metadata& metadata) {
   RETURN_IF_ERROR(ReadKeys(metadata, model.architecture + ".", [&](JsonFields& fields) {
     RefuseOtherModels(fields);
     ReadShapes(fields, model);
-    ReadRope(fields, model);
+    ReadRope(fields, model, settings.warnings);
   }));
   RETURN_IF_ERROR(ReadKeys(metadata, "tokenizer.", [&](JsonFields& fields) {
     settings.vocabulary = ReadVocabulary(metadata, fields);

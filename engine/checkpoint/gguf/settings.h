@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/config.h"
@@ -16,6 +18,7 @@ struct Settings {
   ModelConfig model;  // Without biases, tying and rope_divisors, which only the tensors tell.
   GenerationConfig generation;
   GgufVocabulary vocabulary;
+  std::vector<std::string> warnings;  // As in a Checkpoint.
 };
 
 // A setting that would change the model's logits, and that Reprise lacks, is an error.
