@@ -8,8 +8,9 @@ add_compile_definitions(REPRISE_VERSION="${PROJECT_VERSION}")
 reprise_library(log SOURCES log.cc DEPS reprise_base absl::time spdlog::spdlog)
 
 reprise_library(hub
-  SOURCES environment.cc hub/cache.cc hub/gguf_files.cc hub/http.cc hub/hub.cc
-  DEPS reprise_checkpoint reprise_log absl::cleanup CURL::libcurl OpenSSL::Crypto)
+  SOURCES environment.cc hub/backoff.cc hub/cache.cc hub/client.cc hub/download.cc
+          hub/gguf_files.cc hub/header_check.cc hub/http.cc hub/hub.cc hub/options.cc
+  DEPS reprise_engine reprise_log absl::cleanup CURL::libcurl OpenSSL::Crypto)
 
 reprise_library(server
   SOURCES address.cc allowed_cpus.cc metrics.cc model_source.cc

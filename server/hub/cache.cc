@@ -250,4 +250,9 @@ absl::Status RepoCache::Add(const std::string& commit, const std::string& file, 
   });
 }
 
+void RepoCache::Remove(const std::string& commit, const std::string& file, const Blob& blob) const {
+  unlink((Snapshot(commit) / file).c_str());
+  unlink((root_ / "blobs" / blob.hash).c_str());
+}
+
 }  // namespace reprise

@@ -56,6 +56,8 @@ class RepoCache {
   // Puts `file` in the snapshot. Takes from `source` only what no earlier attempt left behind.
   absl::Status Add(const std::string& commit, const std::string& file, const Blob& blob,
                    const Source& source) const;
+  // Undoes Add, for a blob that no other snapshot has.
+  void Remove(const std::string& commit, const std::string& file, const Blob& blob) const;
 
  private:
   std::filesystem::path AbsenceMark(const std::string& commit, const std::string& file) const;

@@ -1,6 +1,7 @@
 #include "server/hub/gguf_files.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -8,6 +9,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/gguf/part_name.h"
 
@@ -19,6 +22,9 @@ constexpr std::string_view kExtension = ".gguf";
 constexpr std::string_view kWordEnds = "-./";
 constexpr std::string_view kWordStarts = "-./_";
 
+// Each is a word in the path of a module that drafts tokens for a model.
+constexpr std::array kDraftModules = {"dflash", "dspark", "eagle3", "mtp"};
+
 struct GgufModel {
   std::string stem;  // Its path, without the part's number and the extension.
   std::string file;  // The only one, or any part.
@@ -28,6 +34,23 @@ struct GgufModel {
 std::string Lower(std::string_view text) { return absl::AsciiStrToLower(std::string(text)); }
 
 std::string LastPart(std::string_view path) { return std::filesystem::path(path).filename(); }
+
+std::vector<std::string> WordsOf(const std::string& path) {
+  return absl::StrSplit(path, absl::ByAnyChar(std::string(kWordStarts)));
+}
+
+// Such as the "q4" of q4_k_m, or the "iq2" of iq2_xs.
+bool StartsQuantizedType(std::string_view word) {
+  if (word.starts_with('i')) word.remove_prefix(1);
+  return word.size() == 2 && word[0] == 'q' && absl::ascii_isdigit(word[1]);
+}
+
+// A model that was quantised with such a matrix may be named for it too, as in X-Q4_K_M-imatrix.
+bool IsImportanceMatrix(const std::string& name) {
+  if (name.starts_with("imatrix") || name.ends_with(".imatrix.gguf")) return true;
+  return name.find("imatrix") != name.npos &&
+         std::ranges::none_of(WordsOf(name), StartsQuantizedType);
+}
 
 // A tag is the rest of a file's name after the words that start all the names.
 void GiveTags(std::vector<GgufModel>& models) {
@@ -59,7 +82,11 @@ std::vector<GgufModel> ModelsAmong(const std::vector<std::string>& paths) {
   }
   std::vector<GgufModel> models;
   models.reserve(files.size());
-  for (const auto& [stem, file] : files) models.push_back({stem, file});
+  for (const auto& [stem, file] : files) {
+    // Beside X-Q8_0, X-Q8_0-imatrix is the matrix that was computed from it.
+    const std::string twin = absl::StrReplaceAll(stem, {{"-imatrix", ""}, {"_imatrix", ""}});
+    if (twin == stem || !files.contains(twin)) models.push_back({stem, file});
+  }
   if (!models.empty()) GiveTags(models);
   return models;
 }
@@ -102,9 +129,10 @@ std::vector<std::string> FilesOf(const GgufModel& model) {
 
 bool IsGgufModelFile(std::string_view path) {
   const std::string name = Lower(LastPart(path));
-  const bool is_accessory = name.find("mmproj") != name.npos || name.starts_with("mtp-") ||
-                            name.starts_with("imatrix") || name.ends_with(".imatrix.gguf");
-  return name.ends_with(kExtension) && !is_accessory;
+  const std::vector<std::string> words = WordsOf(Lower(path));
+  const bool is_draft = std::ranges::find_first_of(words, kDraftModules) != words.end();
+  const bool is_projector = Lower(path).find("mmproj") != std::string::npos;
+  return name.ends_with(kExtension) && !is_draft && !is_projector && !IsImportanceMatrix(name);
 }
 
 absl::StatusOr<std::vector<std::string>> ChooseGguf(const std::vector<std::string>& paths,

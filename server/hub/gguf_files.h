@@ -12,7 +12,8 @@ namespace reprise {
 // What a repository that has only GGUF files gives when no tag is named.
 inline constexpr std::string_view kDefaultTag = "Q4_K_M";
 
-// Whether `path` is a language model in GGUF or a part of one, and no projector or the like.
+// Whether `path` is a language model in GGUF or a part of one, and no projector, draft module or
+// importance matrix.
 bool IsGgufModelFile(std::string_view path);
 
 // The files of the one model among `paths` that has `tag`, in any letter case, as whole words of

@@ -6,18 +6,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "server/hub/options.h"
 
 namespace reprise {
-
-struct HubOptions {
-  std::string endpoint;
-  std::string token;
-  std::filesystem::path cache;
-  bool offline = false;
-
-  // From the variables that huggingface_hub reads, and the token that its login saves.
-  static HubOptions FromEnvironment();
-};
 
 // Whether `name` has the form org/name or org/name:TAG.
 bool IsHubName(std::string_view name);

@@ -1,4 +1,5 @@
-add_library(reprise_server_harness STATIC client.cc process.cc running_server.cc tiny_model.cc)
+add_library(reprise_server_harness STATIC
+  client.cc mock_hub.cc process.cc running_server.cc tiny_model.cc)
 target_link_libraries(reprise_server_harness
   PUBLIC reprise_engine_harness reprise_model_folder reprise_server)
 target_compile_options(reprise_server_harness PRIVATE -O0)
@@ -6,8 +7,15 @@ target_compile_definitions(reprise_server_harness PUBLIC REPRISE_BINARY="$<TARGE
 add_dependencies(reprise_server_harness reprise)
 
 reprise_test(server
-  SOURCES access_test.cc application_test.cc commands_test.cc hub_test.cc load_test.cc mock_hub.cc
+  SOURCES access_test.cc application_test.cc commands_test.cc load_test.cc
           parts_test.cc rpc_test.cc
   DEPS reprise_server_harness)
+
+reprise_test(model_source
+  SOURCES fingerprint_test.cc hub_access_test.cc hub_refusal_test.cc hub_retry_test.cc hub_test.cc
+  DEPS reprise_server_harness
+  LABEL server)
+target_compile_definitions(model_source_test PRIVATE
+  GGUF_SAMPLE="${PROJECT_SOURCE_DIR}/tests/fuzz/data/llama.gguf")
 
 reprise_test(soak SOURCES soak_test.cc DEPS reprise_server_harness)

@@ -9,76 +9,18 @@
 
 #include "engine/base/status.h"
 #include "server/model_source.h"
-#include "tests/server/mock_hub.h"
+#include "tests/server/hub_fixture.h"
 
 namespace reprise {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kCommit[] = "1111111111111111111111111111111111111111";
-constexpr char kLaterCommit[] = "2222222222222222222222222222222222222222";
-constexpr char kWeights[] = "model.safetensors";
-constexpr char kIndex[] = "model.safetensors.index.json";
-
-bool GetsWeights(const MockRequest& request) {
-  return request.method == "GET" && request.path == Cat("/content/", kWeights);
-}
-
-class HubTest : public testing::Test {
- protected:
-  HubTest() { mock_.Publish(kCommit, files_); }
-
-  Outcome Pull(const Arguments& more = {}) {
-    return RunReprise(Join({"pull", MockHub::kRepo}, more), variables_);
-  }
-  Outcome Generate() {
-    return RunReprise({"generate", "Hi", "--model", MockHub::kRepo, "--backend", "cpu",
-                       "--max-tokens", "1", "--max-context", "16"},
-                      variables_);
-  }
-
-  fs::path Repo() const { return home_.path() / "hub/models--org--tiny"; }
-  fs::path Snapshot(const std::string& commit = kCommit) const {
-    return Repo() / "snapshots" / commit;
-  }
-  std::string WeightsBlob() const { return BlobName(kWeights, files_.at(kWeights)); }
-  fs::path PartOfWeights() const { return Repo() / "blobs" / (WeightsBlob() + ".incomplete"); }
-
-  std::vector<size_t> StartsOfDownloads() {
-    std::vector<size_t> starts;
-    for (const MockRequest& request : mock_.storage().TakeRequests()) {
-      if (request.method == "GET") starts.push_back(request.range_start);
-    }
-    return starts;
-  }
-
-  void ExpectPulled(const Outcome& outcome, const std::string& commit = kCommit) const {
-    ASSERT_EQ(outcome.status, 0) << outcome.err;
-    EXPECT_EQ(outcome.out, Snapshot(commit).string() + "\n");
-    Files found;
-    for (const auto& entry : fs::recursive_directory_iterator(Snapshot(commit))) {
-      if (entry.is_directory()) continue;
-      found[entry.path().lexically_relative(Snapshot(commit))] = Contents(entry);
-    }
-    EXPECT_TRUE(found == files_);
-  }
-
-  void ExpectNoWeights() const {
-    EXPECT_FALSE(fs::exists(Repo() / "blobs" / WeightsBlob()));
-    EXPECT_FALSE(fs::is_symlink(Snapshot() / kWeights));
-    EXPECT_FALSE(fs::exists(Repo() / "refs/main"));
-  }
-
-  Files files_ = TinyModelFiles();
-  MockHub mock_;
-  TempFolder home_;
-  Variables variables_ = {{"HF_ENDPOINT", mock_.hub().url() + "/"}, {"HF_HOME", home_.path()}};
-};
-
 TEST_F(HubTest, FillsTheStandardCacheWithOnlyTheFilesNeeded) {
   files_["generation_config.json"] = "";
   files_["chat_template.jinja"] = "hello\n";
+  files_["special_tokens_map.json"] = "{}";
+  files_["additional_chat_templates/tool_use.jinja"] = "tools";
   Files published = files_;
   published.insert({{"README.md", "words"}, {"pytorch_model.bin", "the weights again"}});
   mock_.Publish(kCommit, published);
@@ -150,7 +92,7 @@ TEST_F(HubTest, NamesTheFileThatAModelLacks) {
 
 TEST_F(HubTest, ExplainsRefusals) {
   const std::map<int, std::string> advice = {
-      {401, "set HF_TOKEN"}, {403, "accept its terms"}, {404, "no model"}, {503, "try again"}};
+      {401, "set HF_TOKEN"}, {403, "accept its terms"}, {404, "no model"}};
   for (const auto& [status, words] : advice) {
     mock_.Meddle([code = status](auto&, MockResponse& response) { response = {.status = code}; });
     const Outcome outcome = Pull();
@@ -205,14 +147,6 @@ TEST_F(HubTest, ResumesAfterBeingKilled) {
   ExpectNoWeights();
   ExpectPulled(Pull());
   EXPECT_EQ(StartsOfDownloads(), (std::vector<size_t>{0, 1000}));
-}
-
-TEST_F(HubTest, GivesUpOnATransferThatGetsNoFurther) {
-  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
-    if (GetsWeights(request)) response.send_only = request.range_start == 0 ? 1000 : 0;
-  });
-  EXPECT_TRUE(Failed(Pull(), 1, "model.safetensors: the download broke off at byte 1000"));
-  ExpectNoWeights();
 }
 
 TEST_F(HubTest, StartsAgainIfTheServerIgnoresTheRange) {
@@ -291,6 +225,31 @@ TEST_F(HubTest, CompletesWhatAnotherProgramCachedIfTheHubAnswers) {
   EXPECT_TRUE(StartsOfDownloads().empty());
 }
 
+// Such a cache lacks the marks for files that the repository does not have.
+TEST_F(HubTest, OpensACacheThatKnowsOfFewerOptionalFiles) {
+  ExpectPulled(Pull());
+  fs::remove_all(Repo() / ".no_exist");
+  mock_.storage().TakeRequests();
+  variables_["HF_HUB_OFFLINE"] = "1";
+  EXPECT_EQ(Generate().status, 0);
+
+  variables_.erase("HF_HUB_OFFLINE");
+  mock_.Meddle([](auto&, MockResponse& response) { response = {.status = 503}; });
+  const Outcome outcome = Generate();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_FALSE(Has(outcome.err, "retry"));
+
+  mock_.Meddle(nullptr);
+  files_["special_tokens_map.json"] = "{}";
+  mock_.Publish(kCommit, files_);
+  // A starved machine may miss the short time limit.
+  EXPECT_TRUE(Eventually([&] {
+    return Generate().status != 0 || fs::exists(Snapshot() / "special_tokens_map.json");
+  }));
+  EXPECT_EQ(Contents(Snapshot() / "special_tokens_map.json"), "{}");
+  EXPECT_TRUE(StartsOfDownloads().empty());
+}
+
 TEST_F(HubTest, OfflineUsesTheCacheAlone) {
   variables_["HF_HUB_OFFLINE"] = "True";
   EXPECT_TRUE(Failed(Pull(), 1, "HF_HUB_OFFLINE"));
@@ -307,6 +266,7 @@ TEST_F(HubTest, FindsTheCacheWherePythonDoes) {
       {"HOME", home, "/.cache/huggingface/hub"},
       {"XDG_CACHE_HOME", home + "/xdg", "/xdg/huggingface/hub"},
       {"HF_HOME", "~/with space", "/with space/hub"},
+      {"HUGGINGFACE_HUB_CACHE", "~/older", "/older"},
       {"HF_HUB_CACHE", home + "/direct", "/direct"}};
   for (const auto& [variable, value, cache] : each_overrides_the_last) {
     variables_[variable] = value;
@@ -377,6 +337,23 @@ TEST_F(GgufHubTest, NoTagTakesTheUsualModelOrTheOnlyOne) {
   Publish({"Q8_0/model.gguf", "F16/model.gguf"});
   EXPECT_TRUE(Failed(PullTag(""), 1, "name one of F16/model, Q8_0/model"));
   ExpectGives(":f16", "F16/model.gguf");
+}
+
+TEST_F(GgufHubTest, NeverTakesAnAccessoryForTheModel) {
+  for (const char* accessory :
+       {"X-imatrix.gguf", "X-BF16-imatrix.gguf", "X-Q8_0-imatrix.gguf", "imatrix_unsloth.gguf",
+        "X.imatrix.gguf", "eagle3-X-Q8_0.gguf", "X-EAGLE3-Q8_0.gguf", "dflash-X-Q8_0.gguf",
+        "dspark-X-Q8_0.gguf", "mtp-X-Q8_0.gguf", "X-mtp-Q8_0.gguf", "MTP/X-Q8_0.gguf",
+        "X-mmproj-Q8_0.gguf"}) {
+    SCOPED_TRACE(accessory);
+    Publish({accessory, "X-Q8_0.gguf"});
+    for (const char* tag : {"", ":Q8_0"}) ExpectGives(tag, "X-Q8_0.gguf");
+  }
+  Publish({"X-imatrix.gguf", "eagle3-X-Q4_K_M.gguf", "dflash-X-Q4_K_M.gguf"});
+  EXPECT_TRUE(Failed(PullTag(":Q4_K_M"), 1, "no GGUF model"));
+  // This one is a model that was quantised with such a matrix.
+  Publish({"X-imatrix.gguf", "X-Q4_K_M-imatrix.gguf"});
+  ExpectGives("", "X-Q4_K_M-imatrix.gguf");
 }
 
 TEST_F(GgufHubTest, OfflineATagMeansWhatItMeansOnline) {

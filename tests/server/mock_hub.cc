@@ -2,9 +2,11 @@
 
 #include <arpa/inet.h>
 #include <openssl/sha.h>
+#include <openssl/ssl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <sstream>
 #include <utility>
 
@@ -17,26 +19,45 @@
 namespace reprise {
 namespace {
 
-MockRequest ReadRequest(int connection) {
+MockRequest ReadRequest(BIO* connection) {
   std::string head;
-  for (char c = 0; !head.ends_with("\r\n\r\n") && read(connection, &c, 1) == 1;) head += c;
+  for (char c = 0; !head.ends_with("\r\n\r\n") && BIO_read(connection, &c, 1) == 1;) head += c;
   MockRequest request;
   std::istringstream words(head);
   words >> request.method >> request.path;
   for (std::string word; words >> word;) {
     if (word == "Authorization:") std::getline(words >> std::ws, request.authorization, '\r');
-    if (word == "Range:") words.ignore(head.size(), '=') >> request.range_start;
+    if (word != "Range:") continue;
+    words.ignore(head.size(), '=') >> request.range_start;
+    if (words.ignore().peek() != '\r') words >> request.range_last;
   }
   return request;
 }
 
 MockResponse Content(const MockRequest& request, const std::string& bytes) {
   const size_t start = request.range_start;
-  if (start == 0) return {.body = bytes};
+  if (start == 0 && request.range_last == std::string::npos) return {.body = bytes};
+  const size_t last = std::min(request.range_last, bytes.size() - 1);
   return {.status = 206,
-          .headers = {{"Content-Range",
-                       Cat("bytes ", start, "-", bytes.size() - 1, "/", bytes.size())}},
-          .body = bytes.substr(start)};
+          .headers = {{"Content-Range", Cat("bytes ", start, "-", last, "/", bytes.size())}},
+          .body = bytes.substr(start, last + 1 - start)};
+}
+
+std::shared_ptr<SSL_CTX> TlsContext(const std::string& identity) {
+  if (identity.empty()) return nullptr;
+  std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  REPRISE_CHECK(SSL_CTX_use_certificate_chain_file(context.get(), identity.c_str()) == 1);
+  REPRISE_CHECK(SSL_CTX_use_PrivateKey_file(context.get(), identity.c_str(), SSL_FILETYPE_PEM) ==
+                1);
+  return context;
+}
+
+// A client may hang up in the middle of a response.
+void IgnoreBrokenPipesInThisThread() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
 bool IsWeights(const std::string& file) {
@@ -55,10 +76,12 @@ Port::Port() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
 
 Port::~Port() { close(socket_); }
 
-MockServer::MockServer(std::function<MockResponse(const MockRequest&)> handler)
-    : handler_(std::move(handler)) {
+MockServer::MockServer(std::function<MockResponse(const MockRequest&)> handler,
+                       const std::string& identity)
+    : handler_(std::move(handler)), tls_(TlsContext(identity)) {
   listen(port_.socket(), 16);
   thread_ = std::thread([this] {
+    IgnoreBrokenPipesInThisThread();
     for (int next = 0; (next = accept4(port_.socket(), nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
       Serve(next);
     }
@@ -77,7 +100,10 @@ std::vector<MockRequest> MockServer::TakeRequests() {
 }
 
 void MockServer::Serve(int connection) {
-  const MockRequest request = ReadRequest(connection);
+  BIO* plain = BIO_new_socket(connection, BIO_NOCLOSE);
+  std::unique_ptr<BIO, void (*)(BIO*)> stream(
+      tls_ ? BIO_push(BIO_new_ssl(tls_.get(), /*client=*/0), plain) : plain, BIO_free_all);
+  const MockRequest request = ReadRequest(stream.get());
   {
     const std::lock_guard lock(mutex_);
     requests_.push_back(request);
@@ -88,16 +114,17 @@ void MockServer::Serve(int connection) {
   for (const auto& [name, value] : response.headers) bytes += Cat(name, ": ", value, "\r\n");
   bytes += "\r\n";
   if (request.method == "GET") bytes += response.body.substr(0, response.send_only);
-  if (request.method == "GET" || !response.stall) {
-    send(connection, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (response.status != 0 && (request.method == "GET" || !response.stall)) {
+    BIO_write(stream.get(), bytes.data(), std::ssize(bytes));
   }
+  stream.reset();
   if (response.stall) return stalled_.push_back(connection);
   close(connection);
 }
 
-MockHub::MockHub()
-    : storage_(std::bind_front(&MockHub::Answer, this)),
-      hub_(std::bind_front(&MockHub::Answer, this)) {}
+MockHub::MockHub(const std::string& tls_identity)
+    : storage_(std::bind_front(&MockHub::Answer, this), tls_identity),
+      hub_(std::bind_front(&MockHub::Answer, this), tls_identity) {}
 
 void MockHub::Publish(const std::string& commit, Files files) {
   const std::lock_guard lock(mutex_);

@@ -1,8 +1,11 @@
 // A stand-in for huggingface.co on loopback, with one repository.
 #pragma once
 
+#include <openssl/types.h>
+
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -33,10 +36,11 @@ struct MockRequest {
   std::string path;
   std::string authorization;
   size_t range_start = 0;
+  size_t range_last = std::string::npos;
 };
 
 struct MockResponse {
-  int status = 200;
+  int status = 200;  // With 0, the connection closes and nothing is sent.
   std::map<std::string, std::string> headers;
   std::string body;
   size_t send_only = std::string::npos;  // The connection breaks after so many bytes of the body.
@@ -45,10 +49,11 @@ struct MockResponse {
 
 class MockServer {
  public:
-  explicit MockServer(std::function<MockResponse(const MockRequest&)> handler);
+  // `identity` is a PEM file with a certificate and its key. With none, the server speaks no TLS.
+  MockServer(std::function<MockResponse(const MockRequest&)> handler, const std::string& identity);
   ~MockServer();
 
-  std::string url() const { return "http://" + port_.address(); }
+  std::string url() const { return (tls_ ? "https://" : "http://") + port_.address(); }
   // Those since the last call.
   std::vector<MockRequest> TakeRequests();
 
@@ -56,6 +61,7 @@ class MockServer {
   void Serve(int connection);
 
   std::function<MockResponse(const MockRequest&)> handler_;
+  std::shared_ptr<SSL_CTX> tls_;
   Port port_;
   std::mutex mutex_;
   std::vector<MockRequest> requests_;  // Guarded by mutex_.
@@ -69,7 +75,7 @@ class MockHub {
   static constexpr char kRepo[] = "org/tiny";
   using Meddler = std::function<void(const MockRequest&, MockResponse&)>;
 
-  MockHub();
+  explicit MockHub(const std::string& tls_identity = "");
 
   void Publish(const std::string& commit, Files files);
   // May change each response of either server.

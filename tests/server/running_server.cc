@@ -37,12 +37,12 @@ std::string RunningServer::AwaitReady() {
 
 Samples RunningServer::Scrape() const {
   std::string page;
-  const auto status = Get({.url = "http://" + metrics_address_ + "/metrics"}, 0,
+  const auto status = Get({.url = "http://" + metrics_address_ + "/metrics"}, {},
                           [&](int64_t, std::string_view bytes) {
                             page += bytes;
                             return absl::OkStatus();
                           });
-  EXPECT_EQ(status.value_or(0), 200);
+  EXPECT_EQ(status.ok() ? status->status : 0, 200);
   const std::string prefix = "reprise_";
   Samples samples;
   for (const std::string& line : Lines(page)) {
