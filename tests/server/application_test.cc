@@ -153,6 +153,7 @@ TEST_F(ApplicationTest, ABadSchemaIsRefusedWithItsPathAndTheLimit) {
 
     request = Parse(Cat(kQuestion, kTools));
     request.mutable_tools(1)->set_parameters(schema);
+    request.mutable_tools(1)->set_strict(true);
     EXPECT_TRUE(client().Generate(request).Is(Code::INVALID_ARGUMENT, "BAD_REQUEST",
                                               "tools[1].parameters"));
   }
