@@ -107,7 +107,7 @@ absl::StatusOr<Rule> GrammarBuilder::Json(std::string_view schema, Root root) {
 
 absl::StatusOr<Rule> GrammarBuilder::LenientJson(std::string_view schema, const std::string& name) {
   Grammar& grammar = *parts_->grammar;
-  ASSIGN_OR_RETURN(auto reading, parts_->lenient_reader.Read(schema, grammar.budget().left()));
+  ASSIGN_OR_RETURN(auto reading, parts_->lenient_reader.Read(schema, grammar.budget()));
   ASSIGN_OR_RETURN(const auto* value, parts_->json.Compile(reading.schema, /*object_only=*/true));
   grammar.SetUnchecked(name, std::move(reading.unchecked));
   return parts_->Add([=, this](NodeId next) { return parts_->json.Read(*value, next); });
@@ -187,9 +187,7 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarBuilder::Build(Rule start)
   return parts_->grammar;
 }
 
-bool GrammarBuilder::ran_out_of_steps() const {
-  return parts_->grammar->budget().exhausted() || parts_->lenient_reader.gave_up();
-}
+bool GrammarBuilder::ran_out_of_steps() const { return parts_->grammar->budget().exhausted(); }
 
 bool Matches(const Grammar& grammar, std::string_view text) {
   constraint::Budget unlimited(std::numeric_limits<int64_t>::max());

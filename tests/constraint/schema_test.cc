@@ -3,42 +3,11 @@
 #include <regex>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "engine/constraint/automata/regex.h"
-#include "tests/constraint/samples.h"
-#include "tests/support/status_matchers.h"
+#include "tests/constraint/language.h"
 
 namespace reprise {
 namespace {
-
-using Texts = std::vector<std::string>;
-
-absl::StatusOr<std::shared_ptr<const Grammar>> Compile(const std::string& schema) {
-  GrammarBuilder builder;
-  ASSIGN_OR_RETURN(const Rule rule, Document(builder, schema));
-  return std::move(builder).Build(rule);
-}
-
-void ExpectLanguage(const std::string& schema, const Texts& accepted, const Texts& refused) {
-  ASSERT_OK_AND_ASSIGN(const auto grammar, Compile(schema));
-  for (const std::string& text : accepted) EXPECT_TRUE(Matches(*grammar, text)) << schema << text;
-  for (const std::string& text : refused) EXPECT_FALSE(Matches(*grammar, text)) << schema << text;
-}
-
-void ExpectRefusal(const std::string& schema, std::string_view message) {
-  EXPECT_TRUE(FailsWith(Compile(schema), absl::StatusCode::kInvalidArgument, message))
-      << schema.substr(0, 200);
-}
-
-// `count` pieces, with the index of each in place of <i>, and the next in place of <i+1>.
-std::string Repeated(int count, const std::string& piece, std::string_view between = "") {
-  std::string text;
-  for (int i = 0; i < count; ++i) {
-    text += Cat(i > 0 ? between : "",
-                absl::StrReplaceAll(piece, {{"<i>", Cat(i)}, {"<i+1>", Cat(i + 1)}}));
-  }
-  return text;
-}
 
 TEST(Strings, AreValidUnicodeInAnySpelling) {
   ExpectLanguage(R"({"type": "string", "maxLength": 1})",
@@ -68,8 +37,9 @@ TEST(Space, IsBounded) {
                   "1\n" + std::string(11, '\t')});
 }
 
-TEST(Numbers, ThatAreListedHaveTheirShortestForm) {
-  ExpectLanguage(R"({"enum": [17, 2.0, 0.50]})", {"17", "2", "0.5"}, {"17.0", "2.0", "0.50"});
+TEST(Numbers, ThatAreListedHaveZerosAfterThePointOnlyBesideFractions) {
+  ExpectLanguage(R"({"enum": [17, 2.0]})", {"17", "2"}, {"17.0", "2.0"});
+  ExpectLanguage(R"({"enum": [1, 1.5, 0.50]})", {"1", "1.0", "1.5", "0.5", "0.50"}, {"1.", "1.05"});
 }
 
 TEST(Numbers, AreFiniteAndWellFormed) {
@@ -172,11 +142,26 @@ TEST(Patterns, AgreeWithTheStandardLibraryOnAllShortTexts) {
   for (size_t i = 0; texts[i].size() < 5; ++i) {
     for (const char letter : {'a', 'b', '1', '-'}) texts.push_back(texts[i] + letter);
   }
-  for (const char* pattern :
-       {"", "ab", "^a|b$", "^(a|b1)*$", "^a{2,3}?b{2}", "^(a*)*-$", "^[^a-]+$", R"(\d\D|^\W)",
-        "^(?=.*1)(?!.*--).{3,}$", "a(?!b|$)", "^(?:(?=a)..)+$", "(?!(?!a).)..$", "^(a|^b)+$",
-        R"(^[\x61\-]\u0062?$)", "^$", "(a|)b{0}1", R"(\ba\b)", R"(.\B.\b$)",
-        R"(^(?!.*\b1).+\b-)"}) {
+  for (const char* pattern : {"",
+                              "ab",
+                              "^a|b$",
+                              "^(a|b1)*$",
+                              "^a{2,3}?b{2}",
+                              "^(a*)*-$",
+                              "^[^a-]+$",
+                              R"(\d\D|^\W)",
+                              "^(?=.*1)(?!.*--).{3,}$",
+                              "a(?!b|$)",
+                              "^(?:(?=a)..)+$",
+                              "(?!(?!a).)..$",
+                              "^(a|^b)+$",
+                              R"(^[\x61\-]\u0062?$)",
+                              "^$",
+                              "(a|)b{0}1",
+                              R"(\ba\b)",
+                              R"(^(a\B|-|1\b)*b$)",
+                              R"(.\B.\b$)",
+                              R"(^(?!.*\b1).+\b-)"}) {
     constraint::Budget budget;
     ASSERT_OK_AND_ASSIGN(const constraint::Automaton automaton,
                          constraint::TextsContaining(pattern, constraint::Match::kSurely, budget));

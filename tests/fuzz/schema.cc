@@ -1,10 +1,13 @@
 // A JSON Schema. A refusal gives a path. Otherwise its masks lead to no dead end, allow just what
-// the matcher accepts, and let nothing but JSON end.
+// the matcher accepts, and let nothing but JSON end. Read leniently, it is refused only if it is no
+// schema of an object at all.
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "engine/constraint/schema/json_value.h"
 #include "engine/text/utf8.h"
 #include "tests/constraint/samples.h"
 #include "tests/fuzz/target.h"
@@ -13,10 +16,18 @@ namespace reprise::fuzz {
 namespace {
 
 constexpr int kMaxTokens = 100;
+constexpr std::array kSeedsWithLogic = {
+    R"({"properties": {"a": {"nullable": true, "multipleOf": 0.01}, "b": {"format": "uint8"}},
+        "oneOf": [{"required": ["a"]}, {"required": ["b"]}], "dependencies": {"a": ["c"]}})",
+    R"({"if": {"properties": {"a": {"enum": [1, "x"]}}}, "then": {"minProperties": 2},
+        "else": {"properties": {"b": {"not": {"$ref": "#"}}}}})",
+    R"({"$id": "a/b", "items": {"$ref": "b#c"}, "not": {"items": {"type": "null"}},
+        "$defs": {"c": {"$anchor": "c", "pattern": "(?i)\\bk(?<!^k)$"}}})"};
 
 std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
   for (const Sample& sample : Samples()) seeds.push_back(sample.schema);
+  seeds.insert(seeds.end(), kSeedsWithLogic.begin(), kSeedsWithLogic.end());
   return seeds;
 }
 
@@ -35,6 +46,16 @@ void Answer(Matcher matcher, std::mt19937 random) {
   }
 }
 
+void ReadLeniently(std::string_view input) {
+  GrammarBuilder builder;
+  const absl::StatusOr<Rule> rule = builder.LenientJson(input, "tool");
+  if (rule.ok()) return REPRISE_CHECK(std::move(builder).Build(*rule).ok());
+  const std::string message = Cat(rule.status().message());
+  const bool is_no_object = message.starts_with("#: expected a schema") ||
+                            message.starts_with("#: no object meets this schema, whose type");
+  REPRISE_CHECK(is_no_object || !constraint::ParseSchemaText(input).ok());
+}
+
 bool Run(std::string_view input) {
   static GrammarCache cache(AwkwardVocabulary(), {kEos});
   const absl::StatusOr<Matcher> matcher = StartDocument(cache, std::string(input));
@@ -44,6 +65,7 @@ bool Run(std::string_view input) {
     const std::string message = Cat(matcher.status().message());
     REPRISE_CHECK(absl::IsInvalidArgument(matcher.status()));
     REPRISE_CHECK(message.starts_with('#') && message.size() < 1000 && IsUtf8(message));
+    ReadLeniently(input);
   }
   return matcher.ok();
 }

@@ -72,6 +72,16 @@ std::string Hostname() {
   return Cat(label, R"((\.)", label, ")*");
 }
 
+// With small Latin, Greek and Cyrillic letters, kana, Han and Hangul, in a name so short that its
+// Punycode is within the limits too.
+std::string InternationalHostname() {
+  const std::string letter = R"([a-z\d\xDF-\xF6\xF8-\xFF\u03AC-\u03CE\u0430-\u045F)"
+                             R"(\u3041-\u3096\u30A1-\u30FA\u4E00-\u9FA5\uAC00-\uD7A3])";
+  const std::string label =
+      Cat(R"((?![^.]{2}--))", letter, "((-|", letter, "){0,14}", letter, ")?");
+  return Cat(Hostname(), "|", label, R"((\.)", label, "){0,3}");
+}
+
 std::string Email(std::string_view letters = "") {
   const std::string atom = Cat("[", letters, R"(\w!#$%&'*+/=?^`{|}~-]+)");
   const std::string word = Cat("[", letters, R"(a-zA-Z\d]+)");
@@ -133,6 +143,7 @@ std::map<std::string, Format, std::less<>> AllFormats() {
       {"email", {Email(), "@", {.max = 254}}},
       {"idn-email", {Email(letters), "@", {.max = 254}}},
       {"hostname", {Hostname(), R"(^[^ /:@]+$)", {.max = 253}}},
+      {"idn-hostname", {InternationalHostname(), R"(^[^ /:@]+$)", {.max = 253}}},
       {"ipv4", {Ipv4(), R"(^\d+\.\d+\.\d+\.\d+$)"}},
       {"ipv6", {Ipv6(), R"(^[\da-fA-F]*:[\da-fA-F]*:)"}},
       {"uri", {Uri(/*may_be_relative=*/false), scheme}},

@@ -228,17 +228,22 @@ Automaton NonMultiples(const Automaton& numerals, Number divisor, Budget& budget
 }
 
 Automaton Listed(const NumberRules& rules, bool integers_only, Budget& budget) {
+  const auto is_whole = [](Number value) { return value == std::floor(value); };
+  // A model that began "1.0" would be led on to "1.5", and one that began "0.50" to "0.505".
+  const bool allows_zeros = !integers_only && !std::ranges::all_of(*rules.listed, is_whole);
   std::vector<std::u32string> numerals;
   for (const Number value : *rules.listed) {
     if (!budget.Spend(50 * (1 + rules.divisors.size() + rules.non_divisors.size()))) break;
-    if (!rules.Allow(value)) continue;
-    if (value == std::floor(value)) {
-      numerals.push_back(Bytes(Print(value, std::chars_format::fixed)));
-    } else if (!integers_only) {
-      numerals.push_back(Bytes(Print<double>(value, std::chars_format::fixed)));
-      if (std::abs(value) < 1e-4) {
-        numerals.push_back(Bytes(Print<double>(value, std::chars_format::scientific)));
-      }
+    if (!rules.Allow(value) || (integers_only && !is_whole(value))) continue;
+    const std::string shortest = is_whole(value) ? Print(value, std::chars_format::fixed)
+                                                 : Print<double>(value, std::chars_format::fixed);
+    numerals.push_back(Bytes(shortest));
+    if (!is_whole(value) && std::abs(value) < 1e-4) {
+      numerals.push_back(Bytes(Print<double>(value, std::chars_format::scientific)));
+    }
+    if (!allows_zeros || std::abs(value) > 0x1p53L) continue;
+    for (const char* zeros : {"0", "00"}) {
+      numerals.push_back(Bytes(Cat(shortest, is_whole(value) ? "." : "", zeros)));
     }
   }
   return OneOf(std::move(numerals), budget);

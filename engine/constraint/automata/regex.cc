@@ -22,6 +22,7 @@ struct Place {
   const Regex* test = nullptr;  // A character, ^ or a lookaround. With none, it goes both ways.
   int32_t next = 0;
   int32_t other = 0;
+  bool leads_to_lookbehind = false;
 };
 
 struct Thread {
@@ -58,6 +59,7 @@ struct Before {
 struct Lookbehinds {
   std::vector<Automaton> automata;
   std::map<const Regex*, int32_t> indices;
+  absl::flat_hash_set<const Regex*> holders;  // The lookbehinds, and the parts that hold one.
 };
 
 Regex AnyCharacter() { return {.kind = Kind::kCharacter, .characters = ~CharSet()}; }
@@ -66,10 +68,6 @@ Regex AfterAnyText(Regex regex) {
   Regex search = {.parts = {{.kind = Kind::kRepeat, .parts = {AnyCharacter()}}}};
   search.parts.push_back(std::move(regex));
   return search;
-}
-
-bool LooksBehind(const Regex& regex) {
-  return regex.kind >= Kind::kBehind || std::ranges::any_of(regex.parts, LooksBehind);
 }
 
 class Compiler {
@@ -121,7 +119,7 @@ class Compiler {
   int32_t AddRepeat(const Regex& part, Counts times, int32_t next) {
     int32_t entry = next;
     if (times.max == Counts::kUnbounded) {
-      entry = Add({.other = next});
+      entry = Add({.other = next, .leads_to_lookbehind = lookbehinds_.holders.contains(&part)});
       const int32_t body = AddPlaces(part, entry);
       places_[entry].next = body;
     } else {
@@ -134,6 +132,9 @@ class Compiler {
   }
 
   int32_t Add(Place place) {
+    place.leads_to_lookbehind |= lookbehinds_.holders.contains(place.test) ||
+                                 places_[place.next].leads_to_lookbehind ||
+                                 places_[place.other].leads_to_lookbehind;
     places_.push_back(place);
     return places_.size() - 1;
   }
@@ -170,11 +171,7 @@ class Compiler {
 
   // Returns the index of the automaton that accepts what may follow.
   int32_t Lookahead(const Regex& test, Before before) {
-    if (!before.lookbehinds.empty()) {
-      const auto [known, is_new] = looks_behind_.try_emplace(&test);
-      if (is_new) known->second = LooksBehind(test);
-      if (!known->second) before.lookbehinds.clear();
-    }
+    if (!lookbehinds_.holders.contains(&test)) before.lookbehinds.clear();
     const auto [entry, is_new] = lookahead_indices_.try_emplace({&test, before});
     if (is_new) {
       Automaton ahead = Compiler(lookbehinds_, budget_).Compile(test.parts[0], before);
@@ -229,11 +226,14 @@ class Compiler {
     return before;
   }
 
-  // Once the match is certain, nothing else matters. So there is one state for that, which leads
-  // only to itself.
-  static Key Simplified(Key key) {
-    if (key.second[0] != Thread{.place = kMatched}) return key;
-    return {{.is_empty = false}, {key.second[0]}};
+  // Forgets what can no longer matter. Once the match is certain, that is everything, so there is
+  // one state for it, which leads only to itself.
+  Key Simplified(Key key) const {
+    auto& [before, threads] = key;
+    if (threads[0] == Thread{.place = kMatched}) threads.resize(1);
+    const auto looks = [&](const Thread& one) { return places_[one.place].leads_to_lookbehind; };
+    if (std::ranges::none_of(threads, looks)) before.lookbehinds.clear();
+    return key;
   }
 
   std::vector<Thread> Advance(const std::vector<Thread>& threads, int32_t character) {
@@ -268,11 +268,13 @@ class Compiler {
   std::vector<Place> places_ = {{&any_character_, kMatched}};
   std::vector<Automaton> lookaheads_;
   std::map<std::pair<const Regex*, Before>, int32_t> lookahead_indices_;
-  std::map<const Regex*, bool> looks_behind_;  // Of each lookahead.
 };
 
 void AddLookbehinds(const Regex& regex, Lookbehinds& lookbehinds, Budget& budget) {
-  for (const Regex& part : regex.parts) AddLookbehinds(part, lookbehinds, budget);
+  for (const Regex& part : regex.parts) {
+    AddLookbehinds(part, lookbehinds, budget);
+    if (lookbehinds.holders.contains(&part)) lookbehinds.holders.insert(&regex);
+  }
   if (regex.kind < Kind::kBehind) return;
   Regex ending = AfterAnyText(regex.parts[0]);
   ending.parts.push_back({.kind = Kind::kNotAhead, .parts = {AnyCharacter()}});
@@ -282,6 +284,7 @@ void AddLookbehinds(const Regex& regex, Lookbehinds& lookbehinds, Budget& budget
   const size_t index = std::ranges::find(automata, texts) - automata.begin();
   if (index == automata.size()) automata.push_back(std::move(texts));
   lookbehinds.indices[&regex] = index;
+  lookbehinds.holders.insert(&regex);
 }
 
 // The texts that begin with a match.

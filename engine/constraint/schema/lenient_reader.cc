@@ -17,6 +17,10 @@ using Kind = JsonValue::Kind;
 
 constexpr int kStepsPerByte = 10;
 constexpr int kStepsPerTrial = 10'000;
+// Of a grammar's steps, for what is around its schemas, and for those that are left out whole.
+constexpr int kReservedSteps = 2'000'000;
+// After so many keywords have each used up a trial's steps, whole kinds of keyword are left out.
+constexpr int kMaxCostlyKeywords = 3;
 
 // In the order in which they are suspected, when a refusal names a schema and no keyword.
 constexpr std::array kSuspects = {"not",
@@ -95,6 +99,15 @@ std::optional<Culprit> FindCulprit(std::string_view message, const Leniency& len
   return std::nullopt;
 }
 
+// Leaves the keyword at `path` out of every schema that has it.
+void OmitEverywhere(const std::string& path, Leniency& leniency) {
+  const std::string keyword = path.substr(path.rfind('/') + 1);
+  for (const auto& [schema, json] : leniency.schemas) {
+    const std::string other = Cat(schema, "/", keyword);
+    if (json->Find(keyword) && !leniency.omitted.contains(other)) leniency.omitted.insert(other);
+  }
+}
+
 absl::Status CheckIsOfObjects(const JsonValue& root) {
   if (root.kind != Kind::kObject && root.kind != Kind::kBoolean) {
     return InvalidArgument("#: expected a schema, which is an object or a boolean, found ",
@@ -111,66 +124,82 @@ absl::Status CheckIsOfObjects(const JsonValue& root) {
 
 }  // namespace
 
-absl::StatusOr<LenientReader::Reading> LenientReader::Read(std::string_view text, int64_t steps) {
+absl::StatusOr<LenientReader::Reading> LenientReader::Read(std::string_view text, Budget& budget) {
   ASSIGN_OR_RETURN(const JsonValue json, ParseSchemaText(text));
   RETURN_IF_ERROR(CheckIsOfObjects(json));
-  bool ran_out = false;
-  // A trial leaves steps for the schemas and the trials that come after it.
-  const auto attempt = [&](Leniency& leniency) {
-    const int64_t allowed = std::min(steps / 4 * 3, trials_.left() / 3);
-    Budget budget(allowed);
-    budget.Spend(kStepsPerTrial + kStepsPerByte * text.size());
-    absl::StatusOr<const Schema*> schema = Try(json, leniency, budget);
-    ran_out = budget.exhausted();
-    gave_up_ |= ran_out && may_give_up_;
-    trials_.Spend(allowed - std::max<int64_t>(budget.left(), 0));
-    return schema;
-  };
-
   Leniency leniency;
+  // When earlier schemas have used most of the trials' steps, none go to a trial that may fail.
+  if (has_all_steps_ && trials_.left() < Budget::kSteps) leniency.effort = Effort::kCheapAutomata;
+  const int64_t steps = budget.left() - (has_all_steps_ ? kReservedSteps : 0);
+  const Schema* schema = Search(json, text.size(), steps, leniency);
+  if (ran_out_ && !has_all_steps_) {
+    budget.Spend(budget.left() + 1);
+    return WithContext(budget.Check(), "#");
+  }
+  if (schema == nullptr) return Reading{&store_.schemas.emplace_back(Schema{.steps = "#"}), {"#"}};
+  return Reading{schema, {leniency.unchecked.begin(), leniency.unchecked.end()}};
+}
+
+const Schema* LenientReader::Search(const JsonValue& json, size_t bytes, int64_t steps,
+                                    Leniency& leniency) {
   std::vector<std::string> guesses;
-  absl::StatusOr<const Schema*> schema = attempt(leniency);
-  for (; !schema.ok(); schema = attempt(leniency)) {
-    if (gave_up_) return schema.status();
+  int costly_keywords = 0;
+  const int64_t trials_at_first = trials_.left();
+  absl::StatusOr<const Schema*> schema = Try(json, bytes, steps, leniency);
+  for (; !schema.ok(); schema = Try(json, bytes, steps, leniency)) {
+    if (ran_out_ && !has_all_steps_) return nullptr;
     const std::optional<Culprit> culprit = FindCulprit(Cat(schema.status().message()), leniency);
     // Steps may run out anywhere, so only a keyword that was at work is blamed for that.
-    const bool is_blamed = culprit && (!ran_out || culprit->is_named);
-    if (is_blamed) leniency.omitted.insert(culprit->path);
-    if (is_blamed && (ran_out || !culprit->is_named)) guesses.push_back(culprit->path);
-    if (is_blamed && !ran_out) continue;
-    if (leniency.effort == Effort::kOutline) {
-      return Reading{&store_.schemas.emplace_back(Schema{.steps = "#"}), {"#"}};
+    if (culprit && (!ran_out_ || (culprit->is_named && ++costly_keywords <= kMaxCostlyKeywords))) {
+      leniency.omitted.insert(culprit->path);
+      if (ran_out_ || !culprit->is_named) {
+        guesses.push_back(culprit->path);
+      } else if (trials_.left() < trials_at_first / 3 * 2) {
+        // A trial finds one fault, and a large schema may have the same one in many places.
+        ran_out_ = !has_all_steps_;
+        if (ran_out_) return nullptr;
+        OmitEverywhere(culprit->path, leniency);
+      }
+      if (ran_out_) leniency.effort = std::max(leniency.effort, Effort::kCheapAutomata);
+    } else if (leniency.effort == Effort::kOutline) {
+      return nullptr;
+    } else {
+      leniency.effort = static_cast<Effort>(static_cast<int>(leniency.effort) + 1);
     }
-    leniency.effort = static_cast<Effort>(static_cast<int>(leniency.effort) + 1);
   }
   // The last guess was right, and those before it may have been wrong.
-  for (size_t i = 0; i + 1 < guesses.size() && !ran_out; ++i) {
+  for (size_t i = 0; i + 1 < guesses.size() && !ran_out_; ++i) {
     Leniency stricter = {leniency.effort, leniency.omitted};
     stricter.omitted.erase(stricter.omitted.find(guesses[i]));
-    if (absl::StatusOr<const Schema*> other = attempt(stricter); other.ok()) {
+    if (absl::StatusOr<const Schema*> other = Try(json, bytes, steps, stricter); other.ok()) {
       schema = std::move(other);
       leniency = std::move(stricter);
     }
   }
-  return Reading{*schema, {leniency.unchecked.begin(), leniency.unchecked.end()}};
+  return *schema;
 }
 
-absl::StatusOr<const Schema*> LenientReader::Try(const JsonValue& json, Leniency& leniency,
-                                                 Budget& budget) {
+absl::StatusOr<const Schema*> LenientReader::Try(const JsonValue& json, size_t bytes, int64_t steps,
+                                                 Leniency& leniency) {
+  // The rest is for the schemas and the trials that come after this one.
+  const int64_t share = std::min(steps / 4 * 3, trials_.left() / kTrialsPerGrammar);
+  Grammar grammar(share);
+  Budget& budget = grammar.budget();
+  const size_t kept = store_.schemas.size();
   leniency.unchecked.clear();
   leniency.schemas.clear();
-  RETURN_IF_ERROR(budget.Check());
-  const size_t kept = store_.schemas.size();
-  absl::StatusOr<const Schema*> schema = ReadSchema(json, leniency, store_, budget);
-  if (schema.ok()) {
-    Grammar grammar;
-    grammar.budget() = budget;
-    const absl::Status status =
-        JsonCompiler(grammar).Compile(*schema, /*object_only=*/true).status();
-    budget = grammar.budget();
-    if (!status.ok() || budget.exhausted()) schema = status.ok() ? budget.Check() : status;
-  }
+  const auto compile = [&]() -> absl::StatusOr<const Schema*> {
+    budget.Spend(kStepsPerTrial + kStepsPerByte * bytes);
+    RETURN_IF_ERROR(budget.Check());
+    ASSIGN_OR_RETURN(const Schema* schema, ReadSchema(json, leniency, store_, budget));
+    RETURN_IF_ERROR(JsonCompiler(grammar).Compile(schema, /*object_only=*/true).status());
+    RETURN_IF_ERROR(budget.Check());
+    return schema;
+  };
+  absl::StatusOr<const Schema*> schema = compile();
   if (!schema.ok()) store_.schemas.resize(kept);
+  ran_out_ = budget.exhausted();
+  trials_.Spend(std::max<int64_t>(share - std::max<int64_t>(budget.left(), 0), 0));
   return schema;
 }
 

@@ -3,7 +3,7 @@
 // away, and then the schema is read again without the keyword that the refusal names.
 #pragma once
 
-#include <deque>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,23 +21,28 @@ class LenientReader {
     std::vector<std::string> unchecked;  // The paths of what was left out, sorted.
   };
 
-  // For a grammar that may take `max_steps`. With fewer than the full steps, it gives up where it
-  // would otherwise leave something out for want of them.
-  explicit LenientReader(int64_t max_steps = Budget::kSteps)
-      : trials_(3 * max_steps), may_give_up_(max_steps < Budget::kSteps) {}
+  // `max_steps` are the grammar's. If they are fewer than Budget::kSteps, nothing is left out for
+  // want of steps, so that a result is the same as with all of them.
+  explicit LenientReader(int64_t max_steps)
+      : has_all_steps_(max_steps >= Budget::kSteps), trials_(kTrialsPerGrammar * max_steps) {}
 
-  // Every object that meets `text` meets the result, and compiling that takes under `steps`.
-  // Refuses only a text that is no schema of an object at all.
-  absl::StatusOr<Reading> Read(std::string_view text, int64_t steps);
-  bool gave_up() const { return gave_up_; }
+  // Every object that meets `text` meets the result, which compiles within `budget`. Refuses a text
+  // that is no schema of an object at all. Spends nothing of `budget`, unless it is too small.
+  absl::StatusOr<Reading> Read(std::string_view text, Budget& budget);
 
  private:
-  absl::StatusOr<const Schema*> Try(const JsonValue& json, Leniency& leniency, Budget& budget);
+  static constexpr int kTrialsPerGrammar = 3;
 
+  // Reads `json` and compiles it, within a share of `steps`, and sets `ran_out_`.
+  absl::StatusOr<const Schema*> Try(const JsonValue& json, size_t bytes, int64_t steps,
+                                    Leniency& leniency);
+  // Null if not even the outline compiles.
+  const Schema* Search(const JsonValue& json, size_t bytes, int64_t steps, Leniency& leniency);
+
+  const bool has_all_steps_;
+  Budget trials_;         // For all trials of all schemas.
+  bool ran_out_ = false;  // In the last trial.
   SchemaStore store_;
-  Budget trials_;  // For all trials of all schemas.
-  bool may_give_up_;
-  bool gave_up_ = false;
 };
 
 }  // namespace reprise::constraint

@@ -135,8 +135,15 @@ absl::StatusOr<const JsonValue*> References::Target(const JsonValue& ref) const 
   } else if (const auto anchor = named_.find(Cat(uri, "#", fragment)); anchor != named_.end()) {
     target = anchor->second;
   }
-  if (target != nullptr) return target;
-  return InvalidArgument("there is nothing at \"", Excerpt(ref.string, 200), "\"");
+  if (target == nullptr) {
+    return InvalidArgument("there is nothing at \"", Excerpt(ref.string, 200), "\"");
+  }
+  for (const JsonValue* step = target; step != nullptr; step = places_.at(step).parent) {
+    budget_.Spend(2);
+    if (step->is_repeated)
+      return InvalidArgument("the key \"", Excerpt(step->key), "\" comes twice");
+  }
+  return target;
 }
 
 std::string References::PathOf(const JsonValue& json) const {

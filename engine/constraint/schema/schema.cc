@@ -108,7 +108,14 @@ int64_t ScalarRules::StepsToCopy() const {
 }
 
 std::string Schema::Path() const {
-  return Excerpt(parent == nullptr ? steps : parent->Path() + steps, 400);
+  constexpr size_t kMaxBytes = 400;
+  Schemas chain;
+  for (const Schema* link = this; link != nullptr; link = link->parent) chain.push_back(link);
+  std::string path;
+  for (auto link = chain.rbegin(); link != chain.rend() && path.size() <= kMaxBytes; ++link) {
+    path += (*link)->steps;
+  }
+  return path.size() <= kMaxBytes ? path : Excerpt(path, kMaxBytes);
 }
 
 bool Schema::DescribesContainers() const {

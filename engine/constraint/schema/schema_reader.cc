@@ -19,7 +19,7 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-constexpr int kStepsPerSchema = 200;
+constexpr int kStepsPerSchema = 400;
 constexpr int kStepsPerByte = 5;
 constexpr int64_t kCheapAutomatonSteps = 1'000'000;
 constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
@@ -37,6 +37,14 @@ constexpr std::pair<std::string_view, int> kTypeNames[] = {
     {"integer", kIntegerType}, {"number", kNumberTypes},
     {"string", kStringType},   {"array", kArrayType},
     {"object", kObjectType}};
+
+// A lenient reading keeps each schema's path, and reads it again for each keyword that it leaves
+// out.
+int64_t StepsToRead(const JsonValue& schema) {
+  int64_t steps = kStepsPerSchema;
+  for (const JsonValue& keyword : schema.children) steps += 10 + 20 * keyword.children.size();
+  return steps;
+}
 
 // Reads one schema at a time from a queue, so that no chain of references can deepen the stack.
 // After an error it reads on to the end of that schema.
@@ -56,6 +64,7 @@ class Reader {
       keywords_.emplace(*json_, *schema_, leniency_);
       do {
         *schema_ = {.parent = schema_->parent, .steps = schema_->steps};
+        if (leniency_ != nullptr) budget_.Spend(StepsToRead(*json_));
         Read(*schema_);
       } while (!budget_.exhausted() && keywords_->LeaveOutFailed());
       if (budget_.exhausted()) Fail("", budget_.Check().message());
@@ -231,7 +240,8 @@ class Reader {
     const std::string& name = json->string;
     const std::optional<Format> format = FindStringFormat(name);
     const std::optional<NumberRules> bounds = FindIntegerFormat(name);
-    const bool is_annotation = json->kind == Kind::kString && !format && !bounds;
+    const bool is_annotation =
+        json->kind == Kind::kString && !json->is_repeated && !format && !bounds;
     if (is_annotation || Find("format", Kind::kString) == nullptr) return;
     if (bounds) {
       NewAdvice(schema).scalars.numbers = *bounds;
@@ -313,7 +323,9 @@ class Reader {
     }
     schema.required = Names("required", Children("required", Kind::kArray));
     // Only `properties` states an order, and not where it merely tests or adds to an object.
-    const bool is_conditional = json_->key == "if" || json_->key == "then" || json_->key == "else";
+    const std::string& steps = schema_->steps;
+    const bool is_conditional =
+        steps == "/if" || steps == "/then" || steps == "/else" || steps.starts_with("/dependen");
     for (const std::string& name : schema.required) {
       if (is_conditional || !schema.properties.contains(name)) {
         schema.required_anywhere.push_back(name);

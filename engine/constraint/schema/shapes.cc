@@ -134,7 +134,7 @@ absl::StatusOr<ShapeFinder::Drafts> ShapeFinder::Branch(const Drafts& drafts, co
     ASSIGN_OR_RETURN(copies, Apply(std::move(copies), options[i], open));
     for (Draft& copy : copies) {
       for (size_t other = 0; alternatives.one_of && other < options.size(); ++other) {
-        if (other == i || !budget_.Spend(8)) continue;
+        if (other == i || !budget_.Spend(sizeof(Conditional) / 2)) continue;
         copy.undecided.push_back(
             {.test = options[other], .then = NoValue(), .keyword = alternatives.one_of});
       }

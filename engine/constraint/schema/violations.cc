@@ -9,7 +9,7 @@
 namespace reprise::constraint {
 namespace {
 
-constexpr int kStepsPerWay = 200;
+constexpr int kStepsPerWay = sizeof(Schema);
 // Up to so many items each get a way of their own. More share one, which uses `contains`.
 constexpr size_t kMaxFailingPlaces = 8;
 constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
