@@ -107,9 +107,9 @@ absl::Status HubClient::Transfer(const std::string& commit, const std::string& f
         Try(FileUrl(commit, file), options_.download_patience,
             [&](const HttpRequest& request) { return Get(request, range, take); });
     const bool is_success = response.ok() && response->status / 100 == 2;
-    const absl::Status failure = is_success      ? absl::UnavailableError("no more bytes came")
-                                 : response.ok() ? Refusal(response->status)
-                                                 : response.status();
+    absl::Status failure = is_success      ? absl::UnavailableError("no more bytes came")
+                           : response.ok() ? Refusal(response->status)
+                                           : response.status();
     if (!is_success && !IsPassing(response)) return failure;
     if (reached > range.start) {
       backoff.Reset();

@@ -109,7 +109,7 @@ absl::Status Download::FetchOptionalFiles(const std::string& commit) {
 
 absl::StatusOr<fs::path> Download::PullFolder(const std::string& revision) {
   ASSIGN_OR_RETURN(commit_, hub_.ResolveCommit(revision));
-  const fs::path folder = cache_.Snapshot(commit_);
+  fs::path folder = cache_.Snapshot(commit_);
   RETURN_IF_ERROR(Fetch(kConfigFile));
   RETURN_IF_ERROR(ReadModelConfig(folder).status());
   RETURN_IF_ERROR(FetchOptionalFiles(commit_));

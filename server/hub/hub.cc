@@ -53,7 +53,7 @@ absl::StatusOr<fs::path> CachedFolder(HubOptions options, const std::string& rep
   if (!options.offline && !KnowsOptionalFiles(cache, commit)) {
     options.metadata_patience = options.download_patience = std::chrono::seconds(1);
     options.retries = 0;
-    const absl::Status status = Download(options, repo).FetchOptionalFiles(commit);
+    absl::Status status = Download(options, repo).FetchOptionalFiles(commit);
     if (absl::IsInvalidArgument(status)) return status;
     if (!status.ok()) LogWarning(Cat("using the cached ", repo, ": ", status.message()));
   }

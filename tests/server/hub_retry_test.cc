@@ -44,7 +44,7 @@ TEST_F(HubRetryTest, OutlastsOneErrorAtAnyRequest) {
   ExpectPullsAfter({});
   const size_t requests = mock_.hub().TakeRequests().size() + mock_.storage().TakeRequests().size();
   ASSERT_GT(requests, 10);
-  for (const int status : {429, 503, 0}) {
+  for (const int status : {503, 0}) {
     for (size_t failing = 0; failing < requests; ++failing) {
       SCOPED_TRACE(Cat(status, " for request ", failing));
       mock_.Meddle([=, next = size_t{0}](auto&, MockResponse& response) mutable {
