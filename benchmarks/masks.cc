@@ -5,8 +5,8 @@
 //
 // TOKENIZER is a model's folder, or a GGUF file, which needs no weights.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -21,15 +21,22 @@
 namespace reprise {
 namespace {
 
+// The thread's CPU time, which other processes do not add to.
+double Microseconds() {
+  timespec time = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return 1e6 * time.tv_sec + 1e-3 * time.tv_nsec;
+}
+
 class Times {
  public:
   template <typename Work>
   void Add(const std::string& name, const Work& work) {
-    const auto start = std::chrono::steady_clock::now();
+    const double start = Microseconds();
     work();
-    const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-    times_.emplace_back(time.count(), name);
-    total_ += time.count();
+    const double time = Microseconds() - start;
+    times_.emplace_back(time, name);
+    total_ += time;
   }
 
   void Print(const char* what) {
@@ -88,7 +95,7 @@ absl::Status Run(const std::filesystem::path& path) {
           Follow(*codec, *matcher, sample, is_first ? first_masks : later_masks, accepts));
     }
   }
-  std::printf("%d tokens; times in microseconds\n%-28s %6s %9s %9s %9s %9s %9s  %s\n",
+  std::printf("%d tokens; CPU times in microseconds\n%-28s %6s %9s %9s %9s %9s %9s  %s\n",
               codec->vocab_size(), "", "count", "mean", "median", "p90", "p99", "max", "slowest");
   index.Print("index the vocabulary");
   compiles.Print("compile a schema");

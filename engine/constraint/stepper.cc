@@ -13,7 +13,7 @@ using Kind = Node::Kind;
 
 // What things cost, in a Budget's steps.
 constexpr int64_t kStepsToTryByte = 2;
-constexpr int64_t kStepsToFollow = 10;
+constexpr int64_t kStepsToFollow = 20;
 constexpr int64_t kStepsToCopyContents = 15;
 constexpr int64_t kBytesCopiedPerStep = 8;
 
