@@ -21,6 +21,7 @@
 #include "reprise/v1/inference.grpc.pb.h"
 #include "server/allowed_cpus.h"
 #include "server/log.h"
+#include "server/metrics_server.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/server.h"
 
@@ -130,7 +131,8 @@ double IdleShareOfACore() {
 
 absl::Status Measure(const std::string& model, int pairs) {
   ServedModel served(model);
-  Metrics metrics(served);
+  const Gatekeeper gatekeeper;
+  Metrics metrics(served, gatekeeper);
   StepTimer timer(metrics);
   ASSIGN_OR_RETURN(const auto engine, Engine::Create({.model = model,
                                                       .backend_options = {.threads = AllowedCpus()},
@@ -140,8 +142,10 @@ absl::Status Measure(const std::string& model, int pairs) {
                                                       .speculation = false}));
   const Threads engine_threads = LiveThreads();
   served.Open(*engine);
-  ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start({.listen = {"127.0.0.1", 0}}, served, metrics));
-  ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start({"127.0.0.1", 0}, metrics));
+  ASSIGN_OR_RETURN(const auto rpc,
+                   RpcServer::Start({.listen = {"127.0.0.1", 0}}, served, gatekeeper, metrics));
+  ASSIGN_OR_RETURN(const auto exposer,
+                   MetricsServer::Start({"127.0.0.1", 0}, [&] { return metrics.Page(); }));
   std::vector<v1::InferenceService::Stub> stubs = Connect(rpc->address());
   const auto time = [&](bool over_grpc) {
     over_grpc ? RunOverGrpc(stubs) : RunInProcess(*engine);

@@ -22,7 +22,7 @@ add_custom_target(reprise_build_id BYPRODUCTS ${build_id} COMMENT "Hashing the s
 
 reprise_library(engine
   SOURCES answer.cc bench.cc engine.cc errors.cc fingerprint.cc loading.cc loop.cc pace.cc
-          preparer.cc validation.cc ${build_id}
+          preparer.cc request_memory.cc validation.cc ${build_id}
   DEPS reprise_model reprise_registry reprise_scheduler reprise_text reprise_tools reprise_verify
        absl::cord spdlog::spdlog Threads::Threads)
 target_include_directories(reprise_engine PRIVATE ${PROJECT_BINARY_DIR})

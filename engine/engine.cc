@@ -132,12 +132,33 @@ Engine::~Engine() { Shutdown(); }
 absl::Status Engine::Admission() const { return parts_->loop->Admission(); }
 
 absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sink) {
-  ASSIGN_OR_RETURN(Preparer::Checked checked, parts_->preparer->Check(request));
+  ASSIGN_OR_RETURN(const TokenizedRequest tokenized, Prepare(request));
+  ASSIGN_OR_RETURN(const std::optional<RequestId> id,
+                   Submit(tokenized, CompileEffort::kFull, std::move(sink)));
+  return *id;
+}
+
+absl::StatusOr<TokenizedRequest> Engine::Prepare(Request request) const {
+  ASSIGN_OR_RETURN(TokenizedRequest checked, parts_->preparer->Check(std::move(request)));
   RETURN_IF_ERROR(Admission());
-  ASSIGN_OR_RETURN(Preparer::Prepared prepared,
-                   parts_->preparer->Prepare(request, std::move(checked)));
-  return parts_->loop->Add(std::move(prepared.sequence),
-                           {std::move(prepared.answer), std::move(sink), request.deadline});
+  ASSIGN_OR_RETURN(checked.prompt,
+                   parts_->preparer->Encode(checked.request.input, parts_->info.context_length));
+  return checked;
+}
+
+absl::StatusOr<std::optional<RequestId>> Engine::Submit(const TokenizedRequest& request,
+                                                        CompileEffort effort, EventSink sink) {
+  ASSIGN_OR_RETURN(std::optional<Preparer::Prepared> prepared,
+                   parts_->preparer->Prepare(request, effort));
+  if (!prepared) return std::nullopt;
+  ASSIGN_OR_RETURN(const RequestId id,
+                   parts_->loop->Add(std::move(prepared->sequence),
+                                     {.answer = std::move(prepared->answer),
+                                      .sink = std::move(sink),
+                                      .arrival = request.request.arrival,
+                                      .deadline = request.request.deadline,
+                                      .footprint = std::move(prepared->footprint)}));
+  return id;
 }
 
 void Engine::Cancel(RequestId id) { parts_->loop->Post(id, Loop::Order::kCancel); }
@@ -158,5 +179,7 @@ const EngineInfo& Engine::info() const { return parts_->info; }
 EngineStats Engine::stats() const { return parts_->loop->stats(); }
 
 absl::Status Engine::health() const { return parts_->loop->health(); }
+
+bool Engine::has_failed() const { return parts_->loop->has_failed(); }
 
 }  // namespace reprise

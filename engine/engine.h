@@ -36,9 +36,12 @@ struct EngineOptions {
   // What a drafted token adds to the time of a step, as a share of it. Unset: it is measured.
   std::optional<double> draft_row_cost;
   // How many requests may wait to start, and for how long. Either may be zero: neither applies to a
-  // request that can start at once, or to one that has started and is paused.
+  // request that can start at once, or to one that has started and is paused. The time counts from
+  // Request::arrival.
   int max_queue = 1024;
   Clock::duration max_queue_time = std::chrono::seconds(60);
+  // For the prompts and grammars of all accepted requests, whether they wait or run.
+  int64_t max_request_bytes = 256 << 20;
   // The engine counts as hung when a step takes this much longer than its size can explain.
   Clock::duration hang_time = std::chrono::seconds(30);
 };
@@ -63,6 +66,21 @@ struct EngineInfo {
   int64_t scratch_bytes = 0;
 };
 
+// A request that has been checked and tokenised, and may still need a grammar.
+struct TokenizedRequest {
+  Request request;
+  SamplingSettings settings;
+  std::vector<LogitBias> biases;
+  Prompt prompt;
+};
+
+// How much work a caller's thread may spend on a grammar that is not in the cache.
+enum class CompileEffort {
+  kNone,
+  kBrief,  // Some tens of milliseconds, which is enough for most schemas.
+  kFull,
+};
+
 class Engine {
  public:
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options);
@@ -81,6 +99,12 @@ class Engine {
   // engine/errors.h, and `sink` is then never called. Otherwise `sink` gets exactly one final
   // event, which may still be QUEUE_FULL if no other came before it.
   absl::StatusOr<RequestId> Generate(const Request& request, EventSink sink);
+
+  // Generate in two steps, for a caller that keeps slow grammars on threads of their own. Submit
+  // gives no id if the grammar needs more than `effort`, and `request` can then be submitted again.
+  absl::StatusOr<TokenizedRequest> Prepare(Request request) const;
+  absl::StatusOr<std::optional<RequestId>> Submit(const TokenizedRequest& request,
+                                                  CompileEffort effort, EventSink sink);
 
   // Ends a request with CANCELLED within two steps, unless it ends first. Does not wait.
   void Cancel(RequestId id);
@@ -105,6 +129,8 @@ class Engine {
   // ENGINE_FAULT for good once the back end has failed, and for as long as the engine hangs. A hung
   // engine sends no events.
   absl::Status health() const;
+  // Whether the back end has failed, from which the engine never recovers.
+  bool has_failed() const;
 
  private:
   struct Parts;

@@ -1,10 +1,12 @@
 #include "engine/errors.h"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <string>
 
 #include "absl/strings/cord.h"
+#include "engine/base/status.h"
 
 namespace reprise {
 namespace {
@@ -40,10 +42,20 @@ absl::Status Error(ErrorReason reason, std::string_view message) {
   return status;
 }
 
-absl::Status QueueFull(std::string_view message, std::chrono::milliseconds retry_after) {
+absl::Status QueueFull(std::string_view message, std::chrono::nanoseconds turnover) {
+  using std::chrono::milliseconds;
+  const milliseconds retry_after =
+      std::clamp(std::chrono::ceil<milliseconds>(turnover), milliseconds(100), milliseconds(5000));
   absl::Status status = Error(ErrorReason::kQueueFull, message);
   status.SetPayload(kRetryKey, absl::Cord(std::to_string(retry_after.count())));
   return status;
+}
+
+absl::Status WaitedTooLong(std::string_view goal, std::chrono::nanoseconds limit) {
+  return QueueFull(
+      Cat("the request could not ", goal, " within ", std::chrono::duration<double>(limit).count(),
+          " s (--max-queue-time); try again later"),
+      limit);
 }
 
 std::optional<std::chrono::milliseconds> RetryAfter(const absl::Status& status) {

@@ -31,24 +31,10 @@ absl::Status CheckSamples(std::span<const SampledToken> samples, std::span<const
   return absl::OkStatus();
 }
 
-// The time that the queue's oldest request has waited is about what the queue takes to turn over.
-std::chrono::milliseconds RetryHint(Clock::duration longest_wait) {
-  using std::chrono::milliseconds;
-  return std::clamp(std::chrono::ceil<milliseconds>(longest_wait), milliseconds(100),
-                    milliseconds(5000));
-}
-
 absl::Status NoRoom(int max_queue, Clock::duration longest_wait) {
   return QueueFull(Cat("the request cannot start now, and the queue is at its limit of ", max_queue,
                        " (--max-queue); try again later"),
-                   RetryHint(longest_wait));
-}
-
-absl::Status WaitedTooLong(Clock::duration limit) {
-  return QueueFull(
-      Cat("the request could not start within ", std::chrono::duration<double>(limit).count(),
-          " s (--max-queue-time); try again later"),
-      RetryHint(limit));
+                   longest_wait);
 }
 
 }  // namespace
@@ -67,6 +53,7 @@ Loop::Loop(Model& model, const EngineOptions& options, int vocab_size, bool over
       scheduler_(model.limits(), model.pages()),
       pace_(model.memory().weights, model.memory().kv_cache / model.pages() / kPageTokens),
       backlog_{.vacancies = scheduler_.vacancies()},
+      memory_(options.max_request_bytes),
       thread_([this] { Run(); }) {}
 
 absl::Status Loop::Admission() const {
@@ -78,7 +65,8 @@ absl::StatusOr<RequestId> Loop::Add(Sequence sequence, Client client) {
   auto shared = std::make_shared<Client>(std::move(client));
   const std::lock_guard lock(mutex_);
   RETURN_IF_ERROR(Refusal());
-  mail_.arrivals.push_back({next_id_, std::move(sequence), std::move(shared), Clock::now()});
+  RETURN_IF_ERROR(memory_.Add(shared->footprint));
+  mail_.arrivals.push_back({next_id_, std::move(sequence), std::move(shared)});
   ++published_stats_.waiting;
   ++backlog_.size;
   wake_.notify_one();
@@ -104,6 +92,7 @@ EngineStats Loop::stats() const {
   const ModelCounters counters = model_.counters();
   const std::lock_guard lock(mutex_);
   EngineStats stats = published_stats_;
+  stats.request_bytes = memory_.bytes();
   stats.layer_recordings = counters.layer_recordings;
   stats.layer_replays = counters.layer_replays;
   stats.weight_upload_bytes = counters.weight_upload_bytes;
@@ -113,6 +102,11 @@ EngineStats Loop::stats() const {
 absl::Status Loop::health() const {
   const std::lock_guard lock(mutex_);
   return Fault();
+}
+
+bool Loop::has_failed() const {
+  const std::lock_guard lock(mutex_);
+  return ReasonOf(closed_) == ErrorReason::kEngineFault;
 }
 
 // This and Fault need mutex_.
@@ -158,9 +152,9 @@ absl::Status Loop::ReadMail() {
   lock.unlock();
 
   ExpectProgress(0);
-  for (auto& [id, sequence, client, time] : mail.arrivals) {
+  for (auto& [id, sequence, client] : mail.arrivals) {
     scheduler_.Add(id, std::move(sequence));
-    queued_.emplace(id, time);
+    queued_.emplace(client->arrival, id);
     deadlines_.emplace(client->deadline, id);
     clients_[id] = std::move(client);
   }
@@ -188,11 +182,11 @@ void Loop::EndOverdue() {
 // known, and the queue's limits apply to them.
 void Loop::BoundQueue(Clock::time_point now) {
   if (queued_.empty() || scheduler_.vacancies() > 0) return;
-  while (!queued_.empty() && now - queued_.begin()->second >= max_queue_time_) {
-    Send(queued_.begin()->first, {.end = WaitedTooLong(max_queue_time_)});
+  while (!queued_.empty() && now - queued_.begin()->first >= max_queue_time_) {
+    Send(queued_.begin()->second, {.end = WaitedTooLong("start", max_queue_time_)});
   }
   while (std::ssize(queued_) > max_queue_) {
-    Send(queued_.rbegin()->first, {.end = NoRoom(max_queue_, now - queued_.begin()->second)});
+    Send(queued_.rbegin()->second, {.end = NoRoom(max_queue_, now - queued_.begin()->first)});
   }
 }
 
@@ -201,7 +195,8 @@ absl::Status Loop::Advance() {
   const PlannedStep& step = scheduler_.Plan(pace_.prompt_rows(), PriceOfDrafts());
   const Clock::time_point now = Clock::now();
   for (const RequestId id : step.started) {
-    if (queued_.erase(id) > 0) clients_.at(id)->answer.Start(now);
+    Client& client = *clients_.at(id);
+    if (queued_.erase({client.arrival, id}) > 0) client.answer.Start(now);
   }
   BoundQueue(now);
   Flush();  // Before a step that may be long: who has left, and who now runs.
@@ -268,7 +263,7 @@ void Loop::Send(RequestId id, Event event) {
   if (event.end) {
     scheduler_.Cancel(id);
     deadlines_.erase({client->deadline, id});
-    queued_.erase(id);
+    queued_.erase({client->arrival, id});
     clients_.erase(id);
   }
   outbox_.push_back({std::move(client), std::move(event)});
@@ -284,7 +279,7 @@ void Loop::Flush() {
   stats_.draft_tokens = scheduler_.draft_totals().tokens;
   stats_.accepted_draft_tokens = scheduler_.draft_totals().accepted;
   Backlog backlog = {.size = static_cast<int>(queued_.size()), .vacancies = scheduler_.vacancies()};
-  if (!queued_.empty()) backlog.oldest = queued_.begin()->second;
+  if (!queued_.empty()) backlog.oldest = queued_.begin()->first;
   {
     const std::lock_guard lock(mutex_);
     const int unread = static_cast<int>(mail_.arrivals.size());
@@ -292,6 +287,9 @@ void Loop::Flush() {
     published_stats_.waiting += unread;
     backlog_ = backlog;
     backlog_.size += unread;
+    for (const auto& [client, event] : outbox_) {
+      if (event.end) memory_.Remove(client->footprint);
+    }
   }
   for (auto& [client, event] : outbox_) client->sink(std::move(event));
   outbox_.clear();

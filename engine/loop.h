@@ -5,7 +5,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -22,6 +21,7 @@
 #include "engine/observer.h"
 #include "engine/pace.h"
 #include "engine/request.h"
+#include "engine/request_memory.h"
 #include "engine/scheduler/scheduler.h"
 
 namespace reprise {
@@ -32,7 +32,9 @@ class Loop {
   struct Client {
     Answer answer;
     EventSink sink;
+    Clock::time_point arrival;
     Clock::time_point deadline;
+    Footprint footprint;
   };
   enum class Order { kCancel, kHold, kRelease };
 
@@ -47,13 +49,13 @@ class Loop {
   void Shutdown();
   EngineStats stats() const;
   absl::Status health() const;
+  bool has_failed() const;
 
  private:
   struct Arrival {
     RequestId id;
     Sequence sequence;
     std::shared_ptr<Client> client;
-    Clock::time_point time;
   };
   struct Mail {
     std::vector<Arrival> arrivals;
@@ -108,7 +110,8 @@ class Loop {
   Pace pace_;
   absl::flat_hash_map<RequestId, std::shared_ptr<Client>> clients_;
   std::set<std::pair<Clock::time_point, RequestId>> deadlines_;
-  std::map<RequestId, Clock::time_point> queued_;  // Those that have yet to start, and since when.
+  // The requests that have yet to start, by their time of arrival.
+  std::set<std::pair<Clock::time_point, RequestId>> queued_;
   std::deque<StepInFlight> in_flight_;
   bool idle_ = true;  // Nothing can run until there is mail.
   Clock::time_point last_step_end_;
@@ -125,6 +128,7 @@ class Loop {
   absl::Status closed_;  // Why requests are refused for good, once they are.
   EngineStats published_stats_;
   Backlog backlog_;
+  RequestMemory memory_;
 
   std::once_flag joined_;
   std::thread thread_;  // Last, so that it starts when the rest is ready.

@@ -14,6 +14,7 @@ struct EngineStats {
   int running = 0;
   int waiting = 0;            // Paused requests included.
   double kv_cache_usage = 0;  // 0 to 1. Pages that only the prefix cache keeps are left out.
+  int64_t request_bytes = 0;  // Of the prompts and grammars of running and waiting requests.
   // These three count a request once its prompt has run. With no prefix cache, two stay at zero.
   int64_t prompt_tokens = 0;
   int64_t prefix_cache_query_tokens = 0;

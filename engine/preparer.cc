@@ -1,11 +1,13 @@
 #include "engine/preparer.h"
 
 #include <algorithm>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/constraint/budget.h"
 #include "engine/errors.h"
 #include "engine/tools/answer_grammar.h"
 #include "engine/validation.h"
@@ -37,6 +39,34 @@ absl::StatusOr<int> MaxLength(const Request& request, int64_t prompt_tokens, int
   return std::min<int64_t>(prompt_tokens + request.max_tokens.value_or(context), context);
 }
 
+int64_t StepsFor(CompileEffort effort) {
+  if (effort == CompileEffort::kNone) return 0;
+  return constraint::Budget::kSteps / (effort == CompileEffort::kBrief ? 30 : 1);
+}
+
+// The scope's length comes first, so that no salt can make one scope pass for another.
+std::string ScopedSalt(const Request& request) {
+  return Cat(request.cache_scope.size(), ":", request.cache_scope, request.cache_salt);
+}
+
+Footprint::Shared GrammarOf(const Matcher& matcher) {
+  return {matcher.grammar(), matcher.grammar_bytes()};
+}
+
+// About what a request's sequence and answer hold, apart from grammars.
+int64_t OwnBytes(const Request& request, const Sequence& sequence) {
+  constexpr int64_t kFixedBytes = 4 << 10;
+  constexpr int64_t kBytesPerSeenToken = 32;  // In a list, and in its index.
+  constexpr int64_t kBytesPerStopByte = 9;    // With its entry in the search's table.
+  constexpr int64_t kBytesPerTool = 1 << 10;  // The ways in which a call of it may begin.
+  int64_t bytes = kFixedBytes + std::span(sequence.tokens()).size_bytes() +
+                  sequence.biases().size_bytes() + kBytesPerSeenToken * sequence.seen().size() +
+                  std::span(request.stop_token_ids).size_bytes() + request.cache_salt.size() +
+                  kBytesPerTool * request.input.tools.size();
+  for (const std::string& stop : request.stop) bytes += kBytesPerStopByte * stop.size();
+  return bytes;
+}
+
 }  // namespace
 
 Preparer::Preparer(const TextCodec& codec, const EngineInfo& info, const SamplingSettings& defaults,
@@ -49,34 +79,47 @@ Preparer::Preparer(const TextCodec& codec, const EngineInfo& info, const Samplin
       speculation_(options.speculation),
       grammars_(codec.vocabulary(), info.eos_token_ids) {}
 
-absl::StatusOr<Preparer::Checked> Preparer::Check(const Request& request) const {
-  Checked checked;
+absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
   RETURN_IF_ERROR(CheckStopping(request, info_.vocab_size));
-  ASSIGN_OR_RETURN(checked.settings, ResolveSampling(request, defaults_, info_.vocab_size));
-  ASSIGN_OR_RETURN(checked.biases, ResolveBiases(request, info_.vocab_size));
+  ASSIGN_OR_RETURN(const SamplingSettings settings,
+                   ResolveSampling(request, defaults_, info_.vocab_size));
+  ASSIGN_OR_RETURN(std::vector<LogitBias> biases, ResolveBiases(request, info_.vocab_size));
   RETURN_IF_ERROR(CheckCacheSalt(request.cache_salt));
-  return checked;
+  return TokenizedRequest{std::move(request), settings, std::move(biases)};
 }
 
-absl::StatusOr<Preparer::Prepared> Preparer::Prepare(const Request& request, Checked checked) {
-  ASSIGN_OR_RETURN(Prompt prompt, Encode(request.input, info_.context_length));
+absl::StatusOr<std::optional<Preparer::Prepared>> Preparer::Prepare(
+    const TokenizedRequest& tokenized, CompileEffort effort) const {
+  GrammarCache grammars = grammars_.For(tokenized.request.cache_scope, StepsFor(effort));
+  absl::StatusOr<Prepared> prepared = Assemble(tokenized, grammars);
+  if (prepared.ok()) return *std::move(prepared);
+  if (grammars.gave_up()) return std::nullopt;
+  return prepared.status();
+}
+
+absl::StatusOr<Preparer::Prepared> Preparer::Assemble(const TokenizedRequest& tokenized,
+                                                      GrammarCache& grammars) const {
+  const auto& [request, settings, biases, prompt] = tokenized;
   const int64_t prompt_tokens = std::ssize(prompt.tokens);
   ASSIGN_OR_RETURN(const int max_length, MaxLength(request, prompt_tokens, info_.context_length));
-  SequenceOptions options = {.biases = std::move(checked.biases),
-                             .drafts = speculation_ && request.speculation};
+  SequenceOptions options = {.biases = biases, .drafts = speculation_ && request.speculation};
   ASSIGN_OR_RETURN(options.scoring, ResolveScoring(request, prompt_tokens, max_length));
-  ASSIGN_OR_RETURN(options.constraint, Constrain(request, prompt));
+  ASSIGN_OR_RETURN(options.constraint, Constrain(request, prompt, grammars));
   absl::StatusOr<std::optional<Matcher>> call_matcher =
-      CallMatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars_);
+      CallMatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars);
   if (!call_matcher.ok()) return Refusal("tools", call_matcher.status());
 
-  Answer answer(request, prompt, checked.settings.seed, codec_, info_.eos_token_ids,
+  Footprint footprint;
+  if (options.constraint) footprint.shared.push_back(GrammarOf(options.constraint->matcher));
+  if (*call_matcher) footprint.shared.push_back(GrammarOf(**call_matcher));
+  Answer answer(request, prompt, settings.seed, codec_, info_.eos_token_ids,
                 options.constraint ? std::optional(options.constraint->matcher) : std::nullopt,
                 *std::move(call_matcher), observer_);
-  Sequence sequence(std::move(prompt.tokens), max_length, checked.settings,
-                    prefix_cache_ ? std::optional(request.cache_salt) : std::nullopt,
+  Sequence sequence(prompt.tokens, max_length, settings,
+                    prefix_cache_ ? std::optional(ScopedSalt(request)) : std::nullopt,
                     std::move(options));
-  return Prepared{std::move(sequence), std::move(answer)};
+  footprint.own_bytes = OwnBytes(request, sequence);
+  return Prepared{std::move(sequence), std::move(answer), std::move(footprint)};
 }
 
 absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> context) const {
@@ -97,9 +140,10 @@ absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> c
 }
 
 absl::StatusOr<std::optional<Constraint>> Preparer::Constrain(const Request& request,
-                                                              const Prompt& prompt) {
+                                                              const Prompt& prompt,
+                                                              GrammarCache& grammars) const {
   absl::StatusOr<std::optional<Matcher>> matcher =
-      MatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars_);
+      MatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars);
   if (!matcher.ok()) return Error(ErrorReason::kBadRequest, Cat(matcher.status().message()));
   if (!*matcher) return std::nullopt;
   if (info_.eos_token_ids.empty()) {

@@ -18,9 +18,8 @@ bool IsLoopback(const sockaddr& address) {
 }  // namespace
 
 bool Address::IsLoopbackOnly() const {
-  const std::string name = host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
   addrinfo* found = nullptr;
-  if (getaddrinfo(name.c_str(), nullptr, nullptr, &found) != 0) return false;
+  if (getaddrinfo(BareHost().c_str(), nullptr, nullptr, &found) != 0) return false;
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
   while (found != nullptr && IsLoopback(*found->ai_addr)) found = found->ai_next;
   return found == nullptr;

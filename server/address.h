@@ -13,6 +13,10 @@ struct Address {
   int port = 0;      // 0 takes any free one.
 
   std::string ToString() const { return Cat(host, ":", port); }
+  // As a resolver takes it: an IPv6 address has no brackets.
+  std::string BareHost() const {
+    return host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
+  }
   // Whether every address that the host resolves to is loopback.
   bool IsLoopbackOnly() const;
 };

@@ -1,13 +1,11 @@
 #include "server/log.h"
 
-#include <poll.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cerrno>
-#include <climits>
+#include <array>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -16,6 +14,7 @@
 #include "absl/time/time.h"
 #include "engine/base/status.h"
 #include "nlohmann/json.hpp"
+#include "server/background_writer.h"
 #include "spdlog/sinks/base_sink.h"
 #include "spdlog/spdlog.h"
 
@@ -77,51 +76,29 @@ class StandardError final : public spdlog::sinks::base_sink<std::mutex> {
  public:
   void NeverWait() {
     const std::lock_guard lock(mutex_);
-    patience_ms_ = 0;
+    if (!writer_) writer_.emplace(STDERR_FILENO);
   }
-  void Flush(int patience_ms) {
+
+  void Flush(std::chrono::milliseconds patience) {
     const std::lock_guard lock(mutex_);
-    Write(patience_ms);
+    if (!writer_ || !writer_->Flush(patience) || dropped_ == 0) return;
+    const std::string loss =
+        Cat("standard error was not read; lines dropped: ", std::exchange(dropped_, 0));
+    sink_it_({"", spdlog::level::warn, loss});
+    writer_->Flush(patience);
   }
 
  private:
-  static constexpr size_t kMaxPendingBytes = 1 << 20;
-
   void sink_it_(const spdlog::details::log_msg& entry) override {
-    if (pending_.size() < kMaxPendingBytes) {
-      Append(entry);
-    } else {
-      ++dropped_;
-    }
-    flush_();
-  }
-  void flush_() override { Write(patience_ms_); }
-
-  void Append(const spdlog::details::log_msg& entry) {
     spdlog::memory_buf_t line;
     formatter_->format(entry, line);
-    pending_.append(line.data(), line.size());
+    if (!writer_) return WriteAll(STDERR_FILENO, {line.data(), line.size()});
+    if (!writer_->Write({line.data(), line.size()})) ++dropped_;
   }
-
-  // A pipe that has room takes PIPE_BUF bytes without blocking.
-  void Write(int patience_ms) {
-    pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
-    while (!pending_.empty() && poll(&output, 1, patience_ms) > 0) {
-      const ssize_t written =
-          write(output.fd, pending_.data(), std::min<size_t>(pending_.size(), PIPE_BUF));
-      if (written < 0 && (errno == EAGAIN || errno == EINTR)) return;
-      pending_.erase(0, written < 0 ? pending_.size() : written);
-      if (!pending_.empty() || dropped_ == 0) continue;
-      current_fields = {};
-      const std::string loss =
-          Cat("standard error was not read; lines dropped: ", std::exchange(dropped_, 0));
-      Append({"", spdlog::level::warn, loss});
-    }
-  }
+  void flush_() override {}
 
   // Guarded by mutex_.
-  int patience_ms_ = -1;  // For ever.
-  std::string pending_;
+  std::optional<BackgroundWriter> writer_;
   int64_t dropped_ = 0;
 };
 
@@ -137,9 +114,16 @@ void StartLogging(LogFormat format) {
   spdlog::set_formatter(std::make_unique<LineFormatter>(format));
 }
 
-void NeverWaitForLog() { Sink()->NeverWait(); }
-void FlushLog(std::chrono::milliseconds patience) { Sink()->Flush(patience.count()); }
+void SetLogLevel(LogLevel least) {
+  constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                                  spdlog::level::err};
+  spdlog::set_level(kLevels.at(static_cast<size_t>(least)));
+}
 
+void NeverWaitForLog() { Sink()->NeverWait(); }
+void FlushLog(std::chrono::milliseconds patience) { Sink()->Flush(patience); }
+
+void LogDebug(std::string_view message) { spdlog::debug(message); }
 void LogInfo(std::string_view message) { spdlog::info(message); }
 void LogWarning(std::string_view message) { spdlog::warn(message); }
 void LogError(std::string_view message) { spdlog::error(message); }

@@ -11,16 +11,20 @@
 namespace reprise {
 
 enum class LogFormat { kText, kJson };
+enum class LogLevel { kDebug, kInfo, kWarning, kError };
 
 // Also decides where the engine's messages go. Each message becomes exactly one line.
 void StartLogging(LogFormat format);
+// Leaves out the messages below `least`. It is kInfo at first.
+void SetLogLevel(LogLevel least);
 
 // From now on a full standard error holds nobody up: lines wait in a buffer, or are dropped and
 // counted once that is full too.
 void NeverWaitForLog();
-// Writes those that wait. Gives up when standard error takes nothing for `patience`.
+// Waits for up to `patience` until the buffer is empty, and then logs how many lines were dropped.
 void FlushLog(std::chrono::milliseconds patience = std::chrono::milliseconds(500));
 
+void LogDebug(std::string_view message);
 void LogInfo(std::string_view message);
 void LogWarning(std::string_view message);
 void LogError(std::string_view message);

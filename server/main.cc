@@ -1,12 +1,15 @@
 // The commands and their flags. Flags and the environment are read here and in server/flags, and
 // handed on as plain structs.
 
+#include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "engine/base/status.h"
 #include "server/commands/commands.h"
 #include "server/flags/bench_flags.h"
@@ -15,6 +18,7 @@
 #include "server/flags/parser.h"
 #include "server/flags/readers.h"
 #include "server/log.h"
+#include "server/process_setup.h"
 
 namespace reprise {
 namespace {
@@ -32,6 +36,13 @@ std::pair<uint32_t, float> ReadBias(const std::string& text) {
   const size_t equals = text.find('=');
   if (equals == text.npos) Refuse("a token's id and its bias, such as 42=-100", text);
   return {ReadInteger<uint32_t>(text.substr(0, equals)), ReadFloat(text.substr(equals + 1))};
+}
+
+LogLevel ReadLogLevel(const std::string& text) {
+  const std::vector<std::string> names = {"debug", "info", "warning", "error"};  // As in LogLevel.
+  const std::string lower = absl::AsciiStrToLower(text);
+  const std::string name = ReadChoice(names, lower == "warn" ? "warning" : lower);
+  return static_cast<LogLevel>(std::ranges::find(names, name) - names.begin());
 }
 
 class CommandLine {
@@ -52,7 +63,10 @@ class CommandLine {
     const bool json = Parser::Peek(kLogFormat, argc, argv) == "json";
     StartLogging(json ? LogFormat::kJson : LogFormat::kText);
     const absl::StatusOr<Parser::Action> action = parser_.Parse(argc, argv);
-    absl::Status status = action.ok() ? (*action)() : action.status();
+    if (parser_.Chose("serve")) NeverWaitForLog();
+    SetLogLevel(log_level_);
+    absl::Status status = action.ok() ? CheckVariables() : action.status();
+    if (status.ok()) status = (*action)();
     if (status.ok() && !std::cout.flush()) status = absl::DataLossError("cannot write the output");
     if (!status.ok()) LogError(std::string(status.message()));
     FlushLog();
@@ -61,10 +75,28 @@ class CommandLine {
   }
 
  private:
+  // No message has a variable's value, which may be a key.
+  absl::Status CheckVariables() const {
+    const bool connects =
+        parser_.Chose("serve") || parser_.Chose("health") || !target_.address.empty();
+    for (const auto& [name, nearest, is_about_access] : parser_.UnknownVariables()) {
+      const std::string fact = Cat(name, " is not a variable of reprise");
+      if (is_about_access && connects) {
+        return Error(ErrorReason::kBadRequest,
+                     Cat(fact, ", and looks like a setting for keys or TLS, which must not be ",
+                         "ignored; the nearest is ", nearest, ", so use that or unset it"));
+      }
+      LogWarning(Cat(fact, ", and is ignored; the nearest is ", nearest));
+    }
+    return absl::OkStatus();
+  }
+
   Command AddCommand(const char* name, const char* help, const Parser::Action& action) {
     const Command command = parser_.AddCommand(name, help, action);
     const auto check = [](const std::string& text) { ReadChoice({"text", "json"}, text); };
     command.Add(kLogFormat, "text|json", check, "Default: text");
+    command.Add("--log-level", "LEVEL", log_level_, ReadLogLevel,
+                "debug, info, warning or error. Default: info");
     return command;
   }
 
@@ -79,7 +111,7 @@ class CommandLine {
   void AddServe() {
     const Command command =
         AddCommand("serve", "Serve a model over gRPC", [&] { return Serve(model_, serve_); });
-    AddEngineFlags(command, model_);
+    AddEngineFlags(command, model_, "--model,MODEL");
     AddServeFlags(command, serve_, model_.engine);
     command.SetFooter(
         "Each flag can also be set as a variable: REPRISE_MAX_CONTEXT for --max-context.");
@@ -167,6 +199,7 @@ class CommandLine {
   }
 
   Parser parser_;
+  LogLevel log_level_ = LogLevel::kInfo;
   ModelFlags model_ = DefaultModelFlags();
   ServeFlags serve_;
   Request request_;
@@ -180,4 +213,8 @@ class CommandLine {
 }  // namespace reprise
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in declaring a flag throws this far.
-int main(int argc, char** argv) { return reprise::CommandLine().Run(argc, argv); }
+int main(int argc, char** argv) {
+  reprise::OpenStandardDescriptors();
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails, and is reported.
+  return reprise::CommandLine().Run(argc, argv);
+}

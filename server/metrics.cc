@@ -2,16 +2,15 @@
 
 #include <array>
 #include <chrono>
-#include <exception>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "engine/base/status.h"
 #include "prometheus/counter.h"
-#include "prometheus/exposer.h"
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
+#include "prometheus/text_serializer.h"
 
 namespace reprise {
 namespace {
@@ -72,10 +71,12 @@ MetricFamily Counter(const char* name, const char* help, double value,
 }
 
 // What the engine keeps for itself, read at each scrape. It is all zero while the model loads.
-std::vector<MetricFamily> ReadEngine(const ServedModel& model) {
+std::vector<MetricFamily> ReadEngine(const ServedModel& model, const LaneLoads& lanes) {
   const Engine* engine = model.engine();
   const EngineInfo info = engine != nullptr ? engine->info() : EngineInfo();
   const EngineStats stats = engine != nullptr ? engine->stats() : EngineStats();
+  int waiting = stats.waiting;
+  for (const LaneLoad& lane : lanes) waiting += lane.waiting;
   const auto use = [](const char* name, double bytes) { return Sample{bytes, {{"use", name}}}; };
   return {
       Gauge("build_info", "Always 1.", 1, {{"version", REPRISE_VERSION}}),
@@ -83,7 +84,10 @@ std::vector<MetricFamily> ReadEngine(const ServedModel& model) {
             {{"name", model.name()}, {"backend", info.backend}, {"fingerprint", info.fingerprint}}),
       Gauge("ready", "1 while the server asks for requests.", model.ready()),
       Gauge("num_requests_running", "Requests in the running batch.", stats.running),
-      Gauge("num_requests_waiting", "Requests queued or preempted.", stats.waiting),
+      Gauge("num_requests_waiting", "Requests that wait in a lane or the queue, or are preempted.",
+            waiting),
+      Gauge("request_memory_bytes", "Memory of the prompts and grammars of accepted requests.",
+            stats.request_bytes),
       Gauge("kv_cache_usage_ratio", "Share of the KV cache that live requests hold.",
             stats.kv_cache_usage),
       Gauge("kv_cache_capacity_tokens", "Tokens that the KV cache holds.", info.kv_cache_tokens),
@@ -112,20 +116,42 @@ std::vector<MetricFamily> ReadEngine(const ServedModel& model) {
   };
 }
 
+std::vector<MetricFamily> ReadLanes(const LaneLoads& lanes) {
+  std::vector<Sample> requests, bytes;
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    const char* name = LaneName(static_cast<Lane>(i));
+    requests.push_back(
+        {static_cast<double>(lanes[i].waiting + lanes[i].running), {{"lane", name}}});
+    bytes.push_back({static_cast<double>(lanes[i].bytes), {{"lane", name}}});
+  }
+  return {
+      Family(MetricType::Gauge, "lane_requests", "Requests in a lane, before the queue.", requests),
+      Family(MetricType::Gauge, "lane_bytes", "Memory of the requests in a lane.", bytes)};
+}
+
+MetricFamily ReadExpiry(const Gatekeeper& gatekeeper) {
+  return Gauge("tls_certificate_expiry_timestamp_seconds",
+               "Unix time from which TLS handshakes will fail. 0 without TLS.",
+               static_cast<double>(gatekeeper.loaded()->expiry.value_or(0)));
+}
+
 }  // namespace
 
 const char* FinishReasonName(FinishReason reason) {
   return kFinishReasons.at(static_cast<size_t>(reason));
 }
 
-struct Metrics::Collector : prometheus::Collectable {
-  explicit Collector(const ServedModel& served) : model(served) {
+struct Metrics::Collector {
+  Collector(const ServedModel& served, const Gatekeeper& access)
+      : model(served), gatekeeper(access) {
     for (const absl::StatusCode code : kCodes) Requests(code);
     for (const char* reason : kFinishReasons) finished.Add({{"reason", reason}});
   }
 
-  std::vector<MetricFamily> Collect() const override {
-    std::vector<MetricFamily> families = ReadEngine(model);
+  std::vector<MetricFamily> Collect() const {
+    std::vector<MetricFamily> families = ReadEngine(model, lanes);
+    families.push_back(ReadExpiry(gatekeeper));
+    for (MetricFamily& family : ReadLanes(lanes)) families.push_back(std::move(family));
     for (MetricFamily& family : registry.Collect()) families.push_back(std::move(family));
     return families;
   }
@@ -151,6 +177,8 @@ struct Metrics::Collector : prometheus::Collectable {
   }
 
   const ServedModel& model;
+  const Gatekeeper& gatekeeper;
+  LaneLoads lanes;
   prometheus::Registry registry;
   Counters& requests = AddCounters("requests_total", "Generate calls, by status.");
   Counters& finished = AddCounters("requests_finished_total", "Answers, by finish reason.");
@@ -164,7 +192,16 @@ struct Metrics::Collector : prometheus::Collectable {
                    {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384});
 };
 
-Metrics::Metrics(const ServedModel& model) : collector_(std::make_shared<Collector>(model)) {}
+Metrics::Metrics(const ServedModel& model, const Gatekeeper& gatekeeper)
+    : collector_(std::make_unique<Collector>(model, gatekeeper)) {}
+
+Metrics::~Metrics() = default;
+
+std::string Metrics::Page() const {
+  return prometheus::TextSerializer().Serialize(collector_->Collect());
+}
+
+LaneLoads& Metrics::lane_loads() { return collector_->lanes; }
 
 void Metrics::CountRequest(absl::StatusCode code) { collector_->Requests(code).Increment(); }
 
@@ -185,26 +222,6 @@ void Metrics::OnLaterToken(Clock::duration since_previous) {
 void Metrics::OnFinish(const Finish& finish) {
   collector_->finished.Add({{"reason", FinishReasonName(finish.reason)}}).Increment();
   collector_->end_to_end.Observe(Seconds(finish.total_time));
-}
-
-MetricsServer::MetricsServer(const Address& address, const Metrics& metrics)
-    : exposer_(std::make_unique<prometheus::Exposer>(address.ToString())),
-      address_{address.host, exposer_->GetListeningPorts().at(0)} {
-  exposer_->RegisterCollectable(metrics.collector_);
-}
-
-MetricsServer::~MetricsServer() = default;
-
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address,
-                                                                    const Metrics& metrics) {
-  if (address.host.starts_with('[')) {  // Debian builds prometheus-cpp's HTTP server without IPv6.
-    return InvalidArgument("--metrics-listen must be an IPv4 address, and is ", address.ToString());
-  }
-  try {
-    return std::unique_ptr<MetricsServer>(new MetricsServer(address, metrics));
-  } catch (const std::exception&) {
-    return CannotListen(address, "--metrics-listen");
-  }
 }
 
 }  // namespace reprise

@@ -1,16 +1,14 @@
-// The Prometheus metrics, and the HTTP server that gives them out.
+// The Prometheus metrics.
 #pragma once
 
 #include <memory>
+#include <string>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "engine/observer.h"
-#include "server/address.h"
+#include "server/access/gatekeeper.h"
+#include "server/intake.h"
 #include "server/served_model.h"
-
-namespace prometheus {
-class Exposer;
-}  // namespace prometheus
 
 namespace reprise {
 
@@ -20,8 +18,15 @@ const char* FinishReasonName(FinishReason reason);
 // Any thread may call any method.
 class Metrics final : public Observer {
  public:
-  // `model` must outlive this.
-  explicit Metrics(const ServedModel& model);
+  // Both must outlive this.
+  Metrics(const ServedModel& model, const Gatekeeper& gatekeeper);
+  ~Metrics() override;
+
+  // All of them, in Prometheus's text format.
+  std::string Page() const;
+
+  // For the intake to keep up to date.
+  LaneLoads& lane_loads();
 
   // Once for each Generate call.
   void CountRequest(absl::StatusCode code);
@@ -32,26 +37,9 @@ class Metrics final : public Observer {
   void OnFinish(const Finish& finish) override;
 
  private:
-  friend class MetricsServer;
   struct Collector;
 
-  std::shared_ptr<Collector> collector_;
-};
-
-class MetricsServer {
- public:
-  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const Address& address,
-                                                              const Metrics& metrics);
-  ~MetricsServer();
-
-  // With the port that was taken.
-  const Address& address() const { return address_; }
-
- private:
-  MetricsServer(const Address& address, const Metrics& metrics);
-
-  std::unique_ptr<prometheus::Exposer> exposer_;
-  Address address_;
+  std::unique_ptr<Collector> collector_;
 };
 
 }  // namespace reprise

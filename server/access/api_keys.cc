@@ -50,18 +50,19 @@ absl::StatusOr<std::vector<std::string>> ParseKeys(std::string_view text) {
   return keys;
 }
 
+std::string DigestOf(std::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return digest;
+}
+
 ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
   for (const std::string& key : keys) digests_.push_back(DigestOf(key));
 }
 
-ApiKeys::Digest ApiKeys::DigestOf(std::string_view key) {
-  Digest digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(), digest.data());
-  return digest;
-}
-
-absl::Status ApiKeys::Check(std::string_view authorization) const {
-  if (digests_.empty()) return absl::OkStatus();
+absl::StatusOr<std::string> ApiKeys::Check(std::string_view authorization) const {
+  if (digests_.empty()) return "";
   constexpr absl::string_view kScheme = "Bearer ";
   const absl::string_view header(authorization.data(), authorization.size());
   if (!absl::StartsWithIgnoreCase(header, kScheme)) {
@@ -69,12 +70,13 @@ absl::Status ApiKeys::Check(std::string_view authorization) const {
                  "this server needs a key; send the header `authorization: Bearer KEY`");
   }
   const absl::string_view key = absl::StripAsciiWhitespace(header.substr(kScheme.size()));
-  const Digest given = DigestOf({key.data(), key.size()});
+  std::string given = DigestOf({key.data(), key.size()});
   bool known = false;
-  for (const Digest& digest : digests_) {
+  for (const std::string& digest : digests_) {
     known |= CRYPTO_memcmp(digest.data(), given.data(), given.size()) == 0;
   }
-  return known ? absl::OkStatus() : Error(ErrorReason::kBadKey, "this server has no such key");
+  if (!known) return Error(ErrorReason::kBadKey, "this server has no such key");
+  return given;
 }
 
 }  // namespace reprise

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,20 +12,22 @@ namespace reprise {
 // names a line, and never quotes it.
 absl::StatusOr<std::vector<std::string>> ParseKeys(std::string_view text);
 
+// SHA-256, as 32 bytes.
+std::string DigestOf(std::string_view text);
+
 class ApiKeys {
  public:
   // With no keys, everyone is accepted.
+  ApiKeys() = default;
   explicit ApiKeys(const std::vector<std::string>& keys);
 
-  // BAD_KEY unless the header is "Bearer KEY". The time taken says nothing of any key.
-  absl::Status Check(std::string_view authorization) const;
+  // BAD_KEY unless the header is "Bearer KEY". Gives the key's digest, which is empty if no key is
+  // needed. The time taken says nothing of any key.
+  absl::StatusOr<std::string> Check(std::string_view authorization) const;
 
  private:
-  // Digests are compared, because they have one length.
-  using Digest = std::array<unsigned char, 32>;
-  static Digest DigestOf(std::string_view key);
-
-  std::vector<Digest> digests_;
+  std::vector<std::string>
+      digests_;  // Compared in place of the keys, because they have one length.
 };
 
 }  // namespace reprise

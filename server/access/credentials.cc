@@ -4,11 +4,11 @@
 #include <functional>
 #include <string_view>
 
-#include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "engine/errors.h"
 #include "server/access/api_keys.h"
 #include "server/access/pem.h"
+#include "server/flag_file.h"
 
 namespace reprise {
 namespace {
@@ -23,7 +23,7 @@ bool MayBeASecret(const std::filesystem::path& path) {
 absl::StatusOr<std::string> Load(std::string_view flag, const std::string& path,
                                  const std::function<absl::Status(const std::string&)>& check) {
   if (path.empty()) return "";
-  absl::StatusOr<std::string> text = ReadFile(path);
+  absl::StatusOr<std::string> text = ReadFlagFile(path);
   if (!text.ok() && MayBeASecret(path)) {
     return InvalidArgument(
         flag, ": the file cannot be read; check that this is its path, not the contents");

@@ -6,6 +6,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <utility>
@@ -46,6 +47,18 @@ std::string Date(const ASN1_TIME* time) {
   std::array<char, 32> text{};
   ASN1_TIME_to_tm(time, &parts);
   return {text.data(), std::strftime(text.data(), text.size(), "%F %R UTC", &parts)};
+}
+
+std::vector<std::time_t> ExpiryTimes(const std::string& pem) {
+  const Owned<BIO> text = Open(pem);
+  std::vector<std::time_t> times;
+  while (const Owned<X509> certificate = NextCertificate(*text)) {
+    std::tm parts{};
+    ASN1_TIME_to_tm(X509_get0_notAfter(certificate.get()), &parts);
+    times.push_back(timegm(&parts));
+  }
+  ERR_clear_error();
+  return times;
 }
 
 std::string HostOfAddress(const ASN1_OCTET_STRING& address) {
@@ -92,6 +105,11 @@ absl::Status CheckPrivateKey(const std::string& pem, const std::string& chain) {
   if (encrypted) return InvalidArgument("the key has a passphrase; remove it with `openssl pkey`");
   if (!key) return InvalidArgument("expected PEM text with a whole private key, and found none");
   return InvalidArgument("this is not the key of the first certificate in --tls-cert");
+}
+
+std::time_t HandshakeExpiry(const std::string& chain, const std::string& authorities) {
+  const std::time_t own = std::ranges::min(ExpiryTimes(chain));
+  return authorities.empty() ? own : std::min(own, std::ranges::max(ExpiryTimes(authorities)));
 }
 
 std::vector<std::string> CertifiedHosts(const std::string& chain) {

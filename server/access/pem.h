@@ -2,6 +2,7 @@
 // with one. No error quotes the text.
 #pragma once
 
+#include <ctime>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ absl::Status CheckChain(const std::string& pem);
 // These take a chain that has passed.
 
 absl::Status CheckPrivateKey(const std::string& pem, const std::string& chain);
+// When handshakes will begin to fail: the first certificate of `chain` to expire, or the last of
+// `authorities`, which may be empty.
+std::time_t HandshakeExpiry(const std::string& chain, const std::string& authorities);
 // The hosts that the first certificate is for, written as in an Address.
 std::vector<std::string> CertifiedHosts(const std::string& chain);
 

@@ -1,6 +1,8 @@
 // The commands of `reprise`, and what their flags say. Results go to standard output.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -21,12 +23,17 @@ struct ServeFlags {
   CredentialFlags credentials;
   ReaderLimits readers;
   bool no_prefix_cache = false;
+  bool share_prefix_cache = false;
   Clock::duration drain_delay{};
   Clock::duration drain_timeout = std::chrono::seconds(30);
 };
 
-// Drains and returns after SIGINT or SIGTERM. Call it before any other thread starts.
-absl::Status Serve(ModelFlags model, const ServeFlags& flags);
+using EngineStarter = std::function<absl::StatusOr<std::unique_ptr<Engine>>(const ModelFlags&)>;
+
+// Drains and returns after SIGINT or SIGTERM. If the engine fails, it ends the process with status
+// 1. Call it before any other thread starts.
+absl::Status Serve(ModelFlags model, const ServeFlags& flags,
+                   const EngineStarter& start_engine = StartEngine);
 
 absl::Status GenerateInProcess(ModelFlags model, Request request);
 absl::Status GenerateAt(const Target& target, const Request& request);

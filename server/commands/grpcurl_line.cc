@@ -35,7 +35,14 @@ std::string TrustFlags(const std::string& host, const std::string& file, const s
   if (chain.empty()) return "-plaintext";
   const std::vector<std::string> hosts = CertifiedHosts(chain);
   if (hosts.empty()) return "-insecure";
-  std::string flags = "-cacert " + ShellWord(std::filesystem::absolute(file));
+  // A pipe, or a name for one of this process's descriptors, is of no use to another process.
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::absolute(file);
+  const bool is_shared =
+      is_regular_file(path, error) && path != "/dev/stdin" && path.parent_path() != "/dev/fd";
+  std::string flags =
+      "-cacert " +
+      (is_shared ? ShellWord(path) : R"("${SERVER_CERT:?set it to the path of the certificate}")");
   if (std::ranges::count(hosts, host) > 0) return flags;
   return Cat(flags, " -authority ", ShellWord(absl::StrReplaceAll(hosts[0], {{"*", "any"}})));
 }

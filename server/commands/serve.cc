@@ -1,48 +1,32 @@
-#include <csignal>
+#include <unistd.h>
+
 #include <cstdlib>
+#include <ctime>
 #include <future>
-#include <iostream>
 #include <thread>
+#include <utility>
 
 #include "engine/base/status.h"
+#include "server/access/gatekeeper.h"
+#include "server/background_writer.h"
 #include "server/commands/commands.h"
 #include "server/commands/grpcurl_line.h"
+#include "server/commands/signals.h"
+#include "server/engine_watch.h"
 #include "server/log.h"
 #include "server/metrics.h"
+#include "server/metrics_server.h"
+#include "server/process_setup.h"
 #include "server/rpc/server.h"
 #include "server/served_model.h"
 
 namespace reprise {
 namespace {
 
+using std::chrono::milliseconds;
+
 // How long the exit waits for a step that no client wants any more.
 constexpr std::chrono::seconds kTimeToEndStep{2};
-// One request to stop may be delivered twice: to the process, and to its group.
-constexpr std::chrono::milliseconds kEchoTime{50};
-
-// The first SIGINT or SIGTERM makes the result ready, and the second ends the process, whatever it
-// is doing. Threads that start later inherit the blocked signals, so only this one receives them.
-std::future<void> AwaitStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
-  std::promise<void> first;
-  std::future<void> stop = first.get_future();
-  std::thread([signals, first = std::move(first)]() mutable {
-    int signal = 0;
-    sigwait(&signals, &signal);
-    const Clock::time_point earliest = Clock::now() + kEchoTime;
-    first.set_value();
-    do {
-      sigwait(&signals, &signal);
-    } while (Clock::now() < earliest);
-    std::_Exit(EXIT_FAILURE);
-  }).detach();
-  return stop;
-}
 
 template <typename T>
 bool IsReadyWithin(const std::future<T>& future, Clock::duration time) {
@@ -60,11 +44,40 @@ void WarnOfExposure(const Address& address, const Credentials& credentials) {
   }
 }
 
-void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc) {
+// Logs once when a certificate has a week left, and once when it has expired.
+class ExpiryReminder {
+ public:
+  void Check(std::optional<std::time_t> expiry) {
+    if (!expiry) return;
+    const std::chrono::seconds left(*expiry - std::time(nullptr));
+    const bool has_expired = left.count() < 0;
+    if (left > std::chrono::weeks(1) || logged_ == std::pair(*expiry, has_expired)) return;
+    logged_ = {*expiry, has_expired};
+    constexpr char kAdvice[] = "; renew the file of --tls-cert or --tls-client-ca, and send SIGHUP";
+    if (has_expired) {
+      LogError(Cat("a certificate has expired, so clients cannot connect", kAdvice));
+    } else {
+      LogWarning(Cat("a certificate expires in ", left / std::chrono::hours(1), " h", kAdvice));
+    }
+  }
+
+ private:
+  std::pair<std::time_t, bool> logged_;
+};
+
+void Reload(Gatekeeper& gatekeeper) {
+  if (const absl::Status status = gatekeeper.Load(); !status.ok()) {
+    return LogError(Cat("SIGHUP: the old keys and certificates stay: ", status.message()));
+  }
+  LogInfo("SIGHUP: reloaded the keys and certificates");
+}
+
+void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc,
+           const std::future<absl::Status>& fault) {
   served.Withdraw();
   rpc.PublishHealth();
   LogInfo("draining; a second signal stops at once");
-  std::this_thread::sleep_for(flags.drain_delay);
+  fault.wait_for(flags.drain_delay);
   served.Close();
   LogInfo("refusing new requests");
   if (const int cut = rpc.Drain(Clock::now() + flags.drain_timeout); cut > 0) {
@@ -72,55 +85,82 @@ void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc) {
   }
 }
 
-// A hung engine cannot be destroyed, so the process may end here.
-absl::Status StopEngine(Engine& engine) {
-  const auto stopping = std::async(std::launch::async, &Engine::Shutdown, &engine);
-  if (IsReadyWithin(stopping, kTimeToEndStep)) return engine.health();
+// With no destructors, because those of an engine or a driver that has failed may never return.
+[[noreturn]] void ExitNow(const absl::Status& status) {
+  if (!status.ok()) LogError(Cat("exiting, because ", status.message()));
   FlushLog();
-  std::_Exit(engine.health().ok() ? EXIT_SUCCESS : EXIT_FAILURE);
+  std::_Exit(status.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+void StopEngine(Engine& engine) {
+  const auto stopping = std::async(std::launch::async, &Engine::Shutdown, &engine);
+  if (!IsReadyWithin(stopping, kTimeToEndStep) || !engine.health().ok()) ExitNow(engine.health());
 }
 
 }  // namespace
 
-absl::Status Serve(ModelFlags model, const ServeFlags& flags) {
-  const std::future<void> stop = AwaitStopSignals();
+absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarter& start_engine) {
+  IgnoreStraySignals();
+  BlockHangUps();
   NeverWaitForLog();
-  ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(flags.credentials));
+  FitMallocToAddressSpace();
+  RaiseDescriptorLimit();
+  Gatekeeper gatekeeper(flags.credentials, flags.share_prefix_cache);
+  RETURN_IF_ERROR(gatekeeper.Load());  // While Ctrl-C still ends a wait for a pipe.
+  const std::future<void> stop = AwaitStopSignals();
+  const HangUpHandler reloader([&gatekeeper] { Reload(gatekeeper); });
+
   ServedModel served(flags.served_model_name.empty() ? ShortModelName(model.engine.model)
                                                      : flags.served_model_name);
-  Metrics metrics(served);
+  Metrics metrics(served, gatekeeper);
   std::unique_ptr<Engine> engine;  // Outlives the two servers that use it.
-  ASSIGN_OR_RETURN(auto rpc,
-                   RpcServer::Start({flags.listen, credentials, flags.readers}, served, metrics));
-  ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start(flags.metrics_listen, metrics));
-  WarnOfExposure(rpc->address(), credentials);
+  ASSIGN_OR_RETURN(
+      auto rpc, RpcServer::Start({flags.listen, flags.readers, model.engine.max_queue_time}, served,
+                                 gatekeeper, metrics));
+  ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start(flags.metrics_listen,
+                                                            [&metrics] { return metrics.Page(); }));
+  WarnOfExposure(rpc->address(), gatekeeper.loaded()->credentials);
   LogInfo(Cat("listening on ", rpc->address().ToString(), ", with metrics at http://",
               exposer->address().ToString(), "/metrics"));
 
   model.engine.observer = &metrics;
   model.engine.prefix_cache = !flags.no_prefix_cache;
-  auto loading = std::async(std::launch::async, StartEngine, model);
-  while (!IsReadyWithin(loading, std::chrono::milliseconds(20))) {
+  auto loading = std::async(std::launch::async, start_engine, model);
+  while (!IsReadyWithin(loading, milliseconds(20))) {
     if (!IsReadyWithin(stop, {})) continue;
     // Loading cannot be interrupted, and need not be: a download resumes.
     LogInfo("stopping before the model has loaded");
     rpc.reset();
-    FlushLog();
-    std::_Exit(EXIT_SUCCESS);
+    ExitNow(absl::OkStatus());
   }
   ASSIGN_OR_RETURN(engine, loading.get());
 
   served.Open(*engine);
   rpc->PublishHealth();
   LogInfo(Cat("serving ", served.name()));
-  std::cout << GrpcurlLine(*engine, rpc->address(), flags.credentials, credentials) << '\n'
-            << std::flush;
-  std::cout.clear();  // Nobody need be reading.
+  BackgroundWriter(STDOUT_FILENO)
+      .Write(GrpcurlLine(*engine, rpc->address(), flags.credentials,
+                         gatekeeper.loaded()->credentials) +
+             "\n");
 
-  stop.wait();
-  Drain(flags, served, *rpc);
+  std::promise<absl::Status> given_up;
+  std::future<absl::Status> fault = given_up.get_future();
+  std::jthread watch = WatchEngine(served, [&](const absl::Status& why) {
+    rpc->FailCalls(why);
+    given_up.set_value(why);
+  });
+  for (ExpiryReminder reminder; !IsReadyWithin(fault, {});) {
+    reminder.Check(gatekeeper.loaded()->expiry);
+    FlushLog({});
+    if (!IsReadyWithin(stop, milliseconds(100))) continue;
+    Drain(flags, served, *rpc, fault);
+    break;
+  }
+  watch = {};
   rpc.reset();
-  return StopEngine(*engine);
+  if (IsReadyWithin(fault, {})) ExitNow(fault.get());
+  StopEngine(*engine);
+  return absl::OkStatus();
 }
 
 }  // namespace reprise

@@ -42,11 +42,11 @@ Flag AddRevision(Command command, ModelFlags& model) {
                      "The hub's branch, tag or commit. Default: main");
 }
 
-std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model) {
+std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char* model_flag) {
   EngineOptions& engine = model.engine;
   return {
       command.Add(
-          "--model", "MODEL", engine.model, ReadPath,
+          model_flag, "MODEL", engine.model, ReadPath,
           "A Hugging Face folder, a GGUF file, org/name, org/name:Q4_K_M or random:qwen3-14b. "
           "Default: " +
               engine.model),
@@ -64,12 +64,14 @@ std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model) {
   };
 }
 
-std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model) {
+std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model, const char* model_flag) {
   EngineOptions& engine = model.engine;
-  std::vector<Flag> flags = AddBackendFlags(command, model);
+  std::vector<Flag> flags = AddBackendFlags(command, model, model_flag);
   flags.insert(
       flags.end(),
-      {command.AddSwitch("--eager", engine.backend_options.eager,
+      {command.Add("--chat-template", "FILE", engine.chat_template, ReadTextFile,
+                   "A Jinja template to use in place of the model's"),
+       command.AddSwitch("--eager", engine.backend_options.eager,
                          "Run op by op, unfused, with no device graph"),
        command.AddSwitch("--no-speculation", model.no_speculation,
                          "Draft no tokens. Answers are the same either way"),

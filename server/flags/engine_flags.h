@@ -12,9 +12,11 @@ namespace reprise {
 ModelFlags DefaultModelFlags();
 
 Flag AddRevision(Command command, ModelFlags& model);
-// The model and the back end.
-std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model);
+// The model and the back end. `model_flag` is the name of --model, as Command::Add takes it.
+std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model,
+                                  const char* model_flag = "--model");
 // Those, and the engine's limits.
-std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model);
+std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model,
+                                 const char* model_flag = "--model");
 
 }  // namespace reprise

@@ -15,6 +15,8 @@ std::chrono::nanoseconds ReadPatience(const std::string& text) {
   return time;
 }
 
+int64_t ReadMebibytes(const std::string& text) { return int64_t{ReadCount(text)} << 20; }
+
 void AddTime(Command command, const char* name, Clock::duration& field, const char* help,
              std::chrono::nanoseconds (*read)(const std::string&) = ReadSeconds) {
   command.Add(name, "SECONDS", field, read,
@@ -36,9 +38,14 @@ void AddServeFlags(Command command, ServeFlags& serve, EngineOptions& engine) {
               "For /metrics. Default: " + serve.metrics_listen.ToString());
 
   command.AddSwitch("--no-prefix-cache", serve.no_prefix_cache, "Compute every prompt in full");
+  command.AddSwitch("--share-prefix-cache", serve.share_prefix_cache,
+                    "Let clients with different keys or certificates share cached prefixes");
   command.Add("--max-queue", "N", engine.max_queue, ReadInteger<int, 0, 1 << 30>,
               Cat("Requests that may wait to start. Default: ", engine.max_queue));
   AddTime(command, "--max-queue-time", engine.max_queue_time, "How long one may wait");
+  command.Add("--request-memory", "MIB", engine.max_request_bytes, ReadMebibytes,
+              Cat("For the prompts and grammars of accepted requests. Default: ",
+                  engine.max_request_bytes >> 20));
   AddTime(command, "--slow-reader-timeout", serve.readers.timeout,
           "How long a message may wait for its client", ReadPatience);
   AddTime(command, "--drain-delay", serve.drain_delay, "After SIGTERM, still accept for this long");

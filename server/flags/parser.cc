@@ -1,32 +1,35 @@
 #include "server/flags/parser.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <stdexcept>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
 #include "engine/errors.h"
 
 namespace reprise {
 namespace {
 
-// REPRISE_MAX_CONTEXT for --max-context.
-std::string VariableFor(const std::string& flag) {
-  return "REPRISE" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.substr(1), {{"-", "_"}}));
+// With their dashes.
+std::vector<std::string> FlagsOf(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::Option* flag : command.get_options()) {
+    if (flag != command.get_help_ptr()) names.push_back("--" + flag->get_lnames().front());
+  }
+  return names;
 }
 
 // This is not left to CLI11, which would count a variable as a flag that --target excludes.
 void ReadVariables(const CLI::App& serve, CLI::App& command) {
-  for (const CLI::Option* flag : serve.get_options()) {
-    const std::string name = "--" + flag->get_lnames().front();
+  for (const std::string& name : FlagsOf(serve)) {
     const std::string variable = VariableFor(name);
     const char* value = std::getenv(variable.c_str());
     CLI::Option* option = command.get_option_no_throw(name);
     if (value == nullptr || option == nullptr || option->count() > 0) continue;
     // An empty variable is unset, but one that should name a server's keys must not open it.
-    if (*value == 0 && (&command != &serve || option->get_type_name() != "FILE")) continue;
+    if (*value == 0 && (&command != &serve || !IsAboutAccess(variable))) continue;
     try {
       option->add_result(std::string(value))->run_callback();
     } catch (const CLI::ParseError& error) {
@@ -55,7 +58,7 @@ void Flag::Need(Flag other) const { option_->needs(other.option_); }
 Flag Command::Add(const std::string& name, const char* type,
                   const std::function<void(const std::string&)>& take,
                   const std::string& help) const {
-  const auto callback = [name, take](const CLI::results_t& texts) {
+  const auto callback = [name = name.substr(0, name.find(',')), take](const CLI::results_t& texts) {
     try {
       for (const std::string& text : texts) take(text);
     } catch (const std::invalid_argument& error) {
@@ -108,6 +111,14 @@ absl::StatusOr<Parser::Action> Parser::Parse(int argc, char** argv) {
     return Error(ErrorReason::kBadRequest,
                  Cat(has_extras ? DescribeExtras(*chosen[0]) : error.what(), "; see --help"));
   }
+}
+
+bool Parser::Chose(const char* command) const { return app_->got_subcommand(command); }
+
+std::vector<UnknownVariable> Parser::UnknownVariables() const {
+  std::vector<std::string> known = FlagsOf(*app_->get_subcommand("serve"));
+  for (std::string& name : known) name = VariableFor(name);
+  return FindUnknownVariables(known, environ);
 }
 
 std::string Parser::Peek(const std::string& name, int argc, char** argv) {

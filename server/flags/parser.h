@@ -5,8 +5,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/flags/variables.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
@@ -34,7 +36,8 @@ class Command {
  public:
   explicit Command(CLI::App& app) : app_(&app) {}
 
-  // A name without dashes is an argument's. `type` stands for the value in the help.
+  // A name without dashes is an argument's, and "--flag,ARGUMENT" is both. `type` stands for the
+  // value in the help.
   Flag Add(const std::string& name, const char* type,
            const std::function<void(const std::string&)>& take, const std::string& help) const;
   // `read` is one of server/flags/readers.h, or like them.
@@ -66,6 +69,11 @@ class Parser {
   // Sets the fields, and gives what to do: the command's action, or printing help. REPRISE_<FLAG>
   // stands for each flag of `serve`, in any command that has the flag. An error is BAD_REQUEST.
   absl::StatusOr<Action> Parse(int argc, char** argv);
+
+  // Whether the command line named `command`. Call it after Parse.
+  bool Chose(const char* command) const;
+  // Those of the environment that stand for no flag.
+  std::vector<UnknownVariable> UnknownVariables() const;
 
   // The text of one flag of `serve` or of its variable, whatever is wrong with the others.
   static std::string Peek(const std::string& name, int argc, char** argv);

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "engine/base/file.h"
 #include "engine/text/utf8.h"
+#include "server/flag_file.h"
 
 namespace reprise {
 
@@ -44,8 +44,9 @@ std::string ReadText(const std::string& text) {
 }
 
 std::string ReadTextFile(const std::string& path) {
-  const absl::StatusOr<std::string> text = ReadFile(ReadPath(path));
+  absl::StatusOr<std::string> text = ReadFlagFile(ReadPath(path));
   if (!text.ok()) throw std::invalid_argument(std::string(text.status().message()));
+  if (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);  // A byte order mark is not text.
   return ReadText(*text);
 }
 

@@ -31,6 +31,15 @@ std::string RequestIdOf(const grpc::CallbackServerContext& context) {
   return absl::StrFormat("%016x", random());
 }
 
+// From "ipv4:192.0.2.1:4000", or "ipv6:%5Bfe80::1%252%5D:4000" with its brackets and zone escaped,
+// to the form that a ConnectionTable has.
+std::string PlainPeer(const std::string& uri) {
+  const size_t escape = uri.find("%5B");
+  if (escape == uri.npos) return uri.substr(uri.find(':') + 1);
+  const size_t host = escape + 3;
+  return Cat("[", uri.substr(host, uri.find('%', host) - host), "]", uri.substr(uri.rfind(':')));
+}
+
 }  // namespace
 
 ServerCall::ServerCall(OpenCalls& calls, grpc::CallbackServerContext& context, const char* method)
@@ -106,11 +115,13 @@ void ServerCall::Close() {
 }
 
 void OpenCalls::Add(std::shared_ptr<ServerCall> call) {
+  connections_.BeginCall(PlainPeer(call->peer()));
   const std::lock_guard lock(mutex_);
   calls_.insert(std::move(call));
 }
 
 void OpenCalls::Remove(const std::shared_ptr<ServerCall>& call) {
+  connections_.EndCall(PlainPeer(call->peer()));
   const std::lock_guard lock(mutex_);
   calls_.erase(call);
 }

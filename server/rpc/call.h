@@ -11,7 +11,9 @@
 
 #include "absl/status/status.h"
 #include "engine/request.h"
+#include "server/intake.h"
 #include "server/log.h"
+#include "server/net/connection_table.h"
 
 namespace grpc {
 class CallbackServerContext;
@@ -23,7 +25,7 @@ namespace reprise {
 class OpenCalls;
 
 // Any thread may call any public method, even after the call has ended.
-class ServerCall : public std::enable_shared_from_this<ServerCall> {
+class ServerCall : public PendingCall, public std::enable_shared_from_this<ServerCall> {
  public:
   // What the client has yet to read.
   struct Backlog {
@@ -31,12 +33,10 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
     size_t bytes = 0;
   };
 
-  virtual ~ServerCall() = default;
+  Clock::time_point arrival() const override { return arrival_; }
+  // As gRPC writes it.
+  const std::string& peer() const { return peer_; }
 
-  // OK while a client waits for the answer.
-  virtual absl::Status Wanted() const = 0;
-  // Ends the call with `why`, after the results that it has so far, unless it has an end already.
-  virtual void Fail(const absl::Status& why) = 0;
   // Puts off its line and its count until it is known whether the client had cancelled it.
   void AccountWhenClosed();
 
@@ -101,6 +101,9 @@ struct ReaderLimits {
 // Owns each call until gRPC is done with it. Any thread may call any method.
 class OpenCalls {
  public:
+  // Tells `connections`, which must outlive this, which of them have calls.
+  explicit OpenCalls(ConnectionTable& connections) : connections_(connections) {}
+
   void Add(std::shared_ptr<ServerCall> call);
   void Remove(const std::shared_ptr<ServerCall>& call);
   std::vector<std::shared_ptr<ServerCall>> All() const;
@@ -109,6 +112,7 @@ class OpenCalls {
   void ChaseReaders(const ReaderLimits& limits, Clock::time_point now) const;
 
  private:
+  ConnectionTable& connections_;
   mutable std::mutex mutex_;
   std::unordered_set<std::shared_ptr<ServerCall>> calls_;  // Guarded by mutex_.
 };

@@ -2,15 +2,22 @@
 
 #include <utility>
 
+#include "server/rpc/status.h"
+#include "server/rpc/wire.h"
+
 namespace reprise {
 namespace {
 
-// A watch needs no key and may last, so it keeps no more of a name than can tell it from ours.
-constexpr size_t kMaxNameBytes = 64;
+// Ends a watch before it begins.
+class RefusedWatch final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
+ public:
+  explicit RefusedWatch(const grpc::Status& why) { Finish(why); }
+  void OnDone() override { delete this; }
+};
 
 }  // namespace
 
-class HealthService::Watcher final : public grpc::ServerWriteReactor<Response>,
+class HealthService::Watcher final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
                                      public std::enable_shared_from_this<Watcher> {
  public:
   Watcher(HealthService& service, std::string name) : service_(service), name_(std::move(name)) {}
@@ -23,8 +30,9 @@ class HealthService::Watcher final : public grpc::ServerWriteReactor<Response>,
     if (const auto status = service_.StatusOf(name_); status != sent_.status()) {
       busy_ = true;
       sent_.set_status(status);
+      sent_bytes_ = Serialize(sent_);
       lock.unlock();
-      StartWrite(&sent_);
+      StartWrite(&sent_bytes_);
     } else if (ending_) {
       busy_ = true;
       lock.unlock();
@@ -61,6 +69,7 @@ class HealthService::Watcher final : public grpc::ServerWriteReactor<Response>,
   const std::string name_;
   std::mutex mutex_;  // Guards the rest.
   Response sent_;
+  grpc::ByteBuffer sent_bytes_;
   bool busy_ = false;
   bool ending_ = false;
 };
@@ -73,21 +82,28 @@ HealthService::Response::ServingStatus HealthService::StatusOf(const std::string
 }
 
 grpc::ServerUnaryReactor* HealthService::Check(grpc::CallbackServerContext* context,
-                                               const Request* request, Response* response) {
-  response->set_status(StatusOf(request->service()));
+                                               const grpc::ByteBuffer* request,
+                                               grpc::ByteBuffer* response) {
+  Request question;
+  absl::Status status = ParseBriefRequest(*request, question);
+  Response answer;
+  answer.set_status(StatusOf(question.service()));
+  if (answer.status() == Response::SERVICE_UNKNOWN) {
+    status.Update(absl::NotFoundError("no such service; ask for the empty name or liveness"));
+  }
+  *response = Serialize(answer);
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  reactor->Finish(response->status() == Response::SERVICE_UNKNOWN
-                      ? grpc::Status(grpc::StatusCode::NOT_FOUND,
-                                     "no such service; ask for the empty name or liveness")
-                      : grpc::Status::OK);
+  reactor->Finish(ToGrpc(status, *context));
   return reactor;
 }
 
-grpc::ServerWriteReactor<HealthService::Response>* HealthService::Watch(
-    grpc::CallbackServerContext* /*context*/, const Request* request) {
-  const auto watcher =
-      std::make_shared<Watcher>(*this, request->service().substr(0, kMaxNameBytes));
-  Request().Swap(const_cast<Request*>(request));  // gRPC would keep it until the call ends.
+grpc::ServerWriteReactor<grpc::ByteBuffer>* HealthService::Watch(
+    grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) {
+  Request question;
+  if (const absl::Status status = ParseBriefRequest(*request, question); !status.ok()) {
+    return new RefusedWatch(ToGrpc(status, *context));
+  }
+  const auto watcher = std::make_shared<Watcher>(*this, question.service());
   {
     const std::lock_guard lock(mutex_);
     watchers_.insert(watcher);

@@ -13,17 +13,21 @@ namespace reprise {
 
 // grpc.health.v1, for the empty name, the inference service's name and "liveness". gRPC's own
 // implementation starts out SERVING, before anything can tell it that the model is still loading.
-class HealthService final : public grpc::health::v1::Health::CallbackService {
+// The handlers take bytes, because a request may still be compressed.
+class HealthService final : public grpc::health::v1::Health::WithRawCallbackMethod_Check<
+                                grpc::health::v1::Health::WithRawCallbackMethod_Watch<
+                                    grpc::health::v1::Health::Service>> {
  public:
   using Request = grpc::health::v1::HealthCheckRequest;
   using Response = grpc::health::v1::HealthCheckResponse;
 
   explicit HealthService(const ServedModel& model) : model_(model) {}
 
-  grpc::ServerUnaryReactor* Check(grpc::CallbackServerContext* context, const Request* request,
-                                  Response* response) override;
-  grpc::ServerWriteReactor<Response>* Watch(grpc::CallbackServerContext* context,
-                                            const Request* request) override;
+  grpc::ServerUnaryReactor* Check(grpc::CallbackServerContext* context,
+                                  const grpc::ByteBuffer* request,
+                                  grpc::ByteBuffer* response) override;
+  grpc::ServerWriteReactor<grpc::ByteBuffer>* Watch(grpc::CallbackServerContext* context,
+                                                    const grpc::ByteBuffer* request) override;
 
   // Sends each watcher its status, if that has changed.
   void Publish();

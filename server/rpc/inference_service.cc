@@ -9,16 +9,17 @@
 #include "server/rpc/messages.h"
 #include "server/rpc/status.h"
 #include "server/rpc/stream.h"
+#include "server/rpc/tls.h"
 #include "server/rpc/wire.h"
 
 namespace reprise {
 namespace {
 
 // A call with one response. The first of Answer and Fail counts.
-class Question final : public ServerCall, public grpc::ServerUnaryReactor {
+class UnaryCall final : public ServerCall, public grpc::ServerUnaryReactor {
  public:
-  Question(OpenCalls& calls, grpc::CallbackServerContext& context, const char* method,
-           grpc::ByteBuffer& response)
+  UnaryCall(OpenCalls& calls, grpc::CallbackServerContext& context, const char* method,
+            grpc::ByteBuffer& response)
       : ServerCall(calls, context, method), response_(response) {}
 
   absl::Status Wanted() const override {
@@ -52,86 +53,108 @@ class Question final : public ServerCall, public grpc::ServerUnaryReactor {
   std::atomic<bool> ended_ = false;
 };
 
-// Unless nobody waits for it any more. An error ends the call.
-void Attempt(ServerCall& call, const std::function<absl::Status()>& work) {
-  absl::Status status = call.Wanted();
-  if (status.ok()) status = work();
-  if (!status.ok()) call.Fail(status);
-}
-
 }  // namespace
 
 void InferenceService::Open(const std::shared_ptr<ServerCall>& call,
                             const grpc::CallbackServerContext& context,
-                            const grpc::ByteBuffer& request, bool needs_queue, Handler handler) {
+                            const grpc::ByteBuffer& request, bool needs_queue,
+                            const Handler& handler) {
   calls_.Add(call);  // Before it is admitted, so that a drain cannot miss it.
+  const auto admitted = std::make_shared<Admitted>();
   // gRPC would keep the bytes until the call ends.
-  const auto bytes = std::make_shared<grpc::ByteBuffer>();
-  bytes->Swap(const_cast<grpc::ByteBuffer*>(&request));
+  admitted->request.Swap(const_cast<grpc::ByteBuffer*>(&request));
   // gRPC discards a request that a cancel has overtaken, and tells of the cancel only later.
-  if (!bytes->Valid()) call->AccountWhenClosed();
+  if (!admitted->request.Valid()) call->AccountWhenClosed();
   const auto accept = [&] {
-    RETURN_IF_ERROR(keys_.Check(HeaderOf(context, kKeyHeader)));
-    ASSIGN_OR_RETURN(Engine* const engine, model_.Admit());
-    RETURN_IF_ERROR(CheckRequestSize(*bytes));
-    if (needs_queue) RETURN_IF_ERROR(engine->Admission());
-    return intake_.Post(bytes->Length(), [call, engine, bytes, handler = std::move(handler)] {
-      Attempt(*call, [&] { return handler(*engine, *bytes); });
-    });
+    ASSIGN_OR_RETURN(admitted->cache_scope, gatekeeper_.Admit(HeaderOf(context, kKeyHeader),
+                                                              ClientCertificateOf(context)));
+    ASSIGN_OR_RETURN(admitted->engine, model_.Admit());
+    RETURN_IF_ERROR(CheckRequestSize(admitted->request));
+    if (needs_queue) RETURN_IF_ERROR(admitted->engine->Admission());
+    return Route(call, admitted, handler);
   };
   if (const absl::Status refusal = accept(); !refusal.ok()) call->Fail(refusal);
+}
+
+absl::Status InferenceService::Route(const std::shared_ptr<ServerCall>& call,
+                                     const std::shared_ptr<Admitted>& admitted,
+                                     const Handler& handler) {
+  const size_t bytes = admitted->request.Length();
+  if (!IsCompressed(admitted->request)) {
+    return intake_.Post(LaneForSize(bytes), call, bytes, [=] { return handler(*admitted); });
+  }
+  return intake_.Post(Lane::kCompressed, call, bytes, [=, this] {
+    RETURN_IF_ERROR(Inflate(admitted->request, kMaxRequestBytes));
+    return Route(call, admitted, handler);
+  });
 }
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* InferenceService::Generate(
     grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) {
   const auto call = std::make_shared<Stream>(calls_, *context, writers_, metrics_);
   Open(call, *context, *request, /*needs_queue=*/true,
-       [this, call](Engine& engine, grpc::ByteBuffer& bytes) {
-         const size_t size = bytes.Length();
-         v1::GenerateRequest message;
-         RETURN_IF_ERROR(ParseRequest(bytes, message));
-         if (!message.model().empty() && message.model() != model_.name()) {
-           return Error(ErrorReason::kUnknownModel, Cat("this server has the model ", model_.name(),
-                                                        ", not ", message.model()));
-         }
-         if (message.json_schema().empty() && message.tools().empty()) {
-           return call->Submit(engine, FromMessage(message));
-         }
-         return intake_.PostCompilation(size, [call, &engine, message = std::move(message)] {
-           Attempt(*call, [&] { return call->Submit(engine, FromMessage(message)); });
-         });
-       });
+       std::bind_front(&InferenceService::HandleGenerate, this, call));
   return call.get();
+}
+
+absl::Status InferenceService::HandleGenerate(const std::shared_ptr<Stream>& call,
+                                              Admitted& admitted) {
+  v1::GenerateRequest message;
+  RETURN_IF_ERROR(ParseRequest(admitted.request, message));
+  if (!message.model().empty() && message.model() != model_.name()) {
+    return Error(ErrorReason::kUnknownModel,
+                 Cat("this server has the model ", model_.name(), ", not ", message.model()));
+  }
+  Request request = FromMessage(message);
+  request.cache_scope = admitted.cache_scope;
+  request.arrival = call->arrival();
+  request.deadline = call->deadline();
+  ASSIGN_OR_RETURN(TokenizedRequest tokenized, admitted.engine->Prepare(std::move(request)));
+  // A Request takes about as much memory as the message that it was made from.
+  const size_t bytes = message.SpaceUsedLong() + sizeof(int32_t) * tokenized.prompt.tokens.size();
+  return Submit(call, *admitted.engine, std::make_shared<TokenizedRequest>(std::move(tokenized)),
+                bytes, CompileEffort::kNone);
+}
+
+absl::Status InferenceService::Submit(const std::shared_ptr<Stream>& call, Engine& engine,
+                                      const std::shared_ptr<const TokenizedRequest>& request,
+                                      size_t bytes, CompileEffort effort) {
+  RETURN_IF_ERROR(engine.Admission());  // Nothing is compiled for a queue that has filled.
+  ASSIGN_OR_RETURN(const bool submitted, call->Submit(engine, *request, effort));
+  if (submitted) return absl::OkStatus();
+  const bool is_first_try = effort == CompileEffort::kNone;
+  const Lane lane = is_first_try ? Lane::kBriefCompile : Lane::kFullCompile;
+  const CompileEffort more = is_first_try ? CompileEffort::kBrief : CompileEffort::kFull;
+  return intake_.Post(lane, call, bytes,
+                      [=, this, &engine] { return Submit(call, engine, request, bytes, more); });
 }
 
 grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context,
                                                      const grpc::ByteBuffer* request,
                                                      grpc::ByteBuffer* response) {
-  const auto call = std::make_shared<Question>(calls_, *context, "Tokenize", *response);
-  Open(call, *context, *request, /*needs_queue=*/false,
-       [call](const Engine& engine, grpc::ByteBuffer& bytes) {
-         v1::TokenizeRequest message;
-         RETURN_IF_ERROR(ParseRequest(bytes, message));
-         ASSIGN_OR_RETURN(const auto tokens, engine.Tokenize(FromMessage(message)));
-         v1::TokenizeResponse answer;
-         answer.mutable_token_ids()->Add(tokens.begin(), tokens.end());
-         call->Answer(answer);
-         return absl::OkStatus();
-       });
+  const auto call = std::make_shared<UnaryCall>(calls_, *context, "Tokenize", *response);
+  Open(call, *context, *request, /*needs_queue=*/false, [call](Admitted& admitted) {
+    v1::TokenizeRequest message;
+    RETURN_IF_ERROR(ParseRequest(admitted.request, message));
+    ASSIGN_OR_RETURN(const auto tokens, admitted.engine->Tokenize(FromMessage(message)));
+    v1::TokenizeResponse answer;
+    answer.mutable_token_ids()->Add(tokens.begin(), tokens.end());
+    call->Answer(answer);
+    return absl::OkStatus();
+  });
   return call.get();
 }
 
 grpc::ServerUnaryReactor* InferenceService::GetModel(grpc::CallbackServerContext* context,
                                                      const grpc::ByteBuffer* request,
                                                      grpc::ByteBuffer* response) {
-  const auto call = std::make_shared<Question>(calls_, *context, "GetModel", *response);
-  Open(call, *context, *request, /*needs_queue=*/false,
-       [this, call](const Engine& engine, grpc::ByteBuffer& bytes) {
-         v1::GetModelRequest message;
-         RETURN_IF_ERROR(ParseRequest(bytes, message));
-         call->Answer(ToMessage(model_.name(), engine.info()));
-         return absl::OkStatus();
-       });
+  const auto call = std::make_shared<UnaryCall>(calls_, *context, "GetModel", *response);
+  Open(call, *context, *request, /*needs_queue=*/false, [this, call](Admitted& admitted) {
+    v1::GetModelRequest message;
+    RETURN_IF_ERROR(ParseRequest(admitted.request, message));
+    call->Answer(ToMessage(model_.name(), admitted.engine->info()));
+    return absl::OkStatus();
+  });
   return call.get();
 }
 

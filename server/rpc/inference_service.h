@@ -1,14 +1,16 @@
 #pragma once
 
 #include "reprise/v1/inference.grpc.pb.h"
-#include "server/access/api_keys.h"
+#include "server/access/gatekeeper.h"
+#include "server/intake.h"
 #include "server/metrics.h"
 #include "server/rpc/call.h"
-#include "server/rpc/intake.h"
 #include "server/rpc/worker_pool.h"
 #include "server/served_model.h"
 
 namespace reprise {
+
+class Stream;
 
 // The handlers take bytes and parse them on their own threads. Left to gRPC, a request that does
 // not parse would be answered with UNIMPLEMENTED and no reason.
@@ -17,9 +19,15 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
                                        v1::InferenceService::WithRawCallbackMethod_GetModel<
                                            v1::InferenceService::Service>>> {
  public:
-  InferenceService(const ServedModel& model, const ApiKeys& keys, OpenCalls& calls,
-                   Metrics& metrics)
-      : model_(model), keys_(keys), calls_(calls), metrics_(metrics) {}
+  InferenceService(const ServedModel& model, const Gatekeeper& gatekeeper, OpenCalls& calls,
+                   Metrics& metrics, Clock::duration max_queue_time)
+      : model_(model),
+        gatekeeper_(gatekeeper),
+        calls_(calls),
+        metrics_(metrics),
+        intake_(max_queue_time, metrics.lane_loads()) {}
+
+  Intake& intake() { return intake_; }
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Generate(grpc::CallbackServerContext* context,
                                                        const grpc::ByteBuffer* request) override;
@@ -31,15 +39,29 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
                                      grpc::ByteBuffer* response) override;
 
  private:
+  // A call that has been let in.
+  struct Admitted {
+    Engine* engine = nullptr;
+    std::string cache_scope;
+    grpc::ByteBuffer request;
+  };
   // Runs on the intake's threads. An error ends the call.
-  using Handler = std::function<absl::Status(Engine& engine, grpc::ByteBuffer& request)>;
+  using Handler = std::function<absl::Status(Admitted& admitted)>;
 
   // Refuses the call at once, or accepts it and passes it to `handler`.
   void Open(const std::shared_ptr<ServerCall>& call, const grpc::CallbackServerContext& context,
-            const grpc::ByteBuffer& request, bool needs_queue, Handler handler);
+            const grpc::ByteBuffer& request, bool needs_queue, const Handler& handler);
+  // Posts `handler` to the lane for the request's size, once the request is inflated.
+  absl::Status Route(const std::shared_ptr<ServerCall>& call,
+                     const std::shared_ptr<Admitted>& admitted, const Handler& handler);
+  absl::Status HandleGenerate(const std::shared_ptr<Stream>& call, Admitted& admitted);
+  // If the grammar needs more than `effort`, the request moves on to the lane that gives more.
+  absl::Status Submit(const std::shared_ptr<Stream>& call, Engine& engine,
+                      const std::shared_ptr<const TokenizedRequest>& request, size_t bytes,
+                      CompileEffort effort);
 
   const ServedModel& model_;
-  const ApiKeys& keys_;
+  const Gatekeeper& gatekeeper_;
   OpenCalls& calls_;
   Metrics& metrics_;
   // Writers keep system calls off the engine's thread, and never queue behind a long prompt.

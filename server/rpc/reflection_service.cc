@@ -3,15 +3,13 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include "server/rpc/status.h"
+#include "server/rpc/wire.h"
 
 namespace reprise {
 namespace {
 
 namespace pb = google::protobuf;
 namespace reflection = grpc::reflection::v1alpha;
-
-// A response repeats its request, and is kept until the client reads it.
-constexpr size_t kMaxQuestionBytes = 4096;
 
 // Adds `file`, and then all that it imports.
 void AddFile(const pb::FileDescriptor& file, reflection::FileDescriptorResponse& files) {
@@ -23,11 +21,12 @@ void AddFile(const pb::FileDescriptor& file, reflection::FileDescriptorResponse&
 
 }  // namespace
 
-class ReflectionService::Dialogue final : public grpc::ServerBidiReactor<Request, Response> {
+class ReflectionService::Dialogue final
+    : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
   Dialogue(const ReflectionService& service, grpc::CallbackServerContext& context)
       : service_(service), context_(context) {
-    const absl::Status key = service.keys_.Check(HeaderOf(context, kKeyHeader));
+    const absl::Status key = service.gatekeeper_.Admit(HeaderOf(context, kKeyHeader), "").status();
     if (key.ok()) {
       StartRead(&request_);
     } else {
@@ -38,10 +37,10 @@ class ReflectionService::Dialogue final : public grpc::ServerBidiReactor<Request
  private:
   void OnReadDone(bool ok) override {
     if (!ok) return Finish(grpc::Status::OK);
-    if (request_.ByteSizeLong() > kMaxQuestionBytes) {
-      return Finish(ToGrpc(Error(ErrorReason::kBadRequest, "no name is that long"), context_));
-    }
-    response_ = service_.Answer(request_);
+    Request question;
+    const absl::Status status = ParseBriefRequest(request_, question);
+    if (!status.ok()) return Finish(ToGrpc(status, context_));
+    response_ = Serialize(service_.Answer(question));
     StartWrite(&response_);
   }
   void OnWriteDone(bool ok) override {
@@ -51,16 +50,17 @@ class ReflectionService::Dialogue final : public grpc::ServerBidiReactor<Request
 
   const ReflectionService& service_;
   grpc::CallbackServerContext& context_;
-  Request request_;
-  Response response_;
+  grpc::ByteBuffer request_;
+  grpc::ByteBuffer response_;
 };
 
-ReflectionService::ReflectionService(const ApiKeys& keys, std::vector<std::string> services)
-    : keys_(keys), services_(std::move(services)) {
+ReflectionService::ReflectionService(const Gatekeeper& gatekeeper,
+                                     std::vector<std::string> services)
+    : gatekeeper_(gatekeeper), services_(std::move(services)) {
   services_.emplace_back(reflection::ServerReflection::service_full_name());
 }
 
-grpc::ServerBidiReactor<ReflectionService::Request, ReflectionService::Response>*
+grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>*
 ReflectionService::ServerReflectionInfo(grpc::CallbackServerContext* context) {
   return new Dialogue(*this, *context);
 }

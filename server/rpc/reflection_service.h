@@ -5,22 +5,23 @@
 #include <vector>
 
 #include "grpc/reflection/v1alpha/reflection.grpc.pb.h"
-#include "server/access/api_keys.h"
+#include "server/access/gatekeeper.h"
 
 namespace reprise {
 
 // What grpcurl learns the API from. gRPC's own implementation cannot ask for a key, and gives each
-// client a thread.
-class ReflectionService final
-    : public grpc::reflection::v1alpha::ServerReflection::CallbackService {
+// client a thread. The handler takes bytes, because a request may still be compressed.
+class ReflectionService final : public grpc::reflection::v1alpha::ServerReflection::
+                                    WithRawCallbackMethod_ServerReflectionInfo<
+                                        grpc::reflection::v1alpha::ServerReflection::Service> {
  public:
   using Request = grpc::reflection::v1alpha::ServerReflectionRequest;
   using Response = grpc::reflection::v1alpha::ServerReflectionResponse;
 
   // It lists itself after `services`.
-  ReflectionService(const ApiKeys& keys, std::vector<std::string> services);
+  ReflectionService(const Gatekeeper& gatekeeper, std::vector<std::string> services);
 
-  grpc::ServerBidiReactor<Request, Response>* ServerReflectionInfo(
+  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* ServerReflectionInfo(
       grpc::CallbackServerContext* context) override;
 
  private:
@@ -28,7 +29,7 @@ class ReflectionService final
 
   Response Answer(const Request& request) const;
 
-  const ApiKeys& keys_;
+  const Gatekeeper& gatekeeper_;
   std::vector<std::string> services_;
 };
 

@@ -3,9 +3,10 @@
 #include <grpc/support/log.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/resource_quota.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <chrono>
@@ -16,9 +17,12 @@
 
 #include "engine/base/status.h"
 #include "server/log.h"
+#include "server/net/listener.h"
+#include "server/process_setup.h"
 #include "server/rpc/health_service.h"
 #include "server/rpc/inference_service.h"
 #include "server/rpc/reflection_service.h"
+#include "server/rpc/tls.h"
 #include "server/rpc/wire.h"
 
 namespace reprise {
@@ -30,9 +34,9 @@ using std::chrono::seconds;
 constexpr seconds kTimeToRead{1};
 constexpr milliseconds kRoundTime{100};
 constexpr int kRoundsToNudge = 5;
-// A process that was itself suspended finds its engine hung, but only until the step ends.
-constexpr int kRoundsToRecover = seconds(5) / kRoundTime;
 
+// Twice what the proxy in deploy/ may open.
+constexpr size_t kMaxConnections = 8192;
 // Above the service's own limit, so that the usual refusal is the one that gives its reason.
 constexpr int kMaxTransportBytes = 4 * kMaxRequestBytes;
 // For gRPC's connections, calls and buffers. Past it, gRPC ends some of them.
@@ -40,28 +44,22 @@ constexpr size_t kTransportMemory = size_t{1} << 30;
 // Half of the 10 s that is promised, since two pings may arrive closer than they were sent.
 constexpr milliseconds kLeastPingInterval = seconds(5);
 
-std::shared_ptr<grpc::ServerCredentials> ToGrpc(const Credentials& credentials) {
-  if (credentials.chain.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions tls(
-      credentials.authorities.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                      : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = credentials.authorities;
-  tls.pem_key_cert_pairs = {{credentials.private_key, credentials.chain}};
-  return grpc::SslServerCredentials(tls);
+// A reset cannot reach a peer that has frozen or vanished, so after this long its connection is
+// closed instead.
+int DeadPeerMilliseconds(const ReaderLimits& readers) {
+  return std::clamp<Clock::duration>(readers.reset_time(), seconds(60), std::chrono::days(1)) /
+         milliseconds(1);
 }
 
 void SetLimits(const ReaderLimits& readers, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxTransportBytes);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // See rpc/wire.h.
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(kTransportMemory));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kLeastPingInterval.count());
-  // A reset cannot reach a peer that has frozen or vanished, so its connection is closed instead.
-  const int patience =
-      std::clamp<Clock::duration>(readers.reset_time(), seconds(60), std::chrono::days(1)) /
-      milliseconds(1);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, patience);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, patience);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, DeadPeerMilliseconds(readers));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, DeadPeerMilliseconds(readers));
 }
 
 // gRPC quotes headers, keys among them, so only its words about a TLS handshake are passed on.
@@ -85,17 +83,28 @@ void Nudge(grpc::health::v1::Health::Stub& self) {
 }  // namespace
 
 struct RpcServer::Parts {
-  Parts(const RpcOptions& options, const ServedModel& served, Metrics& metrics)
-      : model(served),
-        readers(options.readers),
-        keys(options.credentials.api_keys),
-        inference(served, keys, calls, metrics),
-        health(served),
-        reflection(keys, {v1::InferenceService::service_full_name(),
-                          grpc::health::v1::Health::service_full_name()}) {}
+  Parts(const RpcOptions& options, std::unique_ptr<Listener> bound, const ServedModel& model,
+        const Gatekeeper& gatekeeper, Metrics& metrics)
+      : readers(options.readers),
+        listener(std::move(bound)),
+        calls(listener->connections()),
+        inference(model, gatekeeper, calls, metrics, options.max_queue_time),
+        health(model),
+        reflection(gatekeeper, {v1::InferenceService::service_full_name(),
+                                grpc::health::v1::Health::service_full_name()}) {}
 
-  // Looks for what causes no event: a client that does not read, and an engine that has stopped.
-  void MakeRounds(const std::stop_token& stop) {
+  void HandOver(int socket) {
+    // A keepalive ping cannot be sent, and so never times out, behind data that the peer leaves.
+    const int timeout = DeadPeerMilliseconds(readers);
+    setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout, sizeof(timeout));
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = socket;
+    acceptor->HandleNewConnection(&connection);
+  }
+
+  // Looks for what causes no event: a client that does not read, a request that has waited too
+  // long, and an engine that hangs.
+  void RunWatchdog(const std::stop_token& stop) {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any never;
@@ -103,75 +112,71 @@ struct RpcServer::Parts {
     for (int64_t round = 0; !stop.stop_requested(); ++round) {
       if (round % kRoundsToNudge == 0) Nudge(self);
       calls.ChaseReaders(readers, Clock::now());
-      CheckEngine();
+      inference.intake().EndOverdue(Clock::now());
       health.Publish();
-      FlushLog({});
       never.wait_for(lock, stop, kRoundTime, [] { return false; });
     }
   }
 
-  // A faulty engine leaves the process up, so that its metrics and liveness can tell of it.
-  void CheckEngine() {
-    const absl::Status fault = model.health();
-    if (fault.ok()) {
-      if (std::exchange(faulty_rounds, 0) > 0) LogInfo("the engine has recovered");
-      return;
-    }
-    if (++faulty_rounds == 1) LogError(Cat("the engine has failed: ", fault.message()));
-    if (faulty_rounds != kRoundsToRecover) return;
-    for (const auto& call : calls.All()) call->Fail(fault);
-  }
-
-  const ServedModel& model;
   const ReaderLimits readers;
-  const ApiKeys keys;
+  const std::unique_ptr<Listener> listener;
   OpenCalls calls;
   InferenceService inference;
   HealthService health;
   ReflectionService reflection;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<grpc::Server> server;
-  int64_t faulty_rounds = 0;
-  std::jthread rounds;
+  std::jthread watchdog;
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             const ServedModel& model,
+                                                            const Gatekeeper& gatekeeper,
                                                             Metrics& metrics) {
-  // Their own words about a taken port or a malformed request would only repeat ours.
-  gpr_set_log_function([](gpr_log_func_args*) {});
-  google::protobuf::SetLogHandler(nullptr);
+  gpr_set_log_function(LogForGrpc);
+  google::protobuf::SetLogHandler(nullptr);  // Its words about a malformed request repeat ours.
 
-  auto parts = std::make_unique<Parts>(options, model, metrics);
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Listener> listener,
+      Listener::Bind({.address = options.listen,
+                      .flag = "--listen",
+                      .max_connections = std::min(DescriptorLimit() / 4 * 3, kMaxConnections),
+                      .wildcard_takes_ipv6 = true}));
+  auto parts = std::make_unique<Parts>(options, std::move(listener), model, gatekeeper, metrics);
   grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(options.listen.ToString(), ToGrpc(options.credentials), &port);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two servers share a port unawares.
+  parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      ServerCredentialsOf(gatekeeper));
   SetLimits(options.readers, builder);
   builder.RegisterService(&parts->inference)
       .RegisterService(&parts->health)
       .RegisterService(&parts->reflection);
   parts->server = builder.BuildAndStart();
-  if (parts->server == nullptr) return CannotListen(options.listen, "--listen");
+  if (parts->server == nullptr) return absl::InternalError("gRPC could not start its server");
 
-  gpr_set_log_function(LogForGrpc);
-  parts->rounds = std::jthread(std::bind_front(&Parts::MakeRounds, parts.get()));
-  return std::unique_ptr<RpcServer>(new RpcServer({options.listen.host, port}, std::move(parts)));
+  parts->listener->Start(std::bind_front(&Parts::HandOver, parts.get()));
+  parts->watchdog = std::jthread(std::bind_front(&Parts::RunWatchdog, parts.get()));
+  return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
 }
 
-RpcServer::RpcServer(Address address, std::unique_ptr<Parts> parts)
-    : address_(std::move(address)), parts_(std::move(parts)) {}
+RpcServer::RpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 RpcServer::~RpcServer() {
-  parts_->rounds = {};
+  parts_->listener->Stop();
+  parts_->watchdog = {};
   parts_->health.EndWatches();
   // gRPC waits for every call to be finished, which must not be left to an engine that may hang.
-  for (const auto& call : parts_->calls.All()) {
-    call->Fail(Error(ErrorReason::kNotReady, "the server is stopping"));
-  }
+  FailCalls(Error(ErrorReason::kNotReady, "the server is stopping"));
   parts_->server->Shutdown(std::chrono::system_clock::now() + kTimeToRead);
 }
 
+const Address& RpcServer::address() const { return parts_->listener->address(); }
+
 void RpcServer::PublishHealth() { parts_->health.Publish(); }
+
+void RpcServer::FailCalls(const absl::Status& why) {
+  for (const auto& call : parts_->calls.All()) call->Fail(why);
+}
 
 int RpcServer::Drain(Clock::time_point deadline) {
   // Later calls are only refused, and under load there is always one.

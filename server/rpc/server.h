@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "server/access/credentials.h"
+#include "server/access/gatekeeper.h"
 #include "server/address.h"
 #include "server/metrics.h"
 #include "server/rpc/call.h"
@@ -14,24 +14,28 @@ namespace reprise {
 
 struct RpcOptions {
   Address listen;
-  Credentials credentials;
   ReaderLimits readers;
+  Clock::duration max_queue_time = EngineOptions().max_queue_time;
 };
 
 class RpcServer {
  public:
-  // `model` and `metrics` must outlive the result.
+  // `model`, `gatekeeper` and `metrics` must outlive the result.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
                                                           const ServedModel& model,
+                                                          const Gatekeeper& gatekeeper,
                                                           Metrics& metrics);
   // Gives clients a moment to read what is left for them, then ends every call.
   ~RpcServer();
 
   // With the port that was taken.
-  const Address& address() const { return address_; }
+  const Address& address() const;
 
   // Tells those who watch health of a change in the model's state now, not at the next round.
   void PublishHealth();
+
+  // Ends every open call with `why`, without the engine's help.
+  void FailCalls(const absl::Status& why);
 
   // Waits for the calls that are open, once the model admits no more. Those left at `deadline` end
   // with DRAIN_TIMEOUT, and it gives their number.
@@ -39,9 +43,8 @@ class RpcServer {
 
  private:
   struct Parts;
-  RpcServer(Address address, std::unique_ptr<Parts> parts);
+  explicit RpcServer(std::unique_ptr<Parts> parts);
 
-  Address address_;
   std::unique_ptr<Parts> parts_;
 };
 

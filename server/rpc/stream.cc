@@ -35,18 +35,17 @@ absl::Status Stream::Wanted() const {
   return abandoned_ || has_end_ ? Abandonment() : absl::OkStatus();
 }
 
-absl::Status Stream::Submit(Engine& engine, Request request) {
-  request.arrival = arrival_;
-  request.deadline = deadline_;
+absl::StatusOr<bool> Stream::Submit(Engine& engine, const TokenizedRequest& request,
+                                    CompileEffort effort) {
   std::unique_lock lock(mutex_);
   engine_ = &engine;
   lock.unlock();
   const auto sink = [self = Share()](Event event) { self->Receive(std::move(event)); };
-  ASSIGN_OR_RETURN(const RequestId id, engine.Generate(request, sink));
+  ASSIGN_OR_RETURN(const std::optional<RequestId> id, engine.Submit(request, effort, sink));
   lock.lock();
   id_ = id;
   SteerEngine();
-  return absl::OkStatus();
+  return id.has_value();
 }
 
 void Stream::Receive(Event event) {

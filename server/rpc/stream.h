@@ -22,8 +22,12 @@ class Stream final : public ServerCall, public grpc::ServerWriteReactor<grpc::By
   Stream(OpenCalls& calls, grpc::CallbackServerContext& context, WorkerPool& writers,
          Metrics& metrics);
 
-  // Tokenises and compiles on the caller's thread. After a refusal, call Fail.
-  absl::Status Submit(Engine& engine, Request request);
+  Clock::time_point deadline() const { return deadline_; }
+
+  // Compiles on the caller's thread. Gives false if the grammar needs more than `effort`. After a
+  // refusal, call Fail.
+  absl::StatusOr<bool> Submit(Engine& engine, const TokenizedRequest& request,
+                              CompileEffort effort);
 
   absl::Status Wanted() const override;
   void Fail(const absl::Status& why) override;

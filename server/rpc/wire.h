@@ -10,12 +10,20 @@ namespace reprise {
 
 inline constexpr int kMaxRequestBytes = 8 << 20;
 
-// These two fail with BAD_REQUEST.
+// gRPC would inflate a request without bound, and before its key is checked. So the server has it
+// hand over requests as they were sent.
+bool IsCompressed(const grpc::ByteBuffer& bytes);
+
+// These four fail with BAD_REQUEST.
 
 // Quick enough for gRPC's threads.
 absl::Status CheckRequestSize(const grpc::ByteBuffer& bytes);
+// Replaces gzip or deflate data by what it holds, and stops as soon as that passes `max_bytes`.
+absl::Status Inflate(grpc::ByteBuffer& bytes, size_t max_bytes);
 // Empties `bytes`. A field that this server would not act on is an error, at any depth.
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+// For a request that holds no more than a name, compressed or not. Quick enough for gRPC's threads.
+absl::Status ParseBriefRequest(const grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 
 grpc::ByteBuffer Serialize(const google::protobuf::Message& message);
 

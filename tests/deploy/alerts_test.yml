@@ -155,3 +155,27 @@ tests:
           - exp_labels: {severity: warning, name: m}
             exp_annotations:
               summary: Replicas of m may give different answers to one seeded request.
+
+  # The test's clock starts at 0. Replica a's certificate ends after 14 days and 1 hour, b's after
+  # 30 days, and c's after 1 day and 1 hour until it is renewed. Replica d has no TLS.
+  - name: certificates that run out
+    interval: 1m
+    input_series:
+      - {series: 'reprise_tls_certificate_expiry_timestamp_seconds{instance="a"}', values: 1213200x90}
+      - {series: 'reprise_tls_certificate_expiry_timestamp_seconds{instance="b"}', values: 2592000x90}
+      - {series: 'reprise_tls_certificate_expiry_timestamp_seconds{instance="c"}', values: 90000x65 2592000x25}
+      - {series: 'reprise_tls_certificate_expiry_timestamp_seconds{instance="d"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: RepriseCertificateExpiringSoon, eval_time: 59m}
+      - alertname: RepriseCertificateExpiringSoon
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: c}
+            exp_annotations:
+              summary: Clients of c cannot connect, or will not within a day. Renew its certificate, and send SIGHUP.
+      - {alertname: RepriseCertificateExpiring, eval_time: 69m}
+      - alertname: RepriseCertificateExpiring
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "A certificate of a has under 14 days left. Renew it, and send SIGHUP."}

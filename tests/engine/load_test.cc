@@ -60,6 +60,69 @@ TEST_P(LoadTest, ReportsAndCountsCachedTokensBySalt) {
   }
 }
 
+TEST_P(LoadTest, NoSaltReachesAnotherScopesPrefixes) {
+  ASSERT_OK(Start());
+  const auto cached = [&](const char* scope, const char* salt) {
+    Request request = Repeating(1, 40);
+    request.cache_scope = scope;
+    request.cache_salt = salt;
+    return Ask(*engine_, request).end->value().cached_tokens;
+  };
+  EXPECT_EQ(cached("ab", "c"), 0);
+  EXPECT_EQ(cached("ab", "c"), 32);
+  for (const char* salt : {"abc", "2:abc", "ab:c"}) EXPECT_EQ(cached("", salt), 0) << salt;
+  EXPECT_EQ(cached("a", "bc"), 0);
+  EXPECT_EQ(cached("abc", ""), 0);
+}
+
+TEST_P(LoadTest, AGrammarIsCachedForItsOwnScopeAlone) {
+  ASSERT_OK(Start());
+  const auto is_taken = [&](const char* scope, CompileEffort effort) {
+    Request request = Short(1);
+    request.json_schema = R"({"type": "integer"})";
+    request.cache_scope = scope;
+    return engine_->Submit(engine_->Prepare(request).value(), effort, [](const Event&) {})
+        .value()
+        .has_value();
+  };
+  EXPECT_FALSE(is_taken("a", CompileEffort::kNone));
+  EXPECT_TRUE(is_taken("a", CompileEffort::kBrief));
+  EXPECT_TRUE(is_taken("a", CompileEffort::kNone));
+  EXPECT_FALSE(is_taken("b", CompileEffort::kNone));
+  engine_->Shutdown();
+}
+
+TEST_P(LoadTest, TheTimeBeforeTheQueueCountsTowardsItsLimit) {
+  options_.max_sequences = 1;
+  ASSERT_OK(Start());
+  Request late = Short(100);
+  late.arrival -= options_.max_queue_time;
+  const Call first = FreezeIn(late);  // It can start, so it is not refused.
+  const Call punctual(*engine_, Short());
+  const Call second(*engine_, late);
+  Unfreeze();
+  EXPECT_TRUE(IsQueueFull(second.Wait(), "--max-queue-time"));
+  EXPECT_OK(*first.Wait().end);
+  EXPECT_OK(*punctual.Wait().end);
+}
+
+TEST_P(LoadTest, StopStringsCountAgainstTheMemoryOfRequests) {
+  options_.max_request_bytes = 8 << 20;
+  ASSERT_OK(Start());
+  Request large = Short();
+  large.stop.assign(kMaxStops, std::string(kMaxStopBytes, 's'));  // Their tables take 0.5 MiB.
+  std::vector<Call> calls = {FreezeIn(Short())};
+  for (int i = 0; i < 16; ++i) calls.emplace_back(*engine_, large);
+  const Call small(*engine_, Short());
+  EXPECT_LE(engine_->stats().request_bytes, options_.max_request_bytes);
+  Unfreeze();
+  EXPECT_OK(*calls[8].Wait().end);
+  EXPECT_TRUE(IsQueueFull(calls.back().Wait(), "--request-memory"));
+  EXPECT_OK(*small.Wait().end);
+  for (const Call& call : calls) call.Wait();
+  EXPECT_EQ(engine_->stats().request_bytes, 0);
+}
+
 TEST_P(LoadTest, ARequestSentAgainAfterACancelFindsTheWorkDone) {
   ASSERT_OK(Start());
   const Call call = FreezeIn(Repeating(1, 100));

@@ -7,8 +7,9 @@ target_compile_definitions(reprise_server_harness PUBLIC REPRISE_BINARY="$<TARGE
 add_dependencies(reprise_server_harness reprise)
 
 reprise_test(server
-  SOURCES access_test.cc application_test.cc commands_test.cc load_test.cc
-          parts_test.cc rpc_test.cc
+  SOURCES access_test.cc application_test.cc commands_test.cc compression_test.cc
+          connections_test.cc daemon_test.cc intake_test.cc load_test.cc parts_test.cc rpc_test.cc
+          variables_test.cc
   DEPS reprise_server_harness)
 
 reprise_test(model_source
@@ -17,5 +18,12 @@ reprise_test(model_source
   LABEL server)
 target_compile_definitions(model_source_test PRIVATE
   GGUF_SAMPLE="${PROJECT_SOURCE_DIR}/tests/fuzz/data/llama.gguf")
+
+add_executable(faulty_server faulty_server.cc)
+target_link_libraries(faulty_server PRIVATE reprise_engine_harness reprise_server)
+target_compile_options(faulty_server PRIVATE -O0)
+set_property(SOURCE daemon_test.cc PROPERTY COMPILE_DEFINITIONS
+             FAULTY_SERVER="$<TARGET_FILE:faulty_server>")
+add_dependencies(server_test faulty_server)
 
 reprise_test(soak SOURCES soak_test.cc DEPS reprise_server_harness)

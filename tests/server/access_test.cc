@@ -49,8 +49,28 @@ class AccessTest : public testing::Test {
     return RunReprise(Join({"health", "--target", server.address()}, flags));
   }
 
+  // Sends SIGHUP, and gives the line in which the server says what came of it.
+  static std::string Reload(RunningServer& server) {
+    const size_t start = server.process().err().size();
+    const auto line = [&] {
+      const std::string log = server.process().err();
+      return log.substr(std::min(log.find("SIGHUP: ", start), log.size()));
+    };
+    server.process().Signal(SIGHUP);
+    EXPECT_TRUE(Eventually([&] { return server.process().HasExited() || !line().empty(); }));
+    return line();
+  }
+
   TempFolder folder_;
 };
+
+Client WithKey(const RunningServer& server, const std::string& key) {
+  return Client(server.address(), {{{"authorization", "Bearer " + key}}});
+}
+
+bool Accepts(const RunningServer& server, const std::string& key) {
+  return WithKey(server, key).Generate("prompt: 'Hi' max_tokens: 1").status.ok();
+}
 
 TEST_F(AccessTest, EveryCallButHealthNeedsAKey) {
   TinyServer server({}, {{"REPRISE_API_KEY_FILE", File("keys")}});
@@ -174,6 +194,118 @@ TEST_F(AccessTest, ABadFileStopsTheServerAndIsNamed) {
     for (const char* part : {"listening", "secret", "PRIVATE"})
       EXPECT_FALSE(Has(outcome.err, part));
   }
+}
+
+TEST_F(AccessTest, KeysShareNoPrefixUnlessTheyAreAllowedTo) {
+  for (const bool shared : {false, true}) {
+    TinyServer server({"--api-key-file", File("keys")},
+                      {{"REPRISE_SHARE_PREFIX_CACHE", shared ? "1" : ""}});
+    const auto cached = [&](const std::string& key) {
+      const std::string request = Cat("max_tokens: 1 prompt: '", std::string(40, 'a'), "'");
+      return WithKey(server, key).Generate(request).whole.finish().cached_tokens();
+    };
+    EXPECT_EQ(cached("first-secret"), 0);
+    EXPECT_EQ(cached("second-secret"), shared ? 32 : 0);
+    Reload(server);
+    EXPECT_EQ(cached(" first-secret"), 32);
+  }
+}
+
+TEST_F(AccessTest, CertificatesShareNoPrefixUnlessTheyAreAllowedTo) {
+  MakeAuthority("ca");
+  for (const char* name : {"server", "ann", "bob"}) Certify(name, "ca", "IP:127.0.0.1");
+  for (const bool shared : {false, true}) {
+    // Both clients send the same key.
+    TinyServer server(Join(Identity("server"),
+                           {"--tls-client-ca", File("ca.pem"), "--api-key-file", File("keys")}),
+                      {{"REPRISE_SHARE_PREFIX_CACHE", shared ? "1" : ""}});
+    const auto hits_after = [&](const std::string& name) {
+      const Arguments command = {"generate",  std::string(40, 'a'), "--max-tokens",
+                                 "1",         "--target",           server.address(),
+                                 "--tls-ca",  File("ca.pem"),       "--api-key-file",
+                                 File("keys")};
+      EXPECT_EQ(RunReprise(Join(command, Identity(name))).status, 0);
+      return server.Scrape().at("prefix_cache_hit_tokens_total");
+    };
+    EXPECT_EQ(hits_after("ann"), 0);
+    EXPECT_EQ(hits_after("ann"), 32);
+    EXPECT_EQ(hits_after("bob"), shared ? 64 : 32);
+  }
+}
+
+TEST_F(AccessTest, SighupReloadsKeysAndKeepsTheOldIfTheNewAreBad) {
+  TinyServer server({"--api-key-file", File("keys")});
+  Save(File("keys"), "second-secret\nthird-secret\n");
+  EXPECT_FALSE(Accepts(server, "third-secret"));
+  EXPECT_TRUE(Has(Reload(server), "reloaded"));
+  for (const char* change :
+       {"true", ": >keys", "echo 'bad secret' >keys", "rm keys", "mkfifo keys"}) {
+    Run(change);
+    EXPECT_TRUE(Has(Reload(server), change == std::string("true") ? "reloaded" : "stay")) << change;
+    EXPECT_TRUE(Accepts(server, "third-secret"));
+    EXPECT_FALSE(Accepts(server, "first-secret"));
+  }
+  EXPECT_FALSE(Has(server.process().err(), "secret"));
+}
+
+TEST_F(AccessTest, SighupReloadsCertificatesAndTheGaugeFollows) {
+  constexpr char kGauge[] = "tls_certificate_expiry_timestamp_seconds";
+  const auto expiry_of = [&](const std::string& name) {
+    Run(Cat("date +%s -d \"$(openssl x509 -noout -enddate -in ", name,
+            ".pem | cut -d= -f2)\" >end"));
+    return std::stod(Contents(File("end")));
+  };
+  for (const char* name : {"old", "new"}) {
+    MakeAuthority(name);  // For 30 days.
+    Certify(Cat(name, "-client"), name, "DNS:client.test");
+  }
+  Certify("server", "old", "IP:127.0.0.1", 2);
+  Run("cp old.pem clients.pem");
+  TinyServer server(Join(Identity("server"), {"--tls-client-ca", File("clients.pem")}));
+  const auto connects = [&](const std::string& trusted, const std::string& client) {
+    return Check(server, Join({"--tls-ca", File(trusted + ".pem")}, Identity(client))).status == 0;
+  };
+  EXPECT_EQ(server.Scrape().at(kGauge), expiry_of("server"));
+  EXPECT_TRUE(server.process().AwaitLog("a certificate expires in 4"));
+
+  // Half of a renewal: a new certificate beside the old key.
+  Certify("renewed", "new", "IP:127.0.0.1", 20);
+  Run("cp renewed.pem server.pem && cp new.pem clients.pem");
+  EXPECT_TRUE(Has(Reload(server), "stay: --tls-key"));
+  EXPECT_TRUE(connects("old", "old-client"));
+
+  Run("cp renewed.key server.key");
+  EXPECT_TRUE(Has(Reload(server), "reloaded"));
+  EXPECT_TRUE(connects("new", "new-client"));
+  EXPECT_FALSE(connects("old", "new-client"));
+  EXPECT_FALSE(connects("new", "old-client"));
+  EXPECT_EQ(server.Scrape().at(kGauge), expiry_of("renewed"));
+
+  Certify("server", "new", "IP:127.0.0.1", 90);
+  Reload(server);
+  EXPECT_EQ(server.Scrape().at(kGauge), expiry_of("new")) << "the clients' authority ends first";
+  EXPECT_EQ(TinyServer().Scrape().at(kGauge), 0);
+}
+
+TEST_F(AccessTest, KeysAndCertificatesMayComeFromPipesAndOutlastASighup) {
+  MakeAuthority("ca");
+  Certify("server", "ca", "IP:127.0.0.1");
+  const Variables variables = {{"D", File("")}};
+  TinyServer server(
+      {}, variables, TinyModelFiles(),
+      ServeFromShell(R"(exec "$@" --api-key-file <(echo piped) --tls-cert /dev/stdin )"
+                     R"(--tls-key /dev/stdin < <(cat "$D"/server.{pem,key}))"));
+  EXPECT_TRUE(Has(server.AwaitReady(), "SERVER_CERT"));
+  EXPECT_TRUE(Has(Reload(server), "reloaded"));
+  // It opens several connections, each of which needs the files.
+  const Outcome bench =
+      Process({"bash", "-c",
+               R"(echo piped | "$@" --api-key-file /dev/stdin --tls-ca <(cat "$D"/ca.pem))", "bash",
+               REPRISE_BINARY, "bench", "--target", server.address(), "--requests", "4"},
+              variables)
+          .Wait();
+  EXPECT_EQ(bench.status, 0) << bench.err;
+  EXPECT_TRUE(Failed(Generate(server, {"--tls-ca", File("ca.pem")}), 1, "--api-key-file"));
 }
 
 TEST_F(AccessTest, WarnsOfListeningWidely) {

@@ -23,6 +23,7 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address, const ClientO
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetCompressionAlgorithm(options.compression);
   if (options.ping_interval) {
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, options.ping_interval->count());
     arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -134,9 +135,10 @@ std::vector<uint32_t> Ids(const google::protobuf::RepeatedField<uint32_t>& ids) 
 
 std::string Requests(const std::string& code) { return "requests_total{code=\"" + code + "\"}"; }
 
-TinyServer::TinyServer(const Arguments& flags, Variables variables, const Files& files)
+TinyServer::TinyServer(const Arguments& flags, Variables variables, const Files& files,
+                       const Arguments& command)
     : RunningServer(Join({"--model", SaveFiles(path() / "tiny", files) + "/"}, flags),
-                    WithTinyLimits(std::move(variables))) {
+                    WithTinyLimits(std::move(variables)), command) {
   AwaitReady();
 }
 
@@ -148,7 +150,7 @@ void TinyServer::ExpectIdle() const {
   EXPECT_TRUE(Eventually([&] {
     const Samples now = Scrape();
     return now.at("num_requests_running") == 0 && now.at("num_requests_waiting") == 0 &&
-           now.at("kv_cache_usage_ratio") == 0;
+           now.at("kv_cache_usage_ratio") == 0 && now.at("request_memory_bytes") == 0;
   }));
 }
 

@@ -62,6 +62,7 @@ Reply ReadToEnd(Reader<v1::GenerateResponse> stream);
 struct ClientOptions {
   Headers headers;  // For every call.
   std::optional<std::chrono::milliseconds> ping_interval;
+  grpc_compression_algorithm compression = GRPC_COMPRESS_NONE;
 };
 
 // Each has a connection of its own, whose window is small, so that not reading soon holds the
@@ -71,6 +72,7 @@ class Client {
   explicit Client(const std::string& address, const ClientOptions& options = {});
 
   Headers& headers() { return headers_; }
+  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   bool IsConnected() const;
 
   Reader<v1::GenerateResponse> Start(const v1::GenerateRequest& request,
@@ -103,7 +105,8 @@ std::string Requests(const std::string& code);
 class TinyServer : private TempFolder, public RunningServer {
  public:
   explicit TinyServer(const Arguments& flags = {}, Variables variables = {},
-                      const Files& files = TinyModelFiles());
+                      const Files& files = TinyModelFiles(),
+                      const Arguments& command = Reprise({"serve"}));
 
   Client& client() { return client_; }
 

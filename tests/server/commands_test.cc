@@ -253,9 +253,41 @@ TEST_F(CommandTest, ASecondServerIsRefusedATakenPort) {
   EXPECT_EQ(RunReprise({"health", "--target", first.address()}).out, "SERVING\n");
 }
 
-TEST_F(CommandTest, SaysThatMetricsNeedIpv4) {
-  EXPECT_TRUE(
-      Failed(Run({"serve", "--listen", "127.0.0.1:0", "--metrics-listen", "[::1]:0"}), 1, "IPv4"));
+TEST_F(CommandTest, ServeTakesTheModelAsAnArgumentToo) {
+  RunningServer server({model_}, {{"REPRISE_MODEL", "another/model"}});
+  server.AwaitReady();
+  EXPECT_TRUE(Has(server.process().err(), "serving tiny model"));
+  EXPECT_TRUE(Failed(RunReprise({"serve", model_, "--model", model_}), 2, ""));
+}
+
+TEST_F(CommandTest, TheLogLevelLeavesOutWhatIsBelowIt) {
+  const auto log = [&](const char* level) {
+    return Run({"generate", "Hi", "--max-tokens", "1"},
+               {{"REPRISE_LOG_LEVEL", level}, {"REPRISE_ODD", "1"}})
+        .err;
+  };
+  EXPECT_TRUE(Has(log("info"), " info: "));
+  EXPECT_FALSE(Has(log("warning"), " info: "));
+  EXPECT_TRUE(Has(log("WARN"), " warning: "));
+  EXPECT_EQ(log("error"), "");
+  EXPECT_TRUE(Has(log("loud"), "one of debug, info, warning, error"));
+
+  RunningServer server({model_, "--log-level", "debug"});
+  server.Scrape();
+  EXPECT_TRUE(Has(server.process().err(), " debug: "));
+}
+
+TEST_F(CommandTest, AFlagReadsAPipeLikeAFile) {
+  const auto generate = [&](const std::string& line) {
+    return Process({"bash", "-c", line, "bash", REPRISE_BINARY, "generate", "Hi", "--model", model_,
+                    "--backend", "cpu", "--logit-bias", "34=100", "--logit-bias", "256=100"})
+        .Wait();
+  };
+  EXPECT_EQ(generate(R"("$@" --json-schema <(echo '{"const": "yes"}'))").out, "\"yes\"\n");
+  EXPECT_EQ(generate(R"(echo '{"const": "yes"}' | "$@" --json-schema /dev/stdin)").out,
+            "\"yes\"\n");
+  EXPECT_TRUE(Failed(generate(R"("$@" --json-schema <(true))"), 2, "not empty"));
+  EXPECT_TRUE(Failed(generate(R"("$@" --json-schema /dev/zero)"), 2, "larger than the limit"));
 }
 
 TEST_F(CommandTest, JsonLogsAreOneObjectALine) {

@@ -6,6 +6,7 @@
 
 #include "engine/backend/registry.h"
 #include "engine/base/status.h"
+#include "server/engine_watch.h"
 #include "server/rpc/server.h"
 #include "tests/engine/harness.h"
 #include "tests/server/client.h"
@@ -263,12 +264,14 @@ class SteppedServer {
         Engine::Create(options, checkpoint, SpyOn(CreateBackend("cpu", {}).value(), false, spy_))
             .value();
     model_.Open(*engine);
-    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}, .readers = readers}, model_, metrics_)
+    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}, .readers = readers}, model_, gatekeeper_,
+                           metrics_)
               .value();
     client.emplace(rpc->address().ToString());
   }
   ~SteppedServer() { gate.Open(); }
 
+  const ServedModel& model() const { return model_; }
   int Requests() const { return engine->stats().running + engine->stats().waiting; }
 
   Gate gate;
@@ -277,7 +280,8 @@ class SteppedServer {
  private:
   Spy spy_;
   ServedModel model_{"tiny"};
-  Metrics metrics_{model_};
+  Gatekeeper gatekeeper_;
+  Metrics metrics_{model_, gatekeeper_};
 
  public:
   std::unique_ptr<Engine> engine;
@@ -351,6 +355,8 @@ TEST(LivenessTest, FailsWithTheDevice) {
 
 TEST(LivenessTest, FailsWhileTheEngineHangsAndEndsItsStreams) {
   SteppedServer server({.hang_time = milliseconds(100)});
+  const std::jthread supervisor =
+      WatchEngine(server.model(), std::bind_front(&RpcServer::FailCalls, server.rpc.get()));
   Client& client = *server.client;
   auto watch = client.Watch("liveness");
   EXPECT_EQ(watch.Next().value().status(), Health::SERVING);

@@ -2,12 +2,9 @@
 
 #include <google/protobuf/text_format.h>
 
-#include <future>
-
 #include "server/access/api_keys.h"
 #include "server/address.h"
 #include "server/allowed_cpus.h"
-#include "server/rpc/intake.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/outbox.h"
 #include "tests/server/tiny_model.h"
@@ -99,40 +96,6 @@ TEST(OutboxTest, AnErrorComesAloneAfterTheResults) {
   EXPECT_FALSE(outbox.Pop().value().end);
   EXPECT_FALSE(outbox.Pop().value().end.value().ok());
   EXPECT_FALSE(outbox.Pop());
-}
-
-TEST(IntakeTest, HugeRequestsFillOnlyTheirOwnLane) {
-  constexpr size_t kHuge = 8 << 20;
-  std::promise<void> release;
-  const auto block = [released = release.get_future().share()] { released.wait(); };
-  std::atomic<int> done = 0;
-  Intake intake;
-  int accepted = 0;
-  absl::Status status;
-  while (accepted < 100 && (status = intake.Post(kHuge, block)).ok()) ++accepted;
-  EXPECT_EQ(accepted, 7);  // An eighth would pass 64 MiB.
-  EXPECT_EQ(ReasonOf(status), ErrorReason::kQueueFull);
-  EXPECT_TRUE(RetryAfter(status));
-
-  for (const size_t bytes : {0, 100, 500'000})
-    EXPECT_TRUE(intake.Post(bytes, [&] { ++done; }).ok());
-  EXPECT_TRUE(Eventually([&] { return done == 3; }));
-  release.set_value();
-  EXPECT_TRUE(Eventually([&] { return intake.Post(kHuge, [] {}).ok(); }));
-}
-
-TEST(IntakeTest, CompilationsHoldUpNoOtherRequest) {
-  std::promise<void> release;
-  const auto block = [released = release.get_future().share()] { released.wait(); };
-  std::atomic<bool> done = false;
-  Intake intake;
-  for (int i = 0; i < 8; ++i) {
-    EXPECT_TRUE(
-        intake.Post(100, [&] { EXPECT_TRUE(intake.PostCompilation(100, block).ok()); }).ok());
-  }
-  EXPECT_TRUE(intake.Post(100, [&] { done = true; }).ok());
-  EXPECT_TRUE(Eventually([&] { return done.load(); }));
-  release.set_value();
 }
 
 TEST(MessagesTest, ARequestComesBackWithEveryField) {

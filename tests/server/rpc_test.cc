@@ -148,6 +148,21 @@ TEST_F(RpcTest, RefusesWithAStatusAndAReason) {
   ExpectItStillAnswers();
 }
 
+TEST(ChatTemplateFlagTest, ReplacesTheModelsTemplateAndChangesTheFingerprint) {
+  TinyServer usual({}, {{"REPRISE_CHAT_TEMPLATE", ""}});
+  TinyServer other({}, {}, TinyModelFiles(),
+                   ServeFromShell(R"(exec "$@" --chat-template )"
+                                  R"(<(printf '\xEF\xBB\xBF[{{ messages[0].content }}]\r\n'))"));
+  const auto chat = Parse<v1::TokenizeRequest>("messages {role: 'user' content: 'a'}");
+  v1::TokenizeResponse tokens;
+  ASSERT_TRUE(other.client().Tokenize(chat, tokens).status.ok());
+  EXPECT_EQ(Ids(tokens.token_ids()), (std::vector<uint32_t>{'[', 'a', ']'}));
+  v1::GetModelResponse first, second;
+  usual.client().GetModel({}, first);
+  other.client().GetModel({}, second);
+  EXPECT_NE(first.fingerprint(), second.fingerprint());
+}
+
 TEST_F(RpcTest, RefusesUnknownFieldsAtAnyDepth) {
   const auto add_field = [](google::protobuf::Message& message, int number) {
     message.GetReflection()->MutableUnknownFields(&message)->AddLengthDelimited(number, "x");
@@ -302,6 +317,10 @@ TEST(LoadingTest, ListensWithEveryMetricAtZeroUntilASignal) {
                                     "kv_cache_capacity_tokens",
                                     "ready",
                                     "last_step_timestamp_seconds",
+                                    "lane_bytes",
+                                    "lane_requests",
+                                    "request_memory_bytes",
+                                    "tls_certificate_expiry_timestamp_seconds",
                                     "build_info",
                                     "model_info",
                                     "requests_total",

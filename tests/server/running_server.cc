@@ -22,8 +22,9 @@ Variables WithDefaults(Variables variables) {
 
 }  // namespace
 
-RunningServer::RunningServer(const Arguments& flags, const Variables& variables)
-    : process_(Reprise(Join({"serve"}, flags)), WithDefaults(variables)) {
+RunningServer::RunningServer(const Arguments& flags, const Variables& variables,
+                             const Arguments& command)
+    : process_(Join(command, flags), WithDefaults(variables)) {
   if (!process_.AwaitLog("/metrics")) throw std::runtime_error(process_.err());
   address_ = Between(process_.err(), "listening on ", ',');
   metrics_address_ = Between(process_.err(), "metrics at http://", '/');

@@ -9,11 +9,17 @@ namespace reprise {
 
 using Samples = std::map<std::string, double>;  // By name and labels, without "reprise_".
 
+// A command that has bash run `line`, in which "$@" is `reprise serve` and its flags.
+inline Arguments ServeFromShell(const std::string& line) {
+  return {"bash", "-c", line, "bash", REPRISE_BINARY, "serve"};
+}
+
 // `reprise serve` on the CPU, on free ports of loopback.
 class RunningServer {
  public:
-  // Returns once it listens.
-  explicit RunningServer(const Arguments& flags, const Variables& variables = {});
+  // Returns once it listens. `command` is what comes before the flags.
+  explicit RunningServer(const Arguments& flags, const Variables& variables = {},
+                         const Arguments& command = Reprise({"serve"}));
 
   // Waits until it is ready, and gives the grpcurl line that it printed.
   std::string AwaitReady();

@@ -79,6 +79,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps pausing requests. Raise --kv-cache-tokens, or lower --max-sequences."
 
+      # Without TLS the gauge is 0.
+      - alert: RepriseCertificateExpiring
+        expr: (reprise_tls_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate of {{ $labels.instance }} has under 14 days left. Renew it, and send SIGHUP."
+
+      - alert: RepriseCertificateExpiringSoon
+        expr: (reprise_tls_certificate_expiry_timestamp_seconds > 0) - time() < 86400
+        labels: {severity: critical}
+        annotations:
+          summary: "Clients of {{ $labels.instance }} cannot connect, or will not within a day. Renew its certificate, and send SIGHUP."
+
       # Longer than a rollout. A replica that is loading has no fingerprint, and the value 0.
       - alert: RepriseMixedFingerprints
         expr: |

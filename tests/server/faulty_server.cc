@@ -1,0 +1,40 @@
+// `reprise serve` on a stand-in for a device, which fails or hangs in its third step.
+// Usage: faulty_server fail|hang
+
+#include <string_view>
+#include <thread>
+
+#include "engine/backend/registry.h"
+#include "server/commands/commands.h"
+#include "server/log.h"
+#include "tests/engine/harness.h"
+
+namespace reprise {
+namespace {
+
+absl::Status ServeUntilFault(bool hangs) {
+  Spy spy;
+  spy.after_step = [hangs, steps = 0](auto&, auto&) mutable {
+    if (++steps < 3) return absl::OkStatus();
+    if (hangs) std::this_thread::sleep_for(std::chrono::hours(1));
+    return absl::InternalError("the card fell out");
+  };
+  const ModelFlags model = {.engine = {.model = "tiny",
+                                       .kv_cache_tokens = 1024,
+                                       .speculation = false,
+                                       .hang_time = std::chrono::seconds(1)}};
+  StartLogging(LogFormat::kText);
+  return Serve(model, {.listen = {"127.0.0.1", 0}, .metrics_listen = {"127.0.0.1", 0}},
+               [&spy](const ModelFlags& flags) {
+                 return Engine::Create(flags.engine, TinyCheckpoint(),
+                                       SpyOn(CreateBackend("cpu", {}).value(), false, spy));
+               });
+}
+
+}  // namespace
+}  // namespace reprise
+
+// Its own failure is not 1, so that a test cannot take it for the server's.
+int main(int argc, char** argv) {
+  return argc == 2 && reprise::ServeUntilFault(argv[1] == std::string_view("hang")).ok() ? 0 : 3;
+}
