@@ -60,6 +60,18 @@ TEST(Lenient, LeavesOutWhatMakesAValueImpossible) {
                 {R"({"a": 1})"}, {"{}"});
 }
 
+TEST(Lenient, LeavesOutAListWithNoValueOfItsTypeEvenWhereNoValueIsNeeded) {
+  ExpectLenient(R"({"additionalProperties": false, "properties": {
+                      "a": {"type": "array", "items": {"type": "string"}, "enum": ["x", "y"]},
+                      "b": {"type": "integer", "const": "1"},
+                      "c": {"type": "array", "items": {"type": "string", "enum": []}},
+                      "d": {"type": "string", "enum": [1, "x"]},
+                      "e": {"type": "string", "enum": [null], "nullable": true}}})",
+                {"#/properties/a/enum", "#/properties/b/const", "#/properties/c/items/enum"},
+                {R"({"a": ["x"], "b": 1, "c": ["x"], "d": "x", "e": null})"},
+                {R"({"a": "x"})", R"({"b": "1"})", R"({"d": "y"})", R"({"e": ""})"});
+}
+
 TEST(Lenient, LeavesOutWhatTakesTooManySteps) {
   ExpectLenientValue(R"({"prefixItems": [{"pattern": "^a"}, {"pattern": "a.{40}$"},
                                          {"multipleOf": 999999937}, {"multipleOf": 2}]})",

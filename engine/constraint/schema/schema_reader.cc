@@ -161,6 +161,15 @@ class Reader {
     absl::StatusOr<Alternatives> listing =
         Listing(values, [&]() -> Schema& { return NewPart(keyword); }, budget_);
     if (!listing.ok()) return Fail(keyword, listing.status().message());
+    // Tools often put an `enum` on an array in place of its items. No trial shows that in an
+    // optional property, which the model could then never write.
+    const int types = schema.scalars.types | (schema_->nullable ? kNullType : 0);
+    const auto has_type = [&](const Schema* option) {
+      return (option->scalars.types & types) != 0;
+    };
+    if (leniency_ != nullptr && std::ranges::none_of(listing->options, has_type)) {
+      return Fail(keyword, "lists no value of the schema's type");
+    }
     schema.any_of.push_back(*std::move(listing));
   }
 
