@@ -38,6 +38,8 @@ TEST(Wrappers, AreRefusedWithWhereTheSchemaIs) {
   }
   ExpectRefusal(R"({"city": {"type": "string"}, "year": {"type": "integer"}})",
                 "#/city: expected a keyword, found a schema under another name");
+  ExpectRefusal(R"({"title": "string", "year": "integer"})",
+                "#/year: expected a keyword, found a name with a type");
   ExpectRefusal(R"({"type": "json_object"})", "#/type: expected null, boolean");
 }
 
@@ -48,6 +50,7 @@ TEST(Wrappers, AreNotSeenInRealSchemas) {
                  {"\"\""});
   ExpectLanguage(R"({"title": "Any", "$defs": {"type": {}}, "default": {"type": "null"}})", {"1"},
                  {});
+  ExpectLanguage(R"({"title": "string", "pattern": "null"})", {R"("null")"}, {R"("a")"});
 }
 
 TEST(Formats, OfIntegersAreRanges) {

@@ -48,6 +48,10 @@ constexpr std::array kOtherKeywordsOfSchemas = {"$defs",
                                                 "unevaluatedItems",
                                                 "unevaluatedProperties"};
 
+// Keywords whose text may happen to be the name of a type.
+constexpr std::array kKeywordsOfText = {"$anchor", "$comment", "$id", "default", "description",
+                                        "example", "format",   "id",  "pattern", "title"};
+
 constexpr std::array kTypeNames = {"array",  "boolean", "integer", "null",
                                    "number", "object",  "string"};
 
@@ -57,6 +61,12 @@ bool HasStructure(const JsonValue& json) {
     return true;
   }
   return std::ranges::any_of(kStructureKeywords, [&](const char* key) { return json.Find(key); });
+}
+
+// As in {"age": "integer"}, which is how prompts often describe an object.
+bool IsStrayTypeName(const JsonValue& child) {
+  return std::ranges::count(kTypeNames, child.string) > 0 && !child.key.starts_with("x-") &&
+         std::ranges::count(kKeywordsOfText, child.key) == 0;
 }
 
 const JsonValue* Wrapped(const JsonValue& json) {
@@ -88,10 +98,17 @@ std::optional<Envelope> FindEnvelope(const JsonValue& root) {
                                       "inner schema, which is at ", path)};
   }
   const auto stray = std::ranges::find_if(root.children, is_stray_schema);
-  if (stray == root.children.end()) return std::nullopt;
-  return Envelope{stray->key,
-                  "expected a keyword, found a schema under another name, which binds nothing; "
-                  "send the inner schema, or put properties under \"properties\""};
+  if (stray != root.children.end()) {
+    return Envelope{stray->key,
+                    "expected a keyword, found a schema under another name, which binds nothing; "
+                    "send the inner schema, or put properties under \"properties\""};
+  }
+  const auto type_name = std::ranges::find_if(root.children, IsStrayTypeName);
+  if (type_name == root.children.end()) return std::nullopt;
+  return Envelope{
+      type_name->key,
+      Cat("expected a keyword, found a name with a type, which binds nothing; put it ",
+          R"(under "properties", with the value {"type": ")", type_name->string, "\"}")};
 }
 
 }  // namespace reprise::constraint
