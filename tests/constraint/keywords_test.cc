@@ -104,6 +104,9 @@ TEST(Patterns, HaveWordBoundaries) {
                  {R"("cats")", R"("_cat")", "\"écat\""});
   ExpectLanguage(R"~({"pattern": "^(?!.*\\b(foo|bar)\\b).{1,40}$"})~", {R"("food bars")"},
                  {R"("a bar.")"});
+  // Before 3.14, Python finds no \B in an empty text.
+  ExpectLanguage(R"({"pattern": "\\B"})", {R"("ab")", R"("-")"}, {R"("a")", R"("")"});
+  ExpectLanguage(R"({"not": {"pattern": "\\B"}, "type": "string"})", {R"("a")"}, {R"("")"});
 }
 
 TEST(Patterns, HaveFlags) {

@@ -54,7 +54,10 @@ Regex WordBoundary(bool is_boundary, Match match) {
         {.parts = {side(word_before, Kind::kBehind, Kind::kNotBehind),
                    side(word_before != is_boundary, Kind::kAhead, Kind::kNotAhead)}});
   }
-  return choice;
+  if (is_boundary || match != Match::kSurely) return choice;
+  // Before 3.14, Python finds no \B in an empty text.
+  const Regex empty_text = {.parts = {{.kind = Kind::kStart}, End(match)}};
+  return {.parts = {Around(Kind::kNotAhead, empty_text), std::move(choice)}};
 }
 
 // ^ or $ under the flag m: no character is on that side, but for one that ends a line.
