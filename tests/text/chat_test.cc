@@ -207,6 +207,16 @@ TEST_F(ChatTest, StepsAreBounded) {
                 kInvalid, "steps"));
 }
 
+TEST_F(ChatTest, WhatAFilterReachesThroughANamespaceCounts) {
+  const auto encode = [&](std::string_view filter) {
+    return Encode(Cat("{% set ns = namespace(x=text, d={'k': 1, 'more': text * 99}) %}",
+                      "{{ text }}{{ ([ns] * 9999) | ", filter, " is defined }}"),
+                  Repeat("a", 9999));
+  };
+  EXPECT_TRUE(FailsWith(encode("max(attribute='x')"), kInvalid, "MiB"));
+  EXPECT_TRUE(FailsWith(encode("selectattr('d.k')"), kInvalid, "steps"));
+}
+
 TEST_F(ChatTest, TenThousandMessagesAreWithinTheLimits) {
   ASSERT_OK_AND_ASSIGN(codec_, folder_.Load());
   const std::vector<ChatMessage> messages(10'000, {"user", Repeat("word ", 20)});

@@ -47,6 +47,8 @@ Result Attribute(Value object, const Value& path, Budget& budget) {
     int64_t index = 0;
     const bool is_index = absl::SimpleAtoi(std::string(name.As<MarkedText>()->view()), &index);
     object = GetItem(object, is_index ? Value(index) : name);
+    // A namespace or a loop weighs nothing, so what it holds has not been paid for.
+    RETURN_IF_ERROR(budget.Spend(object.weight()));
   }
   return object;
 }
@@ -55,8 +57,11 @@ Result Attribute(Value object, const Value& path, Budget& budget) {
 absl::StatusOr<List> Attributes(const Value& sequence, const Value& path, Budget& budget) {
   ASSIGN_OR_RETURN(List elements, Elements(sequence));
   RETURN_IF_ERROR(budget.Spend(elements.size() * kStepWeight));
+  size_t weight = 0;
   for (Value& element : elements) {
     ASSIGN_OR_RETURN(element, Attribute(element, path, budget));
+    weight += element.weight();
+    if (weight > kMaxWeight) return TooLarge();
   }
   return elements;
 }
@@ -97,7 +102,6 @@ Result Sort(const Call& call) {
     List keys;
     for (const Value& path : paths) {
       ASSIGN_OR_RETURN(const Value key, Attribute(element, path, call.budget));
-      RETURN_IF_ERROR(call.budget.Spend(key.weight()));
       weight += kStepWeight + keys.emplace_back(Folded(key, call[2])).weight();
       if (weight > kMaxWeight) return TooLarge();
     }
