@@ -32,7 +32,7 @@ absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
   for (size_t i = 0; i < probed.size(); ++i) {
     ChatMessage& message = probed[i];
     const bool is_result = message.role == "tool";
-    if (is_result || (message.tool_calls.empty() && !IsBlank(message.content))) {
+    if (is_result || !IsBlank(message.content)) {
       // At both ends, because a template may keep only what is on one side of a mark.
       const std::string mark = probe(Cat(
           "messages[", i, "], ", is_result ? "a result" : Cat("from the ", Excerpt(message.role))));
@@ -57,6 +57,19 @@ absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
             "put its words in another message, or serve the model with --chat-template"));
   }
   return absl::OkStatus();
+}
+
+std::vector<ChatMessage> WithWordsBeforeCalls(std::span<const ChatMessage> messages) {
+  std::vector<ChatMessage> separated;
+  for (ChatMessage message : messages) {
+    if (!message.tool_calls.empty() && !IsBlank(message.content)) {
+      separated.push_back({.role = message.role,
+                           .content = std::exchange(message.content, {}),
+                           .reasoning = std::exchange(message.reasoning, {})});
+    }
+    separated.push_back(std::move(message));
+  }
+  return separated;
 }
 
 }  // namespace reprise

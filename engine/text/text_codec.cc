@@ -139,10 +139,18 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
   RETURN_IF_ERROR(tools.empty() ? chat_status() : tool_format_.status());
   const ChatTemplate& chat_template =
       tools.empty() || tool_template_ == nullptr ? **chat_template_ : *tool_template_;
-  ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(messages, thinking, tools));
+  ASSIGN_OR_RETURN(MarkedText chat, chat_template.Render(messages, thinking, tools));
   if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
   if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(chat, *context));
-  RETURN_IF_ERROR(CheckNothingIsDropped(chat_template, messages, thinking, tools));
+  if (absl::Status dropped = CheckNothingIsDropped(chat_template, messages, thinking, tools);
+      !dropped.ok()) {
+    const std::vector<ChatMessage> separated = WithWordsBeforeCalls(messages);
+    if (separated.size() == messages.size() ||
+        !CheckNothingIsDropped(chat_template, separated, thinking, tools).ok()) {
+      return dropped;
+    }
+    ASSIGN_OR_RETURN(chat, chat_template.Render(separated, thinking, tools));
+  }
   Prompt prompt = {.strips_first_space = tokenizer_->spaces().stripped_by_decoder};
   ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
   const ThinkingMarks& marks = vocabulary().thinking_marks();

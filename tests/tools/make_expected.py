@@ -89,6 +89,16 @@ def as_message(turn):
     return {key: value for key, value in fields.items() if value or key == "content"}
 
 
+def with_words_before_calls(conversation):
+    """The bare template would leave out the words beside a call."""
+    messages = []
+    for turn in conversation["messages"]:
+        if turn.get("tool_calls") and turn["content"]:
+            messages.append({"role": "assistant", "content": turn["content"]})
+        messages.append(turn)
+    return conversation | {"messages": messages}
+
+
 def ids(tokenizer, template, conversation, **variables):
     return tokenizer.apply_chat_template(
         [as_message(turn) for turn in conversation["messages"]],
@@ -111,7 +121,8 @@ def main():
         )
         template = (HERE / f"data/{name}.jinja").read_text("utf-8")
         for each in conversations:
-            case = {"template": name, "ids": ids(tokenizer, template, each)} | each
+            shown = with_words_before_calls(each) if name == "bare" else each
+            case = {"template": name, "ids": ids(tokenizer, template, shown)} | each
             cases.append(json.dumps(case, separators=(",", ":")))
     (HERE / "data/prompts.json").write_text('{"cases":[\n' + ",\n".join(cases) + "]}\n")
 

@@ -156,6 +156,21 @@ TEST(ToolPrompts, WhatTheTemplateWouldLeaveOutIsRefused) {
   EXPECT_TRUE(FailsWith(Encode(*CodecFor("bare"), messages), kInvalid, "one call at a time"));
 }
 
+TEST(ToolPrompts, TheWordsBesideACallAreShownOrRefused) {
+  Messages messages = Exchange({{"1", "f", "{}"}});
+  messages[1].content = "Let me see.";
+  const auto codec = CodecFor("bare");
+  const std::string shown = Show(*codec, Encode(*codec, messages));
+  EXPECT_LT(shown.find("Let me see."), shown.rfind(R"({"name": "f")")) << shown;
+
+  const std::string alternating = Edited(ToolTemplate("bare"), "{%- if 'tool_calls'", R"(
+      {%- if not loop.first and turn.role == loop.previtem.role %}
+          {{- raise_exception('roles must alternate') }}
+      {%- endif %}{%- if 'tool_calls')");
+  EXPECT_TRUE(FailsWith(Encode(*CodecFor("bare", Marks::kSpelled, alternating), messages),
+                        kUnsupported, "leaves out messages[1], from the assistant"));
+}
+
 TEST(ToolPrompts, AMalformedToolIsRefusedByName) {
   const auto codec = CodecFor("tagged");
   const std::vector<std::pair<Tools, std::string_view>> cases = {
