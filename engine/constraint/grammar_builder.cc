@@ -64,10 +64,10 @@ Rule GrammarBuilder::Literal(std::string_view bytes) {
       Lexeme::Kind::kText, constraint::OneOf({constraint::Bytes(bytes)}, grammar.budget())));
 }
 
-Rule GrammarBuilder::Text(std::span<const std::string> without, std::string_view not_first) {
+Rule GrammarBuilder::Text(std::span<const std::string> without) {
   Grammar& grammar = *parts_->grammar;
-  return parts_->Reading(grammar.Keep(Lexeme::Kind::kText,
-                                      constraint::FreeText(without, not_first, grammar.budget())));
+  return parts_->Reading(
+      grammar.Keep(Lexeme::Kind::kText, constraint::FreeText(without, grammar.budget())));
 }
 
 Rule GrammarBuilder::Space() { return parts_->Reading(parts_->json.space()); }

@@ -31,9 +31,8 @@ class GrammarBuilder {
   ~GrammarBuilder();
 
   Rule Literal(std::string_view bytes);
-  // Any bytes, or none, that hold none of `without`, and whose first byte that is not white space
-  // is not in `not_first`.
-  Rule Text(std::span<const std::string> without = {}, std::string_view not_first = "");
+  // Any bytes, or none, that hold none of `without`.
+  Rule Text(std::span<const std::string> without = {});
   // As much white space as JSON may have between two of its parts, or none.
   Rule Space();
   // That token and no other spelling of it. It may be special.

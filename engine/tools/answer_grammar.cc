@@ -25,8 +25,9 @@ class Composer {
     // It is compiled even where a call is required, so that a faulty one is always refused.
     ASSIGN_OR_RETURN(const std::optional<Rule> document, Document());
     if (format_ == nullptr || rules_.tool_choice == ToolChoice::kNone) {
-      return b_.AfterThinking(vocabulary_, thinking,
-                              document ? b_.Sequence({b_.Space(), *document}) : TextThatIsNoCall());
+      return b_.AfterThinking(
+          vocabulary_, thinking,
+          document ? b_.Sequence({b_.Space(), *document}) : TextWithoutMarkup());
     }
     ASSIGN_OR_RETURN(const Rule object, Object());
     const Rule after_open =
@@ -40,7 +41,7 @@ class Composer {
       answer = b_.Sequence({b_.Space(), call, after_call});
     } else if (document) {
       answer = b_.Sequence({b_.Space(), b_.Choice({*document, b_.Sequence({call, after_call})})});
-    } else if (const Rule text = b_.Text(Markup(*format_)); format_->several_calls) {
+    } else if (const Rule text = TextWithoutMarkup(); format_->several_calls) {
       answer = after_call = b_.Sequence({text, b_.Repeat(b_.Sequence({call, text}))});
     } else {
       answer = b_.Sequence({text, b_.Optional(b_.Sequence({call, after_call}))});
@@ -61,19 +62,10 @@ class Composer {
     return *document;
   }
 
-  // A model that is stopped in the middle of a call misspells it and goes on, or leaves out its
-  // marks. So it may not even begin as one does.
-  Rule TextThatIsNoCall() {
-    ToolFormat marked_or_not = *format_;
-    marked_or_not.bare = true;
-    return b_.Text(Markup(marked_or_not),
-                   Cat(format_->open.substr(0, 1), format_->bare ? "{" : ""));
-  }
-
-  std::vector<std::string> Markup(const ToolFormat& format) const {
-    std::vector<std::string> markup = CallOpenings(format, rules_.tools);
-    if (!format.close.empty()) markup.emplace_back(format.close);
-    return markup;
+  Rule TextWithoutMarkup() {
+    std::vector<std::string> markup = CallOpenings(*format_, rules_.tools);
+    if (!format_->close.empty()) markup.emplace_back(format_->close);
+    return b_.Text(markup);
   }
 
   // What may follow a call where there is no text.

@@ -189,7 +189,7 @@ TEST(Matcher, FollowsTextWithCallsInIt) {
   ASSERT_OK_AND_ASSIGN(const Matcher start, cache.Start("", [](GrammarBuilder& b) {
     const Rule arguments = *b.Json("{}", GrammarBuilder::Root::kObject);
     const Rule call = b.Sequence({b.Literal("<call>"), arguments, b.Optional(b.Token(kSpecial))});
-    return b.Sequence({b.Text({{"<call>", "abab!"}}, "{["), b.Repeat(call)});
+    return b.Sequence({b.Text({{"<call>", "abab!"}}), b.Repeat(call)});
   }));
   EXPECT_TRUE(Answer(start));
   EXPECT_TRUE(Answer(start) << "a <cal {" << kOpenThought);
@@ -197,7 +197,6 @@ TEST(Matcher, FollowsTextWithCallsInIt) {
   EXPECT_FALSE(Answer(start) << "so<call>[]");
   EXPECT_FALSE(Answer(start) << kAdded);
   EXPECT_FALSE(Answer(start) << "ababab!");
-  EXPECT_FALSE(Answer(start) << " \n{");
   EXPECT_FALSE(Answer(start) << kSpecial);
 }
 

@@ -202,16 +202,25 @@ TEST_P(Answers, ACallThatIsCutOffIsDropped) {
 TEST_P(Answers, NoneAllowsNeitherCallsNorTheirMarkup) {
   choice_ = ToolChoice::kNone;
   Use("tagged");
-  for (const std::string& answer : {kTaggedParis, "So " + kTaggedParis, kParis}) {
+  for (const std::string& answer : {kTaggedParis, "So " + kTaggedParis, kParis + "</tool_call>"}) {
     EXPECT_EQ(Read(answer), kRefused) << answer;
   }
-  EXPECT_EQ(Read(R"({"a": "<b>"} )"), R"({"a": "<b>"} )");
   Use("bare");
   for (const std::string answer :
-       {" {\"function\"", "So <|python_tag|>", R"(So {"name":"clock")"}) {
+       {kBareParis.c_str(), "So <|python_tag|>", R"(So {"name":"clock")"}) {
     EXPECT_EQ(Read(answer), kRefused) << answer;
   }
-  EXPECT_EQ(Read("It is {warm}."), "It is {warm}.");
+}
+
+TEST_P(Answers, NoneAllowsAllThatWouldNotBeReadAsACall) {
+  choice_ = ToolChoice::kNone;
+  for (const char* name : {"bare", "tagged"}) {
+    Use(name);
+    for (const std::string text : {"<!DOCTYPE html>", " <toolbar/>", R"({"name": "Alice"})"}) {
+      EXPECT_EQ(Read(text), text);
+    }
+  }
+  EXPECT_EQ(Read(kParis), kParis);
 }
 
 TEST_P(Answers, RequiredAllowsOnlyCalls) {

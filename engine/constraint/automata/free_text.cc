@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "absl/strings/ascii.h"
-
 namespace reprise::constraint {
 namespace {
 
@@ -31,27 +29,12 @@ Automaton HoldingNoneOf(const Automaton& marks, Budget& budget) {
   });
 }
 
-Automaton NotBeginningWith(std::string_view bytes, Budget& budget) {
-  return Automaton::Explore(false, budget, [&](bool has_begun, const auto& edge) {
-    for (int32_t byte = 0; byte <= kLastByte; ++byte) {
-      if (!has_begun && absl::ascii_isspace(byte)) {
-        edge(byte, byte, false);
-      } else if (has_begun || bytes.find(byte) == std::string_view::npos) {
-        edge(byte, byte, true);
-      }
-    }
-    return true;
-  });
-}
-
 }  // namespace
 
-Automaton FreeText(std::span<const std::string> without, std::string_view not_first,
-                   Budget& budget) {
+Automaton FreeText(std::span<const std::string> without, Budget& budget) {
   std::vector<std::u32string> marks;
   for (const std::string& mark : without) marks.push_back(Bytes(mark));
-  const Automaton text = HoldingNoneOf(OneOf(std::move(marks), budget), budget);
-  return not_first.empty() ? text : Intersection(text, NotBeginningWith(not_first, budget), budget);
+  return HoldingNoneOf(OneOf(std::move(marks), budget), budget);
 }
 
 }  // namespace reprise::constraint

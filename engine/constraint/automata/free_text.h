@@ -3,14 +3,12 @@
 
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "engine/constraint/automata/automaton.h"
 
 namespace reprise::constraint {
 
-// Over bytes. GrammarBuilder::Text describes the arguments.
-Automaton FreeText(std::span<const std::string> without, std::string_view not_first,
-                   Budget& budget);
+// Any bytes, or none, that hold none of `without`.
+Automaton FreeText(std::span<const std::string> without, Budget& budget);
 
 }  // namespace reprise::constraint
