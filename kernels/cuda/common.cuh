@@ -12,25 +12,33 @@ inline constexpr int kWarpSize = 32;
 
 constexpr int CountTiles(int size, int tile) { return (size + tile - 1) / tile; }
 
+// Each run of `cluster_blocks` blocks runs at once, and can reach each other's shared memory.
 template <typename Args>
 cudaError_t Launch(const Queue& queue, void (*kernel)(Args), dim3 grid, int threads,
-                   int shared_bytes, const Args& args) {
+                   int shared_bytes, const Args& args, unsigned cluster_blocks = 1) {
   constexpr int kSharedBytesWithoutAsking = 48 * 1024;
   if (shared_bytes > kSharedBytesWithoutAsking) {
     const cudaError_t error = cudaFuncSetAttribute(
         kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, queue.shared_bytes);
     if (error != cudaSuccess) return error;
   }
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config = {};
   config.gridDim = grid;
   config.blockDim = dim3(threads);
   config.dynamicSmemBytes = shared_bytes;
   config.stream = queue.stream;
-  config.attrs = &overlap;
-  config.numAttrs = queue.overlap ? 1 : 0;
+  cudaLaunchAttribute attributes[2] = {};
+  config.attrs = attributes;
+  if (queue.overlap) {
+    cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (cluster_blocks > 1) {
+    cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {cluster_blocks, 1, 1};
+  }
   return cudaLaunchKernelEx(&config, kernel, args);
 }
 

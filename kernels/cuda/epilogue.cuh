@@ -11,8 +11,14 @@ __device__ inline float LoadOther(const Epilogue& epilogue, int row, int column)
   return epilogue.other[int64_t{row} * epilogue.out.width + column];
 }
 
-__device__ inline void Finish(const Epilogue& epilogue, int row, int column, float value,
-                              float other) {
+// The column and the width are even.
+__device__ inline float2 LoadOtherPair(const Epilogue& epilogue, int row, int column) {
+  if (epilogue.other == nullptr) return make_float2(0, 0);
+  return *reinterpret_cast<const float2*>(epilogue.other + int64_t{row} * epilogue.out.width +
+                                          column);
+}
+
+__device__ inline float Combine(const Epilogue& epilogue, int column, float value, float other) {
   constexpr float kLog2E = 1.4426950408889634F;
   if (epilogue.bias != nullptr) value += epilogue.bias[column];
   if (epilogue.kind == Epilogue::Kind::kAdd) {
@@ -21,7 +27,19 @@ __device__ inline void Finish(const Epilogue& epilogue, int row, int column, flo
     if (epilogue.other_bias != nullptr) other += epilogue.other_bias[column];
     value = __fdividef(value, 1.0F + FastExp2(-kLog2E * value)) * other;
   }
-  Store(epilogue.out, row, column, value);
+  return value;
+}
+
+__device__ inline void Finish(const Epilogue& epilogue, int row, int column, float value,
+                              float other) {
+  Store(epilogue.out, row, column, Combine(epilogue, column, value, other));
+}
+
+// For `column` and the next. The column and the width are even.
+__device__ inline void FinishPair(const Epilogue& epilogue, int row, int column, float2 values,
+                                  float2 others) {
+  StorePair(epilogue.out, row, column, Combine(epilogue, column, values.x, others.x),
+            Combine(epilogue, column + 1, values.y, others.y));
 }
 
 }  // namespace reprise::cuda

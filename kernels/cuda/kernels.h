@@ -6,6 +6,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
 
 #include "kernels/device_step.h"
 #include "kernels/encodings/encoding.h"
@@ -18,6 +21,8 @@ struct Queue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   int shared_bytes = 0;  // The most that a block may have.
+  int64_t l2_cache_bytes = 0;
+  bool is_hopper = false;
   bool overlap = false;  // Programmatic dependent launch: a kernel starts before the last ends.
 };
 
@@ -107,7 +112,7 @@ struct ApplyEpilogueArgs {
 };
 cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args);
 
-// matmul.cu, matmul_quantized.cu and matmul_f32.cu
+// matmul*.cu
 
 // The type in which a matmul takes x. BF16 has FP32's range, so no activation overflows.
 inline Encoding InputTypeFor(Encoding weight) {
@@ -122,28 +127,33 @@ struct MatmulArgs {
     const void* weight;               // [epilogue.out.width, depth]
     const void* up_weight = nullptr;  // Likewise, for a kGate epilogue.
     Epilogue epilogue;
+    Encoding encoding;  // Of both weights. Either all the parts' are quantised, or all are `type`.
   };
   static constexpr int kMaxParts = 3;
 
   RowCount rows;
-  Encoding type;  // Of the weights and of x: F16 or BF16.
+  Encoding type;  // Of x: F16 or BF16.
   int depth;
   const void* x;  // [rows, depth]. Null if it is to be made from `norm`.
+  void* spare_x;  // Room for a copy of x.
   Norm norm;
   Part parts[kMaxParts];
   int part_count;
 };
-// Each sum is one chain of tensor-core steps, 16 terms at a time from left to right.
-cudaError_t Matmul(const Queue& queue, const MatmulArgs& args);
-// Whether Matmul can make x itself. Each of its blocks does, which pays for a single row only.
-bool MatmulCanNormalize(const Queue& queue, int max_rows, int depth);
 
-struct QuantizedMatmulArgs {
-  MatmulArgs matmul;  // Its weights are panels, and its x is given, in BF16.
-  Encoding encodings[MatmulArgs::kMaxParts];  // Of each part's weight and up_weight.
+// One way to run a matmul. Those for the same weights differ in speed alone.
+struct MatmulKernel {
+  std::string name;
+  std::function<cudaError_t(const Queue&, const MatmulArgs&)> launch;
+  bool normalizes = false;  // It takes MatmulArgs::norm in place of x.
 };
-// Decodes the weights to BF16. Each sum is four chains of tensor-core steps, added in order.
-cudaError_t QuantizedMatmul(const Queue& queue, const QuantizedMatmulArgs& args);
+
+// The kernels that suit this card and the sizes in `args`, whose pointers are not used. The first
+// is the baseline.
+//
+// For 16-bit weights, each sum is one chain of tensor-core steps, 16 terms at a time from left to
+// right. Quantised weights are decoded to BF16, and each sum is four chains, added in order.
+std::vector<MatmulKernel> MatmulKernels(const Queue& queue, const MatmulArgs& args);
 
 // out = x * weight^T with nothing rounded.
 struct MatmulF32Args {
@@ -157,24 +167,25 @@ cudaError_t MatmulF32(const Queue& queue, const MatmulF32Args& args);
 
 // probe.cu
 
-// Makes rows on which the order of a matmul's additions shows: their sizes differ widely, and the
-// products of row r with row r of the weight are positive for half the depth, then negative.
+// Makes rows on which the order of a matmul's additions shows: their sizes differ widely. Given a
+// 16-bit weight, the products of row r with its row r are positive for half the depth, then
+// negative.
 struct ProbeRowsArgs {
-  const uint16_t* weight;
+  const uint16_t* weight;  // May be null.
   int weight_rows;
   int rows;
   OutputRows out;
 };
 cudaError_t MakeProbeRows(const Queue& queue, const ProbeRowsArgs& args);
 
-// Sets *differs to 1 unless the two arrays hold equal values.
-struct CompareArgs {
-  const float* a;
-  const float* b;
+// Adds to *digest a hash of the values' bits and places.
+struct DigestArgs {
+  const uint32_t* values;
   int64_t count;
-  int32_t* differs;
+  uint64_t salt;
+  uint64_t* digest;
 };
-cudaError_t Compare(const Queue& queue, const CompareArgs& args);
+cudaError_t AddDigest(const Queue& queue, const DigestArgs& args);
 
 // rope.cu
 

@@ -1,4 +1,4 @@
-// Picks the matmul's tiling for a number of rows.
+// The tilings of the matmul for 16-bit weights that every card can run, and the list of all.
 #include "kernels/cuda/matmul.cuh"
 
 namespace reprise::cuda {
@@ -23,29 +23,46 @@ cudaError_t LaunchTiled(const Queue& queue, const MatmulArgs& args) {
   const int resident = queue.multiprocessors * (2 * shared_bytes < queue.shared_bytes ? 2 : 1);
   const int tiles = Block::CountBlockTiles(args, args.rows.max_rows);
   const dim3 grid(CountTiles(tiles, CountTiles(tiles, resident)));
-  return Launch(queue, MatmulKernel<Block>, grid, kMatmulThreads, shared_bytes, args);
+  return Launch(queue, FloatMatmulKernel<Block>, grid, kMatmulThreads, shared_bytes, args);
+}
+
+template <typename Block>
+MatmulKernel KernelOf(bool normalizes = false) {
+  return {Block::Name(), LaunchTiled<Block>, normalizes};
 }
 
 template <typename Typed>
-cudaError_t LaunchTyped(const Queue& queue, const MatmulArgs& args) {
+std::vector<MatmulKernel> KernelsFor(const Queue& queue, const MatmulArgs& args) {
   const int rows = args.rows.max_rows;
-  if (args.x == nullptr) return LaunchTiled<typename Typed::OneRow>(queue, args);
-  if (rows <= 8) return LaunchTiled<typename Typed::UpTo8>(queue, args);
-  if (rows <= 16) return LaunchTiled<typename Typed::UpTo16>(queue, args);
-  if (rows <= 32) return LaunchTiled<typename Typed::UpTo32>(queue, args);
-  if (rows <= 64) return LaunchTiled<typename Typed::UpTo64>(queue, args);
-  return LaunchTiled<typename Typed::Many>(queue, args);
+  std::vector<MatmulKernel> kernels;
+  // Each block repeats the norm, which pays for a single row only.
+  if (rows == 1 && args.norm.width > 0 &&
+      Typed::OneRow::SharedBytes(args.depth) <= queue.shared_bytes) {
+    kernels.push_back(KernelOf<typename Typed::OneRow>(/*normalizes=*/true));
+  }
+  if (rows <= 8) kernels.push_back(KernelOf<typename Typed::UpTo8>());
+  if (rows <= 16) kernels.push_back(KernelOf<typename Typed::UpTo16>());
+  if (rows <= 32) kernels.push_back(KernelOf<typename Typed::UpTo32>());
+  if (rows <= 64) kernels.push_back(KernelOf<typename Typed::UpTo64>());
+  if (rows > 32) kernels.push_back(KernelOf<typename Typed::Many>());
+  return kernels;
+}
+
+std::vector<MatmulKernel> FloatMatmuls(const Queue& queue, const MatmulArgs& args) {
+  return args.type == Encoding::kBf16 ? KernelsFor<Blocks<Encoding::kBf16>>(queue, args)
+                                      : KernelsFor<Blocks<Encoding::kF16>>(queue, args);
 }
 
 }  // namespace
 
-bool MatmulCanNormalize(const Queue& queue, int max_rows, int depth) {
-  return max_rows == 1 && Blocks<Encoding::kBf16>::OneRow::SharedBytes(depth) <= queue.shared_bytes;
-}
-
-cudaError_t Matmul(const Queue& queue, const MatmulArgs& args) {
-  return args.type == Encoding::kBf16 ? LaunchTyped<Blocks<Encoding::kBf16>>(queue, args)
-                                      : LaunchTyped<Blocks<Encoding::kF16>>(queue, args);
+std::vector<MatmulKernel> MatmulKernels(const Queue& queue, const MatmulArgs& args) {
+  const bool quantized = IsQuantized(args.parts[0].encoding);
+  std::vector<MatmulKernel> kernels =
+      quantized ? QuantizedMatmuls(args) : FloatMatmuls(queue, args);
+  if (!queue.is_hopper) return kernels;
+  const auto more = quantized ? QuantizedHopperMatmuls(queue, args) : HopperMatmuls(queue, args);
+  kernels.insert(kernels.end(), more.begin(), more.end());
+  return kernels;
 }
 
 }  // namespace reprise::cuda

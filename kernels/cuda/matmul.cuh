@@ -33,6 +33,10 @@ class MatmulBlock {
            (kNormalizes ? row_bytes + kNormSharedBytes : kStages * sizeof(RowTile));
   }
 
+  static std::string Name() {
+    return (kNormalizes ? "normalizing " : "mma ") + TileName(kRows, kWeights, kStages);
+  }
+
   __device__ explicit MatmulBlock(const MatmulArgs& args)
       : args_(args),
         live_rows_(*args.rows.live),
@@ -221,7 +225,7 @@ class MatmulBlock {
 
 template <typename Block>
 __global__ void __launch_bounds__(kMatmulThreads, 1)
-    MatmulKernel(const __grid_constant__ MatmulArgs args) {
+    FloatMatmulKernel(const __grid_constant__ MatmulArgs args) {
   Block(args).Run();
 }
 

@@ -7,54 +7,16 @@
 // Decoding is too much work for one warp to each tile of weights. So every sum has four chains:
 // chain k adds up slabs k, k + 4 and so on, and the chains are then added from left to right. With
 // few rows each has a warp, and with many one warp does them in turn. The bits are the same.
-#include <algorithm>
-
 #include "kernels/cuda/matmul_tile.cuh"
-#include "kernels/cuda/panels.cuh"
+#include "kernels/cuda/run_decoder.cuh"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr int kChains = 4;
 constexpr int kWarps = kChains;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kRunPieces = kRunValues / kPieceValues;
 constexpr int kSlabPieces = kSlabDepth / kPieceValues;
-
-// A run's weights, two at a time: scale * (code - zero) + rest, where `zero` is the code whose
-// weight is nearest to 0. Nothing large cancels, so a weight's rounding error is in proportion to
-// it.
-template <typename F>
-class RunDecoder {
- public:
-  RunDecoder() = default;
-  __device__ explicit RunDecoder(const typename F::Run& run) : codes_(run.codes) {
-    const auto& [scales, offset] = run.factors;
-    for (int half = 0; half < 2; ++half) scales_[half] = BothHalves(scales[half]);
-    if constexpr (F::kHasOffsets) {
-      constexpr float kCodes = 2 * F::RunCodes::kMiddle;
-      // Rounding makes `zero` a whole number. A scale of 0 gives one of the limits, and any will
-      // do.
-      const float zero_share = __saturatef(-offset * FastReciprocal(kCodes * scales[0]));
-      bias_ = BothHalves(fmaf(zero_share, -kCodes, -128));
-      rest_ = BothHalves(fmaf(scales[0], -128 - Bf16ToFloat(bias_), offset));
-    }
-  }
-
-  __device__ uint32_t Pair(int i) const {
-    return MultiplyAddPairs(codes_.Pair(i, bias_), scales_[4 * i / kRunValues], rest_);
-  }
-
- private:
-  __device__ static uint32_t BothHalves(float value) {
-    return RoundPair<Encoding::kBf16>(value, value);
-  }
-
-  typename F::RunCodes codes_;
-  uint32_t scales_[2];
-  uint32_t bias_ = F::RunCodes::kCentering;  // -(128 + zero)
-  uint32_t rest_ = 0;
-};
 
 enum class Warps { kShareChains, kShareWeights };
 
@@ -71,11 +33,14 @@ class QuantizedBlock {
     return kStages * StageBytes(max_rows, extent_bytes);
   }
 
-  __device__ explicit QuantizedBlock(const QuantizedMatmulArgs& args)
-      : args_(args.matmul),
+  static std::string Name() {
+    return (kSharesChains ? "warp chains " : "mma ") + TileName(kRows, kWeights, kStages);
+  }
+
+  __device__ explicit QuantizedBlock(const MatmulArgs& args)
+      : args_(args),
         place_(
             PlaceTile<kWeights, kRows>(args_, blockIdx.x, CountTiles(args_.rows.max_rows, kRows))),
-        encoding_(args.encodings[place_.part - args_.parts]),
         live_rows_(*args_.rows.live),
         stored_rows_(StoredRows(args_.rows.max_rows)),
         slabs_(CountTiles(args_.depth, kSlabDepth)) {}
@@ -83,7 +48,7 @@ class QuantizedBlock {
   __device__ void Run() const {
     if (place_.first_row >= live_rows_) return WaitForPreviousKernel();
     Sums totals = {};
-    WithFormat(encoding_, [&]<typename F>(F) { AddChains<F>(totals); });
+    WithFormat(place_.part->encoding, [&]<typename F>(F) { AddChains<F>(totals); });
     if constexpr (kSharesChains) {
       JoinWarps(totals);
       if (Warp() != 0) return;
@@ -294,7 +259,6 @@ class QuantizedBlock {
 
   const MatmulArgs& args_;
   const TilePlace place_;
-  const Encoding encoding_;
   const int live_rows_;
   const int stored_rows_;
   const int slabs_;  // In a whole sum.
@@ -309,29 +273,31 @@ using Large = QuantizedBlock<Warps::kShareWeights, 32, 64, 3>;
 
 template <typename Block>
 __global__ void __launch_bounds__(kThreads, 1)
-    QuantizedMatmulKernel(const __grid_constant__ QuantizedMatmulArgs args) {
+    QuantizedMatmulKernel(const __grid_constant__ MatmulArgs args) {
   Block(args).Run();
 }
 
 template <typename Block>
-cudaError_t LaunchTiled(const Queue& queue, const QuantizedMatmulArgs& args) {
-  int extent_bytes = 0;
-  for (int i = 0; i < args.matmul.part_count; ++i) {
-    const int own = WithFormat(args.encodings[i], []<typename F>(F) { return F::kExtentBytes; });
-    extent_bytes = std::max(extent_bytes, own);
-  }
-  return Launch(queue, QuantizedMatmulKernel<Block>, dim3(Block::CountBlocks(args.matmul)),
-                kThreads, Block::SharedBytes(args.matmul.rows.max_rows, extent_bytes), args);
+cudaError_t LaunchTiled(const Queue& queue, const MatmulArgs& args) {
+  return Launch(queue, QuantizedMatmulKernel<Block>, dim3(Block::CountBlocks(args)), kThreads,
+                Block::SharedBytes(args.rows.max_rows, LargestExtentBytes(args)), args);
+}
+
+template <typename Block>
+MatmulKernel KernelOf() {
+  return {Block::Name(), LaunchTiled<Block>};
 }
 
 }  // namespace
 
-cudaError_t QuantizedMatmul(const Queue& queue, const QuantizedMatmulArgs& args) {
-  const int rows = args.matmul.rows.max_rows;
-  if (rows <= 8) return LaunchTiled<UpTo8>(queue, args);
-  if (rows <= 16) return LaunchTiled<UpTo16>(queue, args);
-  const bool fills_card = rows > 32 && Large::CountBlocks(args.matmul) >= queue.multiprocessors;
-  return fills_card ? LaunchTiled<Large>(queue, args) : LaunchTiled<Small>(queue, args);
+std::vector<MatmulKernel> QuantizedMatmuls(const MatmulArgs& args) {
+  const int rows = args.rows.max_rows;
+  std::vector<MatmulKernel> kernels;
+  if (rows <= 8) kernels.push_back(KernelOf<UpTo8>());
+  if (rows > 16) kernels.push_back(KernelOf<Small>());
+  if (rows > 32) kernels.push_back(KernelOf<Large>());
+  if (rows <= 128) kernels.push_back(KernelOf<UpTo16>());
+  return kernels;
 }
 
 }  // namespace reprise::cuda

@@ -13,7 +13,7 @@ namespace reprise::cuda {
 // The block's dynamic shared memory, which is the only kind that the kernels use.
 template <typename T>
 __device__ T* SharedMemory() {
-  extern __shared__ __align__(128) unsigned char shared_memory[];
+  extern __shared__ __align__(1024) unsigned char shared_memory[];
   return reinterpret_cast<T*>(shared_memory);
 }
 

@@ -1,4 +1,6 @@
 // What the CUDA back end promises beyond the suites that every back end passes.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <future>
@@ -72,7 +74,6 @@ void ExpectSameBitsEverywhere(const EmulatedModel::Options& options, int orders)
     Device device = {.architecture = kArchitectures[seed % 4],
                      .multiprocessors = seed == orders ? 132 : 1 + seed % 7,
                      .seed = static_cast<uint64_t>(seed)};
-    if (seed % 3 != 0) device.algorithms.clear();
     ASSERT_OK_AND_ASSIGN(const Bits found, RunMixedSteps(device, options));
     ASSERT_EQ(found, expected) << "seed " << seed;
   }
@@ -248,69 +249,6 @@ TEST_F(BackendTest, SeveralThreadsUploadAWeightInPieces) {
   EXPECT_EQ(std::memcmp(cuda::AddressOf({buffer.get()}), expected.data(), expected.size()), 0);
 }
 
-class LibraryTest : public EmulatedTest {
- protected:
-  static constexpr int kLayerMatmuls = 7;
-
-  struct Outcome {
-    Bits bits;
-    int64_t library_matmuls = -1;
-    std::string numerics;
-  };
-
-  // Of one prompt.
-  static Outcome RunWith(std::vector<Algorithm> algorithms, int rows, bool fast_matmul = false) {
-    Install({.algorithms = std::move(algorithms)});
-    absl::StatusOr<EmulatedModel> model =
-        EmulatedModel::Load({.backend = {.fast_matmul = fast_matmul}});
-    TakeCounts();
-    const absl::StatusOr<Bits> bits =
-        model.ok() ? model->Run(BatchOf({{0, 0, rows}})) : model.status();
-    EXPECT_OK(bits);
-    if (!bits.ok()) return {};
-    return {*bits, TakeCounts().library_matmuls, model->backend().info().numerics};
-  }
-};
-
-TEST_F(LibraryTest, AnAlgorithmThatMatchesIsUsedForWideStepsOnly) {
-  const Outcome wide = RunWith({Algorithm::kTensorCoreOrder}, 200);
-  EXPECT_EQ(wide.library_matmuls, kLayerMatmuls);
-  EXPECT_EQ(wide.bits, RunWith({}, 200).bits);
-  EXPECT_NE(wide.numerics, "");
-  EXPECT_EQ(RunWith({Algorithm::kTensorCoreOrder}, 8).library_matmuls, 0);
-}
-
-TEST_F(LibraryTest, AnAlgorithmThatFailsInAnyBucketIsPassedOver) {
-  const Bits expected = RunWith({}, 100).bits;
-  for (const Algorithm bad : {Algorithm::kSplitDepth, Algorithm::kSplitDepthBelow256Rows,
-                              Algorithm::kUnsupportedBelow256Rows}) {
-    SCOPED_TRACE(static_cast<int>(bad));
-    const Outcome alone = RunWith({bad}, 100);
-    EXPECT_EQ(alone.library_matmuls, 0);
-    EXPECT_EQ(alone.bits, expected);
-    const Outcome first_of_two = RunWith({bad, Algorithm::kTensorCoreOrder}, 100);
-    EXPECT_EQ(first_of_two.library_matmuls, kLayerMatmuls);
-    EXPECT_EQ(first_of_two.bits, expected);
-  }
-}
-
-TEST_F(LibraryTest, FastMatmulTakesAnyBitsAndPromisesNone) {
-  const Outcome fast = RunWith({Algorithm::kSplitDepth}, 200, /*fast_matmul=*/true);
-  EXPECT_EQ(fast.library_matmuls, kLayerMatmuls);
-  EXPECT_NE(fast.bits, RunWith({}, 200).bits);
-  EXPECT_EQ(fast.numerics, "");
-}
-
-TEST_F(LibraryTest, QuantizedWeightsStayOnOurKernel) {
-  for (const bool fast_matmul : {false, true}) {
-    ASSERT_OK_AND_ASSIGN(EmulatedModel model,
-                         EmulatedModel::Load(MixedEncodings({.fast_matmul = fast_matmul})));
-    TakeCounts();
-    ASSERT_OK(model.Run(BatchOf({{0, 0, 100}})));
-    EXPECT_EQ(TakeCounts().library_matmuls, 1);
-  }
-}
-
 // Fails each call of a load and a step in turn. The fixture then looks for leaks.
 TEST_F(BackendTest, AFailureOfAnyCallBecomesAStatus) {
   for (const bool eager : {false, true}) {
@@ -407,6 +345,24 @@ TEST_F(BackendTest, TheKvCacheTakesMostOfWhatIsFree) {
     ASSERT_OK_AND_ASSIGN(EmulatedModel loaded, EmulatedModel::Load({.limits = {0, 4, 64, 0}}));
     EXPECT_GT(loaded.model().memory().kv_cache, (gibibytes << 30) / 2);
     EXPECT_OK(loaded.Run(BatchOf({{0, 0, 3}})));
+  }
+}
+
+// A terabyte is more than any machine that runs this test has, so only the host's figure can limit
+// it.
+TEST_F(BackendTest, AnIntegratedDeviceSharesWhatTheHostHasAvailable) {
+  constexpr int64_t kTerabyte = int64_t{1} << 40;
+  for (const int64_t cached_file_bytes : {int64_t{0}, kTerabyte}) {
+    Install(
+        {.memory_bytes = kTerabyte, .cached_file_bytes = cached_file_bytes, .integrated = true});
+    ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));
+    ASSERT_OK_AND_ASSIGN(const int64_t free, backend->FreeBytes());
+    EXPECT_GT(free, 0);
+    EXPECT_LT(free, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+
+    // As on the CPU, the cache is no larger than its sequences can fill.
+    ASSERT_OK_AND_ASSIGN(EmulatedModel loaded, EmulatedModel::Load({.limits = {320, 4, 64, 0}}));
+    EXPECT_EQ(loaded.model().memory().kv_cache, 4 * 320 * 2 * 64 * sizeof(uint16_t));
   }
 }
 

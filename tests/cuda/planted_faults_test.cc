@@ -62,7 +62,8 @@ void FewRowsKernel(const cuda::MatmulArgs& args, int threads, int dropped) {
     for (int k = 0; k < args.depth - dropped; ++k) sum += Bf16ToFloat(x[k]) * Bf16ToFloat(w[k]);
     return sum;
   };
-  for (const auto& [weight, up_weight, epilogue] : std::span(args.parts, args.part_count)) {
+  for (const auto& [weight, up_weight, epilogue, encoding] :
+       std::span(args.parts, args.part_count)) {
     const int width = epilogue.out.width;
     for (int i = blockIdx.x * threads + threadIdx.x; i < *args.rows.live * width;
          i += gridDim.x * threads) {

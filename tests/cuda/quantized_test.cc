@@ -61,19 +61,11 @@ TEST_P(Panels, TakeActivationsBeyondTheRangeOfF16) {
 TEST_P(Panels, OfMixedEncodingsShareALaunch) {
   int launches = 0;
   UseDevice({.tamper = [&](emulation::KernelLaunch& launch) {
-    if (std::any_cast<cuda::QuantizedMatmulArgs>(&launch.args) != nullptr) ++launches;
+    if (std::any_cast<cuda::MatmulArgs>(&launch.args) != nullptr) ++launches;
   }});
   const StepLimits one_row = {.rows = 1, .sequences = 1, .outputs = 0, .context = 1};
   ASSERT_OK(Compile(NormAndQkv(256, {kQ4_K, kQ4_K, kQ6_K}, true), one_row));
   EXPECT_EQ(launches, 1);
-}
-
-// Q8_0 needs the most, and a card's size decides which of the two wide tilings it gets.
-TEST_P(Panels, FitTheSmallestSharedMemoryInEveryTiling) {
-  for (const int multiprocessors : {1, 132}) {
-    UseDevice({.architecture = emulation::kSm86, .multiprocessors = multiprocessors});
-    EXPECT_OK(Check(OneLinear({139, 1184}, kQ8_0, false), Prompts({1, 8, 16, 65})));
-  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, Panels, testing::Values(Variants().front()),

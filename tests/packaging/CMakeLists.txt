@@ -5,3 +5,8 @@ set_tests_properties(Packaging PROPERTIES LABELS packaging TIMEOUT 600)
 
 add_test(NAME Packaging.Systemd COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/systemd_test.py --verbose)
 set_tests_properties(Packaging.Systemd PROPERTIES LABELS packaging TIMEOUT 600)
+
+add_test(NAME Packaging.Toolkit
+         COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/toolkit_test.py --verbose
+         WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
+set_tests_properties(Packaging.Toolkit PROPERTIES LABELS packaging TIMEOUT 600)

@@ -1,6 +1,9 @@
 #include "engine/backend/cuda/cuda_backend.h"
 
+#include <cublasLt.h>
+
 #include <algorithm>
+#include <filesystem>
 
 #include "engine/backend/cuda/executable.h"
 #include "engine/backend/cuda/runtime.h"
@@ -8,7 +11,9 @@
 #include "engine/backend/cuda/workspace.h"
 #include "engine/backend/gpu/device_choice.h"
 #include "engine/backend/gpu/step_packer.h"
+#include "engine/base/available_memory.h"
 #include "engine/base/status.h"
+#include "engine/build_id.h"
 
 namespace reprise {
 namespace cuda {
@@ -20,9 +25,14 @@ constexpr int64_t kReservedBytes = int64_t{1536} << 20;
 // A decoded weight is rounded to BF16's 8 bits twice: first its scale, then the product.
 constexpr int kQuantizedBits = 7;
 
+// No comparison of bits can catch a kernel that faults at a hardware barrier, so a build has to ask
+// for these until they have passed on a card.
+constexpr bool kOffersHopperKernels = REPRISE_HOPPER_KERNELS != 0;
+
 struct Card {
   int index;
   cudaDeviceProp properties;
+  int driver_version = 0;
 };
 
 // The runtime lists the fastest first.
@@ -48,7 +58,9 @@ absl::StatusOr<Card> FindCard(std::string_view wanted) {
     return absl::UnavailableError(Cat("compute capability 8.0 or newer is needed, and ",
                                       device.name, " has ", device.major, ".", device.minor));
   }
-  return Card{index, device};
+  Card card = {index, device};
+  RETURN_IF_ERROR(Check(cudaDriverGetVersion(&card.driver_version), "describing the driver"));
+  return card;
 }
 
 BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options) {
@@ -58,6 +70,7 @@ BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options
           .device = device.name,
           .numerics = options.fast_matmul ? "" : numerics,
           .is_accelerator = true,
+          .shares_host_memory = device.integrated != 0,
           .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
           .rounding = {.with_f32 = 24,
                        .with_f16 = 11,
@@ -67,6 +80,21 @@ BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options
           .kv_value_bytes = sizeof(uint16_t),
           .default_step_rows = 2048,
           .default_step_sequences = 256};
+}
+
+// There is a file for each kind of card, since one machine may have several.
+KernelChoices LoadKernelChoices(const Card& card, const BackendOptions& options) {
+  const cudaDeviceProp& device = card.properties;
+  std::filesystem::path file;
+  if (!options.cache_folder.empty()) {
+    file = std::filesystem::path(options.cache_folder) / Cat("cuda-sm", device.major, device.minor,
+                                                             "-", device.multiProcessorCount, "-",
+                                                             device.totalGlobalMem >> 30, ".json");
+  }
+  return {file,
+          Cat(device.name, ", driver ", card.driver_version, ", cuBLASLt ", cublasLtGetVersion(),
+              ", build ", kBuildId),
+          options.fast_matmul};
 }
 
 class CudaBackend final : public Backend {
@@ -79,8 +107,11 @@ class CudaBackend final : public Backend {
                .stream = stream_.get(),
                .multiprocessors = card.properties.multiProcessorCount,
                .shared_bytes = static_cast<int>(card.properties.sharedMemPerBlockOptin),
+               .l2_cache_bytes = card.properties.l2CacheSize,
+               .is_hopper = kOffersHopperKernels && card.properties.major == 9,
                .overlap = card.properties.major >= 9 && !options.eager},
-        uploader_(std::move(uploader)) {}
+        uploader_(std::move(uploader)),
+        choices_(LoadKernelChoices(card, options)) {}
 
   const BackendInfo& info() const override { return info_; }
 
@@ -89,7 +120,13 @@ class CudaBackend final : public Backend {
     size_t total = 0;
     RETURN_IF_ERROR(UseCard(queue_.card));
     RETURN_IF_ERROR(Check(cudaMemGetInfo(&free, &total), "measuring free memory"));
-    return std::max<int64_t>(0, static_cast<int64_t>(free) - kReservedBytes);
+    auto bytes = static_cast<int64_t>(free);
+    // An integrated device counts the host's cached files as used, and knows of no cgroup's limit.
+    if (info_.shares_host_memory) {
+      ASSIGN_OR_RETURN(const int64_t available, AvailableMemory());
+      bytes = std::min(available, static_cast<int64_t>(total));
+    }
+    return std::max<int64_t>(0, bytes - kReservedBytes);
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
@@ -135,7 +172,7 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
-    return CompileProgram(queue_, program, options_);
+    return CompileProgram(queue_, program, options_, choices_);
   }
 
  private:
@@ -149,6 +186,7 @@ class CudaBackend final : public Backend {
   const Stream stream_;
   const Queue queue_;
   const Uploader uploader_;
+  KernelChoices choices_;
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "engine/backend/cuda/launch.h"
+#include "engine/backend/cuda/linear_tuning.h"
 #include "engine/backend/gpu/step_packer.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
@@ -14,10 +14,10 @@ namespace {
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Queue& queue, const Program& program, const AttentionGeometry& geometry,
-                 LibraryMatmul library)
+                 bool any_bits)
       : queue_(queue),
         program_(program),
-        library_(std::move(library)),
+        library_(queue.stream, any_bits),
         packer_(program.graphs, program.limits, geometry) {
     for (const auto& [graph, bindings] : program.replays) {
       replays_.emplace_back(program.graphs[graph], bindings);
@@ -38,9 +38,14 @@ class CudaExecutable final : public Executable {
     return absl::OkStatus();
   }
 
+  absl::Status ChooseKernels(KernelChoices& choices) {
+    ASSIGN_OR_RETURN(routes_, ChooseLinearRoutes(queue_, program_, replays_, library_, choices));
+    return absl::OkStatus();
+  }
+
   absl::Status BuildGraphs() {
     for (const Bucket& bucket : AllBuckets(program_.limits)) {
-      ASSIGN_OR_RETURN(graphs_[bucket], Capture(bucket));
+      ASSIGN_OR_RETURN(graphs_[bucket], Capture(queue_.stream, [&] { return LaunchAll(bucket); }));
     }
     return absl::OkStatus();
   }
@@ -86,23 +91,10 @@ class CudaExecutable final : public Executable {
   absl::Status LaunchAll(const Bucket& bucket) const {
     const LaunchContext context = {queue_, program_, library_,
                                    reinterpret_cast<const DeviceStep*>(device_step_.get()), bucket};
-    for (const Operands& replay : replays_) RETURN_IF_ERROR(LaunchReplay(context, replay));
+    for (const Operands& replay : replays_) {
+      RETURN_IF_ERROR(LaunchReplay(context, replay, routes_));
+    }
     return absl::OkStatus();
-  }
-
-  absl::StatusOr<GraphExec> Capture(const Bucket& bucket) const {
-    RETURN_IF_ERROR(Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
-                          "starting a capture"));
-    absl::Status status = LaunchAll(bucket);
-    cudaGraph_t graph = nullptr;
-    status.Update(Check(cudaStreamEndCapture(queue_.stream, &graph), "ending a capture"));
-    const Owned<cudaGraph_t, cudaGraphDestroy> graph_owner(graph);
-    RETURN_IF_ERROR(status);
-    cudaGraphExec_t instance = nullptr;
-    RETURN_IF_ERROR(Check(cudaGraphInstantiate(&instance, graph, 0), "instantiating a graph"));
-    GraphExec owner(instance);
-    RETURN_IF_ERROR(Check(cudaGraphUpload(instance, queue_.stream), "uploading a graph"));
-    return owner;
   }
 
   // One copy in, one graph launch, one copy out.
@@ -127,8 +119,9 @@ class CudaExecutable final : public Executable {
 
   const Queue queue_;
   const Program& program_;
-  const LibraryMatmul library_;
+  LibraryMatmul library_;
   std::vector<Operands> replays_;
+  LinearRoutes routes_;
   StepPacker packer_;
   DeviceMemory device_step_;
   std::array<Flight, kMaxStepsInFlight> flights_;
@@ -141,14 +134,14 @@ class CudaExecutable final : public Executable {
 
 absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(const Queue& queue,
                                                            const Program& program,
-                                                           const BackendOptions& options) {
+                                                           const BackendOptions& options,
+                                                           KernelChoices& choices) {
   for (const Graph& graph : program.graphs) RETURN_IF_ERROR(CheckSupported(graph));
   ASSIGN_OR_RETURN(const AttentionGeometry geometry,
                    GeometryOf(program.graphs, AttentionBlocks(queue)));
   RETURN_IF_ERROR(UseCard(queue.card));
-  ASSIGN_OR_RETURN(LibraryMatmul library,
-                   LibraryMatmul::Create(queue, program, options.fast_matmul));
-  auto executable = std::make_unique<CudaExecutable>(queue, program, geometry, std::move(library));
+  auto executable = std::make_unique<CudaExecutable>(queue, program, geometry, options.fast_matmul);
+  RETURN_IF_ERROR(executable->ChooseKernels(choices));
   RETURN_IF_ERROR(executable->AllocateStaging());
   if (!options.eager) RETURN_IF_ERROR(executable->BuildGraphs());
   return executable;

@@ -1,5 +1,6 @@
 #include "engine/backend/cuda/launch.h"
 
+#include "engine/backend/cuda/launch_linear.h"
 #include "engine/backend/gpu/attention_plan.h"
 #include "engine/base/status.h"
 
@@ -10,8 +11,8 @@ using HeadPart = TransformHeadsArgs::Part;
 
 class OpLauncher {
  public:
-  OpLauncher(const LaunchContext& context, const Operands& operands)
-      : context_(context), queue_(context.queue), slots_(operands) {}
+  OpLauncher(const LaunchContext& context, const Operands& operands, const LinearRoutes& routes)
+      : context_(context), queue_(context.queue), slots_(operands), routes_(routes) {}
 
   absl::Status operator()(const op::Embed& op) const {
     const Binding& table = slots_.binding(op.table);
@@ -30,11 +31,12 @@ class OpLauncher {
   }
 
   absl::Status operator()(const op::Linear& op) const {
-    return LaunchLinear(context_, slots_, {.linears = {op}});
+    return (*this)(op::FusedLinear{.linears = {op}});
   }
 
   absl::Status operator()(const op::FusedLinear& op) const {
-    return LaunchLinear(context_, slots_, op);
+    const std::string description = DescribeLinear(slots_, op, RowsOf(op.input()).max_rows);
+    return LaunchLinear(context_, slots_, op, routes_.at(description));
   }
 
   absl::Status operator()(const op::Rope& op) const {
@@ -115,6 +117,7 @@ class OpLauncher {
   const LaunchContext& context_;
   const Queue& queue_;
   const Operands& slots_;
+  const LinearRoutes& routes_;
 };
 
 absl::Status CheckSupported(const Graph& graph, const Op& plain) {
@@ -158,8 +161,9 @@ absl::Status CheckSupported(const Graph& graph) {
   return absl::OkStatus();
 }
 
-absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands) {
-  const OpLauncher launcher(context, operands);
+absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands,
+                          const LinearRoutes& routes) {
+  const OpLauncher launcher(context, operands, routes);
   for (const Op& op : operands.graph().ops) {
     const Signature signature = SignatureOf(op);
     if (launcher.RowsOf(signature.writes.front()).max_rows == 0) continue;

@@ -1,6 +1,9 @@
 // Turns ops into kernel launches, for one bucket. The stream may be capturing them or running them.
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "absl/status/status.h"
 #include "engine/backend/cuda/library_matmul.h"
 #include "engine/backend/cuda/operands.h"
@@ -25,9 +28,11 @@ struct LaunchContext {
 // Fails, naming the op and the limit, if the kernels lack a shape that `graph` has.
 absl::Status CheckSupported(const Graph& graph);
 
-absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands);
+struct LinearRoute;
+// By DescribeLinear.
+using LinearRoutes = std::map<std::string, LinearRoute>;
 
-absl::Status LaunchLinear(const LaunchContext& context, const Operands& operands,
-                          const op::FusedLinear& op);
+absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands,
+                          const LinearRoutes& routes);
 
 }  // namespace reprise::cuda

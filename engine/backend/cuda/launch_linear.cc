@@ -1,63 +1,79 @@
-// A Linear takes one of two routes, with the same bits. Usually it is one launch of a matmul, with
-// every weight and epilogue in it. Where cuBLASLt takes a weight, or a weight is F32, or the
-// weights need different kernels, each product goes to the workspace and its epilogue is a launch
-// of its own.
+#include "engine/backend/cuda/launch_linear.h"
+
 #include <algorithm>
 
-#include "engine/backend/cuda/launch.h"
 #include "engine/backend/cuda/workspace.h"
 #include "engine/base/status.h"
 
 namespace reprise::cuda {
 namespace {
 
+// Whether one launch can take all the weights. Quantised parts may differ in encoding, but a gate's
+// two weights share each tile.
+bool FitsOneKernel(const Operands& operands, const op::FusedLinear& op) {
+  const Encoding first = operands.binding(op.linears[0].weight).encoding();
+  return std::ranges::all_of(op.linears, [&](const op::Linear& linear) {
+    const Encoding own = operands.binding(linear.weight).encoding();
+    if (IsQuantized(first) && !op.gate) return IsQuantized(own);
+    return first != Encoding::kF32 && own == first;
+  });
+}
+
+// A gate's two linears make one result.
+int ResultCount(const op::FusedLinear& op) {
+  return op.gate ? 1 : static_cast<int>(op.linears.size());
+}
+
+Epilogue EpilogueOf(const Operands& operands, const op::FusedLinear& op, const op::Linear& linear) {
+  Epilogue epilogue = {.bias = operands.Floats(linear.bias)};
+  if (op.gate) {
+    epilogue.kind = Epilogue::Kind::kGate;
+    epilogue.other_bias = operands.Floats(op.linears[1].bias);
+    epilogue.out = operands.Output(op.gate->out);
+  } else if (op.residual) {
+    epilogue.kind = Epilogue::Kind::kAdd;
+    epilogue.other = operands.Floats(op.residual->a);
+    epilogue.out = operands.Output(op.residual->out);
+  } else {
+    epilogue.out = operands.Output(linear.out);
+  }
+  return epilogue;
+}
+
+// For an op that fits one kernel. It lacks x.
+MatmulArgs WholeMatmul(const Operands& operands, const op::FusedLinear& op, RowCount rows) {
+  MatmulArgs args = {.rows = rows,
+                     .type = InputTypeFor(operands.binding(op.linears[0].weight).encoding()),
+                     .depth = operands.width(op.input()),
+                     .norm = op.norm ? operands.NormOf(*op.norm) : Norm{},
+                     .part_count = ResultCount(op)};
+  for (int i = 0; i < args.part_count; ++i) {
+    const Binding& weight = operands.binding(op.linears[i].weight);
+    args.parts[i] = {
+        .weight = AddressOf(weight),
+        .up_weight = op.gate ? AddressOf(operands.binding(op.linears[1].weight)) : nullptr,
+        .epilogue = EpilogueOf(operands, op, op.linears[i]),
+        .encoding = weight.encoding()};
+  }
+  return args;
+}
+
 class LinearLauncher {
  public:
-  LinearLauncher(const LaunchContext& context, const Operands& operands, const op::FusedLinear& op)
+  LinearLauncher(const LaunchContext& context, const Operands& operands, const op::FusedLinear& op,
+                 const LinearRoute& route)
       : context_(context),
         queue_(context.queue),
         slots_(operands),
         op_(op),
+        route_(route),
         x_(operands.graph()[op.input()]),
         rows_(context.RowsOf(x_)),
         depth_(operands.width(op.input())) {}
 
-  absl::Status Launch() {
-    const bool together = std::ranges::all_of(
-        op_.linears, [&](const op::Linear& linear) { return JoinsTheFirst(WeightOf(linear)); });
-    return together ? LaunchTogether() : LaunchApart();
-  }
+  absl::Status Launch() { return route_.kernel ? LaunchTogether(*route_.kernel) : LaunchApart(); }
 
  private:
-  const Binding& WeightOf(const op::Linear& linear) const { return slots_.binding(linear.weight); }
-
-  // Quantised parts may differ in encoding, but a gate's two weights share each tile.
-  bool JoinsTheFirst(const Binding& weight) const {
-    const Encoding first = WeightOf(op_.linears[0]).encoding();
-    if (IsQuantized(first) && !op_.gate) return IsQuantized(weight.encoding());
-    return first != Encoding::kF32 && weight.encoding() == first &&
-           !context_.library.Handles(weight, rows_.max_rows);
-  }
-
-  // A gate's two linears make one result.
-  int ResultCount() const { return op_.gate ? 1 : static_cast<int>(op_.linears.size()); }
-
-  Epilogue EpilogueOf(const op::Linear& linear) const {
-    Epilogue epilogue = {.bias = slots_.Floats(linear.bias)};
-    if (op_.gate) {
-      epilogue.kind = Epilogue::Kind::kGate;
-      epilogue.other_bias = slots_.Floats(op_.linears[1].bias);
-      epilogue.out = slots_.Output(op_.gate->out);
-    } else if (op_.residual) {
-      epilogue.kind = Epilogue::Kind::kAdd;
-      epilogue.other = slots_.Floats(op_.residual->a);
-      epilogue.out = slots_.Output(op_.residual->out);
-    } else {
-      epilogue.out = slots_.Output(linear.out);
-    }
-    return epilogue;
-  }
-
   // The matmul's input in `type`. Launches what makes it, unless it is at hand.
   absl::StatusOr<const void*> Input(Encoding type) {
     const SlotId input = op_.input();
@@ -72,43 +88,25 @@ class LinearLauncher {
     return out.data;
   }
 
-  absl::Status LaunchTogether() {
-    const Encoding first = WeightOf(op_.linears[0]).encoding();
-    const Encoding type = InputTypeFor(first);
-    MatmulArgs args = {.rows = rows_, .type = type, .depth = depth_, .part_count = ResultCount()};
-    if (op_.norm && !IsQuantized(first) && MatmulCanNormalize(queue_, rows_.max_rows, depth_)) {
-      args.norm = slots_.NormOf(*op_.norm);
-    } else {
-      ASSIGN_OR_RETURN(args.x, Input(type));
+  absl::Status LaunchTogether(const MatmulKernel& kernel) {
+    MatmulArgs args = WholeMatmul(slots_, op_, rows_);
+    args.spare_x = LinearWorkspaceOf(context_.program, x_, 0).spare_x;
+    if (!kernel.normalizes) {
+      ASSIGN_OR_RETURN(args.x, Input(args.type));
     }
-    for (int i = 0; i < args.part_count; ++i) {
-      args.parts[i] = {.weight = AddressOf(WeightOf(op_.linears[i])),
-                       .up_weight = op_.gate ? AddressOf(WeightOf(op_.linears[1])) : nullptr,
-                       .epilogue = EpilogueOf(op_.linears[i])};
-    }
-    return LaunchMatmul(args, op_.linears.data());
-  }
-
-  // The parts' weights are those of `linears`.
-  absl::Status LaunchMatmul(const MatmulArgs& args, const op::Linear* linears) const {
-    QuantizedMatmulArgs quantized = {args};
-    for (int i = 0; i < args.part_count; ++i)
-      quantized.encodings[i] = WeightOf(linears[i]).encoding();
-    return Check(IsQuantized(quantized.encodings[0]) ? QuantizedMatmul(queue_, quantized)
-                                                     : Matmul(queue_, args),
-                 "launching a matmul");
+    return Check(kernel.launch(queue_, args), "launching a matmul");
   }
 
   absl::Status LaunchApart() {
     // cuBLASLt may enqueue work that is not a kernel, and only kernels can overlap.
     queue_.overlap = false;
-    for (int i = 0; i < ResultCount(); ++i) {
-      Epilogue epilogue = EpilogueOf(op_.linears[i]);
+    for (int i = 0; i < ResultCount(op_); ++i) {
+      Epilogue epilogue = EpilogueOf(slots_, op_, op_.linears[i]);
       const auto [values, ups] =
           LinearWorkspaceOf(context_.program, x_, epilogue.out.width).products;
-      RETURN_IF_ERROR(Multiply(op_.linears[i], values));
+      RETURN_IF_ERROR(Multiply(i, values));
       if (op_.gate) {
-        RETURN_IF_ERROR(Multiply(op_.linears[1], ups));
+        RETURN_IF_ERROR(Multiply(1, ups));
         epilogue.other = ups;
       }
       RETURN_IF_ERROR(
@@ -117,12 +115,13 @@ class LinearLauncher {
     return absl::OkStatus();
   }
 
-  absl::Status Multiply(const op::Linear& linear, float* products) {
-    const Binding& weight = WeightOf(linear);
+  absl::Status Multiply(int index, float* products) {
+    const op::Linear& linear = op_.linears[index];
+    const Binding& weight = slots_.binding(linear.weight);
     const Encoding type = InputTypeFor(weight.encoding());
     ASSIGN_OR_RETURN(const void* x, Input(type));
-    if (context_.library.Handles(weight, rows_.max_rows)) {
-      return context_.library.Multiply(weight, rows_.max_rows, x, products);
+    if (const auto taken = route_.algorithms.find(index); taken != route_.algorithms.end()) {
+      return context_.library.Multiply(taken->second, weight, rows_.max_rows, x, products);
     }
     const OutputRows out = {products, slots_.width(linear.out)};
     if (weight.encoding() == Encoding::kF32) {
@@ -130,19 +129,22 @@ class LinearLauncher {
                                       AddressOf<float>(weight), out}),
                    "launching a matmul");
     }
-    return LaunchMatmul({.rows = rows_,
-                         .type = type,
-                         .depth = depth_,
-                         .x = x,
-                         .parts = {{.weight = AddressOf(weight), .epilogue = {.out = out}}},
-                         .part_count = 1},
-                        &linear);
+    const MatmulArgs args = {.rows = rows_,
+                             .type = type,
+                             .depth = depth_,
+                             .x = x,
+                             .parts = {{.weight = AddressOf(weight),
+                                        .epilogue = {.out = out},
+                                        .encoding = weight.encoding()}},
+                             .part_count = 1};
+    return Check(MatmulKernels(queue_, args).front().launch(queue_, args), "launching a matmul");
   }
 
   const LaunchContext& context_;
   Queue queue_;
   const Operands& slots_;
   const op::FusedLinear& op_;
+  const LinearRoute& route_;
   const Slot& x_;
   const RowCount rows_;
   const int depth_;
@@ -151,9 +153,54 @@ class LinearLauncher {
 
 }  // namespace
 
+std::optional<op::FusedLinear> AsFusedLinear(const Op& op) {
+  if (const auto* plain = std::get_if<op::Linear>(&op)) return op::FusedLinear{.linears = {*plain}};
+  if (const auto* fused = std::get_if<op::FusedLinear>(&op)) return *fused;
+  return std::nullopt;
+}
+
+std::string DescribeLinear(const Operands& operands, const op::FusedLinear& op, int rows) {
+  std::string text = Cat(rows, " x ", operands.width(op.input()), op.norm ? ", norm" : "");
+  for (const op::Linear& linear : op.linears) {
+    text += Cat(", ", EncodingName(operands.binding(linear.weight).encoding()), " ",
+                operands.width(linear.out));
+  }
+  return Cat(text, op.gate ? ", gate" : "", op.residual ? ", residual" : "");
+}
+
+std::vector<LinearRoute> OwnRoutes(const Queue& queue, const Operands& operands,
+                                   const op::FusedLinear& op, int rows) {
+  if (!FitsOneKernel(operands, op)) return {{.name = "each product apart"}};
+  std::vector<LinearRoute> routes;
+  for (const MatmulKernel& kernel :
+       MatmulKernels(queue, WholeMatmul(operands, op, {nullptr, rows}))) {
+    routes.push_back({.name = kernel.name, .kernel = kernel});
+  }
+  return routes;
+}
+
+// Route i gives each weight the library's i-th suggestion for it, or else its last.
+absl::StatusOr<std::vector<LinearRoute>> LibraryRoutes(LibraryMatmul& library,
+                                                       const Operands& operands,
+                                                       const op::FusedLinear& op, int rows) {
+  std::vector<LinearRoute> routes;
+  for (int index = 0; index < std::ssize(op.linears); ++index) {
+    ASSIGN_OR_RETURN(const std::vector<LibraryMatmul::Algorithm> algorithms,
+                     library.Algorithms(operands.binding(op.linears[index].weight), rows));
+    if (algorithms.empty()) continue;
+    routes.resize(std::max(routes.size(), algorithms.size()),
+                  routes.empty() ? LinearRoute{} : routes.back());
+    for (size_t i = 0; i < routes.size(); ++i) {
+      routes[i].name = Cat("cuBLASLt ", i);
+      routes[i].algorithms[index] = algorithms[std::min(i, algorithms.size() - 1)];
+    }
+  }
+  return routes;
+}
+
 absl::Status LaunchLinear(const LaunchContext& context, const Operands& operands,
-                          const op::FusedLinear& op) {
-  return LinearLauncher(context, operands, op).Launch();
+                          const op::FusedLinear& op, const LinearRoute& route) {
+  return LinearLauncher(context, operands, op, route).Launch();
 }
 
 }  // namespace reprise::cuda

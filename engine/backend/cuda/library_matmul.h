@@ -1,64 +1,37 @@
-// cuBLASLt for wide batches, with one algorithm pinned for each shape of weight.
+// cuBLASLt's matmuls for 16-bit weights.
 #pragma once
 
 #include <cublasLt.h>
 
-#include <compare>
-#include <map>
-#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/backend/cuda/runtime.h"
-#include "engine/graph/program.h"
-#include "kernels/cuda/kernels.h"
 
 namespace reprise::cuda {
 
 class LibraryMatmul {
  public:
-  // Pins an algorithm for each 16-bit shape in `program`. Unless `any_bits`, an algorithm has to
-  // give Matmul's results in every bucket that would use it, and a shape may get none.
-  static absl::StatusOr<LibraryMatmul> Create(const Queue& queue, const Program& program,
-                                              bool any_bits);
+  using Algorithm = cublasLtMatmulAlgo_t;
 
-  bool Handles(const Binding& weight, int max_rows) const;
+  // Unless `any_bits`, algorithms that are known to split a sum are left out.
+  LibraryMatmul(cudaStream_t stream, bool any_bits) : stream_(stream), any_bits_(any_bits) {}
 
-  // out[max_rows, weight's rows] = x * weight^T in FP32, padding rows included. `x` has the
-  // weight's encoding.
-  absl::Status Multiply(const Binding& weight, int max_rows, const void* x, float* out) const;
+  // The library's suggestions, best first. None unless the weight is F16 or BF16.
+  absl::StatusOr<std::vector<Algorithm>> Algorithms(const Binding& weight, int rows);
+
+  // out[rows, weight's rows] = x * weight^T in FP32, padding rows included. `x` has the weight's
+  // encoding. An algorithm has to run once, which loads its kernel, before it is captured.
+  absl::Status Multiply(const Algorithm& algorithm, const Binding& weight, int rows, const void* x,
+                        float* out) const;
 
  private:
-  struct WeightShape {
-    int64_t columns;
-    int64_t depth;
-    Encoding encoding;
-
-    auto operator<=>(const WeightShape&) const = default;
-  };
-  // A weight that stands for its shape, and the input with the most rows that such a weight gets.
-  struct Use {
-    Binding weight;
-    const Slot* x = nullptr;
-  };
-  struct Pin {
-    cublasLtMatmulAlgo_t algorithm;
-    int min_rows;
-  };
-
-  static WeightShape ShapeOf(const Binding& weight);
-  static std::map<WeightShape, Use> UsesIn(const Program& program);
   absl::Status Start();
-  absl::StatusOr<std::optional<Pin>> Choose(const Program& program, const Use& use, bool any_bits);
-  absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> Candidates(const Binding& weight, int rows,
-                                                               bool any_bits) const;
-  absl::Status Run(const cublasLtMatmulAlgo_t& algorithm, const Binding& weight, int rows,
-                   const void* x, float* out) const;
 
-  Queue queue_;
+  cudaStream_t stream_;
+  bool any_bits_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   DeviceMemory workspace_;
-  std::map<WeightShape, Pin> pins_;
 };
 
 }  // namespace reprise::cuda

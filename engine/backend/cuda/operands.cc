@@ -24,6 +24,12 @@ Operands::Operands(const Graph& graph, const Bindings& bindings)
   }
 }
 
+Operands Operands::WithF32(std::span<const SlotId> ids) const {
+  Operands copy = *this;
+  for (const SlotId id : ids) copy.types_[static_cast<size_t>(id)] = Encoding::kF32;
+  return copy;
+}
+
 const float* Operands::Floats(SlotId id) const {
   REPRISE_CHECK(type(id) == Encoding::kF32);
   return AddressOf<float>(binding(id));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/backend/cuda/runtime.h"
@@ -20,6 +21,9 @@ class Operands {
 
   // FP32, but a scratch slot that only matmuls read, all in one 16-bit type, is written in it.
   Encoding type(SlotId id) const { return types_[static_cast<size_t>(id)]; }
+
+  // A copy in which these slots are FP32, for which every slot has room.
+  Operands WithF32(std::span<const SlotId> ids) const;
 
   const float* Floats(SlotId id) const;
   const float* Floats(std::optional<SlotId> id) const { return id ? Floats(*id) : nullptr; }

@@ -9,9 +9,10 @@ namespace reprise::cuda {
 
 absl::Status Check(cudaError_t error, std::string_view doing) {
   if (error == cudaSuccess) return absl::OkStatus();
-  const absl::StatusCode code = error == cudaErrorMemoryAllocation
-                                    ? absl::StatusCode::kResourceExhausted
-                                    : absl::StatusCode::kInternal;
+  absl::StatusCode code = absl::StatusCode::kInternal;
+  if (error == cudaErrorMemoryAllocation) code = absl::StatusCode::kResourceExhausted;
+  // A part of a card, as MIG makes, may be too small for a cluster.
+  if (error == cudaErrorInvalidClusterSize) code = absl::StatusCode::kUnimplemented;
   return {code, Cat("CUDA failed while ", doing, ": ", cudaGetErrorString(error))};
 }
 
@@ -54,6 +55,39 @@ absl::Status CopyAndWait(void* to, const void* from, int64_t bytes, cudaMemcpyKi
                          cudaStream_t stream) {
   RETURN_IF_ERROR(Check(cudaMemcpyAsync(to, from, bytes, kind, stream), "starting a copy"));
   return Check(cudaStreamSynchronize(stream), "waiting for a copy");
+}
+
+absl::StatusOr<GraphExec> Capture(cudaStream_t stream,
+                                  const std::function<absl::Status()>& enqueue) {
+  RETURN_IF_ERROR(Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+                        "starting a capture"));
+  absl::Status status = enqueue();
+  cudaGraph_t graph = nullptr;
+  status.Update(Check(cudaStreamEndCapture(stream, &graph), "ending a capture"));
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph_owner(graph);
+  RETURN_IF_ERROR(status);
+  cudaGraphExec_t instance = nullptr;
+  RETURN_IF_ERROR(Check(cudaGraphInstantiate(&instance, graph, 0), "instantiating a graph"));
+  GraphExec owner(instance);
+  RETURN_IF_ERROR(Check(cudaGraphUpload(instance, stream), "uploading a graph"));
+  return owner;
+}
+
+// The first run keeps the card busy while the host enqueues the second.
+absl::StatusOr<double> TimeGraph(cudaGraphExec_t graph, cudaStream_t stream) {
+  constexpr std::string_view kDoing = "timing a graph";
+  Event ends[2];
+  for (Event& end : ends) {
+    cudaEvent_t event = nullptr;
+    RETURN_IF_ERROR(Check(cudaEventCreateWithFlags(&event, cudaEventDefault), kDoing));
+    end.reset(event);
+    RETURN_IF_ERROR(Check(cudaGraphLaunch(graph, stream), kDoing));
+    RETURN_IF_ERROR(Check(cudaEventRecord(event, stream), kDoing));
+  }
+  RETURN_IF_ERROR(Check(cudaEventSynchronize(ends[1].get()), kDoing));
+  float milliseconds = 0;
+  RETURN_IF_ERROR(Check(cudaEventElapsedTime(&milliseconds, ends[0].get(), ends[1].get()), kDoing));
+  return 1000.0 * milliseconds;
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> DeviceBuffer::Create(const Description& description) {

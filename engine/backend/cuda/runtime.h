@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <type_traits>
@@ -49,6 +50,13 @@ absl::StatusOr<Event> CreateEvent();
 // Copies in the stream's order, and waits until that is done.
 absl::Status CopyAndWait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind,
                          cudaStream_t stream);
+
+// A graph of all that `enqueue` puts in the stream, none of which has run.
+absl::StatusOr<GraphExec> Capture(cudaStream_t stream,
+                                  const std::function<absl::Status()>& enqueue);
+
+// Runs the graph twice, and gives the microseconds that the second run took on the card.
+absl::StatusOr<double> TimeGraph(cudaGraphExec_t graph, cudaStream_t stream);
 
 class DeviceBuffer final : public Buffer {
  public:

@@ -37,7 +37,9 @@ LinearWorkspace LinearWorkspaceOf(const Program& program, const Slot& x, int64_t
   const int64_t rows = program.limits.RowsOf(x);
   auto* start = AddressOf<float>(program.workspace);
   float* products = start + FloatBytes(rows, x.shape.width) / sizeof(float);
-  return {start, {products, products + FloatBytes(rows, columns) / sizeof(float)}};
+  return {start,
+          start + rows * x.shape.width / 2,
+          {products, products + FloatBytes(rows, columns) / sizeof(float)}};
 }
 
 int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) {

@@ -10,6 +10,7 @@ namespace reprise::cuda {
 // How a Linear divides the workspace.
 struct LinearWorkspace {
   void* x;             // The input, normalised or rounded: up to FP32 [rows, depth].
+  void* spare_x;       // The second half of that, which an input of 16-bit values leaves free.
   float* products[2];  // Sums that wait for their epilogue: [rows, the weight's rows] each.
 };
 

@@ -1,12 +1,10 @@
 #include "engine/backend/vulkan/pipeline_cache.h"
 
-#include <cerrno>
-#include <fstream>
 #include <functional>
-#include <random>
 #include <system_error>
 
 #include "absl/strings/escaping.h"
+#include "engine/backend/gpu/cache_file.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "kernels/sampling.h"
@@ -28,25 +26,6 @@ std::string ChecksumOf(std::string_view data) {
     sum = MixBits(sum) ^ hash({reinterpret_cast<const char*>(code.data()), code.size_bytes()});
   }
   return absl::StrCat(absl::Hex(sum, absl::kZeroPad16));
-}
-
-std::error_code Replace(const std::filesystem::path& path, std::string_view contents) {
-  std::error_code error;
-  std::filesystem::create_directories(path.parent_path(), error);
-  if (error) return error;
-  // Processes in different containers may have the same id.
-  const std::filesystem::path draft = Cat(path.string(), ".", std::random_device()());
-  std::ofstream file(draft, std::ios::binary);
-  file << contents;
-  file.close();
-  if (file) {
-    std::filesystem::rename(draft, path, error);
-  } else {
-    error = {errno, std::generic_category()};
-  }
-  std::error_code ignored;
-  std::filesystem::remove(draft, ignored);
-  return error;
 }
 
 }  // namespace
@@ -75,7 +54,7 @@ void PipelineCacheFile::Save(std::string_view data) {
   const std::string checksum = ChecksumOf(data);
   if (checksum == saved_checksum_) return;
   saved_checksum_ = checksum;
-  if (const std::error_code error = Replace(path_, Cat(checksum, data))) {
+  if (const std::error_code error = ReplaceFile(path_, Cat(checksum, data))) {
     spdlog::warn("cannot write {} ({}), so the next start will compile its shaders again",
                  path_.string(), error.message());
     path_.clear();

@@ -8,8 +8,8 @@ function(reprise_use_emulation target)
 endfunction()
 
 reprise_library(emulation
-  SOURCES block.cc cublas_lt.cc kernel_runner.cc machine.cc memory.cc runtime.cc warp.cc
-          warp_instructions.cc
+  SOURCES block.cc cluster.cc cublas_lt.cc kernel_runner.cc machine.cc memory.cc phase_barriers.cc
+          runtime.cc warp.cc warp_instructions.cc
   DEPS reprise_base Boost::context Threads::Threads)
 reprise_use_emulation(reprise_emulation)
 
@@ -24,6 +24,10 @@ reprise_library(emulated_kernels SOURCES ${kernels} DEPS reprise_emulation)
 reprise_use_emulation(reprise_emulated_kernels)
 reprise_library(emulated_backend SOURCES ${host} DEPS reprise_emulated_kernels reprise_gpu)
 target_compile_options(reprise_emulated_backend PRIVATE -O0)
+target_include_directories(reprise_emulated_backend PRIVATE ${PROJECT_BINARY_DIR})
+list(FILTER host INCLUDE REGEX cuda_backend)
+set_source_files_properties(${host} PROPERTIES COMPILE_DEFINITIONS REPRISE_HOPPER_KERNELS=1)
+add_dependencies(reprise_emulated_backend reprise_build_id)
 reprise_use_emulation(reprise_emulated_backend)
 if(REPRISE_CUDA) # The linter then has the host code's real commands, and need not read it twice.
   set_target_properties(reprise_emulated_backend PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

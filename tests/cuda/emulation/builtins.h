@@ -45,6 +45,10 @@ inline void sincospif(float x, float* sine, float* cosine) {
 // One thread runs at a time, and gives way only at a meeting.
 inline uint32_t atomicAdd(uint32_t* address, uint32_t value) { return (*address += value) - value; }
 
+inline uint64_t atomicAdd(unsigned long long* address, uint64_t value) {
+  return (*address += value) - value;
+}
+
 inline void __syncthreads(reprise::emulation::Site site = reprise::emulation::Site::current()) {
   reprise::emulation::Meet(reprise::emulation::kBarrier, site);
 }

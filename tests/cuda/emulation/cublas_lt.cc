@@ -230,13 +230,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
       return CUBLAS_STATUS_INVALID_VALUE;
     }
     const auto kind = static_cast<Algorithm>(algorithm->data[0]);
-    const bool narrow = d_layout->columns < 256;
-    if (narrow && kind == Algorithm::kUnsupportedBelow256Rows) return CUBLAS_STATUS_NOT_SUPPORTED;
-    const bool split =
-        kind == Algorithm::kSplitDepth || (narrow && kind == Algorithm::kSplitDepthBelow256Rows);
+    if (kind == Algorithm::kUnsupported) return CUBLAS_STATUS_NOT_SUPPORTED;
+    const bool split = kind == Algorithm::kSplitDepth;
     const auto multiply = [&machine, split, d, left = emulation::Matrix{a, *a_layout},
                            right = emulation::Matrix{b, *b_layout}, layout = *d_layout] {
       ++machine.counts.library_matmuls;
+      machine.microseconds += machine.device.library_microseconds;
       emulation::Multiply(left, right, split, static_cast<float*>(d), layout);
     };
     return machine.Enqueue(stream, multiply) == cudaSuccess ? CUBLAS_STATUS_SUCCESS

@@ -21,8 +21,7 @@ namespace reprise::emulation {
 enum class Algorithm {
   kTensorCoreOrder,
   kSplitDepth,
-  kSplitDepthBelow256Rows,
-  kUnsupportedBelow256Rows,
+  kUnsupported,
 };
 
 struct Architecture {
@@ -42,8 +41,15 @@ struct Device {
   Architecture architecture = kSm90;
   int multiprocessors = 3;
   int64_t memory_bytes = int64_t{2} << 30;
+  int64_t cached_file_bytes = 0;  // Of an integrated device, which counts them as used.
+  bool integrated = false;
+  // So large by default that no test's model is timed, and every matmul is its baseline.
+  int l2_cache_bytes = 1 << 30;
+  int driver_version = 13000;
+  int most_cluster_blocks = 8;
   uint64_t seed = 0;  // Of the order of blocks, warps and lanes.
   std::vector<Algorithm> algorithms = {Algorithm::kTensorCoreOrder};  // Best first.
+  double library_microseconds = 1;  // What each of their matmuls takes.
   // Sees each launch as it is enqueued or captured, and may put another kernel in its place.
   std::function<void(KernelLaunch&)> tamper;
 };
@@ -58,6 +64,7 @@ struct Counts {
   int64_t copies_out = 0;
   int64_t graph_launches = 0;
   int64_t kernel_launches = 0;  // Outside graphs.
+  int64_t timings = 0;
   int64_t library_matmuls = 0;  // That have run, in graphs too.
 };
 // Since the last call, or Install.

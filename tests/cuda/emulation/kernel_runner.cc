@@ -10,7 +10,7 @@ namespace {
 
 // Each block that is under way needs stacks of its own.
 constexpr size_t kEarlyKernels = 2;
-constexpr size_t kEarlyBlocks = 2;
+constexpr size_t kEarlyClusters = 2;
 
 template <typename T>
 T TakeLast(std::vector<T>& items) {
@@ -34,21 +34,21 @@ absl::Status KernelRunner::Run(std::span<const KernelLaunch* const> launches) {
 }
 
 KernelRunner::Grid KernelRunner::Plan(const KernelLaunch& launch) {
-  Grid grid = {&launch,
-               std::vector<int64_t>(int64_t{launch.grid.x} * launch.grid.y * launch.grid.z)};
+  Grid grid = {&launch, std::vector<int64_t>(int64_t{launch.grid.x} * launch.grid.y *
+                                             launch.grid.z / launch.cluster_blocks)};
   std::iota(grid.waiting.begin(), grid.waiting.end(), 0);
   order_.Shuffle(grid.waiting);
   return grid;
 }
 
-std::unique_ptr<Block> KernelRunner::StartNext(Grid& grid) {
-  auto block = idle_.empty() ? std::make_unique<Block>(global_, order_) : TakeLast(idle_);
-  block->Start(*grid.launch, TakeLast(grid.waiting));
-  return block;
+std::unique_ptr<Cluster> KernelRunner::StartNext(Grid& grid) {
+  auto cluster = idle_.empty() ? std::make_unique<Cluster>(global_, order_) : TakeLast(idle_);
+  cluster->Start(*grid.launch, TakeLast(grid.waiting));
+  return cluster;
 }
 
 absl::Status KernelRunner::StartEarly(Grid& grid) {
-  while (!grid.waiting.empty() && grid.started.size() < kEarlyBlocks) {
+  while (!grid.waiting.empty() && grid.started.size() < kEarlyClusters) {
     RETURN_IF_ERROR(grid.started.emplace_back(StartNext(grid))->RunUntilWait());
   }
   return absl::OkStatus();
@@ -56,9 +56,10 @@ absl::Status KernelRunner::StartEarly(Grid& grid) {
 
 absl::Status KernelRunner::Finish(Grid& grid) {
   while (!grid.started.empty() || !grid.waiting.empty()) {
-    std::unique_ptr<Block> block = grid.started.empty() ? StartNext(grid) : TakeLast(grid.started);
-    RETURN_IF_ERROR(block->Finish());
-    idle_.push_back(std::move(block));
+    std::unique_ptr<Cluster> cluster =
+        grid.started.empty() ? StartNext(grid) : TakeLast(grid.started);
+    RETURN_IF_ERROR(cluster->Finish());
+    idle_.push_back(std::move(cluster));
   }
   return absl::OkStatus();
 }

@@ -1,4 +1,4 @@
-// Runs kernels a block at a time, in a seeded random order.
+// Runs kernels a cluster of blocks at a time, in a seeded random order.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "tests/cuda/emulation/block.h"
+#include "tests/cuda/emulation/cluster.h"
 
 namespace reprise::emulation {
 
@@ -25,18 +25,18 @@ class KernelRunner {
  private:
   struct Grid {
     const KernelLaunch* launch;
-    std::vector<int64_t> waiting;                 // The numbers of the blocks yet to start.
-    std::vector<std::unique_ptr<Block>> started;  // Early.
+    std::vector<int64_t> waiting;                   // The numbers of the clusters yet to start.
+    std::vector<std::unique_ptr<Cluster>> started;  // Early.
   };
 
   Grid Plan(const KernelLaunch& launch);
-  std::unique_ptr<Block> StartNext(Grid& grid);
+  std::unique_ptr<Cluster> StartNext(Grid& grid);
   absl::Status StartEarly(Grid& grid);
   absl::Status Finish(Grid& grid);
 
   const Heap& global_;
   Order order_{0};
-  std::vector<std::unique_ptr<Block>> idle_;
+  std::vector<std::unique_ptr<Cluster>> idle_;
 };
 
 }  // namespace reprise::emulation

@@ -45,7 +45,7 @@ cudaError_t Machine::Drain(cudaStream_t stream, const Work* last) {
     }
     std::vector<const KernelLaunch*> kernels;
     for (; next != due.end() && std::holds_alternative<KernelLaunch>(**next); ++next) {
-      kernels.push_back(&std::get<KernelLaunch>(**next));
+      microseconds += kernels.emplace_back(&std::get<KernelLaunch>(**next))->microseconds;
     }
     fault = std::string(runner.Run(kernels).message());
   }

@@ -68,6 +68,7 @@ struct Machine {
   std::mutex mutex;
   Device device;
   Counts counts;
+  double microseconds = 0;  // The device's clock, which only its work moves.
   int64_t live_resources = 0;
   std::optional<int64_t> calls_before_failure;
   std::string fault;  // What a kernel did wrong. Empty if none has.

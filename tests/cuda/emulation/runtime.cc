@@ -18,7 +18,8 @@ using reprise::emulation::WorkList;
 
 struct CUevent_st {
   cudaStream_t stream = nullptr;
-  std::weak_ptr<const Work> mark;  // In that stream, until it has been passed.
+  std::weak_ptr<const Work> mark;        // In that stream, until it has been passed.
+  std::shared_ptr<double> microseconds;  // When it was.
 };
 struct CUgraph_st {
   WorkList work;
@@ -139,10 +140,19 @@ const char* cudaGetErrorString(cudaError_t error) {
       return "an earlier error spoiled the capture";
     case cudaErrorStreamCaptureWrongThread:
       return "another thread began the capture";
+    case cudaErrorInvalidClusterSize:
+      return "the cluster is too large";
     case cudaErrorUnknown:
       break;
   }
   return "injected failure";
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  return CallOnAnyCard([&](Machine& machine) {
+    *version = machine.device.driver_version;
+    return cudaSuccess;
+  });
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
@@ -162,6 +172,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     *properties = {.major = major,
                    .minor = minor,
                    .multiProcessorCount = machine.device.multiprocessors,
+                   .integrated = machine.device.integrated ? 1 : 0,
+                   .l2CacheSize = machine.device.l2_cache_bytes,
+                   .totalGlobalMem = static_cast<size_t>(machine.device.memory_bytes),
                    .sharedMemPerBlockOptin = static_cast<size_t>(shared_bytes),
                    .sharedMemPerMultiprocessor = shared_bytes + kSystemSharedBytes};
     names[device].copy(properties->name, sizeof properties->name - 1);
@@ -209,8 +222,9 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return Call([&](Machine& machine) {
     if (stream->capture) return cudaErrorNotSupported;
-    RETURN_IF_FAILED(EnqueueMark(machine, stream));
-    *event = {stream, stream->pending.back()};
+    const auto when = std::make_shared<double>();
+    RETURN_IF_FAILED(machine.Enqueue(stream, [&machine, when] { *when = machine.microseconds; }));
+    *event = {stream, stream->pending.back(), when};
     return cudaSuccess;
   });
 }
@@ -223,12 +237,21 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   });
 }
 
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return Call([&](Machine& machine) {
+    if (!start->mark.expired() || !end->mark.expired()) return cudaErrorIllegalState;
+    ++machine.counts.timings;
+    *milliseconds = static_cast<float>((*end->microseconds - *start->microseconds) / 1000);
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return Release(event); }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return Call([&](Machine& machine) {
     *total = machine.device.memory_bytes;
-    *free = *total - machine.device_memory.used_bytes();
+    *free = *total - machine.device_memory.used_bytes() - machine.device.cached_file_bytes;
     return cudaSuccess;
   });
 }
@@ -350,9 +373,17 @@ cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel, s
                            .args = std::move(args),
                            .thread = std::move(thread)};
     for (const cudaLaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
-      launch.overlaps = attribute.val.programmaticStreamSerializationAllowed != 0;
+      if (attribute.id == cudaLaunchAttributeClusterDimension) {
+        launch.cluster_blocks = static_cast<int>(attribute.val.clusterDim.x);
+      } else {
+        launch.overlaps = attribute.val.programmaticStreamSerializationAllowed != 0;
+      }
     }
-    if (launch.overlaps && machine.device.architecture.major < 9) return cudaErrorNotSupported;
+    if (config.numAttrs > 0 && machine.device.architecture.major < 9) return cudaErrorNotSupported;
+    if (launch.grid.x % launch.cluster_blocks != 0) return cudaErrorInvalidConfiguration;
+    if (launch.cluster_blocks > machine.device.most_cluster_blocks) {
+      return cudaErrorInvalidClusterSize;
+    }
     if (machine.device.tamper) machine.device.tamper(launch);
     RETURN_IF_FAILED(machine.Enqueue(config.stream, std::move(launch)));
     if (!config.stream->capture) ++machine.counts.kernel_launches;

@@ -44,6 +44,7 @@ void Warp::Start(unsigned first_thread, const std::function<void()>& body, Order
     thread.next = &lanes_[ring[(i + 1) % kLanes]];
     thread.index = first_thread + ring[i];
     thread.copies.Clear();
+    thread.products.clear();
   }
 }
 

@@ -13,6 +13,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tests/cuda/emulation/async_copies.h"
 #include "tests/cuda/emulation/order.h"
@@ -61,6 +62,7 @@ struct Thread {
   uint32_t* registers;  // Its first in the warp's.
   unsigned index;       // In its block.
   AsyncCopies copies;
+  std::vector<std::function<void()>> products;  // Its part of each wgmma that has yet to run.
 };
 
 inline Thread* running_thread = nullptr;
@@ -80,6 +82,8 @@ inline Thread* running_thread = nullptr;
 // The meetings that concern the whole block.
 inline constexpr Meeting kBarrier = {"__syncthreads"};
 inline constexpr Meeting kWaitForPreviousKernel = {"WaitForPreviousKernel"};
+inline constexpr Meeting kClusterBarrier = {"SyncCluster"};
+inline constexpr Meeting kWaitForPhase = {"WaitForPhase"};
 inline constexpr Meeting kEnd = {"the end of the kernel"};
 
 // Where lanes wait.
@@ -104,6 +108,12 @@ class Warp {
   void Run(Order& order);
   const Stop& stop() const { return stop_; }
   const std::string& fault() const { return fault_; }  // Empty if there is none.
+
+  // What it waits for at kWaitForPhase.
+  struct {
+    uint32_t barrier;
+    int parity;
+  } awaited_phase = {};
 
  private:
   friend void Meet(const Meeting& meeting, Site site);

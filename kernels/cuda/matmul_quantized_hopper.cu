@@ -1,0 +1,253 @@
+// The matmul for quantised weights and many rows on Hopper, with the bits of matmul_quantized.cu.
+//
+// One warp of a block has the copy engine bring slabs of x and of the weights. In each of one or
+// two warpgroups, a warp decodes 16 weight rows into registers, and the warpgroup multiplies them
+// with the x in shared memory. A lane's weights are 32 consecutive terms, which is not the order in
+// which that instruction reads x, so a small kernel first makes a copy of x in the order that
+// matches.
+#include <algorithm>
+#include <string>
+
+#include "kernels/cuda/hopper_pipeline.cuh"
+#include "kernels/cuda/matmul_tile.cuh"
+#include "kernels/cuda/run_decoder.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr int kReorderThreads = 256;
+constexpr int kRunPairs = kRunValues / 2;
+
+struct ReorderArgs {
+  RowCount rows;
+  int depth;
+  const uint32_t* pairs;
+  uint4* reordered;
+};
+
+// In each slab, pair j of run c becomes pair 4j + c. A thread moves one pair of each run.
+__global__ void __launch_bounds__(kReorderThreads)
+    ReorderKernel(const __grid_constant__ ReorderArgs args) {
+  ReleaseNextKernel();
+  const int64_t piece = int64_t{blockIdx.x} * kReorderThreads + threadIdx.x;
+  const bool live = piece < int64_t{*args.rows.live} * (args.depth / kPieceValues);
+  WaitForPreviousKernel();
+  if (!live) return;
+  const uint32_t* from = args.pairs + piece / kRunPairs * (kSlabDepth / 2) + piece % kRunPairs;
+  args.reordered[piece] = {from[0], from[kRunPairs], from[2 * kRunPairs], from[3 * kRunPairs]};
+}
+
+constexpr int kWarpWeights = 2 * kPanelRows;
+constexpr int kSlabBoxes = kSlabDepth / kBoxWidth;
+// The last warpgroup loads, and leaves most of its registers to the two that multiply.
+constexpr int kLoadingWarp = 2 * kWarpgroupWarps;
+constexpr int kThreads = 3 * kWarpgroupWarps * kWarpSize;
+
+struct Tiling {
+  int weights;  // In a tile: 64 or 128.
+  int stages;
+  int x_sharers;     // The blocks of a cluster, which have the same rows of x.
+  int extent_bytes;  // The largest among the parts' formats.
+
+  constexpr int panels() const { return weights / kPanelRows; }
+  constexpr int StageBytes(int rows) const {
+    return kSlabBoxes * rows * kBoxRowBytes + panels() * extent_bytes + StageRing::kBarrierBytes;
+  }
+  constexpr int CountPatches(const MatmulArgs& args, int row_tiles) const {
+    return row_tiles * CountTiles(CountWeightTiles(args, weights), x_sharers);
+  }
+};
+
+struct QuantizedHopperArgs {
+  TensorMap reordered_x;
+  MatmulArgs matmul;
+  Tiling tiling;
+};
+
+// One block's work: its tile in each of its cluster's patches. A tile has kRows rows of x.
+template <int kRows>
+class QuantizedHopperBlock {
+ public:
+  __device__ explicit QuantizedHopperBlock(const QuantizedHopperArgs& args)
+      : args_(args), tiling_(args.tiling), slabs_(args.matmul.depth / kSlabDepth) {}
+
+  __device__ void Run() const {
+    const int multiplying_warps = tiling_.weights / kWarpWeights;
+    StageRing ring(Extent(tiling_.stages, 0), tiling_.stages, multiplying_warps, tiling_.x_sharers);
+    WaitForPreviousKernel();
+    if (Warp() >= kLoadingWarp) {
+      GiveUpRegisters<56>();
+      if (Warp() == kLoadingWarp) Load(ring);
+    } else {
+      TakeRegisters<224>();
+      if (Warp() < multiplying_warps) Multiply(ring);
+    }
+    ring.Leave();
+  }
+
+ private:
+  using Sums = float[kRows / 8][4];
+
+  // Shared memory has every stage's x, then every stage's weights, then the barriers.
+  __device__ std::byte* XRow(int stage, int box, int row) const {
+    return SharedMemory<std::byte>() + ((stage * kSlabBoxes + box) * kRows + row) * kBoxRowBytes;
+  }
+  __device__ std::byte* Extent(int stage, int panel) const {
+    return XRow(tiling_.stages, 0, 0) + (stage * tiling_.panels() + panel) * tiling_.extent_bytes;
+  }
+
+  // Not kept in members, which would be spilled where the warpgroups trade registers.
+  __device__ int RowTiles() const { return CountTiles(*args_.matmul.rows.live, kRows); }
+  __device__ int Patches() const { return tiling_.CountPatches(args_.matmul, RowTiles()); }
+
+  __device__ int Rank() const { return blockIdx.x % tiling_.x_sharers; }
+  __device__ int FirstPatch() const { return blockIdx.x / tiling_.x_sharers; }
+  __device__ int Clusters() const { return gridDim.x / tiling_.x_sharers; }
+
+  // Patches that share weights are neighbours, so those weights leave device memory once.
+  __device__ TilePlace Place(int patch) const {
+    return PlaceTile(args_.matmul, tiling_.weights, patch / RowTiles() * tiling_.x_sharers + Rank(),
+                     patch % RowTiles() * kRows);
+  }
+
+  __device__ void Load(StageRing& ring) const {
+    for (int patch = FirstPatch(); patch < Patches(); patch += Clusters()) {
+      const TilePlace place = Place(patch);
+      WithFormat(place.part->encoding, [&]<typename F>(F) { LoadTile<F>(place, ring); });
+    }
+    ReleaseNextKernel();
+  }
+
+  // Lane p loads panel p. Past the last panel the tile repeats it, and those sums are dropped.
+  template <typename F>
+  __device__ void LoadTile(const TilePlace& place, StageRing& ring) const {
+    const int column = min(place.Column(Lane() * kPanelRows), place.part->epilogue.out.width - 1);
+    const bool is_up = place.gated() && Lane() % 2 == 1;
+    const std::byte* panel =
+        static_cast<const std::byte*>(is_up ? place.part->up_weight : place.part->weight) +
+        column / kPanelRows * F::PanelBytes(args_.matmul.depth);
+    const int row = Rank() * (kRows / tiling_.x_sharers);
+#pragma unroll 1
+    for (int chain = 0; chain < kChains; ++chain) {
+#pragma unroll 1
+      for (int slab = chain; slab < slabs_; slab += kChains, ring.Advance()) {
+        ring.WaitUntilEmptied();
+        PhaseBarrier& filled = ring.Filled(ring.stage());
+        if (Lane() == 0) {
+          ArriveAndExpect(filled,
+                          kSlabBoxes * kRows * kBoxRowBytes + tiling_.panels() * F::kExtentBytes);
+          for (int box = 0; box < kSlabBoxes; ++box) {
+            CopyBox(XRow(ring.stage(), box, row), args_.reordered_x, place.first_row + row,
+                    slab * kSlabDepth + box * kBoxWidth, filled, (1 << tiling_.x_sharers) - 1,
+                    /*read_once=*/false);
+          }
+        }
+        if (Lane() < tiling_.panels()) {
+          CopyBytes(Extent(ring.stage(), Lane()), panel + F::ExtentStart(slab), F::kExtentBytes,
+                    filled);
+        }
+      }
+    }
+  }
+
+  __device__ void Multiply(StageRing& ring) const {
+    for (int patch = FirstPatch(); patch < Patches(); patch += Clusters()) {
+      float totals[1][kRows / 8][4] = {};
+      WithFormat(Place(patch).part->encoding,
+                 [&]<typename F>(F) { AddChains<F>(ring, totals[0]); });
+      FinishTile(Place(patch), Warp() * kWarpWeights, 0, *args_.matmul.rows.live, totals);
+    }
+  }
+
+  template <typename F>
+  __device__ void AddChains(StageRing& ring, Sums& totals) const {
+#pragma unroll 1
+    for (int chain = 0; chain < kChains; ++chain) {
+      Sums sums = {};
+#pragma unroll 1
+      for (int slab = chain; slab < slabs_; slab += kChains, ring.Advance()) {
+        ring.WaitUntilFilled();
+        AddSlab<F>(ring.stage(), chain, sums);
+        ring.Free(ring.stage());
+      }
+#pragma unroll
+      for (int i = 0; i < kRows / 2; ++i) totals[i / 4][i % 4] += sums[i / 4][i % 4];
+    }
+  }
+
+  // A chain's slabs are all even or all odd, so its number can stand for theirs. The second box's
+  // weights are decoded while the first's are multiplied.
+  template <typename F>
+  __device__ void AddSlab(int stage, int chain, Sums& sums) const {
+    const RunDecoder<F> runs[2] = {
+        RunDecoder<F>(F::Load(Extent(stage, 2 * Warp()), chain, Lane())),
+        RunDecoder<F>(F::Load(Extent(stage, 2 * Warp() + 1), chain, Lane()))};
+    uint32_t weights[kSlabBoxes][4][4];
+#pragma unroll
+    for (int box = 0; box < kSlabBoxes; ++box) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) weights[box][i / 4][i % 4] = runs[i % 2].Pair(8 * box + i / 2);
+      StartProduct(sums, weights[box], XRow(stage, box, 0));
+    }
+    WaitForProducts<0>(sums);
+  }
+
+  const QuantizedHopperArgs& args_;
+  const Tiling& tiling_;
+  const int slabs_;  // In a whole sum.
+};
+
+template <int kRows>
+__global__ void __launch_bounds__(kThreads, 1)
+    QuantizedHopperKernel(const __grid_constant__ QuantizedHopperArgs args) {
+  QuantizedHopperBlock<kRows>(args).Run();
+}
+
+template <int kRows>
+cudaError_t LaunchTiled(const Queue& queue, const MatmulArgs& matmul, const Tiling& tiling) {
+  const int rows = matmul.rows.max_rows;
+  const ReorderArgs reorder = {matmul.rows, matmul.depth, static_cast<const uint32_t*>(matmul.x),
+                               static_cast<uint4*>(matmul.spare_x)};
+  const dim3 reorder_grid(CountTiles(rows * (matmul.depth / kPieceValues), kReorderThreads));
+  QuantizedHopperArgs args = {.matmul = matmul, .tiling = tiling};
+  cudaError_t error =
+      MakeTensorMap(matmul.spare_x, rows, matmul.depth, kRows / tiling.x_sharers, args.reordered_x);
+  if (error == cudaSuccess) {
+    error = Launch(queue, ReorderKernel, reorder_grid, kReorderThreads, 0, reorder);
+  }
+  if (error != cudaSuccess) return error;
+  return Launch(
+      queue, QuantizedHopperKernel<kRows>,
+      GridFor(queue, tiling.CountPatches(matmul, CountTiles(rows, kRows)), tiling.x_sharers),
+      kThreads, tiling.stages * tiling.StageBytes(kRows), args, tiling.x_sharers);
+}
+
+template <int kRows>
+void AddTilings(const Queue& queue, const MatmulArgs& args, std::vector<MatmulKernel>& kernels) {
+  for (const int weights : {64, 128}) {
+    for (const int x_sharers : {1, 2}) {
+      Tiling tiling = {weights, 0, x_sharers, LargestExtentBytes(args)};
+      tiling.stages = std::min(kMostStages, queue.shared_bytes / tiling.StageBytes(kRows));
+      if (tiling.stages < kLeastStages || x_sharers > queue.multiprocessors) continue;
+      kernels.push_back({"hopper " + TileName(kRows, weights, tiling.stages) + ", cluster 1x" +
+                             std::to_string(x_sharers),
+                         [tiling](const Queue& on, const MatmulArgs& matmul) {
+                           return LaunchTiled<kRows>(on, matmul, tiling);
+                         }});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<MatmulKernel> QuantizedHopperMatmuls(const Queue& queue, const MatmulArgs& args) {
+  std::vector<MatmulKernel> kernels;
+  if (args.depth % kSlabDepth != 0) return kernels;
+  const int rows = args.rows.max_rows;
+  if (rows > 8 && rows <= 128) AddTilings<32>(queue, args, kernels);
+  if (rows > 32 && rows <= 512) AddTilings<64>(queue, args, kernels);
+  if (rows > 64) AddTilings<128>(queue, args, kernels);
+  return kernels;
+}
+
+}  // namespace reprise::cuda

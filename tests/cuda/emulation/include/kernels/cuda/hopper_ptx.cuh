@@ -1,0 +1,168 @@
+// The host twins of the functions in the real kernels/cuda/hopper_ptx.cuh, which documents them.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+#include "kernels/cuda/ptx.cuh"
+
+namespace reprise::emulation {
+
+inline constexpr int kBoxWidth = 64;
+inline constexpr int kBoxRowBytes = kBoxWidth * sizeof(uint16_t);
+
+// Where a value of a box lies: bits 4 to 6 of its address are flipped by bits 7 to 9.
+constexpr uint32_t SwizzledOffset(int row, int column) {
+  const uint32_t plain = row * kBoxRowBytes + column * sizeof(uint16_t);
+  return plain ^ (plain >> 3 & 0x70);
+}
+
+// The running lane's two values of the 8x8 tile of a box that starts at (row, column).
+inline uint32_t LanePair(const void* box, int row, int column) {
+  const int lane = threadIdx.x % kLanes;
+  uint32_t bits = 0;
+  std::memcpy(
+      &bits,
+      static_cast<const std::byte*>(box) + SwizzledOffset(row + lane / 4, column + lane % 4 * 2),
+      sizeof bits);
+  return bits;
+}
+
+// Faults unless a box of `rows` rows can lie at `shared`.
+inline uint32_t BoxOffset(const void* shared, int rows, Site site) {
+  const Block& block = Block::running();
+  block.SharedOffset(static_cast<const std::byte*>(shared) + rows * kBoxRowBytes - 16, site);
+  const uint32_t offset = block.SharedOffset(shared, site);
+  if (offset % 1024 != 0) Fault("a box is not aligned to 1,024 bytes", site);
+  return offset;
+}
+
+inline uint32_t BarrierOffset(const uint64_t& barrier) {
+  return Block::running().SharedOffsetOf(barrier);
+}
+
+}  // namespace reprise::emulation
+
+namespace reprise::cuda {
+
+struct TensorMap {
+  const uint16_t* values;
+  int rows;
+  int width;
+  int box_rows;
+};
+
+inline cudaError_t MakeTensorMap(const void* matrix, int rows, int width, int box_rows,
+                                 TensorMap& map) {
+  map = {static_cast<const uint16_t*>(matrix), rows, width, box_rows};
+  const bool is_aligned = reinterpret_cast<uintptr_t>(matrix) % 16 == 0 && width % 8 == 0;
+  return is_aligned && rows > 0 && box_rows > 0 && box_rows <= 256 ? cudaSuccess
+                                                                   : cudaErrorInvalidValue;
+}
+
+inline void SyncCluster(emulation::Site site = emulation::Site::current()) {
+  emulation::Meet(emulation::kClusterBarrier, site);
+}
+
+using PhaseBarrier = uint64_t;
+
+inline void InitBarrier(PhaseBarrier& barrier, int arrivals) {
+  emulation::Block::running().barriers().Init(emulation::BarrierOffset(barrier), arrivals);
+}
+
+inline void ArriveAndExpect(PhaseBarrier& barrier, int bytes) {
+  emulation::Block::running().barriers().Arrive(emulation::BarrierOffset(barrier), bytes);
+}
+
+inline void ArriveInBlock(PhaseBarrier& barrier, int rank) {
+  emulation::Block::running().Peer(rank).barriers().Arrive(emulation::BarrierOffset(barrier), 0);
+}
+
+inline void WaitForPhase(PhaseBarrier& barrier, int parity,
+                         emulation::Site site = emulation::Site::current()) {
+  emulation::running_thread->warp->awaited_phase = {emulation::BarrierOffset(barrier), parity};
+  emulation::Meet(emulation::kWaitForPhase, site);
+}
+
+inline void CopyBox(void* shared, const TensorMap& map, int row, int column, PhaseBarrier& barrier,
+                    uint16_t blocks, bool /*read_once*/,
+                    emulation::Site site = emulation::Site::current()) {
+  emulation::Block& block = emulation::Block::running();
+  block.CheckGlobal(map.values, sizeof(uint16_t) * map.rows * map.width, site);
+  const uint32_t offset = emulation::BoxOffset(shared, map.box_rows, site);
+  std::vector<std::byte> box(map.box_rows * emulation::kBoxRowBytes);
+  for (int r = 0; r < map.box_rows && row + r < map.rows; ++r) {
+    for (int c = 0; c < emulation::kBoxWidth && column + c < map.width; c += 8) {
+      std::memcpy(&box[emulation::SwizzledOffset(r, c)],
+                  map.values + int64_t{row + r} * map.width + column + c, 16);
+    }
+  }
+  if (std::has_single_bit(blocks) && &block.Peer(std::countr_zero(blocks)) != &block) {
+    emulation::Fault("a box for one block is not for the block that copies it", site);
+  }
+  for (; blocks != 0; blocks &= blocks - 1) {
+    emulation::Block& to = block.Peer(std::countr_zero(blocks));
+    to.barriers().StartCopy(emulation::BarrierOffset(barrier), to.shared() + offset, box);
+  }
+}
+
+inline void CopyBytes(void* shared, const void* global, int bytes, PhaseBarrier& barrier,
+                      emulation::Site site = emulation::Site::current()) {
+  emulation::Block& block = emulation::Block::running();
+  block.CheckGlobal(global, bytes, site);
+  emulation::Block::CheckAligned(global, site);
+  block.SharedOffset(static_cast<const std::byte*>(shared) + bytes - 16, site);
+  const auto* from = static_cast<const std::byte*>(global);
+  block.barriers().StartCopy(emulation::BarrierOffset(barrier),
+                             block.shared() + block.SharedOffset(shared, site),
+                             {from, from + bytes});
+}
+
+template <int kRegisters>
+void GiveUpRegisters() {}
+template <int kRegisters>
+void TakeRegisters() {}
+
+// The operands are read as late as they may be, when the product is waited for. The arithmetic is
+// MultiplyTiles', as a card's is. left(step, i) is register i of that step's first operand.
+template <Encoding kType, int kTiles, typename Left>
+void DeferProduct(float (&sums)[kTiles][4], Left left, const void* right, emulation::Site site) {
+  emulation::BoxOffset(right, 8 * kTiles, site);
+  emulation::running_thread->products.emplace_back([&sums, left, right, site] {
+    for (int step = 0; step < 4; ++step) {
+      const uint32_t a[] = {left(step, 0), left(step, 1), left(step, 2), left(step, 3)};
+      for (int tile = 0; tile < kTiles; ++tile) {
+        MultiplyTiles<kType>(sums[tile], a, emulation::LanePair(right, 8 * tile, 16 * step),
+                             emulation::LanePair(right, 8 * tile, 16 * step + 8), site);
+      }
+    }
+  });
+}
+
+template <Encoding kType, int kTiles>
+void StartProduct(float (&sums)[kTiles][4], const void* left, const void* right,
+                  emulation::Site site = emulation::Site::current()) {
+  emulation::BoxOffset(left, 64, site);
+  const int row = threadIdx.x / emulation::kLanes % 4 * 16;
+  const auto fragment = [=](int step, int i) {
+    return emulation::LanePair(left, row + i % 2 * 8, 16 * step + i / 2 * 8);
+  };
+  DeferProduct<kType>(sums, fragment, right, site);
+}
+
+template <int kTiles>
+void StartProduct(float (&sums)[kTiles][4], uint32_t (&left)[4][4], const void* right,
+                  emulation::Site site = emulation::Site::current()) {
+  DeferProduct<Encoding::kBf16>(
+      sums, [&left](int step, int i) { return left[step][i]; }, right, site);
+}
+
+template <int kPending, int kTiles>
+void WaitForProducts(float (& /*sums*/)[kTiles][4]) {
+  auto& products = emulation::running_thread->products;
+  for (; products.size() > kPending; products.erase(products.begin())) products.front()();
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,73 @@
+"""What the build makes of the CUDA toolkit that it finds."""
+
+import os
+import re
+import struct
+import tempfile
+import unittest
+from pathlib import Path
+
+from roots import PROJECT, run
+
+MODULE = Path("bin/libreprise_cuda.so")
+
+
+def machine_code_in(binary: bytes) -> set[int]:
+    """The architectures, such as 90, for which the binary's fatbins hold machine code."""
+    architectures = set()
+    for fatbin in re.finditer(
+        re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)), binary
+    ):
+        (size,) = struct.unpack_from("<Q", binary, fatbin.end())
+        entry = fatbin.end() + 8
+        end = entry + size
+        while entry < end:
+            kind, _, header, payload = struct.unpack_from("<HHIQ", binary, entry)
+            if kind == 2:
+                architectures.add(struct.unpack_from("<I", binary, entry + 28)[0])
+            entry += header + payload
+    return architectures
+
+
+class Toolkit(unittest.TestCase):
+    def test_one_that_is_too_old_is_left_out_with_the_reason(self):
+        with tempfile.TemporaryDirectory() as folder:
+            nvcc, build = Path(folder, "nvcc"), Path(folder, "build")
+            nvcc.write_text(
+                "#!/bin/sh\necho 'Cuda compilation tools, release 12.0, V12.0.140'\n"
+            )
+            nvcc.chmod(0o755)
+            path = f"PATH={folder}:{os.environ['PATH']}"
+            options = ["-GNinja", "-DREPRISE_TESTS=OFF"]
+            run(
+                "env",
+                "-u",
+                "CUDACXX",
+                path,
+                "cmake",
+                "-S",
+                PROJECT,
+                "-B",
+                build,
+                *options,
+            )
+            self.assertEqual(
+                (build / "why-no-cuda.txt").read_text(),
+                f"{nvcc} is CUDA 12.0, and 12.3 or newer is needed",
+            )
+            targets = run("ninja", "-C", build, "-t", "targets", "all")
+            self.assertIn("bin/reprise:", targets)
+            self.assertNotIn("libreprise_cuda", targets)
+
+    @unittest.skipUnless(MODULE.exists(), "the CUDA back end was not built")
+    def test_the_module_has_machine_code_for_every_card_that_it_knows(self):
+        cache = Path("CMakeCache.txt").read_text()
+        nvcc = re.search("^CMAKE_CUDA_COMPILER:.*=(.*)", cache, re.MULTILINE)[1]
+        known = set(map(int, re.findall(r"sm_(\d+)", run(nvcc, "--list-gpu-code"))))
+        self.assertEqual(
+            machine_code_in(MODULE.read_bytes()), {80, 90, 100, 120} & known
+        )
+
+
+if __name__ == "__main__":
+    unittest.main()
