@@ -294,8 +294,8 @@ std::vector<MatmulKernel> QuantizedMatmuls(const MatmulArgs& args) {
   const int rows = args.rows.max_rows;
   std::vector<MatmulKernel> kernels;
   if (rows <= 8) kernels.push_back(KernelOf<UpTo8>());
-  if (rows > 16) kernels.push_back(KernelOf<Small>());
   if (rows > 32) kernels.push_back(KernelOf<Large>());
+  if (rows > 16) kernels.push_back(KernelOf<Small>());
   if (rows <= 128) kernels.push_back(KernelOf<UpTo16>());
   return kernels;
 }

@@ -169,6 +169,35 @@ TEST_F(KernelChoiceTest, AnAlgorithmThatDiffersOrCannotRunIsPassedOver) {
   }
 }
 
+// The step's head has one row, and its layer eight.
+TEST_F(KernelChoiceTest, AnAlgorithmServesOnlyTheBucketsInWhichItMatches) {
+  const Outcome outcome = Run(WithFastLibrary({Algorithm::kSplitDepthBelow8Rows}));
+  EXPECT_EQ(outcome.library_matmuls, kMatmuls - 1);
+  EXPECT_EQ(outcome.bits, baseline_bits_);
+}
+
+TEST_F(KernelChoiceTest, ComparedSumsCancelThoughLayersShareTheirInputs) {
+  const void* input_made_for = nullptr;
+  const void* multiplied = nullptr;
+  int comparisons = 0;
+  Device device = TimedDevice();
+  device.algorithms.clear();
+  device.tamper = [&](KernelLaunch& launch) {
+    if (const auto* probe = std::any_cast<cuda::ProbeRowsArgs>(&launch.args)) {
+      input_made_for = probe->weight;
+    } else if (const auto* matmul = std::any_cast<cuda::MatmulArgs>(&launch.args)) {
+      multiplied = matmul->parts[0].weight;
+    } else if (launch.args.type() == typeid(cuda::DigestArgs)) {
+      ++comparisons;
+      EXPECT_EQ(multiplied, input_made_for);
+    }
+  };
+  EmulatedModel::Options options = SmallOptions();
+  options.config.layers = 2;
+  Run(device, options);
+  EXPECT_GT(comparisons, 0);
+}
+
 TEST_F(KernelChoiceTest, FastMatmulTakesAnyBitsAndLeavesNoneOfThemToTheNextStart) {
   const Device device = WithFastLibrary({Algorithm::kSplitDepth});
   const Outcome fast = Run(device, SmallOptions({.fast_matmul = true, .cache_folder = folder_}));
@@ -224,16 +253,20 @@ TEST_F(KernelChoiceTest, ACacheThatCannotBeWrittenCostsAWarning) {
 }
 
 // Fails every 7th call of a load in turn. The fixture then looks for leaks.
-TEST_F(KernelChoiceTest, AFailureWhileTimingBecomesAStatus) {
+TEST_F(KernelChoiceTest, AFailureWhileTimingBecomesAStatusOrRulesOutOneCandidate) {
   EmulatedModel::Options options = SmallOptions();
   options.limits.max_batch_tokens = options.limits.max_sequences = 1;
+  int refused = 0;
   for (int calls = 0; calls < 500; calls += 7) {
     Install(TimedDevice());
     FailAfterCalls(calls);
     const absl::Status status = EmulatedModel::Load(options).status();
+    ASSERT_FALSE(FailureIsPending());
+    if (status.ok()) continue;
+    ++refused;
     ASSERT_TRUE(FailsWith(status, status.code(), "injected failure")) << "call " << calls;
   }
-  EXPECT_GT(TakeCounts().timings, 0);
+  EXPECT_GT(refused, 50);  // Few of the calls launch a candidate for the first time.
 }
 
 }  // namespace

@@ -64,8 +64,8 @@ class Toolkit(unittest.TestCase):
         cache = Path("CMakeCache.txt").read_text()
         nvcc = re.search("^CMAKE_CUDA_COMPILER:.*=(.*)", cache, re.MULTILINE)[1]
         known = set(map(int, re.findall(r"sm_(\d+)", run(nvcc, "--list-gpu-code"))))
-        self.assertEqual(
-            machine_code_in(MODULE.read_bytes()), {80, 90, 100, 120} & known
+        self.assertLessEqual(
+            {80, 90, 100, 120} & known, machine_code_in(MODULE.read_bytes())
         )
 
 

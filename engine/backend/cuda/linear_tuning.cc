@@ -68,16 +68,7 @@ class Trial {
   }
 
   absl::Status MakeInputs() const {
-    for (const auto& [operands, op] : sites_) {
-      if (op.residual) RETURN_IF_ERROR(Fill(operands->Output(op.residual->a), 0));
-      const Binding& weight = operands->binding(op.linears[0].weight);
-      const bool is_16_bit = !IsQuantized(weight.encoding()) && weight.encoding() != Encoding::kF32;
-      const ProbeRowsArgs inputs = {.weight = is_16_bit ? AddressOf<uint16_t>(weight) : nullptr,
-                                    .weight_rows = operands->width(op.linears[0].out),
-                                    .rows = rows_,
-                                    .out = operands->Output(op.input())};
-      RETURN_IF_ERROR(Check(MakeProbeRows(SerialQueue(), inputs), "making a trial's inputs"));
-    }
+    for (const Site& site : sites_) RETURN_IF_ERROR(MakeInputs(site));
     return absl::OkStatus();
   }
 
@@ -86,10 +77,16 @@ class Trial {
     const op::FusedLinear& op = sites_[0].op;
     const std::vector<SlotId> results = SignatureOf(op).writes;
     const Operands operands = sites_[0].operands->WithF32(results);
+    RETURN_IF_ERROR(MakeInputs(sites_[0]));  // The other layers use the same memory.
     // NaN, so that an earlier route's results cannot pass for this one's.
     for (const SlotId id : results) RETURN_IF_ERROR(Fill(operands.Output(id), 0xff));
     RETURN_IF_ERROR(Check(cudaMemsetAsync(digest_, 0, sizeof *digest_, stream_), "clearing"));
-    RETURN_IF_ERROR(LaunchLinear(context_, operands, op, route));
+    if (const absl::Status launch = LaunchLinear(context_, operands, op, route); !launch.ok()) {
+      // A refusal that leaves the card working rules out this route alone.
+      cudaGetLastError();
+      RETURN_IF_ERROR(Check(cudaStreamSynchronize(stream_), "running a trial"));
+      return absl::UnimplementedError(launch.message());
+    }
     for (const SlotId id : results) {
       const DigestArgs args = {.values = AddressOf<uint32_t>(operands.binding(id)),
                                .count = int64_t{rows_} * operands.width(id),
@@ -114,6 +111,18 @@ class Trial {
   }
 
  private:
+  absl::Status MakeInputs(const Site& site) const {
+    const auto& [operands, op] = site;
+    if (op.residual) RETURN_IF_ERROR(Fill(operands->Output(op.residual->a), 0));
+    const Binding& weight = operands->binding(op.linears[0].weight);
+    const bool is_16_bit = !IsQuantized(weight.encoding()) && weight.encoding() != Encoding::kF32;
+    const ProbeRowsArgs inputs = {.weight = is_16_bit ? AddressOf<uint16_t>(weight) : nullptr,
+                                  .weight_rows = operands->width(op.linears[0].out),
+                                  .rows = rows_,
+                                  .out = operands->Output(op.input())};
+    return Check(MakeProbeRows(SerialQueue(), inputs), "making a trial's inputs");
+  }
+
   Queue SerialQueue() const {
     Queue queue = context_.queue;
     queue.overlap = false;

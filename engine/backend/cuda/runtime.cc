@@ -9,10 +9,9 @@ namespace reprise::cuda {
 
 absl::Status Check(cudaError_t error, std::string_view doing) {
   if (error == cudaSuccess) return absl::OkStatus();
-  absl::StatusCode code = absl::StatusCode::kInternal;
-  if (error == cudaErrorMemoryAllocation) code = absl::StatusCode::kResourceExhausted;
-  // A part of a card, as MIG makes, may be too small for a cluster.
-  if (error == cudaErrorInvalidClusterSize) code = absl::StatusCode::kUnimplemented;
+  const absl::StatusCode code = error == cudaErrorMemoryAllocation
+                                    ? absl::StatusCode::kResourceExhausted
+                                    : absl::StatusCode::kInternal;
   return {code, Cat("CUDA failed while ", doing, ": ", cudaGetErrorString(error))};
 }
 

@@ -231,7 +231,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
     }
     const auto kind = static_cast<Algorithm>(algorithm->data[0]);
     if (kind == Algorithm::kUnsupported) return CUBLAS_STATUS_NOT_SUPPORTED;
-    const bool split = kind == Algorithm::kSplitDepth;
+    const bool split = kind == Algorithm::kSplitDepth ||
+                       (kind == Algorithm::kSplitDepthBelow8Rows && d_layout->columns < 8);
     const auto multiply = [&machine, split, d, left = emulation::Matrix{a, *a_layout},
                            right = emulation::Matrix{b, *b_layout}, layout = *d_layout] {
       ++machine.counts.library_matmuls;

@@ -21,6 +21,7 @@ namespace reprise::emulation {
 enum class Algorithm {
   kTensorCoreOrder,
   kSplitDepth,
+  kSplitDepthBelow8Rows,
   kUnsupported,
 };
 

@@ -28,6 +28,9 @@ enum cudaError_t {
 // For cudaErrorLaunchFailure, it says what the kernel did wrong.
 const char* cudaGetErrorString(cudaError_t error);
 
+// Only a kernel's fault outlasts its call here, and nothing clears that.
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+
 // The device.
 
 struct cudaDeviceProp {
