@@ -143,11 +143,14 @@ absl::StatusOr<HttpResponse> Get(const HttpRequest& request, ByteRange range,
   transfer.Set(CURLOPT_BUFFERSIZE, 512L << 10);
   int64_t received = 0;
   bool is_past_end = false;  // A server may ignore the range.
+  bool skipped_body = false;
   absl::Status taken;
   const absl::Status ran =
       transfer.Run(CURLOPT_WRITEFUNCTION, CURLOPT_WRITEDATA, [&](std::string_view bytes) {
         const int status = transfer.status();
-        if (status != 200 && status != 206) return true;
+        // An error's body is of no use, and may have no end.
+        skipped_body = status != 200 && status != 206;
+        if (skipped_body) return false;
         const int64_t offset = (status == 206 ? range.start : 0) + received;
         is_past_end = range.end && offset + std::ssize(bytes) > *range.end;
         taken = sink(offset, is_past_end ? bytes.substr(0, *range.end - offset) : bytes);
@@ -155,7 +158,7 @@ absl::StatusOr<HttpResponse> Get(const HttpRequest& request, ByteRange range,
         return taken.ok() && !is_past_end;
       });
   RETURN_IF_ERROR(taken);
-  if (!is_past_end) RETURN_IF_ERROR(ran);
+  if (!is_past_end && !skipped_body) RETURN_IF_ERROR(ran);
   return HttpResponse{.status = transfer.status(), .retry_after = transfer.retry_after()};
 }
 
