@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -45,6 +46,12 @@ int EditCost(std::string_view from, std::string_view to, int add_cost) {
   return row.back();
 }
 
+// People leave out words more often than they add any, so letters that are missing cost little.
+std::string Nearest(std::string_view name, const std::vector<std::string>& known) {
+  return *std::ranges::min_element(
+      known, {}, [&](const std::string& other) { return EditCost(name, other, 1); });
+}
+
 }  // namespace
 
 std::string VariableFor(const std::string& flag) {
@@ -56,11 +63,13 @@ bool IsAboutAccess(std::string_view name) {
                                     "*_PEM*",       "*AUTH*",     "*SECRET*", "*PASS*", "*CRED*",
                                     "*BEARER*",     "*HTTPS*",    "*_CA",     "*_CA_*", "*_TOKEN",
                                     "*_TOKEN_FILE", "*API_TOKENS"};
-  return MatchesAny(std::string(name), kPatterns);
+  return !name.starts_with("REPRISE_MAX_") && MatchesAny(std::string(name), kPatterns);
 }
 
 std::vector<UnknownVariable> FindUnknownVariables(const std::vector<std::string>& known,
                                                   const char* const* environment) {
+  std::vector<std::string> known_about_access;
+  std::ranges::copy_if(known, std::back_inserter(known_about_access), IsAboutAccess);
   std::vector<UnknownVariable> unknown;
   for (; *environment != nullptr; ++environment) {
     const std::string entry = *environment;
@@ -70,12 +79,12 @@ std::vector<UnknownVariable> FindUnknownVariables(const std::vector<std::string>
         std::ranges::count(known, name) > 0 || IsAboutAService(entry)) {
       continue;
     }
-    // People leave out words more often than they add any, so letters that are missing cost little.
-    const std::string& nearest = *std::ranges::min_element(
-        known, {}, [&](const std::string& other) { return EditCost(upper, other, 1); });
+    const std::string nearest = Nearest(upper, known);
     // REPRISE_MAX_BATCH_TOKEN is no token, and REPRISE_API_KYE_FILE is about keys.
     const bool is_slip = EditCost(upper, nearest, kChangeCost) <= 2 * kChangeCost;
-    unknown.push_back({name, nearest, IsAboutAccess(is_slip ? nearest : upper)});
+    const bool is_about_access = IsAboutAccess(is_slip ? nearest : upper);
+    unknown.push_back(
+        {name, is_about_access ? Nearest(upper, known_about_access) : nearest, is_about_access});
   }
   return unknown;
 }

@@ -27,6 +27,8 @@ TEST(UnknownVariableTest, OneAboutKeysOrTlsStopsTheServer) {
   }
   EXPECT_TRUE(Failed(RunReprise({"serve"}, {{"REPRISE_API_KEY", ""}}), 2,
                      "the nearest is REPRISE_API_KEY_FILE"));
+  EXPECT_TRUE(
+      Failed(RunReprise({"serve"}, {{"REPRISE_CA", "x"}}), 2, "the nearest is REPRISE_TLS_"));
 }
 
 TEST(UnknownVariableTest, OneAboutTlsStopsAClientButNotALocalCommand) {
@@ -47,7 +49,7 @@ TEST(UnknownVariableTest, AnyOtherGetsAWarningWithTheNearestName) {
       {"REPRISE_QUANTISE", "REPRISE_QUANTIZE"},
       {"REPRISE_KV_CACHE", "REPRISE_KV_CACHE_TOKENS"},
       {"REPRISE_NUM_THREADS", "REPRISE_THREADS"}};
-  Variables variables = {{"REPRISE_PORT", "8000"}};
+  Variables variables = {{"REPRISE_PORT", "8000"}, {"REPRISE_MAX_TOKEN", "3"}};
   for (const auto& [name, known] : nearest) variables[name] = "hunter2";
   const std::string log = LogOfServer(variables);
   for (const auto& [name, known] : nearest) {
