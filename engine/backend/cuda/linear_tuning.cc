@@ -49,7 +49,8 @@ bool IsWorthTiming(const Queue& queue, const Program& program) {
   std::set<const Buffer*> matrices;
   for (const auto& [graph, bindings] : program.replays) {
     for (const SlotId id : program.graphs[graph].SlotsOf(SlotKind::kMatrix)) {
-      matrices.insert(bindings[id].buffer);
+      // A slot that no op uses need not be bound.
+      if (bindings[id].buffer != nullptr) matrices.insert(bindings[id].buffer);
     }
   }
   int64_t bytes = 0;
