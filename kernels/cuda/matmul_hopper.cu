@@ -17,7 +17,7 @@ namespace {
 constexpr int kWarpRows = 16;
 constexpr int kWarpgroupRows = kWarpgroupWarps * kWarpRows;
 constexpr int kMostRows = 2 * kWarpgroupRows;
-constexpr int kMostThreads = (kMostRows / kWarpRows + 1) * kWarpSize;
+[[maybe_unused]] constexpr int kMostThreads = (kMostRows / kWarpRows + 1) * kWarpSize;
 
 struct Tiling {
   int rows;  // Of x, in a tile. A warpgroup reads 64 whatever this is, and drops the extra sums.

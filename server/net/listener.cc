@@ -135,7 +135,8 @@ void Listener::Accept(int listening, const Handler& handler) {
   if (connection < 0) {
     // Any other error concerns one connection alone.
     if (errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM) return;
-    Warn(Cat("cannot accept a connection for now: ", std::generic_category().message(errno)));
+    // Not error_category::message: UBSan needs a free descriptor to check a virtual call.
+    Warn(Cat("cannot accept a connection for now: ", std::strerror(errno)));
     if (!connections_.CloseIdle()) std::this_thread::sleep_for(kPollTime);
     return;
   }

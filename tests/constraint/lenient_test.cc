@@ -126,7 +126,8 @@ TEST(Lenient, CostlyToolsLeaveStepsForTheOthers) {
   }
   ASSERT_OK_AND_ASSIGN(const Rule strict, builder.Json(R"({"type": "string", "format": "date"})"));
   tools.push_back(strict);
-  ASSERT_OK_AND_ASSIGN(const auto grammar, std::move(builder).Build(builder.Choice(tools)));
+  const Rule any = builder.Choice(tools);
+  ASSERT_OK_AND_ASSIGN(const auto grammar, std::move(builder).Build(any));
   for (int i = 0; i < 20; ++i) EXPECT_EQ(grammar->Unchecked(Cat(i)).size(), 1);
   EXPECT_TRUE(Matches(*grammar, R"("2024-02-29")"));
 }
