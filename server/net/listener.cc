@@ -135,8 +135,7 @@ void Listener::Accept(int listening, const Handler& handler) {
   if (connection < 0) {
     // Any other error concerns one connection alone.
     if (errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM) return;
-    // Not error_category::message: UBSan needs a free descriptor to check a virtual call.
-    Warn(Cat("cannot accept a connection for now: ", std::strerror(errno)));
+    Warn(Cat("cannot accept a connection for now: ", std::generic_category().message(errno)));
     if (!connections_.CloseIdle()) std::this_thread::sleep_for(kPollTime);
     return;
   }

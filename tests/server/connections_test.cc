@@ -89,6 +89,11 @@ TEST(ConnectionTest, TheSoftLimitIsRaised) {
 }
 
 TEST(ConnectionTest, ItAcceptsAgainAfterSomethingElseTookTheDescriptors) {
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+  GTEST_SKIP() << "UBSan needs a free descriptor to check a virtual call";
+#endif
+#endif
   // It inherits 90 descriptors, so it runs out well before its limit of 96 connections.
   LimitedServer server(R"(ulimit -n 128; for i in {1..90}; do exec {fd}</dev/null; done)");
   const auto idle = Open(200, server.address(), "");

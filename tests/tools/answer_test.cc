@@ -291,14 +291,14 @@ TEST_P(Answers, ACallEndsTheThinking) {
     choice_ = choice;
     EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kReadParis);
     EXPECT_EQ(read(Edited(kTaggedParis, "\n", " ")), "(Hm.)" + kReadParis);
-    EXPECT_EQ(read(kTaggedClock + "\n" + kTaggedParis), "(Hm.)[clock {}]" + kReadParis);
+    EXPECT_EQ(read(Cat(kTaggedClock, "\n", kTaggedParis)), "(Hm.)[clock {}]" + kReadParis);
     EXPECT_EQ(read("In <tool_call> tags.</think>" + kTaggedClock),
               "(Hm.\nIn <tool_call> tags.)[clock {}]");
     EXPECT_EQ(read("<tool_call></think>" + kTaggedClock), "(Hm.\n<tool_call>)[clock {}]");
     // From its start, the call is bound as any other is.
     const std::string unknown = Edited(kTaggedParis, "weather", "news");
     EXPECT_EQ(read(unknown), kRefused);
-    EXPECT_EQ(read(unknown + "</think>" + kTaggedClock), kRefused);
+    EXPECT_EQ(read(Cat(unknown, "</think>", kTaggedClock)), kRefused);
   }
   EXPECT_EQ(read(kTaggedClock + "\n</think>\n\n"), "(Hm.)[clock {}]");
   schema_ = R"({"type": "integer"})";
