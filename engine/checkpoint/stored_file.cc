@@ -65,6 +65,7 @@ absl::StatusOr<std::string> StoredFile::ReadString(int64_t offset, int64_t bytes
 }
 
 absl::StatusOr<std::shared_ptr<const char>> StoredFile::Map() const {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the caller has the size.
   if (descriptor_ < 0 || size_ == 0) return std::shared_ptr<const char>(start_.data(), [](auto) {});
   void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
   if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, Cat(path_, ": cannot map it"));
