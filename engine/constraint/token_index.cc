@@ -58,7 +58,7 @@ void Fit::AllowInside(std::span<uint32_t> to) const {
 
 int64_t Fit::bytes() const {
   int64_t total = sizeof(Fit) + (mask.capacity() + tokens.capacity()) * sizeof(int32_t);
-  total += exits.capacity() * sizeof(exits[0]);
+  total += exits.capacity() * sizeof(decltype(exits)::value_type);
   for (const auto& group : exits)
     total += (group.capacity() + 2) * sizeof(void*);  // With malloc's.
   return total;
