@@ -14,6 +14,7 @@ include(cmake/vulkan.cmake)
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_subdirectory(kernels)

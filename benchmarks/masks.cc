@@ -13,8 +13,8 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/chat/text_codec.h"
 #include "engine/checkpoint/gguf/settings.h"
-#include "engine/text/text_codec.h"
 #include "kernels/sampling.h"
 #include "tests/constraint/samples.h"
 

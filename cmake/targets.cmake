@@ -1,6 +1,12 @@
-# reprise_library(NAME SOURCES ... DEPS ...): the static library reprise_NAME.
+# reprise_library(NAME [SOURCES ...] [FOLDERS ...] DEPS ...): the static library reprise_NAME.
+# Without SOURCES, it has every .cc file of the current folder and of its subfolders in FOLDERS.
 function(reprise_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;DEPS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;FOLDERS;DEPS")
+  if(NOT ARG_SOURCES)
+    list(TRANSFORM ARG_FOLDERS APPEND /*.cc)
+    file(GLOB ARG_SOURCES CONFIGURE_DEPENDS *.cc ${ARG_FOLDERS})
+    list(FILTER ARG_SOURCES EXCLUDE REGEX "/(main|module)\\.cc$") # Entry points of other targets.
+  endif()
   add_library(reprise_${name} STATIC ${ARG_SOURCES})
   target_link_libraries(reprise_${name} PUBLIC ${ARG_DEPS})
 endfunction()

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/text/prompt.h"
+#include "engine/chat/prompt.h"
 
 namespace reprise {
 

@@ -27,7 +27,7 @@ reprise_library(server
           rpc/call.cc rpc/client.cc rpc/health_service.cc rpc/inference_service.cc
           rpc/messages.cc rpc/outbox.cc rpc/reflection_service.cc rpc/server.cc rpc/stream.cc
           rpc/tls.cc rpc/wire.cc rpc/wire_check.cc rpc/worker_pool.cc
-  DEPS reprise_engine reprise_hub reprise_proto reprise_verify Boost::headers OpenSSL::SSL
+  DEPS reprise_bench reprise_hub reprise_proto reprise_verify Boost::headers OpenSSL::SSL
        prometheus-cpp::core ZLIB::ZLIB)
 
 add_executable(reprise

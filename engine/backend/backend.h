@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/backend/step_batch.h"
 #include "engine/graph/fusion.h"
 #include "engine/graph/program.h"
+#include "engine/graph/step_batch.h"
 
 namespace reprise {
 

@@ -1,3 +1,5 @@
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+
 reprise_library(base
-  SOURCES available_memory.cc cgroups.cc check.cc file.cc
-  DEPS absl::status absl::statusor absl::strings absl::str_format nlohmann_json::nlohmann_json)
+  DEPS absl::status absl::statusor absl::strings absl::str_format nlohmann_json::nlohmann_json
+       PkgConfig::utf8proc)

@@ -1,5 +1,5 @@
 // The names of the files in a Hugging Face folder, for the code that opens, downloads or hashes
-// them. engine/text/tokenizer_file_names.h has the tokenizer's.
+// them. engine/tokenizer/tokenizer_file_names.h has the tokenizer's.
 #pragma once
 
 #include <array>

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/chat/prompt.h"
 #include "engine/constraint/budget.h"
-#include "engine/text/prompt.h"
-#include "engine/text/vocabulary.h"
+#include "engine/tokenizer/vocabulary.h"
 
 namespace reprise {
 

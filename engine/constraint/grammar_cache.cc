@@ -5,7 +5,7 @@
 
 #include "engine/base/status.h"
 #include "engine/constraint/grammar.h"
-#include "engine/constraint/recent.h"
+#include "engine/constraint/lru_cache.h"
 #include "engine/constraint/token_index.h"
 
 namespace reprise {

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "engine/constraint/grammar_builder.h"
 #include "engine/constraint/matcher.h"
-#include "engine/text/vocabulary.h"
+#include "engine/tokenizer/vocabulary.h"
 
 namespace reprise {
 

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "absl/strings/ascii.h"
-#include "engine/text/utf8.h"
+#include "engine/base/utf8.h"
 
 namespace reprise::constraint {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <optional>
 
+#include "engine/base/utf8.h"
 #include "engine/constraint/json_string.h"
-#include "engine/text/utf8.h"
 
 namespace reprise {
 namespace constraint {

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "engine/constraint/lexeme.h"
-#include "engine/constraint/recent.h"
+#include "engine/constraint/lru_cache.h"
 #include "engine/constraint/token_trie.h"
-#include "engine/text/vocabulary.h"
+#include "engine/tokenizer/vocabulary.h"
 #include "kernels/sampling.h"
 
 namespace reprise {

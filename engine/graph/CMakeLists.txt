@@ -1,3 +1,1 @@
-reprise_library(graph
-  SOURCES fusion.cc graph.cc ops.cc program.cc recorder.cc scratch_plan.cc slot.cc
-  DEPS reprise_base reprise_encodings)
+reprise_library(graph DEPS reprise_base reprise_encodings)

@@ -1,3 +1,1 @@
-reprise_library(models
-  SOURCES blocks.cc llama.cc mistral.cc qwen2.cc qwen3.cc recorded_model.cc rope.cc
-  DEPS reprise_checkpoint)
+reprise_library(models DEPS reprise_checkpoint)

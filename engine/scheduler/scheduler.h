@@ -29,8 +29,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
+#include "engine/graph/step_batch.h"
 #include "engine/scheduler/draft_policy.h"
 #include "engine/scheduler/mask_debts.h"
 #include "engine/scheduler/page_pool.h"

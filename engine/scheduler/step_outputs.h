@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "engine/backend/step_batch.h"
+#include "engine/graph/step_batch.h"
 #include "engine/scheduler/sequence.h"
 
 namespace reprise {

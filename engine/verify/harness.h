@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "engine/verify/graph_runner.h"
 #include "engine/verify/oracle.h"
-#include "engine/verify/rig.h"
 
 namespace reprise::verify {
 

@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "engine/verify/error_model.h"
+#include "engine/verify/graph_runner.h"
 #include "engine/verify/narrowing.h"
-#include "engine/verify/rig.h"
 
 namespace reprise::verify {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/backend/step_batch.h"
+#include "engine/graph/step_batch.h"
 #include "engine/verify/rows.h"
 
 namespace reprise::verify {

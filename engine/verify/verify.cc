@@ -7,8 +7,8 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/status.h"
 #include "engine/verify/harness.h"
+#include "engine/verify/sampler_cases.h"
 #include "engine/verify/sequences.h"
-#include "engine/verify/wishes.h"
 
 namespace reprise {
 namespace {

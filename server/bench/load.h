@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "engine/bench.h"
+#include "engine/bench/in_process.h"
 #include "server/bench/tally.h"
 #include "server/rpc/client.h"
 

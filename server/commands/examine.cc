@@ -4,8 +4,8 @@
 
 #include "engine/backend/registry.h"
 #include "engine/base/status.h"
-#include "engine/inspect.h"
-#include "engine/loading.h"
+#include "engine/loader/inspect.h"
+#include "engine/loader/loading.h"
 #include "engine/verify/verify.h"
 #include "server/commands/commands.h"
 #include "server/log.h"

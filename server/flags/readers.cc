@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "engine/text/utf8.h"
+#include "engine/base/utf8.h"
 #include "server/flag_file.h"
 
 namespace reprise {

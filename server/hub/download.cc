@@ -10,7 +10,7 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/stored_file.h"
-#include "engine/text/tokenizer_file_names.h"
+#include "engine/tokenizer/tokenizer_file_names.h"
 #include "nlohmann/json.hpp"
 #include "server/hub/gguf_files.h"
 #include "server/hub/header_check.h"

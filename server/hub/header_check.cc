@@ -7,7 +7,7 @@
 #include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/checkpoint/safetensors.h"
-#include "engine/loading.h"
+#include "engine/loader/loading.h"
 #include "engine/models/recorded_model.h"
 
 namespace reprise {

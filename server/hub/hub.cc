@@ -10,7 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/folder_files.h"
-#include "engine/text/tokenizer_file_names.h"
+#include "engine/tokenizer/tokenizer_file_names.h"
 #include "server/hub/cache.h"
 #include "server/hub/download.h"
 #include "server/hub/gguf_files.h"

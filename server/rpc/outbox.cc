@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/text/tool_checks.h"
+#include "engine/chat/tool_calls/tool_checks.h"
 
 namespace reprise {
 namespace {

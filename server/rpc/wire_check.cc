@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/chat/tool_calls/tool_checks.h"
 #include "engine/errors.h"
 #include "engine/request.h"
-#include "engine/text/tool_checks.h"
 #include "kernels/sampling.h"
 
 namespace reprise {

@@ -2,7 +2,7 @@
 // in it, how the prompt was cut, or the number of threads.
 #include <algorithm>
 
-#include "engine/verify/wishes.h"
+#include "engine/verify/sampler_cases.h"
 #include "tests/conformance/linear_cases.h"
 
 namespace reprise::conformance {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/verify/wishes.h"
+#include "engine/verify/sampler_cases.h"
 #include "tests/conformance/conformance.h"
 
 namespace reprise::conformance {

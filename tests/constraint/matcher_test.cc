@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "engine/constraint/recent.h"
+#include "engine/constraint/lru_cache.h"
 #include "tests/constraint/samples.h"
 #include "tests/constraint/validator.h"
 #include "tests/support/status_matchers.h"

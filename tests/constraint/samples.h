@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/constraint/grammar_cache.h"
-#include "engine/text/vocabulary.h"
+#include "engine/tokenizer/vocabulary.h"
 
 namespace reprise {
 

@@ -2,7 +2,7 @@ add_subdirectory(emulation)
 
 reprise_test(cpu
   SOURCES backend_test.cc host_test.cc strips_test.cc
-  DEPS reprise_cpu_backend reprise_cpu_emulated_avx512 reprise_model
+  DEPS reprise_cpu_backend reprise_cpu_emulated_avx512 reprise_loader
        reprise_random_blocks reprise_reference)
 
 foreach(path avx2 avx512)
@@ -16,4 +16,4 @@ endforeach()
 
 # For scripts/compare_kl.py.
 add_executable(write_logits write_logits.cc)
-target_link_libraries(write_logits PRIVATE reprise_cpu_backend reprise_model)
+target_link_libraries(write_logits PRIVATE reprise_cpu_backend reprise_loader)

@@ -9,8 +9,8 @@
 #include "engine/backend/reference/reference_backend.h"
 #include "engine/checkpoint/random.h"
 #include "engine/graph/recorder.h"
-#include "engine/model.h"
-#include "engine/verify/rig.h"
+#include "engine/loader/model.h"
+#include "engine/verify/graph_runner.h"
 #include "tests/support/random_blocks.h"
 #include "tests/support/status_matchers.h"
 

@@ -17,7 +17,7 @@
 #include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/quantized.h"
-#include "engine/model.h"
+#include "engine/loader/model.h"
 
 namespace reprise {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/model.h"
+#include "engine/loader/model.h"
 #include "engine/verify/sequences.h"
 
 namespace reprise::emulation {

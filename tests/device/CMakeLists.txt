@@ -7,7 +7,7 @@ target_link_libraries(device_test PRIVATE
   reprise_registry GTest::gmock GTest::gtest_main)
 
 add_executable(host_time host_time.cc)
-target_link_libraries(host_time PRIVATE reprise_engine)
+target_link_libraries(host_time PRIVATE reprise_bench)
 
 if(REPRISE_CUDA)
   add_dependencies(device_test reprise_cuda)

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/checkpoint/quantized.h"
-#include "engine/model.h"
+#include "engine/loader/model.h"
 #include "gtest/gtest.h"
 #include "tests/support/backends.h"
 #include "tests/support/status_matchers.h"

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/base/status.h"
-#include "engine/bench.h"
+#include "engine/bench/in_process.h"
 #include "engine/checkpoint/random.h"
 #include "tests/device/wanted_device.h"
 

@@ -10,4 +10,4 @@ target_compile_options(reprise_engine_suite PRIVATE -O0)
 
 reprise_test(engine
   SOURCES application_test.cc engine_test.cc load_test.cc speculation_test.cc
-  DEPS reprise_engine_harness reprise_engine_suite reprise_host_backends)
+  DEPS reprise_bench reprise_engine_harness reprise_engine_suite reprise_host_backends)

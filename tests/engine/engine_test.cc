@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "engine/bench.h"
+#include "engine/bench/in_process.h"
 #include "tests/engine/scripted_engine.h"
 #include "tests/support/status_matchers.h"
 

@@ -2,7 +2,7 @@
 #include <chrono>
 #include <thread>
 
-#include "engine/pace.h"
+#include "engine/runtime/step_cost_model.h"
 #include "tests/engine/scripted_engine.h"
 
 namespace reprise {

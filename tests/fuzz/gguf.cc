@@ -2,7 +2,7 @@
 #include "engine/checkpoint/gguf/gguf.h"
 
 #include "engine/base/file.h"
-#include "engine/loading.h"
+#include "engine/loader/loading.h"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
 

@@ -1,8 +1,8 @@
 #include "tests/fuzz/properties.h"
 
 #include "engine/base/check.h"
+#include "engine/base/utf8.h"
 #include "engine/models/recorded_model.h"
-#include "engine/text/utf8.h"
 
 namespace reprise::fuzz {
 

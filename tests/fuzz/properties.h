@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "engine/chat/text_codec.h"
 #include "engine/checkpoint/checkpoint.h"
-#include "engine/text/text_codec.h"
 
 namespace reprise::fuzz {
 

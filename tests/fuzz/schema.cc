@@ -7,8 +7,8 @@
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "engine/base/utf8.h"
 #include "engine/constraint/schema/json_value.h"
-#include "engine/text/utf8.h"
 #include "tests/constraint/samples.h"
 #include "tests/fuzz/target.h"
 

@@ -7,7 +7,7 @@
 #include "engine/base/check.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
-#include "engine/text/text_codec.h"
+#include "engine/chat/text_codec.h"
 #include "nlohmann/json.hpp"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"

@@ -7,7 +7,7 @@
 #include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/engine.h"
-#include "engine/text/gguf_vocabulary.h"
+#include "engine/tokenizer/gguf_vocabulary.h"
 #include "tests/support/read_rows.h"
 #include "tests/support/status_matchers.h"
 

@@ -14,7 +14,7 @@ file(CONFIGURE OUTPUT parity_files.inc CONTENT "${entries}")
 reprise_library(model_folder SOURCES model_folder.cc DEPS reprise_models)
 reprise_library(parity_runner
   SOURCES parity_cases.cc parity_runner.cc
-  DEPS reprise_model reprise_model_folder)
+  DEPS reprise_loader reprise_model_folder)
 target_include_directories(reprise_parity_runner PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 reprise_library(expect_parity SOURCES expect_parity.cc DEPS reprise_parity_runner GTest::gtest)

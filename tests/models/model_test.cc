@@ -1,11 +1,11 @@
 // Recording, planning, loading and inspecting a model.
-#include "engine/model.h"
+#include "engine/loader/model.h"
 
 #include <numeric>
 
 #include "engine/backend/reference/reference_backend.h"
 #include "engine/checkpoint/random.h"
-#include "engine/inspect.h"
+#include "engine/loader/inspect.h"
 #include "gtest/gtest.h"
 #include "tests/support/backends.h"
 #include "tests/support/status_matchers.h"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/model.h"
+#include "engine/loader/model.h"
 #include "tests/models/parity_cases.h"
 #include "tests/support/backends.h"
 

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/backend/step_batch.h"
 #include "engine/graph/bindings.h"
+#include "engine/graph/step_batch.h"
 
 namespace reprise {
 

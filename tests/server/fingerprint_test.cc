@@ -1,5 +1,5 @@
 // Equal fingerprints promise equal answers, so all that changes an answer must change one.
-#include "engine/fingerprint.h"
+#include "engine/loader/fingerprint.h"
 
 #include <algorithm>
 #include <set>

@@ -3,7 +3,7 @@
 #include <array>
 #include <ctime>
 
-#include "engine/text/text_codec.h"
+#include "engine/chat/text_codec.h"
 #include "tests/support/status_matchers.h"
 #include "tests/text/folder.h"
 

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <random>
 
-#include "engine/text/output_decoder.h"
-#include "engine/text/vocabulary.h"
+#include "engine/chat/output_decoder.h"
+#include "engine/tokenizer/vocabulary.h"
 #include "gtest/gtest.h"
 #include "tests/text/folder.h"
 

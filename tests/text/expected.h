@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/text/text_codec.h"
+#include "engine/chat/text_codec.h"
 #include "nlohmann/json.hpp"
 
 namespace reprise {

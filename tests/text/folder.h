@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/text/text_codec.h"
+#include "engine/chat/text_codec.h"
 
 namespace reprise {
 

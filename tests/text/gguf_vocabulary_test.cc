@@ -1,5 +1,5 @@
 // A GGUF's vocabulary gives the ids of the folder that it was made from.
-#include "engine/text/gguf_vocabulary.h"
+#include "engine/tokenizer/gguf_vocabulary.h"
 
 #include <cmath>
 #include <functional>

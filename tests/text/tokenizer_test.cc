@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "absl/strings/str_replace.h"
-#include "engine/text/chat_template.h"
-#include "engine/text/nfc.h"
-#include "engine/text/text_codec.h"
+#include "engine/chat/chat_template.h"
+#include "engine/chat/text_codec.h"
+#include "engine/tokenizer/nfc.h"
 #include "tests/support/status_matchers.h"
 #include "tests/text/expected.h"
 #include "tests/text/folder.h"

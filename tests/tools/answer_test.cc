@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "engine/tools/answer_grammar.h"
+#include "engine/chat/tool_calls/answer_grammar.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/status_matchers.h"
 #include "tests/text/folder.h"

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "engine/base/file.h"
-#include "engine/text/gguf_vocabulary.h"
-#include "engine/text/vocabulary.h"
+#include "engine/tokenizer/gguf_vocabulary.h"
+#include "engine/tokenizer/vocabulary.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/status_matchers.h"
 #include "tests/text/folder.h"

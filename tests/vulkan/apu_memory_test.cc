@@ -6,7 +6,7 @@
 
 #include "engine/backend/vulkan/vulkan_backend.h"
 #include "engine/checkpoint/random.h"
-#include "engine/memory_plan.h"
+#include "engine/loader/memory_plan.h"
 #include "tests/support/status_matchers.h"
 #include "tests/vulkan/driver.h"
 

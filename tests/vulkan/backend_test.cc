@@ -16,7 +16,7 @@
 #include "engine/base/file.h"
 #include "engine/checkpoint/random.h"
 #include "engine/errors.h"
-#include "engine/model.h"
+#include "engine/loader/model.h"
 #include "kernels/vulkan/shaders.h"
 #include "tests/conformance/linear_cases.h"
 #include "tests/engine/harness.h"

@@ -10,7 +10,7 @@
 #include "engine/backend/vulkan/submission_queue.h"
 #include "engine/backend/vulkan/vulkan_backend.h"
 #include "engine/checkpoint/random.h"
-#include "engine/model.h"
+#include "engine/loader/model.h"
 #include "engine/verify/sequences.h"
 #include "kernels/vulkan/interface.h"
 #include "tests/support/status_matchers.h"

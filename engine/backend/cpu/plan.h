@@ -10,8 +10,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/backend/cpu/thread_pool.h"
-#include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
+#include "engine/graph/step_batch.h"
 #include "kernels/cpu/kernels.h"
 
 namespace reprise::cpu {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
+#include "engine/graph/step_batch.h"
 #include "kernels/device_step.h"
 
 namespace reprise {

@@ -1,3 +1,1 @@
-reprise_library(reference
-  SOURCES ops.cc reference_backend.cc sampler.cc
-  DEPS reprise_backend)
+reprise_library(reference DEPS reprise_backend)

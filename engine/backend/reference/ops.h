@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "engine/backend/backend.h"
-#include "engine/backend/step_batch.h"
 #include "engine/graph/program.h"
+#include "engine/graph/step_batch.h"
 
 namespace reprise::reference {
 

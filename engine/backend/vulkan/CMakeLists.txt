@@ -1,8 +1,4 @@
-reprise_library(vulkan_backend
-  SOURCES apu_memory.cc card.cc commands.cc device.cc executable.cc lowering.cc matrix.cc memory.cc
-          pipeline_cache.cc pipelines.cc recording.cc submission_plan.cc submission_queue.cc
-          transfers.cc vulkan_backend.cc
-  DEPS reprise_gpu reprise_shaders spdlog::spdlog Vulkan::Vulkan)
+reprise_library(vulkan_backend DEPS reprise_gpu reprise_shaders spdlog::spdlog Vulkan::Vulkan)
 
 # A module, so that one binary runs with or without a Vulkan loader.
 add_library(reprise_vulkan MODULE module.cc)

@@ -9,7 +9,7 @@
 #include "engine/checkpoint/config.h"
 #include "engine/checkpoint/family.h"
 #include "engine/checkpoint/gguf/parser.h"
-#include "engine/text/gguf_vocabulary.h"
+#include "engine/tokenizer/gguf_vocabulary.h"
 
 namespace reprise::gguf {
 

@@ -4,8 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "engine/base/utf8.h"
 #include "engine/constraint/automata/char_set.h"
-#include "engine/text/utf8.h"
 
 namespace reprise::constraint {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/base/status.h"
-#include "engine/text/utf8.h"
+#include "engine/base/utf8.h"
 
 namespace reprise::constraint {
 namespace {

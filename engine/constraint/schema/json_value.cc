@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
-#include "engine/text/utf8.h"
+#include "engine/base/utf8.h"
 #include "nlohmann/json.hpp"
 
 namespace reprise::constraint {

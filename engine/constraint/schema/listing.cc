@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "engine/text/utf8.h"
+#include "engine/base/utf8.h"
 
 namespace reprise::constraint {
 namespace {

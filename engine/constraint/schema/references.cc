@@ -12,7 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/status.h"
-#include "engine/text/utf8.h"
+#include "engine/base/utf8.h"
 
 namespace reprise::constraint {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "engine/base/utf8.h"
 #include "engine/constraint/automata/regex.h"
-#include "engine/text/utf8.h"
 
 namespace reprise::constraint {
 namespace {

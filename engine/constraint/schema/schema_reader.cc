@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/base/utf8.h"
 #include "engine/constraint/automata/formats.h"
 #include "engine/constraint/automata/regex.h"
 #include "engine/constraint/schema/envelope.h"
 #include "engine/constraint/schema/listing.h"
 #include "engine/constraint/schema/references.h"
-#include "engine/text/utf8.h"
 
 namespace reprise::constraint {
 namespace {

@@ -1,0 +1,1 @@
+reprise_library(bench DEPS reprise_engine)

@@ -1,0 +1,187 @@
+#include "engine/bench/in_process.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "engine/base/arithmetic.h"
+#include "engine/base/status.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kWarmUpSteps = 3;
+
+double Seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+double MedianMilliseconds(std::vector<Clock::duration> times) {
+  std::ranges::sort(times);
+  return 1000 * Seconds(times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+}
+
+absl::Status CheckCase(const BenchCase& bench, const EngineInfo& info) {
+  if (std::min({bench.prompt_tokens, bench.output_tokens, bench.concurrency}) < 1) {
+    return InvalidArgument("prompt tokens, output tokens and concurrency must each be 1 or more");
+  }
+  const int64_t length = int64_t{bench.prompt_tokens} + bench.output_tokens;
+  if (length > info.context_length) {
+    return InvalidArgument("a stream has ", length, " tokens, but the context holds ",
+                           info.context_length, "; use fewer, or raise --max-context");
+  }
+  const int streams = std::min(info.max_sequences, info.max_batch_tokens);
+  if (bench.concurrency > streams) {
+    return InvalidArgument(bench.concurrency, " streams cannot share a step, which holds ", streams,
+                           "; raise --max-sequences and --max-batch-tokens");
+  }
+  const int64_t cached = bench.concurrency * RoundUp(length - 1, kPageTokens);
+  if (cached > info.kv_cache_tokens) {
+    return InvalidArgument("the streams need ", cached, " tokens of KV cache, which holds ",
+                           info.kv_cache_tokens, "; use fewer, or raise --kv-cache-tokens");
+  }
+  return absl::OkStatus();
+}
+
+// Race decides when they end. None may outgrow its share of the KV cache, or share a page.
+std::vector<Request> MakeRequests(const BenchCase& bench, const Engine& engine,
+                                  std::mt19937& random) {
+  const EngineInfo& info = engine.info();
+  const int64_t share = info.kv_cache_tokens / kPageTokens / bench.concurrency * kPageTokens;
+  const int64_t most = std::min<int64_t>(share + 1, info.context_length) - bench.prompt_tokens;
+  std::vector<Request> requests(bench.concurrency,
+                                {.max_tokens = bench.output_tokens == 1 ? 1 : most,
+                                 .ignore_eos = true,
+                                 .sampling = {.temperature = 0},
+                                 .speculation = false});
+  std::uniform_int_distribution<uint32_t> any_token(0, info.vocab_size - 1);
+  const uint32_t first_token = any_token(random);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    std::vector<uint32_t>& prompt = requests[i].input.prompt_token_ids;
+    prompt.resize(bench.prompt_tokens);
+    std::ranges::generate(prompt, [&] { return any_token(random); });
+    prompt.front() = (first_token + i) % info.vocab_size;  // Distinct, however short they are.
+    requests[i].cache_salt = Cat(engine.stats().steps, "/", i);
+  }
+  return requests;
+}
+
+// Runs requests at once, and notes when their tokens come. Each stream is held from its first token
+// until all have theirs, so that prompts and decoding are timed apart.
+class Race {
+ public:
+  // It ends after `decode_steps` steps that give every stream a token, or when a stream does.
+  Race(Engine& engine, int decode_steps) : engine_(engine), steps_left_(decode_steps) {}
+
+  absl::Status Run(const std::vector<Request>& requests) {
+    std::unique_lock lock(mutex_);
+    streams_ = requests.size();
+    start_ = Clock::now();
+    for (const Request& request : requests) {
+      const absl::StatusOr<RequestId> id = engine_.Generate(
+          request, [this, stream = ids_.size(), is_first = true](const Event& event) mutable {
+            Note(event, stream, std::exchange(is_first, false));
+          });
+      if (!id.ok()) {
+        Stop(id.status());
+        break;
+      }
+      ids_.push_back(*id);
+    }
+    changed_.wait(lock, [&] { return ended_ == ids_.size(); });
+    return failure_;
+  }
+
+  // From the start of the race, in rising order.
+  const std::vector<Clock::duration>& first_tokens() const { return first_tokens_; }
+
+  // Those of the steps that gave every stream a token after its first.
+  const std::vector<Clock::duration>& decode_steps() const { return decode_steps_; }
+
+ private:
+  struct Step {
+    int64_t number = 0;
+    Clock::time_point end;
+    size_t decoded = 0;
+  };
+
+  void Note(const Event& event, size_t stream, bool is_first) {
+    const std::lock_guard lock(mutex_);
+    if (!event.token_ids.empty()) NoteToken(stream, is_first);
+    if (event.end) {
+      ++ended_;
+      changed_.notify_one();
+      if (!event.end->ok() && !absl::IsCancelled(event.end->status())) Stop(event.end->status());
+    }
+    if (first_tokens_.size() == streams_ && (steps_left_ == 0 || ended_ > 0))
+      Stop(absl::OkStatus());
+  }
+
+  void NoteToken(size_t stream, bool is_first) {
+    if (const int64_t number = engine_.stats().steps; number != step_.number) {
+      step_before_ = std::exchange(step_, {number, Clock::now()});
+    }
+    if (is_first) {
+      first_tokens_.push_back(step_.end - start_);
+      engine_.Hold(ids_[stream]);
+      if (first_tokens_.size() < streams_) return;
+      for (const RequestId id : ids_) engine_.Release(id);
+    } else if (++step_.decoded == streams_ && steps_left_ > 0) {
+      decode_steps_.push_back(step_.end - step_before_.end);
+      --steps_left_;
+    }
+  }
+
+  void Stop(const absl::Status& status) {
+    failure_.Update(status);
+    if (std::exchange(stopped_, true)) return;
+    for (const RequestId id : ids_) engine_.Cancel(id);
+  }
+
+  Engine& engine_;
+  std::mutex mutex_;  // Guards the fields below while the race runs.
+  std::condition_variable changed_;
+  int steps_left_;
+  size_t streams_ = 0;
+  Clock::time_point start_;
+  std::vector<RequestId> ids_;
+  Step step_before_, step_;  // The last two that gave tokens.
+  std::vector<Clock::duration> first_tokens_, decode_steps_;
+  size_t ended_ = 0;
+  bool stopped_ = false;
+  absl::Status failure_;
+};
+
+}  // namespace
+
+absl::StatusOr<BenchResult> RunBench(Engine& engine, const BenchCase& bench) {
+  const EngineInfo& info = engine.info();
+  RETURN_IF_ERROR(CheckCase(bench, info));
+  std::mt19937 random(1);  // The same prompts in every run.
+  const BenchCase warm_up = {.prompt_tokens = std::min(bench.prompt_tokens, info.max_batch_tokens)};
+  RETURN_IF_ERROR(Race(engine, kWarmUpSteps).Run(MakeRequests(warm_up, engine, random)));
+
+  Race race(engine, bench.output_tokens - 1);
+  RETURN_IF_ERROR(race.Run(MakeRequests(bench, engine, random)));
+  const double streams = bench.concurrency;
+  BenchResult result = {.prefill_tokens_per_second =
+                            streams * bench.prompt_tokens / Seconds(race.first_tokens().back()),
+                        .median_time_to_first_token_ms = MedianMilliseconds(race.first_tokens())};
+  if (bench.output_tokens == 1) return result;
+
+  std::vector<Clock::duration> times = race.decode_steps();
+  if (times.empty()) {
+    return absl::FailedPreconditionError(
+        "no step held every stream, because the context or the KV cache has no room to spare; "
+        "raise --max-context or --kv-cache-tokens");
+  }
+  result.decode_steps = static_cast<int>(times.size());
+  result.decode_tokens_per_second =
+      streams * result.decode_steps / Seconds(std::reduce(times.begin(), times.end()));
+  result.median_decode_step_ms = MedianMilliseconds(std::move(times));
+  return result;
+}
+
+}  // namespace reprise

@@ -1,0 +1,116 @@
+#include "engine/chat/chat_template.h"
+
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/utf8.h"
+#include "engine/chat/jinja/evaluator.h"
+#include "engine/chat/jinja/json.h"
+#include "engine/chat/jinja/parser.h"
+
+namespace reprise {
+namespace {
+
+using jinja::Value;
+
+// A known role is the API's word and not the user's, and some templates build a token's name
+// from it, such as <|user|>.
+Origin OriginOfRole(std::string_view role) {
+  const bool known = role == "system" || role == "user" || role == "assistant" || role == "tool";
+  return known ? Origin::kTrusted : Origin::kRequest;
+}
+
+Value FromRequest(std::string_view text) { return Value(MarkedText(text, Origin::kRequest)); }
+
+// `convert` takes an item and its field's name, such as "tools[2]".
+template <typename Item, typename Convert>
+absl::StatusOr<Value> ToList(std::span<const Item> items, std::string_view field,
+                             const Convert& convert) {
+  jinja::List list;
+  size_t weight = 0;
+  for (const Item& item : items) {
+    ASSIGN_OR_RETURN(Value value, convert(item, Cat(field, "[", list.size(), "]")));
+    weight += list.emplace_back(std::move(value)).weight();
+    if (weight > jinja::kMaxWeight) return WithContext(jinja::TooLarge(), field);
+  }
+  return Value(std::move(list));
+}
+
+// The shape that transformers documents for both tools and calls.
+jinja::Dict Function(jinja::Dict function) {
+  return {{Value("type"), Value("function")}, {Value("function"), Value(std::move(function))}};
+}
+
+absl::StatusOr<Value> ToolValue(const Tool& tool, std::string_view field) {
+  constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {}})";
+  const absl::StatusOr<Value> parameters =
+      jinja::ReadJsonObject(IsBlank(tool.parameters) ? kNoParameters : tool.parameters);
+  if (!parameters.ok()) return WithContext(parameters.status(), Cat(field, ".parameters"));
+  return Value(Function({{Value("name"), FromRequest(tool.name)},
+                         {Value("description"), FromRequest(tool.description)},
+                         {Value("parameters"), *parameters}}));
+}
+
+absl::StatusOr<Value> CallValue(const ToolCall& call, std::string_view field) {
+  const absl::StatusOr<Value> arguments =
+      jinja::ReadJsonObject(IsBlank(call.arguments) ? "{}" : std::string_view(call.arguments));
+  if (!arguments.ok()) return WithContext(arguments.status(), Cat(field, ".arguments"));
+  jinja::Dict dict =
+      Function({{Value("name"), FromRequest(call.name)}, {Value("arguments"), *arguments}});
+  if (!call.id.empty()) dict.emplace_back(Value("id"), FromRequest(call.id));
+  return Value(std::move(dict));
+}
+
+// Templates ask whether a message has the keys about reasoning and tools, so an empty one is left
+// out.
+absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view field) {
+  const auto& [role, content, reasoning, calls, call_id] = message;
+  if (!IsUtf8(role) || !IsUtf8(content) || !IsUtf8(reasoning) || !IsUtf8(call_id)) {
+    return InvalidArgument(field, " is not valid UTF-8");
+  }
+  jinja::Dict dict = {{Value("role"), Value(MarkedText(role, OriginOfRole(role)))},
+                      {Value("content"), FromRequest(content)}};
+  if (!reasoning.empty()) {  // Under both the names that templates read.
+    const Value text = FromRequest(reasoning);
+    dict.emplace(dict.begin(), Value("thinking"), text);
+    dict.emplace_back(Value("reasoning_content"), text);
+  }
+  if (!calls.empty()) {
+    ASSIGN_OR_RETURN(Value list, ToList(std::span(calls), Cat(field, ".tool_calls"), CallValue));
+    dict.emplace_back(Value("tool_calls"), std::move(list));
+  }
+  if (!call_id.empty()) dict.emplace_back(Value("tool_call_id"), FromRequest(call_id));
+  return Value(std::move(dict));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<const ChatTemplate>> ChatTemplate::Parse(
+    std::string_view source, const std::map<std::string, std::string>& token_names) {
+  absl::StatusOr<jinja::Body> body = jinja::Parse(source);
+  if (body.ok() && body->empty()) body = jinja::TemplateError("it is empty");
+  if (!body.ok()) return body.status();
+  std::unique_ptr<ChatTemplate> result(new ChatTemplate);
+  result->body_ = *std::move(body);
+  result->variables_ = {{"add_generation_prompt", Value(true)},
+                        {"documents", Value(jinja::None())},
+                        {"tools", Value(jinja::None())}};
+  for (const auto& [role, name] : token_names) result->variables_[role] = Value(name);
+  return result;
+}
+
+absl::StatusOr<MarkedText> ChatTemplate::Render(std::span<const ChatMessage> messages,
+                                                std::optional<bool> thinking,
+                                                std::span<const Tool> tools) const {
+  jinja::Variables variables = variables_;
+  ASSIGN_OR_RETURN(variables["messages"], ToList(messages, "messages", MessageValue));
+  if (!tools.empty()) {
+    ASSIGN_OR_RETURN(variables["tools"], ToList(tools, "tools", ToolValue));
+  }
+  if (thinking) variables["enable_thinking"] = Value(*thinking);
+  absl::StatusOr<MarkedText> text = jinja::Render(body_, std::move(variables));
+  if (!text.ok()) return WithContext(text.status(), "the model's chat template");
+  return text;
+}
+
+}  // namespace reprise

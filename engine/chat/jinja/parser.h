@@ -1,0 +1,15 @@
+// Parses the part of Jinja that chat templates use.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "engine/chat/jinja/syntax.h"
+
+namespace reprise::jinja {
+
+// An error names the line. An unknown filter, test or method is found only if it is reached, so
+// that a template can serve the requests that avoid it.
+absl::StatusOr<Body> Parse(std::string_view source);
+
+}  // namespace reprise::jinja

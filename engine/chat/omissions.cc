@@ -1,0 +1,75 @@
+#include "engine/chat/omissions.h"
+
+#include <charconv>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/base/status.h"
+#include "engine/base/utf8.h"
+
+namespace reprise {
+namespace {
+
+// No change of case or escaping alters this. A request that has it can only deceive itself.
+constexpr std::string_view kProbe = "_7305_1946_";
+
+}  // namespace
+
+// Renders a copy in which each of them holds a numbered probe.
+absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
+                                   std::span<const ChatMessage> messages,
+                                   std::optional<bool> thinking, std::span<const Tool> tools) {
+  std::vector<std::string> missing;  // The field of each probe, until that is found.
+  const auto probe = [&](std::string field) {
+    missing.push_back(std::move(field));
+    return Cat(kProbe, missing.size() - 1, "_");
+  };
+  std::vector<Tool> probed_tools(tools.begin(), tools.end());
+  for (size_t i = 0; i < tools.size(); ++i) probed_tools[i].name = probe(Cat("tools[", i, "]"));
+  std::vector<ChatMessage> probed(messages.begin(), messages.end());
+  for (size_t i = 0; i < probed.size(); ++i) {
+    ChatMessage& message = probed[i];
+    const bool is_result = message.role == "tool";
+    if (is_result || !IsBlank(message.content)) {
+      // At both ends, because a template may keep only what is on one side of a mark.
+      const std::string mark = probe(Cat(
+          "messages[", i, "], ", is_result ? "a result" : Cat("from the ", Excerpt(message.role))));
+      message.content = Cat(mark, message.content, mark);
+    }
+    for (size_t j = 0; j < message.tool_calls.size(); ++j) {
+      message.tool_calls[j].name = probe(Cat("messages[", i, "].tool_calls[", j, "]"));
+    }
+  }
+  ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(probed, thinking, probed_tools));
+
+  const std::string_view text = chat.view();
+  for (size_t at = text.find(kProbe); at != text.npos; at = text.find(kProbe, at + 1)) {
+    size_t number = missing.size();
+    std::from_chars(text.data() + at + kProbe.size(), text.data() + text.size(), number);
+    if (number < missing.size()) missing[number].clear();
+  }
+  for (const std::string& field : missing) {
+    if (field.empty()) continue;
+    return absl::FailedPreconditionError(
+        Cat("the model's chat template leaves out ", field, ", so the model would not see it; ",
+            "put its words in another message, or serve the model with --chat-template"));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<ChatMessage> WithWordsBeforeCalls(std::span<const ChatMessage> messages) {
+  std::vector<ChatMessage> separated;
+  for (ChatMessage message : messages) {
+    if (!message.tool_calls.empty() && !IsBlank(message.content)) {
+      separated.push_back({.role = message.role,
+                           .content = std::exchange(message.content, {}),
+                           .reasoning = std::exchange(message.reasoning, {})});
+    }
+    separated.push_back(std::move(message));
+  }
+  return separated;
+}
+
+}  // namespace reprise

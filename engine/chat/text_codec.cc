@@ -1,0 +1,182 @@
+#include "engine/chat/text_codec.h"
+
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/utf8.h"
+#include "engine/chat/chat_template.h"
+#include "engine/chat/omissions.h"
+#include "engine/chat/tool_calls/tool_checks.h"
+#include "engine/tokenizer/built_in.h"
+#include "engine/tokenizer/gguf_tokenizer.h"
+#include "engine/tokenizer/tokenizer.h"
+#include "engine/tokenizer/tokenizer_files.h"
+
+namespace reprise {
+namespace {
+
+// Whether the template itself wrote `mark` last, white space aside.
+bool EndsWithMark(const MarkedText& chat, std::string_view mark) {
+  const size_t end = chat.size() - TrailingBytes(chat.view(), IsWhiteSpace);
+  if (!chat.view().substr(0, end).ends_with(mark)) return false;
+  const size_t begin = end - mark.size();
+  return chat.origin(begin) == Origin::kTrusted && chat.RunEnd(begin) >= end;
+}
+
+absl::Status UseGivenTemplate(const TextCodec::GivenTemplate& source, TokenizerFiles& files) {
+  if (!source) return absl::OkStatus();
+  const absl::Status status = ChatTemplate::Parse(*source, {}).status();
+  if (!status.ok()) {
+    return InvalidArgument("the given chat template cannot be used: ", status.message());
+  }
+  files.chat_template = source;
+  files.tool_template.reset();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<const ChatTemplate>> ParseOwnTemplate(
+    const std::optional<std::string>& source, const TokenizerFiles& files) {
+  constexpr std::string_view kAdvice = "; send a raw prompt, or serve it with --chat-template";
+  if (!source) return absl::FailedPreconditionError(Cat("the model has no chat template", kAdvice));
+  auto parsed = ChatTemplate::Parse(*source, files.token_names);
+  if (parsed.ok()) return parsed;
+  return absl::FailedPreconditionError(
+      Cat("the model's chat template cannot be used: ", parsed.status().message(), kAdvice));
+}
+
+// The last token that stands for `bytes`.
+std::optional<int32_t> FindToken(const Vocabulary& vocabulary, std::string_view bytes) {
+  for (int32_t token = vocabulary.size() - 1; token >= 0; --token) {
+    if (vocabulary.bytes(token) == bytes) return token;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::optional<int32_t>> FindEos(const Vocabulary& vocabulary,
+                                               const TokenizerFiles& files) {
+  if (files.eos >= vocabulary.size()) {
+    return InvalidArgument("the EOS token's id is ", *files.eos, ", but there are only ",
+                           vocabulary.size(), " tokens");
+  }
+  const auto name = files.token_names.find("eos_token");
+  if (files.eos || name == files.token_names.end()) return files.eos;
+  if (const std::optional<int32_t> token = FindToken(vocabulary, name->second)) return token;
+  return InvalidArgument("no token is named ", Excerpt(name->second),
+                         ", which tokenizer_config.json or "
+                         "special_tokens_map.json gives as the eos_token");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem::path& folder,
+                                                           const GivenTemplate& chat_template) {
+  ASSIGN_OR_RETURN(TokenizerFiles files, ReadTokenizerFiles(folder));
+  RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
+  absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
+  if (!codec.ok()) return WithContext(codec.status(), (folder / "tokenizer.json").string());
+  return codec;
+}
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::FromGguf(const GgufVocabulary& vocabulary,
+                                                               const GivenTemplate& chat_template) {
+  ASSIGN_OR_RETURN(TokenizerFiles files, InterpretGguf(vocabulary));
+  RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
+  absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
+  if (!codec.ok()) return WithContext(codec.status(), "tokenizer.ggml");
+  return codec;
+}
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::BuiltIn(int32_t vocab_size,
+                                                              const GivenTemplate& chat_template) {
+  ASSIGN_OR_RETURN(TokenizerFiles files, BuiltInTokenizer(vocab_size));
+  RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
+  return Create(std::move(files));
+}
+
+absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Create(TokenizerFiles files) {
+  std::unique_ptr<TextCodec> codec(new TextCodec);
+  for (const auto* source : {&files.chat_template, &files.tool_template}) {
+    if (*source) files.spec.vocabulary.NoteTemplate(**source);
+  }
+  ASSIGN_OR_RETURN(codec->tokenizer_, Tokenizer::Create(std::move(files.spec)));
+  ASSIGN_OR_RETURN(codec->eos_token_, FindEos(codec->tokenizer_->vocabulary(), files));
+  codec->chat_template_ = ParseOwnTemplate(files.chat_template, files);
+  codec->tool_format_ = codec->PrepareForTools(files);
+  return codec;
+}
+
+absl::StatusOr<ToolFormat> TextCodec::PrepareForTools(const TokenizerFiles& files) {
+  if (files.tool_template) {
+    ASSIGN_OR_RETURN(tool_template_, ParseOwnTemplate(files.tool_template, files));
+  } else {
+    RETURN_IF_ERROR(chat_status());
+  }
+  ASSIGN_OR_RETURN(ToolFormat format,
+                   LearnToolFormat(tool_template_ != nullptr ? *tool_template_ : **chat_template_));
+  format.open_is_token = FindToken(vocabulary(), format.open).has_value();
+  return format;
+}
+
+TextCodec::TextCodec() = default;
+TextCodec::~TextCodec() = default;
+
+absl::StatusOr<Prompt> TextCodec::EncodePrompt(std::string_view text,
+                                               std::optional<int> context) const {
+  if (!IsUtf8(text)) return InvalidArgument("prompt is not valid UTF-8");
+  const MarkedText marked(text);
+  if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(marked, *context));
+  ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokenizer_->Encode(marked));
+  const std::optional<int32_t> bos = tokenizer_->bos();
+  if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
+  return Prompt{.tokens = std::move(tokens)};
+}
+
+absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messages,
+                                             std::optional<bool> thinking,
+                                             std::optional<int> context,
+                                             std::span<const Tool> tools) const {
+  RETURN_IF_ERROR(CheckTools(messages, tools));
+  RETURN_IF_ERROR(tools.empty() ? chat_status() : tool_format_.status());
+  const ChatTemplate& chat_template =
+      tools.empty() || tool_template_ == nullptr ? **chat_template_ : *tool_template_;
+  ASSIGN_OR_RETURN(MarkedText chat, chat_template.Render(messages, thinking, tools));
+  if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
+  if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(chat, *context));
+  if (absl::Status dropped = CheckNothingIsDropped(chat_template, messages, thinking, tools);
+      !dropped.ok()) {
+    const std::vector<ChatMessage> separated = WithWordsBeforeCalls(messages);
+    if (separated.size() == messages.size() ||
+        !CheckNothingIsDropped(chat_template, separated, thinking, tools).ok()) {
+      return dropped;
+    }
+    ASSIGN_OR_RETURN(chat, chat_template.Render(separated, thinking, tools));
+  }
+  Prompt prompt = {.strips_first_space = tokenizer_->spaces().stripped_by_decoder};
+  ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
+  const ThinkingMarks& marks = vocabulary().thinking_marks();
+  if (EndsWithMark(chat, marks.open)) {
+    prompt.thinking = ThinkingBlock::kOpen;
+  } else if (vocabulary().can_think() && !EndsWithMark(chat, marks.close)) {
+    prompt.thinking = ThinkingBlock::kMayOpen;
+  }
+  if (!tools.empty()) {
+    prompt.tool_format = &*tool_format_;
+    prompt.conversation = DigestOf(messages);
+  }
+  return prompt;
+}
+
+OutputDecoder TextCodec::NewDecoder(const Prompt& prompt, std::vector<std::string> stop,
+                                    const AnswerRules& rules, uint64_t seed) const {
+  return {vocabulary(), prompt, std::move(stop), rules, seed};
+}
+
+const Vocabulary& TextCodec::vocabulary() const { return tokenizer_->vocabulary(); }
+
+int32_t TextCodec::vocab_size() const { return tokenizer_->vocabulary().size(); }
+
+std::string_view TextCodec::TokenBytes(int32_t token) const {
+  return tokenizer_->vocabulary().bytes(token);
+}
+
+}  // namespace reprise

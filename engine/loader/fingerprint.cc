@@ -1,0 +1,31 @@
+#include "engine/loader/fingerprint.h"
+
+#include <cstdint>
+
+#include "absl/strings/str_format.h"
+#include "engine/base/file.h"
+#include "engine/base/status.h"
+#include "engine/build_id.h"
+#include "engine/checkpoint/identity.h"
+#include "engine/tokenizer/tokenizer_file_names.h"
+
+namespace reprise {
+
+std::string Fingerprint(const Checkpoint& checkpoint, uint64_t weights_digest, int context,
+                        std::string_view numerics) {
+  if (numerics.empty()) return "";
+  uint64_t digest =
+      Digest(Cat(kBuildId, " ", checkpoint.identity, " ", context, " ", numerics), weights_digest);
+  const auto add_file = [&](const char* name) {
+    const absl::StatusOr<std::string> contents = ReadFile(*checkpoint.folder / name);
+    if (contents.ok()) digest = Digest(*contents, Digest(name, digest));
+  };
+  if (checkpoint.folder) {
+    add_file(kTokenizerFile);
+    for (const char* name : kOptionalTokenizerFiles) add_file(name);
+  }
+  if (checkpoint.chat_template) digest = Digest(*checkpoint.chat_template, digest);
+  return absl::StrFormat("%016x", digest);
+}
+
+}  // namespace reprise

@@ -1,0 +1,17 @@
+// What `reprise inspect` prints. No weight is read, and nothing is allocated.
+#pragma once
+
+#include <string>
+
+#include "engine/loader/memory_plan.h"
+#include "engine/models/recorded_model.h"
+
+namespace reprise {
+
+// The layer as recorded and as the back end fuses it, its bindings, and the memory plan.
+std::string InspectAsText(const RecordedModel& model, const MemoryPlan& plan);
+
+// The same for Graphviz.
+std::string InspectAsDot(const RecordedModel& model, const MemoryPlan& plan);
+
+}  // namespace reprise

@@ -1,0 +1,142 @@
+#include "engine/loader/memory_plan.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "engine/base/arithmetic.h"
+#include "engine/base/status.h"
+
+namespace reprise {
+namespace {
+
+// The share of spare memory that the KV cache takes by default. The host has other users.
+constexpr double kAcceleratorKvShare = 0.9;
+constexpr double kHostKvShare = 0.5;
+
+// However few the sequences are, a draft and a prompt that is scored want several in a step.
+constexpr int kLeastOutputs = 16;
+
+constexpr int kMaxStepRows = 1 << 16;
+constexpr int64_t kMaxKvTokens = 1 << 30;
+
+absl::Status CheckOption(std::string_view flag, int64_t value, int64_t least, int64_t most) {
+  if (value == 0 || (value >= least && value <= most)) return absl::OkStatus();
+  return InvalidArgument(flag, ": expected ", least, " to ", most, ", found ", value);
+}
+
+absl::Status CheckOptions(const ModelOptions& options, const ModelConfig& config) {
+  RETURN_IF_ERROR(
+      CheckOption("--max-context for this model", options.max_context, 2, config.max_context));
+  RETURN_IF_ERROR(CheckOption("--max-sequences", options.max_sequences, 1, kMaxStepRows));
+  RETURN_IF_ERROR(CheckOption("--max-batch-tokens", options.max_batch_tokens, 1, kMaxStepRows));
+  RETURN_IF_ERROR(CheckOption("--kv-cache-tokens", options.kv_cache_tokens, 1, kMaxKvTokens));
+  if (options.kv_cache_tokens > 0 &&
+      RoundUp(options.kv_cache_tokens, kPageTokens) < options.max_context) {
+    return InvalidArgument("--kv-cache-tokens: expected at least --max-context, which is ",
+                           options.max_context, ", found ", options.kv_cache_tokens);
+  }
+  return absl::OkStatus();
+}
+
+StepLimits WantedLimits(const BackendInfo& backend, const ModelConfig& config,
+                        const ModelOptions& options) {
+  const auto or_else = [](int option, int fallback) { return option > 0 ? option : fallback; };
+  StepLimits limits;
+  limits.rows =
+      or_else(options.max_batch_tokens, std::max(backend.default_step_rows, options.max_sequences));
+  limits.sequences =
+      std::min(or_else(options.max_sequences, backend.default_step_sequences), limits.rows);
+  limits.outputs = std::min(std::max(limits.sequences, kLeastOutputs), limits.rows);
+  limits.context = or_else(options.max_context, config.max_context);
+  return limits;
+}
+
+int64_t WeightBytes(const RecordedModel& model) {
+  int64_t bytes = 0;
+  for (const auto& [name, weight] : model.weights) bytes += weight.loaded_bytes();
+  return bytes;
+}
+
+// Of one page in every layer.
+int64_t PageBytes(const BackendInfo& backend, const ModelConfig& config) {
+  const int64_t keys_and_values = int64_t{2} * config.kv_heads * config.head_size;
+  return keys_and_values * backend.kv_value_bytes * kPageTokens * config.layers;
+}
+
+// The default size of the KV cache, when everything else takes `other_bytes` of `free_bytes`.
+int64_t AffordablePages(const BackendInfo& backend, const ModelConfig& config,
+                        const StepLimits& limits, int64_t free_bytes, int64_t other_bytes) {
+  const auto pages_in = [&](int64_t bytes, double share) -> int64_t {
+    const int64_t spare_pages = (bytes - other_bytes) / PageBytes(backend, config);
+    return spare_pages * share;
+  };
+  if (backend.is_accelerator && !backend.shares_host_memory) {
+    return pages_in(free_bytes, kAcceleratorKvShare);
+  }
+  const int64_t full_contexts = limits.sequences * CeilDiv(limits.context, kPageTokens);
+  return std::max(std::min(pages_in(free_bytes, kHostKvShare), full_contexts),
+                  pages_in(std::min(backend.dedicated_bytes, free_bytes), kAcceleratorKvShare));
+}
+
+int ChoosePages(const BackendInfo& backend, const ModelConfig& config, const ModelOptions& options,
+                int64_t affordable) {
+  if (options.kv_cache_tokens > 0) return CeilDiv(options.kv_cache_tokens, kPageTokens);
+  const int64_t pages = std::min(
+      affordable, backend.max_kv_pool_bytes / (PageBytes(backend, config) / config.layers));
+  const int64_t least = std::max<int64_t>(CeilDiv(options.max_context, kPageTokens), 1);
+  return std::clamp(pages, least, kMaxKvTokens / kPageTokens);
+}
+
+MemoryPlan PlanFor(const Backend& backend, const RecordedModel& model, const StepLimits& limits,
+                   int pages) {
+  MemoryPlan plan{.limits = limits, .pages = pages};
+  plan.arena = PlanArena(backend, model.graphs, limits);
+  const Graph& layer = model.graphs[RecordedModel::kLayer];
+  plan.bytes = {.weights = WeightBytes(model),
+                .kv_cache = pages * PageBytes(backend.info(), model.config),
+                .hidden = 2 * limits.BytesOf(layer[layer.SlotsOf(SlotKind::kHidden).front()]),
+                .scratch = plan.arena.bytes + plan.arena.request_bytes};
+  return plan;
+}
+
+absl::Status DoesNotFit(const BackendInfo& backend, const MemoryPlan& plan, int64_t free_bytes) {
+  const MemoryUse& bytes = plan.bytes;
+  return absl::ResourceExhaustedError(Cat(
+      "the model needs ", BytesText(bytes.total()), " (weights ", BytesText(bytes.weights),
+      ", KV cache of ", int64_t{plan.pages} * kPageTokens, " tokens ", BytesText(bytes.kv_cache),
+      ", hidden and scratch ", BytesText(bytes.hidden + bytes.scratch), "), but the ", backend.name,
+      " back end (", backend.device, ") has ", BytesText(free_bytes), " free; ",
+      bytes.weights >= free_bytes
+          ? "choose a smaller model, or quantised weights (--quantize, or a GGUF file)"
+          : "lower --kv-cache-tokens, --max-context, --max-batch-tokens or --max-sequences"));
+}
+
+}  // namespace
+
+absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedModel& model,
+                                      const ModelOptions& options) {
+  RETURN_IF_ERROR(CheckOptions(options, model.config));
+  ASSIGN_OR_RETURN(const int64_t free_bytes, backend.FreeBytes());
+  const BackendInfo& info = backend.info();
+
+  // The cache gets what the rest leaves. That may cut the context, and so shrink the rest again.
+  StepLimits limits = WantedLimits(info, model.config, options);
+  const int64_t other_bytes = PlanFor(backend, model, limits, 0).bytes.total();
+  const int pages =
+      ChoosePages(info, model.config, options,
+                  AffordablePages(info, model.config, limits, free_bytes, other_bytes));
+  limits.context = std::min(limits.context, pages * kPageTokens);
+
+  MemoryPlan plan = PlanFor(backend, model, limits, pages);
+  if (plan.bytes.total() > free_bytes) plan.fit = DoesNotFit(info, plan, free_bytes);
+  return plan;
+}
+
+std::string BytesText(int64_t bytes) {
+  if (bytes >= 1 << 30) return absl::StrFormat("%.2f GiB", bytes * 0x1p-30);
+  if (bytes >= 1 << 20) return absl::StrFormat("%.1f MiB", bytes * 0x1p-20);
+  if (bytes >= 1 << 10) return absl::StrFormat("%.1f KiB", bytes * 0x1p-10);
+  return Cat(bytes, " B");
+}
+
+}  // namespace reprise

@@ -1,0 +1,122 @@
+#include "engine/loader/model.h"
+
+#include <set>
+#include <span>
+#include <utility>
+
+#include "engine/base/status.h"
+
+namespace reprise {
+namespace {
+
+// The replays between embed and head.
+std::span<const Replay> LayerReplaysOf(const Program& program) {
+  return std::span(program.replays).subspan(1, program.replays.size() - 2);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const RecordedModel& recorded,
+                                                   const ModelOptions& options) {
+  ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, options));
+  RETURN_IF_ERROR(plan.fit);
+  std::unique_ptr<Model> model(new Model());
+  RETURN_IF_ERROR(model->UploadWeights(backend, recorded));
+  RETURN_IF_ERROR(model->AllocateState(backend, recorded, plan));
+  ASSIGN_OR_RETURN(model->linked_, Link(backend, {.graphs = recorded.graphs,
+                                                  .replays = model->BindReplays(recorded),
+                                                  .limits = plan.limits}));
+  return model;
+}
+
+// The whole model is one recorded layer, replayed. Only the bindings differ from replay to replay:
+// the layer's weights and KV pool, and which of the two hidden buffers it reads.
+std::vector<Replay> Model::BindReplays(const RecordedModel& recorded) const {
+  Buffer* input = hidden_[0].get();
+  Buffer* output = hidden_[1].get();
+  std::vector<Replay> replays;
+  replays.push_back(Bind(recorded, RecordedModel::kEmbed, 0, nullptr, input));
+  for (int layer = 0; layer < recorded.config.layers; ++layer) {
+    replays.push_back(Bind(recorded, RecordedModel::kLayer, layer, input, output));
+    std::swap(input, output);
+  }
+  replays.push_back(Bind(recorded, RecordedModel::kHead, 0, input, nullptr));
+  return replays;
+}
+
+Replay Model::Bind(const RecordedModel& recorded, int graph, int layer, Buffer* input,
+                   Buffer* output) const {
+  const Graph& slots = recorded.graphs[graph];
+  Bindings bindings(slots);
+  for (const SlotId id : WeightSlotsOf(slots)) {
+    bindings[id] = {weights_.at(recorded.TensorName(graph, layer, id)).get()};
+  }
+  for (const SlotId id : slots.SlotsOf(SlotKind::kKvPool)) bindings[id] = {kv_pools_[layer].get()};
+  for (const SlotId id : slots.SlotsOf(SlotKind::kHidden)) {
+    bindings[id] = {slots[id].name == RecordedModel::kInput ? input : output};
+  }
+  return {graph, std::move(bindings)};
+}
+
+absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorded) {
+  for (const auto& [name, weight] : recorded.weights) {
+    WeightSource counted = weight.source;
+    counted.read = [this, source = weight.source](int64_t first_row, int64_t rows, std::byte* out) {
+      weight_upload_bytes_ += rows * source.row_bytes();
+      return source.read(first_row, rows, out);
+    };
+    absl::StatusOr<std::unique_ptr<Buffer>> buffer = UploadWeight(backend, weight.kind, counted);
+    RETURN_IF_ERROR(WithContext(buffer.status(), Cat("loading ", name)));
+    weights_[name] = *std::move(buffer);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Model::AllocateState(Backend& backend, const RecordedModel& recorded,
+                                  const MemoryPlan& plan) {
+  for (std::unique_ptr<Buffer>& hidden : hidden_) {
+    ASSIGN_OR_RETURN(hidden, backend.Allocate(plan.bytes.hidden / 2));
+  }
+  const ModelConfig& config = recorded.config;
+  kv_pools_.resize(config.layers);
+  for (std::unique_ptr<Buffer>& pool : kv_pools_) {
+    auto buffer = backend.AllocateKvPool({config.kv_heads, config.head_size}, plan.pages);
+    // The plan knows what is free, but not of a limit on address space or on overcommitting.
+    RETURN_IF_ERROR(WithContext(buffer.status(),
+                                Cat("allocating a KV cache of ", BytesText(plan.bytes.kv_cache),
+                                    ", which --kv-cache-tokens can make smaller")));
+    pool = *std::move(buffer);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Model::Submit(const StepBatch& batch) {
+  RETURN_IF_ERROR(linked_.executable->Submit(batch));
+  if (batch.rows() > 0) layer_replays_ += std::ssize(LayerReplaysOf(program()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<SampledToken>> Model::Wait() { return linked_.executable->Wait(); }
+
+MemoryUse Model::memory() const {
+  MemoryUse use{.scratch = linked_.arena->description().bytes + linked_.request_bytes};
+  for (const auto& [name, buffer] : weights_) use.weights += buffer->description().bytes;
+  for (const auto& pool : kv_pools_) use.kv_cache += pool->description().bytes;
+  for (const auto& hidden : hidden_) use.hidden += hidden->description().bytes;
+  return use;
+}
+
+ModelCounters Model::counters() const {
+  std::set<int> layer_graphs;
+  for (const Replay& replay : LayerReplaysOf(program())) layer_graphs.insert(replay.graph);
+  return {.layer_recordings = std::ssize(layer_graphs),
+          .layer_replays = layer_replays_,
+          .weight_upload_bytes = weight_upload_bytes_};
+}
+
+Binding Model::logits() const {
+  const auto& [graph, bindings] = program().replays.back();
+  return bindings[std::get<op::Sample>(program().graphs[graph].ops.back()).logits];
+}
+
+}  // namespace reprise

@@ -1,0 +1,71 @@
+// A model on a device, ready to run steps.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/backend/link.h"
+#include "engine/loader/memory_plan.h"
+#include "engine/models/recorded_model.h"
+
+namespace reprise {
+
+struct ModelCounters {
+  int64_t layer_recordings = 0;     // The graphs that the program holds for its layers.
+  int64_t layer_replays = 0;        // In all steps submitted.
+  int64_t weight_upload_bytes = 0;  // All that the back end has read from the checkpoint.
+};
+
+//   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint("random:qwen3-14b"));
+//   ASSIGN_OR_RETURN(RecordedModel recorded, RecordModel(checkpoint, vocabulary));
+//   ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Model::Load(backend, recorded, {}));
+//
+// Any thread may call the const methods, also while a step runs.
+class Model final : public Executable {
+ public:
+  // Plans memory first, so a model that does not fit is refused at once. `backend` must outlive
+  // the result; `recorded` need not.
+  static absl::StatusOr<std::unique_ptr<Model>> Load(Backend& backend,
+                                                     const RecordedModel& recorded,
+                                                     const ModelOptions& options);
+
+  absl::Status Submit(const StepBatch& batch) override;
+  absl::StatusOr<std::vector<SampledToken>> Wait() override;
+
+  const StepLimits& limits() const { return program().limits; }
+  // A StepBatch's page numbers are below this.
+  int pages() const { return kv_pools_.front()->description().pages; }
+  // Of the buffers as they were allocated.
+  MemoryUse memory() const;
+  ModelCounters counters() const;
+
+  // Fused and bound. Replay 0 is embed, replay 1 + i is layer i, and the last is head.
+  const Program& program() const { return *linked_.program; }
+  // Where a step leaves its logits until the next: FP32 [outputs, config.embedding_rows].
+  Binding logits() const;
+
+ private:
+  Model() = default;
+
+  absl::Status UploadWeights(Backend& backend, const RecordedModel& recorded);
+  absl::Status AllocateState(Backend& backend, const RecordedModel& recorded,
+                             const MemoryPlan& plan);
+  Replay Bind(const RecordedModel& recorded, int graph, int layer, Buffer* input,
+              Buffer* output) const;
+  std::vector<Replay> BindReplays(const RecordedModel& recorded) const;
+
+  std::atomic<int64_t> layer_replays_ = 0;
+  std::atomic<int64_t> weight_upload_bytes_ = 0;
+  std::map<std::string, std::unique_ptr<Buffer>> weights_;  // By tensor name.
+  std::vector<std::unique_ptr<Buffer>> kv_pools_;           // One for each layer.
+  std::unique_ptr<Buffer> hidden_[2];
+  LinkedProgram linked_;  // Last, so that it goes before the buffers that it uses.
+};
+
+}  // namespace reprise

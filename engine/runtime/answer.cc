@@ -1,0 +1,154 @@
+#include "engine/runtime/answer.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/chat/tool_calls/tool_checks.h"
+#include "engine/errors.h"
+
+namespace reprise {
+namespace {
+
+absl::Status Fault(const NewToken& token) {
+  if (!token.no_mask.ok()) {
+    return Error(ErrorReason::kBadRequest, Cat("json_schema or tools: ", token.no_mask.message()));
+  }
+  const char* what = token.sample->token == SampledToken::kNotFinite
+                         ? "the model's logits for this request are not finite"
+                         : "the back end chose a token that this request's grammar forbids";
+  return Error(
+      ErrorReason::kEngineFault,
+      Cat(what, "; if that recurs, check the weights and the back end with `reprise verify`"));
+}
+
+absl::Status TooLong(const ToolCall& call) {
+  return Error(ErrorReason::kBadRequest,
+               Cat("tools: the model called ", call.name, " with ", call.arguments.size(),
+                   " bytes of arguments; the limit is ", kMaxArgumentBytes,
+                   ", so bound their length in the tool's parameters"));
+}
+
+// If the paths are too long for a message, the root of the schema stands for them all.
+std::vector<std::string> FitUnchecked(std::span<const std::string> paths) {
+  size_t bytes = 0;
+  for (const std::string& path : paths) bytes += kUncheckedPathOverhead + path.size();
+  if (bytes > kMaxUncheckedBytes) return {"#"};
+  return {paths.begin(), paths.end()};
+}
+
+}  // namespace
+
+Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
+               std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
+               std::optional<Matcher> call_matcher, Observer& observer)
+    : codec_(&codec),
+      observer_(&observer),
+      decoder_(codec.NewDecoder(prompt, request.stop, request.rules(), seed)),
+      matcher_(std::move(matcher)),
+      call_matcher_(std::move(call_matcher)),
+      eos_tokens_(request.ignore_eos ? std::span<const int32_t>() : eos_tokens),
+      stop_token_ids_(request.stop_token_ids),
+      max_tokens_(request.max_tokens),
+      logprobs_(request.logprobs),
+      top_prompt_logprobs_(request.prompt_logprobs.value_or(PromptLogprobs()).top),
+      arrival_(request.arrival),
+      finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()), .seed = seed} {
+  std::ranges::sort(stop_token_ids_);
+}
+
+Event Answer::Add(const NewToken& token, Clock::time_point now) {
+  const SampledToken& sample = *token.sample;
+  if (token.kind == NewToken::Kind::kFailure) return {.end = Fault(token)};
+  if (token.kind == NewToken::Kind::kScore) {
+    Event event = {.prompt_logprobs = {ScoresOf(sample, top_prompt_logprobs_)}};
+    if (!token.is_last) return event;
+    Time(now, 0);
+    event.end = End(LimitReached(), token.cached_tokens, now);
+    return event;
+  }
+
+  ++finish_.output_tokens;
+  Time(now, token.following);
+  DecodedText decoded;
+  const std::optional<FinishReason> reason = Decode(sample.token, token.is_last, decoded);
+  for (ToolCall& call : decoded.tool_calls) {
+    if (call.arguments.size() > kMaxArgumentBytes) return {.end = TooLong(call)};
+    if (matcher_) call.unchecked = FitUnchecked(matcher_->Unchecked(call.name));
+  }
+  Event event = {.text = std::move(decoded.text),
+                 .reasoning = std::move(decoded.reasoning),
+                 .token_ids = {static_cast<uint32_t>(sample.token)},
+                 .tool_calls = std::move(decoded.tool_calls)};
+  if (logprobs_) event.logprobs.push_back(ScoresOf(sample, static_cast<int>(*logprobs_)));
+  if (reason) event.end = End(*reason, token.cached_tokens, now);
+  return event;
+}
+
+void Answer::Time(Clock::time_point now, int following) {
+  if (!last_token_) {
+    finish_.time_to_first_token = now - arrival_;
+    observer_->OnFirstToken(finish_.queue_time, finish_.time_to_first_token);
+    last_token_ = now;
+    return;
+  }
+  const Clock::duration share = (now - *last_token_) / (1 + following);
+  observer_->OnLaterToken(share);
+  *last_token_ += share;
+}
+
+TokenScores Answer::ScoresOf(const SampledToken& sample, int top_logprobs) const {
+  const auto scored = [this](int32_t token, float logprob) {
+    return ScoredToken{static_cast<uint32_t>(token), logprob,
+                       std::string(codec_->TokenBytes(token))};
+  };
+  TokenScores scores = {.chosen = scored(sample.token, sample.logprob)};
+  const int count = std::min(top_logprobs, codec_->vocab_size());
+  scores.top.reserve(count);
+  for (const TokenLogprob& top : std::span(sample.top, count)) {
+    scores.top.push_back(scored(top.token, top.logprob));
+  }
+  return scores;
+}
+
+// A token that ends the answer by its id adds no text.
+std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedText& out) {
+  const bool is_stop = std::ranges::binary_search(stop_token_ids_, static_cast<uint32_t>(token));
+  const bool is_eos = std::ranges::find(eos_tokens_, token) != eos_tokens_.end();
+  if (!is_stop && !is_eos) {
+    if (call_matcher_ && !call_matcher_->Accept(token)) {
+      call_matcher_.reset();
+      decoder_.RuleOutCalls();
+    }
+    decoder_.Add(token, out);
+    if (!is_last && !decoder_.matched_stop()) return std::nullopt;
+  }
+  // What it held back may complete a stop string.
+  decoder_.Finish(out, is_eos ? AnswerEnd::kWhole : AnswerEnd::kCutOff);
+
+  finish_.stop = decoder_.matched_stop();
+  if (finish_.stop) return FinishReason::kStop;
+  if (is_stop) {
+    finish_.stop_token_id = token;
+    return FinishReason::kStop;
+  }
+  if (is_eos) return decoder_.called_tools() ? FinishReason::kToolCalls : FinishReason::kEos;
+  return LimitReached();
+}
+
+FinishReason Answer::LimitReached() const {
+  return max_tokens_ == static_cast<uint32_t>(finish_.output_tokens) ? FinishReason::kMaxTokens
+                                                                     : FinishReason::kContextFull;
+}
+
+Finish Answer::End(FinishReason reason, int cached_tokens, Clock::time_point now) {
+  finish_.reason = reason;
+  finish_.cached_tokens = cached_tokens;
+  finish_.reasoning_tokens = decoder_.reasoning_tokens();
+  finish_.total_time = now - arrival_;
+  observer_->OnFinish(finish_);
+  return finish_;
+}
+
+}  // namespace reprise

@@ -1,0 +1,301 @@
+#include "engine/tokenizer/gguf_tokenizer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "engine/base/status.h"
+#include "engine/base/utf8.h"
+#include "engine/chat/chat_template.h"
+#include "engine/tokenizer/spelling.h"
+
+namespace reprise {
+namespace {
+
+enum class TokenType { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
+
+// Bounds the work of finding a piece's merges. SentencePiece's default limit is 16 characters.
+constexpr size_t kMaxPieceBytes = 256;
+
+// A GGUF only names its pre-tokenizer, so this holds what each one's tokenizer.json says.
+struct PreTokenizer {
+  std::vector<std::string_view> names;
+  std::vector<std::string> patterns;
+  bool nfc = false;
+  bool whole_words = false;
+  bool add_bos = false;  // Unless the file says.
+};
+
+// The letters that DeepSeek LLM's pattern lists. They are the model's own choice, and no property
+// of Unicode gives them.
+constexpr std::string_view kDeepSeekLetters =
+    R"(\x{41}-\x{5A}\x{61}-\x{7A}\x{B5}\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{1BA}\x{1BC}-\x{1BF})"
+    R"(\x{1C4}-\x{293}\x{295}-\x{2AF}\x{370}-\x{373}\x{376}\x{377}\x{37B}-\x{37D}\x{37F}\x{386})"
+    R"(\x{388}-\x{38A}\x{38C}\x{38E}-\x{3A1}\x{3A3}-\x{3F5}\x{3F7}-\x{481}\x{48A}-\x{52F})"
+    R"(\x{531}-\x{556}\x{10A0}-\x{10C5}\x{13A0}-\x{13F5}\x{13F8}-\x{13FD}\x{1C90}-\x{1CBA})"
+    R"(\x{1CBD}-\x{1CBF}\x{1D00}-\x{1D2B}\x{1D6B}-\x{1D77}\x{1D79}-\x{1D9A}\x{1E00}-\x{1F15})"
+    R"(\x{1F18}-\x{1F1D}\x{1F20}-\x{1F45}\x{1F48}-\x{1F4D}\x{1F50}-\x{1F57}\x{1F59}\x{1F5B})"
+    R"(\x{1F5D}\x{1F5F}-\x{1F7D}\x{1F80}-\x{1FB4}\x{1FB6}-\x{1FBC}\x{1FBE}\x{1FC2}-\x{1FC4})"
+    R"(\x{1FC6}-\x{1FCC}\x{1FD0}-\x{1FD3}\x{1FD6}-\x{1FDB}\x{1FE0}-\x{1FEC}\x{1FF2}-\x{1FF4})"
+    R"(\x{1FF6}-\x{1FFC}\x{2102}\x{2107}\x{210A}-\x{2113}\x{2115}\x{2119}-\x{211D}\x{2124})"
+    R"(\x{2126}\x{2128}\x{212A}-\x{212D}\x{212F}-\x{2134}\x{2139}\x{213C}-\x{213F})"
+    R"(\x{2145}-\x{2149}\x{214E}\x{2183}\x{2184}\x{2C00}-\x{2C7B}\x{2C7E}-\x{2CE4})"
+    R"(\x{2CEB}-\x{2CEE}\x{2CF2}\x{2CF3}\x{A640}-\x{A66D}\x{A680}-\x{A69B}\x{A722}-\x{A76F})"
+    R"(\x{A771}-\x{A787}\x{A78B}-\x{A78E}\x{AB70}-\x{ABBF}\x{FB00}-\x{FB06}\x{FB13}-\x{FB17})"
+    R"(\x{FF21}-\x{FF3A}\x{FF41}-\x{FF5A}\x{10400}-\x{1044F}\x{104B0}-\x{104D3})"
+    R"(\x{104D8}-\x{104FB}\x{10C80}-\x{10CB2}\x{10CC0}-\x{10CF2}\x{118A0}-\x{118DF})"
+    R"(\x{1E900}-\x{1E943})";
+
+std::vector<PreTokenizer> PreTokenizers() {
+  constexpr std::string_view kSpaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const auto words_and = [&](std::string_view digits) {
+    return Cat(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)", digits,
+               R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)", kSpaces);
+  };
+  const std::string llama3 = words_and(R"(\p{N}{1,3})");
+  constexpr std::string_view kLead = R"([^\r\n\p{L}\p{N}]?)";
+  constexpr std::string_view kUpper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
+  constexpr std::string_view kLower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+  const std::string tekken = Cat(kLead, kUpper, "*", kLower, "+|", kLead, kUpper, "+", kLower,
+                                 R"(*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*)", kSpaces);
+  const std::string gpt2(kGpt2Pattern);
+  const std::string line_break = R"([\r\n])";
+  const std::string east_asian = R"([\x{4E00}-\x{9FA5}\x{800}-\x{4E00}\x{AC00}-\x{D7FF}]+)";
+  const std::string punctuation =
+      R"(\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+)";
+  return {
+      {{"qwen2", "deepseek-r1-qwen"}, {words_and(R"(\p{N})")}, /*nfc=*/true},
+      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3"},
+       .patterns = {llama3},
+       .whole_words = true,
+       .add_bos = true},
+      {.names = {"smaug-bpe"}, .patterns = {llama3}, .whole_words = true},
+      {{"dbrx"}, {llama3}},
+      {.names = {"tekken", "pixtral"}, .patterns = {tekken}, .whole_words = true, .add_bos = true},
+      {{"smollm", "starcoder", "refact"}, {R"(\p{N})", gpt2}},
+      {{"deepseek-llm"},
+       {line_break, Cat(R"(\s?[)", kDeepSeekLetters, "]+"), punctuation, R"(\s+$)", east_asian,
+        R"(\p{N}+)"}},
+      {{"deepseek-coder"}, {line_break, R"(\s?\p{L}+)", R"(\s?\p{P}+)", east_asian, R"(\p{N})"}},
+      {{"gpt-2", "phi-2"}, {gpt2}},
+  };
+}
+
+template <typename... Pieces>
+absl::Status Fault(std::string_view key, const Pieces&... pieces) {
+  return InvalidArgument("tokenizer.ggml.", key, ": ", pieces...);
+}
+
+// Fit for a message, whatever its bytes.
+std::string Escaped(const std::string& text) {
+  return Cat("\"", absl::CHexEscape(text.substr(0, 60)), "\"");
+}
+
+absl::StatusOr<PreTokenizer> FindPreTokenizer(const std::string& name) {
+  std::string names;
+  for (const PreTokenizer& known : PreTokenizers()) {
+    for (const std::string_view known_name : known.names) {
+      if (known_name == name) return known;
+      names += Cat(known_name, ", ");
+    }
+  }
+  return Fault("pre", "expected one of ", names, "found ",
+               name.empty() ? "nothing; convert the model again" : Escaped(name));
+}
+
+// A file with no types still needs its special ids to be found by name.
+TokenType TypeOf(const GgufVocabulary& gguf, int32_t id) {
+  if (!gguf.types.empty()) return static_cast<TokenType>(gguf.types[id]);
+  return id == gguf.bos || id == gguf.eos || id == gguf.unknown ? TokenType::kControl
+                                                                : TokenType::kNormal;
+}
+
+absl::Status CheckTables(const GgufVocabulary& gguf) {
+  const size_t count = gguf.tokens.size();
+  if (count == 0 || count > Vocabulary::kMaxSize) {
+    return Fault("tokens", "expected 1 to ", Vocabulary::kMaxSize, " tokens, found ", count);
+  }
+  if (!gguf.types.empty() && gguf.types.size() != count) {
+    return Fault("token_type", "expected ", count, " types, found ", gguf.types.size());
+  }
+  for (size_t id = 0; id < count; ++id) {
+    const std::string& token = gguf.tokens[id];
+    if (!IsUtf8(token) || token.size() > AddedToken::kMaxNameBytes) {
+      return Fault("tokens", "token ", id, ": expected up to ", AddedToken::kMaxNameBytes,
+                   " bytes of UTF-8, found ", Escaped(token));
+    }
+    if (const TokenType type = TypeOf(gguf, id);
+        type < TokenType::kNormal || type > TokenType::kByte) {
+      return Fault("token_type", "token ", id, ": expected 1 to 6, found ", gguf.types[id]);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Converters make up a token for each spare row of the embeddings. Older ones call it user-defined.
+bool IsPadding(const GgufVocabulary& gguf, int32_t id) {
+  return TypeOf(gguf, id) == TokenType::kUnused || gguf.tokens[id] == Cat("[PAD", id, "]");
+}
+
+// Adds the tokens that are matched by name to `spec`, and returns the others.
+SpelledTables SortTokens(const GgufVocabulary& gguf, TokenizerSpec& spec) {
+  SpelledTables tables;
+  for (int32_t id = 0; id < std::ssize(gguf.tokens); ++id) {
+    if (gguf.tokens[id].empty() || IsPadding(gguf, id)) continue;
+    const TokenType type = TypeOf(gguf, id);
+    if (type == TokenType::kNormal || type == TokenType::kByte) {
+      tables.tokens.emplace_back(gguf.tokens[id], id);
+    } else {
+      spec.added_tokens.push_back(
+          {.id = id, .name = gguf.tokens[id], .special = type != TokenType::kUserDefined});
+    }
+  }
+  return tables;
+}
+
+// Returns whether a prompt gets a BOS if the file does not say.
+absl::StatusOr<bool> ReadByteLevel(const GgufVocabulary& gguf, TokenizerSpec& spec) {
+  ASSIGN_OR_RETURN(const PreTokenizer pre_tokenizer, FindPreTokenizer(gguf.pre_tokenizer));
+  if (gguf.add_space_prefix == true) {
+    return Fault("add_space_prefix", "expected false for a byte-level tokenizer, found true");
+  }
+  SpelledTables tables = SortTokens(gguf, spec);
+  for (const std::string& line : gguf.merges) {
+    std::optional<Bpe::Merge> merge = ParseMerge(line);
+    if (!merge || !IsUtf8(line)) {
+      return Fault("merges", "expected two tokens and a space between, found ", Escaped(line));
+    }
+    tables.merges.push_back(*std::move(merge));
+  }
+  RETURN_IF_ERROR(
+      WithContext(AddByteLevelTokens(std::move(tables), spec), "tokenizer.ggml.merges"));
+  if (gguf.merges.empty() && spec.bpe.ids.size() > 256) {
+    return Fault("merges", "expected some for ", spec.bpe.ids.size(), " tokens, found none");
+  }
+  spec.nfc = pre_tokenizer.nfc;
+  spec.bpe.whole_words = pre_tokenizer.whole_words;
+  // An added token may also be one that merges use.
+  for (const AddedToken& token : spec.added_tokens) spec.bpe.ids.try_emplace(token.name, token.id);
+  for (const std::string& pattern : pre_tokenizer.patterns) {
+    ASSIGN_OR_RETURN(Splitter splitter, Splitter::Create(pattern));
+    spec.splitters.push_back(std::move(splitter));
+  }
+  return pre_tokenizer.add_bos;
+}
+
+// Any two pieces that spell a third merge into it, the best score first. Ties go by id, as in the
+// published tokenizer.json files that were made from such scores.
+absl::StatusOr<std::vector<Bpe::Merge>> MergesByScore(const GgufVocabulary& gguf,
+                                                      const Bpe::TokenIds& ids) {
+  if (gguf.scores.size() != gguf.tokens.size() ||
+      std::ranges::any_of(gguf.scores, [](float score) { return std::isnan(score); })) {
+    return Fault("scores", "expected a number for each of the ", gguf.tokens.size(), " tokens");
+  }
+  std::vector<std::tuple<float, int32_t, int32_t>> order;  // Cost, id, and the left piece's id.
+  for (const auto& [piece, id] : ids) {
+    if (piece.size() > kMaxPieceBytes) {
+      return Fault("tokens", "token ", id, ": expected up to ", kMaxPieceBytes, " bytes, found ",
+                   piece.size());
+    }
+    const absl::string_view text = piece;
+    for (size_t split = 1; split < piece.size(); ++split) {
+      const auto left = ids.find(text.substr(0, split));
+      if (left != ids.end() && ids.contains(text.substr(split))) {
+        order.emplace_back(-gguf.scores[id], id, left->second);
+      }
+    }
+  }
+  std::ranges::sort(order);
+  std::vector<Bpe::Merge> merges;
+  merges.reserve(order.size());
+  for (const auto& [cost, id, left] : order) {
+    merges.push_back({gguf.tokens[id], gguf.tokens[left].size()});
+  }
+  return merges;
+}
+
+// The file says that text gets a space before it, but not whether text after an added token does.
+// Folders have it both ways, and where it does not, their template writes that space itself.
+bool TemplateWritesSpaces(const TokenizerFiles& files) {
+  if (!files.chat_template) return false;
+  const auto chat_template = ChatTemplate::Parse(*files.chat_template, files.token_names);
+  if (!chat_template.ok()) return false;
+  const absl::StatusOr<MarkedText> chat = (*chat_template)->Render({{{"user", "Hi"}}}, {});
+  if (!chat.ok()) return false;
+  AddedTokens added;
+  for (const AddedToken& token : files.spec.added_tokens) added.Insert(token);
+  for (auto match = added.Find(*chat, 0); match; match = added.Find(*chat, match->end)) {
+    if (chat->view().substr(match->end).starts_with(' ')) return true;
+  }
+  return false;
+}
+
+absl::Status ReadSentencePiece(const GgufVocabulary& gguf, TokenizerFiles& files) {
+  TokenizerSpec& spec = files.spec;
+  SpelledTables tables = SortTokens(gguf, spec);
+  Bpe::Characters characters = {.byte_fallback = true, .fuse_unknown = true};
+  for (const AddedToken& token : spec.added_tokens) {
+    if (!token.special) tables.tokens.emplace_back(token.name, token.id);  // A piece as well.
+    if (token.id == gguf.unknown || TypeOf(gguf, token.id) == TokenType::kUnknown) {
+      characters.unknown = token.id;
+    }
+  }
+  AddSentencePieces(std::move(tables), characters, spec);
+  ASSIGN_OR_RETURN(spec.bpe.merges, MergesByScore(gguf, spec.bpe.ids));
+  spec.spaces.marked_by_normalizer = true;
+  if (gguf.add_space_prefix.value_or(true)) {
+    spec.spaces.stripped_by_decoder = true;
+    if (TemplateWritesSpaces(files)) {
+      spec.spaces.metaspace = Spaces::Prefix::kFirst;
+    } else {
+      spec.spaces.prefixed_by_normalizer = true;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadSpecialIds(const GgufVocabulary& gguf, TokenizerFiles& files) {
+  for (const auto& [key, role, id] : {std::tuple("bos_token_id", "bos_token", gguf.bos),
+                                      {"eos_token_id", "eos_token", gguf.eos},
+                                      {"unknown_token_id", "unk_token", gguf.unknown},
+                                      {"padding_token_id", "pad_token", gguf.padding}}) {
+    if (!id) continue;
+    if (*id < 0 || *id >= std::ssize(gguf.tokens)) {
+      return Fault(key, "expected an id below ", gguf.tokens.size(), ", found ", *id);
+    }
+    files.token_names[role] = gguf.tokens[*id];
+  }
+  files.eos = gguf.eos;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf) {
+  if (gguf.model != "gpt2" && gguf.model != "llama") {
+    return Fault("model", R"(expected "gpt2" or "llama", found )", Escaped(gguf.model));
+  }
+  if (gguf.add_eos == true) return Fault("add_eos_token", "expected false, found true");
+  if (gguf.remove_extra_whitespaces == true) {
+    return Fault("remove_extra_whitespaces", "expected false, found true");
+  }
+  RETURN_IF_ERROR(CheckTables(gguf));
+  TokenizerFiles files = {.chat_template = gguf.chat_template, .tool_template = gguf.tool_template};
+  RETURN_IF_ERROR(ReadSpecialIds(gguf, files));
+  bool add_bos = true;
+  if (gguf.model == "gpt2") {
+    ASSIGN_OR_RETURN(add_bos, ReadByteLevel(gguf, files.spec));
+  } else {
+    RETURN_IF_ERROR(ReadSentencePiece(gguf, files));
+  }
+  if (files.spec.bpe.ids.empty()) return Fault("tokens", "expected some of the normal type");
+  if (gguf.add_bos.value_or(add_bos)) {
+    if (!gguf.bos) return Fault("bos_token_id", "expected one, as prompts start with a BOS");
+    files.spec.bos = gguf.bos;
+  }
+  return files;
+}
+
+}  // namespace reprise

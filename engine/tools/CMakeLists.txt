@@ -1,1 +1,0 @@
-reprise_library(tools SOURCES answer_grammar.cc DEPS reprise_constraint reprise_text)
