@@ -5,7 +5,7 @@ foreach(name constrained_stream long_prompts scheduling speculation)
 endforeach()
 
 add_executable(server_overhead_benchmark server_overhead.cc)
-target_link_libraries(server_overhead_benchmark PRIVATE reprise_server)
+target_link_libraries(server_overhead_benchmark PRIVATE reprise_cli)
 
 add_executable(masks_benchmark masks.cc)
 target_link_libraries(masks_benchmark PRIVATE reprise_checkpoint reprise_schema_samples)

@@ -19,11 +19,11 @@
 #include "engine/base/check.h"
 #include "engine/base/status.h"
 #include "reprise/v1/inference.grpc.pb.h"
-#include "server/allowed_cpus.h"
-#include "server/log.h"
-#include "server/metrics_server.h"
-#include "server/rpc/messages.h"
-#include "server/rpc/server.h"
+#include "server/base/log.h"
+#include "server/cli/allowed_cpus.h"
+#include "server/core/metrics_server.h"
+#include "server/grpc/messages.h"
+#include "server/grpc/server.h"
 
 namespace reprise {
 namespace {

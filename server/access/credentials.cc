@@ -8,7 +8,7 @@
 #include "engine/errors.h"
 #include "server/access/api_keys.h"
 #include "server/access/pem.h"
-#include "server/flag_file.h"
+#include "server/base/flag_file.h"
 
 namespace reprise {
 namespace {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "engine/base/status.h"
-#include "server/log.h"
+#include "server/base/log.h"
 
 namespace reprise {
 

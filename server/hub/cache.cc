@@ -19,7 +19,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/status.h"
-#include "server/log.h"
+#include "server/base/log.h"
 
 namespace reprise {
 namespace {

@@ -10,9 +10,9 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/folder_files.h"
 #include "nlohmann/json.hpp"
+#include "server/base/log.h"
 #include "server/hub/backoff.h"
 #include "server/hub/gguf_files.h"
-#include "server/log.h"
 
 namespace reprise {
 namespace {

@@ -12,9 +12,9 @@
 #include "engine/checkpoint/stored_file.h"
 #include "engine/tokenizer/tokenizer_file_names.h"
 #include "nlohmann/json.hpp"
+#include "server/base/log.h"
 #include "server/hub/gguf_files.h"
 #include "server/hub/header_check.h"
-#include "server/log.h"
 
 namespace reprise {
 namespace {

@@ -11,10 +11,10 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/tokenizer/tokenizer_file_names.h"
+#include "server/base/log.h"
 #include "server/hub/cache.h"
 #include "server/hub/download.h"
 #include "server/hub/gguf_files.h"
-#include "server/log.h"
 
 namespace reprise {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "server/environment.h"
+#include "server/base/environment.h"
 
 namespace reprise {
 namespace {

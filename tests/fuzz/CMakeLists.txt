@@ -1,7 +1,7 @@
 reprise_library(fuzz_targets
   SOURCES checkpoint.cc gguf.cc properties.cc request.cc schema.cc target.cc template.cc
           tokenizer.cc
-  DEPS reprise_engine_harness reprise_schema_samples reprise_server)
+  DEPS reprise_engine_harness reprise_schema_samples reprise_cli)
 target_compile_options(reprise_fuzz_targets PRIVATE -O1)
 target_compile_definitions(reprise_fuzz_targets PRIVATE
   FUZZ_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TEXT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/text/data")
@@ -14,7 +14,7 @@ if(REPRISE_SANITIZE STREQUAL "address")
   add_executable(fuzzer)
   target_link_libraries(fuzzer PRIVATE reprise_fuzz_entry reprise_fuzz_targets reprise_engine_harness)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
-  foreach(parsers chat checkpoint constraint models runtime server tokenizer)
+  foreach(parsers chat checkpoint constraint grpc models runtime tokenizer)
     target_compile_options(reprise_${parsers} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
 endif()

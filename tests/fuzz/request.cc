@@ -5,8 +5,8 @@
 #include "engine/base/check.h"
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
-#include "server/rpc/messages.h"
-#include "server/rpc/wire.h"
+#include "server/grpc/messages.h"
+#include "server/grpc/wire.h"
 #include "tests/engine/harness.h"
 #include "tests/fuzz/target.h"
 

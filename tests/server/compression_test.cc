@@ -4,7 +4,7 @@
 
 #include "engine/base/status.h"
 #include "grpc/reflection/v1alpha/reflection.grpc.pb.h"
-#include "server/rpc/wire.h"
+#include "server/grpc/wire.h"
 #include "tests/server/client.h"
 
 namespace reprise {

@@ -8,7 +8,7 @@
 #include <list>
 
 #include "engine/base/status.h"
-#include "server/process_setup.h"
+#include "server/base/process_setup.h"
 #include "tests/server/client.h"
 
 namespace reprise {

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "engine/backend/registry.h"
-#include "server/commands/commands.h"
-#include "server/log.h"
+#include "server/base/log.h"
+#include "server/cli/commands/commands.h"
 #include "tests/engine/harness.h"
 
 namespace reprise {

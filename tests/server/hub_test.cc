@@ -8,7 +8,7 @@
 #include <set>
 
 #include "engine/base/status.h"
-#include "server/model_source.h"
+#include "server/cli/model_source.h"
 #include "tests/server/hub_fixture.h"
 
 namespace reprise {

@@ -1,6 +1,6 @@
 // What requests wait for and hold before they start: lanes, compiling, and the memory of grammars.
 
-#include "server/intake.h"
+#include "server/core/intake.h"
 
 #include <future>
 #include <list>

@@ -6,8 +6,8 @@
 
 #include "engine/backend/registry.h"
 #include "engine/base/status.h"
-#include "server/engine_watch.h"
-#include "server/rpc/server.h"
+#include "server/core/engine_watch.h"
+#include "server/grpc/server.h"
 #include "tests/engine/harness.h"
 #include "tests/server/client.h"
 

@@ -3,10 +3,10 @@
 #include <google/protobuf/text_format.h>
 
 #include "server/access/api_keys.h"
-#include "server/address.h"
-#include "server/allowed_cpus.h"
-#include "server/rpc/messages.h"
-#include "server/rpc/outbox.h"
+#include "server/base/address.h"
+#include "server/cli/allowed_cpus.h"
+#include "server/core/outbox.h"
+#include "server/grpc/messages.h"
 #include "tests/server/tiny_model.h"
 
 namespace reprise {

@@ -1,0 +1,45 @@
+#include "server/cli/allowed_cpus.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "engine/base/arithmetic.h"
+#include "engine/base/cgroups.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Version 2 has "QUOTA PERIOD" in one file, and version 1 has two files. "max" and -1 set no limit.
+std::optional<int> LimitOf(const fs::path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream(group / "cpu.max") >> quota >> period;
+  std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+  std::ifstream(group / "cpu.cfs_period_us") >> period;
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return CeilDiv(quota, period);
+}
+
+}  // namespace
+
+std::optional<int> CgroupCpuLimit(const fs::path& root) {
+  std::optional<int> least;
+  for (const fs::path& group : CgroupFolders(root)) {
+    if (const auto limit = LimitOf(group)) least = std::min(*limit, least.value_or(*limit));
+  }
+  return least;
+}
+
+int AllowedCpus() {
+  std::array<cpu_set_t, 8> mask{};  // 8,192 CPUs, the most that Linux runs on.
+  sched_getaffinity(0, sizeof(mask), mask.data());
+  const int cpus = std::max(1, CPU_COUNT_S(sizeof(mask), mask.data()));
+  return std::min(cpus, CgroupCpuLimit("/").value_or(cpus));
+}
+
+}  // namespace reprise

@@ -1,0 +1,51 @@
+#include "server/cli/client/connection.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include "engine/base/status.h"
+#include "server/grpc/status.h"
+
+namespace reprise {
+
+absl::StatusOr<Connection> Connection::Open(const Target& target) {
+  gpr_set_log_function([](gpr_log_func_args*) {});  // The call's status says the same.
+  ASSIGN_OR_RETURN(const Credentials mine, LoadCredentials(target.credentials));
+  Connection connection;
+  connection.address_ = target.address;
+  connection.tls_ = target.tls || !target.tls_server_name.empty() ||
+                    !target.credentials.tls_ca.empty() || !target.credentials.tls_cert.empty();
+  if (!mine.api_keys.empty()) connection.authorization_ = "Bearer " + mine.api_keys.front();
+  grpc::ChannelArguments arguments;
+  // A proxy that is set for downloads would get calls to loopback too.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  if (!target.tls_server_name.empty()) arguments.SetSslTargetNameOverride(target.tls_server_name);
+  connection.channel_ = grpc::CreateCustomChannel(
+      target.address,
+      connection.tls_ ? grpc::SslCredentials({mine.authorities, mine.private_key, mine.chain})
+                      : grpc::InsecureChannelCredentials(),
+      arguments);
+  return connection;
+}
+
+void Connection::Authorize(grpc::ClientContext& context) const {
+  if (!authorization_.empty()) context.AddMetadata(kKeyHeader, authorization_);
+}
+
+absl::Status Connection::Explain(const grpc::Status& result,
+                                 const grpc::ClientContext& context) const {
+  absl::Status status = FromGrpc(result, context);
+  if (status.ok() || ReasonOf(status)) return status;
+  const char* hint = "";
+  if (absl::IsUnauthenticated(status)) hint = "; see --api-key-file";
+  if (absl::IsUnavailable(status) &&
+      !context.GetServerTrailingMetadata().contains(kReasonTrailer)) {
+    hint = tls_ ? "; if it is up, check --tls-ca, --tls-server-name and --tls-cert"
+                : "; if it is up and has TLS, give --tls or --tls-ca";
+  }
+  return {status.code(), Cat(address_, ": ", status.message(), hint)};
+}
+
+}  // namespace reprise

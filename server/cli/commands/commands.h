@@ -1,0 +1,50 @@
+// The commands of `reprise`, and what their flags say. Results go to standard output.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/request.h"
+#include "server/base/address.h"
+#include "server/cli/bench/load.h"
+#include "server/cli/client/client.h"
+#include "server/cli/model_source.h"
+#include "server/grpc/call.h"
+
+namespace reprise {
+
+struct ServeFlags {
+  std::string served_model_name;  // Empty: from the model's own name.
+  Address listen = {"127.0.0.1", 50051};
+  Address metrics_listen = {"127.0.0.1", 9464};
+  CredentialFlags credentials;
+  ReaderLimits readers;
+  bool no_prefix_cache = false;
+  bool share_prefix_cache = false;
+  Clock::duration drain_delay{};
+  Clock::duration drain_timeout = std::chrono::seconds(30);
+};
+
+using EngineStarter = std::function<absl::StatusOr<std::unique_ptr<Engine>>(const ModelFlags&)>;
+
+// Drains and returns after SIGINT or SIGTERM. If the engine fails, it ends the process with status
+// 1. Call it before any other thread starts.
+absl::Status Serve(ModelFlags model, const ServeFlags& flags,
+                   const EngineStarter& start_engine = StartEngine);
+
+absl::Status GenerateInProcess(ModelFlags model, Request request);
+absl::Status GenerateAt(const Target& target, const Request& request);
+
+absl::Status Bench(const ModelFlags& model, const std::vector<LoadCase>& cases, bool json);
+// Fails, after its results, if any request did.
+absl::Status BenchAt(const Target& target, const std::vector<LoadCase>& cases,
+                     const LoadOptions& options, bool json);
+absl::Status Inspect(const ModelFlags& model, bool dot);
+absl::Status VerifyBackend(const ModelFlags& model);
+absl::Status Pull(const ModelFlags& model);
+absl::Status Health(const Target& target);
+
+}  // namespace reprise

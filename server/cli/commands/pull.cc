@@ -1,0 +1,14 @@
+#include <iostream>
+
+#include "engine/base/status.h"
+#include "server/cli/commands/commands.h"
+
+namespace reprise {
+
+absl::Status Pull(const ModelFlags& model) {
+  const auto path = PullModel(model.hub, model.engine.model, model.revision);
+  if (path.ok()) std::cout << path->string() << '\n';
+  return WithContext(path.status(), Cat("cannot pull ", model.engine.model));
+}
+
+}  // namespace reprise

@@ -1,0 +1,166 @@
+#include <unistd.h>
+
+#include <cstdlib>
+#include <ctime>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "server/access/gatekeeper.h"
+#include "server/base/background_writer.h"
+#include "server/base/log.h"
+#include "server/base/process_setup.h"
+#include "server/cli/commands/commands.h"
+#include "server/cli/commands/grpcurl_line.h"
+#include "server/cli/commands/signals.h"
+#include "server/core/engine_watch.h"
+#include "server/core/metrics.h"
+#include "server/core/metrics_server.h"
+#include "server/core/served_model.h"
+#include "server/grpc/server.h"
+
+namespace reprise {
+namespace {
+
+using std::chrono::milliseconds;
+
+// How long the exit waits for a step that no client wants any more.
+constexpr std::chrono::seconds kTimeToEndStep{2};
+
+template <typename T>
+bool IsReadyWithin(const std::future<T>& future, Clock::duration time) {
+  return future.wait_for(time) == std::future_status::ready;
+}
+
+void WarnOfExposure(const Address& address, const Credentials& credentials) {
+  if (address.IsLoopbackOnly()) return;
+  if (credentials.api_keys.empty() && credentials.authorities.empty()) {
+    LogWarning(Cat(address.ToString(), " is not loopback and needs no key, so anyone who reaches ",
+                   "it can use the model; see --api-key-file"));
+  } else if (credentials.chain.empty()) {
+    LogWarning(Cat(address.ToString(), " is not loopback and has no TLS, so keys and prompts ",
+                   "cross the network in the clear; see --tls-cert"));
+  }
+}
+
+// Logs once when a certificate has a week left, and once when it has expired.
+class ExpiryReminder {
+ public:
+  void Check(std::optional<std::time_t> expiry) {
+    if (!expiry) return;
+    const std::chrono::seconds left(*expiry - std::time(nullptr));
+    const bool has_expired = left.count() < 0;
+    if (left > std::chrono::weeks(1) || logged_ == std::pair(*expiry, has_expired)) return;
+    logged_ = {*expiry, has_expired};
+    constexpr char kAdvice[] = "; renew the file of --tls-cert or --tls-client-ca, and send SIGHUP";
+    if (has_expired) {
+      LogError(Cat("a certificate has expired, so clients cannot connect", kAdvice));
+    } else {
+      LogWarning(Cat("a certificate expires in ", left / std::chrono::hours(1), " h", kAdvice));
+    }
+  }
+
+ private:
+  std::pair<std::time_t, bool> logged_;
+};
+
+void Reload(Gatekeeper& gatekeeper) {
+  if (const absl::Status status = gatekeeper.Load(); !status.ok()) {
+    return LogError(Cat("SIGHUP: the old keys and certificates stay: ", status.message()));
+  }
+  LogInfo("SIGHUP: reloaded the keys and certificates");
+}
+
+void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc,
+           const std::future<absl::Status>& fault) {
+  served.Withdraw();
+  rpc.PublishHealth();
+  LogInfo("draining; a second signal stops at once");
+  fault.wait_for(flags.drain_delay);
+  served.Close();
+  LogInfo("refusing new requests");
+  if (const int cut = rpc.Drain(Clock::now() + flags.drain_timeout); cut > 0) {
+    LogWarning(Cat("--drain-timeout has passed; calls cut short: ", cut));
+  }
+}
+
+// With no destructors, because those of an engine or a driver that has failed may never return.
+[[noreturn]] void ExitNow(const absl::Status& status) {
+  if (!status.ok()) LogError(Cat("exiting, because ", status.message()));
+  FlushLog();
+  std::_Exit(status.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+void StopEngine(Engine& engine) {
+  const auto stopping = std::async(std::launch::async, &Engine::Shutdown, &engine);
+  if (!IsReadyWithin(stopping, kTimeToEndStep) || !engine.health().ok()) ExitNow(engine.health());
+}
+
+}  // namespace
+
+absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarter& start_engine) {
+  IgnoreStraySignals();
+  BlockHangUps();
+  NeverWaitForLog();
+  FitMallocToAddressSpace();
+  RaiseDescriptorLimit();
+  Gatekeeper gatekeeper(flags.credentials, flags.share_prefix_cache);
+  RETURN_IF_ERROR(gatekeeper.Load());  // While Ctrl-C still ends a wait for a pipe.
+  const std::future<void> stop = AwaitStopSignals();
+  const HangUpHandler reloader([&gatekeeper] { Reload(gatekeeper); });
+
+  ServedModel served(flags.served_model_name.empty() ? ShortModelName(model.engine.model)
+                                                     : flags.served_model_name);
+  Metrics metrics(served, gatekeeper);
+  std::unique_ptr<Engine> engine;  // Outlives the two servers that use it.
+  ASSIGN_OR_RETURN(
+      auto rpc, RpcServer::Start({flags.listen, flags.readers, model.engine.max_queue_time}, served,
+                                 gatekeeper, metrics));
+  ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start(flags.metrics_listen,
+                                                            [&metrics] { return metrics.Page(); }));
+  WarnOfExposure(rpc->address(), gatekeeper.loaded()->credentials);
+  LogInfo(Cat("listening on ", rpc->address().ToString(), ", with metrics at http://",
+              exposer->address().ToString(), "/metrics"));
+
+  model.engine.observer = &metrics;
+  model.engine.prefix_cache = !flags.no_prefix_cache;
+  auto loading = std::async(std::launch::async, start_engine, model);
+  while (!IsReadyWithin(loading, milliseconds(20))) {
+    if (!IsReadyWithin(stop, {})) continue;
+    // Loading cannot be interrupted, and need not be: a download resumes.
+    LogInfo("stopping before the model has loaded");
+    rpc.reset();
+    ExitNow(absl::OkStatus());
+  }
+  ASSIGN_OR_RETURN(engine, loading.get());
+
+  served.Open(*engine);
+  rpc->PublishHealth();
+  LogInfo(Cat("serving ", served.name()));
+  BackgroundWriter(STDOUT_FILENO)
+      .Write(GrpcurlLine(*engine, rpc->address(), flags.credentials,
+                         gatekeeper.loaded()->credentials) +
+             "\n");
+
+  std::promise<absl::Status> given_up;
+  std::future<absl::Status> fault = given_up.get_future();
+  std::jthread watch = WatchEngine(served, [&](const absl::Status& why) {
+    rpc->FailCalls(why);
+    given_up.set_value(why);
+  });
+  for (ExpiryReminder reminder; !IsReadyWithin(fault, {});) {
+    reminder.Check(gatekeeper.loaded()->expiry);
+    FlushLog({});
+    if (!IsReadyWithin(stop, milliseconds(100))) continue;
+    Drain(flags, served, *rpc, fault);
+    break;
+  }
+  watch = {};
+  rpc.reset();
+  if (IsReadyWithin(fault, {})) ExitNow(fault.get());
+  StopEngine(*engine);
+  return absl::OkStatus();
+}
+
+}  // namespace reprise

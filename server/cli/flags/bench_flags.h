@@ -1,0 +1,27 @@
+// The flags that say what `reprise bench` sends.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/cli/bench/load.h"
+#include "server/cli/flags/parser.h"
+
+namespace reprise {
+
+struct BenchFlags {
+  std::vector<int> prompt_tokens = {BenchCase().prompt_tokens};
+  std::vector<int> output_tokens = {BenchCase().output_tokens};
+  std::vector<int> concurrency = {BenchCase().concurrency};
+  std::vector<double> rates;
+  LoadOptions load;
+  bool json = false;
+
+  // The first takes the first of each list, and so on.
+  absl::StatusOr<std::vector<LoadCase>> Cases() const;
+};
+
+// Some of them need the flag `target`.
+void AddBenchFlags(Command command, BenchFlags& bench, Flag target);
+
+}  // namespace reprise

@@ -1,0 +1,89 @@
+#include "server/cli/flags/engine_flags.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "engine/backend/registry.h"
+#include "server/base/environment.h"
+#include "server/cli/allowed_cpus.h"
+#include "server/cli/flags/readers.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+std::string ReadRevision(const std::string& text) {
+  if (!IsRevision(text)) Refuse("a branch, tag or commit", text);
+  return text;
+}
+
+std::string ReadBackend(const std::string& text) { return ReadChoice(BackendNames(), text); }
+
+Encoding ReadQuantize(const std::string& text) {
+  const std::string choice = ReadChoice({"q8_0", "q4_k"}, absl::AsciiStrToLower(text));
+  return choice == "q8_0" ? Encoding::kQ8_0 : Encoding::kQ4_K;
+}
+
+}  // namespace
+
+ModelFlags DefaultModelFlags() {
+  ModelFlags model = {.hub = HubOptions::FromEnvironment()};
+  model.engine.model = "Qwen/Qwen3-0.6B";
+  model.engine.backend_options.threads = std::min(AllowedCpus(), kMaxThreads);
+  model.engine.backend_options.cache_folder = CacheHome() + "/reprise";
+  return model;
+}
+
+Flag AddRevision(Command command, ModelFlags& model) {
+  return command.Add("--revision", "NAME", model.revision, ReadRevision,
+                     "The hub's branch, tag or commit. Default: main");
+}
+
+std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char* model_flag) {
+  EngineOptions& engine = model.engine;
+  return {
+      command.Add(
+          model_flag, "MODEL", engine.model, ReadPath,
+          "A Hugging Face folder, a GGUF file, org/name, org/name:Q4_K_M or random:qwen3-14b. "
+          "Default: " +
+              engine.model),
+      AddRevision(command, model),
+      command.Add("--quantize", "q8_0|q4_k", engine.quantize, ReadQuantize,
+                  "Quantise float weights while loading. Default: keep them as stored"),
+      command.Add("--backend", "NAME", engine.backend, ReadBackend,
+                  absl::StrJoin(BackendNames(), ", ") + ". Default: " + engine.backend),
+      command.Add("--device", "CARD", engine.backend_options.device, ReadText,
+                  "A card's index, or part of its name. Default: the best one"),
+      command.Add("--threads", "N", engine.backend_options.threads,
+                  ReadInteger<int, 1, kMaxThreads>, "Default: what affinity and cgroups allow"),
+      command.AddSwitch("--fast-matmul", engine.backend_options.fast_matmul,
+                        "On cuda, faster prompts, but answers may depend on the batch"),
+  };
+}
+
+std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model, const char* model_flag) {
+  EngineOptions& engine = model.engine;
+  std::vector<Flag> flags = AddBackendFlags(command, model, model_flag);
+  flags.insert(
+      flags.end(),
+      {command.Add("--chat-template", "FILE", engine.chat_template, ReadTextFile,
+                   "A Jinja template to use in place of the model's"),
+       command.AddSwitch("--eager", engine.backend_options.eager,
+                         "Run op by op, unfused, with no device graph"),
+       command.AddSwitch("--no-speculation", model.no_speculation,
+                         "Draft no tokens. Answers are the same either way"),
+       command.Add("--max-context", "N", engine.max_context, ReadCount,
+                   "Tokens in one request. Default: the model's, or what the KV cache holds"),
+       command.Add("--max-sequences", "N", engine.max_sequences, ReadCount,
+                   "Requests in one step. Default: by back end"),
+       command.Add("--max-batch-tokens", "N", engine.max_batch_tokens, ReadCount,
+                   "Tokens in one step. Default: by back end"),
+       command.Add("--kv-cache-tokens", "N", engine.kv_cache_tokens, ReadCount,
+                   "Size of the KV cache. Default: from free memory")});
+  return flags;
+}
+
+}  // namespace reprise

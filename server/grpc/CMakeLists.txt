@@ -1,0 +1,1 @@
+reprise_library(grpc DEPS reprise_proto reprise_server_core ZLIB::ZLIB)

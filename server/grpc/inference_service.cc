@@ -1,0 +1,161 @@
+#include "server/grpc/inference_service.h"
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "server/grpc/messages.h"
+#include "server/grpc/status.h"
+#include "server/grpc/stream.h"
+#include "server/grpc/tls.h"
+#include "server/grpc/wire.h"
+
+namespace reprise {
+namespace {
+
+// A call with one response. The first of Answer and Fail counts.
+class UnaryCall final : public ServerCall, public grpc::ServerUnaryReactor {
+ public:
+  UnaryCall(OpenCalls& calls, grpc::CallbackServerContext& context, const char* method,
+            grpc::ByteBuffer& response)
+      : ServerCall(calls, context, method), response_(response) {}
+
+  absl::Status Wanted() const override {
+    return ended_ ? absl::CancelledError() : absl::OkStatus();
+  }
+
+  void Fail(const absl::Status& why) override {
+    if (!ended_.exchange(true)) End(why);
+  }
+
+  void Answer(const google::protobuf::Message& message) {
+    if (ended_.exchange(true)) return;
+    response_ = Serialize(message);
+    {
+      const std::lock_guard lock(mutex_);
+      writing_ = {Clock::now(), response_.Length()};
+    }
+    End(absl::OkStatus());
+  }
+
+ private:
+  void End(const absl::Status& status) {
+    Account(status);
+    Finish(Conclude(status));
+  }
+
+  void OnCancel() override { Fail(absl::CancelledError()); }
+  void OnDone() override { Close(); }
+
+  grpc::ByteBuffer& response_;
+  std::atomic<bool> ended_ = false;
+};
+
+}  // namespace
+
+void InferenceService::Open(const std::shared_ptr<ServerCall>& call,
+                            const grpc::CallbackServerContext& context,
+                            const grpc::ByteBuffer& request, bool needs_queue,
+                            const Handler& handler) {
+  calls_.Add(call);  // Before it is admitted, so that a drain cannot miss it.
+  const auto admitted = std::make_shared<Admitted>();
+  // gRPC would keep the bytes until the call ends.
+  admitted->request.Swap(const_cast<grpc::ByteBuffer*>(&request));
+  // gRPC discards a request that a cancel has overtaken, and tells of the cancel only later.
+  if (!admitted->request.Valid()) call->AccountWhenClosed();
+  const auto accept = [&] {
+    ASSIGN_OR_RETURN(admitted->cache_scope, gatekeeper_.Admit(HeaderOf(context, kKeyHeader),
+                                                              ClientCertificateOf(context)));
+    ASSIGN_OR_RETURN(admitted->engine, model_.Admit());
+    RETURN_IF_ERROR(CheckRequestSize(admitted->request));
+    if (needs_queue) RETURN_IF_ERROR(admitted->engine->Admission());
+    return Route(call, admitted, handler);
+  };
+  if (const absl::Status refusal = accept(); !refusal.ok()) call->Fail(refusal);
+}
+
+absl::Status InferenceService::Route(const std::shared_ptr<ServerCall>& call,
+                                     const std::shared_ptr<Admitted>& admitted,
+                                     const Handler& handler) {
+  const size_t bytes = admitted->request.Length();
+  if (!IsCompressed(admitted->request)) {
+    return intake_.Post(LaneForSize(bytes), call, bytes, [=] { return handler(*admitted); });
+  }
+  return intake_.Post(Lane::kCompressed, call, bytes, [=, this] {
+    RETURN_IF_ERROR(Inflate(admitted->request, kMaxRequestBytes));
+    return Route(call, admitted, handler);
+  });
+}
+
+grpc::ServerWriteReactor<grpc::ByteBuffer>* InferenceService::Generate(
+    grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) {
+  const auto call = std::make_shared<Stream>(calls_, *context, writers_, metrics_);
+  Open(call, *context, *request, /*needs_queue=*/true,
+       std::bind_front(&InferenceService::HandleGenerate, this, call));
+  return call.get();
+}
+
+absl::Status InferenceService::HandleGenerate(const std::shared_ptr<Stream>& call,
+                                              Admitted& admitted) {
+  v1::GenerateRequest message;
+  RETURN_IF_ERROR(ParseRequest(admitted.request, message));
+  if (!message.model().empty() && message.model() != model_.name()) {
+    return Error(ErrorReason::kUnknownModel,
+                 Cat("this server has the model ", model_.name(), ", not ", message.model()));
+  }
+  Request request = FromMessage(message);
+  request.cache_scope = admitted.cache_scope;
+  request.arrival = call->arrival();
+  request.deadline = call->deadline();
+  ASSIGN_OR_RETURN(TokenizedRequest tokenized, admitted.engine->Prepare(std::move(request)));
+  // A Request takes about as much memory as the message that it was made from.
+  const size_t bytes = message.SpaceUsedLong() + sizeof(int32_t) * tokenized.prompt.tokens.size();
+  return Submit(call, *admitted.engine, std::make_shared<TokenizedRequest>(std::move(tokenized)),
+                bytes, CompileEffort::kNone);
+}
+
+absl::Status InferenceService::Submit(const std::shared_ptr<Stream>& call, Engine& engine,
+                                      const std::shared_ptr<const TokenizedRequest>& request,
+                                      size_t bytes, CompileEffort effort) {
+  RETURN_IF_ERROR(engine.Admission());  // Nothing is compiled for a queue that has filled.
+  ASSIGN_OR_RETURN(const bool submitted, call->Submit(engine, *request, effort));
+  if (submitted) return absl::OkStatus();
+  const bool is_first_try = effort == CompileEffort::kNone;
+  const Lane lane = is_first_try ? Lane::kBriefCompile : Lane::kFullCompile;
+  const CompileEffort more = is_first_try ? CompileEffort::kBrief : CompileEffort::kFull;
+  return intake_.Post(lane, call, bytes,
+                      [=, this, &engine] { return Submit(call, engine, request, bytes, more); });
+}
+
+grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context,
+                                                     const grpc::ByteBuffer* request,
+                                                     grpc::ByteBuffer* response) {
+  const auto call = std::make_shared<UnaryCall>(calls_, *context, "Tokenize", *response);
+  Open(call, *context, *request, /*needs_queue=*/false, [call](Admitted& admitted) {
+    v1::TokenizeRequest message;
+    RETURN_IF_ERROR(ParseRequest(admitted.request, message));
+    ASSIGN_OR_RETURN(const auto tokens, admitted.engine->Tokenize(FromMessage(message)));
+    v1::TokenizeResponse answer;
+    answer.mutable_token_ids()->Add(tokens.begin(), tokens.end());
+    call->Answer(answer);
+    return absl::OkStatus();
+  });
+  return call.get();
+}
+
+grpc::ServerUnaryReactor* InferenceService::GetModel(grpc::CallbackServerContext* context,
+                                                     const grpc::ByteBuffer* request,
+                                                     grpc::ByteBuffer* response) {
+  const auto call = std::make_shared<UnaryCall>(calls_, *context, "GetModel", *response);
+  Open(call, *context, *request, /*needs_queue=*/false, [this, call](Admitted& admitted) {
+    v1::GetModelRequest message;
+    RETURN_IF_ERROR(ParseRequest(admitted.request, message));
+    call->Answer(ToMessage(model_.name(), admitted.engine->info()));
+    return absl::OkStatus();
+  });
+  return call.get();
+}
+
+}  // namespace reprise

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "reprise/v1/inference.grpc.pb.h"
+#include "server/access/gatekeeper.h"
+#include "server/core/intake.h"
+#include "server/core/metrics.h"
+#include "server/core/served_model.h"
+#include "server/core/worker_pool.h"
+#include "server/grpc/call.h"
+
+namespace reprise {
+
+class Stream;
+
+// The handlers take bytes and parse them on their own threads. Left to gRPC, a request that does
+// not parse would be answered with UNIMPLEMENTED and no reason.
+class InferenceService final : public v1::InferenceService::WithRawCallbackMethod_Generate<
+                                   v1::InferenceService::WithRawCallbackMethod_Tokenize<
+                                       v1::InferenceService::WithRawCallbackMethod_GetModel<
+                                           v1::InferenceService::Service>>> {
+ public:
+  InferenceService(const ServedModel& model, const Gatekeeper& gatekeeper, OpenCalls& calls,
+                   Metrics& metrics, Clock::duration max_queue_time)
+      : model_(model),
+        gatekeeper_(gatekeeper),
+        calls_(calls),
+        metrics_(metrics),
+        intake_(max_queue_time, metrics.lane_loads()) {}
+
+  Intake& intake() { return intake_; }
+
+  grpc::ServerWriteReactor<grpc::ByteBuffer>* Generate(grpc::CallbackServerContext* context,
+                                                       const grpc::ByteBuffer* request) override;
+  grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
+                                     const grpc::ByteBuffer* request,
+                                     grpc::ByteBuffer* response) override;
+  grpc::ServerUnaryReactor* GetModel(grpc::CallbackServerContext* context,
+                                     const grpc::ByteBuffer* request,
+                                     grpc::ByteBuffer* response) override;
+
+ private:
+  // A call that has been let in.
+  struct Admitted {
+    Engine* engine = nullptr;
+    std::string cache_scope;
+    grpc::ByteBuffer request;
+  };
+  // Runs on the intake's threads. An error ends the call.
+  using Handler = std::function<absl::Status(Admitted& admitted)>;
+
+  // Refuses the call at once, or accepts it and passes it to `handler`.
+  void Open(const std::shared_ptr<ServerCall>& call, const grpc::CallbackServerContext& context,
+            const grpc::ByteBuffer& request, bool needs_queue, const Handler& handler);
+  // Posts `handler` to the lane for the request's size, once the request is inflated.
+  absl::Status Route(const std::shared_ptr<ServerCall>& call,
+                     const std::shared_ptr<Admitted>& admitted, const Handler& handler);
+  absl::Status HandleGenerate(const std::shared_ptr<Stream>& call, Admitted& admitted);
+  // If the grammar needs more than `effort`, the request moves on to the lane that gives more.
+  absl::Status Submit(const std::shared_ptr<Stream>& call, Engine& engine,
+                      const std::shared_ptr<const TokenizedRequest>& request, size_t bytes,
+                      CompileEffort effort);
+
+  const ServedModel& model_;
+  const Gatekeeper& gatekeeper_;
+  OpenCalls& calls_;
+  Metrics& metrics_;
+  // Writers keep system calls off the engine's thread, and never queue behind a long prompt.
+  WorkerPool writers_{2};
+  Intake intake_;
+};
+
+}  // namespace reprise
