@@ -61,8 +61,8 @@ class TextCodec {
                                     std::span<const Tool> tools = {}) const;
 
   // A decoder for the answer to `prompt`, which must not outlive this codec. Each stop string must
-  // be valid UTF-8, and not empty. With tools, the answer must follow the grammar that engine/tools
-  // makes of `rules`, and `seed` goes into the ids of its calls.
+  // be valid UTF-8, and not empty. With tools, the answer must follow the grammar that
+  // answer_grammar.h makes of `rules`, and `seed` goes into the ids of its calls.
   OutputDecoder NewDecoder(const Prompt& prompt, std::vector<std::string> stop,
                            const AnswerRules& rules = {}, uint64_t seed = 0) const;
 

@@ -1,4 +1,4 @@
-# The sources alone, because the emulation in tests/cuda compiles them too.
+# The sources alone, because the emulation in tests/backend/cuda compiles them too.
 add_library(reprise_cuda_kernel_sources INTERFACE)
 target_sources(reprise_cuda_kernel_sources INTERFACE
   attention.cu epilogue.cu gather.cu matmul.cu matmul_f32.cu matmul_hopper.cu matmul_quantized.cu

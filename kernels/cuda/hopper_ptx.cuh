@@ -1,6 +1,6 @@
 // The instructions that only Hopper (sm_90a) has: bulk copies, the barriers that count their bytes,
-// clusters of blocks, and the tensor-core step of a warpgroup. The emulation in tests/cuda has a
-// twin of each function here.
+// clusters of blocks, and the tensor-core step of a warpgroup. The emulation in tests/backend/cuda
+// has a twin of each function here.
 #pragma once
 
 #include <cuda.h>

@@ -1,5 +1,5 @@
-// Every instruction that the kernels need beyond CUDA C++. The emulation in tests/cuda has a twin
-// of each function here, and shares all other device code.
+// Every instruction that the kernels need beyond CUDA C++. The emulation in tests/backend/cuda has
+// a twin of each function here, and shares all other device code.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -1,3 +1,3 @@
-reprise_test(checkpoint
-  SOURCES checkpoint_test.cc quantized_test.cc random_test.cc weight_hasher_test.cc
-  DEPS reprise_models)
+add_subdirectory(gguf)
+
+reprise_test(checkpoint DEPS reprise_models)

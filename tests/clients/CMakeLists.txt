@@ -4,3 +4,4 @@ foreach(name bench examples)
   set_tests_properties(clients.${name} PROPERTIES
     LABELS clients TIMEOUT 600 ENVIRONMENT REPRISE_BINARY=$<TARGET_FILE:reprise>)
 endforeach()
+reprise_label_needs(clients reprise)

@@ -82,7 +82,7 @@ def save_tiny_model(folder):
             "shape": shape,
             "data_offsets": [4 * start, 4 * len(values)],
         }
-    shutil.copytree(ROOT / "tests/text/data/qwen_style", folder)
+    shutil.copytree(ROOT / "tests/tokenizer/data/qwen_style", folder)
     index = json.dumps(header).encode()
     (folder / "model.safetensors").write_bytes(
         struct.pack("<Q", len(index)) + index + values.tobytes()

@@ -8,6 +8,7 @@
 #include "engine/base/status.h"
 #include "kernels/sampling.h"
 #include "nlohmann/json.hpp"
+#include "tests/support/paths.h"
 
 namespace reprise {
 namespace {
@@ -27,7 +28,7 @@ std::vector<std::string> Spellings(const Json& documents) {
 const std::vector<Sample>& Samples() {
   static const std::vector<Sample> samples = [] {
     std::vector<Sample> all;
-    for (const Json& one : Json::parse(*ReadFile(SCHEMAS_JSON))) {
+    for (const Json& one : Json::parse(*ReadFile(SourcePath("tests/constraint/schemas.json")))) {
       all.push_back({one["name"].get<std::string>(), one["schema"].dump(), Spellings(one["valid"]),
                      Spellings(one["invalid"])});
     }

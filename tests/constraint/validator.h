@@ -7,7 +7,8 @@
 
 #include "gtest/gtest.h"
 #include "tests/constraint/samples.h"
-#include "tests/server/process.h"
+#include "tests/support/paths.h"
+#include "tests/support/process.h"
 
 namespace reprise {
 
@@ -26,8 +27,9 @@ class ValidatorTest : public testing::Test {
   static void ExpectValidity(const Documents& documents, bool valid) {
     const TempFolder folder;
     Save(folder.path() / "documents.json", ToJson(documents));
-    const Outcome outcome =
-        Process({"python3", VALIDATE_PY, folder.path() / "documents.json"}).Wait();
+    const Outcome outcome = Process({"python3", SourcePath("tests/constraint/validate.py"),
+                                     folder.path() / "documents.json"})
+                                .Wait();
     const std::vector<std::string> verdicts = Lines(outcome.out);
     ASSERT_EQ(verdicts.size(), documents.size()) << outcome.err;
     for (size_t i = 0; i < verdicts.size(); ++i) {

@@ -1,13 +1,6 @@
-add_library(reprise_engine_harness OBJECT harness.cc)
-target_link_libraries(reprise_engine_harness PUBLIC reprise_engine GTest::gtest)
+reprise_test_library(engine_harness SOURCES harness.cc DEPS reprise_engine)
 
-# For every back end: link it, with the harness, beside a definition of BackendsUnderTest().
-add_library(reprise_engine_suite OBJECT backend_suite.cc)
-target_link_libraries(reprise_engine_suite PUBLIC reprise_engine GTest::gtest)
+# For every back end: link it beside a definition of BackendsUnderTest().
+reprise_test_library(engine_suite OBJECT SOURCES backend_suite.cc DEPS reprise_engine_harness)
 
-target_compile_options(reprise_engine_harness PRIVATE -O0)
-target_compile_options(reprise_engine_suite PRIVATE -O0)
-
-reprise_test(engine
-  SOURCES application_test.cc engine_test.cc load_test.cc speculation_test.cc
-  DEPS reprise_bench reprise_engine_harness reprise_engine_suite reprise_host_backends)
+reprise_test(engine DEPS reprise_bench reprise_engine_suite reprise_host_backends)

@@ -3,8 +3,6 @@ reprise_library(fuzz_targets
           tokenizer.cc
   DEPS reprise_engine_harness reprise_schema_samples reprise_cli)
 target_compile_options(reprise_fuzz_targets PRIVATE -O1)
-target_compile_definitions(reprise_fuzz_targets PRIVATE
-  FUZZ_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TEXT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/text/data")
 
 reprise_test(property SOURCES property_test.cc DEPS reprise_fuzz_targets reprise_engine_harness)
 

@@ -5,12 +5,13 @@
 #include "engine/loader/loading.h"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
+#include "tests/support/paths.h"
 
 namespace reprise::fuzz {
 namespace {
 
 std::vector<std::string> Seeds() {
-  const std::filesystem::path data = FUZZ_DATA;
+  const std::filesystem::path data = SourcePath("tests/fuzz/data");
   return {*ReadFile(data / "llama.gguf"), *ReadFile(data / "qwen2.gguf")};
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-sys.path.append(str(Path(__file__).parents[1] / "gguf"))
+sys.path.append(str(Path(__file__).parents[1] / "checkpoint" / "gguf"))
 from make_files import Type, add_settings, add_vocabulary, finish
 
 HIDDEN, HEAD, MLP, TOKENS = 32, 2, 1, 8

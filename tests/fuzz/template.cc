@@ -7,7 +7,8 @@
 #include "engine/chat/chat_template.h"
 #include "nlohmann/json.hpp"
 #include "tests/fuzz/target.h"
-#include "tests/text/folder.h"
+#include "tests/support/paths.h"
+#include "tests/tokenizer/folder.h"
 
 namespace reprise::fuzz {
 namespace {
@@ -26,7 +27,7 @@ std::vector<std::string> Seeds() {
     add(*ReadFile(DataPath(folder) / "chat_template.jinja"));
   }
   for (const char* name : {"tagged.jinja", "bare.jinja"}) {
-    add(*ReadFile(DataPath("../../tools/data") / name));
+    add(*ReadFile(std::filesystem::path(SourcePath("tests/chat/tool_calls/data")) / name));
   }
   return seeds;
 }

@@ -11,7 +11,7 @@
 #include "nlohmann/json.hpp"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
-#include "tests/text/folder.h"
+#include "tests/tokenizer/folder.h"
 
 namespace reprise::fuzz {
 namespace {

@@ -1,3 +1,1 @@
-reprise_test(graph
-  SOURCES encoding_test.cc graph_test.cc quantize_test.cc
-  DEPS reprise_reference)
+reprise_test(graph DEPS reprise_reference)

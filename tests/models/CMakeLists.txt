@@ -11,23 +11,16 @@ foreach(file ${files} expected/random_llama.txt expected/random_qwen3.txt expect
 endforeach()
 file(CONFIGURE OUTPUT parity_files.inc CONTENT "${entries}")
 
-reprise_library(model_folder SOURCES model_folder.cc DEPS reprise_models)
 reprise_library(parity_runner
   SOURCES parity_cases.cc parity_runner.cc
   DEPS reprise_loader reprise_model_folder)
 target_include_directories(reprise_parity_runner PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-reprise_library(expect_parity SOURCES expect_parity.cc DEPS reprise_parity_runner GTest::gtest)
-target_compile_options(reprise_expect_parity PRIVATE -O0)
+reprise_test_library(expect_parity SOURCES expect_parity.cc DEPS reprise_parity_runner)
 
 # The real model's suite is too large for an emulated device.
 foreach(name parity real_model)
-  add_library(reprise_${name}_suite OBJECT ${name}_suite.cc)
-  target_compile_options(reprise_${name}_suite PRIVATE -O0)
-  target_link_libraries(reprise_${name}_suite PUBLIC reprise_expect_parity)
+  reprise_test_library(${name}_suite OBJECT SOURCES ${name}_suite.cc DEPS reprise_expect_parity)
 endforeach()
 
-reprise_test(models
-  SOURCES config_test.cc model_test.cc
-  DEPS reprise_host_backends reprise_parity_suite reprise_real_model_suite)
-target_compile_definitions(models_test PRIVATE MODELS_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}")
+reprise_test(models DEPS reprise_host_backends reprise_parity_suite reprise_real_model_suite)

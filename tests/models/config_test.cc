@@ -8,7 +8,8 @@
 #include "engine/models/rope.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
-#include "tests/models/model_folder.h"
+#include "tests/support/model_folder.h"
+#include "tests/support/paths.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -18,7 +19,7 @@ using Json = nlohmann::json;
 constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 
 Json Data(std::string_view path) {
-  return ReadJsonObject(Cat(MODELS_TEST_DATA, "/", path)).value();
+  return ReadJsonObject(SourcePath(Cat("tests/models/", path))).value();
 }
 
 // configs/NAME.json with `changes`, in which "absent" takes a field out.

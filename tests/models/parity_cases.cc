@@ -8,7 +8,7 @@
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/random.h"
-#include "tests/models/model_folder.h"
+#include "tests/support/model_folder.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,8 @@
 #include <map>
 #include <string>
 
-#include "tests/server/process.h"
+#include "tests/support/paths.h"
+#include "tests/support/process.h"
 
 namespace reprise {
 
@@ -11,7 +12,7 @@ using Samples = std::map<std::string, double>;  // By name and labels, without "
 
 // A command that has bash run `line`, in which "$@" is `reprise serve` and its flags.
 inline Arguments ServeFromShell(const std::string& line) {
-  return {"bash", "-c", line, "bash", REPRISE_BINARY, "serve"};
+  return {"bash", "-c", line, "bash", ProgramPath("reprise"), "serve"};
 }
 
 // `reprise serve` on the CPU, on free ports of loopback.

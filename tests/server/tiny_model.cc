@@ -3,7 +3,7 @@
 #include "engine/base/status.h"
 #include "engine/models/recorded_model.h"
 #include "tests/engine/harness.h"
-#include "tests/models/model_folder.h"
+#include "tests/support/model_folder.h"
 
 namespace reprise {
 namespace {

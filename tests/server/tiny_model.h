@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "tests/server/process.h"
+#include "tests/support/process.h"
 
 namespace reprise {
 

@@ -1,3 +1,9 @@
+# Every test program links this.
+reprise_test_library(test_support SOURCES paths.cc process.cc DEPS reprise_base)
+set_source_files_properties(paths.cc PROPERTIES COMPILE_DEFINITIONS
+  "REPRISE_SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";REPRISE_PROGRAM_FOLDER=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}\"")
+
 # BackendsUnderTest() for the host: reference, and each path of cpu that this machine can run.
 reprise_library(host_backends SOURCES host_backends.cc DEPS reprise_cpu_backend reprise_reference)
+reprise_library(model_folder SOURCES model_folder.cc DEPS reprise_models)
 reprise_library(random_blocks SOURCES random_blocks.cc DEPS reprise_verify)

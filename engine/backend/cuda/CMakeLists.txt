@@ -1,4 +1,4 @@
-# The sources alone, because the emulation in tests/cuda compiles them too.
+# The sources alone, because the emulation in tests/backend/cuda compiles them too.
 add_library(reprise_cuda_host_sources INTERFACE)
 target_sources(reprise_cuda_host_sources INTERFACE
   cuda_backend.cc executable.cc launch.cc launch_linear.cc

@@ -20,7 +20,7 @@ enum class AnswerEnd { kWhole, kCutOff };
 uint64_t DigestOf(std::span<const ChatMessage> messages);
 
 // It reads bytes, so how they were split into tokens does not matter. It only finds a call's parts:
-// that they are valid is up to the answer's grammar, in engine/tools.
+// that they are valid is up to the answer's grammar, in answer_grammar.h.
 class CallReader {
  public:
   // `prompt` has a tool_format, which outlives the reader.

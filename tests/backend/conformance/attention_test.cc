@@ -1,0 +1,161 @@
+// The KV cache and the ops around it. A pool cannot be read, so attention shows what was written.
+// Pages are shuffled, and every place in the pool that no row has written holds NaN.
+#include "tests/backend/conformance/conformance.h"
+
+namespace reprise::conformance {
+namespace {
+
+constexpr Heads kHeadShapes[] = {{2, 1, 64},  {3, 3, 64},  {1, 5, 64},  {1, 8, 64},
+                                 {1, 1, 128}, {1, 3, 128}, {2, 5, 128}, {1, 8, 128}};
+
+std::string NameOf(Heads heads) {
+  return Cat(heads.kv, " KV heads of ", heads.size, ", in groups of ", heads.group);
+}
+
+SlotId AttendToInputs(Case& c, Heads heads, float sharpness = 4) {
+  const SlotId query = c.NewInput(heads.query_width());
+  const SlotId key = c.NewInput(heads.kv_width());
+  return c.Attend(query, key, c.NewInput(heads.kv_width()), heads, sharpness);
+}
+
+Case PlainAttention(Heads heads, float sharpness = 4) {
+  Case c;
+  c.Keep(AttendToInputs(c, heads, sharpness));
+  return c;
+}
+
+// Running streams around a new prompt, and a later chunk of another.
+Step Ragged() {
+  return {{.first_position = 70, .rows = 1},   {.rows = 19}, {.first_position = 16, .rows = 1},
+          {.first_position = 120, .rows = 13}, {.rows = 1},  {.first_position = 255, .rows = 2}};
+}
+
+TEST_P(Conformance, AttentionWithEveryHeadShape) {
+  for (const Heads heads : kHeadShapes) {
+    EXPECT_OK(Check(PlainAttention(heads), {{}, Decodes({131}), Ragged(), {{.rows = 70}}}))
+        << NameOf(heads);
+  }
+}
+
+TEST_P(Conformance, AttentionAroundPageAndChunkEdges) {
+  const std::vector<int> lengths = {1,  2,   15,  16,  17,  32,  33,  63,  64,
+                                    65, 127, 128, 129, 255, 256, 257, 512, 513};
+  std::vector<Step> steps = {Decodes(lengths)};
+  for (const int length : lengths) steps.push_back(Decodes({length}));
+  for (const int edge : {16, 64, 128, 256}) {
+    for (const int first : {edge - 5, edge - 4, edge}) steps.push_back({{0, first, 5}});
+  }
+  EXPECT_OK(Check(PlainAttention({1, 3, 64}, 1), steps));
+  EXPECT_OK(Check(PlainAttention({1, 5, 128}, 1), steps));
+}
+
+TEST_P(Conformance, AttentionAtEveryRowCount) {
+  EXPECT_OK(Check(PlainAttention({1, 3, 64}), EveryRowCount()));
+}
+
+TEST_P(Conformance, AttentionOfManySequences) {
+  std::vector<Step> steps;
+  for (const int count : {2, 3, 4, 8, 17, 33, 65, 129}) {
+    std::vector<int> lengths(count);
+    for (int& length : lengths) length = 1 + random_.Below(80);
+    steps.push_back(Decodes(lengths));
+  }
+  EXPECT_OK(Check(PlainAttention({1, 5, 64}), steps));
+}
+
+// Nearly flat, so that each of the thousands of positions counts.
+TEST_P(Conformance, AttentionOverALongContext) {
+  const Step mixed = {{.first_position = 2040, .rows = 19}, {.first_position = 3, .rows = 1}};
+  EXPECT_OK(Check(PlainAttention({1, 5, 128}, 1), {Decodes({3501}), mixed}));
+}
+
+// Scores of several hundred overflow exp unless the largest is taken off first.
+TEST_P(Conformance, AttentionWithLargeScores) {
+  EXPECT_OK(Check(PlainAttention({1, 3, 64}, 100), {Decodes({300}), Ragged()}));
+}
+
+// With flat scores, one position too many or too few shows. The window starts on both sides of the
+// edges of pages and chunks, for single rows and for the rows of a prompt.
+TEST_P(Conformance, AttentionInAWindowAroundPageAndChunkEdges) {
+  for (const int window : {1, 2, 16, 37, 128, 200}) {
+    std::vector<int> lengths = {1};
+    for (const int first : {0, 1, 15, 16, 17, 63, 64, 127, 128, 129, 256}) {
+      lengths.push_back(first + window);
+    }
+    std::vector<Step> steps = {Decodes(lengths), {{0, window + 125, 4}}, {{0, window + 110, 37}}};
+    for (const int first : {0, 1, 127, 128, 300}) steps.push_back(Decodes({first + window}));
+    steps.push_back({{.rows = std::min(window + 20, 70)}});
+    EXPECT_OK(Check(PlainAttention({1, 3, 64, window}, 1), steps)) << "a window of " << window;
+  }
+}
+
+// Large scores, so that one from before the window would swamp the others even as their maximum.
+TEST_P(Conformance, AttentionInAWindowWithEveryHeadShape) {
+  for (Heads heads : kHeadShapes) {
+    heads.window = 21;
+    EXPECT_OK(Check(PlainAttention(heads, 100), {Decodes({140}), Ragged()})) << NameOf(heads);
+  }
+}
+
+// Each step is short of a bucket. Had a padding row written its NaN anywhere, say at the place of a
+// row of the step before, or on page 0, the last step would read it: it covers the whole pool.
+TEST_P(Conformance, PaddingRowsLeaveTheCacheAlone) {
+  const Step whole = {{0, 0, 32}, {1, 0, 32}};
+  const verify::Sequences sequences(whole, random_);
+  for (const bool rotate : {false, true}) {
+    constexpr Heads kHeads = {1, 1, 64};
+    Case c;
+    const SlotId query = c.NewInput(64), key = c.NewInput(64), value = c.NewInput(64);
+    c.Keep(rotate ? c.RotateAndAttend(query, key, value, kHeads, true).second
+                  : c.Attend(query, key, value, kHeads));
+    const StepLimits limits{.rows = 64, .sequences = 2, .outputs = 2, .context = 32};
+    ASSERT_OK_AND_ASSIGN(Subject subject, Compile(std::move(c), limits, sequences.pages()));
+    for (const Step& step :
+         {whole, Step{{0, 8, 17}}, Step{{1, 5, 3}}, Step{}, Step{{0, 31, 1}, {1, 31, 1}}}) {
+      const StepBatch batch = sequences.Batch(step);
+      const SlotRows inputs = verify::RandomInputs(random_, subject.rig.graph(), batch);
+      EXPECT_OK(subject.harness.Check(subject.rig, batch, inputs)) << batch.rows() << " rows";
+    }
+  }
+}
+
+Case Rotated(Heads heads, bool norms) {
+  Case c;
+  const SlotId query = c.NewInput(heads.query_width());
+  const SlotId key = c.NewInput(heads.kv_width());
+  const auto [rotated, attended] =
+      c.RotateAndAttend(query, key, c.NewInput(heads.kv_width()), heads, norms);
+  c.Keep(rotated);
+  c.Keep(attended);
+  return c;
+}
+
+TEST_P(Conformance, HeadNormsAndRopeFuseWithKvWrite) {
+  for (const Heads heads : {Heads{3, 3, 64}, Heads{2, 5, 128}, Heads{1, 1, 128}}) {
+    for (const bool norms : {false, true}) {
+      std::vector<Step> steps = FewRows();
+      steps.push_back(Ragged());
+      EXPECT_OK(Check(Rotated(heads, norms), steps)) << NameOf(heads) << (norms ? ", normed" : "");
+    }
+  }
+  EXPECT_OK(Check(Rotated({1, 1, 64}, true), Prompts({65, 257})));
+}
+
+TEST_P(Conformance, FusedRopeAtALargePosition) {
+  EXPECT_OK(Check(Rotated({1, 1, 64}, true), {Decodes({20000})}));
+}
+
+TEST_P(Conformance, AttentionFeedsLinearThroughScratch) {
+  for (const Encoding encoding : kFloatEncodings) {
+    constexpr Heads kHeads = {1, 3, 64};
+    Case c;
+    const SlotId attended = AttendToInputs(c, kHeads);
+    const SlotId projected = c.Linear(attended, c.NewMatrix(40, kHeads.query_width(), encoding));
+    c.Keep(c.Add(c.NewInput(40), projected));
+    EXPECT_OK(Check(std::move(c), {Decodes({1}), Decodes({200, 9, 65}), Ragged(), {{.rows = 130}}}))
+        << EncodingName(encoding);
+  }
+}
+
+}  // namespace
+}  // namespace reprise::conformance

@@ -1,0 +1,171 @@
+#include "tests/backend/conformance/conformance.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/backend/reference/ops.h"
+#include "tests/support/random_blocks.h"
+
+namespace reprise::conformance {
+namespace {
+
+// A step may have an output for each row.
+StepLimits LimitsFor(const std::vector<StepBatch>& batches) {
+  StepLimits limits{.rows = 1, .sequences = 1, .outputs = 1, .context = 1};
+  for (const StepBatch& batch : batches) {
+    limits.rows = std::max(limits.rows, batch.rows());
+    limits.sequences = std::max<int>(limits.sequences, batch.spans.size());
+    for (const StepBatch::Span& span : batch.spans) {
+      limits.context = std::max(limits.context, span.first_position + span.rows);
+    }
+  }
+  limits.outputs = limits.rows;
+  return limits;
+}
+
+}  // namespace
+
+std::vector<Encoding> QuantizedEncodings() {
+  using enum Encoding;
+  return {kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K};
+}
+
+SlotId Case::NewInput(int width) { return Input(NewName("in"), width); }
+
+SlotId Case::NewMatrix(const WeightSource& source) {
+  const SlotId id = Matrix(NewName("matrix"), source.shape.rows, source.shape.width);
+  weights_[id] = source;
+  return id;
+}
+
+SlotId Case::NewMatrix(const Rows& values, Encoding encoding) {
+  return NewMatrix(verify::ToWeight(values, encoding));
+}
+
+SlotId Case::NewMatrix(int rows, int width, Encoding encoding, float gain) {
+  if (IsQuantized(encoding)) {
+    return NewMatrix(RandomBlocks(random_, {rows, width}, encoding, gain / std::sqrt(width)));
+  }
+  Rows values(rows, width);
+  const float largest = gain * std::sqrt(3.0F / width);
+  for (float& value : values.values) value = largest * random_.Signed();
+  return NewMatrix(values, encoding);
+}
+
+SlotId Case::NewVector(int width) {
+  Rows values(1, width);
+  for (float& value : values.values) value = 1 + random_.Signed() / 2;
+  const SlotId id = Vector(NewName("vector"), width);
+  weights_[id] = verify::ToWeight(values, Encoding::kF32);
+  return id;
+}
+
+SlotId Case::NewFrequencies(int head_size) {
+  Rows values(1, head_size / 2);
+  for (int i = 0; i < values.width; ++i) values[0][i] = std::pow(1e6, -2.0 * i / head_size);
+  const SlotId id = Vector(NewName("frequencies"), values.width);
+  weights_[id] = verify::ToWeight(values, Encoding::kF32);
+  return id;
+}
+
+SlotId Case::Attend(SlotId query, SlotId key, SlotId value, Heads heads, float sharpness) {
+  const SlotId pool = KvPool(heads.kv, heads.size);
+  KvWrite(key, value, pool);
+  return Attention(query, pool, sharpness / std::sqrt(heads.size), heads.window);
+}
+
+std::pair<SlotId, SlotId> Case::RotateAndAttend(SlotId query, SlotId key, SlotId value, Heads heads,
+                                                bool norms) {
+  if (norms) {
+    query = Norm(query, heads.size);
+    key = Norm(key, heads.size);
+  }
+  const SlotId frequencies = NewFrequencies(heads.size);
+  query = Rope(query, frequencies);
+  return {query, Attend(query, Rope(key, frequencies), value, heads, 1)};
+}
+
+std::vector<Step> Prompts(const std::vector<int>& counts) {
+  std::vector<Step> steps;
+  steps.reserve(counts.size());
+  for (const int rows : counts) steps.push_back({{.rows = rows}});
+  return steps;
+}
+
+std::vector<Step> FewRows() { return Prompts({0, 1, 2, 3, 4, 8, 17}); }
+
+std::vector<Step> EveryRowCount() {
+  std::vector<int> counts;
+  for (int rows = 0; rows <= 17; ++rows) counts.push_back(rows);
+  counts.insert(counts.end(), {23, 24, 25, 31, 32, 33, 48, 49, 63, 64, 65, 96, 97});
+  // The last is small again, so that it finds what a large step has left behind.
+  counts.insert(counts.end(), {128, 129, 256, 257, 1});
+  return Prompts(counts);
+}
+
+Step Decodes(const std::vector<int>& lengths) {
+  Step step;
+  for (const int length : lengths) step.push_back({.first_position = length - 1, .rows = 1});
+  return step;
+}
+
+void MakeEveryRowAnOutput(StepBatch& batch) {
+  batch.outputs.clear();
+  for (const reference::RowPlace& place : reference::PlacesOf(batch)) {
+    batch.outputs.push_back({static_cast<int32_t>(batch.outputs.size()), place.position});
+  }
+}
+
+std::vector<Variant> Variants() {
+  std::vector<Variant> variants;
+  for (const BackendUnderTest& backend : BackendsUnderTest()) {
+    variants.push_back({backend, false});
+    variants.push_back({backend, true});
+  }
+  return variants;
+}
+
+void Conformance::UseThreads(int threads) {
+  ASSERT_OK_AND_ASSIGN(backend_,
+                       GetParam().backend.create({.threads = threads, .eager = GetParam().eager}));
+}
+
+absl::StatusOr<Subject> Conformance::Compile(Case c, const StepLimits& limits, int pages) {
+  const verify::SlotWeights weights = c.weights();
+  ASSIGN_OR_RETURN(const Graph graph, std::move(c).Finish());
+  ASSIGN_OR_RETURN(verify::Harness harness,
+                   verify::Harness::Create(*backend_, graph, weights, limits, pages));
+  ASSIGN_OR_RETURN(verify::Rig rig, harness.Compile(graph));
+  return Subject{std::move(harness), std::move(rig)};
+}
+
+absl::Status Conformance::Check(Case c, std::vector<Step> steps, const Edit& edit) {
+  Step all;
+  for (Step& step : steps) {
+    for (Stretch& stretch : step) {
+      stretch.sequence = all.size();
+      all.push_back(stretch);
+    }
+  }
+  const verify::Sequences sequences(all, random_);
+  std::vector<StepBatch> batches;
+  batches.reserve(steps.size());
+  for (const Step& step : steps) batches.push_back(sequences.Batch(step));
+
+  ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), LimitsFor(batches), sequences.pages()));
+  RETURN_IF_ERROR(subject.harness.FillCache(sequences.History(all), random_));
+  const Graph& graph = subject.rig.graph();
+  for (size_t i = 0; i < batches.size(); ++i) {
+    StepBatch& batch = batches[i];
+    SlotRows inputs = verify::RandomInputs(random_, graph, batch);
+    if (edit) edit(batch, inputs);
+    RETURN_IF_ERROR(WithContext(subject.harness.Check(subject.rig, batch, inputs).status(),
+                                Cat("step ", i, ", of ", batch.rows(), " rows")));
+  }
+  return absl::OkStatus();
+}
+
+REPRISE_ON_EVERY_BACKEND(Conformance);
+
+}  // namespace reprise::conformance

@@ -1,0 +1,294 @@
+// A row's bits depend on nothing but its own sequence: not on the size of the step, the row's place
+// in it, how the prompt was cut, or the number of threads.
+#include <algorithm>
+
+#include "engine/verify/sampler_cases.h"
+#include "tests/backend/conformance/linear_cases.h"
+
+namespace reprise::conformance {
+namespace {
+
+constexpr int kRows = 260;
+
+// Each adds up to kRows. With company, other sequences' rows come before and after each chunk.
+struct Chunking {
+  std::vector<int> sizes;
+  bool company;
+};
+
+const Chunking kChunkings[] = {
+    {{65, 64, 33, 32, 17, 16, 9, 8, 5, 4, 3, 2, 1, 1}, false},
+    {{1, 128, 129, 2}, false},
+    {{1, 7, 40, 211, 1}, true},
+};
+
+Rows Slice(const Rows& rows, int first, int count) {
+  Rows slice(count, rows.width);
+  std::copy_n(rows[first].begin(), slice.values.size(), slice.values.begin());
+  return slice;
+}
+
+// One sequence of kRows rows, after `history` others, and its company.
+class Trial {
+ public:
+  Trial(int history, verify::Random& random)
+      : random_(random), whole_{0, history, kRows}, sequences_({kBefore, whole_, kAfter}, random) {}
+
+  StepLimits limits() const {
+    return {kRows, 3, kRows, std::max(whole_.first_position + kRows, kAfter.first_position + 1)};
+  }
+  int pages() const { return sequences_.pages(); }
+
+  absl::Status RunWhole(Subject& subject) {
+    RETURN_IF_ERROR(
+        subject.harness.FillCache(sequences_.History({kBefore, whole_, kAfter}), random_));
+    inputs_ = verify::RandomInputs(random_, subject.rig.graph(), Batch({whole_}));
+    ASSIGN_OR_RETURN(result_, subject.harness.Check(subject.rig, Batch({whole_}), inputs_));
+    return absl::OkStatus();
+  }
+
+  absl::Status RunInChunks(Subject& subject, const Chunking& chunking) {
+    RETURN_IF_ERROR(subject.harness.PoisonCache(Batch({whole_})));
+    int first = 0;
+    for (const int size : chunking.sizes) {
+      RETURN_IF_ERROR(WithContext(RunChunk(subject.rig, first, size, chunking.company),
+                                  Cat(size, " rows from row ", first)));
+      first += size;
+    }
+    return absl::OkStatus();
+  }
+
+  const StepResult& result() const { return result_; }
+
+ private:
+  static constexpr Stretch kBefore = {1, 30, 3}, kAfter = {2, 300, 1};
+
+  StepBatch Batch(const Step& step) const {
+    StepBatch batch = sequences_.Batch(step);
+    MakeEveryRowAnOutput(batch);
+    return batch;
+  }
+
+  absl::Status RunChunk(verify::Rig& rig, int first, int size, bool company) {
+    const Stretch chunk = {0, whole_.first_position + first, size};
+    const StepBatch batch = Batch(company ? Step{kBefore, chunk, kAfter} : Step{chunk});
+    const int offset = company ? kBefore.rows : 0;
+    SlotRows inputs = verify::RandomInputs(random_, rig.graph(), batch);
+    for (auto& [id, rows] : inputs) {
+      std::ranges::copy(Slice(inputs_[id], first, size).values, rows[offset].begin());
+    }
+    ASSIGN_OR_RETURN(StepResult found, rig.Run(batch, inputs));
+    StepResult expected;
+    for (auto& [id, rows] : found.rows) {
+      rows = Slice(rows, offset, size);
+      expected.rows[id] = Slice(result_.rows[id], first, size);
+    }
+    return verify::CheckSameBits(rig.graph(), expected, found);
+  }
+
+  verify::Random& random_;
+  Stretch whole_;
+  verify::Sequences sequences_;
+  SlotRows inputs_;
+  StepResult result_;
+};
+
+constexpr int kLogits = 35;
+
+// Every op but Embed, with what passes between the fused ones.
+Case Layer(Encoding encoding, bool samples = false) {
+  constexpr Heads kHeads = {1, 2, 64};
+  constexpr int kWidth = 72, kInner = 88;
+  Case c;
+  const auto project = [&](SlotId x, int rows, int width) {
+    return c.Linear(x, c.NewMatrix(rows, width, encoding));
+  };
+  const SlotId x = c.NewInput(kWidth);
+  const SlotId normed = c.Norm(x, kWidth);
+  const SlotId query = project(normed, kHeads.query_width(), kWidth);
+  const SlotId key = project(normed, kHeads.kv_width(), kWidth);
+  const SlotId value = project(normed, kHeads.kv_width(), kWidth);
+  const SlotId attended = c.RotateAndAttend(query, key, value, kHeads, true).second;
+  const SlotId middle = c.Add(x, project(attended, kWidth, kHeads.query_width()));
+  const SlotId mlp_input = c.Norm(middle, kWidth);
+  const SlotId gate = project(mlp_input, kInner, kWidth);
+  const SlotId inner = c.SwiGlu(gate, project(mlp_input, kInner, kWidth));
+  const SlotId out = c.Add(middle, project(inner, kWidth, kInner));
+  c.Keep(out);
+  const SlotId logits = project(c.Norm(c.GatherOutputs(out), kWidth), kLogits, kWidth);
+  if (samples) {
+    c.Sample(logits, kLogits);
+  } else {
+    c.Keep(logits);
+  }
+  return c;
+}
+
+// Nine rows of a sequence, each with an output of another kind, as a draft has them.
+class Draft {
+ public:
+  static constexpr int kLength = 9;
+
+  Draft(int history, verify::Random& random)
+      : random_(random), rejected_{0, history, 2 * kLength}, sequences_({rejected_}, random) {
+    for (const verify::Wish& wish : verify::SteeredWishes(kLogits, random)) wishes_.push_back(wish);
+    for (verify::Wish& wish : wishes_) wish.settings.top_logprobs = 3;
+  }
+
+  StepLimits limits() const {
+    return {2 * kLength, 1, 2 * kLength, rejected_.first_position + 2 * kLength};
+  }
+  int pages() const { return sequences_.pages(); }
+
+  absl::Status Prepare(Subject& subject) {
+    inputs_ = verify::RandomInputs(random_, subject.rig.graph(), Batch(0, kLength));
+    return subject.harness.FillCache(sequences_.History({rejected_}), random_);
+  }
+
+  enum class Stale { kNothing, kOtherKeys, kNan };
+
+  // Runs the rows in spans of `sizes`. Before each, a rejected draft leaves `stale` in their place.
+  absl::StatusOr<StepResult> Run(Subject& subject, const std::vector<int>& sizes, Stale stale) {
+    StepResult all;
+    for (const int size : sizes) {
+      const auto first = static_cast<int>(all.samples.size());
+      RETURN_IF_ERROR(Leave(subject, stale, Batch(first, rejected_.rows - first)));
+      SlotRows inputs;
+      for (const auto& [id, rows] : inputs_) inputs[id] = Slice(rows, first, size);
+      ASSIGN_OR_RETURN(const StepResult result, subject.rig.Run(Batch(first, size), inputs));
+      all.samples.insert(all.samples.end(), result.samples.begin(), result.samples.end());
+    }
+    return all;
+  }
+
+ private:
+  StepBatch Batch(int first, int size) const {
+    StepBatch batch = sequences_.Batch({{0, rejected_.first_position + first, size}});
+    MakeEveryRowAnOutput(batch);
+    for (int i = 0; i < size && first + i < kLength; ++i)
+      verify::SetWish(batch, i, wishes_[first + i]);
+    return batch;
+  }
+
+  absl::Status Leave(Subject& subject, Stale stale, const StepBatch& batch) {
+    if (stale == Stale::kNothing) return absl::OkStatus();
+    if (stale == Stale::kNan) return subject.harness.PoisonCache(batch);
+    return subject.rig.Run(batch, verify::RandomInputs(random_, subject.rig.graph(), batch))
+        .status();
+  }
+
+  verify::Random& random_;
+  Stretch rejected_;
+  verify::Sequences sequences_;
+  std::vector<verify::Wish> wishes_ = verify::PlainWishes();
+  SlotRows inputs_;
+};
+
+class Invariance : public Conformance {
+ protected:
+  absl::Status CheckChunkings(Case c, int history = 0) {
+    Trial trial(history, random_);
+    ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), trial.limits(), trial.pages()));
+    RETURN_IF_ERROR(trial.RunWhole(subject));
+    for (const Chunking& chunking : kChunkings) {
+      RETURN_IF_ERROR(trial.RunInChunks(subject, chunking));
+    }
+    return absl::OkStatus();
+  }
+};
+
+TEST_P(Invariance, OfLinear) {
+  for (const Encoding encoding : kFloatEncodings) {
+    // A back end may split a long sum between its workers.
+    for (const Shape shape : {Shape{37, 136}, Shape{16, 2056}}) {
+      EXPECT_OK(CheckChunkings(OneLinear(shape, encoding, true)))
+          << EncodingName(encoding) << " " << shape.width;
+    }
+  }
+}
+
+TEST_P(Invariance, OfQuantizedLinears) {
+  for (const Encoding e : QuantizedEncodings()) {
+    EXPECT_OK(CheckChunkings(OneLinear({9, 2304}, e, true))) << EncodingName(e);
+    EXPECT_OK(CheckChunkings(Gated({19, 256}, {e, e}, false, true)))
+        << EncodingName(e) << ", gated";
+  }
+}
+
+TEST_P(Invariance, OfRowwiseOps) {
+  Case c;
+  const SlotId x = c.NewInput(1152), y = c.NewInput(77);
+  c.Keep(c.Norm(x, 1152));
+  const SlotId heads = c.NewInput(128);
+  c.Keep(c.Rope(c.Norm(heads, 64), c.NewFrequencies(64)));
+  c.Keep(c.Add(y, c.SwiGlu(y, c.NewInput(77))));
+  EXPECT_OK(CheckChunkings(std::move(c)));
+}
+
+Case AttentionOf(Heads heads) {
+  Case c;
+  const SlotId query = c.NewInput(heads.query_width()), key = c.NewInput(heads.kv_width());
+  c.Keep(c.Attend(query, key, c.NewInput(heads.kv_width()), heads));
+  return c;
+}
+
+TEST_P(Invariance, OfAttention) {
+  EXPECT_OK(CheckChunkings(AttentionOf({1, 3, 64})));
+  EXPECT_OK(CheckChunkings(AttentionOf({1, 2, 128}), /*history=*/270));
+}
+
+TEST_P(Invariance, OfAttentionInAWindow) {
+  EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 1, .size = 64, .window = 3})));
+  EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 3, .size = 64, .window = 50})));
+  EXPECT_OK(CheckChunkings(AttentionOf({.kv = 1, .group = 2, .size = 128, .window = 200}),
+                           /*history=*/150));
+}
+
+TEST_P(Invariance, OfALayer) {
+  for (const Encoding encoding : kFloatEncodings) {
+    EXPECT_OK(CheckChunkings(Layer(encoding))) << EncodingName(encoding);
+  }
+}
+
+// The longer histories put the edge of a page, and that of a chunk, inside the draft.
+TEST_P(Invariance, OfTheSamplesOfADraftOverOneThatWasRejected) {
+  using enum Draft::Stale;
+  for (const int history : {0, 13, 123}) {
+    Draft draft(history, random_);
+    ASSERT_OK_AND_ASSIGN(Subject subject, Compile(Layer(Encoding::kBf16, /*samples=*/true),
+                                                  draft.limits(), draft.pages()));
+    ASSERT_OK(draft.Prepare(subject));
+    ASSERT_OK_AND_ASSIGN(const StepResult singly,
+                         draft.Run(subject, std::vector(Draft::kLength, 1), kNothing));
+    for (const SampledToken& sample : singly.samples) ASSERT_LT(sample.logprob, 0);
+    for (const auto& [sizes, stale] : {std::pair{std::vector{Draft::kLength}, kNan},
+                                       {{3, 1, 5}, kOtherKeys},
+                                       {{1, 4, 2, 2}, kNan}}) {
+      ASSERT_OK_AND_ASSIGN(const StepResult found, draft.Run(subject, sizes, stale));
+      EXPECT_OK(verify::CheckSameBits({}, singly, found))
+          << history << " earlier rows, " << sizes.size() << " spans";
+    }
+  }
+}
+
+TEST_P(Invariance, AcrossThreadCounts) {
+  std::optional<StepResult> first;
+  for (const int threads : {1, 3}) {
+    ASSERT_NO_FATAL_FAILURE(UseThreads(threads));
+    EXPECT_NE(backend_->info().numerics, "") << "by default, bits do not depend on the batch";
+    verify::Random random(3);
+    Trial trial(0, random);
+    ASSERT_OK_AND_ASSIGN(Subject subject,
+                         Compile(Layer(Encoding::kBf16), trial.limits(), trial.pages()));
+    ASSERT_OK(trial.RunWhole(subject));
+    if (first) {
+      EXPECT_OK(verify::CheckSameBits(subject.rig.graph(), *first, trial.result()));
+    }
+    first = trial.result();
+  }
+}
+
+REPRISE_ON_EVERY_BACKEND(Invariance);
+
+}  // namespace
+}  // namespace reprise::conformance

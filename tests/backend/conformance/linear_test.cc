@@ -1,0 +1,134 @@
+// Linear, alone and in each form that fuses around it, in each float type.
+#include <algorithm>
+
+#include "tests/backend/conformance/linear_cases.h"
+
+namespace reprise::conformance {
+namespace {
+
+// Runs `check` for each encoding, with and without bias.
+void ForEachKind(const std::function<absl::Status(Encoding, bool bias)>& check) {
+  for (const Encoding encoding : kFloatEncodings) {
+    EXPECT_OK(check(encoding, false)) << EncodingName(encoding);
+    EXPECT_OK(check(encoding, true)) << EncodingName(encoding) << " with bias";
+  }
+}
+
+TEST_P(Conformance, LinearAtEveryRowCount) {
+  ForEachKind([&](Encoding encoding, bool bias) {
+    return Check(OneLinear({bias ? 37 : 48, bias ? 72 : 128}, encoding, bias), EveryRowCount());
+  });
+}
+
+TEST_P(Conformance, LinearAtEveryInputWidth) {
+  for (const int width : {8, 16, 24, 56, 64, 136, 264, 576, 1032, 2560, 5120}) {
+    SCOPED_TRACE(width);
+    ForEachKind([&](Encoding encoding, bool bias) {
+      return Check(OneLinear({17, width}, encoding, bias), Prompts({1, 3, 17}));
+    });
+  }
+}
+
+TEST_P(Conformance, LinearAtTheLargestInputWidth) {
+  ForEachKind([&](Encoding encoding, bool bias) {
+    return Check(OneLinear({19, 17408}, encoding, bias), FewRows());
+  });
+  EXPECT_OK(Check(OneLinear({16, 17408}, Encoding::kBf16, false), Prompts({33, 129})));
+}
+
+TEST_P(Conformance, LinearAtEveryOutputWidth) {
+  for (const int width : {1, 2, 7, 8, 15, 16, 31, 33, 63, 64, 65, 127, 129, 256, 257, 1001}) {
+    for (const Encoding encoding : kFloatEncodings) {
+      EXPECT_OK(Check(OneLinear({width, 64}, encoding, width % 2 == 1), Prompts({1, 5, 17, 70})))
+          << width << " " << EncodingName(encoding);
+    }
+  }
+  EXPECT_OK(Check(OneLinear({17408, 32}, Encoding::kBf16, true), Prompts({1, 9})));
+}
+
+// Whole tiles in both directions, which is where a back end may hand over to a library.
+TEST_P(Conformance, LinearOfWholeTilesAtManyRows) {
+  for (const Encoding encoding : {Encoding::kBf16, Encoding::kF16}) {
+    EXPECT_OK(Check(OneLinear({256, 256}, encoding, false), Prompts({64, 65, 129, 256, 513})));
+  }
+}
+
+TEST_P(Conformance, NormFusesWithQkv) {
+  ForEachKind([&](Encoding e, bool bias) {
+    const bool thorough = e == Encoding::kBf16 && bias;
+    return Check(NormAndQkv(136, {e, e, e}, bias), thorough ? EveryRowCount() : FewRows());
+  });
+  EXPECT_OK(Check(NormAndQkv(5120, {Encoding::kBf16, Encoding::kBf16, Encoding::kBf16}, false),
+                  Prompts({1, 4, 17})));
+}
+
+TEST_P(Conformance, GateAndUpFuseWithSwiGlu) {
+  ForEachKind([&](Encoding e, bool bias) {
+    const bool thorough = e == Encoding::kBf16 && !bias;
+    RETURN_IF_ERROR(
+        Check(Gated({77, 72}, {e, e}, bias, true), thorough ? EveryRowCount() : FewRows()));
+    return Check(Gated({128, 64}, {e, e}, bias, false), Prompts({1, 8, 17, 130}));
+  });
+  EXPECT_OK(
+      Check(Gated({24, 5120}, {Encoding::kF16, Encoding::kF16}, false, true), Prompts({1, 4, 17})));
+}
+
+TEST_P(Conformance, LinearFusesWithResidual) {
+  ForEachKind([&](Encoding encoding, bool bias) {
+    const bool thorough = encoding == Encoding::kF16 && bias;
+    return Check(WithResidual({45, 136}, encoding, bias), thorough ? EveryRowCount() : FewRows());
+  });
+  EXPECT_OK(Check(WithResidual({16, 17408}, Encoding::kBf16, false), Prompts({1, 4, 17})));
+}
+
+TEST_P(Conformance, SwiGluFeedsLinearThroughScratch) {
+  for (const Encoding e : kFloatEncodings) {
+    EXPECT_OK(Check(Mlp({72, 40}, {e, e, e}), Prompts({0, 1, 2, 3, 4, 8, 17, 65, 257})))
+        << EncodingName(e);
+  }
+}
+
+TEST_P(Conformance, FusedPartsMayDifferInEncoding) {
+  using enum Encoding;
+  for (const Mix mix : {Mix{kBf16, kF16, kF32}, Mix{kF32, kBf16, kF16}, Mix{kF16, kF32, kBf16},
+                        Mix{kBf16, kBf16, kF16}}) {
+    SCOPED_TRACE(NameOf(mix));
+    const std::vector<Step> steps = Prompts({1, 3, 17, 70});
+    EXPECT_OK(Check(NormAndQkv(72, mix, true), steps));
+    EXPECT_OK(Check(Gated({40, 72}, mix, true, true), steps));
+    EXPECT_OK(Check(Mlp({72, 40}, mix), steps));
+  }
+}
+
+// Four readers are one too many to fuse, so they take the norm's result from scratch.
+TEST_P(Conformance, ScratchFeedsLinearsOfDifferentEncodings) {
+  Case c;
+  const SlotId x = c.Norm(c.NewInput(72), 72);
+  c.Keep(Project(c, x, {24, 72}, Encoding::kBf16, false));
+  for (const Encoding encoding : kFloatEncodings) c.Keep(Project(c, x, {24, 72}, encoding, false));
+  EXPECT_OK(Check(std::move(c), FewRows()));
+}
+
+TEST_P(Conformance, HeadRunsOnOutputRowsOnly) {
+  const auto head = [](Encoding encoding) {
+    Case c;
+    const SlotId x = c.Norm(c.GatherOutputs(c.NewInput(72)), 72);
+    c.Keep(Project(c, x, {131, 72}, encoding, false));
+    return c;
+  };
+  for (const Encoding encoding : kFloatEncodings) {
+    for (const size_t outputs : {0, 1, 3, 17, 70}) {
+      EXPECT_OK(Check(head(encoding), Prompts({2, 70}),
+                      [&](StepBatch& batch, SlotRows&) {
+                        MakeEveryRowAnOutput(batch);
+                        batch.outputs.erase(
+                            batch.outputs.begin(),
+                            batch.outputs.end() - std::min(outputs, batch.outputs.size()));
+                      }))
+          << EncodingName(encoding) << ", " << outputs << " outputs";
+    }
+  }
+}
+
+}  // namespace
+}  // namespace reprise::conformance

@@ -1,0 +1,209 @@
+// The ops that read a matrix, in each quantised encoding.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "tests/backend/conformance/linear_cases.h"
+#include "tests/support/random_blocks.h"
+
+namespace reprise::conformance {
+namespace {
+
+using enum Encoding;
+
+// A width that is no multiple of 256 where the encoding allows one.
+int SmallWidth(Encoding encoding) { return BlockValues(encoding) == 32 ? 96 : 256; }
+
+// Each quantised encoding takes each place once, beside others. Then float types join in.
+std::vector<Mix> Mixes() {
+  const std::vector<Encoding> all = QuantizedEncodings();
+  std::vector<Mix> mixes;
+  mixes.reserve(all.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    mixes.push_back({all[i], all[(i + 3) % all.size()], all[(i + 2) % all.size()]});
+  }
+  mixes.insert(
+      mixes.end(),
+      {{all.front(), kBf16, kF16}, {kF16, all.back(), kF32}, {kF32, kBf16, all[all.size() / 2]}});
+  return mixes;
+}
+
+class Quantized : public Conformance {
+ protected:
+  static void ForEachEncoding(const std::function<absl::Status(Encoding)>& check) {
+    for (const Encoding encoding : QuantizedEncodings()) {
+      EXPECT_OK(check(encoding)) << EncodingName(encoding);
+    }
+  }
+
+  // Runs one graph with each of `weights` in turn, in one step, as a model runs its layers.
+  absl::StatusOr<Rows> Replay(const Graph& graph, const std::vector<verify::SlotWeights>& weights,
+                              const StepLimits& limits, const StepBatch& batch, Rows rows) {
+    const SlotId in = verify::InputsOf(graph)[0], out = verify::OutputsOf(graph)[0];
+    std::array<std::unique_ptr<Buffer>, 2> hidden;
+    for (auto& buffer : hidden) {
+      ASSIGN_OR_RETURN(buffer, backend_->Allocate(limits.BytesOf(graph[in])));
+    }
+    std::vector<verify::SlotBuffers> buffers(weights.size());
+    Program program{.graphs = {graph}, .limits = limits};
+    for (size_t i = 0; i < weights.size(); ++i) {
+      ASSIGN_OR_RETURN(buffers[i], verify::UploadWeights(*backend_, graph, weights[i]));
+      Bindings bindings(graph);
+      for (const auto& [id, buffer] : buffers[i]) bindings[id] = {buffer.get()};
+      bindings[in] = {hidden[i % 2].get()};
+      bindings[out] = {hidden[1 - i % 2].get()};
+      program.replays.push_back({0, std::move(bindings)});
+    }
+    ASSIGN_OR_RETURN(const LinkedProgram linked, Link(*backend_, std::move(program)));
+    const auto bytes = std::as_writable_bytes(std::span(rows.values));
+    RETURN_IF_ERROR(backend_->Write({hidden[0].get()}, bytes));
+    RETURN_IF_ERROR(linked.executable->Submit(batch));
+    RETURN_IF_ERROR(linked.executable->Wait().status());
+    RETURN_IF_ERROR(backend_->Read({hidden[weights.size() % 2].get()}, bytes));
+    return rows;
+  }
+};
+
+TEST_P(Quantized, LinearAtEveryRowCount) {
+  ForEachEncoding(
+      [&](Encoding e) { return Check(OneLinear({19, SmallWidth(e)}, e, true), EveryRowCount()); });
+}
+
+// Each result is a single weight, so no sum hides a wrong bit of it.
+TEST_P(Quantized, LinearOfOneHotRows) {
+  ForEachEncoding([&](Encoding e) {
+    const int width = SmallWidth(e);
+    return Check(OneLinear({17, width}, e, false), Prompts({width, 1, 4}),
+                 [&](StepBatch& batch, SlotRows& inputs) {
+                   Rows& x = inputs.begin()->second;
+                   std::ranges::fill(x.values, 0.0F);
+                   for (int r = 0; r < batch.rows(); ++r) x[r][(r * 37 + 5) % width] = 1;
+                 });
+  });
+}
+
+TEST_P(Quantized, LinearAtRealInputWidths) {
+  ForEachEncoding([&](Encoding e) {
+    for (const int width : {32, 576, 768, 2560, 5120}) {
+      if (width % BlockValues(e) != 0) continue;
+      RETURN_IF_ERROR(WithContext(Check(OneLinear({17, width}, e, false), Prompts({1, 3, 17})),
+                                  Cat("width ", width)));
+    }
+    return Check(OneLinear({9, 17408}, e, false), FewRows());
+  });
+}
+
+TEST_P(Quantized, LinearAtEveryOutputWidth) {
+  ForEachEncoding([&](Encoding e) {
+    for (const int rows : {1, 7, 16, 33, 64, 65, 129, 257}) {
+      RETURN_IF_ERROR(
+          WithContext(Check(OneLinear({rows, SmallWidth(e)}, e, rows % 2 == 1), Prompts({1, 17})),
+                      Cat(rows, " outputs")));
+    }
+    return Check(OneLinear({128, 256}, e, false), Prompts({129}));
+  });
+}
+
+// A real residual stream has a few numbers that dwarf the rest, and a gate may close a whole run.
+TEST_P(Quantized, LinearOfZerosAndOfOutliers) {
+  ForEachEncoding([&](Encoding e) {
+    return Check(OneLinear({17, 256}, e, true), Prompts({4}), [](StepBatch&, SlotRows& inputs) {
+      Rows& x = inputs.begin()->second;
+      std::ranges::fill(x[0], 0.0F);
+      x[1][200] = -3e4;
+      for (float& value : x[2]) value *= 1e-3F;
+      std::ranges::fill(x[3].subspan(32, 64), 0.0F);
+    });
+  });
+}
+
+// Every product has one sign and the largest size, which an integer sum must have room for.
+// Equal weights that are rounded all err alike, and the error model takes errors to be independent,
+// so a back end that rounds them keeps the random inputs.
+TEST_P(Quantized, LinearOfExtremeCodes) {
+  const Rounding& rounding = backend_->info().rounding;
+  const bool rounds_weights = rounding.integer_run == 0 && rounding.with_quantized < 24;
+  ForEachEncoding([&](Encoding e) {
+    Case c;
+    const SlotId x = c.NewInput(256);
+    for (const uint8_t fill : {0x7f, 0x80, 0xff}) {
+      c.Keep(c.Linear(x, c.NewMatrix(RandomBlocks(random_, {3, 256}, e, 0.1F, fill))));
+    }
+    return Check(std::move(c), Prompts({1, 6}), [&](StepBatch& batch, SlotRows& inputs) {
+      if (rounds_weights) return;
+      for (int r = 0; r < batch.rows(); ++r) std::ranges::fill(inputs[x][r], r % 2 == 0 ? 1 : -1);
+    });
+  });
+}
+
+TEST_P(Quantized, FusedLinears) {
+  ForEachEncoding([&](Encoding e) {
+    const int width = SmallWidth(e);
+    RETURN_IF_ERROR(Check(NormAndQkv(width, {e, e, e}, true), FewRows()));
+    RETURN_IF_ERROR(Check(Gated({77, width}, {e, e}, false, true), FewRows()));
+    return Check(WithResidual({45, width}, e, false), FewRows());
+  });
+}
+
+TEST_P(Quantized, FusedPartsMayDifferInEncoding) {
+  for (const Mix mix : Mixes()) {
+    SCOPED_TRACE(NameOf(mix));
+    EXPECT_OK(Check(NormAndQkv(256, mix, true), Prompts({1, 3, 17, 70})));
+    EXPECT_OK(Check(Gated({40, 256}, mix, true, true), Prompts({1, 3, 17, 70})));
+  }
+}
+
+TEST_P(Quantized, Embed) {
+  ForEachEncoding([&](Encoding e) {
+    for (const int width : {SmallWidth(e), 5120}) {
+      Case c;
+      c.Keep(c.Embed(c.NewMatrix(35, width, e)));
+      RETURN_IF_ERROR(Check(std::move(c), Prompts({0, 1, 2, 35}), [](StepBatch& batch, SlotRows&) {
+        std::iota(batch.tokens.rbegin(), batch.tokens.rend(), 35 - batch.rows());
+      }));
+    }
+    return absl::OkStatus();
+  });
+}
+
+TEST_P(Quantized, TiedHead) {
+  ForEachEncoding([&](Encoding e) {
+    Case c;
+    const SlotId table = c.NewMatrix(67, SmallWidth(e), e);
+    c.Keep(c.Linear(c.Norm(c.GatherOutputs(c.Embed(table)), SmallWidth(e)), table));
+    return Check(std::move(c), FewRows(), [](StepBatch& batch, SlotRows&) {
+      std::iota(batch.tokens.begin(), batch.tokens.end(), 50);
+      MakeEveryRowAnOutput(batch);
+    });
+  });
+}
+
+// Each layer is held against the reference alone. All in one step must then give the same bits.
+TEST_P(Quantized, EncodingsMayDifferFromReplayToReplay) {
+  constexpr int kWidth = 256;
+  constexpr StepLimits kLimits = {.rows = 17, .sequences = 1, .outputs = 1, .context = 17};
+  ASSERT_OK_AND_ASSIGN(const Graph graph, Mlp({kWidth, kWidth}, Mixes()[0]).Finish());
+  const SlotId in = verify::InputsOf(graph)[0], out = verify::OutputsOf(graph)[0];
+  for (const int rows : {1, 17}) {
+    const Step step = {{.rows = rows}};
+    const StepBatch batch = verify::Sequences(step, random_).Batch(step);
+    const Rows first = verify::RandomRows(random_, rows, kWidth);
+    StepResult singly{.rows = {{out, first}}};
+    std::vector<verify::SlotWeights> weights;
+    for (const Mix mix : Mixes()) {
+      SCOPED_TRACE(NameOf(mix));
+      Case layer = Mlp({kWidth, kWidth}, mix);
+      weights.push_back(layer.weights());
+      ASSERT_OK_AND_ASSIGN(Subject subject, Compile(std::move(layer), kLimits));
+      ASSERT_OK_AND_ASSIGN(singly,
+                           subject.harness.Check(subject.rig, batch, {{in, singly.rows[out]}}));
+    }
+    ASSERT_OK_AND_ASSIGN(const Rows together, Replay(graph, weights, kLimits, batch, first));
+    EXPECT_OK(verify::CheckSameBits(graph, singly, {.rows = {{out, together}}})) << rows << " rows";
+  }
+}
+
+REPRISE_ON_EVERY_BACKEND(Quantized);
+
+}  // namespace
+}  // namespace reprise::conformance

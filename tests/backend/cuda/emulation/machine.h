@@ -1,0 +1,91 @@
+// The state behind the stand-ins for the runtime and cuBLASLt.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+#include <variant>
+#include <vector>
+
+#include "tests/backend/cuda/emulation/device.h"
+#include "tests/backend/cuda/emulation/kernel_runner.h"
+#include "tests/backend/cuda/emulation/memory.h"
+
+namespace reprise::emulation {
+
+// A kernel, or anything else that a stream does.
+using Work = std::variant<KernelLaunch, std::function<void()>>;
+using WorkList = std::vector<std::shared_ptr<const Work>>;
+
+struct Capture {
+  std::thread::id thread = std::this_thread::get_id();
+  bool invalidated = false;
+  WorkList work;
+};
+
+}  // namespace reprise::emulation
+
+struct CUstream_st {
+  std::deque<std::shared_ptr<const reprise::emulation::Work>> pending;
+  std::optional<reprise::emulation::Capture> capture;
+};
+
+namespace reprise::emulation {
+
+// One call holds `mutex` throughout, also while it runs kernels.
+struct Machine {
+  // Why no call can succeed now, if that is so.
+  cudaError_t Admit();
+
+  // Appends to the stream, or to its capture.
+  cudaError_t Enqueue(cudaStream_t stream, Work work);
+  // Does the stream's work up to and including `last`, or all of it.
+  cudaError_t Drain(cudaStream_t stream, const Work* last = nullptr);
+  // For the calls that a thread must not make while it captures. They spoil the capture.
+  cudaError_t RefuseIfThreadCaptures();
+
+  template <typename Handle, typename... Fields>
+  Handle* Create(Fields... fields) {
+    ++live_resources;
+    return new Handle{std::move(fields)...};
+  }
+  template <typename Handle>
+  void Destroy(Handle* handle) {
+    --live_resources;
+    delete handle;
+  }
+
+  static inline thread_local int current_card = 0;
+
+  std::mutex mutex;
+  Device device;
+  Counts counts;
+  double microseconds = 0;  // The device's clock, which only its work moves.
+  int64_t live_resources = 0;
+  std::optional<int64_t> calls_before_failure;
+  std::string fault;  // What a kernel did wrong. Empty if none has.
+  Heap device_memory;
+  Heap pinned_memory;
+  std::set<cudaStream_t> streams;
+  std::map<const void*, int> allowed_shared_bytes;  // By kernel.
+  KernelRunner runner{device_memory};
+};
+
+Machine& TheMachine();
+
+// Returns body(machine), under the lock.
+template <typename Body>
+auto WithMachine(Body body) {
+  const std::lock_guard lock(TheMachine().mutex);
+  return body(TheMachine());
+}
+
+}  // namespace reprise::emulation

@@ -1,0 +1,84 @@
+#include "tests/backend/cuda/emulation/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "engine/base/arithmetic.h"
+#include "engine/base/check.h"
+
+namespace reprise::emulation {
+namespace {
+
+constexpr int64_t kFenceBytes = 64 << 10;  // A multiple of any page size.
+constexpr int64_t kPoisonFileBytes = 4 << 20;
+
+// Private mappings of this file cost nothing until they are touched, and most memory never is.
+int PoisonFile() {
+  static const int file = [] {
+    const int created = memfd_create("poison", MFD_CLOEXEC);
+    const std::vector<uint8_t> poison(kPoisonFileBytes, kPoison);
+    REPRISE_CHECK(write(created, poison.data(), poison.size()) == kPoisonFileBytes);
+    return created;
+  }();
+  return file;
+}
+
+}  // namespace
+
+FencedMemory::FencedMemory(size_t bytes) {
+  const int64_t room = RoundUp(bytes, kFenceBytes);
+  void* mapping =
+      mmap(nullptr, room + 2 * kFenceBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REPRISE_CHECK(mapping != MAP_FAILED);
+  first_fence_ = static_cast<std::byte*>(mapping);
+  second_fence_ = first_fence_ + kFenceBytes + room;
+  for (std::byte* at = first_fence_ + kFenceBytes; at < second_fence_; at += kPoisonFileBytes) {
+    REPRISE_CHECK(mmap(at, std::min(kPoisonFileBytes, second_fence_ - at), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_FIXED, PoisonFile(), 0) == at);
+  }
+  Place(bytes);
+}
+
+FencedMemory::~FencedMemory() { munmap(first_fence_, second_fence_ + kFenceBytes - first_fence_); }
+
+void FencedMemory::Place(size_t bytes) {
+  data_ = second_fence_ - RoundUp(bytes, kAlignment);
+  size_ = bytes;
+}
+
+void FencedMemory::Renew(size_t bytes) {
+  Place(bytes);
+  std::memset(data_, kPoison, second_fence_ - data_);
+}
+
+bool FencedMemory::Overrun() const {
+  return std::any_of(data_ + size_, second_fence_,
+                     [](std::byte value) { return value != std::byte{kPoison}; });
+}
+
+void* Heap::Allocate(size_t bytes) {
+  auto memory = std::make_unique<FencedMemory>(bytes);
+  void* start = memory->data();
+  allocations_[start] = std::move(memory);
+  used_bytes_ += bytes;
+  return start;
+}
+
+const FencedMemory* Heap::Search(const void* start, size_t bytes) const {
+  const auto after = allocations_.upper_bound(start);
+  if (after == allocations_.begin()) return nullptr;
+  const FencedMemory& memory = *std::prev(after)->second;
+  return memory.Holds(start, bytes) ? latest_ = &memory : nullptr;
+}
+
+void Heap::Free(const FencedMemory& memory) {
+  used_bytes_ -= memory.size();
+  latest_ = nullptr;
+  allocations_.erase(memory.data());
+}
+
+}  // namespace reprise::emulation

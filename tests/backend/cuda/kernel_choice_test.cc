@@ -1,0 +1,273 @@
+// The card chooses among the routes of each matmul, and no choice changes an answer.
+#include <any>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "engine/base/file.h"
+#include "gmock/gmock.h"
+#include "spdlog/sinks/ostream_sink.h"
+#include "spdlog/spdlog.h"
+#include "tests/backend/cuda/emulated_model.h"
+#include "tests/backend/cuda/emulated_test.h"
+
+namespace reprise::emulation {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr int kRows = 8;
+constexpr int kMatmuls = 8;  // The layer's seven, and the head.
+
+// Its L2 cache holds no model, so kernels are timed. A library matmul and its epilogue are slower
+// than any kernel of ours.
+Device TimedDevice(Architecture architecture = kSm80) {
+  return {.architecture = architecture, .l2_cache_bytes = 1024};
+}
+
+bool IsMatmul(const KernelLaunch& launch) { return launch.args.type() == typeid(cuda::MatmulArgs); }
+
+// The tiling for up to 16 rows is the only one that takes this much.
+bool IsThePlantedKernel(const KernelLaunch& launch) {
+  return IsMatmul(launch) && launch.shared_bytes == 3 * (48 + 16) * 256 * 2;
+}
+
+EmulatedModel::Options SmallOptions(const BackendOptions& backend = {}) {
+  EmulatedModel::Options options = {.backend = backend};
+  options.limits.max_batch_tokens = options.limits.max_sequences = kRows;
+  return options;
+}
+
+class KernelChoiceTest : public EmulatedTest {
+ protected:
+  struct Outcome {
+    std::vector<uint32_t> bits;
+    std::string numerics;
+    int64_t timings = -1;  // While it loaded.
+    // In one step.
+    int64_t library_matmuls = -1;
+    int planted_matmuls = 0;
+  };
+
+  KernelChoiceTest() {
+    auto logger = std::make_shared<spdlog::logger>(
+        "", std::make_shared<spdlog::sinks::ostream_sink_mt>(log_));
+    logger->set_level(spdlog::level::debug);
+    spdlog::set_default_logger(logger);
+  }
+  ~KernelChoiceTest() override {
+    spdlog::set_default_logger(usual_logger_);
+    std::filesystem::remove_all(folder_);
+  }
+
+  // `plant` changes each launch of the planted kernel.
+  static Outcome Run(Device device, const EmulatedModel::Options& options = SmallOptions(),
+                     const std::function<void(KernelLaunch&)>& plant = nullptr) {
+    Outcome outcome;
+    if (plant) {
+      device.tamper = [&](KernelLaunch& launch) {
+        if (!IsThePlantedKernel(launch)) return;
+        plant(launch);
+        launch.thread = [real = launch.thread, &outcome] {
+          if (blockIdx.x == 0 && threadIdx.x == 0) ++outcome.planted_matmuls;
+          real();
+        };
+      };
+    }
+    Install(device);
+    absl::StatusOr<EmulatedModel> model = EmulatedModel::Load(options);
+    outcome.timings = TakeCounts().timings;
+    outcome.planted_matmuls = 0;
+    const auto bits = model.ok() ? model->Run(BatchOf({{0, 0, kRows}})) : model.status();
+    EXPECT_OK(bits);
+    if (!bits.ok()) return {};
+    outcome.bits = *bits;
+    outcome.numerics = model->backend().info().numerics;
+    outcome.library_matmuls = TakeCounts().library_matmuls;
+    return outcome;
+  }
+
+  static Device WithFastLibrary(std::vector<Algorithm> algorithms) {
+    Device device = TimedDevice();
+    device.algorithms = std::move(algorithms);
+    device.tamper = [](KernelLaunch& launch) { launch.microseconds = IsMatmul(launch) ? 100 : 1; };
+    return device;
+  }
+
+  std::filesystem::path CacheFile() const { return *std::filesystem::directory_iterator(folder_); }
+
+  const std::vector<uint32_t> baseline_bits_ = Run({}).bits;
+  const std::string folder_ = Cat(testing::TempDir(), "kernel-choices-", getpid());
+  const std::shared_ptr<spdlog::logger> usual_logger_ = spdlog::default_logger();
+  std::ostringstream log_;
+};
+
+TEST_F(KernelChoiceTest, AFasterKernelIsChosenAndASlowerIsNot) {
+  const auto taking = [](double microseconds) {
+    return Run(TimedDevice(), SmallOptions(),
+               [=](KernelLaunch& launch) { launch.microseconds = microseconds; });
+  };
+  const Outcome faster = taking(5);
+  EXPECT_EQ(faster.planted_matmuls, 4);  // The head's single row saves a launch by normalizing.
+  EXPECT_EQ(faster.bits, baseline_bits_);
+  EXPECT_EQ(taking(15).planted_matmuls, 0);
+}
+
+TEST_F(KernelChoiceTest, AKernelThatIsWrongInOneBitIsRejectedAndLogged) {
+  const Outcome outcome = Run(TimedDevice(), SmallOptions(), [](KernelLaunch& launch) {
+    launch.microseconds = 1;
+    launch.grid = dim3(1);
+    launch.thread = [real = launch.thread, args = std::any_cast<cuda::MatmulArgs>(launch.args)] {
+      real();
+      __syncthreads();
+      if (threadIdx.x == 0) *static_cast<uint32_t*>(args.parts[0].epilogue.out.data) ^= 1;
+    };
+  });
+  EXPECT_EQ(outcome.planted_matmuls, 0);
+  EXPECT_EQ(outcome.bits, baseline_bits_);
+  EXPECT_THAT(log_.str(), HasSubstr("mma 16x48, 3 stages is rejected"));
+}
+
+TEST_F(KernelChoiceTest, HoppersKernelsServeAStepAndAClusterThatCannotRunIsPassedOver) {
+  for (const int most_cluster_blocks : {8, 1}) {
+    int clustered = 0;
+    Device device = TimedDevice(kSm90);
+    device.most_cluster_blocks = most_cluster_blocks;
+    device.tamper = [&](KernelLaunch& launch) {
+      launch.microseconds = IsMatmul(launch) ? 100 : 10.0 / launch.cluster_blocks;
+      clustered += launch.cluster_blocks > 1 ? 1 : 0;
+    };
+    device.algorithms.clear();
+    EmulatedModel::Options options = SmallOptions({.cache_folder = folder_});
+    options.limits.max_batch_tokens = 16;
+    EXPECT_EQ(Run(device, options).bits, baseline_bits_);
+    EXPECT_THAT(*ReadFile(CacheFile()), HasSubstr(R"("kernel": "hopper 8x)"));
+    EXPECT_EQ(clustered > 0, most_cluster_blocks > 1);
+    std::filesystem::remove_all(folder_);
+  }
+}
+
+TEST_F(KernelChoiceTest, TheLibraryIsUsedWhereItMatchesAndIsFaster) {
+  const Outcome outcome = Run(WithFastLibrary({Algorithm::kTensorCoreOrder}));
+  EXPECT_EQ(outcome.library_matmuls, kMatmuls);
+  EXPECT_EQ(outcome.bits, baseline_bits_);
+  EXPECT_NE(outcome.numerics, "");
+  EXPECT_EQ(Run(TimedDevice()).library_matmuls, 0);
+}
+
+TEST_F(KernelChoiceTest, AnAlgorithmThatDiffersOrCannotRunIsPassedOver) {
+  for (const Algorithm bad : {Algorithm::kSplitDepth, Algorithm::kUnsupported}) {
+    SCOPED_TRACE(static_cast<int>(bad));
+    const Outcome alone = Run(WithFastLibrary({bad}));
+    EXPECT_EQ(alone.library_matmuls, 0);
+    EXPECT_EQ(alone.bits, baseline_bits_);
+    const Outcome first_of_two = Run(WithFastLibrary({bad, Algorithm::kTensorCoreOrder}));
+    EXPECT_EQ(first_of_two.library_matmuls, kMatmuls);
+    EXPECT_EQ(first_of_two.bits, baseline_bits_);
+  }
+}
+
+// The step's head has one row, and its layer eight.
+TEST_F(KernelChoiceTest, AnAlgorithmServesOnlyTheBucketsInWhichItMatches) {
+  const Outcome outcome = Run(WithFastLibrary({Algorithm::kSplitDepthBelow8Rows}));
+  EXPECT_EQ(outcome.library_matmuls, kMatmuls - 1);
+  EXPECT_EQ(outcome.bits, baseline_bits_);
+}
+
+TEST_F(KernelChoiceTest, ComparedSumsCancelThoughLayersShareTheirInputs) {
+  const void* input_made_for = nullptr;
+  const void* multiplied = nullptr;
+  int comparisons = 0;
+  Device device = TimedDevice();
+  device.algorithms.clear();
+  device.tamper = [&](KernelLaunch& launch) {
+    if (const auto* probe = std::any_cast<cuda::ProbeRowsArgs>(&launch.args)) {
+      input_made_for = probe->weight;
+    } else if (const auto* matmul = std::any_cast<cuda::MatmulArgs>(&launch.args)) {
+      multiplied = matmul->parts[0].weight;
+    } else if (launch.args.type() == typeid(cuda::DigestArgs)) {
+      ++comparisons;
+      EXPECT_EQ(multiplied, input_made_for);
+    }
+  };
+  EmulatedModel::Options options = SmallOptions();
+  options.config.layers = 2;
+  Run(device, options);
+  EXPECT_GT(comparisons, 0);
+}
+
+TEST_F(KernelChoiceTest, FastMatmulTakesAnyBitsAndLeavesNoneOfThemToTheNextStart) {
+  const Device device = WithFastLibrary({Algorithm::kSplitDepth});
+  const Outcome fast = Run(device, SmallOptions({.fast_matmul = true, .cache_folder = folder_}));
+  EXPECT_EQ(fast.library_matmuls, kMatmuls);
+  EXPECT_NE(fast.bits, baseline_bits_);
+  EXPECT_EQ(fast.numerics, "");
+  EXPECT_EQ(Run(device, SmallOptions({.cache_folder = folder_})).bits, baseline_bits_);
+}
+
+// With Q4_K, only the down projection, whose depth is no multiple of a block, stays BF16.
+TEST_F(KernelChoiceTest, TheLibraryGetsNoQuantizedWeight) {
+  for (const bool fast_matmul : {false, true}) {
+    EmulatedModel::Options options = SmallOptions({.fast_matmul = fast_matmul});
+    options.quantize = Encoding::kQ4_K;
+    options.config.hidden_size = 160;
+    EXPECT_EQ(Run(WithFastLibrary({Algorithm::kTensorCoreOrder}), options).library_matmuls, 1);
+  }
+}
+
+TEST_F(KernelChoiceTest, ALaterStartTimesNothingAndStillComparesBits) {
+  const EmulatedModel::Options options = SmallOptions({.cache_folder = folder_});
+  EXPECT_GT(Run(WithFastLibrary({Algorithm::kTensorCoreOrder}), options).timings, 0);
+  const Outcome later = Run(TimedDevice(), options);
+  EXPECT_EQ(later.timings, 0);
+  EXPECT_EQ(later.library_matmuls, kMatmuls);
+
+  const Outcome changed = Run(WithFastLibrary({Algorithm::kSplitDepth}), options);
+  EXPECT_EQ(changed.library_matmuls, 0);
+  EXPECT_EQ(changed.bits, baseline_bits_);
+}
+
+TEST_F(KernelChoiceTest, ADamagedOrForeignCacheIsReplaced) {
+  const EmulatedModel::Options options = SmallOptions({.cache_folder = folder_});
+  Run(TimedDevice(), options);
+  const std::string whole = *ReadFile(CacheFile());
+  std::string mistyped = whole;
+  mistyped.replace(whole.find(R"("kernel": )"), 10, R"("kernel": 1, "x": )");
+  for (const std::string& damaged : {whole.substr(0, whole.size() / 2), mistyped, Cat("[]")}) {
+    std::ofstream(CacheFile()) << damaged;
+    EXPECT_GT(Run(TimedDevice(), options).timings, 0);
+    EXPECT_EQ(*ReadFile(CacheFile()), whole);
+  }
+  Device updated = TimedDevice();
+  ++updated.driver_version;
+  EXPECT_GT(Run(updated, options).timings, 0);
+  EXPECT_EQ(Run(updated, options).timings, 0);
+}
+
+TEST_F(KernelChoiceTest, ACacheThatCannotBeWrittenCostsAWarning) {
+  EXPECT_EQ(Run(TimedDevice(), SmallOptions({.cache_folder = "/dev/null/cache"})).bits,
+            baseline_bits_);
+  EXPECT_THAT(log_.str(), HasSubstr("cannot write /dev/null/cache/"));
+}
+
+// Fails every 7th call of a load in turn. The fixture then looks for leaks.
+TEST_F(KernelChoiceTest, AFailureWhileTimingBecomesAStatusOrRulesOutOneCandidate) {
+  EmulatedModel::Options options = SmallOptions();
+  options.limits.max_batch_tokens = options.limits.max_sequences = 1;
+  int refused = 0;
+  for (int calls = 0; calls < 500; calls += 7) {
+    Install(TimedDevice());
+    FailAfterCalls(calls);
+    const absl::Status status = EmulatedModel::Load(options).status();
+    ASSERT_FALSE(FailureIsPending());
+    if (status.ok()) continue;
+    ++refused;
+    ASSERT_TRUE(FailsWith(status, status.code(), "injected failure")) << "call " << calls;
+  }
+  EXPECT_GT(refused, 50);  // Few of the calls launch a candidate for the first time.
+}
+
+}  // namespace
+}  // namespace reprise::emulation

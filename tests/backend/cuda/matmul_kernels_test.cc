@@ -1,0 +1,164 @@
+// Every matmul kernel that a card may choose gives the baseline's bits, with every epilogue. The
+// conformance suite holds the baselines against `reference`.
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/backend/cuda/uploader.h"
+#include "engine/base/arithmetic.h"
+#include "engine/checkpoint/random.h"
+#include "tests/backend/cuda/emulated_test.h"
+#include "tests/support/random_blocks.h"
+
+namespace reprise::emulation {
+namespace {
+
+using cuda::Epilogue;
+using cuda::MatmulArgs;
+using cuda::MatmulKernel;
+
+enum class Form { kThreeParts, kResidual, kGate };
+
+struct Problem {
+  Form form;
+  Encoding encoding;
+  int depth;
+  int max_rows;
+  int live_rows;
+  Architecture architecture = kSm90;
+};
+
+class MatmulKernelsTest : public KernelTest {
+ protected:
+  // Returns the names of the kernels that it compared.
+  std::set<std::string> ExpectEqualBits(const Problem& problem, int every = 1) {
+    constexpr int kMultiprocessors = 4;  // So few that a block has several tiles.
+    Install({.architecture = problem.architecture, .multiprocessors = kMultiprocessors});
+    const cuda::Queue queue = {.stream = stream(),
+                               .multiprocessors = kMultiprocessors,
+                               .shared_bytes = problem.architecture.shared_bytes,
+                               .is_hopper = problem.architecture.major == 9,
+                               .overlap = problem.architecture.major == 9};
+    const MatmulArgs args = MakeArgs(problem);
+    const std::vector<MatmulKernel> kernels = cuda::MatmulKernels(queue, args);
+    const std::vector<uint32_t> expected = Run(queue, kernels[0], args);
+    std::set<std::string> names;
+    for (size_t i = 1; i < kernels.size(); i += every) {
+      EXPECT_TRUE(Run(queue, kernels[i], args) == expected)
+          << kernels[i].name << ", " << problem.live_rows << " of " << problem.max_rows << " rows";
+      names.insert(kernels[i].name);
+    }
+    return names;
+  }
+
+ private:
+  std::byte* Allocate(int64_t bytes) {
+    return memory_.emplace_back(*cuda::AllocateDevice(bytes)).get();
+  }
+
+  const void* Upload(reprise::Shape shape, Encoding encoding) {
+    const WeightSource source =
+        IsQuantized(encoding) ? RandomBlocks(random_, shape, encoding, 1)
+                              : RandomTensor(Cat(memory_.size()), shape, encoding, {.reach = 1});
+    std::byte* to = Allocate(cuda::Uploader::DeviceBytes(source));
+    EXPECT_OK(cuda::Uploader::Create(0, 1)->Upload(source, to));
+    return to;
+  }
+
+  const float* Floats(reprise::Shape shape) {
+    return static_cast<const float*>(Upload(shape, Encoding::kF32));
+  }
+
+  // The widths fill no tile.
+  MatmulArgs MakeArgs(const Problem& problem) {
+    *words<int32_t>() = problem.live_rows;
+    const Encoding type = cuda::InputTypeFor(problem.encoding);
+    MatmulArgs args = {.rows = {words<int32_t>(), problem.max_rows},
+                       .type = type,
+                       .depth = problem.depth,
+                       .x = Upload({problem.max_rows, problem.depth}, type),
+                       .spare_x = Allocate(sizeof(uint16_t) * problem.max_rows * problem.depth)};
+    const bool has_three = problem.form == Form::kThreeParts;
+    for (const int width : has_three ? std::vector{90, 26, 42} : std::vector{170}) {
+      MatmulArgs::Part& part = args.parts[args.part_count++];
+      part.encoding = problem.encoding;
+      part.weight = Upload({width, problem.depth}, problem.encoding);
+      part.epilogue = {.bias = Floats({1, width}),
+                       .out = {Allocate(sizeof(float) * problem.max_rows * width), width}};
+      if (problem.form == Form::kResidual) {
+        part.epilogue.kind = Epilogue::Kind::kAdd;
+        part.epilogue.other = Floats({problem.max_rows, width});
+      } else if (problem.form == Form::kGate) {
+        part.up_weight = Upload({width, problem.depth}, problem.encoding);
+        part.epilogue.kind = Epilogue::Kind::kGate;
+        part.epilogue.other_bias = Floats({1, width});
+      }
+    }
+    return args;
+  }
+
+  // Every word of the results, padding rows included, which must stay as they were.
+  std::vector<uint32_t> Run(const cuda::Queue& queue, const MatmulKernel& kernel,
+                            const MatmulArgs& args) {
+    std::vector<std::span<uint32_t>> results;
+    for (const MatmulArgs::Part& part : std::span(args.parts, args.part_count)) {
+      results.emplace_back(static_cast<uint32_t*>(part.epilogue.out.data),
+                           args.rows.max_rows * part.epilogue.out.width);
+      std::ranges::fill(results.back(), 7);
+    }
+    EXPECT_OK(cuda::Check(kernel.launch(queue, args), kernel.name));
+    EXPECT_OK(Synchronize()) << kernel.name;
+    std::vector<uint32_t> all;
+    for (const auto result : results) all.insert(all.end(), result.begin(), result.end());
+    return all;
+  }
+
+  verify::Random random_{1};
+  std::vector<cuda::DeviceMemory> memory_;
+};
+
+TEST_F(MatmulKernelsTest, FewRowsOfFloats) {
+  for (const Form form : {Form::kThreeParts, Form::kResidual, Form::kGate}) {
+    for (const auto& [max_rows, live_rows] : {std::pair{1, 1}, {16, 9}, {32, 32}, {64, 41}}) {
+      EXPECT_GT(ExpectEqualBits({form, Encoding::kBf16, 72, max_rows, live_rows}).size(), 8);
+    }
+  }
+}
+
+TEST_F(MatmulKernelsTest, ManyRowsOfFloats) {
+  EXPECT_GT(ExpectEqualBits({Form::kThreeParts, Encoding::kBf16, 72, 100, 100}).size(), 30);
+  EXPECT_GT(ExpectEqualBits({Form::kResidual, Encoding::kF16, 72, 384, 131}).size(), 30);
+  EXPECT_GT(ExpectEqualBits({Form::kGate, Encoding::kBf16, 72, 256, 129}).size(), 30);
+}
+
+// The deepest pipeline has 16 stages of 64 terms.
+TEST_F(MatmulKernelsTest, PipelinesThatGoRound) {
+  EXPECT_GT(ExpectEqualBits({Form::kResidual, Encoding::kF16, 1160, 16, 16}, 3).size(), 3);
+  EXPECT_GT(ExpectEqualBits({Form::kGate, Encoding::kBf16, 1160, 256, 130}, 13).size(), 2);
+}
+
+// On the card with the least shared memory, of which Q8_0 needs the most.
+TEST_F(MatmulKernelsTest, QuantizedWeights) {
+  for (const auto& [max_rows, live_rows] : {std::pair{1, 1}, {8, 5}, {32, 17}, {128, 65}}) {
+    for (const auto& [form, encoding, depth] :
+         {std::tuple{Form::kThreeParts, Encoding::kQ8_0, 1184},
+          {Form::kResidual, Encoding::kQ6_K, 768},
+          {Form::kGate, Encoding::kQ4_K, 1280}}) {
+      EXPECT_FALSE(ExpectEqualBits({form, encoding, depth, max_rows, live_rows, kSm86}).empty());
+    }
+  }
+}
+
+TEST_F(MatmulKernelsTest, QuantizedWeightsOnHopper) {
+  for (const Encoding encoding : kEncodings) {
+    if (!IsQuantized(encoding)) continue;
+    EXPECT_GT(ExpectEqualBits({Form::kResidual, encoding, 256, 16, 11}).size(), 3);
+  }
+  EXPECT_GT(ExpectEqualBits({Form::kThreeParts, Encoding::kQ8_0, 1152, 128, 65}).size(), 9);
+  EXPECT_GT(ExpectEqualBits({Form::kGate, Encoding::kQ4_K, 1280, 256, 129}).size(), 7);
+}
+
+}  // namespace
+}  // namespace reprise::emulation

@@ -1,0 +1,75 @@
+// What the CUDA back end promises of quantised weights beyond the conformance suite.
+#include <any>
+
+#include "tests/backend/conformance/linear_cases.h"
+#include "tests/backend/cuda/emulated_test.h"
+#include "tests/support/random_blocks.h"
+
+namespace reprise::conformance {
+namespace {
+
+using enum Encoding;
+
+class Panels : public Conformance {
+ protected:
+  ~Panels() override { emulation::Install({}); }
+
+  void UseDevice(const emulation::Device& device) {
+    emulation::Install(device);
+    UseThreads(2);
+  }
+};
+
+TEST_P(Panels, TakeWhatTheFileDoesButForFillingThemUp) {
+  const auto bytes = [&](Shape shape, Encoding encoding) -> int64_t {
+    const auto buffer = backend_->UploadMatrix(RandomBlocks(random_, shape, encoding, 1));
+    return buffer.ok() ? (*buffer)->description().bytes : -1;
+  };
+  for (const Encoding encoding : reprise::kEncodings) {
+    if (!IsQuantized(encoding)) continue;
+    EXPECT_EQ(bytes({24, 768}, encoding), 24 * EncodedBytes(encoding, 768));
+  }
+  EXPECT_EQ(bytes({17, 576}, kQ8_0), 24 * EncodedBytes(kQ8_0, 640));
+}
+
+// The rows that fit one staging buffer are no whole number of panels.
+TEST_P(Panels, ArePackedInPiecesBySeveralThreads) {
+  constexpr int kRows = 811;
+  Case c;
+  c.Keep(c.Embed(c.NewMatrix(kRows, 5120, kQ8_0)));
+  EXPECT_OK(Check(std::move(c), Prompts({kRows / 3 + 1}), [](StepBatch& batch, SlotRows&) {
+    for (int row = 0; row < batch.rows(); ++row) batch.tokens[row] = 3 * row;
+  }));
+}
+
+// The gate's results, which reach the second matmul through scratch, are larger still.
+TEST_P(Panels, TakeActivationsBeyondTheRangeOfF16) {
+  Case c;
+  const SlotId x = c.NewInput(256);
+  const SlotId gate = Project(c, x, {96, 256}, kQ4_K, false);
+  c.Keep(Project(c, c.SwiGlu(gate, Project(c, x, {96, 256}, kQ4_K, false)), {9, 96}, kQ8_0, false));
+  Case plain = OneLinear({9, 256}, kQ6_K, false);
+  const auto scale_by = [](float factor) {
+    return [=](StepBatch&, SlotRows& inputs) {
+      for (float& value : inputs.begin()->second.values) value *= factor;
+    };
+  };
+  EXPECT_OK(Check(std::move(c), Prompts({1, 17}), scale_by(0x1p12F)));
+  EXPECT_OK(Check(std::move(plain), Prompts({1, 17}), scale_by(0x1p30F)));
+}
+
+TEST_P(Panels, OfMixedEncodingsShareALaunch) {
+  int launches = 0;
+  UseDevice({.tamper = [&](emulation::KernelLaunch& launch) {
+    if (std::any_cast<cuda::MatmulArgs>(&launch.args) != nullptr) ++launches;
+  }});
+  const StepLimits one_row = {.rows = 1, .sequences = 1, .outputs = 0, .context = 1};
+  ASSERT_OK(Compile(NormAndQkv(256, {kQ4_K, kQ4_K, kQ6_K}, true), one_row));
+  EXPECT_EQ(launches, 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Panels, testing::Values(Variants().front()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace reprise::conformance

@@ -1,0 +1,81 @@
+// host_time BACKEND: prints the processor time that the engine's thread takes for one decode step
+// of a 40-layer model: to schedule, pack, submit, wait and deliver. The model is narrow, because
+// its widths are nothing to the host. A driver that spins while it waits adds that time.
+#include <algorithm>
+#include <cstdlib>
+#include <ctime>
+#include <iostream>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "engine/base/status.h"
+#include "engine/bench/in_process.h"
+#include "engine/checkpoint/random.h"
+#include "tests/backend/device/wanted_device.h"
+
+namespace reprise {
+namespace {
+
+class StepClock final : public Observer {
+ public:
+  void OnStep(const StepReport& step) override {
+    timespec time = {};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    const double now = time.tv_sec * 1e6 + time.tv_nsec * 1e-3;
+    const std::lock_guard lock(mutex_);
+    microseconds_[step.rows].push_back(now - std::exchange(last_, now));
+  }
+
+  double MedianMicroseconds(int rows) {
+    const std::lock_guard lock(mutex_);
+    std::vector<double>& times = microseconds_.at(rows);
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  }
+
+ private:
+  std::mutex mutex_;
+  double last_ = 0;
+  std::map<int, std::vector<double>> microseconds_;  // By the step's rows.
+};
+
+absl::Status PrintHostTimes(const char* backend) {
+  const Checkpoint checkpoint = RandomCheckpoint({.architecture = "qwen3",
+                                                  .layers = 40,
+                                                  .hidden_size = 64,
+                                                  .mlp_size = 64,
+                                                  .query_heads = 2,
+                                                  .kv_heads = 1,
+                                                  .head_size = 64,
+                                                  .embedding_rows = 320,
+                                                  .max_context = 256,
+                                                  .norm_epsilon = 1e-6F,
+                                                  .rope_theta = 10000},
+                                                 Encoding::kBf16);
+  StepClock clock;
+  EngineOptions options;
+  options.backend = backend;
+  options.backend_options.device = WantedDevice();
+  options.kv_cache_tokens = 1 << 14;
+  options.observer = &clock;
+  ASSIGN_OR_RETURN(const auto engine, Engine::Create(options, checkpoint, nullptr));
+  for (const int streams : {1, 16, 64}) {
+    const BenchCase bench = {.prompt_tokens = 3, .output_tokens = 16, .concurrency = streams};
+    RETURN_IF_ERROR(RunBench(*engine, bench).status());
+    std::cout << "host time with " << streams << (streams == 1 ? " stream: " : " streams: ")
+              << static_cast<int>(clock.MedianMicroseconds(streams)) << " µs a step\n";
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace reprise
+
+int main(int argc, char** argv) {
+  const absl::Status status = argc == 2 ? reprise::PrintHostTimes(argv[1])
+                                        : absl::InvalidArgumentError("usage: host_time BACKEND");
+  if (!status.ok()) std::cerr << "host_time: " << status.message() << '\n';
+  return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,20 @@
+# The suites that every back end inherits, and this one's own tests, on lavapipe.
+reprise_test(vulkan
+  SOURCES apu_memory_test.cc backend_test.cc driver.cc submissions_test.cc
+  DEPS reprise_conformance reprise_engine_suite reprise_parity_suite
+       reprise_real_model_suite reprise_vulkan_backend)
+
+# Calls of each function that driver.cc has a stand-in for go there first.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS driver.cc)
+file(STRINGS driver.cc wrapped REGEX "^WRAP\\(")
+list(TRANSFORM wrapped REPLACE "^WRAP\\([A-Za-z_]+, ([A-Za-z0-9]+).*" "LINKER:--wrap=\\1")
+target_link_options(vulkan_test PRIVATE ${wrapped})
+
+# lavapipe's subgroups are as wide as the vectors that it compiles for: 8 by default, and here 4.
+add_test(NAME Vulkan.WithSubgroupsOfFour
+         COMMAND vulkan_test --gtest_filter=Invariance.OfALayer/*fused:Sampling.Mixed*fused)
+set_tests_properties(Vulkan.WithSubgroupsOfFour PROPERTIES
+  LABELS vulkan ENVIRONMENT LP_NATIVE_VECTOR_WIDTH=128)
+
+reprise_test(vulkan_commands LABEL vulkan SOURCES commands_test.cc DEPS reprise_server_harness)
+add_dependencies(vulkan_commands_test reprise_vulkan)

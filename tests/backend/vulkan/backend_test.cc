@@ -1,0 +1,440 @@
+// What is particular to Vulkan: barriers, a card's limits, the driver's failures and its cache.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "engine/backend/vulkan/lowering.h"
+#include "engine/backend/vulkan/vulkan_backend.h"
+#include "engine/base/file.h"
+#include "engine/checkpoint/random.h"
+#include "engine/errors.h"
+#include "engine/loader/model.h"
+#include "kernels/vulkan/shaders.h"
+#include "tests/backend/conformance/linear_cases.h"
+#include "tests/backend/vulkan/driver.h"
+#include "tests/engine/harness.h"
+
+namespace reprise::vulkan {
+namespace {
+
+using conformance::Case;
+using conformance::Decodes;
+using conformance::Prompts;
+using enum absl::StatusCode;
+
+absl::StatusOr<std::unique_ptr<Backend>> Open(const BackendOptions& options = {}) {
+  return CreateVulkanBackend(options, /*allow_software=*/true);
+}
+
+absl::StatusOr<std::unique_ptr<Model>> LoadTiny(Backend& backend, const ModelOptions& options) {
+  ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(TinyCheckpoint(), kTinyVocabulary));
+  return Model::Load(backend, recorded, options);
+}
+
+constexpr ModelOptions kOneRow = {.max_batch_tokens = 1, .kv_cache_tokens = 64};
+
+absl::StatusOr<std::unique_ptr<Engine>> StartTiny() {
+  ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, Open());
+  EngineOptions options;
+  options.max_batch_tokens = 8;
+  options.kv_cache_tokens = 256;
+  return Engine::Create(options, TinyCheckpoint(), std::move(backend));
+}
+
+Request Hello(uint32_t tokens) {
+  return {.input = {.prompt = "Hello"}, .max_tokens = tokens, .ignore_eos = true};
+}
+
+class Vulkan : public conformance::Conformance {
+ protected:
+  void TearDown() override {
+    backend_.reset();
+    faults() = {};
+  }
+
+  // Replaces the back end with one on a card that is described differently.
+  void UseCard(const std::function<void(VkPhysicalDeviceProperties&)>& describe) {
+    faults().describe = describe;
+    UseThreads(2);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, Vulkan, testing::Values(conformance::Variants().front()),
+                         testing::PrintToStringParamName());
+
+// So the validation that is silent in all the other tests does see the accesses, and no barrier
+// is there for nothing.
+TEST_P(Vulkan, ValidationReportsAnyBarrierThatIsLeftOut) {
+  TakeUsage();
+  ASSERT_OK(LoadTiny(*backend_, kOneRow));
+  const int barriers = TakeUsage().dispatch_barriers;
+  ASSERT_GT(barriers, 20);
+  for (int dropped = 0; dropped < barriers; ++dropped) {
+    std::vector<std::string> messages;
+    faults() = {.dropped_barrier = dropped, .messages = &messages};
+    TakeUsage();
+    EXPECT_OK(LoadTiny(*backend_, kOneRow));
+    faults() = {};
+    EXPECT_TRUE(std::ranges::any_of(
+        messages, [](const std::string& text) { return absl::StrContains(text, "SYNC-HAZARD"); }))
+        << "barrier " << dropped << " of " << barriers;
+  }
+}
+
+TEST_P(Vulkan, OpsThatShareNothingHaveNoBarrierBetweenThem) {
+  Case c;
+  const SlotId x = c.NewInput(64);
+  c.Keep(c.Add(x, x));
+  c.Keep(c.SwiGlu(x, x));
+  TakeUsage();
+  EXPECT_OK(Check(std::move(c), Prompts({1})));
+  EXPECT_EQ(TakeUsage().dispatch_barriers, 0);
+}
+
+TEST_P(Vulkan, ZeroRowsDispatchNothing) {
+  Case c;
+  c.Keep(conformance::Project(c, c.GatherOutputs(c.NewInput(64)), {16, 64}, Encoding::kF32, false));
+  TakeUsage();
+  ASSERT_OK_AND_ASSIGN(auto subject, Compile(std::move(c), {1, 1, 1, 16}));
+  // Of the two buckets, only the one with an output has the gather and the Linear.
+  EXPECT_EQ(TakeUsage().calls["vkCmdDispatch"], 2);
+  ASSERT_OK(subject.rig.executable().Submit({}));
+  ASSERT_OK(subject.rig.executable().Wait());
+  EXPECT_TRUE(TakeUsage().calls.empty());
+}
+
+TEST_P(Vulkan, SteadyDecodeOnlySubmitsAndWaits) {
+  TakeUsage();
+  ASSERT_OK_AND_ASSIGN(const auto engine, StartTiny());
+  Usage loading = TakeUsage();
+  for (const char* call :
+       {"vkBeginCommandBuffer", "vkCmdPushDescriptorSetKHR", "vkAllocateMemory"}) {
+    ASSERT_GT(loading.calls[call], 0) << call;
+  }
+
+  for (const Event& answer : AskTogether(*engine, std::vector{Hello(40), Hello(20), Hello(30)})) {
+    ASSERT_OK(*answer.end);
+  }
+  engine->Shutdown();
+  const int steps = engine->stats().steps;
+  const Usage usage = TakeUsage();
+  EXPECT_GE(steps + engine->stats().accepted_draft_tokens, 40);
+  EXPECT_EQ(usage.calls,
+            (std::map<std::string, int>{{"vkQueueSubmit", steps}, {"vkWaitForFences", steps}}));
+  // The step and its samples. The smallest matrix has 16 KiB.
+  EXPECT_LT(usage.submitted_copy_bytes, steps * (8 << 10));
+}
+
+TEST_P(Vulkan, TheTwoLinearShadersAgreeAtTheLargestWidth) {
+  for (const Encoding encoding : {Encoding::kBf16, Encoding::kQ4_K}) {
+    constexpr int kRows = kMaxMatvecRows + 1;
+    ASSERT_OK_AND_ASSIGN(auto subject, Compile(conformance::OneLinear({19, 17408}, encoding, true),
+                                               {kRows, 1, 1, kRows}));
+    const verify::Sequences sequences({{.rows = kRows}}, random_);
+    const StepBatch all = sequences.Batch({{.rows = kRows}});
+    verify::SlotRows inputs = verify::RandomInputs(random_, subject.rig.graph(), all);
+    ASSERT_OK_AND_ASSIGN(const auto tiled, subject.harness.Check(subject.rig, all, inputs));
+    for (const int rows : {kMaxMatvecRows, 1}) {
+      verify::Rows& x = inputs.begin()->second;
+      x.count = rows;
+      x.values.resize(rows * x.width);
+      ASSERT_OK_AND_ASSIGN(const auto few,
+                           subject.rig.Run(sequences.Batch({{.rows = rows}}), inputs));
+      const std::vector<float>& found = few.rows.begin()->second.values;
+      EXPECT_EQ(std::memcmp(found.data(), tiled.rows.begin()->second.values.data(),
+                            found.size() * sizeof(float)),
+                0)
+          << EncodingName(encoding) << ", " << rows << " rows";
+    }
+  }
+}
+
+// A driver may split or regroup an fma that is not marked, which lavapipe does not show.
+TEST(Shaders, EveryFmaIsMarkedNoContraction) {
+  constexpr uint32_t kHeaderWords = 5, kOpExtInst = 12, kOpDecorate = 71;
+  constexpr uint32_t kFma = 50, kNoContraction = 42;
+  for (const Shader shader : {Shader::kMatvec, Shader::kMatmul, Shader::kAttention}) {
+    const std::span<const uint32_t> code = CodeOf(shader);
+    std::set<uint32_t> marked, calls;
+    for (size_t at = kHeaderWords; at < code.size(); at += code[at] >> 16) {
+      const uint32_t op = code[at] & 0xffff;
+      if (op == kOpDecorate && code[at + 2] == kNoContraction) marked.insert(code[at + 1]);
+      if (op == kOpExtInst && code[at + 4] == kFma) calls.insert(code[at + 2]);
+    }
+    EXPECT_FALSE(calls.empty());
+    EXPECT_TRUE(std::ranges::includes(marked, calls));
+  }
+}
+
+// At a width of 256, a buffer of 80 KiB holds 80 rows of a matrix.
+TEST_P(Vulkan, MatricesBeyondTheBufferRangeAndTheWorkgroupCount) {
+  ASSERT_NO_FATAL_FAILURE(UseCard([](VkPhysicalDeviceProperties& card) {
+    card.limits.maxStorageBufferRange = 80 << 10;
+    card.limits.maxComputeWorkGroupCount[0] = 3;
+  }));
+  using enum Encoding;
+  const std::vector<conformance::Step> steps = Prompts({1, 17, 70});
+  TakeUsage();
+  EXPECT_OK(Check(conformance::NormAndQkv(512, {kBf16, kQ4_K, kBf16}, true), Prompts({1, 17})));
+  EXPECT_OK(Check(conformance::Gated({200, 256}, {kBf16, kBf16}, true, true), steps));
+  EXPECT_OK(Check(conformance::WithResidual({283, 256}, kQ4_K, true), steps));
+  Case embed;
+  embed.Keep(embed.Embed(embed.NewMatrix(200, 256, kBf16)));
+  EXPECT_OK(Check(std::move(embed), steps, [](StepBatch& batch, verify::SlotRows&) {
+    for (int r = 0; r < batch.rows(); ++r) batch.tokens[r] = (199 + r * 40) % 200;
+  }));
+  Case attend;
+  const SlotId query = attend.NewInput(128), key = attend.NewInput(64);
+  attend.Keep(attend.RotateAndAttend(query, key, attend.NewInput(64), {1, 2, 64}, true).second);
+  EXPECT_OK(Check(std::move(attend), {Decodes({130, 20, 3, 5, 1})}));
+  EXPECT_GT(TakeUsage().calls["vkCmdDispatch, wrapped"], 0);
+
+  EXPECT_TRUE(FailsWith(Check(conformance::OneLinear({16, 256}, kBf16, false), Prompts({81})),
+                        kResourceExhausted, "allows 81920; lower --max-batch-tokens"));
+}
+
+TEST_P(Vulkan, Qwen3sOutputMatrixOf297MiB) {
+  constexpr Shape kShape = {151936, 1024};
+  Recorder recorder("head");
+  const SlotId matrix = recorder.Matrix("matrix", kShape.rows, kShape.width);
+  recorder.Output("logits", recorder.Linear(recorder.Input("x", kShape.width), matrix));
+  ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(recorder).Finish());
+  ASSERT_OK_AND_ASSIGN(
+      auto harness,
+      verify::Harness::Create(*backend_, graph,
+                              {{matrix, RandomTensor("matrix", kShape, Encoding::kBf16, {})}},
+                              {1, 1, 1, 16}, 0));
+  ASSERT_OK_AND_ASSIGN(verify::Rig rig, harness.Compile(graph));
+  const StepBatch batch = verify::Sequences(Decodes({1}), random_).Batch(Decodes({1}));
+  EXPECT_OK(harness.Check(rig, batch, verify::RandomInputs(random_, graph, batch),
+                          {.narrow_with = &random_}));
+}
+
+// One workgroup takes every chunk. All keys are 0 and only the last page has values, of 1, so a
+// row's result is the share of its positions that are on that page.
+TEST_P(Vulkan, AttentionAtTheLongestContextThatASoftwareDriverGets) {
+  constexpr int kContext = 1 << 16, kSize = 128, kGroup = 2;
+  const auto compile = [&](int context) {
+    Case c;
+    const SlotId query = c.NewInput(kGroup * kSize), key = c.NewInput(kSize);
+    c.Keep(c.Attend(query, key, c.NewInput(kSize), {1, kGroup, kSize}));
+    return Compile(std::move(c), {kPageTokens, 1, 1, context}, 2);
+  };
+  EXPECT_TRUE(FailsWith(compile(kContext + 1), kUnimplemented, "--max-context of at most 65536"));
+
+  ASSERT_OK_AND_ASSIGN(auto subject, compile(kContext));
+  StepBatch batch = {.tokens = std::vector<int32_t>(kPageTokens),
+                     .spans = {{.rows = kPageTokens}},
+                     .pages = std::vector<int32_t>(kContext / kPageTokens)};
+  batch.pages.back() = 1;
+  verify::SlotRows inputs = verify::RandomInputs(random_, subject.rig.graph(), batch);
+  for (auto& [id, rows] : inputs) std::ranges::fill(rows.values, 0.0F);
+  ASSERT_OK(subject.rig.Run(batch, inputs));
+
+  batch.spans[0].first_position = kContext - kPageTokens;
+  std::ranges::fill(inputs.rbegin()->second.values, 1.0F);
+  ASSERT_OK_AND_ASSIGN(const auto result, subject.rig.Run(batch, inputs));
+  for (int row = 0; row < kPageTokens; ++row) {
+    EXPECT_FLOAT_EQ(result.rows.begin()->second[row][7],
+                    (row + 1.0F) / (kContext - kPageTokens + row + 1));
+  }
+}
+
+TEST_P(Vulkan, HeadSizesThatOnlyItHas) {
+  const auto attention = [](int size) {
+    Case c;
+    const SlotId query = c.NewInput(3 * size), key = c.NewInput(size);
+    c.Keep(c.RotateAndAttend(query, key, c.NewInput(size), {1, 3, size}, true).second);
+    return c;
+  };
+  for (const int size : {32, 96}) {
+    EXPECT_OK(Check(attention(size), {Decodes({200, 7}), {{.rows = 20}}})) << size;
+  }
+  for (const int size : {80, 256}) {
+    EXPECT_TRUE(FailsWith(Check(attention(size), Prompts({1})), kUnimplemented,
+                          Cat("a head size of 32, 64, 96 or 128; found ", size)));
+  }
+}
+
+TEST_P(Vulkan, SamplesOnACardWithSmallWorkgroups) {
+  ASSERT_NO_FATAL_FAILURE(UseCard(
+      [](VkPhysicalDeviceProperties& card) { card.limits.maxComputeWorkGroupInvocations = 448; }));
+  Case c;
+  c.Sample(c.GatherOutputs(c.NewInput(3001)), 3001);
+  EXPECT_OK(Check(std::move(c), {Decodes({5})}, [](StepBatch& batch, verify::SlotRows&) {
+    batch.outputs[0].settings = {.temperature = 1, .top_k = 50, .top_p = 0.7F, .top_logprobs = 3};
+  }));
+}
+
+TEST_P(Vulkan, ChoosesTheBestCardOrTheOneThatIsNamed) {
+  constexpr std::pair<const char*, VkPhysicalDeviceType> kCards[] = {
+      {"llvmpipe", VK_PHYSICAL_DEVICE_TYPE_CPU},
+      {"Iris Xe", VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU},
+      {"Old Card", VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU},
+      {"Radeon 7900", VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU}};
+  const auto choose = [&](const char* device) -> absl::StatusOr<std::string> {
+    faults() = {.cards = 4, .describe = [&, next = 0](VkPhysicalDeviceProperties& card) mutable {
+                  std::ranges::copy(Cat(kCards[next].first, std::string(1, 0)), card.deviceName);
+                  card.deviceType = kCards[next].second;
+                  if (next++ == 2) card.apiVersion = VK_API_VERSION_1_0;
+                }};
+    ASSIGN_OR_RETURN(const auto backend, CreateVulkanBackend({.device = device}, false));
+    return backend->info().device;
+  };
+  EXPECT_EQ(choose("").value_or(""), "Radeon 7900");
+  EXPECT_EQ(choose("1").value_or(""), "Iris Xe");
+  EXPECT_EQ(choose("iris").value_or(""), "Iris Xe");
+  EXPECT_TRUE(FailsWith(choose("2"), kUnavailable, "Old Card lacks Vulkan 1.1"));
+  EXPECT_TRUE(FailsWith(choose("0"), kUnavailable, "software driver"));
+  EXPECT_TRUE(FailsWith(choose("4"), kInvalidArgument,
+                        "0 (llvmpipe), 1 (Iris Xe), 2 (Old Card), 3 (Radeon 7900)"));
+}
+
+TEST_P(Vulkan, SaysWhyItCannotStart) {
+  EXPECT_TRUE(FailsWith(CreateVulkanBackend({}, /*allow_software=*/false), kUnavailable,
+                        "is a software driver, which only --backend vulkan accepts"));
+  faults() = {.create_instance = VK_ERROR_INCOMPATIBLE_DRIVER};
+  EXPECT_TRUE(FailsWith(Open(), kUnavailable, "found no Vulkan driver"));
+  faults() = {.cards = 0};
+  EXPECT_TRUE(FailsWith(Open(), kUnavailable, "found no card"));
+  faults() = {.describe = [](auto& card) { card.limits.maxComputeSharedMemorySize = 16 << 10; },
+              .hidden_extension = VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME};
+  EXPECT_TRUE(
+      FailsWith(Open(), kUnavailable, "lacks VK_KHR_push_descriptor and 32 KiB of shared memory"));
+}
+
+TEST_P(Vulkan, TheKvCacheIsSizedFromMemoryAndTheBufferRange) {
+  constexpr int64_t kMebibyte = 1 << 20;
+  const auto cache_bytes = [&](int64_t heap_mebibytes) -> absl::StatusOr<int64_t> {
+    faults().heap_bytes = heap_mebibytes * kMebibyte;
+    ASSIGN_OR_RETURN(const auto backend, Open());
+    ASSIGN_OR_RETURN(const int64_t free, backend->FreeBytes());
+    ASSIGN_OR_RETURN(auto model, LoadTiny(*backend, {.max_batch_tokens = 1}));
+    const int64_t bytes = model->memory().kv_cache;
+    EXPECT_LT(backend->FreeBytes().value_or(free), free - bytes + 1);
+    model.reset();
+    EXPECT_EQ(backend->FreeBytes().value_or(0), free);
+    return bytes;
+  };
+  // A card that takes the host's memory gets what one sequence can use.
+  EXPECT_EQ(cache_bytes(460).value_or(0), kTinyContext * 2 * 256);
+
+  const auto discrete = [](auto& card) { card.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU; };
+  faults().describe = discrete;
+  // 256 MiB is held back, 4 are for staging, and 8 hold a step's seen tokens. The cache takes nine
+  // tenths of what is left.
+  EXPECT_NEAR(cache_bytes(460).value_or(0), 0.9 * (460 - 256 - 4 - 8) * kMebibyte, kMebibyte);
+  EXPECT_TRUE(FailsWith(cache_bytes(260), kResourceExhausted, "the model needs"));
+  faults().describe = [&](auto& card) {
+    discrete(card);
+    card.limits.maxStorageBufferRange = 16 * kMebibyte;
+  };
+  EXPECT_EQ(cache_bytes(460).value_or(0), 2 * 16 * kMebibyte);
+
+  ASSERT_OK_AND_ASSIGN(const auto backend, Open());
+  EXPECT_TRUE(FailsWith(LoadTiny(*backend, {.kv_cache_tokens = 70000}), kResourceExhausted,
+                        "cache for 65536 tokens, and 70000 were asked for"));
+}
+
+TEST_P(Vulkan, RunningOutOfMemoryIsAnError) {
+  faults().allocate_memory = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  EXPECT_TRUE(FailsWith(LoadTiny(*backend_, kOneRow), kResourceExhausted,
+                        "the Vulkan device ran out of memory while allocating 1 MiB"));
+}
+
+TEST_P(Vulkan, ALostDeviceEndsRequestsAndFailsLiveness) {
+  for (VkResult* call : {&faults().submit, &faults().wait}) {
+    ASSERT_OK_AND_ASSIGN(const auto engine, StartTiny());
+    ASSERT_OK(*Ask(*engine, Hello(1)).end);
+    ASSERT_OK(engine->health());
+    *call = VK_ERROR_DEVICE_LOST;
+    const absl::Status end = Ask(*engine, Hello(5)).end->status();
+    EXPECT_TRUE(FailsWith(end, kInternal, "the Vulkan device was lost while"));
+    EXPECT_EQ(ReasonOf(end), ErrorReason::kEngineFault);
+    EXPECT_TRUE(FailsWith(engine->health(), kInternal, "the Vulkan device was lost while"));
+    engine->Shutdown();
+    faults() = {};
+  }
+}
+
+class PipelineCache : public testing::Test {
+ protected:
+  ~PipelineCache() override { std::filesystem::remove_all(folder_); }
+
+  // Starts a back end and compiles a shader. Returns the size of what the driver was given.
+  size_t Run() const {
+    const auto backend = Open({.cache_folder = folder_ / "cache"});
+    EXPECT_OK(backend);
+    if (!backend.ok()) return 0;
+    Recorder recorder("add");
+    const SlotId x = recorder.Input("x", 8);
+    recorder.Output("sum", recorder.Add(x, x));
+    EXPECT_OK(
+        verify::Rig::Create(**backend, *std::move(recorder).Finish(), {}, nullptr, {1, 1, 1, 1}));
+    return TakeUsage().initial_cache_bytes;
+  }
+
+  std::vector<std::filesystem::path> Files() const {
+    return {std::filesystem::directory_iterator(folder_ / "cache"), {}};
+  }
+
+  const std::filesystem::path folder_ = Cat(testing::TempDir(), "pipelines-", getpid());
+};
+
+TEST_F(PipelineCache, IsKeptBetweenRunsAndMendsItself) {
+  EXPECT_EQ(Run(), 0);
+  EXPECT_GT(Run(), 0);
+  const std::filesystem::path file = Files().at(0);
+  ASSERT_OK_AND_ASSIGN(const std::string whole, ReadFile(file));
+  std::string changed = whole, of_other_shaders = whole;
+  changed.back() ^= 1;
+  of_other_shaders.front() ^= 1;
+  for (const std::string& contents :
+       {std::string(), whole.substr(0, 5), whole.substr(0, whole.size() - 1), changed,
+        of_other_shaders}) {
+    std::ofstream(file, std::ios::binary) << contents;
+    EXPECT_EQ(Run(), 0);
+    EXPECT_GT(Run(), 0);
+  }
+}
+
+TEST_F(PipelineCache, ThatCannotBeWrittenStopsNothing) {
+  Run();
+  const std::filesystem::path file = Files().at(0);
+  std::filesystem::remove(file);
+  std::filesystem::create_directory(file);
+  EXPECT_EQ(Run(), 0);
+  EXPECT_EQ(Files().size(), 1) << "a draft was left behind";
+
+  std::filesystem::remove_all(folder_);
+  std::ofstream(folder_) << "not a folder";
+  EXPECT_EQ(Run(), 0);
+}
+
+TEST_F(PipelineCache, IsNeverSeenHalfWritten) {
+  const auto save = [&](char byte) {
+    PipelineCacheFile(folder_ / "cache", {}).Save(std::string(1 << 20, byte));
+  };
+  save('a');
+  const auto keep_saving = [&](char byte) {
+    for (int i = 0; i < 20; ++i) save(byte);
+  };
+  {
+    const std::jthread first(keep_saving, 'b'), second(keep_saving, 'c');
+    for (int i = 0; i < 40; ++i) {
+      EXPECT_EQ(PipelineCacheFile(folder_ / "cache", {}).Load().size(), 1 << 20);
+    }
+  }
+  EXPECT_EQ(Files().size(), 1);
+}
+
+}  // namespace
+}  // namespace reprise::vulkan

@@ -1,0 +1,325 @@
+#include "tests/backend/vulkan/driver.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+#include "engine/backend/vulkan/vulkan_backend.h"
+#include "gtest/gtest.h"
+#include "tests/support/backends.h"
+
+namespace reprise {
+namespace vulkan {
+namespace {
+
+// What a command buffer holds.
+struct Recorded {
+  int64_t copy_bytes = 0;
+  SeenDispatch next;
+  std::vector<SeenDispatch> dispatches;
+};
+
+struct State {
+  std::mutex mutex;
+  Usage usage;
+  std::map<VkCommandBuffer, Recorded> recorded;
+  std::map<VkShaderModule, Shader> shaders;
+  std::map<VkPipeline, Variant> variants;
+  std::map<VkInstance, VkDebugUtilsMessengerEXT> messengers;
+  PFN_vkCmdPushDescriptorSetKHR push_descriptors = nullptr;
+};
+
+State& state() {
+  static State state;
+  return state;
+}
+
+// Counts a call. The lock lasts as long as the result.
+std::unique_lock<std::mutex> Count(const char* function) {
+  std::unique_lock lock(state().mutex);
+  ++state().usage.calls[function];
+  return lock;
+}
+
+VkBool32 OnMessage(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
+                   VkDebugUtilsMessageTypeFlagsEXT /*type*/,
+                   const VkDebugUtilsMessengerCallbackDataEXT* data, void* /*user*/) {
+  if (faults().messages != nullptr) {
+    faults().messages->emplace_back(data->pMessage);
+  } else {
+    ADD_FAILURE() << data->pMessage;
+  }
+  return VK_FALSE;
+}
+
+constexpr VkDebugUtilsMessengerCreateInfoEXT kMessenger = {
+    .sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
+    .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT |
+                       VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+    .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT |
+                   VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
+    .pfnUserCallback = OnMessage};
+
+void NoteDispatch(VkCommandBuffer commands, std::optional<int64_t> workgroups) {
+  Recorded& recorded = state().recorded[commands];
+  recorded.next.workgroups = workgroups;
+  recorded.dispatches.push_back(recorded.next);
+}
+
+template <typename... Arguments>
+void PushDescriptors(Arguments... arguments) {
+  const auto lock = Count("vkCmdPushDescriptorSetKHR");
+  state().push_descriptors(arguments...);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses): the linker's names.
+#define WRAP(Result, name, ...)            \
+  extern "C" decltype(name) __real_##name; \
+  extern "C" Result __wrap_##name(__VA_ARGS__)
+
+WRAP(VkResult, vkCreateInstance, const VkInstanceCreateInfo* wanted,
+     const VkAllocationCallbacks* allocator, VkInstance* instance) {
+  if (faults().create_instance != VK_SUCCESS) return faults().create_instance;
+  // Older layers look for hazards between command buffers only when they are asked to.
+  setenv("VK_LAYER_ENABLES", "VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT", 1);
+  const auto synchronization = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
+  const VkValidationFeaturesEXT features = {VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT, &kMessenger,
+                                            1, &synchronization};
+  const char* layer = "VK_LAYER_KHRONOS_validation";
+  const char* extensions[] = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME,
+                              VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME};
+  const VkInstanceCreateInfo info = {
+      wanted->sType, &features, 0, wanted->pApplicationInfo, 1, &layer, 2, extensions};
+  const VkResult result = __real_vkCreateInstance(&info, allocator, instance);
+  EXPECT_EQ(result, VK_SUCCESS) << "these tests need lavapipe and the validation layers";
+  if (result != VK_SUCCESS) return result;
+  const auto lock = Count("vkCreateInstance");
+  return reinterpret_cast<PFN_vkCreateDebugUtilsMessengerEXT>(
+      vkGetInstanceProcAddr(*instance, "vkCreateDebugUtilsMessengerEXT"))(
+      *instance, &kMessenger, nullptr, &state().messengers[*instance]);
+}
+
+WRAP(void, vkDestroyInstance, VkInstance instance, const VkAllocationCallbacks* allocator) {
+  if (instance == nullptr) return;
+  const auto lock = Count("vkDestroyInstance");
+  reinterpret_cast<PFN_vkDestroyDebugUtilsMessengerEXT>(
+      vkGetInstanceProcAddr(instance, "vkDestroyDebugUtilsMessengerEXT"))(
+      instance, state().messengers[instance], nullptr);
+  __real_vkDestroyInstance(instance, allocator);
+}
+
+extern "C" decltype(vkGetPhysicalDeviceProperties) __real_vkGetPhysicalDeviceProperties;
+
+// Hides real cards, so that the tests do the same on every machine.
+WRAP(VkResult, vkEnumeratePhysicalDevices, VkInstance instance, uint32_t* count,
+     VkPhysicalDevice* cards) {
+  std::vector<VkPhysicalDevice> all(*count = 64);
+  __real_vkEnumeratePhysicalDevices(instance, count, all.data());
+  all.resize(*count);
+  const auto software = std::ranges::find_if(all, [](VkPhysicalDevice card) {
+    VkPhysicalDeviceProperties properties;
+    __real_vkGetPhysicalDeviceProperties(card, &properties);
+    return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  });
+  *count = software == all.end() ? 0 : faults().cards;
+  if (cards != nullptr && *count > 0) std::fill_n(cards, *count, *software);
+  return VK_SUCCESS;
+}
+
+WRAP(void, vkGetPhysicalDeviceProperties, VkPhysicalDevice card,
+     VkPhysicalDeviceProperties* properties) {
+  __real_vkGetPhysicalDeviceProperties(card, properties);
+  if (faults().describe) faults().describe(*properties);
+}
+
+WRAP(void, vkGetPhysicalDeviceProperties2, VkPhysicalDevice card,
+     VkPhysicalDeviceProperties2* chain) {
+  const VkStructureType wanted = static_cast<VkBaseOutStructure*>(chain->pNext)->sType;
+  if (wanted == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD) {
+    auto& cores = *static_cast<VkPhysicalDeviceShaderCorePropertiesAMD*>(chain->pNext);
+    cores.shaderEngineCount = 1;
+    cores.shaderArraysPerEngineCount = 2;
+    cores.computeUnitsPerShaderArray = faults().amd_compute_units / 2;
+  } else if (wanted == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT) {
+    static_cast<VkPhysicalDevicePCIBusInfoPropertiesEXT*>(chain->pNext)->pciBus = 0xc5;
+  } else {
+    __real_vkGetPhysicalDeviceProperties2(card, chain);
+  }
+}
+
+WRAP(void, vkGetPhysicalDeviceMemoryProperties, VkPhysicalDevice card,
+     VkPhysicalDeviceMemoryProperties* memory) {
+  __real_vkGetPhysicalDeviceMemoryProperties(card, memory);
+  memory->memoryHeaps[0].size = faults().heap_bytes.value_or(memory->memoryHeaps[0].size);
+}
+
+WRAP(VkResult, vkEnumerateDeviceExtensionProperties, VkPhysicalDevice card, const char* layer,
+     uint32_t* count, VkExtensionProperties* extensions) {
+  const VkResult result =
+      __real_vkEnumerateDeviceExtensionProperties(card, layer, count, extensions);
+  for (uint32_t i = 0; extensions != nullptr && i < *count; ++i) {
+    const std::string_view name = extensions[i].extensionName;
+    if (name == faults().hidden_extension ||
+        (faults().heap_bytes && name == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
+      extensions[i] = {};
+    }
+  }
+  if (faults().amd_compute_units == 0) return result;
+  for (const VkExtensionProperties& added :
+       {VkExtensionProperties{VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME},
+        VkExtensionProperties{VK_EXT_PCI_BUS_INFO_EXTENSION_NAME}}) {
+    if (extensions != nullptr) extensions[*count] = added;
+    ++*count;
+  }
+  return result;
+}
+
+WRAP(PFN_vkVoidFunction, vkGetDeviceProcAddr, VkDevice device, const char* name) {
+  const auto lock = Count("vkGetDeviceProcAddr");
+  EXPECT_STREQ(name, "vkCmdPushDescriptorSetKHR");
+  state().push_descriptors =
+      reinterpret_cast<PFN_vkCmdPushDescriptorSetKHR>(__real_vkGetDeviceProcAddr(device, name));
+  const PFN_vkCmdPushDescriptorSetKHR counted = PushDescriptors;
+  return reinterpret_cast<PFN_vkVoidFunction>(counted);
+}
+
+WRAP(void, vkUpdateDescriptorSets, VkDevice device, uint32_t write_count,
+     const VkWriteDescriptorSet* writes, uint32_t copy_count, const VkCopyDescriptorSet* copies) {
+  Count("vkUpdateDescriptorSets");
+  __real_vkUpdateDescriptorSets(device, write_count, writes, copy_count, copies);
+}
+
+WRAP(VkResult, vkAllocateMemory, VkDevice device, const VkMemoryAllocateInfo* info,
+     const VkAllocationCallbacks* allocator, VkDeviceMemory* memory) {
+  Count("vkAllocateMemory");
+  if (faults().allocate_memory != VK_SUCCESS) return faults().allocate_memory;
+  return __real_vkAllocateMemory(device, info, allocator, memory);
+}
+
+WRAP(VkResult, vkCreatePipelineCache, VkDevice device, const VkPipelineCacheCreateInfo* info,
+     const VkAllocationCallbacks* allocator, VkPipelineCache* cache) {
+  const auto lock = Count("vkCreatePipelineCache");
+  state().usage.initial_cache_bytes = info->initialDataSize;
+  return __real_vkCreatePipelineCache(device, info, allocator, cache);
+}
+
+WRAP(VkResult, vkCreateShaderModule, VkDevice device, const VkShaderModuleCreateInfo* info,
+     const VkAllocationCallbacks* allocator, VkShaderModule* module) {
+  const auto lock = Count("vkCreateShaderModule");
+  const VkResult result = __real_vkCreateShaderModule(device, info, allocator, module);
+  int shader = 0;
+  while (CodeOf(static_cast<Shader>(shader)).data() != info->pCode) ++shader;
+  state().shaders[*module] = static_cast<Shader>(shader);
+  return result;
+}
+
+WRAP(VkResult, vkCreateComputePipelines, VkDevice device, VkPipelineCache cache, uint32_t count,
+     const VkComputePipelineCreateInfo* info, const VkAllocationCallbacks* allocator,
+     VkPipeline* pipeline) {
+  const auto lock = Count("vkCreateComputePipelines");
+  const VkResult result =
+      __real_vkCreateComputePipelines(device, cache, count, info, allocator, pipeline);
+  Variant& variant = state().variants[*pipeline];
+  variant.shader = state().shaders.at(info->stage.module);
+  std::memcpy(variant.constants.data(), info->stage.pSpecializationInfo->pData,
+              sizeof variant.constants);
+  return result;
+}
+
+WRAP(VkResult, vkBeginCommandBuffer, VkCommandBuffer commands,
+     const VkCommandBufferBeginInfo* info) {
+  const auto lock = Count("vkBeginCommandBuffer");
+  state().recorded[commands] = {};
+  return __real_vkBeginCommandBuffer(commands, info);
+}
+
+WRAP(void, vkCmdCopyBuffer, VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count,
+     const VkBufferCopy* copies) {
+  const auto lock = Count("vkCmdCopyBuffer");
+  for (uint32_t i = 0; i < count; ++i) state().recorded[commands].copy_bytes += copies[i].size;
+  __real_vkCmdCopyBuffer(commands, from, to, count, copies);
+}
+
+WRAP(void, vkCmdBindPipeline, VkCommandBuffer commands, VkPipelineBindPoint point,
+     VkPipeline pipeline) {
+  const auto lock = Count("vkCmdBindPipeline");
+  state().recorded[commands].next.variant = state().variants.at(pipeline);
+  __real_vkCmdBindPipeline(commands, point, pipeline);
+}
+
+WRAP(void, vkCmdPushConstants, VkCommandBuffer commands, VkPipelineLayout layout,
+     VkShaderStageFlags stages, uint32_t offset, uint32_t size, const void* values) {
+  const auto lock = Count("vkCmdPushConstants");
+  state().recorded[commands].next.constants = *static_cast<const PushConstants*>(values);
+  __real_vkCmdPushConstants(commands, layout, stages, offset, size, values);
+}
+
+WRAP(void, vkCmdDispatchIndirect, VkCommandBuffer commands, VkBuffer grid, VkDeviceSize offset) {
+  const auto lock = Count("vkCmdDispatchIndirect");
+  NoteDispatch(commands, std::nullopt);
+  __real_vkCmdDispatchIndirect(commands, grid, offset);
+}
+
+WRAP(void, vkCmdDispatch, VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
+  const auto lock = Count(y > 1 ? "vkCmdDispatch, wrapped" : "vkCmdDispatch");
+  NoteDispatch(commands, int64_t{x} * y * z);
+  __real_vkCmdDispatch(commands, x, y, z);
+}
+
+WRAP(void, vkCmdPipelineBarrier, VkCommandBuffer commands, VkPipelineStageFlags before,
+     VkPipelineStageFlags after, VkDependencyFlags flags, uint32_t count,
+     const VkMemoryBarrier* barriers, uint32_t buffer_count, const VkBufferMemoryBarrier* buffers,
+     uint32_t image_count, const VkImageMemoryBarrier* images) {
+  const auto lock = Count("vkCmdPipelineBarrier");
+  if (before == after && state().usage.dispatch_barriers++ == faults().dropped_barrier) return;
+  __real_vkCmdPipelineBarrier(commands, before, after, flags, count, barriers, buffer_count,
+                              buffers, image_count, images);
+}
+
+WRAP(VkResult, vkQueueSubmit, VkQueue queue, uint32_t count, const VkSubmitInfo* submits,
+     VkFence fence) {
+  const auto lock = Count("vkQueueSubmit");
+  if (faults().submit != VK_SUCCESS) return faults().submit;
+  std::vector<SeenDispatch>& dispatches = state().usage.submissions.emplace_back();
+  for (uint32_t s = 0; s < count; ++s) {
+    for (uint32_t i = 0; i < submits[s].commandBufferCount; ++i) {
+      const Recorded& recorded = state().recorded[submits[s].pCommandBuffers[i]];
+      state().usage.submitted_copy_bytes += recorded.copy_bytes;
+      dispatches.insert(dispatches.end(), recorded.dispatches.begin(), recorded.dispatches.end());
+    }
+  }
+  return __real_vkQueueSubmit(queue, faults().skips_work ? 0 : count, submits, fence);
+}
+
+WRAP(VkResult, vkWaitForFences, VkDevice device, uint32_t count, const VkFence* fences,
+     VkBool32 all, uint64_t timeout) {
+  Count("vkWaitForFences");
+  const VkResult result = __real_vkWaitForFences(device, count, fences, all, timeout);
+  return faults().wait != VK_SUCCESS ? faults().wait : result;
+}
+// NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)
+
+Faults& faults() {
+  static Faults faults;
+  return faults;
+}
+
+Usage TakeUsage() {
+  const std::lock_guard lock(state().mutex);
+  return std::exchange(state().usage, {});
+}
+
+}  // namespace vulkan
+
+std::vector<BackendUnderTest> BackendsUnderTest() {
+  return {{"vulkan", [](const BackendOptions& options) {
+             return CreateVulkanBackend(options, /*allow_software=*/true);
+           }}};
+}
+
+}  // namespace reprise

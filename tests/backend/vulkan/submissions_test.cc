@@ -1,0 +1,316 @@
+// A step reaches the driver in submissions of bounded work, and is cut without changing a bit.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "engine/backend/vulkan/submission_queue.h"
+#include "engine/backend/vulkan/vulkan_backend.h"
+#include "engine/checkpoint/random.h"
+#include "engine/loader/model.h"
+#include "engine/verify/sequences.h"
+#include "kernels/vulkan/interface.h"
+#include "tests/backend/vulkan/driver.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise::vulkan {
+namespace {
+
+using Step = std::vector<verify::Stretch>;
+
+ModelConfig ConfigOf(int layers, int hidden_size, int mlp_size, int kv_heads, int vocabulary) {
+  return {.architecture = "qwen3",
+          .layers = layers,
+          .hidden_size = hidden_size,
+          .mlp_size = mlp_size,
+          .query_heads = hidden_size / 128,
+          .kv_heads = kv_heads,
+          .head_size = 128,
+          .embedding_rows = vocabulary,
+          .max_context = 1 << 17,
+          .norm_epsilon = 1e-6F,
+          .rope_theta = 1e6F};
+}
+
+class Submissions : public testing::Test {
+ protected:
+  void TearDown() override {
+    model_.reset();
+    backend_.reset();
+    faults() = {};
+  }
+
+  absl::Status Load(const RecordedModel& recorded, const ModelOptions& options, bool eager,
+                    const VulkanOverrides& overrides = {}) {
+    model_.reset();
+    ASSIGN_OR_RETURN(backend_,
+                     CreateVulkanBackend({.eager = eager}, /*allow_software=*/true, overrides));
+    ASSIGN_OR_RETURN(model_, Model::Load(*backend_, recorded, options));
+    TakeUsage();
+    return absl::OkStatus();
+  }
+
+  // Returns what the step asked of the driver.
+  Usage Run(const Step& step) {
+    verify::Random random(1);
+    EXPECT_OK(model_->Submit(verify::Sequences(step, random).Batch(step)));
+    EXPECT_OK(model_->Wait());
+    return TakeUsage();
+  }
+
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Model> model_;
+};
+
+// Models of real widths, on a driver that notes the work and does none of it. The work is counted
+// here from the grids and arguments that the driver gets.
+class LargeSteps : public Submissions {
+ protected:
+  absl::Status LoadOn(VkPhysicalDeviceType type, uint32_t amd_compute_units,
+                      const ModelConfig& config, Encoding encoding, bool eager = false,
+                      int context = 1024) {
+    faults() = {.describe =
+                    [type](VkPhysicalDeviceProperties& card) {
+                      card.deviceType = type;
+                      // So that no matrix is cut into slabs, as on a real card.
+                      card.limits.maxStorageBufferRange = 2'000'000'000;
+                    },
+                .heap_bytes = int64_t{64} << 30,
+                .amd_compute_units = amd_compute_units,
+                .skips_work = true};
+    ASSIGN_OR_RETURN(RecordedModel recorded,
+                     RecordModel(RandomCheckpoint(config, Encoding::kBf16), config.embedding_rows));
+    for (auto& [name, weight] : recorded.weights) {
+      if (weight.kind != SlotKind::kMatrix) continue;
+      weight.source.encoding = encoding;
+      weight.source.read = [](int64_t, int64_t, std::byte*) { return absl::OkStatus(); };
+    }
+    return Load(recorded, {.max_sequences = 1, .kv_cache_tokens = context}, eager);
+  }
+
+  static constexpr auto kDiscrete = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  static constexpr auto kIntegrated = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+};
+
+LinearArgs LinearArgsOf(const SeenDispatch& dispatch) {
+  LinearArgs args;
+  std::memcpy(&args, dispatch.constants.arguments.data(), sizeof args);
+  return args;
+}
+
+double MatmulFlops(const SeenDispatch& dispatch) {
+  if (dispatch.variant.shader != Shader::kMatmul) return 0;
+  return 2.0 * *dispatch.workgroups * kTileRows * kTileColumns * LinearArgsOf(dispatch).depth;
+}
+
+// For a step of one row.
+double MatvecWeights(const SeenDispatch& dispatch) {
+  if (dispatch.variant.shader != Shader::kMatvec) return 0;
+  const LinearArgs args = LinearArgsOf(dispatch);
+  const double matrices = dispatch.variant.constants[2] != 0 ? 2 : 1;
+  return matrices * *dispatch.workgroups * kThreads / args.segments * args.depth;
+}
+
+double WeightsOfLayers(const ModelConfig& config) {
+  const double attention = 2 * (config.query_heads + config.kv_heads) * config.head_size;
+  return config.layers * config.hidden_size * (attention + 3 * config.mlp_size);
+}
+
+struct Spread {
+  double total = 0;
+  double largest = 0;  // In one submission.
+};
+
+template <typename Measure>
+Spread SpreadOf(const Usage& usage, Measure measure) {
+  Spread spread;
+  for (const std::vector<SeenDispatch>& submission : usage.submissions) {
+    double sum = 0;
+    for (const SeenDispatch& dispatch : submission) sum += measure(dispatch);
+    spread = {spread.total + sum, std::max(spread.largest, sum)};
+  }
+  return spread;
+}
+
+TEST_F(LargeSteps, A512RowStepOfAn8bModelStaysUnderAFifthOfATeraflop) {
+  const ModelConfig config = ConfigOf(6, 4096, 12288, 8, 1024);
+  for (const bool eager : {false, true}) {
+    ASSERT_OK(LoadOn(kDiscrete, 0, config, Encoding::kQ4_K, eager));
+    const Usage prompt = Run({{.rows = 512}});
+    const Spread flops = SpreadOf(prompt, MatmulFlops);
+    EXPECT_EQ(flops.total, 2 * 512 * WeightsOfLayers(config));
+    EXPECT_LE(flops.largest, 0.2e12);
+    EXPECT_LT(prompt.submissions.size(), flops.total / 0.05e12) << "cut finer than it need be";
+    EXPECT_EQ(Run({{.first_position = 512, .rows = 1}}).submissions.size(), 1);
+  }
+}
+
+// Gate and up are 0.48 TFLOP together, and down 0.24.
+TEST_F(LargeSteps, OneDispatchOfA70bModelIsCutIntoSlices) {
+  const ModelConfig config = ConfigOf(1, 8192, 28672, 8, 1024);
+  ASSERT_OK(LoadOn(kDiscrete, 0, config, Encoding::kQ4_K));
+  const Spread flops = SpreadOf(Run({{.rows = 512}}), MatmulFlops);
+  EXPECT_EQ(flops.total, 2 * 512 * WeightsOfLayers(config));
+  EXPECT_LE(flops.largest, 0.2e12);
+}
+
+TEST_F(LargeSteps, ASmallCardGetsSmallerSubmissions) {
+  const ModelConfig config = ConfigOf(1, 4096, 12288, 8, 1024);
+  const auto largest = [&](VkPhysicalDeviceType type, uint32_t amd_compute_units) {
+    EXPECT_OK(LoadOn(type, amd_compute_units, config, Encoding::kQ4_K));
+    return SpreadOf(Run({{.rows = 512}}), MatmulFlops).largest;
+  };
+  EXPECT_LE(largest(kIntegrated, 2), 0.01e12);
+  EXPECT_LE(largest(kDiscrete, 8), 0.04e12);
+  EXPECT_LE(largest(kIntegrated, 0), 0.04e12);
+  EXPECT_GT(largest(kIntegrated, 40), 0.04e12);
+}
+
+// The step has 0.8 GFLOP, far below this card's limit, and 0.8 GB to read.
+TEST_F(LargeSteps, OneRowIsCutByTheBytesThatItReads) {
+  const ModelConfig config = ConfigOf(2, 4096, 12288, 8, 1024);
+  ASSERT_OK(LoadOn(kDiscrete, 2, config, Encoding::kBf16));
+  const Usage usage = Run({{.rows = 1}});
+  const Spread weights = SpreadOf(usage, MatvecWeights);
+  EXPECT_EQ(weights.total, WeightsOfLayers(config) + 1024 * 4096);
+  EXPECT_LE(2 * weights.largest, 0.625e9);
+  EXPECT_FALSE(usage.calls.contains("vkBeginCommandBuffer")) << "the commands were not reused";
+}
+
+TEST_F(LargeSteps, AttentionIsCutByTheLengthOfTheContext) {
+  constexpr int kContext = 1 << 17, kPast = kContext - 512;
+  ASSERT_OK(
+      LoadOn(kDiscrete, 0, ConfigOf(1, 4096, 1024, 1, 1024), Encoding::kQ4_K, false, kContext));
+  EXPECT_EQ(Run({{.rows = 512}}).submissions.size(), 1);
+
+  const Usage usage = Run({{.first_position = kPast, .rows = 512}});
+  const Spread queries = SpreadOf(usage, [](const SeenDispatch& dispatch) -> double {
+    if (dispatch.variant.shader != Shader::kAttention) return 0;
+    return dispatch.workgroups ? *dispatch.workgroups * kAttentionQueries : 512 * 32;
+  });
+  EXPECT_EQ(queries.total, 512 * 32);
+  // For each position, a query multiplies and adds a key and a value of 128 numbers.
+  EXPECT_LE(queries.largest * kContext * 4 * 128, 0.2e12);
+  EXPECT_FALSE(usage.calls.contains("vkCreateComputePipelines"));
+}
+
+// A small model that really runs, with a limit on work to match.
+class SmallLimit : public Submissions {
+ protected:
+  static constexpr int kVocabulary = 200;
+  // Limits on work, named for what they give.
+  static constexpr int64_t kSeveralReusedBuffers = 100'000'000;
+  static constexpr int64_t kSlicesOfEveryShader = 90'000;
+  static constexpr int64_t kOneWorkgroupEach = 1;
+
+  absl::Status LoadWith(std::optional<int64_t> work_limit, bool eager = false, int rows = 70) {
+    ASSIGN_OR_RETURN(
+        const RecordedModel recorded,
+        RecordModel(RandomCheckpoint(ConfigOf(2, 256, 192, 1, kVocabulary), Encoding::kBf16),
+                    kVocabulary));
+    return Load(
+        recorded,
+        {.max_sequences = std::min(rows, 2), .max_batch_tokens = rows, .kv_cache_tokens = 256},
+        eager, {.submission_work_limit = work_limit});
+  }
+
+  // Two prompts and then their decoding, with two steps in flight. Gives every sampled token, and
+  // the bits of the last step's logits.
+  absl::StatusOr<std::vector<int32_t>> Converse() {
+    const std::vector<Step> steps = {
+        {{0, 0, 70}}, {{0, 70, 66}, {1, 0, 4}}, {{0, 136, 1}, {1, 4, 1}}, {{0, 137, 1}, {1, 5, 1}}};
+    verify::Random random(1);
+    const verify::Sequences sequences(steps.back(), random);
+    std::vector<int32_t> results;
+    for (size_t i = 0; i <= steps.size(); ++i) {
+      if (i < steps.size()) {
+        StepBatch batch = sequences.Batch(steps[i]);
+        std::iota(batch.tokens.begin(), batch.tokens.end(), 50 * i);
+        if (batch.rows() == 2) batch.tokens = {SampleOfPreviousStep(0), SampleOfPreviousStep(1)};
+        RETURN_IF_ERROR(model_->Submit(batch));
+      }
+      if (i == 0) continue;
+      ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, model_->Wait());
+      for (const SampledToken& sample : samples) results.push_back(sample.token);
+    }
+    results.resize(results.size() + 2 * kVocabulary);
+    RETURN_IF_ERROR(backend_->Read(
+        model_->logits(), std::as_writable_bytes(std::span(results).last(2 * kVocabulary))));
+    return results;
+  }
+};
+
+TEST_F(SmallLimit, ChangesNoBit) {
+  ASSERT_OK(LoadWith(std::nullopt));
+  ASSERT_OK_AND_ASSIGN(const std::vector<int32_t> whole, Converse());
+  ASSERT_EQ(std::ranges::count(whole, SampledToken::kNotFinite), 0);
+  const size_t uncut_submissions = TakeUsage().submissions.size();
+
+  ASSERT_OK(LoadWith(kSeveralReusedBuffers));
+  EXPECT_EQ(Converse().value(), whole);
+  Usage usage = TakeUsage();
+  EXPECT_GT(usage.submissions.size(), uncut_submissions);
+  EXPECT_EQ(usage.calls["vkCmdBindPipeline"], 0) << "the commands were not reused";
+
+  ASSERT_OK(LoadWith(kSlicesOfEveryShader));
+  EXPECT_EQ(Converse().value(), whole);
+  std::set<Shader> sliced;
+  for (const std::vector<SeenDispatch>& submission : TakeUsage().submissions) {
+    for (const SeenDispatch& dispatch : submission) {
+      if (dispatch.constants.first_workgroup > 0) sliced.insert(dispatch.variant.shader);
+    }
+  }
+  using enum Shader;
+  EXPECT_EQ(sliced, (std::set{kAttention, kEmbed, kGather, kKvWrite, kMatmul, kMatvec, kNorm, kRope,
+                              kSample}));
+}
+
+TEST_F(SmallLimit, ChangesNoBitOfEagerSteps) {
+  ASSERT_OK(LoadWith(std::nullopt, /*eager=*/true));
+  ASSERT_OK_AND_ASSIGN(const std::vector<int32_t> whole, Converse());
+  ASSERT_OK(LoadWith(kSlicesOfEveryShader, /*eager=*/true));
+  EXPECT_EQ(Converse().value(), whole);
+  EXPECT_GT(TakeUsage().submissions.size(), 4 * SubmissionQueue::kMaxRunning);
+}
+
+// So the validation that is silent in the tests above does see from one submission to the next.
+TEST_F(SmallLimit, ValidationReportsABarrierThatIsLeftOutBetweenSubmissions) {
+  ASSERT_OK(LoadWith(kOneWorkgroupEach, false, 1));
+  const Usage usage = Run({{.rows = 1}});
+  ASSERT_TRUE(
+      std::ranges::all_of(usage.submissions, [](const auto& one) { return one.size() == 1; }));
+  // The barriers before the first norm, before the queries' first slice, and before their second.
+  for (const int dropped : {0, 1, 2}) {
+    ASSERT_OK(LoadWith(kOneWorkgroupEach, false, 1));
+    std::vector<std::string> messages;
+    faults() = {.dropped_barrier = dropped, .messages = &messages};
+    verify::Random random(1);
+    const Step step = {{.rows = 1}};
+    // The layer may refuse the submission.
+    model_->Submit(verify::Sequences(step, random).Batch(step)).IgnoreError();
+    model_->Wait().IgnoreError();
+    faults() = {};
+    EXPECT_TRUE(std::ranges::any_of(
+        messages, [](const std::string& text) { return absl::StrContains(text, "SYNC-HAZARD"); }))
+        << "barrier " << dropped;
+  }
+}
+
+TEST_F(SmallLimit, StartingAStepNeverWaitsAndALateFailureIsReported) {
+  ASSERT_OK(LoadWith(kOneWorkgroupEach, false, 1));
+  verify::Random random(1);
+  const Step step = {{.rows = 1}};
+  ASSERT_OK(model_->Submit(verify::Sequences(step, random).Batch(step)));
+  const Usage usage = TakeUsage();
+  EXPECT_EQ(usage.submissions.size(), SubmissionQueue::kMaxRunning);
+  EXPECT_FALSE(usage.calls.contains("vkWaitForFences"));
+
+  faults().submit = VK_ERROR_DEVICE_LOST;
+  EXPECT_TRUE(FailsWith(model_->Wait(), absl::StatusCode::kInternal, "the Vulkan device was lost"));
+}
+
+}  // namespace
+}  // namespace reprise::vulkan

@@ -1,0 +1,3 @@
+add_subdirectory(tool_calls)
+
+reprise_test(chat DEPS reprise_tokenizer_folder)

@@ -1,0 +1,440 @@
+// Answers under tools and schemas: what the grammar allows, and what the decoder makes of that.
+#include <algorithm>
+#include <array>
+#include <random>
+#include <set>
+
+#include "engine/chat/tool_calls/answer_grammar.h"
+#include "nlohmann/json.hpp"
+#include "tests/chat/tool_calls/models.h"
+#include "tests/support/status_matchers.h"
+#include "tests/tokenizer/folder.h"
+
+namespace reprise {
+namespace {
+
+using Tokens = std::vector<int32_t>;
+
+const std::string kParis = R"({"name": "weather", "arguments": {"city": "Paris"}})";
+const std::string kTaggedParis = "<tool_call>\n" + kParis + "\n</tool_call>";
+const std::string kTaggedClock = R"(<tool_call>{"name":"clock","arguments":{}}</tool_call>)";
+const std::string kBareParis = R"({"name": "weather", "parameters": {"city": "Paris"}})";
+const std::string kReadParis = R"([weather {"city": "Paris"}])";
+constexpr std::string_view kRefused = "refused";
+
+class Answers : public testing::TestWithParam<Marks> {
+ protected:
+  void Use(std::string_view name, std::string_view source = "") {
+    cache_.reset();
+    codec_ = CodecFor(name, GetParam(), source);
+    cache_ = std::make_unique<GrammarCache>(codec_->vocabulary(), Tokens{*codec_->eos_token()});
+  }
+
+  AnswerRules rules() const { return {schema_, tools_, choice_, tool_name_}; }
+  Prompt NewPrompt() const {
+    Prompt prompt = codec_->EncodeChat(messages_, {}, {}, tools_).value();
+    prompt.thinking = thinking_.value_or(prompt.thinking);
+    return prompt;
+  }
+  absl::StatusOr<std::optional<Matcher>> Start() {
+    return MatcherFor(rules(), NewPrompt(), codec_->vocabulary(), *cache_);
+  }
+
+  // As the tokenizer would have it, with added tokens.
+  Tokens Encode(std::string_view text) const {
+    Tokens tokens = codec_->EncodePrompt(text).value().tokens;
+    std::erase_if(tokens, [&](int32_t t) { return codec_->TokenBytes(t) == "<|begin_of_text|>"; });
+    return tokens;
+  }
+
+  // In ordinary tokens, each picked at random among those that fit.
+  Tokens Spell(std::string_view text) {
+    Tokens tokens;
+    while (!text.empty()) {
+      Tokens fitting;
+      for (int32_t token = 0; token < 800; ++token) {
+        if (text.starts_with(codec_->TokenBytes(token))) fitting.push_back(token);
+      }
+      tokens.push_back(fitting[random_() % fitting.size()]);
+      text.remove_prefix(codec_->TokenBytes(tokens.back()).size());
+    }
+    return tokens;
+  }
+
+  DecodedText Decode(const Tokens& tokens, AnswerEnd end = AnswerEnd::kWhole) const {
+    OutputDecoder decoder = codec_->NewDecoder(NewPrompt(), stop_, rules(), seed_);
+    DecodedText out;
+    for (size_t i = 0; i < tokens.size() && !decoder.matched_stop(); ++i)
+      decoder.Add(tokens[i], out);
+    decoder.Finish(out, end);
+    EXPECT_EQ(decoder.called_tools(), !out.tool_calls.empty());
+    return out;
+  }
+
+  // "(reasoning)text[name arguments]...", or kRefused unless the grammar allows the whole answer.
+  std::string Read(const Tokens& tokens) {
+    Matcher matcher = Start().value().value();
+    const auto accept = [&](int32_t token) { return matcher.Accept(token); };
+    if (!std::ranges::all_of(tokens, accept) || !matcher.MayEnd()) return Cat(kRefused);
+    const DecodedText out = Decode(tokens);
+    std::string read = (out.reasoning.empty() ? "" : Cat("(", out.reasoning, ")")) + out.text;
+    for (const ToolCall& call : out.tool_calls)
+      read += Cat("[", call.name, " ", call.arguments, "]");
+    return read;
+  }
+
+  // The same, which must not depend on how the answer is split into tokens.
+  std::string Read(const std::string& answer) {
+    std::string read = Read(Encode(answer));
+    for (int i = 0; i < 3; ++i) EXPECT_EQ(Read(Spell(answer)), read) << answer;
+    return read;
+  }
+
+  // Picks among the allowed tokens at random, and ends as soon as a coin says so.
+  Tokens Wander() {
+    Matcher matcher = Start().value().value();
+    std::vector<uint32_t> mask((codec_->vocab_size() + 31) / 32);
+    Tokens tokens;
+    while (!matcher.MayEnd() || random_() % 4 != 0) {
+      EXPECT_OK(matcher.FillMask(mask));
+      int32_t token = 0;
+      do token = random_() % codec_->vocab_size();
+      while ((mask[token / 32] >> (token % 32) & 1) == 0);
+      if (token == codec_->eos_token()) break;
+      EXPECT_TRUE(matcher.Accept(token));
+      tokens.push_back(token);
+    }
+    return tokens;
+  }
+
+  std::vector<ChatMessage> messages_ = {{"user", "Hi"}};
+  std::vector<Tool> tools_ = {{"weather", "", R"({"properties": {"city": {"type": "string",
+      "maxLength": 40}}, "required": ["city"], "additionalProperties": false})"},
+                              {"clock", "", ""}};
+  std::string schema_;
+  ToolChoice choice_ = ToolChoice::kAuto;
+  std::string tool_name_;
+  std::optional<ThinkingBlock> thinking_;
+  std::vector<std::string> stop_;
+  uint64_t seed_ = 1;
+  std::unique_ptr<TextCodec> codec_;
+  std::unique_ptr<GrammarCache> cache_;
+  std::mt19937 random_{1};
+};
+
+TEST_P(Answers, TaggedCallsAreTakenOutOfTheText) {
+  Use("tagged");
+  EXPECT_EQ(Read(kTaggedParis), kReadParis);
+  EXPECT_EQ(Read("Let me see.\n\n" + kTaggedParis + "\n" + kTaggedClock + "\n"),
+            "Let me see." + kReadParis + "[clock {}]");
+  EXPECT_EQ(Read("a<" + kTaggedClock + " b"), "a< b[clock {}]");
+  for (const std::string& text : {std::string(""), std::string(" 1 < 2 <tool_cal\n"), kParis}) {
+    EXPECT_EQ(Read(text), text);
+  }
+}
+
+TEST_P(Answers, BareCallsAreTakenOutOfTheText) {
+  Use("bare");
+  EXPECT_EQ(Read(kBareParis), kReadParis);
+  EXPECT_EQ(Read("<|python_tag|>" + kBareParis + "\n"), kReadParis);
+  EXPECT_EQ(Read("I will ask: " + kBareParis), "I will ask:" + kReadParis);
+  EXPECT_EQ(Read(R"({"type": "function", )" + kBareParis.substr(1)), kReadParis);
+  EXPECT_EQ(Read("{\n    \"name\": \"clock\",\n    \"parameters\": {}\n}"), "[clock {}]");
+  for (const std::string text : {R"({"name": "Alice"})", R"({"name": "weatherman"})", "f() {"}) {
+    EXPECT_EQ(Read(text), text);
+  }
+}
+
+TEST_P(Answers, HaveSeveralCallsOnlyIfTheTemplateTakesThemBack) {
+  const std::string two = kBareParis + "; " + kBareParis;
+  for (const ToolChoice choice : {ToolChoice::kAuto, ToolChoice::kRequired}) {
+    choice_ = choice;
+    Use("bare");
+    EXPECT_EQ(Read(two), kRefused);
+    Use("bare", R"({{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}
+        {{- {'name': c.function.name, 'parameters': c.function.arguments} | tojson }};
+        {%- endfor %}{% endfor %})");
+    EXPECT_EQ(Read(two), kReadParis + kReadParis);
+  }
+}
+
+TEST_P(Answers, ACallMustNameAToolAndFitItsSchema) {
+  Use("tagged");
+  for (const std::string& answer :
+       {Edited(kTaggedParis, "weather", "news"), Edited(kTaggedParis, "\"Paris\"", "1"),
+        Edited(kTaggedParis, "city", "town"), Edited(kTaggedParis, R"({"city": "Paris"})", "1"),
+        Edited(kTaggedClock, "{}", R"({"a":1})"), "<tool_call>" + kParis,
+        kParis + "</tool_call>"}) {
+    EXPECT_EQ(Read(answer), kRefused) << answer;
+  }
+  Use("bare");
+  EXPECT_EQ(Read(Edited(kBareParis, "city", "town")), kRefused);
+  EXPECT_EQ(Read("<|python_tag|>print(1)"), kRefused);
+}
+
+TEST_P(Answers, ArgumentsMayHoldMarkupAndStopStrings) {
+  Use("tagged");
+  stop_ = {"STOP", "\n", "{"};
+  const std::string arguments = R"({"city": "}}\"</tool_call>STOP東🗾{\\"})";
+  EXPECT_EQ(Read(Spell(Edited(kTaggedParis, R"({"city": "Paris"})", arguments))),
+            "[weather " + arguments + "]");
+  EXPECT_EQ(Read("ST" + kTaggedParis + "\n" + kTaggedClock), "ST" + kReadParis + "[clock {}]");
+  EXPECT_EQ(Read(kTaggedClock + "aSTOP" + kTaggedParis), "a[clock {}]");
+  stop_ = {"ab", "xabc"};  // The first waits for the second, until the call begins.
+  EXPECT_EQ(Read("xab" + kTaggedParis), "x");
+}
+
+TEST_P(Answers, ACallThatIsCutOffIsDropped) {
+  for (const auto& [name, call] : {std::pair("tagged", kTaggedParis), {"bare", kBareParis}}) {
+    Use(name);
+    for (Tokens tokens : {Encode("Hi" + call), Spell("Hi" + call)}) {
+      EXPECT_EQ(Decode(tokens, AnswerEnd::kCutOff).tool_calls.size(), 1);
+      for (tokens.pop_back(); tokens.size() >= 2; tokens.pop_back()) {
+        const DecodedText out = Decode(tokens, AnswerEnd::kCutOff);
+        EXPECT_EQ(out.text, "Hi");
+        EXPECT_TRUE(out.tool_calls.empty());
+      }
+    }
+    EXPECT_EQ(Decode(Encode("Hi \n"), AnswerEnd::kCutOff).text, "Hi \n");
+  }
+}
+
+TEST_P(Answers, NoneAllowsNeitherCallsNorTheirMarkup) {
+  choice_ = ToolChoice::kNone;
+  Use("tagged");
+  for (const std::string& answer : {kTaggedParis, "So " + kTaggedParis, kParis + "</tool_call>"}) {
+    EXPECT_EQ(Read(answer), kRefused) << answer;
+  }
+  Use("bare");
+  for (const std::string answer :
+       {kBareParis.c_str(), "So <|python_tag|>", R"(So {"name":"clock")"}) {
+    EXPECT_EQ(Read(answer), kRefused) << answer;
+  }
+}
+
+TEST_P(Answers, NoneAllowsAllThatWouldNotBeReadAsACall) {
+  choice_ = ToolChoice::kNone;
+  for (const char* name : {"bare", "tagged"}) {
+    Use(name);
+    for (const std::string text : {"<!DOCTYPE html>", " <toolbar/>", R"({"name": "Alice"})"}) {
+      EXPECT_EQ(Read(text), text);
+    }
+  }
+  EXPECT_EQ(Read(kParis), kParis);
+}
+
+TEST_P(Answers, RequiredAllowsOnlyCalls) {
+  choice_ = ToolChoice::kRequired;
+  Use("tagged");
+  EXPECT_EQ(Read(kTaggedClock + "\n" + kTaggedParis), "[clock {}]" + kReadParis);
+  for (const std::string& answer : {std::string(""), "Hi" + kTaggedClock, kTaggedClock + "Hi"}) {
+    EXPECT_EQ(Read(answer), kRefused) << answer;
+  }
+  tool_name_ = "weather";
+  EXPECT_EQ(Read(kTaggedParis), kReadParis);
+  EXPECT_EQ(Read(kTaggedClock), kRefused);
+  EXPECT_EQ(Read(kTaggedParis + kTaggedParis), kRefused);
+}
+
+TEST_P(Answers, WithASchemaTooAreADocumentOrCalls) {
+  schema_ = R"({"type": "object", "properties": {"name": {"type": "string"}, "age": {"type":
+      "integer"}}, "required": ["name", "age"], "additionalProperties": false})";
+  const std::string namesake = R"({"name": "weather", "age": 3})";
+  const std::string quoting = R"({"name": "<tool_call><|python_tag|>", "age": 3})";
+  for (const auto& [name, call] : {std::pair("tagged", kTaggedParis), {"bare", kBareParis}}) {
+    Use(name);
+    for (const ToolChoice choice : {ToolChoice::kAuto, ToolChoice::kNone, ToolChoice::kRequired}) {
+      choice_ = choice;
+      EXPECT_EQ(Read(call), choice == ToolChoice::kNone ? kRefused : kReadParis);
+      EXPECT_EQ(Read(namesake), choice == ToolChoice::kRequired ? kRefused : namesake);
+      EXPECT_EQ(Read(Spell(quoting)), choice == ToolChoice::kRequired ? kRefused : quoting);
+      EXPECT_EQ(Read("Hi"), kRefused);
+    }
+  }
+}
+
+TEST_P(Answers, ThinkingIsFreeWhoeverOpensIt) {
+  const std::string thought = "Say <tool_call> or {\"name\": \"clock\"?";
+  choice_ = ToolChoice::kRequired;
+  // Only the first of these has tokens for the marks of thinking.
+  for (const auto& [name, call] : {std::pair("tagged", kTaggedParis), {"bare", kBareParis}}) {
+    Use(name);
+    const auto read = [&](std::string_view open, std::string_view answer) {
+      Tokens tokens = Encode(open);
+      for (const Tokens& more : {Spell(thought), Encode(Cat("\n</think>\n\n", answer))}) {
+        tokens.insert(tokens.end(), more.begin(), more.end());
+      }
+      return Read(tokens);
+    };
+    thinking_ = ThinkingBlock::kMayOpen;
+    EXPECT_EQ(read("<think>\n", call), Cat("(", thought, ")", kReadParis));
+    EXPECT_EQ(read("<think>\n", "Hi"), kRefused);
+    EXPECT_EQ(Read(call), kReadParis);
+    thinking_ = ThinkingBlock::kOpen;
+    EXPECT_EQ(read("", call), Cat("(", thought, ")", kReadParis));
+    thinking_ = ThinkingBlock::kNone;
+    EXPECT_EQ(read("<think>\n", call), kRefused);
+  }
+  tools_.clear();
+  choice_ = ToolChoice::kAuto;
+  schema_ = R"({"type": "integer"})";
+  thinking_ = ThinkingBlock::kOpen;
+  EXPECT_EQ(Read("Hm.\n</think>\n\n42"), "(Hm.)42");
+  EXPECT_EQ(Read("Hm.\n</think>\n\nx"), kRefused);
+}
+
+TEST_P(Answers, ACallEndsTheThinking) {
+  Use("tagged");
+  thinking_ = ThinkingBlock::kMayOpen;
+  const auto read = [&](const std::string& rest) { return Read(Encode("<think>\nHm.\n" + rest)); };
+  for (const ToolChoice choice : {ToolChoice::kRequired, ToolChoice::kAuto}) {
+    choice_ = choice;
+    EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kReadParis);
+    EXPECT_EQ(read(Edited(kTaggedParis, "\n", " ")), "(Hm.)" + kReadParis);
+    EXPECT_EQ(read(Cat(kTaggedClock, "\n", kTaggedParis)), "(Hm.)[clock {}]" + kReadParis);
+    EXPECT_EQ(read("In <tool_call> tags.</think>" + kTaggedClock),
+              "(Hm.\nIn <tool_call> tags.)[clock {}]");
+    EXPECT_EQ(read("<tool_call></think>" + kTaggedClock), "(Hm.\n<tool_call>)[clock {}]");
+    // From its start, the call is bound as any other is.
+    const std::string unknown = Edited(kTaggedParis, "weather", "news");
+    EXPECT_EQ(read(unknown), kRefused);
+    EXPECT_EQ(read(Cat(unknown, "</think>", kTaggedClock)), kRefused);
+  }
+  EXPECT_EQ(read(kTaggedClock + "\n</think>\n\n"), "(Hm.)[clock {}]");
+  schema_ = R"({"type": "integer"})";
+  EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kReadParis);
+  choice_ = ToolChoice::kNone;
+  EXPECT_EQ(read("<tool_call>\n</think>1"),
+            GetParam() == Marks::kSpecial ? "(Hm.)1" : "(Hm.\n<tool_call>)1");
+}
+
+// Whichever way an answer wanders through marks and cues, the two agree on where its call is.
+TEST_P(Answers, TheGrammarAndTheDecoderEndTheThinkingAtTheSamePlace) {
+  choice_ = ToolChoice::kRequired;
+  thinking_ = ThinkingBlock::kOpen;
+  for (const auto& [name, open, rest] :
+       {std::array<std::string, 3>{"tagged", "<tool_call>", kParis + "</tool_call>"},
+        {"bare", "<|python_tag|>", kBareParis}}) {
+    Use(name);
+    const std::vector<Tokens> pieces = {Encode(open),          Spell(open), Encode("</think>"),
+                                        Encode("\n"),          Encode(" "), Encode("<"),
+                                        Encode("<|im_start|>")};
+    int whole = 0;
+    for (int trial = 0; trial < 300; ++trial) {
+      Tokens tokens;
+      for (int i = 0; i <= 3; ++i) {
+        const Tokens piece = i < 3 ? pieces[random_() % pieces.size()] : Encode(rest);
+        tokens.insert(tokens.end(), piece.begin(), piece.end());
+      }
+      const std::string read = Read(tokens);
+      if (read == kRefused) continue;
+      ++whole;
+      EXPECT_TRUE(read.ends_with(kReadParis)) << read;
+    }
+    EXPECT_GT(whole, 10);
+  }
+}
+
+TEST_P(Answers, WhateverTheGrammarAllowsIsReadAsValidCalls) {
+  choice_ = ToolChoice::kRequired;
+  thinking_ = ThinkingBlock::kNone;
+  for (const char* name : {"tagged", "bare"}) {
+    Use(name);
+    std::set<std::string> called;
+    for (int i = 0; i < 40; ++i) {
+      const DecodedText out = Decode(Wander());
+      EXPECT_EQ(out.text, "");
+      EXPECT_FALSE(out.tool_calls.empty());
+      for (const ToolCall& call : out.tool_calls) {
+        called.insert(call.name);
+        const nlohmann::json arguments = nlohmann::json::parse(call.arguments);
+        EXPECT_EQ(arguments.size(), call.name == "weather" ? 1 : 0);
+        EXPECT_TRUE(arguments.empty() || arguments.at("city").is_string());
+      }
+    }
+    EXPECT_EQ(called, (std::set<std::string>{"clock", "weather"}));
+  }
+}
+
+TEST_P(Answers, IdsAreUniqueInTheConversationAndRepeatWithTheSeed) {
+  Use("tagged");
+  const Tokens twice = Encode(kTaggedClock + kTaggedClock);
+  std::set<std::string> ids;
+  for (int turn = 0; turn < 10; ++turn) {
+    const std::vector<ToolCall> calls = Decode(twice).tool_calls;
+    EXPECT_EQ(Decode(twice).tool_calls, calls);
+    for (const ToolCall& call : calls) ids.insert(call.id);
+    messages_.resize(1);  // As a client does that keeps only the latest turn.
+    messages_.push_back({.role = "assistant", .tool_calls = calls});
+    messages_.push_back({"tool", "Noon"});
+  }
+  ids.insert(Decode(twice).tool_calls.at(0).id);
+  ++seed_;
+  ids.insert(Decode(twice).tool_calls.at(0).id);
+  EXPECT_EQ(ids.size(), 22);
+}
+
+TEST_P(Answers, FaultyRulesAreRefusedByField) {
+  Use("tagged");
+  const auto fails = [&](std::string_view message) {
+    return FailsWith(Start(), absl::StatusCode::kInvalidArgument, message);
+  };
+  tool_name_ = "news";
+  EXPECT_TRUE(fails("tool_name needs tool_choice TOOL_CHOICE_REQUIRED"));
+  choice_ = ToolChoice::kRequired;
+  EXPECT_TRUE(fails("tool_name is news, which is not the name of any of the tools"));
+  tool_name_.clear();
+  for (const char* schema : {R"({"type": "string"})", R"({"type": "thing"})"}) {
+    tools_[1].strict = true;
+    tools_[1].parameters = schema;
+    EXPECT_TRUE(fails("tools[1].parameters: "));
+  }
+  schema_ = "{";
+  EXPECT_TRUE(fails("json_schema: "));
+  tools_.clear();
+  EXPECT_TRUE(fails("there are no tools"));
+  schema_.clear();
+  choice_ = ToolChoice::kNone;
+  EXPECT_FALSE(Start().value().has_value());
+}
+
+TEST_P(Answers, AKeywordThatCannotBeEnforcedRefusesOnlyAStrictToolOrASchema) {
+  Use("tagged");
+  for (const auto& [parameters, path] :
+       {std::pair(R"({"properties": {"city": {"type": "string", "pattern": "(a)\\1"}}})",
+                  "#/properties/city/pattern"),
+        {R"({"properties": {"city": {"type": "string"}}, "required": null})", "#/required"}}) {
+    tools_[0] = {"weather", "", parameters};
+    EXPECT_EQ(Read(kTaggedParis), kReadParis);
+    EXPECT_EQ(Read(Edited(kTaggedParis, "\"Paris\"", "1")), kRefused);
+    const Matcher matcher = Start().value().value();
+    EXPECT_TRUE(std::ranges::equal(matcher.Unchecked("weather"), std::array{path}));
+    EXPECT_TRUE(matcher.Unchecked("clock").empty());
+    schema_ = parameters;
+    EXPECT_TRUE(FailsWith(Start(), absl::StatusCode::kInvalidArgument, "json_schema: "));
+    schema_.clear();
+    tools_[0].strict = true;
+    EXPECT_TRUE(FailsWith(Start(), absl::StatusCode::kInvalidArgument, "tools[0].parameters: "));
+  }
+}
+
+TEST_P(Answers, TheMostToolsWithTheLongestNamesAreWithinTheLimits) {
+  const Tool weather = tools_[0];
+  tools_.clear();
+  for (int i = 100; i < 228; ++i)
+    tools_.push_back({Cat(i, Repeat("n", 125)), "", weather.parameters});
+  Use("bare");
+  EXPECT_EQ(Read(Encode(Edited(kBareParis, "weather", tools_[77].name))),
+            Edited(kReadParis, "weather", tools_[77].name));
+}
+
+std::string NameOf(const testing::TestParamInfo<Marks>& info) {
+  constexpr std::array kNames = {"spelled", "added", "special"};
+  return kNames[static_cast<int>(info.param)];
+}
+
+INSTANTIATE_TEST_SUITE_P(Marks, Answers,
+                         testing::Values(Marks::kSpelled, Marks::kAdded, Marks::kSpecial), NameOf);
+
+}  // namespace
+}  // namespace reprise

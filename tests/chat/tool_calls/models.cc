@@ -1,0 +1,35 @@
+#include "tests/chat/tool_calls/models.h"
+
+#include "engine/base/file.h"
+#include "engine/base/status.h"
+#include "tests/support/paths.h"
+#include "tests/tokenizer/folder.h"
+
+namespace reprise {
+
+std::string ToolTemplate(std::string_view name) {
+  return ReadFile(SourcePath(Cat("tests/chat/tool_calls/data/", name, ".jinja"))).value();
+}
+
+std::unique_ptr<TextCodec> CodecFor(std::string_view name, Marks marks, std::string_view source) {
+  const bool bare = name == "bare";
+  const Folder folder(bare ? "llama_style" : "qwen_style");
+  const auto token = [&](int id, std::string_view mark) {
+    return Cat("\"", id, R"(": {"normalized": false, "content": ")", mark, R"(", "special": )",
+               marks == Marks::kSpecial ? "true}" : "false}");
+  };
+  if (marks != Marks::kSpelled && bare) {
+    folder.Replace("tokenizer_config.json", "{",
+                   Cat(R"({"added_tokens_decoder": {)", token(804, "<|python_tag|>"), "},"));
+  } else if (marks != Marks::kSpelled) {
+    folder.Replace("tokenizer_config.json", "\"811\"",
+                   Cat(token(812, "<tool_call>"), ",", token(813, "</tool_call>"), ",\"811\""));
+  }
+  return folder.LoadWithTemplate(source.empty() ? ToolTemplate(name) : source).value();
+}
+
+std::string Edited(std::string text, std::string_view from, std::string_view to) {
+  return text.replace(text.find(from), from.size(), to);
+}
+
+}  // namespace reprise

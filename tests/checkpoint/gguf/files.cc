@@ -1,0 +1,122 @@
+#include "tests/checkpoint/gguf/files.h"
+
+#include "engine/checkpoint/random.h"
+#include "engine/models/rope.h"
+#include "nlohmann/json.hpp"
+#include "tests/support/paths.h"
+#include "tests/support/read_rows.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+using Json = nlohmann::json;
+
+Json ConfigJson(const ModelConfig& c) {
+  Json json = {{"architecture", c.architecture == "mistral" ? "llama" : c.architecture},
+               {"layers", c.layers},
+               {"hidden", c.hidden_size},
+               {"mlp", c.mlp_size},
+               {"heads", c.query_heads},
+               {"kv_heads", c.kv_heads},
+               {"head", c.head_size},
+               {"rows", c.embedding_rows},
+               {"vocabulary", kGgufVocabulary},
+               {"context", c.max_context},
+               {"epsilon", c.norm_epsilon},
+               {"theta", c.rope_theta},
+               {"window", c.sliding_window}};
+  if (const auto& s = c.rope_scaling) {
+    json["llama3"] = {{"factor", s->factor},
+                      {"low", s->low_frequency_factor},
+                      {"high", s->high_frequency_factor},
+                      {"context", s->original_context}};
+  }
+  if (c.linear_rope_factor != 1) json["linear"] = c.linear_rope_factor;
+  if (c.yarn) json["yarn"] = {{"factor", c.yarn->factor}, {"context", c.yarn->original_context}};
+  return json;
+}
+
+}  // namespace
+
+ModelConfig SmallConfig(const std::string& architecture, int layers, int width) {
+  return {.architecture = architecture,
+          .layers = layers,
+          .hidden_size = width,
+          .mlp_size = width,
+          .query_heads = 2,
+          .kv_heads = 1,
+          .head_size = width / 2,
+          .embedding_rows = 72,
+          .max_context = 256,
+          .norm_epsilon = 1e-5F,
+          .rope_theta = 1e4F};
+}
+
+RecordedModel RandomModel(const ModelConfig& config) {
+  return RecordModel(RandomCheckpoint(config, Encoding::kF16), kGgufVocabulary).value();
+}
+
+absl::StatusOr<RecordedModel> RecordFile(const std::string& path) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(path));
+  return RecordModel(checkpoint, kGgufVocabulary);
+}
+
+void GgufFilesTest::SetUp() {
+  constexpr char kFindTools[] =
+      "command -v llama-quantize && "
+      "python3 -c 'import importlib.util as u; exit(not u.find_spec(\"gguf\"))'";
+  if (Process({"sh", "-c", kFindTools}).Wait().status != 0) {
+    GTEST_SKIP() << "needs llama-quantize, and a python3 with the gguf package, on PATH; "
+                    "scripts/test installs both";
+  }
+}
+
+void GgufFilesTest::RunTool(const Arguments& command) {
+  const Outcome outcome = Process(command, {{"OPENBLAS_NUM_THREADS", "1"}}).Wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
+void GgufFilesTest::WriteVariants(const RecordedModel& model,
+                                  const std::map<std::string, std::string>& variants) const {
+  Json json = {{"config", ConfigJson(model.config)}};
+  for (const auto& [name, changes] : variants) {
+    json["variants"][name] = Json::parse("{" + changes + "}");
+  }
+  std::string weights;
+  for (const auto& [name, weight] : model.weights) {
+    if (name == kRopeFrequencies) continue;
+    const WeightSource& source = weight.source;
+    const std::vector<float> values = AllValues(source);
+    weights.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+    json["tensors"].push_back(
+        {name, {source.shape.rows, source.shape.width}, EncodingName(source.encoding)});
+  }
+  Save(Path("model.json"), json.dump());
+  Save(Path("weights.f32"), weights);
+  RunTool({"python3", SourcePath("tests/checkpoint/gguf/make_files.py"), "model", folder_.path()});
+}
+
+std::string GgufFilesTest::Write(const RecordedModel& model) const {
+  WriteVariants(model, {{"my model.gguf", ""}});
+  return Path("my model.gguf");
+}
+
+std::string GgufFilesTest::WriteRandomBlocks() const {
+  RunTool({"python3", SourcePath("tests/checkpoint/gguf/make_files.py"), "blocks",
+           Path("blocks.gguf")});
+  return Path("blocks.gguf");
+}
+
+std::string GgufFilesTest::Quantize(const std::string& path, const std::string& type) const {
+  RunTool({"llama-quantize", path, Path(type + ".gguf"), type, "1"});
+  return Path(type + ".gguf");
+}
+
+std::string GgufFilesTest::Dequantize(const std::string& path) const {
+  RunTool({"python3", SourcePath("tests/checkpoint/gguf/make_files.py"), "dequantize", path,
+           Path("dequantized.gguf")});
+  return Path("dequantized.gguf");
+}
+
+}  // namespace reprise

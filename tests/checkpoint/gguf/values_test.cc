@@ -1,0 +1,188 @@
+// The numbers that come of GGUF files: decoded weights against the `gguf` package, and logits
+// against transformers.
+#include <bit>
+#include <cmath>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "engine/checkpoint/gguf/parser.h"
+#include "tests/checkpoint/gguf/files.h"
+#include "tests/models/expect_parity.h"
+#include "tests/models/parity_runner.h"
+#include "tests/support/model_folder.h"
+#include "tests/support/status_matchers.h"
+
+namespace reprise {
+namespace {
+
+std::vector<float> Decoded(const std::string& file, const StoredTensor& tensor) {
+  int64_t count = 1;
+  for (const int64_t dimension : tensor.dimensions) count *= dimension;
+  std::vector<float> values(count);
+  Decode(tensor.encoding.value(), reinterpret_cast<const std::byte*>(&file[tensor.offset]), values);
+  return values;
+}
+
+// Bit for bit, but for which NaN a NaN is. Gives the encodings that it has compared.
+std::set<Encoding> ExpectSameValues(const std::string& path, const std::string& f32_path) {
+  const std::string file = Contents(path);
+  const std::string f32_file = Contents(f32_path);
+  const TensorTable tensors = gguf::Parse(file).value().tensors;
+  const TensorTable f32_tensors = gguf::Parse(f32_file).value().tensors;
+  std::set<Encoding> encodings;
+  for (const auto& [name, tensor] : tensors) {
+    EXPECT_EQ(f32_tensors.at(name).type, "F32");
+    const auto same = [](float a, float b) {
+      return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b) ||
+             (std::isnan(a) && std::isnan(b));
+    };
+    EXPECT_TRUE(
+        std::ranges::equal(Decoded(file, tensor), Decoded(f32_file, f32_tensors.at(name)), same))
+        << name << " in " << tensor.type;
+    encodings.insert(tensor.encoding.value());
+  }
+  return encodings;
+}
+
+TEST_F(GgufFilesTest, DecodersAgreeWithThePackageOnRandomBytes) {
+  const std::string path = WriteRandomBlocks();
+  EXPECT_EQ(ExpectSameValues(path, Dequantize(path)).size(), kEncodings.size());
+}
+
+class GgufParityTest : public GgufFilesTest {
+ protected:
+  void Check(absl::StatusOr<ParityCase> parity_case) const {
+    ASSERT_OK(parity_case);
+    ASSERT_OK_AND_ASSIGN(parity_case->model, RecordFile(Write(parity_case->model)));
+    for (const BackendUnderTest& backend : BackendsUnderTest()) {
+      SCOPED_TRACE(backend.name);
+      ExpectParity(backend, /*eager=*/false, *parity_case);
+    }
+  }
+};
+
+TEST_F(GgufParityTest, Qwen3) { Check(RandomQwen3Case()); }
+TEST_F(GgufParityTest, LlamaWithPermutedRowsAndBiasesAndRopeFreqs) { Check(RandomLlamaCase()); }
+TEST_F(GgufParityTest, Qwen2) { Check(FamilyCase("qwen2")); }
+TEST_F(GgufParityTest, Llama3) { Check(FamilyCase("llama3")); }
+TEST_F(GgufParityTest, LlamaWithLinearRope) { Check(FamilyCase("llama_linear")); }
+TEST_F(GgufParityTest, Mistral) { Check(FamilyCase("mistral")); }
+TEST_F(GgufParityTest, Qwen3WithYarn) { Check(FamilyCase("qwen3_yarn")); }
+
+// What `reference` gives for `model`, with room for a relative RMS error of `allowed`.
+ParityCase ReferenceCase(const RecordedModel& model, double allowed) {
+  constexpr int kLength = 20;
+  ParityCase result{model, kGgufVocabulary};
+  ExpectedLogits::Sequence& sequence = result.expected.sequences.emplace_back();
+  for (int i = 0; i < kLength; ++i) {
+    sequence.tokens.push_back(i * 29 % kGgufVocabulary);
+    if (i >= kLength - ExpectedLogits::kDecodeSteps) sequence.probes[i] = {};
+  }
+  const std::vector<BackendUnderTest> backends = BackendsUnderTest();
+  const auto reference = std::ranges::find(backends, "reference", &BackendUnderTest::name);
+  ParityRunner runner = ParityRunner::Create(*reference, false, result).value();
+  EXPECT_OK(runner.Run({{{0, kLength}}}));
+  for (const auto& [place, row] : runner.logits()) {
+    ExpectedLogits::Probe& probe = sequence.probes[place.second];
+    probe.logits.assign(row.begin(), row.end());
+    for (const float logit : row) probe.bf16_squared_error += std::pow(allowed * logit, 2);
+  }
+  return result;
+}
+
+// llama.cpp's converter copies attention_factor, or else attn_factor, to yarn_attn_factor.
+TEST_F(GgufFilesTest, YarnsAttentionFactorGivesTheFoldersLogits) {
+  struct Case {
+    const char* setting;
+    double value;
+    bool has_extrapolation_factor;
+    bool is_in_doubt;
+  };
+  const Case cases[] = {{"attn_factor", 0.878, false, false},
+                        {"attn_factor", 0.8782488562869419, false, false},
+                        {"attn_factor", 0.7, false, true},
+                        {"attn_factor", 1.0, true, true},
+                        {"attention_factor", 1.138629436111989, false, false},
+                        {"attention_factor", 1.0, false, true},
+                        {"attention_factor", 1.25, false, true}};
+  const RecordedModel weights = RandomModel(SmallConfig("qwen3", 2, 128));
+  std::map<std::string, std::string> variants;
+  for (const Case& c : cases) {
+    variants[Cat(&c - cases)] =
+        Cat(R"("keys": {"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": 4.0,)",
+            c.has_extrapolation_factor ? R"("qwen3.rope.scaling.yarn_ext_factor": 1.0,)" : "",
+            R"("qwen3.rope.scaling.yarn_attn_factor": )", absl::StrFormat("%.16f", c.value), "}");
+  }
+  WriteVariants(weights, variants);
+  const std::vector<BackendUnderTest> backends = BackendsUnderTest();
+  const auto reference = std::ranges::find(backends, "reference", &BackendUnderTest::name);
+
+  for (const Case& c : cases) {
+    SCOPED_TRACE(Cat(c.setting, " ", c.value));
+    const ModelFolder folder(
+        Cat(R"({"model_type": "qwen3", "num_hidden_layers": 2, "hidden_size": 128,
+            "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1,
+            "vocab_size": 72, "max_position_embeddings": 256, "rms_norm_eps": 1e-5,
+            "rope_scaling": {"rope_type": "yarn", "factor": 4.0, ")",
+            c.setting, R"(": )", absl::StrFormat("%.16f", c.value), "}}"));
+    ASSERT_OK_AND_ASSIGN(const Configs configs, ReadConfigs(folder.path()));
+    ParityCase parity_case = ReferenceCase(RandomModel(configs.model), 1e-4);
+    const std::string file = Path(Cat(&c - cases));
+    ASSERT_OK_AND_ASSIGN(parity_case.model, RecordFile(file));
+    ExpectParity(*reference, /*eager=*/false, parity_case);
+    EXPECT_EQ(OpenCheckpoint(file).value().warnings.size(), c.is_in_doubt ? 1 : 0);
+  }
+}
+
+struct Mix {
+  const char* type;  // As llama-quantize takes it.
+  const char* architecture;
+  std::set<Encoding> down_encodings;  // Of the layers' down projections.
+
+  friend void PrintTo(const Mix& mix, std::ostream* out) { *out << mix.type; }
+};
+
+class GgufMixTest : public GgufFilesTest, public testing::WithParamInterface<Mix> {};
+
+// The package decodes the file to F32, and for such files the tests above vouch for `reference`.
+TEST_P(GgufMixTest, GivesTheLogitsOfTheWeightsThatThePackageDecodes) {
+  // Activations of 8 bits add about 0.5% at each of 29 matmuls, and the errors are independent.
+  constexpr double kAllowed = 0.03;
+  const Mix& mix = GetParam();
+  const std::string path =
+      Quantize(Write(RandomModel(SmallConfig(mix.architecture, 4, 256))), mix.type);
+  const std::string f32_path = Dequantize(path);
+  ExpectSameValues(path, f32_path);
+
+  ParityCase parity_case = ReferenceCase(RecordFile(f32_path).value(), kAllowed);
+  ASSERT_OK_AND_ASSIGN(parity_case.model, RecordFile(path));
+  std::set<Encoding> encodings;
+  for (const auto& [name, weight] : parity_case.model.weights) {
+    if (name.ends_with("down_proj.weight")) encodings.insert(weight.loaded_encoding());
+  }
+  EXPECT_EQ(encodings, mix.down_encodings);
+
+  for (const BackendUnderTest& under_test : BackendsUnderTest()) {
+    SCOPED_TRACE(under_test.name);
+    ExpectParity(under_test, /*eager=*/false, parity_case);
+    ASSERT_OK_AND_ASSIGN(const auto backend, under_test.create({}));
+    ASSERT_OK_AND_ASSIGN(const auto model,
+                         Model::Load(*backend, parity_case.model, {.kv_cache_tokens = 256}));
+    EXPECT_EQ(model->counters().layer_recordings, 1);
+    // Weights stay quantised, in no more than the file's bytes and a back end's padding.
+    EXPECT_LT(model->memory().weights, 1.1 * std::filesystem::file_size(path));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(LlamaQuantize, GgufMixTest,
+                         testing::Values(Mix{"Q4_K_M", "llama", {Encoding::kQ4_K, Encoding::kQ6_K}},
+                                         Mix{"Q5_K_M", "qwen3", {Encoding::kQ5_K, Encoding::kQ6_K}},
+                                         Mix{"Q8_0", "qwen2", {Encoding::kQ8_0}},
+                                         Mix{"Q4_0", "llama", {Encoding::kQ4_0}},
+                                         Mix{"Q4_1", "qwen3", {Encoding::kQ4_1}},
+                                         Mix{"Q5_0", "qwen2", {Encoding::kQ5_0}},
+                                         Mix{"Q5_1", "llama", {Encoding::kQ5_1}}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace reprise

@@ -1,0 +1,48 @@
+#include "tests/tokenizer/folder.h"
+
+#include <cstdlib>
+#include <fstream>
+
+#include "engine/base/check.h"
+#include "engine/base/file.h"
+#include "gtest/gtest.h"
+
+namespace reprise {
+
+std::string Repeat(std::string_view text, size_t count) {
+  std::string repeated;
+  for (size_t i = 0; i < count; ++i) repeated += text;
+  return repeated;
+}
+
+Folder::Folder(std::string_view original) {
+  std::string name = testing::TempDir() + "reprise text XXXXXX";
+  REPRISE_CHECK(mkdtemp(name.data()) != nullptr);
+  path_ = name;
+  std::filesystem::copy(DataPath(original), path_);
+}
+
+Folder::~Folder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::string Folder::Read(std::string_view file) const { return ReadFile(path_ / file).value(); }
+
+void Folder::Write(std::string_view file, std::string_view contents) const {
+  std::ofstream(path_ / file, std::ios::binary) << contents;
+}
+
+void Folder::Replace(std::string_view file, std::string_view from, std::string_view to) const {
+  std::string contents = Read(file);
+  const size_t at = contents.find(from);
+  ASSERT_NE(at, std::string::npos) << file << " does not hold " << from;
+  Write(file, contents.replace(at, from.size(), to));
+}
+
+absl::StatusOr<std::unique_ptr<TextCodec>> Folder::LoadWithTemplate(std::string_view source) const {
+  Write("chat_template.jinja", source);
+  return Load();
+}
+
+}  // namespace reprise

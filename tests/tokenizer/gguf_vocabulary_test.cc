@@ -1,0 +1,197 @@
+// A GGUF's vocabulary gives the ids of the folder that it was made from.
+#include "engine/tokenizer/gguf_vocabulary.h"
+
+#include <cmath>
+#include <functional>
+
+#include "engine/base/file.h"
+#include "tests/support/status_matchers.h"
+#include "tests/tokenizer/expected.h"
+#include "tests/tokenizer/folder.h"
+
+namespace reprise {
+namespace {
+
+enum Type { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
+
+// What a converter keeps of a folder in data/.
+GgufVocabulary Convert(const std::string& folder, const char* model, const char* pre_tokenizer) {
+  const Json json = Data(folder + "/tokenizer");
+  GgufVocabulary gguf = {
+      .model = model,
+      .pre_tokenizer = pre_tokenizer,
+      .eos = Data(folder)["eos"].get<int64_t>(),
+      .chat_template = ReadFile(DataPath(folder) / "chat_template.jinja").value()};
+  const auto set = [&](size_t id, const std::string& token, Type type) {
+    gguf.tokens.resize(std::max(gguf.tokens.size(), id + 1));
+    gguf.types.resize(gguf.tokens.size());
+    gguf.tokens[id] = token;
+    gguf.types[id] = type;
+    if (token == "<s>" || token == "<|begin_of_text|>") gguf.bos = id;
+  };
+  for (const auto& [token, id] : json["model"]["vocab"].items()) {
+    set(id, token, token.starts_with("<0x") ? kByte : kNormal);
+  }
+  for (const Json& token : json["added_tokens"]) {
+    set(token["id"], token["content"], token["special"].get<bool>() ? kControl : kUserDefined);
+  }
+  if (gguf.model == "llama") {
+    gguf.scores = Data("pieces")["scores"].get<std::vector<float>>();
+    gguf.types[0] = kUnknown;
+    return gguf;
+  }
+  for (const Json& merge : json["model"]["merges"]) {
+    gguf.merges.push_back(Cat(merge[0].get<std::string>(), " ", merge[1].get<std::string>()));
+  }
+  return gguf;
+}
+
+GgufVocabulary Llama3() { return Convert("llama_style", "gpt2", "llama-bpe"); }
+GgufVocabulary Mistral() { return Convert("mistral_style", "llama", "default"); }
+
+std::unique_ptr<TextCodec> CodecOf(const GgufVocabulary& gguf) {
+  return TextCodec::FromGguf(gguf).value();
+}
+
+TEST(GgufVocabulary, Llama3AndMistralGiveTheFoldersIds) {
+  ExpectPromptsAndChats(*CodecOf(Llama3()), "llama_style");
+  ExpectPromptsAndChats(*CodecOf(Mistral()), "mistral_style");
+  ExpectForm(*CodecOf(Mistral()), "first");
+}
+
+// The last three texts are about settings of added tokens, which a GGUF does not keep.
+TEST(GgufVocabulary, QwenGivesTheFoldersIds) {
+  const auto codec = CodecOf(Convert("qwen_style", "gpt2", "qwen2"));
+  const Json inputs = Data("inputs"), expected = Data("qwen_style");
+  for (size_t i = 0; i < inputs["prompts"].size() - 3; ++i) {
+    const Json& text = inputs["prompts"][i];
+    ExpectTokens(codec->EncodePrompt(text.get<std::string>()), expected["prompts"][i], text);
+  }
+  for (size_t i = 0; i < inputs["chats"].size(); ++i) {
+    ExpectTokens(codec->EncodeChat(Messages(inputs["chats"][i]), {}), expected["chats"][i], i);
+  }
+}
+
+// Each two neighbours in the text merge, so the tokens show where the words end.
+TEST(GgufVocabulary, EachPreTokenizerSplitsInItsOwnWay) {
+  GgufVocabulary gguf = {.model = "gpt2",
+                         .tokens = {"a", "B", "'", "S", "1", "2", "aB", "'S", "12", "1212"},
+                         .merges = {"a B", "' S", "1 2", "12 12"},
+                         .add_bos = false};
+  for (const auto& [name, expected] : {std::pair("gpt-2", "aB ' S 1212 "),
+                                       {"smollm", "aB ' S 1 2 1 2 "},
+                                       {"qwen2", "aB 'S 1 2 1 2 "},
+                                       {"llama3", "aB 'S 12 1 2 "},
+                                       {"falcon3", "aB 'S 12 1 2 "},
+                                       {"deepseek-llm", "aB ' S 1212 "},
+                                       {"deepseek-coder", "aB ' S 1 2 1 2 "},
+                                       {"tekken", "a B 'S 1 2 1 2 "}}) {
+    gguf.pre_tokenizer = name;
+    const auto codec = CodecOf(gguf);
+    ASSERT_OK_AND_ASSIGN(const Prompt prompt, codec->EncodePrompt("aB'S1212"));
+    std::string words;
+    for (const int32_t token : prompt.tokens) words += Cat(codec->TokenBytes(token), " ");
+    EXPECT_EQ(words, expected) << name;
+  }
+}
+
+TEST(GgufVocabulary, ScoresGiveTheIdsOfSentencePiece) {
+  GgufVocabulary gguf = Mistral();
+  gguf.chat_template.reset();
+  const auto codec = CodecOf(gguf);
+  const Json cases = Data("pieces")["sentencepiece"];
+  ASSERT_FALSE(cases.empty());
+  for (const Json& row : cases) {
+    ExpectTokens(codec->EncodePrompt(row[0].get<std::string>()), row[1], row[0]);
+  }
+}
+
+TEST(GgufVocabulary, TheTemplateSaysWhetherTextAfterAnAddedTokenGetsASpace) {
+  GgufVocabulary gguf = Mistral();
+  gguf.chat_template = "{{ bos_token }} Q: {{ messages[0].content }}";
+  ExpectForm(*CodecOf(gguf), "first");
+  gguf.chat_template = "{{ bos_token }}Q: {{ messages[0].content }}";
+  ExpectForm(*CodecOf(gguf), "legacy");
+  gguf.add_space_prefix = false;
+  ExpectForm(*CodecOf(gguf), "legacy, no prefix");
+}
+
+TEST(GgufVocabulary, AChatsAnswerLosesItsFirstSpaceIfTextGetsOne) {
+  GgufVocabulary gguf = Mistral();
+  for (const bool prefix : {true, false}) {
+    gguf.add_space_prefix = prefix;
+    EXPECT_EQ(CodecOf(gguf)->EncodeChat({{{"user", "Hi"}}}, {}).value().strips_first_space, prefix);
+  }
+}
+
+TEST(GgufVocabulary, TheFileSaysWhetherAPromptGetsABos) {
+  for (GgufVocabulary gguf : {Llama3(), Mistral()}) {
+    gguf.add_bos = false;
+    EXPECT_EQ(CodecOf(gguf)->EncodePrompt("").value().tokens, Tokens{});
+  }
+  GgufVocabulary qwen = Convert("qwen_style", "gpt2", "qwen2");
+  qwen.bos = 800;
+  EXPECT_EQ(CodecOf(qwen)->EncodePrompt("").value().tokens, Tokens{});
+  qwen.add_bos = true;
+  EXPECT_EQ(CodecOf(qwen)->EncodePrompt("").value().tokens, Tokens{800});
+}
+
+TEST(GgufVocabulary, AWholeWordOfAMessageNeverBecomesAnAddedToken) {
+  GgufVocabulary gguf = Llama3();
+  const int32_t size = gguf.tokens.size();
+  gguf.tokens.insert(gguf.tokens.end(), {"stop", "go"});
+  gguf.types.insert(gguf.types.end(), {kControl, kUserDefined});
+  gguf.chat_template = "{{ messages[0].content }}";
+  const auto codec = CodecOf(gguf);
+  for (const char* word : {"stop", "go"}) {
+    EXPECT_GE(codec->EncodePrompt(word).value().tokens.back(), size);
+    EXPECT_LT(codec->EncodeChat({{{"user", word}}}, {}).value().tokens.back(), size);
+  }
+}
+
+// So that no padding row is sampled.
+TEST(GgufVocabulary, TokensThatOnlyFillTheEmbeddingsAreLeftOut) {
+  GgufVocabulary gguf = Llama3();
+  const int32_t size = gguf.tokens.size();
+  gguf.tokens.insert(gguf.tokens.end(), {"spare", Cat("[PAD", size + 1, "]")});
+  gguf.types.insert(gguf.types.end(), {kUnused, kUserDefined});
+  EXPECT_EQ(CodecOf(gguf)->vocab_size(), size);
+  EXPECT_EQ(CodecOf(gguf)->eos_token(), gguf.eos);
+}
+
+TEST(GgufVocabulary, WhatIsUnsupportedOrWrongIsNamed) {
+  using V = GgufVocabulary;
+  const V bytes = Llama3(), pieces = Mistral();
+  const std::tuple<const V*, std::function<void(V&)>, const char*> cases[] = {
+      {&bytes, [](V& v) { v.model = "bert"; },
+       R"(model: expected "gpt2" or "llama", found "bert")"},
+      {&bytes, [](V& v) { v.pre_tokenizer = "falcon"; }, R"(gpt-2, phi-2, found "falcon")"},
+      {&bytes, [](V& v) { v.pre_tokenizer = ""; }, "convert the model again"},
+      {&bytes, [](V& v) { v.tokens.clear(); }, "tokens: expected 1 to"},
+      {&bytes, [](V& v) { v.tokens[7] = "\xFF"; }, "tokens: token 7"},
+      {&bytes, [](V& v) { v.types.pop_back(); }, "token_type"},
+      {&bytes, [](V& v) { v.types[9] = 0; }, "token_type: token 9"},
+      {&bytes, [](V& v) { v.merges.clear(); }, "merges"},
+      {&bytes, [](V& v) { v.merges[0] = "ab"; }, "merges"},
+      {&bytes, [](V& v) { v.merges[0] = "a \xC4"; }, "merges"},
+      {&bytes, [](V& v) { v.merges[3] = "q zzz"; }, "merge 3"},
+      {&bytes, [](V& v) { v.bos.reset(); }, "bos_token_id"},
+      {&bytes, [](V& v) { v.eos = -1; }, "eos_token_id"},
+      {&bytes, [](V& v) { v.types.back() = kUnused; }, "the EOS token's id"},
+      {&bytes, [](V& v) { v.add_eos = true; }, "add_eos_token"},
+      {&bytes, [](V& v) { v.add_space_prefix = true; }, "add_space_prefix"},
+      {&pieces, [](V& v) { v.unknown = 640; }, "unknown_token_id"},
+      {&pieces, [](V& v) { v.scores.clear(); }, "scores"},
+      {&pieces, [](V& v) { v.scores[300] = NAN; }, "scores"},
+      {&pieces, [](V& v) { v.tokens[300] = Repeat("a", 257); }, "token 300"},
+      {&pieces, [](V& v) { v.remove_extra_whitespaces = true; }, "remove_extra_whitespaces"},
+  };
+  for (const auto& [original, edit, message] : cases) {
+    V gguf = *original;
+    edit(gguf);
+    EXPECT_TRUE(FailsWith(TextCodec::FromGguf(gguf), absl::StatusCode::kInvalidArgument, message));
+  }
+}
+
+}  // namespace
+}  // namespace reprise
