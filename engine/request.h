@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/chat/prompt.h"
+#include "kernels/sampling.h"
 
 namespace reprise {
 
@@ -77,6 +78,21 @@ struct Request {
   Clock::time_point deadline = Clock::time_point::max();
 
   AnswerRules rules() const { return {json_schema, input.tools, tool_choice, tool_name}; }
+};
+
+// A request that has been checked and tokenised, and may still need a grammar.
+struct TokenizedRequest {
+  Request request;
+  SamplingSettings settings;
+  std::vector<LogitBias> biases;
+  Prompt prompt;
+};
+
+// How much work a caller's thread may spend on a grammar that is not in the cache.
+enum class CompileEffort {
+  kNone,
+  kBrief,  // Some tens of milliseconds, which is enough for most schemas.
+  kFull,
 };
 
 struct ScoredToken {

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <memory>
 #include <span>
@@ -15,6 +14,7 @@
 #include "engine/graph/fusion.h"
 #include "engine/graph/program.h"
 #include "engine/graph/step_batch.h"
+#include "engine/graph/weight_source.h"
 
 namespace reprise {
 
@@ -58,17 +58,6 @@ struct BackendInfo {
   int64_t max_kv_pool_bytes = std::numeric_limits<int64_t>::max();  // Of one layer's pool.
   int default_step_rows = 0;
   int default_step_sequences = 0;
-};
-
-// A weight in a file or a generator. It is read in pieces, so it is never whole in host memory.
-struct WeightSource {
-  Shape shape;
-  Encoding encoding = Encoding::kF32;
-  // Writes `rows` rows, densely, to `out`. Several threads may call it at once.
-  std::function<absl::Status(int64_t first_row, int64_t rows, std::byte* out)> read;
-
-  int64_t row_bytes() const { return EncodedBytes(encoding, shape.width); }
-  int64_t bytes() const { return shape.rows * row_bytes(); }
 };
 
 // A compiled program. One thread at a time uses it.

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/backend/backend.h"
 #include "engine/checkpoint/config.h"
+#include "engine/graph/weight_source.h"
 
 namespace reprise {
 

@@ -6,8 +6,8 @@
 #include "absl/status/statusor.h"
 #include "engine/chat/text_codec.h"
 #include "engine/checkpoint/checkpoint.h"
-#include "engine/engine.h"
 #include "engine/loader/memory_plan.h"
+#include "engine/options.h"
 
 namespace reprise {
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/backend/backend.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/graph/graph.h"
+#include "engine/graph/weight_source.h"
 
 namespace reprise {
 

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "engine/backend/backend.h"
 #include "engine/checkpoint/config.h"
+#include "engine/graph/weight_source.h"
 
 namespace reprise {
 

@@ -15,9 +15,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "engine/engine.h"
 #include "engine/loader/model.h"
 #include "engine/observer.h"
+#include "engine/options.h"
 #include "engine/request.h"
 #include "engine/runtime/answer.h"
 #include "engine/runtime/request_memory.h"

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "engine/chat/text_codec.h"
 #include "engine/constraint/grammar_cache.h"
-#include "engine/engine.h"
+#include "engine/options.h"
 #include "engine/runtime/answer.h"
 #include "engine/runtime/request_memory.h"
 #include "engine/scheduler/sequence.h"

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "absl/status/status.h"
+#include "engine/graph/slot.h"
+#include "kernels/encodings/encoding.h"
+
+namespace reprise {
+
+// A weight in a file or a generator. It is read in pieces, so it is never whole in host memory.
+struct WeightSource {
+  Shape shape;
+  Encoding encoding = Encoding::kF32;
+  // Writes `rows` rows, densely, to `out`. Several threads may call it at once.
+  std::function<absl::Status(int64_t first_row, int64_t rows, std::byte* out)> read;
+
+  int64_t row_bytes() const { return EncodedBytes(encoding, shape.width); }
+  int64_t bytes() const { return shape.rows * row_bytes(); }
+};
+
+}  // namespace reprise

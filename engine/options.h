@@ -1,0 +1,64 @@
+// What an engine is created with, and what it says about itself once it has loaded.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/backend/backend.h"
+#include "engine/observer.h"
+#include "engine/request.h"
+
+namespace reprise {
+
+struct EngineOptions {
+  std::string model;                 // A Hugging Face folder, a GGUF file, or a `random:` name.
+  std::optional<Encoding> quantize;  // Q8_0 or Q4_K, for that model's float weights.
+  std::optional<std::string> chat_template;  // Its text, in place of the model's templates.
+  std::string backend = "auto";
+  BackendOptions backend_options;
+  // What is unset comes from the model, the back end and free memory.
+  std::optional<int> max_context;
+  std::optional<int> max_sequences;
+  std::optional<int> max_batch_tokens;
+  std::optional<int64_t> kv_cache_tokens;
+  Observer* observer = nullptr;  // Outlives the engine.
+
+  bool prefix_cache = true;
+  bool speculation = true;
+  // What a drafted token adds to the time of a step, as a share of it. Unset: it is measured.
+  std::optional<double> draft_row_cost;
+  // How many requests may wait to start, and for how long. Either may be zero: neither applies to a
+  // request that can start at once, or to one that has started and is paused. The time counts from
+  // Request::arrival.
+  int max_queue = 1024;
+  Clock::duration max_queue_time = std::chrono::seconds(60);
+  // For the prompts and grammars of all accepted requests, whether they wait or run.
+  int64_t max_request_bytes = 256 << 20;
+  // The engine counts as hung when a step takes this much longer than its size can explain.
+  Clock::duration hang_time = std::chrono::seconds(30);
+};
+
+// Fixed at load.
+struct EngineInfo {
+  std::string architecture;
+  int context_length = 0;
+  int vocab_size = 0;
+  std::vector<int32_t> eos_token_ids;
+  std::string backend;
+  std::string device;
+  std::string fingerprint;
+  SamplingFields defaults;  // Every field is set.
+
+  int max_sequences = 0;
+  int max_batch_tokens = 0;
+  int64_t kv_cache_tokens = 0;
+  int64_t weight_bytes = 0;
+  int64_t kv_cache_bytes = 0;
+  int64_t hidden_bytes = 0;
+  int64_t scratch_bytes = 0;
+};
+
+}  // namespace reprise
