@@ -8,11 +8,11 @@
 #include <random>
 #include <vector>
 
-#include "engine/base/arithmetic.h"
 #include "engine/base/check.h"
 #include "engine/checkpoint/random.h"
 #include "engine/engine.h"
 #include "engine/scheduler/scheduler.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

@@ -9,4 +9,8 @@ function(reprise_library name)
   endif()
   add_library(reprise_${name} STATIC ${ARG_SOURCES})
   target_link_libraries(reprise_${name} PUBLIC ${ARG_DEPS})
+  add_dependencies(reprise_${name} reprise_check_includes)
 endfunction()
+
+add_custom_target(reprise_check_includes COMMENT "Checking the direction of includes" VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_LIST_DIR}/check_includes.cmake)

@@ -163,9 +163,9 @@ absl::StatusOr<std::optional<RequestId>> Engine::Submit(const TokenizedRequest& 
 
 void Engine::Cancel(RequestId id) { parts_->loop->Post(id, Loop::Order::kCancel); }
 
-void Engine::Hold(RequestId id) { parts_->loop->Post(id, Loop::Order::kHold); }
+void Engine::Suspend(RequestId id) { parts_->loop->Post(id, Loop::Order::kSuspend); }
 
-void Engine::Release(RequestId id) { parts_->loop->Post(id, Loop::Order::kRelease); }
+void Engine::Resume(RequestId id) { parts_->loop->Post(id, Loop::Order::kResume); }
 
 absl::StatusOr<std::vector<int32_t>> Engine::Tokenize(const Input& input) const {
   ASSIGN_OR_RETURN(Prompt prompt, parts_->preparer->Encode(input, std::nullopt));

@@ -45,12 +45,12 @@ class Engine {
   // Ends a request with CANCELLED within two steps, unless it ends first. Does not wait.
   void Cancel(RequestId id);
 
-  // Stops a request's events, after those of at most two more steps, until Release. Meanwhile it
+  // Stops a request's events, after those of at most two more steps, until Resume. Meanwhile it
   // gives up its place and its pages to any request that needs them, and a cancel or a deadline
   // still ends it. Calls take effect in order and do not nest. Neither waits, and both ignore a
   // request that has ended.
-  void Hold(RequestId id);
-  void Release(RequestId id);
+  void Suspend(RequestId id);
+  void Resume(RequestId id);
 
   // The tokens that Generate would give the model, even if they are too many for the context.
   absl::StatusOr<std::vector<int32_t>> Tokenize(const Input& input) const;

@@ -142,7 +142,7 @@ struct Event {
 };
 
 // Runs on the engine's thread, perhaps before Generate has returned, so it must not wait for
-// anything. It may call Cancel, Hold and Release. It is destroyed after the final event.
+// anything. It may call Cancel, Suspend and Resume. It is destroyed after the final event.
 using EventSink = std::function<void(Event)>;
 
 }  // namespace reprise

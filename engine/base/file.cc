@@ -8,6 +8,11 @@
 
 namespace reprise {
 
+bool NothingExistsAt(const std::filesystem::path& path) {
+  std::error_code error;
+  return !std::filesystem::exists(std::filesystem::symlink_status(path, error));
+}
+
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   constexpr uintmax_t kMaxMebibytes = 256;
   std::error_code error;

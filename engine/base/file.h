@@ -10,6 +10,9 @@
 
 namespace reprise {
 
+// False for a link to nothing, which stands for a file that the model needs and that is lost.
+bool NothingExistsAt(const std::filesystem::path& path);
+
 // NOT_FOUND if there is no such file. Refuses one of more than 256 MiB, and a Git LFS pointer.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 

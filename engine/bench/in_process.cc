@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {
@@ -125,9 +125,9 @@ class Race {
     }
     if (is_first) {
       first_tokens_.push_back(step_.end - start_);
-      engine_.Hold(ids_[stream]);
+      engine_.Suspend(ids_[stream]);
       if (first_tokens_.size() < streams_) return;
-      for (const RequestId id : ids_) engine_.Release(id);
+      for (const RequestId id : ids_) engine_.Resume(id);
     } else if (++step_.decoded == streams_ && steps_left_ > 0) {
       decode_steps_.push_back(step_.end - step_before_.end);
       --steps_left_;

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/tokenizer/thinking_block.h"
+
 namespace reprise {
 
 // In these three, every string is plain text: the name of an added token stays text in it.
@@ -43,13 +45,6 @@ struct AnswerRules {
   std::span<const Tool> tools;
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string_view tool_name;
-};
-
-// Where a prompt leaves the model with respect to its thinking block, such as <think> ... </think>.
-enum class ThinkingBlock {
-  kNone,     // All the output is text: a raw prompt, or a template that closed the block.
-  kMayOpen,  // The model thinks if it begins by opening the block.
-  kOpen,     // The template opened the block, so the output begins as reasoning.
 };
 
 struct ToolFormat;

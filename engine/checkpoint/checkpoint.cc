@@ -5,8 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "engine/base/file.h"
 #include "engine/base/status.h"
-#include "engine/checkpoint/absent.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/identity.h"
@@ -41,7 +41,7 @@ absl::StatusOr<bool> HasOwnOutputMatrix(const StoredTensors& tensors, const Mode
 
 // A folder of GGUF files may hold several models, so the user is told to name one.
 absl::Status RefuseGgufFolder(const std::filesystem::path& folder) {
-  if (!IsAbsent(folder / kConfigFile)) return absl::OkStatus();
+  if (!NothingExistsAt(folder / kConfigFile)) return absl::OkStatus();
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
        entry.increment(error)) {
@@ -55,7 +55,7 @@ absl::Status RefuseGgufFolder(const std::filesystem::path& folder) {
 // transformers applies an adapter that lies in a model's folder. Its configuration alone, which a
 // merge may leave behind, changes nothing.
 absl::Status RefuseAdapter(const std::filesystem::path& folder) {
-  const auto has = [&](const char* file) { return !IsAbsent(folder / file); };
+  const auto has = [&](const char* file) { return !NothingExistsAt(folder / file); };
   if (!has(kAdapterConfigFile) || std::ranges::none_of(kAdapterWeightsFiles, has)) {
     return absl::OkStatus();
   }

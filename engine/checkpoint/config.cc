@@ -4,7 +4,6 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
-#include "engine/checkpoint/absent.h"
 #include "engine/checkpoint/family.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/json_fields.h"
@@ -244,7 +243,7 @@ absl::StatusOr<Configs> ReadModelConfig(const std::filesystem::path& folder) {
 absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(folder));
   const std::filesystem::path path = folder / kGenerationConfigFile;
-  if (IsAbsent(path)) return configs;
+  if (NothingExistsAt(path)) return configs;
   RETURN_IF_ERROR(ReadFields(path, [&](JsonFields& fields) {
     configs.generation.sampling = ReadSampling(fields);
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);

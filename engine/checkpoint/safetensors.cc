@@ -8,7 +8,6 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
-#include "engine/checkpoint/absent.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/json_fields.h"
 #include "nlohmann/json.hpp"
@@ -100,7 +99,7 @@ absl::Status AddShards(const std::filesystem::path& index, StoredTensors& tensor
   RETURN_IF_ERROR(WithContext(status, index.string()));
   for (const std::string& shard : shards) {
     const std::filesystem::path path = index.parent_path() / shard;
-    if (IsAbsent(path)) {
+    if (NothingExistsAt(path)) {
       return absl::NotFoundError(Cat(path.string(), ": this shard is missing, though ",
                                      index.filename().string(), " names it; download it"));
     }
@@ -114,8 +113,8 @@ absl::Status AddShards(const std::filesystem::path& index, StoredTensors& tensor
 absl::StatusOr<StoredTensors> OpenSafetensors(const std::filesystem::path& folder) {
   const std::filesystem::path single = folder / kWeightsFile;
   const std::filesystem::path index = folder / kShardIndexFile;
-  const bool is_sharded = IsAbsent(single);
-  if (is_sharded && IsAbsent(index)) {
+  const bool is_sharded = NothingExistsAt(single);
+  if (is_sharded && NothingExistsAt(index)) {
     return absl::NotFoundError(Cat(folder.string(), ": expected model.safetensors or ",
                                    index.filename().string(), ", found neither"));
   }

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/chat/prompt.h"
 #include "engine/constraint/budget.h"
+#include "engine/tokenizer/thinking_block.h"
 #include "engine/tokenizer/vocabulary.h"
 
 namespace reprise {

@@ -17,7 +17,7 @@ struct GrammarCache::Parts {
   std::vector<int32_t> end_tokens;
   std::once_flag indexed;
   std::shared_ptr<const TokenIndex> index;
-  constraint::Recent<std::string, Grammar> grammars{kMaxBytes};
+  constraint::LruCache<std::string, Grammar> grammars{kMaxBytes};
 };
 
 GrammarCache::GrammarCache(const Vocabulary& vocabulary, std::vector<int32_t> end_tokens)

@@ -13,9 +13,9 @@ namespace reprise::constraint {
 
 // Any number of threads may use one at once. A value outlives its entry while anyone holds it.
 template <typename Key, typename Value>
-class Recent {
+class LruCache {
  public:
-  explicit Recent(int64_t max_bytes) : free_bytes_(max_bytes) {}
+  explicit LruCache(int64_t max_bytes) : free_bytes_(max_bytes) {}
 
   // Null if it is not there.
   std::shared_ptr<const Value> Find(const Key& key) {

@@ -68,7 +68,7 @@ class TokenIndex {
                              const constraint::Cursor& cursor) const {
     return lexeme.Typical(cursor, longest_);
   }
-  // For the ordinary tokens. Recent results are kept, and one of those adds to `steps_saved`.
+  // For the ordinary tokens. LruCache results are kept, and one of those adds to `steps_saved`.
   std::shared_ptr<const constraint::Fit> FitAt(const constraint::Lexeme& lexeme,
                                                const constraint::Cursor& typical,
                                                int64_t& steps_saved) const;
@@ -90,7 +90,7 @@ class TokenIndex {
   std::map<int32_t, std::vector<uint32_t>> plain_up_to_;
   constraint::TokenTrie not_plain_;
 
-  mutable constraint::Recent<std::pair<uint64_t, constraint::Cursor>, constraint::Fit> fits_;
+  mutable constraint::LruCache<std::pair<uint64_t, constraint::Cursor>, constraint::Fit> fits_;
 };
 
 }  // namespace reprise

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

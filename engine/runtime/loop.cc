@@ -51,7 +51,7 @@ Loop::Loop(Model& model, const EngineOptions& options, int vocab_size, bool over
       max_queue_time_(options.max_queue_time),
       hang_time_(options.hang_time),
       scheduler_(model.limits(), model.pages()),
-      pace_(model.memory().weights, model.memory().kv_cache / model.pages() / kPageTokens),
+      step_costs_(model.memory().weights, model.memory().kv_cache / model.pages() / kPageTokens),
       backlog_{.vacancies = scheduler_.vacancies()},
       memory_(options.max_request_bytes),
       thread_([this] { Run(); }) {}
@@ -164,7 +164,7 @@ absl::Status Loop::ReadMail() {
 
 void Loop::Obey(RequestId id, Order order) {
   if (order != Order::kCancel) {
-    scheduler_.SetHeld(id, order == Order::kHold);
+    scheduler_.SetHeld(id, order == Order::kSuspend);
   } else if (clients_.contains(id)) {
     Send(id, {.end = absl::CancelledError("the request was cancelled")});
   }
@@ -192,7 +192,7 @@ void Loop::BoundQueue(Clock::time_point now) {
 
 // Submits a step if there is one, and completes the oldest unless another may be submitted first.
 absl::Status Loop::Advance() {
-  const PlannedStep& step = scheduler_.Plan(pace_.prompt_rows(), PriceOfDrafts());
+  const PlannedStep& step = scheduler_.Plan(step_costs_.prompt_rows(), PriceOfDrafts());
   const Clock::time_point now = Clock::now();
   for (const RequestId id : step.started) {
     Client& client = *clients_.at(id);
@@ -209,12 +209,12 @@ absl::Status Loop::Advance() {
 }
 
 DraftPrice Loop::PriceOfDrafts() const {
-  return {.row = draft_row_cost_.value_or(pace_.DraftRowCost()),
+  return {.row = draft_row_cost_.value_or(step_costs_.DraftRowCost()),
           .least_gain = max_in_flight_ > 1 ? kLeastGainWithOverlap : 0};
 }
 
 absl::Status Loop::Submit(const StepBatch& batch) {
-  StepInFlight step = {.submitted = Clock::now(), .size = pace_.Describe(batch)};
+  StepInFlight step = {.submitted = Clock::now(), .size = step_costs_.Describe(batch)};
   step.top_logprobs.reserve(batch.outputs.size());
   for (const StepBatch::Output& output : batch.outputs) {
     step.top_logprobs.push_back(output.settings.top_logprobs);
@@ -234,7 +234,7 @@ absl::Status Loop::Complete() {
   const Clock::time_point now = Clock::now();
   const Clock::duration time = now - std::max(step.submitted, last_step_end_);
   observer_.OnStep({.time = time, .rows = step.size.rows});
-  pace_.Record(step.size, time);
+  step_costs_.Record(step.size, time);
   last_step_end_ = now;
   ++stats_.steps;
   stats_.last_step = std::chrono::system_clock::now();
@@ -298,7 +298,7 @@ void Loop::Flush() {
 void Loop::ExpectProgress(double new_work) {
   double work = new_work;
   for (const StepInFlight& step : in_flight_) work += step.size.work;
-  hangs_at_ = Clock::now() + hang_time_ + pace_.Allowance(work);
+  hangs_at_ = Clock::now() + hang_time_ + step_costs_.Allowance(work);
 }
 
 void Loop::Close(const absl::Status& why) {

@@ -36,7 +36,7 @@ class Loop {
     Clock::time_point deadline;
     Footprint footprint;
   };
-  enum class Order { kCancel, kHold, kRelease };
+  enum class Order { kCancel, kSuspend, kResume };
 
   // With `overlap`, a step is planned and submitted while the one before it runs.
   Loop(Model& model, const EngineOptions& options, int vocab_size, bool overlap,
@@ -73,7 +73,7 @@ class Loop {
   };
   struct StepInFlight {
     Clock::time_point submitted;
-    Pace::Step size;
+    StepCostModel::Step size;
     std::vector<int> top_logprobs;  // How many each output asked for.
   };
 
@@ -107,7 +107,7 @@ class Loop {
 
   // These belong to the thread.
   Scheduler scheduler_;
-  Pace pace_;
+  StepCostModel step_costs_;
   absl::flat_hash_map<RequestId, std::shared_ptr<Client>> clients_;
   std::set<std::pair<Clock::time_point, RequestId>> deadlines_;
   // The requests that have yet to start, by their time of arrival.

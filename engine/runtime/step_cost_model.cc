@@ -21,14 +21,14 @@ constexpr double kMostPlainGrowth = 1.25;
 
 }  // namespace
 
-Pace::Pace(int64_t weight_bytes, int64_t kv_bytes_per_token)
+StepCostModel::StepCostModel(int64_t weight_bytes, int64_t kv_bytes_per_token)
     : weight_bytes_(weight_bytes),
       kv_bytes_per_token_(kv_bytes_per_token),
       last_work_(weight_bytes_),
       last_seconds_(weight_bytes_ / kSlowestBytesPerSecond),
       seconds_per_work_(std::numeric_limits<double>::infinity()) {}
 
-Pace::Step Pace::Describe(const StepBatch& batch) const {
+StepCostModel::Step StepCostModel::Describe(const StepBatch& batch) const {
   Step step = {.rows = batch.rows(), .is_plain = batch.rows() == std::ssize(batch.spans)};
   for (const StepBatch::Span& span : batch.spans) {
     step.work +=
@@ -37,7 +37,7 @@ Pace::Step Pace::Describe(const StepBatch& batch) const {
   return step;
 }
 
-void Pace::Record(const Step& step, Clock::duration time) {
+void StepCostModel::Record(const Step& step, Clock::duration time) {
   last_work_ = step.work;
   last_seconds_ = Seconds(time).count();
   row_work_ = step.work / step.rows;
@@ -56,7 +56,7 @@ void Pace::Record(const Step& step, Clock::duration time) {
   prompt_rows_ = static_cast<int>(std::clamp<double>(fitting, kLeastPromptRows, kMostPromptRows));
 }
 
-double Pace::DraftRowCost() const {
+double StepCostModel::DraftRowCost() const {
   if (plain_seconds_ == 0) return kMostDraftRowCost;
   return std::min(kOutputRowFactor * seconds_per_work_ * row_work_ / plain_seconds_,
                   kMostDraftRowCost);
@@ -64,7 +64,7 @@ double Pace::DraftRowCost() const {
 
 // A step has a fixed cost and one that grows with its work. So a smaller step than the last takes
 // no longer, and a larger one no longer in proportion.
-Clock::duration Pace::Allowance(double work) const {
+Clock::duration StepCostModel::Allowance(double work) const {
   const Seconds expected(last_seconds_ * std::max(work / last_work_, 1.0));
   return std::chrono::ceil<Clock::duration>(std::min(kMargin * expected, kLongestAllowance));
 }

@@ -8,7 +8,7 @@
 
 namespace reprise {
 
-class Pace {
+class StepCostModel {
  public:
   // Streams should get a token this often, however long the prompts beside them are.
   static constexpr std::chrono::milliseconds kStepTime{200};
@@ -22,7 +22,7 @@ class Pace {
     double work = 0;
   };
 
-  Pace(int64_t weight_bytes, int64_t kv_bytes_per_token);
+  StepCostModel(int64_t weight_bytes, int64_t kv_bytes_per_token);
 
   Step Describe(const StepBatch& batch) const;
   void Record(const Step& step, Clock::duration time);

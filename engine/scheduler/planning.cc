@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "engine/base/arithmetic.h"
 #include "engine/scheduler/scheduler.h"
 #include "engine/scheduler/step_outputs.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

@@ -66,12 +66,13 @@ absl::Status CheckSameBits(const Graph& graph, const StepResult& first, const St
   return absl::OkStatus();
 }
 
-Rig::Rig(Backend& backend, const Graph& graph)
+GraphRunner::GraphRunner(Backend& backend, const Graph& graph)
     : backend_(&backend), graph_(graph), inputs_(InputsOf(graph)), outputs_(OutputsOf(graph)) {}
 
-absl::StatusOr<Rig> Rig::Create(Backend& backend, const Graph& graph, const SlotBuffers& weights,
-                                Buffer* pool, const StepLimits& limits) {
-  Rig rig(backend, graph);
+absl::StatusOr<GraphRunner> GraphRunner::Create(Backend& backend, const Graph& graph,
+                                                const SlotBuffers& weights, Buffer* pool,
+                                                const StepLimits& limits) {
+  GraphRunner runner(backend, graph);
   Bindings bindings(graph);
   for (const auto& [id, buffer] : weights) {
     if (graph.LifetimeOf(id)) bindings[id] = {buffer.get()};
@@ -79,16 +80,17 @@ absl::StatusOr<Rig> Rig::Create(Backend& backend, const Graph& graph, const Slot
   for (const SlotId id : graph.SlotsOf(SlotKind::kKvPool)) bindings[id] = {pool};
   for (const SlotId id : graph.SlotsOf(SlotKind::kHidden)) {
     if (!graph.LifetimeOf(id)) continue;
-    ASSIGN_OR_RETURN(rig.hidden_[id], backend.Allocate(limits.BytesOf(graph[id]) + kGuardBytes));
-    bindings[id] = {rig.hidden_[id].get()};
+    ASSIGN_OR_RETURN(runner.hidden_[id], backend.Allocate(limits.BytesOf(graph[id]) + kGuardBytes));
+    bindings[id] = {runner.hidden_[id].get()};
   }
   ASSIGN_OR_RETURN(
-      rig.linked_,
+      runner.linked_,
       Link(backend, {.graphs = {graph}, .replays = {{0, std::move(bindings)}}, .limits = limits}));
-  return rig;
+  return runner;
 }
 
-absl::StatusOr<StepResult> Rig::Run(const StepBatch& batch, const SlotRows& inputs, int runs) {
+absl::StatusOr<StepResult> GraphRunner::Run(const StepBatch& batch, const SlotRows& inputs,
+                                            int runs) {
   for (const SlotId id : inputs_) RETURN_IF_ERROR(Fill(*hidden_[id], inputs.at(id), kInputPoison));
   ASSIGN_OR_RETURN(StepResult first, RunOnce(batch));
   for (int run = 1; run < runs; ++run) {
@@ -103,7 +105,7 @@ absl::StatusOr<StepResult> Rig::Run(const StepBatch& batch, const SlotRows& inpu
   return first;
 }
 
-absl::StatusOr<StepResult> Rig::RunOnce(const StepBatch& batch) {
+absl::StatusOr<StepResult> GraphRunner::RunOnce(const StepBatch& batch) {
   RETURN_IF_ERROR(Fill(*linked_.arena, {}, kInputPoison));
   for (const SlotId id : outputs_) RETURN_IF_ERROR(Fill(*hidden_[id], {}, kOutputPoison));
   RETURN_IF_ERROR(executable().Submit(batch));
@@ -124,14 +126,14 @@ absl::StatusOr<StepResult> Rig::RunOnce(const StepBatch& batch) {
   return result;
 }
 
-absl::Status Rig::Fill(Buffer& buffer, const Rows& live, float padding) {
+absl::Status GraphRunner::Fill(Buffer& buffer, const Rows& live, float padding) {
   staging_ = live.values;
   staging_.resize(buffer.description().bytes / sizeof(float), padding);
   if (staging_.empty()) return absl::OkStatus();
   return backend_->Write({&buffer}, std::as_bytes(std::span(staging_)));
 }
 
-absl::StatusOr<Rows> Rig::ReadLiveRows(SlotId id, const StepBatch& batch, float padding) {
+absl::StatusOr<Rows> GraphRunner::ReadLiveRows(SlotId id, const StepBatch& batch, float padding) {
   Buffer& buffer = *hidden_[id];
   staging_.resize(buffer.description().bytes / sizeof(float));
   RETURN_IF_ERROR(backend_->Read({&buffer}, std::as_writable_bytes(std::span(staging_))));

@@ -25,12 +25,12 @@ struct StepResult {
 // An INTERNAL error, naming the first difference, unless `second` has all the bits of `first`.
 absl::Status CheckSameBits(const Graph& graph, const StepResult& first, const StepResult& second);
 
-class Rig {
+class GraphRunner {
  public:
   // `weights` and `pool` must outlive the result. `pool` is null for a graph that has none.
-  static absl::StatusOr<Rig> Create(Backend& backend, const Graph& graph,
-                                    const SlotBuffers& weights, Buffer* pool,
-                                    const StepLimits& limits);
+  static absl::StatusOr<GraphRunner> Create(Backend& backend, const Graph& graph,
+                                            const SlotBuffers& weights, Buffer* pool,
+                                            const StepLimits& limits);
 
   // Before each of `runs`, the outputs, the scratch arena and all padding rows are filled with NaN.
   // It is an INTERNAL error if two runs differ, or if one writes to an input or a padding row.
@@ -40,7 +40,7 @@ class Rig {
   Executable& executable() { return *linked_.executable; }
 
  private:
-  Rig(Backend& backend, const Graph& graph);
+  GraphRunner(Backend& backend, const Graph& graph);
 
   absl::StatusOr<StepResult> RunOnce(const StepBatch& batch);
   absl::Status Fill(Buffer& buffer, const Rows& live, float padding);

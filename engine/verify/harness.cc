@@ -56,19 +56,19 @@ absl::Status Harness::CreatePool(Shape heads, int pages) {
   StepLimits limits = limits_;
   limits.rows = std::max(limits.rows, kFillRows);
   limits.context = pages * kPageTokens;
-  ASSIGN_OR_RETURN(cache_writer_, Rig::Create(*backend_, graph, {}, pool_.get(), limits));
+  ASSIGN_OR_RETURN(cache_writer_, GraphRunner::Create(*backend_, graph, {}, pool_.get(), limits));
   return absl::OkStatus();
 }
 
-absl::StatusOr<Rig> Harness::Compile(const Graph& graph) const {
-  return Rig::Create(*backend_, graph, weights_, pool_.get(), limits_);
+absl::StatusOr<GraphRunner> Harness::Compile(const Graph& graph) const {
+  return GraphRunner::Create(*backend_, graph, weights_, pool_.get(), limits_);
 }
 
-absl::StatusOr<StepResult> Harness::Check(Rig& rig, const StepBatch& batch, const SlotRows& inputs,
-                                          const CheckOptions& options) {
-  ASSIGN_OR_RETURN(StepResult found, rig.Run(batch, inputs, options.runs));
-  Problem problem{.graph = rig.graph(), .weights = sources_, .batch = batch};
-  for (const SlotId id : InputsOf(rig.graph())) problem.inputs[id] = inputs.at(id);
+absl::StatusOr<StepResult> Harness::Check(GraphRunner& runner, const StepBatch& batch,
+                                          const SlotRows& inputs, const CheckOptions& options) {
+  ASSIGN_OR_RETURN(StepResult found, runner.Run(batch, inputs, options.runs));
+  Problem problem{.graph = runner.graph(), .weights = sources_, .batch = batch};
+  for (const SlotId id : InputsOf(runner.graph())) problem.inputs[id] = inputs.at(id);
   if (options.narrow_with != nullptr) RETURN_IF_ERROR(Narrow(problem, *options.narrow_with));
   RETURN_IF_ERROR(oracle_.Judge(std::move(problem), found));
   return found;

@@ -13,7 +13,7 @@ namespace reprise::verify {
 
 struct CheckOptions {
   int runs = 1;
-  // If set, it picks the columns of a Linear that are compared. The rig must hold a single op.
+  // If set, it picks the columns of a Linear that are compared. The runner must hold a single op.
   Random* narrow_with = nullptr;
 };
 
@@ -24,11 +24,11 @@ class Harness {
                                         const StepLimits& limits, int pages);
 
   // Compiles the graph, or another over the same slots. The result must not outlive the harness.
-  absl::StatusOr<Rig> Compile(const Graph& graph) const;
+  absl::StatusOr<GraphRunner> Compile(const Graph& graph) const;
 
   // Runs a step on both sides, and returns the back end's result if they agree.
-  absl::StatusOr<StepResult> Check(Rig& rig, const StepBatch& batch, const SlotRows& inputs,
-                                   const CheckOptions& options = {});
+  absl::StatusOr<StepResult> Check(GraphRunner& runner, const StepBatch& batch,
+                                   const SlotRows& inputs, const CheckOptions& options = {});
 
   // Gives the rows of `history` random keys and values, on both sides, and fills every other place
   // in the pool with NaN. Like the next, it does nothing if there is no pool.
@@ -47,7 +47,7 @@ class Harness {
   SlotWeights sources_;
   SlotBuffers weights_;
   std::unique_ptr<Buffer> pool_;
-  std::optional<Rig> cache_writer_;  // One KvWrite.
+  std::optional<GraphRunner> cache_writer_;  // One KvWrite.
 };
 
 }  // namespace reprise::verify

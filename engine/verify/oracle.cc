@@ -89,8 +89,9 @@ absl::Status Oracle::Judge(Problem problem, const StepResult& found) {
   const StepBatch& batch = problem.batch;
   const StepLimits limits{.rows = batch.rows(), .outputs = static_cast<int>(batch.outputs.size())};
   ASSIGN_OR_RETURN(const SlotBuffers weights, UploadWeights(*reference_, graph, problem.weights));
-  ASSIGN_OR_RETURN(Rig rig, Rig::Create(*reference_, graph, weights, pool_.get(), limits));
-  ASSIGN_OR_RETURN(StepResult expected, rig.Run(batch, problem.inputs));
+  ASSIGN_OR_RETURN(GraphRunner runner,
+                   GraphRunner::Create(*reference_, graph, weights, pool_.get(), limits));
+  ASSIGN_OR_RETURN(StepResult expected, runner.Run(batch, problem.inputs));
   SlotRows& values = expected.rows;
   values.merge(problem.inputs);
   ASSIGN_OR_RETURN(const SlotRows variances,

@@ -20,15 +20,16 @@ std::vector<uint32_t> RandomMask(int vocabulary, Random& random) {
 
 }  // namespace
 
-void SetWish(StepBatch& batch, size_t index, const Wish& wish) {
+void SetSamplerCase(StepBatch& batch, size_t index, const SamplerCase& sampler_case) {
   StepBatch::Output& output = batch.outputs[index];
-  output.settings = wish.settings;
-  output.first_seen = Append(batch.seen, wish.seen);
-  output.seen_count = static_cast<int32_t>(wish.seen.size());
-  output.first_bias = Append(batch.biases, wish.biases);
-  output.bias_count = static_cast<int32_t>(wish.biases.size());
-  output.first_mask_word = wish.mask.empty() ? kNoMask : Append(batch.masks, wish.mask);
-  output.given_token = wish.given_token;
+  output.settings = sampler_case.settings;
+  output.first_seen = Append(batch.seen, sampler_case.seen);
+  output.seen_count = static_cast<int32_t>(sampler_case.seen.size());
+  output.first_bias = Append(batch.biases, sampler_case.biases);
+  output.bias_count = static_cast<int32_t>(sampler_case.biases.size());
+  output.first_mask_word =
+      sampler_case.mask.empty() ? kNoMask : Append(batch.masks, sampler_case.mask);
+  output.given_token = sampler_case.given_token;
 }
 
 std::vector<uint32_t> MaskOf(const std::vector<int32_t>& allowed, int vocabulary) {
@@ -37,7 +38,7 @@ std::vector<uint32_t> MaskOf(const std::vector<int32_t>& allowed, int vocabulary
   return mask;
 }
 
-std::vector<Wish> PlainWishes() {
+std::vector<SamplerCase> PlainSamplerCases() {
   return {{.settings = {.top_logprobs = 5}},
           {.settings = {.seed = 1, .temperature = 0.6F, .top_k = 20, .top_p = 0.95F}},
           {.settings = {.seed = 2, .temperature = 1, .top_logprobs = 0}},
@@ -45,7 +46,7 @@ std::vector<Wish> PlainWishes() {
           {.settings = {.seed = 4, .temperature = 0.5F, .top_p = 0.5F}}};
 }
 
-std::vector<Wish> SteeredWishes(int vocabulary, Random& random) {
+std::vector<SamplerCase> SteeredSamplerCases(int vocabulary, Random& random) {
   constexpr float kDecisive = 1000;  // More than a model's logits differ by.
   const int32_t last = vocabulary - 1;
   return {{.settings = {.seed = 5, .temperature = 1, .top_k = 20, .top_p = 0.9F},

@@ -10,7 +10,7 @@
 namespace reprise::verify {
 
 // All that the sampler gets for one output, besides its logits and its position.
-struct Wish {
+struct SamplerCase {
   SamplingSettings settings;
   std::vector<SeenToken> seen;
   std::vector<LogitBias> biases;
@@ -18,15 +18,15 @@ struct Wish {
   int32_t given_token = kNotGiven;
 };
 
-// Makes `wish` that of batch.outputs[index].
-void SetWish(StepBatch& batch, size_t index, const Wish& wish);
+// Makes `sampler_case` that of batch.outputs[index].
+void SetSamplerCase(StepBatch& batch, size_t index, const SamplerCase& sampler_case);
 
 std::vector<uint32_t> MaskOf(const std::vector<int32_t>& allowed, int vocabulary);
 
 // One for each of the sampler's cuts.
-std::vector<Wish> PlainWishes();
+std::vector<SamplerCase> PlainSamplerCases();
 
 // Masks, biases, penalties and a given token, each of which decides what is sampled.
-std::vector<Wish> SteeredWishes(int vocabulary, Random& random);
+std::vector<SamplerCase> SteeredSamplerCases(int vocabulary, Random& random);
 
 }  // namespace reprise::verify

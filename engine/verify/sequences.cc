@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::verify {
 namespace {

@@ -13,9 +13,9 @@
 namespace reprise {
 namespace {
 
+using verify::GraphRunner;
 using verify::Harness;
 using verify::Random;
-using verify::Rig;
 using verify::StepResult;
 using verify::Stretch;
 
@@ -131,17 +131,17 @@ class PartCheck {
 
   // A prompt gets several outputs, as a draft or a prompt that is scored does.
   void AskForSamples(StepBatch& batch) {
-    std::vector<verify::Wish> wishes = verify::PlainWishes();
+    std::vector<verify::SamplerCase> sampler_cases = verify::PlainSamplerCases();
     if (batch.spans[0].rows > 1) {
       const auto& sample = std::get<op::Sample>(model_.graphs[RecordedModel::kHead].ops.back());
-      wishes = verify::SteeredWishes(sample.vocabulary, random_);
-      while (batch.outputs.size() < wishes.size()) {
+      sampler_cases = verify::SteeredSamplerCases(sample.vocabulary, random_);
+      while (batch.outputs.size() < sampler_cases.size()) {
         const StepBatch::Output next = batch.outputs.front();
         batch.outputs.insert(batch.outputs.begin(), {next.row - 1, next.position - 1});
       }
     }
     for (size_t i = 0; i < batch.outputs.size(); ++i) {
-      verify::SetWish(batch, i, wishes[i % wishes.size()]);
+      verify::SetSamplerCase(batch, i, sampler_cases[i % sampler_cases.size()]);
     }
   }
 
@@ -153,10 +153,10 @@ class PartCheck {
   }
 
   absl::Status CheckOp(Harness& harness, const Op& op) {
-    ASSIGN_OR_RETURN(Rig rig, harness.Compile(Isolate(graph_, op)));
+    ASSIGN_OR_RETURN(GraphRunner runner, harness.Compile(Isolate(graph_, op)));
     for (Step& step : steps_) {
-      absl::StatusOr<StepResult> result =
-          harness.Check(rig, step.batch, step.known.rows, {.runs = kRuns, .narrow_with = &random_});
+      absl::StatusOr<StepResult> result = harness.Check(runner, step.batch, step.known.rows,
+                                                        {.runs = kRuns, .narrow_with = &random_});
       RETURN_IF_ERROR(WithContext(result.status(), step.name()));
       step.known.rows.merge(result->rows);
       step.known.samples = std::move(result->samples);
@@ -166,11 +166,11 @@ class PartCheck {
 
   // Only here do ops overlap, share scratch, and pass results in the back end's own forms.
   absl::Status CheckWhole(Harness& harness) {
-    ASSIGN_OR_RETURN(Rig rig, harness.Compile(graph_));
+    ASSIGN_OR_RETURN(GraphRunner runner, harness.Compile(graph_));
     for (const Step& step : steps_) {
       for (int run = 0; run < kRuns; ++run) {
         RETURN_IF_ERROR(harness.PoisonCache(step.batch));
-        const absl::StatusOr<StepResult> result = rig.Run(step.batch, step.known.rows);
+        const absl::StatusOr<StepResult> result = runner.Run(step.batch, step.known.rows);
         RETURN_IF_ERROR(WithContext(result.status(), step.name()));
         RETURN_IF_ERROR(WithContext(verify::CheckSameBits(graph_, *result, step.known),
                                     Cat(step.name(), ": it differs from the ops run singly")));

@@ -15,7 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 #include "kernels/cpu/strips.h"
 #include "kernels/encodings/encoding.h"
 

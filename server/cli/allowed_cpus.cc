@@ -6,8 +6,8 @@
 #include <array>
 #include <fstream>
 
-#include "engine/base/arithmetic.h"
 #include "engine/base/cgroups.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

@@ -92,9 +92,9 @@ void Stream::SteerEngine() {
   const bool hold = paused_ || outbox_.bytes() >= kMaxResponseBytes;
   if (std::exchange(held_, hold) == hold) return;
   if (hold) {
-    engine_->Hold(*id_);
+    engine_->Suspend(*id_);
   } else {
-    engine_->Release(*id_);
+    engine_->Resume(*id_);
   }
 }
 

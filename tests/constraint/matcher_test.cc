@@ -236,8 +236,8 @@ TEST(GrammarCache, CompilesOnceAndGivesEveryThreadTheSameMasks) {
   EXPECT_OK(shared.Start(sample.schema, [](GrammarBuilder&) { return InvalidArgument("again"); }));
 }
 
-TEST(Recent, ForgetsWhatWasUsedLongestAgo) {
-  constraint::Recent<int, int> recent(25'000);
+TEST(LruCache, ForgetsWhatWasUsedLongestAgo) {
+  constraint::LruCache<int, int> recent(25'000);
   for (const int key : {1, 2}) recent.Insert(key, std::make_shared<int>(key), 10'000);
   EXPECT_EQ(*recent.Find(1), 1);
   recent.Insert(3, std::make_shared<int>(3), 10'000);

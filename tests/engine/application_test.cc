@@ -98,7 +98,7 @@ TEST_P(ApplicationTest, AHeldPromptStopsScoringAndGoesOnWhereItWas) {
   std::vector<TokenScores> scored;
   const auto sink = [&](const Event& event) {
     if (scored.empty()) {
-      engine_->Hold(known.get());
+      engine_->Suspend(known.get());
       held.set_value();
     }
     scored.insert(scored.end(), event.prompt_logprobs.begin(), event.prompt_logprobs.end());
@@ -109,7 +109,7 @@ TEST_P(ApplicationTest, AHeldPromptStopsScoringAndGoesOnWhereItWas) {
   EXPECT_OK(*Ask(*engine_, {.input = {.prompt_token_ids = Ids(240, 7)}, .max_tokens = 1}).end);
   EXPECT_EQ(engine_->stats().preemptions, 1);
   Between([&] { EXPECT_LE(scored.size(), 3 * 16); });
-  engine_->Release(known.get());
+  engine_->Resume(known.get());
   done.get_future().wait();
   EXPECT_EQ(Ids{0} + IdsOf(scored), request.input.prompt_token_ids);
   EXPECT_TRUE(scored == Ask(*engine_, request).prompt_logprobs);

@@ -197,13 +197,13 @@ TEST_P(LoadTest, AHeldStreamStopsBlocksNobodyAndGoesOnWhenReleased) {
   options_ = {.max_sequences = 1, .kv_cache_tokens = 64};
   ASSERT_OK(Start());
   const Call held = FreezeIn(Repeating(1, 30, 30));
-  engine_->Hold(held.id());
+  engine_->Suspend(held.id());
   Unfreeze();
   EXPECT_EQ(Ask(*engine_, Repeating(2, 30, 30)).token_ids.size(), 30);
   EXPECT_LE(engine_->stats().generation_tokens, 30 + 2);
   EXPECT_EQ(engine_->stats().waiting, 1);
   EXPECT_EQ(engine_->stats().kv_cache_usage, 0);
-  engine_->Release(held.id());
+  engine_->Resume(held.id());
   EXPECT_EQ(held.Wait().token_ids.size(), 30);
 }
 
@@ -213,7 +213,7 @@ TEST_P(LoadTest, ADeadlineEndsAHeldStream) {
   const Call other = FreezeIn(Short());
   request.deadline = Clock::now() + 50ms;
   const Call held(*engine_, request);
-  engine_->Hold(held.id());
+  engine_->Suspend(held.id());
   Unfreeze();
   EXPECT_EQ(held.Wait().end->status().code(), StatusCode::kDeadlineExceeded);
   other.Wait();
@@ -223,8 +223,8 @@ TEST_P(LoadTest, ACancelOrAShutdownEndsAHeldStream) {
   ASSERT_OK(Start());
   const Call cancelled = FreezeIn(Short(100));
   const Call left(*engine_, Short(100));
-  engine_->Hold(cancelled.id());
-  engine_->Hold(left.id());
+  engine_->Suspend(cancelled.id());
+  engine_->Suspend(left.id());
   Unfreeze();
   EXPECT_OK(*Ask(*engine_, Short()).end);
   engine_->Cancel(cancelled.id());
@@ -259,7 +259,7 @@ TEST_P(LoadTest, SlowStepsTakeFewRowsOfAPromptBesideAStream) {
   std::vector<int> rows;
   on_step_ = [&rows](const StepBatch& batch, std::vector<SampledToken>&) {
     rows.push_back(batch.rows());
-    if (batch.rows() > 2) std::this_thread::sleep_for(Pace::kStepTime * 1.1);
+    if (batch.rows() > 2) std::this_thread::sleep_for(StepCostModel::kStepTime * 1.1);
     return absl::OkStatus();
   };
   std::promise<Call> prompt;
@@ -268,30 +268,30 @@ TEST_P(LoadTest, SlowStepsTakeFewRowsOfAPromptBesideAStream) {
   }));
   EXPECT_OK(*prompt.get_future().get().Wait().end);
   engine_->Shutdown();
-  EXPECT_EQ(std::ranges::max(rows), 1 + Pace::kLeastPromptRows);
+  EXPECT_EQ(std::ranges::max(rows), 1 + StepCostModel::kLeastPromptRows);
 }
 
 INSTANTIATE_TEST_SUITE_P(Steps, LoadTest, testing::Bool(), StepsName);
 
-Pace::Step Rows(const Pace& pace, int rows, int first_position = 0) {
+StepCostModel::Step Rows(const StepCostModel& pace, int rows, int first_position = 0) {
   return pace.Describe({.tokens = std::vector<int32_t>(rows),
                         .spans = {{.rows = rows, .first_position = first_position}}});
 }
 
-TEST(Pace, FitsPromptRowsToTheDevice) {
-  Pace pace(1 << 30, 1 << 17);
+TEST(StepCostModel, FitsPromptRowsToTheDevice) {
+  StepCostModel pace(1 << 30, 1 << 17);
   pace.Record(Rows(pace, 2048), 100ms);
   EXPECT_EQ(pace.prompt_rows(), 4096);
   pace.Record(Rows(pace, 1), 10ms);
   EXPECT_EQ(pace.prompt_rows(), 4096);
   pace.Record(Rows(pace, 2048), 60s);
-  EXPECT_EQ(pace.prompt_rows(), Pace::kLeastPromptRows);
+  EXPECT_EQ(pace.prompt_rows(), StepCostModel::kLeastPromptRows);
 }
 
 // 28 GB of weights on two cores: about 1 s for a row alone, and 0.2 s for each of many.
-TEST(Pace, AllowsForASlowModelAndStillNoticesAHangOfAFastOne) {
-  Pace pace(28e9, 160e3);
-  const Pace::Step row = Rows(pace, 1), prompt = Rows(pace, 2048);
+TEST(StepCostModel, AllowsForASlowModelAndStillNoticesAHangOfAFastOne) {
+  StepCostModel pace(28e9, 160e3);
+  const StepCostModel::Step row = Rows(pace, 1), prompt = Rows(pace, 2048);
   EXPECT_GT(pace.Allowance(prompt.work), 2048 * 1s);
   pace.Record(prompt, 400s);
   EXPECT_GT(pace.Allowance(row.work), 10s);
@@ -302,8 +302,8 @@ TEST(Pace, AllowsForASlowModelAndStillNoticesAHangOfAFastOne) {
   EXPECT_LT(pace.Allowance(row.work), 1s);
 }
 
-TEST(Pace, PricesADraftedRowByWhatWideStepsTake) {
-  Pace cpu(1 << 30, 0), gpu(1 << 30, 0);
+TEST(StepCostModel, PricesADraftedRowByWhatWideStepsTake) {
+  StepCostModel cpu(1 << 30, 0), gpu(1 << 30, 0);
   cpu.Record(Rows(cpu, 100), 500ms);
   cpu.Record(Rows(cpu, 1), 25ms);
   EXPECT_NEAR(cpu.DraftRowCost(), 0.25, 1e-9);  // 5 ms, and a quarter more for the head.

@@ -56,9 +56,9 @@ class Projection {
     weights[matrix_] = verify::WeightInMemory(shape_, encoding_, bytes);
     const Graph& graph = problem_.graph;
     ASSIGN_OR_RETURN(const auto buffers, verify::UploadWeights(*backend, graph, weights));
-    ASSIGN_OR_RETURN(auto rig, verify::Rig::Create(*backend, graph, buffers, nullptr,
-                                                   {.rows = problem_.batch.rows()}));
-    ASSIGN_OR_RETURN(const auto found, rig.Run(problem_.batch, problem_.inputs));
+    ASSIGN_OR_RETURN(auto runner, verify::GraphRunner::Create(*backend, graph, buffers, nullptr,
+                                                              {.rows = problem_.batch.rows()}));
+    ASSIGN_OR_RETURN(const auto found, runner.Run(problem_.batch, problem_.inputs));
     ASSIGN_OR_RETURN(auto oracle, verify::Oracle::Create(claimed, {}, 0));
     return oracle.Judge(problem_, found);
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::cuda {
 namespace {

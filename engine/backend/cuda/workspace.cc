@@ -4,7 +4,7 @@
 
 #include "engine/backend/cuda/runtime.h"
 #include "engine/backend/gpu/attention_plan.h"
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 #include "kernels/cuda/kernels.h"
 
 namespace reprise::cuda {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

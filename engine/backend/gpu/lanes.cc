@@ -5,8 +5,8 @@
 #include <future>
 #include <vector>
 
-#include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <span>
 
-#include "engine/base/arithmetic.h"
 #include "engine/base/check.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "engine/backend/vulkan/apu_memory.h"
-#include "engine/base/arithmetic.h"
 #include "engine/base/available_memory.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::vulkan {
 

@@ -7,7 +7,7 @@
 
 #include "engine/backend/gpu/attention_plan.h"
 #include "engine/backend/vulkan/matrix.h"
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::vulkan {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::vulkan {
 namespace {

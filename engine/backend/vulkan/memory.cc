@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::vulkan {
 namespace {

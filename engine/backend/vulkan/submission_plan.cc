@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::vulkan {
 namespace {

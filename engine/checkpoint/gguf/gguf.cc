@@ -10,7 +10,6 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
-#include "engine/checkpoint/absent.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/checkpoint/gguf/part_name.h"
 #include "engine/checkpoint/gguf/settings.h"
@@ -66,7 +65,7 @@ absl::StatusOr<std::vector<Part>> AllParts(const Part& named) {
   for (Split expected = {0, name->count, named.split.tensors}; expected.index < expected.count;
        ++expected.index) {
     const std::string path = name->PathOf(expected.index + 1);
-    if (IsAbsent(path))
+    if (NothingExistsAt(path))
       return absl::NotFoundError(Cat(path, ": this part is missing; download it"));
     ASSIGN_OR_RETURN(Part part, OpenPart(path));
     if (part.split != expected) {

@@ -9,9 +9,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/json_fields.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::gguf {
 namespace {

@@ -113,8 +113,8 @@ TEST_P(Conformance, PaddingRowsLeaveTheCacheAlone) {
     for (const Step& step :
          {whole, Step{{0, 8, 17}}, Step{{1, 5, 3}}, Step{}, Step{{0, 31, 1}, {1, 31, 1}}}) {
       const StepBatch batch = sequences.Batch(step);
-      const SlotRows inputs = verify::RandomInputs(random_, subject.rig.graph(), batch);
-      EXPECT_OK(subject.harness.Check(subject.rig, batch, inputs)) << batch.rows() << " rows";
+      const SlotRows inputs = verify::RandomInputs(random_, subject.runner.graph(), batch);
+      EXPECT_OK(subject.harness.Check(subject.runner, batch, inputs)) << batch.rows() << " rows";
     }
   }
 }

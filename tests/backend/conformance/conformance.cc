@@ -136,8 +136,8 @@ absl::StatusOr<Subject> Conformance::Compile(Case c, const StepLimits& limits, i
   ASSIGN_OR_RETURN(const Graph graph, std::move(c).Finish());
   ASSIGN_OR_RETURN(verify::Harness harness,
                    verify::Harness::Create(*backend_, graph, weights, limits, pages));
-  ASSIGN_OR_RETURN(verify::Rig rig, harness.Compile(graph));
-  return Subject{std::move(harness), std::move(rig)};
+  ASSIGN_OR_RETURN(verify::GraphRunner runner, harness.Compile(graph));
+  return Subject{std::move(harness), std::move(runner)};
 }
 
 absl::Status Conformance::Check(Case c, std::vector<Step> steps, const Edit& edit) {
@@ -155,12 +155,12 @@ absl::Status Conformance::Check(Case c, std::vector<Step> steps, const Edit& edi
 
   ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), LimitsFor(batches), sequences.pages()));
   RETURN_IF_ERROR(subject.harness.FillCache(sequences.History(all), random_));
-  const Graph& graph = subject.rig.graph();
+  const Graph& graph = subject.runner.graph();
   for (size_t i = 0; i < batches.size(); ++i) {
     StepBatch& batch = batches[i];
     SlotRows inputs = verify::RandomInputs(random_, graph, batch);
     if (edit) edit(batch, inputs);
-    RETURN_IF_ERROR(WithContext(subject.harness.Check(subject.rig, batch, inputs).status(),
+    RETURN_IF_ERROR(WithContext(subject.harness.Check(subject.runner, batch, inputs).status(),
                                 Cat("step ", i, ", of ", batch.rows(), " rows")));
   }
   return absl::OkStatus();

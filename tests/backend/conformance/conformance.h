@@ -69,7 +69,7 @@ class Case : public Recorder {
 // A case, compiled.
 struct Subject {
   verify::Harness harness;
-  verify::Rig rig;
+  verify::GraphRunner runner;
 };
 
 using Step = std::vector<Stretch>;

@@ -42,8 +42,8 @@ class Trial {
   absl::Status RunWhole(Subject& subject) {
     RETURN_IF_ERROR(
         subject.harness.FillCache(sequences_.History({kBefore, whole_, kAfter}), random_));
-    inputs_ = verify::RandomInputs(random_, subject.rig.graph(), Batch({whole_}));
-    ASSIGN_OR_RETURN(result_, subject.harness.Check(subject.rig, Batch({whole_}), inputs_));
+    inputs_ = verify::RandomInputs(random_, subject.runner.graph(), Batch({whole_}));
+    ASSIGN_OR_RETURN(result_, subject.harness.Check(subject.runner, Batch({whole_}), inputs_));
     return absl::OkStatus();
   }
 
@@ -51,7 +51,7 @@ class Trial {
     RETURN_IF_ERROR(subject.harness.PoisonCache(Batch({whole_})));
     int first = 0;
     for (const int size : chunking.sizes) {
-      RETURN_IF_ERROR(WithContext(RunChunk(subject.rig, first, size, chunking.company),
+      RETURN_IF_ERROR(WithContext(RunChunk(subject.runner, first, size, chunking.company),
                                   Cat(size, " rows from row ", first)));
       first += size;
     }
@@ -69,21 +69,21 @@ class Trial {
     return batch;
   }
 
-  absl::Status RunChunk(verify::Rig& rig, int first, int size, bool company) {
+  absl::Status RunChunk(verify::GraphRunner& runner, int first, int size, bool company) {
     const Stretch chunk = {0, whole_.first_position + first, size};
     const StepBatch batch = Batch(company ? Step{kBefore, chunk, kAfter} : Step{chunk});
     const int offset = company ? kBefore.rows : 0;
-    SlotRows inputs = verify::RandomInputs(random_, rig.graph(), batch);
+    SlotRows inputs = verify::RandomInputs(random_, runner.graph(), batch);
     for (auto& [id, rows] : inputs) {
       std::ranges::copy(Slice(inputs_[id], first, size).values, rows[offset].begin());
     }
-    ASSIGN_OR_RETURN(StepResult found, rig.Run(batch, inputs));
+    ASSIGN_OR_RETURN(StepResult found, runner.Run(batch, inputs));
     StepResult expected;
     for (auto& [id, rows] : found.rows) {
       rows = Slice(rows, offset, size);
       expected.rows[id] = Slice(result_.rows[id], first, size);
     }
-    return verify::CheckSameBits(rig.graph(), expected, found);
+    return verify::CheckSameBits(runner.graph(), expected, found);
   }
 
   verify::Random& random_;
@@ -131,8 +131,9 @@ class Draft {
 
   Draft(int history, verify::Random& random)
       : random_(random), rejected_{0, history, 2 * kLength}, sequences_({rejected_}, random) {
-    for (const verify::Wish& wish : verify::SteeredWishes(kLogits, random)) wishes_.push_back(wish);
-    for (verify::Wish& wish : wishes_) wish.settings.top_logprobs = 3;
+    for (const verify::SamplerCase& sampler_case : verify::SteeredSamplerCases(kLogits, random))
+      wishes_.push_back(sampler_case);
+    for (verify::SamplerCase& sampler_case : wishes_) sampler_case.settings.top_logprobs = 3;
   }
 
   StepLimits limits() const {
@@ -141,7 +142,7 @@ class Draft {
   int pages() const { return sequences_.pages(); }
 
   absl::Status Prepare(Subject& subject) {
-    inputs_ = verify::RandomInputs(random_, subject.rig.graph(), Batch(0, kLength));
+    inputs_ = verify::RandomInputs(random_, subject.runner.graph(), Batch(0, kLength));
     return subject.harness.FillCache(sequences_.History({rejected_}), random_);
   }
 
@@ -155,7 +156,7 @@ class Draft {
       RETURN_IF_ERROR(Leave(subject, stale, Batch(first, rejected_.rows - first)));
       SlotRows inputs;
       for (const auto& [id, rows] : inputs_) inputs[id] = Slice(rows, first, size);
-      ASSIGN_OR_RETURN(const StepResult result, subject.rig.Run(Batch(first, size), inputs));
+      ASSIGN_OR_RETURN(const StepResult result, subject.runner.Run(Batch(first, size), inputs));
       all.samples.insert(all.samples.end(), result.samples.begin(), result.samples.end());
     }
     return all;
@@ -166,21 +167,21 @@ class Draft {
     StepBatch batch = sequences_.Batch({{0, rejected_.first_position + first, size}});
     MakeEveryRowAnOutput(batch);
     for (int i = 0; i < size && first + i < kLength; ++i)
-      verify::SetWish(batch, i, wishes_[first + i]);
+      verify::SetSamplerCase(batch, i, wishes_[first + i]);
     return batch;
   }
 
   absl::Status Leave(Subject& subject, Stale stale, const StepBatch& batch) {
     if (stale == Stale::kNothing) return absl::OkStatus();
     if (stale == Stale::kNan) return subject.harness.PoisonCache(batch);
-    return subject.rig.Run(batch, verify::RandomInputs(random_, subject.rig.graph(), batch))
+    return subject.runner.Run(batch, verify::RandomInputs(random_, subject.runner.graph(), batch))
         .status();
   }
 
   verify::Random& random_;
   Stretch rejected_;
   verify::Sequences sequences_;
-  std::vector<verify::Wish> wishes_ = verify::PlainWishes();
+  std::vector<verify::SamplerCase> wishes_ = verify::PlainSamplerCases();
   SlotRows inputs_;
 };
 
@@ -282,7 +283,7 @@ TEST_P(Invariance, AcrossThreadCounts) {
                          Compile(Layer(Encoding::kBf16), trial.limits(), trial.pages()));
     ASSERT_OK(trial.RunWhole(subject));
     if (first) {
-      EXPECT_OK(verify::CheckSameBits(subject.rig.graph(), *first, trial.result()));
+      EXPECT_OK(verify::CheckSameBits(subject.runner.graph(), *first, trial.result()));
     }
     first = trial.result();
   }

@@ -196,7 +196,7 @@ TEST_P(Quantized, EncodingsMayDifferFromReplayToReplay) {
       weights.push_back(layer.weights());
       ASSERT_OK_AND_ASSIGN(Subject subject, Compile(std::move(layer), kLimits));
       ASSERT_OK_AND_ASSIGN(singly,
-                           subject.harness.Check(subject.rig, batch, {{in, singly.rows[out]}}));
+                           subject.harness.Check(subject.runner, batch, {{in, singly.rows[out]}}));
     }
     ASSERT_OK_AND_ASSIGN(const Rows together, Replay(graph, weights, kLimits, batch, first));
     EXPECT_OK(verify::CheckSameBits(graph, singly, {.rows = {{out, together}}})) << rows << " rows";

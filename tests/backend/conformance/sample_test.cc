@@ -219,7 +219,7 @@ TEST_P(Sampling, ATokenMayBeTheSampleOfThePreviousStep) {
   ASSERT_OK_AND_ASSIGN(
       const std::vector<Tokens> drawn,
       Pipeline(
-          subject.rig.executable(),
+          subject.runner.executable(),
           {WithTokens({20, 30, 12}), WithTokens({previous(2), 50, previous(0), previous(1), 7}),
            WithTokens({previous(3), previous(0)}), WithTokens({previous(0)})}));
   const std::vector<Tokens> expected = {
@@ -244,7 +244,7 @@ TEST_P(Sampling, APreviousSampleCountsOnceMoreForPenalties) {
   tokens.back() = 5;
   ASSERT_OK_AND_ASSIGN(
       const std::vector<Tokens> drawn,
-      Pipeline(subject.rig.executable(), {WithTokens({5}), WithTokens(tokens, draws)}));
+      Pipeline(subject.runner.executable(), {WithTokens({5}), WithTokens(tokens, draws)}));
   EXPECT_EQ(drawn[1], (Tokens{6, 6, 6, 6, 5, 5, 5}));
 }
 
@@ -258,10 +258,10 @@ TEST_P(Sampling, APreviousSampleMayHaveBeenGivenAndIsPenalizedAfterItsBias) {
       {.settings = {.presence_penalty = -2},
        .biases = {{9, 5}},
        .mask = verify::MaskOf({6, 8}, 64)}};
-  ASSERT_OK_AND_ASSIGN(
-      const std::vector<Tokens> drawn,
-      Pipeline(subject.rig.executable(), {WithTokens({5}, {{.given_token = 9}}),
-                                          WithTokens(Tokens(3, SampleOfPreviousStep(0)), draws)}));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tokens> drawn,
+                       Pipeline(subject.runner.executable(),
+                                {WithTokens({5}, {{.given_token = 9}}),
+                                 WithTokens(Tokens(3, SampleOfPreviousStep(0)), draws)}));
   EXPECT_EQ(drawn, (std::vector<Tokens>{{9}, {6, 9, 6}}));
 }
 

@@ -54,7 +54,7 @@ inline StepBatch BatchOf(const std::vector<Draw>& draws) {
   StepBatch batch = verify::Sequences(step, random).Batch(step);
   for (size_t i = 0; i < draws.size(); ++i) {
     const Draw& d = draws[i];
-    verify::SetWish(batch, i, {d.settings, d.seen, d.biases, d.mask, d.given_token});
+    verify::SetSamplerCase(batch, i, {d.settings, d.seen, d.biases, d.mask, d.given_token});
   }
   return batch;
 }
@@ -101,7 +101,7 @@ class Sampling : public Conformance {
     const SlotId input = c.Input("logits", logits.width, Extent::kOutputs);
     c.Sample(input, vocabulary > 0 ? vocabulary : logits.width);
     ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), kLimits));
-    return subject.harness.Check(subject.rig, BatchOf(draws), {{input, logits}});
+    return subject.harness.Check(subject.runner, BatchOf(draws), {{input, logits}});
   }
 
   // A row's logits are the row of `table` for its token.
@@ -135,7 +135,7 @@ class Sampling : public Conformance {
     }
     if (vocabulary == 1) return draws;
     for (const auto& [settings, seen, biases, mask, given] :
-         verify::SteeredWishes(vocabulary, random_)) {
+         verify::SteeredSamplerCases(vocabulary, random_)) {
       draws.push_back({RandomLogits(vocabulary), settings, seen, kPosition, biases, mask, given});
     }
     return draws;

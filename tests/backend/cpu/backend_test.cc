@@ -117,9 +117,9 @@ TEST_P(CpuPath, AnActivationThatIsNotFiniteSpoilsItsOwnRowOfAQuantizedProduct) {
   for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K, Encoding::kQ6_K}) {
     const verify::SlotWeights sources = {{matrix, RandomBlocks(random, {1, 256}, encoding, 1)}};
     ASSERT_OK_AND_ASSIGN(const auto weights, verify::UploadWeights(*backend, graph, sources));
-    ASSERT_OK_AND_ASSIGN(auto rig,
-                         verify::Rig::Create(*backend, graph, weights, nullptr, {.rows = 4}));
-    ASSERT_OK_AND_ASSIGN(const auto result, rig.Run({.tokens = {0, 0, 0, 0}}, {{x, rows}}));
+    ASSERT_OK_AND_ASSIGN(
+        auto runner, verify::GraphRunner::Create(*backend, graph, weights, nullptr, {.rows = 4}));
+    ASSERT_OK_AND_ASSIGN(const auto result, runner.Run({.tokens = {0, 0, 0, 0}}, {{x, rows}}));
     const verify::Rows& out = result.rows.begin()->second;
     for (int r = 0; r < 4; ++r) EXPECT_EQ(std::isfinite(out[r][0]), r >= 2) << r;
   }

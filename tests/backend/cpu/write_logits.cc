@@ -14,10 +14,10 @@
 
 #include "absl/strings/numbers.h"
 #include "engine/backend/cpu/cpu_backend.h"
-#include "engine/base/arithmetic.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/quantized.h"
 #include "engine/loader/model.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {

@@ -201,11 +201,11 @@ TEST_F(BackendTest, RunningOutOfPartialsChangesNoBit) {
   ASSERT_OK_AND_ASSIGN(auto harness,
                        verify::Harness::Create(*backend, graph, {}, kLimits, sequences.pages()));
   ASSERT_OK(harness.FillCache(sequences.Batch({{0, 0, kLimits.context}}), random));
-  ASSERT_OK_AND_ASSIGN(verify::Rig rig, harness.Compile(graph));
+  ASSERT_OK_AND_ASSIGN(verify::GraphRunner runner, harness.Compile(graph));
   constexpr int kSpanValues = kRows * kHeadSize;
   verify::Rows queries = verify::RandomRows(random, batch.rows(), kHeadSize);
   std::copy_n(queries.values.begin(), kSpanValues, queries.values.begin() + kSpanValues);
-  ASSERT_OK_AND_ASSIGN(const auto result, harness.Check(rig, batch, {{query, queries}}));
+  ASSERT_OK_AND_ASSIGN(const auto result, harness.Check(runner, batch, {{query, queries}}));
   const float* values = result.rows.at(out).values.data();
   EXPECT_TRUE(std::equal(values, values + kSpanValues, values + kSpanValues));
 }
@@ -230,10 +230,10 @@ TEST_F(BackendTest, WindowsMayDifferAndReadNothingBeforeThem) {
                                                  sequences.pages()));
     ASSERT_OK(harness.FillCache(sequences.Batch({{0, kPast + 1 - kWidest, kWidest - 1 + kRows}}),
                                 random));
-    ASSERT_OK_AND_ASSIGN(verify::Rig rig, harness.Compile(graph));
+    ASSERT_OK_AND_ASSIGN(verify::GraphRunner runner, harness.Compile(graph));
     for (const int rows : {1, 3, kRows}) {
       const StepBatch batch = sequences.Batch({{0, kPast, rows}});
-      EXPECT_OK(harness.Check(rig, batch, verify::RandomInputs(random, graph, batch)))
+      EXPECT_OK(harness.Check(runner, batch, verify::RandomInputs(random, graph, batch)))
           << rows << " rows in groups of " << group;
     }
   }

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "engine/backend/cuda/uploader.h"
-#include "engine/base/arithmetic.h"
 #include "engine/checkpoint/random.h"
+#include "kernels/arithmetic.h"
 #include "tests/backend/cuda/emulated_test.h"
 #include "tests/support/random_blocks.h"
 

@@ -106,8 +106,8 @@ TEST_P(Vulkan, ZeroRowsDispatchNothing) {
   ASSERT_OK_AND_ASSIGN(auto subject, Compile(std::move(c), {1, 1, 1, 16}));
   // Of the two buckets, only the one with an output has the gather and the Linear.
   EXPECT_EQ(TakeUsage().calls["vkCmdDispatch"], 2);
-  ASSERT_OK(subject.rig.executable().Submit({}));
-  ASSERT_OK(subject.rig.executable().Wait());
+  ASSERT_OK(subject.runner.executable().Submit({}));
+  ASSERT_OK(subject.runner.executable().Wait());
   EXPECT_TRUE(TakeUsage().calls.empty());
 }
 
@@ -140,14 +140,14 @@ TEST_P(Vulkan, TheTwoLinearShadersAgreeAtTheLargestWidth) {
                                                {kRows, 1, 1, kRows}));
     const verify::Sequences sequences({{.rows = kRows}}, random_);
     const StepBatch all = sequences.Batch({{.rows = kRows}});
-    verify::SlotRows inputs = verify::RandomInputs(random_, subject.rig.graph(), all);
-    ASSERT_OK_AND_ASSIGN(const auto tiled, subject.harness.Check(subject.rig, all, inputs));
+    verify::SlotRows inputs = verify::RandomInputs(random_, subject.runner.graph(), all);
+    ASSERT_OK_AND_ASSIGN(const auto tiled, subject.harness.Check(subject.runner, all, inputs));
     for (const int rows : {kMaxMatvecRows, 1}) {
       verify::Rows& x = inputs.begin()->second;
       x.count = rows;
       x.values.resize(rows * x.width);
       ASSERT_OK_AND_ASSIGN(const auto few,
-                           subject.rig.Run(sequences.Batch({{.rows = rows}}), inputs));
+                           subject.runner.Run(sequences.Batch({{.rows = rows}}), inputs));
       const std::vector<float>& found = few.rows.begin()->second.values;
       EXPECT_EQ(std::memcmp(found.data(), tiled.rows.begin()->second.values.data(),
                             found.size() * sizeof(float)),
@@ -212,9 +212,9 @@ TEST_P(Vulkan, Qwen3sOutputMatrixOf297MiB) {
       verify::Harness::Create(*backend_, graph,
                               {{matrix, RandomTensor("matrix", kShape, Encoding::kBf16, {})}},
                               {1, 1, 1, 16}, 0));
-  ASSERT_OK_AND_ASSIGN(verify::Rig rig, harness.Compile(graph));
+  ASSERT_OK_AND_ASSIGN(verify::GraphRunner runner, harness.Compile(graph));
   const StepBatch batch = verify::Sequences(Decodes({1}), random_).Batch(Decodes({1}));
-  EXPECT_OK(harness.Check(rig, batch, verify::RandomInputs(random_, graph, batch),
+  EXPECT_OK(harness.Check(runner, batch, verify::RandomInputs(random_, graph, batch),
                           {.narrow_with = &random_}));
 }
 
@@ -235,13 +235,13 @@ TEST_P(Vulkan, AttentionAtTheLongestContextThatASoftwareDriverGets) {
                      .spans = {{.rows = kPageTokens}},
                      .pages = std::vector<int32_t>(kContext / kPageTokens)};
   batch.pages.back() = 1;
-  verify::SlotRows inputs = verify::RandomInputs(random_, subject.rig.graph(), batch);
+  verify::SlotRows inputs = verify::RandomInputs(random_, subject.runner.graph(), batch);
   for (auto& [id, rows] : inputs) std::ranges::fill(rows.values, 0.0F);
-  ASSERT_OK(subject.rig.Run(batch, inputs));
+  ASSERT_OK(subject.runner.Run(batch, inputs));
 
   batch.spans[0].first_position = kContext - kPageTokens;
   std::ranges::fill(inputs.rbegin()->second.values, 1.0F);
-  ASSERT_OK_AND_ASSIGN(const auto result, subject.rig.Run(batch, inputs));
+  ASSERT_OK_AND_ASSIGN(const auto result, subject.runner.Run(batch, inputs));
   for (int row = 0; row < kPageTokens; ++row) {
     EXPECT_FLOAT_EQ(result.rows.begin()->second[row][7],
                     (row + 1.0F) / (kContext - kPageTokens + row + 1));
@@ -377,8 +377,8 @@ class PipelineCache : public testing::Test {
     Recorder recorder("add");
     const SlotId x = recorder.Input("x", 8);
     recorder.Output("sum", recorder.Add(x, x));
-    EXPECT_OK(
-        verify::Rig::Create(**backend, *std::move(recorder).Finish(), {}, nullptr, {1, 1, 1, 1}));
+    EXPECT_OK(verify::GraphRunner::Create(**backend, *std::move(recorder).Finish(), {}, nullptr,
+                                          {1, 1, 1, 1}));
     return TakeUsage().initial_cache_bytes;
   }
 

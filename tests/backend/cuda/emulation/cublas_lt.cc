@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "engine/base/arithmetic.h"
+#include "kernels/arithmetic.h"
 #include "kernels/encodings/float16.h"
 #include "tests/backend/cuda/emulation/machine.h"
 

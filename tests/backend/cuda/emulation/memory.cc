@@ -7,8 +7,8 @@
 #include <cstring>
 #include <vector>
 
-#include "engine/base/arithmetic.h"
 #include "engine/base/check.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise::emulation {
 namespace {
