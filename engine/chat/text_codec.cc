@@ -66,6 +66,13 @@ absl::StatusOr<std::optional<int32_t>> FindEos(const Vocabulary& vocabulary,
                          "special_tokens_map.json gives as the eos_token");
 }
 
+absl::StatusOr<MarkedText> RenderSampleChat(const TokenizerFiles& files) {
+  if (!files.chat_template) return absl::NotFoundError("there is no chat template");
+  ASSIGN_OR_RETURN(const auto chat_template,
+                   ChatTemplate::Parse(*files.chat_template, files.token_names));
+  return chat_template->Render({{{"user", "Hi"}}}, {});
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem::path& folder,
@@ -79,7 +86,7 @@ absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem
 
 absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::FromGguf(const GgufVocabulary& vocabulary,
                                                                const GivenTemplate& chat_template) {
-  ASSIGN_OR_RETURN(TokenizerFiles files, InterpretGguf(vocabulary));
+  ASSIGN_OR_RETURN(TokenizerFiles files, InterpretGguf(vocabulary, RenderSampleChat));
   RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
   absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
   if (!codec.ok()) return WithContext(codec.status(), "tokenizer.ggml");

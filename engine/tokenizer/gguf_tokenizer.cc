@@ -8,7 +8,6 @@
 #include "absl/strings/escaping.h"
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
-#include "engine/chat/chat_template.h"
 #include "engine/tokenizer/spelling.h"
 
 namespace reprise {
@@ -218,11 +217,8 @@ absl::StatusOr<std::vector<Bpe::Merge>> MergesByScore(const GgufVocabulary& gguf
 
 // The file says that text gets a space before it, but not whether text after an added token does.
 // Folders have it both ways, and where it does not, their template writes that space itself.
-bool TemplateWritesSpaces(const TokenizerFiles& files) {
-  if (!files.chat_template) return false;
-  const auto chat_template = ChatTemplate::Parse(*files.chat_template, files.token_names);
-  if (!chat_template.ok()) return false;
-  const absl::StatusOr<MarkedText> chat = (*chat_template)->Render({{{"user", "Hi"}}}, {});
+bool TemplateWritesSpaces(const TokenizerFiles& files, SampleChatRenderer render_sample_chat) {
+  const absl::StatusOr<MarkedText> chat = render_sample_chat(files);
   if (!chat.ok()) return false;
   AddedTokens added;
   for (const AddedToken& token : files.spec.added_tokens) added.Insert(token);
@@ -232,7 +228,8 @@ bool TemplateWritesSpaces(const TokenizerFiles& files) {
   return false;
 }
 
-absl::Status ReadSentencePiece(const GgufVocabulary& gguf, TokenizerFiles& files) {
+absl::Status ReadSentencePiece(const GgufVocabulary& gguf, SampleChatRenderer render_sample_chat,
+                               TokenizerFiles& files) {
   TokenizerSpec& spec = files.spec;
   SpelledTables tables = SortTokens(gguf, spec);
   Bpe::Characters characters = {.byte_fallback = true, .fuse_unknown = true};
@@ -247,7 +244,7 @@ absl::Status ReadSentencePiece(const GgufVocabulary& gguf, TokenizerFiles& files
   spec.spaces.marked_by_normalizer = true;
   if (gguf.add_space_prefix.value_or(true)) {
     spec.spaces.stripped_by_decoder = true;
-    if (TemplateWritesSpaces(files)) {
+    if (TemplateWritesSpaces(files, render_sample_chat)) {
       spec.spaces.metaspace = Spaces::Prefix::kFirst;
     } else {
       spec.spaces.prefixed_by_normalizer = true;
@@ -273,7 +270,8 @@ absl::Status ReadSpecialIds(const GgufVocabulary& gguf, TokenizerFiles& files) {
 
 }  // namespace
 
-absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf) {
+absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf,
+                                             SampleChatRenderer render_sample_chat) {
   if (gguf.model != "gpt2" && gguf.model != "llama") {
     return Fault("model", R"(expected "gpt2" or "llama", found )", Escaped(gguf.model));
   }
@@ -288,7 +286,7 @@ absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf) {
   if (gguf.model == "gpt2") {
     ASSIGN_OR_RETURN(add_bos, ReadByteLevel(gguf, files.spec));
   } else {
-    RETURN_IF_ERROR(ReadSentencePiece(gguf, files));
+    RETURN_IF_ERROR(ReadSentencePiece(gguf, render_sample_chat, files));
   }
   if (files.spec.bpe.ids.empty()) return Fault("tokens", "expected some of the normal type");
   if (gguf.add_bos.value_or(add_bos)) {
