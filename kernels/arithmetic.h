@@ -1,3 +1,4 @@
+// Rounding integer division, for host and device code. `value` is at least 0, and `unit` positive.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,7 @@
-// A step as a GPU's kernels see it. A CUDA graph or a command buffer freezes arguments, so all that
-// changes from step to step is here: in one buffer that never moves, filled by one copy beforehand.
+// The description of one step that GPU kernels read. A CUDA graph or a Vulkan command buffer fixes
+// kernel arguments when it is recorded, so everything that changes between steps lives in one
+// buffer at a fixed address: a DeviceStep, followed by the arrays that it refers to. The host fills
+// that buffer with one copy before each step.
 #pragma once
 
 #include <cstddef>
@@ -9,19 +11,24 @@
 
 namespace reprise {
 
+// The token positions in one page of the KV cache.
 inline constexpr int kPagePositions = 16;
-// Attention takes a sequence's positions in chunks of this length, whatever the batch.
+// Attention reads a sequence's positions in chunks of this length, starting at position 0. The
+// chunks do not depend on the batch, so neither do the bits of a result.
 inline constexpr int kChunkPositions = 128;
-// The most queries that one block can attend with. A query is one head of one row.
+// The most queries in one AttentionTask, which one thread block computes. A query is one head of
+// one row.
 inline constexpr int kTaskQueries = 64;
 
+// One token position in the step.
 struct StepRow {
-  int32_t token;  // An id, or ~i for the previous step's sample i.
+  int32_t token;  // A token id, or ~i to stand for sample i of the previous step.
   int32_t position;
-  int32_t first_page;  // Where its sequence's page table starts in `pages`.
+  int32_t first_page;  // Where the sequence's page table starts in DeviceStep::pages.
 };
 
-// As in StepBatch::Output.
+// A row to sample from: the device's form of StepBatch::Output, which describes the fields. The
+// `first_` fields index `seen`, `biases` and `masks` of the DeviceStep.
 struct StepOutput {
   int32_t row;
   int32_t first_seen;
@@ -33,26 +40,29 @@ struct StepOutput {
   int32_t first_mask_word;
 };
 
-// Some of a sequence's queries against some of its chunks, to be done for each KV head.
+// A range of one sequence's queries against a range of its chunks, computed once for each KV head.
+// When a query's chunks are split over several tasks, each task stores partials (the maximum score,
+// sum of weights and weighted values of some chunks), and a FoldTask combines them.
 struct AttentionTask {
   static constexpr int32_t kWhole = -1;
 
-  int32_t first_row;  // The sequence's first in the step.
-  // Queries count the heads that share the KV head, row after row from first_row.
+  int32_t first_row;  // The sequence's first row in the step.
+  // Queries are numbered from first_row, row by row, over the query heads that share one KV head.
   int32_t first_query;
   int32_t queries;
   int32_t first_chunk;
   int32_t end_chunk;
-  // The first chunk that any of these queries sees, which only a window makes more than 0.
+  // The first chunk that any of these queries sees. It is 0 unless there is a sliding window.
   int32_t base_chunk;
-  // kWhole if the task has all the chunks and so writes results. Otherwise chunk base_chunk + c of
-  // the sequence's row r goes to partial number first_partial + r * partials_per_row + c. A task
-  // that starts at base_chunk folds its chunks, and stores only under the last one's number.
+  // kWhole if the task covers all of its queries' chunks, and so writes final results. Otherwise
+  // the partial of chunk base_chunk + c for the sequence's row r has the index first_partial + r *
+  // partials_per_row + c. A task that starts at base_chunk folds its own chunks into one partial,
+  // and stores it at the index of its last chunk.
   int32_t first_partial;
   int32_t partials_per_row;
 };
 
-// The partials that make one row's result.
+// Folds a range of partials, from left to right, into one row's attention result.
 struct FoldTask {
   int32_t row;
   int32_t first_partial;
@@ -75,7 +85,7 @@ struct DeviceStep {
   Section<SeenToken> seen;
   Section<LogitBias> biases;
   Section<uint32_t> masks;
-  // Two arrays that trade places at each step. Null on Vulkan, which binds them instead.
+  // Two arrays that swap roles at each step. Both are null on Vulkan, which binds them as buffers.
   const SampledToken* previous_samples;
   SampledToken* samples;
 
@@ -84,7 +94,8 @@ struct DeviceStep {
     return static_cast<const T*>(At(section.offset));
   }
 
-  // A failed sample counts as token 0, which keeps the step that was already in flight in bounds.
+  // The row's token id. The next step may already be in flight when a sample fails, so a failed
+  // sample reads as token 0, which keeps that step's embedding lookup in bounds.
   constexpr int32_t TokenOf(const StepRow& row) const {
     if (row.token >= 0) return row.token;
     const int32_t token = previous_samples[~row.token].token;

@@ -1,18 +1,19 @@
 // What every back end's sampler shares: its inputs, its result and its noise. Plain data and
 // constexpr functions, so that device code can include it.
 //
-// A token is chosen from a row of logits as follows. Each cut keeps or drops equal logits together.
+// A token is chosen from a row of logits as follows. No filter separates tokens with equal logits.
 //  1. AddBias() changes the logit of each token that has a bias.
 //  2. Penalize() changes the logit of each token that the request has seen.
-//  3. A mask, if there is one, drops the tokens that it does not allow. Nothing below sees them.
+//  3. A mask, if there is one, drops the tokens that it does not allow. Later steps ignore them.
 //  4. At temperature 0 the largest logit wins. Otherwise z = (logit - largest) / temperature.
 //  5. min_p keeps the tokens with exp(z) >= min_p.
 //  6. top_k keeps, of those, the ones that fewer than top_k others exceed.
-//  7. top_p keeps, of those, the likeliest and each one whose betters hold less than top_p of the
-//     remaining sum of exp(z).
+//  7. top_p keeps, of those, the likeliest, and each token for which the likelier ones together
+//     hold less than top_p of the remaining sum of exp(z).
 //  8. The largest z - log(-log(UniformNoise(seed, position, token))) wins.
 // A tie goes to the lowest token id, here and among the likeliest tokens that are reported.
-// An output that is given its token skips all eight steps, and only reports log-probabilities.
+// An output is a row that is sampled. One with a given token, as when a prompt is scored, skips all
+// eight steps and only reports log-probabilities.
 #pragma once
 
 #include <cstdint>
@@ -20,9 +21,9 @@
 namespace reprise {
 
 inline constexpr int kMaxTopLogprobs = 20;
-inline constexpr int kMaxLogitBiases = 1024;  // Of one output.
+inline constexpr int kMaxLogitBiases = 1024;  // For one output.
 
-// What an output has in place of a mask, or of a given token.
+// The values of an output's first_mask_word without a mask, and given_token without a given token.
 inline constexpr int32_t kNoMask = -1;
 inline constexpr int32_t kNotGiven = -1;
 
@@ -43,7 +44,8 @@ struct SamplingSettings {
   }
 };
 
-// A token of a request's prompt or output, and how often the output has it.
+// A token that occurs in a request's prompt or generated text. `output_count` counts only the
+// generated occurrences.
 struct SeenToken {
   int32_t token = 0;
   int32_t output_count = 0;
@@ -70,9 +72,10 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
-// Log-probabilities are those of the logits as they came, and are set only if they were asked for.
+// A sampler's result. Log-probabilities come from the model's raw logits, before biases, penalties,
+// masks and temperature, and are set only if SamplingSettings::top_logprobs asks for them.
 struct SampledToken {
-  // In place of a token, when a logit is NaN or infinite, or the mask allows no token.
+  // The value of `token` when a logit is NaN or infinite, or the mask allows no token.
   static constexpr int32_t kNotFinite = -1;
 
   int32_t token = 0;

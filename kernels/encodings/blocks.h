@@ -1,9 +1,10 @@
 // The quantised encodings, block by block, as GGUF stores them. Plain data and constexpr functions,
 // so that device code can include it.
 //
-// They all have one form. A block holds kValues small integers, in groups of kGroup:
+// In every encoding, a block holds kValues small integers (codes), in groups of kGroup:
 //   value i = Scale(i / kGroup) * Code(i), plus Offset(i / kGroup) if the block has offsets.
-// The product is exact in FP32, so it does not matter whether the sum is fused with it.
+// The product is exact in FP32, so a fused multiply-add gives the same value.
+// Fields named `low` and `high` hold the codes' low four bits and their remaining bits.
 #pragma once
 
 #include <array>
@@ -16,7 +17,8 @@ namespace reprise::block {
 template <int kBytes>
 using Bytes = std::array<uint8_t, kBytes>;
 
-// In each run of kRun bytes, the low halves come first and then the high halves.
+// The 4-bit code i. Each run of kRun bytes holds 2 * kRun codes: the first kRun in its low nibbles,
+// and the rest in its high nibbles.
 template <int kRun, typename Array>
 constexpr int Nibble(const Array& bytes, int i) {
   return (bytes[i / (2 * kRun) * kRun + i % kRun] >> (i / kRun % 2 * 4)) & 15;
@@ -26,7 +28,7 @@ constexpr int Bit(const Bytes<4>& bits, int i) { return (bits[i / 8] >> (i % 8))
 
 struct Q8_0 {
   static constexpr int kValues = 32, kGroup = 32;
-  uint16_t scale;  // F16, as every uint16_t here.
+  uint16_t scale;  // The bits of an F16, like every uint16_t in this file.
   std::array<int8_t, 32> codes;
 
   constexpr float Scale(int /*group*/) const { return F16ToFloat(scale); }
@@ -73,11 +75,13 @@ struct Q5_1 {
   constexpr int Code(int i) const { return Bit(high, i) << 4 | Nibble<16>(low, i); }
 };
 
-// The scales and offsets of eight groups, each a 6-bit multiple of a unit. Offsets are subtracted.
+// The scales and offsets of a Q4_K or Q5_K block's eight groups. Each is a 6-bit multiple of
+// scale_unit or offset_unit. The stored offsets are subtracted, so Offset() negates them.
 struct SixBitFactors {
   uint16_t scale_unit, offset_unit;
-  // Bytes 0 to 3 hold the first four scales, and 4 to 7 the first four offsets. The last four of
-  // each have their low bits in the halves of bytes 8 to 11, and their top bits above the first.
+  // Groups 0 to 3 have their scales in the low six bits of bytes 0 to 3, and their offsets in those
+  // of bytes 4 to 7. Groups 4 to 7 have the low four bits of each in the nibbles of bytes 8 to 11,
+  // and the top two bits in the top of bytes 0 to 7.
   Bytes<12> packed;
 
   constexpr int ScaleUnits(int group) const {
@@ -113,7 +117,8 @@ struct Q5_K : SixBitFactors {
 struct Q6_K {
   static constexpr int kValues = 256, kGroup = 16;
   Bytes<128> low;
-  Bytes<64> high;  // In each run of 32 bytes, two bits of four runs of 32 values.
+  // Each 32 bytes serve 128 values: bit pair p of byte i belongs to value 32 * p + i.
+  Bytes<64> high;
   std::array<int8_t, 16> scale_units;
   uint16_t scale_unit;
 

@@ -55,7 +55,7 @@ struct Codec {
   int block_values;
   int block_bytes;
   void (*decode)(const std::byte*, std::span<float>);
-  void (*encode)(std::span<const float>, std::byte*);
+  void (*encode)(std::span<const float>, std::byte*);  // Null if only decoding exists.
 };
 
 template <typename Block>
@@ -63,7 +63,7 @@ constexpr Codec Quantized(std::string_view name, decltype(Codec::encode) encode 
   return {name, Block::kValues, sizeof(Block), DecodeBlocks<Block>, encode};
 }
 
-// In the order of the enum.
+// Indexed by Encoding.
 constexpr std::array<Codec, kEncodings.size()> kCodecs = {{
     {"f32", 1, 4, DecodeEach<float, Identity>, EncodeEach<float, Identity>},
     {"f16", 1, 2, DecodeEach<uint16_t, F16ToFloat>, EncodeEach<uint16_t, FloatToF16>},

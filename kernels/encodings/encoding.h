@@ -1,4 +1,5 @@
-// The forms in which a row of weights can be stored. The quantised ones are in blocks.h.
+// The formats in which a row of weights can be stored, and conversion to and from FP32. blocks.h
+// defines the quantised formats.
 #pragma once
 
 #include <array>
@@ -19,19 +20,20 @@ inline constexpr std::array kEncodings = {Encoding::kF32,  Encoding::kF16,  Enco
 // Such as "bf16" or "q4_k".
 std::string_view EncodingName(Encoding encoding);
 
-// How many values are stored together. A row, and each count below, is a multiple of it.
+// The values in one block, or 1 for a float type. A row's width, and every count of values passed
+// to the functions below, must be a multiple of this number.
 int BlockValues(Encoding encoding);
 
 inline bool IsQuantized(Encoding encoding) { return BlockValues(encoding) > 1; }
 
-// The size of `count` consecutive values of a row.
+// The size in bytes of `count` consecutive values of a row.
 int64_t EncodedBytes(Encoding encoding, int64_t count);
 
 // Reads values.size() values from `bytes`, which need not be aligned. Exact.
 void Decode(Encoding encoding, const std::byte* bytes, std::span<float> values);
 
-// A float type gets the nearest value that it has for each of `values`, and Q8_0 and Q4_K a close
-// fit. The other encodings are only ever read.
+// Writes `values` to `bytes`. Float types round to nearest, and Q8_0 and Q4_K search for a close
+// fit. The other encodings can only be decoded, and must not be passed here.
 void Encode(Encoding encoding, std::span<const float> values, std::byte* bytes);
 
 }  // namespace reprise

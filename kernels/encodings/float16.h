@@ -33,7 +33,8 @@ constexpr uint16_t FloatToF16(float value) {
   if (magnitude > 0x7f800000) return sign | 0x7e00;
   if (magnitude >= 0x477ff000) return sign | 0x7c00;  // Rounds past kLargestF16.
   if (magnitude < 0x38800000) {
-    // Beside 0.5, FP32's last place is F16's smallest subnormal, so the sum does the rounding.
+    // The result is subnormal. At 0.5, one unit in FP32's last place equals F16's smallest
+    // subnormal, so adding 0.5 does the rounding and leaves the result in the low bits.
     return sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7ff);
   }
   return sign | ((magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13);

@@ -34,7 +34,8 @@ uint16_t F16AtLeast(float scale) {
   return nearest + (F16ToFloat(nearest) < scale);
 }
 
-// The sixteen values scale * code - depth that a group of Q4_K can take.
+// The sixteen values, scale * code - depth, that a group of Q4_K can take. `depth` is how far the
+// lowest of them lies below zero: the negated offset.
 struct Grid {
   float scale = 0;
   float depth = 0;
@@ -44,7 +45,8 @@ int CodeOf(float value, float depth, float inverse_scale) {
   return Nearest((value + depth) * inverse_scale, 0, 15);
 }
 
-// Finds grids for a group, by weighted least squares. A large weight's error counts for more.
+// Fits a Grid to one group of values by weighted least squares. The error of a large value counts
+// for more.
 class GroupFitter {
  public:
   explicit GroupFitter(Group values) : values_(values) {
@@ -83,10 +85,11 @@ class GroupFitter {
  private:
   struct Fit {
     Grid grid;
-    float explained = 0;  // The weighted sum of squares, less the error.
+    float explained = 0;  // The values' weighted sum of squares minus the error: more is better.
   };
 
-  // The best grid for the codes that `grid` gives. One that Q4_K cannot hold explains nothing.
+  // Assigns codes with `grid`, and returns the least-squares grid for those codes. If Q4_K cannot
+  // store that grid, the result has `explained` 0.
   Fit Refit(Grid grid) const {
     const float inverse = Inverse(grid.scale);
     float sum_c = 0;
@@ -112,7 +115,8 @@ class GroupFitter {
   float sum_x_ = 0;  // Of importance * value.
 };
 
-// Stores the multiples of the block's units, on either side of `ideal`, that fit the group best.
+// Rounds the scale and depth of `ideal` up or down to 6-bit multiples of the block's units, and
+// stores whichever of the four combinations fits the group best.
 void StoreFactors(const GroupFitter& fitter, Grid ideal, int group, block::SixBitFactors& factors) {
   const Grid unit{F16ToFloat(factors.scale_unit), F16ToFloat(factors.offset_unit)};
   int scale = 0;

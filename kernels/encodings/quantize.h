@@ -1,4 +1,4 @@
-// Fits blocks to float weights. A weight that is not finite leaves a scale that is not finite.
+// Quantises one block of float weights. If a weight is not finite, neither is the block's scale.
 #pragma once
 
 #include <span>
