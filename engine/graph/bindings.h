@@ -1,4 +1,4 @@
-// What a graph's slots stand for in one replay.
+// Device buffers, and the bindings that map a graph's slots to buffers for one replay.
 #pragma once
 
 #include <cstdint>
@@ -12,20 +12,20 @@ namespace reprise {
 // Positions in a page of the KV cache.
 inline constexpr int kPageTokens = 16;
 
-// Memory on a back end's device. Each back end derives its own.
+// Memory on a back end's device. Each back end has its own subclass.
 class Buffer {
  public:
   enum class Kind {
     kPlain,   // Bytes that the host may read and write: vectors, hidden rows, scratch.
-    kMatrix,  // Laid out as the back end likes.
-    kKvPool,  // Likewise.
+    kMatrix,  // A weight matrix, in a layout private to the back end.
+    kKvPool,  // One layer's pages of the KV cache, in a layout private to the back end.
   };
   struct Description {
     Kind kind = Kind::kPlain;
-    int64_t bytes = 0;                   // What it takes on the device.
-    Shape shape;                         // Of a matrix, or of one token's keys in a pool.
-    Encoding encoding = Encoding::kF32;  // Of a matrix.
-    int pages = 0;                       // Of a pool.
+    int64_t bytes = 0;                   // The size on the device.
+    Shape shape;                         // kMatrix: its shape. kKvPool: [KV heads, head size].
+    Encoding encoding = Encoding::kF32;  // kMatrix only.
+    int pages = 0;                       // kKvPool only.
   };
 
   explicit Buffer(const Description& description) : description_(description) {}
@@ -39,13 +39,14 @@ class Buffer {
   Description description_;
 };
 
+// The memory that one slot refers to during one replay.
 struct Binding {
   Buffer* buffer = nullptr;  // Not owned.
   int64_t offset = 0;        // Bytes into a plain buffer, a multiple of kAlignment.
 
   static constexpr int64_t kAlignment = 256;
 
-  // It may differ from layer to layer, so it is no part of the slot.
+  // A matrix's encoding may differ from layer to layer, so it belongs to the binding, not the slot.
   Encoding encoding() const { return buffer->description().encoding; }
 };
 

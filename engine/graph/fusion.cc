@@ -9,8 +9,8 @@ namespace {
 
 constexpr size_t kMaxFusedLinears = 3;
 
-// Rewrites a graph's ops. A fused op takes the place of its last part, where all that it reads
-// has been made. Parts move past other ops only when none of those needs their results.
+// Rewrites a graph's ops. A fused op takes the place of its last part, because all its inputs have
+// been computed by then. A part moves past other ops only if none of them reads the part's result.
 class Fuser {
  public:
   explicit Fuser(const Graph& graph) : graph_(graph), ops_(graph.ops.begin(), graph.ops.end()) {}
@@ -49,20 +49,23 @@ class Fuser {
     return is_result ? graph_.LifetimeOf(id)->first_op : kNone;
   }
 
-  // The op that reads `id`, if the slot serves nothing else and so can go.
+  // The op that reads `id`, if `id` is scratch and has no other reader, so that fusion can drop it.
   int OnlyReaderOf(SlotId id) const {
     const std::vector<int> readers = graph_.ReadersOf(id);
     return graph_[id].kind == SlotKind::kScratch && readers.size() == 1 ? readers[0] : kNone;
   }
 
-  int OnlyFeederOf(SlotId id) const { return OnlyReaderOf(id) != kNone ? WriterOf(id) : kNone; }
+  // The op that writes `id`, if `id` is scratch and has exactly one reader.
+  int WriterOfSingleUse(SlotId id) const {
+    return OnlyReaderOf(id) != kNone ? WriterOf(id) : kNone;
+  }
 
   bool IsReadBefore(SlotId id, int index) const {
     const std::vector<int> readers = graph_.ReadersOf(id);
     return !readers.empty() && readers[0] < index;
   }
 
-  // Moves the op at `index` into a fused op.
+  // Removes the op at `index` and returns it, to become a part of a fused op.
   template <typename T>
   T Take(int index) {
     T taken = *Get<T>(index);
@@ -102,7 +105,7 @@ class Fuser {
   }
 
   std::optional<op::RmsNorm> TakeHeadNorm(const op::Rope& rope) {
-    const int index = OnlyFeederOf(rope.x);
+    const int index = WriterOfSingleUse(rope.x);
     const auto* norm = Get<op::RmsNorm>(index);
     if (norm == nullptr || graph_.width(norm->weight) != 2 * graph_.width(rope.frequencies)) {
       return std::nullopt;
@@ -112,7 +115,7 @@ class Fuser {
 
   void FuseRopesBefore(int write_index) {
     const op::KvWrite write = *Get<op::KvWrite>(write_index);
-    const int key_index = OnlyFeederOf(write.key);
+    const int key_index = WriterOfSingleUse(write.key);
     const auto* key_rope = Get<op::Rope>(key_index);
     if (key_rope == nullptr || write.key == write.value ||
         2 * graph_.width(key_rope->frequencies) != graph_.width(write.pool)) {
@@ -134,7 +137,7 @@ class Fuser {
   }
 
   const Graph& graph_;
-  std::vector<std::optional<Op>> ops_;  // At their indices in graph_.
+  std::vector<std::optional<Op>> ops_;  // Indexed like graph_.ops. Empty once taken.
 };
 
 }  // namespace

@@ -1,16 +1,17 @@
+// The pass that replaces groups of plain ops by the fused ops of ops.h.
 #pragma once
 
 #include "engine/graph/graph.h"
 
 namespace reprise {
 
-// The fused ops that a back end has.
+// The fused ops that a back end implements.
 struct Fusions {
   bool linear = false;         // Every Linear becomes part of an op::FusedLinear.
-  bool rope_kv_write = false;  // op::FusedRopeKvWrite.
+  bool rope_kv_write = false;  // RoPE and the KV write become an op::FusedRopeKvWrite.
 };
 
-// The same computation over the same slots, so bindings of `graph` hold for the result too.
+// Returns the same computation over the same slots, so bindings made for `graph` stay valid.
 Graph Fuse(const Graph& graph, Fusions fusions);
 
 }  // namespace reprise

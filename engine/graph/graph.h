@@ -1,3 +1,4 @@
+// A graph is a list of ops over named slots. It is recorded once and replayed at every step.
 #pragma once
 
 #include <optional>
@@ -9,7 +10,7 @@
 
 namespace reprise {
 
-// The ops between which a slot's contents are needed, both included.
+// The range of op indices, both ends included, during which a slot's contents are needed.
 struct Lifetime {
   int first_op = 0;
   int last_op = 0;
@@ -20,7 +21,7 @@ struct Lifetime {
 };
 
 // Ops over slots, in the order in which they run. A hidden or scratch slot has one writer at most.
-// Recorder makes a graph. Passes such as Fuse return a new one, and nothing changes one in use.
+// Recorder builds a graph. Passes such as Fuse return a new graph: one in use is never modified.
 struct Graph {
   std::string name;
   std::vector<Slot> slots;
@@ -33,7 +34,7 @@ struct Graph {
   std::vector<SlotId> SlotsOf(SlotKind kind) const;
   // The indices of the ops that read a slot.
   std::vector<int> ReadersOf(SlotId id) const;
-  // From the first op that touches a slot to the last. Nothing if none does.
+  // From the first op that touches a slot to the last. Empty if no op touches it.
   std::optional<Lifetime> LifetimeOf(SlotId id) const;
 };
 

@@ -9,7 +9,8 @@ bool Contains(const std::vector<SlotId>& slots, SlotId id) {
   return std::ranges::find(slots, id) != slots.end();
 }
 
-// What the parts take from outside, and what they make that none of them uses.
+// A fused op reads the slots that its parts read and no part wrote. It writes the results that no
+// part reads.
 Signature Combine(std::string_view name, const std::vector<Op>& parts) {
   Signature whole{name};
   std::vector<SlotId> inner;
@@ -28,33 +29,39 @@ Signature Combine(std::string_view name, const std::vector<Op>& parts) {
   return whole;
 }
 
-Signature Sign(const op::Embed& o) { return {"embed", {o.table, o.tokens}, {o.out}}; }
-Signature Sign(const op::GatherOutputs& o) {
+Signature SignatureFor(const op::Embed& o) { return {"embed", {o.table, o.tokens}, {o.out}}; }
+Signature SignatureFor(const op::GatherOutputs& o) {
   return {"gather_outputs", {o.x, o.output_rows}, {o.out}};
 }
-Signature Sign(const op::RmsNorm& o) { return {"rms_norm", {o.x, o.weight}, {o.out}}; }
-Signature Sign(const op::Linear& o) {
+Signature SignatureFor(const op::RmsNorm& o) { return {"rms_norm", {o.x, o.weight}, {o.out}}; }
+Signature SignatureFor(const op::Linear& o) {
   Signature signature{"linear", {o.x, o.weight}, {o.out}};
   if (o.bias) signature.reads.push_back(*o.bias);
   return signature;
 }
-Signature Sign(const op::Rope& o) { return {"rope", {o.x, o.frequencies, o.positions}, {o.out}}; }
-Signature Sign(const op::KvWrite& o) {
+Signature SignatureFor(const op::Rope& o) {
+  return {"rope", {o.x, o.frequencies, o.positions}, {o.out}};
+}
+Signature SignatureFor(const op::KvWrite& o) {
   return {"kv_write", {o.key, o.value, o.page_tables}, {o.pool}};
 }
-Signature Sign(const op::Attention& o) {
+Signature SignatureFor(const op::Attention& o) {
   return {"attention", {o.query, o.pool, o.page_tables}, {o.out}};
 }
-Signature Sign(const op::SwiGlu& o) { return {"swiglu", {o.gate, o.up}, {o.out}}; }
-Signature Sign(const op::Add& o) { return {"add", {o.a, o.b}, {o.out}}; }
-Signature Sign(const op::Sample& o) { return {"sample", {o.logits, o.settings}, {o.samples}}; }
-Signature Sign(const op::FusedLinear& o) { return Combine("fused_linear", PartsOf(o)); }
-Signature Sign(const op::FusedRopeKvWrite& o) { return Combine("fused_rope_kv_write", PartsOf(o)); }
+Signature SignatureFor(const op::SwiGlu& o) { return {"swiglu", {o.gate, o.up}, {o.out}}; }
+Signature SignatureFor(const op::Add& o) { return {"add", {o.a, o.b}, {o.out}}; }
+Signature SignatureFor(const op::Sample& o) {
+  return {"sample", {o.logits, o.settings}, {o.samples}};
+}
+Signature SignatureFor(const op::FusedLinear& o) { return Combine("fused_linear", PartsOf(o)); }
+Signature SignatureFor(const op::FusedRopeKvWrite& o) {
+  return Combine("fused_rope_kv_write", PartsOf(o));
+}
 
 }  // namespace
 
 Signature SignatureOf(const Op& op) {
-  return std::visit([](const auto& o) { return Sign(o); }, op);
+  return std::visit([](const auto& o) { return SignatureFor(o); }, op);
 }
 
 std::vector<Op> PartsOf(const Op& op) {

@@ -1,5 +1,8 @@
-// The ops. A model records the plain ones; a fused op holds the plain ops that it stands for.
-// Each works on the live rows of its slots and writes no others.
+// The ops of a graph. A model records only plain ops. Fuse (fusion.h) makes the fused ops, each of
+// which holds the plain ops that it replaces, called its parts.
+//
+// A slot has room for the largest step. An op works on the rows that the current step uses, and
+// writes no other row.
 #pragma once
 
 #include <optional>
@@ -36,8 +39,8 @@ struct Linear {
   SlotId out;
 };
 
-// Turns the pair (i, i + half) of each head by position * frequencies[i], a product rounded to
-// FP32. A head is twice as wide as `frequencies`.
+// Rotates values i and i + head size / 2 of each head by the angle position * frequencies[i], with
+// that product rounded to FP32. A head is twice as wide as `frequencies`.
 struct Rope {
   SlotId x, frequencies, positions, out;
 };
@@ -64,24 +67,24 @@ struct Add {
   SlotId a, b, out;
 };
 
-// Picks a token for each output from its first `vocabulary` logits, as kernels/sampling.h says.
+// Picks a token from the first `vocabulary` logits of each row, as kernels/sampling.h specifies.
 struct Sample {
   SlotId logits, settings, samples;
   int vocabulary;
 };
 
-// Linears that read one input, with the norm that makes it and the op that takes their results.
-// The slots that pass between these parts have no memory.
+// Linears that share an input, optionally with the norm that produces the input and the op that
+// consumes their results. Slots that only pass values between the parts get no memory.
 struct FusedLinear {
   std::optional<RmsNorm> norm;
   std::vector<Linear> linears;  // One to three.
-  std::optional<SwiGlu> gate;   // Of linears[0] as the gate and linears[1], the only two.
-  std::optional<Add> residual;  // Whose `b` is the result of the only linear.
+  std::optional<SwiGlu> gate;   // If set, `linears` is exactly {gate, up}.
+  std::optional<Add> residual;  // If set, there is one linear, and its result is `b`.
 
   SlotId input() const { return norm ? norm->x : linears.front().x; }
 };
 
-// All that lies between the QKV projection and attention. The norms are a head wide.
+// Everything between the QKV projection and attention. The norms work on one head at a time.
 struct FusedRopeKvWrite {
   std::optional<RmsNorm> query_norm, key_norm;
   Rope query_rope, key_rope;
@@ -97,6 +100,7 @@ using Op = std::variant<op::Embed, op::GatherOutputs, op::RmsNorm, op::Linear, o
                         op::KvWrite, op::Attention, op::SwiGlu, op::Add, op::Sample,
                         op::FusedLinear, op::FusedRopeKvWrite>;
 
+// An op's name and the slots that it reads and writes.
 struct Signature {
   std::string_view name;
   std::vector<SlotId> reads;
@@ -106,7 +110,7 @@ struct Signature {
 // For a fused op, the slots that pass between its parts are left out.
 Signature SignatureOf(const Op& op);
 
-// The plain ops that `op` stands for, in order. A plain op stands for itself.
+// The parts of a fused op, in the order in which they run. For a plain op, the op itself.
 std::vector<Op> PartsOf(const Op& op);
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// A whole step, which is all that a back end learns about a model.
+// A program describes a whole step: graphs, and the order and bindings with which to replay them.
+// It is all that a back end learns about a model.
 #pragma once
 
 #include <cstdint>
@@ -10,20 +11,22 @@
 
 namespace reprise {
 
-// The most that one step holds.
+// Upper bounds on the size of one step. Buffers are allocated for these sizes.
 struct StepLimits {
   int rows = 0;
   int sequences = 0;
-  int outputs = 0;  // Each has room for a mask and for kMaxLogitBiases biases.
+  int outputs = 0;  // Sampled rows. Each has room for a mask and for kMaxLogitBiases biases.
   int context = 0;  // Positions in one sequence.
-  // Entries of StepBatch::seen. No vocabulary is larger, so any one output fits.
+  // The capacity of StepBatch::seen. No vocabulary may be larger, so one output's tokens always
+  // fit.
   static constexpr int kSeenTokens = 1 << 20;
 
-  // The room that a vector, hidden or scratch slot needs.
+  // The size of a vector, hidden or scratch slot in the largest step.
   int64_t RowsOf(const Slot& slot) const;
   int64_t BytesOf(const Slot& slot) const;
 };
 
+// One run of a graph within a step, such as one layer.
 struct Replay {
   int graph;  // An index into Program::graphs.
   Bindings bindings;
@@ -33,7 +36,7 @@ struct Program {
   std::vector<Graph> graphs;
   std::vector<Replay> replays;  // In the order in which they run.
   StepLimits limits;
-  // The part of the scratch arena that the back end asked to have for itself.
+  // The part of the scratch arena reserved for the back end (Backend::WorkspaceBytes).
   Binding workspace;
 };
 

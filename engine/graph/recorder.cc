@@ -42,21 +42,21 @@ void Recorder::Output(std::string_view name, SlotId result) {
 }
 
 SlotId Recorder::Embed(SlotId table) {
-  const op::Embed op{table, Request("tokens", Extent::kBatch),
-                     Result(Extent::kBatch, graph_.width(table))};
+  const op::Embed op{table, RequestSlot("tokens", Extent::kBatch),
+                     NewResult(Extent::kBatch, graph_.width(table))};
   Record(op, Is(table, SlotKind::kMatrix), "a matrix");
   return op.out;
 }
 
 SlotId Recorder::GatherOutputs(SlotId x) {
-  const op::GatherOutputs op{x, Request("output_rows", Extent::kOutputs),
-                             Result(Extent::kOutputs, graph_.width(x))};
+  const op::GatherOutputs op{x, RequestSlot("output_rows", Extent::kOutputs),
+                             NewResult(Extent::kOutputs, graph_.width(x))};
   Record(op, IsRows(x, Extent::kBatch), "the step's rows");
   return op.out;
 }
 
 SlotId Recorder::RmsNorm(SlotId x, SlotId weight, float epsilon) {
-  const op::RmsNorm op{x, weight, ResultLike(x), epsilon};
+  const op::RmsNorm op{x, weight, NewResultLike(x), epsilon};
   Record(
       op,
       IsRows(x) && Is(weight, SlotKind::kVector) && Divides(graph_.width(weight), graph_.width(x)),
@@ -66,7 +66,7 @@ SlotId Recorder::RmsNorm(SlotId x, SlotId weight, float epsilon) {
 
 SlotId Recorder::Linear(SlotId x, SlotId weight, std::optional<SlotId> bias) {
   const Shape shape = graph_[weight].shape;
-  const op::Linear op{x, weight, bias, Result(graph_[x].extent, shape.rows)};
+  const op::Linear op{x, weight, bias, NewResult(graph_[x].extent, shape.rows)};
   const bool bias_fits =
       !bias || (Is(*bias, SlotKind::kVector) && graph_.width(*bias) == shape.rows);
   Record(op,
@@ -76,7 +76,7 @@ SlotId Recorder::Linear(SlotId x, SlotId weight, std::optional<SlotId> bias) {
 }
 
 SlotId Recorder::Rope(SlotId x, SlotId frequencies) {
-  const op::Rope op{x, frequencies, Request("positions", Extent::kBatch), ResultLike(x)};
+  const op::Rope op{x, frequencies, RequestSlot("positions", Extent::kBatch), NewResultLike(x)};
   Record(op,
          IsRows(x, Extent::kBatch) && Is(frequencies, SlotKind::kVector) &&
              Divides(2 * graph_.width(frequencies), graph_.width(x)),
@@ -86,16 +86,16 @@ SlotId Recorder::Rope(SlotId x, SlotId frequencies) {
 
 void Recorder::KvWrite(SlotId key, SlotId value, SlotId pool) {
   const Shape heads = graph_[pool].shape;
-  Record(op::KvWrite{key, value, Request("page_tables", Extent::kBatch), pool},
-         IsRows(key, Extent::kBatch) && AreLikeRows(key, value) && Is(pool, SlotKind::kKvPool) &&
-             graph_.width(key) == heads.rows * heads.width,
+  Record(op::KvWrite{key, value, RequestSlot("page_tables", Extent::kBatch), pool},
+         IsRows(key, Extent::kBatch) && AreRowsOfOneShape(key, value) &&
+             Is(pool, SlotKind::kKvPool) && graph_.width(key) == heads.rows * heads.width,
          "keys and values as wide as the pool's heads together");
 }
 
 SlotId Recorder::Attention(SlotId query, SlotId pool, float scale, int window) {
   const Shape heads = graph_[pool].shape;
-  const op::Attention op{query, pool,  Request("page_tables", Extent::kBatch), ResultLike(query),
-                         scale, window};
+  const op::Attention op{
+      query, pool, RequestSlot("page_tables", Extent::kBatch), NewResultLike(query), scale, window};
   Record(op,
          IsRows(query, Extent::kBatch) && Is(pool, SlotKind::kKvPool) &&
              Divides(heads.rows * heads.width, graph_.width(query)),
@@ -104,20 +104,20 @@ SlotId Recorder::Attention(SlotId query, SlotId pool, float scale, int window) {
 }
 
 SlotId Recorder::SwiGlu(SlotId gate, SlotId up) {
-  const op::SwiGlu op{gate, up, ResultLike(gate)};
-  Record(op, AreLikeRows(gate, up), "rows of one shape");
+  const op::SwiGlu op{gate, up, NewResultLike(gate)};
+  Record(op, AreRowsOfOneShape(gate, up), "rows of one shape");
   return op.out;
 }
 
 SlotId Recorder::Add(SlotId a, SlotId b) {
-  const op::Add op{a, b, ResultLike(a)};
-  Record(op, AreLikeRows(a, b), "rows of one shape");
+  const op::Add op{a, b, NewResultLike(a)};
+  Record(op, AreRowsOfOneShape(a, b), "rows of one shape");
   return op.out;
 }
 
 void Recorder::Sample(SlotId logits, int vocabulary) {
-  Record(op::Sample{logits, Request("sampling", Extent::kOutputs),
-                    Request("samples", Extent::kOutputs), vocabulary},
+  Record(op::Sample{logits, RequestSlot("sampling", Extent::kOutputs),
+                    RequestSlot("samples", Extent::kOutputs), vocabulary},
          IsRows(logits, Extent::kOutputs) && vocabulary > 0 && vocabulary <= graph_.width(logits),
          Cat("output rows with a logit for each of ", vocabulary, " tokens"));
 }
@@ -145,15 +145,15 @@ SlotId Recorder::Declare(Slot slot) {
   return static_cast<SlotId>(graph_.slots.size() - 1);
 }
 
-SlotId Recorder::Request(std::string_view name, Extent extent) {
+SlotId Recorder::RequestSlot(std::string_view name, Extent extent) {
   return Declare({std::string(name), SlotKind::kRequest, extent, {0, 1}});
 }
 
-SlotId Recorder::Result(Extent extent, int64_t width) {
+SlotId Recorder::NewResult(Extent extent, int64_t width) {
   return Declare({Cat("t", graph_.ops.size()), SlotKind::kScratch, extent, {0, width}});
 }
 
-SlotId Recorder::ResultLike(SlotId x) { return Result(graph_[x].extent, graph_.width(x)); }
+SlotId Recorder::NewResultLike(SlotId x) { return NewResult(graph_[x].extent, graph_.width(x)); }
 
 bool Recorder::Is(SlotId id, SlotKind kind) const { return graph_[id].kind == kind; }
 
@@ -165,13 +165,13 @@ bool Recorder::IsRows(SlotId id, Extent extent) const {
   return IsRows(id) && graph_[id].extent == extent;
 }
 
-bool Recorder::AreLikeRows(SlotId a, SlotId b) const {
+bool Recorder::AreRowsOfOneShape(SlotId a, SlotId b) const {
   return IsRows(a) && IsRows(b, graph_[a].extent) && graph_.width(a) == graph_.width(b);
 }
 
-void Recorder::Record(const Op& op, bool fits, std::string_view expected) {
+void Recorder::Record(const Op& op, bool is_valid, std::string_view expected) {
   graph_.ops.push_back(op);
-  if (fits) return;
+  if (is_valid) return;
   const Signature signature = SignatureOf(op);
   std::string found;
   for (const SlotId id : signature.reads) {

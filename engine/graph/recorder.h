@@ -1,3 +1,4 @@
+// The interface through which a model declares its weights and records its ops.
 #pragma once
 
 #include <optional>
@@ -9,13 +10,13 @@
 
 namespace reprise {
 
-// Builds a Graph. Shapes are checked as each op is recorded, and Finish reports the first mismatch,
-// so a model reads as its formulas.
+// Builds a Graph. Shapes are checked as each op is recorded, but only Finish reports the first
+// mismatch, so model code needs no error handling.
 class Recorder {
  public:
   explicit Recorder(std::string name);
 
-  // Declaring a weight is all it takes to have it loaded. A name that comes again is the same slot.
+  // Declaring a weight is all it takes to have it loaded. A repeated name gives the same slot.
   SlotId Matrix(std::string_view name, int64_t rows, int64_t width);
   SlotId Vector(std::string_view name, int64_t width);
   SlotId KvPool(int64_t kv_heads, int64_t head_size);
@@ -25,6 +26,7 @@ class Recorder {
   // Makes an op's result a hidden slot that the graph writes.
   void Output(std::string_view name, SlotId result);
 
+  // Each of these appends the op of the same name in ops.h, and returns the slot of its result.
   SlotId Embed(SlotId table);
   SlotId GatherOutputs(SlotId x);
   SlotId RmsNorm(SlotId x, SlotId weight, float epsilon);
@@ -40,15 +42,16 @@ class Recorder {
 
  private:
   SlotId Declare(Slot slot);
-  SlotId Request(std::string_view name, Extent extent);
-  SlotId Result(Extent extent, int64_t width);
-  SlotId ResultLike(SlotId x);
+  SlotId RequestSlot(std::string_view name, Extent extent);
+  SlotId NewResult(Extent extent, int64_t width);
+  SlotId NewResultLike(SlotId x);
   bool Is(SlotId id, SlotKind kind) const;
+  // Whether the slot holds activations, as a hidden or scratch slot does.
   bool IsRows(SlotId id) const;
   bool IsRows(SlotId id, Extent extent) const;
-  bool AreLikeRows(SlotId a, SlotId b) const;
-  // Appends `op`. Unless it `fits`, the recording fails with what was `expected`.
-  void Record(const Op& op, bool fits, std::string_view expected);
+  bool AreRowsOfOneShape(SlotId a, SlotId b) const;
+  // Appends `op`. If its operands are invalid, the recording fails with `expected` in the message.
+  void Record(const Op& op, bool is_valid, std::string_view expected);
 
   Graph graph_;
   absl::Status status_;

@@ -10,7 +10,7 @@ namespace {
 
 using Placement = ScratchPlan::Placement;
 
-// The lowest offset at which `next` meets none of `placed` while both are live.
+// The lowest offset at which `next` overlaps no slot in `placed` that is live at the same time.
 int64_t FirstFit(std::vector<Placement> placed, const Placement& next) {
   std::ranges::sort(placed, {}, &Placement::offset);
   int64_t offset = 0;

@@ -1,4 +1,4 @@
-// Lays out a graph's scratch slots so that those never live together share memory.
+// Lays out a graph's scratch slots in one arena. Slots with disjoint lifetimes share memory.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct ScratchPlan {
     int64_t bytes = 0;
   };
   std::vector<Placement> placements;  // One for each scratch slot that an op touches.
-  int64_t bytes = 0;
+  int64_t bytes = 0;                  // The size of the arena.
 };
 
 ScratchPlan PlanScratch(const Graph& graph, const StepLimits& limits);

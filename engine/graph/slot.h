@@ -1,4 +1,5 @@
-// A slot names a tensor in a graph. It has a shape, but no address and no live size.
+// A slot names a tensor in a graph. It has a shape, but no address, which a binding supplies, and
+// no count of rows in use, which each step supplies.
 #pragma once
 
 #include <cstdint>
@@ -10,24 +11,24 @@ namespace reprise {
 enum class SlotId : int {};
 
 enum class SlotKind {
-  // Bound for each layer, at load.
+  // Weights and the KV cache, which are bound for each layer when the model is loaded.
   kMatrix,  // Weights, [rows, width], in the encoding that the binding names.
   kVector,  // Weights, [1, width], widened to FP32.
-  kKvPool,  // Pages of keys and values, each token's being [KV heads, head size].
+  kKvPool,  // Pages of keys and values, [KV heads, head size] of each for every token.
   // A part of the StepBatch. The executable copies it into a buffer of its own that never moves.
   kRequest,
-  // FP32 rows that outlive the graph.
+  // FP32 rows that pass from one replay to the next: the residual stream.
   kHidden,
-  // Rows that live between two ops. They are FP32, except that a back end may store a slot that
-  // only Linear ops read in the form in which its matmul wants it.
+  // Intermediate rows within one replay. They are FP32, except that if only Linear ops read the
+  // slot, a back end may store it in the format that its matmul takes.
   kScratch,
 };
 
 // What decides how many rows a slot has.
 enum class Extent {
-  kFixed,    // Its shape.
-  kBatch,    // The step's rows.
-  kOutputs,  // The step's outputs.
+  kFixed,    // Shape::rows.
+  kBatch,    // One for each token position in the step.
+  kOutputs,  // One for each sampled row of the step (StepBatch::outputs).
 };
 
 struct Shape {

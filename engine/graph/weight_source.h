@@ -1,3 +1,4 @@
+// How a checkpoint hands a weight to a back end, without either knowing the other.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +11,12 @@
 
 namespace reprise {
 
-// A weight in a file or a generator. It is read in pieces, so it is never whole in host memory.
+// A weight that comes from a file or a generator. It is read a few rows at a time, so it is never
+// whole in host memory.
 struct WeightSource {
   Shape shape;
   Encoding encoding = Encoding::kF32;
-  // Writes `rows` rows, densely, to `out`. Several threads may call it at once.
+  // Writes `rows` rows, without padding, to `out`. Several threads may call it at once.
   std::function<absl::Status(int64_t first_row, int64_t rows, std::byte* out)> read;
 
   int64_t row_bytes() const { return EncodedBytes(encoding, shape.width); }
