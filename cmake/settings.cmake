@@ -16,8 +16,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+  # With paths relative to the checkout, one cache serves every checkout and build folder.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 # Designated initializers leave fields at their defaults on purpose. Contraction is off because a
@@ -27,12 +28,20 @@ set(REPRISE_CXX_FLAGS -Wall -Wextra -Werror -Wno-missing-field-initializers -ffp
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${REPRISE_CXX_FLAGS}>")
 include_directories(${PROJECT_SOURCE_DIR})
 
-set(REPRISE_SANITIZE "" CACHE STRING "address (with UBSan) or thread; scripts/sanitize sets it")
+set(REPRISE_SANITIZE "" CACHE STRING "address, thread or fuzz; scripts/sanitize and scripts/fuzz set it")
 if(REPRISE_SANITIZE)
-  string(REPLACE address address,undefined sanitizers ${REPRISE_SANITIZE})
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG") # Debian's libraries have NDEBUG's layouts.
-  # They also have GCC's names for some templates, which Clang 18 gave up.
-  add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -fclang-abi-compat=17
-                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  string(REGEX REPLACE "address|fuzz" address,undefined sanitizers ${REPRISE_SANITIZE})
   add_link_options(-fsanitize=${sanitizers})
+  # NDEBUG stays, because Debian's libraries have its layouts. Instrumented code draws false warnings.
+  set(REPRISE_SANITIZER_FLAGS -fsanitize=${sanitizers} -fno-sanitize-recover=all -O1 -g1 -w
+                              -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # Debian's libraries have GCC's names for some templates, which Clang 18 gave up.
+    add_compile_options(-fclang-abi-compat=17)
+  endif()
+  # engine/ and server/ add the flags themselves. The kernels and the tests would double the time of
+  # the build, so only ThreadSanitizer, which must see every lock, is given them too.
+  if(REPRISE_SANITIZE STREQUAL thread)
+    add_compile_options(${REPRISE_SANITIZER_FLAGS})
+  endif()
 endif()

@@ -1,3 +1,5 @@
+add_compile_options(${REPRISE_SANITIZER_FLAGS})
+
 foreach(folder backend base bench chat checkpoint constraint graph loader models runtime scheduler
                tokenizer verify)
   add_subdirectory(${folder})

@@ -44,36 +44,52 @@ install_packages() {
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 }
 
-# Puts the conda-forge programs of a use on PATH. Fails if that takes micromamba and there is none.
+# install_tools USE [FOLDER]: puts the conda-forge programs of a use on PATH, from .cache/FOLDER. Uses
+# that each bring a Python must share a folder. Fails if that takes micromamba and there is none.
 install_tools() {
-  local prefix=$root/.cache/$1 tools
+  local prefix=$root/.cache/${2-$1} tools verb=create
   read -ra tools <<<"$(packages_for "$1" | tr '\n' ' ')"
-  if [[ $(cat "$prefix/installed" 2>/dev/null) != "${tools[*]}" ]]; then
+  if [[ $(cat "$prefix/installed-$1" 2>/dev/null) != "${tools[*]}" ]]; then
     command -v micromamba >/dev/null || return 1
     echo "Installing ${tools[*]} in $prefix" >&2
-    rm -rf "$prefix"
-    micromamba create -q -y -p "$prefix" -c conda-forge "${tools[@]}" >&2 ||
+    [[ ! -d $prefix/conda-meta ]] || verb=install
+    micromamba "$verb" -q -y -p "$prefix" -c conda-forge "${tools[@]}" >&2 ||
       fail "micromamba could not install ${tools[*]}"
-    echo "${tools[*]}" >"$prefix/installed"
+    echo "${tools[*]}" >"$prefix/installed-$1"
   fi
   PATH=$prefix/bin:$PATH
 }
 
-install_test_tools() {
-  install_tools test-tools ||
-    echo "There is no micromamba to install grpcurl and the GGUF tools; tests that lack them will skip." >&2
-}
-
 # configure ON|OFF: makes build/ a Ninja build, with or without the tests.
 configure() {
+  if [[ -f $root/build/build.ninja ]] && grep -qx "REPRISE_TESTS:BOOL=$1" "$root/build/CMakeCache.txt"; then
+    return
+  fi
   cmake -S "$root" -B "$root/build" -G Ninja -DREPRISE_TESTS="$1" --log-level=WARNING >/dev/null
 }
 
-# build_sanitized address|thread TARGET...: builds with Clang in build-address/ or build-thread/.
+# build_sanitized address|thread|fuzz TARGET...: builds in build-address/, build-thread/ or build-fuzz/.
+# `address` keeps the usual compiler, so that it finds build/'s kernels and tests in the compiler's
+# cache. The other two use Clang.
 build_sanitized() {
-  local use
-  for use in build test sanitize; do install_packages "$use"; done
-  CC=clang-19 CXX=clang++-19 cmake -S "$root" -B "$root/build-$1" -G Ninja --log-level=WARNING \
+  local compilers=()
+  install_packages build
+  install_packages test
+  if [[ $1 != address ]]; then
+    install_packages clang
+    compilers=(CC=clang-19 CXX=clang++-19)
+  fi
+  env "${compilers[@]}" cmake -S "$root" -B "$root/build-$1" -G Ninja --log-level=WARNING \
     -DREPRISE_SANITIZE="$1" -DREPRISE_CUDA=OFF -DCMAKE_DISABLE_FIND_PACKAGE_Vulkan=ON >/dev/null
   ninja -C "$root/build-$1" -j "$(nproc)" "${@:2}"
+}
+
+# The names of the tests that need the test model or an outside program, or take seconds.
+# shellcheck disable=SC2034
+readonly slow_tests='RealModel|Jsonschema|(^|/)Slow'
+
+# run_tests BUILD-FOLDER "LABEL..." [CTEST ARGS]
+run_tests() {
+  ctest --test-dir "$root/$1" -j "$(nproc)" --output-on-failure --no-tests=error \
+    -L "^(${2// /|})\$" "${@:3}"
 }
