@@ -1,8 +1,9 @@
 reprise_library(cpu_kernels SOURCES panels.cc sampler.cc strips.cc DEPS reprise_encodings)
 
-# Compiles kernels.cc for one instruction set, with the flags that follow its name. It is optimised
-# in every build type, so that small functions of shared headers are inlined and leave no copy with
-# wide instructions behind. The test cpu_paths_share_no_code holds it to that.
+# Compiles kernels.cc for one instruction set (a "path"), with the compiler flags that follow the
+# path's name. The object is optimised in every build type, so that the small functions of shared
+# headers are inlined. An out-of-line copy with wide instructions could be chosen by the linker for
+# all callers. The test cpu_paths_share_no_code checks that there is none.
 function(reprise_cpu_path path)
   add_library(reprise_cpu_${path} OBJECT kernels.cc)
   target_compile_definitions(reprise_cpu_${path} PRIVATE REPRISE_CPU_PATH=${path} REPRISE_CPU_${path})

@@ -1,6 +1,6 @@
 // Paged attention. AttendTile turns a chunk of positions into a partial result from a fresh state,
-// and Fold joins partial results from left to right. Prompt rows and generated rows both go through
-// these two and nothing else, so a query's bits do not depend on its neighbours.
+// and Fold combines partial results from left to right. Prompt rows and generated rows both go
+// through only these two functions, so a query's bits do not depend on the rest of the batch.
 #pragma once
 
 #include <algorithm>
@@ -36,12 +36,12 @@ inline void StoreKv(const float* key, const float* value, KvLayout layout, int s
   }
 }
 
-// One query's attention over some positions, in PartialFloats floats: first the sum of
-// exp(score - max) * value, and last the max and the sum of exp(score - max).
+// A partial is one query's attention over some positions, in PartialFloats floats. It starts with
+// the sum of exp(score - max) * value, and ends with the max and the sum of exp(score - max).
 inline int64_t MaxIndex(int64_t floats) { return floats - 2; }
 inline int64_t SumIndex(int64_t floats) { return floats - 1; }
 
-// One KV head's part of the pages of a chunk.
+// The addresses of one KV head in the pages of a chunk.
 struct Chunk {
   Chunk(const QueryBlock& block, int64_t index)
       : layout(block.layout), first_position(index * kChunkPositions) {
@@ -62,7 +62,8 @@ struct Chunk {
 
   KvLayout layout;
   int64_t first_position;
-  // Then the next chunk's, to prefetch. Past the end of the sequence come those of the next block.
+  // This chunk's pages, followed by the next chunk's for prefetching. Past the end of the sequence,
+  // the list goes on with the pages of QueryBlock::next.
   const std::byte* pages[2 * kChunkPages];
 };
 
@@ -82,8 +83,9 @@ template <int kRows>
   }
 }
 
-// Turns the scores at `seen` into exp(score - max). The others, which may come from slots that were
-// never written, are overwritten unseen.
+// Turns the scores in `seen` into exp(score - max), and stores their max and sum in `partial`.
+// Other scores in the same vectors may come from cache slots that were never written, so they are
+// overwritten without being read.
 inline void WeighScores(float* scores, Range seen, float* partial, int64_t floats) {
   const int64_t first = seen.first / kLanes * kLanes;
   for (int64_t i = first; i < seen.first; ++i) scores[i] = -kInfinity;
@@ -132,14 +134,15 @@ inline Range Seen(const QueryBlock& block, const Chunk& chunk, int64_t i) {
   return {first, std::min<int64_t>(kChunkPositions, block.End(i) - chunk.first_position) - first};
 }
 
-// Writes a partial for each query of `tile`. They all see a part of the chunk.
+// Writes a partial for each query of `tile`. Every query must see some of the chunk.
 inline void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile,
                        const float* queries, float* partials) {
   const int64_t floats = PartialFloats(block.layout.head_size);
-  Range seen[kMaxTileRows];  // Both ends ascend.
+  Range seen[kMaxTileRows];  // Neither end decreases from one query to the next.
   for (int64_t r = 0; r < tile.count; ++r) seen[r] = Seen(block, chunk, tile.first + r);
   const Range last = seen[tile.count - 1];
-  // Rows that start alike go together as far as the first one sees.
+  // If all queries start at the same position, they share one matmul over the positions that the
+  // first query sees.
   const int64_t together = seen[0].first == last.first ? seen[0].count : 0;
   alignas(64) float scores[kMaxTileRows * kChunkPositions];
   WithConstantRows(tile.count, [&]<int kRows>() {
@@ -149,7 +152,8 @@ inline void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile,
     }
     MixValues<kRows>(chunk, scores, {seen[0].first, together}, /*fresh=*/true, partials, floats);
   });
-  // Then each goes on alone. A weight of zero would not hide a NaN that only the others see.
+  // Each query does its remaining positions alone. Masking with a weight of zero would not work,
+  // because a NaN among the masked values would still reach the sum.
   for (int64_t r = 0; r < tile.count; ++r) {
     if (seen[r].count == together) continue;
     MixValues<1>(chunk, scores + r * kChunkPositions,
@@ -180,7 +184,8 @@ inline void GatherQueries(const QueryBlock& block, float* queries) {
   }
 }
 
-// Joins the partial of a chunk to `state`, which covers the chunks before it, if there are any.
+// Combines a chunk's partial into `state`, the partial of all earlier chunks. If `is_first`, there
+// are none.
 inline void Fold(const float* partial, bool is_first, int64_t head_size, float* state) {
   const int64_t floats = PartialFloats(head_size);
   if (is_first) {
@@ -211,7 +216,8 @@ inline void WriteResults(const QueryBlock& block, const float* states) {
   }
 }
 
-// `queries`, `partials` and `states` have a row of PartialFloats for each query of the block.
+// Writes the partials of chunk `index`. Here and below, `queries`, `partials` and `states` have a
+// row of PartialFloats for each query of the block.
 inline void AttendGathered(const QueryBlock& block, int64_t index, const float* queries,
                            float* partials) {
   const Chunk chunk(block, index);

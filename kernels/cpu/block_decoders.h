@@ -1,6 +1,7 @@
-// All that the integer matmul knows of a quantised encoding. A decoder is one run of 32 values in
-// the blocks of kLanes rows of a panel. It gives their Codes word by word, the Scale, and any
-// Factors and Offset, as its Form says. kernels/encodings/blocks.h describes the fields.
+// The decoders of the quantised encodings, which are all that the integer matmul knows of them. A
+// decoder is a view of one run of 32 values in the blocks of kLanes rows of a panel. It gives their
+// Codes word by word, their Scale, and Factors and an Offset if its Form (a RunForm) has them.
+// kernels/encodings/blocks.h describes the fields.
 #pragma once
 
 #include <array>
@@ -14,12 +15,13 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// A block in each lane. `at` is where a field lies in the block's struct.
+// Loads fields of a panel's interleaved blocks, one row in each lane. `at` is a field's offset in
+// the block's struct.
 struct BlockLanes {
-  // Up to this many rows, it pays to decode a run again for each tile rather than keep it.
+  // Up to this many rows, decoding a run again for each tile is faster than storing a DecodedRun.
   static constexpr int kFewRows = 4;
 
-  const std::byte* units;  // Those of all the panel's rows.
+  const std::byte* units;  // The interleaved blocks of all the panel's rows.
   int64_t first_row;
   int run;
 
@@ -37,10 +39,11 @@ struct BlockLanes {
   return (from >= to ? bytes >> (from - to) : bytes << (to - from)) & mask;
 }
 
-// Codes of 5 bits fit a sum of 16 only about their middle, so that becomes their zero.
+// The products of 5-bit codes fit a 16-bit sum only if the codes are centred, so 16 is their zero.
 template <int kBits>
 using FormWithOffset = RunForm<ByteDots<kBits == 5 ? 16 : 0>, true>;
 
+// The weight that the code Form::kZero stands for, which is the offset in RunForm's formula.
 template <typename Form>
 [[gnu::always_inline]] inline Vec OffsetOfZero(Vec scale, Vec offset) {
   return Form::kZero == 0 ? offset : MulAdd(scale, Splat(Form::kZero), offset);
@@ -52,7 +55,8 @@ struct Q8Decoder : BlockLanes {
   static constexpr int kFewRows = 16;
   static constexpr bool kWide = sizeof(Form::Value) == 2;
 
-  // A wide code is the high byte of its half, which takes one step less than the low byte.
+  // A code that is widened to 16 bits goes into the high byte, which takes one instruction less
+  // than the low byte. Scale() divides by 256 to make up for it.
   [[gnu::always_inline]] Ints Codes(int word) const {
     if (!kWide) return Word(offsetof(Block, codes) + 4 * word) ^ static_cast<int>(0x80808080);
     const Ints quad = Word(offsetof(Block, codes) + word / 2 * 4);
@@ -132,7 +136,7 @@ struct Q6Decoder : BlockLanes {
   }
 };
 
-// All that a decoder gives, kept for many rows.
+// A decoder's results, stored so that many rows can use them.
 template <typename RunForm>
 class DecodedRun {
  public:

@@ -1,5 +1,6 @@
-// All that the matmul knows of a float encoding. A decoder turns the units of kLanes rows of a
-// panel into kTerms vectors. Each meets one 32-bit word of a prepared row in Accumulate.
+// The decoders of the float encodings, which are all that the matmul knows of them. A decoder turns
+// one unit (see panels.h) of each of kLanes rows of a panel into kTerms vectors of weights.
+// Activations::Accumulate multiplies each of those vectors with one 32-bit word of a prepared row.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +10,7 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// Activations that stay as they are.
+// Activations in FP32, without rounding.
 struct F32Activations {
   static constexpr int kBits = 24;
 

@@ -1,4 +1,4 @@
-// The end of every matmul: sums become results.
+// The epilogue of every matmul: adds the bias, applies Product::epilogue and stores the results.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// `sums` is [rows, kGroupRows].
+// Turns one group's `sums`, [rows, kGroupRows], into results.
 [[gnu::flatten]] inline void FinishGroup(const Product& product, Range rows, int64_t group,
                                          float* sums) {
   const int64_t first = group * kGroupRows;
@@ -17,22 +17,22 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
   for (int64_t row = rows.first; row < rows.end(); ++row, sums += kGroupRows) {
     const int64_t at = row * product.layout.rows + first;
     if (product.bias != nullptr) Add(sums, product.bias + first, count, sums);
-    switch (product.ending) {
-      case Product::Ending::kStore:
+    switch (product.epilogue) {
+      case Product::Epilogue::kStore:
         Copy(sums, count, product.out + at);
         break;
-      case Product::Ending::kAdd:
+      case Product::Epilogue::kAdd:
         Add(product.other + at, sums, count, product.out + at);
         break;
-      case Product::Ending::kGate:
+      case Product::Epilogue::kGate:
         SwiGlu(product.other + at, sums, count, product.out + at);
         break;
     }
   }
 }
 
-// Rows of results lie far apart, and would otherwise each wait for memory.
-inline void FetchResults(const Product& product, Range rows, int64_t group) {
+// Rows of results lie far apart in memory, so without a prefetch each would be a cache miss.
+inline void PrefetchResults(const Product& product, Range rows, int64_t group) {
   for (int64_t row = rows.first; row < rows.end(); ++row) {
     const int64_t at = row * product.layout.rows + group * kGroupRows;
     REPRISE_UNROLL

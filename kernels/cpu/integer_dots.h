@@ -1,5 +1,9 @@
-// The ways to add up products of a weight's codes with 8-bit activations. All are exact. A lane
-// takes a 32-bit word of each at a time.
+// Exact dot products of weight codes with 8-bit activations, for each instruction set. A lane takes
+// one 32-bit word of codes and one of activations at a time. Each `Dots` type has:
+//   Start        the initial sum, which cancels the code kZero that stands for a weight of zero
+//   Add          adds the products of one word
+//   Total        the finished sums as 32-bit integers
+//   AddMultiple  total + factors * Total(sums)
 #pragma once
 
 #include <cstdint>
@@ -21,7 +25,7 @@ struct ByteDots {
   using Sums = Ints;
   static constexpr int kZero = kZeroCode;
 
-  // What takes the zero back out, given the sums of the first and the last two values of all words.
+  // `first` is the sum of the first two activations of every word, and `last` that of the last two.
   static int32_t Start(int32_t first, int32_t last) { return -kZero * (first + last); }
   static Sums Add(Ints codes, Ints values, Sums sums) { return DotQuads(codes, values, sums); }
   static Ints Total(Sums sums) { return sums; }
@@ -35,8 +39,8 @@ using Int8Dots = ByteDots<128>;
 
 #else
 
-// The same for codes below 128. Each half of a word has a sum of 16 bits, which may wrap around on
-// the way, so long as it ends in range.
+// Four unsigned codes below 128 to a word, of which `kZeroCode` stands for zero. Each half of a
+// word has a 16-bit sum, which may wrap around on the way, so long as it ends in range.
 template <int kZeroCode>
 struct ByteDots {
   using Value = int8_t;
@@ -53,8 +57,9 @@ struct ByteDots {
   }
 };
 
-// Two products of whole bytes overflow 16 bits, so these go two to a word, signed. A quad becomes
-// a word of its first and third values, and one of its second and fourth.
+// The sum of two products of full bytes overflows 16 bits, so 8-bit codes and their activations are
+// widened to signed 16-bit integers, two to a word. Four consecutive values become one word with
+// the first and third, and one with the second and fourth.
 struct Int8Dots {
   using Value = int16_t;
   using Sums = Ints;
@@ -67,8 +72,9 @@ struct Int8Dots {
 
 #endif
 
-// How a run of weights meets a run of activations: weight = scale * (code - kZero) + offset. If it
-// has two equal parts, each also has a whole factor of its own.
+// The arithmetic of one run, which is kRunValues weights times as many activations: weight = scale
+// * (code - kZero) + offset. A run may have two equal parts (Q6_K), and each part is then also
+// multiplied by an integer factor of its own.
 template <typename DotsOfRun, bool kOffsets, int kPartCount = 1>
 struct RunForm : DotsOfRun {
   static constexpr bool kHasOffset = kOffsets;

@@ -1,5 +1,6 @@
-// One group of outputs with quantised weights, written once over the block decoders. The group's
-// panels are walked side by side, a run at a time.
+// The matmul for quantised weights, generic over the decoders of block_decoders.h. One call
+// computes one group of outputs. It walks the group's panels side by side, one run of kRunValues
+// columns at a time.
 #pragma once
 
 #include <algorithm>
@@ -14,25 +15,26 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-inline constexpr int kMaxIntegerRows = 256;  // That share the decoding of a run.
+inline constexpr int kMaxIntegerRows = 256;  // The most rows that share one decoding of a run.
 inline constexpr int kIntegerTileRows = 4;
-inline constexpr int kIntegerTileVectors = kRegisters / 8;  // Dots fill half the registers.
+// A tile's dots fill half the registers.
+inline constexpr int kIntegerTileVectors = kRegisters / 8;
 inline constexpr int kGroupVectors = kGroupRows / kLanes;
 
-// Meets many rows with a group's runs, a pass of a few at a time. A pass stays in the first-level
-// cache, and so do a tile's sums while they take it.
+// Multiplies many rows with a group's decoded runs. The runs are collected into passes of a few, so
+// that a pass stays in the L1 cache while all rows use it, and so do a tile's sums during the pass.
 template <typename Form>
 class DecodedPasses {
  public:
   DecodedPasses(const Product& product, Range rows, int64_t group)
       : product_(product), rows_(rows), group_(group) {}
 
-  // Room for the next run of the group's vectors. Call Take once it is filled.
+  // Where to decode the next run: one DecodedRun for each vector of the group. Call Commit after.
   DecodedRun<Form>* Next() { return runs_[pass_.count]; }
 
-  [[gnu::noinline]] void Take() {
+  [[gnu::noinline]] void Commit() {
     ++pass_.count;
-    // All the sums of few rows stay there anyway, and short passes keep memory busy more evenly.
+    // With few rows, all sums fit in L1 anyway, and passes of one run load the memory more evenly.
     if (rows_.count > 32 && pass_.count < kMaxRuns && !is_last()) return;
     const int64_t whole = rows_.count / kIntegerTileRows * kIntegerTileRows;
     AddPass<kIntegerTileRows>({0, whole});
@@ -57,7 +59,7 @@ class DecodedPasses {
     for (int64_t first = some.first; first < some.end(); first += kRows, x += kRows * stride) {
       float* sums = sums_[first];
       if (is_first) Clear(sums, kRows * kGroupRows);
-      if (is_last) FetchResults(product_, {rows_.first + first, kRows}, group_);
+      if (is_last) PrefetchResults(product_, {rows_.first + first, kRows}, group_);
       for (int64_t run = 0; run < runs; ++run) {
         AddRun<kRows>(runs_[run], x + run * kRunFloats, stride, sums);
       }
@@ -65,7 +67,7 @@ class DecodedPasses {
     }
   }
 
-  // It asks for the same run of the next rows.
+  // Adds one run to a tile's sums, and prefetches that run of the next tile's rows.
   template <int kRows>
   [[gnu::always_inline]] static void AddRun(const DecodedRun<Form>* run, const float* x,
                                             int64_t stride, float* sums) {
@@ -83,7 +85,7 @@ class DecodedPasses {
   const Product& product_;
   Range rows_;
   int64_t group_;
-  Range pass_;  // Of runs.
+  Range pass_;  // The runs that runs_ holds.
   DecodedRun<Form> runs_[kMaxRuns][kGroupVectors];
   alignas(64) float sums_[kMaxIntegerRows][kGroupRows];
 };
@@ -96,11 +98,11 @@ class IntegerGroup {
         group_(group),
         panel_bytes_(product.layout.width / Block::kValues * kStepBytes) {
     for (int p = 0; p < kGroupPanels; ++p) {
-      panels_[p] = product.weight + product.layout.PlaceOf(group, p) * panel_bytes_;
+      panels_[p] = product.weight + product.layout.PanelIndex(group, p) * panel_bytes_;
     }
   }
 
-  // For one tile of rows. Weights go from memory straight into the products.
+  // Computes one tile of rows. Weights are decoded in registers and used at once.
   template <int kRows>
   [[gnu::noinline]] void MultiplyFew(int64_t first_row) const {
     alignas(64) float sums[kRows * kGroupRows];
@@ -123,6 +125,7 @@ class IntegerGroup {
     FinishGroup(product_, {first_row, kRows}, group_, sums);
   }
 
+  // Computes up to kMaxIntegerRows rows. Each run is decoded once, into memory, for all of them.
   [[gnu::noinline]] void MultiplyMany(Range rows) const {
     DecodedPasses<Form> passes(product_, rows, group_);
     ForEachRun([&](int64_t at, int run) __attribute__((always_inline)) {
@@ -132,7 +135,7 @@ class IntegerGroup {
         REPRISE_UNROLL
         for (int v = 0; v < kPanelVectors; ++v) (decoded++)->Set(Decoder{{units, v * kLanes, run}});
       }
-      passes.Take();
+      passes.Commit();
     });
   }
 
@@ -143,7 +146,7 @@ class IntegerGroup {
   static constexpr int kTilePanels = std::max(1, kIntegerTileVectors / kPanelVectors);
   static constexpr int64_t kStepBytes = kPanelRows * sizeof(Block);
 
-  // Calls visit(where the blocks lie in a panel, run).
+  // Calls visit(byte offset of the blocks in a panel, index of the run within a block).
   template <typename Visit>
   [[gnu::always_inline]] void ForEachRun(Visit visit) const {
     for (int64_t at = 0; at < panel_bytes_; at += kStepBytes) {
@@ -152,7 +155,7 @@ class IntegerGroup {
     }
   }
 
-  // Gives a panel's blocks, and asks memory for a run's share of later ones.
+  // Returns a panel's blocks at offset `at`, and prefetches this run's share of later blocks.
   [[gnu::always_inline]] const std::byte* Fetch(int panel, int64_t at, int run) const {
     constexpr int64_t kAhead = RoundUp(kStreamAheadBytes / kGroupPanels, kStepBytes);
     const std::byte* units = panels_[panel] + at;

@@ -1,4 +1,4 @@
-// Activations as 8-bit integers, which is how they meet quantised weights.
+// Quantises rows of activations to 8-bit integers, for the matmul with quantised weights.
 #pragma once
 
 #include <cstdint>
@@ -12,18 +12,18 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// A prepared row is a list of these.
+// kRunValues quantised activations. A prepared row is an array of IntegerRun.
 template <typename Form>
 struct [[gnu::may_alias]] IntegerRun {
   static constexpr int kFloats = Form::kWords + 4;
 
   int32_t words[Form::kWords];
-  float scale;        // NaN if a value was not finite.
-  float sum;          // Of the values, scaled. It meets the weights' offset.
-  int32_t starts[2];  // For each part, what its dot product starts from.
+  float scale;  // NaN if a value was not finite.
+  float sum;  // The sum of the quantised values, times `scale`. The weights' offset multiplies it.
+  int32_t starts[2];  // Form::Start for each part: the initial value of its dot product.
 };
 
-// Writes the low bytes or halves of the lanes, in the order that integer_dots.h gives.
+// Stores the low 8 or 16 bits of each lane, in the order that integer_dots.h describes.
 template <typename Value, int... kLane>
 void StoreNarrow(Ints integers, int32_t* words, std::integer_sequence<int, kLane...> /*lanes*/) {
   if constexpr (sizeof(Value) == 1) {
@@ -41,9 +41,10 @@ void StoreNarrow(Ints integers, int32_t* words, std::integer_sequence<int, kLane
 template <typename Form>
 void PrepareIntegers(const float* x, int64_t width, Norm norm, float* out) {
   constexpr int kVectors = kRunValues / kLanes;
-  // Beside 1.5 * 2^23 a float has no fraction, and its low half is that of the integer.
+  // A float near 1.5 * 2^23 has no fraction bits, so adding this number rounds to an integer, and
+  // leaves that integer in the sum's low 16 bits.
   constexpr float kRounder = 0x1.8p23F;
-  const NormalizedRun row(x, width, norm);
+  const NormalizedView row(x, width, norm);
   auto* run = reinterpret_cast<IntegerRun<Form>*>(out);
   for (int64_t first = 0; first < width; first += kRunValues, ++run) {
     Vec values[kVectors];
@@ -70,7 +71,7 @@ void PrepareIntegers(const float* x, int64_t width, Norm norm, float* out) {
       run->starts[part] = Form::Start(whole[0] + whole[1], whole[2] + whole[3]);
       sum += SumOfLanes(sums[part]);
     }
-    run->scale = largest / kLargestInteger + sum * 0;
+    run->scale = largest / kLargestInteger + sum * 0;  // A NaN in the sum makes the scale NaN.
     run->sum = sum * run->scale;
   }
 }

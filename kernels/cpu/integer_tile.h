@@ -1,6 +1,6 @@
-// The inner loop of a matmul with quantised weights: one run of a few rows against a few vectors of
-// outputs. The dot products are exact, and each sum then takes the same few FP32 steps, whatever
-// the shape of the tile.
+// The inner loop of a matmul with quantised weights: one run (kRunValues columns) of a few rows
+// against a few vectors of outputs. The integer dot products are exact, and each FP32 sum then
+// takes the same few operations, whatever the shape of the tile.
 #pragma once
 
 #include <cstdint>
@@ -16,17 +16,18 @@ class IntegerTile {
   // Row r's run is at `x + r * x_stride`.
   IntegerTile(const float* x, int64_t x_stride) : x_(x), x_stride_(x_stride) {}
 
-  // weights(v) is the run of vector v, as a block decoder gives it. `sums` is [kRows, kGroupRows].
+  // Adds the run's products to `sums`, [kRows, kGroupRows]. weights(v) returns a block decoder or a
+  // DecodedRun for output vector v.
   template <typename Weights>
   [[gnu::always_inline]] void Add(Weights weights, float* sums) const {
     Ints totals[kRows * kVectors] = {};
     REPRISE_UNROLL
     for (int part = 0; part < Form::kParts; ++part) {
-      // Makes the compiler load operands where they are used. To hold them would spill the dots.
+      // Makes the compiler load operands where they are used. Keeping them would spill the dots.
       asm volatile("" ::: "memory");
       Dots dots;
       Multiply(weights, part, dots);
-      // Each step for all dots before the next, or the steps of one would wait for each other.
+      // Each operation is issued for all dots before the next one, so that their latencies overlap.
       REPRISE_UNROLL
       for (int i = 0; i < kRows * kVectors; ++i) {
         const auto dot = dots[i / kVectors][i % kVectors];

@@ -1,4 +1,4 @@
-// Compiled once for each instruction set.
+// The table of kernels. This file is compiled once for each instruction set.
 #include "kernels/cpu/kernels.h"
 
 #include "kernels/cpu/attention.h"
@@ -8,10 +8,10 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// A constant, so nothing here runs before the processor has been asked what it can do.
+// constinit, so that no initialiser with this instruction set runs before CPU detection.
 extern constinit const Kernels kKernels = {
     .matmul = MatmulFor,
-    .takes_strips = kStripMatmul.activation_bits > 0,
+    .supports_strips = kStripMatmul.activation_bits > 0,
     .normalize = Normalize,
     .add = Add,
     .swiglu = SwiGlu,

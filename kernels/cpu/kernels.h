@@ -1,5 +1,6 @@
-// What the CPU back end asks of an instruction set. A kernel does one task on the calling thread,
-// and the bits of a result never depend on how the work was cut into tasks.
+// The table of kernels that the CPU back end calls, with one instance for each instruction set. A
+// kernel does one task on the calling thread, and the bits of a result never depend on how the work
+// was cut into tasks.
 #pragma once
 
 #include <cstddef>
@@ -18,15 +19,15 @@ struct Range {
   constexpr int64_t end() const { return first + count; }
 };
 
-// An RMS norm over one run of values. With no weight, it leaves them as they are.
+// The parameters of an RMS norm. A null weight means no norm: the values pass through unchanged.
 struct Norm {
   const float* weight = nullptr;
   float epsilon = 0;
 };
 
-// out = x * weight^T + bias, and then what `ending` says.
+// The operands of one matmul: out = x * weight^T + bias, followed by the epilogue.
 struct Product {
-  enum class Ending {
+  enum class Epilogue {
     kStore,
     kAdd,   // other + out
     kGate,  // silu(other) * out
@@ -34,24 +35,25 @@ struct Product {
 
   const std::byte* weight = nullptr;
   PanelLayout layout;
-  const float* x = nullptr;  // [rows, x_stride], from MatmulKernels::prepare.
+  const float* x = nullptr;  // [rows, x_stride], prepared rows from MatmulKernels::prepare.
   int64_t x_stride = 0;
-  const float* bias = nullptr;  // [layout.rows], or none.
-  Ending ending = Ending::kStore;
-  const float* other = nullptr;  // Shaped like `out`, and may be it.
+  const float* bias = nullptr;  // [layout.rows], or null.
+  Epilogue epilogue = Epilogue::kStore;
+  const float* other = nullptr;  // Shaped like `out`, and may alias it.
   float* out = nullptr;          // [rows, layout.rows]
 };
 
-// Floats from one prepared row to the next. The extra line keeps rows in different cache sets.
+// The distance in floats between prepared rows, which are activations in the form that a matmul
+// reads. One extra cache line keeps the rows in different cache sets.
 constexpr int64_t PreparedStride(int64_t width) { return RoundUp(width, 32) + 16; }
 
-// Against quantised weights, each run of this many activations becomes 8-bit integers and an FP32
-// scale. An outlier then coarsens only its own run.
+// For a matmul with quantised weights, each run of this many activations becomes 8-bit integers and
+// one FP32 scale. An outlier then costs precision only in its own run.
 inline constexpr int kRunValues = 32;
 
 // The matmul for one encoding of weights.
 struct MatmulKernels {
-  // Writes one row, normalised, in the form that `multiply` reads.
+  // Applies `norm` to one row, and writes it as a prepared row for `multiply`.
   void (*prepare)(const float* x, int64_t width, Norm norm, float* out);
   // Computes the outputs [group * kGroupRows, (group + 1) * kGroupRows) of each of `rows`.
   void (*multiply)(const Product& product, Range rows, int64_t group);
@@ -61,24 +63,24 @@ struct MatmulKernels {
 // Attention takes a sequence's positions in chunks of this many, from position 0.
 inline constexpr int kChunkPositions = 128;
 
-// Queries that read one KV head of one sequence. Query i is head i % heads of the span's row
-// i / heads.
+// One attention task: some of the queries that read one KV head of one sequence. A query is one
+// head of one row. Query i is head i % heads of row i / heads of the sequence's span in the step.
 struct QueryBlock {
   static constexpr int kMaxQueries = 48;
 
   KvLayout layout;
-  const std::byte* pool = nullptr;  // At the KV head's place in page 0.
+  const std::byte* pool = nullptr;  // The address of this KV head in page 0 of the KV pool.
   const int32_t* pages = nullptr;   // The sequence's page table.
-  int64_t first_position = 0;       // Of the span's first row.
-  int64_t heads = 0;                // Query heads to a KV head.
+  int64_t first_position = 0;       // The position of the span's first row.
+  int64_t heads = 0;                // Query heads for each KV head.
   Range queries;
-  const float* query = nullptr;  // Query 0.
-  float* out = nullptr;          // Its result.
+  const float* query = nullptr;  // The values of query 0.
+  float* out = nullptr;          // Where the result of query 0 goes.
   float scale = 0;
   int64_t window = 0;                // As in op::Attention.
-  const QueryBlock* next = nullptr;  // The one that is likely to follow on this thread.
+  const QueryBlock* next = nullptr;  // This thread's likely next block, for prefetching.
 
-  // Where query i is, from `query`, and its result, from `out`.
+  // The offset of query i from `query`, which is also that of its result from `out`.
   constexpr int64_t Offset(int64_t i) const {
     return (i / heads * layout.heads * heads + i % heads) * layout.head_size;
   }
@@ -94,31 +96,34 @@ struct QueryBlock {
   }
 };
 
-// The room for one query's (output, max, sum) over some positions.
+// The size of a partial: one query's (output, max, sum) over some positions. See attention.h.
 constexpr int64_t PartialFloats(int64_t head_size) { return RoundUp(head_size, kGroupRows) + 16; }
-// The room that an attention kernel needs for itself.
+// The size of the `scratch` argument of the attention kernels.
 constexpr int64_t AttentionScratchFloats(int64_t head_size) {
   return 3 * QueryBlock::kMaxQueries * PartialFloats(head_size);
 }
 
 struct Kernels {
   MatmulKernels (*matmul)(const PanelLayout& layout);
-  bool takes_strips;  // It needs an instruction that looks bytes up in a table.
+  // Whether `matmul` accepts the BF16 layout of strips.h, which needs a byte-shuffle instruction.
+  bool supports_strips;
 
-  // In these four, `out` may be an input.
+  // Element-wise kernels over one row or head. `out` may alias an input.
   void (*normalize)(const float* x, int64_t width, Norm norm, float* out);
   void (*add)(const float* a, const float* b, int64_t width, float* out);
   void (*swiglu)(const float* gate, const float* up, int64_t width, float* out);
-  // Turns one head. `turns` holds `half` cosines and then as many sines.
-  void (*rotate)(const float* x, const float* turns, int64_t half, float* out);
+  // Applies RoPE to one head. `cos_sin` holds `half` cosines and then as many sines.
+  void (*rotate)(const float* x, const float* cos_sin, int64_t half, float* out);
 
-  // Stores one head's key and value as token `slot` of `head`, that head's place in a page.
+  // Stores one head's key and value as token `slot` of a page. `head` is that head's address in the
+  // page.
   void (*store_kv)(const float* key, const float* value, KvLayout layout, int slot,
                    std::byte* head);
-  // Computes a block's results.
+  // Computes attention for a block of queries, over all of its chunks.
   void (*attend)(const QueryBlock& block, float* scratch);
-  // The same in two launches, between which `partials` is [chunks, queries, PartialFloats].
-  // `chunk` counts from the first of the block's chunks.
+  // Attention in two phases, so that threads can share a long context. `attend_chunk` writes one
+  // chunk's part of `partials`, [chunks, queries, PartialFloats], and `fold_chunks` combines all
+  // parts. `chunk` counts from the first of the block's chunks.
   void (*attend_chunk)(const QueryBlock& block, int64_t chunk, float* scratch, float* partials);
   void (*fold_chunks)(const QueryBlock& block, const float* partials, float* scratch);
 
@@ -132,7 +137,8 @@ struct Kernels {
   int64_t (*select)(const float* values, Range range, float floor, int32_t* indices);
 };
 
-// Each comes from kernels.cc, compiled for that instruction set. The first two exist on x86-64.
+// Each table is kernels.cc, compiled for that instruction set. avx512 and avx2 exist only on
+// x86-64.
 namespace avx512 {
 extern const Kernels kKernels;
 }

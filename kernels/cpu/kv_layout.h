@@ -1,5 +1,5 @@
-// How a page of the KV cache lies in memory. Its numbers are F16, saturated at the largest finite
-// one. Each head has its keys and then its values, both as the panels of panels.h, so that
+// The memory layout of a page of the KV cache. Numbers are F16, saturated at the largest finite
+// value. Each head has its keys and then its values, both in the panel layout of panels.h, so that
 // attention is two small matmuls:
 //   keys    [head size][16 tokens]                    a lane for each token
 //   values  [head size / 16][16 tokens][16 numbers]   a lane for each number of the output

@@ -1,5 +1,5 @@
-// The matmul of rows with a packed weight, written once over the float decoders and once over the
-// block decoders.
+// The matmul of prepared rows with a packed weight matrix: the version for float weights, and the
+// choice between it, strip_matmul.h and integer_matmul.h for each encoding.
 #pragma once
 
 #include <algorithm>
@@ -20,13 +20,13 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
 
 template <typename Activations>
 void Prepare(const float* x, int64_t width, Norm norm, float* out) {
-  const NormalizedRun run(x, width, norm);
+  const NormalizedView run(x, width, norm);
   for (int64_t i = 0; i < width; i += 2 * kLanes) {
     Activations::StoreTwo(run.At(i), run.At(i + kLanes), i, out);
   }
 }
 
-// Writes `sums`, [kRows, kGroupRows], for the rows from `x` on.
+// Computes one group's `sums`, [kRows, kGroupRows], for the kRows prepared rows that start at `x`.
 template <typename Decoder, int kRows>
 [[gnu::noinline]] void SumGroup(const Product& product, const float* x, int64_t group,
                                 Prefetch prefetch, float* sums) {
@@ -37,7 +37,7 @@ template <typename Decoder, int kRows>
       std::min<int64_t>(kGroupPanels, product.layout.panels() - group * kGroupPanels);
   for (int64_t first = 0; first < panels; first += GroupTile::kPanels) {
     const auto panel_at = [&](int p) {
-      return product.weight + product.layout.PlaceOf(group, first + p) * panel_bytes;
+      return product.weight + product.layout.PanelIndex(group, first + p) * panel_bytes;
     };
     GroupTile tile;
     tile.Add(x, product.x_stride, panel_at, units, prefetch);
@@ -45,8 +45,9 @@ template <typename Decoder, int kRows>
   }
 }
 
-// A lone tile streams the group from memory. Several find it in the cache, and each fetches a
-// share of the next group, so that memory is busy all the while.
+// With one tile, the group's weights stream from memory, so the tile prefetches just ahead of
+// itself. With several, the weights are in the cache, and each tile prefetches a share of the next
+// group, which keeps the memory bus busy throughout.
 template <typename GroupTile>
 Prefetch PrefetchFor(const PanelLayout& layout, int64_t tile, int64_t tiles) {
   if (tiles == 1) return {kStreamAheadBytes / GroupTile::kPanels, GroupTile::kStepBytes};
@@ -59,7 +60,7 @@ void Multiply(const Product& product, Range rows, int64_t group) {
   const int64_t tiles = CeilDiv(rows.count, kMaxTileRows);
   ForEachTile(rows, [&](Range tile, int64_t index) {
     alignas(64) float sums[kMaxTileRows * kGroupRows];
-    FetchResults(product, tile, group);
+    PrefetchResults(product, tile, group);
     WithConstantRows(tile.count, [&]<int kRows>() {
       SumGroup<Decoder, kRows>(product, product.x + tile.first * product.x_stride, group,
                                PrefetchFor<Tile<Decoder, kRows>>(product.layout, index, tiles),

@@ -1,4 +1,4 @@
-// The sampler's passes over a whole row of logits.
+// The sampler's vectorised passes over a whole row of logits. `Kernels` describes each.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,8 @@ inline float Largest(const float* values, int64_t count) {
 
 inline double Weigh(const float* values, int64_t count, float largest, float temperature,
                     float* weights) {
-  // Short runs, because a long FP32 sum would lose the many small weights beside a large one.
+  // Sums short runs in FP32 and the rest in double, because a long FP32 sum would lose the many
+  // small weights that follow a large one.
   constexpr int64_t kRun = 16 * kLanes;
   double total = 0;
   for (int64_t first = 0; first < count; first += kRun) {

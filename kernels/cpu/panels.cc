@@ -10,12 +10,13 @@ namespace {
 
 constexpr int64_t kLineBytes = 64;
 
-// Takes `row_bytes` of each row. The size is a constant so that a copy is one move.
+// Interleaves the first `row_bytes` of each row, unit by unit. The unit's size is a constant so
+// that copying one is a single move.
 template <int kUnitBytes>
 void Interleave(const std::byte* dense, int64_t rows, int64_t stride, int64_t row_bytes,
                 std::byte* panel) {
-  // A cache line of each row at a time: rows often lie a power of two apart, and would evict each
-  // other.
+  // Copies a whole cache line of a row at a time. Rows often lie a power of two apart, and would
+  // evict each other from the cache if they were read side by side.
   const int64_t whole = row_bytes / kLineBytes * kLineBytes;
   for (int64_t first = 0; first < whole; first += kLineBytes) {
     for (int64_t row = 0; row < rows; ++row) {
@@ -54,11 +55,12 @@ void UnpackRowOfStrips(const PanelLayout& layout, const std::byte* panel, int64_
   for (int64_t i = 0; i < layout.width; ++i) {
     const int64_t strip = i / kStripValues;
     const int index = (i % kStripValues / 2 * kPanelRows + lane) * 2 + i % 2;
-    values[i] = Bf16ToFloat(NumberOfStrip(tables[strip], slices + strip * kStripSlices, index));
+    values[i] = Bf16ToFloat(UnpackNumber(tables[strip], slices + strip * kStripSlices, index));
   }
 }
 
-// Bit 4q + b becomes bit 8b + q. The product copies a nibble to every seventh bit.
+// Reorders the high bits of a Q5_0 or Q5_1 block: bit 4q + b becomes bit 8b + q. The multiplication
+// copies a nibble to every seventh bit.
 uint32_t SpreadHighBits(uint32_t bits) {
   uint32_t spread = 0;
 #pragma GCC unroll 8
@@ -66,13 +68,15 @@ uint32_t SpreadHighBits(uint32_t bits) {
   return spread;
 }
 
+// The inverse of SpreadHighBits.
 uint32_t GatherHighBits(uint32_t spread) {
   uint32_t bits = 0;
   for (int i = 0; i < 32; ++i) bits |= (spread >> (i % 4 * 8 + i / 4) & 1) << i;
   return bits;
 }
 
-// Where the fields that are not plain words lie in a block.
+// The byte offsets of a block's special fields: `halves` consecutive F16 numbers, and any high bits
+// that SpreadHighBits reorders. The rest of a block is copied in 4-byte words.
 struct Fields {
   int halves_at = 0;
   int halves = 1;
@@ -153,7 +157,7 @@ void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, 
   const Unit unit = UnitOf(layout.encoding);
   const std::byte* units =
       matrix +
-      layout.PlaceOf(row / kGroupRows, row % kGroupRows / kPanelRows) * layout.panel_bytes();
+      layout.PanelIndex(row / kGroupRows, row % kGroupRows / kPanelRows) * layout.panel_bytes();
   const int64_t lane = row % kPanelRows;
   if (layout.in_strips) return UnpackRowOfStrips(layout, units, lane, values);
   const bool quantized = IsQuantized(layout.encoding);

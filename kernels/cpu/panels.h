@@ -1,14 +1,14 @@
-// How a matrix lies in memory for the CPU's matmul.
+// The memory layout of a weight matrix for the CPU's matmul.
 //
-// A panel interleaves 16 rows: the first unit of each, then the second of each, and so on, where a
-// unit is the few consecutive values that the encoding's decoder takes at once. Every SIMD lane
-// thus owns one output and walks its row in order. There is no horizontal sum, and an output is
-// added up in the same order whatever is computed beside it.
+// A panel interleaves 16 rows: the first unit of each, then the second of each, and so on. A unit
+// is the few consecutive values that the encoding's decoder takes at once. Every SIMD lane thus
+// owns one output and walks its row in order. There is no horizontal sum, and an output is added up
+// in the same order whatever else is computed with it.
 //
 // A quantised encoding's unit is its block, and the blocks of the 16 rows are in turn interleaved
-// field by field: F16 fields whole, and the rest in words of 4 bytes. Nothing is added, so a matrix
-// takes what it does in a file. In Q5_0 and Q5_1, the high bit of value i moves to bit i / 4 of
-// byte i % 4, where one shift brings it to its nibble.
+// field by field: F16 fields whole, and the rest in words of 4 bytes. Blocks get no extra fields,
+// so they take as many bytes as in a file. In Q5_0 and Q5_1, the high bit of value i moves to bit i
+// / 4 of byte i % 4, where one shift brings it next to its nibble.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,7 @@
 namespace reprise::cpu {
 
 inline constexpr int kPanelRows = 16;
-// A task of a matmul covers a group of panels.
+// A group is the panels that one matmul task covers.
 inline constexpr int kGroupPanels = 4;
 inline constexpr int kGroupRows = kGroupPanels * kPanelRows;
 
@@ -45,12 +45,13 @@ constexpr Unit UnitOf(Encoding encoding) {
   }
 }
 
-// Zeros fill up the last unit of a row, and the last panel.
+// The shape of a packed matrix. The last unit of a row, and the last panel, are padded with zeros.
 struct PanelLayout {
   Encoding encoding = Encoding::kF32;
   int64_t rows = 0;
   int64_t width = 0;
-  // BF16 as in strips.h: a panel is its strips' tables, and from the next cache line their slices.
+  // Whether BF16 weights are compressed as in strips.h. A panel is then the tables of its strips,
+  // followed, from the next cache line, by their slices.
   bool in_strips = false;
 
   constexpr int64_t units() const { return CeilDiv(width, UnitOf(encoding).values); }
@@ -65,17 +66,17 @@ struct PanelLayout {
   }
   constexpr int64_t bytes() const { return panels() * panel_bytes(); }
 
-  // How many panels lie before a group's panel p. Memory is fastest in a few long streams, so the
-  // first panels of all groups come first, then the second ones, and so on. A group that reaches
-  // past the matrix has its last panel again, and those sums go unused.
-  constexpr int64_t PlaceOf(int64_t group, int64_t p) const {
+  // The index in memory of a group's panel p. Memory is fastest in a few long streams, so the first
+  // panels of all groups come first, then the second ones, and so on. A group that reaches past the
+  // end of the matrix repeats its last panel, and the extra sums go unused.
+  constexpr int64_t PanelIndex(int64_t group, int64_t p) const {
     p = std::min(p, panels() - 1 - group * kGroupPanels);
     return p * (panels() / kGroupPanels) + std::min(p, panels() % kGroupPanels) + group;
   }
 };
 
-// Makes `panel`, which holds zeros, of `rows` dense rows: at most kPanelRows. It may point into
-// `spills` afterwards.
+// Packs `rows` row-major rows from `dense`, at most kPanelRows, into `panel`, which must be zeroed.
+// A panel of strips may then hold pointers into `spills`, which must outlive it.
 void PackPanel(const PanelLayout& layout, const std::byte* dense, int64_t rows, std::byte* panel,
                Spills& spills);
 

@@ -8,10 +8,10 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// Reads a run of values as a norm leaves them.
-class NormalizedRun {
+// A view of `width` values with an RMS norm applied, read a vector at a time.
+class NormalizedView {
  public:
-  NormalizedRun(const float* x, int64_t width, Norm norm)
+  NormalizedView(const float* x, int64_t width, Norm norm)
       : x_(x), weight_(norm.weight), width_(width) {
     if (weight_ == nullptr) return;
     Vec squares = {};
@@ -22,7 +22,7 @@ class NormalizedRun {
     scale_ = 1 / __builtin_sqrtf(SumOfLanes(squares) / width + norm.epsilon);
   }
 
-  // Zeros follow the last value.
+  // The normalised values from index i on, padded with zeros past the end.
   Vec At(int64_t i) const {
     const Vec values = LoadUpTo(x_ + i, width_ - i);
     return weight_ == nullptr ? values : values * scale_ * LoadUpTo(weight_ + i, width_ - i);
@@ -36,7 +36,7 @@ class NormalizedRun {
 };
 
 inline void Normalize(const float* x, int64_t width, Norm norm, float* out) {
-  const NormalizedRun run(x, width, norm);
+  const NormalizedView run(x, width, norm);
   for (int64_t i = 0; i < width; i += kLanes) StoreUpTo(run.At(i), out + i, width - i);
 }
 
@@ -68,13 +68,13 @@ inline void SwiGlu(const float* gate, const float* up, int64_t width, float* out
   }
 }
 
-inline void Rotate(const float* x, const float* turns, int64_t half, float* out) {
+inline void Rotate(const float* x, const float* cos_sin, int64_t half, float* out) {
   for (int64_t i = 0; i < half; i += kLanes) {
     const int64_t left = half - i;
     const Vec a = LoadUpTo(x + i, left);
     const Vec b = LoadUpTo(x + half + i, left);
-    const Vec cosine = LoadUpTo(turns + i, left);
-    const Vec sine = LoadUpTo(turns + half + i, left);
+    const Vec cosine = LoadUpTo(cos_sin + i, left);
+    const Vec sine = LoadUpTo(cos_sin + half + i, left);
     StoreUpTo(a * cosine - b * sine, out + i, left);
     StoreUpTo(b * cosine + a * sine, out + half + i, left);
   }

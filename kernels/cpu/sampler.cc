@@ -10,9 +10,10 @@ namespace {
 
 using Tokens = std::span<int32_t>;
 
-// A row of finite logits, and the scratch to work on it. Each result lasts until the next call.
-// If the row has only some of the vocabulary, `ids` says which, in rising order, and a token within
-// this class is an index into both.
+// A row of finite logits, and the scratch to sample from it. A token's weight is exp((logit -
+// largest) / temperature). Weights and returned Tokens live in the scratch, so the next call
+// overwrites them. If the row has only part of the vocabulary, `ids` lists those token ids in
+// rising order, and a "token" inside this class is an index into `values` and `ids`.
 class Logits {
  public:
   Logits(const Kernels& kernels, std::span<const float> values, float largest, float* scratch,
@@ -47,7 +48,7 @@ class Logits {
   }
 
  private:
-  // The noise spans less than 41, so a token this far below the likeliest never wins.
+  // The Gumbel noise, -log(-log(u)), spans less than 41, so a token this light never wins.
   static constexpr float kHopelessWeight = 1e-18F;
 
   int32_t IdOf(int32_t token) const { return ids_ != nullptr ? ids_[token] : token; }
@@ -66,7 +67,7 @@ class Logits {
     return {tokens_, static_cast<size_t>(kernels_.select(keys, {0, size_}, floor, tokens_))};
   }
 
-  // Moves the `count` likeliest of `tokens` to the front, and gives the last one's logit.
+  // Moves the `count` likeliest of `tokens` to the front, and returns the lowest of their logits.
   float PartitionAt(Tokens tokens, int64_t count) const {
     std::nth_element(tokens.begin(), tokens.begin() + count - 1, tokens.end(),
                      [&](int32_t a, int32_t b) { return values_[a] > values_[b]; });
@@ -78,24 +79,25 @@ class Logits {
     return {tokens.begin(), std::partition(tokens.begin(), tokens.end(), keep)};
   }
 
-  // The tokens that fewer than `count` others exceed. The best so far set a floor that rises, so
-  // most of the row is passed over a vector at a time.
+  // The top `count` tokens, and any that tie with the last. The best so far set a rising floor, so
+  // most of the row is skipped a vector at a time.
   Tokens Top(int64_t count) {
     const int64_t run = std::max<int64_t>(count, 1024);
     float floor = -std::numeric_limits<float>::infinity();
-    int64_t held = 0;
+    int64_t kept = 0;
     for (int64_t first = 0; first < size_; first += run) {
-      held +=
-          kernels_.select(values_, {first, std::min(run, size_ - first)}, floor, tokens_ + held);
-      floor = PartitionAt({tokens_, static_cast<size_t>(held)}, count);
-      held = count;
+      kept +=
+          kernels_.select(values_, {first, std::min(run, size_ - first)}, floor, tokens_ + kept);
+      floor = PartitionAt({tokens_, static_cast<size_t>(kept)}, count);
+      kept = count;
     }
     return AtLeast(values_, floor);
   }
 
-  // The likeliest token, and each one whose betters weigh less than `mass`.
+  // The top_p filter: keeps the likeliest token, and each token for which the likelier ones
+  // together weigh less than `mass`.
   Tokens Nucleus(Tokens tokens, double mass) const {
-    // Halves the run that holds the last token to be kept.
+    // Bisects to find the last token to keep.
     Tokens run = tokens;
     while (run.size() > 1) {
       const size_t half = run.size() / 2;
@@ -121,7 +123,7 @@ class Logits {
       tokens = Keep(Top(settings.top_k), [&](int32_t t) { return weights_[t] >= min_weight; });
       total = WeightOf(tokens);
     } else if (has_top_p && settings.min_p == 0) {
-      // Lighter tokens than this cannot, all together, make up what top_p leaves out.
+      // All the tokens below this weight together weigh less than what top_p drops anyway.
       tokens = AtLeast(weights_, static_cast<float>((1 - settings.top_p) * total / size_ / 2));
     } else {
       tokens = AtLeast(weights_, min_weight);
@@ -138,8 +140,8 @@ class Logits {
     };
     int32_t winner = likeliest;
     double best = score_of(winner, UniformNoise(settings.seed, position, IdOf(winner)));
-    // A token wins only if -log(noise) <= weight * exp(-best), and 1 - noise is smaller still. So
-    // few need their logarithms. The factor covers the rounding of weights.
+    // A token wins only if -log(noise) <= weight * exp(-best), and 1 - noise <= -log(noise). That
+    // cheap test spares most tokens their logarithms. The margin covers the rounding of weights.
     constexpr double kMargin = 1.001;
     double reach = kMargin * std::exp(-best);
     for (const int32_t token : tokens) {
@@ -178,16 +180,17 @@ void ApplyPenalties(const SampleRequest& request, float* logits) {
   if (request.newest) penalize(*request.newest, newest_count);
 }
 
-// The logits with their biases and penalties: in `room`, if there are any.
-std::span<const float> Adjusted(const SampleRequest& request, float* room) {
+// The logits with biases and penalties applied. They are copied to `buffer` only if any apply.
+std::span<const float> Adjusted(const SampleRequest& request, float* buffer) {
   if (request.biases.empty() && !request.settings.has_penalties()) return request.logits;
-  std::ranges::copy(request.logits, room);
-  for (const auto& [token, bias] : request.biases) room[token] = AddBias(room[token], bias);
-  if (request.settings.has_penalties()) ApplyPenalties(request, room);
-  return {room, request.logits.size()};
+  std::ranges::copy(request.logits, buffer);
+  for (const auto& [token, bias] : request.biases) buffer[token] = AddBias(buffer[token], bias);
+  if (request.settings.has_penalties()) ApplyPenalties(request, buffer);
+  return {buffer, request.logits.size()};
 }
 
-// Lists the tokens that `mask` allows, and their logits. `kept` may be where `logits` are.
+// Writes the tokens that `mask` allows to `ids`, and their logits to `kept`, which may alias
+// `logits`.
 std::span<const float> KeepAllowed(std::span<const float> logits, const uint32_t* mask, float* kept,
                                    int32_t* ids) {
   const auto size = static_cast<int32_t>(logits.size());
@@ -204,19 +207,19 @@ std::span<const float> KeepAllowed(std::span<const float> logits, const uint32_t
   return {kept, count};
 }
 
-// `raw` is over request.logits, and uses the first half of `scratch`.
+// `raw` wraps request.logits, and uses the first half of `scratch`.
 int32_t Choose(const Kernels& kernels, const SampleRequest& request, Logits& raw, float* scratch) {
   if (request.given_token != kNotGiven) return request.given_token;
-  float* room = scratch + 2 * request.logits.size();
-  std::span<const float> values = Adjusted(request, room);
+  float* buffer = scratch + 2 * request.logits.size();
+  std::span<const float> values = Adjusted(request, buffer);
   int32_t* ids = nullptr;
   if (request.mask != nullptr) {
-    ids = reinterpret_cast<int32_t*>(room + request.logits.size());
-    values = KeepAllowed(values, request.mask, room, ids);
+    ids = reinterpret_cast<int32_t*>(buffer + request.logits.size());
+    values = KeepAllowed(values, request.mask, buffer, ids);
     if (values.empty()) return SampledToken::kNotFinite;
   }
-  if (values.data() != room) return raw.Choose(request.settings, request.position);
-  Logits changed(kernels, values, kernels.largest(room, std::ssize(values)), scratch, ids);
+  if (values.data() != buffer) return raw.Choose(request.settings, request.position);
+  Logits changed(kernels, values, kernels.largest(buffer, std::ssize(values)), scratch, ids);
   return changed.Choose(request.settings, request.position);
 }
 

@@ -1,5 +1,5 @@
-// Chooses a token as kernels/sampling.h says, in time linear in the vocabulary: nothing is sorted
-// but the tokens that are reported.
+// The CPU's sampler. It follows kernels/sampling.h in time linear in the vocabulary: only the
+// tokens reported in SampledToken::top are sorted.
 #pragma once
 
 #include <cstdint>

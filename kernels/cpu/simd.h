@@ -1,10 +1,11 @@
-// The vector that every kernel is written over. `Vec` is kLanes floats and has C++'s operators;
-// comparing two gives `Ints`, which `?:` takes. An instruction set supplies those types, Splat,
-// MulAdd, InOrder, AnyAtLeast, LoadF16 and StoreF16, and for integers either DotQuads or
-// DotBytePairs and DotShortPairs.
+// The SIMD vector type that every kernel is written in. `Vec` is kLanes floats and has C++'s
+// operators; comparing two gives `Ints`, which `?:` takes. Each simd_*.h supplies those types,
+// Splat, MulAdd, MulAddInPlace, InOrder, AnyAtLeast, LoadF16 and StoreF16, and for integers either
+// DotQuads, or DotBytePairs and DotShortPairs.
 //
-// The build names the instruction set in REPRISE_CPU_PATH, and all that is compiled for it lives
-// in that namespace. Otherwise the linker could pick a function's AVX copy for every caller.
+// The build names the instruction set in REPRISE_CPU_PATH, and everything compiled for that set
+// lives in a namespace of that name. Otherwise the linker could pick a function's AVX copy for
+// every caller.
 #pragma once
 
 #include <cstdint>
@@ -20,8 +21,10 @@
 #include "kernels/cpu/simd_portable.h"
 #endif
 
-// For loops over registers.
+// Fully unrolls a loop over an array of vectors, so that the array can live in registers.
+#ifndef REPRISE_UNROLL
 #define REPRISE_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
@@ -30,16 +33,18 @@ using Bytes = uint8_t __attribute__((vector_size(sizeof(Vec))));
 inline constexpr auto kEachLane = std::make_integer_sequence<int, kLanes>();
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// With memcpy, GCC would take sums for integers, and keep them in memory through a loop.
+// For unaligned loads and stores. With memcpy in its place, GCC would treat accumulators as
+// integers, and keep them in memory throughout a loop.
 // NOLINTNEXTLINE(modernize-use-using): Clang drops an alias's alignment.
-typedef float LooseVec __attribute__((vector_size(sizeof(Vec)), aligned(1), may_alias));
+typedef float UnalignedVec __attribute__((vector_size(sizeof(Vec)), aligned(1), may_alias));
 
-inline Vec Load(const void* from) { return *static_cast<const LooseVec*>(from); }
-inline void Store(Vec values, float* to) { *reinterpret_cast<LooseVec*>(to) = values; }
+inline Vec Load(const void* from) { return *static_cast<const UnalignedVec*>(from); }
+inline void Store(Vec values, float* to) { *reinterpret_cast<UnalignedVec*>(to) = values; }
 
 inline Vec ToFloats(Ints values) { return __builtin_convertvector(values, Vec); }
 
-// For the end of a row: these touch no more than `left` values, which may be any number.
+// Load and store for the end of a row. They touch at most `left` values, and `left` may be any
+// number, even a negative one.
 inline Vec LoadUpTo(const float* from, int64_t left, float fill = 0) {
   if (left >= kLanes) [[likely]] {
     return Load(from);
@@ -66,7 +71,7 @@ Vec SwapLanes(Vec values, std::integer_sequence<int, kLane...> /*lanes*/) {
   return __builtin_shufflevector(values, values, (kLane ^ kDistance)...);
 }
 
-// Combines the lanes as a balanced tree, until the first kLeft hold all.
+// Reduces the lanes in a balanced tree, until the first kLeft lanes hold the partial results.
 template <Vec (*kCombine)(Vec, Vec), int kLeft = 1, int kHalf = kLanes / 2>
 Vec FoldLanes(Vec values) {
   if constexpr (kHalf < kLeft) {
@@ -84,12 +89,12 @@ inline float MaxOfLanes(Vec values) { return FoldLanes<Max>(values)[0]; }
 // exp(x) for x <= 0, to about one unit in the last place. It is exactly 1 at 0, and 0 where it
 // would be subnormal.
 inline Vec Exp(Vec x) {
-  // x = n ln 2 + r. Beside 1.5 * 2^23 a float has no fraction, so the sum rounds n, and leaves
-  // n + 127, which is the exponent field of 2^n, in its low bits.
+  // x = n ln 2 + r. A float near 1.5 * 2^23 has no fraction bits, so adding kRounder rounds n to an
+  // integer. The sum's low bits are then n + 127, which is the exponent field of 2^n.
   constexpr float kRounder = 0x1.8p23F + 127;
   const Vec rounded = MulAdd(x, Splat(1.44269504F), Splat(kRounder));
   const Vec n = rounded - kRounder;
-  // The first part of ln 2 is short, so its product with n is exact.
+  // ln 2 is split in two. The larger part has few bits, so its product with n is exact.
   const Vec r = MulAdd(n, Splat(-1.42860682e-6F), MulAdd(n, Splat(-0x1.62e4p-1F), x));
   constexpr float kTaylor[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1, 1};
   Vec series = Splat(1.F / 5040);

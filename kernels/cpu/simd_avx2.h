@@ -16,12 +16,13 @@ using Shorts = uint16_t __attribute__((vector_size(32)));
 
 inline Vec Splat(float value) { return _mm256_set1_ps(value); }
 inline Vec MulAdd(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
-// With the intrinsic, GCC moves sums from register to register, and a full tile then spills.
+// MulAdd that accumulates in the register of `c`. With the intrinsic, GCC moves accumulators
+// between registers, and a full tile then spills to the stack.
 inline Vec MulAddInPlace(Vec a, Vec b, Vec c) {
   asm("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
   return c;
 }
-// Keeps the compiler from putting off the work that makes `values`.
+// A scheduling barrier: keeps the compiler from postponing the computation of `values`.
 template <typename Vector>
 Vector InOrder(Vector values) {
   asm volatile("" : "+x"(values));
@@ -40,8 +41,9 @@ inline void StoreF16(Vec values, std::byte* to) {
                    _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
-// Adds the two products of each pair of unsigned bytes with a pair of signed ones. Each pair's must
-// fit. Without the asm, GCC would put off the additions, and spill the products.
+// Multiplies unsigned bytes of `codes` with signed bytes of `values`, and adds each adjacent pair
+// of products to a 16-bit sum. A pair's total must fit in 16 bits. Without the asm, GCC would
+// postpone the additions, and spill the products.
 inline Shorts DotBytePairs(Ints codes, Ints values, Shorts sums) {
   sums += reinterpret_cast<Shorts>(
       _mm256_maddubs_epi16(reinterpret_cast<__m256i>(codes), reinterpret_cast<__m256i>(values)));
@@ -49,7 +51,7 @@ inline Shorts DotBytePairs(Ints codes, Ints values, Shorts sums) {
   return sums;
 }
 
-// The same for pairs of signed halves.
+// Multiplies signed 16-bit integers, and adds each adjacent pair of products to a 32-bit sum.
 inline Ints DotShortPairs(Ints a, Ints b, Ints sums) {
   sums += reinterpret_cast<Ints>(
       _mm256_madd_epi16(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
@@ -59,7 +61,7 @@ inline Ints DotShortPairs(Ints a, Ints b, Ints sums) {
 
 #define REPRISE_CPU_HAS_BYTE_TABLES
 
-// These work in each run of 16 bytes by itself.
+// Byte shuffles for strip_matmul.h. Each works on every 16 bytes of a vector separately.
 inline Ints LoadTable(const void* table) {
   return reinterpret_cast<Ints>(
       _mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(table))));

@@ -14,7 +14,8 @@ using Vec = float __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
 using Shorts = uint16_t __attribute__((vector_size(64)));
 
-// GCC 12 warns of an uninitialised value inside the unmasked conversions.
+// The mask for masked intrinsics, used because GCC 12 warns of an uninitialised value inside the
+// unmasked conversions.
 inline constexpr __mmask16 kEveryLane = 0xffff;
 
 inline Vec Splat(float value) { return _mm512_set1_ps(value); }
@@ -59,7 +60,7 @@ inline Ints DotQuads(Ints codes, Ints values, Ints sums) {
 
 #define REPRISE_CPU_HAS_BYTE_TABLES
 
-// These work in each run of 16 bytes by itself.
+// Byte shuffles for strip_matmul.h. Each works on every 16 bytes of a vector separately.
 inline Ints LoadTable(const void* table) {
   return reinterpret_cast<Ints>(_mm512_maskz_broadcast_i32x4(
       kEveryLane, _mm_loadu_si128(static_cast<const __m128i*>(table))));

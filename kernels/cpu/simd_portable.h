@@ -24,7 +24,7 @@ using Shorts = uint16_t __attribute__((vector_size(16)));
 inline constexpr int kRegisters = 32;
 inline Vec MulAdd(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 
-// Adds the two products of each lane's pairs of signed halves.
+// Multiplies signed 16-bit integers, and adds each adjacent pair of products to a 32-bit sum.
 inline Ints DotShortPairs(Ints a, Ints b, Ints sums) {
   const int16x8_t x = vreinterpretq_s16_s32(a), y = vreinterpretq_s16_s32(b);
   return sums + vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
@@ -68,7 +68,8 @@ inline void StoreF16(Vec values, std::byte* to) {
   std::memcpy(to, halves, sizeof(halves));
 }
 
-// Adds the two products of each pair of codes, all below 128, with a pair of signed bytes.
+// Multiplies the bytes of `codes`, all below 128, with signed bytes of `values`, and adds each
+// adjacent pair of products to a 16-bit sum.
 inline Shorts DotBytePairs(Ints codes, Ints values, Shorts sums) {
   using Signed = int16_t __attribute__((vector_size(16)));
   const auto a = reinterpret_cast<Signed>(codes), b = reinterpret_cast<Signed>(values);

@@ -1,5 +1,6 @@
-// One group of outputs with BF16 weights in strips. Slices become plain lines again, and each sum
-// takes the terms that it would from a plain panel, in the same order.
+// The matmul for BF16 weights that are compressed as in strips.h. One call computes one group of
+// outputs. Slices are decompressed into the lines of a plain panel, so each sum adds the same terms
+// in the same order as without compression.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,8 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-inline constexpr int kSliceWords = Slice::kLines * Bf16Decoder::kTerms;  // Of a prepared row.
+// The 32-bit words of a prepared row that one slice, and one strip, multiply.
+inline constexpr int kSliceWords = Slice::kLines * Bf16Decoder::kTerms;
 inline constexpr int kStripWords = kStripSlices * kSliceWords;
 
 // One strip of one panel.
@@ -28,7 +30,7 @@ struct Strip {
 
   Strip operator+(int64_t strips) const { return {table + strips, slices + strips * kStripSlices}; }
 
-  // The two plain lines that one half of a slice holds. It asks memory for those of the next strip.
+  // Decompresses one half of a slice into two plain lines, and prefetches that of the next strip.
   template <bool kMaySpill>
   [[gnu::always_inline]] Lines Unpack(int index, int half) const {
     const Slice& slice = slices[index];
@@ -55,7 +57,7 @@ struct Strip {
 
   template <bool kMaySpill>
   void UnpackTo(float* plain) const {
-    const Strip strip = *this;  // Which the stores cannot change.
+    const Strip strip = *this;  // A copy, which the compiler knows the stores cannot alias.
     for (int slice = 0; slice < kStripSlices; ++slice) {
       const Lines halves[] = {strip.Unpack<kMaySpill>(slice, 0), strip.Unpack<kMaySpill>(slice, 1)};
       REPRISE_UNROLL
@@ -67,7 +69,8 @@ struct Strip {
   }
 };
 
-// A few rows against one strip of a few panels. Weights go from memory straight into the products.
+// A few rows against one strip of a few panels. Weights are decompressed in registers and used at
+// once.
 template <int kRows>
 class StripTile {
  public:
@@ -85,7 +88,8 @@ class StripTile {
       for (int half = 0; half < 2; ++half, x += kSliceWords / 2) {
         REPRISE_UNROLL
         for (int p = 0; p < kPanels; ++p) {
-          asm volatile("" ::: "memory");  // Activations are loaded again, or they would spill sums.
+          // Makes the compiler reload activations. Keeping them in registers would spill sums.
+          asm volatile("" ::: "memory");
           const Strip::Lines lines = strips[p].template Unpack<kMaySpill>(slice, half);
           tile.AddUnit(x, x_stride, p, lines[0]);
           tile.AddUnit(x + Bf16Decoder::kTerms, x_stride, p, lines[1]);
@@ -99,13 +103,13 @@ class StripTile {
 class StripGroup {
  public:
   static constexpr int kFewRows = kRegisters / 4;
-  static constexpr int kMaxRows = 256;  // That share the unpacking.
+  static constexpr int kMaxRows = 256;  // The most rows that share one decompression of a strip.
 
   StripGroup(const Product& product, int64_t group)
       : product_(product), group_(group), strips_(product.layout.width / kStripValues) {
     const PanelLayout& layout = product.layout;
     for (int p = 0; p < kGroupPanels; ++p) {
-      const std::byte* panel = product.weight + layout.PlaceOf(group, p) * layout.panel_bytes();
+      const std::byte* panel = product.weight + layout.PanelIndex(group, p) * layout.panel_bytes();
       panels_[p] = {reinterpret_cast<const StripTable*>(panel),
                     reinterpret_cast<const Slice*>(panel + layout.table_bytes())};
     }
@@ -134,7 +138,8 @@ class StripGroup {
     FinishGroup(product_, {first_row, kRows}, group_, sums);
   }
 
-  // A pass of strips is unpacked into the first-level cache, where the plain tile takes it.
+  // For many rows. Each pass decompresses kPassStrips strips into a buffer that fits the L1 cache,
+  // and the Tile of tile.h then multiplies all rows with that buffer.
   [[gnu::noinline]] void MultiplyMany(Range rows) const {
     alignas(64) float sums[kMaxRows][kGroupRows];
     alignas(64) PassOfPanel plain[kGroupPanels];
@@ -146,7 +151,7 @@ class StripGroup {
       ForEachTile(rows, [&](Range tile, int64_t index) {
         const bool is_last = pass.end() == strips_;
         float* tile_sums = sums[tile.first - rows.first];
-        if (is_last) FetchResults(product_, tile, group_);
+        if (is_last) PrefetchResults(product_, tile, group_);
         WithConstantRows(tile.count, [&]<int kRows>() {
           for (int p = 0; p < kGroupPanels; p += Tile<Bf16Decoder, kRows>::kPanels) {
             AddPass<kRows>(plain + p, pass, tile.first,
@@ -175,7 +180,7 @@ class StripGroup {
     }
   }
 
-  // Each tile fetches a share, so that memory is busy all the while.
+  // Each tile prefetches a share of the next pass, which keeps the memory bus busy throughout.
   static Prefetch ShareOfNextPass(Strip next, const PassOfPanel& plain, int64_t tile,
                                   int64_t tiles) {
     const int64_t advance = CeilDiv(sizeof(Slice) / Slice::kLines, tiles);
@@ -198,8 +203,8 @@ class StripGroup {
 
   const Product& product_;
   int64_t group_;
-  int64_t strips_;              // In a panel.
-  Strip panels_[kGroupPanels];  // Their first strips.
+  int64_t strips_;              // The number of strips in a panel.
+  Strip panels_[kGroupPanels];  // The first strip of each panel.
 };
 
 inline void MultiplyStrips(const Product& product, Range rows, int64_t group) {

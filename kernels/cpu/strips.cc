@@ -10,7 +10,7 @@ constexpr int kSliceNumbers = Slice::kLines * kLineNumbers;
 
 using HighBytes = std::array<Slice::Line[2], kStripSlices>;  // Laid out as the low bytes are.
 
-// Moves the low bytes into the slices, and gives the high ones.
+// Stores the numbers' low bytes in the slices, and returns their high bytes.
 HighBytes Split(const uint16_t* plain, Slice* slices) {
   using Numbers = uint16_t __attribute__((vector_size(32)));
   using Bytes = uint8_t __attribute__((vector_size(16)));
@@ -48,7 +48,7 @@ void PackStrip(const uint16_t* plain, StripTable& table, Slice* slices, Spills& 
 #pragma GCC unroll 8
   for (const std::byte byte : std::as_bytes(std::span(high))) occurs[static_cast<int>(byte)] = 1;
 
-  // Without a branch: a byte that does not occur is overwritten by the next.
+  // Lists the bytes that occur, without branching: one that does not is overwritten by the next.
   std::array<uint8_t, 256> index_of;
   std::array<uint8_t, 256> listed = {};
   size_t count = 0;
@@ -60,6 +60,7 @@ void PackStrip(const uint16_t* plain, StripTable& table, Slice* slices, Spills& 
   }
 
   if (count <= table.high.size()) {
+    // Two equal first entries would mark the strip as one that spills.
     if (count == 1) listed[1] = ~listed[0];
     std::memcpy(table.high.data(), listed.data(), table.high.size());
     for (int s = 0; s < kStripSlices; ++s) {
@@ -76,7 +77,7 @@ void PackStrip(const uint16_t* plain, StripTable& table, Slice* slices, Spills& 
   }
 }
 
-uint16_t NumberOfStrip(const StripTable& table, const Slice* slices, int index) {
+uint16_t UnpackNumber(const StripTable& table, const Slice* slices, int index) {
   const int s = index / kSliceNumbers;
   const int line = index % kSliceNumbers / kLineNumbers;
   const int at = index % kLineNumbers / 8 * 16 + line % 2 * 8 + index % 8;

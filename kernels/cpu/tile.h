@@ -1,5 +1,6 @@
-// The inner loop of every float matmul, attention's included: a few rows against a few panels, with
-// all their sums in registers. Each sum takes its terms in order, whatever the shape of the tile.
+// The inner loop of every float matmul, attention's included. A tile is a few rows of activations
+// against a few panels of weights, with all their sums in registers. Each sum adds its terms in
+// order, whatever the shape of the tile.
 #pragma once
 
 #include <algorithm>
@@ -22,16 +23,16 @@ constexpr bool FitsRegisters(int rows, int panels) {
 
 inline constexpr int kMaxTileRows = FitsRegisters(6, 1) ? 6 : 2;
 
-// How far ahead of itself a tile reads from memory, in all its panels together.
+// A tile's prefetch distance, summed over its panels.
 inline constexpr int64_t kStreamAheadBytes = 4096;
 
-// What a tile fetches for later: at unit u, what lies `offset + u * advance` bytes into each panel.
+// What a tile prefetches: at unit u, the address `offset + u * advance` bytes into each panel.
 struct Prefetch {
   int64_t offset = 0;
   int64_t advance = 0;
 };
 
-// Few rows take several panels. That hides the latency of a sum, and of memory.
+// A tile of few rows takes several panels, to hide the latency of additions and of memory.
 constexpr int PanelsFor(int rows) {
   return FitsRegisters(rows, 4) ? 4 : FitsRegisters(rows, 2) ? 2 : 1;
 }
@@ -70,7 +71,7 @@ class Tile {
     }
   }
 
-  // Both take kPanels * kPanelRows sums of each row.
+  // Load and store the tile's kPanels * kPanelRows sums of each row.
   [[gnu::always_inline]] void LoadSums(const float* from, int64_t stride) {
     ForEachSum([&](int r, int v) { sums_[r][v] = Load(from + r * stride + v * kLanes); });
   }
@@ -92,7 +93,7 @@ class Tile {
 
   [[gnu::always_inline]] void AddTerm(const float* x, int64_t x_stride,
                                       const std::byte* const* panels, int64_t at, int term) {
-    // Makes the compiler load a unit again for each term. To hold it would spill a sum.
+    // Makes the compiler reload a unit for each term. Keeping it in a register would spill a sum.
     asm volatile("" ::: "memory");
     Vec weights[kVectors];
     REPRISE_UNROLL
@@ -120,7 +121,7 @@ class Tile {
   Vec sums_[kRows][kVectors] = {};
 };
 
-// Calls visit.template operator()<rows>().
+// Turns a row count from 1 to kRows into a constant: calls visit.template operator()<rows>().
 template <int kRows = kMaxTileRows, typename Visit>
 void WithConstantRows(int64_t rows, Visit visit) {
   if constexpr (kRows > 1) {

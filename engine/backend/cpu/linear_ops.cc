@@ -19,12 +19,12 @@ class LinearLaunch {
     if (op.gate) {
       // The gate's results wait in `out` for the second product of the same task.
       last.other = last.out = parts_.front().product.out = site.FloatsOf(op.gate->out);
-      last.ending = Product::Ending::kGate;
+      last.epilogue = Product::Epilogue::kGate;
       groups_ = last.layout.groups();
     } else if (op.residual) {
       last.out = site.FloatsOf(op.residual->out);
       last.other = site.FloatsOf(op.residual->a);
-      last.ending = Product::Ending::kAdd;
+      last.epilogue = Product::Epilogue::kAdd;
     } else {
       for (size_t i = 0; i < parts_.size(); ++i) {
         parts_[i].product.out = site.FloatsOf(op.linears[i].out);
@@ -86,7 +86,7 @@ class LinearLaunch {
 
   // The parts' groups are numbered in a row, except that a gated pair shares its numbers.
   void Multiply(Range rows, int64_t group) const {
-    const bool gated = parts_.back().product.ending == Product::Ending::kGate;
+    const bool gated = parts_.back().product.epilogue == Product::Epilogue::kGate;
     for (const auto& [multiply, product] : parts_) {
       if (group >= 0 && group < product.layout.groups()) multiply(product, rows, group);
       if (!gated) group -= product.layout.groups();

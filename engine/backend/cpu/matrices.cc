@@ -33,7 +33,7 @@ struct Packer {
     for (int64_t row = 0; row < rows; row += kPanelRows) {
       PackPanel(layout, dense.data() + row * source.row_bytes(),
                 std::min<int64_t>(kPanelRows, rows - row),
-                matrix + layout.PlaceOf(group, row / kPanelRows) * layout.panel_bytes(), spills);
+                matrix + layout.PanelIndex(group, row / kPanelRows) * layout.panel_bytes(), spills);
     }
     return absl::OkStatus();
   }
@@ -47,7 +47,7 @@ struct Packer {
 
 PanelLayout LayoutFor(const Kernels& kernels, Encoding encoding, Shape shape) {
   const bool in_strips =
-      kernels.takes_strips && encoding == Encoding::kBf16 && shape.width % kStripValues == 0;
+      kernels.supports_strips && encoding == Encoding::kBf16 && shape.width % kStripValues == 0;
   return {encoding, shape.rows, shape.width, in_strips};
 }
 

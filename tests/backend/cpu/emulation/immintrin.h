@@ -20,7 +20,7 @@ using __mmask16 = uint16_t;
 
 inline constexpr int _CMP_GE_OQ = 0x1d, _MM_FROUND_TO_NEAREST_INT = 0;
 
-// Out of line, because the kernels unroll hundreds of calls.
+// Out of line to keep compiling quick, because the kernels inline hundreds of intrinsics.
 template <typename Vector, typename Lane>
 [[gnu::noinline]] Vector EachLane(Lane lane) {
   Vector result = {};
