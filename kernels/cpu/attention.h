@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "kernels/cpu/decoders.h"
+#include "kernels/cpu/float_decoders.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/encodings/float16.h"

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/block_decoders.h"
-#include "kernels/cpu/finish.h"
+#include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/integer_tile.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/tile.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kernels/cpu/decoders.h"
-#include "kernels/cpu/finish.h"
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/float_decoders.h"
 #include "kernels/cpu/integer_matmul.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/rowwise.h"

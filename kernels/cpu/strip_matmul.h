@@ -9,8 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/cpu/decoders.h"
-#include "kernels/cpu/finish.h"
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/float_decoders.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/strips.h"
 #include "kernels/cpu/tile.h"
