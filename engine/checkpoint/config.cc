@@ -4,7 +4,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
-#include "engine/checkpoint/family.h"
+#include "engine/checkpoint/family_format.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/json_fields.h"
 #include "engine/checkpoint/setting_ranges.h"

@@ -1,5 +1,5 @@
 // Llama 2 and 3, and the models that share its layer, such as SmolLM2.
-#include "engine/models/architectures.h"
+#include "engine/models/families.h"
 
 namespace reprise {
 

@@ -1,5 +1,5 @@
 // Mistral. It has no bias, and its attention may keep to the sliding window of its configuration.
-#include "engine/models/architectures.h"
+#include "engine/models/families.h"
 
 namespace reprise {
 

@@ -1,5 +1,5 @@
 // Qwen2 and Qwen2.5. Queries, keys and values have a bias, and nothing else does.
-#include "engine/models/architectures.h"
+#include "engine/models/families.h"
 
 namespace reprise {
 

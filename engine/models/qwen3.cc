@@ -1,5 +1,5 @@
 // Qwen3's dense models. Each head of the queries and keys is normalised before it is rotated.
-#include "engine/models/architectures.h"
+#include "engine/models/families.h"
 
 namespace reprise {
 

@@ -6,7 +6,7 @@
 
 #include "engine/base/status.h"
 #include "engine/graph/recorder.h"
-#include "engine/models/architectures.h"
+#include "engine/models/families.h"
 #include "engine/models/rope.h"
 
 namespace reprise {

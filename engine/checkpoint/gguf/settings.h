@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/config.h"
-#include "engine/checkpoint/family.h"
+#include "engine/checkpoint/family_format.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/tokenizer/gguf_vocabulary.h"
 

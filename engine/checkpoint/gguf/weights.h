@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/checkpoint/family.h"
+#include "engine/checkpoint/family_format.h"
 #include "engine/checkpoint/stored_tensors.h"
 
 namespace reprise::gguf {

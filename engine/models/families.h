@@ -5,7 +5,7 @@
 #include <array>
 #include <string_view>
 
-#include "engine/checkpoint/family.h"
+#include "engine/checkpoint/family_format.h"
 #include "engine/models/blocks.h"
 
 namespace reprise {

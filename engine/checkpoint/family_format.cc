@@ -1,4 +1,4 @@
-#include "engine/checkpoint/family.h"
+#include "engine/checkpoint/family_format.h"
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/json_fields.h"
