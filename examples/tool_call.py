@@ -26,7 +26,7 @@ WEATHER = api.Tool(
 
 
 def get_weather(city: str) -> str:
-    """A real tool would look it up."""
+    """A stand-in: a real tool would look the weather up."""
     return f"It is 21 degrees and sunny in {city}."
 
 

@@ -13,8 +13,8 @@ namespace {
 
 using jinja::Value;
 
-// A known role is the API's word and not the user's, and some templates build a token's name
-// from it, such as <|user|>.
+// The four standard roles are trusted, because some templates build a token's name from the role,
+// such as <|user|>. Any other role is arbitrary text from the request.
 Origin OriginOfRole(std::string_view role) {
   const bool known = role == "system" || role == "user" || role == "assistant" || role == "tool";
   return known ? Origin::kTrusted : Origin::kRequest;
@@ -22,21 +22,22 @@ Origin OriginOfRole(std::string_view role) {
 
 Value FromRequest(std::string_view text) { return Value(MarkedText(text, Origin::kRequest)); }
 
-// `convert` takes an item and its field's name, such as "tools[2]".
+// Converts `items` to a Jinja list. `convert` takes an item and, for errors, its field's name, such
+// as "tools[2]".
 template <typename Item, typename Convert>
 absl::StatusOr<Value> ToList(std::span<const Item> items, std::string_view field,
                              const Convert& convert) {
   jinja::List list;
-  size_t weight = 0;
+  size_t cost = 0;
   for (const Item& item : items) {
     ASSIGN_OR_RETURN(Value value, convert(item, Cat(field, "[", list.size(), "]")));
-    weight += list.emplace_back(std::move(value)).weight();
-    if (weight > jinja::kMaxWeight) return WithContext(jinja::TooLarge(), field);
+    cost += list.emplace_back(std::move(value)).cost();
+    if (cost > jinja::kMaxCost) return WithContext(jinja::TooLarge(), field);
   }
   return Value(std::move(list));
 }
 
-// The shape that transformers documents for both tools and calls.
+// Wraps a tool or a call as transformers documents: {"type": "function", "function": ...}.
 jinja::Dict Function(jinja::Dict function) {
   return {{Value("type"), Value("function")}, {Value("function"), Value(std::move(function))}};
 }
@@ -61,8 +62,8 @@ absl::StatusOr<Value> CallValue(const ToolCall& call, std::string_view field) {
   return Value(std::move(dict));
 }
 
-// Templates ask whether a message has the keys about reasoning and tools, so an empty one is left
-// out.
+// Templates test whether a message has the keys for reasoning and tools, so a key whose value would
+// be empty is left out.
 absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view field) {
   const auto& [role, content, reasoning, calls, call_id] = message;
   if (!IsUtf8(role) || !IsUtf8(content) || !IsUtf8(reasoning) || !IsUtf8(call_id)) {
@@ -70,7 +71,7 @@ absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view 
   }
   jinja::Dict dict = {{Value("role"), Value(MarkedText(role, OriginOfRole(role)))},
                       {Value("content"), FromRequest(content)}};
-  if (!reasoning.empty()) {  // Under both the names that templates read.
+  if (!reasoning.empty()) {  // Templates read it under either of two names.
     const Value text = FromRequest(reasoning);
     dict.emplace(dict.begin(), Value("thinking"), text);
     dict.emplace_back(Value("reasoning_content"), text);

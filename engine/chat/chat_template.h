@@ -1,4 +1,5 @@
-// A model's chat template, given the variables that transformers gives it.
+// Renders a conversation with a model's Jinja chat template, which gets the same variables as in
+// transformers.
 #pragma once
 
 #include <map>
@@ -18,12 +19,13 @@ namespace reprise {
 // Immutable, so any number of threads may use one at once.
 class ChatTemplate {
  public:
-  // `token_names` become variables: "bos_token" and its like. An error gives the line at fault.
+  // Each entry of `token_names`, such as "bos_token", becomes a variable. An error gives the line
+  // at fault.
   static absl::StatusOr<std::unique_ptr<const ChatTemplate>> Parse(
       std::string_view source, const std::map<std::string, std::string>& token_names);
 
-  // Ends with the cue for the assistant's turn. Errors are as for TextCodec::EncodeChat. The
-  // arguments have passed CheckTools.
+  // The text ends with the generation prompt, which opens the assistant's turn. `messages` and
+  // `tools` must have passed CheckTools. Errors are as for TextCodec::EncodeChat.
   absl::StatusOr<MarkedText> Render(std::span<const ChatMessage> messages,
                                     std::optional<bool> thinking,
                                     std::span<const Tool> tools = {}) const;
@@ -32,7 +34,7 @@ class ChatTemplate {
   ChatTemplate() = default;
 
   jinja::Body body_;
-  jinja::Variables variables_;  // Those that are the same for every request.
+  jinja::Variables variables_;  // The variables that are the same for every request.
 };
 
 }  // namespace reprise

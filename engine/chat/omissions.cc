@@ -12,16 +12,18 @@
 namespace reprise {
 namespace {
 
-// No change of case or escaping alters this. A request that has it can only deceive itself.
+// Digits and underscores survive any change of case or escaping. A request that contains this text
+// can only hide an omission from its own check.
 constexpr std::string_view kProbe = "_7305_1946_";
 
 }  // namespace
 
-// Renders a copy in which each of them holds a numbered probe.
+// Renders a copy of the conversation in which every tool, message and call holds a numbered probe,
+// and looks for each probe in the output.
 absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
                                    std::span<const ChatMessage> messages,
                                    std::optional<bool> thinking, std::span<const Tool> tools) {
-  std::vector<std::string> missing;  // The field of each probe, until that is found.
+  std::vector<std::string> missing;  // [i]: the field with probe i. Cleared when found.
   const auto probe = [&](std::string field) {
     missing.push_back(std::move(field));
     return Cat(kProbe, missing.size() - 1, "_");
@@ -33,10 +35,11 @@ absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
     ChatMessage& message = probed[i];
     const bool is_result = message.role == "tool";
     if (is_result || !IsBlank(message.content)) {
-      // At both ends, because a template may keep only what is on one side of a mark.
-      const std::string mark = probe(Cat(
+      // The probe goes at both ends, because a template may keep only the text before or after a
+      // tag such as </think>.
+      const std::string probe_text = probe(Cat(
           "messages[", i, "], ", is_result ? "a result" : Cat("from the ", Excerpt(message.role))));
-      message.content = Cat(mark, message.content, mark);
+      message.content = Cat(probe_text, message.content, probe_text);
     }
     for (size_t j = 0; j < message.tool_calls.size(); ++j) {
       message.tool_calls[j].name = probe(Cat("messages[", i, "].tool_calls[", j, "]"));
@@ -59,7 +62,7 @@ absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
   return absl::OkStatus();
 }
 
-std::vector<ChatMessage> WithWordsBeforeCalls(std::span<const ChatMessage> messages) {
+std::vector<ChatMessage> SplitContentFromCalls(std::span<const ChatMessage> messages) {
   std::vector<ChatMessage> separated;
   for (ChatMessage message : messages) {
     if (!message.tool_calls.empty() && !IsBlank(message.content)) {

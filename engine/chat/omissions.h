@@ -1,4 +1,4 @@
-// Finds what a chat template would leave out of a conversation.
+// Detects parts of a conversation that a chat template would silently leave out of the prompt.
 #pragma once
 
 #include <optional>
@@ -11,14 +11,14 @@
 
 namespace reprise {
 
-// FAILED_PRECONDITION names the first tool, message or call that the model would not see. Templates
-// are meant to leave out old reasoning, so that passes.
+// FAILED_PRECONDITION names the first tool, message or call that the model would not see. Reasoning
+// is not checked, because templates leave out that of earlier turns on purpose.
 absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
                                    std::span<const ChatMessage> messages,
                                    std::optional<bool> thinking, std::span<const Tool> tools);
 
-// Gives the words beside a message's calls a message of their own, before the calls. Some
-// templates, such as Llama 3's, write either a message's words or its calls.
-std::vector<ChatMessage> WithWordsBeforeCalls(std::span<const ChatMessage> messages);
+// Splits each message that has both content and tool calls in two: the content, then the calls.
+// Some templates, such as Llama 3's, render only one or the other of a message.
+std::vector<ChatMessage> SplitContentFromCalls(std::span<const ChatMessage> messages);
 
 }  // namespace reprise

@@ -39,7 +39,8 @@ void OutputDecoder::Add(int32_t token, DecodedText& out) {
   const bool is_call_mark = calls_ && calls_->IsMark(bytes);
   if (vocabulary_->is_special(token) && !is_mark && !is_call_mark) return AddHidden(bytes, out);
   if (std::exchange(strips_space_, false) && bytes.front() == ' ') bytes.remove_prefix(1);
-  // A model that has tokens for the marks is only quoting one when it spells it out.
+  // If the thinking marks have tokens of their own, a mark spelled with other tokens is only a
+  // quotation.
   Route(utf8_.Add(bytes),
         {.thinking_mark = is_mark || !vocabulary_->has_thinking_tokens(),
          .call_mark = is_call_mark || call_mark_is_spelled_},
@@ -48,37 +49,38 @@ void OutputDecoder::Add(int32_t token, DecodedText& out) {
 
 void OutputDecoder::AddHidden(std::string_view name, DecodedText& out) {
   if (part_ == Part::kReasoning) {
-    // This token is no cue, so a call's mark before it was only mentioned.
-    if (!call_mark_is_spelled_ && mark_bytes_ > 0) ReleaseHeld(out);
+    // A call's opening mark must be followed by one of kCallCues. This token is none of them, so a
+    // pending mark was only mentioned.
+    if (!call_mark_is_spelled_ && mark_bytes_ > 0) FlushPending(out);
     return;
   }
-  if (name.empty() || !stop_strings_.AnyHolds(name) || (calls_ && calls_->in_call())) return;
+  if (name.empty() || !stop_strings_.AnyContains(name) || (calls_ && calls_->in_call())) return;
   part_ = Part::kText;
-  ReleaseText(AnswerEnd::kWhole, out);
-  stop_strings_.AddSpecial(name, out.text);
+  FlushToStopStrings(AnswerEnd::kWhole, out);
+  stop_strings_.AddSpecialToken(name, out.text);
 }
 
 void OutputDecoder::Finish(DecodedText& out, AnswerEnd ending) {
-  ReleaseText(ending, out);
+  FlushToStopStrings(ending, out);
   stop_strings_.Flush(out.text);
 }
 
-void OutputDecoder::ReleaseText(AnswerEnd ending, DecodedText& out) {
-  ReleaseHeld(out);
+void OutputDecoder::FlushToStopStrings(AnswerEnd ending, DecodedText& out) {
+  FlushPending(out);
   Route(utf8_.Finish(), {}, out);
   std::string text;
   if (calls_) calls_->Finish(ending, text);
   stop_strings_.Add(text, out.text);
 }
 
-void OutputDecoder::Route(std::string_view characters, MayBe may_be, DecodedText& out) {
+void OutputDecoder::Route(std::string_view characters, AllowedMarks allowed, DecodedText& out) {
   while (!characters.empty() && part_ != Part::kText) {
     const char byte = characters.front();
     bool consumed = true;
     if (part_ == Part::kUndecided) {
-      consumed = ReadUndecided(byte, may_be, out);
+      consumed = ReadUndecided(byte, allowed, out);
     } else if (part_ == Part::kReasoning) {
-      ReadReasoning(byte, may_be, out);
+      ReadReasoning(byte, allowed, out);
     } else if (byte != '\n') {
       part_ = Part::kText;
       consumed = false;
@@ -94,47 +96,48 @@ void OutputDecoder::AddAnswer(std::string_view characters, DecodedText& out) {
     std::string text;
     std::optional<ToolCall> call = calls_->Add(byte, text);
     stop_strings_.Add(text, out.text);
-    if (calls_->in_call()) stop_strings_.Flush(out.text);  // The text before it may end the answer.
+    // A stop string in the text before the call ends the answer, so settle any match now.
+    if (calls_->in_call()) stop_strings_.Flush(out.text);
     if (matched_stop()) return;
     if (call) out.tool_calls.push_back(*std::move(call));
   }
 }
 
-bool OutputDecoder::ReadUndecided(char byte, MayBe may_be, DecodedText& out) {
-  if (may_be.thinking_mark && byte == marks_.open[mark_bytes_]) {
+bool OutputDecoder::ReadUndecided(char byte, AllowedMarks allowed, DecodedText& out) {
+  if (allowed.thinking_mark && byte == marks_.open[mark_bytes_]) {
     ++mark_bytes_;
   } else if (mark_bytes_ > 0 || !absl::ascii_isspace(byte)) {
     part_ = Part::kText;
-    ReleaseHeld(out);
+    FlushPending(out);
     return false;
   }
-  held_ += byte;
+  pending_ += byte;
   if (mark_bytes_ == marks_.open.size()) {
     part_ = Part::kReasoning;
     reasoning_tokens_ = tokens_;
-    held_.clear();
+    pending_.clear();
     mark_bytes_ = 0;
   }
   return true;
 }
 
-void OutputDecoder::ReadReasoning(char byte, MayBe may_be, DecodedText& out) {
-  std::string start = held_.substr(held_.size() - mark_bytes_) + byte;
-  held_.resize(held_.size() - mark_bytes_);
+void OutputDecoder::ReadReasoning(char byte, AllowedMarks allowed, DecodedText& out) {
+  std::string start = pending_.substr(pending_.size() - mark_bytes_) + byte;
+  pending_.resize(pending_.size() - mark_bytes_);
   // What can no longer begin a mark is reasoning.
-  while (!start.empty() && !MayEndReasoning(start, may_be)) {
-    if (start.front() != '\n' || reasoning_began_) held_ += start.front();
-    if (start.front() != '\n') ReleaseHeld(out);
+  while (!start.empty() && !MayEndReasoning(start, allowed)) {
+    if (start.front() != '\n' || reasoning_began_) pending_ += start.front();
+    if (start.front() != '\n') FlushPending(out);
     start.erase(0, 1);
   }
   if (start.size() == 1) tokens_before_mark_ = tokens_ - 1;
   const bool is_call = std::ranges::find(call_openings_, start) != call_openings_.end();
   if (!is_call && start != marks_.close) {
-    held_ += start;
+    pending_ += start;
     mark_bytes_ = start.size();
     return;
   }
-  held_.clear();
+  pending_.clear();
   mark_bytes_ = 0;
   part_ = is_call ? Part::kText : Part::kAfterReasoning;
   if (!is_call) return;
@@ -143,22 +146,22 @@ void OutputDecoder::ReadReasoning(char byte, MayBe may_be, DecodedText& out) {
   AddAnswer(start, out);
 }
 
-bool OutputDecoder::MayEndReasoning(std::string_view start, MayBe may_be) const {
-  if (may_be.thinking_mark && marks_.close.starts_with(start)) return true;
-  return (may_be.call_mark || start.size() > 1) &&
+bool OutputDecoder::MayEndReasoning(std::string_view start, AllowedMarks allowed) const {
+  if (allowed.thinking_mark && marks_.close.starts_with(start)) return true;
+  return (allowed.call_mark || start.size() > 1) &&
          std::ranges::any_of(call_openings_, [&](const std::string& opening) {
            return opening.starts_with(start);
          });
 }
 
-void OutputDecoder::ReleaseHeld(DecodedText& out) {
+void OutputDecoder::FlushPending(DecodedText& out) {
   if (part_ == Part::kReasoning) {
-    out.reasoning += held_;
+    out.reasoning += pending_;
     reasoning_began_ = true;
   } else {
-    AddAnswer(held_, out);
+    AddAnswer(pending_, out);
   }
-  held_.clear();
+  pending_.clear();
   mark_bytes_ = 0;
 }
 

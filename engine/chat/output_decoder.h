@@ -1,4 +1,5 @@
-// Turns one answer's tokens, as they come, into reasoning, text and calls that are ready to send.
+// Turns one answer's tokens, as they are generated, into reasoning, text and tool calls that are
+// ready to send.
 #pragma once
 
 #include <cstddef>
@@ -23,25 +24,32 @@ struct DecodedText {
   std::vector<ToolCall> tool_calls;
 };
 
-// Special tokens give no text, though a stop string may hold one. The thinking block's marks and
-// the newlines that set them off belong to neither part. Nor do calls of tools and the blanks
-// around them. A call that begins in the thinking block ends the block.
+// Bytes pass through four stages, each of which may hold some back: UTF-8 assembly, the thinking
+// block, CallReader, and StopStrings. A "mark" is a tag that delimits thinking or a tool call, such
+// as </think> or <tool_call>.
+//
+// Special tokens give no text, though a stop string may contain one's name. The thinking marks and
+// the newlines next to them appear in neither the reasoning nor the text. The same goes for tool
+// calls and the white space around them. A call that begins inside the thinking block ends the
+// block.
 class OutputDecoder {
  public:
   // The arguments are those of TextCodec::NewDecoder.
   OutputDecoder(const Vocabulary& vocabulary, const Prompt& prompt, std::vector<std::string> stop,
                 const AnswerRules& rules = {}, uint64_t seed = 0);
 
-  // Appends to `out` what `token` makes certain. Half a character, or text that may be the start
-  // of a stop string or of a call, is held back. Call it no more once matched_stop() is set.
+  // Appends to `out` the output that `token` settles. An incomplete character, or text that may be
+  // the start of a stop string or of a call, is held back. Do not call it once matched_stop() is
+  // set.
   void Add(int32_t token, DecodedText& out);
 
   // Appends what was held back. Call it once, when the answer ends for any reason. It may set
-  // matched_stop(): one stop string inside the start of a longer one waits for the outcome.
-  // Only an EOS token makes an answer whole.
+  // matched_stop(), because a match inside the start of a longer stop string is not reported until
+  // the longer one fails. `ending` is kWhole only if an EOS token ended the answer.
   void Finish(DecodedText& out, AnswerEnd ending = AnswerEnd::kWhole);
 
-  // The answer is a document under the request's schema, even if it has the shape of a call.
+  // Treats the rest of the answer as a JSON document for the request's schema, even if it looks
+  // like a tool call.
   void RuleOutCalls() {
     if (calls_) calls_->RuleOutCalls();
   }
@@ -50,48 +58,55 @@ class OutputDecoder {
   const std::optional<std::string>& matched_stop() const { return stop_strings_.matched(); }
   // How many of the tokens added were in the thinking block, its marks included.
   int32_t reasoning_tokens() const { return reasoning_tokens_; }
-  // Whether any call has been given out.
+  // Whether any tool call has been output.
   bool called_tools() const { return calls_ && calls_->calls() > 0; }
 
  private:
+  // Where in the answer the next byte is. In kUndecided the thinking block may still open, and in
+  // kAfterReasoning the newlines after its closing mark are skipped.
   enum class Part { kUndecided, kReasoning, kAfterReasoning, kText };
 
-  // Which marks may begin in a token's characters.
-  struct MayBe {
+  // Which kinds of mark may be recognised in the current token's bytes.
+  struct AllowedMarks {
     bool thinking_mark = false;
     bool call_mark = false;
   };
 
-  // For a token that gives no text. `name` may be empty.
+  // Handles a token that gives no text: a special token, or one whose `name` is empty.
   void AddHidden(std::string_view name, DecodedText& out);
-  void Route(std::string_view characters, MayBe may_be, DecodedText& out);
-  // Returns false to have `byte` read again, as text.
-  bool ReadUndecided(char byte, MayBe may_be, DecodedText& out);
-  void ReadReasoning(char byte, MayBe may_be, DecodedText& out);
-  // Whether `start` begins the closing mark or one of call_openings_.
-  bool MayEndReasoning(std::string_view start, MayBe may_be) const;
-  // What was held back is no mark after all.
-  void ReleaseHeld(DecodedText& out);
-  // Gives the stop strings all that the steps before them hold back.
-  void ReleaseText(AnswerEnd ending, DecodedText& out);
-  // For what is not reasoning.
+  // Sends complete characters to the reasoning or to AddAnswer, according to part_.
+  void Route(std::string_view characters, AllowedMarks allowed, DecodedText& out);
+  // Returns false if `byte` shows that there is no thinking block, and must be read again as text.
+  bool ReadUndecided(char byte, AllowedMarks allowed, DecodedText& out);
+  void ReadReasoning(char byte, AllowedMarks allowed, DecodedText& out);
+  // Whether `start` is a prefix of the closing thinking mark or of one of call_openings_.
+  bool MayEndReasoning(std::string_view start, AllowedMarks allowed) const;
+  // Outputs pending_, which has turned out not to be a mark.
+  void FlushPending(DecodedText& out);
+  // Flushes every stage before the stop strings into stop_strings_.
+  void FlushToStopStrings(AnswerEnd ending, DecodedText& out);
+  // Passes text that is not reasoning through calls_ and stop_strings_.
   void AddAnswer(std::string_view characters, DecodedText& out);
 
   const Vocabulary* vocabulary_;
   ThinkingMarks marks_;
   Part part_;
-  bool strips_space_;  // Until the first byte has come.
+  bool strips_space_;  // Drop a leading space. Cleared at the first visible token.
   Utf8Stream utf8_;
-  std::optional<CallReader> calls_;         // If the model may call tools.
-  std::vector<std::string> call_openings_;  // How a call begins in the thinking block.
-  bool call_mark_is_spelled_ = true;        // There. If not, only the mark's token counts.
-  bool awaits_closing_mark_ = false;        // A call ended the block, and the mark may yet follow.
+  std::optional<CallReader> calls_;  // Set if the model may call tools.
+  // The texts that start a call inside the thinking block.
+  std::vector<std::string> call_openings_;
+  // Whether, inside the thinking block, ordinary tokens that spell a call's opening mark count as
+  // the mark. If false, only the mark's own token does.
+  bool call_mark_is_spelled_ = true;
+  // A call ended the thinking block. A closing thinking mark just after a call is to be dropped.
+  bool awaits_closing_mark_ = false;
   StopStrings stop_strings_;
-  std::string held_;       // White space, and then what may be the start of a mark.
-  size_t mark_bytes_ = 0;  // The length of that start.
+  std::string pending_;    // White space, and then what may be the start of a mark.
+  size_t mark_bytes_ = 0;  // How many bytes at the end of pending_ may start a mark.
   bool reasoning_began_ = false;
   int32_t tokens_ = 0;
-  int32_t tokens_before_mark_ = 0;  // While mark_bytes_ is not 0.
+  int32_t tokens_before_mark_ = 0;  // Valid while mark_bytes_ is not 0.
   int32_t reasoning_tokens_ = 0;
 };
 

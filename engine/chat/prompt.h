@@ -1,5 +1,5 @@
-// What a request gives the model to read, before and after it is tokenized, and what it asks of the
-// answer. A field means what the field of that name means in proto/reprise/v1/inference.proto.
+// The parts of a request that make up its prompt or constrain its answer, and the tokenized prompt.
+// Fields mean the same as those with the same names in proto/reprise/v1/inference.proto.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,8 @@
 
 namespace reprise {
 
-// In these three, every string is plain text: the name of an added token stays text in it.
+// Every string in Tool, ToolCall and ChatMessage is plain text: the name of an added token in it
+// does not become that token.
 struct Tool {
   std::string name;
   std::string description;
@@ -23,8 +24,8 @@ struct Tool {
 struct ToolCall {
   std::string id;
   std::string name;
-  std::string arguments;  // A JSON object. Empty stands for {} in a request.
-  std::vector<std::string> unchecked;
+  std::string arguments;               // A JSON object. Empty stands for {} in a request.
+  std::vector<std::string> unchecked;  // Paths of the schema's keywords that were not enforced.
 
   bool operator==(const ToolCall&) const = default;
 };
@@ -39,7 +40,8 @@ struct ChatMessage {
 
 enum class ToolChoice { kAuto, kNone, kRequired };
 
-// A view of the fields that limit what the model may answer. Nothing keeps it past a call.
+// The request's fields that limit what the model may answer. It only points into the request, so a
+// function that takes one does not keep it.
 struct AnswerRules {
   std::string_view json_schema;
   std::span<const Tool> tools;
@@ -52,12 +54,14 @@ struct ToolFormat;
 struct Prompt {
   std::vector<int32_t> tokens;
   ThinkingBlock thinking = ThinkingBlock::kNone;
-  // SentencePiece puts a space before a text, and a chat's answer is a text of its own. The answer
-  // to a raw prompt goes on from it, so there the space is part of the output.
+  // Whether to drop the answer's first space. SentencePiece puts a space before a text, and a
+  // chat's answer is a text of its own. The answer to a raw prompt continues the prompt, so there
+  // the space is real output.
   bool strips_first_space = false;
-  // These two are set for a chat with tools. The codec owns the first.
+  // Set only for a chat with tools. The TextCodec owns it.
   const ToolFormat* tool_format = nullptr;
-  uint64_t conversation = 0;  // A digest of the messages, from which new calls get their ids.
+  // Set only for a chat with tools: a hash of the messages, from which new calls get their ids.
+  uint64_t conversation_digest = 0;
 };
 
 }  // namespace reprise

@@ -8,7 +8,7 @@
 namespace reprise {
 
 StopStrings::Search::Search(std::string text)
-    : stop(std::move(text)), border(stop.size() + 1), places(stop.size()) {
+    : stop(std::move(text)), border(stop.size() + 1), positions(stop.size()) {
   REPRISE_CHECK(!stop.empty());
   for (size_t n = 1; n < stop.size(); ++n) border[n + 1] = Advance(border[n], stop[n]);
 }
@@ -26,40 +26,41 @@ StopStrings::StopStrings(std::vector<std::string> stops) {
 void StopStrings::Add(std::string_view text, std::string& out) {
   for (const char byte : text) {
     if (matched_) return;
-    for (size_t i = 0; i < searches_.size(); ++i) Read(i, byte);
+    for (size_t i = 0; i < searches_.size(); ++i) Feed(i, byte);
     text_ += byte;
-    Release(out);
+    EmitSettledText(out);
   }
 }
 
-bool StopStrings::AnyHolds(std::string_view name) const {
-  return std::ranges::any_of(searches_, [&](const Search& search) { return search.Holds(name); });
+bool StopStrings::AnyContains(std::string_view name) const {
+  return std::ranges::any_of(searches_,
+                             [&](const Search& search) { return search.Contains(name); });
 }
 
-void StopStrings::AddSpecial(std::string_view name, std::string& out) {
+void StopStrings::AddSpecialToken(std::string_view name, std::string& out) {
   if (matched_) return;
   for (size_t i = 0; i < searches_.size(); ++i) {
-    if (!searches_[i].Holds(name)) continue;
-    for (const char byte : name) Read(i, byte);
+    if (!searches_[i].Contains(name)) continue;
+    for (const char byte : name) Feed(i, byte);
   }
-  Release(out);
+  EmitSettledText(out);
 }
 
 void StopStrings::Flush(std::string& out) {
   for (Search& search : searches_) search.progress = 0;
-  Release(out);
+  EmitSettledText(out);
 }
 
-void StopStrings::Read(size_t index, char byte) {
+void StopStrings::Feed(size_t index, char byte) {
   Search& search = searches_[index];
-  search.places[search.bytes_read++ % search.places.size()] = text_.size();
+  search.positions[search.bytes_read++ % search.positions.size()] = text_.size();
   search.progress = search.Advance(search.progress, byte);
   if (search.progress < search.stop.size()) return;
   if (!earliest_ || search.Start() < earliest_->start) earliest_ = {search.Start(), index};
   search.progress = 0;
 }
 
-void StopStrings::Release(std::string& out) {
+void StopStrings::EmitSettledText(std::string& out) {
   size_t undecided = text_.size();
   for (const Search& search : searches_) {
     if (search.progress > 0) undecided = std::min(undecided, search.Start());

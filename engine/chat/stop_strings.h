@@ -10,18 +10,20 @@
 
 namespace reprise {
 
-// The result depends on the text alone, not on how it is cut into pieces. So a match waits while
-// a longer stop string that began before it may still complete.
+// The result depends on the text alone, not on how it is cut into pieces. For that reason a match
+// is not reported while a longer stop string that began before it may still complete.
 class StopStrings {
  public:
   explicit StopStrings(std::vector<std::string> stops);
 
   // Appends to `out` the text that can no longer be part of a stop string.
   void Add(std::string_view text, std::string& out);
-  // A special token is never shown, so only the stop strings that hold its whole `name` read it.
-  bool AnyHolds(std::string_view name) const;
-  void AddSpecial(std::string_view name, std::string& out);
-  // Appends the rest, up to a match that was waiting. No later match begins before this point.
+  // A special token is never output, so it takes part in matching only for the stop strings that
+  // contain its whole `name`.
+  bool AnyContains(std::string_view name) const;
+  void AddSpecialToken(std::string_view name, std::string& out);
+  // Appends the held-back text, up to any match that was not yet reported. No later match can begin
+  // in the text added so far.
   void Flush(std::string& out);
 
   const std::optional<std::string>& matched() const { return matched_; }
@@ -30,33 +32,35 @@ class StopStrings {
   // A Knuth-Morris-Pratt search for one string.
   struct Search {
     explicit Search(std::string text);
-    // How much of `stop` ends the stream, if `length` bytes of it did and then `byte` came.
+    // The value of `progress` after `byte`, if it was `length` before.
     size_t Advance(size_t length, char byte) const;
-    bool Holds(std::string_view name) const { return stop.find(name) != std::string::npos; }
-    // Where in text_ the last `progress` bytes that were read begin.
-    size_t Start() const { return places[(bytes_read - progress) % places.size()]; }
+    bool Contains(std::string_view name) const { return stop.find(name) != std::string::npos; }
+    // Where the current partial match begins in text_.
+    size_t Start() const { return positions[(bytes_read - progress) % positions.size()]; }
 
     std::string stop;
     // [n]: the longest proper prefix of stop[0, n) that also ends it.
     std::vector<uint32_t> border;
-    std::vector<uint32_t> places;  // A ring: the size of text_ before each of the latest bytes.
+    // A ring buffer with the position in text_ of each of the last stop.size() bytes read. It is
+    // needed because a special token's bytes are read but not added to text_.
+    std::vector<uint32_t> positions;
     size_t bytes_read = 0;
-    size_t progress = 0;
+    size_t progress = 0;  // The length of the longest prefix of `stop` that ends the stream.
   };
   struct Match {
-    size_t start;  // In text_.
-    size_t search;
+    size_t start;   // In text_.
+    size_t search;  // An index into searches_.
   };
 
-  // Gives one search a byte that stands at the end of text_.
-  void Read(size_t index, char byte);
-  // Sends text_ up to where the earliest stop string, finished or not, starts.
-  void Release(std::string& out);
+  // Advances searches_[index] by a byte whose position is the end of text_.
+  void Feed(size_t index, char byte);
+  // Outputs text_ up to the start of the earliest match, whether complete or partial.
+  void EmitSettledText(std::string& out);
 
   std::vector<Search> searches_;
   std::string text_;
-  size_t sent_ = 0;
-  std::optional<Match> earliest_;
+  size_t sent_ = 0;                // How many bytes of text_ have been output.
+  std::optional<Match> earliest_;  // The complete match that starts first, so far.
   std::optional<std::string> matched_;
 };
 

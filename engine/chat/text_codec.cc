@@ -15,7 +15,8 @@
 namespace reprise {
 namespace {
 
-// Whether the template itself wrote `mark` last, white space aside.
+// Whether `chat` ends with `mark`, ignoring white space, and the template wrote it, not the
+// request.
 bool EndsWithMark(const MarkedText& chat, std::string_view mark) {
   const size_t end = chat.size() - TrailingBytes(chat.view(), IsWhiteSpace);
   if (!chat.view().substr(0, end).ends_with(mark)) return false;
@@ -86,7 +87,7 @@ absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Load(const std::filesystem
 
 absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::FromGguf(const GgufVocabulary& vocabulary,
                                                                const GivenTemplate& chat_template) {
-  ASSIGN_OR_RETURN(TokenizerFiles files, InterpretGguf(vocabulary, RenderSampleChat));
+  ASSIGN_OR_RETURN(TokenizerFiles files, TokenizerFromGguf(vocabulary, RenderSampleChat));
   RETURN_IF_ERROR(UseGivenTemplate(chat_template, files));
   absl::StatusOr<std::unique_ptr<TextCodec>> codec = Create(std::move(files));
   if (!codec.ok()) return WithContext(codec.status(), "tokenizer.ggml");
@@ -103,7 +104,7 @@ absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::BuiltIn(int32_t vocab_size
 absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Create(TokenizerFiles files) {
   std::unique_ptr<TextCodec> codec(new TextCodec);
   for (const auto* source : {&files.chat_template, &files.tool_template}) {
-    if (*source) files.spec.vocabulary.NoteTemplate(**source);
+    if (*source) files.spec.vocabulary.FindThinkingMarksInTemplate(**source);
   }
   ASSIGN_OR_RETURN(codec->tokenizer_, Tokenizer::Create(std::move(files.spec)));
   ASSIGN_OR_RETURN(codec->eos_token_, FindEos(codec->tokenizer_->vocabulary(), files));
@@ -131,7 +132,7 @@ absl::StatusOr<Prompt> TextCodec::EncodePrompt(std::string_view text,
                                                std::optional<int> context) const {
   if (!IsUtf8(text)) return InvalidArgument("prompt is not valid UTF-8");
   const MarkedText marked(text);
-  if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(marked, *context));
+  if (context) RETURN_IF_ERROR(tokenizer_->RefuseIfFarTooLong(marked, *context));
   ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokenizer_->Encode(marked));
   const std::optional<int32_t> bos = tokenizer_->bos();
   if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
@@ -148,10 +149,10 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
       tools.empty() || tool_template_ == nullptr ? **chat_template_ : *tool_template_;
   ASSIGN_OR_RETURN(MarkedText chat, chat_template.Render(messages, thinking, tools));
   if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
-  if (context) RETURN_IF_ERROR(tokenizer_->CheckBeginning(chat, *context));
+  if (context) RETURN_IF_ERROR(tokenizer_->RefuseIfFarTooLong(chat, *context));
   if (absl::Status dropped = CheckNothingIsDropped(chat_template, messages, thinking, tools);
       !dropped.ok()) {
-    const std::vector<ChatMessage> separated = WithWordsBeforeCalls(messages);
+    const std::vector<ChatMessage> separated = SplitContentFromCalls(messages);
     if (separated.size() == messages.size() ||
         !CheckNothingIsDropped(chat_template, separated, thinking, tools).ok()) {
       return dropped;
@@ -168,7 +169,7 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
   }
   if (!tools.empty()) {
     prompt.tool_format = &*tool_format_;
-    prompt.conversation = DigestOf(messages);
+    prompt.conversation_digest = ConversationDigest(messages);
   }
   return prompt;
 }

@@ -26,16 +26,17 @@ struct TokenizerFiles;
 // Immutable, so any number of threads may use one at once.
 class TextCodec {
  public:
-  // The source of a chat template that takes the place of all the model's own.
+  // The source of a chat template, from --chat-template, that replaces all of the model's own.
   using GivenTemplate = std::optional<std::string>;
 
-  // Reads the files of tokenizer_file_names.h. A template of the model's that is missing or cannot
-  // be parsed fails EncodeChat, not this. A given one that cannot be parsed fails this.
+  // Reads the files that engine/tokenizer/tokenizer_file_names.h lists. If the model's own template
+  // is missing or cannot be parsed, loading succeeds and EncodeChat fails. If `chat_template`
+  // cannot be parsed, loading fails.
   static absl::StatusOr<std::unique_ptr<TextCodec>> Load(const std::filesystem::path& folder,
                                                          const GivenTemplate& chat_template = {});
 
-  // Gives the ids of the folder that the GGUF file was made from. An error names the key at fault,
-  // and the caller adds the file.
+  // The codec gives the same ids as that of the folder that the GGUF file was converted from. An
+  // error names the key at fault, and the caller adds the file's name.
   static absl::StatusOr<std::unique_ptr<TextCodec>> FromGguf(
       const GgufVocabulary& vocabulary, const GivenTemplate& chat_template = {});
 
@@ -46,23 +47,25 @@ class TextCodec {
 
   ~TextCodec();
 
-  // Added tokens' names become those tokens. If the tokenizer adds a BOS, there is exactly one.
-  // INVALID_ARGUMENT if `text` is not UTF-8. Given a `context`, a text that is far too long for it
-  // is not read to its end: OUT_OF_RANGE then says how many tokens were found in how many bytes.
+  // Tokenizes a raw prompt, in which added tokens' names become those tokens. If the tokenizer adds
+  // a BOS, the prompt starts with exactly one. INVALID_ARGUMENT if `text` is not UTF-8. Given a
+  // `context` length in tokens, a text that is far too long for it is not read to its end:
+  // OUT_OF_RANGE then says how many tokens were found in how many bytes.
   absl::StatusOr<Prompt> EncodePrompt(std::string_view text, std::optional<int> context = {}) const;
 
-  // Renders the conversation, ending with the cue for the assistant's turn. FAILED_PRECONDITION
-  // if the model has no template that this interpreter can run, or none for `tools`, or if the
-  // template would leave out a message, a tool or a call. INVALID_ARGUMENT if one of those is
-  // malformed, or if the template refuses the messages or passes a limit. The caller checks roles
-  // and their order. `context` is as for EncodePrompt.
+  // Renders and tokenizes the conversation, ending with the text that opens the assistant's turn.
+  // FAILED_PRECONDITION if the model has no template that this interpreter can run, or none for
+  // `tools`, or if the template would leave out a message, a tool or a call. INVALID_ARGUMENT if a
+  // message, tool or call is malformed, or if the template refuses the messages or exceeds a limit.
+  // The caller checks roles and their order. `context` is as for EncodePrompt.
   absl::StatusOr<Prompt> EncodeChat(std::span<const ChatMessage> messages,
                                     std::optional<bool> thinking, std::optional<int> context = {},
                                     std::span<const Tool> tools = {}) const;
 
-  // A decoder for the answer to `prompt`, which must not outlive this codec. Each stop string must
-  // be valid UTF-8, and not empty. With tools, the answer must follow the grammar that
-  // answer_grammar.h makes of `rules`, and `seed` goes into the ids of its calls.
+  // A decoder for the answer to `prompt`. It must not outlive this codec. Each stop string must be
+  // valid UTF-8, and not empty. With tools, the answer must follow the grammar that
+  // tool_calls/answer_grammar.h builds from `rules`, and `seed` helps to determine the ids of its
+  // calls.
   OutputDecoder NewDecoder(const Prompt& prompt, std::vector<std::string> stop,
                            const AnswerRules& rules = {}, uint64_t seed = 0) const;
 
@@ -79,6 +82,8 @@ class TextCodec {
  private:
   TextCodec();
   static absl::StatusOr<std::unique_ptr<TextCodec>> Create(TokenizerFiles files);
+  // Sets tool_template_, and learns how the model writes calls. An error says why tools cannot be
+  // used.
   absl::StatusOr<ToolFormat> PrepareForTools(const TokenizerFiles& files);
 
   std::unique_ptr<const Tokenizer> tokenizer_;

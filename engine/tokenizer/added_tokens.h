@@ -1,4 +1,5 @@
-// Finding the tokens that are matched by name, ahead of byte-pair encoding.
+// Added tokens, such as <|im_end|>, are found in a text by name, before byte-pair encoding sees the
+// text around them.
 #pragma once
 
 #include <cstddef>
@@ -13,16 +14,17 @@
 
 namespace reprise {
 
+// The fields are those of an entry of "added_tokens" in tokenizer.json.
 struct AddedToken {
-  static constexpr size_t kMaxNameBytes = 1024;  // Bounds the work of matching, for each byte.
+  static constexpr size_t kMaxNameBytes = 1024;  // Bounds the matching work per byte of text.
 
   int32_t id = 0;
   std::string name;
   bool special = false;
   bool normalized = false;   // Matched after the text is normalized, not before.
   bool single_word = false;  // Not matched next to a letter, digit or underscore.
-  bool lstrip = false;       // Takes the white space before it.
-  bool rstrip = false;       // Takes the white space after it.
+  bool lstrip = false;       // The match includes the white space before the name.
+  bool rstrip = false;       // The match includes the white space after the name.
 };
 
 class AddedTokens {
@@ -36,15 +38,16 @@ class AddedTokens {
   void Insert(AddedToken token);
   bool empty() const { return tokens_.empty(); }
 
-  // The leftmost, and then longest, name in the trusted parts of `text`, from byte `from` on.
+  // Finds the first name that starts at or after byte `from`, and the longest if several start
+  // there. Names are recognised only in the parts of `text` whose origin is trusted.
   std::optional<Match> Find(const MarkedText& text, size_t from) const;
 
  private:
   const AddedToken* LongestAt(const MarkedText& text, size_t begin) const;
 
-  // A trie whose root is node 0.
+  // The names form a trie whose root is node 0. Maps (node, next byte) to the child node.
   absl::flat_hash_map<std::pair<int32_t, char>, int32_t> children_;
-  absl::flat_hash_map<int32_t, AddedToken> tokens_;  // By the node at which the name ends.
+  absl::flat_hash_map<int32_t, AddedToken> tokens_;  // Keyed by the node where the name ends.
 };
 
 }  // namespace reprise

@@ -67,7 +67,7 @@ absl::StatusOr<Bpe> Bpe::Create(Spec spec, std::span<const AddedToken> added) {
 
 std::string Bpe::NameOfByte(uint8_t byte) { return absl::StrFormat("<0x%02X>", byte); }
 
-const Bpe::Merged* Bpe::Find(int32_t left, int32_t right) const {
+const Bpe::MergeResult* Bpe::FindMerge(int32_t left, int32_t right) const {
   const auto found = merges_.find({left, right});
   return found == merges_.end() ? nullptr : &found->second;
 }
@@ -116,30 +116,31 @@ void Bpe::MergeFrom(size_t first, std::vector<int32_t>& tokens) const {
   tokens.resize(first);
   const int32_t end = symbols.size();
 
-  // The lowest rank first, and of equals the leftmost.
+  // Merges apply in order of rank, and from left to right within a rank.
   using Candidate = std::pair<int32_t, int32_t>;  // A rank, and the left symbol.
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
-  const auto merge_at = [&](int32_t left) -> const Merged* {
+  const auto merge_at = [&](int32_t left) -> const MergeResult* {
     if (left < 0 || symbols[left].next == end) return nullptr;
-    return Find(symbols[left].token, symbols[symbols[left].next].token);
+    return FindMerge(symbols[left].token, symbols[symbols[left].next].token);
   };
-  const auto offer = [&](int32_t left) {
-    if (const Merged* merged = merge_at(left)) queue.emplace(merged->rank, left);
+  const auto enqueue = [&](int32_t left) {
+    if (const MergeResult* merged = merge_at(left)) queue.emplace(merged->rank, left);
   };
-  for (int32_t left = 0; left < end; ++left) offer(left);
+  for (int32_t left = 0; left < end; ++left) enqueue(left);
 
   while (!queue.empty()) {
     const auto [rank, left] = queue.top();
     queue.pop();
-    const Merged* merged = merge_at(left);
-    if (merged == nullptr || merged->rank != rank) continue;  // One of the two has merged since.
+    const MergeResult* merged = merge_at(left);
+    // A candidate is stale if either of its symbols has merged since it was queued.
+    if (merged == nullptr || merged->rank != rank) continue;
     Symbol& right = symbols[symbols[left].next];
     right.token = kNone;
     symbols[left].token = merged->token;
     symbols[left].next = right.next;
     if (right.next != end) symbols[right.next].previous = left;
-    offer(symbols[left].previous);
-    offer(left);
+    enqueue(symbols[left].previous);
+    enqueue(left);
   }
   for (int32_t i = 0; i != end; i = symbols[i].next) tokens.push_back(symbols[i].token);
 }

@@ -8,7 +8,8 @@
 
 namespace reprise {
 
-// TextCodec::BuiltIn describes the tokens.
+// Ids 0 to 255 are bytes, 256 and 257 are <|im_start|> and <|im_end|> (the EOS), and each later id
+// below `vocab_size` decodes to a made-up word.
 absl::StatusOr<TokenizerFiles> BuiltInTokenizer(int32_t vocab_size);
 
 }  // namespace reprise

@@ -18,13 +18,14 @@ enum class TokenType { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, k
 // Bounds the work of finding a piece's merges. SentencePiece's default limit is 16 characters.
 constexpr size_t kMaxPieceBytes = 256;
 
-// A GGUF only names its pre-tokenizer, so this holds what each one's tokenizer.json says.
+// A GGUF file gives only the name of its pre-tokenizer. These are the settings that tokenizer.json
+// has for the models that use that name.
 struct PreTokenizer {
   std::vector<std::string_view> names;
   std::vector<std::string> patterns;
   bool nfc = false;
   bool whole_words = false;
-  bool add_bos = false;  // Unless the file says.
+  bool add_bos = false;  // The default, for a file without add_bos_token.
 };
 
 // The letters that DeepSeek LLM's pattern lists. They are the model's own choice, and no property
@@ -83,11 +84,11 @@ std::vector<PreTokenizer> PreTokenizers() {
 }
 
 template <typename... Pieces>
-absl::Status Fault(std::string_view key, const Pieces&... pieces) {
+absl::Status KeyError(std::string_view key, const Pieces&... pieces) {
   return InvalidArgument("tokenizer.ggml.", key, ": ", pieces...);
 }
 
-// Fit for a message, whatever its bytes.
+// Quotes the start of `text` for an error message. It need not be UTF-8.
 std::string Escaped(const std::string& text) {
   return Cat("\"", absl::CHexEscape(text.substr(0, 60)), "\"");
 }
@@ -100,11 +101,12 @@ absl::StatusOr<PreTokenizer> FindPreTokenizer(const std::string& name) {
       names += Cat(known_name, ", ");
     }
   }
-  return Fault("pre", "expected one of ", names, "found ",
-               name.empty() ? "nothing; convert the model again" : Escaped(name));
+  return KeyError("pre", "expected one of ", names, "found ",
+                  name.empty() ? "nothing; convert the model again" : Escaped(name));
 }
 
-// A file with no types still needs its special ids to be found by name.
+// In a file without token types, the BOS, EOS and unknown tokens count as control tokens, so that
+// their names are still recognised in text.
 TokenType TypeOf(const GgufVocabulary& gguf, int32_t id) {
   if (!gguf.types.empty()) return static_cast<TokenType>(gguf.types[id]);
   return id == gguf.bos || id == gguf.eos || id == gguf.unknown ? TokenType::kControl
@@ -114,32 +116,33 @@ TokenType TypeOf(const GgufVocabulary& gguf, int32_t id) {
 absl::Status CheckTables(const GgufVocabulary& gguf) {
   const size_t count = gguf.tokens.size();
   if (count == 0 || count > Vocabulary::kMaxSize) {
-    return Fault("tokens", "expected 1 to ", Vocabulary::kMaxSize, " tokens, found ", count);
+    return KeyError("tokens", "expected 1 to ", Vocabulary::kMaxSize, " tokens, found ", count);
   }
   if (!gguf.types.empty() && gguf.types.size() != count) {
-    return Fault("token_type", "expected ", count, " types, found ", gguf.types.size());
+    return KeyError("token_type", "expected ", count, " types, found ", gguf.types.size());
   }
   for (size_t id = 0; id < count; ++id) {
     const std::string& token = gguf.tokens[id];
     if (!IsUtf8(token) || token.size() > AddedToken::kMaxNameBytes) {
-      return Fault("tokens", "token ", id, ": expected up to ", AddedToken::kMaxNameBytes,
-                   " bytes of UTF-8, found ", Escaped(token));
+      return KeyError("tokens", "token ", id, ": expected up to ", AddedToken::kMaxNameBytes,
+                      " bytes of UTF-8, found ", Escaped(token));
     }
     if (const TokenType type = TypeOf(gguf, id);
         type < TokenType::kNormal || type > TokenType::kByte) {
-      return Fault("token_type", "token ", id, ": expected 1 to 6, found ", gguf.types[id]);
+      return KeyError("token_type", "token ", id, ": expected 1 to 6, found ", gguf.types[id]);
     }
   }
   return absl::OkStatus();
 }
 
-// Converters make up a token for each spare row of the embeddings. Older ones call it user-defined.
+// Converters invent a token for each row of the embedding matrix past the vocabulary's end. Older
+// converters give it the type user-defined, so the name is checked too.
 bool IsPadding(const GgufVocabulary& gguf, int32_t id) {
   return TypeOf(gguf, id) == TokenType::kUnused || gguf.tokens[id] == Cat("[PAD", id, "]");
 }
 
 // Adds the tokens that are matched by name to `spec`, and returns the others.
-SpelledTables SortTokens(const GgufVocabulary& gguf, TokenizerSpec& spec) {
+SpelledTables SeparateAddedTokens(const GgufVocabulary& gguf, TokenizerSpec& spec) {
   SpelledTables tables;
   for (int32_t id = 0; id < std::ssize(gguf.tokens); ++id) {
     if (gguf.tokens[id].empty() || IsPadding(gguf, id)) continue;
@@ -154,24 +157,24 @@ SpelledTables SortTokens(const GgufVocabulary& gguf, TokenizerSpec& spec) {
   return tables;
 }
 
-// Returns whether a prompt gets a BOS if the file does not say.
+// Fills `spec`. Returns whether this pre-tokenizer's prompts start with a BOS by default.
 absl::StatusOr<bool> ReadByteLevel(const GgufVocabulary& gguf, TokenizerSpec& spec) {
   ASSIGN_OR_RETURN(const PreTokenizer pre_tokenizer, FindPreTokenizer(gguf.pre_tokenizer));
   if (gguf.add_space_prefix == true) {
-    return Fault("add_space_prefix", "expected false for a byte-level tokenizer, found true");
+    return KeyError("add_space_prefix", "expected false for a byte-level tokenizer, found true");
   }
-  SpelledTables tables = SortTokens(gguf, spec);
+  SpelledTables tables = SeparateAddedTokens(gguf, spec);
   for (const std::string& line : gguf.merges) {
     std::optional<Bpe::Merge> merge = ParseMerge(line);
     if (!merge || !IsUtf8(line)) {
-      return Fault("merges", "expected two tokens and a space between, found ", Escaped(line));
+      return KeyError("merges", "expected two tokens and a space between, found ", Escaped(line));
     }
     tables.merges.push_back(*std::move(merge));
   }
   RETURN_IF_ERROR(
       WithContext(AddByteLevelTokens(std::move(tables), spec), "tokenizer.ggml.merges"));
   if (gguf.merges.empty() && spec.bpe.ids.size() > 256) {
-    return Fault("merges", "expected some for ", spec.bpe.ids.size(), " tokens, found none");
+    return KeyError("merges", "expected some for ", spec.bpe.ids.size(), " tokens, found none");
   }
   spec.nfc = pre_tokenizer.nfc;
   spec.bpe.whole_words = pre_tokenizer.whole_words;
@@ -184,19 +187,20 @@ absl::StatusOr<bool> ReadByteLevel(const GgufVocabulary& gguf, TokenizerSpec& sp
   return pre_tokenizer.add_bos;
 }
 
-// Any two pieces that spell a third merge into it, the best score first. Ties go by id, as in the
-// published tokenizer.json files that were made from such scores.
+// SentencePiece stores a score for each piece (token), and no merges. Any two pieces that spell a
+// third merge into it, the highest score first. Ties are broken by id, as in the published
+// tokenizer.json files that were made from such scores.
 absl::StatusOr<std::vector<Bpe::Merge>> MergesByScore(const GgufVocabulary& gguf,
                                                       const Bpe::TokenIds& ids) {
   if (gguf.scores.size() != gguf.tokens.size() ||
       std::ranges::any_of(gguf.scores, [](float score) { return std::isnan(score); })) {
-    return Fault("scores", "expected a number for each of the ", gguf.tokens.size(), " tokens");
+    return KeyError("scores", "expected a number for each of the ", gguf.tokens.size(), " tokens");
   }
   std::vector<std::tuple<float, int32_t, int32_t>> order;  // Cost, id, and the left piece's id.
   for (const auto& [piece, id] : ids) {
     if (piece.size() > kMaxPieceBytes) {
-      return Fault("tokens", "token ", id, ": expected up to ", kMaxPieceBytes, " bytes, found ",
-                   piece.size());
+      return KeyError("tokens", "token ", id, ": expected up to ", kMaxPieceBytes, " bytes, found ",
+                      piece.size());
     }
     const absl::string_view text = piece;
     for (size_t split = 1; split < piece.size(); ++split) {
@@ -215,8 +219,11 @@ absl::StatusOr<std::vector<Bpe::Merge>> MergesByScore(const GgufVocabulary& gguf
   return merges;
 }
 
-// The file says that text gets a space before it, but not whether text after an added token does.
-// Folders have it both ways, and where it does not, their template writes that space itself.
+// Whether the chat template writes a space after some added token.
+//
+// A GGUF file says that a text is prefixed with a space, but not whether the text after each added
+// token is too. Hugging Face folders exist with both settings. Where the tokenizer adds no such
+// space, the template writes it.
 bool TemplateWritesSpaces(const TokenizerFiles& files, SampleChatRenderer render_sample_chat) {
   const absl::StatusOr<MarkedText> chat = render_sample_chat(files);
   if (!chat.ok()) return false;
@@ -231,10 +238,11 @@ bool TemplateWritesSpaces(const TokenizerFiles& files, SampleChatRenderer render
 absl::Status ReadSentencePiece(const GgufVocabulary& gguf, SampleChatRenderer render_sample_chat,
                                TokenizerFiles& files) {
   TokenizerSpec& spec = files.spec;
-  SpelledTables tables = SortTokens(gguf, spec);
+  SpelledTables tables = SeparateAddedTokens(gguf, spec);
   Bpe::Characters characters = {.byte_fallback = true, .fuse_unknown = true};
   for (const AddedToken& token : spec.added_tokens) {
-    if (!token.special) tables.tokens.emplace_back(token.name, token.id);  // A piece as well.
+    // A user-defined token is also a piece that merges can use.
+    if (!token.special) tables.tokens.emplace_back(token.name, token.id);
     if (token.id == gguf.unknown || TypeOf(gguf, token.id) == TokenType::kUnknown) {
       characters.unknown = token.id;
     }
@@ -245,7 +253,7 @@ absl::Status ReadSentencePiece(const GgufVocabulary& gguf, SampleChatRenderer re
   if (gguf.add_space_prefix.value_or(true)) {
     spec.spaces.stripped_by_decoder = true;
     if (TemplateWritesSpaces(files, render_sample_chat)) {
-      spec.spaces.metaspace = Spaces::Prefix::kFirst;
+      spec.spaces.metaspace = SpaceHandling::Prefix::kFirst;
     } else {
       spec.spaces.prefixed_by_normalizer = true;
     }
@@ -260,7 +268,7 @@ absl::Status ReadSpecialIds(const GgufVocabulary& gguf, TokenizerFiles& files) {
                                       {"padding_token_id", "pad_token", gguf.padding}}) {
     if (!id) continue;
     if (*id < 0 || *id >= std::ssize(gguf.tokens)) {
-      return Fault(key, "expected an id below ", gguf.tokens.size(), ", found ", *id);
+      return KeyError(key, "expected an id below ", gguf.tokens.size(), ", found ", *id);
     }
     files.token_names[role] = gguf.tokens[*id];
   }
@@ -270,14 +278,14 @@ absl::Status ReadSpecialIds(const GgufVocabulary& gguf, TokenizerFiles& files) {
 
 }  // namespace
 
-absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf,
-                                             SampleChatRenderer render_sample_chat) {
+absl::StatusOr<TokenizerFiles> TokenizerFromGguf(const GgufVocabulary& gguf,
+                                                 SampleChatRenderer render_sample_chat) {
   if (gguf.model != "gpt2" && gguf.model != "llama") {
-    return Fault("model", R"(expected "gpt2" or "llama", found )", Escaped(gguf.model));
+    return KeyError("model", R"(expected "gpt2" or "llama", found )", Escaped(gguf.model));
   }
-  if (gguf.add_eos == true) return Fault("add_eos_token", "expected false, found true");
+  if (gguf.add_eos == true) return KeyError("add_eos_token", "expected false, found true");
   if (gguf.remove_extra_whitespaces == true) {
-    return Fault("remove_extra_whitespaces", "expected false, found true");
+    return KeyError("remove_extra_whitespaces", "expected false, found true");
   }
   RETURN_IF_ERROR(CheckTables(gguf));
   TokenizerFiles files = {.chat_template = gguf.chat_template, .tool_template = gguf.tool_template};
@@ -288,9 +296,9 @@ absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf,
   } else {
     RETURN_IF_ERROR(ReadSentencePiece(gguf, render_sample_chat, files));
   }
-  if (files.spec.bpe.ids.empty()) return Fault("tokens", "expected some of the normal type");
+  if (files.spec.bpe.ids.empty()) return KeyError("tokens", "expected some of the normal type");
   if (gguf.add_bos.value_or(add_bos)) {
-    if (!gguf.bos) return Fault("bos_token_id", "expected one, as prompts start with a BOS");
+    if (!gguf.bos) return KeyError("bos_token_id", "expected one, as prompts start with a BOS");
     files.spec.bos = gguf.bos;
   }
   return files;

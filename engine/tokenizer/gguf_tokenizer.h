@@ -1,4 +1,5 @@
-// Rebuilds, from a GGUF's vocabulary, the tokenizer of the folder that the file was made from.
+// Rebuilds a tokenizer from the keys of a GGUF file, so that it gives the same ids as the Hugging
+// Face folder that the file was converted from.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -8,11 +9,11 @@
 
 namespace reprise {
 
-// Renders a short conversation with the chat template in `files`. A GGUF file leaves out one of
-// SentencePiece's settings, which only the spaces in that text reveal.
+// Renders a short conversation with the chat template in `files`. A GGUF file does not say whether
+// SentencePiece puts a space after each added token, so that is inferred from the rendered text.
 using SampleChatRenderer = absl::StatusOr<MarkedText> (*)(const TokenizerFiles& files);
 
-absl::StatusOr<TokenizerFiles> InterpretGguf(const GgufVocabulary& gguf,
-                                             SampleChatRenderer render_sample_chat);
+absl::StatusOr<TokenizerFiles> TokenizerFromGguf(const GgufVocabulary& gguf,
+                                                 SampleChatRenderer render_sample_chat);
 
 }  // namespace reprise

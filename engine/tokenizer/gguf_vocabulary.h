@@ -1,4 +1,4 @@
-// The tokenizer's keys of a GGUF file, as they stand there. TextCodec::FromGguf checks them.
+// The tokenizer's keys of a GGUF file, unvalidated. TextCodec::FromGguf checks them.
 #pragma once
 
 #include <cstdint>

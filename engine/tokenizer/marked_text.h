@@ -7,11 +7,11 @@
 
 namespace reprise {
 
-// Only the names in trusted text, which is a chat template's own or a raw prompt, become added
-// tokens. So no message can end its turn or speak for another role.
+// Trusted text is a chat template's own text, or a raw prompt. The name of an added token becomes
+// that token only in trusted text, so a message cannot end its own turn or speak for another role.
 enum class Origin : char { kTrusted, kRequest };
 
-// Always valid UTF-8.
+// A UTF-8 string with an Origin for each byte. Callers keep it valid UTF-8.
 class MarkedText {
  public:
   MarkedText() = default;
@@ -37,7 +37,7 @@ class MarkedText {
   std::string_view view() const { return text_; }
   size_t size() const { return text_.size(); }
   Origin origin(size_t index) const { return static_cast<Origin>(origins_[index]); }
-  // Where the run of bytes with the origin of byte `index` ends.
+  // The first position after `index` whose origin differs from that of byte `index`, or size().
   size_t RunEnd(size_t index) const {
     const size_t end = origins_.find_first_not_of(origins_[index], index);
     return end == std::string::npos ? size() : end;

@@ -18,8 +18,8 @@ int CombiningClass(int32_t code_point) {
   return utf8proc_get_property(code_point)->combining_class;
 }
 
-// utf8proc_map would do this too, but in quadratic time.
-void OrderMarks(std::vector<int32_t>& code_points) {
+// Puts each run of combining marks in canonical order. utf8proc_map does so in quadratic time.
+void SortCombiningMarks(std::vector<int32_t>& code_points) {
   for (auto run = code_points.begin(); run != code_points.end();) {
     const auto end = std::find_if_not(run, code_points.end(), CombiningClass);
     std::list<int32_t> marks(run, end);  // A list's sort is stable.
@@ -29,16 +29,16 @@ void OrderMarks(std::vector<int32_t>& code_points) {
   }
 }
 
-// Moves `decomposed` to the end of `out`.
+// Appends the composed form of `decomposed` to `out`, and clears `decomposed`.
 void Compose(std::vector<int32_t>& decomposed, std::string& out) {
-  OrderMarks(decomposed);
+  SortCombiningMarks(decomposed);
   decomposed.resize(utf8proc_normalize_utf32(decomposed.data(), decomposed.size(), kOptions));
   for (const int32_t code_point : decomposed) out += ToUtf8(code_point);
   decomposed.clear();
 }
 
-// Whether a character is known to combine with nothing before it. utf8proc would swallow U+11A7,
-// a Hangul vowel, into a preceding syllable.
+// Whether a character is known to combine with nothing before it. U+11A7, a Hangul vowel, is listed
+// because utf8proc would wrongly absorb it into a preceding syllable.
 bool StartsSegment(int32_t code_point) { return code_point < 0x80 || code_point == 0x11A7; }
 
 }  // namespace

@@ -8,8 +8,8 @@
 namespace reprise {
 namespace {
 
-// Bytes that are printable in Latin-1 stand for themselves, and the others take the code points
-// from 256 on.
+// Decodes the byte-level spelling, or returns nothing if `spelling` is not one. Bytes that are
+// printable in Latin-1 stand for themselves, and the other 68 take the code points from 256 on.
 std::optional<std::string> BytesOf(std::string_view spelling) {
   static constexpr auto kBytes = [] {
     std::array<int16_t, 256 + 68> bytes;
@@ -42,7 +42,8 @@ absl::Status AddByteLevelTokens(SpelledTables tables, TokenizerSpec& spec) {
   spec.bpe.ids.reserve(tables.tokens.size());
   for (const auto& [spelling, id] : tables.tokens) {
     const std::optional<std::string> bytes = BytesOf(spelling);
-    if (bytes) spec.bpe.ids[*bytes] = id;  // Otherwise only its name, as an added token, gives it.
+    // A token with any other spelling can be produced only as an added token.
+    if (bytes) spec.bpe.ids[*bytes] = id;
     spec.vocabulary.Set(id, bytes.value_or(spelling));
   }
   for (size_t rank = 0; rank < tables.merges.size(); ++rank) {

@@ -1,4 +1,5 @@
-// The two ways in which tokenizer.json and GGUF files spell tokens.
+// Converts tokens and merges from the way that tokenizer.json and GGUF files spell them to bytes.
+// There are two spellings: byte-level and SentencePiece.
 #pragma once
 
 #include <cstdint>
@@ -13,17 +14,18 @@
 
 namespace reprise {
 
-// As the file has them, in valid UTF-8.
+// Tokens and merges as the file spells them, in valid UTF-8.
 struct SpelledTables {
-  std::vector<std::pair<std::string, int32_t>> tokens;  // With their ids.
+  std::vector<std::pair<std::string, int32_t>> tokens;  // Spelling and id.
   std::vector<Bpe::Merge> merges;
 };
 
-// Reads two tokens with a space between them.
+// Parses a merge that is written as "left right".
 std::optional<Bpe::Merge> ParseMerge(std::string_view line);
 
-// Each fills the vocabulary, ids and merges of `spec`. Byte-level tokens have a printable character
-// for each byte. SentencePiece's have kSpaceMark for a space, and a lone byte is such as <0x0A>.
+// Both functions fill the vocabulary, ids and merges of `spec`. The byte-level spelling has one
+// printable character for each byte. SentencePiece's has kSpaceMark for a space, and names such as
+// <0x0A> for single bytes.
 absl::Status AddByteLevelTokens(SpelledTables tables, TokenizerSpec& spec);
 void AddSentencePieces(SpelledTables tables, Bpe::Characters characters, TokenizerSpec& spec);
 

@@ -28,7 +28,8 @@ using MatchData = std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_f
 
 MatchData NewMatchData() { return {pcre2_match_data_create(1, nullptr), pcre2_match_data_free}; }
 
-// The code points that utf8proc has a category for and PCRE2, whose Unicode may be older, has not.
+// The code points that are assigned in utf8proc's version of Unicode but not in PCRE2's, which may
+// be older.
 std::vector<int32_t> FindNewCodePoints() {
   std::string assigned;
   for (int32_t code_point = 0; code_point <= 0x10FFFF; ++code_point) {
@@ -53,7 +54,8 @@ std::vector<int32_t> FindNewCodePoints() {
   return found;
 }
 
-// What stands between brackets to match a property, such as L, in the newer of the two Unicodes.
+// The contents of a character class that matches `property`, such as L. It lists the code points
+// that PCRE2 does not know yet, so that splitting follows the newer version of Unicode.
 std::string ClassItems(std::string_view property) {
   static const std::vector<int32_t> new_code_points = FindNewCodePoints();
   std::vector<std::array<int32_t, 2>> ranges;
@@ -68,9 +70,9 @@ std::string ClassItems(std::string_view property) {
   return Cat(items, R"(\p{)", property, "}");
 }
 
-// `escape` is a backslash and a character, or such as \p{L}.
+// `escape` is a backslash and one character, or a property such as \p{L}.
 std::string TranslateEscape(std::string_view escape, bool in_class) {
-  // PCRE2's \s also takes U+180E.
+  // PCRE2's \s would also match U+180E.
   if (escape == R"(\s)") return R"(\p{White_Space})";
   if (escape == R"(\S)") return R"(\P{White_Space})";
   if (escape == R"(\d)") escape = R"(\p{Nd})";
@@ -80,7 +82,8 @@ std::string TranslateEscape(std::string_view escape, bool in_class) {
   return in_class ? items : Cat(negated ? "[^" : "[", items, "]");
 }
 
-// From Oniguruma's syntax, which the patterns are written in, to PCRE2's.
+// Translates a pattern from the syntax of Oniguruma, which Hugging Face's tokenizers use, to
+// PCRE2's.
 absl::StatusOr<std::string> Translate(std::string_view pattern) {
   std::string translated;
   bool in_class = false;
@@ -130,7 +133,7 @@ absl::StatusOr<std::vector<std::string_view>> Splitter::Split(
   for (const std::string_view text : texts) {
     size_t done = 0;
     while (done < text.size()) {
-      // Checking the rest of the text for each match would take quadratic time.
+      // PCRE2 would check the rest of the text for UTF-8 at each match, which takes quadratic time.
       const int result = pcre2_match(code_.get(), Units(text), text.size(), done,
                                      PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
       if (result == PCRE2_ERROR_NOMATCH) break;

@@ -1,4 +1,4 @@
-// One step of pre-tokenization: cuts text into the words that merges cannot cross.
+// One stage of pre-tokenization: cuts text into the words that merges cannot cross.
 #pragma once
 
 #include <memory>

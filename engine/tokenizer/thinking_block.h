@@ -1,3 +1,4 @@
+// The state of a reasoning model's thinking block, which grammars and output decoding both need.
 #pragma once
 
 namespace reprise {

@@ -29,8 +29,7 @@ std::string MarkSpaces(const std::string& text) {
   return absl::StrReplaceAll(text, {{" ", Cat(kSpaceMark)}});
 }
 
-// Of two with one id, keeps the later.
-void KeepLatest(std::vector<AddedToken>& tokens) {
+void KeepLastOfEachId(std::vector<AddedToken>& tokens) {
   std::map<int32_t, AddedToken> by_id;
   for (const AddedToken& token : tokens) by_id[token.id] = token;
   tokens.clear();
@@ -44,7 +43,7 @@ std::string UnmarkSpaces(std::string_view piece) {
 }
 
 absl::StatusOr<std::unique_ptr<const Tokenizer>> Tokenizer::Create(TokenizerSpec spec) {
-  KeepLatest(spec.added_tokens);
+  KeepLastOfEachId(spec.added_tokens);
   ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(std::move(spec.bpe), spec.added_tokens));
   std::unique_ptr<const Tokenizer> tokenizer(new Tokenizer(std::move(spec), std::move(bpe)));
   const int32_t size = tokenizer->vocabulary().size();
@@ -89,10 +88,11 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(const MarkedText& text) c
   return tokens;
 }
 
-absl::Status Tokenizer::CheckBeginning(const MarkedText& text, int context) const {
-  // A text of under twice this is quick to count whole, or likely to fit.
-  const size_t least = std::max(size_t{256} << 10, size_t{8} * context);
-  for (size_t bytes = least; 2 * bytes <= text.size(); bytes *= 2) {
+absl::Status Tokenizer::RefuseIfFarTooLong(const MarkedText& text, int context) const {
+  // Encodes prefixes of doubling length. A text shorter than twice the first prefix is not checked:
+  // it is quick to encode whole, or likely to fit.
+  const size_t first_prefix_bytes = std::max(size_t{256} << 10, size_t{8} * context);
+  for (size_t bytes = first_prefix_bytes; 2 * bytes <= text.size(); bytes *= 2) {
     size_t end = bytes;
     while (IsContinuationByte(text.view()[end])) --end;
     if (has_lstrip_) end -= TrailingBytes(text.view().substr(0, end), IsWhiteSpace);
@@ -112,7 +112,8 @@ absl::Status Tokenizer::EncodeGap(const MarkedText& text, std::vector<int32_t>& 
 
 absl::Status Tokenizer::EncodeNormalized(const MarkedText& text,
                                          std::vector<int32_t>& tokens) const {
-  // Run by run, to keep the origins. EncodeWords composes what spans two runs.
+  // Normalizes each run of one origin separately, to keep the origins. EncodeWords normalizes
+  // again, which composes any character that spans two runs.
   MarkedText normal;
   for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
     end = text.RunEnd(begin);
@@ -127,8 +128,9 @@ absl::Status Tokenizer::EncodeWords(const MarkedText& text, std::vector<int32_t>
   std::string normal = Normalize(text.view());
   if (spaces_.metaspace) {
     normal = MarkSpaces(normal);
-    const bool wants_prefix = spaces_.metaspace == Spaces::Prefix::kAlways ||
-                              (spaces_.metaspace == Spaces::Prefix::kFirst && tokens.empty());
+    const bool wants_prefix =
+        spaces_.metaspace == SpaceHandling::Prefix::kAlways ||
+        (spaces_.metaspace == SpaceHandling::Prefix::kFirst && tokens.empty());
     if (wants_prefix && !normal.starts_with(kSpaceMark)) normal.insert(0, kSpaceMark);
   }
   std::vector<std::string_view> words = {normal};

@@ -18,30 +18,32 @@
 
 namespace reprise {
 
-// SentencePiece writes a space as this, and puts one before a text so that its first word is like
-// the others.
+// SentencePiece writes a space as this character. It also puts one before a text (the prefix), so
+// that the first word is tokenized like the others.
 inline constexpr std::string_view kSpaceMark = "\u2581";
 std::string UnmarkSpaces(std::string_view piece);
 
-// Which steps of a tokenizer deal with those marks. In a byte-level one, none does.
-struct Spaces {
+// Which stages of tokenizer.json's pipeline handle kSpaceMark. A byte-level tokenizer sets none.
+struct SpaceHandling {
   enum class Prefix { kNever, kFirst, kAlways };
 
-  bool marked_by_normalizer = false;
-  bool prefixed_by_normalizer = false;  // Each text between added tokens, however it starts.
-  // Marks spaces after normalized added tokens are found, and gives a mark to the first text, or to
-  // each, unless it starts with one.
+  bool marked_by_normalizer = false;  // The normalizer replaces spaces with kSpaceMark.
+  // The normalizer prefixes each text between added tokens, even one that starts with a space.
+  bool prefixed_by_normalizer = false;
+  // Set if there is a Metaspace pre-tokenizer, which runs after all added tokens have been found.
+  // It replaces spaces with kSpaceMark. It then prefixes the first text (kFirst) or each text
+  // between added tokens (kAlways), unless that text already starts with kSpaceMark.
   std::optional<Prefix> metaspace;
-  bool stripped_by_decoder = false;  // One space at the start of a text is that prefix.
+  bool stripped_by_decoder = false;  // Decoding drops a text's first space, as being the prefix.
 };
 
-// A tokenizer, apart from the format of the file that described it.
+// Describes a tokenizer, independently of the file format that it was read from.
 struct TokenizerSpec {
   Vocabulary vocabulary;  // Need not hold the added tokens.
   Bpe::Spec bpe;
-  std::vector<AddedToken> added_tokens;  // Of two with one id, the later counts.
+  std::vector<AddedToken> added_tokens;  // If two have the same id, the later one wins.
   bool nfc = false;
-  Spaces spaces;
+  SpaceHandling spaces;
   std::vector<Splitter> splitters;
   std::optional<int32_t> bos;  // The token that a raw prompt starts with.
 };
@@ -54,32 +56,34 @@ class Tokenizer {
   // Adds no BOS.
   absl::StatusOr<std::vector<int32_t>> Encode(const MarkedText& text) const;
 
-  // OUT_OF_RANGE if a long text's beginning alone has twice the tokens that `context` holds. It
-  // takes time in proportion to the context, not to the text. More text can only change the tokens
-  // of the word that the cut falls in, for which that margin is ample.
-  absl::Status CheckBeginning(const MarkedText& text, int context) const;
+  // Refuses a text that is far too long for a context of `context` tokens, in time proportional to
+  // the context and not to the text. Returns OUT_OF_RANGE if a prefix of `text` already has 2 *
+  // `context` tokens. The rest of the text could change only the tokens of the word that the prefix
+  // ends in, so the factor of two is an ample margin.
+  absl::Status RefuseIfFarTooLong(const MarkedText& text, int context) const;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::optional<int32_t> bos() const { return bos_; }
-  const Spaces& spaces() const { return spaces_; }
+  const SpaceHandling& spaces() const { return spaces_; }
 
  private:
   Tokenizer(TokenizerSpec spec, Bpe bpe);
 
-  // All but the prefix, so it may be done in parts, and again.
+  // Normalizes without adding SentencePiece's prefix. So a text may be normalized in parts, or
+  // twice.
   std::string Normalize(std::string_view text) const;
-  // These append to `tokens`. The first two take text with no verbatim_ token left in it, and the
-  // last text with no added token at all.
+  // The stages of Encode, which append to `tokens`. EncodeGap and EncodeNormalized take text in
+  // which no token of verbatim_ is left. EncodeWords takes text with no added token at all.
   absl::Status EncodeGap(const MarkedText& text, std::vector<int32_t>& tokens) const;
   absl::Status EncodeNormalized(const MarkedText& text, std::vector<int32_t>& tokens) const;
   absl::Status EncodeWords(const MarkedText& text, std::vector<int32_t>& tokens) const;
 
   Vocabulary vocabulary_;
-  AddedTokens verbatim_;
-  AddedTokens normalized_;
-  bool has_lstrip_ = false;  // Whether an added token takes the white space before it.
+  AddedTokens verbatim_;     // Matched before normalization.
+  AddedTokens normalized_;   // Matched after normalization.
+  bool has_lstrip_ = false;  // Whether any added token has `lstrip` set.
   bool nfc_;
-  Spaces spaces_;
+  SpaceHandling spaces_;
   std::vector<Splitter> splitters_;
   Bpe bpe_;
   std::optional<int32_t> bos_;

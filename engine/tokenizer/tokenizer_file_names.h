@@ -1,5 +1,5 @@
-// The files of a model's folder that its tokenizer and chat templates are read from. Downloads and
-// the fingerprint cover the same ones.
+// The files of a model's folder that its tokenizer and chat templates are read from. Hub downloads
+// and the model's fingerprint use this list too.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Reading the tokenizer's files in a Hugging Face folder.
+// Reads the tokenizer, special tokens and chat templates of a Hugging Face folder.
 #pragma once
 
 #include <cstdint>
@@ -16,11 +16,11 @@ struct TokenizerFiles {
   TokenizerSpec spec;
   std::map<std::string, std::string> token_names;  // By role: "bos_token", "eos_token" and so on.
   std::optional<std::string> chat_template;
-  std::optional<std::string> tool_template;  // Takes its place for a request that has tools.
-  std::optional<int32_t> eos;                // If absent, it is found by its name.
+  std::optional<std::string> tool_template;  // Replaces chat_template in requests with tools.
+  std::optional<int32_t> eos;                // If absent, token_names["eos_token"] names the EOS.
 };
 
-// Anything but byte-level BPE and SentencePiece's BPE is an error, which names the file and part.
+// Supports byte-level BPE and SentencePiece's BPE. An error names the file and the field at fault.
 absl::StatusOr<TokenizerFiles> ReadTokenizerFiles(const std::filesystem::path& folder);
 
 }  // namespace reprise

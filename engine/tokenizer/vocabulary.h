@@ -1,4 +1,4 @@
-// What each token stands for.
+// The bytes that each token stands for, and which tags the model uses around its reasoning.
 #pragma once
 
 #include <array>
@@ -11,13 +11,14 @@
 
 namespace reprise {
 
-// What a reasoning model writes around its thinking.
+// The tags that a reasoning model writes around its thinking. "Mark" means such a tag, whether it
+// is one token or is spelled with several.
 struct ThinkingMarks {
   std::string_view open;
   std::string_view close;
 };
 
-// The commonest first.
+// The known pairs, most common first. If a model has several, the first is used.
 inline constexpr auto kThinkingMarks = std::to_array<ThinkingMarks>({
     {"<think>", "</think>"},
     {"[THINK]", "[/THINK]"},
@@ -34,7 +35,7 @@ class Vocabulary {
  public:
   static constexpr int32_t kMaxSize = 1 << 22;
 
-  // An id that is skipped stands for no bytes.
+  // Grows the vocabulary as needed. An id that is never set stands for no bytes.
   void Set(int32_t token, std::string bytes, bool special = false) {
     if (token >= size()) {
       bytes_.resize(token + 1);
@@ -48,8 +49,8 @@ class Vocabulary {
     special_[token] = special;
   }
   void MarkAdded(int32_t token) { added_[token] = true; }
-  // Notes which marks of thinking the source of a chat template mentions.
-  void NoteTemplate(std::string_view source) {
+  // Records which of kThinkingMarks appear in the source of a chat template.
+  void FindThinkingMarksInTemplate(std::string_view source) {
     for (size_t i = 0; i < kThinkingMarks.size(); ++i) {
       for (const std::string_view mark : {kThinkingMarks[i].open, kThinkingMarks[i].close}) {
         if (source.find(mark) != std::string_view::npos) marks_in_template_ |= 1U << i;
@@ -63,14 +64,15 @@ class Vocabulary {
   bool is_special(int32_t token) const { return special_[token]; }
   // An added token is found by its name and not by merges. It may be markup, such as <tool_call>.
   bool is_added(int32_t token) const { return added_[token]; }
-  // Whether the model has marks of thinking, as tokens or in its template.
+  // Whether any of kThinkingMarks is a token of the model or appears in its template.
   bool can_think() const { return (marks_with_tokens_ | marks_in_template_) != 0; }
   const ThinkingMarks& thinking_marks() const { return kThinkingMarks[ThinkingMarksIndex()]; }
   // Whether the marks of the thinking block are single tokens. Some models spell them out.
   bool has_thinking_tokens() const { return (marks_with_tokens_ >> ThinkingMarksIndex() & 1) != 0; }
 
  private:
-  // The template counts for more than the tokens, since a vocabulary may have some that are unused.
+  // Prefers marks that the template mentions, since a vocabulary may have tokens that are never
+  // used.
   int ThinkingMarksIndex() const {
     for (const uint32_t marks :
          {marks_in_template_ & marks_with_tokens_, marks_in_template_, marks_with_tokens_}) {
@@ -82,7 +84,7 @@ class Vocabulary {
   std::vector<std::string> bytes_;
   std::vector<bool> special_;
   std::vector<bool> added_;
-  // These two have a bit for each entry of kThinkingMarks.
+  // Bit i of each mask stands for kThinkingMarks[i].
   uint32_t marks_with_tokens_ = 0;
   uint32_t marks_in_template_ = 0;
 };

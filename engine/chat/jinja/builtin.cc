@@ -21,7 +21,7 @@ absl::StatusOr<List> Bind(std::span<const std::string_view> parameters, Argument
 
 Result Builtin::Invoke(Arguments arguments, Budget& budget) const {
   for (const auto& [keyword, value] : arguments) {
-    if (reads_containers || value.Is<MarkedText>()) RETURN_IF_ERROR(budget.Spend(value.weight()));
+    if (reads_containers || value.Is<MarkedText>()) RETURN_IF_ERROR(budget.Spend(value.cost()));
   }
   Arguments own;
   Arguments rest;
@@ -37,15 +37,15 @@ Result Builtin::Invoke(Arguments arguments, Budget& budget) const {
   if (absl::IsFailedPrecondition(result.status())) {
     return WithContext(result.status(), Cat("`", name, "`"));
   }
-  if (result.ok() && reads_containers) RETURN_IF_ERROR(budget.Spend(result->weight()));
+  if (result.ok() && reads_containers) RETURN_IF_ERROR(budget.Spend(result->cost()));
   return result;
 }
 
 Result InvokeByName(const BuiltinTable& table, std::string_view kind, std::string_view name,
                     Arguments arguments, Budget& budget) {
-  const auto row = std::ranges::find(table, name, &Builtin::name);
-  if (row == table.end()) return TemplateError("unsupported ", kind, " `", Excerpt(name), "`");
-  return row->Invoke(std::move(arguments), budget);
+  const auto entry = std::ranges::find(table, name, &Builtin::name);
+  if (entry == table.end()) return TemplateError("unsupported ", kind, " `", Excerpt(name), "`");
+  return entry->Invoke(std::move(arguments), budget);
 }
 
 }  // namespace reprise::jinja

@@ -1,4 +1,5 @@
-// Filters, tests, methods and global functions: each is a row in a table.
+// Jinja's filters, tests, methods and global functions. Each is an entry in one of the tables
+// declared here.
 #pragma once
 
 #include <span>
@@ -12,12 +13,14 @@
 
 namespace reprise::jinja {
 
-// Each with its keyword, or an empty one. What a filter, test or method applies to comes first.
+// Pairs of a keyword, which is empty for a positional argument, and a value. The value that a
+// filter, test or method is applied to comes first.
 using Arguments = std::vector<std::pair<std::string_view, Value>>;
 
 // Puts `arguments` in the order of `parameters`. One that is left out is undefined.
 absl::StatusOr<List> Bind(std::span<const std::string_view> parameters, Arguments arguments);
 
+// One invocation of a builtin. call[i] is the argument for the i-th of Builtin::parameters.
 struct Call {
   const Value& operator[](size_t parameter) const { return values[parameter]; }
 
@@ -28,13 +31,14 @@ struct Call {
 
   List values;
   Budget& budget;
-  Arguments rest;  // Those that match no parameter, if the function takes any.
+  Arguments rest;  // The arguments that match no parameter, if Builtin::takes_rest.
 };
 
 using Result = absl::StatusOr<Value>;
 
 struct Builtin {
-  // Spends the weight of the result and, if `reads_containers`, of the arguments.
+  // Charges `budget` for the string arguments and, if `reads_containers`, also for the other
+  // arguments and the result.
   Result Invoke(Arguments arguments, Budget& budget) const;
 
   std::string_view name;
@@ -46,7 +50,7 @@ struct Builtin {
 
 using BuiltinTable = std::vector<Builtin>;
 
-// Includes the next two.
+// Filters() has all filters, including those of SequenceFilters() and TextFilters().
 const BuiltinTable& Filters();
 const BuiltinTable& SequenceFilters();
 const BuiltinTable& TextFilters();
@@ -56,7 +60,7 @@ const BuiltinTable& ListMethods();
 const BuiltinTable& DictMethods();
 const BuiltinTable& Functions();
 
-// `kind` names the table in the error for a row that it lacks.
+// If `table` has no entry `name`, the error says "unsupported <kind>".
 Result InvokeByName(const BuiltinTable& table, std::string_view kind, std::string_view name,
                     Arguments arguments, Budget& budget);
 

@@ -15,7 +15,7 @@ namespace {
 
 using Kind = Expression::Kind;
 
-// The template has one scope. Each turn of a loop, and each call of a macro, has its own.
+// The template has one scope. Each iteration of a loop, and each call of a macro, has its own.
 struct Scope {
   Value Find(std::string_view name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->parent) {
@@ -29,11 +29,12 @@ struct Scope {
   Variables variables;
 };
 
-// The weight that it takes to pick an element of `value`, or to copy its elements.
-size_t Breadth(const Value& value) {
-  if (const List* list = value.As<List>()) return list->size() * kStepWeight;
-  if (const Dict* dict = value.As<Dict>()) return dict->size() * kStepWeight;
-  return value.weight();
+// The cost of picking an element of `value`, or of copying its elements. Elements are shared, so
+// their own sizes do not count.
+size_t ShallowCost(const Value& value) {
+  if (const List* list = value.As<List>()) return list->size() * kStepCost;
+  if (const Dict* dict = value.As<Dict>()) return dict->size() * kStepCost;
+  return value.cost();
 }
 
 class Evaluator {
@@ -66,8 +67,8 @@ class Evaluator {
   Flow Run(const Print& print, Scope& scope) {
     ASSIGN_OR_RETURN(const Value value, EvaluateWithBlock(print.value, print.body, scope));
     ASSIGN_OR_RETURN(const MarkedText text, ToText(value));
-    if (out_.size() + text.size() > kMaxWeight) return TooLarge();
-    RETURN_IF_ERROR(budget_.Spend(text.size() + value.weight()));
+    if (out_.size() + text.size() > kMaxCost) return TooLarge();
+    RETURN_IF_ERROR(budget_.Spend(text.size() + value.cost()));
     out_.Append(text);
     return Jump::kNone;
   }
@@ -84,9 +85,9 @@ class Evaluator {
     ASSIGN_OR_RETURN(const Value items, LoopItems(loop, scope));
     const List& list = *items.As<List>();
     for (int64_t index = 0; index < std::ssize(list); ++index) {
-      Scope turn = {.parent = &scope, .variables = {{"loop", Value(items, index)}}};
-      RETURN_IF_ERROR(Assign(loop.targets, list[index], turn));
-      ASSIGN_OR_RETURN(const Jump jump, Run(loop.body, turn));
+      Scope iteration = {.parent = &scope, .variables = {{"loop", Value(items, index)}}};
+      RETURN_IF_ERROR(Assign(loop.targets, list[index], iteration));
+      ASSIGN_OR_RETURN(const Jump jump, Run(loop.body, iteration));
       if (jump == Jump::kBreak) break;
     }
     Scope otherwise = {.parent = &scope};
@@ -127,16 +128,17 @@ class Evaluator {
     ASSIGN_OR_RETURN(const List items, Elements(source));
     List kept;
     for (const Value& item : items) {
-      Scope turn = {.parent = &scope};
-      RETURN_IF_ERROR(Assign(loop.targets, item, turn));
-      ASSIGN_OR_RETURN(const Value keep, loop.filter ? Evaluate(*loop.filter, turn) : Value(true));
+      Scope iteration = {.parent = &scope};
+      RETURN_IF_ERROR(Assign(loop.targets, item, iteration));
+      ASSIGN_OR_RETURN(const Value keep,
+                       loop.filter ? Evaluate(*loop.filter, iteration) : Value(true));
       if (keep.IsTrue()) kept.push_back(item);
     }
     return Value(std::move(kept));
   }
 
   absl::Status Assign(const std::vector<std::string>& targets, const Value& value, Scope& scope) {
-    RETURN_IF_ERROR(budget_.Spend(targets.size() * kStepWeight));
+    RETURN_IF_ERROR(budget_.Spend(targets.size() * kStepCost));
     ASSIGN_OR_RETURN(const List parts, targets.size() == 1 ? List{value} : Elements(value));
     if (parts.size() != targets.size()) {
       return TemplateError("expected ", targets.size(), " values to unpack, found ", parts.size());
@@ -154,8 +156,9 @@ class Evaluator {
     return Value(std::exchange(out_, std::move(outer)));
   }
 
-  // A kBlockText is its expression's first operand at every level, so nothing runs between this
-  // and the reading of block_text_.
+  // Evaluates the expression of a `filter` or `set` tag, whose innermost operand may be the text
+  // that `block` prints. That operand is evaluated first, so nothing can overwrite block_text_
+  // before it is read.
   Result EvaluateWithBlock(const Expression& expression, const Body& block, const Scope& scope) {
     const Expression* first = &expression;
     while (first->kind == Kind::kFilter) first = first->operands.data();
@@ -169,7 +172,7 @@ class Evaluator {
     ASSIGN_OR_RETURN(Value left, Evaluate(chain[0], scope));
     for (const Expression& link : std::span(chain).subspan(1)) {
       ASSIGN_OR_RETURN(Value right, Evaluate(link.operands[0], scope));
-      RETURN_IF_ERROR(budget_.Spend(OperatorWeight(link.name, left, right)));
+      RETURN_IF_ERROR(budget_.Spend(OperatorCost(link.name, left, right)));
       ASSIGN_OR_RETURN(const Value holds, ApplyOperator(link.name, left, right));
       if (!holds.IsTrue()) return Value(false);
       left = std::move(right);
@@ -202,7 +205,7 @@ class Evaluator {
     return result;
   }
 
-  // For the kinds that need all their operands, whose values are `values`.
+  // Evaluates the kinds of expression that do not short-circuit. `values` are the operands' values.
   Result Apply(const Expression& expression, List values, const Scope& scope) {
     switch (expression.kind) {
       case Kind::kLiteral:
@@ -222,31 +225,31 @@ class Evaluator {
       case Kind::kItem:
         RETURN_IF_ERROR(RequireDefined(expression.operands[0], values[0]));
         RETURN_IF_ERROR(
-            budget_.Spend(values[0].Is<List>() ? 0 : Breadth(values[0]) + values[1].weight()));
+            budget_.Spend(values[0].Is<List>() ? 0 : ShallowCost(values[0]) + values[1].cost()));
         return GetItem(values[0], values[1]);
       case Kind::kSlice:
-        RETURN_IF_ERROR(budget_.Spend(values[0].Is<List>() ? 0 : values[0].weight()));
-        return Paid(GetSlice(values[0], values[1], values[2], values[3]));
+        RETURN_IF_ERROR(budget_.Spend(values[0].Is<List>() ? 0 : values[0].cost()));
+        return ChargeFor(GetSlice(values[0], values[1], values[2], values[3]));
       case Kind::kOperator:
-        RETURN_IF_ERROR(budget_.Spend(OperatorWeight(expression.name, values[0], values[1])));
+        RETURN_IF_ERROR(budget_.Spend(OperatorCost(expression.name, values[0], values[1])));
         if (expression.name == "%" && values[0].Is<MarkedText>()) {
-          return Paid(InterpolatePercents(*values[0].As<MarkedText>(), values[1], budget_));
+          return ChargeFor(InterpolatePercents(*values[0].As<MarkedText>(), values[1], budget_));
         }
-        return Paid(ApplyOperator(expression.name, values[0], values[1]));
+        return ChargeFor(ApplyOperator(expression.name, values[0], values[1]));
       default:
         return Invoke(expression, std::move(values), scope);
     }
   }
 
-  // What an operator reads. A sum's cost is that of making its result.
-  static size_t OperatorWeight(std::string_view name, const Value& a, const Value& b) {
-    if (name == "==" || name == "!=") return std::min(a.weight(), b.weight());
-    return name == "+" ? 0 : a.weight() + b.weight();
+  // The cost of reading an operator's operands. `+` is charged only for its result.
+  static size_t OperatorCost(std::string_view name, const Value& a, const Value& b) {
+    if (name == "==" || name == "!=") return std::min(a.cost(), b.cost());
+    return name == "+" ? 0 : a.cost() + b.cost();
   }
 
-  // Spends the cost of having made `result`.
-  Result Paid(Result result) {
-    if (result.ok()) RETURN_IF_ERROR(budget_.Spend(Breadth(*result)));
+  // Charges the budget for having built `result`, and returns it.
+  Result ChargeFor(Result result) {
+    if (result.ok()) RETURN_IF_ERROR(budget_.Spend(ShallowCost(*result)));
     return result;
   }
 
@@ -260,7 +263,7 @@ class Evaluator {
     Dict dict;
     for (size_t i = 0; i < keys_and_values.size(); i += 2) {
       const Value& key = keys_and_values[i];
-      RETURN_IF_ERROR(budget_.Spend(dict.size() * (kStepWeight + key.weight())));
+      RETURN_IF_ERROR(budget_.Spend(dict.size() * (kStepCost + key.cost())));
       auto entry = std::ranges::find(dict, key, &Dict::value_type::first);
       if (entry == dict.end()) entry = dict.emplace(entry, key, Value());
       entry->second = keys_and_values[i + 1];
@@ -268,7 +271,7 @@ class Evaluator {
     return Value(std::move(dict));
   }
 
-  // A filter, a test, a method or a function.
+  // Calls a filter, a test, a method, a macro or a function.
   Result Invoke(const Expression& call, List values, const Scope& scope) {
     Arguments arguments;
     for (size_t i = 0; i < values.size(); ++i) {
@@ -304,7 +307,7 @@ class Evaluator {
 
   Result CallMacro(const Macro& macro, Arguments arguments) {
     const std::vector<std::string_view> names(macro.parameters.begin(), macro.parameters.end());
-    RETURN_IF_ERROR(budget_.Spend(names.size() * (arguments.size() + kStepWeight)));
+    RETURN_IF_ERROR(budget_.Spend(names.size() * (arguments.size() + kStepCost)));
     ASSIGN_OR_RETURN(List values, Bind(names, std::move(arguments)));
     Scope scope = {.parent = &top_};
     for (size_t i = 0; i < values.size(); ++i) {
@@ -316,7 +319,7 @@ class Evaluator {
     return Capture(macro.body, std::move(scope));
   }
 
-  // The arguments are a dict or a list of pairs, and then keywords.
+  // Python's dict(): the arguments are a dict or a list of pairs, and then keywords.
   Result DictOf(const Arguments& arguments) {
     List keys_and_values;
     for (const auto& [keyword, value] : arguments) {
@@ -356,7 +359,7 @@ class Evaluator {
   Value block_text_;
   Budget budget_;
   int depth_ = 0;
-  int line_ = 1;  // Of the statement that is running.
+  int line_ = 1;  // The line of the statement that is running.
 };
 
 }  // namespace

@@ -8,7 +8,8 @@
 
 namespace reprise::jinja {
 
-// An error names the line. limits.h says which status it has.
+// Returns what `body` prints. An error names the line, and has one of the two codes described in
+// limits.h.
 absl::StatusOr<MarkedText> Render(const Body& body, Variables variables);
 
 }  // namespace reprise::jinja

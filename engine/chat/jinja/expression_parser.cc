@@ -59,7 +59,8 @@ std::vector<Expression> Operands(Expressions... expressions) {
   return operands;
 }
 
-// Chains such as a + b + c grow a tree without recursion here, but not in the evaluator.
+// Makes a node, and limits the tree's height. The parser builds a chain such as a + b + c in a
+// loop, but the evaluator recurses into it.
 Parsed Node(Kind kind, std::string_view name, std::vector<Expression> operands) {
   Expression node = {.kind = kind, .name = std::string(name), .operands = std::move(operands)};
   for (const Expression& operand : node.operands) {

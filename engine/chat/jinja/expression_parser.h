@@ -1,4 +1,4 @@
-// Parses what stands inside a tag, with Jinja's precedence.
+// Parses the expressions inside a tag, with Jinja's precedence.
 #pragma once
 
 #include <string>
@@ -22,7 +22,8 @@ class ExpressionParser {
   Parsed ParseTuple();
   // Leaves a following `if` alone, for `for x in items if condition`.
   Parsed ParseWithoutConditional() { return ParseBinary(0); }
-  // Filters of a block's text, each after a `|`. In a `filter` tag, the first has none.
+  // Parses the filters to apply to a block's text. Each follows a `|`, except the first if
+  // `starts_with_name`, as in a `filter` tag.
   Parsed ParseBlockFilters(bool starts_with_name);
 
  private:
@@ -35,7 +36,7 @@ class ExpressionParser {
   Parsed ParsePrimary();
   Parsed ParseNumber();
   Parsed ParseDict();
-  // Each of these starts after the symbol or word that introduces it.
+  // Called just after the `.`, `[`, `|` or `is` that introduces the construct.
   Parsed ParseAttribute(Expression object);
   Parsed ParseSubscript(Expression object);
   Parsed ParseFilter(Expression value);

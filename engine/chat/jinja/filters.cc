@@ -1,5 +1,5 @@
-// The filters, as in `value | name(arguments)`. Those of strings and of lists have files of their
-// own.
+// Filters, as in `value | name(arguments)`. Those for strings are in text_filters.cc, and those for
+// lists in sequence_filters.cc.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -73,14 +73,15 @@ Result Round(const Call& call) {
     return TemplateError("expected the method common, ceil or floor");
   }
   if (call[0].IsInteger()) return Value(*call[0].Integer());
-  // By way of its digits, as Python rounds: 2.675 is a little less than it looks.
+  // Rounds through the exact decimal digits, as Python does: the double 2.675 is slightly less than
+  // 2.675, and gives 2.67.
   return Value(ToNumber(Value(absl::StrFormat("%.*f", places, number))).value_or(number));
 }
 
 // A dict's items are not its attributes.
 Result Attr(const Call& call) { return call[0].Is<Dict>() ? Value() : GetItem(call[0], call[1]); }
 
-// transformers' own, which escapes no HTML.
+// The `tojson` of transformers, which, unlike Jinja's, does not escape HTML.
 Result Json(const Call& call) {
   constexpr int64_t kMaxIndent = 1024;
   JsonStyle style = {.ensure_ascii = call[1].IsTrue(), .sort_keys = call[4].IsTrue()};

@@ -29,7 +29,7 @@ bool IsPrintable(int32_t code_point) {
   return code_point == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-// Writes JSON, or Python's repr(), which differs only in its words and its escapes.
+// Writes JSON or Python's repr(), which differ only in keywords (null, None), quotes and escapes.
 class Writer {
  public:
   Writer(const JsonStyle& style, bool json) : style_(style), json_(json) {}
@@ -53,13 +53,13 @@ class Writer {
     if (const MarkedText* text = value.As<MarkedText>()) {
       WriteQuoted(*text);
     } else {
-      ASSIGN_OR_RETURN(const std::string word, Word(value));
-      out_.Append(word);
+      ASSIGN_OR_RETURN(const std::string scalar, ScalarText(value));
+      out_.Append(scalar);
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::string> Word(const Value& value) const {
+  absl::StatusOr<std::string> ScalarText(const Value& value) const {
     if (value.Is<int64_t>()) return Cat(*value.As<int64_t>());
     if (value.Is<LongInteger>()) return value.As<LongInteger>()->digits;
     if (value.Is<double>()) return FloatText(*value.As<double>());
@@ -88,7 +88,7 @@ class Writer {
     for (const auto& item : items) {
       if (&item != items.data()) out_.Append(style_.item_separator);
       StartLine(level + 1);
-      if (out_.size() > kMaxWeight) return TooLarge();
+      if (out_.size() > kMaxCost) return TooLarge();
       RETURN_IF_ERROR(write_item(item));
     }
     if (!items.empty()) StartLine(level);
@@ -107,7 +107,7 @@ class Writer {
     const bool has_only_single = view.find('\'') != view.npos && view.find('"') == view.npos;
     const std::string_view quote = json_ || has_only_single ? "\"" : "'";
     out_.Append(quote);
-    for (size_t i = 0; i < view.size() && out_.size() <= kMaxWeight;) {
+    for (size_t i = 0; i < view.size() && out_.size() <= kMaxCost;) {
       const std::string_view character = FirstCharacter(view.substr(i));
       out_.Append(character == quote ? Cat("\\", quote) : Escape(character), text.origin(i));
       i += character.size();

@@ -1,4 +1,5 @@
-// Values as text. What came from the request stays marked, escaped or not.
+// Converts values to text as Python does. Text from the request keeps its origin, even when it is
+// escaped.
 #pragma once
 
 #include <optional>

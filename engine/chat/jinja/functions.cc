@@ -1,4 +1,4 @@
-// The tests, as in `value is name`, and the global functions.
+// Jinja's tests, as in `value is name`, and its global functions.
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "engine/base/utf8.h"
@@ -28,21 +28,22 @@ Result HasParity(const Call& call) {
 Result IsDefined(const Call& call) { return Value(!call[0].Is<Undefined>()); }
 Result IsEqual(const Call& call) { return Value(call[0] == call[1]); }
 Result IsUnequal(const Call& call) { return Value(call[0] != call[1]); }
-Result Holds(std::string_view name, const Call& call) {
+Result ApplyToArguments(std::string_view name, const Call& call) {
   return ApplyOperator(name, call[0], call[1]);
 }
-Result IsIn(const Call& call) { return Holds("in", call); }
-Result IsLess(const Call& call) { return Holds("<", call); }
-Result IsAtMost(const Call& call) { return Holds("<=", call); }
-Result IsGreater(const Call& call) { return Holds(">", call); }
-Result IsAtLeast(const Call& call) { return Holds(">=", call); }
+Result IsIn(const Call& call) { return ApplyToArguments("in", call); }
+Result IsLess(const Call& call) { return ApplyToArguments("<", call); }
+Result IsAtMost(const Call& call) { return ApplyToArguments("<=", call); }
+Result IsGreater(const Call& call) { return ApplyToArguments(">", call); }
+Result IsAtLeast(const Call& call) { return ApplyToArguments(">=", call); }
 
 Result IsDivisible(const Call& call) {
-  ASSIGN_OR_RETURN(const Value remainder, Holds("%", call));
+  ASSIGN_OR_RETURN(const Value remainder, ApplyToArguments("%", call));
   return Value(!remainder.IsTrue());
 }
 
-// Values have no identity here, which is exact for what templates ask about: none, true and false.
+// Values have no identity, so `sameas` compares type and value. That is exact for none, true and
+// false, which are what templates use it for.
 Result IsSame(const Call& call) {
   return Value(call[0].TypeName() == call[1].TypeName() && call[0] == call[1]);
 }
@@ -125,7 +126,7 @@ const BuiltinTable& Tests() {
   return table;
 }
 
-// `dict` and `namespace` are the evaluator's own.
+// `dict` and `namespace` are implemented in evaluator.cc.
 const BuiltinTable& Functions() {
   static const BuiltinTable table = {
       {"raise_exception", {"message"}, RaiseException},

@@ -20,12 +20,12 @@ namespace {
 
 constexpr int kMaxFloatPrecision = 100;
 
-// How one value is written.
+// A format specification, such as the ">8.2f" of "{:>8.2f}".
 struct Spec {
   MarkedText fill{" "};
   std::optional<Alignment> alignment;
   char sign = '-';
-  bool zeros = false;  // They go between the sign and the digits.
+  bool zeros = false;  // Pad with zeros between the sign and the digits.
   int64_t width = 0;
   char grouping = '\0';
   std::optional<int64_t> precision;
@@ -42,20 +42,21 @@ class Scanner {
     at_ += bytes;
     return text_.Slice(at_ - bytes, at_);
   }
-  // Up to the first of `ends`, or the end.
+  // Consumes the text up to the first of the characters `ends`, or all of it.
   MarkedText Until(std::string_view ends) {
     return Skip(std::min(rest().find_first_of(ends), rest().size()));
   }
-  // The next character if it is one of `options`, or else 0.
+  // Consumes and returns the next character if it is one of `options`. Otherwise returns 0.
   char Take(std::string_view options) {
     if (rest().empty() || options.find(rest().front()) == std::string_view::npos) return '\0';
     return text_.view()[at_++];
   }
-  // 0 if there are no digits. One that is too large for any use stays too large.
+  // Consumes a decimal number, which is 0 if there are no digits. A huge number is clamped to a
+  // value that still exceeds every limit.
   int64_t Number() {
     int64_t number = 0;
     while (const char digit = Take("0123456789")) {
-      number = std::min<int64_t>(10 * number + (digit - '0'), 2 * kMaxWeight);
+      number = std::min<int64_t>(10 * number + (digit - '0'), 2 * kMaxCost);
     }
     return number;
   }
@@ -69,7 +70,7 @@ absl::Status Unsupported(std::string_view part) {
   return TemplateError("unsupported format at `", Excerpt(part, 20), "`");
 }
 
-// Without the sign.
+// The digits of a number, without its sign.
 absl::StatusOr<std::string> Digits(const Value& value, const Spec& spec) {
   if (value.IsInteger() && (spec.type == '\0' || std::string_view("dboxX").find(spec.type) < 5)) {
     const int64_t integer = *value.Integer();
@@ -131,12 +132,12 @@ absl::Status Write(const Value& value, const Spec& spec, Budget& budget, MarkedT
     text = Pad(whole, spec.width, spec.alignment.value_or(Alignment::kLeft), spec.fill);
   }
   RETURN_IF_ERROR(text.status());
-  RETURN_IF_ERROR(budget.Spend(value.weight() + text->size()));
+  RETURN_IF_ERROR(budget.Spend(value.cost() + text->size()));
   out.Append(*text);
-  return out.size() > kMaxWeight ? TooLarge() : absl::OkStatus();
+  return out.size() > kMaxCost ? TooLarge() : absl::OkStatus();
 }
 
-// What follows the colon of a field.
+// Parses what follows the colon in a str.format field.
 absl::StatusOr<Spec> ReadSpec(const MarkedText& text) {
   Scanner in(text);
   Spec spec;
@@ -164,11 +165,12 @@ Value KeyOf(const MarkedText& name) {
   return absl::SimpleAtoi(std::string(name.view()), &index) ? Value(index) : Value(name);
 }
 
-// Reads a field's name, such as `0`, `tool.name` or `calls[1]`. `next` counts the empty ones.
+// Reads a field's name, such as `0`, `tool.name` or `calls[1]`, and returns its value. `next` is
+// the index of the argument for the next unnamed field.
 Result ReadField(Scanner& in, const Arguments& arguments, int64_t& next, Budget& budget) {
   const MarkedText name = in.Until(".[!:}");
   const Value key = name.size() == 0 ? Value(next++) : KeyOf(name);
-  RETURN_IF_ERROR(budget.Spend(arguments.size() * kStepWeight));
+  RETURN_IF_ERROR(budget.Spend(arguments.size() * kStepCost));
   int64_t position = 0;
   const auto argument = std::ranges::find_if(arguments, [&](const auto& each) {
     return each.first.empty() ? key == Value(position++) : each.first == name.view();
@@ -176,7 +178,7 @@ Result ReadField(Scanner& in, const Arguments& arguments, int64_t& next, Budget&
   if (argument == arguments.end()) return TemplateError("no argument for a field of the format");
   Value value = argument->second;
   while (const char step = in.Take(".[")) {
-    RETURN_IF_ERROR(budget.Spend(value.weight()));
+    RETURN_IF_ERROR(budget.Spend(value.cost()));
     value = GetItem(value, KeyOf(in.Until(step == '[' ? "]" : ".[!:}")));
     if (step == '[') in.Take("]");
   }
@@ -185,12 +187,12 @@ Result ReadField(Scanner& in, const Arguments& arguments, int64_t& next, Budget&
 
 // `conversion` is r for repr() and s for str().
 Result Convert(const Value& value, char conversion, Budget& budget) {
-  RETURN_IF_ERROR(budget.Spend(value.weight()));
+  RETURN_IF_ERROR(budget.Spend(value.cost()));
   ASSIGN_OR_RETURN(MarkedText text, conversion == 'r' ? ToRepr(value) : ToText(value));
   return Value(std::move(text));
 }
 
-// What follows a percent sign and its key.
+// Parses what follows a percent sign and its optional (key).
 absl::StatusOr<Spec> ReadPercentSpec(Scanner& in) {
   Spec spec;
   while (const char flag = in.Take("-+ 0")) {
@@ -257,7 +259,7 @@ Result InterpolatePercents(const MarkedText& format, const Value& values, Budget
     }
     Value value;
     if (in.Take("(") != '\0') {
-      RETURN_IF_ERROR(budget.Spend(values.weight()));
+      RETURN_IF_ERROR(budget.Spend(values.cost()));
       value = GetItem(values, Value(in.Until(")")));
       if (in.Take(")") == '\0' || value.Is<Undefined>()) {
         return TemplateError("no value for a key of the format");

@@ -1,11 +1,12 @@
-// Python's two ways of putting values into a string. Every character keeps its origin.
+// Python's two kinds of string formatting: str.format and the % operator. Every character keeps its
+// origin.
 #pragma once
 
 #include "engine/chat/jinja/builtin.h"
 
 namespace reprise::jinja {
 
-// format.format(arguments)
+// Python's format.format(*arguments).
 Result InterpolateBraces(const MarkedText& format, const Arguments& arguments, Budget& budget);
 
 // format % values, where `values` is a tuple, a dict or one value.

@@ -38,12 +38,12 @@ class Reader : public nlohmann::json_sax<nlohmann::json> {
   bool start_object(size_t) override { return Open(/*is_object=*/true); }
   bool end_object() override { return Close(Value(std::move(open_.back().dict))); }
 
-  // A key that comes again keeps its first place, and takes its last value.
+  // As in Python, a repeated key keeps its first position and takes its last value.
   bool key(std::string& key) override {
     Container& object = open_.back();
-    const auto [place, is_new] = object.places.try_emplace(key, object.dict.size());
+    const auto [place, is_new] = object.index_of_key.try_emplace(key, object.dict.size());
     if (is_new) object.dict.emplace_back(MarkedText(key, Origin::kRequest), Value());
-    object.place = place->second;
+    object.current_index = place->second;
     return true;
   }
 
@@ -58,8 +58,8 @@ class Reader : public nlohmann::json_sax<nlohmann::json> {
     bool is_object = false;
     List list;
     Dict dict;
-    absl::flat_hash_map<std::string, size_t> places;  // In `dict`, by key.
-    size_t place = 0;                                 // Of the latest key.
+    absl::flat_hash_map<std::string, size_t> index_of_key;  // Indices into `dict`.
+    size_t current_index = 0;  // The entry that the next value belongs to.
   };
 
   bool Open(bool is_object) {
@@ -83,7 +83,7 @@ class Reader : public nlohmann::json_sax<nlohmann::json> {
     if (open_.empty()) {
       result_ = std::move(value);
     } else if (Container& parent = open_.back(); parent.is_object) {
-      parent.dict[parent.place].second = std::move(value);
+      parent.dict[parent.current_index].second = std::move(value);
     } else {
       parent.list.push_back(std::move(value));
     }
@@ -98,8 +98,9 @@ class Reader : public nlohmann::json_sax<nlohmann::json> {
   std::string Path() const {
     std::string path = "#";
     for (const Container& parent : open_) {
-      path += parent.is_object ? Cat("/", parent.dict[parent.place].first.As<MarkedText>()->view())
-                               : Cat("/", parent.list.size());
+      path += parent.is_object
+                  ? Cat("/", parent.dict[parent.current_index].first.As<MarkedText>()->view())
+                  : Cat("/", parent.list.size());
     }
     return path;
   }

@@ -1,4 +1,4 @@
-// A request's JSON as the value that Python's json.loads would give a template.
+// Parses JSON from a request into the value that Python's json.loads would give a template.
 #pragma once
 
 #include <string_view>
@@ -10,8 +10,8 @@ namespace reprise::jinja {
 
 inline constexpr int kMaxJsonDepth = 128;
 
-// Keys keep their order. They and the strings are marked as the request's. INVALID_ARGUMENT if
-// `text` is not a JSON object, or passes a limit.
+// Keys keep their order. Keys and strings get Origin::kRequest. INVALID_ARGUMENT if `text` is not a
+// JSON object, or exceeds a limit.
 absl::StatusOr<Value> ReadJsonObject(std::string_view text);
 
 }  // namespace reprise::jinja

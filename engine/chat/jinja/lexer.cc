@@ -52,7 +52,7 @@ class Lexer {
     lexemes_.push_back({kind, std::string(text), line_});
   }
 
-  // Up to the next tag.
+  // Lexes the literal text up to the next tag.
   void LexText() {
     size_t size = 0;
     while (size < rest_.size() &&
@@ -66,7 +66,8 @@ class Lexer {
 
   bool AtStartOfLine() const { return rest_.size() == source_.size() || rest_.data()[-1] == '\n'; }
 
-  // Without the white space that goes with the next tag, whose opener is followed by `sign`.
+  // Emits `text` without the trailing white space that the next tag trims. `sign` is the character
+  // after that tag's opener, as in `{%-`.
   void EmitText(std::string_view text, bool starts_line, char sign, bool before_block) {
     const size_t spaces = TrailingBytes(text, IsSpace);
     if (sign == '-') {
@@ -97,7 +98,7 @@ class Lexer {
     return absl::OkStatus();
   }
 
-  // If the tag that has just been opened holds only `name`, takes the rest of it.
+  // If the tag just opened holds only `name`, consumes the rest of the tag and returns true.
   bool TakeRawTag(std::string_view name) {
     const std::string_view rest = rest_;
     const int line = line_;
@@ -137,7 +138,7 @@ class Lexer {
     return absl::OkStatus();
   }
 
-  // Also takes the white space that goes with the end of a tag.
+  // Consumes `closer` if it is next, with its `-` or `+` and the white space that it trims.
   bool TakeCloser(std::string_view closer) {
     const char sign = Peek() == '-' || Peek() == '+' ? Peek() : '\0';
     const size_t sign_size = sign != '\0' ? 1 : 0;
@@ -160,7 +161,7 @@ class Lexer {
     return absl::OkStatus();
   }
 
-  // Any character will do: the parser says what it expected in its place.
+  // Accepts any character, so that the parser can report what it expected in its place.
   void LexSymbol() {
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
       if (Take(pair)) return Emit(Kind::kSymbol, pair);
@@ -223,7 +224,8 @@ class Lexer {
   const std::string_view source_;
   std::string_view rest_;
   int line_ = 1;
-  int open_braces_ = 0;  // In this tag, where `}}` may close two dicts.
+  // Unclosed `{` in this tag. While there are any, `}}` closes dicts and not the tag.
+  int open_braces_ = 0;
   std::vector<Lexeme> lexemes_;
 };
 

@@ -1,4 +1,5 @@
-// Cuts a template into lexemes, and trims white space as trim_blocks and lstrip_blocks do.
+// Cuts a template into lexemes, and trims white space as Jinja's options trim_blocks and
+// lstrip_blocks do.
 #pragma once
 
 #include <cstddef>
@@ -26,14 +27,15 @@ struct Lexeme {
   int line;
 };
 
-// The parsers' place in the lexemes, which end with one of kEnd.
+// A position in a list of lexemes, the last of which is kEnd.
 class Cursor {
  public:
   explicit Cursor(std::vector<Lexeme> lexemes) : lexemes_(std::move(lexemes)) {}
 
   const Lexeme& Peek(size_t ahead = 0) const;
   const Lexeme& Next();
-  // A `word` is a symbol or a name.
+  // `word` is a symbol or a name. At only tests for it, Take consumes it if it is next, and Expect
+  // consumes it or fails.
   bool At(std::string_view word, size_t ahead = 0) const;
   bool Take(std::string_view word);
   absl::Status Expect(std::string_view word);

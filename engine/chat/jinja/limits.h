@@ -1,4 +1,5 @@
-// What bounds a template's time, memory and stack, and the two kinds of error that it can give.
+// The limits on a template's time, memory and stack, and the two kinds of error that a template can
+// give.
 #pragma once
 
 #include <cstddef>
@@ -9,18 +10,19 @@
 namespace reprise::jinja {
 
 inline constexpr size_t kMaxSourceBytes = 1 << 20;
-// Of blocks, expressions, macro calls, and containers.
+// Limits the nesting of blocks, expressions, macro calls and containers.
 inline constexpr int kMaxDepth = 200;
-// A value's weight is its bytes of text, plus kStepWeight for each value inside it. The limit
-// holds for the output too.
-inline constexpr size_t kMaxWeight = 32 << 20;
-// A step evaluates one expression, or reads or writes kStepWeight of a value.
+// A value's cost approximates its size: its bytes of text, plus kStepCost for each value nested in
+// it. kMaxCost limits every value, and the output.
+inline constexpr size_t kMaxCost = 32 << 20;
+// One step of the interpreter evaluates one expression, or reads or writes kStepCost of a value.
 inline constexpr size_t kMaxSteps = 10'000'000;
-inline constexpr size_t kStepWeight = 64;
-inline constexpr size_t kMaxElements = kMaxWeight / kStepWeight;
+inline constexpr size_t kStepCost = 64;
+inline constexpr size_t kMaxElements = kMaxCost / kStepCost;
 
-// The template is at fault: it is wrong, or uses what this interpreter lacks. A limit that is
-// passed, or a template that raises an exception, is the request's fault: INVALID_ARGUMENT.
+// FAILED_PRECONDITION, for a template that is wrong or uses a feature that this interpreter lacks.
+// Exceeding the limit on size or steps, or raise_exception, is instead blamed on the request:
+// INVALID_ARGUMENT.
 template <typename... Pieces>
 absl::Status TemplateError(const Pieces&... pieces) {
   return absl::FailedPreconditionError(Cat(pieces...));
@@ -29,14 +31,15 @@ absl::Status TemplateError(const Pieces&... pieces) {
 inline absl::Status TooDeep() { return TemplateError("nested more than ", kMaxDepth, " deep"); }
 
 inline absl::Status TooLarge() {
-  return InvalidArgument("a value or the output passes the limit of ", kMaxWeight >> 20, " MiB");
+  return InvalidArgument("a value or the output passes the limit of ", kMaxCost >> 20, " MiB");
 }
 
+// Counts the steps of one rendering against kMaxSteps.
 class Budget {
  public:
-  // Counts one step, and the steps of handling `weight`.
-  absl::Status Spend(size_t weight = 0) {
-    steps_ += 1 + weight / kStepWeight;
+  // Counts one step, plus one for each kStepCost of `cost`.
+  absl::Status Spend(size_t cost = 0) {
+    steps_ += 1 + cost / kStepCost;
     if (steps_ <= kMaxSteps) return absl::OkStatus();
     return InvalidArgument("rendering passes the limit of ", kMaxSteps, " steps");
   }

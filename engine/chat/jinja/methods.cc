@@ -1,4 +1,5 @@
-// The methods of lists and dicts. transformers lets no template change either.
+// The methods of lists and dicts. None modifies its object, since transformers forbids templates to
+// do so.
 #include <algorithm>
 
 #include "engine/chat/jinja/builtin.h"

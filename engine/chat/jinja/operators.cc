@@ -61,18 +61,18 @@ absl::StatusOr<Value> Concatenate(const Value& a, const Value& b) {
   return Value(std::move(text));
 }
 
-// A tuple if `model` is one.
-Value Like(const Value& model, List list) {
-  return model.IsTuple() ? Value::Tuple(std::move(list)) : Value(std::move(list));
+// `list` as a tuple if `original` is a tuple, and otherwise as a list.
+Value SequenceLike(const Value& original, List list) {
+  return original.IsTuple() ? Value::Tuple(std::move(list)) : Value(std::move(list));
 }
 
 absl::StatusOr<Value> Repeat(const Value& sequence, int64_t count) {
-  if (count > 0 && sequence.weight() > kMaxWeight / count) return TooLarge();
-  if (sequence.weight() == 0) return sequence;
+  if (count > 0 && sequence.cost() > kMaxCost / count) return TooLarge();
+  if (sequence.cost() == 0) return sequence;
   if (const List* list = sequence.As<List>()) {
     List repeated;
     for (int64_t i = 0; i < count; ++i) repeated.insert(repeated.end(), list->begin(), list->end());
-    return Like(sequence, std::move(repeated));
+    return SequenceLike(sequence, std::move(repeated));
   }
   MarkedText repeated;
   for (int64_t i = 0; i < count; ++i) repeated.Append(*sequence.As<MarkedText>());
@@ -158,7 +158,7 @@ absl::StatusOr<Value> ApplyOperator(std::string_view name, const Value& a, const
   if (name == "+" && a.Is<List>() && b.Is<List>()) {
     List list = *a.As<List>();
     list.insert(list.end(), b.As<List>()->begin(), b.As<List>()->end());
-    return Like(a, std::move(list));
+    return SequenceLike(a, std::move(list));
   }
   const auto is_sequence = [](const Value& x) { return x.Is<MarkedText>() || x.Is<List>(); };
   if (name == "*" && is_sequence(a) && b.IsInteger()) return Repeat(a, *b.Integer());
@@ -205,7 +205,7 @@ absl::StatusOr<Value> GetSlice(const Value& sequence, const Value& start, const 
   if (text != nullptr) return Value(SliceCharacters(*text, first, count, stride));
   List slice;
   for (int64_t i = 0; i < count; ++i) slice.push_back((*list)[first + i * stride]);
-  return Like(sequence, std::move(slice));
+  return SequenceLike(sequence, std::move(slice));
 }
 
 absl::Status SortByKey(Dict& entries, bool reverse) {

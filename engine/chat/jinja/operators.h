@@ -1,4 +1,5 @@
-// Arithmetic, comparison, membership, subscripts and slices.
+// Jinja's operators, with Python's semantics: arithmetic, comparison, membership, subscripts and
+// slices.
 #pragma once
 
 #include <string_view>
@@ -14,11 +15,11 @@ absl::StatusOr<Value> ApplyOperator(std::string_view name, const Value& a, const
 // object[key] and object.key alike. Undefined if there is no such item.
 Value GetItem(const Value& object, const Value& key);
 
-// sequence[start:stop:step], where a bound that is left out is absent.
+// sequence[start:stop:step]. An omitted bound is undefined or none.
 absl::StatusOr<Value> GetSlice(const Value& sequence, const Value& start, const Value& stop,
                                const Value& step);
 
-// Stable. It fails on keys that `<` does not apply to.
+// A stable sort. Fails if `<` does not apply to the keys.
 absl::Status SortByKey(Dict& entries, bool reverse = false);
 
 }  // namespace reprise::jinja

@@ -14,7 +14,7 @@ class Parser {
   explicit Parser(Cursor& in) : in_(in), expressions_(in) {}
 
   absl::StatusOr<Body> ParseTemplate() {
-    ASSIGN_OR_RETURN(Body body, ParseBody(Place()));
+    ASSIGN_OR_RETURN(Body body, ParseBody(Context()));
     if (in_.Take("{%")) return in_.Unexpected("a tag that opens a block");
     return body;
   }
@@ -23,13 +23,13 @@ class Parser {
   using Parsed = absl::StatusOr<Statement::Node>;
 
   // What encloses a statement.
-  struct Place {
+  struct Context {
     bool in_loop = false;
     bool top_level = true;  // In no loop or macro.
   };
 
-  // Up to the end, or a tag that closes or divides a block.
-  absl::StatusOr<Body> ParseBody(Place place) {
+  // Parses statements up to the end of the template, or to a tag that closes or divides a block.
+  absl::StatusOr<Body> ParseBody(Context context) {
     const Nesting nesting(depth_);
     RETURN_IF_ERROR(nesting.status());
     Body body;
@@ -37,23 +37,23 @@ class Parser {
       const std::string& tag = in_.Peek(1).text;
       if (in_.At("{%") && (tag.starts_with("end") || tag == "elif" || tag == "else")) break;
       const int line = in_.Peek().line;
-      ASSIGN_OR_RETURN(Statement::Node node, ParseStatement(place));
+      ASSIGN_OR_RETURN(Statement::Node node, ParseStatement(context));
       body.push_back({line, std::move(node)});
     }
     return body;
   }
 
   // Closes the tag that is being parsed, and parses the body after it.
-  absl::StatusOr<Body> ParseBlock(Place place) {
+  absl::StatusOr<Body> ParseBlock(Context context) {
     RETURN_IF_ERROR(in_.Expect("%}"));
-    return ParseBody(place);
+    return ParseBody(context);
   }
 
   bool TakeTag(std::string_view name) {
     return in_.At(name, 1) && in_.Take("{%") && in_.Take(name);
   }
 
-  // `node`, once the tag `end` has closed it.
+  // Consumes the closing tag named `end`, and returns `node`.
   Parsed Close(Statement::Node node, std::string_view end) {
     in_.Take("{%");
     RETURN_IF_ERROR(in_.Expect(end));
@@ -61,7 +61,7 @@ class Parser {
     return node;
   }
 
-  Parsed ParseStatement(Place place) {
+  Parsed ParseStatement(Context context) {
     if (in_.Peek().kind == Lexeme::Kind::kText) return Print{{.literal = Value(in_.Next().text)}};
     if (in_.Take("{{")) {
       ASSIGN_OR_RETURN(Expression value, expressions_.ParseTuple());
@@ -70,39 +70,40 @@ class Parser {
     }
     RETURN_IF_ERROR(in_.Expect("{%"));
     ASSIGN_OR_RETURN(const std::string tag, in_.ExpectName());
-    if (tag == "if") return ParseIf(place);
-    if (tag == "for") return ParseFor(place);
-    if (tag == "set") return ParseSet(place);
-    if (tag == "filter") return ParseFilter(place);
-    if (tag == "with") return ParseWith(place);
-    if (tag == "macro") return ParseMacro(place);
-    if (tag == "generation") return ParseGeneration(place);
+    if (tag == "if") return ParseIf(context);
+    if (tag == "for") return ParseFor(context);
+    if (tag == "set") return ParseSet(context);
+    if (tag == "filter") return ParseFilter(context);
+    if (tag == "with") return ParseWith(context);
+    if (tag == "macro") return ParseMacro(context);
+    if (tag == "generation") return ParseGeneration(context);
     if (tag != "break" && tag != "continue") {
       return TemplateError("unsupported tag `", Excerpt(tag), "`");
     }
-    if (!place.in_loop) return TemplateError("`", tag, "` outside a loop");
+    if (!context.in_loop) return TemplateError("`", tag, "` outside a loop");
     RETURN_IF_ERROR(in_.Expect("%}"));
     return tag == "break" ? Jump::kBreak : Jump::kContinue;
   }
 
-  Parsed ParseIf(Place place) {
+  Parsed ParseIf(Context context) {
     If node;
     do {
       If::Branch& branch = node.branches.emplace_back();
       ASSIGN_OR_RETURN(branch.condition, expressions_.Parse());
-      ASSIGN_OR_RETURN(branch.body, ParseBlock(place));
+      ASSIGN_OR_RETURN(branch.body, ParseBlock(context));
     } while (TakeTag("elif"));
     if (TakeTag("else")) {
-      ASSIGN_OR_RETURN(Body body, ParseBlock(place));
+      ASSIGN_OR_RETURN(Body body, ParseBlock(context));
       node.branches.push_back({{.literal = Value(true)}, std::move(body)});
     }
     return Close(std::move(node), "endif");
   }
 
-  // transformers' tag that marks the assistant's words for training. Here it changes nothing.
-  Parsed ParseGeneration(Place place) {
+  // transformers uses `generation` to mark the assistant's text for training. Its body renders as
+  // usual.
+  Parsed ParseGeneration(Context context) {
     If node;
-    ASSIGN_OR_RETURN(Body body, ParseBlock(place));
+    ASSIGN_OR_RETURN(Body body, ParseBlock(context));
     node.branches.push_back({{.literal = Value(true)}, std::move(body)});
     return Close(std::move(node), "endgeneration");
   }
@@ -117,7 +118,7 @@ class Parser {
     return targets;
   }
 
-  Parsed ParseFor(Place place) {
+  Parsed ParseFor(Context context) {
     For node;
     ASSIGN_OR_RETURN(node.targets, ParseTargets());
     RETURN_IF_ERROR(in_.Expect("in"));
@@ -127,12 +128,13 @@ class Parser {
     }
     ASSIGN_OR_RETURN(node.body, ParseBlock({.in_loop = true, .top_level = false}));
     if (TakeTag("else")) {
-      ASSIGN_OR_RETURN(node.otherwise, ParseBlock({.in_loop = place.in_loop, .top_level = false}));
+      ASSIGN_OR_RETURN(node.otherwise,
+                       ParseBlock({.in_loop = context.in_loop, .top_level = false}));
     }
     return Close(std::move(node), "endfor");
   }
 
-  Parsed ParseSet(Place place) {
+  Parsed ParseSet(Context context) {
     Set node;
     ASSIGN_OR_RETURN(node.targets, ParseTargets());
     if (node.targets.size() == 1 && in_.Take(".")) {
@@ -140,7 +142,7 @@ class Parser {
     }
     if (!in_.Take("=")) {
       ASSIGN_OR_RETURN(node.value, expressions_.ParseBlockFilters(/*starts_with_name=*/false));
-      ASSIGN_OR_RETURN(node.body, ParseBlock({.top_level = place.top_level}));
+      ASSIGN_OR_RETURN(node.body, ParseBlock({.top_level = context.top_level}));
       return Close(std::move(node), "endset");
     }
     ASSIGN_OR_RETURN(node.value, expressions_.ParseTuple());
@@ -148,14 +150,14 @@ class Parser {
     return node;
   }
 
-  Parsed ParseFilter(Place place) {
+  Parsed ParseFilter(Context context) {
     Print node;
     ASSIGN_OR_RETURN(node.value, expressions_.ParseBlockFilters(/*starts_with_name=*/true));
-    ASSIGN_OR_RETURN(node.body, ParseBlock({.top_level = place.top_level}));
+    ASSIGN_OR_RETURN(node.body, ParseBlock({.top_level = context.top_level}));
     return Close(std::move(node), "endfilter");
   }
 
-  Parsed ParseWith(Place place) {
+  Parsed ParseWith(Context context) {
     With node;
     while (!in_.At("%}")) {
       if (!node.variables.empty()) RETURN_IF_ERROR(in_.Expect(","));
@@ -164,12 +166,12 @@ class Parser {
       RETURN_IF_ERROR(in_.Expect("="));
       ASSIGN_OR_RETURN(value, expressions_.Parse());
     }
-    ASSIGN_OR_RETURN(node.body, ParseBlock({.in_loop = place.in_loop, .top_level = false}));
+    ASSIGN_OR_RETURN(node.body, ParseBlock({.in_loop = context.in_loop, .top_level = false}));
     return Close(std::move(node), "endwith");
   }
 
-  Parsed ParseMacro(Place place) {
-    if (!place.top_level) return TemplateError("unsupported `macro` inside a loop or a macro");
+  Parsed ParseMacro(Context context) {
+    if (!context.top_level) return TemplateError("unsupported `macro` inside a loop or a macro");
     Macro node;
     ASSIGN_OR_RETURN(node.name, in_.ExpectName());
     RETURN_IF_ERROR(in_.Expect("("));

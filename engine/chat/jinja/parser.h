@@ -8,8 +8,8 @@
 
 namespace reprise::jinja {
 
-// An error names the line. An unknown filter, test or method is found only if it is reached, so
-// that a template can serve the requests that avoid it.
+// An error names the line. An unknown filter, test or method is an error only when rendering
+// reaches it, so a template can still serve the requests that do not use it.
 absl::StatusOr<Body> Parse(std::string_view source);
 
 }  // namespace reprise::jinja

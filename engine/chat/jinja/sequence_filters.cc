@@ -15,7 +15,7 @@ namespace {
 Result ToList(const Call& call) {
   if (call[0].Is<List>() && !call[0].IsTuple()) return call[0];
   ASSIGN_OR_RETURN(List elements, Elements(call[0]));
-  RETURN_IF_ERROR(call.budget.Spend(elements.size() * kStepWeight));
+  RETURN_IF_ERROR(call.budget.Spend(elements.size() * kStepCost));
   return Value(std::move(elements));
 }
 
@@ -36,54 +36,55 @@ Result Items(const Call& call) {
   return InvokeByName(DictMethods(), "method", "items", {{"", call[0]}}, call.budget);
 }
 
-// Follows a path such as "function.name" or "calls.0". With none, it gives `object`.
+// The attribute of `object` at a path such as "function.name" or "calls.0". With no path, `object`
+// itself.
 Result Attribute(Value object, const Value& path, Budget& budget) {
   if (path.IsAbsent()) return object;
   if (!path.Is<MarkedText>()) return GetItem(object, path);
   const MarkedText dot(".");
   ASSIGN_OR_RETURN(const List names, Split(*path.As<MarkedText>(), &dot, -1));
-  RETURN_IF_ERROR(budget.Spend(path.weight() + names.size() * kStepWeight));
+  RETURN_IF_ERROR(budget.Spend(path.cost() + names.size() * kStepCost));
   for (const Value& name : names) {
     int64_t index = 0;
     const bool is_index = absl::SimpleAtoi(std::string(name.As<MarkedText>()->view()), &index);
     object = GetItem(object, is_index ? Value(index) : name);
-    // A namespace or a loop weighs nothing, so what it holds has not been paid for.
-    RETURN_IF_ERROR(budget.Spend(object.weight()));
+    // A namespace or a loop has a cost of 0, so the values inside it have not been charged for yet.
+    RETURN_IF_ERROR(budget.Spend(object.cost()));
   }
   return object;
 }
 
-// That attribute of each element of `sequence`.
+// The attribute at `path` of each element of `sequence`.
 absl::StatusOr<List> Attributes(const Value& sequence, const Value& path, Budget& budget) {
   ASSIGN_OR_RETURN(List elements, Elements(sequence));
-  RETURN_IF_ERROR(budget.Spend(elements.size() * kStepWeight));
-  size_t weight = 0;
+  RETURN_IF_ERROR(budget.Spend(elements.size() * kStepCost));
+  size_t cost = 0;
   for (Value& element : elements) {
     ASSIGN_OR_RETURN(element, Attribute(element, path, budget));
-    weight += element.weight();
-    if (weight > kMaxWeight) return TooLarge();
+    cost += element.cost();
+    if (cost > kMaxCost) return TooLarge();
   }
   return elements;
 }
 
-Value Folded(const Value& key, const Value& case_sensitive) {
+Value FoldCase(const Value& key, const Value& case_sensitive) {
   const MarkedText* text = key.As<MarkedText>();
   return text == nullptr || case_sensitive.IsTrue() ? key : Value(ChangeCase(*text, Case::kLower));
 }
 
-// Each element of `sequence` under the key that it is compared by.
-absl::StatusOr<Dict> Keyed(const Value& sequence, const Value& path, const Value& case_sensitive,
-                           Budget& budget) {
+// Pairs each element of `sequence` with the key that it is compared by.
+absl::StatusOr<Dict> WithSortKeys(const Value& sequence, const Value& path,
+                                  const Value& case_sensitive, Budget& budget) {
   ASSIGN_OR_RETURN(const List elements, Elements(sequence));
   ASSIGN_OR_RETURN(const List keys, Attributes(sequence, path, budget));
   Dict keyed;
   for (size_t i = 0; i < keys.size(); ++i) {
-    keyed.emplace_back(Folded(keys[i], case_sensitive), elements[i]);
+    keyed.emplace_back(FoldCase(keys[i], case_sensitive), elements[i]);
   }
   return keyed;
 }
 
-Result InOrder(Dict keyed, bool reverse) {
+Result SortedValues(Dict keyed, bool reverse) {
   RETURN_IF_ERROR(SortByKey(keyed, reverse));
   List sorted;
   for (auto& entry : keyed) sorted.push_back(std::move(entry.second));
@@ -97,17 +98,17 @@ Result Sort(const Call& call) {
   ASSIGN_OR_RETURN(const List paths, text != nullptr ? Split(*text, &comma, -1) : List{call[3]});
   ASSIGN_OR_RETURN(const List elements, Elements(call[0]));
   Dict keyed;
-  size_t weight = 0;
+  size_t cost = 0;
   for (const Value& element : elements) {
     List keys;
     for (const Value& path : paths) {
       ASSIGN_OR_RETURN(const Value key, Attribute(element, path, call.budget));
-      weight += kStepWeight + keys.emplace_back(Folded(key, call[2])).weight();
-      if (weight > kMaxWeight) return TooLarge();
+      cost += kStepCost + keys.emplace_back(FoldCase(key, call[2])).cost();
+      if (cost > kMaxCost) return TooLarge();
     }
     keyed.emplace_back(Value(std::move(keys)), element);
   }
-  return InOrder(std::move(keyed), call[1].IsTrue());
+  return SortedValues(std::move(keyed), call[1].IsTrue());
 }
 
 Result DictSort(const Call& call) {
@@ -116,23 +117,23 @@ Result DictSort(const Call& call) {
     return TemplateError("expected `key` or `value` to sort by");
   }
   ASSIGN_OR_RETURN(const Value items, Items(call));
-  ASSIGN_OR_RETURN(Dict keyed, Keyed(items, Value(by_value), call[1], call.budget));
-  return InOrder(std::move(keyed), call[3].IsTrue());
+  ASSIGN_OR_RETURN(Dict keyed, WithSortKeys(items, Value(by_value), call[1], call.budget));
+  return SortedValues(std::move(keyed), call[3].IsTrue());
 }
 
 template <bool kLargest>
-Result Extreme(const Call& call) {
-  ASSIGN_OR_RETURN(Dict keyed, Keyed(call[0], call[2], call[1], call.budget));
-  ASSIGN_OR_RETURN(const Value sorted, InOrder(std::move(keyed), kLargest));
+Result MinOrMax(const Call& call) {
+  ASSIGN_OR_RETURN(Dict keyed, WithSortKeys(call[0], call[2], call[1], call.budget));
+  ASSIGN_OR_RETURN(const Value sorted, SortedValues(std::move(keyed), kLargest));
   return GetItem(sorted, Value(int64_t{0}));
 }
 
 Result Unique(const Call& call) {
-  ASSIGN_OR_RETURN(const Dict keyed, Keyed(call[0], call[2], call[1], call.budget));
+  ASSIGN_OR_RETURN(const Dict keyed, WithSortKeys(call[0], call[2], call[1], call.budget));
   List keys;
   List kept;
   for (const auto& [key, element] : keyed) {
-    RETURN_IF_ERROR(call.budget.Spend(keys.size() * (kStepWeight + key.weight())));
+    RETURN_IF_ERROR(call.budget.Spend(keys.size() * (kStepCost + key.cost())));
     if (std::ranges::find(keys, key) != keys.end()) continue;
     keys.push_back(key);
     kept.push_back(element);
@@ -142,11 +143,11 @@ Result Unique(const Call& call) {
 
 // Pairs of a key, as its first element spells it, and the elements that have it.
 Result GroupBy(const Call& call) {
-  ASSIGN_OR_RETURN(Dict keyed, Keyed(call[0], call[1], call[3], call.budget));
-  const Value fallback = Folded(call[2], call[3]);
+  ASSIGN_OR_RETURN(Dict keyed, WithSortKeys(call[0], call[1], call[3], call.budget));
+  const Value fallback = FoldCase(call[2], call[3]);
   for (auto& entry : keyed) {
     if (entry.first.Is<Undefined>()) entry.first = fallback;
-    RETURN_IF_ERROR(call.budget.Spend(entry.first.weight()));
+    RETURN_IF_ERROR(call.budget.Spend(entry.first.cost()));
   }
   RETURN_IF_ERROR(SortByKey(keyed));
   List groups;
@@ -172,7 +173,7 @@ Result Sum(const Call& call) {
   Value sum = call[2].Is<Undefined>() ? Value(int64_t{0}) : call[2];
   for (const Value& term : terms) {
     ASSIGN_OR_RETURN(sum, ApplyOperator("+", sum, term));
-    RETURN_IF_ERROR(call.budget.Spend(sum.weight()));
+    RETURN_IF_ERROR(call.budget.Spend(sum.cost()));
   }
   return sum;
 }
@@ -221,7 +222,8 @@ Result MapAttribute(const Call& call) {
   return Value(std::move(elements));
 }
 
-// The other arguments are a filter's name and its own, or those of MapAttribute.
+// `call.rest` is either a filter's name and that filter's arguments, or the keywords `attribute`
+// and `default`.
 Result Map(const Call& call) {
   constexpr size_t kMaxArguments = 8;  // Bounds the recursion, as the filter may be `map` again.
   if (call.rest.empty() || call.rest.size() > kMaxArguments) {
@@ -231,19 +233,19 @@ Result Map(const Call& call) {
   if (!call.rest[0].first.empty()) return MapAttribute(call);
   ASSIGN_OR_RETURN(const MarkedText* filter, call.rest[0].second.Text());
   ASSIGN_OR_RETURN(List elements, Elements(call[0]));
-  size_t weight = 0;
+  size_t cost = 0;
   for (Value& element : elements) {
     Arguments arguments = call.rest;
     arguments[0].second = element;
     ASSIGN_OR_RETURN(element, InvokeByName(Filters(), "filter", filter->view(),
                                            std::move(arguments), call.budget));
-    weight += element.weight();
-    if (weight > kMaxWeight) return TooLarge();
+    cost += element.cost();
+    if (cost > kMaxCost) return TooLarge();
   }
   return Value(std::move(elements));
 }
 
-// With no `test`, whether `value` is true.
+// Applies the test named `test` to `value`. With no test, returns whether `value` is true.
 Result Passes(const Value& value, const Value& test, const Value& argument, Budget& budget) {
   RETURN_IF_ERROR(budget.Spend());
   if (test.Is<Undefined>()) return Value(value.IsTrue());
@@ -281,8 +283,8 @@ const BuiltinTable& SequenceFilters() {
       {"last", {"seq"}, Element<-1>, false},
       {"list", {"value"}, ToList, false},
       {.name = "map", .parameters = {"self"}, .run = Map, .takes_rest = true},
-      {"max", {"value", "case_sensitive", "attribute"}, Extreme<true>},
-      {"min", {"value", "case_sensitive", "attribute"}, Extreme<false>},
+      {"max", {"value", "case_sensitive", "attribute"}, MinOrMax<true>},
+      {"min", {"value", "case_sensitive", "attribute"}, MinOrMax<false>},
       {"reject", {"value", "test", "argument"}, Select<false, false>},
       {"rejectattr", {"value", "attribute", "test", "argument"}, Select<false, true>},
       {"reverse", {"value"}, Reverse},

@@ -1,4 +1,4 @@
-// The methods of strings.
+// Python's methods of strings, as in `text.strip()`.
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -24,14 +24,14 @@ absl::StatusOr<const MarkedText*> TextOrNull(const Value& value) {
 
 Value Reversed(const Value& sequence) { return *GetSlice(sequence, {}, {}, Value(int64_t{-1})); }
 
-// As Find, for the last place.
+// As Find, but for the last occurrence.
 size_t FindLast(std::string_view text, std::string_view part) {
   const size_t at =
       Find(std::string(text.rbegin(), text.rend()), std::string(part.rbegin(), part.rend()));
   return at == kNowhere ? at : text.size() - part.size() - at;
 }
 
-// The part of the string between the arguments `start` and `end`, which are the last two of four.
+// The slice of the string that the arguments `start` and `end`, call[2] and call[3], select.
 Result Window(const Call& call) {
   if (call[2].IsAbsent() && call[3].IsAbsent()) return call[0];
   return GetSlice(call[0], call[2], call[3], {});
@@ -93,12 +93,12 @@ Result Replace(const Call& call) {
   ASSIGN_OR_RETURN(const MarkedText* replacement, call[2].Text());
   ASSIGN_OR_RETURN(const int64_t count, call.IntegerOr(3, -1));
   ASSIGN_OR_RETURN(const List parts, Split(Self(call), old, count));
-  RETURN_IF_ERROR(call.budget.Spend(parts.size() * kStepWeight));
+  RETURN_IF_ERROR(call.budget.Spend(parts.size() * kStepCost));
   ASSIGN_OR_RETURN(MarkedText joined, Join(parts, *replacement));
   return Value(std::move(joined));
 }
 
-// The argument is a string, or a tuple of strings of which any will do.
+// startswith and endswith. The argument is a string, or a tuple of strings of which any may match.
 template <Ends kEnd>
 Result HasAtEnd(const Call& call) {
   ASSIGN_OR_RETURN(const Value window, Window(call));
@@ -155,7 +155,8 @@ Result PadMethod(const Call& call) {
   const Value fill_value = call[2].IsAbsent() ? Value(" ") : call[2];
   ASSIGN_OR_RETURN(const MarkedText* fill, fill_value.Text());
   MarkedText text = Self(call);
-  // To an odd width, str.center puts the odd character first.
+  // If the padding cannot be split evenly and `width` is odd, str.center puts the extra character
+  // on the left.
   if (kAlignment == Alignment::kCenter && width % 2 == 1) {
     const int64_t length = CountCharacters(text.view());
     if (length % 2 == 0 && length < width) {

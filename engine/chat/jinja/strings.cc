@@ -83,7 +83,7 @@ absl::StatusOr<MarkedText> Join(const List& parts, const MarkedText& separator) 
     if (&part != parts.data()) joined.Append(separator);
     ASSIGN_OR_RETURN(const MarkedText text, ToText(part));
     joined.Append(text);
-    if (joined.size() > kMaxWeight) return TooLarge();
+    if (joined.size() > kMaxCost) return TooLarge();
   }
   return joined;
 }
@@ -112,7 +112,7 @@ absl::StatusOr<MarkedText> Pad(const MarkedText& text, int64_t width, Alignment 
   const int64_t length = CountCharacters(text.view());
   if (width <= length) return text;
   const size_t missing = width - length;
-  if (missing > kMaxWeight / fill.size()) return TooLarge();
+  if (missing > kMaxCost / fill.size()) return TooLarge();
   size_t before = alignment == Alignment::kRight ? missing : 0;
   if (alignment == Alignment::kCenter) before = missing / 2;
   MarkedText padded;

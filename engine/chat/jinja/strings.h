@@ -32,11 +32,12 @@ absl::StatusOr<List> Split(const MarkedText& text, const MarkedText* separator, 
 
 absl::StatusOr<MarkedText> Join(const List& parts, const MarkedText& separator);
 
-// At Python's line boundaries.
+// As str.splitlines.
 absl::StatusOr<List> SplitLines(const MarkedText& text, bool keep_ends = false);
 
 enum class Alignment { kLeft, kRight, kCenter };
-// Makes `text` up to `width` characters with `fill`, which is one. kCenter puts an odd one last.
+// Pads `text` to `width` characters with `fill`, which must be one character. If the padding cannot
+// be split evenly, kCenter puts the extra character on the right.
 absl::StatusOr<MarkedText> Pad(const MarkedText& text, int64_t width, Alignment alignment,
                                const MarkedText& fill = MarkedText(" "));
 
@@ -45,10 +46,10 @@ bool IsAlphanumeric(int32_t code_point);
 // Whether a character is a letter that has a case.
 bool IsCased(int32_t code_point);
 
-// str.title starts a word after all that has no case, and Jinja's `title` after a blank, a hyphen
-// or an opening bracket.
+// kPythonTitle (str.title) starts a word after any character without case. kJinjaTitle (the `title`
+// filter) starts one after white space, a hyphen or an opening bracket.
 enum class Case { kLower, kUpper, kCapitalized, kPythonTitle, kJinjaTitle };
-// Apart from ß, İ and a final Σ, by the simple mapping of one character to one.
+// Uses Unicode's one-to-one case mapping, with special cases for ß, İ and a final Σ.
 MarkedText ChangeCase(const MarkedText& text, Case to);
 
 }  // namespace reprise::jinja

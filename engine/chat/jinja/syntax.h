@@ -1,4 +1,4 @@
-// A parsed template.
+// The syntax tree of a parsed template.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@
 namespace reprise::jinja {
 
 struct Expression {
-  // Beside each kind are its operands.
+  // The comment beside each kind lists its operands.
   enum class Kind {
     kLiteral,
     kBlockText,  // What the body of the `filter` or `set` tag printed.
@@ -35,17 +35,17 @@ struct Expression {
   };
 
   Kind kind = Kind::kLiteral;
-  std::string name;  // Of the variable, attribute, function, method, filter, test or operator.
+  std::string name;  // The variable, attribute, function, method, filter, test or operator.
   std::vector<Expression> operands;
   Value literal;
-  std::string keyword;  // If this is an argument that is passed by name.
-  int height = 1;       // Of the tree below.
+  std::string keyword;  // Set if the expression is an argument passed by name.
+  int height = 1;       // The height of the subtree with this root.
 };
 
 struct Statement;
 using Body = std::vector<Statement>;
 
-// Literal text is printed too, and so is a `filter` block.
+// Stands for {{ value }}, literal text, or a `filter` block.
 struct Print {
   Expression value;
   Body body;  // For a kBlockText in `value`.
@@ -64,7 +64,7 @@ struct For {
   Expression items;
   std::optional<Expression> filter;
   Body body;
-  Body otherwise;
+  Body otherwise;  // The `else` block, which runs if there are no items.
 };
 
 enum class Jump { kNone, kBreak, kContinue };

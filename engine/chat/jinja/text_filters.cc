@@ -1,4 +1,4 @@
-// The filters that make their value a string first.
+// The filters that convert their value to a string and work on that.
 #include <algorithm>
 #include <array>
 
@@ -19,7 +19,8 @@ Result AsString(const Value& value) {
 
 Result String(const Call& call) { return AsString(call[0]); }
 
-// Calls a method of the first of `values`. The first `strings` of them are made strings.
+// Calls the string method `method` on values[0], with the other values as arguments. The first
+// `strings` values are converted to strings.
 Result ViaMethod(std::string_view method, const List& values, Budget& budget, size_t strings = 1) {
   Arguments arguments;
   for (const Value& value : values) {
@@ -53,7 +54,7 @@ Result Escape(const Call& call) {
     const size_t unsafe = kUnsafe.find(text.view()[i]);
     escaped.Append(unsafe < kUnsafe.size() ? kEntities[unsafe] : text.view().substr(i, 1),
                    text.origin(i));
-    if (escaped.size() > kMaxWeight) return TooLarge();
+    if (escaped.size() > kMaxCost) return TooLarge();
   }
   return Value(std::move(escaped));
 }
@@ -82,14 +83,14 @@ Result Indent(const Call& call) {
   ASSIGN_OR_RETURN(MarkedText text, ToText(call[0]));
   text.Append("\n");  // So that a last line that is empty counts.
   ASSIGN_OR_RETURN(const List lines, SplitLines(text));
-  RETURN_IF_ERROR(call.budget.Spend(indent.size() + lines.size() * kStepWeight));
+  RETURN_IF_ERROR(call.budget.Spend(indent.size() + lines.size() * kStepCost));
   MarkedText indented;
   for (const Value& line : lines) {
     const bool is_first = &line == lines.data();
     if (!is_first) indented.Append("\n");
     if (is_first ? call[2].IsTrue() : line.IsTrue() || call[3].IsTrue()) indented.Append(indent);
     indented.Append(*line.As<MarkedText>());
-    if (indented.size() > kMaxWeight) return TooLarge();
+    if (indented.size() > kMaxCost) return TooLarge();
   }
   return Value(std::move(indented));
 }

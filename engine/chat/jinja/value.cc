@@ -7,23 +7,23 @@
 
 namespace reprise::jinja {
 
-Value::Value(LongInteger integer) : weight_(integer.digits.size()) {
+Value::Value(LongInteger integer) : cost_(integer.digits.size()) {
   data_ = std::make_shared<const LongInteger>(std::move(integer));
 }
 
-Value::Value(MarkedText text) : weight_(text.size()) {
+Value::Value(MarkedText text) : cost_(text.size()) {
   data_ = std::make_shared<const MarkedText>(std::move(text));
 }
 
 Value::Value(List list) {
-  for (const Value& element : list) Contain(element);
+  for (const Value& element : list) AccountFor(element);
   data_ = std::make_shared<const List>(std::move(list));
 }
 
 Value::Value(Dict dict) {
   for (const auto& [key, value] : dict) {
-    Contain(key);
-    Contain(value);
+    AccountFor(key);
+    AccountFor(value);
   }
   data_ = std::make_shared<const Dict>(std::move(dict));
 }
@@ -38,19 +38,19 @@ Value Value::Tuple(List list) {
   return tuple;
 }
 
-void Value::Contain(const Value& element) {
-  weight_ += kStepWeight + element.weight_;
+void Value::AccountFor(const Value& element) {
+  cost_ += kStepCost + element.cost_;
   depth_ = std::max(depth_, element.depth_ + 1);
 }
 
 absl::Status Value::CheckLimits() const {
   if (depth_ > kMaxDepth) return TooDeep();
-  return weight_ > kMaxWeight ? TooLarge() : absl::OkStatus();
+  return cost_ > kMaxCost ? TooLarge() : absl::OkStatus();
 }
 
 bool Value::IsTrue() const {
   if (IsNumber()) return *Number() != 0;
-  if (Is<MarkedText>() || Is<List>() || Is<Dict>()) return weight_ > 0;
+  if (Is<MarkedText>() || Is<List>() || Is<Dict>()) return cost_ > 0;
   return !IsAbsent();
 }
 
@@ -82,7 +82,7 @@ std::string_view Value::TypeName() const {
 bool operator==(const Value& a, const Value& b) {
   if (a.IsInteger() && b.IsInteger()) return *a.Integer() == *b.Integer();
   if (a.IsNumber() && b.IsNumber()) return *a.Number() == *b.Number();
-  if (a.data_.index() != b.data_.index() || a.weight_ != b.weight_) return false;
+  if (a.data_.index() != b.data_.index() || a.cost_ != b.cost_) return false;
   if (a.Is<MarkedText>()) return a.As<MarkedText>()->view() == b.As<MarkedText>()->view();
   if (a.Is<List>()) return a.is_tuple_ == b.is_tuple_ && *a.As<List>() == *b.As<List>();
   if (a.Is<Dict>()) return std::ranges::is_permutation(*a.As<Dict>(), *b.As<Dict>());

@@ -24,14 +24,16 @@ struct Macro;
 
 struct Undefined {};
 struct None {};
-// One of more than 64 bits, from a request's JSON. It can only be written out.
+// An integer from a request's JSON that does not fit in 64 bits. It can be printed, but not
+// computed with.
 struct LongInteger {
   std::string digits;
 };
-using List = std::vector<Value>;  // A tuple is a list that is written another way.
+using List = std::vector<Value>;                    // Also holds tuples: see Value::IsTuple.
 using Dict = std::vector<std::pair<Value, Value>>;  // In the order of insertion.
 using Variables = std::map<std::string, Value, std::less<>>;
-// The one value that can change. The evaluator owns its variables, so a cycle leaks nothing.
+// Jinja's namespace(), the only mutable value. The evaluator owns its variables, so a reference
+// cycle cannot leak.
 struct Namespace {
   Variables* variables;
 };
@@ -58,7 +60,7 @@ class Value {
   explicit Value(Namespace space) : data_(space) {}
   explicit Value(const Builtin* function) : data_(function) {}
   explicit Value(const Macro* macro) : data_(macro) {}
-  // `loop` at element `index` of `list`.
+  // The variable `loop` while element `index` of `list` is visited.
   Value(const Value& list, int64_t index);
 
   static Value Tuple(List list);
@@ -84,26 +86,28 @@ class Value {
   bool IsTuple() const { return is_tuple_; }
   bool IsTrue() const;
 
-  // These fail on a value of another type.
+  // Text, Integer and Number fail on a value of another type.
   absl::StatusOr<const MarkedText*> Text() const;
   absl::StatusOr<int64_t> Integer() const;
   absl::StatusOr<double> Number() const;
 
-  // With its article: "a string".
+  // For error messages, with an article: "a string".
   std::string_view TypeName() const;
-  size_t weight() const { return weight_; }
+  // The value's approximate size, as limits.h defines it.
+  size_t cost() const { return cost_; }
   absl::Status CheckLimits() const;
 
   friend bool operator==(const Value& a, const Value& b);
 
  private:
-  void Contain(const Value& element);
+  // Adds a nested value to cost_ and depth_.
+  void AccountFor(const Value& element);
 
   std::variant<Undefined, None, bool, int64_t, double, std::shared_ptr<const MarkedText>,
                std::shared_ptr<const List>, std::shared_ptr<const Dict>, Namespace, Loop,
                const Builtin*, const Macro*, std::shared_ptr<const LongInteger>>
       data_;
-  size_t weight_ = 0;
+  size_t cost_ = 0;
   int depth_ = 0;
   bool is_tuple_ = false;
 };

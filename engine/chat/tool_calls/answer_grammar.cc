@@ -13,26 +13,27 @@
 namespace reprise {
 namespace {
 
-// Whatever its grammars allow, CallReader reads as it was meant.
-class Composer {
+// Must agree with CallReader: in every answer that the grammar allows, CallReader has to find the
+// same calls and text.
+class AnswerGrammarBuilder {
  public:
   // `format` is null if there are no tools.
-  Composer(const AnswerRules& rules, const ToolFormat* format, const Vocabulary& vocabulary,
-           GrammarBuilder& builder)
+  AnswerGrammarBuilder(const AnswerRules& rules, const ToolFormat* format,
+                       const Vocabulary& vocabulary, GrammarBuilder& builder)
       : rules_(rules), format_(format), vocabulary_(vocabulary), b_(builder) {}
 
   absl::StatusOr<Rule> Answer(ThinkingBlock thinking) {
-    // It is compiled even where a call is required, so that a faulty one is always refused.
+    // The schema is compiled even if a call is required, so that a faulty schema is always refused.
     ASSIGN_OR_RETURN(const std::optional<Rule> document, Document());
     if (format_ == nullptr || rules_.tool_choice == ToolChoice::kNone) {
       return b_.AfterThinking(
           vocabulary_, thinking,
           document ? b_.Sequence({b_.Space(), *document}) : TextWithoutMarkup());
     }
-    ASSIGN_OR_RETURN(const Rule object, Object());
+    ASSIGN_OR_RETURN(const Rule object, CallObject());
     const Rule after_open =
         format_->close.empty() ? object : b_.Sequence({object, b_.Space(), Mark(format_->close)});
-    const Rule open = Spaced({Mark(format_->open)});
+    const Rule open = EachFollowedBySpace({Mark(format_->open)});
     const Rule call = b_.Sequence({format_->bare ? b_.Optional(open) : open, after_open});
 
     Rule answer = 0;
@@ -46,7 +47,8 @@ class Composer {
     } else {
       answer = b_.Sequence({text, b_.Optional(b_.Sequence({call, after_call}))});
     }
-    // With the object's brace, these blanks begin as one of kCallCues does.
+    // The white space of a call that starts inside the thinking block. With the brace that follows,
+    // it starts with one of kCallCues.
     const Rule blanks =
         b_.Choice({b_.Sequence({b_.Literal("\n"), b_.Space()}), b_.Optional(b_.Literal(" "))});
     return b_.AfterThinking(
@@ -68,20 +70,21 @@ class Composer {
     return b_.Text(markup);
   }
 
-  // What may follow a call where there is no text.
+  // What may follow a call in an answer without text: further calls, if they are allowed.
   Rule MoreCalls(Rule call) {
     if (!format_->several_calls || !rules_.tool_name.empty()) return b_.Space();
     const Rule separator = format_->separator.empty()
                                ? b_.Sequence({})
-                               : b_.Optional(Spaced({b_.Literal(format_->separator)}));
+                               : b_.Optional(EachFollowedBySpace({b_.Literal(format_->separator)}));
     return b_.Sequence({b_.Space(), b_.Repeat(b_.Sequence({separator, call, b_.Space()}))});
   }
 
-  absl::StatusOr<Rule> Object() {
+  absl::StatusOr<Rule> CallObject() {
     std::vector<Rule> heads;
     heads.reserve(kCallHeads.size());
     for (const std::string_view head : kCallHeads) heads.push_back(b_.Literal(head));
-    const Rule key = Spaced({b_.Literal("\""), b_.Literal(","),
+    const Rule key =
+        EachFollowedBySpace({b_.Literal("\""), b_.Literal(","),
                              b_.Literal(Cat("\"", format_->arguments_key, "\"")), b_.Literal(":")});
     std::vector<Rule> tools;
     for (size_t i = 0; i < rules_.tools.size(); ++i) {
@@ -95,12 +98,14 @@ class Composer {
   }
 
   absl::StatusOr<Rule> Arguments(const Tool& tool) {
-    if (IsBlank(tool.parameters) || WithoutBlanks(tool.parameters) == "{}") return b_.Literal("{}");
+    if (IsBlank(tool.parameters) || WithoutWhiteSpace(tool.parameters) == "{}")
+      return b_.Literal("{}");
     return tool.strict ? b_.Json(tool.parameters, GrammarBuilder::Root::kObject)
                        : b_.LenientJson(tool.parameters, tool.name);
   }
 
-  // Spelled out, or as its token. Only a special one needs naming, as it is never text.
+  // `mark` as text or as its own token. Literal() covers every token except special ones, which
+  // never match text, so those are listed.
   Rule Mark(std::string_view mark) {
     std::vector<Rule> forms = {b_.Literal(mark)};
     for (int32_t token = 0; token < vocabulary_.size(); ++token) {
@@ -111,8 +116,7 @@ class Composer {
     return b_.Choice(forms);
   }
 
-  // Each of `parts` with white space after it.
-  Rule Spaced(const std::vector<Rule>& parts) {
+  Rule EachFollowedBySpace(const std::vector<Rule>& parts) {
     std::vector<Rule> spaced;
     for (const Rule part : parts) spaced.insert(spaced.end(), {part, b_.Space()});
     return b_.Sequence(spaced);
@@ -124,8 +128,9 @@ class Composer {
   GrammarBuilder& b_;
 };
 
-// All that a grammar depends on, but for what is the model's. Each text comes after its length.
-std::string KeyOf(const AnswerRules& rules, ThinkingBlock thinking) {
+// Encodes everything of the request that its grammar depends on. Each text is preceded by its
+// length, so that different requests cannot share a key.
+std::string CacheKey(const AnswerRules& rules, ThinkingBlock thinking) {
   std::string key = Cat(static_cast<int>(thinking), " ", static_cast<int>(rules.tool_choice));
   const auto add = [&](std::string_view text) { key += Cat(" ", text.size(), " ", text); };
   add(rules.json_schema);
@@ -146,9 +151,10 @@ absl::StatusOr<std::optional<Matcher>> MatcherFor(const AnswerRules& rules, cons
   RETURN_IF_ERROR(CheckToolChoice(rules));
   if (rules.json_schema.empty() && prompt.tool_format == nullptr) return std::nullopt;
   const auto compose = [&](GrammarBuilder& builder) -> absl::StatusOr<Rule> {
-    return Composer(rules, prompt.tool_format, vocabulary, builder).Answer(prompt.thinking);
+    return AnswerGrammarBuilder(rules, prompt.tool_format, vocabulary, builder)
+        .Answer(prompt.thinking);
   };
-  ASSIGN_OR_RETURN(Matcher matcher, cache.Start(KeyOf(rules, prompt.thinking), compose));
+  ASSIGN_OR_RETURN(Matcher matcher, cache.Start(CacheKey(rules, prompt.thinking), compose));
   return matcher;
 }
 

@@ -1,4 +1,4 @@
-// What a request's schema and tools allow its answer to be, as one grammar.
+// Builds the one grammar that constrains an answer to the request's JSON Schema and tools.
 #pragma once
 
 #include <optional>
@@ -11,16 +11,17 @@
 
 namespace reprise {
 
-// A matcher at the start of the answer to `prompt`, or none if that answer is free. `prompt` was
-// encoded with `rules.tools`. It may compile a grammar, so keep it off the engine's thread. Every
-// error is INVALID_ARGUMENT, and names its field.
+// A matcher at the start of the answer to `prompt`, or none if the answer is unconstrained.
+// `prompt` must have been encoded with `rules.tools`. This may compile a grammar, so do not call it
+// on the engine's thread. Every error is INVALID_ARGUMENT, and names its field.
 absl::StatusOr<std::optional<Matcher>> MatcherFor(const AnswerRules& rules, const Prompt& prompt,
                                                   const Vocabulary& vocabulary,
                                                   GrammarCache& cache);
 
-// Where calls have no mark, a document under json_schema may look like one and yet break the tool's
-// schema. For such a request, a matcher that takes an answer's tokens for as long as they may be
-// true calls. For any other, none.
+// In a bare tool format, where calls need no opening mark, a document that meets json_schema may
+// look like a call and yet break the tool's schema. For a request that allows both, returns a
+// second matcher, which accepts an answer's tokens only while they form valid calls. For any other
+// request, returns none.
 absl::StatusOr<std::optional<Matcher>> CallMatcherFor(const AnswerRules& rules,
                                                       const Prompt& prompt,
                                                       const Vocabulary& vocabulary,

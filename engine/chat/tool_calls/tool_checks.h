@@ -1,4 +1,5 @@
-// Checks the fields about tools. An error is INVALID_ARGUMENT, and names the field and its limit.
+// Validates a request's tools and tool calls. An error is INVALID_ARGUMENT, and names the field and
+// its limit.
 #pragma once
 
 #include <span>
@@ -11,16 +12,18 @@ namespace reprise {
 inline constexpr int kMaxTools = 128;
 inline constexpr int kMaxToolNameBytes = 128;
 inline constexpr int kMaxToolCalls = 1024;  // In one message.
-// Of a call that the model makes. It is sent whole, so it must fit one message.
+// Limits the arguments of a call that the model makes. A call is sent whole, so it must fit in one
+// response message.
 inline constexpr int kMaxArgumentBytes = 1'000'000;
-// Of the same call's `unchecked`, with kUncheckedPathOverhead for each path.
+// Limits ToolCall::unchecked in such a call, counting kUncheckedPathOverhead extra bytes per path.
 inline constexpr int kMaxUncheckedBytes = 32 << 10;
 inline constexpr int kUncheckedPathOverhead = 4;
 
-// All but the JSON texts, which are checked as they are read for the template.
+// Checks everything except the JSON in parameters and arguments, which ChatTemplate checks as it
+// parses them.
 absl::Status CheckTools(std::span<const ChatMessage> messages, std::span<const Tool> tools);
 
-// tool_choice and tool_name.
+// Checks that tool_choice and tool_name agree with each other and with the tools.
 absl::Status CheckToolChoice(const AnswerRules& rules);
 
 }  // namespace reprise

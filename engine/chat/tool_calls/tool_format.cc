@@ -19,7 +19,7 @@ constexpr std::array kFormats = {
         .open = "<|python_tag|>", .arguments_key = "parameters", .separator = ";", .bare = true},
 };
 
-// No template has this.
+// Text that no template contains, so that it can be located in a rendering.
 constexpr std::string_view kProbe = "reprise_probe";
 
 template <typename... Pieces>
@@ -28,7 +28,7 @@ absl::Status Unsupported(const Pieces&... pieces) {
 }
 
 // A question, an answer of `calls` calls, and their results. With no calls, the answer is kProbe.
-std::vector<ChatMessage> Exchange(int calls) {
+std::vector<ChatMessage> ProbeConversation(int calls) {
   std::vector<ChatMessage> messages = {{"user", "Question"},
                                        {"assistant", calls == 0 ? Cat(kProbe) : ""}};
   for (int i = 0; i < calls; ++i) {
@@ -40,18 +40,20 @@ std::vector<ChatMessage> Exchange(int calls) {
   return messages;
 }
 
-// `call` and `answer` are renderings of Exchange(1) and Exchange(0), without blanks.
+// `call` and `answer` are renderings of ProbeConversation(1) and ProbeConversation(0), without
+// white space.
 bool IsWrittenIn(const ToolFormat& format, std::string_view call, std::string_view answer) {
   const std::string object =
       Cat(R"({"name":"lookup",")", format.arguments_key, R"(":{"key":"value"}})");
   if (call.find(Cat(format.open, object, format.close)) != std::string_view::npos) return true;
-  // The object must stand where an answer would, or it is inside markup of some other kind.
+  // A bare object must start exactly where a plain answer would. Otherwise it is inside unknown
+  // markup.
   return format.bare && call.starts_with(Cat(answer.substr(0, answer.find(kProbe)), object));
 }
 
 }  // namespace
 
-std::string WithoutBlanks(std::string_view text) {
+std::string WithoutWhiteSpace(std::string_view text) {
   std::string rest(text);
   std::erase_if(rest, absl::ascii_isspace);
   return rest;
@@ -72,9 +74,9 @@ absl::StatusOr<ToolFormat> LearnToolFormat(const ChatTemplate& chat_template) {
       "type": "object", "properties": {"key": {"type": "string", "description": "The key."}},
       "required": ["key"]})"}};
   const auto render = [&](int calls) -> absl::StatusOr<std::string> {
-    const std::vector<ChatMessage> messages = Exchange(calls);
+    const std::vector<ChatMessage> messages = ProbeConversation(calls);
     const absl::StatusOr<MarkedText> chat = chat_template.Render(messages, {}, tools);
-    if (chat.ok()) return WithoutBlanks(chat->view());
+    if (chat.ok()) return WithoutWhiteSpace(chat->view());
     return absl::FailedPreconditionError(
         Cat("tools cannot be used, because a trial with one failed in ", chat.status().message()));
   };
@@ -85,7 +87,8 @@ absl::StatusOr<ToolFormat> LearnToolFormat(const ChatTemplate& chat_template) {
   ASSIGN_OR_RETURN(const std::string call, render(1));
   for (ToolFormat format : kFormats) {
     if (!IsWrittenIn(format, call, answer)) continue;
-    format.several_calls = CheckNothingIsDropped(chat_template, Exchange(2), {}, tools).ok();
+    format.several_calls =
+        CheckNothingIsDropped(chat_template, ProbeConversation(2), {}, tools).ok();
     return format;
   }
   return Unsupported("does not write calls of tools in a format that can be read back; those are ",
