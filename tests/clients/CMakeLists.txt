@@ -5,3 +5,5 @@ foreach(name bench examples)
     LABELS clients TIMEOUT 600 ENVIRONMENT REPRISE_BINARY=$<TARGET_FILE:reprise>)
 endforeach()
 reprise_label_needs(clients reprise)
+
+reprise_test(tool_call_example LABEL clients DEPS reprise_server_harness reprise_tool_codecs)

@@ -8,7 +8,7 @@
 #include "nlohmann/json.hpp"
 #include "tests/fuzz/target.h"
 #include "tests/support/paths.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise::fuzz {
 namespace {

@@ -11,7 +11,7 @@
 #include "nlohmann/json.hpp"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise::fuzz {
 namespace {

@@ -1,2 +1,2 @@
-reprise_test_library(tokenizer_folder SOURCES expected.cc folder.cc DEPS reprise_chat reprise_test_support)
+reprise_test_library(tokenizer_folder SOURCES expected.cc tokenizer_folder.cc DEPS reprise_chat reprise_test_support)
 reprise_test(tokenizer DEPS reprise_tokenizer_folder)

@@ -4,7 +4,7 @@
 
 #include "engine/base/file.h"
 #include "tests/support/status_matchers.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 

@@ -4,7 +4,7 @@
 
 #include "tests/support/status_matchers.h"
 #include "tests/tokenizer/expected.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "engine/chat/tool_calls/answer_grammar.h"
 #include "nlohmann/json.hpp"
-#include "tests/chat/tool_calls/models.h"
+#include "tests/chat/tool_calls/tool_codecs.h"
 #include "tests/support/status_matchers.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 namespace {

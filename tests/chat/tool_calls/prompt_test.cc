@@ -5,10 +5,10 @@
 #include "engine/tokenizer/gguf_vocabulary.h"
 #include "engine/tokenizer/vocabulary.h"
 #include "nlohmann/json.hpp"
-#include "tests/chat/tool_calls/models.h"
+#include "tests/chat/tool_calls/tool_codecs.h"
 #include "tests/support/paths.h"
 #include "tests/support/status_matchers.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
-#include "tests/chat/tool_calls/models.h"
+#include "tests/chat/tool_calls/tool_codecs.h"
 #include "tests/engine/harness.h"
 #include "tests/server/running_server.h"
 #include "tests/server/tiny_model.h"

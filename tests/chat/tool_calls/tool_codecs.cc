@@ -1,9 +1,9 @@
-#include "tests/chat/tool_calls/models.h"
+#include "tests/chat/tool_calls/tool_codecs.h"
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "tests/support/paths.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 

@@ -5,7 +5,7 @@
 
 #include "engine/chat/text_codec.h"
 #include "tests/support/status_matchers.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 namespace {

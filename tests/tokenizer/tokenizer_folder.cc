@@ -1,4 +1,4 @@
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 #include <cstdlib>
 #include <fstream>

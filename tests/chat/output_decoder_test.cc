@@ -6,7 +6,7 @@
 #include "engine/chat/output_decoder.h"
 #include "engine/tokenizer/vocabulary.h"
 #include "gtest/gtest.h"
-#include "tests/tokenizer/folder.h"
+#include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 namespace {
