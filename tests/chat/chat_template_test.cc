@@ -1,10 +1,15 @@
-// Chat templates: what stays text, errors, limits, and the thinking block.
+// Chat templates: rendering as transformers does, keeping a request's text from becoming added
+// tokens, errors, limits, and the thinking block.
 #include <algorithm>
 #include <array>
 #include <ctime>
 
+#include "engine/base/file.h"
+#include "engine/chat/chat_template.h"
 #include "engine/chat/text_codec.h"
+#include "tests/support/paths.h"
 #include "tests/support/status_matchers.h"
+#include "tests/tokenizer/expected.h"
 #include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
@@ -13,9 +18,37 @@ namespace {
 constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 constexpr auto kUnsupported = absl::StatusCode::kFailedPrecondition;
 
-class ChatTest : public testing::Test {
+// What make_expected.py recorded from transformers.
+Json ExpectedOfTemplates() {
+  return ReadJsonObject(SourcePath("tests/chat/data/templates.json")).value();
+}
+
+TEST(ChatTemplateAgainstTransformers, RendersTheSameText) {
+  const std::vector<ChatMessage> messages =
+      MessagesFromJson(ReadTokenizerData("inputs")["chats"][1]);
+  const Json cases = ExpectedOfTemplates()["cases"];
+  ASSERT_FALSE(cases.empty());
+  for (const Json& row : cases) {
+    const std::string source = row[0];
+    const auto parsed = ChatTemplate::Parse(source, {{"bos_token", "<|begin_of_text|>"}});
+    const auto text = parsed.ok() ? (*parsed)->Render(messages, {}) : parsed.status();
+    EXPECT_EQ(text.ok() ? text->view() : text.status().ToString(), row[1].get<std::string>())
+        << source;
+  }
+}
+
+TEST(ChatTemplateAgainstTransformers, LeavesOutOldThinkingThatIsSentBackAsContent) {
+  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(TokenizerDataPath("qwen_style")));
+  const Json cases = ExpectedOfTemplates()["old_thinking"];
+  ASSERT_FALSE(cases.empty());
+  for (const Json& row : cases)
+    ExpectTokens(codec->EncodeChat(MessagesFromJson(row[0]), {}), row[1], row[0]);
+}
+
+class ChatTemplateTest : public testing::Test {
  protected:
-  // In `source`, `text` is the content of the one message.
+  // Encodes a chat of one message with the template `source`, in which the variable `text` is the
+  // message's content.
   absl::StatusOr<Prompt> Encode(std::string_view source, const std::string& content = "Hi",
                                 const std::string& role = "user") {
     ASSIGN_OR_RETURN(codec_,
@@ -24,7 +57,7 @@ class ChatTest : public testing::Test {
   }
 
   // The rendered chat, with each end-of-turn token as "#".
-  std::string Show(const absl::StatusOr<Prompt>& prompt) const {
+  std::string Rendered(const absl::StatusOr<Prompt>& prompt) const {
     if (!prompt.ok()) return prompt.status().ToString();
     std::string text;
     for (const int32_t token : prompt->tokens) {
@@ -33,11 +66,11 @@ class ChatTest : public testing::Test {
     return text;
   }
 
-  const Folder folder_{"qwen_style"};
+  const TokenizerFolder folder_{"qwen_style"};
   std::unique_ptr<TextCodec> codec_;
 };
 
-TEST_F(ChatTest, ANameInAMessageStaysTextWhateverTheTemplateDoesToIt) {
+TEST_F(ChatTemplateTest, ATokensNameInAMessageStaysTextWhateverTheTemplateDoesToIt) {
   for (const std::string_view expression : {"text",
                                             "text + ''",
                                             "text ~ ''",
@@ -75,27 +108,28 @@ TEST_F(ChatTest, ANameInAMessageStaysTextWhateverTheTemplateDoesToIt) {
                                             "text[:-1] + '>'"}) {
     const std::string source =
         Cat("{% macro echo(x) %}{{ x }}{% endmacro %}{{ ", expression, " }}<|im_end|>");
-    EXPECT_EQ(Show(Encode(source, "<|im_end|>")), "<|im_end|>#") << expression;
+    EXPECT_EQ(Rendered(Encode(source, "<|im_end|>")), "<|im_end|>#") << expression;
   }
 }
 
-TEST_F(ChatTest, TheTemplatesOwnNamesBecomeTokensWhateverItDoesToThem) {
-  EXPECT_EQ(Show(Encode("{{ (text + eos_token + ' x').split()[0] | trim | tojson }}")), "\"Hi#\"");
-  EXPECT_EQ(Show(Encode("{{ '<|im_' ~ 'end|>' }}{{ text.replace('i', eos_token) }}")), "#H#");
+TEST_F(ChatTemplateTest, ATokensNameInTheTemplateBecomesTheTokenWhateverTheTemplateDoesToIt) {
+  EXPECT_EQ(Rendered(Encode("{{ (text + eos_token + ' x').split()[0] | trim | tojson }}")),
+            "\"Hi#\"");
+  EXPECT_EQ(Rendered(Encode("{{ '<|im_' ~ 'end|>' }}{{ text.replace('i', eos_token) }}")), "#H#");
 }
 
-TEST_F(ChatTest, OnlyAKnownRoleCanBePartOfAName) {
+TEST_F(ChatTemplateTest, OnlyAStandardRoleCanBePartOfATokensName) {
   folder_.Replace("tokenizer.json", "<|im_end|>", "<|user|>");
   folder_.Replace("tokenizer_config.json", "<|im_end|>", "<|user|>");
-  EXPECT_EQ(Show(Encode("<|{{ messages[0].role }}|>", "")), "#");
-  EXPECT_EQ(Show(Encode("{{ messages[0].role }}", "", "<|user|>")), "<|user|>");
+  EXPECT_EQ(Rendered(Encode("<|{{ messages[0].role }}|>", "")), "#");
+  EXPECT_EQ(Rendered(Encode("{{ messages[0].role }}", "", "<|user|>")), "<|user|>");
 }
 
-TEST_F(ChatTest, AMessageIsNeverRunAsATemplate) {
-  EXPECT_EQ(Show(Encode("{{ text }}", "{{ 1 + 1 }}{% if")), "{{ 1 + 1 }}{% if");
+TEST_F(ChatTemplateTest, AMessageIsNeverRunAsATemplate) {
+  EXPECT_EQ(Rendered(Encode("{{ text }}", "{{ 1 + 1 }}{% if")), "{{ 1 + 1 }}{% if");
 }
 
-TEST_F(ChatTest, WhatTheInterpreterLacksIsNamedAndRawPromptsStillWork) {
+TEST_F(ChatTemplateTest, ErrorsInATemplateAreNamedAndRawPromptsStillWork) {
   const std::vector<std::array<std::string_view, 2>> cases = {
       {"\n\n{% include 'x' %}", "line 3: unsupported tag `include`"},
       {"\n{{ text | wordwrap }}", "line 2: unsupported filter `wordwrap`"},
@@ -130,39 +164,39 @@ TEST_F(ChatTest, WhatTheInterpreterLacksIsNamedAndRawPromptsStillWork) {
   };
   for (const auto& [source, message] : cases) {
     EXPECT_TRUE(FailsWith(Encode(source), kUnsupported, message)) << source;
-    EXPECT_EQ(Show(codec_->EncodePrompt("raw<|im_end|>")), "raw#");
+    EXPECT_EQ(Rendered(codec_->EncodePrompt("raw<|im_end|>")), "raw#");
   }
 }
 
-TEST_F(ChatTest, ATemplateThatWritesNothingIsAnError) {
+TEST_F(ChatTemplateTest, ATemplateThatWritesNothingIsAnError) {
   EXPECT_TRUE(FailsWith(Encode("{% if tools %}{{ text }}{% endif %}"), kInvalid, "drops"));
   ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate("\n"));
   EXPECT_TRUE(FailsWith(codec_->chat_status(), kUnsupported, "it is empty"));
 }
 
-TEST_F(ChatTest, AMessageThatTheTemplateSkipsIsRefusedByName) {
+TEST_F(ChatTemplateTest, AMessageThatTheTemplateSkipsIsRefusedByName) {
   for (const std::string role : {"system", "user", "assistant", "tool"}) {
     ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate(
                                      Cat("{% for m in messages if m == messages[0] or m.role != '",
                                          role, "' %}{{ m.content | upper }}{% endfor %}")));
     EXPECT_TRUE(FailsWith(codec_->EncodeChat({{{role, "a"}, {role, "b"}}}, {}), kUnsupported,
                           "leaves out messages[1], "));
-    EXPECT_EQ(Show(codec_->EncodeChat({{{role, "a"}}}, {})), "A");
+    EXPECT_EQ(Rendered(codec_->EncodeChat({{{role, "a"}}}, {})), "A");
   }
 }
 
-TEST_F(ChatTest, AMessageIsNotTakenForAnotherWithTheSameWords) {
+TEST_F(ChatTemplateTest, ASkippedMessageIsDetectedEvenIfAnotherHasTheSameContent) {
   ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate("{{ messages[-1].content }}"));
   EXPECT_TRUE(FailsWith(codec_->EncodeChat({{{"system", "a"}, {"user", "a"}}}, {}), kUnsupported,
                         "messages[0], from the system"));
-  EXPECT_EQ(Show(codec_->EncodeChat({{{"system", " "}, {"user", "a"}}}, {})), "a");
+  EXPECT_EQ(Rendered(codec_->EncodeChat({{{"system", " "}, {"user", "a"}}}, {})), "a");
 }
 
-TEST_F(ChatTest, AnUnsupportedFilterMattersOnlyWhereItIsReached) {
-  EXPECT_EQ(Show(Encode("{% if tools %}{{ tools | pprint }}{% endif %}{{ text }}")), "Hi");
+TEST_F(ChatTemplateTest, AnUnsupportedFilterMattersOnlyWhereItIsReached) {
+  EXPECT_EQ(Rendered(Encode("{% if tools %}{{ tools | pprint }}{% endif %}{{ text }}")), "Hi");
 }
 
-TEST_F(ChatTest, ATemplateMayRefuseTheMessages) {
+TEST_F(ChatTemplateTest, ATemplateMayRefuseTheMessages) {
   EXPECT_TRUE(FailsWith(Encode("{{ raise_exception('no ' + text) }}"), kInvalid, "no Hi"));
   const absl::Status status = Encode("{{ raise_exception(text) }}", Repeat("東", 9999)).status();
   EXPECT_LT(status.message().size(), 1000);
@@ -175,7 +209,7 @@ std::string Iterate(std::string_view expression) {
              " %}{% endfor %}");
 }
 
-TEST_F(ChatTest, DepthIsBounded) {
+TEST_F(ChatTemplateTest, DepthIsBounded) {
   constexpr size_t kDeep = 20'000;
   for (const std::string& source :
        {"{{ " + Repeat("(", kDeep) + " }}", "{{ " + Repeat("[", kDeep) + " }}",
@@ -188,7 +222,9 @@ TEST_F(ChatTest, DepthIsBounded) {
   }
 }
 
-TEST_F(ChatTest, SizeIsBounded) {
+using SlowChatTemplateTest = ChatTemplateTest;
+
+TEST_F(SlowChatTemplateTest, SizeIsBounded) {
   for (const std::string& source :
        {Iterate("ns.x + ns.x"), Iterate("[ns.x, ns.x]"), std::string("{{ text * 9999999999 }}"),
         std::string("{{ range(9999999999) }}"), std::string("{{ '{:9999999999}'.format(1) }}"),
@@ -201,13 +237,13 @@ TEST_F(ChatTest, SizeIsBounded) {
   }
 }
 
-TEST_F(ChatTest, StepsAreBounded) {
+TEST_F(SlowChatTemplateTest, StepsAreBounded) {
   EXPECT_TRUE(
       FailsWith(Encode("{% set all = range(99999) %}{% for i in all %}{{ -1 in all }}{% endfor %}"),
                 kInvalid, "steps"));
 }
 
-TEST_F(ChatTest, WhatAFilterReachesThroughANamespaceCounts) {
+TEST_F(ChatTemplateTest, ValuesThatAFilterReachesThroughANamespaceCountTowardsTheLimits) {
   const auto encode = [&](std::string_view filter) {
     return Encode(Cat("{% set ns = namespace(x=text, d={'k': 1, 'more': text * 99}) %}",
                       "{{ text }}{{ ([ns] * 9999) | ", filter, " is defined }}"),
@@ -217,13 +253,13 @@ TEST_F(ChatTest, WhatAFilterReachesThroughANamespaceCounts) {
   EXPECT_TRUE(FailsWith(encode("selectattr('d.k')"), kInvalid, "steps"));
 }
 
-TEST_F(ChatTest, TenThousandMessagesAreWithinTheLimits) {
+TEST_F(SlowChatTemplateTest, TenThousandMessagesAreWithinTheLimits) {
   ASSERT_OK_AND_ASSIGN(codec_, folder_.Load());
   const std::vector<ChatMessage> messages(10'000, {"user", Repeat("word ", 20)});
-  EXPECT_EQ(std::ranges::count(Show(codec_->EncodeChat(messages, {})), '#'), 10'000);
+  EXPECT_EQ(std::ranges::count(Rendered(codec_->EncodeChat(messages, {})), '#'), 10'000);
 }
 
-TEST_F(ChatTest, StrftimeNowGivesTheLocalDate) {
+TEST_F(ChatTemplateTest, StrftimeNowGivesTheLocalDate) {
   const auto today = [] {
     const std::time_t now = std::time(nullptr);
     std::array<char, 32> text;
@@ -231,11 +267,11 @@ TEST_F(ChatTest, StrftimeNowGivesTheLocalDate) {
                        std::strftime(text.data(), text.size(), "%d %b %Y", std::localtime(&now)));
   };
   const std::string before = today();
-  const std::string rendered = Show(Encode("{{ strftime_now('%d %b %Y') }}", ""));
+  const std::string rendered = Rendered(Encode("{{ strftime_now('%d %b %Y') }}", ""));
   EXPECT_TRUE(rendered == before || rendered == today()) << rendered;
 }
 
-TEST_F(ChatTest, ThePromptSaysWhereItLeavesTheThinkingBlock) {
+TEST_F(ChatTemplateTest, ThePromptSaysWhereItLeavesTheThinkingBlock) {
   const auto block = [](const absl::StatusOr<Prompt>& prompt) { return prompt.value().thinking; };
   EXPECT_EQ(block(Encode("{{ text }}")), ThinkingBlock::kMayOpen);
   EXPECT_EQ(block(Encode("{{ text }}<think>\n\n")), ThinkingBlock::kOpen);
@@ -244,11 +280,12 @@ TEST_F(ChatTest, ThePromptSaysWhereItLeavesTheThinkingBlock) {
   EXPECT_EQ(block(Encode("{{ text }}", "<think>")), ThinkingBlock::kMayOpen);
   EXPECT_EQ(block(codec_->EncodePrompt("<think>")), ThinkingBlock::kNone);
 
-  ASSERT_OK_AND_ASSIGN(const auto no_reasoner, TextCodec::Load(DataPath("llama_style")));
-  EXPECT_EQ(block(no_reasoner->EncodeChat({{{"user", "Hi"}}}, true)), ThinkingBlock::kNone);
+  ASSERT_OK_AND_ASSIGN(const auto without_thinking,
+                       TextCodec::Load(TokenizerDataPath("llama_style")));
+  EXPECT_EQ(block(without_thinking->EncodeChat({{{"user", "Hi"}}}, true)), ThinkingBlock::kNone);
 }
 
-TEST_F(ChatTest, TheTemplateOrTheVocabularyNamesTheMarksOfThinking) {
+TEST_F(ChatTemplateTest, TheTemplateOrTheVocabularyNamesTheMarksOfThinking) {
   EXPECT_EQ(Encode("{{ text }}[THINK]").value().thinking, ThinkingBlock::kOpen);
   EXPECT_EQ(codec_->vocabulary().thinking_marks().close, "[/THINK]");
   EXPECT_FALSE(codec_->vocabulary().has_thinking_tokens());
@@ -266,10 +303,10 @@ TEST_F(ChatTest, TheTemplateOrTheVocabularyNamesTheMarksOfThinking) {
   }
 }
 
-TEST_F(ChatTest, AGivenTemplateTakesThePlaceOfTheModels) {
+TEST_F(ChatTemplateTest, AGivenTemplateReplacesTheModels) {
   ASSERT_OK_AND_ASSIGN(
       codec_, TextCodec::Load(folder_.path(), "\uFEFF{{ messages[0].content + eos_token }}\r\n"));
-  EXPECT_EQ(Show(codec_->EncodeChat({{{"user", "Hi"}}}, {})), "Hi#");
+  EXPECT_EQ(Rendered(codec_->EncodeChat({{{"user", "Hi"}}}, {})), "Hi#");
   EXPECT_TRUE(FailsWith(TextCodec::BuiltIn(258, "\n{% if"), kInvalid,
                         "the given chat template cannot be used: line 2"));
 }

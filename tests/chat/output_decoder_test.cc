@@ -1,4 +1,4 @@
-// Streaming an answer: characters, stop strings and thinking.
+// OutputDecoder without tools: incomplete characters, stop strings and the thinking block.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -14,14 +14,14 @@ namespace {
 using Strings = std::vector<std::string>;
 
 struct Answer {
-  Strings sent;  // The text that each token, and then the end, released.
+  Strings sent;  // The text output after each token, and then by Finish.
   DecodedText all;
   std::optional<std::string> stop;
   int32_t reasoning_tokens = 0;
 };
 
-// Decodes one token for each of `pieces`, with a vocabulary of those and `more`. The names that
-// start with "<|" are special.
+// Decodes one token for each of `pieces`. The vocabulary consists of `pieces` and `more`, and the
+// tokens that start with "<|" are special.
 Answer Decode(const Strings& pieces, const Strings& stop = {},
               ThinkingBlock thinking = ThinkingBlock::kNone, const Strings& more = {}) {
   Vocabulary vocabulary;
@@ -45,7 +45,7 @@ Answer Decode(const Strings& pieces, const Strings& stop = {},
   return answer;
 }
 
-TEST(Characters, OneThatSpansTokensIsSentWhole) {
+TEST(Characters, ACharacterThatSpansTokensIsSentWhole) {
   EXPECT_EQ(Decode({"a\xE4", "\xB8", "\xAD\xF0\x9F", "\x98\x80"}).sent,
             (Strings{"a", "", "中", "😀", ""}));
 }
@@ -55,7 +55,7 @@ TEST(Characters, AByteThatCanNeverBeValidIsReplacedAtOnce) {
             (Strings{"a", "�", "b", "�", "�", ""}));
 }
 
-TEST(Characters, AnUnfinishedOneIsReplacedOnce) {
+TEST(Characters, AnUnfinishedCharacterIsReplacedOnce) {
   EXPECT_EQ(Decode({"\xE4\xB8", "a", "\xF0\x9F\x98"}).sent, (Strings{"", "�a", "", "�"}));
 }
 
@@ -68,13 +68,13 @@ TEST(Characters, SpecialTokensAreNotShownAndStopNothing) {
   EXPECT_EQ(Decode({"a", "<|im_end|>", "b"}, {"im_end"}).all.text, "ab");
 }
 
-TEST(StopStrings, NoPartIsSentOfOneThatSpansTokensOrStartsInsideOne) {
+TEST(StopStrings, NoPartIsSentOfAMatchThatSpansTokens) {
   const Answer answer = Decode({"one", " twoEN", "D", "ING more", "never"}, {"unused", "ENDING"});
   EXPECT_EQ(answer.sent, (Strings{"one", " two", "", "", ""}));
   EXPECT_EQ(answer.stop, "ENDING");
 }
 
-TEST(StopStrings, HeldTextIsSentOnceItDiffersOrTheAnswerEnds) {
+TEST(StopStrings, HeldBackTextIsSentOnceItDiffersOrTheAnswerEnds) {
   const Answer answer = Decode({"a ST", "AR", " STO"}, {"STOP"});
   EXPECT_EQ(answer.sent, (Strings{"a ", "STAR", " ", "STO"}));
   EXPECT_EQ(answer.stop, std::nullopt);
@@ -84,13 +84,13 @@ TEST(StopStrings, HoldingBackNeverSplitsACharacter) {
   EXPECT_EQ(Decode({"丫\xE4", "\xB8\xAD", "文!"}, {"中文"}).sent, (Strings{"丫", "", "", ""}));
 }
 
-TEST(StopStrings, TheOneThatStartsFirstWins) {
+TEST(StopStrings, TheMatchThatStartsFirstWins) {
   EXPECT_EQ(Decode({"xabc", "d"}, {"bc", "abcd"}).stop, "abcd");
   EXPECT_EQ(Decode({"xabc", "e"}, {"bc", "abcd"}).sent, (Strings{"x", "a", ""}));
   EXPECT_EQ(Decode({"xabc"}, {"bc", "abcd"}).stop, "bc");
 }
 
-TEST(StopStrings, MatchASpecialTokenWhoseWholeNameTheyHold) {
+TEST(StopStrings, MatchASpecialTokenWhoseWholeNameTheyContain) {
   const Strings pieces = {"a\n", "<|im_start|>", "user", "b"};
   for (const ThinkingBlock block : {ThinkingBlock::kNone, ThinkingBlock::kMayOpen}) {
     for (const auto& [stop, text] : {std::pair("<|im_start|>", "a\n"),
@@ -170,7 +170,7 @@ TEST(Thinking, AnAnswerMayEndInsideTheBlock) {
   ExpectSplit(Decode({"a", "\xE4"}, {}, ThinkingBlock::kOpen), "a�", "", 2);
 }
 
-TEST(Thinking, AStopStringInItStopsNothing) {
+TEST(Thinking, AStopStringInsideTheBlockIsIgnored) {
   const Answer answer = Decode({"<think>", "a STOP", " ST", "</think>", "\n\n", "OP b", "STOP"},
                                {"STOP", "\n", "think"}, ThinkingBlock::kMayOpen);
   ExpectSplit(answer, "a STOP ST", "OP b", 4);

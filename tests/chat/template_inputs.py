@@ -1,6 +1,6 @@
-"""The templates that make_expected.py gives to transformers."""
+"""The templates and conversations that make_expected.py gives to transformers."""
 
-# Each is rendered with CHATS[1].
+# Each is rendered with CHATS[1] of tests/tokenizer/inputs.py.
 TEMPLATES = [
     # White space.
     "a\n  {% if true %}\n  b\n  {% endif %}\n c \n",
@@ -68,7 +68,7 @@ TEMPLATES = [
         "v is sequence, v is undefined, v is not defined] | map('int') | join }} {% endfor %}"
     ),
     "{{ 1 is eq 1 }} {{ 1 is ne(1) }} {{ 1 is in [1] and 2 is even }} {{ strftime_now is defined }}",
-    # What the templates of Qwen, Llama 3 and Mistral lean on.
+    # What the templates of Qwen, Llama 3 and Mistral rely on.
     (
         "{% set seen = namespace(open=true, at=messages|length - 1) %}{% for m in messages[::-1] %}"
         "{% if seen.open and m.role == 'assistant' and not(m.content.startswith('<') and 1) %}"
@@ -153,4 +153,11 @@ TEMPLATES = [
         "{{ range(6) | select('>', 3) | list }} {{ range(6) | reject('lt', 4) | list }} {{ 6 is divisibleby 3 }} "
         "{{ 1 is ge 1 }} {{ 1 is le 0 }} {{ 1 is sameas true }} {{ none is sameas none }} {{ range is callable }}"
     ),
+]
+
+# A client that has no field for reasoning sends it back in the message's content.
+ANSWER = ["assistant", "<think>\nTwo and two.\n</think>\n\n4"]
+OLD_THINKING = [
+    [["user", "2 + 2?"], ANSWER, ["user", "Sure?"]],
+    [["user", "2 + 2?"], ANSWER, ["tool", "Right"]],
 ]

@@ -1,4 +1,4 @@
-// examples/tool_call.py against the real binary.
+// Runs examples/tool_call.py against the server binary.
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
@@ -16,22 +16,24 @@
 namespace reprise {
 namespace {
 
-// The tiny model, with weights under which each token decides the next. After a prompt that ends
-// with a key of `scripts`, it says the pieces there, each as one token, and ends.
+// The tiny model, with weights under which each token determines the next. After a prompt whose
+// last character is a key of `scripts`, it generates that key's pieces, one token each, and then
+// the EOS.
 Files ScriptedModel(const std::map<char, std::vector<std::string>>& scripts) {
   constexpr int32_t kEos = ByteTokenizerFolder::kVocabulary - 1;
-  std::vector<std::pair<int32_t, int32_t>> steps;  // [i]: from a token, through hidden[i], to one.
+  // Pairs of a token and its successor. Pair i uses element i of the hidden state.
+  std::vector<std::pair<int32_t, int32_t>> transitions;
   std::string vocabulary = R"("vocab": {)";
   int32_t unused = ByteTokenizerFolder::kVocabulary;
-  for (const auto& [cue, pieces] : scripts) {
-    int32_t token = static_cast<unsigned char>(cue);
+  for (const auto& [last_character, pieces] : scripts) {
+    int32_t token = static_cast<unsigned char>(last_character);
     for (const std::string& piece : pieces) {
       vocabulary += Cat("\"", absl::StrReplaceAll(piece, {{" ", "Ġ"}, {"\n", "Ċ"}, {"\"", "\\\""}}),
                         "\": ", unused, ", ");
-      steps.emplace_back(token, unused);
+      transitions.emplace_back(token, unused);
       token = unused++;
     }
-    steps.emplace_back(token, kEos);
+    transitions.emplace_back(token, kEos);
   }
 
   RecordedModel model = RecordModel(TinyCheckpoint(), unused).value();
@@ -39,18 +41,19 @@ Files ScriptedModel(const std::map<char, std::vector<std::string>>& scripts) {
     constexpr uint16_t kOne = 0x3F80;  // In BF16.
     const Shape shape = weight.source.shape;
     std::vector<uint16_t> values(shape.rows * shape.width, shape.rows == 1 ? kOne : 0);
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (name == "model.embed_tokens.weight") values[steps[i].first * shape.width + i] = kOne;
-      if (name == "lm_head.weight") values[steps[i].second * shape.width + i] = kOne;
+    for (size_t i = 0; i < transitions.size(); ++i) {
+      if (name == "model.embed_tokens.weight")
+        values[transitions[i].first * shape.width + i] = kOne;
+      if (name == "lm_head.weight") values[transitions[i].second * shape.width + i] = kOne;
     }
-    weight.source.read = [values](int64_t, int64_t, std::byte* out) {  // It is read whole.
+    weight.source.read = [values](int64_t, int64_t, std::byte* out) {  // Only called for all rows.
       std::ranges::copy(std::as_bytes(std::span(values)), out);
       return absl::OkStatus();
     };
   }
   Files files = TinyModelFiles();
   files["model.safetensors"] = SafetensorsOf(model);
-  files["tokenizer.json"] = Edited(files["tokenizer.json"], R"("vocab": {)", vocabulary);
+  files["tokenizer.json"] = ReplaceFirst(files["tokenizer.json"], R"("vocab": {)", vocabulary);
   return files;
 }
 
@@ -65,8 +68,9 @@ Outcome RunExample(const std::string& model, const Arguments& arguments = {}) {
   return outcome;
 }
 
-// The question ends with "?" and the tool's result with ".", and so does the prompt.
-constexpr char kCue[] = "{{ messages[-1].content[-1] }}";
+// Appended to a template, makes the prompt end with the last message's last character, which
+// selects the script: "?" for the question, and "." for the tool's result.
+constexpr char kRepeatLastCharacter[] = "{{ messages[-1].content[-1] }}";
 
 TEST(ToolCallExample, AScriptedModelChoosesTwoTaggedCallsAndThenAnswers) {
   Files files = ScriptedModel(
@@ -75,7 +79,7 @@ TEST(ToolCallExample, AScriptedModelChoosesTwoTaggedCallsAndThenAnswers) {
          R"(weather", "arguments": {"city": "Pa)", "ris\"}}\n</tool_call>\n<",
          R"(tool_call>{"name":"get_weather","arguments":{"city":")", "Lyon\"}}</tool_", "call>"}},
        {'.', {"Both", " are warm."}}});
-  files["chat_template.jinja"] = ToolTemplate("tagged") + kCue;
+  files["chat_template.jinja"] = ToolTemplate("tagged") + kRepeatLastCharacter;
   const TempFolder folder;
   const Outcome outcome = RunExample(SaveFiles(folder.path(), files));
   EXPECT_EQ(outcome.status, 0) << outcome.err;
@@ -90,7 +94,7 @@ TEST(ToolCallExample, AScriptedModelChoosesABareCallAndThenAnswers) {
   Files files = ScriptedModel(
       {{'?', {R"({"name)", R"(": "get_weather", "parameters)", R"(": {"city": "Paris"}})"}},
        {'.', {"It is warm."}}});
-  files["chat_template.jinja"] = ToolTemplate("bare") + kCue;
+  files["chat_template.jinja"] = ToolTemplate("bare") + kRepeatLastCharacter;
   const TempFolder folder;
   const Outcome outcome = RunExample(SaveFiles(folder.path(), files));
   EXPECT_EQ(outcome.status, 0) << outcome.err;
@@ -107,7 +111,8 @@ TEST(ToolCallExample, AModelWithoutToolsRefuses) {
   EXPECT_TRUE(Has(outcome.err, "template has no tools"));
 }
 
-// SmolLM2-135M's own template has no tools, so it gets one that has, and is made to call.
+// SmolLM2-135M's own template has no tools, so the test substitutes one that has, and requires a
+// call.
 TEST(ToolCallExample, TheRealModelFillsInACallAndUsesItsResult) {
   const char* model = std::getenv("REPRISE_TEST_MODEL");
   if (model == nullptr) GTEST_SKIP() << "set REPRISE_TEST_MODEL, as scripts/test does";

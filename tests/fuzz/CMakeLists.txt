@@ -1,6 +1,6 @@
 reprise_library(fuzz_targets
-  SOURCES checkpoint.cc gguf.cc properties.cc request.cc schema.cc target.cc template.cc
-          tokenizer.cc
+  SOURCES checkpoint.cc gguf.cc mutators.cc properties.cc request.cc schema.cc target.cc
+          template.cc tokenizer.cc
   DEPS reprise_engine_harness reprise_schema_samples reprise_cli)
 target_compile_options(reprise_fuzz_targets PRIVATE -O1)
 

@@ -1,16 +1,19 @@
-// A Hugging Face folder: config.json, generation_config.json, the index of shards, and the header
-// of a safetensors file. A refusal names a file, and what is accepted can be read whole.
+// Input: the files of a Hugging Face folder, namely config.json, generation_config.json, the index
+// of shards, and the header of a safetensors file.
+//
+// Properties: an error names a file, and every weight of an accepted folder can be read.
 #include "engine/checkpoint/checkpoint.h"
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "tests/fuzz/mutators.h"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
 
 namespace reprise::fuzz {
 namespace {
 
-constexpr int kWidth = 4;  // Of every tensor, and the height of every matrix.
+constexpr int kWidth = 4;  // The width of every tensor, and the height of every matrix.
 constexpr int kDataBytes = 1024;
 
 std::string Header() {
@@ -52,27 +55,28 @@ std::vector<std::string> Seeds() {
 }
 
 bool Run(std::string_view input) {
-  const std::vector<std::string> parts = Parts(input, 4);
-  // A header gets its length and some data. Anything else is the whole file.
+  const std::vector<std::string> parts = SplitInput(input, 4);
+  // A part that starts like a JSON header gets a length before it and data after it. Any other part
+  // is used as the whole file.
   std::string tensors = parts[3];
   if (const uint64_t length = tensors.size(); tensors.starts_with('{')) {
     tensors.insert(0, reinterpret_cast<const char*>(&length), sizeof length).append(kDataBytes, 1);
   }
   const std::filesystem::path& folder = ScratchFolder();
-  Put(folder / "config.json", parts[0]);
-  Put(folder / "generation_config.json", parts[1]);
-  Put(folder / "model.safetensors.index.json", parts[2]);
-  Put(folder / "model.safetensors", parts[2].empty() ? tensors : "");
-  Put(folder / "shard", tensors);
+  WriteOrRemove(folder / "config.json", parts[0]);
+  WriteOrRemove(folder / "generation_config.json", parts[1]);
+  WriteOrRemove(folder / "model.safetensors.index.json", parts[2]);
+  WriteOrRemove(folder / "model.safetensors", parts[2].empty() ? tensors : "");
+  WriteOrRemove(folder / "shard", tensors);
 
   const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(folder.string());
   REPRISE_CHECK(checkpoint.ok() ||
                 checkpoint.status().message().find(folder.string()) != std::string::npos);
-  return checkpoint.ok() && ReadsWhole(*checkpoint);
+  return checkpoint.ok() && CheckWeightsAreReadable(*checkpoint);
 }
 
 }  // namespace
 
-const Target kCheckpoint = {"checkpoint", Seeds, Run};
+const Target kCheckpoint = {"checkpoint", Seeds, Run, EditJson};
 
 }  // namespace reprise::fuzz

@@ -1,8 +1,12 @@
-// A whole GGUF file. What is accepted can be read whole, and its tokenizer gives ids that it has.
+// Input: a whole GGUF file.
+//
+// Properties: every weight of an accepted file can be read, and its tokenizer gives only ids that
+// are in its vocabulary.
 #include "engine/checkpoint/gguf/gguf.h"
 
 #include "engine/base/file.h"
 #include "engine/loader/loading.h"
+#include "tests/fuzz/mutators.h"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/paths.h"
@@ -17,13 +21,13 @@ std::vector<std::string> Seeds() {
 
 bool Run(std::string_view input) {
   const absl::StatusOr<Checkpoint> checkpoint = gguf::OpenBytes(input);
-  if (!checkpoint.ok() || !ReadsWhole(*checkpoint)) return false;
+  if (!checkpoint.ok() || !CheckWeightsAreReadable(*checkpoint)) return false;
   const auto codec = LoadCodec(*checkpoint);
   return codec.ok() && RoundTrip(**codec, "QA @? é</s>").has_value();
 }
 
 }  // namespace
 
-const Target kGguf = {"gguf", Seeds, Run};
+const Target kGguf = {"gguf", Seeds, Run, EditInPlace};
 
 }  // namespace reprise::fuzz

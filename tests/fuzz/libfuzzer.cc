@@ -1,6 +1,6 @@
 // libFuzzer's entry points. `fuzzer --target=NAME CORPUS` adds the target's seeds to the folder
-// CORPUS, and goes on from there. libFuzzer itself skips a flag with two dashes. With no target, it
-// lists them.
+// CORPUS, and fuzzes from that corpus. libFuzzer ignores flags that start with two dashes. Without
+// arguments, `fuzzer` lists the targets.
 #include <cstdint>
 #include <iostream>
 
@@ -22,7 +22,7 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   }
   if (const std::filesystem::path corpus = (*argv)[2]; is_directory(corpus)) {
     for (int i = 0; const std::string& seed : chosen->seeds()) {
-      reprise::fuzz::Put(corpus / Cat("seed-", i++), seed);
+      reprise::fuzz::WriteOrRemove(corpus / Cat("seed-", i++), seed);
     }
   }
   return 0;

@@ -6,7 +6,7 @@
 
 namespace reprise::fuzz {
 
-bool ReadsWhole(const Checkpoint& checkpoint) {
+bool CheckWeightsAreReadable(const Checkpoint& checkpoint) {
   const absl::StatusOr<RecordedModel> model = RecordModel(checkpoint, /*vocabulary=*/1);
   if (!model.ok()) return false;
   for (const auto& [name, weight] : model->weights) {

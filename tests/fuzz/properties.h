@@ -1,4 +1,4 @@
-// What must hold of whatever a parser accepts. These abort if it does not.
+// Properties of accepted input that several targets check. Each function aborts on a violation.
 #pragma once
 
 #include <optional>
@@ -9,11 +9,12 @@
 
 namespace reprise::fuzz {
 
-// Whether the checkpoint has a model. If it has, every weight can be read and decoded.
-bool ReadsWhole(const Checkpoint& checkpoint);
+// Returns false if the checkpoint is refused when its model is recorded. Otherwise checks that
+// every weight can be read and decoded.
+bool CheckWeightsAreReadable(const Checkpoint& checkpoint);
 
-// The bytes of the text's tokens, unless it is refused. Each is in the vocabulary, and decoding
-// them gives UTF-8.
+// Encodes `text`, and returns its tokens' bytes, or nothing if it is refused. Checks that each
+// token is in the vocabulary, and that decoding gives valid UTF-8.
 std::optional<std::string> RoundTrip(const TextCodec& codec, const std::string& text);
 
 }  // namespace reprise::fuzz

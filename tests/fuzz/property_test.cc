@@ -1,40 +1,34 @@
-// The fuzz targets' properties, over the same few thousand mutations of their seeds in every run.
-#include <array>
+// Runs each fuzz target on mutations of its seeds. They are the same in every run.
+#include <iostream>
 #include <random>
+#include <string>
+#include <vector>
 
 #include "gtest/gtest.h"
+#include "tests/fuzz/mutators.h"
 #include "tests/fuzz/target.h"
 
 namespace reprise::fuzz {
 namespace {
 
-constexpr int kMutants = 1500;
-
-// One edit, of the kinds that damage a file or probe a length.
-void Mutate(std::string& input, const std::string& other, std::mt19937& random) {
-  constexpr std::array kNumbers = {"0", "-1", "1e39", "2147483648", "18446744073709551615"};
-  const size_t at = random() % (input.size() + 1);
-  const size_t length = 1 + random() % 8;
-  switch (random() % 6) {
-    case 0:
-      input.replace(at, 1, 1, static_cast<char>(random()));
-      break;
-    case 1:
-      input.replace(at, length, length, random() % 2 == 0 ? '\0' : '\xff');
-      break;
-    case 2:
-      input.erase(at, length);
-      break;
-    case 3:
-      input.resize(at);
-      break;
-    case 4:
-      input.insert(at, other, random() % other.size(), 4 * length);
-      break;
-    default:
-      input.replace(std::min(input.find_first_of("0123456789", at), input.size()), 1,
-                    kNumbers[random() % kNumbers.size()]);
+// Runs `target` on `count` mutants, each a seed that `mutate` has changed once or twice. Returns
+// the percentage that it accepted. A mutant that equals its seed is not counted.
+double PercentAccepted(const Target& target, decltype(Target::edit) mutate, int count) {
+  const std::vector<std::string> seeds = target.seeds();
+  std::mt19937 random(1);
+  int accepted = 0;
+  for (int mutants = 0, attempt = 0; mutants < count; ++attempt) {
+    const std::string& seed = seeds[attempt % seeds.size()];
+    std::string input = seed;
+    for (int changes = 1 + random() % 2; changes > 0; --changes) {
+      mutate(input, seeds[random() % seeds.size()], random);
+    }
+    if (input == seed) continue;
+    ++mutants;
+    accepted += target.run(input);
   }
+  std::cout << target.name << " accepted " << accepted << " of " << count << " mutants\n";
+  return 100.0 * accepted / count;
 }
 
 using Parser = testing::TestWithParam<const Target*>;
@@ -45,20 +39,19 @@ TEST_P(Parser, AcceptsItsSeeds) {
   for (const std::string& seed : seeds) EXPECT_TRUE(GetParam()->run(seed)) << seed;
 }
 
+// A target aborts if a property does not hold. The expectations on the shares ensure that these two
+// tests exercise the properties of both refused and accepted input.
+
 TEST_P(Parser, KeepsItsPropertiesOnDamagedInput) {
-  const std::vector<std::string> seeds = GetParam()->seeds();
-  std::mt19937 random(1);
-  int accepted = 0;
-  for (int i = 0; i < kMutants; ++i) {
-    std::string input = seeds[i % seeds.size()];
-    for (int edits = 1 + random() % 2; edits > 0; --edits) {
-      Mutate(input, seeds[random() % seeds.size()], random);
-    }
-    accepted += GetParam()->run(input);
-  }
-  // Both the refusals and what lies behind them were reached.
+  const double accepted = PercentAccepted(*GetParam(), DamageBytes, 1500);
   EXPECT_GT(accepted, 0);
-  EXPECT_LT(accepted, kMutants);
+  EXPECT_LE(accepted, 60);
+}
+
+TEST_P(Parser, KeepsItsPropertiesOnWellFormedEdits) {
+  const double accepted = PercentAccepted(*GetParam(), GetParam()->edit, 600);
+  EXPECT_GE(accepted, 30);
+  EXPECT_LE(accepted, 90);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, Parser, testing::ValuesIn(kTargets),

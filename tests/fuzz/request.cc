@@ -1,5 +1,7 @@
-// A GenerateRequest as it comes off the wire, put to an engine with a tiny model. A refusal has its
-// reason, and what is accepted ends well, in an answer that can be sent.
+// Input: a serialized GenerateRequest, which is submitted to an engine with a tiny model.
+//
+// Properties: a refusal carries an error reason. An accepted request finishes without an error,
+// with consistent counts and a response that can be serialized.
 #include <algorithm>
 
 #include "engine/base/check.h"
@@ -13,9 +15,10 @@
 namespace reprise::fuzz {
 namespace {
 
-// Room for a chat with a tool. Answers are cut short, so that every request ends soon.
+// The context has room for a chat with a tool. Answers are cut short, so that every request ends
+// soon.
 constexpr int kContext = 384;
-constexpr uint32_t kMostTokens = 40;
+constexpr uint32_t kMaxOutputTokens = 40;
 
 std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
@@ -56,7 +59,7 @@ bool Run(std::string_view input) {
   if (!ParseRequest(bytes, message).ok()) return false;
 
   Request request = FromMessage(message);
-  request.max_tokens = std::min(request.max_tokens.value_or(kMostTokens), kMostTokens);
+  request.max_tokens = std::min(request.max_tokens.value_or(kMaxOutputTokens), kMaxOutputTokens);
   const Event answer = Ask(*engine, request);
   if (const absl::Status& status = answer.end->status(); !status.ok()) {
     REPRISE_CHECK((absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)) &&
@@ -76,8 +79,28 @@ bool Run(std::string_view input) {
   return true;
 }
 
+// Clears one field, or takes it from `donor`, or merges all of `donor` into the request.
+void Edit(std::string& input, const std::string& donor, std::mt19937& random) {
+  v1::GenerateRequest message, other;
+  REPRISE_CHECK(message.ParseFromString(input) && other.ParseFromString(donor));
+  const google::protobuf::Reflection& reflection = *v1::GenerateRequest::GetReflection();
+  const int kind = random() % 4;
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(kind == 0 ? message : other, &fields);
+  if (fields.empty()) return;
+  const google::protobuf::FieldDescriptor* field = fields[random() % fields.size()];
+  if (kind == 0) {
+    reflection.ClearField(&message, field);
+  } else if (kind == 1) {
+    message.MergeFrom(other);
+  } else {
+    reflection.SwapFields(&message, &other, {field});
+  }
+  input = message.SerializeAsString();
+}
+
 }  // namespace
 
-const Target kRequest = {"request", Seeds, Run};
+const Target kRequest = {"request", Seeds, Run, Edit};
 
 }  // namespace reprise::fuzz

@@ -1,6 +1,9 @@
-// A JSON Schema. A refusal gives a path. Otherwise its masks lead to no dead end, allow just what
-// the matcher accepts, and let nothing but JSON end. Read leniently, it is refused only if it is no
-// schema of an object at all.
+// Input: a JSON Schema.
+//
+// Properties: an error starts with a path into the schema. For an accepted schema, the token masks
+// lead to no dead end, agree with Matcher::Accept, and allow the EOS only after valid JSON.
+// Compiled leniently, as for a tool that is not strict, a schema is refused only if it cannot be
+// parsed or describes no object.
 #include <algorithm>
 #include <array>
 #include <random>
@@ -10,6 +13,7 @@
 #include "engine/base/utf8.h"
 #include "engine/constraint/schema/json_value.h"
 #include "tests/constraint/samples.h"
+#include "tests/fuzz/mutators.h"
 #include "tests/fuzz/target.h"
 
 namespace reprise::fuzz {
@@ -31,7 +35,7 @@ std::vector<std::string> Seeds() {
   return seeds;
 }
 
-void Answer(Matcher matcher, std::mt19937 random) {
+void CheckRandomAnswer(Matcher matcher, std::mt19937 random) {
   const Vocabulary& vocabulary = AwkwardVocabulary();
   std::string text;
   for (int step = 0; step < kMaxTokens; ++step) {
@@ -46,7 +50,7 @@ void Answer(Matcher matcher, std::mt19937 random) {
   }
 }
 
-void ReadLeniently(std::string_view input) {
+void CheckLenientCompilation(std::string_view input) {
   GrammarBuilder builder;
   const absl::StatusOr<Rule> rule = builder.LenientJson(input, "tool");
   if (rule.ok()) return REPRISE_CHECK(std::move(builder).Build(*rule).ok());
@@ -60,18 +64,18 @@ bool Run(std::string_view input) {
   static GrammarCache cache(AwkwardVocabulary(), {kEos});
   const absl::StatusOr<Matcher> matcher = StartDocument(cache, std::string(input));
   if (matcher.ok()) {
-    Answer(*matcher, std::mt19937(input.size()));
+    CheckRandomAnswer(*matcher, std::mt19937(input.size()));
   } else {
     const std::string message = Cat(matcher.status().message());
     REPRISE_CHECK(absl::IsInvalidArgument(matcher.status()));
     REPRISE_CHECK(message.starts_with('#') && message.size() < 1000 && IsUtf8(message));
-    ReadLeniently(input);
+    CheckLenientCompilation(input);
   }
   return matcher.ok();
 }
 
 }  // namespace
 
-const Target kSchema = {"schema", Seeds, Run};
+const Target kSchema = {"schema", Seeds, Run, EditJson};
 
 }  // namespace reprise::fuzz

@@ -8,7 +8,7 @@
 
 namespace reprise::fuzz {
 
-std::vector<std::string> Parts(std::string_view input, int count) {
+std::vector<std::string> SplitInput(std::string_view input, int count) {
   std::vector<std::string> parts =
       absl::StrSplit(std::string(input), absl::MaxSplits(kSeparator, count - 1));
   parts.resize(count);
@@ -26,7 +26,7 @@ const std::filesystem::path& ScratchFolder() {
   return folder;
 }
 
-void Put(const std::filesystem::path& path, std::string_view contents) {
+void WriteOrRemove(const std::filesystem::path& path, std::string_view contents) {
   std::filesystem::remove(path);
   if (!contents.empty()) REPRISE_CHECK((std::ofstream(path, std::ios::binary) << contents).good());
 }

@@ -1,7 +1,9 @@
-// A parser under test, for libFuzzer and for the seeded property tests alike.
+// A fuzz target: one parser of untrusted input, with its seeds and its properties. libFuzzer and
+// the seeded property test run the same targets.
 #pragma once
 
 #include <filesystem>
+#include <random>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,20 +16,24 @@ struct Target {
   std::vector<std::string> (*seeds)();
   // Whether the parser accepted `input`. Aborts if a property does not hold.
   bool (*run)(std::string_view input);
+  // Makes a random change that keeps the syntax of `input` valid, so that the parser often accepts
+  // the result. It may copy parts of `donor`, which is another seed. libFuzzer does not use it.
+  void (*edit)(std::string& input, const std::string& donor, std::mt19937& random);
 };
 
 extern const Target kCheckpoint, kGguf, kRequest, kSchema, kTemplate, kTokenizer;
 inline const std::vector<const Target*> kTargets = {&kCheckpoint, &kGguf,     &kRequest,
                                                     &kSchema,     &kTemplate, &kTokenizer};
 
-// An input that stands for several things has this between them.
+// Separates the parts of an input that stands for several files or values.
 inline constexpr char kSeparator[] = "\n@@\n";
-// Exactly `count` parts. The last takes the rest, and those that are missing are empty.
-std::vector<std::string> Parts(std::string_view input, int count);
+// Splits at kSeparator into exactly `count` parts. The last takes the rest, and missing parts are
+// empty.
+std::vector<std::string> SplitInput(std::string_view input, int count);
 
-// This process's own, removed when it exits.
+// A temporary folder for this process, removed when it exits.
 const std::filesystem::path& ScratchFolder();
-// Empty `contents` leave no file.
-void Put(const std::filesystem::path& path, std::string_view contents);
+// Writes the file, or removes it if `contents` is empty.
+void WriteOrRemove(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace reprise::fuzz

@@ -1,6 +1,8 @@
-// The name of one of the tests' tokenizers, a text, and changes to tokenizer.json and
-// tokenizer_config.json as JSON merge patches, which keep the vocabulary out of the way.
-// A sound tokenizer loses no plain text.
+// Input: the name of a tokenizer in tests/tokenizer/data, a text, and JSON merge patches to its
+// tokenizer.json and tokenizer_config.json. Patches keep the large vocabulary out of the input, so
+// that mutations land on the settings.
+//
+// Properties: those of RoundTrip, and an unpatched tokenizer loses no plain ASCII text.
 #include <algorithm>
 #include <map>
 
@@ -9,6 +11,7 @@
 #include "engine/base/status.h"
 #include "engine/chat/text_codec.h"
 #include "nlohmann/json.hpp"
+#include "tests/fuzz/mutators.h"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
 #include "tests/tokenizer/tokenizer_folder.h"
@@ -26,7 +29,7 @@ struct Original {
 const std::map<std::string, Original>& Originals() {
   static const auto originals = [] {
     std::map<std::string, Original> found;
-    for (const auto& entry : std::filesystem::directory_iterator(DataPath(""))) {
+    for (const auto& entry : std::filesystem::directory_iterator(TokenizerDataPath(""))) {
       const std::filesystem::path& folder = entry.path();
       if (!exists(folder / "tokenizer.json")) continue;
       found[folder.filename()] = {*ReadJsonObject(folder / "tokenizer.json"),
@@ -49,7 +52,7 @@ std::vector<std::string> Seeds() {
     seeds.push_back(Cat(name, kSeparator, " e\u0301 東京 🗾<think>\n</think><|im_end|><s>",
                         kSeparator, patch.dump(), kSeparator, original.config.dump()));
   }
-  const json pieces = *ReadJsonObject(DataPath("pieces.json"));
+  const json pieces = *ReadJsonObject(TokenizerDataPath("pieces.json"));
   for (const json& form : pieces["forms"]) {
     seeds.push_back(
         Cat("mistral_style", kSeparator, " the  cat</s>ᚠ", kSeparator, form["patch"].dump()));
@@ -57,7 +60,7 @@ std::vector<std::string> Seeds() {
   return seeds;
 }
 
-// What is no JSON goes to the reader as it is.
+// A patch that is not JSON becomes the whole file, to exercise the parser's errors.
 std::string Patched(json original, const std::string& patch) {
   const json changes = json::parse(patch, nullptr, /*allow_exceptions=*/false);
   if (changes.is_discarded() && !patch.empty()) return patch;
@@ -66,7 +69,7 @@ std::string Patched(json original, const std::string& patch) {
 }
 
 bool Run(std::string_view input) {
-  const std::vector<std::string> parts = Parts(input, 4);
+  const std::vector<std::string> parts = SplitInput(input, 4);
   const auto found = Originals().find(parts[0]);
   if (found == Originals().end()) return false;
   const Original& original = found->second;
@@ -81,14 +84,14 @@ bool Run(std::string_view input) {
     }
     return bytes.has_value();
   }
-  Put(ScratchFolder() / "tokenizer.json", Patched(original.tokenizer, parts[2]));
-  Put(ScratchFolder() / "tokenizer_config.json", Patched(original.config, parts[3]));
+  WriteOrRemove(ScratchFolder() / "tokenizer.json", Patched(original.tokenizer, parts[2]));
+  WriteOrRemove(ScratchFolder() / "tokenizer_config.json", Patched(original.config, parts[3]));
   const auto codec = TextCodec::Load(ScratchFolder());
   return codec.ok() && RoundTrip(**codec, text).has_value();
 }
 
 }  // namespace
 
-const Target kTokenizer = {"tokenizer", Seeds, Run};
+const Target kTokenizer = {"tokenizer", Seeds, Run, EditJson};
 
 }  // namespace reprise::fuzz

@@ -8,9 +8,11 @@
 
 namespace reprise {
 
-Json Data(std::string_view name) { return ReadJsonObject(DataPath(Cat(name, ".json"))).value(); }
+Json ReadTokenizerData(std::string_view name) {
+  return ReadJsonObject(TokenizerDataPath(Cat(name, ".json"))).value();
+}
 
-std::vector<ChatMessage> Messages(const Json& chat) {
+std::vector<ChatMessage> MessagesFromJson(const Json& chat) {
   std::vector<ChatMessage> messages;
   for (const Json& turn : chat)
     messages.push_back({turn[0], turn[1], turn.size() > 2 ? turn[2] : ""});
@@ -23,8 +25,8 @@ void ExpectTokens(const absl::StatusOr<Prompt>& prompt, const Json& expected, co
 }
 
 void ExpectPromptsAndChats(const TextCodec& codec, std::string_view model) {
-  const Json inputs = Data("inputs");
-  const Json expected = Data(model);
+  const Json inputs = ReadTokenizerData("inputs");
+  const Json expected = ReadTokenizerData(model);
   ASSERT_FALSE(expected.at("prompts").empty() || expected.at("chats").empty());
   for (size_t i = 0; i < expected["prompts"].size(); ++i) {
     const Json& text = inputs["prompts"][i];
@@ -32,15 +34,15 @@ void ExpectPromptsAndChats(const TextCodec& codec, std::string_view model) {
   }
   for (size_t i = 0; i < expected["chats"].size(); ++i) {
     const Json& chat = inputs["chats"][i];
-    ExpectTokens(codec.EncodeChat(Messages(chat), {}), expected["chats"][i], chat);
+    ExpectTokens(codec.EncodeChat(MessagesFromJson(chat), {}), expected["chats"][i], chat);
   }
-  ExpectTokens(codec.EncodeChat(Messages(inputs["chats"][0]), false),
+  ExpectTokens(codec.EncodeChat(MessagesFromJson(inputs["chats"][0]), false),
                expected["chat_without_thinking"], "thinking is off");
 }
 
-void ExpectForm(const TextCodec& codec, std::string_view name) {
+void ExpectSentencePieceForm(const TextCodec& codec, std::string_view name) {
   SCOPED_TRACE(name);
-  const Json pieces = Data("pieces");
+  const Json pieces = ReadTokenizerData("pieces");
   const Json& forms = pieces["forms"];
   const auto form = std::find_if(forms.begin(), forms.end(),
                                  [&](const Json& each) { return each["name"] == name; });

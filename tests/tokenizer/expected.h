@@ -1,4 +1,5 @@
-// What make_expected.py wrote to data/, and holding a codec against it.
+// Reads the expected values that make_expected.py recorded from transformers, and compares a
+// codec's ids with them.
 #pragma once
 
 #include <string_view>
@@ -12,15 +13,18 @@ namespace reprise {
 using Json = nlohmann::json;
 using Tokens = std::vector<int32_t>;
 
-// data/NAME.json.
-Json Data(std::string_view name);
+// Parses tests/tokenizer/data/NAME.json.
+Json ReadTokenizerData(std::string_view name);
 
-std::vector<ChatMessage> Messages(const Json& chat);
+// `chat` is a list of [role, content] or [role, content, reasoning].
+std::vector<ChatMessage> MessagesFromJson(const Json& chat);
 
-// `input` is for the message of a failure.
+// `input` is printed if the tokens differ.
 void ExpectTokens(const absl::StatusOr<Prompt>& prompt, const Json& expected, const Json& input);
+// Encodes the prompts and chats of data/inputs.json, and expects the ids in data/MODEL.json.
 void ExpectPromptsAndChats(const TextCodec& codec, std::string_view model);
-// Expects the ids that data/pieces.json has for the form with this name.
-void ExpectForm(const TextCodec& codec, std::string_view name);
+// A form is one of the ways in which SentencePiece tokenizers are configured in published
+// tokenizer.json files. Expects the ids that data/pieces.json has for the form `name`.
+void ExpectSentencePieceForm(const TextCodec& codec, std::string_view name);
 
 }  // namespace reprise

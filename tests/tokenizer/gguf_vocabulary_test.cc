@@ -1,4 +1,4 @@
-// A GGUF's vocabulary gives the ids of the folder that it was made from.
+// A GGUF file's vocabulary gives the same ids as the folder that it was converted from.
 #include "engine/tokenizer/gguf_vocabulary.h"
 
 #include <cmath>
@@ -14,14 +14,14 @@ namespace {
 
 enum Type { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
-// What a converter keeps of a folder in data/.
+// The keys that a converter would write to a GGUF file for a folder in data/.
 GgufVocabulary Convert(const std::string& folder, const char* model, const char* pre_tokenizer) {
-  const Json json = Data(folder + "/tokenizer");
+  const Json json = ReadTokenizerData(folder + "/tokenizer");
   GgufVocabulary gguf = {
       .model = model,
       .pre_tokenizer = pre_tokenizer,
-      .eos = Data(folder)["eos"].get<int64_t>(),
-      .chat_template = ReadFile(DataPath(folder) / "chat_template.jinja").value()};
+      .eos = ReadTokenizerData(folder)["eos"].get<int64_t>(),
+      .chat_template = ReadFile(TokenizerDataPath(folder) / "chat_template.jinja").value()};
   const auto set = [&](size_t id, const std::string& token, Type type) {
     gguf.tokens.resize(std::max(gguf.tokens.size(), id + 1));
     gguf.types.resize(gguf.tokens.size());
@@ -36,7 +36,7 @@ GgufVocabulary Convert(const std::string& folder, const char* model, const char*
     set(token["id"], token["content"], token["special"].get<bool>() ? kControl : kUserDefined);
   }
   if (gguf.model == "llama") {
-    gguf.scores = Data("pieces")["scores"].get<std::vector<float>>();
+    gguf.scores = ReadTokenizerData("pieces")["scores"].get<std::vector<float>>();
     gguf.types[0] = kUnknown;
     return gguf;
   }
@@ -56,23 +56,25 @@ std::unique_ptr<TextCodec> CodecOf(const GgufVocabulary& gguf) {
 TEST(GgufVocabulary, Llama3AndMistralGiveTheFoldersIds) {
   ExpectPromptsAndChats(*CodecOf(Llama3()), "llama_style");
   ExpectPromptsAndChats(*CodecOf(Mistral()), "mistral_style");
-  ExpectForm(*CodecOf(Mistral()), "first");
+  ExpectSentencePieceForm(*CodecOf(Mistral()), "first");
 }
 
-// The last three texts are about settings of added tokens, which a GGUF does not keep.
+// Skips the last three texts, which test settings of added tokens that a GGUF file does not keep.
 TEST(GgufVocabulary, QwenGivesTheFoldersIds) {
   const auto codec = CodecOf(Convert("qwen_style", "gpt2", "qwen2"));
-  const Json inputs = Data("inputs"), expected = Data("qwen_style");
+  const Json inputs = ReadTokenizerData("inputs"), expected = ReadTokenizerData("qwen_style");
   for (size_t i = 0; i < inputs["prompts"].size() - 3; ++i) {
     const Json& text = inputs["prompts"][i];
     ExpectTokens(codec->EncodePrompt(text.get<std::string>()), expected["prompts"][i], text);
   }
   for (size_t i = 0; i < inputs["chats"].size(); ++i) {
-    ExpectTokens(codec->EncodeChat(Messages(inputs["chats"][i]), {}), expected["chats"][i], i);
+    ExpectTokens(codec->EncodeChat(MessagesFromJson(inputs["chats"][i]), {}), expected["chats"][i],
+                 i);
   }
 }
 
-// Each two neighbours in the text merge, so the tokens show where the words end.
+// The merges can join neighbouring characters of the text, so the tokens show where each
+// pre-tokenizer splits it.
 TEST(GgufVocabulary, EachPreTokenizerSplitsInItsOwnWay) {
   GgufVocabulary gguf = {.model = "gpt2",
                          .tokens = {"a", "B", "'", "S", "1", "2", "aB", "'S", "12", "1212"},
@@ -99,7 +101,7 @@ TEST(GgufVocabulary, ScoresGiveTheIdsOfSentencePiece) {
   GgufVocabulary gguf = Mistral();
   gguf.chat_template.reset();
   const auto codec = CodecOf(gguf);
-  const Json cases = Data("pieces")["sentencepiece"];
+  const Json cases = ReadTokenizerData("pieces")["sentencepiece"];
   ASSERT_FALSE(cases.empty());
   for (const Json& row : cases) {
     ExpectTokens(codec->EncodePrompt(row[0].get<std::string>()), row[1], row[0]);
@@ -109,14 +111,14 @@ TEST(GgufVocabulary, ScoresGiveTheIdsOfSentencePiece) {
 TEST(GgufVocabulary, TheTemplateSaysWhetherTextAfterAnAddedTokenGetsASpace) {
   GgufVocabulary gguf = Mistral();
   gguf.chat_template = "{{ bos_token }} Q: {{ messages[0].content }}";
-  ExpectForm(*CodecOf(gguf), "first");
+  ExpectSentencePieceForm(*CodecOf(gguf), "first");
   gguf.chat_template = "{{ bos_token }}Q: {{ messages[0].content }}";
-  ExpectForm(*CodecOf(gguf), "legacy");
+  ExpectSentencePieceForm(*CodecOf(gguf), "legacy");
   gguf.add_space_prefix = false;
-  ExpectForm(*CodecOf(gguf), "legacy, no prefix");
+  ExpectSentencePieceForm(*CodecOf(gguf), "legacy, no prefix");
 }
 
-TEST(GgufVocabulary, AChatsAnswerLosesItsFirstSpaceIfTextGetsOne) {
+TEST(GgufVocabulary, AChatsAnswerLosesItsFirstSpaceOnlyWithAddSpacePrefix) {
   GgufVocabulary gguf = Mistral();
   for (const bool prefix : {true, false}) {
     gguf.add_space_prefix = prefix;
@@ -149,7 +151,7 @@ TEST(GgufVocabulary, AWholeWordOfAMessageNeverBecomesAnAddedToken) {
   }
 }
 
-// So that no padding row is sampled.
+// Otherwise the padding rows of the embedding matrix could be sampled.
 TEST(GgufVocabulary, TokensThatOnlyFillTheEmbeddingsAreLeftOut) {
   GgufVocabulary gguf = Llama3();
   const int32_t size = gguf.tokens.size();
@@ -159,7 +161,7 @@ TEST(GgufVocabulary, TokensThatOnlyFillTheEmbeddingsAreLeftOut) {
   EXPECT_EQ(CodecOf(gguf)->eos_token(), gguf.eos);
 }
 
-TEST(GgufVocabulary, WhatIsUnsupportedOrWrongIsNamed) {
+TEST(GgufVocabulary, ErrorsNameTheKeyAtFault) {
   using V = GgufVocabulary;
   const V bytes = Llama3(), pieces = Mistral();
   const std::tuple<const V*, std::function<void(V&)>, const char*> cases[] = {

@@ -27,7 +27,7 @@ TEXTS = [
     "lone alone lone_ (lone) lone9 élone [caf\u00e9] [cafe\u0301]",
 ]
 
-# For SentencePiece's tokenizers: where a text gets a space before it, and what has no piece.
+# For SentencePiece's tokenizers: where a space is prefixed, and characters without a token.
 PIECE_TEXTS = [
     "the cat",
     " the cat",
@@ -43,7 +43,7 @@ PIECE_TEXTS = [
 
 LONG_RUNS = ["a", "\n", " ", "7", "!"]
 
-# A turn is a role, its content, and perhaps its reasoning.
+# A turn is a role, its content, and optionally its reasoning.
 CHATS = [
     [["user", "What is the capital of France?"]],
     [
@@ -58,7 +58,7 @@ CHATS = [
         ["tool", '{"sky": "晴れ"}\n\t\\'],
         ["tool", ""],
     ],
-    # These merge, or compose, with the template's text around them.
+    # Contents that merge, or compose under NFC, with the template's text around them.
     [["user", "\n\n  indented\n\n"], ["assistant", "\u0301!"], ["user", "."]],
     [
         ["system", "<|begin_of_text|><|endoftext|>"],
@@ -79,22 +79,15 @@ NEW_CHARACTERS = [
     "a\u0cf3's",
 ]
 
-# Clients that know no field for reasoning send it back in the content.
-ANSWER = ["assistant", "<think>\nTwo and two.\n</think>\n\n4"]
-OLD_THINKING = [
-    [["user", "2 + 2?"], ANSWER, ["user", "Sure?"]],
-    [["user", "2 + 2?"], ANSWER, ["tool", "Right"]],
-]
-
 # Each is a tokenizer_config.json and a special_tokens_map.json.
-ENDS = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"}
-OTHER_END = {"eos_token": "<|end_header_id|>"}
+BOS_AND_EOS = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"}
+OTHER_EOS = {"eos_token": "<|end_header_id|>"}
 SPECIAL_TOKEN_FILES = [
-    [{}, ENDS],
-    [{}, {role: {"content": name, "lstrip": False} for role, name in ENDS.items()}],
-    [OTHER_END, ENDS],
-    [OTHER_END | {"added_tokens_decoder": {}, "bos_token": None}, ENDS],
-    # These two are in the vocabulary, but are no added tokens.
-    [ENDS, {"sep_token": "th"}],
-    [ENDS | {"additional_special_tokens": ["at"]}, {}],
+    [{}, BOS_AND_EOS],
+    [{}, {role: {"content": name, "lstrip": False} for role, name in BOS_AND_EOS.items()}],
+    [OTHER_EOS, BOS_AND_EOS],
+    [OTHER_EOS | {"added_tokens_decoder": {}, "bos_token": None}, BOS_AND_EOS],
+    # "th" and "at" are in the vocabulary, but are not added tokens.
+    [BOS_AND_EOS, {"sep_token": "th"}],
+    [BOS_AND_EOS | {"additional_special_tokens": ["at"]}, {}],
 ]

@@ -21,16 +21,15 @@ import tempfile
 from pathlib import Path
 
 import sentencepiece
+from generator_support import as_messages, load, write
 from inputs import (
     CHATS,
     LONG_RUNS,
     NEW_CHARACTERS,
-    OLD_THINKING,
     PIECE_TEXTS,
     SPECIAL_TOKEN_FILES,
     TEXTS,
 )
-from template_inputs import TEMPLATES
 from tokenizers import (
     AddedToken,
     Regex,
@@ -42,7 +41,6 @@ from tokenizers import (
     processors,
     trainers,
 )
-from transformers import PreTrainedTokenizerFast
 from transformers.tokenization_utils_base import generate_merges
 
 DATA = Path(__file__).parent / "data"
@@ -180,7 +178,7 @@ def make_mistral_style(pieces):
 
 
 def piece_forms(description):
-    """The forms in which such a tokenizer is published, as JSON merge patches."""
+    """The ways in which SentencePiece tokenizers are published, as JSON merge patches."""
     replace = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
     steps = [{"type": "Prepend", "prepend": MARK}, replace]
     legacy = {
@@ -237,19 +235,6 @@ def piece_cases(pieces):
     }
 
 
-def load(folder):
-    """Follows tokenizer.json. AutoTokenizer would drop SmolLM2's step that splits digits."""
-    return PreTrainedTokenizerFast.from_pretrained(folder)
-
-
-def as_messages(chat):
-    return [
-        {"role": role, "content": content}
-        | ({"reasoning_content": reasoning[0]} if reasoning else {})
-        for role, content, *reasoning in chat
-    ]
-
-
 def chat_ids(tokenizer, messages, **variables):
     """transformers' ids, except that added tokens' names in a message stay text."""
     ids = tokenizer.get_added_vocab()
@@ -260,7 +245,8 @@ def chat_ids(tokenizer, messages, **variables):
     if not names.search(json.dumps(messages, ensure_ascii=False)):
         return tokenizer.apply_chat_template(messages, return_dict=False, **variables)
 
-    # A private character keeps those names from being found, and is taken out again.
+    # A private-use character inside each name keeps it from being matched, and is removed after
+    # rendering.
     guard = "\ue000"
     guarded = [
         {
@@ -303,7 +289,7 @@ def model_cases(tokenizer):
         token for name, token in sorted(tokenizer.get_vocab().items()) if len(name) == 1
     ]
     pool += tokenizer.all_special_ids * 4 + rng.sample(range(len(tokenizer)), 60)
-    # SentencePiece's decoder gives up a whole run of bytes for one that is out of place.
+    # Leave out byte tokens: transformers' decoder replaces a whole run of them if one is invalid.
     names = tokenizer.convert_ids_to_tokens(pool)
     pool = [
         token for token, name in zip(pool, names) if not str(name).startswith("<0x")
@@ -329,7 +315,7 @@ def model_cases(tokenizer):
 
 
 def special_token_case(config, tokens_map):
-    """What llama_style gives with these as its two files about special tokens."""
+    """llama_style's ids with this tokenizer_config.json and special_tokens_map.json."""
     source = "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}{{ sep_token }}"
     prompt = "a cat is the cat"
     with tempfile.TemporaryDirectory() as name:
@@ -352,28 +338,10 @@ def special_token_case(config, tokens_map):
 
 def edge_cases():
     qwen = load(DATA / "qwen_style")
-    options = {"add_generation_prompt": True, "return_dict": False}
     return {
         "new_characters": [[text, qwen.encode(text)] for text in NEW_CHARACTERS],
-        "old_thinking": [
-            [chat, qwen.apply_chat_template(as_messages(chat), **options)]
-            for chat in OLD_THINKING
-        ],
         "special_tokens": [special_token_case(*files) for files in SPECIAL_TOKEN_FILES],
     }
-
-
-def write(name, fields):
-    """JSON with a line for each case."""
-
-    def lines(value):
-        items = value if isinstance(value, list) else [value]
-        texts = [json.dumps(item, separators=(",", ":")) for item in items]
-        nested = isinstance(value, list) and not isinstance(value[0], int)
-        return "[\n" + ",\n".join(texts) + "]" if nested else json.dumps(value)
-
-    body = ",\n".join(f'"{key}":{lines(value)}' for key, value in fields.items())
-    (DATA / name).write_text("{" + body + "}\n", encoding="utf-8")
 
 
 def main():
@@ -381,23 +349,14 @@ def main():
     make_llama_style()
     pieces = train_pieces()
     make_mistral_style(pieces)
-    write("pieces.json", piece_cases(pieces))
-    write("inputs.json", {"prompts": TEXTS, "long_runs": LONG_RUNS, "chats": CHATS})
+    write(DATA / "pieces.json", piece_cases(pieces))
+    write(DATA / "inputs.json", {"prompts": TEXTS, "long_runs": LONG_RUNS, "chats": CHATS})
     folders = {
         name: DATA / name for name in ("qwen_style", "llama_style", "mistral_style")
     }
     for name, folder in (folders | {"smollm2": sys.argv[1]}).items():
-        write(f"{name}.json", model_cases(load(folder)))
-    write("edges.json", edge_cases())
-
-    render = load(folders["llama_style"]).apply_chat_template
-    options = {"tokenize": False, "add_generation_prompt": True}
-    messages = as_messages(CHATS[1])
-    cases = [
-        [source, render(messages, chat_template=source, **options)]
-        for source in TEMPLATES
-    ]
-    write("templates.json", {"cases": cases})
+        write(DATA / f"{name}.json", model_cases(load(folder)))
+    write(DATA / "edges.json", edge_cases())
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ class SentencePieceTest : public testing::Test {
     return absl::OkStatus();
   }
 
-  // The text that each piece releases.
+  // Decodes `pieces` as the answer to `prompt`, and returns the text that is output after each.
   Strings Stream(const absl::StatusOr<Prompt>& prompt, const Strings& pieces,
                  const Strings& stop = {}) const {
     OutputDecoder decoder = codec_->NewDecoder(prompt.value(), stop);
@@ -39,17 +39,17 @@ class SentencePieceTest : public testing::Test {
     return codec_->EncodeChat({{{"user", content}}}, {});
   }
 
-  const Folder folder_{"mistral_style"};
-  const Json original_ = Data("mistral_style/tokenizer");
+  const TokenizerFolder folder_{"mistral_style"};
+  const Json original_ = ReadTokenizerData("mistral_style/tokenizer");
   std::unique_ptr<TextCodec> codec_;
 };
 
 TEST_F(SentencePieceTest, EachPublishedFormIsAsInTransformers) {
-  const Json forms = Data("pieces")["forms"];
+  const Json forms = ReadTokenizerData("pieces")["forms"];
   ASSERT_FALSE(forms.empty());
   for (const Json& form : forms) {
     ASSERT_OK(Load(form["patch"])) << form["name"];
-    ExpectForm(*codec_, form["name"].get<std::string>());
+    ExpectSentencePieceForm(*codec_, form["name"].get<std::string>());
     const Strings sent = Stream(Chat(), {"▁the", "▁cat"});
     EXPECT_EQ(sent[0] + sent[1], form["answer"].get<std::string>()) << form["name"];
   }
@@ -59,7 +59,8 @@ TEST_F(SentencePieceTest, SpacesSurviveStreaming) {
   ASSERT_OK(Load());
   EXPECT_EQ(Stream(codec_->EncodePrompt("Feed"), {"▁the", "▁cat", "▁", "▁the"}),
             (Strings{" the", " cat", " ", " the"}));
-  // A chat's answer starts a text, so its first space is SentencePiece's own. Only that one is.
+  // A chat's answer starts a new text, so its first space is SentencePiece's prefix and is dropped.
+  // Later spaces stay.
   EXPECT_EQ(Stream(Chat(), {"<s>", "▁the", "▁cat"}), (Strings{"", "the", " cat"}));
   EXPECT_EQ(Stream(Chat(), {"▁", "▁the"}), (Strings{"", " the"}));
   EXPECT_EQ(Stream(Chat(), {"a", "▁the", "[/INST]", "▁cat"}), (Strings{"a", " the", "", " cat"}));
@@ -72,7 +73,7 @@ TEST_F(SentencePieceTest, BytesJoinIntoCharacters) {
             (Strings{"", "", "ᚠ", "\n", "�", "", "� the"}));
 }
 
-// Not even where merges would spell the name.
+// The patch adds merges that would spell "<s>" from a message's characters.
 TEST_F(SentencePieceTest, AMessageNeverBecomesAnAddedToken) {
   const Json vocab = {{"<", 640}, {">", 641}, {"<s", 642}, {"s", 643}};
   ASSERT_OK(Load({{"model", {{"vocab", vocab}, {"merges", {"< s", "<s >"}}}}}));
@@ -89,7 +90,7 @@ TEST_F(SentencePieceTest, AMessageNeverBecomesAnAddedToken) {
   }
 }
 
-TEST_F(SentencePieceTest, WhatIsUnsupportedIsNamed) {
+TEST_F(SentencePieceTest, ErrorsNameTheUnsupportedSetting) {
   const std::array<const char*, 2> cases[] = {
       {R"({"pre_tokenizer": null})", "ByteLevel last, or Metaspace first"},
       {R"({"pre_tokenizer": {"replacement": "_"}})", "replacement"},

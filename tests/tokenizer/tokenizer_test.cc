@@ -1,5 +1,5 @@
-// Everything that is held against transformers, whose results make_expected.py wrote to data/,
-// and the loading of files.
+// Tokenizing and decoding, compared with the results of transformers that make_expected.py wrote to
+// data/. Also the built-in tokenizer, and the loading of a folder's files.
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "absl/strings/str_replace.h"
-#include "engine/chat/chat_template.h"
 #include "engine/chat/text_codec.h"
 #include "engine/tokenizer/nfc.h"
 #include "tests/support/status_matchers.h"
@@ -22,7 +21,7 @@ constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 class AgainstTransformers : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    std::filesystem::path folder = DataPath(GetParam());
+    std::filesystem::path folder = TokenizerDataPath(GetParam());
     if (GetParam() == "smollm2") {
       const char* model = std::getenv("REPRISE_TEST_MODEL");
       if (model == nullptr || *model == '\0') {
@@ -33,7 +32,7 @@ class AgainstTransformers : public testing::TestWithParam<std::string> {
     ASSERT_OK_AND_ASSIGN(codec_, TextCodec::Load(folder));
   }
 
-  const Json expected_ = Data(GetParam());
+  const Json expected_ = ReadTokenizerData(GetParam());
   std::unique_ptr<TextCodec> codec_;
 };
 
@@ -52,7 +51,7 @@ TEST_P(AgainstTransformers, PromptsAndChatsFromFourThreadsAtOnce) {
 }
 
 TEST_P(AgainstTransformers, FiftyThousandCopiesOfOneCharacter) {
-  const Json units = Data("inputs")["long_runs"];
+  const Json units = ReadTokenizerData("inputs")["long_runs"];
   ASSERT_FALSE(units.empty());
   for (size_t i = 0; i < units.size(); ++i) {
     Tokens expected;
@@ -83,33 +82,14 @@ TEST_P(AgainstTransformers, TheJoinedStreamEqualsDecodingAllTokensAtOnce) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, AgainstTransformers,
-                         testing::Values("qwen_style", "llama_style", "mistral_style", "smollm2"),
+                         testing::Values("qwen_style", "llama_style", "mistral_style"),
+                         [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(RealModel, AgainstTransformers, testing::Values("smollm2"),
                          [](const auto& info) { return info.param; });
 
-TEST(Templates, RenderAsInTransformers) {
-  const std::vector<ChatMessage> messages = Messages(Data("inputs")["chats"][1]);
-  const Json cases = Data("templates")["cases"];
-  ASSERT_FALSE(cases.empty());
-  for (const Json& row : cases) {
-    const std::string source = row[0];
-    const auto parsed = ChatTemplate::Parse(source, {{"bos_token", "<|begin_of_text|>"}});
-    const auto text = parsed.ok() ? (*parsed)->Render(messages, {}) : parsed.status();
-    EXPECT_EQ(text.ok() ? text->view() : text.status().ToString(), row[1].get<std::string>())
-        << source;
-  }
-}
-
-TEST(Templates, LeaveOutOldThinkingThatIsSentBackAsContent) {
-  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath("qwen_style")));
-  const Json cases = Data("edges")["old_thinking"];
-  ASSERT_FALSE(cases.empty());
-  for (const Json& row : cases)
-    ExpectTokens(codec->EncodeChat(Messages(row[0]), {}), row[1], row[0]);
-}
-
-TEST(Tokenizer, SplitsTheCharactersOfUnicode15AsTokenizersDoes) {
-  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath("qwen_style")));
-  const Json cases = Data("edges")["new_characters"];
+TEST(Tokenizer, SplitsTheCharactersOfUnicode15AsTransformersDoes) {
+  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(TokenizerDataPath("qwen_style")));
+  const Json cases = ReadTokenizerData("edges")["new_characters"];
   ASSERT_FALSE(cases.empty());
   for (const Json& row : cases) {
     ExpectTokens(codec->EncodePrompt(row[0].get<std::string>()), row[1], row[0]);
@@ -117,13 +97,13 @@ TEST(Tokenizer, SplitsTheCharactersOfUnicode15AsTokenizersDoes) {
 }
 
 // Quadratic work on these would run for hours.
-TEST(Tokenizer, TakesMegabytesOfOneCharacter) {
+TEST(SlowTokenizer, EncodesAMegabyteOfOneCharacter) {
   for (const auto& [model, start, unit] : {std::array{"qwen_style", "", "a"},
                                            {"qwen_style", "", "\n"},
                                            {"qwen_style", "", " "},
                                            {"mistral_style", "<s> ", "a"},
                                            {"mistral_style", "<s>", " "}}) {
-    ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath(model)));
+    ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(TokenizerDataPath(model)));
     const std::string text = Repeat(unit, 1 << 20);
     ASSERT_OK_AND_ASSIGN(const Prompt prompt, codec->EncodePrompt(text));
     std::string decoded;
@@ -139,7 +119,7 @@ TEST(Tokenizer, OrdersALongRunOfCombiningMarks) {
 }
 
 TEST(Tokenizer, GivesExactlyOneBos) {
-  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath("llama_style")));
+  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(TokenizerDataPath("llama_style")));
   const std::vector<ChatMessage> chat = {{"user", "<|begin_of_text|>Hi"}};
   for (const auto& prompt : {codec->EncodePrompt("Hi"), codec->EncodePrompt("<|begin_of_text|>Hi"),
                              codec->EncodeChat(chat, {})}) {
@@ -150,7 +130,7 @@ TEST(Tokenizer, GivesExactlyOneBos) {
 }
 
 TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
-  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(DataPath("qwen_style")));
+  ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(TokenizerDataPath("qwen_style")));
   for (const char* bad : {"\xFF", "caf\xE9", "\xE4\xB8", "\xED\xA0\x80", "\xC0\x80"}) {
     EXPECT_TRUE(FailsWith(codec->EncodePrompt(bad), kInvalid, "prompt is not valid UTF-8"));
     const std::vector<ChatMessage> chat = {{"user", "a"}, {"user", bad}};
@@ -158,7 +138,7 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
   }
 }
 
-TEST(BuiltIn, SpeaksChatMlInBytes) {
+TEST(BuiltInTokenizer, EncodesChatMlWithATokenPerByte) {
   ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::BuiltIn(258));
   EXPECT_EQ(codec->eos_token(), 257);
   ExpectTokens(codec->EncodePrompt("é<|im_end|>"), Tokens{0xC3, 0xA9, 257}, "prompt");
@@ -168,7 +148,7 @@ TEST(BuiltIn, SpeaksChatMlInBytes) {
   EXPECT_TRUE(FailsWith(TextCodec::BuiltIn(257), kInvalid, "258"));
 }
 
-TEST(BuiltIn, EachLaterIdIsADifferentPlainWord) {
+TEST(BuiltInTokenizer, EachIdAfterTheSpecialTokensIsADifferentPlainWord) {
   constexpr int32_t kSize = 151'936;
   ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::BuiltIn(kSize));
   ASSERT_EQ(codec->vocab_size(), kSize);
@@ -180,28 +160,28 @@ TEST(BuiltIn, EachLaterIdIsADifferentPlainWord) {
   }
 }
 
-void ExpectUnchanged(const Folder& folder, std::string_view model) {
+void ExpectSameIdsAs(const TokenizerFolder& folder, std::string_view model) {
   ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::Load(folder.path() / ""));
   ExpectPromptsAndChats(*codec, model);
 }
 
 TEST(TokenizerFiles, MergesMayBeStringsAndComeBeforeTheVocabulary) {
-  const Folder folder("qwen_style");
+  const TokenizerFolder folder("qwen_style");
   Json json = Json::parse(folder.Read("tokenizer.json"));
   for (Json& merge : json["model"]["merges"]) {
     merge = Cat(merge[0].get<std::string>(), " ", merge[1].get<std::string>());
   }
   folder.Write("tokenizer.json", json.dump(2, ' ', /*ensure_ascii=*/true));  // Sorts the keys.
-  ExpectUnchanged(folder, "qwen_style");
+  ExpectSameIdsAs(folder, "qwen_style");
 }
 
 TEST(TokenizerFiles, TheTemplateMayBeInTheConfigAndTheFileWins) {
-  const Folder folder("llama_style");
+  const TokenizerFolder folder("llama_style");
   Json config = Json::parse(folder.Read("tokenizer_config.json"));
   const auto expect_with = [&](const Json& chat_template) {
     config["chat_template"] = chat_template;
     folder.Write("tokenizer_config.json", config.dump());
-    ExpectUnchanged(folder, "llama_style");
+    ExpectSameIdsAs(folder, "llama_style");
   };
   expect_with("out of date");
   const std::string source = folder.Read("chat_template.jinja");
@@ -211,10 +191,10 @@ TEST(TokenizerFiles, TheTemplateMayBeInTheConfigAndTheFileWins) {
 }
 
 TEST(TokenizerFiles, NameSpecialTokensAsInTransformers) {
-  const Json cases = Data("edges")["special_tokens"];
+  const Json cases = ReadTokenizerData("edges")["special_tokens"];
   ASSERT_FALSE(cases.empty());
   for (const Json& row : cases) {
-    const Folder folder("llama_style");
+    const TokenizerFolder folder("llama_style");
     folder.Write("tokenizer_config.json", row["config"].dump());
     folder.Write("special_tokens_map.json", row["map"].dump());
     ASSERT_OK_AND_ASSIGN(const auto codec,
@@ -225,8 +205,8 @@ TEST(TokenizerFiles, NameSpecialTokensAsInTransformers) {
   }
 }
 
-TEST(TokenizerFiles, MayHaveABomAndCrlfAndBeLinks) {
-  const Folder folder("llama_style");
+TEST(TokenizerFiles, MayHaveAByteOrderMarkAndCrlfAndBeSymlinks) {
+  const TokenizerFolder folder("llama_style");
   for (const std::string file :
        {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}) {
     std::string text = folder.Read(file);
@@ -235,10 +215,10 @@ TEST(TokenizerFiles, MayHaveABomAndCrlfAndBeLinks) {
     std::filesystem::remove(folder.path() / file);
     std::filesystem::create_symlink("blob " + file, folder.path() / file);
   }
-  ExpectUnchanged(folder, "llama_style");
+  ExpectSameIdsAs(folder, "llama_style");
 }
 
-TEST(TokenizerFiles, WhatIsUnsupportedOrWrongIsNamed) {
+TEST(TokenizerFiles, ErrorsNameTheFileAndTheFault) {
   const std::vector<std::array<std::string_view, 3>> edits = {
       {R"("type":"BPE")", R"("type":"Unigram")", R"(expected BPE, found "Unigram")"},
       {R"("dropout":null)", R"("dropout":0.1)", "model.dropout"},
@@ -265,7 +245,7 @@ TEST(TokenizerFiles, WhatIsUnsupportedOrWrongIsNamed) {
       {"{", "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"},
   };
   for (const auto& [from, to, message] : edits) {
-    const Folder folder("llama_style");
+    const TokenizerFolder folder("llama_style");
     folder.Replace("tokenizer.json", from, to);
     const absl::Status status = folder.Load().status();
     EXPECT_TRUE(FailsWith(status, kInvalid, message));
@@ -274,7 +254,7 @@ TEST(TokenizerFiles, WhatIsUnsupportedOrWrongIsNamed) {
 }
 
 TEST(TokenizerFiles, OnlyTokenizerJsonIsNeeded) {
-  const Folder folder("qwen_style");
+  const TokenizerFolder folder("qwen_style");
   std::filesystem::remove(folder.path() / "tokenizer_config.json");
   std::filesystem::remove(folder.path() / "chat_template.jinja");
   ASSERT_OK_AND_ASSIGN(const auto codec, folder.Load());

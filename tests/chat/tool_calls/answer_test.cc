@@ -1,4 +1,5 @@
-// Answers under tools and schemas: what the grammar allows, and what the decoder makes of that.
+// Answers under tools and schemas: what the grammar allows, and how the decoder splits it into text
+// and calls.
 #include <algorithm>
 #include <array>
 #include <random>
@@ -19,14 +20,14 @@ const std::string kParis = R"({"name": "weather", "arguments": {"city": "Paris"}
 const std::string kTaggedParis = "<tool_call>\n" + kParis + "\n</tool_call>";
 const std::string kTaggedClock = R"(<tool_call>{"name":"clock","arguments":{}}</tool_call>)";
 const std::string kBareParis = R"({"name": "weather", "parameters": {"city": "Paris"}})";
-const std::string kReadParis = R"([weather {"city": "Paris"}])";
+const std::string kDecodedParis = R"([weather {"city": "Paris"}])";
 constexpr std::string_view kRefused = "refused";
 
-class Answers : public testing::TestWithParam<Marks> {
+class AnswerTest : public testing::TestWithParam<CallMarks> {
  protected:
-  void Use(std::string_view name, std::string_view source = "") {
+  void UseCodec(std::string_view name, std::string_view source = "") {
     cache_.reset();
-    codec_ = CodecFor(name, GetParam(), source);
+    codec_ = CodecWithTools(name, GetParam(), source);
     cache_ = std::make_unique<GrammarCache>(codec_->vocabulary(), Tokens{*codec_->eos_token()});
   }
 
@@ -36,19 +37,20 @@ class Answers : public testing::TestWithParam<Marks> {
     prompt.thinking = thinking_.value_or(prompt.thinking);
     return prompt;
   }
-  absl::StatusOr<std::optional<Matcher>> Start() {
+  absl::StatusOr<std::optional<Matcher>> StartMatcher() {
     return MatcherFor(rules(), NewPrompt(), codec_->vocabulary(), *cache_);
   }
 
-  // As the tokenizer would have it, with added tokens.
+  // Tokenizes `text` as usual, with added tokens but no BOS.
   Tokens Encode(std::string_view text) const {
     Tokens tokens = codec_->EncodePrompt(text).value().tokens;
     std::erase_if(tokens, [&](int32_t t) { return codec_->TokenBytes(t) == "<|begin_of_text|>"; });
     return tokens;
   }
 
-  // In ordinary tokens, each picked at random among those that fit.
-  Tokens Spell(std::string_view text) {
+  // Tokenizes `text` without added tokens (ids from 800 on), choosing at random among the tokens
+  // that fit.
+  Tokens EncodeAsOrdinaryTokens(std::string_view text) {
     Tokens tokens;
     while (!text.empty()) {
       Tokens fitting;
@@ -71,9 +73,10 @@ class Answers : public testing::TestWithParam<Marks> {
     return out;
   }
 
-  // "(reasoning)text[name arguments]...", or kRefused unless the grammar allows the whole answer.
+  // Returns kRefused unless the grammar allows the whole answer. Otherwise returns the decoded
+  // answer as "(reasoning)text[name arguments]...".
   std::string Read(const Tokens& tokens) {
-    Matcher matcher = Start().value().value();
+    Matcher matcher = StartMatcher().value().value();
     const auto accept = [&](int32_t token) { return matcher.Accept(token); };
     if (!std::ranges::all_of(tokens, accept) || !matcher.MayEnd()) return Cat(kRefused);
     const DecodedText out = Decode(tokens);
@@ -83,16 +86,17 @@ class Answers : public testing::TestWithParam<Marks> {
     return read;
   }
 
-  // The same, which must not depend on how the answer is split into tokens.
+  // Reads `answer` in several tokenizations, and expects the same result from all.
   std::string Read(const std::string& answer) {
     std::string read = Read(Encode(answer));
-    for (int i = 0; i < 3; ++i) EXPECT_EQ(Read(Spell(answer)), read) << answer;
+    for (int i = 0; i < 3; ++i) EXPECT_EQ(Read(EncodeAsOrdinaryTokens(answer)), read) << answer;
     return read;
   }
 
-  // Picks among the allowed tokens at random, and ends as soon as a coin says so.
-  Tokens Wander() {
-    Matcher matcher = Start().value().value();
+  // Picks among the allowed tokens at random. Wherever the answer may end, it does with probability
+  // 1/4.
+  Tokens RandomAllowedAnswer() {
+    Matcher matcher = StartMatcher().value().value();
     std::vector<uint32_t> mask((codec_->vocab_size() + 31) / 32);
     Tokens tokens;
     while (!matcher.MayEnd() || random_() % 4 != 0) {
@@ -122,72 +126,74 @@ class Answers : public testing::TestWithParam<Marks> {
   std::mt19937 random_{1};
 };
 
-TEST_P(Answers, TaggedCallsAreTakenOutOfTheText) {
-  Use("tagged");
-  EXPECT_EQ(Read(kTaggedParis), kReadParis);
+TEST_P(AnswerTest, TaggedCallsAreTakenOutOfTheText) {
+  UseCodec("tagged");
+  EXPECT_EQ(Read(kTaggedParis), kDecodedParis);
   EXPECT_EQ(Read("Let me see.\n\n" + kTaggedParis + "\n" + kTaggedClock + "\n"),
-            "Let me see." + kReadParis + "[clock {}]");
+            "Let me see." + kDecodedParis + "[clock {}]");
   EXPECT_EQ(Read("a<" + kTaggedClock + " b"), "a< b[clock {}]");
   for (const std::string& text : {std::string(""), std::string(" 1 < 2 <tool_cal\n"), kParis}) {
     EXPECT_EQ(Read(text), text);
   }
 }
 
-TEST_P(Answers, BareCallsAreTakenOutOfTheText) {
-  Use("bare");
-  EXPECT_EQ(Read(kBareParis), kReadParis);
-  EXPECT_EQ(Read("<|python_tag|>" + kBareParis + "\n"), kReadParis);
-  EXPECT_EQ(Read("I will ask: " + kBareParis), "I will ask:" + kReadParis);
-  EXPECT_EQ(Read(R"({"type": "function", )" + kBareParis.substr(1)), kReadParis);
+TEST_P(AnswerTest, BareCallsAreTakenOutOfTheText) {
+  UseCodec("bare");
+  EXPECT_EQ(Read(kBareParis), kDecodedParis);
+  EXPECT_EQ(Read("<|python_tag|>" + kBareParis + "\n"), kDecodedParis);
+  EXPECT_EQ(Read("I will ask: " + kBareParis), "I will ask:" + kDecodedParis);
+  EXPECT_EQ(Read(R"({"type": "function", )" + kBareParis.substr(1)), kDecodedParis);
   EXPECT_EQ(Read("{\n    \"name\": \"clock\",\n    \"parameters\": {}\n}"), "[clock {}]");
   for (const std::string text : {R"({"name": "Alice"})", R"({"name": "weatherman"})", "f() {"}) {
     EXPECT_EQ(Read(text), text);
   }
 }
 
-TEST_P(Answers, HaveSeveralCallsOnlyIfTheTemplateTakesThemBack) {
+TEST_P(AnswerTest, SeveralCallsAreAllowedOnlyIfTheTemplateCanRenderThem) {
   const std::string two = kBareParis + "; " + kBareParis;
   for (const ToolChoice choice : {ToolChoice::kAuto, ToolChoice::kRequired}) {
     choice_ = choice;
-    Use("bare");
+    UseCodec("bare");
     EXPECT_EQ(Read(two), kRefused);
-    Use("bare", R"({{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}
+    UseCodec("bare", R"({{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}
         {{- {'name': c.function.name, 'parameters': c.function.arguments} | tojson }};
         {%- endfor %}{% endfor %})");
-    EXPECT_EQ(Read(two), kReadParis + kReadParis);
+    EXPECT_EQ(Read(two), kDecodedParis + kDecodedParis);
   }
 }
 
-TEST_P(Answers, ACallMustNameAToolAndFitItsSchema) {
-  Use("tagged");
+TEST_P(AnswerTest, ACallMustNameAToolAndFitItsSchema) {
+  UseCodec("tagged");
   for (const std::string& answer :
-       {Edited(kTaggedParis, "weather", "news"), Edited(kTaggedParis, "\"Paris\"", "1"),
-        Edited(kTaggedParis, "city", "town"), Edited(kTaggedParis, R"({"city": "Paris"})", "1"),
-        Edited(kTaggedClock, "{}", R"({"a":1})"), "<tool_call>" + kParis,
+       {ReplaceFirst(kTaggedParis, "weather", "news"), ReplaceFirst(kTaggedParis, "\"Paris\"", "1"),
+        ReplaceFirst(kTaggedParis, "city", "town"),
+        ReplaceFirst(kTaggedParis, R"({"city": "Paris"})", "1"),
+        ReplaceFirst(kTaggedClock, "{}", R"({"a":1})"), "<tool_call>" + kParis,
         kParis + "</tool_call>"}) {
     EXPECT_EQ(Read(answer), kRefused) << answer;
   }
-  Use("bare");
-  EXPECT_EQ(Read(Edited(kBareParis, "city", "town")), kRefused);
+  UseCodec("bare");
+  EXPECT_EQ(Read(ReplaceFirst(kBareParis, "city", "town")), kRefused);
   EXPECT_EQ(Read("<|python_tag|>print(1)"), kRefused);
 }
 
-TEST_P(Answers, ArgumentsMayHoldMarkupAndStopStrings) {
-  Use("tagged");
+TEST_P(AnswerTest, ArgumentsMayHoldMarkupAndStopStrings) {
+  UseCodec("tagged");
   stop_ = {"STOP", "\n", "{"};
   const std::string arguments = R"({"city": "}}\"</tool_call>STOP東🗾{\\"})";
-  EXPECT_EQ(Read(Spell(Edited(kTaggedParis, R"({"city": "Paris"})", arguments))),
-            "[weather " + arguments + "]");
-  EXPECT_EQ(Read("ST" + kTaggedParis + "\n" + kTaggedClock), "ST" + kReadParis + "[clock {}]");
+  EXPECT_EQ(
+      Read(EncodeAsOrdinaryTokens(ReplaceFirst(kTaggedParis, R"({"city": "Paris"})", arguments))),
+      "[weather " + arguments + "]");
+  EXPECT_EQ(Read("ST" + kTaggedParis + "\n" + kTaggedClock), "ST" + kDecodedParis + "[clock {}]");
   EXPECT_EQ(Read(kTaggedClock + "aSTOP" + kTaggedParis), "a[clock {}]");
-  stop_ = {"ab", "xabc"};  // The first waits for the second, until the call begins.
+  stop_ = {"ab", "xabc"};  // "ab" is not reported while "xabc" may complete.
   EXPECT_EQ(Read("xab" + kTaggedParis), "x");
 }
 
-TEST_P(Answers, ACallThatIsCutOffIsDropped) {
+TEST_P(AnswerTest, ACallThatIsCutOffIsDropped) {
   for (const auto& [name, call] : {std::pair("tagged", kTaggedParis), {"bare", kBareParis}}) {
-    Use(name);
-    for (Tokens tokens : {Encode("Hi" + call), Spell("Hi" + call)}) {
+    UseCodec(name);
+    for (Tokens tokens : {Encode("Hi" + call), EncodeAsOrdinaryTokens("Hi" + call)}) {
       EXPECT_EQ(Decode(tokens, AnswerEnd::kCutOff).tool_calls.size(), 1);
       for (tokens.pop_back(); tokens.size() >= 2; tokens.pop_back()) {
         const DecodedText out = Decode(tokens, AnswerEnd::kCutOff);
@@ -199,23 +205,23 @@ TEST_P(Answers, ACallThatIsCutOffIsDropped) {
   }
 }
 
-TEST_P(Answers, NoneAllowsNeitherCallsNorTheirMarkup) {
+TEST_P(AnswerTest, ToolChoiceNoneAllowsNeitherCallsNorTheirMarkup) {
   choice_ = ToolChoice::kNone;
-  Use("tagged");
+  UseCodec("tagged");
   for (const std::string& answer : {kTaggedParis, "So " + kTaggedParis, kParis + "</tool_call>"}) {
     EXPECT_EQ(Read(answer), kRefused) << answer;
   }
-  Use("bare");
+  UseCodec("bare");
   for (const std::string answer :
        {kBareParis.c_str(), "So <|python_tag|>", R"(So {"name":"clock")"}) {
     EXPECT_EQ(Read(answer), kRefused) << answer;
   }
 }
 
-TEST_P(Answers, NoneAllowsAllThatWouldNotBeReadAsACall) {
+TEST_P(AnswerTest, ToolChoiceNoneAllowsAllThatWouldNotBeReadAsACall) {
   choice_ = ToolChoice::kNone;
   for (const char* name : {"bare", "tagged"}) {
-    Use(name);
+    UseCodec(name);
     for (const std::string text : {"<!DOCTYPE html>", " <toolbar/>", R"({"name": "Alice"})"}) {
       EXPECT_EQ(Read(text), text);
     }
@@ -223,55 +229,58 @@ TEST_P(Answers, NoneAllowsAllThatWouldNotBeReadAsACall) {
   EXPECT_EQ(Read(kParis), kParis);
 }
 
-TEST_P(Answers, RequiredAllowsOnlyCalls) {
+TEST_P(AnswerTest, ToolChoiceRequiredAllowsOnlyCalls) {
   choice_ = ToolChoice::kRequired;
-  Use("tagged");
-  EXPECT_EQ(Read(kTaggedClock + "\n" + kTaggedParis), "[clock {}]" + kReadParis);
+  UseCodec("tagged");
+  EXPECT_EQ(Read(kTaggedClock + "\n" + kTaggedParis), "[clock {}]" + kDecodedParis);
   for (const std::string& answer : {std::string(""), "Hi" + kTaggedClock, kTaggedClock + "Hi"}) {
     EXPECT_EQ(Read(answer), kRefused) << answer;
   }
   tool_name_ = "weather";
-  EXPECT_EQ(Read(kTaggedParis), kReadParis);
+  EXPECT_EQ(Read(kTaggedParis), kDecodedParis);
   EXPECT_EQ(Read(kTaggedClock), kRefused);
   EXPECT_EQ(Read(kTaggedParis + kTaggedParis), kRefused);
 }
 
-TEST_P(Answers, WithASchemaTooAreADocumentOrCalls) {
+TEST_P(AnswerTest, ToolsAndASchemaAllowADocumentOrCalls) {
   schema_ = R"({"type": "object", "properties": {"name": {"type": "string"}, "age": {"type":
       "integer"}}, "required": ["name", "age"], "additionalProperties": false})";
-  const std::string namesake = R"({"name": "weather", "age": 3})";
+  const std::string looks_like_a_call = R"({"name": "weather", "age": 3})";
   const std::string quoting = R"({"name": "<tool_call><|python_tag|>", "age": 3})";
   for (const auto& [name, call] : {std::pair("tagged", kTaggedParis), {"bare", kBareParis}}) {
-    Use(name);
+    UseCodec(name);
     for (const ToolChoice choice : {ToolChoice::kAuto, ToolChoice::kNone, ToolChoice::kRequired}) {
       choice_ = choice;
-      EXPECT_EQ(Read(call), choice == ToolChoice::kNone ? kRefused : kReadParis);
-      EXPECT_EQ(Read(namesake), choice == ToolChoice::kRequired ? kRefused : namesake);
-      EXPECT_EQ(Read(Spell(quoting)), choice == ToolChoice::kRequired ? kRefused : quoting);
+      EXPECT_EQ(Read(call), choice == ToolChoice::kNone ? kRefused : kDecodedParis);
+      EXPECT_EQ(Read(looks_like_a_call),
+                choice == ToolChoice::kRequired ? kRefused : looks_like_a_call);
+      EXPECT_EQ(Read(EncodeAsOrdinaryTokens(quoting)),
+                choice == ToolChoice::kRequired ? kRefused : quoting);
       EXPECT_EQ(Read("Hi"), kRefused);
     }
   }
 }
 
-TEST_P(Answers, ThinkingIsFreeWhoeverOpensIt) {
+TEST_P(AnswerTest, ThinkingIsUnconstrainedWhetherTheModelOrTheTemplateOpensIt) {
   const std::string thought = "Say <tool_call> or {\"name\": \"clock\"?";
   choice_ = ToolChoice::kRequired;
-  // Only the first of these has tokens for the marks of thinking.
+  // Only "tagged" has tokens for the thinking marks.
   for (const auto& [name, call] : {std::pair("tagged", kTaggedParis), {"bare", kBareParis}}) {
-    Use(name);
+    UseCodec(name);
     const auto read = [&](std::string_view open, std::string_view answer) {
       Tokens tokens = Encode(open);
-      for (const Tokens& more : {Spell(thought), Encode(Cat("\n</think>\n\n", answer))}) {
+      for (const Tokens& more :
+           {EncodeAsOrdinaryTokens(thought), Encode(Cat("\n</think>\n\n", answer))}) {
         tokens.insert(tokens.end(), more.begin(), more.end());
       }
       return Read(tokens);
     };
     thinking_ = ThinkingBlock::kMayOpen;
-    EXPECT_EQ(read("<think>\n", call), Cat("(", thought, ")", kReadParis));
+    EXPECT_EQ(read("<think>\n", call), Cat("(", thought, ")", kDecodedParis));
     EXPECT_EQ(read("<think>\n", "Hi"), kRefused);
-    EXPECT_EQ(Read(call), kReadParis);
+    EXPECT_EQ(Read(call), kDecodedParis);
     thinking_ = ThinkingBlock::kOpen;
-    EXPECT_EQ(read("", call), Cat("(", thought, ")", kReadParis));
+    EXPECT_EQ(read("", call), Cat("(", thought, ")", kDecodedParis));
     thinking_ = ThinkingBlock::kNone;
     EXPECT_EQ(read("<think>\n", call), kRefused);
   }
@@ -283,43 +292,44 @@ TEST_P(Answers, ThinkingIsFreeWhoeverOpensIt) {
   EXPECT_EQ(Read("Hm.\n</think>\n\nx"), kRefused);
 }
 
-TEST_P(Answers, ACallEndsTheThinking) {
-  Use("tagged");
+TEST_P(AnswerTest, ACallEndsTheThinking) {
+  UseCodec("tagged");
   thinking_ = ThinkingBlock::kMayOpen;
   const auto read = [&](const std::string& rest) { return Read(Encode("<think>\nHm.\n" + rest)); };
   for (const ToolChoice choice : {ToolChoice::kRequired, ToolChoice::kAuto}) {
     choice_ = choice;
-    EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kReadParis);
-    EXPECT_EQ(read(Edited(kTaggedParis, "\n", " ")), "(Hm.)" + kReadParis);
-    EXPECT_EQ(read(Cat(kTaggedClock, "\n", kTaggedParis)), "(Hm.)[clock {}]" + kReadParis);
+    EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kDecodedParis);
+    EXPECT_EQ(read(ReplaceFirst(kTaggedParis, "\n", " ")), "(Hm.)" + kDecodedParis);
+    EXPECT_EQ(read(Cat(kTaggedClock, "\n", kTaggedParis)), "(Hm.)[clock {}]" + kDecodedParis);
     EXPECT_EQ(read("In <tool_call> tags.</think>" + kTaggedClock),
               "(Hm.\nIn <tool_call> tags.)[clock {}]");
     EXPECT_EQ(read("<tool_call></think>" + kTaggedClock), "(Hm.\n<tool_call>)[clock {}]");
-    // From its start, the call is bound as any other is.
-    const std::string unknown = Edited(kTaggedParis, "weather", "news");
+    // A call that starts inside the thinking block is constrained like any other.
+    const std::string unknown = ReplaceFirst(kTaggedParis, "weather", "news");
     EXPECT_EQ(read(unknown), kRefused);
     EXPECT_EQ(read(Cat(unknown, "</think>", kTaggedClock)), kRefused);
   }
   EXPECT_EQ(read(kTaggedClock + "\n</think>\n\n"), "(Hm.)[clock {}]");
   schema_ = R"({"type": "integer"})";
-  EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kReadParis);
+  EXPECT_EQ(read(kTaggedParis), "(Hm.)" + kDecodedParis);
   choice_ = ToolChoice::kNone;
   EXPECT_EQ(read("<tool_call>\n</think>1"),
-            GetParam() == Marks::kSpecial ? "(Hm.)1" : "(Hm.\n<tool_call>)1");
+            GetParam() == CallMarks::kSpecial ? "(Hm.)1" : "(Hm.\n<tool_call>)1");
 }
 
-// Whichever way an answer wanders through marks and cues, the two agree on where its call is.
-TEST_P(Answers, TheGrammarAndTheDecoderEndTheThinkingAtTheSamePlace) {
+// Random mixes of marks and white space precede a call. In every answer that the grammar allows,
+// the decoder must find that call.
+TEST_P(AnswerTest, TheGrammarAndTheDecoderEndTheThinkingAtTheSamePlace) {
   choice_ = ToolChoice::kRequired;
   thinking_ = ThinkingBlock::kOpen;
   for (const auto& [name, open, rest] :
        {std::array<std::string, 3>{"tagged", "<tool_call>", kParis + "</tool_call>"},
         {"bare", "<|python_tag|>", kBareParis}}) {
-    Use(name);
-    const std::vector<Tokens> pieces = {Encode(open),          Spell(open), Encode("</think>"),
-                                        Encode("\n"),          Encode(" "), Encode("<"),
-                                        Encode("<|im_start|>")};
-    int whole = 0;
+    UseCodec(name);
+    const std::vector<Tokens> pieces = {
+        Encode(open), EncodeAsOrdinaryTokens(open), Encode("</think>"), Encode("\n"), Encode(" "),
+        Encode("<"),  Encode("<|im_start|>")};
+    int allowed_answers = 0;
     for (int trial = 0; trial < 300; ++trial) {
       Tokens tokens;
       for (int i = 0; i <= 3; ++i) {
@@ -328,21 +338,21 @@ TEST_P(Answers, TheGrammarAndTheDecoderEndTheThinkingAtTheSamePlace) {
       }
       const std::string read = Read(tokens);
       if (read == kRefused) continue;
-      ++whole;
-      EXPECT_TRUE(read.ends_with(kReadParis)) << read;
+      ++allowed_answers;
+      EXPECT_TRUE(read.ends_with(kDecodedParis)) << read;
     }
-    EXPECT_GT(whole, 10);
+    EXPECT_GT(allowed_answers, 10);
   }
 }
 
-TEST_P(Answers, WhateverTheGrammarAllowsIsReadAsValidCalls) {
+TEST_P(AnswerTest, WhateverTheGrammarAllowsIsReadAsValidCalls) {
   choice_ = ToolChoice::kRequired;
   thinking_ = ThinkingBlock::kNone;
   for (const char* name : {"tagged", "bare"}) {
-    Use(name);
+    UseCodec(name);
     std::set<std::string> called;
     for (int i = 0; i < 40; ++i) {
-      const DecodedText out = Decode(Wander());
+      const DecodedText out = Decode(RandomAllowedAnswer());
       EXPECT_EQ(out.text, "");
       EXPECT_FALSE(out.tool_calls.empty());
       for (const ToolCall& call : out.tool_calls) {
@@ -356,8 +366,8 @@ TEST_P(Answers, WhateverTheGrammarAllowsIsReadAsValidCalls) {
   }
 }
 
-TEST_P(Answers, IdsAreUniqueInTheConversationAndRepeatWithTheSeed) {
-  Use("tagged");
+TEST_P(AnswerTest, IdsAreUniqueInTheConversationAndRepeatWithTheSeed) {
+  UseCodec("tagged");
   const Tokens twice = Encode(kTaggedClock + kTaggedClock);
   std::set<std::string> ids;
   for (int turn = 0; turn < 10; ++turn) {
@@ -374,10 +384,10 @@ TEST_P(Answers, IdsAreUniqueInTheConversationAndRepeatWithTheSeed) {
   EXPECT_EQ(ids.size(), 22);
 }
 
-TEST_P(Answers, FaultyRulesAreRefusedByField) {
-  Use("tagged");
+TEST_P(AnswerTest, FaultyRulesAreRefusedByField) {
+  UseCodec("tagged");
   const auto fails = [&](std::string_view message) {
-    return FailsWith(Start(), absl::StatusCode::kInvalidArgument, message);
+    return FailsWith(StartMatcher(), absl::StatusCode::kInvalidArgument, message);
   };
   tool_name_ = "news";
   EXPECT_TRUE(fails("tool_name needs tool_choice TOOL_CHOICE_REQUIRED"));
@@ -395,46 +405,49 @@ TEST_P(Answers, FaultyRulesAreRefusedByField) {
   EXPECT_TRUE(fails("there are no tools"));
   schema_.clear();
   choice_ = ToolChoice::kNone;
-  EXPECT_FALSE(Start().value().has_value());
+  EXPECT_FALSE(StartMatcher().value().has_value());
 }
 
-TEST_P(Answers, AKeywordThatCannotBeEnforcedRefusesOnlyAStrictToolOrASchema) {
-  Use("tagged");
+TEST_P(AnswerTest, AKeywordThatCannotBeEnforcedRefusesOnlyAStrictToolOrASchema) {
+  UseCodec("tagged");
   for (const auto& [parameters, path] :
        {std::pair(R"({"properties": {"city": {"type": "string", "pattern": "(a)\\1"}}})",
                   "#/properties/city/pattern"),
         {R"({"properties": {"city": {"type": "string"}}, "required": null})", "#/required"}}) {
     tools_[0] = {"weather", "", parameters};
-    EXPECT_EQ(Read(kTaggedParis), kReadParis);
-    EXPECT_EQ(Read(Edited(kTaggedParis, "\"Paris\"", "1")), kRefused);
-    const Matcher matcher = Start().value().value();
+    EXPECT_EQ(Read(kTaggedParis), kDecodedParis);
+    EXPECT_EQ(Read(ReplaceFirst(kTaggedParis, "\"Paris\"", "1")), kRefused);
+    const Matcher matcher = StartMatcher().value().value();
     EXPECT_TRUE(std::ranges::equal(matcher.Unchecked("weather"), std::array{path}));
     EXPECT_TRUE(matcher.Unchecked("clock").empty());
     schema_ = parameters;
-    EXPECT_TRUE(FailsWith(Start(), absl::StatusCode::kInvalidArgument, "json_schema: "));
+    EXPECT_TRUE(FailsWith(StartMatcher(), absl::StatusCode::kInvalidArgument, "json_schema: "));
     schema_.clear();
     tools_[0].strict = true;
-    EXPECT_TRUE(FailsWith(Start(), absl::StatusCode::kInvalidArgument, "tools[0].parameters: "));
+    EXPECT_TRUE(
+        FailsWith(StartMatcher(), absl::StatusCode::kInvalidArgument, "tools[0].parameters: "));
   }
 }
 
-TEST_P(Answers, TheMostToolsWithTheLongestNamesAreWithinTheLimits) {
+TEST_P(AnswerTest, TheMostToolsWithTheLongestNamesAreWithinTheLimits) {
   const Tool weather = tools_[0];
   tools_.clear();
   for (int i = 100; i < 228; ++i)
     tools_.push_back({Cat(i, Repeat("n", 125)), "", weather.parameters});
-  Use("bare");
-  EXPECT_EQ(Read(Encode(Edited(kBareParis, "weather", tools_[77].name))),
-            Edited(kReadParis, "weather", tools_[77].name));
+  UseCodec("bare");
+  EXPECT_EQ(Read(Encode(ReplaceFirst(kBareParis, "weather", tools_[77].name))),
+            ReplaceFirst(kDecodedParis, "weather", tools_[77].name));
 }
 
-std::string NameOf(const testing::TestParamInfo<Marks>& info) {
+std::string NameOf(const testing::TestParamInfo<CallMarks>& info) {
   constexpr std::array kNames = {"spelled", "added", "special"};
   return kNames[static_cast<int>(info.param)];
 }
 
-INSTANTIATE_TEST_SUITE_P(Marks, Answers,
-                         testing::Values(Marks::kSpelled, Marks::kAdded, Marks::kSpecial), NameOf);
+INSTANTIATE_TEST_SUITE_P(CallMarks, AnswerTest,
+                         testing::Values(CallMarks::kSpelled, CallMarks::kAdded,
+                                         CallMarks::kSpecial),
+                         NameOf);
 
 }  // namespace
 }  // namespace reprise

@@ -89,8 +89,8 @@ def as_message(turn):
     return {key: value for key, value in fields.items() if value or key == "content"}
 
 
-def with_words_before_calls(conversation):
-    """The bare template would leave out the words beside a call."""
+def split_content_from_calls(conversation):
+    """As Reprise does, since the bare template omits the content beside a call."""
     messages = []
     for turn in conversation["messages"]:
         if turn.get("tool_calls") and turn["content"]:
@@ -117,11 +117,11 @@ def main():
         ("bare", "llama_style", CONVERSATIONS[:-1]),
     ):
         tokenizer = PreTrainedTokenizerFast.from_pretrained(
-            HERE.parent / "text/data" / style
+            HERE.parents[1] / "tokenizer/data" / style
         )
         template = (HERE / f"data/{name}.jinja").read_text("utf-8")
         for each in conversations:
-            shown = with_words_before_calls(each) if name == "bare" else each
+            shown = split_content_from_calls(each) if name == "bare" else each
             case = {"template": name, "ids": ids(tokenizer, template, shown)} | each
             cases.append(json.dumps(case, separators=(",", ":")))
     (HERE / "data/prompts.json").write_text('{"cases":[\n' + ",\n".join(cases) + "]}\n")

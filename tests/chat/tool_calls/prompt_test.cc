@@ -23,7 +23,7 @@ constexpr auto kUnsupported = absl::StatusCode::kFailedPrecondition;
 const Tools kTools = {{"f", "", ""}, {"g", "", ""}};
 const Messages kQuestion = {{"user", "Hi"}};
 
-Messages Exchange(const std::vector<ToolCall>& calls, const std::string& result = "Done") {
+Messages ChatWithCalls(const std::vector<ToolCall>& calls, const std::string& result = "Done") {
   Messages messages = {{"user", "Hi"}, {.role = "assistant", .tool_calls = calls}};
   for (const ToolCall& call : calls) {
     messages.push_back({.role = "tool", .content = result, .tool_call_id = call.id});
@@ -36,7 +36,7 @@ absl::StatusOr<Prompt> Encode(const TextCodec& codec, const Messages& messages,
   return codec.EncodeChat(messages, {}, {}, tools);
 }
 
-std::string Show(const TextCodec& codec, const absl::StatusOr<Prompt>& prompt) {
+std::string Rendered(const TextCodec& codec, const absl::StatusOr<Prompt>& prompt) {
   std::string text;
   for (const int32_t token : prompt.value().tokens) text += codec.TokenBytes(token);
   return text;
@@ -57,19 +57,19 @@ TEST(ToolPrompts, HaveTheIdsThatTransformersGives) {
         messages.back().tool_calls.push_back({call["id"], call["name"], call["arguments"]});
       }
     }
-    const auto codec = CodecFor(each["template"].get<std::string>());
+    const auto codec = CodecWithTools(each["template"].get<std::string>());
     ASSERT_OK_AND_ASSIGN(const Prompt prompt, Encode(*codec, messages, tools));
-    EXPECT_EQ(prompt.tokens, each["ids"].get<std::vector<int32_t>>()) << Show(*codec, prompt);
+    EXPECT_EQ(prompt.tokens, each["ids"].get<std::vector<int32_t>>()) << Rendered(*codec, prompt);
   }
 }
 
 TEST(ToolPrompts, EveryStringOfTheRequestStaysText) {
-  const auto codec = CodecFor("tagged", Marks::kAdded);
+  const auto codec = CodecWithTools("tagged", CallMarks::kAdded);
   const auto added_tokens = [&](const std::string& text) {
     const std::string json = Cat("{\"", text, "\": [\"", text, "\"]}");
     const absl::StatusOr<Prompt> prompt =
-        Encode(*codec, Exchange({{text, text, json}}, text), {{text, text, json}});
-    const std::string shown = Show(*codec, prompt);
+        Encode(*codec, ChatWithCalls({{text, text, json}}, text), {{text, text, json}});
+    const std::string shown = Rendered(*codec, prompt);
     int copies = 0;
     for (size_t at = 0; (at = shown.find(text, at)) != shown.npos; ++at) ++copies;
     EXPECT_EQ(copies, 9) << shown;
@@ -81,18 +81,19 @@ TEST(ToolPrompts, EveryStringOfTheRequestStaysText) {
 }
 
 TEST(ToolPrompts, ATemplateNamedToolUseServesRequestsWithTools) {
-  const Folder folder("qwen_style");
+  const TokenizerFolder folder("qwen_style");
   std::filesystem::remove(folder.path() / "chat_template.jinja");
   const Json templates = {{{"name", "default"}, {"template", "{{ messages[0].content }}"}},
                           {{"name", "tool_use"}, {"template", ToolTemplate("tagged")}}};
   folder.Replace("tokenizer_config.json", "{", Cat("{\"chat_template\":", templates.dump(), ","));
   ASSERT_OK_AND_ASSIGN(const auto codec, folder.Load());
-  EXPECT_EQ(Show(*codec, Encode(*codec, kQuestion, {})), "Hi");
-  EXPECT_TRUE(Show(*codec, Encode(*codec, kQuestion)).starts_with("<|im_start|>system\nYou can"));
+  EXPECT_EQ(Rendered(*codec, Encode(*codec, kQuestion, {})), "Hi");
+  EXPECT_TRUE(
+      Rendered(*codec, Encode(*codec, kQuestion)).starts_with("<|im_start|>system\nYou can"));
 }
 
 TEST(ToolPrompts, ATemplateForToolsMayHaveAFileOrAGgufKeyOfItsOwn) {
-  const Folder folder("qwen_style");
+  const TokenizerFolder folder("qwen_style");
   std::filesystem::create_directory(folder.path() / "additional_chat_templates");
   folder.Write("additional_chat_templates/tool_use.jinja", ToolTemplate("tagged"));
   const std::string plain = "{{ messages[0].content }}";
@@ -103,24 +104,26 @@ TEST(ToolPrompts, ATemplateForToolsMayHaveAFileOrAGgufKeyOfItsOwn) {
                          .tool_template = ToolTemplate("tagged")};
   for (char letter = 'A'; letter <= 'z'; ++letter) gguf.tokens.emplace_back(1, letter);
   for (const auto& codec : {folder.Load().value(), TextCodec::FromGguf(gguf).value()}) {
-    EXPECT_EQ(Show(*codec, Encode(*codec, kQuestion, {})), "Hi");
-    EXPECT_NE(Show(*codec, Encode(*codec, kQuestion)).find("tool_call"), std::string::npos);
+    EXPECT_EQ(Rendered(*codec, Encode(*codec, kQuestion, {})), "Hi");
+    EXPECT_NE(Rendered(*codec, Encode(*codec, kQuestion)).find("tool_call"), std::string::npos);
   }
   EXPECT_TRUE(FailsWith(Encode(*TextCodec::Load(folder.path(), plain).value(), kQuestion),
                         kUnsupported, "has no tools"));
 }
 
 TEST(ToolPrompts, EmptyArgumentsAreAnEmptyObject) {
-  const auto codec = CodecFor("tagged");
+  const auto codec = CodecWithTools("tagged");
   for (const char* arguments : {"", " \n"}) {
-    const std::string shown = Show(*codec, Encode(*codec, Exchange({{"1", "f", arguments}})));
+    const std::string shown =
+        Rendered(*codec, Encode(*codec, ChatWithCalls({{"1", "f", arguments}})));
     EXPECT_NE(shown.find(R"({"name": "f", "arguments": {}})"), std::string::npos) << shown;
   }
 }
 
 TEST(ToolPrompts, TheBuiltInTemplateTakesTools) {
   ASSERT_OK_AND_ASSIGN(const auto codec, TextCodec::BuiltIn(258));
-  EXPECT_EQ(Show(*codec, Encode(*codec, Exchange({{"1", "f", R"({"a":1})"}}), {{"f", "F", "{}"}})),
+  EXPECT_EQ(Rendered(*codec,
+                     Encode(*codec, ChatWithCalls({{"1", "f", R"({"a":1})"}}), {{"f", "F", "{}"}})),
             "<|im_start|>system\nYou may call these tools, each in a <tool_call> block:\n"
             R"({"name": "f", "description": "F", "parameters": {}})"
             "\n<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<tool_call>\n"
@@ -132,49 +135,50 @@ TEST(ToolPrompts, ATemplateWithoutToolsOrWithAnUnknownFormatRefusesOnlyTools) {
   const std::string tagged = ToolTemplate("tagged");
   const std::vector<std::pair<std::string, std::string_view>> cases = {
       {"{% for m in messages %}{{ m.content }}{% endfor %}", "template has no tools"},
-      {Edited(tagged, "'<tool_call>\\n{", "'[CALL]{"), "Qwen's <tool_call> blocks"},
-      {Edited(tagged, "call.function.arguments | tojson", "'<key>'"), "format"},
-      {Edited(ToolTemplate("bare"), "+ {'name'", "+ '<call>' + {'name'"), "format"},
-      {Edited(tagged, "tool | tojson", "tool | pprint"), "unsupported filter `pprint`"}};
+      {ReplaceFirst(tagged, "'<tool_call>\\n{", "'[CALL]{"), "Qwen's <tool_call> blocks"},
+      {ReplaceFirst(tagged, "call.function.arguments | tojson", "'<key>'"), "format"},
+      {ReplaceFirst(ToolTemplate("bare"), "+ {'name'", "+ '<call>' + {'name'"), "format"},
+      {ReplaceFirst(tagged, "tool | tojson", "tool | pprint"), "unsupported filter `pprint`"}};
   for (const auto& [source, message] : cases) {
-    const auto codec = CodecFor("bare", Marks::kSpelled, source);
+    const auto codec = CodecWithTools("bare", CallMarks::kSpelled, source);
     EXPECT_TRUE(FailsWith(Encode(*codec, kQuestion), kUnsupported, message)) << source;
     EXPECT_OK(Encode(*codec, kQuestion, {}));
   }
 }
 
 TEST(ToolPrompts, WhatTheTemplateWouldLeaveOutIsRefused) {
-  const Messages messages = Exchange({{"1", "f", "{}"}, {"2", "f", "{}"}});
+  const Messages messages = ChatWithCalls({{"1", "f", "{}"}, {"2", "f", "{}"}});
   const std::vector<std::array<std::string_view, 3>> cases = {
       {"in tools", "in tools[:1]", "leaves out tools[1]"},
       {"in turn.tool_calls", "in (turn.tool_calls or [])[:1]", "messages[1].tool_calls[1]"},
       {"in messages", "in messages if turn.tool_call_id != '2'", "messages[3], a result"}};
   for (const auto& [from, to, message] : cases) {
-    const auto codec = CodecFor("tagged", Marks::kAdded, Edited(ToolTemplate("tagged"), from, to));
+    const auto codec =
+        CodecWithTools("tagged", CallMarks::kAdded, ReplaceFirst(ToolTemplate("tagged"), from, to));
     EXPECT_TRUE(FailsWith(Encode(*codec, messages), kUnsupported, message)) << to;
   }
-  ASSERT_OK_AND_ASSIGN(const auto no_tools, TextCodec::Load(DataPath("qwen_style")));
+  ASSERT_OK_AND_ASSIGN(const auto no_tools, TextCodec::Load(TokenizerDataPath("qwen_style")));
   EXPECT_TRUE(FailsWith(Encode(*no_tools, messages, {}), kUnsupported, "tool_calls[0]"));
-  EXPECT_TRUE(FailsWith(Encode(*CodecFor("bare"), messages), kInvalid, "one call at a time"));
+  EXPECT_TRUE(FailsWith(Encode(*CodecWithTools("bare"), messages), kInvalid, "one call at a time"));
 }
 
-TEST(ToolPrompts, TheWordsBesideACallAreShownOrRefused) {
-  Messages messages = Exchange({{"1", "f", "{}"}});
+TEST(ToolPrompts, ContentBesideACallIsRenderedOrRefused) {
+  Messages messages = ChatWithCalls({{"1", "f", "{}"}});
   messages[1].content = "Let me see.";
-  const auto codec = CodecFor("bare");
-  const std::string shown = Show(*codec, Encode(*codec, messages));
+  const auto codec = CodecWithTools("bare");
+  const std::string shown = Rendered(*codec, Encode(*codec, messages));
   EXPECT_LT(shown.find("Let me see."), shown.rfind(R"({"name": "f")")) << shown;
 
-  const std::string alternating = Edited(ToolTemplate("bare"), "{%- if 'tool_calls'", R"(
+  const std::string alternating = ReplaceFirst(ToolTemplate("bare"), "{%- if 'tool_calls'", R"(
       {%- if not loop.first and turn.role == loop.previtem.role %}
           {{- raise_exception('roles must alternate') }}
       {%- endif %}{%- if 'tool_calls')");
-  EXPECT_TRUE(FailsWith(Encode(*CodecFor("bare", Marks::kSpelled, alternating), messages),
+  EXPECT_TRUE(FailsWith(Encode(*CodecWithTools("bare", CallMarks::kSpelled, alternating), messages),
                         kUnsupported, "leaves out messages[1], from the assistant"));
 }
 
 TEST(ToolPrompts, AMalformedToolIsRefusedByName) {
-  const auto codec = CodecFor("tagged");
+  const auto codec = CodecWithTools("tagged");
   const std::vector<std::pair<Tools, std::string_view>> cases = {
       {Tools(129), "tools has 129 entries; the limit is 128"},
       {{{"f"}, {""}}, "tools[1].name has 0 bytes; it must have 1 to 128"},
@@ -197,13 +201,14 @@ TEST(ToolPrompts, AMalformedToolIsRefusedByName) {
 }
 
 TEST(ToolPrompts, AMalformedCallIsRefusedByName) {
-  const auto codec = CodecFor("tagged");
+  const auto codec = CodecWithTools("tagged");
   const std::vector<std::pair<Messages, std::string_view>> cases = {
-      {Exchange({{"1", "f", "[]"}}), "messages[1].tool_calls[0].arguments: expected a JSON object"},
-      {Exchange({{"1", "f", "{} {}"}}), "arguments: not valid JSON"},
-      {Exchange({{"1", "", "{}"}}), "messages[1].tool_calls[0].name has 0 bytes"},
-      {Exchange({{"\xFF", "f", "{}"}}), "tool_calls[0].id is not valid UTF-8"},
-      {Exchange(std::vector<ToolCall>(1025)), "has 1025 calls; the limit is 1024"},
+      {ChatWithCalls({{"1", "f", "[]"}}),
+       "messages[1].tool_calls[0].arguments: expected a JSON object"},
+      {ChatWithCalls({{"1", "f", "{} {}"}}), "arguments: not valid JSON"},
+      {ChatWithCalls({{"1", "", "{}"}}), "messages[1].tool_calls[0].name has 0 bytes"},
+      {ChatWithCalls({{"\xFF", "f", "{}"}}), "tool_calls[0].id is not valid UTF-8"},
+      {ChatWithCalls(std::vector<ToolCall>(1025)), "has 1025 calls; the limit is 1024"},
       {{{.role = "user", .tool_calls = {{"1", "f", "{}"}}}}, "needs the role assistant"},
       {{{.role = "user", .tool_call_id = "1"}}, "its role must be tool"}};
   for (const auto& [messages, message] : cases) {

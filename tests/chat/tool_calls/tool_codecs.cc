@@ -11,24 +11,25 @@ std::string ToolTemplate(std::string_view name) {
   return ReadFile(SourcePath(Cat("tests/chat/tool_calls/data/", name, ".jinja"))).value();
 }
 
-std::unique_ptr<TextCodec> CodecFor(std::string_view name, Marks marks, std::string_view source) {
+std::unique_ptr<TextCodec> CodecWithTools(std::string_view name, CallMarks marks,
+                                          std::string_view source) {
   const bool bare = name == "bare";
-  const Folder folder(bare ? "llama_style" : "qwen_style");
+  const TokenizerFolder folder(bare ? "llama_style" : "qwen_style");
   const auto token = [&](int id, std::string_view mark) {
     return Cat("\"", id, R"(": {"normalized": false, "content": ")", mark, R"(", "special": )",
-               marks == Marks::kSpecial ? "true}" : "false}");
+               marks == CallMarks::kSpecial ? "true}" : "false}");
   };
-  if (marks != Marks::kSpelled && bare) {
+  if (marks != CallMarks::kSpelled && bare) {
     folder.Replace("tokenizer_config.json", "{",
                    Cat(R"({"added_tokens_decoder": {)", token(804, "<|python_tag|>"), "},"));
-  } else if (marks != Marks::kSpelled) {
+  } else if (marks != CallMarks::kSpelled) {
     folder.Replace("tokenizer_config.json", "\"811\"",
                    Cat(token(812, "<tool_call>"), ",", token(813, "</tool_call>"), ",\"811\""));
   }
   return folder.LoadWithTemplate(source.empty() ? ToolTemplate(name) : source).value();
 }
 
-std::string Edited(std::string text, std::string_view from, std::string_view to) {
+std::string ReplaceFirst(std::string text, std::string_view from, std::string_view to) {
   return text.replace(text.find(from), from.size(), to);
 }
 
