@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "benchmarks/answers.h"
+#include "benchmarks/engine_benchmark.h"
 #include "engine/base/status.h"
 #include "engine/engine.h"
 

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "benchmarks/answers.h"
+#include "benchmarks/engine_benchmark.h"
 #include "engine/base/status.h"
 #include "engine/engine.h"
 

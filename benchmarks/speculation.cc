@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "benchmarks/answers.h"
+#include "benchmarks/engine_benchmark.h"
 #include "engine/base/status.h"
 #include "engine/engine.h"
 

@@ -9,7 +9,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
-#include "engine/constraint/counts.h"
+#include "engine/constraint/count_range.h"
 #include "nlohmann/json.hpp"
 
 namespace reprise::constraint {

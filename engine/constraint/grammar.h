@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "engine/constraint/budget.h"
-#include "engine/constraint/counts.h"
+#include "engine/constraint/count_range.h"
 #include "engine/constraint/lexeme.h"
 
 namespace reprise {

@@ -8,9 +8,9 @@
 #include "engine/base/status.h"
 #include "engine/constraint/automata/free_text.h"
 #include "engine/constraint/grammar.h"
+#include "engine/constraint/incremental_parser.h"
 #include "engine/constraint/schema/json_compiler.h"
 #include "engine/constraint/schema/lenient_reader.h"
-#include "engine/constraint/stepper.h"
 
 namespace reprise {
 

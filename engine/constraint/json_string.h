@@ -8,7 +8,7 @@
 #include "engine/constraint/automata/automaton.h"
 #include "engine/constraint/automata/char_set.h"
 #include "engine/constraint/automata/length_table.h"
-#include "engine/constraint/counts.h"
+#include "engine/constraint/count_range.h"
 #include "engine/constraint/lexeme.h"
 
 namespace reprise::constraint {

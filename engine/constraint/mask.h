@@ -5,8 +5,8 @@
 #include <span>
 
 #include "engine/constraint/budget.h"
-#include "engine/constraint/position.h"
-#include "engine/constraint/stepper.h"
+#include "engine/constraint/incremental_parser.h"
+#include "engine/constraint/parse_state.h"
 #include "engine/constraint/token_index.h"
 
 namespace reprise::constraint {

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/constraint/incremental_parser.h"
 #include "engine/constraint/mask.h"
-#include "engine/constraint/position.h"
-#include "engine/constraint/stepper.h"
+#include "engine/constraint/parse_state.h"
 #include "engine/constraint/token_index.h"
 
 namespace reprise {

@@ -7,7 +7,7 @@
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
 #include "engine/checkpoint/random.h"
-#include "tests/constraint/validator.h"
+#include "tests/constraint/jsonschema_test_base.h"
 #include "tests/engine/harness.h"
 #include "tests/support/status_matchers.h"
 

@@ -1,6 +1,6 @@
 // Keywords as real schemas have them: OpenAPI's, other formats, references, and wrappers.
 #include "absl/strings/str_format.h"
-#include "tests/constraint/language.h"
+#include "tests/constraint/expect_language.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "engine/constraint/grammar.h"
 #include "gmock/gmock.h"
-#include "tests/constraint/language.h"
+#include "tests/constraint/expect_language.h"
 
 namespace reprise {
 namespace {

@@ -1,6 +1,6 @@
 // oneOf, not, if and the dependencies: the keywords that ask for a value to fail a schema.
-#include "tests/constraint/language.h"
-#include "tests/constraint/validator.h"
+#include "tests/constraint/expect_language.h"
+#include "tests/constraint/jsonschema_test_base.h"
 
 namespace reprise {
 namespace {

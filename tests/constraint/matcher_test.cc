@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "engine/constraint/lru_cache.h"
+#include "tests/constraint/jsonschema_test_base.h"
 #include "tests/constraint/samples.h"
-#include "tests/constraint/validator.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {

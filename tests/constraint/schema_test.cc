@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/constraint/automata/regex.h"
-#include "tests/constraint/language.h"
+#include "tests/constraint/expect_language.h"
 
 namespace reprise {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "engine/base/status.h"
 #include "engine/constraint/text_set.h"
+#include "tests/constraint/jsonschema_test_base.h"
 #include "tests/constraint/samples.h"
-#include "tests/constraint/validator.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "engine/constraint/automata/numerals.h"
-#include "engine/constraint/counts.h"
+#include "engine/constraint/count_range.h"
 
 namespace reprise::constraint {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/constraint/automata/automaton.h"
-#include "engine/constraint/counts.h"
+#include "engine/constraint/count_range.h"
 
 namespace reprise::constraint {
 

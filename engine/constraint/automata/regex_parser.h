@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "engine/constraint/automata/char_set.h"
 #include "engine/constraint/budget.h"
-#include "engine/constraint/counts.h"
+#include "engine/constraint/count_range.h"
 
 namespace reprise::constraint {
 

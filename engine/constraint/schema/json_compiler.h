@@ -11,9 +11,9 @@
 #include "absl/status/statusor.h"
 #include "engine/constraint/grammar.h"
 #include "engine/constraint/schema/json_lexemes.h"
-#include "engine/constraint/schema/json_syntax.h"
+#include "engine/constraint/schema/json_node_builder.h"
+#include "engine/constraint/schema/logic_expander.h"
 #include "engine/constraint/schema/schema_reader.h"
-#include "engine/constraint/schema/shapes.h"
 
 namespace reprise::constraint {
 

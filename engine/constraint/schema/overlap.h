@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "engine/constraint/schema/shape.h"
+#include "engine/constraint/schema/conjunction.h"
 
 namespace reprise::constraint {
 

@@ -12,7 +12,7 @@
 
 #include "engine/constraint/automata/automaton.h"
 #include "engine/constraint/automata/numerals.h"
-#include "engine/constraint/counts.h"
+#include "engine/constraint/count_range.h"
 
 namespace reprise::constraint {
 

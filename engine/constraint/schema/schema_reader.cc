@@ -10,8 +10,8 @@
 #include "engine/base/utf8.h"
 #include "engine/constraint/automata/formats.h"
 #include "engine/constraint/automata/regex.h"
-#include "engine/constraint/schema/envelope.h"
-#include "engine/constraint/schema/listing.h"
+#include "engine/constraint/schema/enum_values.h"
+#include "engine/constraint/schema/misplaced_schema.h"
 #include "engine/constraint/schema/references.h"
 
 namespace reprise::constraint {

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/constraint/schema/json_value.h"
-#include "engine/constraint/schema/keywords.h"
+#include "engine/constraint/schema/keyword_reader.h"
 #include "engine/constraint/schema/schema.h"
 
 namespace reprise::constraint {

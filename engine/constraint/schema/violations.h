@@ -10,8 +10,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "engine/constraint/schema/conjunction.h"
 #include "engine/constraint/schema/overlap.h"
-#include "engine/constraint/schema/shape.h"
 
 namespace reprise::constraint {
 

@@ -1,4 +1,4 @@
-#include "engine/constraint/schema/json_syntax.h"
+#include "engine/constraint/schema/json_node_builder.h"
 
 #include <algorithm>
 #include <utility>

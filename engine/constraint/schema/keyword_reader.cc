@@ -1,4 +1,4 @@
-#include "engine/constraint/schema/keywords.h"
+#include "engine/constraint/schema/keyword_reader.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "engine/constraint/schema/envelope.h"
+#include "engine/constraint/schema/misplaced_schema.h"
 
 #include <algorithm>
 #include <array>

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/constraint/schema/conjunction.h"
 #include "engine/constraint/schema/overlap.h"
-#include "engine/constraint/schema/shape.h"
 #include "engine/constraint/schema/violations.h"
 
 namespace reprise::constraint {

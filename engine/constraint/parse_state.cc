@@ -1,4 +1,4 @@
-#include "engine/constraint/position.h"
+#include "engine/constraint/parse_state.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/constraint/stepper.h"
+#include "engine/constraint/incremental_parser.h"
 
 #include <algorithm>
 #include <bit>

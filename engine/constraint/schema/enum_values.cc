@@ -1,4 +1,4 @@
-#include "engine/constraint/schema/listing.h"
+#include "engine/constraint/schema/enum_values.h"
 
 #include <cmath>
 #include <utility>

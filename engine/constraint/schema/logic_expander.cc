@@ -1,4 +1,4 @@
-#include "engine/constraint/schema/shapes.h"
+#include "engine/constraint/schema/logic_expander.h"
 
 #include <algorithm>
 #include <iterator>

@@ -1,4 +1,4 @@
-#include "engine/constraint/schema/shape.h"
+#include "engine/constraint/schema/conjunction.h"
 
 #include <algorithm>
 

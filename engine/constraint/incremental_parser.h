@@ -13,7 +13,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "engine/constraint/budget.h"
 #include "engine/constraint/grammar.h"
-#include "engine/constraint/position.h"
+#include "engine/constraint/parse_state.h"
 
 namespace reprise::constraint {
 
