@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "server/grpc/generate_call.h"
 #include "server/grpc/messages.h"
 #include "server/grpc/status.h"
-#include "server/grpc/stream.h"
 #include "server/grpc/tls.h"
 #include "server/grpc/wire.h"
 

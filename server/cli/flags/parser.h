@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/cli/variables.h"
+#include "server/cli/flags/variables.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;

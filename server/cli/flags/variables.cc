@@ -1,4 +1,4 @@
-#include "server/cli/variables.h"
+#include "server/cli/flags/variables.h"
 
 #include <fnmatch.h>
 

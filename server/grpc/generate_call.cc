@@ -1,4 +1,4 @@
-#include "server/grpc/stream.h"
+#include "server/grpc/generate_call.h"
 
 #include <chrono>
 #include <utility>
