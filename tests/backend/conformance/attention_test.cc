@@ -49,7 +49,7 @@ TEST_P(Conformance, AttentionAroundPageAndChunkEdges) {
   EXPECT_OK(Check(PlainAttention({1, 5, 128}, 1), steps));
 }
 
-TEST_P(Conformance, AttentionAtEveryRowCount) {
+TEST_P(ConformanceAlsoEager, AttentionAtEveryRowCount) {
   EXPECT_OK(Check(PlainAttention({1, 3, 64}), EveryRowCount()));
 }
 
@@ -97,9 +97,11 @@ TEST_P(Conformance, AttentionInAWindowWithEveryHeadShape) {
   }
 }
 
+using Padding = Conformance;
+
 // Each step is short of a bucket. Had a padding row written its NaN anywhere, say at the place of a
 // row of the step before, or on page 0, the last step would read it: it covers the whole pool.
-TEST_P(Conformance, PaddingRowsLeaveTheCacheAlone) {
+TEST_P(Padding, RowsLeaveTheCacheAlone) {
   const Step whole = {{0, 0, 32}, {1, 0, 32}};
   const verify::Sequences sequences(whole, random_);
   for (const bool rotate : {false, true}) {
@@ -119,6 +121,16 @@ TEST_P(Conformance, PaddingRowsLeaveTheCacheAlone) {
   }
 }
 
+// GraphRunner checks padding rows and guard bytes in every test. Invariance tests bring those
+// checks to `reference` for all ops but Embed.
+TEST_P(Padding, RowsOfEmbedAreNotWritten) {
+  Case c;
+  c.Keep(c.Embed(c.NewMatrix(3, 72, Encoding::kBf16)));
+  EXPECT_OK(Check(std::move(c), FewRows()));
+}
+
+REPRISE_ON_EVERY_BACKEND(Padding, .reference = true, .eager = true);
+
 Case Rotated(Heads heads, bool norms) {
   Case c;
   const SlotId query = c.NewInput(heads.query_width());
@@ -130,7 +142,7 @@ Case Rotated(Heads heads, bool norms) {
   return c;
 }
 
-TEST_P(Conformance, HeadNormsAndRopeFuseWithKvWrite) {
+TEST_P(ConformanceAlsoEager, HeadNormsAndRopeFuseWithKvWrite) {
   for (const Heads heads : {Heads{3, 3, 64}, Heads{2, 5, 128}, Heads{1, 1, 128}}) {
     for (const bool norms : {false, true}) {
       std::vector<Step> steps = FewRows();
@@ -145,7 +157,7 @@ TEST_P(Conformance, FusedRopeAtALargePosition) {
   EXPECT_OK(Check(Rotated({1, 1, 64}, true), {Decodes({20000})}));
 }
 
-TEST_P(Conformance, AttentionFeedsLinearThroughScratch) {
+TEST_P(ConformanceAlsoEager, AttentionFeedsLinearThroughScratch) {
   for (const Encoding encoding : kFloatEncodings) {
     constexpr Heads kHeads = {1, 3, 64};
     Case c;

@@ -117,13 +117,22 @@ void MakeEveryRowAnOutput(StepBatch& batch) {
   }
 }
 
-std::vector<Variant> Variants() {
+std::vector<Variant> Variants(ExtraVariants extra) {
   std::vector<Variant> variants;
   for (const BackendUnderTest& backend : BackendsUnderTest()) {
-    variants.push_back({backend, false});
-    variants.push_back({backend, true});
+    const bool is_reference = backend.name == "reference";
+    if (!is_reference || extra.reference) variants.push_back({backend, /*eager=*/false});
+    if (!is_reference && extra.eager) variants.push_back({backend, /*eager=*/true});
   }
   return variants;
+}
+
+bool Conformance::OnLavapipe() const { return backend_->info().device.starts_with("llvmpipe"); }
+
+std::vector<Step> Conformance::StepsForMixedGate(size_t index) const {
+  if (!OnLavapipe()) return Prompts({1, 3, 17, 70});
+  constexpr int kRowsForEachShader[] = {1, 17, 70};
+  return Prompts({kRowsForEachShader[index % std::size(kRowsForEachShader)]});
 }
 
 void Conformance::UseThreads(int threads) {
@@ -167,5 +176,6 @@ absl::Status Conformance::Check(Case c, std::vector<Step> steps, const Edit& edi
 }
 
 REPRISE_ON_EVERY_BACKEND(Conformance);
+REPRISE_ON_EVERY_BACKEND(ConformanceAlsoEager, .eager = true);
 
 }  // namespace reprise::conformance

@@ -96,11 +96,22 @@ struct Variant {
   }
 };
 
-// Each of BackendsUnderTest(), fused and eager.
-std::vector<Variant> Variants();
+// Every suite runs on the fused form of each back end but `reference`. A suite may ask for more.
+struct ExtraVariants {
+  // For tests that do more than compare with `reference`: known values, equal bits, or padding.
+  bool reference = false;
+  // For tests of what BackendOptions::eager changes: ops pass results through scratch instead of
+  // fusing, and launches have a step's exact size instead of its bucket's. `reference` has no
+  // separate eager form.
+  bool eager = false;
+};
 
-#define REPRISE_ON_EVERY_BACKEND(suite)                            \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(Variants()), \
+// The variants of BackendsUnderTest() that a suite runs on.
+std::vector<Variant> Variants(ExtraVariants extra = {});
+
+// Instantiates `suite`. The other arguments are fields of ExtraVariants, such as `.eager = true`.
+#define REPRISE_ON_EVERY_BACKEND(suite, ...)                                    \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(Variants({__VA_ARGS__})), \
                            testing::PrintToStringParamName())
 
 class Conformance : public testing::TestWithParam<Variant> {
@@ -116,8 +127,20 @@ class Conformance : public testing::TestWithParam<Variant> {
   using Edit = std::function<void(StepBatch&, SlotRows& inputs)>;
   absl::Status Check(Case c, std::vector<Step> steps, const Edit& edit = nullptr);
 
+  // Whether the back end is Mesa's software Vulkan driver, which takes up to a second to compile
+  // each shader variant and runs matmuls very slowly. There, tests skip some combinations of
+  // encoding and row count, but still run every encoding through every shader.
+  bool OnLavapipe() const;
+
+  // Steps for case `index` of a list of gated Linears that each have their own pair of encodings.
+  // Lavapipe compiles each of its three matmul shaders anew for a pair, so there the cases take
+  // turns at the shaders.
+  std::vector<Step> StepsForMixedGate(size_t index) const;
+
   std::unique_ptr<Backend> backend_;
   verify::Random random_{2};
 };
+
+using ConformanceAlsoEager = Conformance;
 
 }  // namespace reprise::conformance

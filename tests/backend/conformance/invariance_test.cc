@@ -8,19 +8,25 @@
 namespace reprise::conformance {
 namespace {
 
-constexpr int kRows = 260;
-
-// Each adds up to kRows. With company, other sequences' rows come before and after each chunk.
+// One way to cut a sequence into steps.
 struct Chunking {
   std::vector<int> sizes;
-  bool company;
+  bool with_neighbours;  // Whether rows of other sequences come before and after each chunk.
 };
 
-const Chunking kChunkings[] = {
-    {{65, 64, 33, 32, 17, 16, 9, 8, 5, 4, 3, 2, 1, 1}, false},
-    {{1, 128, 129, 2}, false},
-    {{1, 7, 40, 211, 1}, true},
+// A sequence's length, and ways to cut it. The sizes of each chunking add up to `rows`.
+struct ChunkingPlan {
+  int rows;
+  std::vector<Chunking> chunkings;
 };
+
+const ChunkingPlan kFullPlan = {260,
+                                {{{65, 64, 33, 32, 17, 16, 9, 8, 5, 4, 3, 2, 1, 1}, false},
+                                 {{1, 128, 129, 2}, false},
+                                 {{1, 7, 40, 211, 1}, true}}};
+
+// Reaches each of Vulkan's matmul shaders: for one row, for up to 64, and for more.
+const ChunkingPlan kShortPlan = {70, {{{64, 1, 3, 2}, false}}};
 
 Rows Slice(const Rows& rows, int first, int count) {
   Rows slice(count, rows.width);
@@ -28,14 +34,16 @@ Rows Slice(const Rows& rows, int first, int count) {
   return slice;
 }
 
-// One sequence of kRows rows, after `history` others, and its company.
-class Trial {
+// A sequence with `history` cached positions and `rows` new ones. RunWhole runs the new rows in one
+// step, and RunInChunks checks that smaller steps give the same bits.
+class ChunkedSequence {
  public:
-  Trial(int history, verify::Random& random)
-      : random_(random), whole_{0, history, kRows}, sequences_({kBefore, whole_, kAfter}, random) {}
+  ChunkedSequence(int history, int rows, verify::Random& random)
+      : random_(random), whole_{0, history, rows}, sequences_({kBefore, whole_, kAfter}, random) {}
 
   StepLimits limits() const {
-    return {kRows, 3, kRows, std::max(whole_.first_position + kRows, kAfter.first_position + 1)};
+    return {whole_.rows, 3, whole_.rows,
+            std::max(whole_.first_position + whole_.rows, kAfter.first_position + 1)};
   }
   int pages() const { return sequences_.pages(); }
 
@@ -51,7 +59,7 @@ class Trial {
     RETURN_IF_ERROR(subject.harness.PoisonCache(Batch({whole_})));
     int first = 0;
     for (const int size : chunking.sizes) {
-      RETURN_IF_ERROR(WithContext(RunChunk(subject.runner, first, size, chunking.company),
+      RETURN_IF_ERROR(WithContext(RunChunk(subject.runner, first, size, chunking.with_neighbours),
                                   Cat(size, " rows from row ", first)));
       first += size;
     }
@@ -69,10 +77,10 @@ class Trial {
     return batch;
   }
 
-  absl::Status RunChunk(verify::GraphRunner& runner, int first, int size, bool company) {
+  absl::Status RunChunk(verify::GraphRunner& runner, int first, int size, bool with_neighbours) {
     const Stretch chunk = {0, whole_.first_position + first, size};
-    const StepBatch batch = Batch(company ? Step{kBefore, chunk, kAfter} : Step{chunk});
-    const int offset = company ? kBefore.rows : 0;
+    const StepBatch batch = Batch(with_neighbours ? Step{kBefore, chunk, kAfter} : Step{chunk});
+    const int offset = with_neighbours ? kBefore.rows : 0;
     SlotRows inputs = verify::RandomInputs(random_, runner.graph(), batch);
     for (auto& [id, rows] : inputs) {
       std::ranges::copy(Slice(inputs_[id], first, size).values, rows[offset].begin());
@@ -132,8 +140,8 @@ class Draft {
   Draft(int history, verify::Random& random)
       : random_(random), rejected_{0, history, 2 * kLength}, sequences_({rejected_}, random) {
     for (const verify::SamplerCase& sampler_case : verify::SteeredSamplerCases(kLogits, random))
-      wishes_.push_back(sampler_case);
-    for (verify::SamplerCase& sampler_case : wishes_) sampler_case.settings.top_logprobs = 3;
+      sampler_cases_.push_back(sampler_case);
+    for (verify::SamplerCase& sampler_case : sampler_cases_) sampler_case.settings.top_logprobs = 3;
   }
 
   StepLimits limits() const {
@@ -153,7 +161,7 @@ class Draft {
     StepResult all;
     for (const int size : sizes) {
       const auto first = static_cast<int>(all.samples.size());
-      RETURN_IF_ERROR(Leave(subject, stale, Batch(first, rejected_.rows - first)));
+      RETURN_IF_ERROR(LeaveInCache(subject, stale, Batch(first, rejected_.rows - first)));
       SlotRows inputs;
       for (const auto& [id, rows] : inputs_) inputs[id] = Slice(rows, first, size);
       ASSIGN_OR_RETURN(const StepResult result, subject.runner.Run(Batch(first, size), inputs));
@@ -167,11 +175,11 @@ class Draft {
     StepBatch batch = sequences_.Batch({{0, rejected_.first_position + first, size}});
     MakeEveryRowAnOutput(batch);
     for (int i = 0; i < size && first + i < kLength; ++i)
-      verify::SetSamplerCase(batch, i, wishes_[first + i]);
+      verify::SetSamplerCase(batch, i, sampler_cases_[first + i]);
     return batch;
   }
 
-  absl::Status Leave(Subject& subject, Stale stale, const StepBatch& batch) {
+  absl::Status LeaveInCache(Subject& subject, Stale stale, const StepBatch& batch) {
     if (stale == Stale::kNothing) return absl::OkStatus();
     if (stale == Stale::kNan) return subject.harness.PoisonCache(batch);
     return subject.runner.Run(batch, verify::RandomInputs(random_, subject.runner.graph(), batch))
@@ -181,28 +189,36 @@ class Draft {
   verify::Random& random_;
   Stretch rejected_;
   verify::Sequences sequences_;
-  std::vector<verify::SamplerCase> wishes_ = verify::PlainSamplerCases();
+  std::vector<verify::SamplerCase> sampler_cases_ = verify::PlainSamplerCases();
   SlotRows inputs_;
 };
 
 class Invariance : public Conformance {
  protected:
-  absl::Status CheckChunkings(Case c, int history = 0) {
-    Trial trial(history, random_);
-    ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), trial.limits(), trial.pages()));
-    RETURN_IF_ERROR(trial.RunWhole(subject));
-    for (const Chunking& chunking : kChunkings) {
-      RETURN_IF_ERROR(trial.RunInChunks(subject, chunking));
+  absl::Status CheckChunkings(Case c, int history = 0, const ChunkingPlan& plan = kFullPlan) {
+    ChunkedSequence sequence(history, plan.rows, random_);
+    ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), sequence.limits(), sequence.pages()));
+    RETURN_IF_ERROR(sequence.RunWhole(subject));
+    for (const Chunking& chunking : plan.chunkings) {
+      RETURN_IF_ERROR(sequence.RunInChunks(subject, chunking));
     }
     return absl::OkStatus();
   }
+
+  // For a case that repeats InvarianceAlsoEager.OfALayer's ops with other encodings or widths.
+  // Vulkan places rows in tiles the same way for all of those, so lavapipe gets the short plan.
+  absl::Status CheckOtherWeights(Case c) {
+    return CheckChunkings(std::move(c), /*history=*/0, OnLavapipe() ? kShortPlan : kFullPlan);
+  }
 };
+
+using InvarianceAlsoEager = Invariance;
 
 TEST_P(Invariance, OfLinear) {
   for (const Encoding encoding : kFloatEncodings) {
     // A back end may split a long sum between its workers.
     for (const Shape shape : {Shape{37, 136}, Shape{16, 2056}}) {
-      EXPECT_OK(CheckChunkings(OneLinear(shape, encoding, true)))
+      EXPECT_OK(CheckOtherWeights(OneLinear(shape, encoding, true)))
           << EncodingName(encoding) << " " << shape.width;
     }
   }
@@ -210,8 +226,8 @@ TEST_P(Invariance, OfLinear) {
 
 TEST_P(Invariance, OfQuantizedLinears) {
   for (const Encoding e : QuantizedEncodings()) {
-    EXPECT_OK(CheckChunkings(OneLinear({9, 2304}, e, true))) << EncodingName(e);
-    EXPECT_OK(CheckChunkings(Gated({19, 256}, {e, e}, false, true)))
+    EXPECT_OK(CheckOtherWeights(OneLinear({9, 2304}, e, true))) << EncodingName(e);
+    EXPECT_OK(CheckOtherWeights(Gated({19, 256}, {e, e}, false, true)))
         << EncodingName(e) << ", gated";
   }
 }
@@ -245,14 +261,15 @@ TEST_P(Invariance, OfAttentionInAWindow) {
                            /*history=*/150));
 }
 
-TEST_P(Invariance, OfALayer) {
-  for (const Encoding encoding : kFloatEncodings) {
-    EXPECT_OK(CheckChunkings(Layer(encoding))) << EncodingName(encoding);
-  }
+TEST_P(InvarianceAlsoEager, OfALayer) { EXPECT_OK(CheckChunkings(Layer(Encoding::kBf16))); }
+
+TEST_P(Invariance, OfLayersInF16AndF32) {
+  EXPECT_OK(CheckOtherWeights(Layer(Encoding::kF16)));
+  EXPECT_OK(CheckOtherWeights(Layer(Encoding::kF32)));
 }
 
 // The longer histories put the edge of a page, and that of a chunk, inside the draft.
-TEST_P(Invariance, OfTheSamplesOfADraftOverOneThatWasRejected) {
+TEST_P(Invariance, OfDraftSamplesAfterARejectedDraft) {
   using enum Draft::Stale;
   for (const int history : {0, 13, 123}) {
     Draft draft(history, random_);
@@ -278,18 +295,19 @@ TEST_P(Invariance, AcrossThreadCounts) {
     ASSERT_NO_FATAL_FAILURE(UseThreads(threads));
     EXPECT_NE(backend_->info().numerics, "") << "by default, bits do not depend on the batch";
     verify::Random random(3);
-    Trial trial(0, random);
+    ChunkedSequence sequence(0, kFullPlan.rows, random);
     ASSERT_OK_AND_ASSIGN(Subject subject,
-                         Compile(Layer(Encoding::kBf16), trial.limits(), trial.pages()));
-    ASSERT_OK(trial.RunWhole(subject));
+                         Compile(Layer(Encoding::kBf16), sequence.limits(), sequence.pages()));
+    ASSERT_OK(sequence.RunWhole(subject));
     if (first) {
-      EXPECT_OK(verify::CheckSameBits(subject.runner.graph(), *first, trial.result()));
+      EXPECT_OK(verify::CheckSameBits(subject.runner.graph(), *first, sequence.result()));
     }
-    first = trial.result();
+    first = sequence.result();
   }
 }
 
-REPRISE_ON_EVERY_BACKEND(Invariance);
+REPRISE_ON_EVERY_BACKEND(Invariance, .reference = true);
+REPRISE_ON_EVERY_BACKEND(InvarianceAlsoEager, .reference = true, .eager = true);
 
 }  // namespace
 }  // namespace reprise::conformance

@@ -14,7 +14,7 @@ void ForEachKind(const std::function<absl::Status(Encoding, bool bias)>& check) 
   }
 }
 
-TEST_P(Conformance, LinearAtEveryRowCount) {
+TEST_P(ConformanceAlsoEager, LinearAtEveryRowCount) {
   ForEachKind([&](Encoding encoding, bool bias) {
     return Check(OneLinear({bias ? 37 : 48, bias ? 72 : 128}, encoding, bias), EveryRowCount());
   });
@@ -81,7 +81,7 @@ TEST_P(Conformance, LinearFusesWithResidual) {
   EXPECT_OK(Check(WithResidual({16, 17408}, Encoding::kBf16, false), Prompts({1, 4, 17})));
 }
 
-TEST_P(Conformance, SwiGluFeedsLinearThroughScratch) {
+TEST_P(ConformanceAlsoEager, SwiGluFeedsLinearThroughScratch) {
   for (const Encoding e : kFloatEncodings) {
     EXPECT_OK(Check(Mlp({72, 40}, {e, e, e}), Prompts({0, 1, 2, 3, 4, 8, 17, 65, 257})))
         << EncodingName(e);
@@ -90,13 +90,13 @@ TEST_P(Conformance, SwiGluFeedsLinearThroughScratch) {
 
 TEST_P(Conformance, FusedPartsMayDifferInEncoding) {
   using enum Encoding;
-  for (const Mix mix : {Mix{kBf16, kF16, kF32}, Mix{kF32, kBf16, kF16}, Mix{kF16, kF32, kBf16},
-                        Mix{kBf16, kBf16, kF16}}) {
-    SCOPED_TRACE(NameOf(mix));
-    const std::vector<Step> steps = Prompts({1, 3, 17, 70});
-    EXPECT_OK(Check(NormAndQkv(72, mix, true), steps));
-    EXPECT_OK(Check(Gated({40, 72}, mix, true, true), steps));
-    EXPECT_OK(Check(Mlp({72, 40}, mix), steps));
+  const Mix mixes[] = {
+      {kBf16, kF16, kF32}, {kF32, kBf16, kF16}, {kF16, kF32, kBf16}, {kBf16, kBf16, kF16}};
+  for (size_t i = 0; i < std::size(mixes); ++i) {
+    SCOPED_TRACE(NameOf(mixes[i]));
+    EXPECT_OK(Check(NormAndQkv(72, mixes[i], true), Prompts({1, 3, 17, 70})));
+    EXPECT_OK(Check(Gated({40, 72}, mixes[i], true, true), StepsForMixedGate(i)));
+    EXPECT_OK(Check(Mlp({72, 40}, mixes[i]), StepsForMixedGate(i)));
   }
 }
 
@@ -109,7 +109,7 @@ TEST_P(Conformance, ScratchFeedsLinearsOfDifferentEncodings) {
   EXPECT_OK(Check(std::move(c), FewRows()));
 }
 
-TEST_P(Conformance, HeadRunsOnOutputRowsOnly) {
+TEST_P(ConformanceAlsoEager, HeadRunsOnOutputRowsOnly) {
   const auto head = [](Encoding encoding) {
     Case c;
     const SlotId x = c.Norm(c.GatherOutputs(c.NewInput(72)), 72);

@@ -64,9 +64,14 @@ class Quantized : public Conformance {
   }
 };
 
-TEST_P(Quantized, LinearAtEveryRowCount) {
+using QuantizedAlsoEager = Quantized;
+
+TEST_P(QuantizedAlsoEager, LinearAtEveryRowCount) {
+  // Vulkan changes its shader after 1 and 64 rows, and its tiles have 8 or 64 rows.
+  const std::vector<Step> steps =
+      OnLavapipe() ? Prompts({0, 1, 2, 8, 9, 64, 65, 1}) : EveryRowCount();
   ForEachEncoding(
-      [&](Encoding e) { return Check(OneLinear({19, SmallWidth(e)}, e, true), EveryRowCount()); });
+      [&](Encoding e) { return Check(OneLinear({19, SmallWidth(e)}, e, true), steps); });
 }
 
 // Each result is a single weight, so no sum hides a wrong bit of it.
@@ -146,10 +151,11 @@ TEST_P(Quantized, FusedLinears) {
 }
 
 TEST_P(Quantized, FusedPartsMayDifferInEncoding) {
-  for (const Mix mix : Mixes()) {
-    SCOPED_TRACE(NameOf(mix));
-    EXPECT_OK(Check(NormAndQkv(256, mix, true), Prompts({1, 3, 17, 70})));
-    EXPECT_OK(Check(Gated({40, 256}, mix, true, true), Prompts({1, 3, 17, 70})));
+  const std::vector<Mix> mixes = Mixes();
+  for (size_t i = 0; i < mixes.size(); ++i) {
+    SCOPED_TRACE(NameOf(mixes[i]));
+    EXPECT_OK(Check(NormAndQkv(256, mixes[i], true), Prompts({1, 3, 17, 70})));
+    EXPECT_OK(Check(Gated({40, 256}, mixes[i], true, true), StepsForMixedGate(i)));
   }
 }
 
@@ -179,18 +185,23 @@ TEST_P(Quantized, TiedHead) {
 }
 
 // Each layer is held against the reference alone. All in one step must then give the same bits.
-TEST_P(Quantized, EncodingsMayDifferFromReplayToReplay) {
+TEST_P(QuantizedAlsoEager, EncodingsMayDifferFromReplayToReplay) {
   constexpr int kWidth = 256;
   constexpr StepLimits kLimits = {.rows = 17, .sequences = 1, .outputs = 1, .context = 17};
   ASSERT_OK_AND_ASSIGN(const Graph graph, Mlp({kWidth, kWidth}, Mixes()[0]).Finish());
   const SlotId in = verify::InputsOf(graph)[0], out = verify::OutputsOf(graph)[0];
+  std::vector<Mix> mixes = Mixes();
+  if (OnLavapipe()) {
+    // Only the first gate keeps two encodings. The others then reuse other tests' shader variants.
+    for (size_t i = 1; i < mixes.size(); ++i) mixes[i][1] = mixes[i][0];
+  }
   for (const int rows : {1, 17}) {
     const Step step = {{.rows = rows}};
     const StepBatch batch = verify::Sequences(step, random_).Batch(step);
     const Rows first = verify::RandomRows(random_, rows, kWidth);
     StepResult singly{.rows = {{out, first}}};
     std::vector<verify::SlotWeights> weights;
-    for (const Mix mix : Mixes()) {
+    for (const Mix mix : mixes) {
       SCOPED_TRACE(NameOf(mix));
       Case layer = Mlp({kWidth, kWidth}, mix);
       weights.push_back(layer.weights());
@@ -204,6 +215,7 @@ TEST_P(Quantized, EncodingsMayDifferFromReplayToReplay) {
 }
 
 REPRISE_ON_EVERY_BACKEND(Quantized);
+REPRISE_ON_EVERY_BACKEND(QuantizedAlsoEager, .eager = true);
 
 }  // namespace
 }  // namespace reprise::conformance

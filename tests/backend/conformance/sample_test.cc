@@ -8,13 +8,17 @@
 namespace reprise::conformance {
 namespace {
 
-TEST_P(Sampling, MixedSettingsAtEveryVocabularySize) {
+using SamplingAlsoEager = Sampling;
+// For tests whose only expected values are those of `reference`.
+using SamplingAgainstReference = Sampling;
+
+TEST_P(SamplingAgainstReference, MixedSettingsAtEveryVocabularySize) {
   for (const int vocabulary : {1, 2, 19, 1024, 4099}) {
     EXPECT_OK(Run(MixedDraws(vocabulary), vocabulary)) << vocabulary;
   }
 }
 
-TEST_P(Sampling, BitsDoNotDependOnTheBatch) {
+TEST_P(SamplingAlsoEager, BitsDoNotDependOnTheBatch) {
   const std::vector<Draw> draws = MixedDraws(2051);
   std::vector<Draw> crowd;
   for (int copy = 0; copy < 2; ++copy) crowd.insert(crowd.end(), draws.rbegin(), draws.rend());
@@ -179,7 +183,7 @@ TEST_P(Sampling, Penalties) {
   EXPECT_EQ(Drawn(draws), expected);
 }
 
-TEST_P(Sampling, ASpanMayHaveManyOutputsOrNone) {
+TEST_P(SamplingAgainstReference, ASpanMayHaveManyOutputsOrNone) {
   Case c;
   c.Sample(c.GatherOutputs(c.NewInput(40)), 40);
   const Step step = {{.first_position = 30, .rows = 4}, {.rows = 9}};
@@ -210,7 +214,7 @@ StepBatch WithTokens(const Tokens& tokens, std::vector<Draw> draws = {}) {
   return batch;
 }
 
-TEST_P(Sampling, ATokenMayBeTheSampleOfThePreviousStep) {
+TEST_P(SamplingAlsoEager, ATokenMayBeTheSampleOfThePreviousStep) {
   Rows table(64, 64);  // Each token leads to the next, and 13 to a failure.
   for (int token = 0; token < 64; ++token) table[token][(token + 1) % 64] = 1;
   table[13][2] = NAN;
@@ -265,7 +269,9 @@ TEST_P(Sampling, APreviousSampleMayHaveBeenGivenAndIsPenalizedAfterItsBias) {
   EXPECT_EQ(drawn, (std::vector<Tokens>{{9}, {6, 9, 6}}));
 }
 
-REPRISE_ON_EVERY_BACKEND(Sampling);
+REPRISE_ON_EVERY_BACKEND(Sampling, .reference = true);
+REPRISE_ON_EVERY_BACKEND(SamplingAlsoEager, .reference = true, .eager = true);
+REPRISE_ON_EVERY_BACKEND(SamplingAgainstReference);
 
 }  // namespace
 }  // namespace reprise::conformance

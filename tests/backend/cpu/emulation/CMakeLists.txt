@@ -8,6 +8,6 @@ target_compile_definitions(reprise_cpu_emulated_avx512 PRIVATE
 target_compile_options(reprise_cpu_emulated_avx512 PRIVATE -O1 -Wno-psabi)
 
 # Emulation is slow, so CTest leaves out the eager variants and the longest sums.
-reprise_test(avx512_emulation LABEL cpu FILTER "*_fused-*Largest*:*WholeTiles*:Invariance.Of*"
+reprise_test(avx512_emulation LABEL cpu FILTER "*_fused-*Largest*:*WholeTiles*:Invariance*.Of*"
   SOURCES backends.cc
   DEPS reprise_conformance reprise_cpu_backend reprise_cpu_emulated_avx512)
