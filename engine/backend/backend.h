@@ -1,5 +1,5 @@
-// What a device offers the engine. The unit of execution is the whole step, so that a back end can
-// turn it into one flat plan, one CUDA graph or one command buffer.
+// The interface that every back end implements. The unit of execution is the whole step, so that a
+// back end can turn it into one flat plan, one CUDA graph or one command buffer.
 #pragma once
 
 #include <cstddef>
@@ -23,17 +23,19 @@ struct BackendOptions {
   bool eager = false;        // Op by op, unfused, with no device graph.
   bool fast_matmul = false;  // Allows matmuls whose bits depend on the batch.
   std::string device;        // A card's index, or part of its name. Empty for the best one.
-  std::string cache_folder;  // For what a back end keeps between runs. Empty to keep nothing.
+  std::string cache_folder;  // For compiled shaders and kernel choices. Empty to save nothing.
 };
 
-// The significant bits that a back end keeps where it rounds. Sums are always FP32.
+// How many significant bits a back end keeps wherever it rounds; 24 is FP32. Sums are always FP32.
+// Verification and tests compute their tolerances from these numbers.
 struct Rounding {
   // A matmul's activations, by the weight's encoding.
   int with_f32 = 24, with_f16 = 24, with_bf16 = 24;
   // A matmul's activations and decoded weights, when the weights are quantised.
   int with_quantized = 24;
-  // If not 0, the weights stay exact instead, and each run of this many activations becomes
-  // integers of `with_quantized` bits, sign included, times a scale that the largest sets.
+  // If not 0, quantised weights stay exact instead, and each run of this many activations is
+  // quantised to integers of `with_quantized` bits, sign included. The run's largest magnitude sets
+  // its scale.
   int integer_run = 0;
   // Keys and values in the cache; queries and probabilities in attention.
   int attention = 24;
@@ -41,21 +43,24 @@ struct Rounding {
 
 struct BackendInfo {
   std::string name;    // As --backend takes it.
-  std::string device;  // For people.
-  // All that decides the bits of a result besides the build and the model. Empty when they may
-  // also depend on the batch.
+  std::string device;  // A description for logs and status output.
+  // Identifies everything that decides the bits of a result, besides the build and the model. Empty
+  // when the bits may also depend on the batch.
   std::string numerics;
-  // Whether steps run beside the host, in memory of their own. It then pays to submit a step
-  // before the last has ended, and a short verification guards against a bad driver at start-up.
+  // Whether steps run asynchronously on a device with its own memory. The engine then submits a
+  // step before the previous one has ended, and runs a short verification at start-up to catch a
+  // bad driver.
   bool is_accelerator = false;
-  bool shares_host_memory = false;  // Of an accelerator: its memory is taken from the host's.
-  // Of such an accelerator: how much of FreeBytes, when it was opened, was memory that firmware
-  // keeps from the host. That memory is used first.
+  bool shares_host_memory = false;  // Whether an accelerator's memory comes out of the host's.
+  // With shares_host_memory: how much of FreeBytes, when the device was opened, was memory that
+  // firmware reserves for the device. That memory is used first.
   int64_t dedicated_bytes = 0;
   Fusions fusions;
   Rounding rounding;
-  int kv_value_bytes = 0;  // Of one number in the KV cache.
-  int64_t max_kv_pool_bytes = std::numeric_limits<int64_t>::max();  // Of one layer's pool.
+  int kv_value_bytes = 0;  // The size of one number in the KV cache.
+  // The largest KV pool that one layer can have.
+  int64_t max_kv_pool_bytes = std::numeric_limits<int64_t>::max();
+  // The most rows and sequences in a step, unless the engine's options say otherwise.
   int default_step_rows = 0;
   int default_step_sequences = 0;
 };
@@ -71,18 +76,19 @@ class Executable {
   // not needed once this returns. A batch with no rows runs nothing.
   virtual absl::Status Submit(const StepBatch& batch) = 0;
 
-  // Waits for the oldest step in flight. Gives a sample for each of its outputs if the program
+  // Waits for the oldest step in flight. Returns a sample for each of its outputs if the program
   // has a Sample op, and otherwise none.
   virtual absl::StatusOr<std::vector<SampledToken>> Wait() = 0;
 };
 
-// It outlives its buffers and executables, and buffers outlive the executables that use them.
+// A Backend must outlive its buffers and executables, and buffers must outlive the executables that
+// use them.
 class Backend {
  public:
   virtual ~Backend() = default;
 
   virtual const BackendInfo& info() const = 0;
-  // What can still be allocated, less what the back end will need for itself.
+  // The bytes that can still be allocated, less what the back end will need for itself.
   virtual absl::StatusOr<int64_t> FreeBytes() const = 0;
 
   // The contents of new memory are undefined, and may be NaN.
@@ -95,7 +101,7 @@ class Backend {
   virtual absl::Status Write(const Binding& to, std::span<const std::byte> bytes) = 0;
   virtual absl::Status Read(const Binding& from, std::span<std::byte> bytes) = 0;
 
-  // The size of Program::workspace for this fused graph. Nothing in it lasts from op to op.
+  // The size of Program::workspace for this fused graph. The workspace keeps nothing between ops.
   virtual int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const = 0;
   // What an executable of these graphs allocates on the device to hold a StepBatch, masks included.
   virtual int64_t RequestBytes(std::span<const Graph> /*graphs*/,
@@ -103,8 +109,8 @@ class Backend {
     return 0;
   }
 
-  // Takes a program that Link has fused, bound and checked, and that outlives the result. An op
-  // or a shape that the back end lacks is an error here.
+  // Compiles a program that Link has fused, bound and checked, and that outlives the result. An op
+  // or a shape that the back end does not support is an error here.
   virtual absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) = 0;
 };
 

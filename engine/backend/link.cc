@@ -29,7 +29,8 @@ absl::StatusOr<LinkedProgram> Link(Backend& backend, Program program) {
   program.graphs = std::move(plan.graphs);
   program.workspace = {linked.arena.get(), plan.workspace_offset};
   for (auto& [graph, bindings] : program.replays) {
-    if (bindings.size() != program.graphs[graph].slots.size()) continue;  // Reported below.
+    // CheckBindings reports a wrong count.
+    if (bindings.size() != program.graphs[graph].slots.size()) continue;
     for (const ScratchPlan::Placement& placement : plan.scratch[graph].placements) {
       bindings[placement.slot] = {linked.arena.get(), placement.offset};
     }

@@ -1,4 +1,4 @@
-// The steps between a recorded program and a running one, which all back ends share.
+// The passes, shared by all back ends, that turn a recorded program into a running one.
 #pragma once
 
 #include <cstdint>
@@ -12,13 +12,14 @@
 
 namespace reprise {
 
-// One arena serves every graph, because no scratch slot outlives a replay.
+// The layout of the arena: one buffer with the scratch slots and then the back end's workspace. All
+// graphs share it, because no scratch slot outlives a replay.
 struct ArenaPlan {
   std::vector<Graph> graphs;         // Fused as the back end asks.
-  std::vector<ScratchPlan> scratch;  // For each of them.
+  std::vector<ScratchPlan> scratch;  // One for each graph.
   int64_t workspace_offset = 0;
   int64_t bytes = 0;
-  int64_t request_bytes = 0;  // Beside the arena: Backend::RequestBytes.
+  int64_t request_bytes = 0;  // Backend::RequestBytes, which is not part of the arena.
 };
 
 // Allocates nothing, so it can tell whether a model will fit.
@@ -29,14 +30,14 @@ struct LinkedProgram {
   std::unique_ptr<Buffer> arena;
   std::unique_ptr<const Program> program;  // Fused, and with its scratch slots bound.
   std::unique_ptr<Executable> executable;
-  int64_t request_bytes = 0;  // Which the executable holds.
+  int64_t request_bytes = 0;  // Backend::RequestBytes, allocated by the executable.
 };
 
 // Takes a program whose weights, KV pools and hidden slots are bound. Fuses it, gives it an arena,
 // checks every binding and compiles it.
 absl::StatusOr<LinkedProgram> Link(Backend& backend, Program program);
 
-// What a matrix or vector slot is bound to. A vector is widened to FP32.
+// Uploads the weight of a matrix or vector slot. A vector is widened to FP32.
 absl::StatusOr<std::unique_ptr<Buffer>> UploadWeight(Backend& backend, SlotKind kind,
                                                      const WeightSource& source);
 

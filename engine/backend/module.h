@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "engine/backend/backend.h"
 
-// The one function that a module exports. Where there is no device, `result` says why.
-// `allow_software` says whether a driver that runs on the CPU counts as one.
+// The one function that a module exports. If there is no usable device, `result` says why.
+// `allow_software` says whether a driver that runs on the CPU counts as a device.
 extern "C" [[gnu::visibility("default")]] void RepriseCreateBackend(
     const reprise::BackendOptions& options, bool allow_software,
     absl::StatusOr<std::unique_ptr<reprise::Backend>>& result);

@@ -19,7 +19,7 @@ using BackendOr = absl::StatusOr<std::unique_ptr<Backend>>;
 
 struct Entry {
   std::string_view name;
-  BackendOr (*create)(const BackendOptions&);  // Null for a module.
+  BackendOr (*create)(const BackendOptions&);  // Null if it is loaded from a module (module.h).
   bool automatic;                              // Whether "auto" may take it.
 };
 

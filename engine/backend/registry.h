@@ -16,9 +16,10 @@ inline constexpr std::string_view kAutoBackend = "auto";
 // "auto", then each back end.
 std::vector<std::string> BackendNames();
 
-// A named back end that cannot start is an error. "auto" takes the fastest one that has hardware
-// to run on, which a software driver is not, and logs why it passed over the others. A choice of
-// device is never ignored: it is an error if the back end has no such card, or no cards.
+// Creates the named back end, or fails if it cannot start. "auto" takes the fastest one that has
+// hardware to run on (a software driver does not count), and logs why it skipped the others.
+// BackendOptions::device is never ignored: it is an error if the back end has no such card, or uses
+// no cards.
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(std::string_view name,
                                                        const BackendOptions& options);
 

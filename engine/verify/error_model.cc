@@ -30,7 +30,7 @@ std::vector<float> Squares(Floats values) {
   return squares;
 }
 
-// Of keeping `bits` significant bits. F16 keeps fewer of a number below 2^-14.
+// The variance from rounding `value` to `bits` significant bits. F16 keeps fewer bits below 2^-14.
 float RoundingVariance(float value, int bits) {
   const float smallest = bits == kF16Bits ? 0x1p-14F : 0;
   return Square(std::max(std::abs(value), smallest) / (1 << bits));
@@ -41,15 +41,18 @@ bool SurvivesRounding(float value, int bits) {
   return lost == 0 && (value == 0 || std::abs(value) >= 0x1p-14F);
 }
 
-// Of an FP32 sum of `terms`, relative to the size of its partial sums. Tensor cores truncate, so
-// their errors all point one way, and grow with the length as well as with its root.
+// The variance of an FP32 sum of `terms` terms, relative to the square of its partial sums. Tensor
+// cores truncate, so their errors all have one sign and grow with the length, not only with its
+// root.
 float SumVariance(int64_t terms) { return Square(kUnit * (4 + std::sqrt(terms) + terms / 8.0F)); }
 
-// Turns the variances of a run of activations into those of what its integers stand for.
+// Updates the variances of a run of activations for their quantisation to integers. `reference`
+// quantises too, so the sides differ only where a value is close to halfway between two integers.
 void RoundToIntegers(Floats run, const Rounding& rounding, std::span<float> variances) {
   const float step = reference::IntegerStep(run, rounding);
   if (step == 0) return;
-  // Relative. An error in the largest value moves every tie, and scales the whole run as one.
+  // The relative variance of the step. An error in the run's largest value moves every rounding
+  // boundary, and scales all values of the run together.
   const float of_step =
       Square(std::sqrt(std::ranges::max(variances)) / reference::LargestMagnitude(run)) +
       Square(2 * kUnit);
@@ -61,8 +64,9 @@ void RoundToIntegers(Floats run, const Rounding& rounding, std::span<float> vari
   }
 }
 
-// Of a row of decoded weights that keep `bits`. A back end may also sum a group's codes and its
-// offset apart, and those sums are as large as if each weight were the largest of its group.
+// The variances of a row of decoded weights that are rounded to `bits`. A back end may also sum a
+// group's codes and its offset separately, and those sums are as large as if each weight were the
+// largest of its group.
 std::vector<float> QuantizedVariances(Floats weights, int bits) {
   constexpr size_t kGroup = 32;
   std::vector<float> variances(weights.size());
@@ -75,7 +79,8 @@ std::vector<float> QuantizedVariances(Floats weights, int bits) {
   return variances;
 }
 
-// Works out the variance of each op's result from those of its operands.
+// Computes the variance of each op's result from those of its operands. A local named `of_x` is the
+// variance of x.
 class Propagation {
  public:
   Propagation(const Graph& graph, const StepBatch& batch, const SlotRows& values,
@@ -179,7 +184,7 @@ class Propagation {
     }
   }
 
-  // A fast exponential loses a unit for each unit of its argument.
+  // A fast exponential's error, in units of the last place, grows with the size of its argument.
   void operator()(const op::SwiGlu& o) const {
     const Floats gate = Values(o.gate).values, gate_variance = Variances(o.gate).values;
     const Floats up = Values(o.up).values, up_variance = Variances(o.up).values;
@@ -187,7 +192,7 @@ class Propagation {
     std::vector<float>& variance = Variances(o.out).values;
     for (size_t i = 0; i < out.size(); ++i) {
       const float sigmoid = 1 / (1 + std::exp(-gate[i]));
-      // The second part covers the curve, where the slope itself is near zero.
+      // The second term allows for curvature where the slope itself is near zero.
       const float slope =
           std::abs(sigmoid * (1 + gate[i] * (1 - sigmoid))) + std::sqrt(gate_variance[i]);
       const float most_up = std::abs(up[i]) + ToleranceOf(up_variance[i]);
@@ -208,7 +213,8 @@ class Propagation {
   void operator()(const op::FusedRopeKvWrite&) const { REPRISE_CHECK(false); }
 
  private:
-  // One head of one row. Its numbers start at `start` in the row, and at `kv_start` in the cache.
+  // Attention for one head of one row. The head starts at column `start` of the row, and its KV
+  // head at column `kv_start` of the cache.
   void Attend(const op::Attention& o, int64_t row, int64_t start, int64_t kv_start) const {
     const int64_t size = graph_.width(o.pool);
     const RowPlace& place = places_[row];
@@ -241,7 +247,8 @@ class Propagation {
           (1 + Square(score) + Square(largest)) * of_dot;
       const float weight = std::exp(score - largest);
       const float share = Square(weight / sum);
-      // An error in a share pulls the result toward that value. Rounding it scales the value too.
+      // An error in a position's probability pulls the result toward that position's value.
+      // Rounding the probability also scales the value.
       const float scaling =
           RoundingVariance(weight, rounding_.attention) / Square(sum) + share * of_sum;
       const float pull = share * Square(std::expm1(ToleranceOf(of_score)) / kDeviations) + scaling;
@@ -261,7 +268,7 @@ class Propagation {
     }
   }
 
-  // Of a slot's rows as they meet weights of that encoding.
+  // The variances of a slot's rows, after the rounding for a matmul with weights of `encoding`.
   Rows ActivationVariances(SlotId id, Encoding encoding) const {
     const Floats x = Values(id).values;
     Rows result = Variances(id);

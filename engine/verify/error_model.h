@@ -17,13 +17,15 @@
 
 namespace reprise::verify {
 
+// The largest allowed difference for an element with this variance.
 float ToleranceOf(float variance);
 
+// The largest allowed difference for a log-probability that was computed from exact `logits`.
 float LogprobTolerance(std::span<const float> logits, float logprob);
 
 class ErrorModel {
  public:
-  // What a KV pool holds, with a row for each of its tokens.
+  // A copy of a KV pool's contents and their variances, with a row for each token.
   struct Cache {
     Rows keys, values, key_variances, value_variances;
   };
@@ -31,8 +33,8 @@ class ErrorModel {
   // `heads` and `pages` are those of the KV pool, or zero.
   ErrorModel(const Rounding& rounding, Shape heads, int pages);
 
-  // The variances of a step's results. `values` has every slot of rows, as `reference` left it.
-  // Inputs are exact. The model remembers what the step writes to the KV pool.
+  // The variances of a step's results. `values` has every hidden and scratch slot, as `reference`
+  // computed it. Inputs count as exact. The model remembers what the step writes to the KV pool.
   absl::StatusOr<SlotRows> Variances(const Graph& graph, const SlotWeights& weights,
                                      const StepBatch& batch, const SlotRows& values);
 

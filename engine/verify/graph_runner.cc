@@ -10,12 +10,12 @@
 namespace reprise::verify {
 namespace {
 
-// Both are NaN as FP32, and as two values of either 16-bit type. They differ so that a padding row
-// that was computed from padding does not look untouched.
+// Both patterns are NaN, whether read as FP32 or as two values of either 16-bit type. They differ
+// so that an output's padding row that was computed from an input's does not look untouched.
 constexpr auto kInputPoison = std::bit_cast<float>(0xffffffffU);
 constexpr auto kOutputPoison = std::bit_cast<float>(0x7fd57fd5U);
 
-// Follows each hidden slot, to show a write past the last row.
+// Extra bytes after each hidden slot, to catch a write past the last row.
 constexpr int64_t kGuardBytes = 1024;
 
 bool SameBits(float a, float b) { return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b); }

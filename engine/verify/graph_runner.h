@@ -1,4 +1,5 @@
-// Runs one graph on one back end, with the host's rows in its hidden slots.
+// Runs one graph on one back end: copies the host's rows into its hidden slots, runs a step, reads
+// the results back, and checks that nothing else was written.
 #pragma once
 
 #include <map>
@@ -19,10 +20,11 @@ absl::StatusOr<SlotBuffers> UploadWeights(Backend& backend, const Graph& graph,
 
 struct StepResult {
   SlotRows rows;                      // The live rows of each hidden slot that the graph writes.
-  std::vector<SampledToken> samples;  // What was not asked for is zero.
+  std::vector<SampledToken> samples;  // Fields that were not asked for are zero.
 };
 
-// An INTERNAL error, naming the first difference, unless `second` has all the bits of `first`.
+// Returns an INTERNAL error that names the first difference, unless every result in `first` has the
+// same bits in `second`.
 absl::Status CheckSameBits(const Graph& graph, const StepResult& first, const StepResult& second);
 
 class GraphRunner {
@@ -32,8 +34,9 @@ class GraphRunner {
                                             const SlotBuffers& weights, Buffer* pool,
                                             const StepLimits& limits);
 
-  // Before each of `runs`, the outputs, the scratch arena and all padding rows are filled with NaN.
-  // It is an INTERNAL error if two runs differ, or if one writes to an input or a padding row.
+  // Runs the step `runs` times. Before each run, the outputs, the scratch arena and all padding
+  // rows are filled with NaN. It is an INTERNAL error if two runs differ, or if one writes to an
+  // input or a padding row.
   absl::StatusOr<StepResult> Run(const StepBatch& batch, const SlotRows& inputs, int runs = 1);
 
   const Graph& graph() const { return graph_; }  // Unfused.
@@ -51,7 +54,7 @@ class GraphRunner {
   std::vector<SlotId> inputs_, outputs_;
   SlotBuffers hidden_;
   std::vector<float> staging_;
-  LinkedProgram linked_;  // Last, so that it goes before the buffers that it uses.
+  LinkedProgram linked_;  // Last, so that it is destroyed before the buffers that it uses.
 };
 
 }  // namespace reprise::verify

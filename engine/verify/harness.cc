@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kFillRows = 256;
 
-// Rows of a sequence that has the whole pool, in order.
+// A step over part of a sequence whose page table is the whole pool, in order.
 StepBatch PoolRows(int first, int rows, int pages) {
   StepBatch batch{.tokens = std::vector<int32_t>(rows),
                   .spans = {{.rows = rows, .first_position = first}},

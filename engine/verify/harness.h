@@ -1,5 +1,5 @@
-// What `reprise verify` and the conformance suite share: a graph's weights and KV pool on a back
-// end, beside an oracle that judges each step.
+// Runs steps of a graph on a back end and compares each with `reference`. It owns the graph's
+// weights and KV pool on that back end. `reprise verify` and the conformance suite share it.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,8 @@ namespace reprise::verify {
 
 struct CheckOptions {
   int runs = 1;
-  // If set, it picks the columns of a Linear that are compared. The runner must hold a single op.
+  // If set, only a random sample of a Linear's columns is compared (see narrowing.h). The runner's
+  // graph must then be the parts of a single op.
   Random* narrow_with = nullptr;
 };
 
@@ -26,14 +27,16 @@ class Harness {
   // Compiles the graph, or another over the same slots. The result must not outlive the harness.
   absl::StatusOr<GraphRunner> Compile(const Graph& graph) const;
 
-  // Runs a step on both sides, and returns the back end's result if they agree.
+  // Runs a step on the back end and on `reference`, and returns the back end's result if they
+  // agree.
   absl::StatusOr<StepResult> Check(GraphRunner& runner, const StepBatch& batch,
                                    const SlotRows& inputs, const CheckOptions& options = {});
 
-  // Gives the rows of `history` random keys and values, on both sides, and fills every other place
-  // in the pool with NaN. Like the next, it does nothing if there is no pool.
+  // Writes random keys and values for the rows of `history`, on the back end and on `reference`,
+  // and fills the rest of the pool with NaN. Does nothing if the graph has no pool.
   absl::Status FillCache(const StepBatch& history, Random& random);
-  // Puts NaN where `batch` will write, on the back end only, so that no earlier run can stand in.
+  // Writes NaN where `batch` will write, on the back end only, so that data from an earlier run
+  // cannot hide a missing write. Does nothing if the graph has no pool.
   absl::Status PoisonCache(const StepBatch& batch);
 
  private:
@@ -47,7 +50,7 @@ class Harness {
   SlotWeights sources_;
   SlotBuffers weights_;
   std::unique_ptr<Buffer> pool_;
-  std::optional<GraphRunner> cache_writer_;  // One KvWrite.
+  std::optional<GraphRunner> cache_writer_;  // A graph of one KvWrite into pool_.
 };
 
 }  // namespace reprise::verify

@@ -54,7 +54,8 @@ absl::Status NarrowEmbed(Problem& problem, const op::Embed& embed) {
   return absl::OkStatus();
 }
 
-// The slots whose column c has to do with column c of the Linears' results alone.
+// The op's slots that can be narrowed with the Linears, because their column c relates only to
+// column c of the Linears' results.
 std::vector<SlotId> ColumnSlotsOf(const Op& op) {
   if (const auto* linear = std::get_if<op::Linear>(&op)) {
     return {linear->out, linear->bias.value_or(linear->out)};
@@ -66,7 +67,7 @@ std::vector<SlotId> ColumnSlotsOf(const Op& op) {
 
 absl::Status NarrowLinears(Problem& problem, Random& random) {
   const Graph whole = problem.graph;
-  // In x + Wx, the input is needed whole.
+  // In x + Wx, the residual is also the Linear's input, and so cannot be narrowed.
   const auto* residual = std::get_if<op::Add>(&whole.ops.back());
   if (residual != nullptr && whole.ReadersOf(residual->a).size() > 1) return absl::OkStatus();
 

@@ -24,7 +24,7 @@ std::string ElementName(const Slot& slot, int64_t row, int64_t column) {
   return Cat(slot.name, "[", row, ", ", column, "]");
 }
 
-// This looks at the columns that a narrowed problem leaves out, too.
+// Checks all columns, including those that narrowing left out.
 absl::Status CheckFinite(const Slot& slot, const Rows& found) {
   const auto bad = std::ranges::find_if_not(found.values, [](float x) { return std::isfinite(x); });
   if (bad == found.values.end()) return absl::OkStatus();
@@ -81,7 +81,7 @@ absl::StatusOr<Oracle> Oracle::Create(const Rounding& rounding, Shape heads, int
 }
 
 absl::Status Oracle::Judge(Problem problem, const StepResult& found) {
-  // The error model needs to see what passes between the ops.
+  // The error model needs the intermediate results, and only hidden slots can be read back.
   Graph& graph = problem.graph;
   for (Slot& slot : graph.slots) {
     if (slot.kind == SlotKind::kScratch) slot.kind = SlotKind::kHidden;

@@ -10,14 +10,15 @@
 
 namespace reprise::verify {
 
-// It has a KV pool of its own, so it must see every step that writes to the one under test.
+// An Oracle has a KV pool of its own, so it must judge every step that writes to the pool under
+// test.
 class Oracle {
  public:
   // `rounding` is that of the back end under test. `heads` and `pages` are its pool's, or zero.
   static absl::StatusOr<Oracle> Create(const Rounding& rounding, Shape heads, int pages);
 
-  // An INTERNAL error that names the first number of `found` that is not finite or is out of
-  // tolerance. Tokens must be equal, so a Sample op must be given exact logits.
+  // Returns an INTERNAL error that names the first number of `found` that is not finite or is out
+  // of tolerance. Sampled tokens must be equal, so a Sample op's logits must be exact inputs.
   absl::Status Judge(Problem problem, const StepResult& found);
 
  private:

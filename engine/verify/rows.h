@@ -30,7 +30,8 @@ struct Rows {
 using SlotRows = std::map<SlotId, Rows>;
 using SlotWeights = std::map<SlotId, WeightSource>;
 
-// The same numbers with every standard library, which <random> does not promise.
+// A generator that gives the same numbers with every standard library, unlike <random>'s
+// distributions.
 class Random {
  public:
   explicit Random(uint64_t seed) : state_(MixBits(seed)) {}
@@ -44,11 +45,13 @@ class Random {
   uint64_t state_;
 };
 
-// Neighbouring rows differ in size, so one row's norm will not do for the next. Even rows hold
-// numbers that every 16-bit type has, which leaves a matmul no rounding to hide a fault behind.
+// Neighbouring rows differ in magnitude, so using one row's norm for another gives a wrong result.
+// Even rows hold numbers that are exact in both 16-bit types, so a matmul's tolerance for those
+// rows is tight.
 Rows RandomRows(Random& random, int64_t count, int64_t width);
 
-// The hidden slots that the ops of `graph` read and do not write, and those that they write.
+// The graph's inputs are the hidden slots that its ops only read, and its outputs those that they
+// write.
 std::vector<SlotId> InputsOf(const Graph& graph);
 std::vector<SlotId> OutputsOf(const Graph& graph);
 

@@ -10,7 +10,7 @@ int32_t Append(std::vector<T>& all, const std::vector<T>& items) {
   return static_cast<int32_t>(all.size() - items.size());
 }
 
-// It allows about half of the tokens, and never token 0.
+// A mask that allows about half of the tokens, and never token 0.
 std::vector<uint32_t> RandomMask(int vocabulary, Random& random) {
   std::vector<uint32_t> mask(MaskWords(vocabulary));
   for (uint32_t& word : mask) word = static_cast<uint32_t>(random.Bits());

@@ -1,4 +1,4 @@
-// What a made-up step asks of the sampler.
+// Sampler settings, masks and biases for the synthetic steps of verification and tests.
 #pragma once
 
 #include <cstdint>
@@ -18,15 +18,15 @@ struct SamplerCase {
   int32_t given_token = kNotGiven;
 };
 
-// Makes `sampler_case` that of batch.outputs[index].
+// Applies `sampler_case` to batch.outputs[index].
 void SetSamplerCase(StepBatch& batch, size_t index, const SamplerCase& sampler_case);
 
 std::vector<uint32_t> MaskOf(const std::vector<int32_t>& allowed, int vocabulary);
 
-// One for each of the sampler's cuts.
+// Greedy and plain sampling, and a case for each of top_k, top_p and min_p.
 std::vector<SamplerCase> PlainSamplerCases();
 
-// Masks, biases, penalties and a given token, each of which decides what is sampled.
+// Cases with masks, biases, penalties and a given token. Ignoring any of those changes a sample.
 std::vector<SamplerCase> SteeredSamplerCases(int vocabulary, Random& random);
 
 }  // namespace reprise::verify

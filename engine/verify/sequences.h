@@ -1,4 +1,4 @@
-// Made-up sequences that share a KV pool, and steps over them.
+// Synthetic sequences that share a KV pool, and steps over them.
 #pragma once
 
 #include <cstdint>
@@ -18,14 +18,15 @@ struct Stretch {
 
 class Sequences {
  public:
-  // Gives each sequence pages for every stretch of it, in a shuffled order.
+  // Gives each sequence enough pages for all its stretches. Page numbers are shuffled.
   Sequences(const std::vector<Stretch>& stretches, Random& random);
 
   int pages() const { return pages_; }
 
-  // Every token is 0. The last row of each stretch is an output, and greedy.
+  // A step with a span for each stretch. Every token is 0, and each span's last row is sampled
+  // greedily.
   StepBatch Batch(const std::vector<Stretch>& stretches) const;
-  // The rows that come before `stretches` in their sequences.
+  // A step with the rows that come before `stretches` in their sequences.
   StepBatch History(const std::vector<Stretch>& stretches) const;
 
  private:

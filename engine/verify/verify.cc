@@ -19,11 +19,11 @@ using verify::Random;
 using verify::StepResult;
 using verify::Stretch;
 
-// A race shows only now and then.
+// Each step is repeated, because a race does not show in every run.
 constexpr int kRuns = 3;
 
-// The reference's time grows with a prompt's rows, so only the first layer gets a long one. None of
-// these fills a tile.
+// Prompt lengths. The reference's time grows with a prompt's rows, so only the first layer gets the
+// long one. None is a multiple of a tile's rows.
 constexpr int kShortPrompt = 35, kBriefPrompt = 70, kLongPrompt = 261;
 
 // One replay of the model.
@@ -40,8 +40,9 @@ std::vector<Part> PartsOfModel(int layers) {
   return parts;
 }
 
-// One row, a few rows and a prompt. No two share a sequence. With a sliding window, the one row is
-// more than a chunk past it, and the prompt crosses it.
+// Three steps: one row, a few rows, and a prompt. No two stretches share a sequence. With a sliding
+// window, the single row's position is more than a chunk past the window's length, and the prompt
+// crosses that length.
 std::vector<std::vector<Stretch>> StepsWith(int prompt_rows, int window) {
   return {{{0, window + 270, 1}},
           {{1, 0, 1}, {2, 15, 1}, {3, 64, 1}, {4, 127, 1}, {5, 40, 1}},
@@ -60,12 +61,13 @@ std::string NameOf(const Graph& graph, const Op& op) {
                         ? Cat(signature.name)
                         : Cat(signature.name, "(", graph[*weight].name, ")"));
   }
-  // The pool cannot be read, so this is where a bad write first shows.
+  // The host cannot read the KV pool, so a bad write first shows in attention.
   if (std::holds_alternative<op::Attention>(op)) return "attention, or the kv_write before it";
   return absl::StrJoin(names, " + ");
 }
 
-// A graph of one op, whose operands and results the host can reach. Link fuses its parts again.
+// A graph of one op, with its operands and results as hidden slots so that the host can reach them.
+// Link fuses the op's parts again.
 Graph Isolate(const Graph& graph, const Op& op) {
   Graph alone{.name = graph.name, .slots = graph.slots, .ops = PartsOf(op)};
   const Signature signature = SignatureOf(op);
@@ -78,8 +80,8 @@ Graph Isolate(const Graph& graph, const Op& op) {
   return alone;
 }
 
-// Checks one part of a model on one back end. Each op reads what the back end made of the ops
-// before it, so both sides get the same realistic inputs and errors do not pile up.
+// Checks one part of a model on one back end. Each op's inputs are the back end's results of the
+// earlier ops, so it and `reference` get the same realistic inputs, and errors do not accumulate.
 class PartCheck {
  public:
   PartCheck(Backend& backend, const RecordedModel& model, const Part& part)
@@ -109,7 +111,7 @@ class PartCheck {
   };
 
   absl::StatusOr<Harness> Prepare(int prompt_rows) {
-    // Attention that far out is slow in the reference, and is the same in every layer.
+    // Positions past the window are slow in `reference`, and all layers treat them alike.
     const int window = part_.layer == 0 ? model_.config.sliding_window : 0;
     const std::vector<std::vector<Stretch>> steps = StepsWith(prompt_rows, window);
     std::vector<Stretch> all;
@@ -129,7 +131,7 @@ class PartCheck {
     return harness;
   }
 
-  // A prompt gets several outputs, as a draft or a prompt that is scored does.
+  // Sets the sampler's inputs. A prompt gets several outputs, like a draft or a scored prompt.
   void AskForSamples(StepBatch& batch) {
     std::vector<verify::SamplerCase> sampler_cases = verify::PlainSamplerCases();
     if (batch.spans[0].rows > 1) {
@@ -164,7 +166,8 @@ class PartCheck {
     return absl::OkStatus();
   }
 
-  // Only here do ops overlap, share scratch, and pass results in the back end's own forms.
+  // Runs the whole graph and expects the bits of the single ops. Only in a whole graph do ops
+  // overlap, share scratch, and pass results in the back end's own types.
   absl::Status CheckWhole(Harness& harness) {
     ASSIGN_OR_RETURN(GraphRunner runner, harness.Compile(graph_));
     for (const Step& step : steps_) {

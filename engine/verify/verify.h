@@ -1,4 +1,4 @@
-// Holds a back end against `reference` on a model's own shapes and weights, op by op. The model
+// Compares a back end with `reference` on a model's own shapes and weights, op by op. The model
 // need not be loaded: only one layer's weights are on the device at a time.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace reprise {
 
-// Takes a line for people, such as "layer 3: 20 ops agree", as each part of the model passes.
+// Receives a line of text, such as "layer 3: 20 ops agree", as each part of the model passes.
 using VerifyProgress = std::function<void(const std::string& line)>;
 
 // Checks every layer on two instances of one back end, of which `eager` has BackendOptions::eager.
@@ -19,7 +19,7 @@ using VerifyProgress = std::function<void(const std::string& line)>;
 absl::Status Verify(Backend& fused, Backend& eager, const RecordedModel& model,
                     const VerifyProgress& progress);
 
-// The short form, for start-up: the embedding, the first layer and the head. It frees all that it
+// A short check for start-up, of the embedding, the first layer and the head. It frees all that it
 // allocates.
 absl::Status VerifyBriefly(Backend& backend, const RecordedModel& model);
 

@@ -10,8 +10,8 @@ namespace {
 static_assert(kKvPageTokens == kPageTokens);
 
 struct KvPool {
-  KvPool(const Site& site, SlotId id)
-      : data(site.BytesOf(id)), layout{site.graph[id].shape.rows, site.graph.width(id)} {}
+  KvPool(const OpContext& context, SlotId id)
+      : data(context.BytesOf(id)), layout{context.graph[id].shape.rows, context.graph.width(id)} {}
 
   // Stores one head of a row.
   void Store(const Kernels& kernels, const Step& step, int64_t row, int64_t head, const float* key,
@@ -27,28 +27,28 @@ struct KvPool {
 };
 
 // Writes a position's cosines and then its sines.
-void ComputeTurns(int32_t position, Rows frequencies, float* turns) {
+void ComputeCosSin(int32_t position, Rows frequencies, float* cos_sin) {
   for (int64_t i = 0; i < frequencies.width; ++i) {
     const float angle = static_cast<float>(position) * frequencies.data[i];
-    turns[i] = std::cos(angle);
-    turns[frequencies.width + i] = std::sin(angle);
+    cos_sin[i] = std::cos(angle);
+    cos_sin[frequencies.width + i] = std::sin(angle);
   }
 }
 
-// Up to this many rows, each chunk is a task and a second launch folds them. Few rows would
-// otherwise keep no more threads busy than there are KV heads.
+// Up to this many rows, each chunk is a task of its own, and a second job folds the partials. A few
+// rows would otherwise keep no more threads busy than there are KV heads.
 constexpr int kMaxSplitRows = 4;
 
 class AttentionLaunch {
  public:
-  AttentionLaunch(const op::Attention& op, const Site& site)
-      : kernels_(site.kernels),
-        pool_(site, op.pool),
-        query_(site.RowsOf(op.query)),
-        out_(site.RowsOf(op.out)),
+  AttentionLaunch(const op::Attention& op, const OpContext& context)
+      : kernels_(context.kernels),
+        pool_(context, op.pool),
+        query_(context.RowsOf(op.query)),
+        out_(context.RowsOf(op.out)),
         scale_(op.scale),
         window_(op.window),
-        scratch_(site.scratch) {}
+        scratch_(context.scratch) {}
 
   void operator()(const Step& step) {
     ListBlocks(step.batch);
@@ -61,11 +61,11 @@ class AttentionLaunch {
  private:
   struct Entry {
     QueryBlock block;
-    int64_t first_chunk;  // How many chunks the blocks before it have,
-    float* partials;      // and where their partials end.
+    int64_t first_chunk;  // The index of the block's first chunk among those of all blocks.
+    float* partials;      // Where the block's partials start.
   };
 
-  // KV heads come first, so that each thread's share holds short and long sequences alike.
+  // Lists blocks KV head by KV head, so that each thread's share has both short and long sequences.
   void ListBlocks(const StepBatch& batch) {
     const KvLayout layout = pool_.layout;
     const int64_t heads = query_.width / (layout.heads * layout.head_size);
@@ -119,31 +119,32 @@ class AttentionLaunch {
   float scale_;
   int window_;
   Scratch scratch_;
-  std::vector<Entry> blocks_;  // Kept from step to step for its capacity.
+  std::vector<Entry> blocks_;  // Reused for every step, to avoid allocating.
 };
 
 }  // namespace
 
-Workspace WorkspaceOf(const op::Rope& op, const Sizes& sizes) {
-  return {.thread_floats = 2 * sizes.graph.width(op.frequencies)};
+Workspace WorkspaceOf(const op::Rope& op, const WorkspaceInputs& inputs) {
+  return {.thread_floats = 2 * inputs.graph.width(op.frequencies)};
 }
 
-Launch Resolve(const op::Rope& op, const Site& site) {
-  return [rotate = site.kernels->rotate, x = site.RowsOf(op.x), out = site.RowsOf(op.out),
-          frequencies = site.RowsOf(op.frequencies), scratch = site.scratch](const Step& step) {
-    step.ForEachRow(out.extent, out.width, [&](int64_t row, int thread) {
-      float* turns = scratch.Of(thread);
-      ComputeTurns(step.places[row].position, frequencies, turns);
-      for (int64_t i = 0; i < out.width; i += 2 * frequencies.width) {
-        rotate(x[row] + i, turns, frequencies.width, out[row] + i);
-      }
-    });
-  };
+Launch Resolve(const op::Rope& op, const OpContext& context) {
+  return
+      [rotate = context.kernels->rotate, x = context.RowsOf(op.x), out = context.RowsOf(op.out),
+       frequencies = context.RowsOf(op.frequencies), scratch = context.scratch](const Step& step) {
+        step.ForEachRow(out.extent, out.width, [&](int64_t row, int thread) {
+          float* cos_sin = scratch.Of(thread);
+          ComputeCosSin(step.places[row].position, frequencies, cos_sin);
+          for (int64_t i = 0; i < out.width; i += 2 * frequencies.width) {
+            rotate(x[row] + i, cos_sin, frequencies.width, out[row] + i);
+          }
+        });
+      };
 }
 
-Launch Resolve(const op::KvWrite& op, const Site& site) {
-  return [kernels = site.kernels, key = site.RowsOf(op.key), value = site.RowsOf(op.value),
-          pool = KvPool(site, op.pool)](const Step& step) {
+Launch Resolve(const op::KvWrite& op, const OpContext& context) {
+  return [kernels = context.kernels, key = context.RowsOf(op.key), value = context.RowsOf(op.value),
+          pool = KvPool(context, op.pool)](const Step& step) {
     step.ForEachRow(key.extent, key.width, [&](int64_t row, int) {
       for (int64_t head = 0; head < pool.layout.heads; ++head) {
         const int64_t i = head * pool.layout.head_size;
@@ -153,44 +154,48 @@ Launch Resolve(const op::KvWrite& op, const Site& site) {
   };
 }
 
-// The turns, and one head of the key.
-Workspace WorkspaceOf(const op::FusedRopeKvWrite& op, const Sizes& sizes) {
-  return {.thread_floats = 2 * sizes.graph.width(op.write.pool)};
+// Each thread holds the cosines and sines, and one rotated head of the key.
+Workspace WorkspaceOf(const op::FusedRopeKvWrite& op, const WorkspaceInputs& inputs) {
+  return {.thread_floats = 2 * inputs.graph.width(op.write.pool)};
 }
 
-Launch Resolve(const op::FusedRopeKvWrite& op, const Site& site) {
-  return [kernels = site.kernels, query = site.RowsOf(op.query()), key = site.RowsOf(op.key()),
-          value = site.RowsOf(op.write.value), query_norm = site.NormOf(op.query_norm),
-          key_norm = site.NormOf(op.key_norm), frequencies = site.RowsOf(op.key_rope.frequencies),
-          out = site.RowsOf(op.query_rope.out), pool = KvPool(site, op.write.pool),
-          scratch = site.scratch](const Step& step) {
+Launch Resolve(const op::FusedRopeKvWrite& op, const OpContext& context) {
+  return [kernels = context.kernels, query = context.RowsOf(op.query()),
+          key = context.RowsOf(op.key()), value = context.RowsOf(op.write.value),
+          query_norm = context.NormOf(op.query_norm), key_norm = context.NormOf(op.key_norm),
+          frequencies = context.RowsOf(op.key_rope.frequencies),
+          out = context.RowsOf(op.query_rope.out), pool = KvPool(context, op.write.pool),
+          scratch = context.scratch](const Step& step) {
     const int64_t size = pool.layout.head_size;
     step.ForEachRow(out.extent, query.width + 2 * key.width, [&](int64_t row, int thread) {
-      float* turns = scratch.Of(thread);
-      float* turned_key = turns + size;
-      ComputeTurns(step.places[row].position, frequencies, turns);
-      const auto turn = [&](const float* head, Norm norm, float* turned) {
-        kernels->normalize(head, size, norm, turned);
-        kernels->rotate(turned, turns, size / 2, turned);
+      float* cos_sin = scratch.Of(thread);
+      float* rotated_key = cos_sin + size;
+      ComputeCosSin(step.places[row].position, frequencies, cos_sin);
+      const auto normalize_and_rotate = [&](const float* head, Norm norm, float* rotated) {
+        kernels->normalize(head, size, norm, rotated);
+        kernels->rotate(rotated, cos_sin, size / 2, rotated);
       };
-      for (int64_t i = 0; i < out.width; i += size) turn(query[row] + i, query_norm, out[row] + i);
+      for (int64_t i = 0; i < out.width; i += size)
+        normalize_and_rotate(query[row] + i, query_norm, out[row] + i);
       for (int64_t head = 0; head < pool.layout.heads; ++head) {
-        turn(key[row] + head * size, key_norm, turned_key);
-        pool.Store(*kernels, step, row, head, turned_key, value[row] + head * size);
+        normalize_and_rotate(key[row] + head * size, key_norm, rotated_key);
+        pool.Store(*kernels, step, row, head, rotated_key, value[row] + head * size);
       }
     });
   };
 }
 
-Workspace WorkspaceOf(const op::Attention& op, const Sizes& sizes) {
-  const int64_t size = sizes.graph.width(op.pool);
+Workspace WorkspaceOf(const op::Attention& op, const WorkspaceInputs& inputs) {
+  const int64_t size = inputs.graph.width(op.pool);
   const int64_t split_queries =
-      std::min(kMaxSplitRows, sizes.limits.rows) * sizes.graph.width(op.query) / size;
+      std::min(kMaxSplitRows, inputs.limits.rows) * inputs.graph.width(op.query) / size;
   return {.thread_floats = AttentionScratchFloats(size),
-          .shared_floats =
-              CeilDiv(sizes.limits.context, kChunkPositions) * split_queries * PartialFloats(size)};
+          .shared_floats = CeilDiv(inputs.limits.context, kChunkPositions) * split_queries *
+                           PartialFloats(size)};
 }
 
-Launch Resolve(const op::Attention& op, const Site& site) { return AttentionLaunch(op, site); }
+Launch Resolve(const op::Attention& op, const OpContext& context) {
+  return AttentionLaunch(op, context);
+}
 
 }  // namespace reprise::cpu

@@ -21,11 +21,11 @@ struct Path {
   const Kernels* kernels;
 };
 
-// Each is asked for all that kernels/cpu/CMakeLists.txt lets its compiler use.
+// A path needs every feature that kernels/cpu/CMakeLists.txt enables for it.
 std::vector<Path> SupportedPaths() {
   std::vector<Path> paths;
 #ifdef __x86_64__
-  __builtin_cpu_init();  // This may run before the constructor that would.
+  __builtin_cpu_init();  // Static initialisers may get here before the runtime has done this.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                         __builtin_cpu_supports("f16c");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
@@ -68,7 +68,7 @@ class CpuBackend : public Backend {
   const BackendInfo& info() const override { return info_; }
 
   absl::StatusOr<int64_t> FreeBytes() const override {
-    // For what is not a buffer: the tokenizer, requests, stacks and page tables.
+    // For memory other than buffers: the tokenizer, requests, stacks and page tables.
     constexpr int64_t kReserve = int64_t{128} << 20;
     ASSIGN_OR_RETURN(const int64_t available, AvailableMemory());
     return std::max<int64_t>(available - kReserve, 0);

@@ -14,8 +14,8 @@ namespace cpu {
 struct Kernels;
 }
 
-// The instruction sets that this machine can run, fastest first: "avx512", "avx2" and "portable".
-// The last is always there.
+// The paths (instruction sets) that this processor can run, fastest first, out of "avx512", "avx2"
+// and "portable". The list always includes "portable".
 std::vector<std::string> CpuPaths();
 
 // Uses the first of CpuPaths().
@@ -25,7 +25,7 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path);
 
-// Uses `kernels`, which outlive it, and calls them `path`.
+// For tests: uses `kernels`, which must outlive the back end, and reports them as `path`.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path,
                                                           const cpu::Kernels& kernels);

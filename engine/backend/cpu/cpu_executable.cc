@@ -12,7 +12,7 @@ CpuExecutable::CpuExecutable(const Program& program, const Kernels& kernels, Thr
 
 absl::Status CpuExecutable::Submit(const StepBatch& batch) {
   REPRISE_CHECK(in_flight_.size() < kMaxStepsInFlight);
-  DescribeRows(batch);
+  ResolveRows(batch);
   samples_.clear();
   const Step step{pool_, batch, tokens_, places_, samples_};
   for (const Launch& launch : launches_) launch(step);
@@ -27,11 +27,12 @@ absl::StatusOr<std::vector<SampledToken>> CpuExecutable::Wait() {
   return samples;
 }
 
-void CpuExecutable::DescribeRows(const StepBatch& batch) {
+void CpuExecutable::ResolveRows(const StepBatch& batch) {
   tokens_ = batch.tokens;
   for (int32_t& token : tokens_) {
     if (!IsPreviousSample(token)) continue;
     REPRISE_CHECK(PreviousSampleIndex(token) < std::ssize(samples_));
+    // A failed sample reads as token 0, which keeps the embedding lookup in bounds.
     token = std::max(samples_[PreviousSampleIndex(token)].token, 0);
   }
   places_.clear();

@@ -1,3 +1,4 @@
+// Runs a program's steps on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +19,13 @@ class CpuExecutable : public Executable {
   absl::StatusOr<std::vector<SampledToken>> Wait() override;
 
  private:
-  void DescribeRows(const StepBatch& batch);
+  void ResolveRows(const StepBatch& batch);
 
   ThreadPool& pool_;
   std::vector<Launch> launches_;
   std::vector<int32_t> tokens_;
   std::vector<RowPlace> places_;
-  std::vector<SampledToken> samples_;  // Of the latest step.
+  std::vector<SampledToken> samples_;  // The latest step's samples.
   std::queue<std::vector<SampledToken>> in_flight_;
 };
 

@@ -1,4 +1,4 @@
-// Launches of matmuls: one pass prepares the rows, and a second multiplies.
+// Launches of matmuls. One job normalises and converts the input rows, and a second multiplies.
 #include <algorithm>
 
 #include "engine/backend/cpu/plan.h"
@@ -12,22 +12,22 @@ int64_t PreparedFloats(const Graph& graph, const StepLimits& limits, SlotId x) {
 
 class LinearLaunch {
  public:
-  LinearLaunch(const op::FusedLinear& op, const Site& site)
-      : x_(site.RowsOf(op.input())), norm_(site.NormOf(op.norm)) {
-    for (const op::Linear& linear : op.linears) AddPart(linear, site);
+  LinearLaunch(const op::FusedLinear& op, const OpContext& context)
+      : x_(context.RowsOf(op.input())), norm_(context.NormOf(op.norm)) {
+    for (const op::Linear& linear : op.linears) AddPart(linear, context);
     Product& last = parts_.back().product;
     if (op.gate) {
-      // The gate's results wait in `out` for the second product of the same task.
-      last.other = last.out = parts_.front().product.out = site.FloatsOf(op.gate->out);
+      // One task stores the gate's product in `out`, and then combines it with the up projection's.
+      last.other = last.out = parts_.front().product.out = context.FloatsOf(op.gate->out);
       last.epilogue = Product::Epilogue::kGate;
       groups_ = last.layout.groups();
     } else if (op.residual) {
-      last.out = site.FloatsOf(op.residual->out);
-      last.other = site.FloatsOf(op.residual->a);
+      last.out = context.FloatsOf(op.residual->out);
+      last.other = context.FloatsOf(op.residual->a);
       last.epilogue = Product::Epilogue::kAdd;
     } else {
       for (size_t i = 0; i < parts_.size(); ++i) {
-        parts_[i].product.out = site.FloatsOf(op.linears[i].out);
+        parts_[i].product.out = context.FloatsOf(op.linears[i].out);
       }
     }
   }
@@ -35,7 +35,8 @@ class LinearLaunch {
   void operator()(const Step& step) const {
     const int64_t rows = step.RowsOf(x_.extent);
     step.ForEachRow(x_.extent, x_.width, [&](int64_t row, int) {
-      for (const Form& form : forms_) form.prepare(x_[row], x_.width, norm_, form.rows[row]);
+      for (const PreparedInput& input : inputs_)
+        input.prepare(x_[row], x_.width, norm_, input.rows[row]);
     });
     const int64_t blocks = RowBlocks(rows, step.pool.threads());
     step.pool.Run(blocks * groups_, [&](int64_t task, int) {
@@ -46,8 +47,9 @@ class LinearLaunch {
   }
 
  private:
-  // The rows as one kind of matmul reads them. Weights of different encodings may share one.
-  struct Form {
+  // The input rows in the form that one kind of matmul reads. Weights of different encodings share
+  // a PreparedInput if they have the same `prepare`.
+  struct PreparedInput {
     decltype(MatmulKernels::prepare) prepare;
     Rows rows;
   };
@@ -56,26 +58,27 @@ class LinearLaunch {
     Product product;
   };
 
-  void AddPart(const op::Linear& linear, const Site& site) {
-    const PanelLayout layout = site.LayoutOf(linear.weight);
-    const MatmulKernels matmul = site.kernels->matmul(layout);
-    auto form = std::ranges::find(forms_, matmul.prepare, &Form::prepare);
-    if (form == forms_.end()) {
-      const int64_t taken = std::ssize(forms_) * PreparedFloats(site.graph, site.limits, linear.x);
-      const Rows rows = {site.scratch.shared + taken, PreparedStride(x_.width)};
-      form = forms_.insert(form, {matmul.prepare, rows});
+  void AddPart(const op::Linear& linear, const OpContext& context) {
+    const PanelLayout layout = context.LayoutOf(linear.weight);
+    const MatmulKernels matmul = context.kernels->matmul(layout);
+    auto input = std::ranges::find(inputs_, matmul.prepare, &PreparedInput::prepare);
+    if (input == inputs_.end()) {
+      const int64_t taken =
+          std::ssize(inputs_) * PreparedFloats(context.graph, context.limits, linear.x);
+      const Rows rows = {context.scratch.shared + taken, PreparedStride(x_.width)};
+      input = inputs_.insert(input, {matmul.prepare, rows});
     }
     parts_.push_back({matmul.multiply,
-                      {.weight = site.BytesOf(linear.weight),
+                      {.weight = context.BytesOf(linear.weight),
                        .layout = layout,
-                       .x = form->rows.data,
-                       .x_stride = form->rows.width,
-                       .bias = linear.bias ? site.FloatsOf(*linear.bias) : nullptr}});
+                       .x = input->rows.data,
+                       .x_stride = input->rows.width,
+                       .bias = linear.bias ? context.FloatsOf(*linear.bias) : nullptr}});
     groups_ += layout.groups();
   }
 
-  // Every block reads all the weights, so rows are cut only to keep a block in the last-level
-  // cache, or to give each thread work.
+  // How many blocks to cut the rows into. Every block reads all the weights, so rows are cut only
+  // to keep a block in the last-level cache, or to give each thread work.
   int64_t RowBlocks(int64_t rows, int threads) const {
     constexpr int64_t kBlockValues = int64_t{1} << 20;
     constexpr int64_t kLeastRows = 32;
@@ -84,7 +87,8 @@ class LinearLaunch {
     return std::min(wanted, CeilDiv(rows, kLeastRows));
   }
 
-  // The parts' groups are numbered in a row, except that a gated pair shares its numbers.
+  // `group` counts through the groups of all parts in order. With a gate, it selects the same group
+  // of both parts.
   void Multiply(Range rows, int64_t group) const {
     const bool gated = parts_.back().product.epilogue == Product::Epilogue::kGate;
     for (const auto& [multiply, product] : parts_) {
@@ -95,27 +99,29 @@ class LinearLaunch {
 
   Rows x_;
   Norm norm_;
-  std::vector<Form> forms_;
+  std::vector<PreparedInput> inputs_;
   std::vector<Part> parts_;
   int64_t groups_ = 0;
 };
 
 }  // namespace
 
-// Encodings are not known yet, so each linear gets room for a form of its own.
-Workspace WorkspaceOf(const op::FusedLinear& op, const Sizes& sizes) {
+// Encodings are not known yet, so each Linear gets room for a PreparedInput of its own.
+Workspace WorkspaceOf(const op::FusedLinear& op, const WorkspaceInputs& inputs) {
   return {.shared_floats =
-              std::ssize(op.linears) * PreparedFloats(sizes.graph, sizes.limits, op.input())};
+              std::ssize(op.linears) * PreparedFloats(inputs.graph, inputs.limits, op.input())};
 }
 
-Launch Resolve(const op::FusedLinear& op, const Site& site) { return LinearLaunch(op, site); }
-
-Workspace WorkspaceOf(const op::Linear& op, const Sizes& sizes) {
-  return WorkspaceOf(op::FusedLinear{.linears = {op}}, sizes);
+Launch Resolve(const op::FusedLinear& op, const OpContext& context) {
+  return LinearLaunch(op, context);
 }
 
-Launch Resolve(const op::Linear& op, const Site& site) {
-  return Resolve(op::FusedLinear{.linears = {op}}, site);
+Workspace WorkspaceOf(const op::Linear& op, const WorkspaceInputs& inputs) {
+  return WorkspaceOf(op::FusedLinear{.linears = {op}}, inputs);
+}
+
+Launch Resolve(const op::Linear& op, const OpContext& context) {
+  return Resolve(op::FusedLinear{.linears = {op}}, context);
 }
 
 }  // namespace reprise::cpu

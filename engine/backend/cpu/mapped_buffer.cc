@@ -24,7 +24,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> MappedBuffer::Create(const Description& 
   void* data = mapping;
   size_t room = mapped;
   std::align(alignment, bytes, data, room);
-  // Only advice: a kernel without huge pages refuses it, and the memory is as good.
+  // Errors are ignored: a kernel without huge pages refuses the advice, and the memory still works.
   madvise(mapping, mapped, MADV_NOHUGEPAGE);
   if (huge) madvise(data, bytes, MADV_HUGEPAGE);
   return std::unique_ptr<Buffer>(new MappedBuffer(

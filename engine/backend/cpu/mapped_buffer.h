@@ -1,3 +1,4 @@
+// The CPU back end's buffers.
 #pragma once
 
 #include <cstddef>
@@ -22,8 +23,8 @@ class CpuBuffer : public Buffer {
   std::byte* data_;
 };
 
-// Memory straight from the kernel: it starts as zeros, and is resident only where it was touched.
-// All but a KV pool asks for huge pages, which fault in and stream faster.
+// Memory from mmap: it starts as zeros, and is resident only where it has been touched. Large
+// buffers other than KV pools ask for huge pages, which fault in and stream faster.
 class MappedBuffer : public CpuBuffer {
  public:
   static absl::StatusOr<std::unique_ptr<Buffer>> Create(const Description& description);

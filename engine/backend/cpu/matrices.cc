@@ -9,7 +9,7 @@
 namespace reprise::cpu {
 namespace {
 
-// What no matrix touches is never resident, so the end of a slab wastes less than a huge page.
+// Untouched memory is never resident, so a slab's unused end wastes less than a huge page.
 constexpr int64_t kSlabBytes = int64_t{64} << 20;
 
 struct Matrix : CpuBuffer {
@@ -21,9 +21,9 @@ struct Matrix : CpuBuffer {
   Spills spills;
 };
 
-// One thread's part in loading a matrix.
+// One thread's state while loading a matrix.
 struct Packer {
-  // `dense` is small enough to stay in the cache between reading and packing.
+  // Reads and packs one group of rows, which is small enough to stay in the cache in between.
   absl::Status PackGroup(const WeightSource& source, const PanelLayout& layout, int64_t group,
                          std::byte* matrix) {
     const int64_t first = group * kGroupRows;

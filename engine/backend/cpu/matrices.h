@@ -1,3 +1,4 @@
+// Loads weight matrices into the layout of kernels/cpu/panels.h.
 #pragma once
 
 #include <memory>
@@ -10,11 +11,11 @@
 
 namespace reprise::cpu {
 
-// How these kernels want a matrix.
+// The layout in which `kernels` multiply a matrix.
 PanelLayout LayoutFor(const Kernels& kernels, Encoding encoding, Shape shape);
 
-// Reads and packs matrices. Many are smaller than a huge page, so they share slabs of such pages.
-// A slab is freed with the last matrix in it.
+// Reads and packs matrices. Many are smaller than a huge page, so matrices share large slabs of
+// huge pages. A slab is freed with the last matrix in it.
 class MatrixLoader {
  public:
   absl::StatusOr<std::unique_ptr<Buffer>> Load(const WeightSource& source,
@@ -22,7 +23,7 @@ class MatrixLoader {
 
  private:
   std::weak_ptr<Buffer> slab_;
-  int64_t used_ = 0;  // Bytes of slab_.
+  int64_t used_ = 0;  // The bytes of slab_ that are taken.
 };
 
 }  // namespace reprise::cpu

@@ -8,11 +8,11 @@
 namespace reprise::cpu {
 namespace {
 
-Workspace WorkspaceOfAny(const Op& any, const Sizes& sizes) {
+Workspace WorkspaceOfAny(const Op& any, const WorkspaceInputs& inputs) {
   return std::visit(
       [&](const auto& op) {
-        if constexpr (requires { WorkspaceOf(op, sizes); }) {
-          return WorkspaceOf(op, sizes);
+        if constexpr (requires { WorkspaceOf(op, inputs); }) {
+          return WorkspaceOf(op, inputs);
         } else {
           return Workspace{};
         }
@@ -24,7 +24,7 @@ Workspace WorkspaceOfAny(const Op& any, const Sizes& sizes) {
 
 void Step::ForEachRow(Extent extent, int64_t width,
                       absl::FunctionRef<void(int64_t row, int thread)> visit) const {
-  constexpr int64_t kTaskValues = 8192;  // Less is not worth handing to another thread.
+  constexpr int64_t kTaskValues = 8192;  // Less work is not worth handing to another thread.
   const int64_t rows = RowsOf(extent);
   const int64_t task_rows = CeilDiv(kTaskValues, width);
   pool.Run(CeilDiv(rows, task_rows), [&](int64_t task, int thread) {
@@ -33,20 +33,20 @@ void Step::ForEachRow(Extent extent, int64_t width,
   });
 }
 
-std::byte* Site::BytesOf(SlotId id) const { return CpuBuffer::At(bindings[id]); }
+std::byte* OpContext::BytesOf(SlotId id) const { return CpuBuffer::At(bindings[id]); }
 
-PanelLayout Site::LayoutOf(SlotId matrix) const {
+PanelLayout OpContext::LayoutOf(SlotId matrix) const {
   return LayoutFor(*kernels, bindings[matrix].encoding(), graph[matrix].shape);
 }
 
-Norm Site::NormOf(const std::optional<op::RmsNorm>& norm) const {
+Norm OpContext::NormOf(const std::optional<op::RmsNorm>& norm) const {
   return norm ? Norm{FloatsOf(norm->weight), norm->epsilon} : Norm{};
 }
 
-int64_t WorkspaceBytes(const Sizes& sizes) {
+int64_t WorkspaceBytes(const WorkspaceInputs& inputs) {
   int64_t floats = 0;
-  for (const Op& op : sizes.graph.ops) {
-    floats = std::max(floats, WorkspaceOfAny(op, sizes).Floats(sizes.threads));
+  for (const Op& op : inputs.graph.ops) {
+    floats = std::max(floats, WorkspaceOfAny(op, inputs).Floats(inputs.threads));
   }
   return EncodedBytes(Encoding::kF32, floats);
 }
@@ -58,9 +58,9 @@ std::vector<Launch> ResolveProgram(const Program& program, const Kernels& kernel
     const Graph& graph = program.graphs[replay.graph];
     for (const Op& any : graph.ops) {
       const int64_t stride = WorkspaceOfAny(any, {graph, program.limits, threads}).thread_stride();
-      const Site site{&kernels, graph, replay.bindings, program.limits,
-                      Scratch{base, stride, base + threads * stride}};
-      launches.push_back(std::visit([&](const auto& op) { return Resolve(op, site); }, any));
+      const OpContext context{&kernels, graph, replay.bindings, program.limits,
+                              Scratch{base, stride, base + threads * stride}};
+      launches.push_back(std::visit([&](const auto& op) { return Resolve(op, context); }, any));
     }
   }
   return launches;

@@ -16,7 +16,7 @@
 
 namespace reprise::cpu {
 
-// Where a row stands in its sequence, and in that sequence's page table.
+// A row's position in its sequence, and the page table entry for that position.
 struct RowPlace {
   int32_t position = 0;
   int32_t page_entry = 0;  // An index into StepBatch::pages.
@@ -34,21 +34,23 @@ struct Step {
     return extent == Extent::kOutputs ? std::ssize(batch.outputs) : batch.rows();
   }
 
-  // Calls visit(row, thread) for each live row. `width` says how much work a row is.
+  // Calls visit(row, thread) for each live row, on the pool. `width` is the work per row, in
+  // values, and decides how many rows make a task.
   void ForEachRow(Extent extent, int64_t width,
                   absl::FunctionRef<void(int64_t row, int thread)> visit) const;
 };
 
+// Runs one op of one replay.
 using Launch = std::function<void(const Step&)>;
 
 // What an op's use of the workspace depends on.
-struct Sizes {
+struct WorkspaceInputs {
   const Graph& graph;
   const StepLimits& limits;
   int threads;
 };
 
-// The workspace of one op: a part for each thread, and then a part that they share.
+// The size of one op's workspace: a part for each thread, followed by a part that they share.
 struct Workspace {
   int64_t thread_floats = 0;
   int64_t shared_floats = 0;
@@ -58,7 +60,7 @@ struct Workspace {
   int64_t Floats(int threads) const { return threads * thread_stride() + shared_floats; }
 };
 
-// The same, with addresses.
+// The addresses of a Workspace's parts.
 struct Scratch {
   float* threads = nullptr;
   int64_t thread_stride = 0;
@@ -76,8 +78,8 @@ struct Rows {
   float* operator[](int64_t row) const { return data + row * width; }
 };
 
-// One op of one replay.
-struct Site {
+// What Resolve needs to turn one op of one replay into a Launch.
+struct OpContext {
   const Kernels* kernels;
   const Graph& graph;
   const Bindings& bindings;
@@ -92,31 +94,31 @@ struct Site {
 };
 
 // row_ops.cc
-Launch Resolve(const op::Embed& op, const Site& site);
-Launch Resolve(const op::GatherOutputs& op, const Site& site);
-Launch Resolve(const op::RmsNorm& op, const Site& site);
-Launch Resolve(const op::SwiGlu& op, const Site& site);
-Launch Resolve(const op::Add& op, const Site& site);
-Launch Resolve(const op::Sample& op, const Site& site);
-Workspace WorkspaceOf(const op::Sample& op, const Sizes& sizes);
+Launch Resolve(const op::Embed& op, const OpContext& context);
+Launch Resolve(const op::GatherOutputs& op, const OpContext& context);
+Launch Resolve(const op::RmsNorm& op, const OpContext& context);
+Launch Resolve(const op::SwiGlu& op, const OpContext& context);
+Launch Resolve(const op::Add& op, const OpContext& context);
+Launch Resolve(const op::Sample& op, const OpContext& context);
+Workspace WorkspaceOf(const op::Sample& op, const WorkspaceInputs& inputs);
 
 // linear_ops.cc
-Launch Resolve(const op::Linear& op, const Site& site);
-Launch Resolve(const op::FusedLinear& op, const Site& site);
-Workspace WorkspaceOf(const op::Linear& op, const Sizes& sizes);
-Workspace WorkspaceOf(const op::FusedLinear& op, const Sizes& sizes);
+Launch Resolve(const op::Linear& op, const OpContext& context);
+Launch Resolve(const op::FusedLinear& op, const OpContext& context);
+Workspace WorkspaceOf(const op::Linear& op, const WorkspaceInputs& inputs);
+Workspace WorkspaceOf(const op::FusedLinear& op, const WorkspaceInputs& inputs);
 
 // attention_ops.cc
-Launch Resolve(const op::Rope& op, const Site& site);
-Launch Resolve(const op::KvWrite& op, const Site& site);
-Launch Resolve(const op::FusedRopeKvWrite& op, const Site& site);
-Launch Resolve(const op::Attention& op, const Site& site);
-Workspace WorkspaceOf(const op::Rope& op, const Sizes& sizes);
-Workspace WorkspaceOf(const op::FusedRopeKvWrite& op, const Sizes& sizes);
-Workspace WorkspaceOf(const op::Attention& op, const Sizes& sizes);
+Launch Resolve(const op::Rope& op, const OpContext& context);
+Launch Resolve(const op::KvWrite& op, const OpContext& context);
+Launch Resolve(const op::FusedRopeKvWrite& op, const OpContext& context);
+Launch Resolve(const op::Attention& op, const OpContext& context);
+Workspace WorkspaceOf(const op::Rope& op, const WorkspaceInputs& inputs);
+Workspace WorkspaceOf(const op::FusedRopeKvWrite& op, const WorkspaceInputs& inputs);
+Workspace WorkspaceOf(const op::Attention& op, const WorkspaceInputs& inputs);
 
-// The most that any op of the graph needs.
-int64_t WorkspaceBytes(const Sizes& sizes);
+// The largest workspace that any op of the graph needs.
+int64_t WorkspaceBytes(const WorkspaceInputs& inputs);
 
 std::vector<Launch> ResolveProgram(const Program& program, const Kernels& kernels, int threads);
 

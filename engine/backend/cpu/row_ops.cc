@@ -32,48 +32,50 @@ SampleRequest RequestOf(const Step& step, int64_t index, std::span<const float> 
 
 }  // namespace
 
-Launch Resolve(const op::Embed& op, const Site& site) {
-  return [table = site.BytesOf(op.table), layout = site.LayoutOf(op.table),
-          out = site.RowsOf(op.out)](const Step& step) {
+Launch Resolve(const op::Embed& op, const OpContext& context) {
+  return [table = context.BytesOf(op.table), layout = context.LayoutOf(op.table),
+          out = context.RowsOf(op.out)](const Step& step) {
     step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
       UnpackRow(layout, table, step.tokens[row], out[row]);
     });
   };
 }
 
-Launch Resolve(const op::GatherOutputs& op, const Site& site) {
-  return [x = site.RowsOf(op.x), out = site.RowsOf(op.out)](const Step& step) {
+Launch Resolve(const op::GatherOutputs& op, const OpContext& context) {
+  return [x = context.RowsOf(op.x), out = context.RowsOf(op.out)](const Step& step) {
     step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
       std::copy_n(x[step.batch.outputs[row].row], out.width, out[row]);
     });
   };
 }
 
-Launch Resolve(const op::RmsNorm& op, const Site& site) {
-  return [normalize = site.kernels->normalize, x = site.RowsOf(op.x), norm = site.NormOf(op),
-          run = site.graph.width(op.weight), out = site.RowsOf(op.out)](const Step& step) {
-    step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
-      for (int64_t i = 0; i < out.width; i += run) normalize(x[row] + i, run, norm, out[row] + i);
-    });
-  };
+Launch Resolve(const op::RmsNorm& op, const OpContext& context) {
+  return
+      [normalize = context.kernels->normalize, x = context.RowsOf(op.x), norm = context.NormOf(op),
+       run = context.graph.width(op.weight), out = context.RowsOf(op.out)](const Step& step) {
+        step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
+          for (int64_t i = 0; i < out.width; i += run)
+            normalize(x[row] + i, run, norm, out[row] + i);
+        });
+      };
 }
 
-Launch Resolve(const op::SwiGlu& op, const Site& site) {
-  return ResolveElementwise(site.kernels->swiglu, site.RowsOf(op.gate), site.RowsOf(op.up),
-                            site.RowsOf(op.out));
+Launch Resolve(const op::SwiGlu& op, const OpContext& context) {
+  return ResolveElementwise(context.kernels->swiglu, context.RowsOf(op.gate), context.RowsOf(op.up),
+                            context.RowsOf(op.out));
 }
 
-Launch Resolve(const op::Add& op, const Site& site) {
-  return ResolveElementwise(site.kernels->add, site.RowsOf(op.a), site.RowsOf(op.b),
-                            site.RowsOf(op.out));
+Launch Resolve(const op::Add& op, const OpContext& context) {
+  return ResolveElementwise(context.kernels->add, context.RowsOf(op.a), context.RowsOf(op.b),
+                            context.RowsOf(op.out));
 }
 
-Workspace WorkspaceOf(const op::Sample& op, const Sizes& /*sizes*/) {
+Workspace WorkspaceOf(const op::Sample& op, const WorkspaceInputs& /*inputs*/) {
   return {.thread_floats = SamplerScratchFloats(op.vocabulary)};
 }
 
-Launch Resolve(const op::Sample& op, const Site& site) {
-  return [kernels = site.kernels, logits = site.RowsOf(op.logits), scratch = site.scratch,
+Launch Resolve(const op::Sample& op, const OpContext& context) {
+  return [kernels = context.kernels, logits = context.RowsOf(op.logits), scratch = context.scratch,
           vocabulary = static_cast<size_t>(op.vocabulary)](const Step& step) {
     step.samples.resize(step.batch.outputs.size());
     step.ForEachRow(logits.extent, logits.width, [&](int64_t row, int thread) {

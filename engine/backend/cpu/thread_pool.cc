@@ -8,7 +8,8 @@
 namespace reprise::cpu {
 namespace {
 
-// Whether `done` came true within a time that outlasts the gap between two steps.
+// Spins until `done` returns true, for at most a little longer than the gap between two steps.
+// Returns false on timeout.
 template <typename Done>
 bool SpinUntil(Done done, bool yield) {
   using Clock = std::chrono::steady_clock;
@@ -46,7 +47,7 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::Run(int64_t count, Task task) {
-  const std::lock_guard lock(caller_mutex_);
+  const MutexLock lock(caller_mutex_);
   if (count <= 1 || threads() == 1) {
     for (int64_t index = 0; index < count; ++index) task(index, 0);
     return;
@@ -59,7 +60,7 @@ void ThreadPool::Run(int64_t count, Task task) {
   }
   WakeWorkers();
   RunUnclaimedTasks(0);
-  // Beside a busy process, to yield could cost the step a time slice for every job.
+  // The caller does not yield: next to a busy process, that could cost a time slice for every job.
   if (SpinUntil([&] { return unfinished_ == 0; }, /*yield=*/false)) return;
   for (int32_t left = unfinished_; left != 0; left = unfinished_) unfinished_.wait(left);
 }
@@ -67,7 +68,7 @@ void ThreadPool::Run(int64_t count, Task task) {
 void ThreadPool::Work(int thread) {
   int32_t seen = 0;
   while (true) {
-    // With more threads than cores, the caller may be waiting for this one.
+    // Workers yield, because with more threads than cores the caller may be waiting for this core.
     if (!SpinUntil([&] { return jobs_ != seen; }, /*yield=*/true)) jobs_.wait(seen);
     seen = jobs_;
     if (stopping_) return;

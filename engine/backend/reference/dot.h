@@ -1,3 +1,4 @@
+// The FP32 dot product of the reference back end and the error model.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,7 @@
 
 namespace reprise::reference {
 
-// Keeps eight running sums: one alone would be less exact, and several times slower.
+// Keeps eight running sums, because a single one would be less exact and several times slower.
 inline float Dot(std::span<const float> a, std::span<const float> b) {
   constexpr size_t kSums = 8;
   float sums[kSums] = {};

@@ -1,3 +1,4 @@
+// The reference back end's memory.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +9,7 @@
 
 namespace reprise::reference {
 
-// A matrix holds its rows as they were stored. A KV pool is FP32, laid out as
+// A matrix holds its rows in their stored encoding. A KV pool is FP32, laid out as
 // [page][position in page][key, value][head][head size].
 class HostBuffer : public Buffer {
  public:

@@ -1,4 +1,4 @@
-// What a back end with Rounding::integer_run makes of a matmul's activations.
+// Reproduces how a back end with Rounding::integer_run quantises a matmul's activations.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,8 @@ inline float LargestMagnitude(std::span<const float> values) {
   return largest;
 }
 
-// The value of the integer 1 in a run. The largest magnitude gets the largest integer.
+// A run's scale: the value that the integer 1 stands for. The largest magnitude gets the largest
+// integer.
 inline float IntegerStep(std::span<const float> run, const Rounding& rounding) {
   return LargestMagnitude(run) / ((1 << (rounding.with_quantized - 1)) - 1);
 }

@@ -169,7 +169,8 @@ class Ops {
     }
   }
 
-  // The host had not seen the previous step's sample when it listed the tokens.
+  // The tokens that penalties apply to. If the row's token is a sample of the previous step, the
+  // batch was built before that token was known, so it is counted here.
   std::vector<SeenToken> SeenBy(const StepBatch::Output& output) const {
     const auto first = step_.batch.seen.begin() + output.first_seen;
     std::vector<SeenToken> seen(first, first + output.seen_count);

@@ -1,3 +1,4 @@
+// Every op in plain scalar FP32. These definitions are what other back ends are compared with.
 #pragma once
 
 #include <algorithm>
@@ -11,12 +12,12 @@
 
 namespace reprise::reference {
 
-// Where a row of a step belongs.
+// A row's position in its sequence, and that sequence's page table.
 struct RowPlace {
   int32_t position;
-  std::span<const int32_t> pages;  // Of its sequence.
+  std::span<const int32_t> pages;
 
-  // Where that sequence's position `at` lies in a pool, counted in tokens.
+  // The index in a KV pool, counted in tokens, of the sequence's position `at`.
   int64_t CacheIndex(int32_t at) const {
     return int64_t{pages[at / kPageTokens]} * kPageTokens + at % kPageTokens;
   }
@@ -26,11 +27,11 @@ struct RowPlace {
   }
 };
 
-// One for each row. They point into `batch`.
+// A RowPlace for each row. The results point into `batch`.
 std::vector<RowPlace> PlacesOf(const StepBatch& batch);
 
-// Runs every replay of an unfused program. `previous` is what the step before this one returned.
-// Of `rounding`, it follows the integer runs alone.
+// Runs every replay of an unfused program. `previous` is the previous step's samples. Only the
+// integer quantisation in `rounding` is applied; all else stays FP32.
 std::vector<SampledToken> RunStep(const Program& program, const Rounding& rounding,
                                   const StepBatch& batch, std::span<const SampledToken> previous);
 

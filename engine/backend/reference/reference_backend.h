@@ -1,4 +1,4 @@
-// The back end that the others are held against: plain scalar FP32 on one thread, nothing fused.
+// The back end that the others are compared with: plain scalar FP32 on one thread, with no fusion.
 #pragma once
 
 #include <memory>
@@ -10,8 +10,8 @@ namespace reprise {
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateReferenceBackend(const BackendOptions& options);
 
-// The same, except that it turns activations into integers if `rounding` does, and as it does.
-// That rounding is too coarse to be left to a tolerance.
+// A reference back end that quantises activations to integers as `rounding` says, if it has an
+// integer_run. That rounding is too coarse to be covered by a tolerance.
 std::unique_ptr<Backend> CreateReferenceLike(const Rounding& rounding);
 
 }  // namespace reprise

@@ -32,7 +32,7 @@ void KeepFirst(std::vector<Candidate>& ranked, size_t count) {
   std::erase_if(ranked, [&](const Candidate& c) { return c.logit < last; });
 }
 
-// How many it takes to hold `share` of the sum of exp(z). At least one.
+// How many of the first candidates it takes to reach `share` of the sum of exp(z). At least one.
 size_t CountHolding(const std::vector<Candidate>& ranked, double share) {
   double sum = 0;
   for (const Candidate& c : ranked) sum += std::exp(c.z);

@@ -1,3 +1,4 @@
+// The reference sampler, written for clarity instead of speed.
 #pragma once
 
 #include <cstdint>
