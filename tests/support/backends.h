@@ -14,7 +14,7 @@
 namespace reprise {
 
 struct BackendUnderTest {
-  std::string name;  // Letters, digits and underscores: it ends a test's name.
+  std::string name;  // Letters, digits and underscores only, because it becomes part of test names.
   std::function<absl::StatusOr<std::unique_ptr<Backend>>(const BackendOptions&)> create;
 
   // For testing::PrintToStringParamName.

@@ -1,3 +1,5 @@
+// The back ends that need no GPU: `reference`, and `cpu` with each instruction set of this
+// processor.
 #include "engine/backend/cpu/cpu_backend.h"
 #include "engine/backend/reference/reference_backend.h"
 #include "tests/support/backends.h"

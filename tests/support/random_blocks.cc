@@ -7,7 +7,8 @@
 namespace reprise {
 namespace {
 
-// An F16 field of a block, and about the root mean square of what multiplies it.
+// An F16 field of a block: its byte offset, and roughly the root mean square of the integers that
+// multiply it.
 struct Factor {
   int at;
   float multiple;

@@ -8,8 +8,8 @@
 
 namespace reprise {
 
-// Only the F16 fields are tamed. They take either sign, and give the values a root mean square of
-// about `size`. With `fill`, every other byte is that one.
+// Only the F16 scales and offsets are controlled: they take either sign, and give the decoded
+// values a root mean square of about `size`. With `fill`, all other bytes have that value.
 WeightSource RandomBlocks(verify::Random& random, Shape shape, Encoding encoding, float size,
                           std::optional<uint8_t> fill = {});
 

@@ -1,3 +1,4 @@
+// Reads a WeightSource as decoded FP32 values.
 #pragma once
 
 #include <vector>

@@ -8,7 +8,7 @@
 namespace reprise {
 namespace {
 
-// For one step at a time, of a program with one replay.
+// Supports only one step in flight, and programs with one replay.
 class FaultyExecutable : public Executable {
  public:
   FaultyExecutable(std::unique_ptr<Executable> inner, Backend& backend, const Program& program,

@@ -9,17 +9,18 @@
 
 namespace reprise {
 
-// Each may be null. `graph` is the one that runs, fused.
+// Hooks that corrupt a back end's inputs or results. Each may be null. `graph` is the fused graph
+// that is running.
 struct Faults {
   std::function<void(verify::Rows& matrix)> upload;
   std::function<void(const Graph& graph, StepBatch& batch)> submit;
-  // Gets the last hidden slot that the graph writes, with its padding rows.
+  // `out` is the last hidden slot that the graph writes, including its padding rows.
   std::function<void(const Graph& graph, int live_rows, verify::Rows& out)> finish;
   std::function<void(SampledToken& sample)> sample;
 };
 
-// The result claims to round a matmul's activations to 16-bit types, so that a fault meets the
-// widest tolerances on any machine.
+// The returned back end claims to round a matmul's activations to 16-bit types, so that on every
+// processor a fault has to exceed the widest tolerances.
 std::unique_ptr<Backend> WithFaults(std::unique_ptr<Backend> inner, Faults faults);
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// How sharp the tolerances are for quantised weights, under each way of rounding.
+// The tolerances for quantised weights are tight enough to catch decoding faults, under each
+// Rounding.
 #include <algorithm>
 #include <utility>
 
@@ -49,7 +50,8 @@ class Projection {
     return values;
   }
 
-  // Judges a back end that says that it rounds as `claimed`, and reads `bytes` as the matrix.
+  // Judges a back end that claims to round as `claimed`, really rounds as `actual`, and uses
+  // `bytes` as the matrix.
   absl::Status Judge(const Bytes& bytes, const Rounding& claimed, const Rounding& actual) const {
     const std::unique_ptr<Backend> backend = CreateReferenceLike(actual);
     verify::SlotWeights weights = problem_.weights;
@@ -93,8 +95,8 @@ TEST(QuantizedTolerance, CatchesEachWrongBitOfABlock) {
   }
 }
 
-// One wrong byte in a row of 17,408 weights shows, except in BF16. There it takes that byte of
-// every block, as a wrong decoder would have it.
+// One wrong byte in a row of 17,408 weights is caught, except under rounding to BF16. There the
+// byte must be wrong in every block, as it would be with a faulty decoder.
 TEST(QuantizedTolerance, CatchesAWrongNibbleHighBitOrScaleInTheLongestSum) {
   struct Fault {
     const char* what;

@@ -1,5 +1,6 @@
-// Verify passes a right back end, and names the place of each fault that is planted in one. The
-// conformance suite shares its harness and its tolerances, so this shows their edge too.
+// Verify passes a correct back end, and names the place of each fault that is planted in one. The
+// conformance suite uses the same harness and tolerances, so these tests also show what that suite
+// can catch.
 #include "engine/verify/verify.h"
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "engine/checkpoint/random.h"
 #include "engine/verify/narrowing.h"
 #include "kernels/encodings/float16.h"
+#include "tests/support/small_config.h"
 #include "tests/support/status_matchers.h"
 #include "tests/verify/faulty_backend.h"
 
@@ -36,36 +38,33 @@ class VerifyTest : public testing::Test {
 
   RecordedModel Model() const { return *RecordModel(RandomCheckpoint(config_, encoding_), 500); }
 
-  absl::Status Full(Faults fused, Faults eager = {}) {
+  absl::Status RunVerify(Faults fused, Faults eager = {}) {
     return Verify(*Cpu(std::move(fused), false), *Cpu(std::move(eager), true), Model(),
                   [&](const std::string& line) { progress_.push_back(line); });
   }
 
-  absl::Status Brief(Faults faults) {
+  absl::Status RunVerifyBriefly(Faults faults) {
     return VerifyBriefly(*Cpu(std::move(faults), false), Model());
   }
 
-  ModelConfig config_ = {.architecture = "qwen3",
-                         .layers = 3,
-                         .hidden_size = kHidden,
-                         .mlp_size = kMlp,
-                         .query_heads = 5,
-                         .kv_heads = 1,
-                         .head_size = 64,
-                         .embedding_rows = 520,
-                         .max_context = 4096,
-                         .norm_epsilon = 1e-6F,
-                         .rope_theta = 1e6F};
+  ModelConfig config_ = SmallConfig({.layers = 3,
+                                     .hidden_size = kHidden,
+                                     .mlp_size = kMlp,
+                                     .query_heads = 5,
+                                     .kv_heads = 1,
+                                     .embedding_rows = 520,
+                                     .max_context = 4096,
+                                     .rope_theta = 1e6F});
   Encoding encoding_ = Encoding::kBf16;
   std::vector<std::string> progress_;
 };
 
-testing::AssertionResult Names(const absl::Status& status, std::string_view place) {
+testing::AssertionResult FailsAt(const absl::Status& status, std::string_view place) {
   return FailsWith(status, absl::StatusCode::kInternal, place);
 }
 
 TEST_F(VerifyTest, PassesCpuAndReportsEachPart) {
-  EXPECT_OK(Full({}));
+  EXPECT_OK(RunVerify({}));
   // A Qwen3 layer has 18 plain ops, which fuse into 6.
   EXPECT_EQ(progress_, (std::vector<std::string>{"embedding: 2 ops agree with the reference",
                                                  "layer 0: 24 ops agree with the reference",
@@ -79,7 +78,7 @@ TEST_F(VerifyTest, PassesCpuInEachEncodingWithBiasesAndTiedEmbeddings) {
   config_.tied_embeddings = config_.attention_bias = config_.mlp_bias = true;
   for (const Encoding encoding : {Encoding::kBf16, Encoding::kF16, Encoding::kF32}) {
     encoding_ = encoding;
-    EXPECT_OK(Brief({})) << EncodingName(encoding);
+    EXPECT_OK(RunVerifyBriefly({})) << EncodingName(encoding);
   }
 }
 
@@ -93,17 +92,18 @@ TEST_F(VerifyTest, PassesAQuantizedModel) {
   }
 }
 
-// The window is longer than any sequence that a model without one is tried on.
+// The window is longer than any sequence that verification uses for a model without a window.
 TEST_F(VerifyTest, NamesAttentionThatIsWrongOnlyPastTheSlidingWindow) {
   config_.architecture = "mistral";
   config_.sliding_window = 600;
-  EXPECT_OK(Brief({}));
+  EXPECT_OK(RunVerifyBriefly({}));
   const auto misroute_page = [](const Graph& graph, StepBatch& batch) {
     if (IsOneOpWith<op::Attention>(graph) && batch.spans[0].first_position > 600) {
       batch.pages[batch.pages.size() - 2] = batch.pages[0];
     }
   };
-  EXPECT_TRUE(Names(Brief({.submit = misroute_page}), "attention, or the kv_write before it"));
+  EXPECT_TRUE(
+      FailsAt(RunVerifyBriefly({.submit = misroute_page}), "attention, or the kv_write before it"));
 }
 
 TEST_F(VerifyTest, NamesTheFirstLayerThatIsWrong) {
@@ -111,17 +111,17 @@ TEST_F(VerifyTest, NamesTheFirstLayerThatIsWrong) {
   const auto spoil_later_layers = [&](Rows& matrix) {
     if (matrix.width == kMlp && layer++ > 0) std::ranges::fill(matrix[kHidden - 1], 0.0F);
   };
-  EXPECT_TRUE(Names(Full({.upload = spoil_later_layers}),
-                    "verifying cpu: layer 1, fused: linear(mlp.down_proj.weight) + add: 1 row: "
-                    "hidden_out[0, 135] is "));
+  EXPECT_TRUE(FailsAt(RunVerify({.upload = spoil_later_layers}),
+                      "verifying cpu: layer 1, fused: linear(mlp.down_proj.weight) + add: 1 row: "
+                      "hidden_out[0, 135] is "));
 }
 
 TEST_F(VerifyTest, NamesAnOpThatIsWrongOnlyWhenEager) {
   const auto spoil_norm = [](const Graph& graph, int, Rows& out) {
     if (IsOneOpWith<op::RmsNorm>(graph)) out[0][7] *= 1.0001F;
   };
-  EXPECT_TRUE(Names(Full({}, {.finish = spoil_norm}),
-                    "layer 0, eager: rms_norm(input_layernorm.weight): 1 row: t0[0, 7] is "));
+  EXPECT_TRUE(FailsAt(RunVerify({}, {.finish = spoil_norm}),
+                      "layer 0, eager: rms_norm(input_layernorm.weight): 1 row: t0[0, 7] is "));
 }
 
 TEST_F(VerifyTest, NamesTheRowCountThatIsWrong) {
@@ -129,7 +129,8 @@ TEST_F(VerifyTest, NamesTheRowCountThatIsWrong) {
     const auto spoil_gate = [&](const Graph& graph, int rows, Rows& out) {
       if (IsOneOpWith<op::SwiGlu>(graph) && rows == wrong_at) out[rows - 1][256] += 0.25F;
     };
-    EXPECT_TRUE(Names(Brief({.finish = spoil_gate}), Cat("+ swiglu: ", wrong_at, " row")));
+    EXPECT_TRUE(
+        FailsAt(RunVerifyBriefly({.finish = spoil_gate}), Cat("+ swiglu: ", wrong_at, " row")));
   }
 }
 
@@ -139,7 +140,7 @@ TEST_F(VerifyTest, CatchesOneDroppedTermOfTheLongestSum) {
   const auto drop_a_term = [](Rows& matrix) {
     for (int r = 0; matrix.width == 17408 && r < matrix.count; ++r) matrix[r][9000] = 0;
   };
-  EXPECT_TRUE(Names(Brief({.upload = drop_a_term}), "linear(mlp.down_proj.weight)"));
+  EXPECT_TRUE(FailsAt(RunVerifyBriefly({.upload = drop_a_term}), "linear(mlp.down_proj.weight)"));
 }
 
 TEST_F(VerifyTest, CatchesWeightsThatLostPrecision) {
@@ -149,25 +150,29 @@ TEST_F(VerifyTest, CatchesWeightsThatLostPrecision) {
     }};
   };
   encoding_ = Encoding::kF16;
-  EXPECT_TRUE(Names(Brief(round_with([](float x) { return Bf16ToFloat(FloatToBf16(x)); })),
-                    "linear(mlp.down_proj.weight)"));
+  EXPECT_TRUE(
+      FailsAt(RunVerifyBriefly(round_with([](float x) { return Bf16ToFloat(FloatToBf16(x)); })),
+              "linear(mlp.down_proj.weight)"));
   encoding_ = Encoding::kF32;  // TF32 keeps as many bits as F16.
-  EXPECT_TRUE(Names(Brief(round_with([](float x) { return F16ToFloat(FloatToF16(x)); })),
-                    "linear(mlp.down_proj.weight)"));
+  EXPECT_TRUE(
+      FailsAt(RunVerifyBriefly(round_with([](float x) { return F16ToFloat(FloatToF16(x)); })),
+              "linear(mlp.down_proj.weight)"));
 }
 
 TEST_F(VerifyTest, CatchesAttentionThatMissesTheNewestKey) {
   const auto fall_short = [](const Graph& graph, StepBatch& batch) {
     if (IsOneOpWith<op::Attention>(graph) && batch.rows() == 1) --batch.spans[0].first_position;
   };
-  EXPECT_TRUE(Names(Brief({.submit = fall_short}), "attention, or the kv_write before it: 1 row"));
+  EXPECT_TRUE(FailsAt(RunVerifyBriefly({.submit = fall_short}),
+                      "attention, or the kv_write before it: 1 row"));
 }
 
 TEST_F(VerifyTest, CatchesAKeyWrittenToTheWrongPage) {
   const auto misroute = [](const Graph& graph, StepBatch& batch) {
     if (IsOneOpWith<op::Rope>(graph) && batch.rows() == 5) batch.pages[1] = batch.pages[2];
   };
-  EXPECT_TRUE(Names(Brief({.submit = misroute}), "attention, or the kv_write before it: 5 rows"));
+  EXPECT_TRUE(FailsAt(RunVerifyBriefly({.submit = misroute}),
+                      "attention, or the kv_write before it: 5 rows"));
 }
 
 TEST_F(VerifyTest, CatchesARaceInTheLastBitOfAnyColumn) {
@@ -176,33 +181,36 @@ TEST_F(VerifyTest, CatchesARaceInTheLastBitOfAnyColumn) {
     if (IsOneOpWith<op::SwiGlu>(graph) && ++runs == 3)
       out[0][99] = std::nextafter(out[0][99], 9.0F);
   };
-  EXPECT_TRUE(Names(Brief({.finish = race}), "swiglu: 1 row: two runs differ"));
+  EXPECT_TRUE(FailsAt(RunVerifyBriefly({.finish = race}), "swiglu: 1 row: two runs differ"));
 }
 
 TEST_F(VerifyTest, CatchesAFaultThatOnlyTheWholeLayerHas) {
   const auto spoil_layer = [](const Graph& graph, int, Rows& out) {
     if (graph.ops.size() > 1) out[0][3] = std::nextafter(out[0][3], 99.0F);
   };
-  EXPECT_TRUE(Names(Brief({.finish = spoil_layer}), "layer 0: all its ops in one step: 1 row"));
+  EXPECT_TRUE(FailsAt(RunVerifyBriefly({.finish = spoil_layer}),
+                      "layer 0: all its ops in one step: 1 row"));
 }
 
 TEST_F(VerifyTest, CatchesAWrittenPaddingRowAndAnUnwrittenRow) {
   const auto write_past = [](const Graph&, int rows, Rows& out) { out[rows][0] = NAN; };
-  EXPECT_TRUE(Names(Brief({.finish = write_past}), "hidden_out[1, 0] was written"));
+  EXPECT_TRUE(FailsAt(RunVerifyBriefly({.finish = write_past}), "hidden_out[1, 0] was written"));
   const auto fall_short = [](const Graph&, StepBatch& batch) {
     if (batch.rows() != 70) return;
     batch.tokens.pop_back();
     --batch.spans[0].rows;
     batch.outputs.clear();
   };
-  EXPECT_TRUE(Names(Brief({.submit = fall_short}), "70 rows: hidden_out[69, 0] is nan"));
+  EXPECT_TRUE(
+      FailsAt(RunVerifyBriefly({.submit = fall_short}), "70 rows: hidden_out[69, 0] is nan"));
 }
 
 TEST_F(VerifyTest, CatchesAWrongSample) {
-  EXPECT_TRUE(Names(Brief({.sample = [](SampledToken& sample) { ++sample.token; }}),
-                    "head: sample: 1 row: output 0: the token is"));
-  EXPECT_TRUE(Names(Brief({.sample = [](SampledToken& sample) { sample.top[4].logprob += 1e-4F; }}),
-                    "the log-probability of top token 4"));
+  EXPECT_TRUE(FailsAt(RunVerifyBriefly({.sample = [](SampledToken& sample) { ++sample.token; }}),
+                      "head: sample: 1 row: output 0: the token is"));
+  EXPECT_TRUE(FailsAt(
+      RunVerifyBriefly({.sample = [](SampledToken& sample) { sample.top[4].logprob += 1e-4F; }}),
+      "the log-probability of top token 4"));
 }
 
 TEST_F(VerifyTest, CatchesASamplerThatIgnoresAnInput) {
@@ -216,8 +224,8 @@ TEST_F(VerifyTest, CatchesASamplerThatIgnoresAnInput) {
     const auto ignore = [&](const Graph&, StepBatch& batch) {
       std::ranges::for_each(batch.outputs, fault.first);
     };
-    EXPECT_TRUE(Names(Brief({.submit = ignore}),
-                      Cat("head: sample: 70 rows: output ", fault.second, ": the token is")));
+    EXPECT_TRUE(FailsAt(RunVerifyBriefly({.submit = ignore}),
+                        Cat("head: sample: 70 rows: output ", fault.second, ": the token is")));
   }
 }
 

@@ -1,4 +1,5 @@
-# A program runs the suite by linking this with its own BackendsUnderTest().
+# The conformance suite. A test program runs it by linking this library with a definition of
+# BackendsUnderTest().
 add_library(reprise_conformance OBJECT
   attention_test.cc conformance.cc invariance_test.cc linear_cases.cc linear_test.cc
   quantized_test.cc rowwise_test.cc sample_test.cc steering_test.cc)

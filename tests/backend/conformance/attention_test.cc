@@ -1,5 +1,5 @@
-// The KV cache and the ops around it. A pool cannot be read, so attention shows what was written.
-// Pages are shuffled, and every place in the pool that no row has written holds NaN.
+// The KV cache and the ops around it. The host cannot read a KV pool, so tests see what was written
+// through attention's results. Pages are shuffled, and every unwritten position holds NaN.
 #include "tests/backend/conformance/conformance.h"
 
 namespace reprise::conformance {
@@ -24,7 +24,7 @@ Case PlainAttention(Heads heads, float sharpness = 4) {
   return c;
 }
 
-// Running streams around a new prompt, and a later chunk of another.
+// A mixed step: decoding sequences, new prompts, and later chunks of other prompts.
 Step Ragged() {
   return {{.first_position = 70, .rows = 1},   {.rows = 19}, {.first_position = 16, .rows = 1},
           {.first_position = 120, .rows = 13}, {.rows = 1},  {.first_position = 255, .rows = 2}};
@@ -63,7 +63,7 @@ TEST_P(Conformance, AttentionOfManySequences) {
   EXPECT_OK(Check(PlainAttention({1, 5, 64}), steps));
 }
 
-// Nearly flat, so that each of the thousands of positions counts.
+// The scores are nearly equal, so that each of the thousands of positions affects the result.
 TEST_P(Conformance, AttentionOverALongContext) {
   const Step mixed = {{.first_position = 2040, .rows = 19}, {.first_position = 3, .rows = 1}};
   EXPECT_OK(Check(PlainAttention({1, 5, 128}, 1), {Decodes({3501}), mixed}));
@@ -74,8 +74,8 @@ TEST_P(Conformance, AttentionWithLargeScores) {
   EXPECT_OK(Check(PlainAttention({1, 3, 64}, 100), {Decodes({300}), Ragged()}));
 }
 
-// With flat scores, one position too many or too few shows. The window starts on both sides of the
-// edges of pages and chunks, for single rows and for the rows of a prompt.
+// With nearly equal scores, one position too many or too few changes the result. The window starts
+// on both sides of the edges of pages and chunks, for single rows and for the rows of a prompt.
 TEST_P(Conformance, AttentionInAWindowAroundPageAndChunkEdges) {
   for (const int window : {1, 2, 16, 37, 128, 200}) {
     std::vector<int> lengths = {1};
@@ -89,7 +89,8 @@ TEST_P(Conformance, AttentionInAWindowAroundPageAndChunkEdges) {
   }
 }
 
-// Large scores, so that one from before the window would swamp the others even as their maximum.
+// The scores are large, so that one from before the window would wipe out the others even if it
+// only entered their maximum.
 TEST_P(Conformance, AttentionInAWindowWithEveryHeadShape) {
   for (Heads heads : kHeadShapes) {
     heads.window = 21;
@@ -99,8 +100,9 @@ TEST_P(Conformance, AttentionInAWindowWithEveryHeadShape) {
 
 using Padding = Conformance;
 
-// Each step is short of a bucket. Had a padding row written its NaN anywhere, say at the place of a
-// row of the step before, or on page 0, the last step would read it: it covers the whole pool.
+// Some steps are smaller than their buckets, and so have padding rows, whose inputs are NaN. If one
+// wrote to the cache, say at a position of the previous step or on page 0, the last step would read
+// the NaN, because it attends to the whole pool.
 TEST_P(Padding, RowsLeaveTheCacheAlone) {
   const Step whole = {{0, 0, 32}, {1, 0, 32}};
   const verify::Sequences sequences(whole, random_);
@@ -111,12 +113,12 @@ TEST_P(Padding, RowsLeaveTheCacheAlone) {
     c.Keep(rotate ? c.RotateAndAttend(query, key, value, kHeads, true).second
                   : c.Attend(query, key, value, kHeads));
     const StepLimits limits{.rows = 64, .sequences = 2, .outputs = 2, .context = 32};
-    ASSERT_OK_AND_ASSIGN(Subject subject, Compile(std::move(c), limits, sequences.pages()));
+    ASSERT_OK_AND_ASSIGN(CompiledCase compiled, Compile(std::move(c), limits, sequences.pages()));
     for (const Step& step :
          {whole, Step{{0, 8, 17}}, Step{{1, 5, 3}}, Step{}, Step{{0, 31, 1}, {1, 31, 1}}}) {
       const StepBatch batch = sequences.Batch(step);
-      const SlotRows inputs = verify::RandomInputs(random_, subject.runner.graph(), batch);
-      EXPECT_OK(subject.harness.Check(subject.runner, batch, inputs)) << batch.rows() << " rows";
+      const SlotRows inputs = verify::RandomInputs(random_, compiled.runner.graph(), batch);
+      EXPECT_OK(compiled.harness.Check(compiled.runner, batch, inputs)) << batch.rows() << " rows";
     }
   }
 }

@@ -10,7 +10,7 @@
 namespace reprise::conformance {
 namespace {
 
-// A step may have an output for each row.
+// The smallest limits that fit `batches`, with room for an output on every row.
 StepLimits LimitsFor(const std::vector<StepBatch>& batches) {
   StepLimits limits{.rows = 1, .sequences = 1, .outputs = 1, .context = 1};
   for (const StepBatch& batch : batches) {
@@ -99,7 +99,7 @@ std::vector<Step> EveryRowCount() {
   std::vector<int> counts;
   for (int rows = 0; rows <= 17; ++rows) counts.push_back(rows);
   counts.insert(counts.end(), {23, 24, 25, 31, 32, 33, 48, 49, 63, 64, 65, 96, 97});
-  // The last is small again, so that it finds what a large step has left behind.
+  // The last step is small again, to catch state that a large step has left behind.
   counts.insert(counts.end(), {128, 129, 256, 257, 1});
   return Prompts(counts);
 }
@@ -140,13 +140,13 @@ void Conformance::UseThreads(int threads) {
                        GetParam().backend.create({.threads = threads, .eager = GetParam().eager}));
 }
 
-absl::StatusOr<Subject> Conformance::Compile(Case c, const StepLimits& limits, int pages) {
+absl::StatusOr<CompiledCase> Conformance::Compile(Case c, const StepLimits& limits, int pages) {
   const verify::SlotWeights weights = c.weights();
   ASSIGN_OR_RETURN(const Graph graph, std::move(c).Finish());
   ASSIGN_OR_RETURN(verify::Harness harness,
                    verify::Harness::Create(*backend_, graph, weights, limits, pages));
   ASSIGN_OR_RETURN(verify::GraphRunner runner, harness.Compile(graph));
-  return Subject{std::move(harness), std::move(runner)};
+  return CompiledCase{std::move(harness), std::move(runner)};
 }
 
 absl::Status Conformance::Check(Case c, std::vector<Step> steps, const Edit& edit) {
@@ -162,14 +162,15 @@ absl::Status Conformance::Check(Case c, std::vector<Step> steps, const Edit& edi
   batches.reserve(steps.size());
   for (const Step& step : steps) batches.push_back(sequences.Batch(step));
 
-  ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), LimitsFor(batches), sequences.pages()));
-  RETURN_IF_ERROR(subject.harness.FillCache(sequences.History(all), random_));
-  const Graph& graph = subject.runner.graph();
+  ASSIGN_OR_RETURN(CompiledCase compiled,
+                   Compile(std::move(c), LimitsFor(batches), sequences.pages()));
+  RETURN_IF_ERROR(compiled.harness.FillCache(sequences.History(all), random_));
+  const Graph& graph = compiled.runner.graph();
   for (size_t i = 0; i < batches.size(); ++i) {
     StepBatch& batch = batches[i];
     SlotRows inputs = verify::RandomInputs(random_, graph, batch);
     if (edit) edit(batch, inputs);
-    RETURN_IF_ERROR(WithContext(subject.harness.Check(subject.runner, batch, inputs).status(),
+    RETURN_IF_ERROR(WithContext(compiled.harness.Check(compiled.runner, batch, inputs).status(),
                                 Cat("step ", i, ", of ", batch.rows(), " rows")));
   }
   return absl::OkStatus();

@@ -1,5 +1,5 @@
-// The suite that every back end must pass. A case is a small graph, which runs on the back end and
-// on `reference`; engine/verify/error_model.h says how near they must be.
+// The fixture of the suite that every back end must pass. A Case is a small graph, which runs on
+// the back end and on `reference`; engine/verify/error_model.h says how close the results must be.
 #pragma once
 
 #include <functional>
@@ -24,8 +24,9 @@ using verify::Stretch;
 inline constexpr Encoding kFloatEncodings[] = {Encoding::kBf16, Encoding::kF16, Encoding::kF32};
 std::vector<Encoding> QuantizedEncodings();
 
+// The shape of an attention op.
 struct Heads {
-  int kv;
+  int kv;     // KV heads.
   int group;  // Query heads for each KV head.
   int size;
   int window = 0;
@@ -34,7 +35,7 @@ struct Heads {
   int query_width() const { return kv * group * size; }
 };
 
-// A recorder that makes up the weights as it goes.
+// A Recorder that generates random weights for the slots that it declares.
 class Case : public Recorder {
  public:
   Case() : Recorder("case") {}
@@ -42,15 +43,17 @@ class Case : public Recorder {
   SlotId NewInput(int width);
   SlotId NewMatrix(const WeightSource& source);
   SlotId NewMatrix(const Rows& values, Encoding encoding);
-  // Its results are about as large as its inputs, times `gain`. Blocks are random bits.
+  // A random matrix whose products are about as large as its inputs, times `gain`. Quantised blocks
+  // are random bits.
   SlotId NewMatrix(int rows, int width, Encoding encoding, float gain = 1);
   SlotId NewVector(int width);
   SlotId NewFrequencies(int head_size);
-  // With an epsilon large enough to matter.
+  // RmsNorm with random weights, and an epsilon large enough to affect the result.
   SlotId Norm(SlotId x, int width) { return RmsNorm(x, NewVector(width), 0.01F); }
   // Writes the keys and values, then attends.
   SlotId Attend(SlotId query, SlotId key, SlotId value, Heads heads, float sharpness = 4);
-  // Head norms, if asked for, and RoPE come first. Returns the rotated query and what Attend does.
+  // Applies head norms if `norms`, then RoPE, then Attend. Returns the rotated query and the result
+  // of attention.
   std::pair<SlotId, SlotId> RotateAndAttend(SlotId query, SlotId key, SlotId value, Heads heads,
                                             bool norms);
   // Makes `result` one of the case's outputs.
@@ -66,12 +69,13 @@ class Case : public Recorder {
   int names_ = 0;
 };
 
-// A case, compiled.
-struct Subject {
+// A Case on the back end under test.
+struct CompiledCase {
   verify::Harness harness;
   verify::GraphRunner runner;
 };
 
+// The rows of one step, sequence by sequence.
 using Step = std::vector<Stretch>;
 
 // For each of `counts`, a step of one prompt with that many rows.
@@ -79,14 +83,15 @@ std::vector<Step> Prompts(const std::vector<int>& counts);
 
 // 0, 1, 2, 3, 4, 8 and 17 rows.
 std::vector<Step> FewRows();
-// Those, and both sides of each row count at which a back end may change its kernel or its tile.
+// FewRows, and both sides of each row count at which a back end may change its kernel or its tile.
 std::vector<Step> EveryRowCount();
 
-// A step of sequences that are `lengths` long after it, each with one new row.
+// A step with one new row for each sequence. `lengths` count that row.
 Step Decodes(const std::vector<int>& lengths);
 
 void MakeEveryRowAnOutput(StepBatch& batch);
 
+// A test's parameter: a back end, fused or eager.
 struct Variant {
   BackendUnderTest backend;
   bool eager;
@@ -117,13 +122,14 @@ std::vector<Variant> Variants(ExtraVariants extra = {});
 class Conformance : public testing::TestWithParam<Variant> {
  protected:
   void SetUp() override { UseThreads(2); }
-  // Replaces the back end.
+  // Replaces backend_ with one that has this many threads.
   void UseThreads(int threads);
 
-  absl::StatusOr<Subject> Compile(Case c, const StepLimits& limits, int pages = 0);
+  absl::StatusOr<CompiledCase> Compile(Case c, const StepLimits& limits, int pages = 0);
 
-  // Compiles the case once, and holds each step against the reference, with random inputs and
-  // history. No two stretches share a sequence, whatever they say. `edit` may change a step first.
+  // Compiles the case once, and compares each step with `reference`, using random inputs and cache
+  // contents. Every Stretch gets a sequence of its own, whatever its `sequence` field says. `edit`
+  // may change each step before it runs.
   using Edit = std::function<void(StepBatch&, SlotRows& inputs)>;
   absl::Status Check(Case c, std::vector<Step> steps, const Edit& edit = nullptr);
 

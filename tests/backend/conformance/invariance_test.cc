@@ -47,19 +47,19 @@ class ChunkedSequence {
   }
   int pages() const { return sequences_.pages(); }
 
-  absl::Status RunWhole(Subject& subject) {
+  absl::Status RunWhole(CompiledCase& compiled) {
     RETURN_IF_ERROR(
-        subject.harness.FillCache(sequences_.History({kBefore, whole_, kAfter}), random_));
-    inputs_ = verify::RandomInputs(random_, subject.runner.graph(), Batch({whole_}));
-    ASSIGN_OR_RETURN(result_, subject.harness.Check(subject.runner, Batch({whole_}), inputs_));
+        compiled.harness.FillCache(sequences_.History({kBefore, whole_, kAfter}), random_));
+    inputs_ = verify::RandomInputs(random_, compiled.runner.graph(), Batch({whole_}));
+    ASSIGN_OR_RETURN(result_, compiled.harness.Check(compiled.runner, Batch({whole_}), inputs_));
     return absl::OkStatus();
   }
 
-  absl::Status RunInChunks(Subject& subject, const Chunking& chunking) {
-    RETURN_IF_ERROR(subject.harness.PoisonCache(Batch({whole_})));
+  absl::Status RunInChunks(CompiledCase& compiled, const Chunking& chunking) {
+    RETURN_IF_ERROR(compiled.harness.PoisonCache(Batch({whole_})));
     int first = 0;
     for (const int size : chunking.sizes) {
-      RETURN_IF_ERROR(WithContext(RunChunk(subject.runner, first, size, chunking.with_neighbours),
+      RETURN_IF_ERROR(WithContext(RunChunk(compiled.runner, first, size, chunking.with_neighbours),
                                   Cat(size, " rows from row ", first)));
       first += size;
     }
@@ -103,7 +103,7 @@ class ChunkedSequence {
 
 constexpr int kLogits = 35;
 
-// Every op but Embed, with what passes between the fused ones.
+// A decoder layer and a head: every op but Embed, including the scratch between fused ops.
 Case Layer(Encoding encoding, bool samples = false) {
   constexpr Heads kHeads = {1, 2, 64};
   constexpr int kWidth = 72, kInner = 88;
@@ -132,7 +132,8 @@ Case Layer(Encoding encoding, bool samples = false) {
   return c;
 }
 
-// Nine rows of a sequence, each with an output of another kind, as a draft has them.
+// Nine consecutive rows of a sequence that are all sampled, as in a speculative draft. Each has
+// different sampler settings.
 class Draft {
  public:
   static constexpr int kLength = 9;
@@ -149,22 +150,24 @@ class Draft {
   }
   int pages() const { return sequences_.pages(); }
 
-  absl::Status Prepare(Subject& subject) {
-    inputs_ = verify::RandomInputs(random_, subject.runner.graph(), Batch(0, kLength));
-    return subject.harness.FillCache(sequences_.History({rejected_}), random_);
+  absl::Status Prepare(CompiledCase& compiled) {
+    inputs_ = verify::RandomInputs(random_, compiled.runner.graph(), Batch(0, kLength));
+    return compiled.harness.FillCache(sequences_.History({rejected_}), random_);
   }
 
   enum class Stale { kNothing, kOtherKeys, kNan };
 
-  // Runs the rows in spans of `sizes`. Before each, a rejected draft leaves `stale` in their place.
-  absl::StatusOr<StepResult> Run(Subject& subject, const std::vector<int>& sizes, Stale stale) {
+  // Runs the rows in spans of `sizes`. Before each span, `stale` data is written to the cache at
+  // its positions and beyond, as a rejected draft would leave it.
+  absl::StatusOr<StepResult> Run(CompiledCase& compiled, const std::vector<int>& sizes,
+                                 Stale stale) {
     StepResult all;
     for (const int size : sizes) {
       const auto first = static_cast<int>(all.samples.size());
-      RETURN_IF_ERROR(LeaveInCache(subject, stale, Batch(first, rejected_.rows - first)));
+      RETURN_IF_ERROR(LeaveInCache(compiled, stale, Batch(first, rejected_.rows - first)));
       SlotRows inputs;
       for (const auto& [id, rows] : inputs_) inputs[id] = Slice(rows, first, size);
-      ASSIGN_OR_RETURN(const StepResult result, subject.runner.Run(Batch(first, size), inputs));
+      ASSIGN_OR_RETURN(const StepResult result, compiled.runner.Run(Batch(first, size), inputs));
       all.samples.insert(all.samples.end(), result.samples.begin(), result.samples.end());
     }
     return all;
@@ -179,10 +182,10 @@ class Draft {
     return batch;
   }
 
-  absl::Status LeaveInCache(Subject& subject, Stale stale, const StepBatch& batch) {
+  absl::Status LeaveInCache(CompiledCase& compiled, Stale stale, const StepBatch& batch) {
     if (stale == Stale::kNothing) return absl::OkStatus();
-    if (stale == Stale::kNan) return subject.harness.PoisonCache(batch);
-    return subject.runner.Run(batch, verify::RandomInputs(random_, subject.runner.graph(), batch))
+    if (stale == Stale::kNan) return compiled.harness.PoisonCache(batch);
+    return compiled.runner.Run(batch, verify::RandomInputs(random_, compiled.runner.graph(), batch))
         .status();
   }
 
@@ -197,10 +200,11 @@ class Invariance : public Conformance {
  protected:
   absl::Status CheckChunkings(Case c, int history = 0, const ChunkingPlan& plan = kFullPlan) {
     ChunkedSequence sequence(history, plan.rows, random_);
-    ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), sequence.limits(), sequence.pages()));
-    RETURN_IF_ERROR(sequence.RunWhole(subject));
+    ASSIGN_OR_RETURN(CompiledCase compiled,
+                     Compile(std::move(c), sequence.limits(), sequence.pages()));
+    RETURN_IF_ERROR(sequence.RunWhole(compiled));
     for (const Chunking& chunking : plan.chunkings) {
-      RETURN_IF_ERROR(sequence.RunInChunks(subject, chunking));
+      RETURN_IF_ERROR(sequence.RunInChunks(compiled, chunking));
     }
     return absl::OkStatus();
   }
@@ -268,21 +272,21 @@ TEST_P(Invariance, OfLayersInF16AndF32) {
   EXPECT_OK(CheckOtherWeights(Layer(Encoding::kF32)));
 }
 
-// The longer histories put the edge of a page, and that of a chunk, inside the draft.
+// The longer histories put a page boundary, and a chunk boundary, inside the draft.
 TEST_P(Invariance, OfDraftSamplesAfterARejectedDraft) {
   using enum Draft::Stale;
   for (const int history : {0, 13, 123}) {
     Draft draft(history, random_);
-    ASSERT_OK_AND_ASSIGN(Subject subject, Compile(Layer(Encoding::kBf16, /*samples=*/true),
-                                                  draft.limits(), draft.pages()));
-    ASSERT_OK(draft.Prepare(subject));
+    ASSERT_OK_AND_ASSIGN(CompiledCase compiled, Compile(Layer(Encoding::kBf16, /*samples=*/true),
+                                                        draft.limits(), draft.pages()));
+    ASSERT_OK(draft.Prepare(compiled));
     ASSERT_OK_AND_ASSIGN(const StepResult singly,
-                         draft.Run(subject, std::vector(Draft::kLength, 1), kNothing));
+                         draft.Run(compiled, std::vector(Draft::kLength, 1), kNothing));
     for (const SampledToken& sample : singly.samples) ASSERT_LT(sample.logprob, 0);
     for (const auto& [sizes, stale] : {std::pair{std::vector{Draft::kLength}, kNan},
                                        {{3, 1, 5}, kOtherKeys},
                                        {{1, 4, 2, 2}, kNan}}) {
-      ASSERT_OK_AND_ASSIGN(const StepResult found, draft.Run(subject, sizes, stale));
+      ASSERT_OK_AND_ASSIGN(const StepResult found, draft.Run(compiled, sizes, stale));
       EXPECT_OK(verify::CheckSameBits({}, singly, found))
           << history << " earlier rows, " << sizes.size() << " spans";
     }
@@ -296,11 +300,11 @@ TEST_P(Invariance, AcrossThreadCounts) {
     EXPECT_NE(backend_->info().numerics, "") << "by default, bits do not depend on the batch";
     verify::Random random(3);
     ChunkedSequence sequence(0, kFullPlan.rows, random);
-    ASSERT_OK_AND_ASSIGN(Subject subject,
+    ASSERT_OK_AND_ASSIGN(CompiledCase compiled,
                          Compile(Layer(Encoding::kBf16), sequence.limits(), sequence.pages()));
-    ASSERT_OK(sequence.RunWhole(subject));
+    ASSERT_OK(sequence.RunWhole(compiled));
     if (first) {
-      EXPECT_OK(verify::CheckSameBits(subject.runner.graph(), *first, sequence.result()));
+      EXPECT_OK(verify::CheckSameBits(compiled.runner.graph(), *first, sequence.result()));
     }
     first = sequence.result();
   }

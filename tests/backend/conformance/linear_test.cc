@@ -1,4 +1,4 @@
-// Linear, alone and in each form that fuses around it, in each float type.
+// Linear with each float encoding, alone and with each set of ops that fuses around it.
 #include <algorithm>
 
 #include "tests/backend/conformance/linear_cases.h"
@@ -7,7 +7,7 @@ namespace reprise::conformance {
 namespace {
 
 // Runs `check` for each encoding, with and without bias.
-void ForEachKind(const std::function<absl::Status(Encoding, bool bias)>& check) {
+void ForEachEncodingAndBias(const std::function<absl::Status(Encoding, bool bias)>& check) {
   for (const Encoding encoding : kFloatEncodings) {
     EXPECT_OK(check(encoding, false)) << EncodingName(encoding);
     EXPECT_OK(check(encoding, true)) << EncodingName(encoding) << " with bias";
@@ -15,7 +15,7 @@ void ForEachKind(const std::function<absl::Status(Encoding, bool bias)>& check) 
 }
 
 TEST_P(ConformanceAlsoEager, LinearAtEveryRowCount) {
-  ForEachKind([&](Encoding encoding, bool bias) {
+  ForEachEncodingAndBias([&](Encoding encoding, bool bias) {
     return Check(OneLinear({bias ? 37 : 48, bias ? 72 : 128}, encoding, bias), EveryRowCount());
   });
 }
@@ -23,14 +23,14 @@ TEST_P(ConformanceAlsoEager, LinearAtEveryRowCount) {
 TEST_P(Conformance, LinearAtEveryInputWidth) {
   for (const int width : {8, 16, 24, 56, 64, 136, 264, 576, 1032, 2560, 5120}) {
     SCOPED_TRACE(width);
-    ForEachKind([&](Encoding encoding, bool bias) {
+    ForEachEncodingAndBias([&](Encoding encoding, bool bias) {
       return Check(OneLinear({17, width}, encoding, bias), Prompts({1, 3, 17}));
     });
   }
 }
 
 TEST_P(Conformance, LinearAtTheLargestInputWidth) {
-  ForEachKind([&](Encoding encoding, bool bias) {
+  ForEachEncodingAndBias([&](Encoding encoding, bool bias) {
     return Check(OneLinear({19, 17408}, encoding, bias), FewRows());
   });
   EXPECT_OK(Check(OneLinear({16, 17408}, Encoding::kBf16, false), Prompts({33, 129})));
@@ -46,7 +46,7 @@ TEST_P(Conformance, LinearAtEveryOutputWidth) {
   EXPECT_OK(Check(OneLinear({17408, 32}, Encoding::kBf16, true), Prompts({1, 9})));
 }
 
-// Whole tiles in both directions, which is where a back end may hand over to a library.
+// Both dimensions are whole tiles, which is when a back end may call a library such as cuBLASLt.
 TEST_P(Conformance, LinearOfWholeTilesAtManyRows) {
   for (const Encoding encoding : {Encoding::kBf16, Encoding::kF16}) {
     EXPECT_OK(Check(OneLinear({256, 256}, encoding, false), Prompts({64, 65, 129, 256, 513})));
@@ -54,7 +54,7 @@ TEST_P(Conformance, LinearOfWholeTilesAtManyRows) {
 }
 
 TEST_P(Conformance, NormFusesWithQkv) {
-  ForEachKind([&](Encoding e, bool bias) {
+  ForEachEncodingAndBias([&](Encoding e, bool bias) {
     const bool thorough = e == Encoding::kBf16 && bias;
     return Check(NormAndQkv(136, {e, e, e}, bias), thorough ? EveryRowCount() : FewRows());
   });
@@ -63,7 +63,7 @@ TEST_P(Conformance, NormFusesWithQkv) {
 }
 
 TEST_P(Conformance, GateAndUpFuseWithSwiGlu) {
-  ForEachKind([&](Encoding e, bool bias) {
+  ForEachEncodingAndBias([&](Encoding e, bool bias) {
     const bool thorough = e == Encoding::kBf16 && !bias;
     RETURN_IF_ERROR(
         Check(Gated({77, 72}, {e, e}, bias, true), thorough ? EveryRowCount() : FewRows()));
@@ -74,7 +74,7 @@ TEST_P(Conformance, GateAndUpFuseWithSwiGlu) {
 }
 
 TEST_P(Conformance, LinearFusesWithResidual) {
-  ForEachKind([&](Encoding encoding, bool bias) {
+  ForEachEncodingAndBias([&](Encoding encoding, bool bias) {
     const bool thorough = encoding == Encoding::kF16 && bias;
     return Check(WithResidual({45, 136}, encoding, bias), thorough ? EveryRowCount() : FewRows());
   });
@@ -100,7 +100,7 @@ TEST_P(Conformance, FusedPartsMayDifferInEncoding) {
   }
 }
 
-// Four readers are one too many to fuse, so they take the norm's result from scratch.
+// At most three Linears fuse with a norm, so these four read the norm's result from scratch.
 TEST_P(Conformance, ScratchFeedsLinearsOfDifferentEncodings) {
   Case c;
   const SlotId x = c.Norm(c.NewInput(72), 72);

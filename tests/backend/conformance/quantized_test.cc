@@ -14,7 +14,8 @@ using enum Encoding;
 // A width that is no multiple of 256 where the encoding allows one.
 int SmallWidth(Encoding encoding) { return BlockValues(encoding) == 32 ? 96 : 256; }
 
-// Each quantised encoding takes each place once, beside others. Then float types join in.
+// Each quantised encoding appears once in each position of a Mix, beside other quantised encodings.
+// The last three mixes combine quantised and float encodings.
 std::vector<Mix> Mixes() {
   const std::vector<Encoding> all = QuantizedEncodings();
   std::vector<Mix> mixes;
@@ -74,7 +75,7 @@ TEST_P(QuantizedAlsoEager, LinearAtEveryRowCount) {
       [&](Encoding e) { return Check(OneLinear({19, SmallWidth(e)}, e, true), steps); });
 }
 
-// Each result is a single weight, so no sum hides a wrong bit of it.
+// With one-hot rows each result is a single weight, so no sum can hide a wrongly decoded bit.
 TEST_P(Quantized, LinearOfOneHotRows) {
   ForEachEncoding([&](Encoding e) {
     const int width = SmallWidth(e);
@@ -109,7 +110,7 @@ TEST_P(Quantized, LinearAtEveryOutputWidth) {
   });
 }
 
-// A real residual stream has a few numbers that dwarf the rest, and a gate may close a whole run.
+// A real residual stream has a few huge outliers, and a gate may zero a whole run of activations.
 TEST_P(Quantized, LinearOfZerosAndOfOutliers) {
   ForEachEncoding([&](Encoding e) {
     return Check(OneLinear({17, 256}, e, true), Prompts({4}), [](StepBatch&, SlotRows& inputs) {
@@ -122,9 +123,9 @@ TEST_P(Quantized, LinearOfZerosAndOfOutliers) {
   });
 }
 
-// Every product has one sign and the largest size, which an integer sum must have room for.
-// Equal weights that are rounded all err alike, and the error model takes errors to be independent,
-// so a back end that rounds them keeps the random inputs.
+// Every product has the same sign and the largest size, so an integer sum that is too narrow
+// overflows. A back end that rounds weights keeps the random inputs: its equal weights would all
+// have the same error, and the error model assumes independent errors.
 TEST_P(Quantized, LinearOfExtremeCodes) {
   const Rounding& rounding = backend_->info().rounding;
   const bool rounds_weights = rounding.integer_run == 0 && rounding.with_quantized < 24;
@@ -184,7 +185,8 @@ TEST_P(Quantized, TiedHead) {
   });
 }
 
-// Each layer is held against the reference alone. All in one step must then give the same bits.
+// Each layer is first compared with `reference` by itself. Replaying all of them in one step must
+// then give the same bits.
 TEST_P(QuantizedAlsoEager, EncodingsMayDifferFromReplayToReplay) {
   constexpr int kWidth = 256;
   constexpr StepLimits kLimits = {.rows = 17, .sequences = 1, .outputs = 1, .context = 17};
@@ -205,9 +207,9 @@ TEST_P(QuantizedAlsoEager, EncodingsMayDifferFromReplayToReplay) {
       SCOPED_TRACE(NameOf(mix));
       Case layer = Mlp({kWidth, kWidth}, mix);
       weights.push_back(layer.weights());
-      ASSERT_OK_AND_ASSIGN(Subject subject, Compile(std::move(layer), kLimits));
-      ASSERT_OK_AND_ASSIGN(singly,
-                           subject.harness.Check(subject.runner, batch, {{in, singly.rows[out]}}));
+      ASSERT_OK_AND_ASSIGN(CompiledCase compiled, Compile(std::move(layer), kLimits));
+      ASSERT_OK_AND_ASSIGN(
+          singly, compiled.harness.Check(compiled.runner, batch, {{in, singly.rows[out]}}));
     }
     ASSERT_OK_AND_ASSIGN(const Rows together, Replay(graph, weights, kLimits, batch, first));
     EXPECT_OK(verify::CheckSameBits(graph, singly, {.rows = {{out, together}}})) << rows << " rows";

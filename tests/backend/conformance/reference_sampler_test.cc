@@ -1,5 +1,5 @@
-// The noise and the reference sampler, which the suite takes on trust, against known values and
-// against the distributions that they should draw from.
+// The noise and the reference sampler, which other back ends are compared with, against known
+// values and against the distributions that they should draw from.
 #include <cmath>
 #include <functional>
 #include <vector>
@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kDraws = 20000;
 
-// Pearson's statistic for kDraws draws. A token of chance 0 must never come.
+// Pearson's statistic for kDraws draws. It is infinite if a token of probability 0 is drawn.
 double ChiSquared(const std::vector<double>& chances, const std::function<int(int)>& draw) {
   std::vector<int> counts(chances.size());
   for (int i = 0; i < kDraws; ++i) ++counts.at(draw(i));

@@ -8,7 +8,7 @@ namespace {
 
 std::vector<Step> SomeRowCounts() { return Prompts({0, 1, 2, 3, 4, 8, 17, 65}); }
 
-// Includes the table's first and last rows, and repeats.
+// Picks tokens that include the table's first and last rows, and some repeats.
 void PickTokens(StepBatch& batch, int vocabulary) {
   for (int r = 0; r < batch.rows(); ++r) {
     batch.tokens[r] = r == 0 ? vocabulary - 1 : (r - 1) * 37 % 61 % vocabulary;
@@ -101,7 +101,7 @@ TEST_P(Conformance, SwiGlu) {
     c.Keep(c.SwiGlu(gate, c.NewInput(width)));
     EXPECT_OK(Check(std::move(c), SomeRowCounts(), [&](StepBatch& batch, SlotRows& inputs) {
       for (float& value : inputs[gate].values) value *= 8;
-      // Where exp overflows or vanishes.
+      // Values around where exp overflows or underflows.
       constexpr float kExtremes[] = {-1e4, -104, -88.5, 0, 88.5, 104, 1e4};
       if (batch.rows() > 0) std::ranges::copy(kExtremes, inputs[gate][0].begin());
     })) << width;

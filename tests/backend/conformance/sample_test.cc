@@ -1,4 +1,4 @@
-// Sample, mostly against answers worked out here.
+// The Sample op, mostly against answers worked out in the tests.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -29,7 +29,7 @@ TEST_P(SamplingAlsoEager, BitsDoNotDependOnTheBatch) {
   }
 }
 
-TEST_P(Sampling, EachCutFallsWhereItShould) {
+TEST_P(Sampling, EachFilterKeepsTheRightTokens) {
   ExpectKeeps(1, SixTokens(), {.temperature = 1, .top_k = 1});
   ExpectKeeps(4, SixTokens(), {.temperature = 1, .top_k = 4});
   ExpectKeeps(1, SixTokens(), {.temperature = 1, .top_p = 0.39});
@@ -40,13 +40,14 @@ TEST_P(Sampling, EachCutFallsWhereItShould) {
 }
 
 TEST_P(Sampling, CutsComeInOrder) {
-  // Of the three that the first cut leaves, the first two hold 0.8125.
+  // Among the three tokens that the first filter leaves, the first two hold 0.8125 of the
+  // probability.
   ExpectKeeps(2, SixTokens(), {.temperature = 1, .top_k = 3, .top_p = 0.8});
   ExpectKeeps(2, SixTokens(), {.temperature = 1, .min_p = 0.3, .top_p = 0.8});
   ExpectKeeps(3, SixTokens(), {.temperature = 1, .min_p = 0.3, .top_k = 5});
   // Temperature comes first: (0.25 / 0.4)^2 is 0.39, and (0.15 / 0.4)^2 is 0.14.
   ExpectKeeps(2, SixTokens(), {.temperature = 0.5, .min_p = 0.3});
-  // So do penalties, which here leave the likeliest token the least likely.
+  // Penalties also come before filters. Here they make the likeliest token much less likely.
   ExpectCutBetween(
       kRanked[2], kRanked[3],
       {SixTokens(), {.temperature = 1, .top_k = 2, .presence_penalty = 2}, {{kRanked[0], 1}}});
@@ -131,7 +132,7 @@ TEST_P(Sampling, PaddingColumnsAreNeverSampled) {
   }
 }
 
-TEST_P(Sampling, ARowThatIsNotFiniteFailsAlone) {
+TEST_P(Sampling, ARowThatIsNotFiniteFailsWithoutAffectingOthers) {
   std::vector<Draw> draws = {{SixTokens()}};
   for (const float bad : {NAN, INFINITY, -INFINITY}) {
     draws.push_back({SixTokens()});
@@ -145,7 +146,7 @@ TEST_P(Sampling, ARowThatIsNotFiniteFailsAlone) {
   EXPECT_EQ(Drawn(draws), expected);
 }
 
-TEST_P(Sampling, LogprobsAreThoseOfTheLogitsAsTheyCame) {
+TEST_P(Sampling, LogprobsComeFromTheRawLogits) {
   const SamplingSettings settings = {
       .temperature = 0.3, .top_k = 1, .presence_penalty = 2, .top_logprobs = 2};
   const SampledToken sample = Samples({{SixTokens(), settings, {{kRanked[0], 1}}}})[0];
@@ -218,12 +219,12 @@ TEST_P(SamplingAlsoEager, ATokenMayBeTheSampleOfThePreviousStep) {
   Rows table(64, 64);  // Each token leads to the next, and 13 to a failure.
   for (int token = 0; token < 64; ++token) table[token][(token + 1) % 64] = 1;
   table[13][2] = NAN;
-  ASSERT_OK_AND_ASSIGN(Subject subject, CompileChain(table));
+  ASSERT_OK_AND_ASSIGN(CompiledCase compiled, CompileChain(table));
   const auto previous = SampleOfPreviousStep;
   ASSERT_OK_AND_ASSIGN(
       const std::vector<Tokens> drawn,
       Pipeline(
-          subject.runner.executable(),
+          compiled.runner.executable(),
           {WithTokens({20, 30, 12}), WithTokens({previous(2), 50, previous(0), previous(1), 7}),
            WithTokens({previous(3), previous(0)}), WithTokens({previous(0)})}));
   const std::vector<Tokens> expected = {
@@ -234,7 +235,7 @@ TEST_P(SamplingAlsoEager, ATokenMayBeTheSampleOfThePreviousStep) {
 TEST_P(Sampling, APreviousSampleCountsOnceMoreForPenalties) {
   Rows table(64, 64);  // Token 5 leads to itself, or to 6 if it loses more than 1.
   table[5][5] = 3, table[5][6] = 2;
-  ASSERT_OK_AND_ASSIGN(Subject subject, CompileChain(table));
+  ASSERT_OK_AND_ASSIGN(CompiledCase compiled, CompileChain(table));
   const std::vector<Draw> draws = {
       {{}, {.presence_penalty = 1.5}},
       {{}, {.presence_penalty = 1.5}, {{9, 1}, {5, 0}}},
@@ -248,14 +249,14 @@ TEST_P(Sampling, APreviousSampleCountsOnceMoreForPenalties) {
   tokens.back() = 5;
   ASSERT_OK_AND_ASSIGN(
       const std::vector<Tokens> drawn,
-      Pipeline(subject.runner.executable(), {WithTokens({5}), WithTokens(tokens, draws)}));
+      Pipeline(compiled.runner.executable(), {WithTokens({5}), WithTokens(tokens, draws)}));
   EXPECT_EQ(drawn[1], (Tokens{6, 6, 6, 6, 5, 5, 5}));
 }
 
 TEST_P(Sampling, APreviousSampleMayHaveBeenGivenAndIsPenalizedAfterItsBias) {
-  Rows table(64, 64);  // Token 9 leads to 6, unless it has more than 2 itself.
+  Rows table(64, 64);  // Token 9 leads to 6, unless its own logit exceeds 2.
   table[9][6] = 2;
-  ASSERT_OK_AND_ASSIGN(Subject subject, CompileChain(table));
+  ASSERT_OK_AND_ASSIGN(CompiledCase compiled, CompileChain(table));
   const std::vector<Draw> draws = {
       {.settings = {.repetition_penalty = 2}, .biases = {{9, 3}}},
       {.settings = {.repetition_penalty = 2}, .seen = {{9, 1}}, .biases = {{9, 5}}},
@@ -263,7 +264,7 @@ TEST_P(Sampling, APreviousSampleMayHaveBeenGivenAndIsPenalizedAfterItsBias) {
        .biases = {{9, 5}},
        .mask = verify::MaskOf({6, 8}, 64)}};
   ASSERT_OK_AND_ASSIGN(const std::vector<Tokens> drawn,
-                       Pipeline(subject.runner.executable(),
+                       Pipeline(compiled.runner.executable(),
                                 {WithTokens({5}, {{.given_token = 9}}),
                                  WithTokens(Tokens(3, SampleOfPreviousStep(0)), draws)}));
   EXPECT_EQ(drawn, (std::vector<Tokens>{{9}, {6, 9, 6}}));

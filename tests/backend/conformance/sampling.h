@@ -1,4 +1,5 @@
-// What the tests of Sample share. Every draw is held against the reference.
+// The fixture and helpers for tests of the Sample op. Besides what a test expects, Run compares
+// every sample with `reference`.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +16,7 @@ inline constexpr int kPosition = 11;
 inline constexpr int kVocabulary = 301;
 inline constexpr int kQwenVocabulary = 151669, kQwenRows = 151936;
 
+// One row of logits, and all else that the sampler gets for it.
 struct Draw {
   std::vector<float> logits;
   SamplingSettings settings;
@@ -25,10 +27,12 @@ struct Draw {
   int32_t given_token = kNotGiven;
 };
 
-// Tokens in order of likelihood, far apart, and at both ends of the vocabulary.
+// Token ids for WithChances, likeliest first. They are far apart, and include both ends of the
+// vocabulary.
 inline constexpr int32_t kRanked[] = {170, 300, 0, 64, 31, 255};
 
-// The rest of the vocabulary is too unlikely to be drawn.
+// Logits that give token kRanked[i] the probability chances[i]. No other token is likely enough to
+// be drawn.
 inline std::vector<float> WithChances(const std::vector<float>& chances) {
   std::vector<float> logits(kVocabulary, -40);
   for (size_t i = 0; i < chances.size(); ++i) logits[kRanked[i]] = 5 + std::log(chances[i]);
@@ -37,8 +41,8 @@ inline std::vector<float> WithChances(const std::vector<float>& chances) {
 
 inline std::vector<float> SixTokens() { return WithChances({0.4, 0.25, 0.15, 0.1, 0.06, 0.04}); }
 
-// A draw whose noise so favours `token` that it wins unless it is cut, or its chance is far
-// below `chance`.
+// Picks a seed whose noise favours `token` so much that it wins, unless a filter drops it or its
+// probability is far below `chance`.
 inline Draw Favouring(int32_t token, Draw draw, double chance = 0.02) {
   while (UniformNoise(draw.settings.seed, draw.position, token) < 1 - chance / 200) {
     ++draw.settings.seed;
@@ -80,6 +84,7 @@ class Sampling : public Conformance {
     return TokensOf(Samples(draws, vocabulary));
   }
 
+  // Expects the draw's filters to keep the token `kept` and to drop the token `dropped`.
   void ExpectCutBetween(int32_t kept, int32_t dropped, const Draw& draw, double chance = 0.02,
                         int vocabulary = 0) {
     const Tokens tokens =
@@ -88,6 +93,7 @@ class Sampling : public Conformance {
     EXPECT_NE(tokens[1], dropped);
   }
 
+  // Expects `settings` to keep exactly the first `count` tokens of kRanked.
   void ExpectKeeps(int count, const std::vector<float>& logits, const SamplingSettings& settings) {
     SCOPED_TRACE(Cat("min_p ", settings.min_p, ", top_k ", settings.top_k, ", top_p ",
                      settings.top_p, ", temperature ", settings.temperature));
@@ -100,12 +106,12 @@ class Sampling : public Conformance {
     Case c;
     const SlotId input = c.Input("logits", logits.width, Extent::kOutputs);
     c.Sample(input, vocabulary > 0 ? vocabulary : logits.width);
-    ASSIGN_OR_RETURN(Subject subject, Compile(std::move(c), kLimits));
-    return subject.harness.Check(subject.runner, BatchOf(draws), {{input, logits}});
+    ASSIGN_OR_RETURN(CompiledCase compiled, Compile(std::move(c), kLimits));
+    return compiled.harness.Check(compiled.runner, BatchOf(draws), {{input, logits}});
   }
 
-  // A row's logits are the row of `table` for its token.
-  absl::StatusOr<Subject> CompileChain(const Rows& table) {
+  // A model in which a row's logits are the row of `table` for its token.
+  absl::StatusOr<CompiledCase> CompileChain(const Rows& table) {
     Case c;
     c.Sample(c.GatherOutputs(c.Embed(c.NewMatrix(table, Encoding::kF32))), table.width);
     return Compile(std::move(c), kLimits);
@@ -117,7 +123,7 @@ class Sampling : public Conformance {
     return logits;
   }
 
-  // One of each kind.
+  // Draws with a variety of settings, masks, biases and given tokens.
   std::vector<Draw> MixedDraws(int vocabulary) {
     std::vector<Draw> draws;
     for (const SamplingSettings& settings : std::initializer_list<SamplingSettings>{

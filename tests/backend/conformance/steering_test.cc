@@ -1,4 +1,4 @@
-// Sample with masks, biases and given tokens, against answers worked out here.
+// The Sample op with masks, biases and given tokens, against answers worked out in the tests.
 #include <limits>
 
 #include "tests/backend/conformance/sampling.h"
@@ -30,7 +30,7 @@ TEST_P(Sampling, EachBitOfAMaskIsOneToken) {
   EXPECT_EQ(Drawn(draws, kVocabulary), tokens);
 }
 
-// Token 170 has the largest logit, the noise, the bias and the penalties on its side.
+// The masked token has the largest logit, and the noise, the bias and the penalties all favour it.
 TEST_P(Sampling, NothingBringsBackAMaskedToken) {
   constexpr int32_t kMasked = 170, kAllowed = 299;
   std::vector<Draw> draws;
@@ -87,7 +87,7 @@ TEST_P(Sampling, AMaskThatAllowsTheWinnerChangesNothing) {
   EXPECT_OK(verify::CheckSameBits({}, {.samples = free}, {.samples = Samples(draws)}));
 }
 
-TEST_P(Sampling, AnEmptyMaskOrAMaskedNanFailsAlone) {
+TEST_P(Sampling, AnEmptyMaskOrAMaskedNanFailsOnlyItsOwnRow) {
   std::vector<Draw> draws = {{SixTokens()},
                              {.logits = SixTokens(), .mask = MaskOf({}, kVocabulary)},
                              {.logits = SixTokens(),

@@ -1,4 +1,4 @@
-// What the conformance suite does not ask of the CPU back end.
+// Tests of the CPU back end beyond the conformance suite: odd shapes, memory use and errors.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -12,29 +12,28 @@
 #include "engine/loader/model.h"
 #include "engine/verify/graph_runner.h"
 #include "tests/support/random_blocks.h"
+#include "tests/support/small_config.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
 namespace {
 
 constexpr int kVocabulary = 203;
-constexpr int kPrompt = 270;  // Into a third chunk of attention.
+constexpr int kPrompt = 270;  // Reaches a third chunk of attention.
 
-// No size is a multiple of a vector, and the linears of one fused op differ in their encodings.
+// No size is a multiple of a SIMD vector, and the linears of one fused op differ in their
+// encodings.
 Checkpoint AwkwardCheckpoint() {
-  const ModelConfig config{.architecture = "qwen3",
-                           .layers = 2,
-                           .hidden_size = 75,
-                           .mlp_size = 133,
-                           .query_heads = 10,
-                           .kv_heads = 2,
-                           .head_size = 22,
-                           .embedding_rows = kVocabulary,
-                           .max_context = kPrompt,
-                           .norm_epsilon = 1e-6F,
-                           .rope_theta = 1e4F,
-                           .tied_embeddings = true,
-                           .attention_bias = true};
+  ModelConfig config = SmallConfig({.layers = 2,
+                                    .hidden_size = 75,
+                                    .mlp_size = 133,
+                                    .query_heads = 10,
+                                    .kv_heads = 2,
+                                    .head_size = 22,
+                                    .embedding_rows = kVocabulary,
+                                    .max_context = kPrompt,
+                                    .tied_embeddings = true});
+  config.attention_bias = true;
   Checkpoint checkpoint = RandomCheckpoint(config, Encoding::kBf16);
   checkpoint.find_tensor = [config](const std::string& name, Shape shape) {
     const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
@@ -102,8 +101,9 @@ TEST_P(CpuPath, BitsDependNeitherOnThreadsNorOnStepsNorOnFusion) {
   }
 }
 
-// The sampler reports logits that are not finite, so integers must not swallow what made them so.
-TEST_P(CpuPath, AnActivationThatIsNotFiniteSpoilsItsOwnRowOfAQuantizedProduct) {
+// The sampler reports logits that are not finite, so quantising activations must not hide a NaN or
+// an infinity.
+TEST_P(CpuPath, AnActivationThatIsNotFiniteAffectsOnlyItsOwnRowOfAQuantizedProduct) {
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCpuBackend({}, GetParam()));
   Recorder recorder("product");
   const SlotId x = recorder.Input("x", 256), matrix = recorder.Matrix("matrix", 1, 256);
@@ -128,7 +128,7 @@ TEST_P(CpuPath, AnActivationThatIsNotFiniteSpoilsItsOwnRowOfAQuantizedProduct) {
 INSTANTIATE_TEST_SUITE_P(, CpuPath, testing::ValuesIn(CpuPaths()),
                          [](const auto& path) { return path.param; });
 
-TEST(CpuBackend, AMatrixThatIsNotInStripsTakesWhatItDoesInAFile) {
+TEST(CpuBackend, AnUncompressedMatrixTakesAsManyBytesAsInAFile) {
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCpuBackend({}, "portable"));
   for (const Encoding encoding : kEncodings) {
     const WeightSource source = {{48, 512}, encoding, [](auto...) { return absl::OkStatus(); }};

@@ -1,4 +1,4 @@
-// The parts of the CPU back end that know no op: threads, memory and packing.
+// The parts of the CPU back end that are independent of ops: the thread pool, memory, and packing.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -24,7 +24,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TEST(ThreadPool, RunsEachTaskOnceAndLendsEachThreadNumberToOneTaskAtATime) {
+TEST(ThreadPool, RunsEachTaskOnceAndConcurrentTasksHaveDifferentThreadNumbers) {
   for (const int threads : {1, 2, 5}) {
     ASSERT_OK_AND_ASSIGN(const auto pool, ThreadPool::Create(threads));
     std::vector<std::atomic<bool>> busy(threads);
@@ -40,7 +40,7 @@ TEST(ThreadPool, RunsEachTaskOnceAndLendsEachThreadNumberToOneTaskAtATime) {
   }
 }
 
-// The scheduler's state of a thread of this process: 'S' while it sleeps.
+// The operating system's state of a thread of this process: 'S' while it sleeps.
 char StateOf(pid_t thread) {
   std::ifstream file(Cat("/proc/self/task/", thread, "/stat"));
   std::string line;
@@ -48,7 +48,8 @@ char StateOf(pid_t thread) {
   return line.at(line.rfind(')') + 2);
 }
 
-// A failure is a hang: the tasks of a job wait for each other, and the test for sleep.
+// A failure shows as a hang: a job's tasks wait for each other, and the test waits until the
+// workers sleep.
 TEST(ThreadPool, WorkersSleepWhenIdleAndAllWakeForTheNextJob) {
   constexpr int kThreads = 3;
   ASSERT_OK_AND_ASSIGN(const auto pool, ThreadPool::Create(kThreads));
@@ -94,6 +95,7 @@ TEST(MappedBuffer, MoreThanTheAddressSpaceIsAnError) {
                         absl::StatusCode::kResourceExhausted, "1152921504606846976 bytes"));
 }
 
+// Runs AvailableMemory on a fake /proc and /sys.
 class Memory : public testing::Test {
  protected:
   void SetUp() override {
@@ -117,7 +119,7 @@ TEST_F(Memory, WithoutALimitIsMemAvailable) {
   EXPECT_EQ(Available(), 1024000);
 }
 
-TEST_F(Memory, TheTightestGroupDecidesAndCachedFilesAreFree) {
+TEST_F(Memory, TheTightestCgroupDecidesAndCachedFilesAreFree) {
   Put("proc/self/cgroup", "0::/pod/app\n");
   Put("sys/fs/cgroup/pod/app/memory.max", "800000\n");
   Put("sys/fs/cgroup/pod/app/memory.current", "100000\n");
@@ -130,7 +132,7 @@ TEST_F(Memory, TheTightestGroupDecidesAndCachedFilesAreFree) {
   EXPECT_EQ(Available(), 0);
 }
 
-TEST_F(Memory, AVersion1ContainerSeesItsGroupAtTheMount) {
+TEST_F(Memory, ACgroupV1ContainerSeesItsCgroupAtTheMountPoint) {
   Put("proc/self/cgroup", "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc\n");
   Put("sys/fs/cgroup/memory/memory.limit_in_bytes", "500000\n");
   Put("sys/fs/cgroup/memory/memory.usage_in_bytes", "200000\n");
@@ -163,7 +165,7 @@ TEST(Panels, Bf16RowsAreInterleavedInPairsAndFilledUpWithZeros) {
   EXPECT_EQ(panel, expected);
 }
 
-TEST(Panels, EveryRowComesBack) {
+TEST(Panels, UnpackingReturnsEveryRow) {
   constexpr int kRows = 21;
   for (const Encoding encoding : {Encoding::kF32, Encoding::kF16, Encoding::kBf16}) {
     for (const int width : {1, 15, 16, 31, 32, 33, 101}) {

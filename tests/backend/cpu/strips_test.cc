@@ -1,4 +1,4 @@
-// BF16 weights in 12 bits: no number changes, and no bit of a product.
+// The compression of kernels/cpu/strips.h changes no weight, and no bit of a matmul's result.
 #include <bit>
 #include <cmath>
 #include <functional>
@@ -21,11 +21,11 @@ extern const Kernels kKernels;
 
 namespace {
 
-// Number i of a matrix, row after row.
+// Returns the BF16 bits of number i of a matrix, counted row after row.
 using Numbers = std::function<uint16_t(int64_t i)>;
 
-struct Loaded {
-  Loaded(Shape shape, const Numbers& numbers, bool in_strips)
+struct PackedMatrix {
+  PackedMatrix(Shape shape, const Numbers& numbers, bool in_strips)
       : layout{Encoding::kBf16, shape.rows, shape.width, in_strips} {
     std::vector<uint16_t> dense(shape.rows * shape.width);
     for (int64_t i = 0; i < std::ssize(dense); ++i) dense[i] = numbers(i);
@@ -57,12 +57,12 @@ struct Loaded {
   std::unique_ptr<Buffer> buffer;
 };
 
-uint16_t Bell(int64_t i) {
+uint16_t Gaussian(int64_t i) {
   std::minstd_rand random(MixBits(i) % 1000003 + 1);
   return FloatToBf16(std::normal_distribution<float>(0, 0.02F)(random));
 }
 
-// Close in size, so that each one counts in a sum.
+// Numbers with `count` distinct high bytes. Their magnitudes are close, so each one affects a sum.
 Numbers WithHighBytes(int count) {
   return [count](int64_t i) {
     const uint64_t choice = MixBits(i) % count;
@@ -71,7 +71,7 @@ Numbers WithHighBytes(int count) {
 }
 
 const std::map<std::string, Numbers> kKinds = {
-    {"bell-shaped", Bell},
+    {"bell-shaped", Gaussian},
     {"zeros", [](int64_t) { return uint16_t{0}; }},
     {"1 high byte", WithHighBytes(1)},
     {"16 high bytes", WithHighBytes(16)},
@@ -79,7 +79,7 @@ const std::map<std::string, Numbers> kKinds = {
     {"spilling here and there", [](int64_t i) { return WithHighBytes(i % 448 < 64 ? 40 : 9)(i); }},
 };
 
-std::vector<const Kernels*> KernelsThatTakeStrips() {
+std::vector<const Kernels*> KernelsWithStrips() {
   std::vector<const Kernels*> all = {&emulated_avx512::kKernels};
 #ifdef __x86_64__
   for (const std::string& path : CpuPaths()) {
@@ -90,13 +90,13 @@ std::vector<const Kernels*> KernelsThatTakeStrips() {
   return all;
 }
 
-TEST(Strips, GiveEveryNumberBack) {
+TEST(Strips, UnpackToTheOriginalNumbers) {
   std::map<std::string, Numbers> kinds = kKinds;
   kinds["every number, few to a strip"] = [](int64_t i) { return static_cast<uint16_t>(i); };
   kinds["every number, scattered"] = [](int64_t i) { return static_cast<uint16_t>(i * 40503); };
   constexpr Shape kShape = {515, 128};
   for (const auto& [name, numbers] : kinds) {
-    const Loaded matrix(kShape, numbers, true);
+    const PackedMatrix matrix(kShape, numbers, true);
     int wrong = 0;
     for (int64_t row = 0; row < kShape.rows; ++row) {
       uint32_t bits[kShape.width];
@@ -109,14 +109,14 @@ TEST(Strips, GiveEveryNumberBack) {
   }
 }
 
-TEST(Strips, GiveTheBitsOfPlainPanelsAtEveryRowCount) {
+TEST(Strips, MultiplyToTheSameBitsAsPlainPanelsAtEveryRowCount) {
   constexpr Shape kShape = {83, 192};
   verify::Random random(1);
   for (const auto& [name, numbers] : kKinds) {
-    const Loaded plain(kShape, numbers, false), strips(kShape, numbers, true);
+    const PackedMatrix plain(kShape, numbers, false), strips(kShape, numbers, true);
     for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 257}) {
       const verify::Rows x = verify::RandomRows(random, rows, kShape.width);
-      for (const Kernels* kernels : KernelsThatTakeStrips()) {
+      for (const Kernels* kernels : KernelsWithStrips()) {
         EXPECT_EQ(strips.Times(*kernels, x), plain.Times(*kernels, x)) << name << ", " << rows;
       }
     }
@@ -126,11 +126,11 @@ TEST(Strips, GiveTheBitsOfPlainPanelsAtEveryRowCount) {
 // A strip has 1,536 bytes and a table of 16, and 512 more if it spills.
 TEST(Strips, TakeThreeQuartersOfTheMemoryUnlessTheySpill) {
   const auto bytes_per_strip = [](const Numbers& numbers) {
-    return Loaded({128, 1024}, numbers, true).buffer->description().bytes / 128.0;
+    return PackedMatrix({128, 1024}, numbers, true).buffer->description().bytes / 128.0;
   };
   EXPECT_EQ(bytes_per_strip(WithHighBytes(16)), 1552);
   EXPECT_EQ(bytes_per_strip(WithHighBytes(17)), 2064);
-  EXPECT_LT(bytes_per_strip(Bell), 1552 + 0.02 * 512);
+  EXPECT_LT(bytes_per_strip(Gaussian), 1552 + 0.02 * 512);
 }
 
 }  // namespace
