@@ -1,4 +1,4 @@
-# The sources alone, because the emulation in tests/backend/cuda compiles them too.
+# The list of sources is a target of its own, because tests/backend/cuda/emulation also compiles it.
 add_library(reprise_cuda_kernel_sources INTERFACE)
 target_sources(reprise_cuda_kernel_sources INTERFACE
   attention.cu epilogue.cu gather.cu matmul.cu matmul_f32.cu matmul_hopper.cu matmul_quantized.cu
@@ -6,6 +6,8 @@ target_sources(reprise_cuda_kernel_sources INTERFACE
 
 if(REPRISE_CUDA)
   get_target_property(for_every_card reprise_cuda_kernel_sources INTERFACE_SOURCES)
+  # The Hopper kernels are compiled even when REPRISE_HOPPER_KERNELS is off. The emulation replaces
+  # hopper_ptx.cuh, so this is the only check that their PTX assembles and that they do not spill.
   set(for_hopper ${for_every_card})
   list(FILTER for_hopper INCLUDE REGEX "_hopper\\.cu$")
   list(REMOVE_ITEM for_every_card ${for_hopper})
@@ -22,6 +24,6 @@ if(REPRISE_CUDA)
     --expt-relaxed-constexpr --fmad=false
     --Werror=all-warnings --ptxas-options=--warn-on-spills
     "--compiler-options=-Wall,-Wextra,-Wno-missing-field-initializers")
-  # The linter reads the kernels as the emulation compiles them.
+  # clang-tidy uses the emulation's compile commands for the kernels, not nvcc's.
   set_target_properties(reprise_cuda_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

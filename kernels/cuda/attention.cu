@@ -1,9 +1,11 @@
 // Paged attention on the tensor cores, for prompt rows and generated rows alike.
 //
-// A chunk of positions becomes (maximum, sum, output) from a fresh state, and Fold joins the chunks
-// from left to right. A whole task folds in registers. Of a split sequence, the first task stores
-// its fold and the others each chunk, and the second kernel folds those. The arithmetic is the
-// same, so the bits are. A window moves no chunk: one that a row cannot see is empty for that row.
+// Each chunk of positions is reduced to (maximum, sum, output) from a fresh state, and Fold joins
+// the chunks from left to right. A task (see kernels/device_step.h) that has all of its sequence's
+// chunks folds them in registers. When a sequence is split among tasks, the first task stores the
+// fold of its chunks, the others store each chunk, and FoldKernel folds those partials. Both ways
+// do the same arithmetic, so they give the same bits. A sliding window does not move chunk
+// boundaries: a chunk that a row cannot see is empty for that row.
 #include "kernels/cuda/common.cuh"
 
 namespace reprise::cuda {
@@ -19,7 +21,8 @@ constexpr int WindowStart(int position, int window) {
   return window > 0 && position >= window ? position - window + 1 : 0;
 }
 
-// Scores are exponents of 2. With no position yet, the maximum is finite so that no NaN arises.
+// The running state of a softmax, in base 2. The initial maximum is finite, so that folding two
+// empty states gives no NaN.
 struct Softmax {
   float maximum = -1e30F;
   float sum = 0;
@@ -74,14 +77,14 @@ class AttentionBlock {
   __device__ void Run() {
     const bool has_queries = Warp() * kWarpQueries < task_.queries;
     const bool is_split = task_.first_partial != AttentionTask::kWhole;
-    // What earlier steps cached can stream in while the previous kernel ends.
+    // Keys and values of earlier steps can load while the previous kernel is still running.
     if ((task_.first_chunk + 1) * kChunkPositions > first_position_) WaitForPreviousKernel();
     LoadChunk(KvPool::kKeys, task_.first_chunk);
     LoadChunk(KvPool::kValues, task_.first_chunk);
     WaitForPreviousKernel();
     if (has_queries) LoadQueries();
 
-    // Keys and values each load while the other is in use.
+    // The next keys load while the values are in use, and the next values while the keys are.
     for (int chunk = task_.first_chunk; chunk < task_.end_chunk; ++chunk) {
       Scores scores = {};
       WaitForCopies<1>();
@@ -116,7 +119,8 @@ class AttentionBlock {
     int head;
   };
 
-  // Past the task's last query a warp repeats it, and those results are dropped.
+  // The first or second of this thread's two queries. Past the task's end, the last query is
+  // repeated and its results are dropped.
   __device__ Query ThreadQuery(int which) const {
     const int index = Warp() * kWarpQueries + 8 * which + Lane() / 4;
     const int query = task_.first_query + min(index, task_.queries - 1);
@@ -212,7 +216,7 @@ class AttentionBlock {
         score = i / 2 * 8 + i % 2 <= last_visible ? score * scale : -INFINITY;
         maximum = fmaxf(maximum, score);
       }
-      maximum = WarpReduce<4>(maximum, Larger());
+      maximum = WarpReduce<4>(maximum, Max());
 #pragma unroll
       for (int p = 0; p < kChunkPositions / 8; ++p) {
         const float a = FastExp2(scores[p][2 * which] - maximum);
@@ -224,7 +228,8 @@ class AttentionBlock {
     }
   }
 
-  // Makes the chunk's output a slice at a time, so that it never needs registers of its own.
+  // Multiplies the weights by the chunk's values and folds the result into output_. It works on a
+  // slice of columns at a time, because the chunk's whole output would not fit in the registers.
   __device__ void FoldValues(const Weights& weights, const Softmax (&softmax)[2]) {
     constexpr int kSliceTiles = 4;
     const Fold folds[2] = {Fold(softmax_[0], softmax[0]), Fold(softmax_[1], softmax[1])};
@@ -286,9 +291,9 @@ class AttentionBlock {
   const AttentionArgs& args_;
   const AttentionTask task_;
   const int kv_head_;
-  const int group_;  // Query heads to a KV head.
+  const int group_;  // Query heads per KV head.
   int first_position_;
-  int start_position_;  // With end_position_, all that any query sees.
+  int start_position_;  // The task's queries see [start_position_, end_position_).
   int end_position_;
   const int32_t* pages_;
   uint32_t queries_[kHeadSize / 16][4] = {};
@@ -303,7 +308,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const int items = step.attention_tasks.count * args.pool.heads;
   const int blocks = gridDim.x;
   if (items <= blocks) ReleaseNextKernel();
-  // Tasks come longest first, and are dealt back and forth so that the blocks end together.
+  // Tasks are sorted longest first. Dealing them to the blocks in alternating directions balances
+  // the load.
   for (int round = 0; round * blocks < items; ++round) {
     const int item = round * blocks + (round % 2 == 0 ? blockIdx.x : blocks - 1 - blockIdx.x);
     if ((round + 1) * blocks >= items) ReleaseNextKernel();
@@ -329,7 +335,7 @@ __global__ void __launch_bounds__(kFoldThreads)
   const int head_size = args.pool.head_size;
   WaitForPreviousKernel();
 
-  constexpr int kBatch = 16;  // Partials in flight.
+  constexpr int kBatch = 16;  // Partials loaded at once.
   Softmax total;
   float2 pair = make_float2(0, 0);
   for (int first = 0; first < task.partials; first += kBatch) {

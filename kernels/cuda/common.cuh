@@ -1,4 +1,5 @@
-// Launching, reducing and storing.
+// What all the kernels share: launching, reductions, stores with rounding, and swizzled tiles in
+// shared memory.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,8 @@ inline constexpr int kWarpSize = 32;
 
 constexpr int CountTiles(int size, int tile) { return (size + tile - 1) / tile; }
 
-// Each run of `cluster_blocks` blocks runs at once, and can reach each other's shared memory.
+// Each group of `cluster_blocks` consecutive blocks is a cluster: its blocks run at the same time,
+// and can access each other's shared memory.
 template <typename Args>
 cudaError_t Launch(const Queue& queue, void (*kernel)(Args), dim3 grid, int threads,
                    int shared_bytes, const Args& args, unsigned cluster_blocks = 1) {
@@ -51,12 +53,12 @@ struct Plus {
     return a + b;
   }
 };
-struct Larger {
+struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
   __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
 };
 
-// Reduces over each run of kLanes lanes, all of which get the same result.
+// Reduces over each group of kLanes consecutive lanes. Every lane of a group gets the result.
 template <int kLanes = kWarpSize, typename T, typename Combine>
 __device__ T WarpReduce(T value, Combine combine) {
 #pragma unroll
@@ -92,7 +94,7 @@ __device__ inline void Store(const OutputRows& out, int row, int column, float v
   }
 }
 
-// The column and the width are even.
+// Stores to `column` and the next. `column` and out.width must be even.
 __device__ inline void StorePair(const OutputRows& out, int row, int column, float a, float b) {
   const int64_t at = (int64_t{row} * out.width + column) / 2;
   if (out.type == Encoding::kF32) {
@@ -102,8 +104,9 @@ __device__ inline void StorePair(const OutputRows& out, int row, int column, flo
   }
 }
 
-// Rows of 16-bit values in shared memory, addressed by pieces of 16 bytes. Each row's pieces are
-// permuted so that one column of pieces in eight rows, which LoadTiles reads, spans every bank.
+// Rows of 16-bit values in shared memory, addressed in "pieces" of 16 bytes. The pieces of each row
+// are swizzled to avoid bank conflicts: LoadTiles reads the same piece of eight rows at once, and
+// those eight pieces cover every bank.
 inline constexpr int kPieceValues = 8;
 template <int kRows, int kWidth>
 struct SharedTile {

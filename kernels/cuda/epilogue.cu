@@ -1,4 +1,5 @@
-// An Epilogue on its own. It is also the plain add, the plain SwiGLU, and rounding to 16 bits.
+// Applies an Epilogue in a launch of its own. This kernel also serves as the unfused Add and SwiGlu
+// ops, and to round a matmul's input to 16 bits.
 #include "kernels/cuda/epilogue.cuh"
 
 namespace reprise::cuda {

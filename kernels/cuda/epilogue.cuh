@@ -1,5 +1,5 @@
-// The arithmetic of an Epilogue. The matmul calls it on its sums, and so does the kernel that
-// follows cuBLASLt, so both routes agree to the bit.
+// The arithmetic of an Epilogue. Our matmuls and the kernel that follows a cuBLASLt matmul both
+// call these functions, so they agree to the bit.
 #pragma once
 
 #include "kernels/cuda/common.cuh"
@@ -11,14 +11,15 @@ __device__ inline float LoadOther(const Epilogue& epilogue, int row, int column)
   return epilogue.other[int64_t{row} * epilogue.out.width + column];
 }
 
-// The column and the width are even.
+// `column` and out.width must be even.
 __device__ inline float2 LoadOtherPair(const Epilogue& epilogue, int row, int column) {
   if (epilogue.other == nullptr) return make_float2(0, 0);
   return *reinterpret_cast<const float2*>(epilogue.other + int64_t{row} * epilogue.out.width +
                                           column);
 }
 
-__device__ inline float Combine(const Epilogue& epilogue, int column, float value, float other) {
+__device__ inline float EpilogueValue(const Epilogue& epilogue, int column, float value,
+                                      float other) {
   constexpr float kLog2E = 1.4426950408889634F;
   if (epilogue.bias != nullptr) value += epilogue.bias[column];
   if (epilogue.kind == Epilogue::Kind::kAdd) {
@@ -30,16 +31,17 @@ __device__ inline float Combine(const Epilogue& epilogue, int column, float valu
   return value;
 }
 
+// Applies the epilogue to one value and stores the result.
 __device__ inline void Finish(const Epilogue& epilogue, int row, int column, float value,
                               float other) {
-  Store(epilogue.out, row, column, Combine(epilogue, column, value, other));
+  Store(epilogue.out, row, column, EpilogueValue(epilogue, column, value, other));
 }
 
-// For `column` and the next. The column and the width are even.
+// Finishes `column` and the next. `column` and out.width must be even.
 __device__ inline void FinishPair(const Epilogue& epilogue, int row, int column, float2 values,
                                   float2 others) {
-  StorePair(epilogue.out, row, column, Combine(epilogue, column, values.x, others.x),
-            Combine(epilogue, column + 1, values.y, others.y));
+  StorePair(epilogue.out, row, column, EpilogueValue(epilogue, column, values.x, others.x),
+            EpilogueValue(epilogue, column + 1, values.y, others.y));
 }
 
 }  // namespace reprise::cuda

@@ -1,4 +1,5 @@
-// Kernels that copy chosen rows: a block for each row.
+// The kernels that copy selected rows: embedding lookup, and gathering the rows to be sampled. One
+// block copies one row.
 #include "kernels/cuda/common.cuh"
 #include "kernels/encodings/float16.h"
 
@@ -13,7 +14,8 @@ __device__ float LoadWeight(const void* table, Encoding type, int64_t at) {
   return type == Encoding::kBf16 ? Bf16ToFloat(bits) : F16ToFloat(bits);
 }
 
-// Several loads are in flight before the first store, since a row is only a few loads a thread.
+// A thread has only a few values to copy, so it issues several loads before its first store, to
+// hide their latency.
 template <typename Load>
 __device__ void CopyRow(const OutputRows& out, int row, Load load) {
   constexpr int kBatch = 8;

@@ -1,5 +1,5 @@
-// What Hopper's matmuls share: a ring of stages in shared memory, which one warp fills through the
-// copy engine while others multiply.
+// What Hopper's matmuls share: a ring of pipeline stages in shared memory. One warp fills the
+// stages through the copy engine (TMA) while other warps multiply.
 #pragma once
 
 #include "kernels/cuda/common.cuh"
@@ -7,22 +7,23 @@
 
 namespace reprise::cuda {
 
+// A box is the rectangle of a matrix that one TMA copy moves.
 inline constexpr int kBoxWidth = 64;
 inline constexpr int kBoxRowBytes = kBoxWidth * sizeof(uint16_t);
 inline constexpr int kBoxRowMultiple = 8;  // A box has to start where the swizzle does.
 inline constexpr int kWarpgroupWarps = 4;
 
-inline constexpr int kLeastStages = 3;
-inline constexpr int kMostStages = 16;
+inline constexpr int kMinStages = 3;
+inline constexpr int kMaxStages = 16;
 
-// One thread's position in the ring. Each stage has two barriers: one that says when it is filled,
-// and one that says when every block of the cluster has done with it, since any of them may be the
-// one that writes to it next.
+// One thread's position in the ring. Each stage has two barriers. Filled completes when the stage's
+// data has arrived. Emptied completes when every block of the cluster has finished reading the
+// stage, because any of those blocks may write to it next.
 class StageRing {
  public:
   static constexpr int kBarrierBytes = 2 * sizeof(PhaseBarrier);  // For each stage.
 
-  // Every thread of the cluster has to make one, and so waits for the others.
+  // Every thread of the cluster must construct a StageRing. The constructor waits for all of them.
   __device__ StageRing(std::byte* barriers, int stages, int reading_warps, int cluster_blocks)
       : barriers_(reinterpret_cast<PhaseBarrier*>(barriers)),
         stages_(stages),
@@ -51,8 +52,9 @@ class StageRing {
     if (Lane() < cluster_blocks_) ArriveInBlock(Emptied(stage), Lane());
   }
 
-  // Every thread calls it last, because other blocks may still arrive at this block's barriers.
-  __device__ void Leave() const {
+  // Every thread must call this last: a block may not exit while others can still arrive at its
+  // barriers.
+  __device__ void SyncBeforeExit() const {
     if (cluster_blocks_ > 1) SyncCluster();
   }
 
@@ -63,11 +65,11 @@ class StageRing {
   const int stages_;
   const int cluster_blocks_;
   int stage_ = 0;
-  int parity_ = 0;  // Of the times that the ring has gone round.
+  int parity_ = 0;  // The parity of the number of passes around the ring.
 };
 
-// A patch is the tiles that one cluster works on at a time. Every cluster of this grid gets the
-// same number of patches, or one fewer, so that all end together.
+// A patch is the set of tiles that one cluster works on at a time. Every cluster of the returned
+// grid gets the same number of patches, or one fewer, so that all end together.
 inline dim3 GridFor(const Queue& queue, int patches, int cluster_blocks) {
   const int rounds = CountTiles(patches, queue.multiprocessors / cluster_blocks);
   return dim3(CountTiles(patches, rounds) * cluster_blocks);

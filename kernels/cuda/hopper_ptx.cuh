@@ -1,6 +1,7 @@
-// The instructions that only Hopper (sm_90a) has: bulk copies, the barriers that count their bytes,
-// clusters of blocks, and the tensor-core step of a warpgroup. The emulation in tests/backend/cuda
-// has a twin of each function here.
+// Wrappers for the instructions that only Hopper (sm_90a) has: bulk copies by the copy engine
+// (TMA), the barriers that count their bytes (mbarrier), clusters of blocks, and the tensor-core
+// step of a warpgroup of four warps (wgmma). The emulation in tests/backend/cuda replaces this
+// header with a host version of each function.
 #pragma once
 
 #include <cuda.h>
@@ -12,9 +13,10 @@
 
 namespace reprise::cuda {
 
-// Tells the copy engine where a matrix of 16-bit values lies, and how many of its rows a box has.
-// A box is 64 values wide, and lands in shared memory as a SharedTile, which must be aligned to
-// 1,024 bytes. Whatever part of a box is outside the matrix arrives as zeros.
+// Describes a matrix of 16-bit values to the copy engine, with the number of rows in a box, the
+// rectangle that one copy moves. A box is 64 values wide, and arrives in shared memory in
+// SharedTile's layout, at an address that must be aligned to 1,024 bytes. Any part of a box outside
+// the matrix arrives as zeros.
 using TensorMap = CUtensorMap;
 
 inline cudaError_t MakeTensorMap(const void* matrix, int rows, int width, int box_rows,
@@ -72,13 +74,14 @@ __device__ inline void ArriveInBlock(PhaseBarrier& barrier, int rank) {
       : "memory");
 }
 
-// The whole warp waits until the barrier's present phase does not have this parity. The tries are
-// counted, so that a fault fails the launch and cannot hang the card.
+// The whole warp waits until the phase with this parity has ended. The number of tries is limited,
+// so that a bug fails the launch and cannot hang the card.
 __device__ inline void WaitForPhase(PhaseBarrier& barrier, int parity) {
   asm volatile(
-      "{.reg .pred ended, hopeful; .reg .u32 tries; mov.u32 tries, 0;"
+      "{.reg .pred ended, may_retry; .reg .u32 tries; mov.u32 tries, 0;"
       " again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; @ended bra done;"
-      " add.u32 tries, tries, 1; setp.lt.u32 hopeful, tries, 0x400000; @hopeful bra again; trap;"
+      " add.u32 tries, tries, 1; setp.lt.u32 may_retry, tries, 0x400000; @may_retry bra again; "
+      "trap;"
       " done:}" ::"r"(SharedAddress(&barrier)),
       "r"(parity)
       : "memory");
@@ -86,8 +89,9 @@ __device__ inline void WaitForPhase(PhaseBarrier& barrier, int parity) {
 }
 
 // Starts to copy the box at (row, column) to `shared`, and counts its bytes at `barrier`. `blocks`
-// has a bit for the rank of each block of the cluster that gets the box, at the same two places. A
-// box that is `read_once` is the first to leave the L2 cache.
+// has a bit for the rank of each block of the cluster that receives the box. Every receiver uses
+// the same offsets for `shared` and `barrier`. A box that is `read_once` is evicted first from the
+// L2 cache.
 __device__ inline void CopyBox(void* shared, const TensorMap& map, int row, int column,
                                PhaseBarrier& barrier, uint16_t blocks, bool read_once) {
   uint64_t policy;
@@ -176,18 +180,18 @@ __device__ void TakeRegisters() {
   REPRISE_STEP(width, bf16, inputs ", 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 // clang-format on
 
-// How wgmma is told of 16 columns of a box. It counts in 16 bytes. Groups of 8 rows are 1,024 bytes
-// apart, and swizzled by 128.
+// The wgmma matrix descriptor for columns 16 * step to 16 * step + 15 of a box. Its fields count in
+// units of 16 bytes. Groups of 8 rows are 1,024 bytes apart, with the 128-byte swizzle.
 __device__ inline uint64_t DescribeStep(const void* box, int step) {
   constexpr uint64_t kLayout = uint64_t{1} << 62 | uint64_t{1024 / 16} << 32 | 1 << 16;
-  constexpr uint32_t kPlaceInBlock = 0x3ffff;
-  return kLayout | ((SharedAddress(box) & kPlaceInBlock) / 16 + 2 * step);
+  constexpr uint32_t kOffsetMask = 0x3ffff;
+  return kLayout | ((SharedAddress(box) & kOffsetMask) / 16 + 2 * step);
 }
 
 // The four warps of a warpgroup start sums[64 x 8 kTiles] += left * right^T, as four tensor-core
 // steps of 16 terms from left to right. `left` is 64 rows and `right` 8 kTiles rows, both laid out
 // as CopyBox leaves them. Warp w has rows 16w to 16w + 15 of each tile, as MultiplyTiles has them.
-// Until WaitForProducts, the sums may only be passed to this again, and the operands must stay.
+// Until WaitForProducts, only StartProduct may touch the sums, and the operands must not change.
 template <Encoding kType, int kTiles>
 __device__ void StartProduct(float (&sums)[kTiles][4], const void* left, const void* right) {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -207,7 +211,8 @@ __device__ void StartProduct(float (&sums)[kTiles][4], const void* left, const v
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// The same in BF16, where each warp has its 16 rows of `left` as MultiplyTiles takes them.
+// StartProduct for BF16 with `left` in registers: each warp has its 16 rows in MultiplyTiles'
+// layout.
 template <int kTiles>
 __device__ void StartProduct(float (&sums)[kTiles][4], uint32_t (&left)[4][4], const void* right) {
 #pragma unroll

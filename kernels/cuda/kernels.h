@@ -1,5 +1,8 @@
-// The kernels, as host code sees them. Every pointer is to device memory. A grid is sized for the
-// bucket, `max_rows`, and each kernel reads from the device how many rows are live.
+// The host functions that launch the CUDA kernels. Every pointer in their arguments is to device
+// memory. A CUDA graph freezes grid sizes, so a grid is sized for the bucket's padded row count,
+// `max_rows`, and each kernel reads from device memory how many rows are live (not padding).
+//
+// A matmul's "depth" is the length of each dot product: the width of its input.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -15,20 +18,21 @@
 
 namespace reprise::cuda {
 
-// Where kernels are launched.
+// The stream that kernels are launched in, and the properties of its card.
 struct Queue {
   int card = 0;
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
-  int shared_bytes = 0;  // The most that a block may have.
+  int shared_bytes = 0;  // The most shared memory that a block may have.
   int64_t l2_cache_bytes = 0;
-  bool is_hopper = false;
-  bool overlap = false;  // Programmatic dependent launch: a kernel starts before the last ends.
+  bool is_hopper = false;  // Whether the kernels for sm_90a may be used.
+  // Programmatic dependent launch: a kernel may start before the previous one ends.
+  bool overlap = false;
 };
 
 struct RowCount {
-  const int32_t* live;
-  int max_rows;
+  const int32_t* live;  // The number of rows that are not padding.
+  int max_rows;         // The bucket's size.
 };
 
 // A dense [rows, width] array to write.
@@ -40,6 +44,7 @@ struct OutputRows {
 
 // gather.cu
 
+// Copies the embedding of each row's token from `table`.
 struct EmbedArgs {
   const DeviceStep* step;
   int max_rows;
@@ -49,6 +54,7 @@ struct EmbedArgs {
 };
 cudaError_t Embed(const Queue& queue, const EmbedArgs& args);
 
+// Copies the rows of `x` that the step samples.
 struct GatherOutputsArgs {
   const DeviceStep* step;
   int max_rows;
@@ -59,7 +65,7 @@ cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args);
 
 // panels.cu
 
-// A quantised matrix is kept in panels of this many rows, which panels.cuh describes.
+// A quantised matrix is stored in panels of this many rows. panels.cuh describes the layout.
 inline constexpr int kPanelRows = 8;
 int64_t PackedBytes(Encoding encoding, int64_t rows, int depth);
 
@@ -67,10 +73,10 @@ struct PackArgs {
   Encoding encoding;
   int rows;
   int depth;
-  const void* blocks;  // As a file has them.
+  const void* blocks;  // The input, in GGUF's layout.
   std::byte* panels;
 };
-// For a queue whose kernels do not overlap.
+// Reorders quantised blocks into panels. Queue::overlap must be false.
 cudaError_t Pack(const Queue& queue, const PackArgs& args);
 
 cudaError_t EmbedQuantized(const Queue& queue, const EmbedArgs& args);
@@ -80,7 +86,7 @@ cudaError_t EmbedQuantized(const Queue& queue, const EmbedArgs& args);
 struct Norm {
   const float* x;
   const float* weight;
-  int width;  // Of the weight: a multiple of 4.
+  int width;  // The weight's width, a multiple of 4.
   float epsilon;
 };
 struct RmsNormArgs {
@@ -92,7 +98,8 @@ cudaError_t RmsNorm(const Queue& queue, const RmsNormArgs& args);
 
 // epilogue.cu
 
-// What becomes of a value, such as a matmul's sum, on its way to memory. The bias comes first.
+// The elementwise operation applied to a value, such as a matmul's sum, before it is stored. `bias`
+// is added to the value first.
 struct Epilogue {
   enum class Kind {
     kStore,  // value
@@ -101,7 +108,8 @@ struct Epilogue {
   };
   Kind kind = Kind::kStore;
   const float* bias = nullptr;
-  const float* other = nullptr;  // Shaped like `out`. A gated matmul makes its own.
+  // Shaped like `out`. Null in a gated matmul, which computes it from `up_weight`.
+  const float* other = nullptr;
   const float* other_bias = nullptr;
   OutputRows out;
 };
@@ -114,7 +122,8 @@ cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args);
 
 // matmul*.cu
 
-// The type in which a matmul takes x. BF16 has FP32's range, so no activation overflows.
+// The type of a matmul's input, given its weight's encoding. Quantised weights take BF16, which has
+// FP32's range, so no activation overflows.
 inline Encoding InputTypeFor(Encoding weight) {
   return IsQuantized(weight) ? Encoding::kBf16 : weight;
 }
@@ -122,40 +131,43 @@ inline Encoding InputTypeFor(Encoding weight) {
 // Rows of weights and activations are read 16 bytes at a time.
 inline constexpr int kDepthMultiple = 8;
 
+// Multiplies one input by up to three weights ("parts"), such as Q, K and V, in one launch.
 struct MatmulArgs {
   struct Part {
     const void* weight;               // [epilogue.out.width, depth]
-    const void* up_weight = nullptr;  // Likewise, for a kGate epilogue.
+    const void* up_weight = nullptr;  // The same shape. Only for a kGate epilogue.
     Epilogue epilogue;
-    Encoding encoding;  // Of both weights. Either all the parts' are quantised, or all are `type`.
+    // The encoding of both weights. Either every part is quantised, or every part has `type`.
+    Encoding encoding;
   };
   static constexpr int kMaxParts = 3;
 
   RowCount rows;
-  Encoding type;  // Of x: F16 or BF16.
+  Encoding type;  // The type of x: F16 or BF16.
   int depth;
-  const void* x;  // [rows, depth]. Null if it is to be made from `norm`.
-  void* spare_x;  // Room for a copy of x.
+  const void* x;  // [rows, depth]. Null if the kernel computes x from `norm`.
+  void* spare_x;  // Scratch memory of x's size, for kernels that reorder x.
   Norm norm;
   Part parts[kMaxParts];
   int part_count;
 };
 
-// One way to run a matmul. Those for the same weights differ in speed alone.
+// One way to run a matmul. All the kernels for one matmul give the same bits, and differ only in
+// speed.
 struct MatmulKernel {
   std::string name;
   std::function<cudaError_t(const Queue&, const MatmulArgs&)> launch;
-  bool normalizes = false;  // It takes MatmulArgs::norm in place of x.
+  bool normalizes = false;  // Whether it computes x itself, from MatmulArgs::norm.
 };
 
 // The kernels that suit this card and the sizes in `args`, whose pointers are not used. The first
-// is the baseline.
+// is the baseline: the default, with which the others are compared.
 //
 // For 16-bit weights, each sum is one chain of tensor-core steps, 16 terms at a time from left to
 // right. Quantised weights are decoded to BF16, and each sum is four chains, added in order.
 std::vector<MatmulKernel> MatmulKernels(const Queue& queue, const MatmulArgs& args);
 
-// out = x * weight^T with nothing rounded.
+// out = x * weight^T, with all operands in FP32.
 struct MatmulF32Args {
   RowCount rows;
   int depth;
@@ -167,8 +179,9 @@ cudaError_t MatmulF32(const Queue& queue, const MatmulF32Args& args);
 
 // probe.cu
 
-// Makes rows on which the order of a matmul's additions shows: their sizes differ widely. Given a
-// 16-bit weight, the products of row r with its row r are positive for half the depth, then
+// Makes matmul inputs whose results are sensitive to the order of additions, because the values'
+// magnitudes differ widely. Given a 16-bit `weight`, the signs are chosen so that the dot product
+// of row r with the weight's row r cancels: its terms are positive for half the depth, then
 // negative.
 struct ProbeRowsArgs {
   const uint16_t* weight;  // May be null.
@@ -178,7 +191,7 @@ struct ProbeRowsArgs {
 };
 cudaError_t MakeProbeRows(const Queue& queue, const ProbeRowsArgs& args);
 
-// Adds to *digest a hash of the values' bits and places.
+// Adds to *digest a hash of the values' bits and indices.
 struct DigestArgs {
   const uint32_t* values;
   int64_t count;
@@ -201,8 +214,8 @@ struct KvPool {
   }
 };
 
-// Takes each head of up to three inputs through a norm and a rotation, either of which may be
-// absent, to a slot or the KV cache.
+// Applies an optional RMS norm and an optional RoPE rotation to each head of up to three inputs,
+// and writes the heads to a slot or to the KV cache.
 struct TransformHeadsArgs {
   struct Part {
     const float* x;
@@ -210,7 +223,7 @@ struct TransformHeadsArgs {
     const float* norm_weight = nullptr;
     float epsilon = 0;
     const float* frequencies = nullptr;
-    OutputRows out = {};  // If it has no data, the heads go to `half` of the pool.
+    OutputRows out = {};  // If out.data is null, the heads go to `half` of the pool.
     KvPool::Half half = KvPool::kKeys;
   };
   static constexpr int kMaxParts = 3;
@@ -220,14 +233,15 @@ struct TransformHeadsArgs {
   int max_rows;
   int head_size;
   KvPool pool;
-  Part parts[kMaxParts];  // Those not in use have no heads.
+  Part parts[kMaxParts];  // An unused part has 0 heads.
 };
 cudaError_t TransformHeads(const Queue& queue, const TransformHeadsArgs& args);
 
 // attention.cu
 
 constexpr bool AttentionHasHeadSize(int64_t size) { return size == 64 || size == 128; }
-// A partial holds, for each head, a chunk's output, then its maximum and its sum.
+// A partial is the attention over some of a row's positions. For each head it holds the
+// unnormalised output, then the softmax's maximum and sum.
 constexpr int PartialFloats(int head_size) { return head_size + 2; }
 // How many blocks share a step's tasks.
 int AttentionBlocks(const Queue& queue);

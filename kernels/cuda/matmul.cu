@@ -1,13 +1,14 @@
-// The tilings of the matmul for 16-bit weights that every card can run, and the list of all.
+// The tilings of the 16-bit matmul (matmul.cuh) that every card can run, and MatmulKernels, which
+// lists the candidates of all the matmul files.
 #include "kernels/cuda/matmul.cuh"
 
 namespace reprise::cuda {
 namespace {
 
-// Each stays under 99 KB of shared memory, which every supported card gives a block.
+// Each tiling stays under 99 KB of shared memory, which every supported card gives a block.
 template <Encoding kType>
 struct Blocks {
-  // Weights, rows, depth, stages, weight warps, row warps.
+  // The arguments are kWeights, kRows, kDepth, kStages, kWeightWarps and kRowWarps.
   using OneRow = MatmulBlock<kType, 48, 8, 256, 3, 3, 1, true>;
   using UpTo8 = MatmulBlock<kType, 48, 8, 256, 3, 3, 1>;
   using UpTo16 = MatmulBlock<kType, 48, 16, 256, 3, 3, 1>;
@@ -35,7 +36,8 @@ template <typename Typed>
 std::vector<MatmulKernel> KernelsFor(const Queue& queue, const MatmulArgs& args) {
   const int rows = args.rows.max_rows;
   std::vector<MatmulKernel> kernels;
-  // Each block repeats the norm, which pays for a single row only.
+  // A normalising kernel repeats the norm in every block, which is worthwhile only for a single
+  // row.
   if (rows == 1 && args.norm.width > 0 &&
       Typed::OneRow::SharedBytes(args.depth) <= queue.shared_bytes) {
     kernels.push_back(KernelOf<typename Typed::OneRow>(/*normalizes=*/true));

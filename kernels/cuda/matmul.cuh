@@ -1,8 +1,9 @@
 // The tensor-core matmul for 16-bit weights, for any tiling.
 //
-// Weights are the tall operand, 16 rows to a tile, so a step with 8 rows or fewer wastes little. A
-// sum is never split: one warp carries it through the whole depth. Tilings therefore differ in
-// speed alone, and few rows get their parallelism from many thin tiles with deep pipelines.
+// The weights are the mma instruction's 16-row operand and the step's rows its 8-column operand, so
+// a step with 8 rows or fewer wastes little. A dot product is never split: one warp accumulates it
+// over the whole depth. All tilings therefore give the same bits. With few rows, parallelism comes
+// from many thin tiles with deep pipelines.
 #pragma once
 
 #include <type_traits>
@@ -17,8 +18,9 @@ inline constexpr int kMatmulThreads = kNormThreads;
 // One block's work: the tiles blockIdx.x, blockIdx.x + gridDim.x and so on, as one long pipeline.
 //
 // A tile is kWeights weight rows by kRows rows of the step, shared among kWeightWarps x kRowWarps
-// warps; any others only load. The pipeline has kStages stages of kDepth terms, all but one in
-// flight. With kNormalizes there is a single row, which the block makes from MatmulArgs::norm.
+// warps. Any other warps only load. The pipeline has kStages stages, each a slice of kDepth terms,
+// and all but one are loading at any time. With kNormalizes there is a single row, which the block
+// computes from MatmulArgs::norm.
 template <Encoding kType, int kWeights, int kRows, int kDepth, int kStages, int kWeightWarps,
           int kRowWarps, bool kNormalizes = false>
 class MatmulBlock {
@@ -45,7 +47,7 @@ class MatmulBlock {
         slices_(CountTiles(args.depth, kDepth)) {}
 
   __device__ void Run() {
-    // Weights do not depend on the previous kernel, so they stream in while it ends.
+    // Weights do not depend on the previous kernel, so they load while it is still running.
     Cursor ahead = Start();
     for (int stage = 0; stage < kStages - 1; ++stage, Advance(ahead)) LoadWeights(ahead, stage);
     if constexpr (kNormalizes) PrefetchNormWeight(args_.norm);
@@ -55,25 +57,25 @@ class MatmulBlock {
       if constexpr (!kNormalizes) LoadRows(cursor, stage);
       CommitCopies();
     }
-    if constexpr (kNormalizes) MakeRow();
+    if constexpr (kNormalizes) NormalizeInputRow();
 
     int stage = 0;
     for (int tile = blockIdx.x; tile < tiles_; tile += gridDim.x) {
       Sums sums = {};
       for (int slice = 0; slice < slices_; ++slice, Advance(ahead)) {
         WaitForCopies<kStages - 2>();
-        __syncthreads();  // This stage has arrived, and every warp has left the one before.
+        __syncthreads();  // This stage is loaded, and every warp is done with the previous one.
         const int free_stage = stage == 0 ? kStages - 1 : stage - 1;
         LoadWeights(ahead, free_stage);
         if constexpr (!kNormalizes) LoadRows(ahead, free_stage);
         CommitCopies();
-        // The next kernel's weights take over the memory bus as this one's run out.
+        // Let the next kernel start loading its weights as this kernel's loads end.
         if (IsNearEnd(ahead)) ReleaseNextKernel();
         if (Warp() < kWarps) Multiply(stage, slice, sums);
         stage = stage + 1 == kStages ? 0 : stage + 1;
       }
       if (Warp() < kWarps) {
-        FinishTile(Place(tile), FirstWarpWeight(), FirstWarpRow(), live_rows_, sums);
+        FinishTile(Locate(tile), FirstWarpWeight(), FirstWarpRow(), live_rows_, sums);
       }
     }
   }
@@ -109,35 +111,35 @@ class MatmulBlock {
     return reinterpret_cast<T*>(&Weights(kStages));
   }
 
-  __device__ TilePlace Place(int tile) const {
-    return PlaceTile<kWeights, kRows>(args_, tile, row_tiles_);
+  __device__ TilePosition Locate(int tile) const {
+    return LocateTile<kWeights, kRows>(args_, tile, row_tiles_);
   }
 
-  __device__ void Enter(Cursor& cursor, int tile) const {
+  __device__ void MoveToTile(Cursor& cursor, int tile) const {
     cursor.tile = tile;
     cursor.slice = 0;
     if (tile >= tiles_) return;
-    const TilePlace place = Place(tile);
-    cursor.first_row = place.first_row;
+    const TilePosition position = Locate(tile);
+    cursor.first_row = position.first_row;
 #pragma unroll
     for (int i = 0; i < kWeights / kCopyStride; ++i) {
-      const bool up = place.gated() && CopyRow(i) % 16 >= 8;
-      // Past the last column the tile repeats it, and those sums are dropped.
-      const int column = min(place.Column(CopyRow(i)), place.part->epilogue.out.width - 1);
+      const bool up = position.gated() && CopyRow(i) % 16 >= 8;
+      // Past the last column, that column is repeated and its sums are dropped.
+      const int column = min(position.Column(CopyRow(i)), position.part->epilogue.out.width - 1);
       cursor.weight_rows[i] =
-          static_cast<const uint16_t*>(up ? place.part->up_weight : place.part->weight) +
+          static_cast<const uint16_t*>(up ? position.part->up_weight : position.part->weight) +
           int64_t{column} * args_.depth;
     }
   }
 
   __device__ Cursor Start() const {
     Cursor cursor = {};
-    Enter(cursor, blockIdx.x);
+    MoveToTile(cursor, blockIdx.x);
     return cursor;
   }
 
   __device__ void Advance(Cursor& cursor) const {
-    if (++cursor.slice == slices_) Enter(cursor, cursor.tile + gridDim.x);
+    if (++cursor.slice == slices_) MoveToTile(cursor, cursor.tile + gridDim.x);
   }
 
   // Whether what is left to load takes about as long as starting a kernel does.
@@ -162,7 +164,8 @@ class MatmulBlock {
     }
   }
 
-  // Padding rows are not loaded. What lies in their place reaches only their own, dropped, sums.
+  // Padding rows are not loaded. The stale data in their place affects only their own sums, which
+  // are dropped.
   __device__ void LoadRows(const Cursor& cursor, int stage) const {
     if (cursor.tile >= tiles_) return;
 #pragma unroll
@@ -175,7 +178,7 @@ class MatmulBlock {
     }
   }
 
-  __device__ void MakeRow() const {
+  __device__ void NormalizeInputRow() const {
     auto* pairs = AfterWeights<uint32_t>();
     const int padded_pairs = slices_ * kDepth / 2;
     for (int i = args_.depth / 2 + threadIdx.x; i < padded_pairs; i += kMatmulThreads) pairs[i] = 0;
@@ -220,7 +223,7 @@ class MatmulBlock {
   const int live_rows_;
   const int row_tiles_;
   const int tiles_;
-  const int slices_;  // Of kDepth terms, in a whole sum.
+  const int slices_;  // Slices of kDepth terms in the whole depth.
 };
 
 template <typename Block>

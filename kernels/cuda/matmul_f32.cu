@@ -1,5 +1,5 @@
-// The matmul for F32 weights, which tensor cores would round. A warp makes one column for a few
-// rows, and adds in an order that depends on the depth alone.
+// The matmul for F32 weights. It avoids the tensor cores, which would round the weights. A warp
+// computes one output column for a few rows, and adds in an order that depends only on the depth.
 #include "kernels/cuda/common.cuh"
 
 namespace reprise::cuda {

@@ -1,5 +1,5 @@
-// The matmul for 16-bit weights on Hopper, with the bits of matmul.cuh: each sum is one chain of
-// tensor-core steps, 16 terms at a time from left to right.
+// The matmul for 16-bit weights on Hopper. It gives the same bits as matmul.cuh: each sum is one
+// chain of tensor-core steps, 16 terms at a time from left to right.
 //
 // One warp of a block asks the copy engine for slices of x and of the weights, and one or two
 // warpgroups multiply them, 64 rows each. The blocks of a cluster work on neighbouring tiles, and
@@ -16,14 +16,14 @@ namespace {
 
 constexpr int kWarpRows = 16;
 constexpr int kWarpgroupRows = kWarpgroupWarps * kWarpRows;
-constexpr int kMostRows = 2 * kWarpgroupRows;
-[[maybe_unused]] constexpr int kMostThreads = (kMostRows / kWarpRows + 1) * kWarpSize;
+constexpr int kMaxRows = 2 * kWarpgroupRows;
+[[maybe_unused]] constexpr int kMaxThreads = (kMaxRows / kWarpRows + 1) * kWarpSize;
 
 struct Tiling {
-  int rows;  // Of x, in a tile. A warpgroup reads 64 whatever this is, and drops the extra sums.
+  int rows;  // Rows of x in a tile. A warpgroup always reads 64, and drops the extra sums.
   int stages;
-  int x_sharers;       // The blocks of a cluster that have the same rows of x.
-  int weight_sharers;  // Those that have the same weights: 1 or 2.
+  int x_sharers;       // How many blocks of a cluster share the same rows of x.
+  int weight_sharers;  // How many share the same weights: 1 or 2.
 
   constexpr int cluster_blocks() const { return x_sharers * weight_sharers; }
   constexpr int multiplying_warps() const {
@@ -33,7 +33,7 @@ struct Tiling {
 
 struct HopperArgs {
   TensorMap x;
-  TensorMap weights[MatmulArgs::kMaxParts];  // Of each part, or of the gate and of `up`.
+  TensorMap weights[MatmulArgs::kMaxParts];  // One for each part, or the gate's and `up`'s.
   MatmulArgs matmul;
   Tiling tiling;
 };
@@ -78,7 +78,7 @@ class HopperBlock {
     } else {
       Load(ring);
     }
-    ring.Leave();
+    ring.SyncBeforeExit();
   }
 
  private:
@@ -92,7 +92,8 @@ class HopperBlock {
     return XRow(tiling_.stages, stage * kWeights + row);
   }
 
-  // The block's place in its cluster, among those that share x and among those that share weights.
+  // The block's index among the blocks of its cluster that share x, and among those that share
+  // weights.
   __device__ int XShare() const { return blockIdx.x % tiling_.x_sharers; }
   __device__ int WeightShare() const {
     return blockIdx.x / tiling_.x_sharers % tiling_.weight_sharers;
@@ -101,37 +102,38 @@ class HopperBlock {
   __device__ int FirstPatch() const { return blockIdx.x / tiling_.cluster_blocks(); }
   __device__ int Clusters() const { return gridDim.x / tiling_.cluster_blocks(); }
 
-  // Patches that share weights are neighbours, so those weights leave device memory once. A tile
-  // past the last has no columns, but its block still loads a share for the others.
-  __device__ TilePlace Place(int patch) const {
+  // Patches that share weights have consecutive numbers, so those weights are read from device
+  // memory once. A tile past the last has no columns, but its block still loads its share for the
+  // rest of the cluster.
+  __device__ TilePosition Locate(int patch) const {
     const int row_patches = CountRowPatches(tiling_, live_rows_);
     const int row_tile = patch % row_patches * tiling_.weight_sharers + WeightShare();
-    return PlaceTile(args_.matmul, kWeights, patch / row_patches * tiling_.x_sharers + XShare(),
-                     row_tile * tiling_.rows);
+    return LocateTile(args_.matmul, kWeights, patch / row_patches * tiling_.x_sharers + XShare(),
+                      row_tile * tiling_.rows);
   }
 
   __device__ void Load(StageRing& ring) const {
     if (FirstPatch() >= patches_) return WaitForPreviousKernel();
-    // Weights do not depend on the previous kernel, so they stream in while it ends.
+    // Weights do not depend on the previous kernel, so they load while it is still running.
     const int early_slices = min(tiling_.stages, slices_);
-    const TilePlace first = Place(FirstPatch());
+    const TilePosition first = Locate(FirstPatch());
     for (int slice = 0; slice < early_slices; ++slice) LoadWeights(first, slice, ring, slice);
     WaitForPreviousKernel();
 
     for (int patch = FirstPatch(); patch < patches_; patch += Clusters()) {
-      const TilePlace place = Place(patch);
+      const TilePosition position = Locate(patch);
       for (int slice = 0; slice < slices_; ++slice, ring.Advance()) {
         if (patch != FirstPatch() || slice >= early_slices) {
           ring.WaitUntilEmptied();
-          LoadWeights(place, slice, ring, ring.stage());
+          LoadWeights(position, slice, ring, ring.stage());
         }
-        LoadX(place, slice, ring);
+        LoadX(position, slice, ring);
       }
     }
-    ReleaseNextKernel();  // Its weights take over the memory bus as this kernel's run out.
+    ReleaseNextKernel();  // The next kernel's weight loads start as this kernel's end.
   }
 
-  __device__ void LoadWeights(const TilePlace& place, int slice, const StageRing& ring,
+  __device__ void LoadWeights(const TilePosition& position, int slice, const StageRing& ring,
                               int stage) const {
     if (Lane() != 0) return;
     ArriveAndExpect(ring.Filled(stage), (tiling_.rows + kWeights) * kBoxRowBytes);
@@ -141,17 +143,17 @@ class HopperBlock {
     for (int box = WeightShare(); box < boxes; box += tiling_.weight_sharers) {
       const int row = box * (kWeights / 2);
       CopyBox(WeightRow(stage, row),
-              args_.weights[place.gated() ? box : place.part - args_.matmul.parts],
-              place.first_column + (place.gated() ? 0 : row), slice * kBoxWidth, ring.Filled(stage),
-              sharers, read_once);
+              args_.weights[position.gated() ? box : position.part - args_.matmul.parts],
+              position.first_column + (position.gated() ? 0 : row), slice * kBoxWidth,
+              ring.Filled(stage), sharers, read_once);
     }
   }
 
-  __device__ void LoadX(const TilePlace& place, int slice, const StageRing& ring) const {
+  __device__ void LoadX(const TilePosition& position, int slice, const StageRing& ring) const {
     if (Lane() != 0) return;
     const int row = XShare() * (tiling_.rows / tiling_.x_sharers);
     const int sharers = ((1 << tiling_.x_sharers) - 1) << WeightShare() * tiling_.x_sharers;
-    CopyBox(XRow(ring.stage(), row), args_.x, place.first_row + row, slice * kBoxWidth,
+    CopyBox(XRow(ring.stage(), row), args_.x, position.first_row + row, slice * kBoxWidth,
             ring.Filled(ring.stage()), sharers, /*read_once=*/false);
   }
 
@@ -171,30 +173,31 @@ class HopperBlock {
       }
       WaitForProducts<0>(sums);
       ring.Free(stage_in_use);
-      const TilePlace place = Place(patch);
-      if (place.gated()) {
-        FinishRows<true>(place, sums);
+      const TilePosition position = Locate(patch);
+      if (position.gated()) {
+        FinishRows<true>(position, sums);
       } else {
-        FinishRows<false>(place, sums);
+        FinishRows<false>(position, sums);
       }
     }
   }
 
-  // A thread has two neighbouring columns in each 8, of two rows.
+  // Applies the epilogue and stores. A thread holds two rows, and two adjacent columns out of every
+  // 8.
   template <bool kGated>
-  __device__ void FinishRows(const TilePlace& place, const Sums& sums) const {
+  __device__ void FinishRows(const TilePosition& position, const Sums& sums) const {
     constexpr int kPairs = kWeights / (kGated ? 16 : 8);
     constexpr int kBatch = kWeights > 224 ? 4 : 8;  // Loads in flight, as registers allow.
-    // Said again here, so that the compiler leaves out the kinds that cannot be.
+    // Restating the kind in terms of kGated lets the compiler drop the impossible branches.
     using enum Epilogue::Kind;
-    Epilogue epilogue = place.part->epilogue;
+    Epilogue epilogue = position.part->epilogue;
     epilogue.kind = kGated ? kGate : (epilogue.kind == kAdd ? kAdd : kStore);
-    const int first_column = place.first_column + Lane() % 4 * 2;
+    const int first_column = position.first_column + Lane() % 4 * 2;
     const int columns_left = epilogue.out.width - first_column;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int tile_row = Warp() * kWarpRows + 8 * half + Lane() / 4;
-      const int row = place.first_row + tile_row;
+      const int row = position.first_row + tile_row;
       if (tile_row >= tiling_.rows || row >= live_rows_) break;
 #pragma unroll
       for (int first = 0; first < kPairs; first += kBatch) {
@@ -220,12 +223,12 @@ class HopperBlock {
   const HopperArgs& args_;
   const Tiling& tiling_;
   const int live_rows_;
-  const int slices_;  // In a whole sum.
+  const int slices_;  // Slices of kBoxWidth terms in the whole depth.
   const int patches_;
 };
 
 template <Encoding kType, int kWeights>
-__global__ void __launch_bounds__(kMostThreads, 1)
+__global__ void __launch_bounds__(kMaxThreads, 1)
     HopperMatmulKernel(const __grid_constant__ HopperArgs args) {
   HopperBlock<kType, kWeights>(args).Run();
 }
@@ -253,7 +256,7 @@ cudaError_t LaunchTiled(const Queue& queue, const MatmulArgs& matmul, const Tili
 }
 
 bool IsPossible(const Queue& queue, const MatmulArgs& args, const Tiling& tiling, int weights) {
-  return tiling.stages >= kLeastStages && tiling.cluster_blocks() <= queue.multiprocessors &&
+  return tiling.stages >= kMinStages && tiling.cluster_blocks() <= queue.multiprocessors &&
          tiling.rows % (kBoxRowMultiple * tiling.x_sharers) == 0 &&
          weights % (kBoxRowMultiple * WeightBoxes(args, tiling)) == 0 &&
          (tiling.weight_sharers == 1 || args.rows.max_rows > tiling.rows);
@@ -263,11 +266,11 @@ template <int kWeights>
 void AddTilings(const Queue& queue, const MatmulArgs& args, std::vector<MatmulKernel>& kernels) {
   constexpr int kClusters[][2] = {{1, 1}, {2, 1}, {4, 1}, {1, 2}, {2, 2}};
   const int all_rows = CountTiles(args.rows.max_rows, kBoxRowMultiple) * kBoxRowMultiple;
-  for (const int most_rows : {kWarpgroupRows, kMostRows}) {
-    const int rows = std::min(most_rows, all_rows);
+  for (const int row_limit : {kWarpgroupRows, kMaxRows}) {
+    const int rows = std::min(row_limit, all_rows);
     // With half of the shared memory, the next kernel's block can start beside this one's.
     for (const int shared_bytes : {queue.shared_bytes, queue.shared_bytes / 2 - 1024}) {
-      const int stages = std::min(kMostStages, shared_bytes / StageBytes(rows, kWeights));
+      const int stages = std::min(kMaxStages, shared_bytes / StageBytes(rows, kWeights));
       for (const auto& [x_sharers, weight_sharers] : kClusters) {
         const Tiling tiling = {rows, stages, x_sharers, weight_sharers};
         const std::string name = "hopper " + TileName(rows, kWeights, stages) + ", cluster " +

@@ -1,12 +1,13 @@
 // The tensor-core matmul for quantised weights, for any encoding and tiling.
 //
-// Weights reach shared memory as they are stored, and a lane decodes its runs into BF16 registers.
-// Which term of a tensor-core step is which does not matter as long as both operands agree, so the
-// lane takes the same 32 terms from x.
+// Weights are copied to shared memory still quantised, and each lane decodes its runs (see
+// panels.cuh) into BF16 registers. The terms of a tensor-core step may come in any order as long as
+// both operands agree, so the lane takes from x the same 32 terms that its run has.
 //
-// Decoding is too much work for one warp to each tile of weights. So every sum has four chains:
-// chain k adds up slabs k, k + 4 and so on, and the chains are then added from left to right. With
-// few rows each has a warp, and with many one warp does them in turn. The bits are the same.
+// Decoding is too slow to give each tile of weights only one warp. So every dot product is four
+// partial sums ("chains"): chain k adds up slabs k, k + 4 and so on, and the chains are then added
+// from left to right. With few rows each chain has its own warp, and with many rows one warp
+// computes all four in turn. Both ways give the same bits.
 #include "kernels/cuda/matmul_tile.cuh"
 #include "kernels/cuda/run_decoder.cuh"
 
@@ -18,6 +19,7 @@ constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kRunPieces = kRunValues / kPieceValues;
 constexpr int kSlabPieces = kSlabDepth / kPieceValues;
 
+// How a block's four warps divide a tile: a chain each, or a quarter of the weight rows each.
 enum class Warps { kShareChains, kShareWeights };
 
 // One block's work: a tile of kWeights weight rows by kRows rows of the step. In each of the
@@ -39,69 +41,70 @@ class QuantizedBlock {
 
   __device__ explicit QuantizedBlock(const MatmulArgs& args)
       : args_(args),
-        place_(
-            PlaceTile<kWeights, kRows>(args_, blockIdx.x, CountTiles(args_.rows.max_rows, kRows))),
+        position_(
+            LocateTile<kWeights, kRows>(args_, blockIdx.x, CountTiles(args_.rows.max_rows, kRows))),
         live_rows_(*args_.rows.live),
         stored_rows_(StoredRows(args_.rows.max_rows)),
         slabs_(CountTiles(args_.depth, kSlabDepth)) {}
 
   __device__ void Run() const {
-    if (place_.first_row >= live_rows_) return WaitForPreviousKernel();
+    if (position_.first_row >= live_rows_) return WaitForPreviousKernel();
     Sums totals = {};
-    WithFormat(place_.part->encoding, [&]<typename F>(F) { AddChains<F>(totals); });
+    WithFormat(position_.part->encoding, [&]<typename F>(F) { AddChains<F>(totals); });
     if constexpr (kSharesChains) {
       JoinWarps(totals);
       if (Warp() != 0) return;
     }
-    FinishTile(place_, FirstWarpWeight(), 0, live_rows_, totals);
+    FinishTile(position_, FirstWarpWeight(), 0, live_rows_, totals);
   }
 
  private:
   static constexpr bool kSharesChains = kSharing == Warps::kShareChains;
   static constexpr int kWeights = kSharesChains ? kWarpWeights : kWarps * kWarpWeights;
-  static constexpr int kPanels = kWarpWeights / kPanelRows;  // Of a warp.
+  static constexpr int kPanels = kWarpWeights / kPanelRows;  // Panels per warp.
   static constexpr int kRowPieces = (kSharesChains ? kChains : 1) * kSlabPieces;
-  static constexpr int kRowBytes = kRowPieces * sizeof(uint4);  // Of one row of x, in a stage.
+  static constexpr int kRowBytes = kRowPieces * sizeof(uint4);  // One row of x in a stage.
   using Sums = float[kWarpWeights / 16][kRows / 8][4];
 
-  // A single row leaves its shared memory to other blocks.
+  // With a single row, only that row is stored, which leaves shared memory for other blocks.
   static constexpr int StoredRows(int max_rows) { return kRows == 8 && max_rows == 1 ? 1 : kRows; }
-  // Rows of x, then each warp's extents.
+  // A stage holds the rows of x, then each warp's extents.
   static constexpr int StageBytes(int max_rows, int extent_bytes) {
     return StoredRows(max_rows) * kRowBytes + kWarps * kPanels * extent_bytes;
   }
 
   __device__ static int FirstWarpWeight() { return kSharesChains ? 0 : Warp() * kWarpWeights; }
-  // `slab` is the first in a stage.
+  // The slab that this warp takes from the stage whose first slab is `slab`.
   __device__ static int WarpSlab(int slab) { return kSharesChains ? slab + Warp() : slab; }
   // The next stage's first slab, or at least slabs_ if there is none.
-  __device__ int Next(int slab) const {
+  __device__ int NextSlab(int slab) const {
     if (kSharesChains || slab + kChains < slabs_ || slab >= slabs_) return slab + kChains;
     const int chain = slab % kChains + 1;
     return chain < kChains ? chain : slabs_;
   }
 
-  // Where a piece of x is in a stage. Those that eight lanes read at once span every bank.
-  __device__ static int PiecePlace(int row, int piece) {
+  // The byte offset of a piece of x in a stage, swizzled so that the pieces that eight lanes read
+  // at once cover every bank.
+  __device__ static int PieceOffset(int row, int piece) {
     return row * kRowBytes + (piece ^ ((piece >> 2 & 2) | (row & 1))) * sizeof(uint4);
   }
 
-  // Adds the warp's chain, or all four, to `totals`. A stage is known by its place in shared
-  // memory.
+  // Adds the warp's chain, or all four chains, to `totals`. A stage is identified by its byte
+  // offset in shared memory.
   template <typename F>
   __device__ void AddChains(Sums& totals) const {
     const Loader<F> loader(*this);
     const int stage_bytes = StageBytes(args_.rows.max_rows, F::kExtentBytes);
     const int last_stage = (kStages - 1) * stage_bytes;
-    // Weights do not depend on the previous kernel, so they stream in while it ends.
+    // Weights do not depend on the previous kernel, so they load while it is still running.
     int ahead = 0;
 #pragma unroll 1
-    for (int stage = 0; stage < last_stage; stage += stage_bytes, ahead = Next(ahead)) {
+    for (int stage = 0; stage < last_stage; stage += stage_bytes, ahead = NextSlab(ahead)) {
       loader.LoadWeights(ahead, stage);
     }
     WaitForPreviousKernel();
 #pragma unroll 1
-    for (int stage = 0, slab = 0; stage < last_stage; stage += stage_bytes, slab = Next(slab)) {
+    for (int stage = 0, slab = 0; stage < last_stage; stage += stage_bytes, slab = NextSlab(slab)) {
       loader.LoadRows(slab, stage);
       CommitCopies();
     }
@@ -112,9 +115,9 @@ class QuantizedBlock {
     for (int chain = 0; chain < (kSharesChains ? 1 : kChains); ++chain) {
       Sums sums = {};
 #pragma unroll 1
-      for (int slab = chain; slab < slabs_; slab += kChains, ahead = Next(ahead)) {
+      for (int slab = chain; slab < slabs_; slab += kChains, ahead = NextSlab(ahead)) {
         WaitForCopies<kStages - 2>();
-        __syncthreads();  // This stage has arrived, and every warp has left the one before.
+        __syncthreads();  // This stage is loaded, and every warp is done with the previous one.
         loader.LoadWeights(ahead, free_stage);
         loader.LoadRows(ahead, free_stage);
         CommitCopies();
@@ -127,9 +130,9 @@ class QuantizedBlock {
     }
   }
 
-  // Where the warp's first extent is in a stage.
+  // The byte offset of the warp's first extent in a stage.
   template <typename F>
-  __device__ int WeightsPlace() const {
+  __device__ int WeightsOffset() const {
     return stored_rows_ * kRowBytes + Warp() * kPanels * F::kExtentBytes;
   }
 
@@ -141,20 +144,20 @@ class QuantizedBlock {
     __device__ explicit Loader(const QuantizedBlock& block)
         : depth_(block.args_.depth),
           slabs_(block.slabs_),
-          weights_place_(block.template WeightsPlace<F>() + Lane() * sizeof(uint4)),
-          rows_(block.live_rows_ - block.place_.first_row - FirstRow()),
+          weights_offset_(block.template WeightsOffset<F>() + Lane() * sizeof(uint4)),
+          rows_(block.live_rows_ - block.position_.first_row - FirstRow()),
           x_(static_cast<const uint16_t*>(block.args_.x) +
-             int64_t{block.place_.first_row + FirstRow()} * depth_) {
-      const TilePlace& place = block.place_;
-      matrices_[0] = static_cast<const uint4*>(place.part->weight);
+             int64_t{block.position_.first_row + FirstRow()} * depth_) {
+      const TilePosition& position = block.position_;
+      matrices_[0] = static_cast<const uint4*>(position.part->weight);
       matrices_[1] =
-          place.gated() ? static_cast<const uint4*>(place.part->up_weight) : matrices_[0];
+          position.gated() ? static_cast<const uint4*>(position.part->up_weight) : matrices_[0];
       const uint32_t panel_pieces = F::PanelBytes(depth_) / sizeof(uint4);
 #pragma unroll
       for (int p = 0; p < kPanels; ++p) {
-        // Past the last panel the tile repeats it, and those sums are dropped.
-        const int column = min(place.Column(FirstWarpWeight() + p * kPanelRows),
-                               place.part->epilogue.out.width - 1);
+        // Past the last panel, that panel is repeated and its sums are dropped.
+        const int column = min(position.Column(FirstWarpWeight() + p * kPanelRows),
+                               position.part->epilogue.out.width - 1);
         first_pieces_[p] = column / kPanelRows * panel_pieces + Lane();
       }
     }
@@ -162,7 +165,7 @@ class QuantizedBlock {
     __device__ void LoadWeights(int slab, int stage) const {
       constexpr int kPieces = F::kExtentBytes / sizeof(uint4);
       const uint32_t start = F::ExtentStart(WarpSlab(slab)) / sizeof(uint4);
-      auto* to = reinterpret_cast<uint4*>(SharedMemory<std::byte>() + stage + weights_place_);
+      auto* to = reinterpret_cast<uint4*>(SharedMemory<std::byte>() + stage + weights_offset_);
 #pragma unroll
       for (int at = 0; at < kPieces; at += kWarpSize) {
         const bool wanted = WarpSlab(slab) < slabs_ && at + Lane() < kPieces;
@@ -174,13 +177,13 @@ class QuantizedBlock {
       }
     }
 
-    // Past the depth both operands are zeros. Padding rows are not loaded: what lies in their place
-    // reaches only their own, dropped, sums.
+    // Past the depth both operands are zeros. Padding rows are not loaded: the stale data in their
+    // place affects only their own sums, which are dropped.
     __device__ void LoadRows(int slab, int stage) const {
       const int piece = threadIdx.x % kRowPieces;
       const int term = slab * kSlabDepth + piece * kPieceValues;
       const uint16_t* from = x_ + min(term, depth_ - kPieceValues);
-      std::byte* to = SharedMemory<std::byte>() + stage + PiecePlace(FirstRow(), piece);
+      std::byte* to = SharedMemory<std::byte>() + stage + PieceOffset(FirstRow(), piece);
 #pragma unroll
       for (int row = 0; row < kRows; row += kRowStride, from += kRowStride * depth_) {
         CopyAsyncIf(slab < slabs_ && row < rows_, to + row * kRowBytes, from, term < depth_);
@@ -195,14 +198,14 @@ class QuantizedBlock {
 
     const int depth_;
     const int slabs_;
-    const int weights_place_;
-    const int rows_;  // That are live, from FirstRow on.
+    const int weights_offset_;
+    const int rows_;  // Live rows, counted from FirstRow().
     const uint16_t* const x_;
-    const uint4* matrices_[2];        // Of the even and the odd panels.
-    uint32_t first_pieces_[kPanels];  // Pointers would not fit in the registers.
+    const uint4* matrices_[2];  // The matrix of the even panels, and of the odd (`up`, if gated).
+    uint32_t first_pieces_[kPanels];  // Offsets, because pointers would not fit in the registers.
   };
 
-  // A chain's slabs are all even or all odd, so its number can stand for theirs.
+  // Format::Load needs only the parity of the slab's number, which is that of `chain`.
   template <typename F>
   __device__ void Multiply(int stage, int chain, Sums& sums) const {
     const std::byte* shared = SharedMemory<std::byte>() + stage;
@@ -210,7 +213,7 @@ class QuantizedBlock {
 #pragma unroll
     for (int p = 0; p < kPanels; ++p) {
       runs[p] =
-          RunDecoder<F>(F::Load(shared + WeightsPlace<F>() + p * F::kExtentBytes, chain, Lane()));
+          RunDecoder<F>(F::Load(shared + WeightsOffset<F>() + p * F::kExtentBytes, chain, Lane()));
     }
     const int row = min(Lane() / kSlabRuns, stored_rows_ - 1);
     const int first_piece = WarpSlab(0) * kSlabPieces + Lane() % kSlabRuns * kRunPieces;
@@ -225,7 +228,7 @@ class QuantizedBlock {
 #pragma unroll
       for (int r = 0; r < kRows / 8; ++r) {
         const uint4 x = *reinterpret_cast<const uint4*>(
-            shared + PiecePlace(row, first_piece + piece) + 8 * r * kRowBytes);
+            shared + PieceOffset(row, first_piece + piece) + 8 * r * kRowBytes);
 #pragma unroll
         for (int w = 0; w < kWarpWeights / 16; ++w) {
           MultiplyTiles<Encoding::kBf16>(sums[w][r], weights[0][w], x.x, x.y);
@@ -235,8 +238,8 @@ class QuantizedBlock {
     }
   }
 
-  // Adds the later warps' chains to the first's, through memory that the pipeline has finished
-  // with.
+  // Adds the other warps' chains to warp 0's, through the shared memory that the pipeline no longer
+  // needs.
   __device__ static void JoinWarps(Sums& totals) {
     auto* shared = SharedMemory<float[kWarpWeights / 16][kRows / 8][4][kWarpSize]>();
     __syncthreads();
@@ -258,14 +261,14 @@ class QuantizedBlock {
   }
 
   const MatmulArgs& args_;
-  const TilePlace place_;
+  const TilePosition position_;
   const int live_rows_;
   const int stored_rows_;
-  const int slabs_;  // In a whole sum.
+  const int slabs_;  // Slabs in the whole depth.
 };
 
-// Each stays within 99 KB of shared memory, which every supported card gives a block.
-// Weights of a warp, rows, stages.
+// Each tiling stays within 99 KB of shared memory, which every supported card gives a block. The
+// numbers are kWarpWeights, kRows and kStages.
 using UpTo8 = QuantizedBlock<Warps::kShareChains, 16, 8, 4>;
 using UpTo16 = QuantizedBlock<Warps::kShareChains, 32, 16, 3>;
 using Small = QuantizedBlock<Warps::kShareWeights, 16, 32, 4>;

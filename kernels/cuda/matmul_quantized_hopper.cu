@@ -1,10 +1,10 @@
-// The matmul for quantised weights and many rows on Hopper, with the bits of matmul_quantized.cu.
+// The matmul for quantised weights and many rows on Hopper. It gives the same bits as
+// matmul_quantized.cu.
 //
-// One warp of a block has the copy engine bring slabs of x and of the weights. In each of one or
-// two warpgroups, a warp decodes 16 weight rows into registers, and the warpgroup multiplies them
-// with the x in shared memory. A lane's weights are 32 consecutive terms, which is not the order in
-// which that instruction reads x, so a small kernel first makes a copy of x in the order that
-// matches.
+// One warp of a block asks the copy engine for slabs (see panels.cuh) of x and of the weights. In
+// each of one or two warpgroups, a warp decodes 16 weight rows into registers, and the warpgroup
+// multiplies them by x in shared memory. A lane's weights are 32 consecutive terms, but wgmma reads
+// x in another order, so ReorderKernel first makes a copy of x in the matching order.
 #include <algorithm>
 #include <string>
 
@@ -44,9 +44,9 @@ constexpr int kLoadingWarp = 2 * kWarpgroupWarps;
 constexpr int kThreads = 3 * kWarpgroupWarps * kWarpSize;
 
 struct Tiling {
-  int weights;  // In a tile: 64 or 128.
+  int weights;  // Weight rows in a tile: 64 or 128.
   int stages;
-  int x_sharers;     // The blocks of a cluster, which have the same rows of x.
+  int x_sharers;     // Blocks in a cluster. They share the same rows of x.
   int extent_bytes;  // The largest among the parts' formats.
 
   constexpr int panels() const { return weights / kPanelRows; }
@@ -82,7 +82,7 @@ class QuantizedHopperBlock {
       TakeRegisters<224>();
       if (Warp() < multiplying_warps) Multiply(ring);
     }
-    ring.Leave();
+    ring.SyncBeforeExit();
   }
 
  private:
@@ -96,7 +96,7 @@ class QuantizedHopperBlock {
     return XRow(tiling_.stages, 0, 0) + (stage * tiling_.panels() + panel) * tiling_.extent_bytes;
   }
 
-  // Not kept in members, which would be spilled where the warpgroups trade registers.
+  // Recomputed on each use, because members would spill when the warpgroups trade registers.
   __device__ int RowTiles() const { return CountTiles(*args_.matmul.rows.live, kRows); }
   __device__ int Patches() const { return tiling_.CountPatches(args_.matmul, RowTiles()); }
 
@@ -104,27 +104,29 @@ class QuantizedHopperBlock {
   __device__ int FirstPatch() const { return blockIdx.x / tiling_.x_sharers; }
   __device__ int Clusters() const { return gridDim.x / tiling_.x_sharers; }
 
-  // Patches that share weights are neighbours, so those weights leave device memory once.
-  __device__ TilePlace Place(int patch) const {
-    return PlaceTile(args_.matmul, tiling_.weights, patch / RowTiles() * tiling_.x_sharers + Rank(),
-                     patch % RowTiles() * kRows);
+  // Patches that share weights have consecutive numbers, so those weights are read from device
+  // memory once.
+  __device__ TilePosition Locate(int patch) const {
+    return LocateTile(args_.matmul, tiling_.weights,
+                      patch / RowTiles() * tiling_.x_sharers + Rank(), patch % RowTiles() * kRows);
   }
 
   __device__ void Load(StageRing& ring) const {
     for (int patch = FirstPatch(); patch < Patches(); patch += Clusters()) {
-      const TilePlace place = Place(patch);
-      WithFormat(place.part->encoding, [&]<typename F>(F) { LoadTile<F>(place, ring); });
+      const TilePosition position = Locate(patch);
+      WithFormat(position.part->encoding, [&]<typename F>(F) { LoadTile<F>(position, ring); });
     }
     ReleaseNextKernel();
   }
 
-  // Lane p loads panel p. Past the last panel the tile repeats it, and those sums are dropped.
+  // Lane p loads panel p. Past the last panel, that panel is repeated and its sums are dropped.
   template <typename F>
-  __device__ void LoadTile(const TilePlace& place, StageRing& ring) const {
-    const int column = min(place.Column(Lane() * kPanelRows), place.part->epilogue.out.width - 1);
-    const bool is_up = place.gated() && Lane() % 2 == 1;
+  __device__ void LoadTile(const TilePosition& position, StageRing& ring) const {
+    const int column =
+        min(position.Column(Lane() * kPanelRows), position.part->epilogue.out.width - 1);
+    const bool is_up = position.gated() && Lane() % 2 == 1;
     const std::byte* panel =
-        static_cast<const std::byte*>(is_up ? place.part->up_weight : place.part->weight) +
+        static_cast<const std::byte*>(is_up ? position.part->up_weight : position.part->weight) +
         column / kPanelRows * F::PanelBytes(args_.matmul.depth);
     const int row = Rank() * (kRows / tiling_.x_sharers);
 #pragma unroll 1
@@ -137,7 +139,7 @@ class QuantizedHopperBlock {
           ArriveAndExpect(filled,
                           kSlabBoxes * kRows * kBoxRowBytes + tiling_.panels() * F::kExtentBytes);
           for (int box = 0; box < kSlabBoxes; ++box) {
-            CopyBox(XRow(ring.stage(), box, row), args_.reordered_x, place.first_row + row,
+            CopyBox(XRow(ring.stage(), box, row), args_.reordered_x, position.first_row + row,
                     slab * kSlabDepth + box * kBoxWidth, filled, (1 << tiling_.x_sharers) - 1,
                     /*read_once=*/false);
           }
@@ -153,9 +155,9 @@ class QuantizedHopperBlock {
   __device__ void Multiply(StageRing& ring) const {
     for (int patch = FirstPatch(); patch < Patches(); patch += Clusters()) {
       float totals[1][kRows / 8][4] = {};
-      WithFormat(Place(patch).part->encoding,
+      WithFormat(Locate(patch).part->encoding,
                  [&]<typename F>(F) { AddChains<F>(ring, totals[0]); });
-      FinishTile(Place(patch), Warp() * kWarpWeights, 0, *args_.matmul.rows.live, totals);
+      FinishTile(Locate(patch), Warp() * kWarpWeights, 0, *args_.matmul.rows.live, totals);
     }
   }
 
@@ -175,8 +177,8 @@ class QuantizedHopperBlock {
     }
   }
 
-  // A chain's slabs are all even or all odd, so its number can stand for theirs. The second box's
-  // weights are decoded while the first's are multiplied.
+  // Format::Load needs only the parity of the slab's number, which is that of `chain`. The second
+  // box's weights are decoded while the first box's are multiplied.
   template <typename F>
   __device__ void AddSlab(int stage, int chain, Sums& sums) const {
     const RunDecoder<F> runs[2] = {
@@ -194,7 +196,7 @@ class QuantizedHopperBlock {
 
   const QuantizedHopperArgs& args_;
   const Tiling& tiling_;
-  const int slabs_;  // In a whole sum.
+  const int slabs_;  // Slabs in the whole depth.
 };
 
 template <int kRows>
@@ -227,8 +229,8 @@ void AddTilings(const Queue& queue, const MatmulArgs& args, std::vector<MatmulKe
   for (const int weights : {64, 128}) {
     for (const int x_sharers : {1, 2}) {
       Tiling tiling = {weights, 0, x_sharers, LargestExtentBytes(args)};
-      tiling.stages = std::min(kMostStages, queue.shared_bytes / tiling.StageBytes(kRows));
-      if (tiling.stages < kLeastStages || x_sharers > queue.multiprocessors) continue;
+      tiling.stages = std::min(kMaxStages, queue.shared_bytes / tiling.StageBytes(kRows));
+      if (tiling.stages < kMinStages || x_sharers > queue.multiprocessors) continue;
       kernels.push_back({"hopper " + TileName(kRows, weights, tiling.stages) + ", cluster 1x" +
                              std::to_string(x_sharers),
                          [tiling](const Queue& on, const MatmulArgs& matmul) {

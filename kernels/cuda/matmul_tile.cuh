@@ -1,4 +1,5 @@
-// What the tensor-core matmuls share: where a tile lies, and what becomes of its sums.
+// What the tensor-core matmuls share: mapping a tile's number to its part, columns and rows, and
+// applying the epilogue to a tile's sums.
 #pragma once
 
 #include <string>
@@ -7,9 +8,9 @@
 
 namespace reprise::cuda {
 
-// Where a block's tile lies. In a gated part each 16 weight rows are 8 of the gate and the same 8
-// of `up`, which brings both sums for a column to one thread.
-struct TilePlace {
+// The position of a block's tile in the output. In a gated part, every 16 weight rows of a tile are
+// 8 rows of the gate and the same 8 rows of `up`, so one thread gets both sums of a column.
+struct TilePosition {
   const MatmulArgs::Part* part;
   int first_column;
   int first_row;
@@ -34,9 +35,10 @@ constexpr int CountWeightTiles(const MatmulArgs& args, int tile_weights) {
   return tiles;
 }
 
-// Weight tiles are numbered through all the parts. One past the last lies beyond the last part.
-__device__ inline TilePlace PlaceTile(const MatmulArgs& args, int tile_weights, int weight_tile,
-                                      int first_row) {
+// Weight tiles are numbered consecutively across the parts. A number past the last tile gives
+// columns beyond the last part's width.
+__device__ inline TilePosition LocateTile(const MatmulArgs& args, int tile_weights, int weight_tile,
+                                          int first_row) {
   const MatmulArgs::Part* part = args.parts;
   const MatmulArgs::Part* last = args.parts + args.part_count - 1;
   for (; part != last && weight_tile >= CountWeightTiles(*part, tile_weights); ++part) {
@@ -45,13 +47,14 @@ __device__ inline TilePlace PlaceTile(const MatmulArgs& args, int tile_weights, 
   return {part, weight_tile * TileColumns(*part, tile_weights), first_row};
 }
 
-// Tiles that share weights are neighbours, so those weights leave device memory once.
+// Tiles that share weights have consecutive numbers and so run together, which reads those weights
+// from device memory only once.
 template <int kWeights, int kRows>
-__device__ TilePlace PlaceTile(const MatmulArgs& args, int tile, int row_tiles) {
-  return PlaceTile(args, kWeights, tile / row_tiles, tile % row_tiles * kRows);
+__device__ TilePosition LocateTile(const MatmulArgs& args, int tile, int row_tiles) {
+  return LocateTile(args, kWeights, tile / row_tiles, tile % row_tiles * kRows);
 }
 
-// What each file adds to MatmulKernels.
+// The candidates that the other matmul files contribute to MatmulKernels.
 std::vector<MatmulKernel> HopperMatmuls(const Queue& queue, const MatmulArgs& args);
 std::vector<MatmulKernel> QuantizedMatmuls(const MatmulArgs& args);
 std::vector<MatmulKernel> QuantizedHopperMatmuls(const Queue& queue, const MatmulArgs& args);
@@ -62,20 +65,22 @@ inline std::string TileName(int rows, int weights, int stages) {
          " stages";
 }
 
-// `sums` are a warp's, as MultiplyTiles leaves them, from this weight row and row of the tile on.
+// Applies the epilogue to a warp's sums and stores them. `sums` have MultiplyTiles' layout, and
+// start at weight row `first_weight` and row `first_row` of the tile.
 template <int kWeightTiles, int kRowTiles>
-__device__ void FinishTile(const TilePlace& place, int first_weight, int first_row, int live_rows,
-                           const float (&sums)[kWeightTiles][kRowTiles][4]) {
-  const Epilogue epilogue = place.part->epilogue;
+__device__ void FinishTile(const TilePosition& position, int first_weight, int first_row,
+                           int live_rows, const float (&sums)[kWeightTiles][kRowTiles][4]) {
+  const Epilogue epilogue = position.part->epilogue;
 #pragma unroll
   for (int w = 0; w < kWeightTiles; ++w) {
-    const int column = place.Column(first_weight + 16 * w + Lane() / 4);
+    const int column = position.Column(first_weight + 16 * w + Lane() / 4);
     if (column >= epilogue.out.width) break;
-    const bool has_second = !place.gated() && column + 8 < epilogue.out.width;
+    const bool has_second = !position.gated() && column + 8 < epilogue.out.width;
     const auto row_of = [&](int i) {
-      return place.first_row + first_row + i / 2 * 8 + Lane() % 4 * 2 + i % 2;
+      return position.first_row + first_row + i / 2 * 8 + Lane() % 4 * 2 + i % 2;
     };
-    // Loads go first, a batch at a time, because none could start before an earlier store.
+    // Loads are batched before the stores, because the compiler cannot move a load above a store
+    // that may alias it.
     constexpr int kBatch = kRowTiles < 4 ? 2 * kRowTiles : 8;
 #pragma unroll
     for (int first = 0; first < 2 * kRowTiles; first += kBatch) {
@@ -93,7 +98,7 @@ __device__ void FinishTile(const TilePlace& place, int first_weight, int first_r
         const float(&tile)[4] = sums[w][(first + i) / 2];
         const float second = tile[2 + i % 2];
         if (has_second) Finish(epilogue, row, column + 8, second, others[i][1]);
-        Finish(epilogue, row, column, tile[i % 2], place.gated() ? second : others[i][0]);
+        Finish(epilogue, row, column, tile[i % 2], position.gated() ? second : others[i][0]);
       }
     }
   }

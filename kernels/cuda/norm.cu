@@ -1,4 +1,5 @@
-// RMS norm: a block for each run of the weight's width, so no block needs another's sum.
+// RMS norm. A row may hold several groups ("runs") of the weight's width, such as heads. One block
+// normalises one run, so no block needs another's sum.
 #include "kernels/cuda/norm.cuh"
 
 namespace reprise::cuda {

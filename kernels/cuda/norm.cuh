@@ -1,5 +1,5 @@
-// The RMS norm of one row, by one block. The norm kernel and the matmul that makes its own input
-// both call it, so they agree to the bit.
+// The RMS norm of one row, by one block. The norm kernel and the matmul that normalises its own
+// input both call it, so they agree to the bit.
 #pragma once
 
 #include "kernels/cuda/common.cuh"
@@ -9,7 +9,7 @@ namespace reprise::cuda {
 inline constexpr int kNormThreads = 128;
 inline constexpr int kNormSharedBytes = kNormThreads / kWarpSize * sizeof(float);
 
-// Weights are read once a step, so they come from device memory unless they are asked for early.
+// A norm's weight is read once per step, so it is not in the L2 cache unless it is prefetched.
 __device__ inline void PrefetchNormWeight(const Norm& norm) {
   constexpr int kLineFloats = 32;
   for (int i = threadIdx.x * kLineFloats; i < norm.width; i += kNormThreads * kLineFloats) {

@@ -6,14 +6,14 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// Where a row's part of a slab is.
+// The byte offset of the extent (see Format) that holds this slab of this row.
 template <typename F>
 constexpr int64_t ExtentOf(int row, int slab, int depth) {
   return row / kPanelRows * F::PanelBytes(depth) + F::ExtentStart(slab);
 }
 constexpr int LaneOf(int row, int run) { return row % kPanelRows * kSlabRuns + run % kSlabRuns; }
 
-// A thread takes one row of one slab, because runs may share a byte of factors.
+// One thread packs one row of one slab, because neighbouring runs may share a byte of factors.
 template <typename F>
 __global__ void __launch_bounds__(kThreads) PackKernel(const __grid_constant__ PackArgs args) {
   constexpr int kBlockRuns = F::Block::kValues / kRunValues;

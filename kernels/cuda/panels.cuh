@@ -1,8 +1,13 @@
-// How a quantised matrix lies in device memory: GGUF's bits, in an order that suits a warp.
+// The layout of a quantised matrix in device memory: GGUF's bits, reordered to suit a warp.
 //
-// A panel is 8 rows, and a slab is 128 values of each of them. Lane 4r + c of a warp owns the c-th
-// run of 32 values in row r of a slab, and so needs only its own codes and factors. Slabs are whole
-// pieces of 16 bytes, and panels and slabs are filled up with zeros. Nothing else is added.
+// - A panel is 8 rows of the matrix.
+// - A slab is 128 consecutive values of each row of a panel.
+// - A run is 32 consecutive values of one row. It is stored as codes (the quantised integers) and
+//   factors (their scale and offset).
+//
+// Lane 4r + c of a warp owns run c of row r of a slab, and so reads only its own codes and factors.
+// A slab's size is a multiple of 16 bytes. The last panel and each panel's last slab are padded
+// with zeros, and there is no other overhead.
 #pragma once
 
 #include <cstddef>
@@ -17,19 +22,20 @@ inline constexpr int kRunValues = 32;
 inline constexpr int kSlabRuns = kWarpSize / kPanelRows;  // In each row.
 inline constexpr int kSlabDepth = kSlabRuns * kRunValues;
 
-constexpr uint32_t Twice(uint32_t half) { return half << 16 | half; }
+constexpr uint32_t InBothHalves(uint32_t half) { return half << 16 | half; }
 
-// A run's codes, counted up from the lowest. The low halves of the words are one stream of bits,
-// with the even codes, and the high halves another. So a shift and a mask make a pair.
+// A run's codes as unsigned integers. The low halves of the words form one bit stream with the
+// even-numbered codes, and the high halves another with the odd-numbered, so one shift and one mask
+// extract a pair.
 template <int kBits>
 struct alignas(kBits % 4 == 0   ? 16
                : kBits % 2 == 0 ? 8
                                 : 4) Codes {
   static constexpr int kMiddle = 1 << (kBits - 1);
-  static constexpr uint32_t kOne = 0x3f80, k128 = 0x4300, kSign = 0x8000;  // In BF16.
-  static constexpr uint32_t kCentering = Twice(kSign | k128 | kMiddle);    // -(128 + kMiddle)
+  static constexpr uint32_t kOne = 0x3f80, k128 = 0x4300, kSign = 0x8000;       // In BF16.
+  static constexpr uint32_t kCentering = InBothHalves(kSign | k128 | kMiddle);  // -(128 + kMiddle)
 
-  // The bits must be zero before.
+  // Code i must still be zero.
   __device__ void Set(int i, uint32_t code) {
     const int word = i / 2 * kBits / 16;
     const int shift = i / 2 * kBits % 16;
@@ -37,34 +43,38 @@ struct alignas(kBits % 4 == 0   ? 16
     if (shift + kBits > 16) words[word + 1] |= code >> (16 - shift) << i % 2 * 16;
   }
 
-  // 128 + code + bias for codes 2i and 2i + 1, in BF16 and exact. No conversion is needed: from 128
-  // up, the seven low bits of a BF16 count in ones. Eight bits take no other bias than kCentering.
+  // 128 + code + bias for codes 2i and 2i + 1, exactly, in BF16. No conversion instruction is
+  // needed, because between 128 and 256 the seven mantissa bits of a BF16 count in ones. With 8-bit
+  // codes, `bias` is ignored and kCentering is used.
   __device__ uint32_t Pair(int i, uint32_t bias) const {
     const int word = i * kBits / 16;
     const int shift = i * kBits % 16;
     const uint32_t bits = words[word] >> shift;
     if constexpr (kBits == 8) {  // The eighth bit turns the -256 that is added into -128.
-      return MultiplyAddPairs(MaskAndFlip(bits, Twice(0x7f), Twice(k128)), Twice(kOne),
-                              MaskAndFlip(bits, Twice(0x80), kCentering));
+      return MultiplyAddPairs(MaskAndFlip(bits, InBothHalves(0x7f), InBothHalves(k128)),
+                              InBothHalves(kOne),
+                              MaskAndFlip(bits, InBothHalves(0x80), kCentering));
     }
     const uint32_t all = (1 << kBits) - 1;
     const uint32_t here = all & 0xffff >> shift;
-    uint32_t pair = MaskAndFlip(bits, Twice(here), Twice(k128));
-    if (here != all) pair = MaskAndFlip(words[word + 1] << (16 - shift), Twice(all ^ here), pair);
-    return MultiplyAddPairs(pair, Twice(kOne), bias);
+    uint32_t pair = MaskAndFlip(bits, InBothHalves(here), InBothHalves(k128));
+    if (here != all)
+      pair = MaskAndFlip(words[word + 1] << (16 - shift), InBothHalves(all ^ here), pair);
+    return MultiplyAddPairs(pair, InBothHalves(kOne), bias);
   }
 
   uint32_t words[kBits];
 };
 
-// A run's Scale for each of its halves, and its Offset, exactly as block::Value has them.
+// The scale of each half of a run, and its offset, with exactly the values that block::Value uses.
 struct Factors {
   float scales[2];
   float offset = 0;
 };
 
-// A slab stores factors in one of three ways. Set takes them from run `run` of a block, into zeros.
-// `units` are the kUnits F16 numbers that all the runs of a block share.
+// The next three structs are the ways in which a slab stores its runs' factors. Set copies the
+// factors of run `run` of a GGUF block into zeroed memory. `units` are the kUnits F16 multipliers
+// that all the runs of a K-quant block share.
 
 template <bool kHasOffsets>
 struct F16Factors {
@@ -122,8 +132,8 @@ struct ByteFactors {
 
 // All that the kernels know about one encoding.
 //
-// Two slabs that share units have them in between, so a slab's `extent`, which is the slab and its
-// units, is one range of memory.
+// A K-quant block spans two slabs, and its units are stored between them. So a slab's "extent", the
+// slab together with its units, is one contiguous range that can be copied as a whole.
 template <typename FileBlock, int kBits, typename SlabFactors>
 struct Format {
   using Block = FileBlock;
@@ -157,10 +167,10 @@ struct Format {
     Factors factors;
   };
 
-  // `extent` may be a copy.
+  // `extent` may point to a copy in shared memory.
   __device__ static Run Load(const std::byte* extent, int slab, int lane) {
-    const Slab& from = *reinterpret_cast<const Slab*>(extent + SlabPlace(slab));
-    const auto* units = reinterpret_cast<const uint16_t*>(extent + UnitsPlace(slab, lane));
+    const Slab& from = *reinterpret_cast<const Slab*>(extent + SlabOffset(slab));
+    const auto* units = reinterpret_cast<const uint16_t*>(extent + UnitsOffset(slab, lane));
     return {from.codes[lane], from.factors.Get(lane, units)};
   }
 
@@ -170,14 +180,14 @@ struct Format {
     for (int i = 0; i < kRunValues; ++i) {
       codes.Set(i, block.Code(run * kRunValues + i) - kMiddleCode + RunCodes::kMiddle);
     }
-    Slab& to = *reinterpret_cast<Slab*>(extent + SlabPlace(slab));
+    Slab& to = *reinterpret_cast<Slab*>(extent + SlabOffset(slab));
     to.codes[lane] = codes;
-    to.factors.Set(lane, reinterpret_cast<uint16_t*>(extent + UnitsPlace(slab, lane)), block, run);
+    to.factors.Set(lane, reinterpret_cast<uint16_t*>(extent + UnitsOffset(slab, lane)), block, run);
   }
 
  private:
-  static constexpr int SlabPlace(int slab) { return (slab & 1) * kUnitBytes; }
-  static constexpr int UnitsPlace(int slab, int lane) {
+  static constexpr int SlabOffset(int slab) { return (slab & 1) * kUnitBytes; }
+  static constexpr int UnitsOffset(int slab, int lane) {
     return (1 - (slab & 1)) * kSlabBytes + lane / kSlabRuns * kRowUnitBytes;
   }
 };

@@ -1,4 +1,5 @@
-// The kernels with which one matmul is held against another.
+// The kernels that check whether two matmuls give the same bits: one makes test inputs, and one
+// hashes the results.
 #include "kernels/cuda/common.cuh"
 
 namespace reprise::cuda {
@@ -22,7 +23,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// A sum of integers is the same in any order.
+// The digest is a sum of integers, so the order of the atomic additions does not matter.
 __global__ void __launch_bounds__(kThreads) DigestKernel(const __grid_constant__ DigestArgs args) {
   WaitForPreviousKernel();
   const int64_t stride = int64_t{gridDim.x} * kThreads;

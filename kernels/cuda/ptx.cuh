@@ -1,5 +1,6 @@
-// Every instruction that the kernels need beyond CUDA C++. The emulation in tests/backend/cuda has
-// a twin of each function here, and shares all other device code.
+// Wrappers for the PTX instructions that the kernels need beyond CUDA C++. The emulation in
+// tests/backend/cuda replaces this header with a host version of each function, and compiles the
+// kernels unchanged.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -24,9 +25,10 @@ __device__ inline void ReleaseNextKernel() {
 #endif
 }
 
-// Until this returns the previous kernel may still run, so a thread may read only weights, the
-// DeviceStep and what earlier steps cached, and write only shared memory. Every block calls it,
-// with work or without: that is what makes the end of one kernel imply the end of all before it.
+// Until this returns, the previous kernel may still be running. Before the call a thread may read
+// only weights, the DeviceStep and KV entries of earlier steps, and may write only shared memory.
+// Every block must call it, even a block with no work, so that the end of a kernel implies the end
+// of all earlier kernels.
 __device__ inline void WaitForPreviousKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -48,7 +50,8 @@ __device__ inline void CopyAsync(void* shared, const void* global, bool present)
                : "memory");
 }
 
-// The same if `wanted`, with no branch. Otherwise the addresses may be anything.
+// CopyAsync, predicated on `wanted` to avoid a branch. If not `wanted`, the addresses may be
+// invalid.
 __device__ inline void CopyAsyncIf(bool wanted, void* shared, const void* global, bool present) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2;}" ::
@@ -75,7 +78,7 @@ __device__ inline void LoadTiles(uint32_t (&tiles)[4], const void* shared_row) {
                : "memory");
 }
 
-// The same, but lane 4r + c gets rows 2c and 2c + 1 of column r.
+// Like LoadTiles, but lane 4r + c gets rows 2c and 2c + 1 of column r.
 __device__ inline void LoadTilesTransposed(uint32_t (&tiles)[4], const void* shared_row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3])
@@ -127,7 +130,8 @@ __device__ inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) 
   return pair;
 }
 
-// (bits & mask) ^ flip. Left to the compiler, it is two instructions when both are constants.
+// (bits & mask) ^ flip in one instruction. The compiler emits two when `mask` and `flip` are both
+// constants.
 __device__ inline uint32_t MaskAndFlip(uint32_t bits, uint32_t mask, uint32_t flip) {
   uint32_t result;
   asm("lop3.b32 %0, %1, %2, %3, (0xf0 & 0xcc) ^ 0xaa;"

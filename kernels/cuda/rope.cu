@@ -13,7 +13,8 @@ constexpr int CountHeads(const TransformHeadsArgs& args) {
   return args.parts[0].heads + args.parts[1].heads + args.parts[2].heads;
 }
 
-// The factors for the values i and i + half of a head, known before the head itself is.
+// The norm weights and the rotation for values i and i + half of a head. They do not depend on the
+// previous kernel, so they are computed before waiting for it.
 struct PairFactors {
   float weights[2] = {1, 1};
   float sine = 0;
@@ -35,7 +36,7 @@ __device__ PairFactors FactorsOf(const Part& part, int position, int i, int half
   return factors;
 }
 
-// One row, a head wide.
+// Where one head goes, described as a single row of head_size values.
 __device__ OutputRows Destination(const TransformHeadsArgs& args, const Part& part, int row,
                                   int head) {
   if (part.out.data != nullptr) {

@@ -1,5 +1,5 @@
-// What the matmuls for quantised weights share, and so what decides their bits: how a run is
-// decoded, and how many chains a sum has.
+// What the matmuls for quantised weights must share to give the same bits: how a run of 32 weights
+// (see panels.cuh) is decoded, and how a dot product is split.
 #pragma once
 
 #include <algorithm>
@@ -8,11 +8,13 @@
 
 namespace reprise::cuda {
 
+// A dot product is this many partial sums ("chains"). Chain k adds up slabs k, k + kChains and so
+// on.
 inline constexpr int kChains = 4;
 
-// A run's weights, two at a time: scale * (code - zero) + rest, where `zero` is the code whose
-// weight is nearest to 0. Nothing large cancels, so a weight's rounding error is in proportion to
-// it.
+// Decodes a run's weights to BF16, two at a time, as scale * (code - zero) + rest. `zero` is the
+// code whose weight is nearest to 0. In this form no large terms cancel, so each weight's rounding
+// error is proportional to the weight. F is a Format.
 template <typename F>
 class RunDecoder {
  public:
@@ -22,8 +24,8 @@ class RunDecoder {
     for (int half = 0; half < 2; ++half) scales_[half] = BothHalves(scales[half]);
     if constexpr (F::kHasOffsets) {
       constexpr float kCodes = 2 * F::RunCodes::kMiddle;
-      // Rounding makes `zero` a whole number. A scale of 0 gives one of the limits, and any will
-      // do.
+      // Rounding to BF16 makes `zero` a whole number. With a scale of 0, `zero` saturates at one
+      // end of its range, which is harmless because all codes then give the same weight.
       const float zero_share = __saturatef(-offset * FastReciprocal(kCodes * scales[0]));
       bias_ = BothHalves(fmaf(zero_share, -kCodes, -128));
       rest_ = BothHalves(fmaf(scales[0], -128 - Bf16ToFloat(bias_), offset));
@@ -45,6 +47,7 @@ class RunDecoder {
   uint32_t rest_ = 0;
 };
 
+// The largest Format::kExtentBytes among the matmul's parts.
 inline int LargestExtentBytes(const MatmulArgs& args) {
   int bytes = 0;
   for (int i = 0; i < args.part_count; ++i) {
