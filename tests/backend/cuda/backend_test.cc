@@ -40,7 +40,7 @@ std::vector<StepBatch> MixedSteps() {
 }
 
 absl::StatusOr<Bits> RunMixedSteps(const Device& device, const EmulatedModel::Options& options) {
-  Install(device);
+  InstallDevice(device);
   ASSIGN_OR_RETURN(EmulatedModel model, EmulatedModel::Load(options));
   Bits all;
   for (const StepBatch& batch : MixedSteps()) {
@@ -114,7 +114,7 @@ TEST_F(BackendTest, AWideRowFitsTheSmallestSharedMemory) {
   options.limits.max_batch_tokens = 1;
   std::vector<Bits> results;
   for (const Architecture& architecture : {kSm86, kSm90}) {
-    Install({.architecture = architecture});
+    InstallDevice({.architecture = architecture});
     ASSERT_OK_AND_ASSIGN(EmulatedModel model, EmulatedModel::Load(options));
     ASSERT_OK_AND_ASSIGN(results.emplace_back(), model.Run(BatchOf({{0, 0, 1}})));
   }
@@ -148,8 +148,9 @@ TEST_F(BackendTest, EagerUsesNoGraph) {
 TEST_F(BackendTest, KernelsOverlapOnSm90Only) {
   for (const Architecture& architecture : {kSm80, kSm90}) {
     int overlapping = 0;
-    Install({.architecture = architecture,
-             .tamper = [&](KernelLaunch& launch) { overlapping += launch.overlaps ? 1 : 0; }});
+    InstallDevice({.architecture = architecture, .on_launch = [&](KernelLaunch& launch) {
+                     overlapping += launch.overlaps ? 1 : 0;
+                   }});
     ASSERT_OK(EmulatedModel::Load({}));
     EXPECT_EQ(overlapping > 0, architecture.major == 9);
   }
@@ -258,12 +259,12 @@ TEST_F(BackendTest, AFailureOfAnyCallBecomesAStatus) {
     options.config.query_heads = 1;
     const StepBatch batch = {.tokens = {1}, .spans = {{.rows = 1}}, .pages = {0}, .outputs = {{}}};
     for (int calls = 0;; ++calls) {
-      Install({});
+      InstallDevice({});
       FailAfterCalls(calls);
       absl::StatusOr<EmulatedModel> model = EmulatedModel::Load(options);
       const absl::Status status = model.ok() ? model->Run(batch).status() : model.status();
       if (FailureIsPending()) {
-        Install({});
+        InstallDevice({});
         ASSERT_OK(status);
         ASSERT_GT(calls, 50);
         break;
@@ -274,11 +275,11 @@ TEST_F(BackendTest, AFailureOfAnyCallBecomesAStatus) {
 }
 
 TEST_F(BackendTest, AMissingOrOldDeviceIsExplained) {
-  Install({.absence = cudaErrorNoDevice});
+  InstallDevice({.init_error = cudaErrorNoDevice});
   EXPECT_TRUE(FailsWith(CreateCudaBackend({}), Code::kUnavailable, "found no CUDA device"));
-  Install({.absence = cudaErrorInsufficientDriver});
+  InstallDevice({.init_error = cudaErrorInsufficientDriver});
   EXPECT_TRUE(FailsWith(CreateCudaBackend({}), Code::kUnavailable, "no NVIDIA driver"));
-  Install({.architecture = kSm75});
+  InstallDevice({.architecture = kSm75});
   EXPECT_TRUE(FailsWith(CreateCudaBackend({}), Code::kUnavailable,
                         "8.0 or newer is needed, and Emulated GPU has 7.5"));
 }
@@ -300,7 +301,7 @@ TEST(DeviceChoiceTest, TakesAnIndexOrPartOfAName) {
 // Each call is the first of its thread, which starts on card 0.
 TEST_F(BackendTest, EveryThreadUsesTheChosenCard) {
   const auto elsewhere = [](auto call) { return std::async(std::launch::async, call).get(); };
-  Install({.other_cards = {"First", "Second"}});
+  InstallDevice({.other_cards = {"First", "Second"}});
   EXPECT_TRUE(FailsWith(CreateCudaBackend({.device = "third"}), Code::kInvalidArgument,
                         "0 (First), 1 (Second), 2 (Emulated GPU)"));
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({.threads = 4, .device = "2"}));
@@ -328,7 +329,7 @@ TEST_F(BackendTest, AShapeThatTheKernelsLackIsExplained) {
 
 // Qwen3-14B has 14.77 billion weights of two bytes.
 TEST_F(BackendTest, AModelThatDoesNotFitIsRefusedBeforeAnythingIsLoaded) {
-  Install({.memory_bytes = int64_t{24} << 30});
+  InstallDevice({.memory_bytes = int64_t{24} << 30});
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));
   ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, NamedRandomCheckpoint("qwen3-14b"));
   ASSERT_OK_AND_ASSIGN(const RecordedModel recorded, RecordRandom(checkpoint.config));
@@ -341,7 +342,7 @@ TEST_F(BackendTest, AModelThatDoesNotFitIsRefusedBeforeAnythingIsLoaded) {
 
 TEST_F(BackendTest, TheKvCacheTakesMostOfWhatIsFree) {
   for (const int64_t gibibytes : {4, 8}) {
-    Install({.memory_bytes = gibibytes << 30});
+    InstallDevice({.memory_bytes = gibibytes << 30});
     ASSERT_OK_AND_ASSIGN(EmulatedModel loaded, EmulatedModel::Load({.limits = {0, 4, 64, 0}}));
     EXPECT_GT(loaded.model().memory().kv_cache, (gibibytes << 30) / 2);
     EXPECT_OK(loaded.Run(BatchOf({{0, 0, 3}})));
@@ -353,7 +354,7 @@ TEST_F(BackendTest, TheKvCacheTakesMostOfWhatIsFree) {
 TEST_F(BackendTest, AnIntegratedDeviceSharesWhatTheHostHasAvailable) {
   constexpr int64_t kTerabyte = int64_t{1} << 40;
   for (const int64_t cached_file_bytes : {int64_t{0}, kTerabyte}) {
-    Install(
+    InstallDevice(
         {.memory_bytes = kTerabyte, .cached_file_bytes = cached_file_bytes, .integrated = true});
     ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({}));
     ASSERT_OK_AND_ASSIGN(const int64_t free, backend->FreeBytes());

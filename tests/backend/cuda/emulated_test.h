@@ -13,9 +13,9 @@ namespace reprise::emulation {
 // Leaves the default device behind, and fails a test that leaks.
 class EmulatedTest : public testing::Test {
  protected:
-  EmulatedTest() { Install({}); }
+  EmulatedTest() { InstallDevice({}); }
   ~EmulatedTest() override {
-    Install({});
+    InstallDevice({});
     EXPECT_EQ(LiveResources(), resources_before_);
   }
 

@@ -17,7 +17,7 @@ class EmulationTest : public KernelTest {
  protected:
   testing::AssertionResult Faults(void (*kernel)(uint32_t*), const Shape& shape,
                                   std::string_view message) const {
-    Install({});
+    InstallDevice({});
     return FailsWith(Execute(kernel, shape), absl::StatusCode::kInternal, message);
   }
 };
@@ -36,7 +36,7 @@ TEST_F(EmulationTest, FreshMemoryIsNan) {
 
 TEST_F(EmulationTest, TheSeedDecidesTheOrderOfBlocksWarpsAndLanes) {
   const auto order = [&](uint64_t seed) {
-    Install({.seed = seed});
+    InstallDevice({.seed = seed});
     words()[0] = 1;
     const auto kernel = [](uint32_t* words) { words[words[0]++] = blockIdx.x * 96 + threadIdx.x; };
     EXPECT_OK(Execute(kernel, {.blocks = 3, .threads = 96}));

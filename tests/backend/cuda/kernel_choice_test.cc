@@ -67,7 +67,7 @@ class KernelChoiceTest : public EmulatedTest {
                      const std::function<void(KernelLaunch&)>& plant = nullptr) {
     Outcome outcome;
     if (plant) {
-      device.tamper = [&](KernelLaunch& launch) {
+      device.on_launch = [&](KernelLaunch& launch) {
         if (!IsThePlantedKernel(launch)) return;
         plant(launch);
         launch.thread = [real = launch.thread, &outcome] {
@@ -76,7 +76,7 @@ class KernelChoiceTest : public EmulatedTest {
         };
       };
     }
-    Install(device);
+    InstallDevice(device);
     absl::StatusOr<EmulatedModel> model = EmulatedModel::Load(options);
     outcome.timings = TakeCounts().timings;
     outcome.planted_matmuls = 0;
@@ -92,7 +92,9 @@ class KernelChoiceTest : public EmulatedTest {
   static Device WithFastLibrary(std::vector<Algorithm> algorithms) {
     Device device = TimedDevice();
     device.algorithms = std::move(algorithms);
-    device.tamper = [](KernelLaunch& launch) { launch.microseconds = IsMatmul(launch) ? 100 : 1; };
+    device.on_launch = [](KernelLaunch& launch) {
+      launch.microseconds = IsMatmul(launch) ? 100 : 1;
+    };
     return device;
   }
 
@@ -131,11 +133,11 @@ TEST_F(KernelChoiceTest, AKernelThatIsWrongInOneBitIsRejectedAndLogged) {
 }
 
 TEST_F(KernelChoiceTest, HoppersKernelsServeAStepAndAClusterThatCannotRunIsPassedOver) {
-  for (const int most_cluster_blocks : {8, 1}) {
+  for (const int max_cluster_blocks : {8, 1}) {
     int clustered = 0;
     Device device = TimedDevice(kSm90);
-    device.most_cluster_blocks = most_cluster_blocks;
-    device.tamper = [&](KernelLaunch& launch) {
+    device.max_cluster_blocks = max_cluster_blocks;
+    device.on_launch = [&](KernelLaunch& launch) {
       launch.microseconds = IsMatmul(launch) ? 100 : 10.0 / launch.cluster_blocks;
       clustered += launch.cluster_blocks > 1 ? 1 : 0;
     };
@@ -144,7 +146,7 @@ TEST_F(KernelChoiceTest, HoppersKernelsServeAStepAndAClusterThatCannotRunIsPasse
     options.limits.max_batch_tokens = 16;
     EXPECT_EQ(Run(device, options).bits, baseline_bits_);
     EXPECT_THAT(*ReadFile(CacheFile()), HasSubstr(R"("kernel": "hopper 8x)"));
-    EXPECT_EQ(clustered > 0, most_cluster_blocks > 1);
+    EXPECT_EQ(clustered > 0, max_cluster_blocks > 1);
     std::filesystem::remove_all(folder_);
   }
 }
@@ -182,7 +184,7 @@ TEST_F(KernelChoiceTest, ComparedSumsCancelThoughLayersShareTheirInputs) {
   int comparisons = 0;
   Device device = TimedDevice();
   device.algorithms.clear();
-  device.tamper = [&](KernelLaunch& launch) {
+  device.on_launch = [&](KernelLaunch& launch) {
     if (const auto* probe = std::any_cast<cuda::ProbeRowsArgs>(&launch.args)) {
       input_made_for = probe->weight;
     } else if (const auto* matmul = std::any_cast<cuda::MatmulArgs>(&launch.args)) {
@@ -258,7 +260,7 @@ TEST_F(KernelChoiceTest, AFailureWhileTimingBecomesAStatusOrRulesOutOneCandidate
   options.limits.max_batch_tokens = options.limits.max_sequences = 1;
   int refused = 0;
   for (int calls = 0; calls < 500; calls += 7) {
-    Install(TimedDevice());
+    InstallDevice(TimedDevice());
     FailAfterCalls(calls);
     const absl::Status status = EmulatedModel::Load(options).status();
     ASSERT_FALSE(FailureIsPending());

@@ -35,7 +35,7 @@ class MatmulKernelsTest : public KernelTest {
   // Returns the names of the kernels that it compared.
   std::set<std::string> ExpectEqualBits(const Problem& problem, int every = 1) {
     constexpr int kMultiprocessors = 4;  // So few that a block has several tiles.
-    Install({.architecture = problem.architecture, .multiprocessors = kMultiprocessors});
+    InstallDevice({.architecture = problem.architecture, .multiprocessors = kMultiprocessors});
     const cuda::Queue queue = {.stream = stream(),
                                .multiprocessors = kMultiprocessors,
                                .shared_bytes = problem.architecture.shared_bytes,

@@ -90,7 +90,7 @@ Tamper PlantFewRowsMatmul(int depth, int dropped) {
 class PlantedKernelTest : public EmulatedTest {
  protected:
   static absl::Status VerifyWith(const Device& device, bool briefly = false) {
-    Install(device);
+    InstallDevice(device);
     ASSIGN_OR_RETURN(const RecordedModel model, RecordRandom(SmallConfig()));
     ASSIGN_OR_RETURN(const auto fused, CreateCudaBackend({}));
     if (briefly) return VerifyBriefly(*fused, model);
@@ -107,10 +107,10 @@ TEST_F(PlantedKernelTest, TheRealKernelsPass) { EXPECT_OK(VerifyWith({})); }
 
 TEST_F(PlantedKernelTest, ANormThatAddsUpOtherBlocksPartialSumsIsNamed) {
   std::vector<float> partials(1 << 16);
-  EXPECT_OK(VerifyWith({.tamper = PlantRacyNorm(1, partials.data())}, /*briefly=*/true));
+  EXPECT_OK(VerifyWith({.on_launch = PlantRacyNorm(1, partials.data())}, /*briefly=*/true));
   for (uint64_t seed = 0; seed < 8; ++seed) {
     const absl::Status status =
-        VerifyWith({.seed = seed, .tamper = PlantRacyNorm(2, partials.data())}, seed % 2 == 0);
+        VerifyWith({.seed = seed, .on_launch = PlantRacyNorm(2, partials.data())}, seed % 2 == 0);
     EXPECT_TRUE(Names(status, "layer 0"));
     EXPECT_TRUE(Names(status, ": rms_norm(input_layernorm.weight)"));
   }
@@ -118,9 +118,9 @@ TEST_F(PlantedKernelTest, ANormThatAddsUpOtherBlocksPartialSumsIsNamed) {
 
 TEST_F(PlantedKernelTest, AMatmulThatIsWrongBelowFourRowsIsNamed) {
   const int depth = SmallConfig().mlp_size;  // Only the down projection has it.
-  EXPECT_OK(VerifyWith({.tamper = PlantFewRowsMatmul(depth, 0)}, /*briefly=*/true));
+  EXPECT_OK(VerifyWith({.on_launch = PlantFewRowsMatmul(depth, 0)}, /*briefly=*/true));
   for (const bool briefly : {false, true}) {
-    const absl::Status status = VerifyWith({.tamper = PlantFewRowsMatmul(depth, 1)}, briefly);
+    const absl::Status status = VerifyWith({.on_launch = PlantFewRowsMatmul(depth, 1)}, briefly);
     EXPECT_TRUE(Names(status, "layer 0"));
     EXPECT_TRUE(Names(status, "down_proj.weight) + add: 1 row: "));
   }

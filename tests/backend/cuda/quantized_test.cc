@@ -12,10 +12,10 @@ using enum Encoding;
 
 class Panels : public Conformance {
  protected:
-  ~Panels() override { emulation::Install({}); }
+  ~Panels() override { emulation::InstallDevice({}); }
 
   void UseDevice(const emulation::Device& device) {
-    emulation::Install(device);
+    emulation::InstallDevice(device);
     UseThreads(2);
   }
 };
@@ -60,7 +60,7 @@ TEST_P(Panels, TakeActivationsBeyondTheRangeOfF16) {
 
 TEST_P(Panels, OfMixedEncodingsShareALaunch) {
   int launches = 0;
-  UseDevice({.tamper = [&](emulation::KernelLaunch& launch) {
+  UseDevice({.on_launch = [&](emulation::KernelLaunch& launch) {
     if (std::any_cast<cuda::MatmulArgs>(&launch.args) != nullptr) ++launches;
   }});
   const StepLimits one_row = {.rows = 1, .sequences = 1, .outputs = 0, .context = 1};

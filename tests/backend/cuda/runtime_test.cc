@@ -112,7 +112,7 @@ TEST_F(RuntimeTest, LaunchesHaveLimits) {
   const cudaLaunchConfig_t tall = {
       .gridDim = dim3(1, 65536), .blockDim = dim3(kLanes), .stream = stream()};
   EXPECT_EQ(cudaLaunchKernelEx(&tall, AddKernel, AddArgs{}), cudaErrorInvalidConfiguration);
-  Install({.architecture = kSm80});
+  InstallDevice({.architecture = kSm80});
   EXPECT_EQ(Add(1, {.overlaps = true}), cudaErrorNotSupported);
 }
 

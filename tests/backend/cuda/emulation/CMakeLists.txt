@@ -1,7 +1,9 @@
-set(Boost_USE_STATIC_LIBS ON) # Saves a jump in every switch of fibers.
+# A CUDA device emulated on the CPU, and the CUDA back end compiled for it. device.h is the
+# overview.
+set(Boost_USE_STATIC_LIBS ON) # Saves an indirect jump in every fiber switch.
 find_package(Boost REQUIRED COMPONENTS context)
 
-# Makes `target` find the stand-ins before CUDA's headers and the real ptx.cuh.
+# Makes `target` use the headers in include/ in place of CUDA's and of the real PTX wrappers.
 function(reprise_use_emulation target)
   target_include_directories(${target} BEFORE PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include)
   target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
@@ -13,13 +15,14 @@ reprise_library(emulation
   DEPS reprise_base Boost::context Threads::Threads)
 reprise_use_emulation(reprise_emulation)
 
-# The CUDA back end's own sources, compiled for the emulated device. A misaligned access in a
-# kernel traps, as it does on a card.
+# The CUDA back end's own sources, compiled for the emulated device. A misaligned access in a kernel
+# traps, as it does on a card. The kernels use -O1, which compiles them in less than half of -O2's
+# time and slows their tests by about a sixth.
 get_target_property(kernels reprise_cuda_kernel_sources INTERFACE_SOURCES)
 get_target_property(host reprise_cuda_host_sources INTERFACE_SOURCES)
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX
-  COMPILE_OPTIONS "-Wno-sign-compare;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+  COMPILE_OPTIONS "-O1;-Wno-sign-compare;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 reprise_library(emulated_kernels SOURCES ${kernels} DEPS reprise_emulation)
 reprise_use_emulation(reprise_emulated_kernels)
 reprise_library(emulated_backend SOURCES ${host} DEPS reprise_emulated_kernels reprise_gpu)
@@ -29,6 +32,6 @@ list(FILTER host INCLUDE REGEX cuda_backend)
 set_source_files_properties(${host} PROPERTIES COMPILE_DEFINITIONS REPRISE_HOPPER_KERNELS=1)
 add_dependencies(reprise_emulated_backend reprise_build_id)
 reprise_use_emulation(reprise_emulated_backend)
-if(REPRISE_CUDA) # The linter then has the host code's real commands, and need not read it twice.
+if(REPRISE_CUDA) # clang-tidy then reads the host code once, with its real flags.
   set_target_properties(reprise_emulated_backend PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

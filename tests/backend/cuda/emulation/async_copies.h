@@ -1,5 +1,5 @@
 // One thread's cp.async operations, with the worst timing that PTX allows: a copy reads its source
-// and spoils its target at once, and delivers only when its group is waited for.
+// and poisons its target at once, and delivers the data only when its group is waited for.
 #pragma once
 
 #include <array>
@@ -32,7 +32,7 @@ class AsyncCopies {
   void Commit() { ++open_group_; }
 
   // Delivers every committed group but the latest `pending`.
-  void Land(int pending) {
+  void Deliver(int pending) {
     auto copy = copies_.begin();
     for (; copy != copies_.end() && copy->group < open_group_ - pending; ++copy) {
       std::memcpy(copy->target, copy->bytes.data(), kBytes);

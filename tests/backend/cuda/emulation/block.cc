@@ -14,7 +14,7 @@ void Block::Start(const KernelLaunch& launch, int64_t number, std::span<Block* c
   const dim3& grid = launch.grid;
   index_ = dim3(number % grid.x, number / grid.x % grid.y, number / grid.x / grid.y);
   has_waited_ = false;
-  shared_.Renew(launch.shared_bytes);
+  shared_.Reset(launch.shared_bytes);
   warps_.clear();
   for (int i = 0; i < launch.threads / kLanes; ++i) {
     if (i == std::ssize(all_warps_)) all_warps_.push_back(std::make_unique<Warp>());
@@ -33,7 +33,7 @@ absl::StatusOr<bool> Block::Run(bool is_early) {
     std::vector<Warp*> ready = std::exchange(released_, {});
     if (ready.empty()) {
       ready = warps_;
-      if (!IsAt(kBarrier)) std::erase_if(ready, [&](Warp* warp) { return !CanGoOn(*warp); });
+      if (!IsAt(kBarrier)) std::erase_if(ready, [&](Warp* warp) { return !CanResume(*warp); });
     }
     if (ready.empty()) return has_run;
     order_.Shuffle(ready);
@@ -44,21 +44,21 @@ absl::StatusOr<bool> Block::Run(bool is_early) {
   }
 }
 
-bool Block::CanGoOn(const Warp& warp) {
-  if (warp.stop().meeting == &kWaitForPreviousKernel) return !is_early_;
-  return warp.stop().meeting == &kWaitForPhase &&
-         barriers_.HasLeft(warp.awaited_phase.barrier, warp.awaited_phase.parity);
+bool Block::CanResume(const Warp& warp) {
+  if (warp.stop().sync_point == &kWaitForPreviousKernel) return !is_early_;
+  return warp.stop().sync_point == &kWaitForPhase &&
+         barriers_.HasPhaseEnded(warp.awaited_phase.barrier, warp.awaited_phase.parity);
 }
 
-bool Block::IsAt(const Meeting& meeting) const {
-  const Stop& stop = warps_.front()->stop();
-  return stop.meeting == &meeting &&
+bool Block::IsAt(const SyncPoint& sync_point) const {
+  const WaitLocation& stop = warps_.front()->stop();
+  return stop.sync_point == &sync_point &&
          std::ranges::all_of(warps_, [&](const Warp* warp) { return warp->stop() == stop; });
 }
 
 absl::Status Block::CheckEnded() const {
   if (!IsAt(kEnd)) {
-    const Stop& stop = warps_.front()->stop();
+    const WaitLocation& stop = warps_.front()->stop();
     const auto other = std::ranges::find_if(warps_, [&](Warp* at) { return at->stop() != stop; });
     if (other == warps_.end()) return Error(Cat("deadlock: every warp is at ", stop.Text()));
     return Error(Cat("deadlock: one warp is at ", stop.Text(), ", and another at ",

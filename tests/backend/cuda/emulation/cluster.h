@@ -1,4 +1,5 @@
-// Blocks that run at once, by turns. A launch without clusters has one block in each.
+// A cluster of blocks, which run concurrently by taking turns. In a launch without clusters, each
+// block is a cluster of one.
 #pragma once
 
 #include <cstdint>
@@ -10,14 +11,14 @@
 
 namespace reprise::emulation {
 
-// It can be started again and again, which saves making stacks.
+// A Cluster is reused for many launches, to avoid allocating fiber stacks.
 class Cluster {
  public:
-  Cluster(const Heap& global_memory, Order& order) : global_(global_memory), order_(order) {}
+  Cluster(const Heap& global_memory, RandomOrder& order) : global_(global_memory), order_(order) {}
 
-  // Becomes the cluster of `launch` that has this number, counted along x first.
+  // Resets this object to run cluster `number` of `launch`, counting along x first.
   void Start(const KernelLaunch& launch, int64_t number);
-  // Runs what can run while the previous kernel has not. This is optional.
+  // Runs every thread up to its WaitForPreviousKernel. Calling this before Finish is optional.
   absl::Status RunUntilWait() { return Run(/*is_early=*/true); }
   absl::Status Finish();
 
@@ -25,7 +26,7 @@ class Cluster {
   absl::Status Run(bool is_early);
 
   const Heap& global_;
-  Order& order_;
+  RandomOrder& order_;
   std::vector<std::unique_ptr<Block>> all_blocks_;  // As many as any launch has needed.
   std::vector<Block*> blocks_;                      // By rank.
 };

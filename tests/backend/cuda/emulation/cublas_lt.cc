@@ -29,14 +29,14 @@ namespace {
 
 using Layout = cublasLtMatrixLayoutOpaque_t;
 
-// What the heuristic assumes of each matrix unless it is told otherwise, and what a workspace
+// The alignment that cuBLASLt's heuristic assumes of each matrix by default, and that a workspace
 // needs.
 constexpr uintptr_t kAlignment = 256;
 
 template <typename Body>
 cublasStatus_t Call(Body body) {
   return WithMachine([&](Machine& machine) -> cublasStatus_t {
-    return machine.Admit() == cudaSuccess ? body(machine) : CUBLAS_STATUS_EXECUTION_FAILED;
+    return machine.PendingError() == cudaSuccess ? body(machine) : CUBLAS_STATUS_EXECUTION_FAILED;
   });
 }
 
@@ -54,8 +54,8 @@ cublasStatus_t Release(Handle* handle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-bool IsTheKnownProblem(const cublasLtMatmulDescOpaque_t& operation, const Layout& a,
-                       const Layout& b, const Layout& c, const Layout& d) {
+bool IsSupportedProblem(const cublasLtMatmulDescOpaque_t& operation, const Layout& a,
+                        const Layout& b, const Layout& c, const Layout& d) {
   return operation.transpose_a == CUBLAS_OP_T && a.type != CUDA_R_32F && b.type == a.type &&
          d.type == CUDA_R_32F && c == d && a.rows == b.rows && d.rows == a.columns &&
          d.columns == b.columns;
@@ -201,7 +201,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
                                               cublasLtMatmulHeuristicResult_t results[],
                                               int* count) {
   return emulation::Call([&](Machine& machine) {
-    if (!emulation::IsTheKnownProblem(*operation, *a, *b, *c, *d)) {
+    if (!emulation::IsSupportedProblem(*operation, *a, *b, *c, *d)) {
       return CUBLAS_STATUS_INVALID_VALUE;
     }
     const std::vector<Algorithm>& algorithms = machine.device.algorithms;
@@ -221,7 +221,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               const cublasLtMatmulAlgo_t* algorithm, void* workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
   return emulation::Call([&](Machine& machine) {
-    if (!emulation::IsTheKnownProblem(*operation, *a_layout, *b_layout, *c_layout, *d_layout) ||
+    if (!emulation::IsSupportedProblem(*operation, *a_layout, *b_layout, *c_layout, *d_layout) ||
         *static_cast<const float*>(alpha) != 1 || *static_cast<const float*>(beta) != 0 ||
         !emulation::IsOnDevice(machine, a, *a_layout) ||
         !emulation::IsOnDevice(machine, b, *b_layout) ||

@@ -8,7 +8,8 @@
 namespace reprise::emulation {
 namespace {
 
-// Each block that is under way needs stacks of its own.
+// How many kernels, and clusters of each, start early. They are few because each started block
+// needs its own fiber stacks.
 constexpr size_t kEarlyKernels = 2;
 constexpr size_t kEarlyClusters = 2;
 

@@ -15,18 +15,18 @@ class KernelRunner {
  public:
   explicit KernelRunner(const Heap& global_memory) : global_(global_memory) {}
 
-  void Seed(uint64_t seed) { order_ = Order(seed); }
+  void Seed(uint64_t seed) { order_ = RandomOrder(seed); }
 
-  // Takes launches that follow each other directly in a stream. A few blocks of one that overlaps
-  // run as far as WaitForPreviousKernel before the kernels that precede it, so whatever they touch
-  // too early is stale.
+  // Runs launches that are consecutive in a stream. For a launch that overlaps, a few blocks run up
+  // to WaitForPreviousKernel before the preceding kernels run, so whatever they read too early is
+  // stale.
   absl::Status Run(std::span<const KernelLaunch* const> launches);
 
  private:
   struct Grid {
     const KernelLaunch* launch;
     std::vector<int64_t> waiting;                   // The numbers of the clusters yet to start.
-    std::vector<std::unique_ptr<Cluster>> started;  // Early.
+    std::vector<std::unique_ptr<Cluster>> started;  // The clusters that were started early.
   };
 
   Grid Plan(const KernelLaunch& launch);
@@ -35,7 +35,7 @@ class KernelRunner {
   absl::Status Finish(Grid& grid);
 
   const Heap& global_;
-  Order order_{0};
+  RandomOrder order_{0};
   std::vector<std::unique_ptr<Cluster>> idle_;
 };
 

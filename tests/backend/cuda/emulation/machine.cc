@@ -10,8 +10,8 @@ Machine& TheMachine() {
   return *machine;
 }
 
-cudaError_t Machine::Admit() {
-  if (device.absence != cudaSuccess) return device.absence;
+cudaError_t Machine::PendingError() {
+  if (device.init_error != cudaSuccess) return device.init_error;
   if (!fault.empty()) return cudaErrorLaunchFailure;
   if (calls_before_failure && (*calls_before_failure)-- == 0) {
     calls_before_failure.reset();
@@ -61,7 +61,7 @@ cudaError_t Machine::RefuseIfThreadCaptures() {
   return cudaSuccess;
 }
 
-void Install(const Device& device) {
+void InstallDevice(const Device& device) {
   WithMachine([&](Machine& machine) {
     machine.device = device;
     Machine::current_card = 0;

@@ -1,4 +1,4 @@
-// The state behind the stand-ins for the runtime and cuBLASLt.
+// The global state of the emulated CUDA runtime and cuBLASLt.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -7,7 +7,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,6 +14,7 @@
 #include <variant>
 #include <vector>
 
+#include "engine/base/mutex.h"
 #include "tests/backend/cuda/emulation/device.h"
 #include "tests/backend/cuda/emulation/kernel_runner.h"
 #include "tests/backend/cuda/emulation/memory.h"
@@ -40,16 +40,19 @@ struct CUstream_st {
 
 namespace reprise::emulation {
 
-// One call holds `mutex` throughout, also while it runs kernels.
+// Use it only through WithMachine. Each API call holds `mutex` throughout, even while it runs
+// kernels.
 struct Machine {
-  // Why no call can succeed now, if that is so.
-  cudaError_t Admit();
+  // The error that the current API call must return (no device, an earlier fault or an injected
+  // failure), or cudaSuccess.
+  cudaError_t PendingError();
 
   // Appends to the stream, or to its capture.
   cudaError_t Enqueue(cudaStream_t stream, Work work);
   // Does the stream's work up to and including `last`, or all of it.
   cudaError_t Drain(cudaStream_t stream, const Work* last = nullptr);
-  // For the calls that a thread must not make while it captures. They spoil the capture.
+  // For calls that are forbidden during a capture. If this thread is capturing, invalidates the
+  // capture and returns an error.
   cudaError_t RefuseIfThreadCaptures();
 
   template <typename Handle, typename... Fields>
@@ -65,10 +68,10 @@ struct Machine {
 
   static inline thread_local int current_card = 0;
 
-  std::mutex mutex;
+  Mutex mutex;
   Device device;
   Counts counts;
-  double microseconds = 0;  // The device's clock, which only its work moves.
+  double microseconds = 0;  // The device's clock, which advances only when work runs.
   int64_t live_resources = 0;
   std::optional<int64_t> calls_before_failure;
   std::string fault;  // What a kernel did wrong. Empty if none has.
@@ -84,7 +87,7 @@ Machine& TheMachine();
 // Returns body(machine), under the lock.
 template <typename Body>
 auto WithMachine(Body body) {
-  const std::lock_guard lock(TheMachine().mutex);
+  const MutexLock lock(TheMachine().mutex);
   return body(TheMachine());
 }
 

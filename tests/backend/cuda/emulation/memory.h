@@ -1,4 +1,4 @@
-// Memory that shows when it is read before it is written, or used past its end.
+// Emulated memory that exposes reads before the first write, and accesses past the end.
 #pragma once
 
 #include <cstddef>
@@ -8,22 +8,22 @@
 
 namespace reprise::emulation {
 
-// A run of these bytes is NaN in every float type.
+// Fresh memory is filled with this byte, which reads as NaN in every float type.
 inline constexpr int kPoison = 0xff;
 
-// Poisoned bytes between two pages that nothing may touch, and as close to the second as their
-// alignment lets them be. Going further than that ends the process with SIGSEGV.
-class FencedMemory {
+// Poisoned bytes between two inaccessible guard regions, placed as close to the second guard as
+// their alignment allows. Touching a guard ends the process with SIGSEGV.
+class GuardedMemory {
  public:
   static constexpr size_t kAlignment = 256;  // As cudaMalloc promises.
 
-  explicit FencedMemory(size_t bytes);
-  FencedMemory(const FencedMemory&) = delete;
-  FencedMemory& operator=(const FencedMemory&) = delete;
-  ~FencedMemory();
+  explicit GuardedMemory(size_t bytes);
+  GuardedMemory(const GuardedMemory&) = delete;
+  GuardedMemory& operator=(const GuardedMemory&) = delete;
+  ~GuardedMemory();
 
-  // Starts afresh, with no more bytes than at first.
-  void Renew(size_t bytes);
+  // Poisons the memory again and resizes it. `bytes` may not exceed the constructor's.
+  void Reset(size_t bytes);
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
@@ -32,14 +32,14 @@ class FencedMemory {
         reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(data_);
     return offset <= size_ && bytes <= size_ - offset;
   }
-  // Whether anything was written between the end and the fence.
+  // Whether anything was written between the end and the second guard.
   bool Overrun() const;
 
  private:
   void Place(size_t bytes);
 
-  std::byte* first_fence_;
-  std::byte* second_fence_;
+  std::byte* first_guard_;
+  std::byte* second_guard_;
   std::byte* data_;
   size_t size_;
 };
@@ -49,18 +49,19 @@ class Heap {
  public:
   void* Allocate(size_t bytes);
   // The allocation that has all of these bytes, or null.
-  const FencedMemory* Find(const void* start, size_t bytes) const {
-    return latest_ != nullptr && latest_->Holds(start, bytes) ? latest_ : Search(start, bytes);
+  const GuardedMemory* Find(const void* start, size_t bytes) const {
+    return last_found_ != nullptr && last_found_->Holds(start, bytes) ? last_found_
+                                                                      : Search(start, bytes);
   }
-  void Free(const FencedMemory& memory);
+  void Free(const GuardedMemory& memory);
 
   size_t used_bytes() const { return used_bytes_; }
 
  private:
-  const FencedMemory* Search(const void* start, size_t bytes) const;
+  const GuardedMemory* Search(const void* start, size_t bytes) const;
 
-  std::map<const void*, std::unique_ptr<FencedMemory>> allocations_;  // By their first byte.
-  mutable const FencedMemory* latest_ = nullptr;                      // That was found.
+  std::map<const void*, std::unique_ptr<GuardedMemory>> allocations_;  // By their first byte.
+  mutable const GuardedMemory* last_found_ = nullptr;                  // Caches Find's last result.
   size_t used_bytes_ = 0;
 };
 

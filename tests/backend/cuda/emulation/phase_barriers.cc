@@ -26,7 +26,7 @@ void PhaseBarriers::StartCopy(uint32_t barrier, std::byte* target, std::vector<s
   At(barrier).copies.push_back({target, std::move(bytes)});
 }
 
-bool PhaseBarriers::HasLeft(uint32_t barrier, int parity) {
+bool PhaseBarriers::HasPhaseEnded(uint32_t barrier, int parity) {
   const auto found = barriers_.find(barrier);
   if (found == barriers_.end()) return false;
   Barrier& state = found->second;

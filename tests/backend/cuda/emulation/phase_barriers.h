@@ -1,6 +1,6 @@
 // One block's mbarriers, with the worst timing that PTX allows for the bulk copies that they count:
-// a copy reads its source and spoils its target at once, and delivers only when a warp waits for
-// it.
+// a copy reads its source and poisons its target at once, and delivers the data only when a warp
+// waits for it.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace reprise::emulation {
 
-// A barrier is known by its offset in shared memory. Misuse faults the running thread.
+// A barrier is identified by its offset in shared memory. Misuse faults the running thread.
 class PhaseBarriers {
  public:
   void Clear() { barriers_.clear(); }
@@ -19,8 +19,8 @@ class PhaseBarriers {
   void Arrive(uint32_t barrier, int expected_bytes);
   void StartCopy(uint32_t barrier, std::byte* target, std::vector<std::byte> bytes);
 
-  // Delivers the barrier's copies, and says whether its present phase has another parity.
-  bool HasLeft(uint32_t barrier, int parity);
+  // Delivers the barrier's copies, and returns whether the phase with this parity has ended.
+  bool HasPhaseEnded(uint32_t barrier, int parity);
   bool HasCopiesUnderWay() const;
 
  private:

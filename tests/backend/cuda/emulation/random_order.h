@@ -1,4 +1,4 @@
-// Seeded choices of what runs next.
+// The seeded random order in which blocks, warps and lanes run.
 #pragma once
 
 #include <cstdint>
@@ -9,9 +9,9 @@
 
 namespace reprise::emulation {
 
-class Order {
+class RandomOrder {
  public:
-  explicit Order(uint64_t seed) : state_(MixBits(seed)) {}
+  explicit RandomOrder(uint64_t seed) : state_(MixBits(seed)) {}
 
   uint32_t Below(uint32_t count) { return (MixBits(state_++) >> 32) * count >> 32; }
 

@@ -9,7 +9,7 @@
 #include "engine/base/check.h"
 #include "tests/backend/cuda/emulation/machine.h"
 
-using reprise::emulation::FencedMemory;
+using reprise::emulation::GuardedMemory;
 using reprise::emulation::Heap;
 using reprise::emulation::Machine;
 using reprise::emulation::WithMachine;
@@ -18,8 +18,8 @@ using reprise::emulation::WorkList;
 
 struct CUevent_st {
   cudaStream_t stream = nullptr;
-  std::weak_ptr<const Work> mark;        // In that stream, until it has been passed.
-  std::shared_ptr<double> microseconds;  // When it was.
+  std::weak_ptr<const Work> mark;  // The event's entry in `stream`, until the stream has passed it.
+  std::shared_ptr<double> microseconds;  // The device's clock when the stream passed it.
 };
 struct CUgraph_st {
   WorkList work;
@@ -38,12 +38,12 @@ namespace {
 template <typename Body>
 cudaError_t CallOnAnyCard(Body body) {
   return WithMachine([&](Machine& machine) -> cudaError_t {
-    RETURN_IF_FAILED(machine.Admit());
+    RETURN_IF_FAILED(machine.PendingError());
     return body(machine);
   });
 }
 
-// Any call that uses the card, but a release.
+// Wraps every API call that uses the card, except those that free a resource.
 template <typename Body>
 cudaError_t Call(Body body) {
   return CallOnAnyCard([&](Machine& machine) -> cudaError_t {
@@ -58,7 +58,7 @@ cudaError_t Release(Handle* handle) {
   return cudaSuccess;
 }
 
-// Work that does nothing. Kernels on either side of it do not overlap.
+// Enqueues work that does nothing, so that the kernels on either side of it do not overlap.
 cudaError_t EnqueueMark(Machine& machine, cudaStream_t stream) {
   return machine.Enqueue(stream, [] {});
 }
@@ -80,10 +80,11 @@ cudaError_t Allocate(Machine& machine, Heap& heap, void** memory, size_t bytes) 
 // Waits for the whole device first.
 cudaError_t Free(Machine& machine, Heap& heap, void* start) {
   RETURN_IF_FAILED(machine.RefuseIfThreadCaptures());
-  const FencedMemory* memory = heap.Find(start, 0);
+  const GuardedMemory* memory = heap.Find(start, 0);
   if (memory == nullptr || memory->data() != start) return cudaErrorInvalidValue;
   for (cudaStream_t stream : machine.streams) machine.Drain(stream);
-  // Owners cannot return an error from here, and no test may overlook this one.
+  // Aborts, because the destructors that free memory cannot return an error, and no test may
+  // overlook an overrun.
   REPRISE_CHECK(!memory->Overrun());
   heap.Free(*memory);
   --machine.live_resources;
@@ -320,7 +321,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
     *graph = nullptr;
     if (!stream->capture) return cudaErrorIllegalState;
     reprise::emulation::Capture capture = *std::exchange(stream->capture, std::nullopt);
-    RETURN_IF_FAILED(machine.Admit());
+    RETURN_IF_FAILED(machine.PendingError());
     if (capture.thread != std::this_thread::get_id()) return cudaErrorStreamCaptureWrongThread;
     if (capture.invalidated) return cudaErrorStreamCaptureInvalidated;
     *graph = machine.Create<CUgraph_st>(std::move(capture.work));
@@ -381,10 +382,10 @@ cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel, s
     }
     if (config.numAttrs > 0 && machine.device.architecture.major < 9) return cudaErrorNotSupported;
     if (launch.grid.x % launch.cluster_blocks != 0) return cudaErrorInvalidConfiguration;
-    if (launch.cluster_blocks > machine.device.most_cluster_blocks) {
+    if (launch.cluster_blocks > machine.device.max_cluster_blocks) {
       return cudaErrorInvalidClusterSize;
     }
-    if (machine.device.tamper) machine.device.tamper(launch);
+    if (machine.device.on_launch) machine.device.on_launch(launch);
     RETURN_IF_FAILED(machine.Enqueue(config.stream, std::move(launch)));
     if (!config.stream->capture) ++machine.counts.kernel_launches;
     return cudaSuccess;

@@ -11,15 +11,16 @@ namespace {
 // Not a multiple of the page size, so that the stacks' tops fall into different cache sets.
 constexpr size_t kStackBytes = 64 * 1024 + 11 * 64;
 
-std::string SiteText(Site site) {
+std::string LocationText(SourceLocation site) {
   const std::string_view path = site.file;
   return Cat(path.substr(path.rfind('/') + 1), ":", site.line);
 }
 
 }  // namespace
 
-std::string Stop::Text() const {
-  return site.file == nullptr ? meeting->name : Cat(meeting->name, " (", SiteText(site), ")");
+std::string WaitLocation::Text() const {
+  return site.file == nullptr ? sync_point->name
+                              : Cat(sync_point->name, " (", LocationText(site), ")");
 }
 
 Warp::Warp() : stacks_(std::make_unique_for_overwrite<std::byte[]>(kLanes * kStackBytes)) {
@@ -29,7 +30,7 @@ Warp::Warp() : stacks_(std::make_unique_for_overwrite<std::byte[]>(kLanes * kSta
   }
 }
 
-void Warp::Start(unsigned first_thread, const std::function<void()>& body, Order& order) {
+void Warp::Start(unsigned first_thread, const std::function<void()>& body, RandomOrder& order) {
   body_ = &body;
   stop_ = {};
   arrived_ = 0;
@@ -48,34 +49,34 @@ void Warp::Start(unsigned first_thread, const std::function<void()>& body, Order
   }
 }
 
-void Warp::Run(Order& order) { SwitchToThread(caller_, lanes_[order.Below(kLanes)]); }
+void Warp::Run(RandomOrder& order) { SwitchToThread(caller_, lanes_[order.Below(kLanes)]); }
 
 void Warp::RunThread(fibers::transfer_t suspended) {
   *static_cast<fibers::fcontext_t*>(suspended.data) = suspended.fctx;
   (*running_thread->warp->body_)();
-  Meet(kEnd, {});
+  SyncWarpAt(kEnd, {});
   std::abort();  // Nothing resumes a thread that has ended.
 }
 
 void Warp::Complete() {
   arrived_ = 0;
-  if (stop_.meeting->perform != nullptr) return stop_.meeting->perform(registers_);
+  if (stop_.sync_point->perform != nullptr) return stop_.sync_point->perform(registers_);
   Switch(running_thread->context, caller_);
 }
 
-void Warp::Diverge(const Meeting& meeting, Site site) {
-  const Stop other = {&meeting, site};
+void Warp::FaultDiverged(const SyncPoint& sync_point, SourceLocation site) {
+  const WaitLocation other = {&sync_point, site};
   Fault(
       Cat("its warp diverged: it is at ", other.Text(), ", and other lanes are at ", stop_.Text()),
       {});
 }
 
-void Fault(std::string_view what, Site site) {
+void Fault(std::string_view what, SourceLocation site) {
   Warp& warp = *running_thread->warp;
-  warp.fault_ =
-      Cat("thread ", threadIdx.x, site.file == nullptr ? "" : " at " + SiteText(site), ": ", what);
+  warp.fault_ = Cat("thread ", threadIdx.x, site.file == nullptr ? "" : " at " + LocationText(site),
+                    ": ", what);
   Switch(running_thread->context, warp.caller_);
-  std::abort();  // Nor one that has faulted.
+  std::abort();  // Nothing resumes a thread that has faulted.
 }
 
 }  // namespace reprise::emulation

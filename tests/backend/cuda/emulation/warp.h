@@ -1,5 +1,6 @@
-// A warp is a ring of 32 fibers. Each lane runs until it comes to a meeting, leaves its operands in
-// the warp's registers, and gives way to the next. The last to arrive does the work for all.
+// An emulated warp is a ring of 32 fibers, one for each lane. A lane runs until it reaches a
+// SyncPoint, leaves its operands in the warp's registers, and yields to the next lane. The last
+// lane to arrive executes the instruction for all.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -16,30 +17,32 @@
 #include <vector>
 
 #include "tests/backend/cuda/emulation/async_copies.h"
-#include "tests/backend/cuda/emulation/order.h"
+#include "tests/backend/cuda/emulation/random_order.h"
 #include "tests/backend/cuda/emulation/warp_instructions.h"
 
 inline dim3 threadIdx(0, 0, 0);
 
 namespace reprise::emulation {
 
-// boost::context::fiber wraps this switch in calls whose returns the processor mispredicts.
+// The low-level API, because boost::context::fiber wraps each switch in calls whose returns the CPU
+// mispredicts.
 namespace fibers = boost::context::detail;
 
-// A place in a kernel. Unlike those of std::source_location, its fields fold into constants.
-struct Site {
-  static constexpr Site current(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+// A line of a kernel. Unlike those of std::source_location, its fields compile to constants.
+struct SourceLocation {
+  static constexpr SourceLocation current(const char* file = __builtin_FILE(),
+                                          int line = __builtin_LINE()) {
     return {file, line};
   }
 
-  const char* file = nullptr;  // If the place is unknown.
+  const char* file = nullptr;  // Null if the location is unknown.
   int line = 0;
 };
 
 class Warp;
 
-// Ends the running thread's kernel with an error. No thread of it is unwound.
-[[noreturn]] void Fault(std::string_view what, Site site);
+// Ends the running thread's kernel with an error, without unwinding any of its threads' stacks.
+[[noreturn]] void Fault(std::string_view what, SourceLocation site);
 
 struct Thread {
   // A value of 64 bits takes two registers.
@@ -56,18 +59,18 @@ struct Thread {
     return std::bit_cast<T>(words);
   }
 
-  fibers::fcontext_t context;  // Where it goes on.
+  fibers::fcontext_t context;  // Where the thread resumes.
   Thread* next;
   Warp* warp;
-  uint32_t* registers;  // Its first in the warp's.
-  unsigned index;       // In its block.
+  uint32_t* registers;  // This lane's register 0 in the warp's Registers.
+  unsigned index;       // threadIdx.x
   AsyncCopies copies;
-  std::vector<std::function<void()>> products;  // Its part of each wgmma that has yet to run.
+  std::vector<std::function<void()>> products;  // This thread's part of each pending wgmma.
 };
 
 inline Thread* running_thread = nullptr;
 
-// Suspends the running code, which can be resumed from `from`.
+// Switches to the fiber `to`, and saves the current context in `from`.
 [[gnu::always_inline]] inline void Switch(fibers::fcontext_t& from, fibers::fcontext_t to) {
   const fibers::transfer_t suspended = fibers::jump_fcontext(to, static_cast<void*>(&from));
   *static_cast<fibers::fcontext_t*>(suspended.data) = suspended.fctx;
@@ -79,20 +82,20 @@ inline Thread* running_thread = nullptr;
   Switch(from, thread.context);
 }
 
-// The meetings that concern the whole block.
-inline constexpr Meeting kBarrier = {"__syncthreads"};
-inline constexpr Meeting kWaitForPreviousKernel = {"WaitForPreviousKernel"};
-inline constexpr Meeting kClusterBarrier = {"SyncCluster"};
-inline constexpr Meeting kWaitForPhase = {"WaitForPhase"};
-inline constexpr Meeting kEnd = {"the end of the kernel"};
+// The sync points at which a warp yields to its Block.
+inline constexpr SyncPoint kBarrier = {"__syncthreads"};
+inline constexpr SyncPoint kWaitForPreviousKernel = {"WaitForPreviousKernel"};
+inline constexpr SyncPoint kClusterBarrier = {"SyncCluster"};
+inline constexpr SyncPoint kWaitForPhase = {"WaitForPhase"};
+inline constexpr SyncPoint kEnd = {"the end of the kernel"};
 
-// Where lanes wait.
-struct Stop {
-  const Meeting* meeting = nullptr;
-  Site site;
+// The sync point and source line at which lanes wait.
+struct WaitLocation {
+  const SyncPoint* sync_point = nullptr;
+  SourceLocation site;
 
-  bool operator==(const Stop& other) const {
-    return meeting == other.meeting && site.line == other.site.line;
+  bool operator==(const WaitLocation& other) const {
+    return sync_point == other.sync_point && site.line == other.site.line;
   }
   std::string Text() const;
 };
@@ -102,46 +105,46 @@ class Warp {
   Warp();
 
   // Makes the lanes threads `first_thread` and up, each about to call `body`.
-  void Start(unsigned first_thread, const std::function<void()>& body, Order& order);
+  void Start(unsigned first_thread, const std::function<void()>& body, RandomOrder& order);
 
-  // Runs until all the lanes are at a meeting that concerns the block, or until one faults.
-  void Run(Order& order);
-  const Stop& stop() const { return stop_; }
+  // Runs until all the lanes are at a sync point that the Block handles, or until one faults.
+  void Run(RandomOrder& order);
+  const WaitLocation& stop() const { return stop_; }
   const std::string& fault() const { return fault_; }  // Empty if there is none.
 
-  // What it waits for at kWaitForPhase.
+  // What the warp waits for at kWaitForPhase.
   struct {
     uint32_t barrier;
     int parity;
   } awaited_phase = {};
 
  private:
-  friend void Meet(const Meeting& meeting, Site site);
-  friend void Fault(std::string_view what, Site site);
+  friend void SyncWarpAt(const SyncPoint& sync_point, SourceLocation site);
+  friend void Fault(std::string_view what, SourceLocation site);
 
   [[noreturn]] static void RunThread(fibers::transfer_t suspended);
-  [[noreturn]] void Diverge(const Meeting& meeting, Site site);
+  [[noreturn]] void FaultDiverged(const SyncPoint& sync_point, SourceLocation site);
   void Complete();
 
   Registers registers_ = {};
-  Stop stop_;
+  WaitLocation stop_;
   int arrived_ = 0;
   std::array<Thread, kLanes> lanes_;
   std::unique_ptr<std::byte[]> stacks_;
   const std::function<void()>* body_ = nullptr;
-  fibers::fcontext_t caller_ = nullptr;  // Of Run.
+  fibers::fcontext_t caller_ = nullptr;  // The context that called Run.
   std::string fault_;
 };
 
-// Returns once every lane of the running thread's warp has come to the same meeting.
-[[gnu::always_inline]] inline void Meet(const Meeting& meeting, Site site) {
+// Returns once every lane of the running thread's warp has reached the same sync point.
+[[gnu::always_inline]] inline void SyncWarpAt(const SyncPoint& sync_point, SourceLocation site) {
   Thread& thread = *running_thread;
   Warp& warp = *thread.warp;
-  const Stop stop = {&meeting, site};
+  const WaitLocation stop = {&sync_point, site};
   if (warp.arrived_ == 0) [[unlikely]] {
     warp.stop_ = stop;
   } else if (warp.stop_ != stop) {
-    warp.Diverge(meeting, site);
+    warp.FaultDiverged(sync_point, site);
   }
   if (++warp.arrived_ == kLanes) [[unlikely]] {
     warp.Complete();

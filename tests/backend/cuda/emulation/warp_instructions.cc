@@ -44,7 +44,7 @@ void LoadTiles(Registers& registers) {
   }
 }
 
-// Of the 16-bit values in the high halves of `bits`.
+// Converts the 16-bit values in the high halves of `bits` to floats.
 [[gnu::always_inline]] inline void Widen(bool is_bf16, const Words& bits, Floats& values) {
   if (is_bf16) {
     values = reinterpret_cast<Floats>(bits);
@@ -95,10 +95,10 @@ void LoadTiles(Registers& registers) {
 
 }  // namespace
 
-const Meeting kShuffle = {"a shuffle", Shuffle};
-const Meeting kLoadTiles = {"ldmatrix", LoadTiles<false>};
-const Meeting kLoadTilesTransposed = {"ldmatrix.trans", LoadTiles<true>};
-const Meeting kMultiplyBf16 = {"a BF16 mma", [](Registers& all) { Multiply(true, all); }};
-const Meeting kMultiplyF16 = {"an F16 mma", [](Registers& all) { Multiply(false, all); }};
+const SyncPoint kShuffle = {"a shuffle", Shuffle};
+const SyncPoint kLoadTiles = {"ldmatrix", LoadTiles<false>};
+const SyncPoint kLoadTilesTransposed = {"ldmatrix.trans", LoadTiles<true>};
+const SyncPoint kMultiplyBf16 = {"a BF16 mma", [](Registers& all) { Multiply(true, all); }};
+const SyncPoint kMultiplyF16 = {"an F16 mma", [](Registers& all) { Multiply(false, all); }};
 
 }  // namespace reprise::emulation

@@ -7,31 +7,32 @@ namespace reprise::emulation {
 
 inline constexpr int kLanes = 32;
 
-// Every lane's operands, and then its results. Lane 4r + c is at [c][r], which makes a column of
-// an mma fragment one vector.
+// Every lane's operands for an instruction, and then its results. Lane 4r + c is at [c][r], which
+// makes a column of an mma fragment one vector.
 struct alignas(64) Registers {
   uint32_t& Of(int lane, int index) { return words[index][lane % 4][lane / 4]; }
 
   uint32_t words[10][4][8];
 };
 
-// A place that all the lanes of a warp must come to.
-struct Meeting {
+// An instruction that all the lanes of a warp must reach together.
+struct SyncPoint {
   const char* name;
-  void (*perform)(Registers&) = nullptr;  // Null if the meeting concerns the whole block.
+  void (*perform)(Registers&) = nullptr;  // Null if the Block handles it, as for a barrier.
 };
 
-// Registers 0 and 1 become those of the lane that this register names.
+// A shuffle replaces registers 0 and 1 by those of the lane that kSourceLaneRegister names.
 inline constexpr int kSourceLaneRegister = 2;
-extern const Meeting kShuffle;
+extern const SyncPoint kShuffle;
 
 // Register 0 has an offset in shared memory. The tiles come back in registers 0 to 3.
-extern const Meeting kLoadTiles, kLoadTilesTransposed;
+extern const SyncPoint kLoadTiles, kLoadTilesTransposed;
 
-// The 16 products for a sum are added from left to right, and their total is added to the sum.
-// Tensor cores round otherwise, so a card gives other bits, but this is as sensitive to order.
+// An mma adds its 16 products from left to right, and then adds their total to the sum. Real tensor
+// cores round differently, so a card gives other bits, but the emulation is equally sensitive to
+// the order of steps.
 inline constexpr int kMmaDepth = 16;
 inline constexpr int kSumRegisters = 0, kARegisters = 4, kBRegisters = 8;
-extern const Meeting kMultiplyBf16, kMultiplyF16;
+extern const SyncPoint kMultiplyBf16, kMultiplyF16;
 
 }  // namespace reprise::emulation

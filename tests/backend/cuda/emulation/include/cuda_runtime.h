@@ -28,7 +28,7 @@ enum cudaError_t {
 // For cudaErrorLaunchFailure, it says what the kernel did wrong.
 const char* cudaGetErrorString(cudaError_t error);
 
-// Only a kernel's fault outlasts its call here, and nothing clears that.
+// In the emulation the only lasting error is a kernel's fault, which this call does not clear.
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 // The device.

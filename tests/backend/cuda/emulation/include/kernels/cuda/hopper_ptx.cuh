@@ -1,4 +1,4 @@
-// The host twins of the functions in the real kernels/cuda/hopper_ptx.cuh, which documents them.
+// Host versions of the functions in the real kernels/cuda/hopper_ptx.cuh, which documents them.
 #pragma once
 
 #include <bit>
@@ -13,7 +13,7 @@ namespace reprise::emulation {
 inline constexpr int kBoxWidth = 64;
 inline constexpr int kBoxRowBytes = kBoxWidth * sizeof(uint16_t);
 
-// Where a value of a box lies: bits 4 to 6 of its address are flipped by bits 7 to 9.
+// The byte offset of a value in a box. The swizzle XORs bits 7 to 9 of the offset into bits 4 to 6.
 constexpr uint32_t SwizzledOffset(int row, int column) {
   const uint32_t plain = row * kBoxRowBytes + column * sizeof(uint16_t);
   return plain ^ (plain >> 3 & 0x70);
@@ -30,8 +30,8 @@ inline uint32_t LanePair(const void* box, int row, int column) {
   return bits;
 }
 
-// Faults unless a box of `rows` rows can lie at `shared`.
-inline uint32_t BoxOffset(const void* shared, int rows, Site site) {
+// The offset of `shared` in shared memory. Faults unless a box of `rows` rows fits there, aligned.
+inline uint32_t BoxOffset(const void* shared, int rows, SourceLocation site) {
   const Block& block = Block::running();
   block.SharedOffset(static_cast<const std::byte*>(shared) + rows * kBoxRowBytes - 16, site);
   const uint32_t offset = block.SharedOffset(shared, site);
@@ -62,8 +62,8 @@ inline cudaError_t MakeTensorMap(const void* matrix, int rows, int width, int bo
                                                                    : cudaErrorInvalidValue;
 }
 
-inline void SyncCluster(emulation::Site site = emulation::Site::current()) {
-  emulation::Meet(emulation::kClusterBarrier, site);
+inline void SyncCluster(emulation::SourceLocation site = emulation::SourceLocation::current()) {
+  emulation::SyncWarpAt(emulation::kClusterBarrier, site);
 }
 
 using PhaseBarrier = uint64_t;
@@ -81,14 +81,14 @@ inline void ArriveInBlock(PhaseBarrier& barrier, int rank) {
 }
 
 inline void WaitForPhase(PhaseBarrier& barrier, int parity,
-                         emulation::Site site = emulation::Site::current()) {
+                         emulation::SourceLocation site = emulation::SourceLocation::current()) {
   emulation::running_thread->warp->awaited_phase = {emulation::BarrierOffset(barrier), parity};
-  emulation::Meet(emulation::kWaitForPhase, site);
+  emulation::SyncWarpAt(emulation::kWaitForPhase, site);
 }
 
 inline void CopyBox(void* shared, const TensorMap& map, int row, int column, PhaseBarrier& barrier,
                     uint16_t blocks, bool /*read_once*/,
-                    emulation::Site site = emulation::Site::current()) {
+                    emulation::SourceLocation site = emulation::SourceLocation::current()) {
   emulation::Block& block = emulation::Block::running();
   block.CheckGlobal(map.values, sizeof(uint16_t) * map.rows * map.width, site);
   const uint32_t offset = emulation::BoxOffset(shared, map.box_rows, site);
@@ -109,7 +109,7 @@ inline void CopyBox(void* shared, const TensorMap& map, int row, int column, Pha
 }
 
 inline void CopyBytes(void* shared, const void* global, int bytes, PhaseBarrier& barrier,
-                      emulation::Site site = emulation::Site::current()) {
+                      emulation::SourceLocation site = emulation::SourceLocation::current()) {
   emulation::Block& block = emulation::Block::running();
   block.CheckGlobal(global, bytes, site);
   emulation::Block::CheckAligned(global, site);
@@ -125,12 +125,15 @@ void GiveUpRegisters() {}
 template <int kRegisters>
 void TakeRegisters() {}
 
-// The operands are read as late as they may be, when the product is waited for. The arithmetic is
-// MultiplyTiles', as a card's is. left(step, i) is register i of that step's first operand.
+// Queues a wgmma, which reads its operands as late as PTX allows: when it is waited for. As on a
+// card, it adds in the same order as MultiplyTiles. left(step, i) is register i of the first
+// operand in tensor-core step `step`.
 template <Encoding kType, int kTiles, typename Left>
-void DeferProduct(float (&sums)[kTiles][4], Left left, const void* right, emulation::Site site) {
+void DeferProduct(float (&sums)[kTiles][4], Left left, const void* right,
+                  emulation::SourceLocation site) {
   emulation::BoxOffset(right, 8 * kTiles, site);
-  emulation::running_thread->products.emplace_back([&sums, left, right, site] {
+  // Flattened for the same reasons as a kernel: see __global__ in builtins.h.
+  const auto multiply = [&sums, left, right, site]() __attribute__((flatten)) {
     for (int step = 0; step < 4; ++step) {
       const uint32_t a[] = {left(step, 0), left(step, 1), left(step, 2), left(step, 3)};
       for (int tile = 0; tile < kTiles; ++tile) {
@@ -138,12 +141,13 @@ void DeferProduct(float (&sums)[kTiles][4], Left left, const void* right, emulat
                              emulation::LanePair(right, 8 * tile, 16 * step + 8), site);
       }
     }
-  });
+  };
+  emulation::running_thread->products.emplace_back(multiply);
 }
 
 template <Encoding kType, int kTiles>
 void StartProduct(float (&sums)[kTiles][4], const void* left, const void* right,
-                  emulation::Site site = emulation::Site::current()) {
+                  emulation::SourceLocation site = emulation::SourceLocation::current()) {
   emulation::BoxOffset(left, 64, site);
   const int row = threadIdx.x / emulation::kLanes % 4 * 16;
   const auto fragment = [=](int step, int i) {
@@ -154,7 +158,7 @@ void StartProduct(float (&sums)[kTiles][4], const void* left, const void* right,
 
 template <int kTiles>
 void StartProduct(float (&sums)[kTiles][4], uint32_t (&left)[4][4], const void* right,
-                  emulation::Site site = emulation::Site::current()) {
+                  emulation::SourceLocation site = emulation::SourceLocation::current()) {
   DeferProduct<Encoding::kBf16>(
       sums, [&left](int step, int i) { return left[step][i]; }, right, site);
 }

@@ -1,4 +1,4 @@
-// The host twins of the functions in the real kernels/cuda/ptx.cuh, which documents them.
+// Host versions of the functions in the real kernels/cuda/ptx.cuh, which documents them.
 #pragma once
 
 #include <algorithm>
@@ -18,22 +18,24 @@ T* SharedMemory() {
   return reinterpret_cast<T*>(emulation::Block::running().shared());
 }
 
-// Kernels start as early as the rule at WaitForPreviousKernel allows, whenever they are released.
+// Does nothing: the emulation always starts the next kernel as early as WaitForPreviousKernel's
+// rule allows.
 inline void ReleaseNextKernel() {}
 
 inline void WaitForPreviousKernel() { emulation::Block::running().WaitForPreviousKernel(); }
 
-inline void PrefetchToL2(const void* global, emulation::Site site = emulation::Site::current()) {
+inline void PrefetchToL2(const void* global,
+                         emulation::SourceLocation site = emulation::SourceLocation::current()) {
   emulation::Block::running().CheckGlobal(global, 1, site);
 }
 
 inline void CopyAsync(void* shared, const void* global, bool present,
-                      emulation::Site site = emulation::Site::current()) {
+                      emulation::SourceLocation site = emulation::SourceLocation::current()) {
   emulation::Block::running().StartCopy(shared, global, present, site);
 }
 
 inline void CopyAsyncIf(bool wanted, void* shared, const void* global, bool present,
-                        emulation::Site site = emulation::Site::current()) {
+                        emulation::SourceLocation site = emulation::SourceLocation::current()) {
   if (wanted) CopyAsync(shared, global, present, site);
 }
 
@@ -41,31 +43,32 @@ inline void CommitCopies() { emulation::running_thread->copies.Commit(); }
 
 template <int kPending>
 void WaitForCopies() {
-  emulation::running_thread->copies.Land(kPending);
+  emulation::running_thread->copies.Deliver(kPending);
 }
 
-inline void LoadTilesWith(const emulation::Meeting& load, uint32_t (&tiles)[4],
-                          const void* shared_row, emulation::Site site) {
+inline void LoadTilesWith(const emulation::SyncPoint& load, uint32_t (&tiles)[4],
+                          const void* shared_row, emulation::SourceLocation site) {
   emulation::Thread& thread = *emulation::running_thread;
   thread.Set(0, emulation::Block::running().SharedOffset(shared_row, site));
-  emulation::Meet(load, site);
+  emulation::SyncWarpAt(load, site);
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) tiles[i] = thread.Get<uint32_t>(i);
 }
 
 inline void LoadTiles(uint32_t (&tiles)[4], const void* shared_row,
-                      emulation::Site site = emulation::Site::current()) {
+                      emulation::SourceLocation site = emulation::SourceLocation::current()) {
   LoadTilesWith(emulation::kLoadTiles, tiles, shared_row, site);
 }
 
-inline void LoadTilesTransposed(uint32_t (&tiles)[4], const void* shared_row,
-                                emulation::Site site = emulation::Site::current()) {
+inline void LoadTilesTransposed(
+    uint32_t (&tiles)[4], const void* shared_row,
+    emulation::SourceLocation site = emulation::SourceLocation::current()) {
   LoadTilesWith(emulation::kLoadTilesTransposed, tiles, shared_row, site);
 }
 
 template <Encoding kType>
 void MultiplyTiles(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
-                   emulation::Site site = emulation::Site::current()) {
+                   emulation::SourceLocation site = emulation::SourceLocation::current()) {
   emulation::Thread& thread = *emulation::running_thread;
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) {
@@ -74,8 +77,8 @@ void MultiplyTiles(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32
   }
   thread.Set(emulation::kBRegisters, b0);
   thread.Set(emulation::kBRegisters + 1, b1);
-  emulation::Meet(kType == Encoding::kBf16 ? emulation::kMultiplyBf16 : emulation::kMultiplyF16,
-                  site);
+  emulation::SyncWarpAt(
+      kType == Encoding::kBf16 ? emulation::kMultiplyBf16 : emulation::kMultiplyF16, site);
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) sums[i] = thread.Get<float>(emulation::kSumRegisters + i);
 }
@@ -96,7 +99,8 @@ inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
     const float product = Bf16ToFloat(a >> shift) * Bf16ToFloat(b >> shift);  // Exact.
     const float addend = Bf16ToFloat(c >> shift);
     const float sum = product + addend;
-    // A sum that FP32 has rounded onto a tie moves off it again, toward the true one.
+    // Avoids double rounding: if FP32 rounded the sum onto a BF16 tie, it is nudged toward the
+    // exact sum.
     const float lost =
         std::abs(product) > std::abs(addend) ? (product - sum) + addend : (addend - sum) + product;
     const bool is_tie = (std::bit_cast<uint32_t>(sum) & 0xffff) == 0x8000;
