@@ -1,4 +1,5 @@
-// Bounds the time and memory that compiling one grammar takes, whatever its schemas hold.
+// A deterministic limit on work. A schema is untrusted input, so compiling a grammar and making a
+// mask both charge their work to a Budget.
 #pragma once
 
 #include <cstdint>
@@ -8,16 +9,18 @@
 
 namespace reprise::constraint {
 
-// A step is about 10 ns of work, or a few bytes kept. Code that runs out gives up with any result,
-// so whoever keeps a result calls Check first.
+// Work is counted in steps, as in the error messages: one is about 10 ns of computing, or a few
+// bytes allocated. They have nothing to do with the model's forward passes. A function that
+// exhausts its budget returns early with a meaningless result, so call Check before keeping one.
 class Budget {
  public:
+  // The limit for compiling one grammar, with all its schemas.
   static constexpr int64_t kSteps = 30'000'000;
 
   Budget() = default;
   explicit Budget(int64_t steps) : left_(steps) {}
 
-  // Whether there was enough.
+  // Returns false once the budget is exhausted.
   bool Spend(int64_t steps) { return (left_ -= steps) >= 0; }
   bool exhausted() const { return left_ < 0; }
   int64_t left() const { return left_; }

@@ -1,4 +1,5 @@
-// How many characters, items or properties a value may have.
+// An inclusive range of counts: of a string's characters, an array's items, an object's properties
+// or a pattern's repetitions.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 
 namespace reprise::constraint {
 
-struct Counts {
+struct CountRange {
   static constexpr int32_t kUnbounded = std::numeric_limits<int32_t>::max();
 
   int32_t min = 0;
@@ -15,10 +16,11 @@ struct Counts {
 
   bool empty() const { return min > max; }
   bool Contains(int64_t count) const { return min <= count && count <= max; }
-  Counts operator&(Counts other) const {
+  // The intersection.
+  CountRange operator&(CountRange other) const {
     return {std::max(min, other.min), std::min(max, other.max)};
   }
-  auto operator<=>(const Counts&) const = default;
+  auto operator<=>(const CountRange&) const = default;
 };
 
 }  // namespace reprise::constraint

@@ -15,15 +15,15 @@
 namespace reprise::constraint {
 namespace {
 
-// They tell all doubles apart.
+// Enough to tell all doubles apart.
 constexpr int kSignificantDigits = 17;
 
 bool IsNumeral(std::string_view text) {
   return !text.empty() && (text[0] == '-' || absl::ascii_isdigit(text[0]));
 }
 
-// Whether `numeral` is in a fraction, and so far into it that more digits would hardly ever make it
-// another double. There are millions of ways to add them.
+// Whether `numeral` ends so far into a fraction that more digits would hardly ever change its
+// double. A search stops adding digits there, because there are millions of ways to add them.
 bool HasAllDigits(std::string_view numeral) {
   const size_t first = numeral.find_first_of("123456789");
   const size_t mark = numeral.find_last_of(".eE");
@@ -32,13 +32,13 @@ bool HasAllDigits(std::string_view numeral) {
          std::ranges::count_if(numeral.substr(first), absl::ascii_isdigit) >= kSignificantDigits;
 }
 
-int64_t StepsToFind(std::string_view text, const TextSet& seen) {
+int64_t CostToFind(std::string_view text, const TextSet& seen) {
   return 10 + std::bit_width<uint64_t>(seen.size()) * (2 + text.size() / 128);
 }
 
-// Goes depth first through the ways to complete a lexeme, until a test passes. `at_prefix` gets
-// each longer decoded text, and how many texts, none the start of another, are then yet to be
-// completed. `at_value` gets the canonical text of each whole value.
+// Searches the completions of a lexeme depth first, until a callback returns true. `at_prefix` gets
+// each longer decoded text, and the number of prefixes still to be explored, none of which starts
+// with another. `at_value` gets the canonical text of each complete value.
 template <typename AtPrefix, typename AtValue>
 bool AnyCompletion(const Lexeme& lexeme, const Cursor& from, std::string text, Budget& budget,
                    const AtPrefix& at_prefix, const AtValue& at_value) {
@@ -72,7 +72,7 @@ bool AnyCompletion(const Lexeme& lexeme, const Cursor& from, std::string text, B
   return false;
 }
 
-// The parser has sorted the keys.
+// Keys need no such treatment, because nlohmann::json sorts them.
 void MakeNumbersCanonical(nlohmann::json& value) {
   if (value.is_structured()) {
     for (nlohmann::json& child : value) MakeNumbersCanonical(child);
@@ -92,7 +92,7 @@ std::string CanonicalScalar(std::string_view decoded) {
   if (decoded.find_first_of(".eE") == std::string_view::npos) {
     return std::string(decoded == "-0" ? "0" : decoded);
   }
-  double value = 0;  // It stays, if the numeral is too small for a double.
+  double value = 0;  // Stays 0 if the numeral is too small for a double.
   std::from_chars(decoded.data(), decoded.data() + decoded.size(), value);
   if (value == 0) return "0";
   std::array<char, 320> text;
@@ -111,18 +111,18 @@ std::string CanonicalContainer(std::string_view json, Budget& budget) {
 
 bool MayRepeat(std::string_view decoded, const TextSet& seen, Budget& budget) {
   if (seen.empty()) return false;
-  budget.Spend(StepsToFind(decoded, seen));
+  budget.Spend(CostToFind(decoded, seen));
   // Numerals that start differently may be equal, as 1.0 and 10e-1 are.
   return IsNumeral(decoded) || seen.AnyStartsWith(decoded);
 }
 
-bool CanEndAsNew(const Lexeme& lexeme, const Cursor& cursor, std::string_view decoded,
-                 const TextSet& seen, Budget& budget) {
+bool CanEndAsUnique(const Lexeme& lexeme, const Cursor& cursor, std::string_view decoded,
+                    const TextSet& seen, Budget& budget) {
   const auto is_new_prefix = [&](std::string_view text, int64_t) {
     return !MayRepeat(text, seen, budget);
   };
   const auto is_new = [&](std::string_view value) {
-    budget.Spend(StepsToFind(value, seen));
+    budget.Spend(CostToFind(value, seen));
     return !seen.Contains(value);
   };
   return !MayRepeat(decoded, seen, budget) ||
@@ -132,7 +132,8 @@ bool CanEndAsNew(const Lexeme& lexeme, const Cursor& cursor, std::string_view de
 int32_t CountValues(std::span<const Lexeme* const> lexemes, int32_t limit, Budget& budget) {
   absl::flat_hash_set<std::string> values;
   for (const Lexeme* lexeme : lexemes) {
-    // A lexeme that has no end of values may never get to one, but leaves more and more behind.
+    // With infinitely many values, the search may descend for ever without completing one. But each
+    // pending prefix leads to a value of its own, unless they are numerals, which may be equal.
     const auto has_enough_pending = [&](std::string_view text, int64_t pending) {
       return pending >= limit && !IsNumeral(text);
     };
@@ -140,7 +141,7 @@ int32_t CountValues(std::span<const Lexeme* const> lexemes, int32_t limit, Budge
       values.insert(std::move(value));
       return std::ssize(values) >= limit;
     };
-    if (limit == 0 || IsEndless(*lexeme) ||
+    if (limit == 0 || MatchesAllPlainStrings(*lexeme) ||
         AnyCompletion(*lexeme, {}, "", budget, has_enough_pending, has_enough)) {
       return limit;
     }
@@ -148,9 +149,10 @@ int32_t CountValues(std::span<const Lexeme* const> lexemes, int32_t limit, Budge
   return values.size();
 }
 
-bool IsEndless(const Lexeme& lexeme) {
+bool MatchesAllPlainStrings(const Lexeme& lexeme) {
   Cursor cursor;
-  return lexeme.Step(cursor, '"') && lexeme.PlainRoom(cursor) == Counts::kUnbounded;
+  return lexeme.Advance(cursor, '"') &&
+         lexeme.PlainCharactersLeft(cursor) == CountRange::kUnbounded;
 }
 
 }  // namespace reprise::constraint

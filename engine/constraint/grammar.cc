@@ -7,18 +7,18 @@
 namespace reprise {
 
 Grammar::Grammar(int64_t max_steps) : budget_(max_steps) {
-  Fork();
-  Add({.kind = Node::Kind::kReturn});
+  AddFork();                           // kDeadEnd
+  Add({.kind = Node::Kind::kReturn});  // kReturn
 }
 
-const Grammar::Lexeme* Grammar::Keep(std::unique_ptr<const Lexeme> lexeme) {
+const Grammar::Lexeme* Grammar::AddLexeme(std::unique_ptr<const Lexeme> lexeme) {
   if (lexeme == nullptr) return nullptr;
   return lexemes_.emplace_back(std::move(lexeme)).get();
 }
 
-const Grammar::Lexeme* Grammar::Keep(Lexeme::Kind kind, const constraint::Automaton& bytes) {
+const Grammar::Lexeme* Grammar::AddLexeme(Lexeme::Kind kind, const constraint::Automaton& bytes) {
   if (bytes.empty()) return nullptr;
-  return Keep(std::make_unique<constraint::ByteLexeme>(kind, bytes));
+  return AddLexeme(std::make_unique<constraint::ByteLexeme>(kind, bytes));
 }
 
 Grammar::NodeId Grammar::Add(Node node) {
@@ -27,8 +27,8 @@ Grammar::NodeId Grammar::Add(Node node) {
   return nodes_.size() - 1;
 }
 
-Grammar::NodeId Grammar::Read(const Lexeme* lexeme, NodeId next) {
-  if (lexeme == nullptr) return kNowhere;
+Grammar::NodeId Grammar::AddRead(const Lexeme* lexeme, NodeId next) {
+  if (lexeme == nullptr) return kDeadEnd;
   return Add({.kind = Node::Kind::kRead, .next = next, .lexeme = lexeme});
 }
 
@@ -42,18 +42,19 @@ void Grammar::SetUnchecked(const std::string& name, std::vector<std::string> pat
   if (!paths.empty()) unchecked_[name] = std::move(paths);
 }
 
-void Grammar::Settle() {
-  // Most nodes lead to earlier ones, so this takes about a pass for each level of nesting.
+void Grammar::ComputeDepths() {
+  // Iterates to a fixed point. Most nodes lead to earlier ones, so it takes about one pass for each
+  // level of nesting.
   for (bool changed = true; changed;) {
     changed = false;
-    for (size_t id = settled_; id < nodes_.size(); ++id) {
+    for (size_t id = nodes_with_depth_; id < nodes_.size(); ++id) {
       const int depth = DepthNeeded(nodes_[id]);
       if (depth >= nodes_[id].depth_needed) continue;
       nodes_[id].depth_needed = depth;
       changed = true;
     }
   }
-  settled_ = nodes_.size();
+  nodes_with_depth_ = nodes_.size();
 }
 
 void Grammar::Finish(NodeId start) {
@@ -63,7 +64,7 @@ void Grammar::Finish(NodeId start) {
     return items.empty() ? 0 : items.capacity() * sizeof(items[0]) + kBytesPerAllocation;
   };
   start_ = start;
-  Settle();
+  ComputeDepths();
   nodes_.shrink_to_fit();
   bytes_ += sizeof(*this) + bytes_of(nodes_) + bytes_of(lexemes_);
   for (const Node& node : nodes_) bytes_ += bytes_of(node.options) + bytes_of(node.tokens);
@@ -78,8 +79,8 @@ int Grammar::DepthNeeded(const Node& node) const {
       return 0;
     case Node::Kind::kCall:
       return std::max<int>(1 + nodes_[node.target].depth_needed, nodes_[node.next].depth_needed);
-    case Node::Kind::kNeeds:
-      return std::max<int>(DepthToSupply(node), nodes_[node.next].depth_needed);
+    case Node::Kind::kNeedsValues:
+      return std::max<int>(DepthForValues(node), nodes_[node.next].depth_needed);
     case Node::Kind::kFork:
     case Node::Kind::kByStage: {
       uint8_t least = node.depth_needed;
@@ -91,14 +92,14 @@ int Grammar::DepthNeeded(const Node& node) const {
   }
 }
 
-int Grammar::DepthToSupply(const Node& needs) const {
-  std::array<int64_t, constraint::kMaxAnswerDepth + 2> supply_by_depth = {};
+int Grammar::DepthForValues(const Node& needs) const {
+  std::array<int64_t, constraint::kMaxAnswerDepth + 2> values_by_depth = {};
   for (const NodeId option : needs.options) {
-    supply_by_depth[nodes_[option].depth_needed] += nodes_[option].supply;
+    values_by_depth[nodes_[option].depth_needed] += nodes_[option].distinct_values;
   }
   int depth = 0;
   for (int64_t missing = needs.number; depth <= constraint::kMaxAnswerDepth; ++depth) {
-    missing -= supply_by_depth[depth];
+    missing -= values_by_depth[depth];
     if (missing <= 0) break;
   }
   return depth;

@@ -18,11 +18,12 @@ using constraint::Lexeme;
 using constraint::Node;
 using constraint::NodeId;
 
-struct GrammarBuilder::Parts {
-  // A rule is a recipe: given where to go afterward, it adds nodes and returns the first.
+struct GrammarBuilder::Impl {
+  // What a Rule stands for: given the node that follows the rule, it adds the rule's nodes and
+  // returns the first.
   using Recipe = std::function<NodeId(NodeId next)>;
 
-  explicit Parts(int64_t max_steps)
+  explicit Impl(int64_t max_steps)
       : grammar(std::make_shared<Grammar>(max_steps)), lenient_reader(max_steps) {}
 
   Rule Add(Recipe recipe) {
@@ -30,62 +31,65 @@ struct GrammarBuilder::Parts {
     return recipes.size() - 1;
   }
 
-  Rule Reading(const Lexeme* lexeme) {
-    return Add([=, this](NodeId next) { return grammar->Read(lexeme, next); });
+  Rule LexemeRule(const Lexeme* lexeme) {
+    return Add([=, this](NodeId next) { return grammar->AddRead(lexeme, next); });
   }
 
-  Rule Tokens(Node::Kind kind, const std::vector<int32_t>& tokens) {
+  Rule TokenRule(Node::Kind kind, const std::vector<int32_t>& tokens) {
     return Add([=, this](NodeId next) {
-      if (kind == Node::Kind::kToken && tokens.empty()) return Grammar::kNowhere;
+      if (kind == Node::Kind::kToken && tokens.empty()) return Grammar::kDeadEnd;
       return grammar->Add({.kind = kind, .next = next, .tokens = tokens});
     });
   }
 
-  NodeId Nodes(Rule rule, NodeId next) {
-    if (!grammar->budget().Spend(10)) return Grammar::kNowhere;
-    if (const auto found = made.find({rule, next}); found != made.end()) return found->second;
+  // The first node of `rule` followed by `next`. Each such pair is built once.
+  NodeId Instantiate(Rule rule, NodeId next) {
+    if (!grammar->budget().Spend(10)) return Grammar::kDeadEnd;
+    if (const auto found = instantiated.find({rule, next}); found != instantiated.end())
+      return found->second;
     const NodeId first = recipes[rule](next);
-    return made[{rule, next}] = first;
+    return instantiated[{rule, next}] = first;
   }
 
   std::shared_ptr<Grammar> grammar;
   constraint::LenientReader lenient_reader;
   constraint::JsonCompiler json{*grammar};
   std::vector<Recipe> recipes;  // [rule]
-  absl::flat_hash_map<std::pair<Rule, NodeId>, NodeId> made;
+  absl::flat_hash_map<std::pair<Rule, NodeId>, NodeId> instantiated;
 };
 
-GrammarBuilder::GrammarBuilder(int64_t max_steps) : parts_(std::make_unique<Parts>(max_steps)) {}
+GrammarBuilder::GrammarBuilder(int64_t max_steps) : impl_(std::make_unique<Impl>(max_steps)) {}
 GrammarBuilder::~GrammarBuilder() = default;
 
 Rule GrammarBuilder::Literal(std::string_view bytes) {
-  Grammar& grammar = *parts_->grammar;
-  return parts_->Reading(grammar.Keep(
+  Grammar& grammar = *impl_->grammar;
+  return impl_->LexemeRule(grammar.AddLexeme(
       Lexeme::Kind::kText, constraint::OneOf({constraint::Bytes(bytes)}, grammar.budget())));
 }
 
 Rule GrammarBuilder::Text(std::span<const std::string> without) {
-  Grammar& grammar = *parts_->grammar;
-  return parts_->Reading(
-      grammar.Keep(Lexeme::Kind::kText, constraint::FreeText(without, grammar.budget())));
+  Grammar& grammar = *impl_->grammar;
+  return impl_->LexemeRule(
+      grammar.AddLexeme(Lexeme::Kind::kText, constraint::FreeText(without, grammar.budget())));
 }
 
-Rule GrammarBuilder::Space() { return parts_->Reading(parts_->json.space()); }
+Rule GrammarBuilder::Space() { return impl_->LexemeRule(impl_->json.space()); }
 
-Rule GrammarBuilder::Token(int32_t token) { return parts_->Tokens(Node::Kind::kToken, {token}); }
+Rule GrammarBuilder::Token(int32_t token) { return impl_->TokenRule(Node::Kind::kToken, {token}); }
 
 Rule GrammarBuilder::Sequence(const std::vector<Rule>& parts) {
-  return parts_->Add([=, this](NodeId next) {
+  return impl_->Add([=, this](NodeId next) {
     for (auto part = parts.rbegin(); part != parts.rend(); ++part)
-      next = parts_->Nodes(*part, next);
+      next = impl_->Instantiate(*part, next);
     return next;
   });
 }
 
 Rule GrammarBuilder::Choice(const std::vector<Rule>& options) {
-  return parts_->Add([=, this](NodeId next) {
-    const NodeId fork = parts_->grammar->Fork();
-    for (const Rule option : options) parts_->grammar->AddOption(fork, parts_->Nodes(option, next));
+  return impl_->Add([=, this](NodeId next) {
+    const NodeId fork = impl_->grammar->AddFork();
+    for (const Rule option : options)
+      impl_->grammar->AddOption(fork, impl_->Instantiate(option, next));
     return fork;
   });
 }
@@ -93,24 +97,24 @@ Rule GrammarBuilder::Choice(const std::vector<Rule>& options) {
 Rule GrammarBuilder::Optional(Rule rule) { return Choice({rule, Sequence({})}); }
 
 Rule GrammarBuilder::Repeat(Rule rule) {
-  return parts_->Add([=, this](NodeId next) {
-    const NodeId loop = parts_->grammar->Fork({next});
-    parts_->grammar->AddOption(loop, parts_->Nodes(rule, loop));
+  return impl_->Add([=, this](NodeId next) {
+    const NodeId loop = impl_->grammar->AddFork({next});
+    impl_->grammar->AddOption(loop, impl_->Instantiate(rule, loop));
     return loop;
   });
 }
 
 absl::StatusOr<Rule> GrammarBuilder::Json(std::string_view schema, Root root) {
-  ASSIGN_OR_RETURN(const auto* value, parts_->json.Compile(schema, root == Root::kObject));
-  return parts_->Add([=, this](NodeId next) { return parts_->json.Read(*value, next); });
+  ASSIGN_OR_RETURN(const auto* value, impl_->json.Compile(schema, root == Root::kObject));
+  return impl_->Add([=, this](NodeId next) { return impl_->json.Read(*value, next); });
 }
 
 absl::StatusOr<Rule> GrammarBuilder::LenientJson(std::string_view schema, const std::string& name) {
-  Grammar& grammar = *parts_->grammar;
-  ASSIGN_OR_RETURN(auto reading, parts_->lenient_reader.Read(schema, grammar.budget()));
-  ASSIGN_OR_RETURN(const auto* value, parts_->json.Compile(reading.schema, /*object_only=*/true));
+  Grammar& grammar = *impl_->grammar;
+  ASSIGN_OR_RETURN(auto reading, impl_->lenient_reader.Read(schema, grammar.budget()));
+  ASSIGN_OR_RETURN(const auto* value, impl_->json.Compile(reading.schema, /*object_only=*/true));
   grammar.SetUnchecked(name, std::move(reading.unchecked));
-  return parts_->Add([=, this](NodeId next) { return parts_->json.Read(*value, next); });
+  return impl_->Add([=, this](NodeId next) { return impl_->json.Read(*value, next); });
 }
 
 Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer,
@@ -124,10 +128,10 @@ Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock b
     return found;
   };
   const auto token_of = [&](std::string_view mark) {
-    return parts_->Tokens(Node::Kind::kToken, find([&](auto bytes) { return bytes == mark; }));
+    return impl_->TokenRule(Node::Kind::kToken, find([&](auto bytes) { return bytes == mark; }));
   };
   const auto any_token_but = [&](const auto& unwanted) {
-    return parts_->Tokens(Node::Kind::kOtherToken, find(unwanted));
+    return impl_->TokenRule(Node::Kind::kOtherToken, find(unwanted));
   };
 
   // A model that has tokens for the marks is only quoting one when it spells it out.
@@ -143,7 +147,7 @@ Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock b
   if (has_tokens && !early) {
     thoughts = Repeat(any_token_but(is_mark));
   } else if (has_tokens && !find(is_early_mark).empty()) {
-    // A token that is no mark, and does not go on with a cue of which `begun` has been read.
+    // Any token that is not a mark, and does not continue a cue that starts with `begun`.
     const auto no_cue_after = [&](std::string_view begun) {
       return any_token_but([&](std::string_view bytes) {
         return is_mark(bytes) || std::ranges::any_of(early->cues, [&](std::string_view cue) {
@@ -153,6 +157,7 @@ Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock b
                });
       });
     };
+    // What may follow the early mark where the thinking only mentions it.
     std::vector<Rule> after_mention = {no_cue_after("")};
     for (const std::string_view cue : early->cues) {
       const std::string_view first = cue.substr(0, 1);
@@ -177,26 +182,26 @@ Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock b
 }
 
 absl::StatusOr<std::shared_ptr<const Grammar>> GrammarBuilder::Build(Rule start) && {
-  Grammar& grammar = *parts_->grammar;
-  const NodeId first = parts_->Nodes(start, Grammar::kReturn);
+  Grammar& grammar = *impl_->grammar;
+  const NodeId first = impl_->Instantiate(start, Grammar::kReturn);
   RETURN_IF_ERROR(grammar.budget().Check());
   grammar.Finish(first);
   if (grammar.node(grammar.start()).depth_needed > constraint::kMaxAnswerDepth) {
     return InvalidArgument("no answer matches the grammar");
   }
-  return parts_->grammar;
+  return impl_->grammar;
 }
 
-bool GrammarBuilder::ran_out_of_steps() const { return parts_->grammar->budget().exhausted(); }
+bool GrammarBuilder::ran_out_of_steps() const { return impl_->grammar->budget().exhausted(); }
 
 bool Matches(const Grammar& grammar, std::string_view text) {
   constraint::Budget unlimited(std::numeric_limits<int64_t>::max());
-  constraint::Stepper stepper(grammar, unlimited);
-  Position position = stepper.Start();
+  constraint::IncrementalParser parser(grammar, unlimited);
+  ParseState state = parser.Start();
   for (const char byte : text) {
-    position = stepper.AfterByte(position, byte, constraint::Spelling::kAnything);
+    state = parser.AfterByte(state, byte, constraint::Spelling::kAnything);
   }
-  return position.may_end;
+  return state.may_end;
 }
 
 }  // namespace reprise

@@ -18,64 +18,70 @@ namespace reprise {
 
 class Grammar;
 
-// A part of a grammar. It may be used any number of times, with the builder that made it.
+// A handle to a part of a grammar. It may be used any number of times, but only with the builder
+// that made it.
 using Rule = int32_t;
 
-// Text is matched by its bytes, however tokens divide them. An added token counts by its bytes too,
-// except in JSON, where it is never allowed. A special token is never text.
+// Text is matched by its bytes, however it is split into tokens. An added token is matched by its
+// bytes too, except inside JSON, where it is never allowed. A special token never matches as text.
 class GrammarBuilder {
  public:
+  // Which values a schema's root may take.
   enum class Root { kAnyValue, kObject };
 
   explicit GrammarBuilder(int64_t max_steps = constraint::Budget::kSteps);
   ~GrammarBuilder();
 
   Rule Literal(std::string_view bytes);
-  // Any bytes, or none, that hold none of `without`.
+  // Any text, even empty, in which none of `without` occurs.
   Rule Text(std::span<const std::string> without = {});
-  // As much white space as JSON may have between two of its parts, or none.
+  // Optional white space, up to the amount allowed between two parts of JSON.
   Rule Space();
-  // That token and no other spelling of it. It may be special.
+  // Exactly this token, which may be special. Other tokens that spell the same bytes do not match.
   Rule Token(int32_t token);
 
   Rule Sequence(const std::vector<Rule>& parts);
   Rule Choice(const std::vector<Rule>& options);
   Rule Optional(Rule rule);
-  // Any number of times, or none.
+  // Zero or more times.
   Rule Repeat(Rule rule);
 
-  // A value that satisfies `schema`, with no white space around it. INVALID_ARGUMENT gives the path
-  // in the schema, to which the caller adds the field. All of a builder's schemas share its limits.
+  // A value that satisfies `schema`, with no white space around it. An INVALID_ARGUMENT message
+  // starts with the path in the schema, and the caller adds the request's field. All of a builder's
+  // schemas share one budget.
   absl::StatusOr<Rule> Json(std::string_view schema, Root root = Root::kAnyValue);
 
-  // An object that satisfies `schema`, but for the keywords that are malformed, cannot be enforced
-  // or take too many steps. The grammar keeps their paths under `name`, for Matcher::Unchecked.
+  // An object that satisfies `schema`, except for keywords that are malformed, cannot be enforced
+  // or cost too much of the budget. The grammar keeps their paths under `name`, for
+  // Matcher::Unchecked.
   absl::StatusOr<Rule> LenientJson(std::string_view schema, const std::string& name);
 
-  // An answer that ends the thinking with no closing mark. It begins with `mark` and then one of
-  // `cues`, and every text that `rest` matches begins with one of those.
+  // An answer, such as a tool call, that may start inside the thinking block and so end it without
+  // the closing mark. It starts with `mark` followed by one of `cues`; without a cue, the model is
+  // only mentioning the mark. Every text that `rest` matches must start with a cue.
   struct EarlyAnswer {
     std::string_view mark;
     std::span<const std::string_view> cues;
-    Rule rest;  // After the mark.
+    Rule rest;  // What follows `mark`.
   };
 
-  // Whatever thinking `block` allows, as OutputDecoder reads it, and then `answer`. That should
-  // begin with Space() or Text(), for the line breaks after the block and SentencePiece's space.
+  // The thinking that `block` allows, delimited as OutputDecoder reads it, and then `answer`.
+  // `answer` should start with Space() or Text(), to allow the line breaks after the block and
+  // SentencePiece's leading space.
   Rule AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer,
                      const std::optional<EarlyAnswer>& early = {});
 
-  // Uses the builder up. INVALID_ARGUMENT if nothing matches `start`, or a limit was passed.
+  // Consumes the builder. INVALID_ARGUMENT if nothing matches `start`, or a limit was exceeded.
   absl::StatusOr<std::shared_ptr<const Grammar>> Build(Rule start) &&;
-  // Whether compiling took more than `max_steps`. It may be asked after Build too.
+  // Whether compiling took more than `max_steps`. Valid after Build too.
   bool ran_out_of_steps() const;
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
-// Whether `text` is a whole answer.
+// Whether `text` is a complete answer of `grammar`. Its work has no limit.
 bool Matches(const Grammar& grammar, std::string_view text);
 
 }  // namespace reprise

@@ -10,7 +10,7 @@
 
 namespace reprise {
 
-struct GrammarCache::Parts {
+struct GrammarCache::Impl {
   static constexpr int64_t kMaxBytes = 64 << 20;
 
   const Vocabulary& vocabulary;
@@ -21,7 +21,7 @@ struct GrammarCache::Parts {
 };
 
 GrammarCache::GrammarCache(const Vocabulary& vocabulary, std::vector<int32_t> end_tokens)
-    : parts_(new Parts{vocabulary, std::move(end_tokens)}) {}
+    : impl_(new Impl{vocabulary, std::move(end_tokens)}) {}
 
 GrammarCache GrammarCache::For(std::string_view scope, int64_t max_steps) const {
   GrammarCache view = *this;
@@ -36,7 +36,7 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCache::Compile(const Compo
     GrammarBuilder builder(max_steps_);
     const absl::StatusOr<Rule> start = compose(builder);
     auto grammar = start.ok() ? std::move(builder).Build(*start) : start.status();
-    // NOLINTNEXTLINE(bugprone-use-after-move): Build leaves this much.
+    // NOLINTNEXTLINE(bugprone-use-after-move): ran_out_of_steps is valid after Build.
     if (max_steps_ >= constraint::Budget::kSteps || !builder.ran_out_of_steps()) return grammar;
   }
   gave_up_ = true;
@@ -45,15 +45,15 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCache::Compile(const Compo
 
 absl::StatusOr<Matcher> GrammarCache::Start(const std::string& key, const Compose& compose) {
   const std::string scoped_key = Cat(scope_.size(), " ", scope_, key);
-  std::shared_ptr<const Grammar> grammar = parts_->grammars.Find(scoped_key);
+  std::shared_ptr<const Grammar> grammar = impl_->grammars.Find(scoped_key);
   if (grammar == nullptr) {
     ASSIGN_OR_RETURN(grammar, Compile(compose));
-    parts_->grammars.Insert(scoped_key, grammar, grammar->bytes() + 2 * scoped_key.size());
+    impl_->grammars.Insert(scoped_key, grammar, grammar->bytes() + 2 * scoped_key.size());
   }
-  std::call_once(parts_->indexed, [&] {
-    parts_->index = std::make_shared<const TokenIndex>(parts_->vocabulary, parts_->end_tokens);
+  std::call_once(impl_->indexed, [&] {
+    impl_->index = std::make_shared<const TokenIndex>(impl_->vocabulary, impl_->end_tokens);
   });
-  return Matcher(std::move(grammar), parts_->index);
+  return Matcher(std::move(grammar), impl_->index);
 }
 
 }  // namespace reprise

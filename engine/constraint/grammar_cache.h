@@ -15,32 +15,34 @@
 
 namespace reprise {
 
-// Any number of threads may use one at once, unless it has fewer than the full steps.
+// Thread-safe, except that a view with a reduced `max_steps` is for one thread.
 class GrammarCache {
  public:
   using Compose = std::function<absl::StatusOr<Rule>(GrammarBuilder&)>;
 
-  // Takes no time: the first Start builds the index. `vocabulary` must outlive the cache, though
-  // not its matchers. `end_tokens` are the model's EOS ids.
+  // Cheap, because the vocabulary is not indexed until the first Start. `vocabulary` must outlive
+  // the cache, but need not outlive its matchers. `end_tokens` are the model's EOS ids.
   GrammarCache(const Vocabulary& vocabulary, std::vector<int32_t> end_tokens);
 
-  // A view of the same memory that finds and keeps only grammars of `scope`, and so only their
-  // remembered masks. A compile gets `max_steps`; with 0, a miss compiles nothing.
+  // A view that shares this cache's storage, but finds and stores only the grammars of `scope`.
+  // Cached mask results belong to a grammar, so they are not shared between scopes either. A
+  // compile gets a budget of `max_steps`; with 0, a cache miss compiles nothing.
   GrammarCache For(std::string_view scope, int64_t max_steps = constraint::Budget::kSteps) const;
-  // Whether a Start of this view has failed because it had fewer than the full steps.
+  // Whether a Start on this view has failed because `max_steps` was below Budget::kSteps. A retry
+  // with the full budget may succeed.
   bool gave_up() const { return gave_up_; }
 
-  // A matcher at the start of the grammar that `compose` describes. Unless `key` is among the
-  // recent ones, that is compiled on this thread, so `key` must hold all that `compose` depends on.
-  // It never waits for another thread's compile.
+  // A matcher at the start of the grammar that `compose` describes. Unless `key` is cached, the
+  // grammar is compiled on the calling thread, so `key` must cover everything that `compose`
+  // depends on. Never waits for another thread's compile.
   absl::StatusOr<Matcher> Start(const std::string& key, const Compose& compose);
 
  private:
-  struct Parts;
+  struct Impl;
 
   absl::StatusOr<std::shared_ptr<const Grammar>> Compile(const Compose& compose);
 
-  std::shared_ptr<Parts> parts_;
+  std::shared_ptr<Impl> impl_;
   std::string scope_;
   int64_t max_steps_ = constraint::Budget::kSteps;
   bool gave_up_ = false;

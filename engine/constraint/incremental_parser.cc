@@ -19,41 +19,41 @@ constexpr int64_t kBytesCopiedPerStep = 8;
 
 int DepthOf(const ParsePath& path) { return path.frame ? path.frame->depth : 0; }
 
-// Gives `path` contents of its own.
-Contents& ToChange(ParsePath& path, Budget& budget) {
-  auto copy = std::make_shared<Contents>(path.contents());
+// Copy on write: gives `path` its own copy of its contents.
+ContainerContents& MutableContents(ParsePath& path, Budget& budget) {
+  auto copy = std::make_shared<ContainerContents>(path.contents());
   budget.Spend(kStepsToCopyContents + copy->decoded.size() / kBytesCopiedPerStep);
-  path.held = copy;
+  path.shared_contents = copy;
   return *copy;
 }
 
 bool Passes(const ParsePath& path, const Node& test) {
   if (test.kind == Kind::kCheckCount) return test.counts.Contains(path.count);
-  if (test.kind == Kind::kNeeds) return true;
-  return path.contents().IsClaimed(test.number) == (test.kind == Kind::kIfClaimed);
+  if (test.kind == Kind::kNeedsValues) return true;
+  return path.contents().HasSeen(test.number) == (test.kind == Kind::kIfSeen);
 }
 
 bool NeedsTranscript(const ParsePath& path) { return path.frame && path.frame->needs_transcript; }
 
 }  // namespace
 
-Position Stepper::Start() {
-  Go({}, grammar_.start());
+ParseState IncrementalParser::Start() {
+  Enter({}, grammar_.start());
   return Finish();
 }
 
-Position Stepper::AfterByte(const Position& from, uint8_t byte, Spelling spelling) {
+ParseState IncrementalParser::AfterByte(const ParseState& from, uint8_t byte, Spelling spelling) {
   if (!budget_.Spend(kStepsToTryByte * (1 + from.paths.size()))) return {};
   for (const ParsePath& path : from.paths) {
     const Node& node = grammar_.node(path.node);
     if (node.lexeme == nullptr) continue;
     if (spelling == Spelling::kTextOnly && node.lexeme->kind() != Lexeme::Kind::kText) continue;
     Cursor cursor = path.cursor;
-    if (!node.lexeme->Step(cursor, byte)) continue;
+    if (!node.lexeme->Advance(cursor, byte)) continue;
     // Whether a comma may come, and what may follow it, depends on all the values before it.
-    next_.is_unsure |= byte == ',' && path.contents().lacks_a_value;
-    if (node.must_be_new) {
-      StepNewValue(path, byte);
+    next_.is_unsure |= byte == ',' && path.contents().has_skipped_value;
+    if (node.must_be_unique) {
+      AdvanceUniqueValue(path, byte);
     } else {
       to_follow_.push_back(path);
       to_follow_.back().cursor = cursor;
@@ -69,57 +69,57 @@ Position Stepper::AfterByte(const Position& from, uint8_t byte, Spelling spellin
   return Finish();
 }
 
-void Stepper::StepNewValue(ParsePath path, uint8_t byte) {
+void IncrementalParser::AdvanceUniqueValue(ParsePath path, uint8_t byte) {
   if (budget_.exhausted()) return;
   const Lexeme& lexeme = *grammar_.node(path.node).lexeme;
-  Contents& contents = ToChange(path, budget_);
+  ContainerContents& contents = MutableContents(path, budget_);
   if (lexeme.Decode(path.cursor, byte, contents.decoded) &&
-      CanEndAsNew(lexeme, path.cursor, contents.decoded, contents.values, budget_)) {
+      CanEndAsUnique(lexeme, path.cursor, contents.decoded, contents.values, budget_)) {
     to_follow_.push_back(std::move(path));
   }
 }
 
-Position Stepper::AfterToken(const Position& from, int32_t token, std::string_view bytes,
-                             Spelling spelling) {
-  Position spelled = bytes.empty() ? Position() : AfterByte(from, bytes[0], spelling);
+ParseState IncrementalParser::AfterToken(const ParseState& from, int32_t token,
+                                         std::string_view bytes, Spelling spelling) {
+  ParseState spelled = bytes.empty() ? ParseState() : AfterByte(from, bytes[0], spelling);
   for (size_t i = 1; i < bytes.size(); ++i) spelled = AfterByte(spelled, bytes[i], spelling);
   for (const ParsePath& path : from.paths) {
     const Node& node = grammar_.node(path.node);
     const bool is_listed = std::ranges::count(node.tokens, token) > 0;
-    if (node.kind == (is_listed ? Kind::kToken : Kind::kOtherToken)) Go(path, node.next);
+    if (node.kind == (is_listed ? Kind::kToken : Kind::kOtherToken)) Enter(path, node.next);
   }
   if (to_follow_.empty()) return spelled;
-  for (const ParsePath& path : spelled.paths) IsFirst(path);
+  for (const ParsePath& path : spelled.paths) MarkFollowed(path);
   next_ = std::move(spelled);
   return Finish();
 }
 
-Position Stepper::AfterLexemes(std::span<const ParsePath* const> paths) {
+ParseState IncrementalParser::AfterLexemes(std::span<const ParsePath* const> paths) {
   next_.has_skipped_text = true;
   for (const ParsePath* from : paths) {
     ParsePath path = *from;
     const Node& node = grammar_.node(path.node);
-    if (node.must_be_new) {
-      Contents& contents = ToChange(path, budget_);
+    if (node.must_be_unique) {
+      ContainerContents& contents = MutableContents(path, budget_);
       contents.decoded = std::string();
-      contents.lacks_a_value = true;
+      contents.has_skipped_value = true;
     }
-    Go(std::move(path), node.next);
+    Enter(std::move(path), node.next);
   }
   return Finish();
 }
 
-bool Stepper::IsFirst(const ParsePath& path) {
+bool IncrementalParser::MarkFollowed(const ParsePath& path) {
   return followed_.insert({path.frame.get(), path.node, path.cursor, path.count, path.stage})
       .second;
 }
 
-bool Stepper::FitsDepth(const ParsePath& path, NodeId node) const {
+bool IncrementalParser::FitsDepth(const ParsePath& path, NodeId node) const {
   return DepthOf(path) + grammar_.node(node).depth_needed <= kMaxAnswerDepth;
 }
 
-// The nodes that have one way on are passed here, which spares them a place in followed_.
-void Stepper::Go(ParsePath path, NodeId id) {
+// Nodes with a single successor are passed in this loop, which saves their entries in followed_.
+void IncrementalParser::Enter(ParsePath path, NodeId id) {
   while (budget_.Spend(1) && FitsDepth(path, id)) {
     const Node& node = grammar_.node(id);
     switch (node.kind) {
@@ -132,17 +132,17 @@ void Stepper::Go(ParsePath path, NodeId id) {
       case Kind::kByStage:
         id = node.options[path.stage];
         continue;
-      case Kind::kClaim:
-        ToChange(path, budget_).Claim(node.number);
+      case Kind::kMarkSeen:
+        MutableContents(path, budget_).MarkSeen(node.number);
         break;
       case Kind::kCheckCount:
-      case Kind::kIfClaimed:
-      case Kind::kIfUnclaimed:
-      case Kind::kNeeds:
+      case Kind::kIfSeen:
+      case Kind::kIfNotSeen:
+      case Kind::kNeedsValues:
         if (!Passes(path, node)) return;
         break;
       case Kind::kIfAnyFollows:
-        if (!path.contents().lacks_a_value && !AnyFollows(path, node.target)) return;
+        if (!path.contents().has_skipped_value && !AnyFollows(path, node.target)) return;
         break;
       default:
         budget_.Spend(kStepsToFollow);
@@ -155,17 +155,18 @@ void Stepper::Go(ParsePath path, NodeId id) {
   }
 }
 
-void Stepper::Follow(ParsePath path) {
+void IncrementalParser::Follow(ParsePath path) {
   const Node& node = grammar_.node(path.node);
   switch (node.kind) {
     case Kind::kFork:
-      for (const NodeId option : node.options) Go(path, option);
+      for (const NodeId option : node.options) Enter(path, option);
       return;
     case Kind::kRead:
       if (node.lexeme->MayEnd(path.cursor)) {
-        if (node.lexeme->MayGoOn(path.cursor)) next_.paths.push_back(path);
-        if (node.must_be_new && !Remember(path, CanonicalScalar(path.contents().decoded))) return;
-        return Go(std::move(path), node.next);
+        if (node.lexeme->MayContinue(path.cursor)) next_.paths.push_back(path);
+        if (node.must_be_unique && !AddUniqueValue(path, CanonicalScalar(path.contents().decoded)))
+          return;
+        return Enter(std::move(path), node.next);
       }
       return next_.paths.push_back(std::move(path));
     case Kind::kCall:
@@ -179,7 +180,7 @@ void Stepper::Follow(ParsePath path) {
   }
 }
 
-bool Stepper::AnyFollows(const ParsePath& path, NodeId id) {
+bool IncrementalParser::AnyFollows(const ParsePath& path, NodeId id) {
   if (!budget_.Spend(1) || !FitsDepth(path, id)) return false;
   const Node& node = grammar_.node(id);
   const auto follows = [&](NodeId next) { return AnyFollows(path, next); };
@@ -189,29 +190,30 @@ bool Stepper::AnyFollows(const ParsePath& path, NodeId id) {
     case Kind::kByStage:
       return follows(node.options[path.stage]);
     case Kind::kCheckCount:
-    case Kind::kIfClaimed:
-    case Kind::kIfUnclaimed:
+    case Kind::kIfSeen:
+    case Kind::kIfNotSeen:
       return Passes(path, node) && follows(node.next);
     case Kind::kRead:
-      return !node.must_be_new ||
-             CanEndAsNew(*node.lexeme, {}, "", path.contents().values, budget_);
+      return !node.must_be_unique ||
+             CanEndAsUnique(*node.lexeme, {}, "", path.contents().values, budget_);
     default:
       return true;
   }
 }
 
-bool Stepper::Remember(ParsePath& path, std::string value) {
+bool IncrementalParser::AddUniqueValue(ParsePath& path, std::string value) {
   const TextSet& values = path.contents().values;
   budget_.Spend(20 + (1 + std::bit_width<uint64_t>(values.size())) * (15 + value.size() / 64));
   if (values.Contains(value)) return false;
-  Contents& contents = ToChange(path, budget_);
+  ContainerContents& contents = MutableContents(path, budget_);
   contents.values = contents.values.With(std::move(value));
   contents.decoded = std::string();
   return true;
 }
 
-// A container starts with a bracket, so it has all its callers before anything returns from it.
-void Stepper::Call(ParsePath caller, const Node& call) {
+// A container starts with a bracket, so all its callers are registered before any path returns from
+// it.
+void IncrementalParser::Call(ParsePath caller, const Node& call) {
   const int depth = DepthOf(caller) + 1;
   auto opened = std::ranges::find(opened_, depth, &Frame::depth);
   if (opened == opened_.end()) {
@@ -223,14 +225,14 @@ void Stepper::Call(ParsePath caller, const Node& call) {
   const auto [place, is_new] = called_.try_emplace({depth, call.target}, frame.callers.size());
   if (is_new) {
     frame.callers.push_back({call.target});
-    Go({.frame = *opened}, call.target);
+    Enter({.frame = *opened}, call.target);
   }
   budget_.Spend(kStepsToFollow);
-  frame.needs_transcript |= call.must_be_new || NeedsTranscript(caller);
+  frame.needs_transcript |= call.must_be_unique || NeedsTranscript(caller);
   frame.callers[place->second].paths.push_back(std::move(caller));
 }
 
-void Stepper::Return(const Frame& frame, NodeId body) {
+void IncrementalParser::Return(const Frame& frame, NodeId body) {
   std::string value;
   if (!budget_.Spend(2 * frame.callers.size())) return;
   for (const Frame::Callers& callers : frame.callers) {
@@ -238,20 +240,20 @@ void Stepper::Return(const Frame& frame, NodeId body) {
     if (!is_awaited || !resumed_.insert(&callers).second) continue;
     for (ParsePath path : callers.paths) {
       const Node& call = grammar_.node(path.node);
-      if (call.must_be_new && next_.has_skipped_text) {
+      if (call.must_be_unique && next_.has_skipped_text) {
         next_.is_unsure = true;
         continue;
       }
-      if (call.must_be_new && value.empty()) {
+      if (call.must_be_unique && value.empty()) {
         const std::string_view transcript = next_.transcript;
         value = CanonicalContainer(transcript.substr(frame.transcript_start), budget_);
       }
-      if (!call.must_be_new || Remember(path, value)) Go(std::move(path), call.next);
+      if (!call.must_be_unique || AddUniqueValue(path, value)) Enter(std::move(path), call.next);
     }
   }
 }
 
-void Stepper::MeasureOpenedFrames() {
+void IncrementalParser::MeasureOpenedFrames() {
   for (const std::shared_ptr<Frame>& frame : opened_) {
     int64_t around = 0;
     frame->bytes = sizeof(Frame) + frame->callers.capacity() * sizeof(Frame::Callers);
@@ -259,16 +261,16 @@ void Stepper::MeasureOpenedFrames() {
       frame->bytes += callers.paths.capacity() * sizeof(ParsePath);
       for (const ParsePath& caller : callers.paths) {
         if (caller.frame != nullptr) around = std::max(around, caller.frame->bytes);
-        if (caller.held != nullptr) frame->bytes += caller.held->bytes();
+        if (caller.shared_contents != nullptr) frame->bytes += caller.shared_contents->bytes();
       }
     }
     frame->bytes += around;
   }
 }
 
-Position Stepper::Finish() {
+ParseState IncrementalParser::Finish() {
   for (size_t i = 0; i < to_follow_.size() && budget_.Spend(kStepsToTryByte); ++i) {
-    if (IsFirst(to_follow_[i])) Follow(std::move(to_follow_[i]));
+    if (MarkFollowed(to_follow_[i])) Follow(std::move(to_follow_[i]));
   }
   MeasureOpenedFrames();
   to_follow_.clear();
@@ -276,8 +278,8 @@ Position Stepper::Finish() {
   opened_.clear();
   called_.clear();
   resumed_.clear();
-  Position next = std::exchange(next_, {});
-  return budget_.exhausted() ? Position() : std::move(next);
+  ParseState next = std::exchange(next_, {});
+  return budget_.exhausted() ? ParseState() : std::move(next);
 }
 
 }  // namespace reprise::constraint

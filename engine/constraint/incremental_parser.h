@@ -1,4 +1,4 @@
-// Moves a position through its grammar.
+// Advances a ParseState through its grammar, by a byte or by a token.
 #pragma once
 
 #include <cstdint>
@@ -17,64 +17,74 @@
 
 namespace reprise::constraint {
 
-// What a token's bytes may be part of.
+// Which lexemes a token's bytes may be part of. Added tokens get kTextOnly, to keep them out of
+// JSON.
 enum class Spelling { kAnything, kTextOnly };
 
-// It keeps nothing between calls but its memory. Once `budget` is exhausted, every position that it
-// makes is dead.
-class Stepper {
+// The parser has no state between calls: its members are buffers, reused to avoid allocating. Once
+// `budget` is exhausted, every ParseState that it returns is dead.
+class IncrementalParser {
  public:
-  Stepper(const Grammar& grammar, Budget& budget) : grammar_(grammar), budget_(budget) {}
+  IncrementalParser(const Grammar& grammar, Budget& budget) : grammar_(grammar), budget_(budget) {}
 
-  Position Start();
-  Position AfterByte(const Position& from, uint8_t byte, Spelling spelling);
-  // `bytes` is what `token` may count as, if anything.
-  Position AfterToken(const Position& from, int32_t token, std::string_view bytes,
-                      Spelling spelling);
-  // Where these paths go when their lexemes end, after bytes that are not known. A value that must
-  // be new is taken to be so.
-  Position AfterLexemes(std::span<const ParsePath* const> paths);
+  ParseState Start();
+  ParseState AfterByte(const ParseState& from, uint8_t byte, Spelling spelling);
+  // Follows both readings of `token`: as itself, at kToken and kOtherToken nodes, and as `bytes`,
+  // which is empty for a token that spells no text.
+  ParseState AfterToken(const ParseState& from, int32_t token, std::string_view bytes,
+                        Spelling spelling);
+  // For masks: the state after the current lexemes of `paths` end, whatever bytes complete them. A
+  // value that must be unique is assumed to be.
+  ParseState AfterLexemes(std::span<const ParsePath* const> paths);
 
  private:
-  // What tells the paths of one position apart.
-  struct Identity {
+  // Parse paths with the same identity are duplicates, and only the first is followed.
+  struct PathKey {
     const Frame* frame;
     NodeId node;
     Cursor cursor;
     int32_t count;
     int32_t stage;
 
-    bool operator==(const Identity&) const = default;
+    bool operator==(const PathKey&) const = default;
     template <typename H>
-    friend H AbslHashValue(H hash, const Identity& identity) {
-      static_assert(std::has_unique_object_representations_v<Identity>);
-      return H::combine_contiguous(std::move(hash), reinterpret_cast<const char*>(&identity),
-                                   sizeof(identity));
+    friend H AbslHashValue(H hash, const PathKey& key) {
+      static_assert(std::has_unique_object_representations_v<PathKey>);
+      return H::combine_contiguous(std::move(hash), reinterpret_cast<const char*>(&key),
+                                   sizeof(key));
     }
   };
 
-  bool IsFirst(const ParsePath& path);
+  // Records the path's identity, and returns whether it is new.
+  bool MarkFollowed(const ParsePath& path);
+  // Whether `path` can finish from `node` within kMaxAnswerDepth.
   bool FitsDepth(const ParsePath& path, NodeId node) const;
-  // Adds `path` at the start of node `id` to those that Finish follows.
-  void Go(ParsePath path, NodeId id);
-  void StepNewValue(ParsePath path, uint8_t byte);
+  // Moves `path` to the start of node `id`, and queues it for Finish unless a test on the way
+  // fails.
+  void Enter(ParsePath path, NodeId id);
+  void AdvanceUniqueValue(ParsePath path, uint8_t byte);
+  // Expands a queued path: queues its successors, and adds it to `next_` if it waits for input.
   void Follow(ParsePath path);
-  // Whether `path` can read a value from `id` on.
+  // Whether `path` could still read a member or an item that starts at node `id`.
   bool AnyFollows(const ParsePath& path, NodeId id);
-  // Adds a canonical value to the path's contents, unless it is there.
-  bool Remember(ParsePath& path, std::string value);
+  // Adds a canonical value to the path's contents. Returns false if it is a duplicate.
+  bool AddUniqueValue(ParsePath& path, std::string value);
   void Call(ParsePath caller, const Node& call);
   void Return(const Frame& frame, NodeId body);
   void MeasureOpenedFrames();
-  Position Finish();
+  // Follows the queued paths until each waits for input, and returns them as a state.
+  ParseState Finish();
 
   const Grammar& grammar_;
   Budget& budget_;
-  Position next_;
+  ParseState next_;  // Under construction.
   std::vector<ParsePath> to_follow_;
-  absl::flat_hash_set<Identity> followed_;
-  std::vector<std::shared_ptr<Frame>> opened_;                  // One for each depth.
-  absl::flat_hash_map<std::pair<int, NodeId>, size_t> called_;  // By depth and target: its callers.
+  absl::flat_hash_set<PathKey> followed_;
+  // The frames opened for `next_`: one for each depth.
+  std::vector<std::shared_ptr<Frame>> opened_;
+  // By depth and call target: an index into the opened frame's `callers`.
+  absl::flat_hash_map<std::pair<int, NodeId>, size_t> called_;
+  // The callers that a kReturn has already continued.
   absl::flat_hash_set<const Frame::Callers*> resumed_;
 };
 

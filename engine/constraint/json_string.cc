@@ -18,7 +18,7 @@ int32_t HexValue(uint8_t digit) {
   return digit <= '9' ? digit - '0' : absl::ascii_tolower(digit) - 'a' + 10;
 }
 
-// It is empty if first > last.
+// The result is empty if its first > last.
 CharRange Overlap(CharRange a, CharRange b) {
   return {std::max(a.first, b.first), std::min(a.last, b.last)};
 }
@@ -42,8 +42,9 @@ const CharSet& AnyUnitByItself() {
   return units;
 }
 
-// Where little else is allowed, as in a name, a model would be tempted to write "\u0061" for "a".
-// So there \u is only for what some JSON writer escapes.
+// The \u escapes allowed in a restricted string, such as a declared name: only those that some JSON
+// writer produces. With few other tokens allowed, a model would be tempted to write "\u0061" for
+// "a".
 const CharSet& UnitsThatWritersEscape() {
   static const CharSet units = {{0, 0x1F},
                                 {'"', '"'},
@@ -82,27 +83,27 @@ const CharSet& PlainCharacters() {
   return plain;
 }
 
-std::unique_ptr<JsonString> JsonString::Create(Kind kind, const Automaton& texts, Counts length,
+std::unique_ptr<JsonString> JsonString::Create(const Automaton& texts, CountRange length,
                                                Budget& budget) {
   if (texts.empty() || length.empty() || !budget.Spend(100 + texts.bytes() / 4)) return nullptr;
-  std::unique_ptr<JsonString> string(new JsonString(kind, texts, length, budget));
+  std::unique_ptr<JsonString> string(new JsonString(texts, length, budget));
   if (!string->lengths_.CanFinish(Automaton::kStart, 0)) return nullptr;
   return string;
 }
 
-JsonString::JsonString(Kind kind, const Automaton& texts, Counts length, Budget& budget)
-    : Lexeme(kind), texts_(texts), length_(length), lengths_(texts_, length, budget) {
-  const auto is_choosy = [&](Automaton::State state) {
+JsonString::JsonString(const Automaton& texts, CountRange length, Budget& budget)
+    : Lexeme(Kind::kJson), texts_(texts), length_(length), lengths_(texts_, length, budget) {
+  const auto rejects_some_plain = [&](Automaton::State state) {
     return !HasEdgesForAllPlain(texts_, state);
   };
-  for (const int32_t distance : texts_.DistancesTo(is_choosy)) {
+  for (const int32_t distance : texts_.DistancesTo(rejects_some_plain)) {
     takes_all_plain_text_.push_back(distance == Automaton::kUnreachable);
   }
   escapable_ =
       takes_all_plain_text_[Automaton::kStart] ? &AnyUnitByItself() : &UnitsThatWritersEscape();
 }
 
-bool JsonString::Step(Cursor& cursor, uint8_t byte) const {
+bool JsonString::Advance(Cursor& cursor, uint8_t byte) const {
   switch (cursor.phase) {
     case kOpeningQuote:
       cursor.phase = kCharacter;
@@ -126,17 +127,19 @@ bool JsonString::Step(Cursor& cursor, uint8_t byte) const {
   }
 }
 
-std::optional<int32_t> JsonString::PlainRoom(const Cursor& cursor) const {
+std::optional<int32_t> JsonString::PlainCharactersLeft(const Cursor& cursor) const {
   if (cursor.phase != kCharacter || !takes_all_plain_text_[cursor.state]) return std::nullopt;
-  if (length_.max != Counts::kUnbounded && !NeverLeaves(texts_, cursor.state)) return std::nullopt;
+  if (length_.max != CountRange::kUnbounded && !NeverLeaves(texts_, cursor.state))
+    return std::nullopt;
   return length_.max - cursor.length;
 }
 
-Cursor JsonString::Typical(const Cursor& cursor, int32_t bytes) const {
-  Cursor typical = cursor;
-  const bool is_far_from_max = length_.max - cursor.length > bytes + lengths_.longest_way_out();
-  if (is_far_from_max) typical.length = std::min(cursor.length, length_.min);
-  return typical;
+Cursor JsonString::Representative(const Cursor& cursor, int32_t bytes) const {
+  Cursor representative = cursor;
+  const bool is_far_from_max =
+      length_.max - cursor.length > bytes + lengths_.max_distance_to_accept();
+  if (is_far_from_max) representative.length = std::min(cursor.length, length_.min);
+  return representative;
 }
 
 bool JsonString::BeginCharacter(Cursor& cursor, uint8_t byte) const {
@@ -154,7 +157,7 @@ bool JsonString::BeginCharacter(Cursor& cursor, uint8_t byte) const {
 
 bool JsonString::BeginUtf8(Cursor& cursor, uint8_t byte) const {
   if (byte < 0xC2 || byte > 0xF4) return false;
-  // What takes two, three or four bytes. The last lead byte of three stops short of surrogates.
+  // The code points that take two, three and four bytes. After 0xED, surrogates are excluded.
   constexpr CharRange kRanges[] = {{0x80, 0x7FF}, {0x800, 0xFFFF}, {0x10000, kLastCodePoint}};
   const int more = byte < 0xE0 ? 1 : byte < 0xF0 ? 2 : 3;
   const int32_t first = (byte & (0x3F >> more)) << (6 * more);
@@ -179,7 +182,7 @@ bool JsonString::ReadEscapeLetter(Cursor& cursor, uint8_t byte) const {
     cursor.last = kAllUnits.last;
     cursor.digits_left = 4;
     cursor.phase = kHexDigit;
-    return true;  // Whatever a letter can spell, so can \u.
+    return true;  // Any character that has a short escape may be a \u escape too.
   }
   const size_t at = kEscapeLetters.find(byte);
   return at != std::string_view::npos && TakeCharacter(cursor, kEscapedCharacters[at]);
@@ -207,7 +210,7 @@ bool JsonString::ReadHexDigit(Cursor& cursor, uint8_t byte) const {
 
 bool JsonString::TakeCharacter(Cursor& cursor, int32_t code_point) const {
   // With no maximum, there is no need to count past the minimum.
-  const bool counts = length_.max != Counts::kUnbounded || cursor.length < length_.min;
+  const bool counts = length_.max != CountRange::kUnbounded || cursor.length < length_.min;
   cursor = {.state = texts_.Next(cursor.state, code_point),
             .length = cursor.length + counts,
             .phase = kCharacter};
@@ -242,7 +245,7 @@ bool JsonString::AllowsAnyUnit(const Cursor& cursor, CharRange units) const {
 
 bool JsonString::Decode(Cursor& cursor, uint8_t byte, std::string& text) const {
   Cursor before = cursor;
-  if (!Step(cursor, byte)) return false;
+  if (!Advance(cursor, byte)) return false;
   if (before.phase == kOpeningQuote || before.phase == kContinuation ||
       (before.phase == kCharacter && byte != '"' && byte != '\\')) {
     text.push_back(byte);

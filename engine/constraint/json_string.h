@@ -1,5 +1,5 @@
-// A JSON string, with its quotes. It is decoded as it is read, so that patterns, lengths and names
-// apply to its characters, however they are spelled.
+// The lexeme of a JSON string, including its quotes. The string is decoded as it is read, so that
+// patterns, lengths and names apply to its characters, whether or not they are escaped.
 #pragma once
 
 #include <memory>
@@ -13,40 +13,40 @@
 
 namespace reprise::constraint {
 
-// The characters that stand for themselves in any string, and that `.` matches. Most tokens have
-// no others.
+// The characters that need no escape in a JSON string, and that a pattern's `.` matches. Most
+// tokens consist only of these.
 const CharSet& PlainCharacters();
 
 class JsonString final : public Lexeme {
  public:
-  // Null if `texts`, an automaton over code points, has none of an allowed length.
-  static std::unique_ptr<JsonString> Create(Kind kind, const Automaton& texts, Counts length,
+  // `texts` is an automaton over code points. Null if it accepts no text of an allowed length.
+  static std::unique_ptr<JsonString> Create(const Automaton& texts, CountRange length,
                                             Budget& budget);
 
   int64_t bytes() const override { return sizeof(*this) + texts_.bytes() + lengths_.bytes(); }
-  bool Step(Cursor& cursor, uint8_t byte) const override;
+  bool Advance(Cursor& cursor, uint8_t byte) const override;
   bool MayEnd(const Cursor& cursor) const override { return cursor.phase == kClosed; }
-  bool MayGoOn(const Cursor& cursor) const override { return cursor.phase != kClosed; }
+  bool MayContinue(const Cursor& cursor) const override { return cursor.phase != kClosed; }
   bool Decode(Cursor& cursor, uint8_t byte, std::string& text) const override;
   bool AnyNext(const Cursor& cursor, NextTest test) const override;
-  std::optional<int32_t> PlainRoom(const Cursor& cursor) const override;
-  Cursor Typical(const Cursor& cursor, int32_t bytes) const override;
+  std::optional<int32_t> PlainCharactersLeft(const Cursor& cursor) const override;
+  Cursor Representative(const Cursor& cursor, int32_t bytes) const override;
 
  private:
-  // What the next byte is.
+  // What the next byte is expected to be.
   enum Phase : uint8_t {
     kOpeningQuote,
     kCharacter,
-    kContinuation,
+    kContinuation,  // Of a UTF-8 sequence.
     kEscapeLetter,
     kHexDigit,
-    kSecondBackslash,  // These two lead to the low half of a surrogate pair.
+    kSecondBackslash,  // With kSecondU, the \u before the low half of a surrogate pair.
     kSecondU,
     kClosed,
   };
 
-  // Its copy of `texts` has no spare capacity.
-  JsonString(Kind kind, const Automaton& texts, Counts length, Budget& budget);
+  // Copies `texts` instead of moving it, which drops its spare capacity.
+  JsonString(const Automaton& texts, CountRange length, Budget& budget);
 
   bool BeginCharacter(Cursor& cursor, uint8_t byte) const;
   bool BeginUtf8(Cursor& cursor, uint8_t byte) const;
@@ -55,8 +55,9 @@ class JsonString final : public Lexeme {
   bool ReadHexDigit(Cursor& cursor, uint8_t byte) const;
   bool TakeCharacter(Cursor& cursor, int32_t code_point) const;
 
-  // Whether one of these may be the next character, or the next unit of an escape.
+  // Whether any code point in the range may be the next character.
   bool AllowsAny(const Cursor& cursor, CharRange code_points) const;
+  // Whether any UTF-16 unit in the range may be the value of the next \u escape.
   bool AllowsAnyUnit(const Cursor& cursor, CharRange units) const;
   // Whether `test` passes for any range of the code points that an escape of `units` may spell.
   template <typename Test>
@@ -64,10 +65,10 @@ class JsonString final : public Lexeme {
   bool AnyNextIn(const Cursor& cursor, CharRange code_points, NextTest test) const;
 
   Automaton texts_;
-  Counts length_;
+  CountRange length_;
   LengthTable lengths_;
   std::vector<bool> takes_all_plain_text_;  // [state]
-  const CharSet* escapable_;                // What \u may spell by itself.
+  const CharSet* escapable_;                // The characters allowed as a single \u escape.
 };
 
 }  // namespace reprise::constraint

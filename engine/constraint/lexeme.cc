@@ -9,13 +9,13 @@ Lexeme::Lexeme(Kind kind) : kind_(kind) {
   id_ = lexemes++;
 }
 
-bool ByteLexeme::Step(Cursor& cursor, uint8_t byte) const {
+bool ByteLexeme::Advance(Cursor& cursor, uint8_t byte) const {
   cursor.state = texts_.Next(cursor.state, byte);
   return cursor.state != Automaton::kDead;
 }
 
 bool ByteLexeme::Decode(Cursor& cursor, uint8_t byte, std::string& text) const {
-  if (!Step(cursor, byte)) return false;
+  if (!Advance(cursor, byte)) return false;
   text.push_back(byte);
   return true;
 }

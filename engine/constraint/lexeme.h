@@ -1,4 +1,5 @@
-// The smallest parts of a grammar: runs of bytes that need no stack to be read.
+// Lexemes, the terminals of a grammar: runs of bytes, such as a string, a number or white space,
+// that can be read without a stack.
 #pragma once
 
 #include <cstdint>
@@ -12,16 +13,18 @@
 
 namespace reprise::constraint {
 
-// A place in a lexeme. The default is its start. All but `state` are for JsonString.
+// How far a lexeme has been read. The default is its start. Only JsonString uses the fields after
+// `state`.
 struct Cursor {
   Automaton::State state = Automaton::kStart;
-  int32_t length = 0;  // In characters.
-  // A character that is partly read is one of these code points, or of these UTF-16 units.
+  int32_t length = 0;  // Characters read so far.
+  // While a character is partly read: the range of code points, or of UTF-16 units in a \u escape,
+  // that it may still become.
   int32_t first = 0;
   int32_t last = 0;
   uint16_t high_surrogate = 0;
-  uint8_t digits_left = 0;  // Bytes of UTF-8, or hexadecimal digits.
-  uint8_t phase = 0;
+  uint8_t digits_left = 0;  // UTF-8 bytes or hexadecimal digits that the character still needs.
+  uint8_t phase = 0;        // A JsonString::Phase.
 
   bool operator==(const Cursor&) const = default;
   template <typename H>
@@ -32,56 +35,61 @@ struct Cursor {
 };
 static_assert(std::has_unique_object_representations_v<Cursor>);
 
-// Immutable, and matches at least one text.
+// A lexeme is immutable, and matches at least one text.
 class Lexeme {
  public:
   enum class Kind {
-    kText,        // Not JSON, so added tokens may spell it.
-    kJson,        // Few tokens fit at any place.
-    kOpenString,  // JSON, and working out which tokens fit may take a walk over them all.
+    kText,  // Text outside JSON, which added tokens may spell.
+    kJson,  // A part of JSON, which only ordinary tokens may spell.
   };
 
   explicit Lexeme(Kind kind);
   virtual ~Lexeme() = default;
 
   Kind kind() const { return kind_; }
-  // No other lexeme of this process has had it.
+  // Unique in the process and, unlike an address, never reused, so it can be a cache's key.
   uint64_t id() const { return id_; }
   virtual int64_t bytes() const = 0;
 
-  // Returns false, and spoils `cursor`, unless the lexeme can be completed after `byte`.
-  virtual bool Step(Cursor& cursor, uint8_t byte) const = 0;
+  // Moves `cursor` past `byte`. Returns false, leaving `cursor` invalid, if the lexeme cannot be
+  // completed after that byte.
+  virtual bool Advance(Cursor& cursor, uint8_t byte) const = 0;
   virtual bool MayEnd(const Cursor& cursor) const = 0;
-  virtual bool MayGoOn(const Cursor& cursor) const = 0;
+  virtual bool MayContinue(const Cursor& cursor) const = 0;
 
-  // These two are for telling values apart. A string's decoded text is its opening quote and its
-  // characters in UTF-8, however they were spelled. Any other lexeme's is its bytes.
-  // Like Step, and adds to the decoded `text`.
+  // Like Advance, and also appends to the decoded `text`, by which distinct_values.h compares
+  // values. A string's decoded text is its opening quote and then its unescaped characters in
+  // UTF-8. Any other lexeme's is its bytes.
   virtual bool Decode(Cursor& cursor, uint8_t byte, std::string& text) const = 0;
-  // Whether `test` passes for any of the ways to go on by one character, or by a closing quote.
+  // AnyNext calls `test` for each character, or closing quote, that may come next, until one
+  // passes. `decoded` is what that character adds to the decoded text.
   using NextTest = absl::FunctionRef<bool(std::string_view decoded, const Cursor& after)>;
   virtual bool AnyNext(const Cursor& cursor, NextTest test) const = 0;
 
-  // These two only save work. If this is n, then any n plain characters may follow, and no more.
-  virtual std::optional<int32_t> PlainRoom(const Cursor&) const { return std::nullopt; }
-  // A cursor that behaves like `cursor` for the next `bytes`, and is the same for many.
-  virtual Cursor Typical(const Cursor& cursor, int32_t /*bytes*/) const { return cursor; }
+  // An optimisation for masks. A result of n means that any n PlainCharacters() may follow, and no
+  // more than n.
+  virtual std::optional<int32_t> PlainCharactersLeft(const Cursor&) const { return std::nullopt; }
+  // An optimisation for masks: a cursor that behaves like `cursor` for the next `bytes` bytes. Many
+  // cursors have the same representative, and so share one cached result.
+  virtual Cursor Representative(const Cursor& cursor, int32_t /*bytes*/) const { return cursor; }
 
  private:
   Kind kind_;
   uint64_t id_;
 };
 
-// The texts of an automaton over bytes.
+// A lexeme that matches the texts of an automaton over bytes.
 class ByteLexeme final : public Lexeme {
  public:
-  // Its copy of `texts` has no spare capacity.
+  // Copies `texts` instead of moving it, which drops its spare capacity.
   ByteLexeme(Kind kind, const Automaton& texts) : Lexeme(kind), texts_(texts) {}
 
   int64_t bytes() const override { return sizeof(*this) + texts_.bytes(); }
-  bool Step(Cursor& cursor, uint8_t byte) const override;
+  bool Advance(Cursor& cursor, uint8_t byte) const override;
   bool MayEnd(const Cursor& cursor) const override { return texts_.accepts(cursor.state); }
-  bool MayGoOn(const Cursor& cursor) const override { return !texts_.edges(cursor.state).empty(); }
+  bool MayContinue(const Cursor& cursor) const override {
+    return !texts_.edges(cursor.state).empty();
+  }
   bool Decode(Cursor& cursor, uint8_t byte, std::string& text) const override;
   bool AnyNext(const Cursor& cursor, NextTest test) const override;
 

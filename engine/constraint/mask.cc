@@ -1,8 +1,8 @@
-// Most tokens stay inside the lexeme that they start in, and the index remembers those. Only the
-// few that leave it are put through the grammar.
+// Most tokens stay inside the lexeme that they start in, and TokenIndex caches which those are.
+// Only the few that leave the lexeme go through the parser, and they do so from the lexeme's end.
 //
-// The index knows nothing of names and items that may not come twice. The tokens whose fate might
-// depend on those are doubts, and each is put through the grammar by itself, from its first byte.
+// The index knows nothing of property names and items that must be unique. Tokens whose outcome may
+// depend on uniqueness are collected in `to_recheck`, and each is then parsed from its first byte.
 #include "engine/constraint/mask.h"
 
 #include <algorithm>
@@ -22,73 +22,75 @@ using Branch = TokenTrie::Branch;
 constexpr int64_t kStepsPerBranch = 2;
 constexpr int64_t kStepsToKeepPath = 4;
 
-// Every token at `branch` or past it.
+// Appends every token in the subtree of `branch`.
 void AddTokens(const Branch& branch, std::vector<int32_t>& tokens, Budget& budget) {
   if (!budget.Spend(kStepsPerBranch)) return;
   if (branch.token != TokenTrie::kNoToken) tokens.push_back(branch.token);
   for (const Branch& child : branch.children()) AddTokens(child, tokens, budget);
 }
 
-// Puts tokens through the grammar. Many end alike, as `",` and `.",` do, so no step is made twice.
-class Walk {
+// Feeds a trie's tokens to the parser, and allows those that it accepts. Many tokens end alike, as
+// `",` and `.",` do, so each transition from a parse state by a byte is computed once.
+class TrieParser {
  public:
-  Walk(const Grammar& grammar, Spelling spelling, Budget& budget, std::span<uint32_t> mask,
-       std::vector<int32_t>& doubts)
-      : stepper_(grammar, budget),
+  TrieParser(const Grammar& grammar, Spelling spelling, Budget& budget, std::span<uint32_t> mask,
+             std::vector<int32_t>& to_recheck)
+      : parser_(grammar, budget),
         spelling_(spelling),
         budget_(budget),
         mask_(mask),
-        doubts_(doubts) {}
+        to_recheck_(to_recheck) {}
 
   // Allows the tokens that can go on from `paths` after leaving their lexeme at `fit`'s exits.
-  void AllowExits(const Fit& fit, std::span<const ParsePath* const> paths) {
+  void AllowExits(const TokenFit& fit, std::span<const ParsePath* const> paths) {
     if (fit.exits.empty()) return;
-    const Position* from = Keep(stepper_.AfterLexemes(paths));
+    const ParseState* from = Intern(parser_.AfterLexemes(paths));
     if (from == nullptr) return;
     for (const std::vector<const Branch*>& group : fit.exits) {
-      const Position* to =
-          from->is_unsure ? from : Keep(stepper_.AfterByte(*from, group[0]->byte, spelling_));
+      const ParseState* to =
+          from->is_unsure ? from : Intern(parser_.AfterByte(*from, group[0]->byte, spelling_));
       if (to == nullptr) continue;
       for (const Branch* branch : group) AllowBranch(*branch, *to);
     }
   }
 
-  void AllowBranches(std::span<const Branch> branches, const Position& from) {
+  void AllowBranches(std::span<const Branch> branches, const ParseState& from) {
     if (!budget_.Spend(kStepsPerBranch * branches.size())) return;
     for (const Branch& branch : branches) {
-      const auto [step, is_new] = steps_.try_emplace({&from, static_cast<uint8_t>(branch.byte)});
-      if (is_new) step->second = Keep(stepper_.AfterByte(from, branch.byte, spelling_));
-      if (step->second != nullptr) AllowBranch(branch, *step->second);
+      const auto [transition, is_new] =
+          transitions_.try_emplace({&from, static_cast<uint8_t>(branch.byte)});
+      if (is_new) transition->second = Intern(parser_.AfterByte(from, branch.byte, spelling_));
+      if (transition->second != nullptr) AllowBranch(branch, *transition->second);
     }
   }
 
  private:
-  // `position` is after the branch's byte.
-  void AllowBranch(const Branch& branch, const Position& position) {
-    if (position.is_unsure) return AddTokens(branch, doubts_, budget_);
+  // `state` is the parse state after the branch's byte.
+  void AllowBranch(const Branch& branch, const ParseState& state) {
+    if (state.is_unsure) return AddTokens(branch, to_recheck_, budget_);
     budget_.Spend(1);
     if (branch.token != TokenTrie::kNoToken) Allow(mask_, branch.token);
-    AllowBranches(branch.children(), position);
+    AllowBranches(branch.children(), state);
   }
 
-  // Null if it is dead.
-  const Position* Keep(Position position) {
-    if (position.is_dead()) return nullptr;
-    budget_.Spend(kStepsToKeepPath * (4 + position.paths.size()));
-    return &*positions_.insert(std::move(position)).first;
+  // The one stored copy of `state`, or null if `state` is dead.
+  const ParseState* Intern(ParseState state) {
+    if (state.is_dead()) return nullptr;
+    budget_.Spend(kStepsToKeepPath * (4 + state.paths.size()));
+    return &*states_.insert(std::move(state)).first;
   }
 
-  Stepper stepper_;
+  IncrementalParser parser_;
   Spelling spelling_;
   Budget& budget_;
   std::span<uint32_t> mask_;
-  std::vector<int32_t>& doubts_;
-  absl::node_hash_set<Position> positions_;
-  absl::flat_hash_map<std::pair<const Position*, uint8_t>, const Position*> steps_;
+  std::vector<int32_t>& to_recheck_;
+  absl::node_hash_set<ParseState> states_;
+  absl::flat_hash_map<std::pair<const ParseState*, uint8_t>, const ParseState*> transitions_;
 };
 
-// Follows tokens for as long as they spell the start of a value that has been seen, to find those
-// that end it as a repeat, or leave it no other end.
+// Finds the tokens that complete a duplicate value, or after which only duplicates are possible. It
+// descends the trie only while the decoded text may be the start of a value in `seen`.
 struct RepeatFinder {
   void Visit(std::span<const Branch> branches, const Cursor& from) {
     if (!budget.Spend(kStepsPerBranch * branches.size())) return;
@@ -100,9 +102,9 @@ struct RepeatFinder {
         continue;
       }
       const bool is_repeat = lexeme.MayEnd(cursor) && seen.Contains(CanonicalScalar(decoded));
-      if (is_repeat || !CanEndAsNew(lexeme, cursor, decoded, seen, budget)) {
-        AddTokens(branch, doubts, budget);
-      } else if (lexeme.MayGoOn(cursor)) {
+      if (is_repeat || !CanEndAsUnique(lexeme, cursor, decoded, seen, budget)) {
+        AddTokens(branch, to_recheck, budget);
+      } else if (lexeme.MayContinue(cursor)) {
         Visit(branch.children(), cursor);
       }
     }
@@ -112,13 +114,14 @@ struct RepeatFinder {
   const TextSet& seen;
   std::string decoded;
   Budget& budget;
-  std::vector<int32_t>& doubts;
+  std::vector<int32_t>& to_recheck;
 };
 
 void Forbid(std::span<uint32_t> mask, int32_t token) {
   mask[token / kMaskWordBits] &= ~(uint32_t{1} << (token % kMaskWordBits));
 }
 
+// Allows every token below `size`, but leaves the bits of `tokens` as they were.
 void AllowAllBut(std::span<const int32_t> tokens, int32_t size, std::span<uint32_t> mask) {
   std::vector<int32_t> forbidden;
   for (const int32_t token : tokens) {
@@ -129,39 +132,39 @@ void AllowAllBut(std::span<const int32_t> tokens, int32_t size, std::span<uint32
   for (const int32_t token : forbidden) Forbid(mask, token);
 }
 
-// The paths at one place in a lexeme.
-struct Place {
+// The parse paths that have the same lexeme and representative cursor, and so the same TokenFit.
+struct PathGroup {
   const Lexeme* lexeme = nullptr;
-  Cursor typical;
+  Cursor representative;
   absl::InlinedVector<const ParsePath*, 2> paths;
 };
 
-// In the order of the paths, so that the steps spent do not depend on addresses.
-std::vector<Place> PlacesOf(const Grammar& grammar, const TokenIndex& index,
-                            const Position& position) {
-  std::vector<Place> places;
+// The groups keep the order of the paths, so that the budget spent does not depend on addresses.
+std::vector<PathGroup> GroupPaths(const Grammar& grammar, const TokenIndex& index,
+                                  const ParseState& state) {
+  std::vector<PathGroup> groups;
   absl::flat_hash_map<std::pair<const Lexeme*, Cursor>, size_t> found;
-  for (const ParsePath& path : position.paths) {
+  for (const ParsePath& path : state.paths) {
     const Lexeme* lexeme = grammar.node(path.node).lexeme;
     if (lexeme == nullptr) continue;
-    const Cursor typical = index.Typical(*lexeme, path.cursor);
-    const auto [entry, is_new] = found.try_emplace({lexeme, typical}, places.size());
-    if (is_new) places.push_back({lexeme, typical});
-    places[entry->second].paths.push_back(&path);
+    const Cursor representative = index.Representative(*lexeme, path.cursor);
+    const auto [entry, is_new] = found.try_emplace({lexeme, representative}, groups.size());
+    if (is_new) groups.push_back({lexeme, representative});
+    groups[entry->second].paths.push_back(&path);
   }
-  return places;
+  return groups;
 }
 
 // The tokens of `mask` that some path may have to refuse as a repeat.
 std::vector<int32_t> PossibleRepeats(const Grammar& grammar, const TokenIndex& index,
-                                     const Position& position, Budget& budget,
+                                     const ParseState& state, Budget& budget,
                                      std::span<const uint32_t> mask) {
   std::vector<int32_t> tokens;
-  for (const ParsePath& path : position.paths) {
+  for (const ParsePath& path : state.paths) {
     const Node& node = grammar.node(path.node);
-    const Contents& contents = path.contents();
+    const ContainerContents& contents = path.contents();
     const std::span<const Branch> branches = index.ordinary().branches();
-    if (node.must_be_new && MayRepeat(contents.decoded, contents.values, budget)) {
+    if (node.must_be_unique && MayRepeat(contents.decoded, contents.values, budget)) {
       RepeatFinder finder = {*node.lexeme, contents.values, contents.decoded, budget, tokens};
       finder.Visit(branches, path.cursor);
     }
@@ -171,7 +174,7 @@ std::vector<int32_t> PossibleRepeats(const Grammar& grammar, const TokenIndex& i
     for (const Branch& branch : branches) {
       Cursor cursor = path.cursor;
       if (!budget.Spend(kStepsPerBranch)) break;
-      if (node.lexeme->Step(cursor, branch.byte)) AddTokens(branch, tokens, budget);
+      if (node.lexeme->Advance(cursor, branch.byte)) AddTokens(branch, tokens, budget);
     }
   }
   std::erase_if(tokens, [&](int32_t token) { return !MaskAllows(mask.data(), token); });
@@ -180,12 +183,12 @@ std::vector<int32_t> PossibleRepeats(const Grammar& grammar, const TokenIndex& i
 
 }  // namespace
 
-int64_t FillMask(const Grammar& grammar, const TokenIndex& index, const Position& position,
+int64_t FillMask(const Grammar& grammar, const TokenIndex& index, const ParseState& state,
                  Budget& budget, std::span<uint32_t> mask) {
   REPRISE_CHECK(std::ssize(mask) >= MaskWords(index.size()));
   std::ranges::fill(mask, 0);
-  budget.Spend(kStepsToKeepPath * position.paths.size());
-  for (const ParsePath& path : position.paths) {
+  budget.Spend(kStepsToKeepPath * state.paths.size());
+  for (const ParsePath& path : state.paths) {
     const Node& node = grammar.node(path.node);
     if (node.kind == Node::Kind::kOtherToken) {
       AllowAllBut(node.tokens, index.size(), mask);
@@ -194,41 +197,42 @@ int64_t FillMask(const Grammar& grammar, const TokenIndex& index, const Position
     }
   }
 
-  std::vector<int32_t> doubts;
-  Walk walk(grammar, Spelling::kAnything, budget, mask, doubts);
+  std::vector<int32_t> to_recheck;
+  TrieParser trie_parser(grammar, Spelling::kAnything, budget, mask, to_recheck);
   int64_t steps_saved = 0;
   bool has_text = false;
-  for (const Place& place : PlacesOf(grammar, index, position)) {
-    const std::shared_ptr<const Fit> fit = index.FitAt(*place.lexeme, place.typical, steps_saved);
+  for (const PathGroup& group : GroupPaths(grammar, index, state)) {
+    const std::shared_ptr<const TokenFit> fit =
+        index.FitAt(*group.lexeme, group.representative, steps_saved);
     const int64_t words = fit->plain_mask.size() + fit->mask.size() + fit->tokens.size();
     if (!budget.Spend(fit->steps + words / 16)) return steps_saved;
     fit->AllowInside(mask);
-    walk.AllowExits(*fit, place.paths);
-    has_text |= place.lexeme->kind() == Lexeme::Kind::kText;
+    trie_parser.AllowExits(*fit, group.paths);
+    has_text |= group.lexeme->kind() == Lexeme::Kind::kText;
   }
   if (has_text) {
-    Walk(grammar, Spelling::kTextOnly, budget, mask, doubts)
-        .AllowBranches(index.added().branches(), position);
+    TrieParser(grammar, Spelling::kTextOnly, budget, mask, to_recheck)
+        .AllowBranches(index.added().branches(), state);
   }
 
-  const std::vector<int32_t> repeats = PossibleRepeats(grammar, index, position, budget, mask);
-  doubts.insert(doubts.end(), repeats.begin(), repeats.end());
-  std::ranges::sort(doubts);
-  doubts.erase(std::unique(doubts.begin(), doubts.end()), doubts.end());
-  Stepper stepper(grammar, budget);
-  for (const int32_t token : doubts) {
-    if (!budget.Spend(position.paths.size())) break;
-    (AfterToken(stepper, index, position, token).is_dead() ? Forbid : Allow)(mask, token);
+  const std::vector<int32_t> repeats = PossibleRepeats(grammar, index, state, budget, mask);
+  to_recheck.insert(to_recheck.end(), repeats.begin(), repeats.end());
+  std::ranges::sort(to_recheck);
+  to_recheck.erase(std::unique(to_recheck.begin(), to_recheck.end()), to_recheck.end());
+  IncrementalParser parser(grammar, budget);
+  for (const int32_t token : to_recheck) {
+    if (!budget.Spend(state.paths.size())) break;
+    (AfterToken(parser, index, state, token).is_dead() ? Forbid : Allow)(mask, token);
   }
-  for (const int32_t token : index.end_tokens()) (position.may_end ? Allow : Forbid)(mask, token);
+  for (const int32_t token : index.end_tokens()) (state.may_end ? Allow : Forbid)(mask, token);
   return steps_saved;
 }
 
-Position AfterToken(Stepper& stepper, const TokenIndex& index, const Position& position,
-                    int32_t token) {
-  const bool is_added = index.use(token) == TokenIndex::Use::kAdded;
-  return stepper.AfterToken(position, token, index.bytes(token),
-                            is_added ? Spelling::kTextOnly : Spelling::kAnything);
+ParseState AfterToken(IncrementalParser& parser, const TokenIndex& index, const ParseState& state,
+                      int32_t token) {
+  const bool is_added = index.role(token) == TokenIndex::Role::kAdded;
+  return parser.AfterToken(state, token, index.bytes(token),
+                           is_added ? Spelling::kTextOnly : Spelling::kAnything);
 }
 
 }  // namespace reprise::constraint

@@ -1,4 +1,4 @@
-// Finds the tokens that may follow a position.
+// Computes the token mask of a parse state: the tokens that may come next.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +11,15 @@
 
 namespace reprise::constraint {
 
-// Overwrites `mask`, which is of no use if `budget` is then exhausted. The budget pays in full for
-// what the index remembers, so what it spends depends on the position alone. Returns how many of
-// those steps did not have to be taken.
-int64_t FillMask(const Grammar& grammar, const TokenIndex& index, const Position& position,
+// Overwrites `mask`. The mask is invalid if `budget` ends up exhausted.
+//
+// Results that `index` has cached are charged in full, so that the charge depends on `state` alone.
+// Returns how many of the charged steps the cache saved.
+int64_t FillMask(const Grammar& grammar, const TokenIndex& index, const ParseState& state,
                  Budget& budget, std::span<uint32_t> mask);
 
-// The position after a token that is not an end token.
-Position AfterToken(Stepper& stepper, const TokenIndex& index, const Position& position,
-                    int32_t token);
+// The parse state after `token`, which must not be an end token.
+ParseState AfterToken(IncrementalParser& parser, const TokenIndex& index, const ParseState& state,
+                      int32_t token);
 
 }  // namespace reprise::constraint

@@ -11,23 +11,24 @@
 namespace reprise {
 
 using constraint::Budget;
-using constraint::Stepper;
+using constraint::IncrementalParser;
 
-// A mask may be cheap where a long token is not, since that moves every path for each of its bytes.
+// For estimating the cost of the next Accept. A cheap mask does not imply a cheap token, because
+// each byte of the token advances every parse path.
 constexpr int64_t kStepsPerPathToAccept = 64;
 
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index)
     : grammar_(std::move(grammar)), index_(std::move(index)) {
   Budget budget(kMaxSteps);
-  Position start = Stepper(*grammar_, budget).Start();
+  ParseState start = IncrementalParser(*grammar_, budget).Start();
   MoveTo(std::move(start), kMaxSteps - budget.left());
 }
 
 absl::Status Matcher::FillMask(std::span<uint32_t> mask, int64_t* steps) const {
-  Budget budget(kMaxSteps - steps_to_position_);
-  const int64_t saved = constraint::FillMask(*grammar_, *index_, *position_, budget, mask);
+  Budget budget(kMaxSteps - steps_to_state_);
+  const int64_t saved = constraint::FillMask(*grammar_, *index_, *state_, budget, mask);
   if (steps != nullptr) *steps += kMaxSteps - budget.left() - saved;
-  if (position_bytes_ > kMaxBytes) {
+  if (state_bytes_ > kMaxBytes) {
     return InvalidArgument("following the answer through the schema takes more than the limit of ",
                            kMaxBytes >> 20, " MiB; use fewer alternatives that overlap, or allow ",
                            "fewer unique items");
@@ -37,22 +38,22 @@ absl::Status Matcher::FillMask(std::span<uint32_t> mask, int64_t* steps) const {
                            kMaxSteps, " steps; use fewer alternatives that overlap, for example ",
                            "by starting each with a required property that has its own const");
   }
-  if (steps != nullptr) *steps += kStepsPerPathToAccept * position_->paths.size();
+  if (steps != nullptr) *steps += kStepsPerPathToAccept * state_->paths.size();
   return absl::OkStatus();
 }
 
 bool Matcher::Accept(int32_t token) {
   if (token < 0 || token >= index_->size()) return false;
-  if (index_->use(token) == TokenIndex::Use::kEnd) return MayEnd();
+  if (index_->role(token) == TokenIndex::Role::kEnd) return MayEnd();
   Budget budget(kMaxSteps);
-  Stepper stepper(*grammar_, budget);
-  Position next = AfterToken(stepper, *index_, *position_, token);
+  IncrementalParser parser(*grammar_, budget);
+  ParseState next = AfterToken(parser, *index_, *state_, token);
   if (next.is_dead() && !budget.exhausted()) return false;
   MoveTo(std::move(next), kMaxSteps - budget.left());
   return true;
 }
 
-bool Matcher::MayEnd() const { return position_->may_end; }
+bool Matcher::MayEnd() const { return state_->may_end; }
 
 std::span<const std::string> Matcher::Unchecked(const std::string& name) const {
   return grammar_->Unchecked(name);
@@ -60,11 +61,11 @@ std::span<const std::string> Matcher::Unchecked(const std::string& name) const {
 
 int64_t Matcher::grammar_bytes() const { return grammar_->bytes(); }
 
-void Matcher::MoveTo(Position position, int64_t steps) {
-  steps_to_position_ = steps;
-  position_bytes_ = position.bytes();
-  if (position_bytes_ > kMaxBytes) position = {};
-  position_ = std::make_shared<const Position>(std::move(position));
+void Matcher::MoveTo(ParseState state, int64_t steps) {
+  steps_to_state_ = steps;
+  state_bytes_ = state.bytes();
+  if (state_bytes_ > kMaxBytes) state = {};
+  state_ = std::make_shared<const ParseState>(std::move(state));
 }
 
 }  // namespace reprise

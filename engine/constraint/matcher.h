@@ -1,4 +1,16 @@
-// Follows one answer through its grammar, and says which tokens may come next.
+// Constrained decoding: a Matcher follows one answer through its grammar, and says which tokens may
+// come next.
+//
+// How a schema becomes a mask. Once for each grammar, behind GrammarCache and GrammarBuilder:
+//   1. schema/schema_reader.h parses the schema's text into `Schema` structs.
+//   2. schema/logic_expander.h expands anyOf, not, $ref and the like into plain alternatives.
+//   3. schema/json_compiler.h turns the alternatives into a `Grammar` (grammar.h): a graph whose
+//      nodes read lexemes, such as strings and numbers. automata/ makes a lexeme's automaton.
+// Then for each token, behind Matcher:
+//   4. incremental_parser.h advances a `ParseState`, which has every parse of the answer so far.
+//   5. mask.h finds the tokens that the state allows. token_index.h caches which tokens stay inside
+//      the current lexeme, so that only the few that leave it have to be parsed.
+// All five charge their work to a `Budget` (budget.h), because a schema is untrusted input.
 #pragma once
 
 #include <cstdint>
@@ -12,53 +24,55 @@ namespace reprise {
 
 class Grammar;
 class TokenIndex;
-struct Position;
+struct ParseState;
 
-// A copy costs three shared pointers, and goes its own way. One thread uses a matcher at a time;
-// any number of matchers may share a grammar and an index.
+// A copy is cheap (three shared pointers) and independent of the original. A matcher is for one
+// thread at a time, but any number of matchers may share a grammar and an index.
 //
-// Its work and memory have limits. Whether an answer passes one depends on the grammar and the
-// tokens alone, and not on what any cache holds.
+// A matcher's work and memory are limited. Whether an answer exceeds a limit depends only on the
+// grammar and the tokens, never on what is cached.
 class Matcher {
  public:
-  // For a token and the mask after it. A step is about 10 ns of work.
+  // The limit on accepting one token and making the next mask, in a Budget's steps of about 10 ns.
   static constexpr int64_t kMaxSteps = 20'000'000;
-  // Besides the grammar.
+  // The limit on the parse state's memory. The grammar does not count.
   static constexpr int64_t kMaxBytes = 8 << 20;
 
   // At the start of an answer.
   Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index);
 
   // Overwrites `mask`, which is laid out as in kernels/sampling.h and covers at least the
-  // vocabulary. It allows just the tokens that Accept would take, so it depends on nothing but the
-  // grammar and the tokens so far. After any of them the answer can still be completed.
+  // vocabulary. It allows exactly the tokens that Accept would take, so it depends only on the
+  // grammar and the tokens so far. After any allowed token the answer can still be completed.
   //
-  // INVALID_ARGUMENT, with a mask of no use, if a limit is passed. Either way it adds to `*steps`
-  // those that it really took, those that the last token did, and a guess at the next token's.
+  // Returns INVALID_ARGUMENT, and an invalid mask, if a limit is exceeded. Either way it adds to
+  // `*steps` the work really done for this mask and for the last token. On success it also adds an
+  // estimate for accepting the next token.
   absl::Status FillMask(std::span<uint32_t> mask, int64_t* steps = nullptr) const;
 
-  // Moves past `token`, or returns false and stays. An end token is taken if MayEnd, and moves
-  // nothing. A token that passes a limit is taken too, and is the last: the next mask fails.
+  // Advances past `token`, or returns false and changes nothing. An end token is accepted if
+  // MayEnd(), and changes nothing. A token that exceeds a limit is accepted too, but the next
+  // FillMask fails.
   [[nodiscard]] bool Accept(int32_t token);
 
-  // Whether the tokens so far are a whole answer.
+  // Whether the tokens so far are a complete answer.
   bool MayEnd() const;
 
   // The paths of the keywords that GrammarBuilder::LenientJson left out of the schema `name`.
   std::span<const std::string> Unchecked(const std::string& name) const;
 
-  // Matchers that share a grammar have the same pointer, so that its bytes can be counted once.
+  // Identifies the grammar, so that a caller can count the bytes of a shared grammar once.
   std::shared_ptr<const void> grammar() const { return grammar_; }
   int64_t grammar_bytes() const;
 
  private:
-  void MoveTo(Position position, int64_t steps);
+  void MoveTo(ParseState state, int64_t steps);
 
   std::shared_ptr<const Grammar> grammar_;
   std::shared_ptr<const TokenIndex> index_;
-  std::shared_ptr<const Position> position_;
-  int64_t steps_to_position_ = 0;
-  int64_t position_bytes_ = 0;
+  std::shared_ptr<const ParseState> state_;
+  int64_t steps_to_state_ = 0;  // What accepting the last token cost.
+  int64_t state_bytes_ = 0;
 };
 
 }  // namespace reprise

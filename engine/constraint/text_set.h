@@ -1,5 +1,5 @@
-// A set of texts that is never changed. A set with one more shares nearly all its memory with it,
-// so every reading of an answer, and every token that a mask tries, can have its own.
+// A persistent (immutable) set of strings. Adding one returns a new set that shares nearly all its
+// memory with the old, so every parse path, and every token that a mask tries, can have its own.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace reprise::constraint {
 
 class TextSet {
  public:
-  // `text` is not in this set.
+  // A set with `text` added. `text` must not be in this set already.
   TextSet With(std::string text) const;
 
   bool Contains(std::string_view text) const;
@@ -19,7 +19,7 @@ class TextSet {
 
   bool empty() const { return size_ == 0; }
   int64_t size() const { return size_; }
-  // With what it shares.
+  // Including the memory that is shared with other sets.
   int64_t bytes() const { return bytes_; }
 
  private:
@@ -27,7 +27,7 @@ class TextSet {
   using Tree = std::shared_ptr<const Branch>;
 
   static std::shared_ptr<Branch> Insert(const Tree& tree, std::shared_ptr<Branch> leaf);
-  // The first that is not before `text`, or null.
+  // The least text that is not less than `text`, or null.
   const std::string* LowerBound(std::string_view text) const;
 
   Tree root_;

@@ -25,13 +25,13 @@ std::optional<int32_t> PlainLength(std::string_view bytes) {
   return bytes.size() - std::ranges::count_if(bytes, IsContinuationByte);
 }
 
-// Puts a trie's tokens through a lexeme.
-struct Walk {
+// Feeds a trie's tokens to a lexeme, and collects the parts of a TokenFit.
+struct FitFinder {
   void Visit(std::span<const Branch> branches, const Cursor& from) {
     visited += branches.size();
     for (const Branch& branch : branches) {
       Cursor cursor = from;
-      if (!lexeme.Step(cursor, branch.byte)) continue;
+      if (!lexeme.Advance(cursor, branch.byte)) continue;
       if (branch.token != TokenTrie::kNoToken) inside.push_back(branch.token);
       if (branch.child_count == 0) continue;
       if (lexeme.MayEnd(cursor)) {
@@ -49,44 +49,44 @@ struct Walk {
 
 }  // namespace
 
-void Fit::AllowInside(std::span<uint32_t> to) const {
+void TokenFit::AllowInside(std::span<uint32_t> to) const {
   for (const std::span<const uint32_t> words : {plain_mask, std::span(mask)}) {
     for (size_t i = 0; i < words.size(); ++i) to[i] |= words[i];
   }
   for (const int32_t token : tokens) Allow(to, token);
 }
 
-int64_t Fit::bytes() const {
-  int64_t total = sizeof(Fit) + (mask.capacity() + tokens.capacity()) * sizeof(int32_t);
+int64_t TokenFit::bytes() const {
+  int64_t total = sizeof(TokenFit) + (mask.capacity() + tokens.capacity()) * sizeof(int32_t);
   total += exits.capacity() * sizeof(decltype(exits)::value_type);
   for (const auto& group : exits)
-    total += (group.capacity() + 2) * sizeof(void*);  // With malloc's.
+    total += (group.capacity() + 2) * sizeof(void*);  // With malloc's overhead.
   return total;
 }
 
 }  // namespace constraint
 
 using constraint::Cursor;
-using constraint::Fit;
 using constraint::Lexeme;
+using constraint::TokenFit;
 using constraint::TokenTrie;
 
 TokenIndex::TokenIndex(const Vocabulary& vocabulary, std::span<const int32_t> end_tokens)
-    : uses_(vocabulary.size(), Use::kOpaque),
+    : roles_(vocabulary.size(), Role::kOpaque),
       begins_({0}),
       end_tokens_(end_tokens.begin(), end_tokens.end()),
       fits_(constraint::kFitCacheBytes) {
   for (const int32_t token : end_tokens) {
-    uses_.resize(std::max(size(), token + 1), Use::kOpaque);
-    uses_[token] = Use::kEnd;
+    roles_.resize(std::max(size(), token + 1), Role::kOpaque);
+    roles_[token] = Role::kEnd;
   }
   for (int32_t token = 0; token < size(); ++token) {
-    if (token < vocabulary.size() && uses_[token] != Use::kEnd && !vocabulary.is_special(token)) {
+    if (token < vocabulary.size() && roles_[token] != Role::kEnd && !vocabulary.is_special(token)) {
       const std::string_view bytes = vocabulary.bytes(token);
       if (!bytes.empty() && bytes.size() <= constraint::kMaxTokenBytes) {
-        uses_[token] = vocabulary.is_added(token) ? Use::kAdded : Use::kOrdinary;
+        roles_[token] = vocabulary.is_added(token) ? Role::kAdded : Role::kOrdinary;
         bytes_ += bytes;
-        longest_ = std::max<int32_t>(longest_, bytes.size());
+        max_token_bytes_ = std::max<int32_t>(max_token_bytes_, bytes.size());
       }
     }
     begins_.push_back(bytes_.size());
@@ -97,8 +97,8 @@ TokenIndex::TokenIndex(const Vocabulary& vocabulary, std::span<const int32_t> en
 void TokenIndex::BuildTries() {
   std::vector<TokenTrie::Entry> ordinary, added, not_plain;
   for (int32_t token = 0; token < size(); ++token) {
-    if (use(token) == Use::kOrdinary) ordinary.emplace_back(bytes(token), token);
-    if (use(token) == Use::kAdded) added.emplace_back(bytes(token), token);
+    if (role(token) == Role::kOrdinary) ordinary.emplace_back(bytes(token), token);
+    if (role(token) == Role::kAdded) added.emplace_back(bytes(token), token);
   }
   std::ranges::sort(ordinary);
   std::ranges::sort(added);
@@ -120,12 +120,13 @@ void TokenIndex::BuildTries() {
   not_plain_ = TokenTrie(not_plain);
 }
 
-std::shared_ptr<const Fit> TokenIndex::FitAt(const Lexeme& lexeme, const Cursor& typical,
-                                             int64_t& steps_saved) const {
-  const std::pair key(lexeme.id(), typical);
-  std::shared_ptr<const Fit> fit = fits_.Find(key);
+std::shared_ptr<const TokenFit> TokenIndex::FitAt(const Lexeme& lexeme,
+                                                  const Cursor& representative,
+                                                  int64_t& steps_saved) const {
+  const std::pair key(lexeme.id(), representative);
+  std::shared_ptr<const TokenFit> fit = fits_.Find(key);
   if (fit == nullptr) {
-    fit = std::make_shared<const Fit>(FindFit(lexeme, typical));
+    fit = std::make_shared<const TokenFit>(FindFit(lexeme, representative));
     fits_.Insert(key, fit, fit->bytes());
   } else {
     steps_saved += fit->steps;
@@ -133,20 +134,20 @@ std::shared_ptr<const Fit> TokenIndex::FitAt(const Lexeme& lexeme, const Cursor&
   return fit;
 }
 
-Fit TokenIndex::FindFit(const Lexeme& lexeme, const Cursor& cursor) const {
-  Fit fit;
-  const std::optional<int32_t> room = lexeme.PlainRoom(cursor);
+TokenFit TokenIndex::FindFit(const Lexeme& lexeme, const Cursor& cursor) const {
+  TokenFit fit;
+  const std::optional<int32_t> room = lexeme.PlainCharactersLeft(cursor);
   if (room) fit.plain_mask = std::prev(plain_up_to_.upper_bound(*room))->second;
-  constraint::Walk walk = {lexeme};
-  walk.Visit((room ? not_plain_ : ordinary_).branches(), cursor);
-  fit.steps = constraint::kStepsPerFit + constraint::kStepsPerBranch * walk.visited;
-  if (std::ssize(walk.inside) < MaskWords(size())) {
-    fit.tokens = std::move(walk.inside);
+  constraint::FitFinder finder = {lexeme};
+  finder.Visit((room ? not_plain_ : ordinary_).branches(), cursor);
+  fit.steps = constraint::kStepsPerFit + constraint::kStepsPerBranch * finder.visited;
+  if (std::ssize(finder.inside) < MaskWords(size())) {
+    fit.tokens = std::move(finder.inside);
   } else {
     fit.mask.resize(MaskWords(size()));
-    for (const int32_t token : walk.inside) constraint::Allow(fit.mask, token);
+    for (const int32_t token : finder.inside) constraint::Allow(fit.mask, token);
   }
-  for (auto& group : walk.exits) {
+  for (auto& group : finder.exits) {
     if (!group.empty()) fit.exits.push_back(std::move(group));
   }
   return fit;

@@ -1,4 +1,4 @@
-// A vocabulary, arranged to find quickly which tokens fit at a place in a lexeme.
+// An index of a vocabulary, for finding quickly which tokens a lexeme accepts from a given cursor.
 #pragma once
 
 #include <cstdint>
@@ -22,39 +22,41 @@ inline void Allow(std::span<uint32_t> mask, int32_t token) {
   mask[token / kMaskWordBits] |= uint32_t{1} << (token % kMaskWordBits);
 }
 
-// What the tokens do at one place in a lexeme, whatever surrounds that lexeme.
-struct Fit {
-  // The tokens that stay inside the lexeme are in any of these three.
+// How the ordinary tokens fit a lexeme from one cursor. It does not depend on what surrounds the
+// lexeme, so it can be cached.
+struct TokenFit {
+  // The tokens that stay inside the lexeme are the union of `plain_mask`, `mask` and `tokens`.
   std::span<const uint32_t> plain_mask;  // The index owns it.
   std::vector<uint32_t> mask;
   std::vector<int32_t> tokens;
-  // The branches at which longer tokens may leave it, in groups that have one byte.
+  // The trie's branches at which longer tokens may leave the lexeme, grouped by the branch's byte.
   std::vector<std::vector<const TokenTrie::Branch*>> exits;
-  // What working it out took, in a Budget's steps.
+  // What computing this result cost, in a Budget's steps.
   int64_t steps = 0;
 
+  // Allows, in the mask `to`, the tokens that stay inside the lexeme.
   void AllowInside(std::span<uint32_t> to) const;
   int64_t bytes() const;
 };
 
 }  // namespace constraint
 
-// Any number of threads may use one at once.
+// Thread-safe.
 class TokenIndex {
  public:
-  enum class Use : uint8_t {
+  enum class Role : uint8_t {
     kOrdinary,
     kAdded,   // May spell text, but not JSON.
     kOpaque,  // Spells nothing: it is special, empty or absurdly long.
-    kEnd,
+    kEnd,     // Ends the answer.
   };
 
-  // Keeps its own copy of what it needs.
+  // Copies what it needs, so the arguments need not outlive the index.
   TokenIndex(const Vocabulary& vocabulary, std::span<const int32_t> end_tokens);
 
-  // It may be past the vocabulary, for an end token.
-  int32_t size() const { return uses_.size(); }
-  Use use(int32_t token) const { return uses_[token]; }
+  // Larger than the vocabulary if an end token's id lies beyond it.
+  int32_t size() const { return roles_.size(); }
+  Role role(int32_t token) const { return roles_[token]; }
   // Empty unless the token is ordinary or added.
   std::string_view bytes(int32_t token) const {
     return std::string_view(bytes_).substr(begins_[token], begins_[token + 1] - begins_[token]);
@@ -63,34 +65,37 @@ class TokenIndex {
   const constraint::TokenTrie& ordinary() const { return ordinary_; }
   const constraint::TokenTrie& added() const { return added_; }
 
-  // A cursor at which every token does as it does at `cursor`. Many have the same.
-  constraint::Cursor Typical(const constraint::Lexeme& lexeme,
-                             const constraint::Cursor& cursor) const {
-    return lexeme.Typical(cursor, longest_);
+  // A cursor from which every token fits as it does from `cursor`. See Lexeme::Representative.
+  constraint::Cursor Representative(const constraint::Lexeme& lexeme,
+                                    const constraint::Cursor& cursor) const {
+    return lexeme.Representative(cursor, max_token_bytes_);
   }
-  // For the ordinary tokens. LruCache results are kept, and one of those adds to `steps_saved`.
-  std::shared_ptr<const constraint::Fit> FitAt(const constraint::Lexeme& lexeme,
-                                               const constraint::Cursor& typical,
-                                               int64_t& steps_saved) const;
+  // `representative` comes from Representative. Results are cached, and a cache hit adds the cost
+  // that it avoided to `steps_saved`.
+  std::shared_ptr<const constraint::TokenFit> FitAt(const constraint::Lexeme& lexeme,
+                                                    const constraint::Cursor& representative,
+                                                    int64_t& steps_saved) const;
 
  private:
   void BuildTries();
-  constraint::Fit FindFit(const constraint::Lexeme& lexeme, const constraint::Cursor& cursor) const;
+  constraint::TokenFit FindFit(const constraint::Lexeme& lexeme,
+                               const constraint::Cursor& cursor) const;
 
-  std::vector<Use> uses_;       // [token]
-  std::string bytes_;           // Of all tokens, in a row.
+  std::vector<Role> roles_;     // [token]
+  std::string bytes_;           // All tokens' bytes, concatenated.
   std::vector<size_t> begins_;  // [token + 1], into bytes_.
   std::vector<int32_t> end_tokens_;
-  int32_t longest_ = 0;
+  int32_t max_token_bytes_ = 0;
 
   constraint::TokenTrie ordinary_;
   constraint::TokenTrie added_;
-  // The ordinary tokens again, split for strings. Nearly all hold only whole, plain characters, and
-  // for each length there is a mask of those that have at most so many.
+  // The ordinary tokens again, split to speed up masks inside strings. Nearly all consist of
+  // complete PlainCharacters(): plain_up_to_[n] is the mask of those with at most n characters. The
+  // rest are in the trie not_plain_.
   std::map<int32_t, std::vector<uint32_t>> plain_up_to_;
   constraint::TokenTrie not_plain_;
 
-  mutable constraint::LruCache<std::pair<uint64_t, constraint::Cursor>, constraint::Fit> fits_;
+  mutable constraint::LruCache<std::pair<uint64_t, constraint::Cursor>, constraint::TokenFit> fits_;
 };
 
 }  // namespace reprise

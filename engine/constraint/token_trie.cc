@@ -2,7 +2,7 @@
 
 namespace reprise::constraint {
 
-void TokenTrie::Grow(size_t parent, std::span<const Entry> entries, size_t length) {
+void TokenTrie::AddChildren(size_t parent, std::span<const Entry> entries, size_t length) {
   const size_t first_child = branches_.size();
   std::vector<std::span<const Entry>> below;  // [child]
   for (size_t next = 0; next < entries.size();) {
@@ -23,7 +23,7 @@ void TokenTrie::Grow(size_t parent, std::span<const Entry> entries, size_t lengt
   branches_[parent].children_offset = first_child - parent;
   branches_[parent].child_count = below.size();
   for (size_t i = 0; i < below.size(); ++i) {
-    if (!below[i].empty()) Grow(first_child + i, below[i], length + 1);
+    if (!below[i].empty()) AddChildren(first_child + i, below[i], length + 1);
   }
 }
 

@@ -20,7 +20,8 @@ Automaton::Edge RunFrom(const Automaton& automaton, State state, int32_t first) 
   return {first, rest.front().last, rest.front().to};
 }
 
-// Accepts a text if `keep(a accepts it, b accepts it)`, which is false for neither.
+// The product automaton, which accepts a text if `keep(a accepts it, b accepts it)`. `keep(false,
+// false)` must be false.
 Automaton Combine(const Automaton& a, const Automaton& b, Budget& budget,
                   bool (*keep)(bool, bool)) {
   const auto visit = [&](std::pair<State, State> pair, const auto& edge) {

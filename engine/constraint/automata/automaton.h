@@ -15,8 +15,9 @@
 
 namespace reprise::constraint {
 
-// Every state can reach one that accepts, so a text that has not been refused can be completed.
-// Surrogates are not symbols, whatever ranges span them.
+// A DFA with no dead ends: every state can reach an accepting state, so any prefix that has not
+// been rejected can be completed. Surrogate code points are not symbols, even inside an edge's
+// range.
 class Automaton {
  public:
   using State = int32_t;
@@ -24,6 +25,7 @@ class Automaton {
   static constexpr State kDead = -1;
   static constexpr int32_t kUnreachable = std::numeric_limits<int32_t>::max();
 
+  // A transition on the symbols from `first` to `last`, inclusive.
   struct Edge {
     int32_t first = 0;
     int32_t last = 0;
@@ -40,7 +42,7 @@ class Automaton {
   template <typename Key, typename Visit>
   static Automaton Explore(const Key& start, Budget& budget, const Visit& visit);
 
-  // Whether they are built alike. Others may accept the same texts too.
+  // Compares structure. Unequal automata may still accept the same texts.
   bool operator==(const Automaton&) const = default;
 
   bool empty() const { return accepts_.empty(); }
@@ -49,12 +51,12 @@ class Automaton {
   State start() const { return empty() ? kDead : kStart; }
 
   bool accepts(State state) const { return state != kDead && accepts_[state]; }
-  // Ascending.
+  // In ascending order of their symbols.
   std::span<const Edge> edges(State state) const {
     if (state == kDead) return {};
     return {edges_.data() + first_edge_[state], edges_.data() + first_edge_[state + 1]};
   }
-  // Without those that end below `symbol`.
+  // The state's edges, without those that end below `symbol`.
   std::span<const Edge> EdgesFrom(State state, int32_t symbol) const {
     const std::span<const Edge> all = edges(state);
     return {std::ranges::lower_bound(all, symbol, {}, &Edge::last), all.end()};
@@ -79,7 +81,7 @@ class Automaton {
   std::vector<bool> accepts_;
 };
 
-// A text as symbols. The first takes valid UTF-8.
+// Convert a text to symbols. CodePoints requires valid UTF-8.
 std::u32string CodePoints(std::string_view text);
 std::u32string Bytes(std::string_view text);
 

@@ -9,7 +9,7 @@
 namespace reprise::constraint {
 namespace {
 
-// By the names of the general categories, and by the first letters of those.
+// The general categories by name ("Lu"), and their unions by first letter ("L").
 std::map<std::string, CharSet, std::less<>> ReadCategories() {
   std::map<std::string, std::vector<CharRange>> ranges;
   for (int32_t first = 0, end = 0; first <= kLastCodePoint; first = end) {
@@ -24,7 +24,7 @@ std::map<std::string, CharSet, std::less<>> ReadCategories() {
   return sets;
 }
 
-// Each character that has another case, with those that are the same letter to some dialect.
+// Maps each cased character to all the characters that some dialect takes for the same letter.
 std::map<int32_t, std::vector<int32_t>> ReadCaseVariants() {
   std::map<int32_t, std::vector<int32_t>> by_lower_case;
   for (int32_t character = 0; character <= kLastCodePoint; ++character) {
@@ -39,7 +39,7 @@ std::map<int32_t, std::vector<int32_t>> ReadCaseVariants() {
   return variants;
 }
 
-// As "k" and "K" are, but not "k" and the Kelvin sign, on which dialects disagree.
+// True for "k" and "K", but not for "k" and the Kelvin sign, on which dialects disagree.
 bool AreCasesOfEachOther(int32_t a, int32_t b) {
   return (utf8proc_toupper(a) == b && utf8proc_tolower(b) == a) ||
          (utf8proc_toupper(b) == a && utf8proc_tolower(a) == b);

@@ -22,7 +22,7 @@ class CharSet {
  public:
   CharSet() = default;
   CharSet(std::initializer_list<CharRange> ranges) : CharSet(std::vector(ranges)) {}
-  // In any order, and they may overlap.
+  // The ranges may overlap, and come in any order.
   explicit CharSet(std::vector<CharRange> ranges);
 
   CharSet operator|(const CharSet& other) const;
@@ -36,15 +36,18 @@ class CharSet {
   std::vector<CharRange> ranges_;
 };
 
-// JSON Schema's patterns are ECMA-262's, but many validators give them to Python's `re`, whose
-// \d, \w, \s, `.` and `$` differ. A text matches surely if both say so, and possibly if either may.
+// JSON Schema's patterns are ECMA-262's, but many validators give them to Python's `re`, whose \d,
+// \w, \s, `.` and `$` differ. A text matches surely if it does in both dialects, and possibly if it
+// may in either. An answer must surely match a pattern that it has to meet, and must not possibly
+// match one that it has to fail.
 enum class Match { kSurely, kPossibly };
 
-// What is surely outside a set is what is not possibly in it.
+// For negation: a character is surely outside a set if it is not possibly in it.
 constexpr Match Opposite(Match match) {
   return match == Match::kSurely ? Match::kPossibly : Match::kSurely;
 }
 
+// The classes \d, \w, \s and `.`.
 CharSet Digits(Match match);
 CharSet WordCharacters(Match match);
 CharSet SpaceCharacters(Match match);

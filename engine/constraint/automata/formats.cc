@@ -11,9 +11,9 @@ namespace {
 
 // RFC 3339, without the year 0 and leap seconds.
 std::string Date() {
-  const std::string fourth = "(0[48]|[2468][048]|[13579][26])";
+  const std::string multiple_of_4 = "(0[48]|[2468][048]|[13579][26])";
   return Cat(R"((?!0000)(\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|)",
-             R"((0[13578]|1[02])-31)|(\d\d)", fourth, "|", fourth, "00)-02-29)");
+             R"((0[13578]|1[02])-31)|(\d\d)", multiple_of_4, "|", multiple_of_4, "00)-02-29)");
 }
 
 std::string Time() {
@@ -21,7 +21,7 @@ std::string Time() {
   return Cat(minute, R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])", minute, ")");
 }
 
-// RFC 3339 again, in which no unit between two others is left out.
+// RFC 3339, in which a duration skips no unit between two others.
 std::string Duration() {
   const auto some_of = [](std::string_view units) {
     std::string pattern = R"((?=\d))";
@@ -51,8 +51,8 @@ std::string Ipv6() {
   return pattern + ")";
 }
 
-// RFC 3986. A relative reference has no scheme, and so no colon in its first segment.
-// `letters` are those past ASCII, of which an IRI has some.
+// RFC 3986. A relative reference has no scheme, and so no colon in its first segment. `letters` are
+// the non-ASCII letters to allow, for an IRI.
 std::string Uri(bool may_be_relative, std::string_view letters = "") {
   const auto character = [&](std::string_view more) {
     return Cat(R"(([\w.~!$&'()*+,;=)", letters, more, R"(-]|%[\da-fA-F]{2}))");
@@ -97,8 +97,9 @@ std::string UriTemplate(std::string_view letters) {
              variable, R"()*\})*)");
 }
 
-// What ECMA-262, with its u flag, and Python's `re` both compile, with groups up to two deep.
-// A range is of digits or of letters of one case, and a count is below 1,000.
+// The `regex` format: patterns that both ECMA-262, with its u flag, and Python's `re` compile, with
+// groups nested up to two deep. A class's range is of digits or of letters of one case, and a
+// repetition count is below 1,000.
 std::string RegularExpression() {
   const std::string escape =
       R"(\\([dDsSwWfnrtv$()*+./?\[\\\]^{|}]|x[\da-fA-F]{2}|u[\da-cA-C][\da-fA-F]{3}))";
@@ -155,7 +156,7 @@ std::map<std::string, Format, std::less<>> AllFormats() {
       {"json-pointer", {pointer, "^(/|$)"}},
       {"relative-json-pointer", {Cat(R"((0|[1-9]\d*)(#|)", pointer, ")"), R"(^\d)"}},
       {"regex", {RegularExpression()}},
-      // The rest are Pydantic's, which other validators pass over.
+      // The remaining formats are Pydantic's, and other validators ignore them.
       {"base64", {R"(([a-zA-Z\d+/]{4})*([a-zA-Z\d+/]{2}==|[a-zA-Z\d+/]{3}=)?)"}},
       {"ipvanyaddress", {Cat(Ipv4(), "|", Ipv6())}},
   };

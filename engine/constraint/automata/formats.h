@@ -1,4 +1,5 @@
-// The values of JSON Schema's `format`. Any that is not here is an annotation.
+// The values of JSON Schema's `format` that are enforced. Any other is an annotation, and is
+// ignored.
 #pragma once
 
 #include <optional>
@@ -10,11 +11,13 @@
 
 namespace reprise::constraint {
 
-// Validators differ on a format's edges, so it has two patterns.
+// Validators disagree on a format's edge cases, so a format has a strict pattern and a loose one.
 struct Format {
-  std::string pattern;  // Of the whole string. Every validator takes what matches it.
-  std::string outline;  // Searched for. No validator takes what lacks it.
-  Counts length;
+  // Matched against the whole string. Every validator accepts a string that matches.
+  std::string pattern;
+  // Searched for in the string. No validator accepts a string without a match.
+  std::string loose_pattern;
+  CountRange length;
 };
 
 std::optional<Format> FindStringFormat(std::string_view name);

@@ -8,7 +8,7 @@ namespace {
 constexpr int32_t kLastByte = 255;
 
 Automaton HoldingNoneOf(const Automaton& marks, Budget& budget) {
-  // The states of the marks that the text may be in the middle of.
+  // The states of `marks` after each suffix of the text that is the start of a mark.
   using Begun = std::vector<Automaton::State>;
   return Automaton::Explore(Begun(), budget, [&](Begun begun, const auto& edge) {
     begun.push_back(marks.start());

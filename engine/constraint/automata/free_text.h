@@ -1,4 +1,4 @@
-// Text that may be anything, but for a few marks.
+// An automaton for text that is free except for a few forbidden substrings.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace reprise::constraint {
 
-// Any bytes, or none, that hold none of `without`.
+// Accepts any bytes, even none, in which no string of `without` occurs.
 Automaton FreeText(std::span<const std::string> without, Budget& budget);
 
 }  // namespace reprise::constraint

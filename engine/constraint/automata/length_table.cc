@@ -2,10 +2,10 @@
 
 namespace reprise::constraint {
 
-LengthTable::LengthTable(const Automaton& texts, Counts allowed, Budget& budget)
+LengthTable::LengthTable(const Automaton& texts, CountRange allowed, Budget& budget)
     : allowed_(allowed),
       rows_({texts.DistancesTo([&](Automaton::State state) { return texts.accepts(state); })}),
-      longest_way_out_(std::ranges::max(rows_[0])) {
+      max_distance_to_accept_(std::ranges::max(rows_[0])) {
   absl::flat_hash_map<std::vector<int32_t>, size_t> seen = {{rows_[0], 0}};
   while (std::ssize(rows_) <= allowed.min && budget.Spend(20 + texts.bytes() / 8)) {
     std::vector<int32_t> row(texts.size(), Automaton::kUnreachable);

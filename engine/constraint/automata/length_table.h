@@ -1,5 +1,5 @@
-// Whether an automaton can still accept a text of an allowed length. Counting in the automaton
-// itself would multiply its states by that length.
+// Tells whether an automaton can still accept a text of an allowed length, for minLength and
+// maxLength. Counting in the automaton itself would multiply its states by that length.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace reprise::constraint {
 
 class LengthTable {
  public:
-  LengthTable(const Automaton& texts, Counts allowed, Budget& budget);
+  LengthTable(const Automaton& texts, CountRange allowed, Budget& budget);
 
   // Whether a text that is in `state` after `length` symbols can be completed.
   bool CanFinish(Automaton::State state, int32_t length) const {
@@ -23,17 +23,18 @@ class LengthTable {
     return more != Automaton::kUnreachable && least + more <= allowed_.max;
   }
 
-  // From any state, so many symbols are enough to reach one that accepts.
-  int32_t longest_way_out() const { return longest_way_out_; }
+  // The greatest distance, in symbols, from any state to an accepting one.
+  int32_t max_distance_to_accept() const { return max_distance_to_accept_; }
   int64_t bytes() const { return rows_.size() * rows_[0].size() * sizeof(int32_t); }
 
  private:
-  Counts allowed_;
-  // rows_[k][state]: by how much the shortest completion of at least k symbols is longer than k.
-  // Each row follows from the one before, so once one comes again they repeat from `cycle_` on.
+  CountRange allowed_;
+  // rows_[k][state] is the length of the shortest completion that has at least k symbols, minus k.
+  // Each row is a function of the one before, so the rows become periodic: after the last one
+  // stored, they repeat from row `cycle_`.
   std::vector<std::vector<int32_t>> rows_;
   size_t cycle_ = 0;
-  int32_t longest_way_out_ = 0;
+  int32_t max_distance_to_accept_ = 0;
 };
 
 }  // namespace reprise::constraint

@@ -18,9 +18,10 @@ namespace {
 // Enough for whatever Python and JavaScript print.
 constexpr size_t kWholeDigits = 21;
 constexpr size_t kFractionDigits = 24;
-// So few that a double holds a multiple of a whole number, or of a binary fraction down to 1/64.
+// Few enough that a double exactly holds any multiple of an integer, or of a binary fraction down
+// to 1/64.
 constexpr int kMultipleWholeDigits = 14;
-// With so few digits in all, a numeral that is no multiple is not rounded to one.
+// Few enough, in all, that rounding to a double never turns a non-multiple into a multiple.
 constexpr int kNonMultipleDigits = 15;
 
 constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
@@ -39,15 +40,16 @@ struct Decimal {
   int exponent = 0;      // 3
 };
 
-// The nearest decimal to `bound`, on the side of `inward`, that is safe to compare numerals with.
-Decimal Inside(Number bound, double inward, bool integers_only) {
+// The decimal nearest to `bound`, in the direction of `inward`, that is safe to compare numerals
+// with.
+Decimal SafeBound(Number bound, double inward, bool integers_only) {
   if (integers_only && bound < 0x1p64L) {
     const Number whole = inward > 0 ? std::ceil(bound) : std::floor(bound);
     return {.plain = Print(whole, std::chars_format::fixed)};
   }
   double value = std::min<Number>(bound, std::numeric_limits<double>::max());
   if (inward > 0 ? value < bound : value > bound) value = std::nextafter(value, inward);
-  // From here on the shortest decimal may be whole numbers away from its double.
+  // Above 2^53, the shortest decimal may differ from its double by whole numbers.
   if (value > 0x1p53) value = std::nextafter(value, inward);
   const std::string scientific = Print(value, std::chars_format::scientific);
   const size_t e = scientific.find('e');
@@ -59,8 +61,8 @@ std::string AnyOf(const std::vector<std::string>& patterns) {
   return patterns.empty() ? "(?!)" : Cat("(", absl::StrJoin(patterns, "|"), ")");
 }
 
-// Runs of digits whose first difference from `digits` is a larger digit, or a smaller one. They
-// have its length if `same_length`, and otherwise any.
+// A pattern for the runs of digits whose first difference from `digits` is a larger digit, or if
+// not `larger`, a smaller one. With `same_length`, the runs are as long as `digits`.
 std::string Differing(const std::string& digits, bool larger, bool same_length) {
   std::vector<std::string> options;
   for (size_t i = 0; i < digits.size(); ++i) {
@@ -73,11 +75,12 @@ std::string Differing(const std::string& digits, bool larger, bool same_length) 
   return AnyOf(options);
 }
 
+// A pattern for the whole numbers above `digits`.
 std::string WholeAbove(const std::string& digits) {
   return AnyOf({Cat(R"([1-9]\d{)", digits.size(), ",}"), Differing(digits, true, true)});
 }
 
-// Numerals without an exponent that are above `plain`, or also equal to it.
+// A pattern for the numerals without an exponent that are above `plain`.
 std::string PlainAbove(const std::string& plain, bool or_equal) {
   const std::string whole = plain.substr(0, plain.find('.'));
   if (whole.size() > kWholeDigits) return AnyOf({});
@@ -93,7 +96,7 @@ std::string PlainAbove(const std::string& plain, bool or_equal) {
   return AnyOf(options);
 }
 
-// The same for numerals with an exponent, and one digit from 1 to 9 before the point.
+// Like PlainAbove, for numerals with an exponent and one digit from 1 to 9 before the point.
 std::string ScientificAbove(const Decimal& bound, bool or_equal) {
   if (bound.plain == "0") return R"([\d.]+[eE].+)";
   const std::string digits = Cat(std::abs(bound.exponent));
@@ -124,16 +127,18 @@ Automaton Magnitudes(std::string_view sign, Number low, Number high, bool intege
   };
   Automaton numerals = TextsMatching(Cat(sign, AnyOf(syntax)), budget);
   if (low > 0) {
-    numerals = Intersection(numerals, above(Inside(low, kInfinity, integers_only), true), budget);
+    numerals =
+        Intersection(numerals, above(SafeBound(low, kInfinity, integers_only), true), budget);
   }
   if (high < kInfinity) {
-    numerals = Difference(numerals, above(Inside(high, 0, integers_only), false), budget);
+    numerals = Difference(numerals, above(SafeBound(high, 0, integers_only), false), budget);
   }
   return numerals;
 }
 
-// What matters of some digits, if they are to begin a multiple: the fewest that must follow, and
-// what is left of their remainder once so many have. A divisor such as 60000 leaves few of these.
+// The state of a test for divisibility after some leading digits: the fewest digits that must
+// follow to make a multiple, and the part of the remainder that still matters after those. A round
+// divisor such as 60000 has far fewer such states than remainders.
 struct Remainder {
   int missing_digits = 0;
   int64_t value = 0;
@@ -174,7 +179,7 @@ struct FixedPoint {
     decimals = digits.size() - point;
   }
 
-  // Of its last decimal place.
+  // The value in units of its last decimal place.
   Number units() const { return std::strtold(digits.c_str(), nullptr); }
 };
 
@@ -194,8 +199,8 @@ bool IsMultiple(Number value, Number divisor) {
 Automaton Multiples(const Automaton& numerals, Number divisor, Budget& budget) {
   const FixedPoint unit(divisor);
   const int64_t units = unit.units();
-  // With the state: the remainder of the digits so far, how many more there may be, and whether the
-  // point has come.
+  // A state of `numerals`, the remainder of the digits so far, how many more digits may come, and
+  // whether the decimal point has been read.
   using Key = std::tuple<Automaton::State, Remainder, int, bool>;
   const auto visit = [&](const Key& key, const auto& edge) {
     auto [state, remainder, room, has_point] = key;
@@ -219,7 +224,7 @@ Automaton Multiples(const Automaton& numerals, Number divisor, Budget& budget) {
   return Automaton::Explore(Key(numerals.start(), {}, kMultipleWholeDigits, false), budget, visit);
 }
 
-// Those of `numerals` that are short, have no exponent, and are no multiples.
+// Those of `numerals` that are short, have no exponent, and are not multiples of `divisor`.
 Automaton NonMultiples(const Automaton& numerals, Number divisor, Budget& budget) {
   const std::string pattern = Cat(R"(-?(?=.{1,)", kNonMultipleDigits + 1, R"(}$)\d{1,)",
                                   kMultipleWholeDigits, R"(}(\.\d+)?)");
@@ -227,14 +232,15 @@ Automaton NonMultiples(const Automaton& numerals, Number divisor, Budget& budget
   return Difference(short_ones, Multiples(short_ones, divisor, budget), budget);
 }
 
-Automaton Listed(const NumberRules& rules, bool integers_only, Budget& budget) {
+Automaton EnumNumerals(const NumberRules& rules, bool integers_only, Budget& budget) {
   const auto is_whole = [](Number value) { return value == std::floor(value); };
-  // A model that began "1.0" would be led on to "1.5", and one that began "0.50" to "0.505".
-  const bool allows_zeros = !integers_only && !std::ranges::all_of(*rules.listed, is_whole);
+  // If the enum has a fraction, trailing zeros are allowed. Otherwise a model that set out to write
+  // "1.0" would be forced on to "1.5", and one that meant "0.50" to "0.505".
+  const bool allows_zeros = !integers_only && !std::ranges::all_of(*rules.enum_values, is_whole);
   std::vector<std::u32string> numerals;
-  for (const Number value : *rules.listed) {
+  for (const Number value : *rules.enum_values) {
     if (!budget.Spend(50 * (1 + rules.divisors.size() + rules.non_divisors.size()))) break;
-    if (!rules.Allow(value) || (integers_only && !is_whole(value))) continue;
+    if (!rules.Allows(value) || (integers_only && !is_whole(value))) continue;
     const std::string shortest = is_whole(value) ? Print(value, std::chars_format::fixed)
                                                  : Print<double>(value, std::chars_format::fixed);
     numerals.push_back(Bytes(shortest));
@@ -251,9 +257,9 @@ Automaton Listed(const NumberRules& rules, bool integers_only, Budget& budget) {
 
 }  // namespace
 
-bool NumberRules::Allow(Number value) const {
+bool NumberRules::Allows(Number value) const {
   const auto divides = [&](Number divisor) { return IsMultiple(value, divisor); };
-  return min <= value && value <= max && (!listed || listed->contains(value)) &&
+  return min <= value && value <= max && (!enum_values || enum_values->contains(value)) &&
          std::ranges::all_of(divisors, divides) && std::ranges::none_of(non_divisors, divides);
 }
 
@@ -264,7 +270,7 @@ bool IsSupportedDivisor(Number divisor) {
 }
 
 Automaton Numerals(const NumberRules& rules, bool integers_only, Budget& budget) {
-  if (rules.listed) return Listed(rules, integers_only, budget);
+  if (rules.enum_values) return EnumNumerals(rules, integers_only, budget);
   const auto magnitudes = [&](std::string_view sign, Number low, Number high) {
     return Magnitudes(sign, low > 0 ? low : 0, high == 0 ? 0 : high, integers_only, budget);
   };

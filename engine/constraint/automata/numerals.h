@@ -1,4 +1,4 @@
-// The ways to write a JSON number that meets a schema's bounds.
+// Automata for the numerals (the texts of JSON numbers) that meet a schema's rules for numbers.
 #pragma once
 
 #include <limits>
@@ -14,25 +14,26 @@ using Number = long double;
 static_assert(std::numeric_limits<Number>::digits >= 64);
 
 struct NumberRules {
-  // Inclusive. An exclusive bound is the next Number, which no double or integer comes before.
+  // Inclusive. An exclusive bound is stored as the adjacent Number, which skips no double and no
+  // 64-bit integer.
   Number min = -std::numeric_limits<Number>::infinity();
   Number max = std::numeric_limits<Number>::infinity();
-  std::set<Number> divisors;  // Each passes IsSupportedDivisor.
-  std::optional<std::set<Number>> listed;
-  std::set<Number> non_divisors;  // The number is a multiple of none of these.
+  std::set<Number> divisors;                    // From multipleOf. Each passes IsSupportedDivisor.
+  std::optional<std::set<Number>> enum_values;  // From `enum` or `const`.
+  std::set<Number> non_divisors;                // The number is a multiple of none of these.
 
-  bool Allow(Number value) const;
+  bool Allows(Number value) const;
   auto operator<=>(const NumberRules&) const = default;
 };
 
 // A divisor stands for its shortest decimal, so 0.07 is a multiple of 0.01, though dividing their
 // doubles leaves a remainder.
 inline constexpr int kMaxDivisorDecimals = 18;
-inline constexpr int64_t kMaxDivisorUnits = 1'000'000'000;  // Of its last decimal place.
+inline constexpr int64_t kMaxDivisorUnits = 1'000'000'000;  // In units of the last decimal place.
 bool IsSupportedDivisor(Number divisor);
 
-// Each numeral is within the bounds both as an exact decimal and once it is rounded to a double,
-// and that double is finite.
+// An automaton over bytes. Each numeral that it accepts is within the bounds both as an exact
+// decimal and once it is rounded to a double, and that double is finite.
 Automaton Numerals(const NumberRules& rules, bool integers_only, Budget& budget);
 
 }  // namespace reprise::constraint

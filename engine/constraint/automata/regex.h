@@ -10,10 +10,12 @@
 
 namespace reprise::constraint {
 
-// The texts that hold a match of `pattern` anywhere, as JSON Schema means it.
+// The texts that contain a match of `pattern` anywhere, which is what JSON Schema's `pattern`
+// means.
 absl::StatusOr<Automaton> TextsContaining(std::string_view pattern, Match match, Budget& budget);
 
-// The texts that match from end to end, for a pattern of our own, which is known to be right.
+// The texts that match from end to end. Only for the project's own patterns: a malformed one
+// aborts.
 Automaton TextsMatching(std::string_view pattern, Budget& budget);
 
 }  // namespace reprise::constraint

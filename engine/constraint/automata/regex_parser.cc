@@ -16,8 +16,8 @@ using Kind = Regex::Kind;
 
 constexpr int kMaxGroupDepth = 32;
 constexpr int kMaxTimes = 100'000;
-constexpr int kStepsPerBoundary = 50'000;  // It holds every script's letters, several times.
-constexpr int kCasedCharacters = 3000;     // About so many have another case.
+constexpr int kStepsPerBoundary = 50'000;  // \b copies all Unicode letters several times.
+constexpr int kCasedCharacters = 3000;     // About how many characters have another case.
 
 CharSet Only(int32_t code_point) { return {{code_point, code_point}}; }
 
@@ -28,7 +28,7 @@ std::optional<int32_t> SoleMember(const CharSet& set) {
 
 Regex Character(CharSet set) { return {.kind = Kind::kCharacter, .characters = std::move(set)}; }
 
-Regex Around(Kind kind, Regex part, Counts times = {}) {
+Regex Wrap(Kind kind, Regex part, CountRange times = {}) {
   Regex whole = {.kind = kind, .times = times};
   whole.parts.push_back(std::move(part));
   return whole;
@@ -36,17 +36,17 @@ Regex Around(Kind kind, Regex part, Counts times = {}) {
 
 // `$` is where no character follows. Python's also matches before a final line feed.
 Regex End(Match match) {
-  Regex end = Around(Kind::kNotAhead, Character(~CharSet()));
+  Regex end = Wrap(Kind::kNotAhead, Character(~CharSet()));
   if (match == Match::kSurely) return end;
-  const Regex line_feed = Around(Kind::kRepeat, Character(Only('\n')), {0, 1});
-  return Around(Kind::kAhead, {.parts = {line_feed, end}});
+  const Regex line_feed = Wrap(Kind::kRepeat, Character(Only('\n')), {0, 1});
+  return Wrap(Kind::kAhead, {.parts = {line_feed, end}});
 }
 
 // \b if `is_boundary`, and otherwise \B.
 Regex WordBoundary(bool is_boundary, Match match) {
   const auto side = [&](bool is_word, Kind has, Kind lacks) {
-    return is_word ? Around(has, Character(WordCharacters(match)))
-                   : Around(lacks, Character(WordCharacters(Opposite(match))));
+    return is_word ? Wrap(has, Character(WordCharacters(match)))
+                   : Wrap(lacks, Character(WordCharacters(Opposite(match))));
   };
   Regex choice = {.kind = Kind::kChoice};
   for (const bool word_before : {true, false}) {
@@ -57,12 +57,13 @@ Regex WordBoundary(bool is_boundary, Match match) {
   if (is_boundary || match != Match::kSurely) return choice;
   // Before 3.14, Python finds no \B in an empty text.
   const Regex empty_text = {.parts = {{.kind = Kind::kStart}, End(match)}};
-  return {.parts = {Around(Kind::kNotAhead, empty_text), std::move(choice)}};
+  return {.parts = {Wrap(Kind::kNotAhead, empty_text), std::move(choice)}};
 }
 
-// ^ or $ under the flag m: no character is on that side, but for one that ends a line.
+// ^ or $ under the flag m: on that side there is no character, or one that ends a line. `lacks` is
+// kNotBehind for ^, and kNotAhead for $.
 Regex LineEdge(Kind lacks, Match match) {
-  return Around(lacks, Character(DotCharacters(Opposite(match))));
+  return Wrap(lacks, Character(DotCharacters(Opposite(match))));
 }
 
 bool LooksAround(const Regex& regex) {
@@ -81,7 +82,7 @@ class Parser {
   }
 
  private:
-  // They hold to the end of the group in which they are set.
+  // A flag lasts to the end of the group in which it is set.
   struct Flags {
     bool ignore_case = false;
     bool dot_is_any = false;
@@ -97,8 +98,8 @@ class Parser {
       Regex& sequence = choice.parts.emplace_back();
       while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')') {
         ASSIGN_OR_RETURN(Regex atom, Atom(match, depth));
-        ASSIGN_OR_RETURN(const std::optional<Counts> times, Quantifier());
-        sequence.parts.push_back(times ? Around(Kind::kRepeat, std::move(atom), *times)
+        ASSIGN_OR_RETURN(const std::optional<CountRange> times, Quantifier());
+        sequence.parts.push_back(times ? Wrap(Kind::kRepeat, std::move(atom), *times)
                                        : std::move(atom));
       }
     } while (Take("|"));
@@ -114,11 +115,11 @@ class Parser {
     if (Take("\\z")) return End(Match::kSurely);
     if (rest_.starts_with("\\b") || rest_.starts_with("\\B")) return Boundary(match);
     if (Take(".")) return Character(flags_.dot_is_any ? ~CharSet() : DotCharacters(match));
-    ASSIGN_OR_RETURN(const std::optional<Counts> stray, Quantifier());
+    ASSIGN_OR_RETURN(const std::optional<CountRange> stray, Quantifier());
     if (stray) return Error("a quantifier has nothing to repeat");
     const bool is_class = Take("[");
     ASSIGN_OR_RETURN(CharSet set, is_class ? Class(match) : Member(match));
-    return Character(!is_class && SoleMember(set) ? Cased(set, match) : std::move(set));
+    return Character(!is_class && SoleMember(set) ? WithOtherCases(set, match) : std::move(set));
   }
 
   absl::StatusOr<Regex> Boundary(Match match) {
@@ -128,8 +129,9 @@ class Parser {
     return WordBoundary(is_boundary, match);
   }
 
-  // Only characters and ranges are cased. A class such as \w has both cases already.
-  CharSet Cased(const CharSet& set, Match match) {
+  // Adds the other cases under the flag i. It is only for single characters and ranges, since a
+  // class such as \w has both cases already.
+  CharSet WithOtherCases(const CharSet& set, Match match) {
     if (!flags_.ignore_case) return set;
     const CharRange range = set.ranges()[0];
     budget_.Spend(10 * std::min(range.last - range.first + 1, kCasedCharacters));
@@ -162,7 +164,7 @@ class Parser {
       return Error("a lookbehind that holds $, \\b or another lookaround is not supported");
     }
     flags_ = outer_flags;
-    return Around(kind, std::move(body));
+    return Wrap(kind, std::move(body));
   }
 
   void TakeFlags() {
@@ -181,8 +183,8 @@ class Parser {
     }
   }
 
-  absl::StatusOr<std::optional<Counts>> Quantifier() {
-    Counts times;
+  absl::StatusOr<std::optional<CountRange>> Quantifier() {
+    CountRange times;
     if (Take("+")) {
       times.min = 1;
     } else if (Take("?")) {
@@ -197,14 +199,14 @@ class Parser {
     return times;
   }
 
-  absl::StatusOr<Counts> Braces() {
+  absl::StatusOr<CountRange> Braces() {
     Take("{");
     const std::optional<int32_t> min = Number(rest_.size(), 10);
     const std::optional<int32_t> max = Take(",") ? Number(rest_.size(), 10) : min;
     if (!min || !Take("}") || *min > max.value_or(*min) || max.value_or(*min) > kMaxTimes) {
       return Error("expected {n}, {n,} or {n,m}, with n up to m and m up to ", kMaxTimes);
     }
-    return Counts{*min, max.value_or(Counts::kUnbounded)};
+    return CountRange{*min, max.value_or(CountRange::kUnbounded)};
   }
 
   absl::StatusOr<CharSet> Class(Match match) {
@@ -227,7 +229,7 @@ class Parser {
     const auto member = [&] { return Take("\\b") ? Only('\b') : Member(match); };
     ASSIGN_OR_RETURN(const CharSet from, member());
     const auto alone = [&](const CharSet& set) {
-      return SoleMember(set) ? Cased(set, match) : set;
+      return SoleMember(set) ? WithOtherCases(set, match) : set;
     };
     if (rest_.size() < 2 || rest_[1] == ']' || !Take("-")) return alone(from);
     ASSIGN_OR_RETURN(const CharSet to, member());
@@ -235,7 +237,7 @@ class Parser {
     const std::optional<int32_t> last = SoleMember(to);
     if (!first || !last) return alone(from) | Only('-') | alone(to);
     if (*first > *last) return Error("a range is out of order");
-    return Cased({{*first, *last}}, match);
+    return WithOtherCases({{*first, *last}}, match);
   }
 
   // A character or an escape.

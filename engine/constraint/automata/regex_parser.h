@@ -12,13 +12,15 @@
 
 namespace reprise::constraint {
 
+// A syntax tree. `$` and \b are written as lookarounds.
 struct Regex {
+  // The order matters: code finds lookarounds by `>= kAhead`, and lookbehinds by `>= kBehind`.
   enum class Kind {
     kCharacter,
     kSequence,
     kChoice,
     kRepeat,
-    kStart,
+    kStart,  // ^
     kAhead,
     kNotAhead,
     kBehind,  // A lookbehind holds no lookahead, and no other lookbehind.
@@ -28,7 +30,7 @@ struct Regex {
   Kind kind = Kind::kSequence;
   CharSet characters;        // Of kCharacter.
   std::vector<Regex> parts;  // kRepeat, lookaheads and lookbehinds have one.
-  Counts times;              // Of kRepeat.
+  CountRange times;          // Of kRepeat.
 };
 
 // `pattern` is valid UTF-8. An error names the construct that is malformed or not supported.

@@ -5,8 +5,8 @@
 namespace reprise::constraint {
 namespace {
 
-// A pattern's value applies if `applies` takes the name, and that of additionalProperties applies
-// unless `covers` does.
+// `applies` and `covers` each pick one of a pattern's two automata. The pattern's schema applies if
+// `applies` accepts the name, and additionalProperties applies unless some `covers` does.
 void AddSchemasOfProperty(const Schema& object, const std::string& name,
                           const Automaton* PatternProperty::* applies,
                           const Automaton* PatternProperty::* covers, Schemas& schemas,
@@ -51,14 +51,14 @@ Schemas SchemasAtIndex(const Schemas& containers, size_t index) {
   return schemas;
 }
 
-Counts ItemCount(const Schemas& containers) {
-  Counts count;
+CountRange ItemCount(const Schemas& containers) {
+  CountRange count;
   for (const Schema* array : containers) count = count & array->item_count;
   return count;
 }
 
-Counts PropertyCount(const Schemas& containers) {
-  Counts count;
+CountRange PropertyCount(const Schemas& containers) {
+  CountRange count;
   for (const Schema* object : containers) count = count & object->property_count;
   return count;
 }

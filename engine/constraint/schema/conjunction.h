@@ -1,4 +1,6 @@
-// A way to meet some schemas that has no logic in it, and what follows from it for a part.
+// A conjunction is one term of a schema's disjunctive normal form: rules that a value must all
+// meet, with no anyOf, not or $ref left at that level. The functions here combine a conjunction's
+// rules for arrays and objects.
 #pragma once
 
 #include <functional>
@@ -9,23 +11,24 @@
 
 namespace reprise::constraint {
 
-struct Shape {
+struct Conjunction {
   ScalarRules scalars;
-  Schemas containers;  // Those whose keywords for arrays and objects apply.
+  Schemas containers;  // The schemas whose keywords for arrays and objects apply.
 };
 
-// The shapes of the values that meet some schemas, or null if they cannot all be known.
-using ShapeLookup = std::function<const std::vector<Shape>*(const Schemas&)>;
+// Expands some schemas into conjunctions that cover every value that meets them all, or returns
+// null if no such cover is known.
+using ConjunctionLookup = std::function<const std::vector<Conjunction>*(const Schemas&)>;
 
 // What the property `name` must meet, in an object that meets `containers`.
 Schemas SchemasOfProperty(const Schemas& containers, const std::string& name, Budget& budget);
-// The part of that for one object on which all validators agree.
+// Like SchemasOfProperty for one object, but only the schemas that all validators apply.
 Schemas AgreedSchemasOfProperty(const Schema& object, const std::string& name, Budget& budget);
 // What an item must meet, in an array that meets `containers`.
 Schemas SchemasAtIndex(const Schemas& containers, size_t index);
 
-Counts ItemCount(const Schemas& containers);
-Counts PropertyCount(const Schemas& containers);
+CountRange ItemCount(const Schemas& containers);
+CountRange PropertyCount(const Schemas& containers);
 size_t PrefixSize(const Schemas& containers);
 
 }  // namespace reprise::constraint

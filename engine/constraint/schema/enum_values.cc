@@ -11,6 +11,7 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
+// A schema that only the array or object `container` meets.
 absl::StatusOr<const Schema*> Exactly(const JsonValue& container,
                                       absl::FunctionRef<Schema&()> new_schema,
                                       const Budget& budget) {
@@ -24,7 +25,8 @@ absl::StatusOr<const Schema*> Exactly(const JsonValue& container,
     if (child.is_repeated)
       return InvalidArgument("the key \"", Excerpt(child.key), "\" comes twice");
     Schema& value = new_schema();
-    ASSIGN_OR_RETURN(value.any_of.emplace_back(), Listing({&child, 1}, new_schema, budget));
+    ASSIGN_OR_RETURN(value.any_of.emplace_back(),
+                     EnumAsAlternatives({&child, 1}, new_schema, budget));
     if (is_array) {
       schema.prefix_items.push_back(&value);
     } else {
@@ -38,12 +40,12 @@ absl::StatusOr<const Schema*> Exactly(const JsonValue& container,
 
 }  // namespace
 
-absl::StatusOr<Alternatives> Listing(std::span<const JsonValue> values,
-                                     absl::FunctionRef<Schema&()> new_schema,
-                                     const Budget& budget) {
+absl::StatusOr<Alternatives> EnumAsAlternatives(std::span<const JsonValue> values,
+                                                absl::FunctionRef<Schema&()> new_schema,
+                                                const Budget& budget) {
   RETURN_IF_ERROR(budget.Check());
   Schema& scalars = new_schema();
-  Alternatives listing = {{&scalars}};
+  Alternatives alternatives = {{&scalars}};
   std::set<std::string> strings;
   std::set<Number> numbers;
   int types = 0;
@@ -56,14 +58,14 @@ absl::StatusOr<Alternatives> Listing(std::span<const JsonValue> values,
       return InvalidArgument("a number is past the limit of 2^64");
     }
     if (value.kind >= Kind::kArray) {
-      ASSIGN_OR_RETURN(listing.options.emplace_back(), Exactly(value, new_schema, budget));
+      ASSIGN_OR_RETURN(alternatives.options.emplace_back(), Exactly(value, new_schema, budget));
     }
   }
   scalars.scalars.types =
       types | (strings.empty() ? 0 : kStringType) | (numbers.empty() ? 0 : kNumberTypes);
-  scalars.scalars.strings.listed = std::make_shared<std::set<std::string>>(std::move(strings));
-  scalars.scalars.numbers.listed = std::move(numbers);
-  return listing;
+  scalars.scalars.strings.enum_values = std::make_shared<std::set<std::string>>(std::move(strings));
+  scalars.scalars.numbers.enum_values = std::move(numbers);
+  return alternatives;
 }
 
 }  // namespace reprise::constraint

@@ -1,4 +1,4 @@
-// The values of an `enum` or a `const`, as schemas.
+// Converts the values of an `enum` or a `const` to schemas, so that they can be treated like anyOf.
 #pragma once
 
 #include <span>
@@ -10,8 +10,10 @@
 
 namespace reprise::constraint {
 
-// One option for all the scalars, and one for each array and object. `new_schema` spends `budget`.
-absl::StatusOr<Alternatives> Listing(std::span<const JsonValue> values,
-                                     absl::FunctionRef<Schema&()> new_schema, const Budget& budget);
+// Returns one option for all the scalars, and one for each array or object. `new_schema` allocates
+// an empty schema, and charges `budget` for it.
+absl::StatusOr<Alternatives> EnumAsAlternatives(std::span<const JsonValue> values,
+                                                absl::FunctionRef<Schema&()> new_schema,
+                                                const Budget& budget);
 
 }  // namespace reprise::constraint

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMaxProperties = 1024;
 constexpr size_t kMaxKindsOfName = 16;
 
-// Those of `properties`, and then those that are only `required`.
+// The names in `properties`, and then those that are only in `required`.
 std::vector<std::string> DeclaredNames(const Schemas& objects, Budget& budget) {
   std::vector<std::string> names;
   std::set<std::string_view> seen;
@@ -26,14 +26,15 @@ std::vector<std::string> DeclaredNames(const Schemas& objects, Budget& budget) {
   return names;
 }
 
-// Names of properties that are not declared, and whose values must meet the same schemas.
+// A class of undeclared property names whose values must all meet the same schemas.
 struct KindOfName {
   Automaton names;
   Schemas value;
-  bool matches_pattern = false;  // Of the object at hand.
+  bool matches_pattern = false;  // A pattern of the schema that KindsOfName is processing.
 };
 
-// A name on which dialects disagree is on neither side.
+// Splits each class into the names that match `pattern` and those that do not. A name on which
+// regex dialects disagree is in neither.
 std::vector<KindOfName> Split(const std::vector<KindOfName>& kinds, const PatternProperty& pattern,
                               Budget& budget) {
   std::vector<KindOfName> parts;
@@ -71,26 +72,29 @@ absl::StatusOr<std::vector<KindOfName>> KindsOfName(const Schemas& objects,
   return kinds;
 }
 
+// Whether the object allows no undeclared property.
 bool IsClosed(const Schema* object) {
   return object->pattern_properties.empty() && object->other_properties != nullptr &&
          object->other_properties->scalars.types == 0;
 }
 
 // Whether a container that could end can always have one more item or member instead.
-bool CanAlwaysGoOn(const ArrayLayout& array) {
-  const auto can_follow = [&](const Lexeme* item) { return !array.unique || IsEndless(*item); };
-  return array.count.max == Counts::kUnbounded &&
+bool IsAlwaysExtendable(const ArrayLayout& array) {
+  const auto can_follow = [&](const Lexeme* item) {
+    return !array.unique || MatchesAllPlainStrings(*item);
+  };
+  return array.count.max == CountRange::kUnbounded &&
          std::ranges::any_of(array.other->scalars, can_follow) &&
-         std::ranges::all_of(array.prefix, [&](const Value* item) {
+         std::ranges::all_of(array.prefix, [&](const CompiledValue* item) {
            return std::ranges::any_of(item->scalars, can_follow);
          });
 }
 
-bool CanAlwaysGoOn(const ObjectLayout& object) {
-  const auto is_endless = [](const Lexeme* name) { return IsEndless(*name); };
-  return object.count.max == Counts::kUnbounded &&
+bool IsAlwaysExtendable(const ObjectLayout& object) {
+  const auto matches_all = [](const Lexeme* name) { return MatchesAllPlainStrings(*name); };
+  return object.count.max == CountRange::kUnbounded &&
          std::ranges::any_of(object.others, [&](const OtherMembers& others) {
-           return !others.value->scalars.empty() && std::ranges::any_of(others.names, is_endless);
+           return !others.value->scalars.empty() && std::ranges::any_of(others.names, matches_all);
          });
 }
 
@@ -99,17 +103,18 @@ bool CanAlwaysGoOn(const ObjectLayout& object) {
 JsonCompiler::JsonCompiler(Grammar& grammar)
     : grammar_(grammar),
       budget_(grammar.budget()),
-      shapes_(budget_),
+      expander_(budget_),
       lexemes_(grammar),
-      syntax_(grammar, lexemes_) {}
+      node_builder_(grammar, lexemes_) {}
 
-absl::StatusOr<const Value*> JsonCompiler::Compile(std::string_view text, bool object_only) {
+absl::StatusOr<const CompiledValue*> JsonCompiler::Compile(std::string_view text,
+                                                           bool object_only) {
   ASSIGN_OR_RETURN(const Schema* root, ReadSchema(text, store_, budget_));
   return Compile(root, object_only);
 }
 
-absl::StatusOr<const Value*> JsonCompiler::Compile(const Schema* root, bool object_only) {
-  ASSIGN_OR_RETURN(const Value* value,
+absl::StatusOr<const CompiledValue*> JsonCompiler::Compile(const Schema* root, bool object_only) {
+  ASSIGN_OR_RETURN(const CompiledValue* value,
                    ValueOf(object_only ? Schemas{root, &any_object_} : Schemas{root}));
   for (; !unbuilt_.empty(); unbuilt_.pop_front()) {
     const auto& [container, body] = unbuilt_.front();
@@ -117,25 +122,27 @@ absl::StatusOr<const Value*> JsonCompiler::Compile(const Schema* root, bool obje
     const Schema* source = container.second.empty() ? root : container.second[0];
     if (budget_.exhausted()) return WithContext(budget_.Check(), source->Path());
   }
-  grammar_.Settle();
+  grammar_.ComputeDepths();
   RETURN_IF_ERROR(CheckUniqueContainers());
   if (IsPossible(*value)) return value;
-  const Value* culprit = Culprit(value, kMaxAnswerDepth);
+  const CompiledValue* culprit = InnermostImpossible(value, kMaxAnswerDepth);
   return InvalidArgument(
       culprit->source->Path(), ": no ", object_only && culprit == value ? "object" : "value",
       " meets this schema",
       culprit->containers.empty() ? "" : Cat(" within the limit of ", kMaxAnswerDepth, " levels"));
 }
 
-absl::StatusOr<const Value*> JsonCompiler::ValueOf(const Schemas& schemas) {
+absl::StatusOr<const CompiledValue*> JsonCompiler::ValueOf(const Schemas& schemas) {
   budget_.Spend(20 + schemas.size());
   if (const auto found = values_.find(schemas); found != values_.end()) return &found->second;
-  ASSIGN_OR_RETURN(const std::vector<Shape> shapes, shapes_.ShapesOf(schemas));
-  Value value = {.source = schemas.empty() ? nullptr : schemas[0]};
-  for (const Shape& shape : shapes) {
-    for (const Lexeme* scalar : lexemes_.Scalars(shape.scalars)) value.scalars.push_back(scalar);
+  ASSIGN_OR_RETURN(const std::vector<Conjunction> conjunctions, expander_.Expand(schemas));
+  CompiledValue value = {.source = schemas.empty() ? nullptr : schemas[0]};
+  for (const Conjunction& conjunction : conjunctions) {
+    for (const Lexeme* scalar : lexemes_.Scalars(conjunction.scalars))
+      value.scalars.push_back(scalar);
     for (const Type type : {kArrayType, kObjectType}) {
-      if (shape.scalars.types & type) value.containers.push_back(BodyOf({type, shape.containers}));
+      if (conjunction.scalars.types & type)
+        value.containers.push_back(BodyOf({type, conjunction.containers}));
     }
   }
   if (value.source && budget_.exhausted())
@@ -146,7 +153,7 @@ absl::StatusOr<const Value*> JsonCompiler::ValueOf(const Schemas& schemas) {
 NodeId JsonCompiler::BodyOf(const Container& container) {
   const auto [entry, is_new] = bodies_.try_emplace(container);
   if (is_new) {
-    entry->second = grammar_.Fork();
+    entry->second = grammar_.AddFork();
     unbuilt_.emplace_back(*entry);
   }
   return entry->second;
@@ -155,15 +162,15 @@ NodeId JsonCompiler::BodyOf(const Container& container) {
 absl::Status JsonCompiler::Build(const Container& container, NodeId body) {
   if (container.first == kArrayType) {
     ASSIGN_OR_RETURN(const ArrayLayout array, LayOutArray(container.second));
-    grammar_.AddOption(body, syntax_.Body(array, body));
-    if (CanAlwaysGoOn(array)) endless_.insert(body);
+    grammar_.AddOption(body, node_builder_.Body(array, body));
+    if (IsAlwaysExtendable(array)) extendable_.insert(body);
     for (int i = 0; i < array.count.min && i <= std::ssize(array.prefix); ++i) {
       needed_.emplace(body, i < std::ssize(array.prefix) ? array.prefix[i] : array.other);
     }
   } else {
     ASSIGN_OR_RETURN(const ObjectLayout object, LayOutObject(container.second));
-    grammar_.AddOption(body, syntax_.Body(object, body));
-    if (CanAlwaysGoOn(object)) endless_.insert(body);
+    grammar_.AddOption(body, node_builder_.Body(object, body));
+    if (IsAlwaysExtendable(object)) extendable_.insert(body);
     for (const Member& member : object.in_order) needed_.emplace(body, member.value);
     for (const Member& member : object.anywhere) needed_.emplace(body, member.value);
   }
@@ -197,7 +204,7 @@ absl::StatusOr<ArrayLayout> JsonCompiler::LayOutArray(const Schemas& schemas) {
 
 absl::Status JsonCompiler::MakeUnique(ArrayLayout& layout, const Schema& unique) {
   layout.unique = true;
-  std::vector<const Value*> items = layout.prefix;
+  std::vector<const CompiledValue*> items = layout.prefix;
   items.push_back(layout.other);
   for (int32_t i = 0; i < std::ssize(items) && i < layout.count.max; ++i) {
     unique_items_.emplace_back(items[i], &unique);
@@ -216,7 +223,8 @@ absl::Status JsonCompiler::MakeUnique(ArrayLayout& layout, const Schema& unique)
 absl::Status JsonCompiler::CheckUniqueContainers() {
   for (const auto& [item, unique] : std::exchange(unique_items_, {})) {
     for (const NodeId body : item->containers) {
-      if (endless_.contains(body) || grammar_.node(body).depth_needed >= kMaxAnswerDepth) continue;
+      if (extendable_.contains(body) || grammar_.node(body).depth_needed >= kMaxAnswerDepth)
+        continue;
       return InvalidArgument(unique->Path(), "/uniqueItems: not supported for items that are ",
                              "closed objects, or arrays or objects of a limited size; remove it, ",
                              "and drop repeats afterward");
@@ -243,14 +251,17 @@ absl::StatusOr<ObjectLayout> JsonCompiler::LayOutObject(const Schemas& schemas) 
     }
     if (object->property_names != nullptr) name_schemas.push_back(object->property_names);
   }
-  ASSIGN_OR_RETURN(std::vector<Shape> names, shapes_.ShapesOf(name_schemas));
-  std::erase_if(names, [](const Shape& shape) { return (shape.scalars.types & kStringType) == 0; });
+  ASSIGN_OR_RETURN(std::vector<Conjunction> names, expander_.Expand(name_schemas));
+  std::erase_if(names, [](const Conjunction& conjunction) {
+    return (conjunction.scalars.types & kStringType) == 0;
+  });
 
   for (const std::string& name : declared) {
-    const auto allows = [&](const Shape& shape) {
-      return shape.scalars.strings.Allow(name, budget_);
+    const auto allows = [&](const Conjunction& conjunction) {
+      return conjunction.scalars.strings.Allows(name, budget_);
     };
-    ASSIGN_OR_RETURN(const Value* value, ValueOf(SchemasOfProperty(schemas, name, budget_)));
+    ASSIGN_OR_RETURN(const CompiledValue* value,
+                     ValueOf(SchemasOfProperty(schemas, name, budget_)));
     std::vector<Member>& members = in_order.contains(name)   ? layout.in_order
                                    : required.contains(name) ? layout.anywhere
                                                              : layout.optional;
@@ -264,12 +275,13 @@ absl::StatusOr<ObjectLayout> JsonCompiler::LayOutObject(const Schemas& schemas) 
 
 absl::Status JsonCompiler::AddOtherMembers(const Schemas& schemas,
                                            const std::vector<std::string>& declared,
-                                           const std::vector<Shape>& names, ObjectLayout& layout) {
+                                           const std::vector<Conjunction>& names,
+                                           ObjectLayout& layout) {
   ASSIGN_OR_RETURN(const std::vector<KindOfName> kinds, KindsOfName(schemas, declared, budget_));
   for (const KindOfName& kind : kinds) {
     OtherMembers& others = layout.others.emplace_back();
     ASSIGN_OR_RETURN(others.value, ValueOf(kind.value));
-    for (const Shape& name : names) {
+    for (const Conjunction& name : names) {
       if (!budget_.Spend(kind.names.bytes() / 16)) break;
       others.names.push_back(lexemes_.Strings(name.scalars.strings, kind.names));
     }
@@ -278,16 +290,17 @@ absl::Status JsonCompiler::AddOtherMembers(const Schemas& schemas,
   return absl::OkStatus();
 }
 
-bool JsonCompiler::IsPossible(const Value& value) const {
+bool JsonCompiler::IsPossible(const CompiledValue& value) const {
   return !value.scalars.empty() || std::ranges::any_of(value.containers, [&](NodeId body) {
     return grammar_.node(body).depth_needed < kMaxAnswerDepth;
   });
 }
 
-const Value* JsonCompiler::Culprit(const Value* value, int depth) const {
+const CompiledValue* JsonCompiler::InnermostImpossible(const CompiledValue* value,
+                                                       int depth) const {
   if (depth == 0 || value->containers.size() != 1) return value;
   for (auto [entry, end] = needed_.equal_range(value->containers[0]); entry != end; ++entry) {
-    if (!IsPossible(*entry->second)) return Culprit(entry->second, depth - 1);
+    if (!IsPossible(*entry->second)) return InnermostImpossible(entry->second, depth - 1);
   }
   return value;
 }

@@ -1,4 +1,6 @@
-// Turns JSON Schemas into parts of a grammar.
+// Compiles JSON Schemas into a grammar's nodes. LogicExpander gives the alternatives for each
+// value, the compiler decides their lexemes and the layouts of their arrays and objects, and
+// JsonNodeBuilder adds the nodes.
 #pragma once
 
 #include <deque>
@@ -21,47 +23,53 @@ class JsonCompiler {
  public:
   explicit JsonCompiler(Grammar& grammar);
 
-  // Settles the grammar. Refuses a schema that no value meets.
-  absl::StatusOr<const Value*> Compile(std::string_view text, bool object_only);
-  // The same for a schema that is read already, and that outlives the compiler.
-  absl::StatusOr<const Value*> Compile(const Schema* root, bool object_only);
-  NodeId Read(const Value& value, NodeId next) { return syntax_.Read(value, next); }
+  // Adds the bodies of the schema's containers, and calls Grammar::ComputeDepths. Refuses a schema
+  // that no value meets.
+  absl::StatusOr<const CompiledValue*> Compile(std::string_view text, bool object_only);
+  // The same for a schema that is already parsed. `root` must outlive the compiler.
+  absl::StatusOr<const CompiledValue*> Compile(const Schema* root, bool object_only);
+  // Adds the nodes that read a compiled value and continue at `next`. Returns the first.
+  NodeId Read(const CompiledValue& value, NodeId next) { return node_builder_.Read(value, next); }
   const Lexeme* space() { return lexemes_.Space(); }
 
  private:
+  // kArrayType or kObjectType, and the schemas that the container must meet.
   using Container = std::pair<Type, Schemas>;
 
-  // The bodies of its containers are left in `unbuilt_`, so a schema may hold itself.
-  absl::StatusOr<const Value*> ValueOf(const Schemas& schemas);
+  // Compiles the value that meets all `schemas`. The bodies of its containers are only queued in
+  // `unbuilt_`, so that a schema may be recursive.
+  absl::StatusOr<const CompiledValue*> ValueOf(const Schemas& schemas);
   NodeId BodyOf(const Container& container);
   absl::Status Build(const Container& container, NodeId body);
 
   absl::StatusOr<ArrayLayout> LayOutArray(const Schemas& schemas);
   absl::Status MakeUnique(ArrayLayout& layout, const Schema& unique);
-  // Once their bodies are built and settled, refuses items that could run into a dead end.
+  // Refuses uniqueItems over containers that cannot always be extended, because a duplicate would
+  // then be a dead end. Their bodies must be built, and their depths computed.
   absl::Status CheckUniqueContainers();
   absl::StatusOr<ObjectLayout> LayOutObject(const Schemas& schemas);
   absl::Status AddOtherMembers(const Schemas& schemas, const std::vector<std::string>& declared,
-                               const std::vector<Shape>& names, ObjectLayout& layout);
+                               const std::vector<Conjunction>& names, ObjectLayout& layout);
 
-  bool IsPossible(const Value& value) const;
-  // The innermost value that `value` needs and that is not possible.
-  const Value* Culprit(const Value* value, int depth) const;
+  bool IsPossible(const CompiledValue& value) const;
+  // For an error's path: the innermost impossible value that the impossible `value` requires.
+  const CompiledValue* InnermostImpossible(const CompiledValue* value, int depth) const;
 
   Grammar& grammar_;
   Budget& budget_;
   SchemaStore store_;
-  ShapeFinder shapes_;
+  LogicExpander expander_;
   JsonLexemes lexemes_;
-  JsonSyntax syntax_;
-  const Schema any_object_ = {.steps = "#", .scalars = {.types = kObjectType}};
+  JsonNodeBuilder node_builder_;
+  const Schema any_object_ = {.path_suffix = "#", .scalars = {.types = kObjectType}};
 
-  std::map<Schemas, Value> values_;
+  std::map<Schemas, CompiledValue> values_;
   std::map<Container, NodeId> bodies_;
   std::deque<std::pair<Container, NodeId>> unbuilt_;
-  std::multimap<NodeId, const Value*> needed_;  // By a body: the values that it must hold.
-  std::set<NodeId> endless_;                    // Bodies that can always go on.
-  std::vector<std::pair<const Value*, const Schema*>> unique_items_;  // With what asks for it.
+  std::multimap<NodeId, const CompiledValue*> needed_;  // By body: the values that it must contain.
+  std::set<NodeId> extendable_;  // Bodies that can always take another element.
+  // Items that must be unique, each with the schema that has uniqueItems.
+  std::vector<std::pair<const CompiledValue*, const Schema*>> unique_items_;
 };
 
 }  // namespace reprise::constraint

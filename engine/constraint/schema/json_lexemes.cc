@@ -6,7 +6,7 @@
 namespace reprise::constraint {
 namespace {
 
-// Room for any usual layout, and none for a model to pad for ever.
+// Enough for any usual indentation, but bounded, so that a model cannot pad for ever.
 constexpr char kSpace[] = R"( {0,2}|\t|(\r?\n){1,2}( {0,40}|\t{0,10}))";
 
 template <typename Key, typename Make>
@@ -20,20 +20,20 @@ const Lexeme* Once(std::map<Key, const Lexeme*>& made, const Key& key, const Mak
 
 const Lexeme* JsonLexemes::Space() {
   if (space_ == nullptr) {
-    space_ = grammar_.Keep(Lexeme::Kind::kJson, TextsMatching(kSpace, grammar_.budget()));
+    space_ = grammar_.AddLexeme(Lexeme::Kind::kJson, TextsMatching(kSpace, grammar_.budget()));
   }
   return space_;
 }
 
 const Lexeme* JsonLexemes::Word(const std::string& word) {
   return Once(words_, word, [&] {
-    return grammar_.Keep(Lexeme::Kind::kJson, OneOf({Bytes(word)}, grammar_.budget()));
+    return grammar_.AddLexeme(Lexeme::Kind::kJson, OneOf({Bytes(word)}, grammar_.budget()));
   });
 }
 
 const Lexeme* JsonLexemes::Name(const std::string& name) {
   return Once(names_, name, [&] {
-    return Strings({.listed = std::make_shared<std::set<std::string>>(std::set{name})});
+    return Strings({.enum_values = std::make_shared<std::set<std::string>>(std::set{name})});
   });
 }
 
@@ -43,23 +43,23 @@ const Lexeme* JsonLexemes::Strings(const StringRules& rules) {
 
 const Lexeme* JsonLexemes::Strings(const StringRules& rules, Automaton among) {
   Budget& budget = grammar_.budget();
-  if (rules.listed != nullptr) {
+  if (rules.enum_values != nullptr) {
     std::vector<std::u32string> texts;
-    for (const std::string& text : *rules.listed) {
-      if (rules.Allow(text, budget) && among.Accepts(CodePoints(text))) {
+    for (const std::string& text : *rules.enum_values) {
+      if (rules.Allows(text, budget) && among.Accepts(CodePoints(text))) {
         texts.push_back(CodePoints(text));
       }
     }
-    return grammar_.Keep(
-        JsonString::Create(Lexeme::Kind::kJson, OneOf(std::move(texts), budget), {}, budget));
+    return grammar_.AddLexeme(JsonString::Create(OneOf(std::move(texts), budget), {}, budget));
   }
   among = rules.Filter(std::move(among), budget);
-  return grammar_.Keep(JsonString::Create(Lexeme::Kind::kOpenString, among, rules.length, budget));
+  return grammar_.AddLexeme(JsonString::Create(among, rules.length, budget));
 }
 
 const Lexeme* JsonLexemes::Numbers(const NumberRules& rules, bool integers_only) {
   return Once(numbers_, {rules, integers_only}, [&] {
-    return grammar_.Keep(Lexeme::Kind::kJson, Numerals(rules, integers_only, grammar_.budget()));
+    return grammar_.AddLexeme(Lexeme::Kind::kJson,
+                              Numerals(rules, integers_only, grammar_.budget()));
   });
 }
 

@@ -1,4 +1,4 @@
-// Makes the lexemes of JSON for one grammar, each once.
+// Makes the lexemes of JSON for one grammar, and reuses equal ones.
 #pragma once
 
 #include <map>
@@ -11,21 +11,21 @@
 
 namespace reprise::constraint {
 
-// A lexeme is null if nothing would match it.
+// A method returns null for a lexeme that would match nothing.
 class JsonLexemes {
  public:
   explicit JsonLexemes(Grammar& grammar) : grammar_(grammar) {}
 
   const Lexeme* Space();
-  // Such as "{" or "null".
+  // Fixed text, such as "{" or "null".
   const Lexeme* Word(const std::string& word);
-  // The string that has this text.
+  // The JSON string whose decoded text is `name`.
   const Lexeme* Name(const std::string& name);
   const Lexeme* Strings(const StringRules& rules);
-  // Those that `among` accepts too.
+  // The strings that meet `rules` and that `among` accepts. The result is not reused.
   const Lexeme* Strings(const StringRules& rules, Automaton among);
   const Lexeme* Numbers(const NumberRules& rules, bool integers_only);
-  // One for each type of scalar that `rules` allow, and none of them null.
+  // One lexeme for each type of scalar that `rules` allow. The result has no null pointers.
   std::vector<const Lexeme*> Scalars(const ScalarRules& rules);
 
  private:

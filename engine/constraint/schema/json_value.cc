@@ -86,7 +86,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   template <typename... Pieces>
   bool Fail(const Pieces&... pieces) {
     std::string path = "#";
-    for (size_t i = 2; i < open_.size(); ++i) path += PathStep(open_[i].key);
+    for (size_t i = 2; i < open_.size(); ++i) path += PathSegment(open_[i].key);
     status_ = InvalidArgument(Excerpt(path, 400), ": ", pieces...);
     return false;
   }
@@ -109,7 +109,7 @@ std::string_view NameOf(Kind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
-std::string PathStep(std::string_view key) {
+std::string PathSegment(std::string_view key) {
   return "/" + absl::StrReplaceAll(Excerpt(key), {{"~", "~0"}, {"/", "~1"}});
 }
 
@@ -118,7 +118,7 @@ absl::StatusOr<JsonValue> ParseSchemaText(std::string_view text) {
     return InvalidArgument("#: the schema has ", text.size(), " bytes, and the limit is ",
                            kMaxBytes);
   }
-  // The parser would take it for the end.
+  // nlohmann's parser would take a zero byte for the end of the text.
   if (const size_t at = text.find('\0'); at != std::string_view::npos) {
     return InvalidArgument("#: not valid JSON: byte ", at, " is zero; save the schema as UTF-8");
   }

@@ -1,5 +1,5 @@
-// A schema's text as a tree. It keeps the order of keys and finds one in constant time, which no
-// tree of nlohmann's does.
+// A schema's text, parsed into a tree. The tree both keeps the order of keys and finds a key in
+// constant time, which neither nlohmann::json nor ordered_json does.
 #pragma once
 
 #include <string>
@@ -23,17 +23,18 @@ struct JsonValue {
   std::string key;                                 // In its parent: a member's name, or an index.
   absl::flat_hash_map<std::string, size_t> index;  // Of the children, by their keys.
 
-  bool is_repeated = false;  // Its key comes again in its parent, which holds only this value.
+  // The parent's text has this key more than once. The tree keeps only the first value.
+  bool is_repeated = false;
 
   // Null if there is no such child.
   const JsonValue* Find(std::string_view child_key) const;
 };
 
-// "an array", for example.
+// For error messages, such as "an array".
 std::string_view NameOf(JsonValue::Kind kind);
 
-// A key as a step of a path in a message: escaped as in a JSON pointer, and not too long.
-std::string PathStep(std::string_view key);
+// "/" and `key`, for a path in an error message: escaped as in a JSON pointer, and cut if long.
+std::string PathSegment(std::string_view key);
 
 // Refuses a text that is too long or too deep.
 absl::StatusOr<JsonValue> ParseSchemaText(std::string_view text);

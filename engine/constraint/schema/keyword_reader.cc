@@ -8,8 +8,8 @@ namespace {
 
 using Effort = Leniency::Effort;
 
-constexpr std::array kOutlineKeywords = {"items", "nullable", "properties", "required", "type"};
-// With those of the outline, these take steps only in proportion to their text.
+constexpr std::array kStructureKeywords = {"items", "nullable", "properties", "required", "type"};
+// Like kStructureKeywords, these cost only in proportion to their text.
 constexpr std::array kCheapKeywords = {"$ref",
                                        "additionalItems",
                                        "additionalProperties",
@@ -27,14 +27,14 @@ constexpr std::array kCheapKeywords = {"$ref",
 
 }  // namespace
 
-Keywords::Keywords(const JsonValue& json, const Schema& schema, Leniency* leniency)
+KeywordReader::KeywordReader(const JsonValue& json, const Schema& schema, Leniency* leniency)
     : json_(json), schema_(schema), leniency_(leniency) {
   if (leniency == nullptr) return;
   path_ = schema.Path();
   leniency->schemas[path_] = &json;
 }
 
-const JsonValue* Keywords::Find(std::string_view keyword) {
+const JsonValue* KeywordReader::Find(std::string_view keyword) {
   const JsonValue* value = json_.Find(keyword);
   if (value == nullptr) return nullptr;
   if (IsLeftOut(keyword)) {
@@ -46,42 +46,43 @@ const JsonValue* Keywords::Find(std::string_view keyword) {
   return nullptr;
 }
 
-const JsonValue* Keywords::Find(std::string_view keyword, Kind kind) {
+const JsonValue* KeywordReader::Find(std::string_view keyword, Kind kind) {
   const JsonValue* value = Find(keyword);
   if (value == nullptr || value->kind == kind) return value;
   Fail(keyword, "expected ", NameOf(kind), ", found ", NameOf(value->kind));
   return nullptr;
 }
 
-std::span<const JsonValue> Keywords::Children(std::string_view keyword, Kind kind) {
+std::span<const JsonValue> KeywordReader::Children(std::string_view keyword, Kind kind) {
   const JsonValue* value = Find(keyword, kind);
   return value ? std::span(value->children) : std::span<const JsonValue>();
 }
 
-bool Keywords::KeepsOneOfExclusive() {
+bool KeywordReader::KeepsOneOfExclusive() {
   const bool is_kept = leniency_ == nullptr || (leniency_->effort < Effort::kNoAutomata &&
                                                 !leniency_->omitted.contains(PathOf("oneOf")));
   if (!is_kept) Report("oneOf");
   return is_kept;
 }
 
-bool Keywords::LeaveOutFailed() {
+bool KeywordReader::LeaveOutFailed() {
   if (status_.ok() || leniency_ == nullptr || !left_out_.insert(failed_).second) return false;
   status_ = absl::OkStatus();
   Report(failed_);
   return !failed_.empty();
 }
 
-std::string Keywords::PathOf(std::string_view keyword) const {
-  return (leniency_ ? path_ : schema_.Path()) + (keyword.empty() ? "" : PathStep(keyword));
+std::string KeywordReader::PathOf(std::string_view keyword) const {
+  return (leniency_ ? path_ : schema_.Path()) + (keyword.empty() ? "" : PathSegment(keyword));
 }
 
-bool Keywords::IsLeftOut(std::string_view keyword) const {
+bool KeywordReader::IsLeftOut(std::string_view keyword) const {
   if (leniency_ == nullptr) return false;
   const auto is_gone = [&](std::string_view other) {
     return json_.Find(other) && IsLeftOut(other);
   };
-  // These bind whatever their neighbours do not, so alone they would bind too much.
+  // Each keyword below depends on a sibling, and would allow too little if the sibling alone were
+  // left out.
   if (keyword == "additionalProperties" &&
       (is_gone("properties") || is_gone("patternProperties"))) {
     return true;
@@ -89,15 +90,15 @@ bool Keywords::IsLeftOut(std::string_view keyword) const {
   if (keyword == "items" && is_gone("prefixItems")) return true;
   if (keyword == "contains" && is_gone("minContains")) return true;
 
-  const bool is_in_outline = std::ranges::count(kOutlineKeywords, keyword) > 0;
-  const bool is_cheap = is_in_outline || std::ranges::count(kCheapKeywords, keyword) > 0;
-  if (leniency_->effort == Effort::kOutline && !is_in_outline) return true;
+  const bool is_structural = std::ranges::count(kStructureKeywords, keyword) > 0;
+  const bool is_cheap = is_structural || std::ranges::count(kCheapKeywords, keyword) > 0;
+  if (leniency_->effort == Effort::kStructureOnly && !is_structural) return true;
   if (leniency_->effort == Effort::kNoAutomata && !is_cheap) return true;
   return left_out_.contains(keyword) ||
          leniency_->omitted.count(PathOf(keyword)) > (keyword == "oneOf" ? 1 : 0);
 }
 
-void Keywords::Report(std::string_view keyword) {
+void KeywordReader::Report(std::string_view keyword) {
   is_partial_ = true;
   leniency_->unchecked.insert(PathOf(keyword));
 }

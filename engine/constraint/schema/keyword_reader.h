@@ -1,4 +1,5 @@
-// The keywords of one schema, as its reader asks for them, and what a lenient reading leaves out.
+// Looks up the keywords of one schema object for schema_reader.cc. It checks their JSON types,
+// records the first error, and hides the keywords that a lenient reading leaves out.
 #pragma once
 
 #include <map>
@@ -14,36 +15,44 @@
 
 namespace reprise::constraint {
 
-// Has a reading leave out the keywords that it would refuse, and those that it is told to.
+// The settings and results of a lenient reading (see lenient_reader.h), which leaves out the
+// keywords that a strict reading would refuse, and those in `omitted`.
 struct Leniency {
-  // Each keeps less than the one before, for a schema that takes too many steps.
-  enum class Effort { kEverything, kCheapAutomata, kNoAutomata, kOutline };
+  // How much to enforce. Each level keeps less than the last, for a schema that exceeds its budget.
+  enum class Effort {
+    kEverything,
+    kCheapAutomata,  // Leaves out each pattern and multipleOf whose automaton is costly.
+    kNoAutomata,     // Keeps only the keywords whose cost is proportional to their text.
+    kStructureOnly,  // Keeps only type, nullable, properties, required and items.
+  };
 
   Effort effort = Effort::kEverything;
-  // Paths of keywords. A oneOf that is here once is read as anyOf, and twice, not at all.
+  // The paths of keywords to leave out. A oneOf listed once is read as anyOf; listed twice, it is
+  // left out.
   std::multiset<std::string> omitted;
 
-  // The reading fills these in.
+  // The results, which the reading fills in.
   std::set<std::string> unchecked;                  // The paths of all that it left out.
   std::map<std::string, const JsonValue*> schemas;  // What it read, by path.
 };
 
-class Keywords {
+class KeywordReader {
  public:
   using Kind = JsonValue::Kind;
 
   // `leniency` is null for a strict reading.
-  Keywords(const JsonValue& json, const Schema& schema, Leniency* leniency);
+  KeywordReader(const JsonValue& json, const Schema& schema, Leniency* leniency);
 
-  // These give nothing for a keyword that is absent or left out. One of another kind fails.
+  // A keyword that is absent or left out gives null, or no children. So does a value that is not of
+  // `kind`, which also records an error.
   const JsonValue* Find(std::string_view keyword);
   const JsonValue* Find(std::string_view keyword, Kind kind);
   std::span<const JsonValue> Children(std::string_view keyword, Kind kind);
 
-  // Whether options must exclude each other, if Find gives a oneOf.
+  // False if this schema's oneOf is to be read as anyOf, in which case it is reported as unchecked.
   bool KeepsOneOfExclusive();
 
-  // Only the first failure counts. With no keyword, the whole schema is at fault.
+  // Records an error, unless there is one already. An empty `keyword` blames the whole schema.
   template <typename... Pieces>
   void Fail(std::string_view keyword, const Pieces&... pieces) {
     if (!status_.ok()) return;
@@ -52,9 +61,10 @@ class Keywords {
   }
   const absl::Status& status() const { return status_; }
 
-  // In a lenient reading, forgets the failure and leaves out its keyword from now on. Returns
-  // whether to read the schema again.
+  // In a lenient reading, clears the error and leaves out its keyword from then on. Returns whether
+  // to read the schema again.
   bool LeaveOutFailed();
+  // Whether any keyword has been left out.
   bool is_partial() const { return is_partial_; }
 
  private:
@@ -67,7 +77,7 @@ class Keywords {
   Leniency* leniency_;
   std::string path_;  // Only in a lenient reading.
   absl::Status status_;
-  std::string failed_;
+  std::string failed_;  // The keyword that status_ is about.
   std::set<std::string, std::less<>> left_out_;
   bool is_partial_ = false;
 };

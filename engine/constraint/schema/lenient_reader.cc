@@ -17,12 +17,13 @@ using Kind = JsonValue::Kind;
 
 constexpr int kStepsPerByte = 10;
 constexpr int kStepsPerTrial = 10'000;
-// Of a grammar's steps, for what is around its schemas, and for those that are left out whole.
+// The part of a grammar's budget kept for the rules around its schemas, and for the schemas that
+// are left out entirely.
 constexpr int kReservedSteps = 2'000'000;
-// After so many keywords have each used up a trial's steps, whole kinds of keyword are left out.
+// Once this many keywords have each exhausted a trial's budget, the Effort is lowered instead.
 constexpr int kMaxCostlyKeywords = 3;
 
-// In the order in which they are suspected, when a refusal names a schema and no keyword.
+// The order in which keywords are suspected when an error names a schema but no keyword.
 constexpr std::array kSuspects = {"not",
                                   "if",
                                   "dependencies",
@@ -59,16 +60,16 @@ constexpr std::array kSuspects = {"not",
                                   "items",
                                   "properties",
                                   "type"};
-// A refusal that names one of these is about the keyword, and not about the schema under it.
+// An error whose path ends in one of these is about the keyword, and not about its subschema.
 constexpr std::array kConditionalKeywords = {"not", "if"};
 
 struct Culprit {
   std::string path;
-  bool is_named = false;  // By the refusal. Otherwise it is a guess.
+  bool is_named = false;  // The error names this keyword. Otherwise it is a guess.
 };
 
-// What to leave out next, given a refusal that starts with a path. A name in the path may hold
-// ": " too, so every place where the path might end is tried.
+// The keyword to leave out next, given an error message that starts with a path. A property name in
+// the path may contain ": " too, so every possible end of the path is tried.
 std::optional<Culprit> FindCulprit(std::string_view message, const Leniency& leniency) {
   const auto is_read = [&](const std::string& schema, const std::string& keyword) {
     const auto json = leniency.schemas.find(schema);
@@ -128,7 +129,8 @@ absl::StatusOr<LenientReader::Reading> LenientReader::Read(std::string_view text
   ASSIGN_OR_RETURN(const JsonValue json, ParseSchemaText(text));
   RETURN_IF_ERROR(CheckIsOfObjects(json));
   Leniency leniency;
-  // When earlier schemas have used most of the trials' steps, none go to a trial that may fail.
+  // If earlier schemas have used most of the trials' budget, skip the level most likely to waste
+  // it.
   if (has_all_steps_ && trials_.left() < Budget::kSteps) leniency.effort = Effort::kCheapAutomata;
   const int64_t steps = budget.left() - (has_all_steps_ ? kReservedSteps : 0);
   const Schema* schema = Search(json, text.size(), steps, leniency);
@@ -136,7 +138,8 @@ absl::StatusOr<LenientReader::Reading> LenientReader::Read(std::string_view text
     budget.Spend(budget.left() + 1);
     return WithContext(budget.Check(), "#");
   }
-  if (schema == nullptr) return Reading{&store_.schemas.emplace_back(Schema{.steps = "#"}), {"#"}};
+  if (schema == nullptr)
+    return Reading{&store_.schemas.emplace_back(Schema{.path_suffix = "#"}), {"#"}};
   return Reading{schema, {leniency.unchecked.begin(), leniency.unchecked.end()}};
 }
 
@@ -149,7 +152,7 @@ const Schema* LenientReader::Search(const JsonValue& json, size_t bytes, int64_t
   for (; !schema.ok(); schema = Try(json, bytes, steps, leniency)) {
     if (ran_out_ && !has_all_steps_) return nullptr;
     const std::optional<Culprit> culprit = FindCulprit(Cat(schema.status().message()), leniency);
-    // Steps may run out anywhere, so only a keyword that was at work is blamed for that.
+    // The budget may run out anywhere, so only a keyword that the error names is blamed for that.
     if (culprit && (!ran_out_ || (culprit->is_named && ++costly_keywords <= kMaxCostlyKeywords))) {
       leniency.omitted.insert(culprit->path);
       if (ran_out_ || !culprit->is_named) {
@@ -161,13 +164,13 @@ const Schema* LenientReader::Search(const JsonValue& json, size_t bytes, int64_t
         OmitEverywhere(culprit->path, leniency);
       }
       if (ran_out_) leniency.effort = std::max(leniency.effort, Effort::kCheapAutomata);
-    } else if (leniency.effort == Effort::kOutline) {
+    } else if (leniency.effort == Effort::kStructureOnly) {
       return nullptr;
     } else {
       leniency.effort = static_cast<Effort>(static_cast<int>(leniency.effort) + 1);
     }
   }
-  // The last guess was right, and those before it may have been wrong.
+  // The last guess made the schema compile. Try restoring each earlier one, which may be innocent.
   for (size_t i = 0; i + 1 < guesses.size() && !ran_out_; ++i) {
     Leniency stricter = {leniency.effort, leniency.omitted};
     stricter.omitted.erase(stricter.omitted.find(guesses[i]));
@@ -181,7 +184,7 @@ const Schema* LenientReader::Search(const JsonValue& json, size_t bytes, int64_t
 
 absl::StatusOr<const Schema*> LenientReader::Try(const JsonValue& json, size_t bytes, int64_t steps,
                                                  Leniency& leniency) {
-  // The rest is for the schemas and the trials that come after this one.
+  // Leave part of each budget for later schemas and trials.
   const int64_t share = std::min(steps / 4 * 3, trials_.left() / kTrialsPerGrammar);
   Grammar grammar(share);
   Budget& budget = grammar.budget();

@@ -1,6 +1,6 @@
-// Reads a tool's schema so that it compiles, by leaving out the keywords that stand in the way.
-// The reader knows most of them at sight. The others show in a trial with a grammar that is thrown
-// away, and then the schema is read again without the keyword that the refusal names.
+// Reads the schema of a tool that is not strict, leaving out the keywords that keep it from
+// compiling. ReadSchema finds most of those by itself. The others show only in a trial compile into
+// a scratch grammar, after which the schema is read again without the keyword that the error names.
 #pragma once
 
 #include <cstdint>
@@ -17,31 +17,34 @@ namespace reprise::constraint {
 class LenientReader {
  public:
   struct Reading {
-    const Schema* schema = nullptr;      // It lives as long as the reader.
+    const Schema* schema = nullptr;      // Owned by the LenientReader.
     std::vector<std::string> unchecked;  // The paths of what was left out, sorted.
   };
 
-  // `max_steps` are the grammar's. If they are fewer than Budget::kSteps, nothing is left out for
-  // want of steps, so that a result is the same as with all of them.
+  // `max_steps` is the grammar's budget. If it is below Budget::kSteps, running out is an error
+  // instead of a reason to leave keywords out, so that any result equals that of the full budget.
   explicit LenientReader(int64_t max_steps)
       : has_all_steps_(max_steps >= Budget::kSteps), trials_(kTrialsPerGrammar * max_steps) {}
 
-  // Every object that meets `text` meets the result, which compiles within `budget`. Refuses a text
-  // that is no schema of an object at all. Spends nothing of `budget`, unless it is too small.
+  // The result allows every object that the schema `text` allows, and compiles within `budget`.
+  // Refuses a text that is not a schema of objects at all. Spends nothing of `budget`, except to
+  // exhaust a reduced budget that proves too small.
   absl::StatusOr<Reading> Read(std::string_view text, Budget& budget);
 
  private:
+  // All trials together may cost this many times the grammar's budget.
   static constexpr int kTrialsPerGrammar = 3;
 
-  // Reads `json` and compiles it, within a share of `steps`, and sets `ran_out_`.
+  // One trial: reads and compiles `json`, whose text has `bytes` bytes, within a share of `steps`.
+  // Sets `ran_out_`.
   absl::StatusOr<const Schema*> Try(const JsonValue& json, size_t bytes, int64_t steps,
                                     Leniency& leniency);
-  // Null if not even the outline compiles.
+  // Runs trials, leaving out more each time, until one compiles. Null if even kStructureOnly fails.
   const Schema* Search(const JsonValue& json, size_t bytes, int64_t steps, Leniency& leniency);
 
   const bool has_all_steps_;
   Budget trials_;         // For all trials of all schemas.
-  bool ran_out_ = false;  // In the last trial.
+  bool ran_out_ = false;  // Whether the last trial exhausted its budget.
   SchemaStore store_;
 };
 

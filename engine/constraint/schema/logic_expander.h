@@ -1,5 +1,6 @@
-// Multiplies out allOf, anyOf, oneOf, $ref and the conditionals, so that what is left has no logic
-// in it.
+// Expands allOf, anyOf, oneOf, $ref, `not`, `if` and the dependencies into disjunctive normal form:
+// a list of conjunctions, one of which a value must meet. Only one level of a value is expanded at
+// a time, so schemas may be recursive.
 #pragma once
 
 #include <map>
@@ -13,71 +14,85 @@
 
 namespace reprise::constraint {
 
-class ShapeFinder {
+class LogicExpander {
  public:
-  explicit ShapeFinder(Budget& budget);
-  ShapeFinder(const ShapeFinder&) = delete;
+  explicit LogicExpander(Budget& budget);
+  LogicExpander(const LogicExpander&) = delete;
 
-  // A value that has one of the shapes meets all of `schemas`. The reverse holds too, but for
-  // values on which validators disagree and those of Violations::is_narrowed.
-  absl::StatusOr<std::vector<Shape>> ShapesOf(const Schemas& schemas);
+  // A value that meets one of the conjunctions meets all of `schemas`. The converse holds too,
+  // except for values on which validators disagree, and those that Violations::is_incomplete leaves
+  // out.
+  absl::StatusOr<std::vector<Conjunction>> Expand(const Schemas& schemas);
 
  private:
-  // A shape, and how it came about.
-  struct Draft {
-    Shape shape;
-    Schemas applied;
-    // These wait until all else is applied, when most turn out to be decided already.
+  // A conjunction under construction.
+  struct Candidate {
+    Conjunction conjunction;
+    Schemas applied;  // The schemas that are already part of it.
+    // Conditionals wait until everything else is applied, because by then most have a known
+    // outcome.
     std::vector<Conditional> undecided;
   };
-  using Drafts = std::vector<Draft>;
+  using Candidates = std::vector<Candidate>;
 
-  struct Found {
-    std::vector<Shape> shapes;
-    bool is_narrowed = false;
+  struct Expansion {
+    std::vector<Conjunction> conjunctions;
+    bool is_incomplete = false;  // Some valid values meet none of the conjunctions.
   };
 
-  // One try at deciding all the conditionals of some drafts.
-  struct Pass {
-    size_t max_shapes = 0;
+  // One attempt at deciding all the conditionals of some candidates. If the exact attempt makes too
+  // many conjunctions, a second is made with `prefer_declared` (see ViolationFinder::Query).
+  struct Attempt {
+    size_t max_conjunctions = 0;
     bool prefer_declared = false;
-    const Schema* keyword = nullptr;  // Of the conditional at hand.
-    bool is_narrowed = false;
+    const Schema* keyword = nullptr;  // Of the conditional being decided, for errors.
+    bool is_incomplete = false;
     bool has_too_many = false;
   };
 
-  const std::vector<Shape>* LookUp(const Schemas& schemas);
-  absl::StatusOr<const Found*> Find(const Schemas& schemas);
-  absl::StatusOr<Found> Multiply(const Schemas& schemas);
+  const std::vector<Conjunction>* LookUp(const Schemas& schemas);
+  // ExpandUncached, memoised.
+  absl::StatusOr<const Expansion*> ExpandCached(const Schemas& schemas);
+  absl::StatusOr<Expansion> ExpandUncached(const Schemas& schemas);
 
-  // `open` holds the schemas that led to this one.
-  absl::StatusOr<Drafts> Apply(Drafts drafts, const Schema* schema, Schemas open = {});
-  absl::StatusOr<Drafts> Branch(const Drafts& drafts, const Schema& schema,
-                                const Alternatives& alternatives, const Schemas& open);
+  // Intersects the candidates with `schema`. `open` is the chain of schemas that led to `schema`,
+  // for detecting cycles.
+  absl::StatusOr<Candidates> Apply(Candidates candidates, const Schema* schema, Schemas open = {});
+  // Intersects the candidates with each option in turn, and returns all the results.
+  absl::StatusOr<Candidates> Branch(const Candidates& candidates, const Schema& schema,
+                                    const Alternatives& alternatives, const Schemas& open);
 
-  absl::StatusOr<Found> DecideAll(Drafts drafts, Pass& pass);
-  absl::StatusOr<Drafts> Decide(Draft draft, const Conditional& conditional, Pass& pass);
-  // The parts of the drafts that meet `schema`, without those that are plainly empty.
-  absl::StatusOr<Drafts> Restrict(Drafts drafts, const Schema* schema);
-  // The parts of the drafts that fail `schema`.
-  absl::StatusOr<Drafts> Exclude(Drafts drafts, const Schema* schema, Pass& pass, Schemas open);
-  // The same for one draft, each of whose types may meet `schema`.
-  absl::StatusOr<Drafts> Break(const Draft& draft, const Schema& schema, Pass& pass,
-                               const Schemas& open);
-  // The parts of a draft that meet two of the options.
-  absl::StatusOr<Drafts> MeetTwice(const Draft& draft, const Schemas& options, Pass& pass);
+  absl::StatusOr<Expansion> DecideAll(Candidates candidates, Attempt& attempt);
+  // Splits a candidate into the parts that meet the test and `then`, and those that fail the test
+  // and meet `otherwise`.
+  absl::StatusOr<Candidates> Decide(Candidate candidate, const Conditional& conditional,
+                                    Attempt& attempt);
+  // The parts of the candidates that meet `schema`, without those that are provably empty.
+  absl::StatusOr<Candidates> Restrict(Candidates candidates, const Schema* schema);
+  // The parts of the candidates that fail `schema`.
+  absl::StatusOr<Candidates> Exclude(Candidates candidates, const Schema* schema, Attempt& attempt,
+                                     Schemas open);
+  // Exclude for one candidate, each of whose types overlaps `schema`.
+  absl::StatusOr<Candidates> Violate(const Candidate& candidate, const Schema& schema,
+                                     Attempt& attempt, const Schemas& open);
+  // The parts of a candidate that meet two of the options, and so fail a oneOf.
+  absl::StatusOr<Candidates> MeetTwice(const Candidate& candidate, const Schemas& options,
+                                       Attempt& attempt);
 
-  Draft Copy(const Draft& draft);
-  // Moves `more` to `all`, unless with those that are `finished` they are too many.
-  absl::Status Gather(absl::StatusOr<Drafts> more, Drafts& all, Pass& pass, size_t finished = 0);
+  // Charges the budget for the copy.
+  Candidate Copy(const Candidate& candidate);
+  // Appends `more` to `all`. Fails if `all` and the `finished` conjunctions then exceed the pass's
+  // limit.
+  absl::Status Gather(absl::StatusOr<Candidates> more, Candidates& all, Attempt& attempt,
+                      size_t finished = 0);
 
   Budget& budget_;
-  const ShapeLookup lookup_;
+  const ConjunctionLookup lookup_;
   OverlapFinder overlaps_;
   ViolationFinder violations_;
-  std::map<Schemas, Found> found_;
-  std::set<Schemas> unknown_;  // Being multiplied out, or found to fail.
-  int depth_ = 0;              // Of the calls of Find.
+  std::map<Schemas, Expansion> expansions_;
+  std::set<Schemas> unknown_;  // Expansions that are in progress, or have failed.
+  int depth_ = 0;              // Of the recursion through ExpandCached.
 };
 
 }  // namespace reprise::constraint

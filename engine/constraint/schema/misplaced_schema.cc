@@ -10,7 +10,7 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-// Under which other APIs hold a schema, or what holds one.
+// The keys under which other APIs put a schema, or a wrapper around one.
 constexpr std::array kWrapperKeys = {
     "format",          "function",       "guided_json",     "inputSchema",   "input_schema",
     "jsonSchema",      "json_schema",    "outputSchema",    "output_schema", "parameters",
@@ -32,7 +32,7 @@ constexpr std::array kStructureKeywords = {"$ref",
                                            "properties",
                                            "required"};
 
-// Keywords whose values are schemas, or hold schemas under any names.
+// The other keywords whose values may look like schemas.
 constexpr std::array kOtherKeywordsOfSchemas = {"$defs",
                                                 "additionalItems",
                                                 "contains",
@@ -80,32 +80,34 @@ const JsonValue* Wrapped(const JsonValue& json) {
 
 }  // namespace
 
-std::optional<Envelope> FindEnvelope(const JsonValue& root) {
+std::optional<MisplacedSchema> FindMisplacedSchema(const JsonValue& root) {
   if (root.kind != Kind::kObject || HasStructure(root)) return std::nullopt;
   const auto is_stray_schema = [](const JsonValue& child) {
     return HasStructure(child) && !child.key.starts_with("x-") &&
            std::ranges::count(kOtherKeywordsOfSchemas, child.key) == 0;
   };
-  // A wrapper holds one schema, and several are properties, whatever their names.
+  // A wrapper holds one schema. Several schemas are bare properties, whatever their names.
   const JsonValue* wrapped = Wrapped(root);
   if (wrapped != nullptr && std::ranges::count_if(root.children, is_stray_schema) <= 1) {
     std::string path = "#";
     for (const JsonValue* inner = wrapped; inner != nullptr;) {
-      path += PathStep(inner->key);
+      path += PathSegment(inner->key);
       inner = HasStructure(*inner) || path.size() > 100 ? nullptr : Wrapped(*inner);
     }
-    return Envelope{wrapped->key, Cat("expected a schema, found a wrapper around one; send the ",
-                                      "inner schema, which is at ", path)};
+    return MisplacedSchema{wrapped->key,
+                           Cat("expected a schema, found a wrapper around one; send the ",
+                               "inner schema, which is at ", path)};
   }
   const auto stray = std::ranges::find_if(root.children, is_stray_schema);
   if (stray != root.children.end()) {
-    return Envelope{stray->key,
-                    "expected a keyword, found a schema under another name, which binds nothing; "
-                    "send the inner schema, or put properties under \"properties\""};
+    return MisplacedSchema{
+        stray->key,
+        "expected a keyword, found a schema under another name, which binds nothing; "
+        "send the inner schema, or put properties under \"properties\""};
   }
   const auto type_name = std::ranges::find_if(root.children, IsStrayTypeName);
   if (type_name == root.children.end()) return std::nullopt;
-  return Envelope{
+  return MisplacedSchema{
       type_name->key,
       Cat("expected a keyword, found a name with a type, which binds nothing; put it ",
           R"(under "properties", with the value {"type": ")", type_name->string, "\"}")};

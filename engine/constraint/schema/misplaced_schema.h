@@ -1,5 +1,5 @@
-// Recognises what is sent in place of a schema by mistake. To JSON Schema most of it would be a few
-// unknown keywords, which allow any value.
+// Recognises common mistakes at a schema's root: an API's wrapper around the real schema, or bare
+// properties. JSON Schema would take their keys for unknown keywords, and silently allow any value.
 #pragma once
 
 #include <optional>
@@ -9,11 +9,11 @@
 
 namespace reprise::constraint {
 
-struct Envelope {
-  std::string key;  // The member of the root that gives the mistake away.
-  std::string advice;
+struct MisplacedSchema {
+  std::string key;     // The member of the root that gives the mistake away.
+  std::string advice;  // For the error message.
 };
 
-std::optional<Envelope> FindEnvelope(const JsonValue& root);
+std::optional<MisplacedSchema> FindMisplacedSchema(const JsonValue& root);
 
 }  // namespace reprise::constraint

@@ -130,7 +130,7 @@ absl::StatusOr<const JsonValue*> References::Target(const JsonValue& ref) const 
   const JsonValue* target = nullptr;
   if (fragment.empty() || fragment.starts_with('/')) {
     target = Follow(resource->second, fragment);
-    // Generators give ids to parts of a schema, and go on pointing from its root.
+    // Some generators give subschemas an $id, but still write pointers relative to the root.
     if (target == nullptr && hash == 0) target = Follow(&root_, fragment);
   } else if (const auto anchor = named_.find(Cat(uri, "#", fragment)); anchor != named_.end()) {
     target = anchor->second;
@@ -149,7 +149,7 @@ absl::StatusOr<const JsonValue*> References::Target(const JsonValue& ref) const 
 std::string References::PathOf(const JsonValue& json) const {
   const JsonValue* parent = places_.at(&json).parent;
   if (parent == nullptr) return "#";
-  std::string path = PathOf(*parent) + PathStep(json.key);
+  std::string path = PathOf(*parent) + PathSegment(json.key);
   budget_.Spend(10 + path.size() / 8);
   return path;
 }

@@ -1,4 +1,4 @@
-// Finds what a $ref names, within one schema's text. Nothing is ever fetched.
+// Resolves $ref within one schema's text. Nothing is ever fetched.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,11 @@ class References {
  public:
   References(const JsonValue& root, Budget& budget);
 
-  // Up to draft 7, a validator passes over the keywords beside a $ref.
+  // Up to draft 7, a validator ignores the keywords beside a $ref.
   bool ref_hides_siblings() const { return ref_hides_siblings_; }
 
-  // What `ref`, a value in the root, names: by a JSON pointer, an anchor or an $id.
+  // The value that `ref` names by a JSON pointer, an anchor or an $id. `ref` is a string in the
+  // root's tree.
   absl::StatusOr<const JsonValue*> Target(const JsonValue& ref) const;
   // The JSON pointer of a value in the root.
   std::string PathOf(const JsonValue& json) const;
@@ -35,7 +36,7 @@ class References {
   enum class Role { kSchema, kSchemasByName, kData };
 
   void Index(const JsonValue& json, Place place, Role role);
-  // Returns the base of what is inside `schema`.
+  // Registers the schema's $id and anchors. Returns the base URI for the values inside `schema`.
   const std::string* AddNames(const JsonValue& schema, const std::string* base);
 
   const JsonValue& root_;

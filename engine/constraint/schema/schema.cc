@@ -17,7 +17,8 @@ std::set<T> Common(const std::set<T>& a, const std::set<T>& b, Budget& budget) {
   return common;
 }
 
-// Keeps the order in which they came, so that the steps spent on them depend on no address.
+// Appends those of `more` that `values` lacks. A set of pointers would make the order, and so the
+// budget spent, depend on addresses.
 template <typename T>
 void AddNew(std::vector<T>& values, const std::vector<T>& more, Budget& budget) {
   for (const T& value : more) {
@@ -31,14 +32,14 @@ void NarrowStrings(StringRules& rules, const StringRules& other, Budget& budget)
   AddNew(rules.patterns, other.patterns, budget);
   AddNew(rules.excluded_patterns, other.excluded_patterns, budget);
   AddNew(rules.excluded_lists, other.excluded_lists, budget);
-  if (other.listed == nullptr) return;
-  if (rules.listed == nullptr) {
-    rules.listed = other.listed;
+  if (other.enum_values == nullptr) return;
+  if (rules.enum_values == nullptr) {
+    rules.enum_values = other.enum_values;
     return;
   }
-  std::set<std::string> common = Common(*rules.listed, *other.listed, budget);
+  std::set<std::string> common = Common(*rules.enum_values, *other.enum_values, budget);
   for (const std::string& text : common) budget.Spend(text.size());
-  rules.listed = std::make_shared<const std::set<std::string>>(std::move(common));
+  rules.enum_values = std::make_shared<const std::set<std::string>>(std::move(common));
 }
 
 void NarrowNumbers(NumberRules& rules, const NumberRules& other, Budget& budget) {
@@ -46,21 +47,22 @@ void NarrowNumbers(NumberRules& rules, const NumberRules& other, Budget& budget)
   rules.max = std::min(rules.max, other.max);
   rules.divisors.insert(other.divisors.begin(), other.divisors.end());
   rules.non_divisors.insert(other.non_divisors.begin(), other.non_divisors.end());
-  if (!other.listed) return;
-  rules.listed = Common(rules.listed ? *rules.listed : *other.listed, *other.listed, budget);
+  if (!other.enum_values) return;
+  rules.enum_values = Common(rules.enum_values ? *rules.enum_values : *other.enum_values,
+                             *other.enum_values, budget);
 }
 
 }  // namespace
 
 const Automaton& TextPattern::Possibly(Budget& budget) const {
   if (possibly_) return *possibly_;
-  absl::StatusOr<Automaton> texts = TextsContaining(outline_, Match::kPossibly, budget);
+  absl::StatusOr<Automaton> texts = TextsContaining(loose_pattern_, Match::kPossibly, budget);
   if (!texts.ok()) texts = AnyText(budget);
-  if (budget.exhausted()) return surely_;  // Any will do, as long as it is not kept.
+  if (budget.exhausted()) return surely_;  // The caller discards it. Nothing is cached.
   return possibly_.emplace(*std::move(texts));
 }
 
-bool StringRules::Allow(const std::string& text, Budget& budget) const {
+bool StringRules::Allows(const std::string& text, Budget& budget) const {
   const size_t tests = 1 + patterns.size() + excluded_patterns.size() + excluded_lists.size();
   if (!budget.Spend((10 + text.size()) * tests)) return false;
   const std::u32string characters = CodePoints(text);
@@ -69,7 +71,7 @@ bool StringRules::Allow(const std::string& text, Budget& budget) const {
     return pattern->Possibly(budget).Accepts(characters);
   };
   const auto holds = [&](const TextList& list) { return list->contains(text); };
-  return length.Contains(characters.size()) && (listed == nullptr || holds(listed)) &&
+  return length.Contains(characters.size()) && (enum_values == nullptr || holds(enum_values)) &&
          std::ranges::all_of(patterns, surely) &&
          std::ranges::none_of(excluded_patterns, possibly) &&
          std::ranges::none_of(excluded_lists, holds);
@@ -94,15 +96,16 @@ void ScalarRules::Narrow(const ScalarRules& other, Budget& budget) {
   types &= other.types;
   NarrowStrings(strings, other.strings, budget);
   NarrowNumbers(numbers, other.numbers, budget);
-  if (strings.length.empty() || (strings.listed && strings.listed->empty())) types &= ~kStringType;
-  if (numbers.min > numbers.max || (numbers.listed && numbers.listed->empty())) {
+  if (strings.length.empty() || (strings.enum_values && strings.enum_values->empty()))
+    types &= ~kStringType;
+  if (numbers.min > numbers.max || (numbers.enum_values && numbers.enum_values->empty())) {
     types &= ~kNumberTypes;
   }
 }
 
-int64_t ScalarRules::StepsToCopy() const {
-  const size_t listed = numbers.listed ? numbers.listed->size() : 0;
-  return 30 + 8 * (listed + numbers.divisors.size() + numbers.non_divisors.size() +
+int64_t ScalarRules::CostToCopy() const {
+  const size_t enum_values = numbers.enum_values ? numbers.enum_values->size() : 0;
+  return 30 + 8 * (enum_values + numbers.divisors.size() + numbers.non_divisors.size() +
                    strings.patterns.size() + strings.excluded_patterns.size() +
                    strings.excluded_lists.size());
 }
@@ -113,16 +116,16 @@ std::string Schema::Path() const {
   for (const Schema* link = this; link != nullptr; link = link->parent) chain.push_back(link);
   std::string path;
   for (auto link = chain.rbegin(); link != chain.rend() && path.size() <= kMaxBytes; ++link) {
-    path += (*link)->steps;
+    path += (*link)->path_suffix;
   }
   return path.size() <= kMaxBytes ? path : Excerpt(path, kMaxBytes);
 }
 
 bool Schema::DescribesContainers() const {
-  return !prefix_items.empty() || other_items != nullptr || item_count != Counts() ||
+  return !prefix_items.empty() || other_items != nullptr || item_count != CountRange() ||
          unique_items || contains != nullptr || !properties.empty() ||
          !pattern_properties.empty() || other_properties != nullptr || property_names != nullptr ||
-         !required.empty() || property_count != Counts();
+         !required.empty() || property_count != CountRange();
 }
 
 void Schema::RequireAnywhere(const std::string& name) {
@@ -131,7 +134,7 @@ void Schema::RequireAnywhere(const std::string& name) {
 }
 
 const Schema* NoValue() {
-  static const Schema no_value = {.steps = "#", .scalars = {.types = 0}};
+  static const Schema no_value = {.path_suffix = "#", .scalars = {.types = 0}};
   return &no_value;
 }
 

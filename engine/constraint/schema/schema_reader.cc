@@ -24,11 +24,12 @@ constexpr int kStepsPerByte = 5;
 constexpr int64_t kCheapAutomatonSteps = 1'000'000;
 constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
 
-// With those that Reader looks for, these are all that constrain in any draft. To JSON Schema, any
+// The only keywords of any draft that constrain and that Reader does not read. To JSON Schema, any
 // other keyword is an annotation.
 constexpr std::array kRefusedKeywords = {"$dynamicRef", "$recursiveRef", "disallow", "divisibleBy",
                                          "extends"};
-// They bring in other schemas for the same value, whose keywords the unevaluated ones look at.
+// Keywords that apply other schemas to the same value, and so change what unevaluatedItems and
+// unevaluatedProperties cover.
 constexpr std::array kApplicators = {"$ref", "allOf", "anyOf", "dependencies", "dependentSchemas",
                                      "if",   "oneOf"};
 
@@ -38,9 +39,9 @@ constexpr std::pair<std::string_view, int> kTypeNames[] = {
     {"string", kStringType},   {"array", kArrayType},
     {"object", kObjectType}};
 
-// A lenient reading keeps each schema's path, and reads it again for each keyword that it leaves
-// out.
-int64_t StepsToRead(const JsonValue& schema) {
+// The cost of one pass over a schema in a lenient reading, which stores each schema's path and
+// makes another pass for each keyword that it leaves out.
+int64_t CostToRead(const JsonValue& schema) {
   int64_t steps = kStepsPerSchema;
   for (const JsonValue& keyword : schema.children) steps += 10 + 20 * keyword.children.size();
   return steps;
@@ -63,8 +64,8 @@ class Reader {
       std::tie(json_, schema_) = queue_.front();
       keywords_.emplace(*json_, *schema_, leniency_);
       do {
-        *schema_ = {.parent = schema_->parent, .steps = schema_->steps};
-        if (leniency_ != nullptr) budget_.Spend(StepsToRead(*json_));
+        *schema_ = {.parent = schema_->parent, .path_suffix = schema_->path_suffix};
+        if (leniency_ != nullptr) budget_.Spend(CostToRead(*json_));
         Read(*schema_);
       } while (!budget_.exhausted() && keywords_->LeaveOutFailed());
       if (budget_.exhausted()) Fail("", budget_.Check().message());
@@ -85,10 +86,10 @@ class Reader {
       return Fail("", "expected a schema, which is an object or a boolean, found ",
                   NameOf(json_->kind));
     }
-    if (const std::optional<Envelope> envelope =
-            json_ == &root_ ? FindEnvelope(root_) : std::nullopt;
-        envelope && Find(envelope->key)) {
-      Fail(envelope->key, envelope->advice);
+    if (const std::optional<MisplacedSchema> misplaced =
+            json_ == &root_ ? FindMisplacedSchema(root_) : std::nullopt;
+        misplaced && Find(misplaced->key)) {
+      Fail(misplaced->key, misplaced->advice);
     }
     for (const char* keyword : kRefusedKeywords) {
       if (Find(keyword)) Fail(keyword, "this keyword is not supported");
@@ -97,7 +98,7 @@ class Reader {
     schema.nullable = nullable != nullptr && nullable->boolean;
     const JsonValue* ref = Find("$ref", Kind::kString);
     if (ref != nullptr) ReadReference(*ref, schema);
-    ReadOwnKeywords(ref && references_.ref_hides_siblings() ? NewAdvice(schema) : schema);
+    ReadOwnKeywords(ref && references_.ref_hides_siblings() ? NewIgnorablePart(schema) : schema);
   }
 
   void ReadReference(const JsonValue& ref, Schema& schema) {
@@ -148,35 +149,35 @@ class Reader {
       schema.any_of.push_back({Subschemas("oneOf"), one_of});
     }
     if (const JsonValue* list = Find("enum", Kind::kArray))
-      ReadList(list->children, "enum", schema);
-    if (const JsonValue* value = Find("const")) ReadList({value, 1}, "const", schema);
-    // Pydantic leaves a tag that has a default out of `required`, but cannot read the union
-    // without.
+      ReadEnum(list->children, "enum", schema);
+    if (const JsonValue* value = Find("const")) ReadEnum({value, 1}, "const", schema);
+    // Pydantic leaves a tag that has a default out of `required`, but cannot parse the union
+    // without the tag.
     const JsonValue* discriminator = Find("discriminator");
     const JsonValue* tag = discriminator ? discriminator->Find("propertyName") : nullptr;
-    if (tag && tag->kind == Kind::kString) NewAdvice(schema).required = {tag->string};
+    if (tag && tag->kind == Kind::kString) NewIgnorablePart(schema).required = {tag->string};
   }
 
-  void ReadList(std::span<const JsonValue> values, const char* keyword, Schema& schema) {
-    absl::StatusOr<Alternatives> listing =
-        Listing(values, [&]() -> Schema& { return NewPart(keyword); }, budget_);
-    if (!listing.ok()) return Fail(keyword, listing.status().message());
-    // Tools often put an `enum` on an array in place of its items. No trial shows that in an
-    // optional property, which the model could then never write.
+  void ReadEnum(std::span<const JsonValue> values, const char* keyword, Schema& schema) {
+    absl::StatusOr<Alternatives> alternatives =
+        EnumAsAlternatives(values, [&]() -> Schema& { return NewPart(keyword); }, budget_);
+    if (!alternatives.ok()) return Fail(keyword, alternatives.status().message());
+    // Tools often put an `enum` on an array instead of on its items. In an optional property that
+    // compiles, so no trial would find it, but the model could never write the property.
     const int types = schema.scalars.types | (schema_->nullable ? kNullType : 0);
     const auto has_type = [&](const Schema* option) {
       return (option->scalars.types & types) != 0;
     };
-    if (leniency_ != nullptr && std::ranges::none_of(listing->options, has_type)) {
+    if (leniency_ != nullptr && std::ranges::none_of(alternatives->options, has_type)) {
       return Fail(keyword, "lists no value of the schema's type");
     }
-    schema.any_of.push_back(*std::move(listing));
+    schema.any_of.push_back(*std::move(alternatives));
   }
 
   void ReadConditionals(Schema& schema) {
     if (const JsonValue* negated = Find("not")) {
       schema.conditionals.push_back({Subschema("not"), NoValue(), nullptr, &NewPart("not")});
-      // Zod writes this for a value that cannot be.
+      // Zod writes {"not": {}} for a type that has no value.
       if (negated->kind == Kind::kObject && negated->children.empty()) schema.scalars.types = 0;
     }
     if ((json_->Find("then") || json_->Find("else")) && Find("if")) {
@@ -211,7 +212,7 @@ class Reader {
     if (pattern != nullptr) rules.patterns.push_back(pattern);
   }
 
-  // Null if it fails.
+  // Compiles `source`, once for all its uses. Returns null after recording an error.
   const TextPattern* Pattern(const std::string& source, const char* keyword) {
     if (const auto known = store_.patterns.find(source); known != store_.patterns.end()) {
       return &known->second;
@@ -229,7 +230,8 @@ class Reader {
     return leniency_ != nullptr && leniency_->effort >= Leniency::Effort::kCheapAutomata;
   }
 
-  // Calls `make` with the steps that one automaton may take, unless `name` has failed before.
+  // Calls `make`. From Effort::kCheapAutomata on it gets a small budget, and is not called again
+  // for a `name` that has exhausted one.
   absl::StatusOr<Automaton> MakeAutomaton(
       const std::string& name, absl::FunctionRef<absl::StatusOr<Automaton>(Budget&)> make) {
     if (!WantsCheapAutomata()) return make(budget_);
@@ -253,16 +255,17 @@ class Reader {
         json->kind == Kind::kString && !json->is_repeated && !format && !bounds;
     if (is_annotation || Find("format", Kind::kString) == nullptr) return;
     if (bounds) {
-      NewAdvice(schema).scalars.numbers = *bounds;
+      NewIgnorablePart(schema).scalars.numbers = *bounds;
       return;
     }
     if (!store_.formats.contains(name)) {
       Automaton texts = TextsMatching(format->pattern, budget_);
       if (budget_.exhausted()) return;
-      store_.formats.try_emplace(name, std::move(texts), format->outline);
+      store_.formats.try_emplace(name, std::move(texts), format->loose_pattern);
     }
     schema.scalars.strings.patterns.push_back(&store_.formats.at(name));
-    if (format->length != Counts()) NewAdvice(schema).scalars.strings.length = format->length;
+    if (format->length != CountRange())
+      NewIgnorablePart(schema).scalars.strings.length = format->length;
   }
 
   void ReadNumberRules(NumberRules& rules) {
@@ -286,10 +289,12 @@ class Reader {
     cheap_divisors_.insert(divisor);
   }
 
+  // The tighter of two keywords, as an inclusive bound. `inward` is the infinity on the allowed
+  // side.
   Number ReadBound(const char* inclusive, const char* exclusive, Number inward) {
     const JsonValue* closed = Find(inclusive, Kind::kNumber);
     const Number bound = closed ? closed->number : -inward;
-    // In draft 4, `exclusive` says whether the other is.
+    // In draft 4, the exclusive keyword is a boolean that makes the other bound exclusive.
     if (const JsonValue* flag = Find(exclusive); flag && flag->kind == Kind::kBoolean) {
       return closed && flag->boolean ? std::nextafter(bound, inward) : bound;
     }
@@ -309,9 +314,9 @@ class Reader {
     const JsonValue* unique = Find("uniqueItems", Kind::kBoolean);
     schema.unique_items = unique != nullptr && unique->boolean;
     if (json_->Find("contains")) {
-      const Counts count = ReadCounts("minContains", "maxContains");
+      const CountRange count = ReadCounts("minContains", "maxContains");
       if (count.min > 1) Fail("minContains", "only 0 and 1 are supported");
-      if (count.max != Counts::kUnbounded) Fail("maxContains", "this keyword is not supported");
+      if (count.max != CountRange::kUnbounded) Fail("maxContains", "this keyword is not supported");
       const JsonValue* least = json_->Find("minContains");
       const bool asks_for_none = least && least->kind == Kind::kNumber && least->number == 0;
       if (!asks_for_none) schema.contains = Subschema("contains");
@@ -331,10 +336,11 @@ class Reader {
           {&names->surely(), &names->Possibly(budget_), Child("patternProperties", property)});
     }
     schema.required = Names("required", Children("required", Kind::kArray));
-    // Only `properties` states an order, and not where it merely tests or adds to an object.
-    const std::string& steps = schema_->steps;
-    const bool is_conditional =
-        steps == "/if" || steps == "/then" || steps == "/else" || steps.starts_with("/dependen");
+    // Only `properties` gives names an order, and not in a subschema that merely tests or adds to
+    // an object.
+    const std::string& suffix = schema_->path_suffix;
+    const bool is_conditional = suffix == "/if" || suffix == "/then" || suffix == "/else" ||
+                                suffix.starts_with("/dependen");
     for (const std::string& name : schema.required) {
       if (is_conditional || !schema.properties.contains(name)) {
         schema.required_anywhere.push_back(name);
@@ -346,8 +352,8 @@ class Reader {
     if (!schema.other_properties) schema.other_properties = Unevaluated("unevaluatedProperties");
   }
 
-  // With nothing else to evaluate a part, such a keyword stands for `items` or
-  // additionalProperties.
+  // Reads unevaluatedItems or unevaluatedProperties. They are supported only where no other schema
+  // applies to the value, and then mean the same as `items` and additionalProperties.
   const Schema* Unevaluated(const char* keyword) {
     const JsonValue* json = Find(keyword);
     if (json == nullptr || json->boolean) return nullptr;
@@ -369,7 +375,7 @@ class Reader {
     return names;
   }
 
-  Counts ReadCounts(const char* min, const char* max) {
+  CountRange ReadCounts(const char* min, const char* max) {
     const auto read = [&](const char* keyword, int32_t otherwise) -> int32_t {
       const JsonValue* json = Find(keyword, Kind::kNumber);
       if (json == nullptr) return otherwise;
@@ -377,12 +383,13 @@ class Reader {
         Fail(keyword, "expected a whole number from 0 up, found ",
              static_cast<double>(json->number));
       }
-      return std::clamp<Number>(json->number, 0, Counts::kUnbounded);
+      return std::clamp<Number>(json->number, 0, CountRange::kUnbounded);
     };
-    return {read(min, 0), read(max, Counts::kUnbounded)};
+    return {read(min, 0), read(max, CountRange::kUnbounded)};
   }
 
-  // These take a keyword of the current schema, and give nothing if it is absent.
+  // The next lookups take a keyword of the current schema, and return null or nothing if it is
+  // absent.
   const JsonValue* Find(std::string_view keyword) { return keywords_->Find(keyword); }
   const JsonValue* Find(const char* keyword, Kind kind) { return keywords_->Find(keyword, kind); }
   std::span<const JsonValue> Children(const char* keyword, Kind kind) {
@@ -391,7 +398,7 @@ class Reader {
 
   const Schema* Subschema(const char* keyword) {
     const JsonValue* json = Find(keyword);
-    return json ? Enqueue(*json, schema_, PathStep(keyword)) : nullptr;
+    return json ? Enqueue(*json, schema_, PathSegment(keyword)) : nullptr;
   }
 
   Schemas Subschemas(const char* keyword) {
@@ -403,30 +410,31 @@ class Reader {
   }
 
   const Schema* Child(const char* keyword, const JsonValue& json) {
-    return Enqueue(json, schema_, PathStep(keyword) + PathStep(json.key));
+    return Enqueue(json, schema_, PathSegment(keyword) + PathSegment(json.key));
   }
 
-  const Schema* Enqueue(const JsonValue& json, const Schema* parent, std::string steps) {
+  const Schema* Enqueue(const JsonValue& json, const Schema* parent, std::string path_suffix) {
     Schema*& schema = known_[&json];
     if (schema == nullptr) {
-      schema = &NewSchema(parent, std::move(steps));
+      schema = &NewSchema(parent, std::move(path_suffix));
       queue_.emplace_back(&json, schema);
     }
     return schema;
   }
 
-  // A schema that is made up to say what a keyword of the current schema does.
-  Schema& NewPart(const char* keyword) { return NewSchema(schema_, PathStep(keyword)); }
+  // An empty schema with the path of `keyword`, to be filled in with what that keyword means.
+  Schema& NewPart(const char* keyword) { return NewSchema(schema_, PathSegment(keyword)); }
 
-  Schema& NewAdvice(Schema& schema) {
-    Schema& advice = NewSchema(schema_, "");
-    schema.advised.push_back(&advice);
-    return advice;
+  Schema& NewIgnorablePart(Schema& schema) {
+    Schema& part = NewSchema(schema_, "");
+    schema.ignorable.push_back(&part);
+    return part;
   }
 
-  Schema& NewSchema(const Schema* parent, std::string steps) {
+  Schema& NewSchema(const Schema* parent, std::string path_suffix) {
     budget_.Spend(kStepsPerSchema);
-    return store_.schemas.emplace_back(Schema{.parent = parent, .steps = std::move(steps)});
+    return store_.schemas.emplace_back(
+        Schema{.parent = parent, .path_suffix = std::move(path_suffix)});
   }
 
   template <typename... Pieces>
@@ -444,10 +452,10 @@ class Reader {
   std::set<std::string> costly_;  // The names of the automata that took too many steps.
   std::set<Number> cheap_divisors_;
 
-  // Of the schema that is being read.
+  // The current schema.
   const JsonValue* json_ = nullptr;
   Schema* schema_ = nullptr;
-  std::optional<Keywords> keywords_;
+  std::optional<KeywordReader> keywords_;
 };
 
 }  // namespace

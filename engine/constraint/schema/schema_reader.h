@@ -1,5 +1,5 @@
-// Reads JSON Schemas, from draft 4 to 2020-12. A keyword that constrains is kept, or else refused
-// or reported.
+// Parses JSON Schemas, from draft 4 to 2020-12, into Schema structs. A keyword that constrains is
+// never silently dropped: it is kept, refused, or in a lenient reading reported as unchecked.
 #pragma once
 
 #include <deque>
@@ -14,17 +14,19 @@
 
 namespace reprise::constraint {
 
-// Owns what is read.
+// Owns the schemas that ReadSchema makes, and their compiled patterns.
 struct SchemaStore {
   std::deque<Schema> schemas;
   std::map<std::string, TextPattern> patterns;
   std::map<std::string, TextPattern> formats;
 };
 
-// Reads only what the root refers to. An error starts with the path of the keyword at fault.
+// A strict reading, of only the subschemas that the root reaches. An error starts with the path of
+// the keyword at fault.
 absl::StatusOr<const Schema*> ReadSchema(std::string_view text, SchemaStore& store, Budget& budget);
 
-// Fails only for want of steps. What it leaves out only makes the schema allow more.
+// A lenient reading, which fails only if `budget` runs out. Leaving a keyword out only ever makes
+// the schema allow more.
 absl::StatusOr<const Schema*> ReadSchema(const JsonValue& json, Leniency& leniency,
                                          SchemaStore& store, Budget& budget);
 

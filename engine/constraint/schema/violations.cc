@@ -10,7 +10,8 @@ namespace reprise::constraint {
 namespace {
 
 constexpr int kStepsPerWay = sizeof(Schema);
-// Up to so many items each get a way of their own. More share one, which uses `contains`.
+// Up to this many array positions each get a way in which that item fails. More share one way,
+// which uses `contains`.
 constexpr size_t kMaxFailingPlaces = 8;
 constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
 
@@ -45,7 +46,7 @@ Schemas OtherProperties(const Schemas& objects) {
 }  // namespace
 
 absl::StatusOr<Violations> ViolationFinder::Find(const Query& query) {
-  const uint8_t types = query.shape.scalars.types;
+  const uint8_t types = query.conjunction.scalars.types;
   Violations found;
   if (types & kStringType) AddStringWays(query, found);
   if (types & kNumberTypes) AddNumberWays(query, found);
@@ -56,22 +57,22 @@ absl::StatusOr<Violations> ViolationFinder::Find(const Query& query) {
 }
 
 void ViolationFinder::AddStringWays(const Query& query, Violations& found) {
-  const StringRules& asked = query.schema.scalars.strings;
-  AddCountWays(query, kStringType, query.shape.scalars.strings.length, asked.length, found);
-  for (size_t i = 0; i < asked.patterns.size(); ++i) {
+  const StringRules& negated = query.schema.scalars.strings;
+  AddCountWays(query, kStringType, query.conjunction.scalars.strings.length, negated.length, found);
+  for (size_t i = 0; i < negated.patterns.size(); ++i) {
     found.ways.push_back(Way(query, kStringType, Cat("pattern ", i), [&](Schema& way) {
-      way.scalars.strings.excluded_patterns = {asked.patterns[i]};
+      way.scalars.strings.excluded_patterns = {negated.patterns[i]};
     }));
   }
-  if (asked.listed == nullptr) return;
+  if (negated.enum_values == nullptr) return;
   found.ways.push_back(Way(query, kStringType, "unlisted", [&](Schema& way) {
-    way.scalars.strings.excluded_lists = {asked.listed};
+    way.scalars.strings.excluded_lists = {negated.enum_values};
   }));
 }
 
 void ViolationFinder::AddNumberWays(const Query& query, Violations& found) {
-  const NumberRules& own = query.shape.scalars.numbers;
-  const NumberRules& asked = query.schema.scalars.numbers;
+  const NumberRules& own = query.conjunction.scalars.numbers;
+  const NumberRules& negated = query.schema.scalars.numbers;
   int index = 0;
   const auto add = [&](const NumberRules& rules) {
     found.ways.push_back(
@@ -79,24 +80,26 @@ void ViolationFinder::AddNumberWays(const Query& query, Violations& found) {
   };
   const auto below = [](Number value) { return std::nextafter(value, -kInfinity); };
   const auto above = [](Number value) { return std::nextafter(value, kInfinity); };
-  if (asked.min > -kInfinity) add({.max = below(asked.min)});
-  if (asked.max < kInfinity) add({.min = above(asked.max)});
+  if (negated.min > -kInfinity) add({.max = below(negated.min)});
+  if (negated.max < kInfinity) add({.min = above(negated.max)});
   if ((query.schema.scalars.types & kFractionType) == 0) add({.non_divisors = {1}});
-  for (const Number divisor : asked.divisors) add({.non_divisors = {divisor}});
-  if (!asked.listed) return;
-  // The gaps between the listed numbers, but for those that hold none of the shape's own.
+  for (const Number divisor : negated.divisors) add({.non_divisors = {divisor}});
+  if (!negated.enum_values) return;
+  // The gaps between the enum's numbers, except for gaps that hold no number of the conjunction's
+  // own enum.
   Number min = -kInfinity;
   const auto add_gap = [&](Number max) {
     budget_.Spend(10);
-    const auto first = own.listed ? own.listed->lower_bound(min) : asked.listed->end();
-    const bool is_empty = own.listed && (first == own.listed->end() || *first > max);
+    const auto first =
+        own.enum_values ? own.enum_values->lower_bound(min) : negated.enum_values->end();
+    const bool is_empty = own.enum_values && (first == own.enum_values->end() || *first > max);
     if (is_empty) {
       ++index;
     } else {
       add({min, max});
     }
   };
-  for (const Number value : *asked.listed) {
+  for (const Number value : *negated.enum_values) {
     add_gap(below(value));
     min = above(value);
   }
@@ -104,24 +107,24 @@ void ViolationFinder::AddNumberWays(const Query& query, Violations& found) {
 }
 
 absl::Status ViolationFinder::AddArrayWays(const Query& query, Violations& found) {
-  const Schemas& own = query.shape.containers;
-  const Schema& asked = query.schema;
-  const Counts count = ItemCount(own);
-  AddCountWays(query, kArrayType, count, asked.item_count, found);
-  // Past this, an array breaks the schema by its length.
-  const size_t most = std::min(count.max, asked.item_count.max);
+  const Schemas& own = query.conjunction.containers;
+  const Schema& negated = query.schema;
+  const CountRange count = ItemCount(own);
+  AddCountWays(query, kArrayType, count, negated.item_count, found);
+  // A longer array already fails the schema by its length.
+  const size_t most = std::min(count.max, negated.item_count.max);
   const auto is_unique = [](const Schema* array) { return array->unique_items; };
-  if (asked.unique_items && most > 1 && std::ranges::none_of(own, is_unique)) {
+  if (negated.unique_items && most > 1 && std::ranges::none_of(own, is_unique)) {
     return Unsupported(query, "uniqueItems");
   }
-  if (asked.contains != nullptr) {
+  if (negated.contains != nullptr) {
     found.ways.push_back(Way(query, kArrayType, "no item",
-                             [&](Schema& way) { way.other_items = Not(query, asked.contains); }));
+                             [&](Schema& way) { way.other_items = Not(query, negated.contains); }));
   }
-  const size_t prefix_size = std::max(PrefixSize(own), asked.prefix_items.size());
+  const size_t prefix_size = std::max(PrefixSize(own), negated.prefix_items.size());
   for (size_t i = 0; i < most && budget_.Spend(own.size()); ++i) {
     const Schemas values = SchemasAtIndex(own, i);
-    const Schemas items = SchemasAtIndex({&asked}, i);
+    const Schemas items = SchemasAtIndex({&negated}, i);
     const bool may_fail = !items.empty() && MayFail(query, values, items[0]);
     // The items from here on are alike. If none can fail, or each must, the first stands for all.
     const bool is_last = i >= prefix_size && (!may_fail || !overlaps_.MayMeet(values, *items[0]));
@@ -145,26 +148,27 @@ absl::Status ViolationFinder::AddArrayWays(const Query& query, Violations& found
 }
 
 absl::Status ViolationFinder::AddObjectWays(const Query& query, Violations& found) {
-  const Schemas& own = query.shape.containers;
-  const Schema& asked = query.schema;
+  const Schemas& own = query.conjunction.containers;
+  const Schema& negated = query.schema;
   const size_t other_ways = found.ways.size();
-  AddCountWays(query, kObjectType, PropertyCount(own), asked.property_count, found);
+  AddCountWays(query, kObjectType, PropertyCount(own), negated.property_count, found);
 
   const std::set<std::string> required = NamesIn(own, &Schema::required, budget_);
-  const std::set<std::string> asked_required = NamesIn({&asked}, &Schema::required, budget_);
+  const std::set<std::string> negated_required = NamesIn({&negated}, &Schema::required, budget_);
   std::set<std::string> declared = NamesIn(own, &Schema::property_order, budget_);
   declared.insert(required.begin(), required.end());
-  std::set<std::string> names = NamesIn({&asked}, &Schema::property_order, budget_);
-  names.insert(asked_required.begin(), asked_required.end());
-  if (asked.other_properties || asked.property_names || HasPatterns(&asked)) {
+  std::set<std::string> names = NamesIn({&negated}, &Schema::property_order, budget_);
+  names.insert(negated_required.begin(), negated_required.end());
+  if (negated.other_properties || negated.property_names || HasPatterns(&negated)) {
     names.insert(declared.begin(), declared.end());
   }
   std::vector<const Schema*> undeclared_ways;
   bool lacks_a_name = false;
   for (const std::string& name : names) {
     if (budget_.exhausted()) break;
-    const bool may_be_missing = asked_required.contains(name) && !required.contains(name);
-    // Most objects of the shape lack a name that it does not declare, so one such way is kept.
+    const bool may_be_missing = negated_required.contains(name) && !required.contains(name);
+    // Most of the conjunction's objects lack any name that it does not declare, so one way to fail
+    // by such a missing name is kept.
     const bool is_kept = !query.prefer_declared || declared.contains(name) ||
                          (may_be_missing && !std::exchange(lacks_a_name, true));
     for (const Schema* way : WaysByProperty(query, name, may_be_missing)) {
@@ -174,23 +178,24 @@ absl::Status ViolationFinder::AddObjectWays(const Query& query, Violations& foun
   if (found.ways.size() == other_ways) {
     found.ways.insert(found.ways.end(), undeclared_ways.begin(), undeclared_ways.end());
   } else if (!undeclared_ways.empty()) {
-    found.is_narrowed = true;
+    found.is_incomplete = true;
   }
   if (!MadeUpNameCanBreak(query)) return absl::OkStatus();
 
   const bool has_patterns = std::ranges::any_of(own, HasPatterns);
-  if (declared.empty() && asked.properties.empty() && !has_patterns && !HasPatterns(&asked) &&
-      asked.other_properties && !overlaps_.MayMeet(OtherProperties(own), *asked.other_properties)) {
+  if (declared.empty() && negated.properties.empty() && !has_patterns && !HasPatterns(&negated) &&
+      negated.other_properties &&
+      !overlaps_.MayMeet(OtherProperties(own), *negated.other_properties)) {
     found.ways.push_back(
         Way(query, kObjectType, "any property", [](Schema& way) { way.property_count.min = 1; }));
     return absl::OkStatus();
   }
   if (found.ways.size() == other_ways) {
-    return Unsupported(query, asked.other_properties ? "additionalProperties"
-                              : HasPatterns(&asked)  ? "patternProperties"
-                                                     : "propertyNames");
+    return Unsupported(query, negated.other_properties ? "additionalProperties"
+                              : HasPatterns(&negated)  ? "patternProperties"
+                                                       : "propertyNames");
   }
-  found.is_narrowed = true;
+  found.is_incomplete = true;
   return absl::OkStatus();
 }
 
@@ -207,48 +212,51 @@ std::vector<const Schema*> ViolationFinder::WaysByProperty(const Query& query,
       way.properties[name] = value;
     }));
   };
-  const Schemas values = SchemasOfProperty(query.shape.containers, name, budget_);
-  const Schemas asked = AgreedSchemasOfProperty(query.schema, name, budget_);
-  for (size_t i = 0; i < asked.size(); ++i) {
+  const Schemas values = SchemasOfProperty(query.conjunction.containers, name, budget_);
+  const Schemas negated = AgreedSchemasOfProperty(query.schema, name, budget_);
+  for (size_t i = 0; i < negated.size(); ++i) {
     // One way stands for both a wrong value and none.
-    if (MayFail(query, values, asked[i])) add(Cat(i), Not(query, asked[i]), !may_be_missing);
+    if (MayFail(query, values, negated[i])) add(Cat(i), Not(query, negated[i]), !may_be_missing);
   }
   if (may_be_missing && ways.empty()) add("missing", NoValue(), /*is_required=*/false);
   if (query.schema.property_names == nullptr) return ways;
   const Schema* text = Way(query, kStringType, Cat("text ", name), [&](Schema& way) {
-    way.scalars.strings.listed = std::make_shared<std::set<std::string>>(std::set{name});
+    way.scalars.strings.enum_values = std::make_shared<std::set<std::string>>(std::set{name});
   });
-  const std::vector<Shape>* failing = lookup_({text, Not(query, query.schema.property_names)});
+  const std::vector<Conjunction>* failing =
+      lookup_({text, Not(query, query.schema.property_names)});
   if (failing != nullptr && !failing->empty()) add("name", nullptr, /*is_required=*/true);
   return ways;
 }
 
 bool ViolationFinder::MadeUpNameCanBreak(const Query& query) {
-  const Schemas& own = query.shape.containers;
-  const Schema& asked = query.schema;
+  const Schemas& own = query.conjunction.containers;
+  const Schema& negated = query.schema;
   const auto is_closed = [&](const Schema* object) {
     return !HasPatterns(object) && object->other_properties &&
            overlaps_.IsEmpty({object->other_properties});
   };
   if (std::ranges::any_of(own, is_closed)) return false;
-  if (asked.property_names != nullptr) {
+  if (negated.property_names != nullptr) {
     Schemas names = {Way(query, kStringType, "any name", [](Schema&) {})};
     for (const Schema* object : own) {
       if (object->property_names != nullptr) names.push_back(object->property_names);
     }
-    if (MayFail(query, names, asked.property_names)) return true;
+    if (MayFail(query, names, negated.property_names)) return true;
   }
-  // The names that match `pattern`, or with none, the names that match no pattern of the shape.
+  // Whether a property whose value meets `values` can break the schema, if its name matches
+  // `pattern`. A null `pattern` stands for names that match no pattern of the conjunction.
   const auto can_break = [&](const Automaton* pattern, const Schemas& values) {
     bool is_covered = false;
-    for (const PatternProperty& other : asked.pattern_properties) {
+    for (const PatternProperty& other : negated.pattern_properties) {
       is_covered |= other.surely == pattern;
     }
-    for (const PatternProperty& other : asked.pattern_properties) {
+    for (const PatternProperty& other : negated.pattern_properties) {
       if (is_covered && other.surely != pattern) continue;
       if (MayFail(query, values, other.value)) return true;
     }
-    return !is_covered && asked.other_properties && MayFail(query, values, asked.other_properties);
+    return !is_covered && negated.other_properties &&
+           MayFail(query, values, negated.other_properties);
   };
   for (const Schema* object : own) {
     for (const PatternProperty& pattern : object->pattern_properties) {
@@ -258,17 +266,17 @@ bool ViolationFinder::MadeUpNameCanBreak(const Query& query) {
   return can_break(nullptr, OtherProperties(own));
 }
 
-void ViolationFinder::AddCountWays(const Query& query, Type type, Counts own, Counts asked,
-                                   Violations& found) {
-  const auto add = [&](const char* tag, Counts counts) {
+void ViolationFinder::AddCountWays(const Query& query, Type type, CountRange own,
+                                   CountRange negated, Violations& found) {
+  const auto add = [&](const char* tag, CountRange counts) {
     found.ways.push_back(Way(query, type, tag, [&](Schema& way) {
       (type == kStringType  ? way.scalars.strings.length
        : type == kArrayType ? way.item_count
                             : way.property_count) = counts;
     }));
   };
-  if (own.min < asked.min) add("fewer", {.max = asked.min - 1});
-  if (own.max > asked.max) add("more", {.min = asked.max + 1});
+  if (own.min < negated.min) add("fewer", {.max = negated.min - 1});
+  if (own.max > negated.max) add("more", {.min = negated.max + 1});
 }
 
 const Schema* ViolationFinder::Way(const Query& query, uint8_t types, const std::string& tag,
@@ -285,7 +293,7 @@ const Schema* ViolationFinder::Way(const Query& query, uint8_t types, const std:
 }
 
 const Schema* ViolationFinder::Not(const Query& query, const Schema* schema) {
-  const Query inner = {query.shape, *schema, query.keyword, query.prefer_declared};
+  const Query inner = {query.conjunction, *schema, query.keyword, query.prefer_declared};
   return Way(inner, kAllTypes, "not", [&](Schema& way) {
     way.conditionals = {{.test = schema, .then = NoValue(), .keyword = query.keyword}};
   });
