@@ -11,8 +11,10 @@ def load(folder):
 
 
 def as_messages(chat):
+    """Gives the reasoning under both of the keys that ChatTemplate uses, in its order."""
     return [
-        {"role": role, "content": content}
+        ({"thinking": reasoning[0]} if reasoning else {})
+        | {"role": role, "content": content}
         | ({"reasoning_content": reasoning[0]} if reasoning else {})
         for role, content, *reasoning in chat
     ]

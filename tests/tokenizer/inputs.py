@@ -84,7 +84,13 @@ BOS_AND_EOS = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"}
 OTHER_EOS = {"eos_token": "<|end_header_id|>"}
 SPECIAL_TOKEN_FILES = [
     [{}, BOS_AND_EOS],
-    [{}, {role: {"content": name, "lstrip": False} for role, name in BOS_AND_EOS.items()}],
+    [
+        {},
+        {
+            role: {"content": name, "lstrip": False}
+            for role, name in BOS_AND_EOS.items()
+        },
+    ],
     [OTHER_EOS, BOS_AND_EOS],
     [OTHER_EOS | {"added_tokens_decoder": {}, "bos_token": None}, BOS_AND_EOS],
     # "th" and "at" are in the vocabulary, but are not added tokens.

@@ -350,7 +350,9 @@ def main():
     pieces = train_pieces()
     make_mistral_style(pieces)
     write(DATA / "pieces.json", piece_cases(pieces))
-    write(DATA / "inputs.json", {"prompts": TEXTS, "long_runs": LONG_RUNS, "chats": CHATS})
+    write(
+        DATA / "inputs.json", {"prompts": TEXTS, "long_runs": LONG_RUNS, "chats": CHATS}
+    )
     folders = {
         name: DATA / name for name in ("qwen_style", "llama_style", "mistral_style")
     }
