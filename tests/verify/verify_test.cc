@@ -75,7 +75,8 @@ TEST_F(VerifyTest, PassesCpuAndReportsEachPart) {
 
 TEST_F(VerifyTest, PassesCpuInEachEncodingWithBiasesAndTiedEmbeddings) {
   config_.architecture = "llama";
-  config_.tied_embeddings = config_.attention_bias = config_.mlp_bias = true;
+  config_.tied_embeddings = true;
+  config_.family_settings = {{"attention_bias", 1}, {"mlp_bias", 1}};
   for (const Encoding encoding : {Encoding::kBf16, Encoding::kF16, Encoding::kF32}) {
     encoding_ = encoding;
     EXPECT_OK(RunVerifyBriefly({})) << EncodingName(encoding);

@@ -33,7 +33,7 @@ Checkpoint AwkwardCheckpoint() {
                                     .embedding_rows = kVocabulary,
                                     .max_context = kPrompt,
                                     .tied_embeddings = true});
-  config.attention_bias = true;
+  config.family_settings = {{"attention_bias", 1}};
   Checkpoint checkpoint = RandomCheckpoint(config, Encoding::kBf16);
   checkpoint.find_tensor = [config](const std::string& name, Shape shape) {
     const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
