@@ -10,6 +10,11 @@ target_link_libraries(server_overhead_benchmark PRIVATE reprise_cli)
 add_executable(masks_benchmark masks.cc)
 target_link_libraries(masks_benchmark PRIVATE reprise_checkpoint reprise_schema_samples)
 
+add_executable(schema_answers_benchmark schema_answers.cc)
+target_link_libraries(schema_answers_benchmark PRIVATE reprise_engine reprise_schema_samples)
+# It times nothing, so optimising it would only slow the build.
+target_compile_options(schema_answers_benchmark PRIVATE -O0)
+
 if(TARGET reprise_cpu_avx2)
   add_executable(cpu_limits_benchmark cpu_limits.cc)
   target_link_libraries(cpu_limits_benchmark PRIVATE reprise_cpu_backend)

@@ -1,4 +1,5 @@
-// One stream's decoding speed under a JSON schema and free, by turns on one engine, with no drafts.
+// One stream's decoding speed with a JSON schema and without, alternating on one engine. Drafts are
+// off.
 //
 //   constrained_stream_benchmark MODEL THREADS ROUNDS
 #include <chrono>
@@ -23,7 +24,8 @@ constexpr char kSchema[] = R"({"type": "array", "minItems": 20, "items": {
                    "role": {"enum": ["admin", "editor", "reader"]},
                    "note": {"type": "string", "maxLength": 60}}}})";
 
-// Sums the time in the steps that decode, which leaves the loop's own.
+// Sums the time of the decode steps. The rest of the decoding time is the loop's work between
+// steps.
 struct StepClock final : Observer {
   Clock::duration time{};
 
@@ -36,7 +38,7 @@ struct Series {
 };
 
 absl::Status Measure(Engine& engine, const StepClock& clock, const Request& request, Series& into) {
-  ASSIGN_OR_RETURN(const Answered answer, Ask(engine, request));
+  ASSIGN_OR_RETURN(const FinishedAnswer answer, Ask(engine, request));
   const std::chrono::duration<double, std::micro> outside =
       answer.finish.total_time - answer.finish.time_to_first_token - clock.time;
   into.rates.push_back(answer.decode_rate());
@@ -76,4 +78,4 @@ absl::Status Run(const char* model, int threads, int rounds) {
 }  // namespace
 }  // namespace reprise
 
-int main(int argc, char** argv) { return reprise::RunRounds(argc, argv, reprise::Run); }
+int main(int argc, char** argv) { return reprise::BenchmarkMain(argc, argv, reprise::Run); }

@@ -1,6 +1,7 @@
-// cpu_limits_benchmark THREADS: prints, as JSON, the limits that the CPU's speed is held against:
-// how fast the threads together can read memory, and multiply and add in registers. It is for
-// x86-64.
+// Prints, as JSON, the hardware limits that the cpu back end's speed is compared with: the threads'
+// total memory bandwidth, and their peak rate of multiply-adds in registers. For x86-64 only.
+//
+//   cpu_limits_benchmark THREADS
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -19,7 +20,8 @@ namespace {
 constexpr int64_t kMemoryBytes = int64_t{1} << 30;  // Far above any cache.
 constexpr int64_t kRounds = 4'000'000;
 
-// The best of five runs, in which each thread does `amount` of something, in amounts a second.
+// Units of work per second over all threads, in the best of five runs. One call of `work` does
+// `amount` units.
 template <typename Work>
 double BestRate(cpu::ThreadPool& pool, double amount, Work work) {
   double best = 0;
@@ -32,9 +34,10 @@ double BestRate(cpu::ThreadPool& pool, double amount, Work work) {
   return best;
 }
 
-// Each thread reads its share as so many streams side by side, a cache line at a time.
+// Bytes per second, when each thread reads its share of `memory` as `streams` interleaved
+// sequential streams, a cache line at a time.
 double ReadRate(cpu::ThreadPool& pool, const std::byte* memory, int streams) {
-  // An odd number of lines, so that the streams do not meet in one set of the cache.
+  // An odd number of cache lines, so that the streams do not map to the same cache set.
   const int64_t length = (kMemoryBytes / pool.threads() / streams / 128 * 2 - 21) * 64;
   return BestRate(pool, length * streams, [=](int64_t share) {
     const std::byte* first = memory + share * streams * length;
@@ -47,7 +50,8 @@ double ReadRate(cpu::ThreadPool& pool, const std::byte* memory, int streams) {
   });
 }
 
-// Products a second, of `instructions` that add so many `products` to register number \sum.
+// Multiply-adds per second of the assembly `instructions`, which add `products` products to the
+// register numbered \sum. Twelve independent sums hide the instructions' latency.
 #define REPRISE_PEAK(pool, products, instructions)                                                 \
   BestRate(pool, 12.0 * kRounds * (products), [](int64_t) {                                        \
     int64_t rounds = kRounds;                                                                      \
@@ -59,7 +63,8 @@ double ReadRate(cpu::ThreadPool& pool, const std::byte* memory, int streams) {
                    "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");                          \
   })
 
-// Exact products a second, by the type of the weights. Activations beside integers have 8 bits.
+// Exact multiply-adds per second, by the type of the weights. Integer weights are multiplied by
+// 8-bit activations.
 struct Peaks {
   double f32, bf16, int8;
   double narrow;  // Integers of fewer than 8 bits.
@@ -73,8 +78,8 @@ Peaks Avx512Peaks(cpu::ThreadPool& pool) {
           .narrow = quads};
 }
 
-// Products of two whole bytes overflow vpmaddubsw, so they take the instruction that is half as
-// wide.
+// With full 8-bit weights the sums of vpmaddubsw would saturate, so int8 uses vpmaddwd, which does
+// half as many products.
 Peaks Avx2Peaks(cpu::ThreadPool& pool) {
   const double floats = REPRISE_PEAK(pool, 8, "vfmadd231ps %%ymm14, %%ymm15, %%ymm\\sum");
   return {.f32 = floats,

@@ -1,4 +1,4 @@
-// What the benchmarks that time whole answers share.
+// Helpers for the benchmarks that run whole requests through an Engine.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <future>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -15,27 +16,36 @@
 
 namespace reprise {
 
-struct Answered {
+struct FinishedAnswer {
   std::string text;
   Finish finish;
 
-  // Tokens a second, from the first to the last.
+  // Tokens per second, between the first token and the last.
   double decode_rate() const {
     const std::chrono::duration<double> time = finish.total_time - finish.time_to_first_token;
     return (finish.output_tokens - 1) / time.count();
   }
 };
 
-inline absl::StatusOr<Answered> Ask(Engine& engine, const Request& request) {
-  const auto end = std::make_shared<std::promise<absl::StatusOr<Finish>>>();
-  Answered answer;
-  const auto sink = [end, &answer](const Event& event) {
-    answer.text += event.text;
-    if (event.end) end->set_value(*event.end);
+using PendingAnswer = std::future<absl::StatusOr<FinishedAnswer>>;
+
+inline absl::StatusOr<PendingAnswer> StartRequest(Engine& engine, const Request& request) {
+  const auto done = std::make_shared<std::promise<absl::StatusOr<FinishedAnswer>>>();
+  PendingAnswer pending = done->get_future();
+  const auto sink = [done, text = std::make_shared<std::string>()](const Event& event) {
+    *text += event.text;
+    if (!event.end) return;
+    if (!event.end->ok()) return done->set_value(event.end->status());
+    done->set_value(FinishedAnswer{std::move(*text), **event.end});
   };
   RETURN_IF_ERROR(engine.Generate(request, sink).status());
-  ASSIGN_OR_RETURN(answer.finish, end->get_future().get());
-  return answer;
+  return pending;
+}
+
+// Runs a request to its end.
+inline absl::StatusOr<FinishedAnswer> Ask(Engine& engine, const Request& request) {
+  ASSIGN_OR_RETURN(PendingAnswer pending, StartRequest(engine, request));
+  return pending.get();
 }
 
 inline double Median(std::vector<double> values) {
@@ -43,8 +53,8 @@ inline double Median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-// The whole of a `main` that takes MODEL THREADS ROUNDS.
-inline int RunRounds(int argc, char** argv, absl::Status (*run)(const char*, int, int)) {
+// Parses the arguments MODEL THREADS ROUNDS, passes them to `run`, and returns the exit status.
+inline int BenchmarkMain(int argc, char** argv, absl::Status (*run)(const char*, int, int)) {
   int threads = 0, rounds = 0;
   if (argc != 4 || !absl::SimpleAtoi(argv[2], &threads) || !absl::SimpleAtoi(argv[3], &rounds) ||
       std::min(threads, rounds) < 1) {

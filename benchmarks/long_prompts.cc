@@ -29,7 +29,7 @@ double Milliseconds(Clock::duration time) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
-// Equal seeds give equal parts.
+// A long prefix and then a short question, both of random tokens. Equal seeds give equal tokens.
 Request Prompt(const Engine& engine, uint32_t prefix_seed, uint32_t question_seed) {
   Request request = {.max_tokens = 1};
   for (const auto& [seed, tokens] :
@@ -43,8 +43,8 @@ Request Prompt(const Engine& engine, uint32_t prefix_seed, uint32_t question_see
 
 absl::Status TimeCachedPrefix(Engine& engine) {
   for (const uint32_t prefix : {1, 2, 3}) {
-    ASSIGN_OR_RETURN(const Answered cold, Ask(engine, Prompt(engine, prefix, 100)));
-    ASSIGN_OR_RETURN(const Answered warm, Ask(engine, Prompt(engine, prefix, 200)));
+    ASSIGN_OR_RETURN(const FinishedAnswer cold, Ask(engine, Prompt(engine, prefix, 100)));
+    ASSIGN_OR_RETURN(const FinishedAnswer warm, Ask(engine, Prompt(engine, prefix, 200)));
     const double cold_ms = Milliseconds(cold.finish.time_to_first_token);
     const double warm_ms = Milliseconds(warm.finish.time_to_first_token);
     std::printf("first token: %.1f ms with %d tokens cached, %.1f ms with %d: %.1f times sooner\n",
@@ -84,7 +84,7 @@ absl::Status TimeStreamBesidePrompt(Engine& engine) {
       engine.Generate({.input = {.prompt = "Once"}, .ignore_eos = true, .speculation = false}, sink)
           .status());
   under_way.get_future().wait();
-  const absl::StatusOr<Answered> prompt = Ask(engine, Prompt(engine, 4, 100));
+  const absl::StatusOr<FinishedAnswer> prompt = Ask(engine, Prompt(engine, 4, 100));
   engine.Shutdown();
   RETURN_IF_ERROR(prompt.status());
 

@@ -1,9 +1,9 @@
-// What constrained decoding costs the host, with a real vocabulary: to index that, to compile each
-// of the tests' schemas, and to make the masks along their valid documents.
+// What constrained decoding costs the host with a real vocabulary: indexing the vocabulary,
+// compiling each of the tests' example schemas, and making the masks along their valid documents.
 //
 //   masks_benchmark TOKENIZER
 //
-// TOKENIZER is a model's folder, or a GGUF file, which needs no weights.
+// TOKENIZER is a model's folder, or a GGUF file. Neither needs to contain weights.
 #include <algorithm>
 #include <cstdio>
 #include <ctime>
@@ -60,19 +60,20 @@ absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const std::filesystem::path
   return TextCodec::FromGguf(settings.vocabulary);
 }
 
-absl::Status Follow(const TextCodec& codec, Matcher matcher, const Sample& sample, Times& masks,
-                    Times& accepts) {
+// Times the mask and the Accept for each token of the example's first valid document, indented.
+absl::Status TimeDocument(const TextCodec& codec, Matcher matcher, const Sample& example,
+                          Times& masks, Times& accepts) {
   std::vector<uint32_t> mask(MaskWords(codec.vocab_size()));
-  ASSIGN_OR_RETURN(const Prompt document, codec.EncodePrompt(sample.valid[1]));
+  ASSIGN_OR_RETURN(const Prompt document, codec.EncodePrompt(example.valid[1]));
   for (const int32_t token : document.tokens) {
     if (codec.vocabulary().is_special(token)) continue;  // The BOS.
     bool accepted = false;
     absl::Status filled;
-    masks.Add(sample.name, [&] { filled = matcher.FillMask(mask); });
+    masks.Add(example.name, [&] { filled = matcher.FillMask(mask); });
     RETURN_IF_ERROR(filled);
-    accepts.Add(sample.name, [&] { accepted = matcher.Accept(token); });
+    accepts.Add(example.name, [&] { accepted = matcher.Accept(token); });
     if (!accepted || !MaskAllows(mask.data(), token)) {
-      return absl::InternalError(Cat(sample.name, ": token ", token, " is refused"));
+      return absl::InternalError(Cat(example.name, ": token ", token, " is refused"));
     }
   }
   return absl::OkStatus();
@@ -84,15 +85,15 @@ absl::Status Run(const std::filesystem::path& path) {
   Times index, compiles, hits, first_masks, later_masks, accepts;
   absl::StatusOr<Matcher> matcher;
   index.Add("", [&] { matcher = StartDocument(cache, "true"); });
-  // Grammars share no masks, so the first pass over each sample finds nothing remembered.
+  // Grammars share no cached masks, so the first pass over each example starts cold.
   for (const bool is_first : {true, false}) {
-    for (const Sample& sample : Samples()) {
-      (is_first ? compiles : hits).Add(sample.name, [&] {
-        matcher = StartDocument(cache, sample.schema);
+    for (const Sample& example : Samples()) {
+      (is_first ? compiles : hits).Add(example.name, [&] {
+        matcher = StartDocument(cache, example.schema);
       });
       RETURN_IF_ERROR(matcher.status());
       RETURN_IF_ERROR(
-          Follow(*codec, *matcher, sample, is_first ? first_masks : later_masks, accepts));
+          TimeDocument(*codec, *matcher, example, is_first ? first_masks : later_masks, accepts));
     }
   }
   std::printf("%d tokens; CPU times in microseconds\n%-28s %6s %9s %9s %9s %9s %9s  %s\n",

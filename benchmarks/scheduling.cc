@@ -13,6 +13,7 @@
 #include "engine/engine.h"
 #include "engine/scheduler/scheduler.h"
 #include "kernels/arithmetic.h"
+#include "tests/support/small_config.h"
 
 namespace reprise {
 namespace {
@@ -96,8 +97,8 @@ class IdleBackend final : public Backend {
   BackendInfo info_ = {.name = "idle", .kv_value_bytes = 2};
 };
 
-// Times whole turns of the loop, in which every stream decodes.
-class TurnTimer final : public Observer {
+// Times whole iterations of the engine's loop, counting only those in which every stream decodes.
+class IterationTimer final : public Observer {
  public:
   void OnStep(const StepReport& step) override {
     const Clock::time_point now = Clock::now();
@@ -115,21 +116,17 @@ class TurnTimer final : public Observer {
   std::promise<Times> done_;
 };
 
-// Mail, deadlines, the queue's bounds, scheduling, detokenising, statistics and events.
+// The whole loop: commands, deadlines, queue limits, scheduling, detokenising, statistics and
+// events.
 Times TimeLoop(int prompt_tokens, int waiting) {
-  const Checkpoint checkpoint = RandomCheckpoint({.architecture = "qwen3",
-                                                  .layers = 1,
-                                                  .hidden_size = 64,
-                                                  .mlp_size = 64,
-                                                  .query_heads = 1,
-                                                  .kv_heads = 1,
-                                                  .head_size = 64,
-                                                  .embedding_rows = kVocabulary,
-                                                  .max_context = prompt_tokens + 2 * kMeasuredSteps,
-                                                  .norm_epsilon = 1e-6F,
-                                                  .rope_theta = 10000},
-                                                 Encoding::kBf16);
-  TurnTimer timer;
+  const Checkpoint checkpoint =
+      RandomCheckpoint(SmallConfig({.layers = 1,
+                                    .mlp_size = 64,
+                                    .query_heads = 1,
+                                    .embedding_rows = kVocabulary,
+                                    .max_context = prompt_tokens + 2 * kMeasuredSteps}),
+                       Encoding::kBf16);
+  IterationTimer timer;
   const auto engine = Engine::Create({.max_sequences = kStreams,
                                       .max_batch_tokens = kStepRows,
                                       .observer = &timer,
@@ -137,7 +134,8 @@ Times TimeLoop(int prompt_tokens, int waiting) {
                                       .max_queue_time = std::chrono::hours(1)},
                                      checkpoint, std::make_unique<IdleBackend>());
   REPRISE_CHECK(engine.ok());
-  // The sink of an overdue request keeps the loop from starting until all the others are in.
+  // A request that is already past its deadline has its sink called at once. That sink blocks the
+  // loop until all the other requests have been submitted.
   std::promise<void> all_in;
   const auto gate = [open = all_in.get_future().share()](const Event&) { open.wait(); };
   REPRISE_CHECK((*engine)->Generate({.input = {.prompt = "a"}, .deadline = {}}, gate).ok());

@@ -1,6 +1,8 @@
-// server_overhead_benchmark MODEL [PAIRS]: what the gRPC server adds to a decode step of 64
-// streams, and what it uses while idle. One engine is driven by turns in process and over loopback,
-// and its steps are timed in the same way for both. The clients share this process and its cores.
+// What the gRPC server adds to a decode step of 64 streams, and the CPU time that it uses while
+// idle. One engine is driven alternately in process and over loopback, and its steps are timed in
+// the same way for both. The clients share this process and its cores.
+//
+//   server_overhead_benchmark MODEL [PAIRS]
 
 #include <grpcpp/create_channel.h>
 
@@ -10,13 +12,13 @@
 #include <fstream>
 #include <iostream>
 #include <latch>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "engine/base/check.h"
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "reprise/v1/inference.grpc.pb.h"
 #include "server/base/log.h"
@@ -34,22 +36,23 @@ constexpr std::chrono::seconds kIdleTime{10};
 
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
-// Passes everything on to the metrics, and times the steps that follow a full step and are full.
+// Forwards steps and token gaps to the metrics, and records when each step with all the streams
+// ends.
 class StepTimer final : public Observer {
  public:
   explicit StepTimer(Metrics& metrics) : metrics_(metrics) {}
 
   void OnStep(const StepReport& step) override {
     const Clock::time_point now = Clock::now();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (step.rows == kStreams) ends_.push_back(now);
     metrics_.OnStep(step);
   }
   void OnLaterToken(Clock::duration gap) override { metrics_.OnLaterToken(gap); }
 
-  // From end to end, so with all that happens between steps.
+  // The mean time from one step's end to the next one's, which includes the work between steps.
   double TakeMeanMilliseconds() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const std::vector<Clock::time_point> ends = std::exchange(ends_, {});
     REPRISE_CHECK(ends.size() > 1);
     return Milliseconds(ends.back() - ends.front()).count() / (ends.size() - 1);
@@ -57,8 +60,8 @@ class StepTimer final : public Observer {
 
  private:
   Metrics& metrics_;
-  std::mutex mutex_;
-  std::vector<Clock::time_point> ends_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<Clock::time_point> ends_ ABSL_GUARDED_BY(mutex_);
 };
 
 // A prompt of one token makes every row a decode row, and the step as short as it can be.
@@ -93,7 +96,7 @@ void RunOverGrpc(std::vector<v1::InferenceService::Stub>& stubs) {
   }
 }
 
-// Each has its own connection, so each token is a write of its own.
+// Each stub has its own connection, so each token is a separate socket write.
 std::vector<v1::InferenceService::Stub> Connect(const Address& address) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

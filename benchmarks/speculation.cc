@@ -1,5 +1,5 @@
-// What speculation wins on quoting and editing, and costs on free writing: one stream's decoding
-// speed with drafts and without, by turns on one engine. It needs a real chat model.
+// What speculation gains on quoting and editing, and costs on free writing: one stream's decoding
+// speed with drafts and without, alternating on one engine. It needs a real chat model.
 //
 //   speculation_benchmark MODEL THREADS ROUNDS
 #include <algorithm>
@@ -68,12 +68,12 @@ absl::Status Measure(Engine& engine, const Task& task, int rounds) {
                      .sampling = {.temperature = task.temperature}};
   const EngineStats before = engine.stats();
   std::vector<double> plain_rates, ratios;
-  Answered on, off;
+  FinishedAnswer on, off;
   for (int round = 0; round < rounds; ++round) {
     request.seed = round;
     for (const bool speculation : {round % 2 == 0, round % 2 != 0}) {
       request.speculation = speculation;
-      Answered& answer = speculation ? on : off;
+      FinishedAnswer& answer = speculation ? on : off;
       ASSIGN_OR_RETURN(answer, Ask(engine, request));
     }
     if (on.text != off.text) return absl::InternalError(Cat(task.name, ": the answers differ"));
@@ -106,4 +106,4 @@ absl::Status Run(const char* model, int threads, int rounds) {
 }  // namespace
 }  // namespace reprise
 
-int main(int argc, char** argv) { return reprise::RunRounds(argc, argv, reprise::Run); }
+int main(int argc, char** argv) { return reprise::BenchmarkMain(argc, argv, reprise::Run); }

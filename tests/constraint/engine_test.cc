@@ -1,6 +1,5 @@
-// The samples through the whole engine, at a temperature that makes a model try anything.
+// Constrained requests through the whole engine.
 #include <cstdlib>
-#include <iostream>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
@@ -8,101 +7,59 @@
 #include "engine/base/utf8.h"
 #include "engine/checkpoint/random.h"
 #include "tests/constraint/jsonschema_test_base.h"
+#include "tests/constraint/samples.h"
 #include "tests/engine/harness.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
 namespace {
 
-class SampledAnswers : public ValidatorTest {
- protected:
-  // Runs `request` with each sample and each seed, and returns the share of them that end in EOS.
-  static double Check(Engine& engine, Request request, int seeds,
-                      Input (*input)(const Sample& sample)) {
-    std::vector<Call> calls;
-    request.sampling.temperature = 1.5;
-    for (const Sample& sample : Samples()) {
-      request.input = input(sample);
-      request.json_schema = sample.schema;
-      for (int seed = 0; seed < seeds; ++seed) {
-        request.seed = calls.size();
-        calls.emplace_back(engine, request);
-      }
-    }
-    Documents answers;
-    int tokens = 0;
-    for (size_t i = 0; i < calls.size(); ++i) {
-      const Sample& sample = Samples()[i / seeds];
-      const Event& answer = calls[i].Wait();
-      EXPECT_OK(*answer.end) << sample.name;
-      tokens += answer.token_ids.size();
-      if (answer.end->ok() && (*answer.end)->reason == FinishReason::kEos) {
-        answers.emplace_back(sample.schema, answer.text);
-      } else {
-        std::cout << "unfinished, " << sample.name << ": "
-                  << absl::CEscape(Excerpt(answer.text, 120)) << "\n";
-      }
-    }
-    ExpectValidity(answers, true);
-    std::cout << answers.size() << " of " << calls.size() << " answers ended in EOS; " << tokens
-              << " tokens in all\n";
-    return static_cast<double>(answers.size()) / calls.size();
-  }
+using EngineWithJsonschema = JsonschemaTestBase;
 
-  static EngineOptions Options() {
-    return {.backend = "cpu",
-            .backend_options = {.threads = 1},
-            .max_context = 2048,
-            .max_sequences = 64,
-            .kv_cache_tokens = 32768,
-            .max_queue = 10'000,
-            .max_queue_time = std::chrono::hours(2),
-            .hang_time = std::chrono::hours(1)};
-  }
-};
-
-TEST_F(SampledAnswers, OfATinyModelAreValid) {
+// With random weights and a high temperature, the model tries whatever the masks allow.
+// benchmarks/schema_answers.cc measures the same with a real model.
+TEST_F(EngineWithJsonschema, AnswersOfARandomModelAreValid) {
+  constexpr int kSeeds = 20;
+  constexpr int kContext = 2048;
   ModelConfig config = TinyCheckpoint().config;
-  config.max_context = *Options().max_context;
-  ASSERT_OK_AND_ASSIGN(
-      const auto engine,
-      Engine::Create(Options(), RandomCheckpoint(config, Encoding::kBf16), nullptr));
-  // Random weights have no wish to finish, so they are given a slight one.
-  const Request request = {.logit_bias = {{'"', 4}, {']', 2}, {'}', 2}}};
-  EXPECT_GE(Check(*engine, request, 20, [](const Sample&) { return Input{.prompt = "?"}; }), 0.98);
-}
-
-// These take minutes, so they run only when asked to.
-class RealModelAnswers : public SampledAnswers {
- protected:
-  void SetUp() override {
-    if (model_ == nullptr || seeds_ == nullptr) {
-      GTEST_SKIP() << "set REPRISE_TEST_MODEL to a model, and REPRISE_TEST_SCHEMA_SEEDS to 20";
+  config.max_context = kContext;
+  const EngineOptions options = {.backend = "cpu",
+                                 .backend_options = {.threads = 1},
+                                 .max_context = kContext,
+                                 .max_sequences = 64,
+                                 .kv_cache_tokens = 32768,
+                                 .max_queue = 10'000,
+                                 .max_queue_time = std::chrono::hours(2),
+                                 .hang_time = std::chrono::hours(1)};
+  ASSERT_OK_AND_ASSIGN(const auto engine,
+                       Engine::Create(options, RandomCheckpoint(config, Encoding::kBf16), nullptr));
+  // A random model would hardly ever close a string or a container without these biases.
+  Request request = {.input = {.prompt = "?"}, .logit_bias = {{'"', 4}, {']', 2}, {'}', 2}}};
+  request.sampling.temperature = 1.5;
+  std::vector<Call> calls;
+  for (const Sample& example : Samples()) {
+    request.json_schema = example.schema;
+    for (int i = 0; i < kSeeds; ++i) {
+      request.seed = calls.size();
+      calls.emplace_back(*engine, request);
     }
-    SampledAnswers::SetUp();
   }
 
-  void ExpectEos(uint32_t top_k, uint32_t max_tokens, double share) const {
-    EngineOptions options = Options();
-    options.model = model_;
-    options.max_context = 8192;
-    ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(options));
-    const auto question = [](const Sample& sample) {
-      return Input{.messages = {{"user", Cat("Write a short example in JSON of: ", sample.name)}}};
-    };
-    const Request request = {.max_tokens = max_tokens, .sampling = {.top_k = top_k}};
-    EXPECT_GE(Check(*engine, request, std::stoi(seeds_), question), share);
+  Documents finished;
+  std::string unfinished;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const Sample& example = Samples()[i / kSeeds];
+    const Event& answer = calls[i].Wait();
+    ASSERT_OK(*answer.end) << example.name;
+    if ((*answer.end)->reason == FinishReason::kEos) {
+      finished.emplace_back(example.schema, answer.text);
+    } else {
+      unfinished += Cat(example.name, ": ", absl::CEscape(Excerpt(answer.text, 120)), "\n");
+    }
   }
-
- private:
-  const char* model_ = std::getenv("REPRISE_TEST_MODEL");
-  const char* seeds_ = std::getenv("REPRISE_TEST_SCHEMA_SEEDS");
-};
-
-TEST_F(RealModelAnswers, AreValidAndNearlyAllEndUnderTopK) { ExpectEos(20, 1024, 0.95); }
-
-// Here a small model turns to noise, and takes long to close a string that has no maxLength.
-TEST_F(RealModelAnswers, AreValidAndNearlyAllEndFromTheWholeVocabulary) { ExpectEos(0, 4096, 0.9); }
+  EXPECT_GE(finished.size(), 0.98 * calls.size()) << "these did not reach EOS:\n" << unfinished;
+  ExpectValidity(finished, true);
+}
 
 // A schema that the model's own answer meets must leave that answer as it is.
 TEST(RealModelCopies, AreTheSameUnderASchemaThatListsPropertiesInAnotherOrder) {

@@ -1,4 +1,5 @@
-// Checks what a schema accepts, byte by byte, or how it is refused.
+// Expectations on a schema's language (the texts that its grammar accepts), and on the error with
+// which a schema is refused.
 #pragma once
 
 #include <memory>
@@ -33,7 +34,8 @@ inline void ExpectRefusal(const std::string& schema, std::string_view message) {
       << schema.substr(0, 200);
 }
 
-// `count` pieces, with the index of each in place of <i>, and the next in place of <i+1>.
+// `count` copies of `piece`, joined by `between`. In each, <i> becomes its index, and <i+1> the
+// next.
 inline std::string Repeated(int count, const std::string& piece, std::string_view between = "") {
   std::string text;
   for (int i = 0; i < count; ++i) {

@@ -1,11 +1,12 @@
-// Keywords as real schemas have them: OpenAPI's, other formats, references, and wrappers.
+// Keywords as real-world schemas use them: OpenAPI's, formats, regex features and references. Also
+// API wrappers that are sent in place of a schema.
 #include "absl/strings/str_format.h"
 #include "tests/constraint/expect_language.h"
 
 namespace reprise {
 namespace {
 
-TEST(Nullable, AllowsNullBesideWhateverTheSchemaSays) {
+TEST(Nullable, AllowsNullWhateverElseTheSchemaSays) {
   ExpectLanguage(R"({"type": "object", "required": ["name", "phone"], "properties": {
                      "name": {"type": "string"}, "phone": {"type": "string", "nullable": true}}})",
                  {R"({"name": "Ada", "phone": null})", R"({"name": "Ada", "phone": "1"})"},
@@ -43,7 +44,7 @@ TEST(Wrappers, AreRefusedWithWhereTheSchemaIs) {
   ExpectRefusal(R"({"type": "json_object"})", "#/type: expected null, boolean");
 }
 
-TEST(Wrappers, AreNotSeenInRealSchemas) {
+TEST(Wrappers, AreNotDetectedInValidSchemas) {
   ExpectLanguage(R"({"properties": {"name": {}, "schema": {"type": "integer"}}})",
                  {R"({"schema": 1})"}, {R"({"schema": ""})"});
   ExpectLanguage(R"({"type": "integer", "name": "x", "schema": {"type": "string"}})", {"1"},
@@ -124,7 +125,7 @@ TEST(Patterns, LookBehind) {
   ExpectLanguage(R"~({"pattern": "(?=.(?<=^ab))"})~", {R"("abc")"}, {R"("cab")", R"("a")"});
 }
 
-TEST(References, NameAnchorsAndIds) {
+TEST(References, ResolveAnchorsAndIds) {
   ExpectLanguage(R"({"$id": "https://example.com/s/root.json", "prefixItems": [
         {"$ref": "#one"}, {"$ref": "two.json"}, {"$ref": "../s/root.json#/$defs/c"}],
         "$defs": {"a": {"$anchor": "one", "const": 1}, "c": {"const": 3},
@@ -137,7 +138,7 @@ TEST(References, NameAnchorsAndIds) {
   ExpectRefusal(R"({"$ref": "#/$defs/a", "$defs": {"a": {}}, "$defs": {}})", "comes twice");
 }
 
-TEST(Unevaluated, StandsForTheRestWhereNothingElseEvaluates) {
+TEST(Unevaluated, ActsAsItemsOrAdditionalPropertiesWhereNoOtherSchemaApplies) {
   ExpectLanguage(R"({"properties": {"a": {}}, "unevaluatedProperties": false,
                      "prefixItems": [{}], "unevaluatedItems": {"type": "null"}})",
                  {R"({"a": 1})", "[1, null]"}, {R"({"b": 1})", "[1, 1]"});

@@ -1,4 +1,4 @@
-// A tool's schema, from which what cannot be enforced is left out.
+// The lenient reading of a tool's schema, which leaves out the keywords that cannot be enforced.
 #include <algorithm>
 
 #include "engine/constraint/grammar.h"
@@ -12,6 +12,7 @@ using testing::ElementsAre;
 using testing::ElementsAreArray;
 using testing::IsEmpty;
 
+// `unchecked` has the paths of the keywords that must be left out.
 void ExpectLenient(const std::string& schema, const Texts& unchecked, const Texts& accepted,
                    const Texts& refused) {
   SCOPED_TRACE(schema.substr(0, 300));
@@ -24,7 +25,8 @@ void ExpectLenient(const std::string& schema, const Texts& unchecked, const Text
   for (const std::string& text : refused) EXPECT_FALSE(Matches(*grammar, text)) << text;
 }
 
-// With `value` as the schema of the required property "v", and each text as its value.
+// ExpectLenient for an object whose required property "v" has the schema `value`. The paths and
+// texts are relative to that property. A strict reading must fail exactly if something is left out.
 void ExpectLenientValue(const std::string& value, Texts unchecked, Texts accepted, Texts refused) {
   for (std::string& path : unchecked) path.insert(0, "#/properties/v");
   for (Texts* texts : {&accepted, &refused}) {
@@ -60,7 +62,7 @@ TEST(Lenient, LeavesOutWhatMakesAValueImpossible) {
                 {R"({"a": 1})"}, {"{}"});
 }
 
-TEST(Lenient, LeavesOutAListWithNoValueOfItsTypeEvenWhereNoValueIsNeeded) {
+TEST(Lenient, LeavesOutAnEnumOfTheWrongTypeEvenInAnOptionalProperty) {
   ExpectLenient(R"({"additionalProperties": false, "properties": {
                       "a": {"type": "array", "items": {"type": "string"}, "enum": ["x", "y"]},
                       "b": {"type": "integer", "const": "1"},
@@ -110,7 +112,7 @@ TEST(Lenient, ReadsAsAnyOfAOneOfThatItCannotKeepExclusive) {
                      {"/oneOf"}, {"[1, 1]"}, {"1"});
 }
 
-TEST(Lenient, StillRefusesWhatIsNoSchemaOfAnObject) {
+TEST(Lenient, RefusesWhatIsNotASchemaOfObjects) {
   for (const char* text : {"{", "[]", R"({"type": "string"})"}) {
     EXPECT_TRUE(FailsWith(GrammarBuilder().LenientJson(text, "tool"),
                           absl::StatusCode::kInvalidArgument, "#: "));
@@ -132,13 +134,13 @@ TEST(Lenient, CostlyToolsLeaveStepsForTheOthers) {
   EXPECT_TRUE(Matches(*grammar, R"("2024-02-29")"));
 }
 
-TEST(Lenient, LeavesNothingOutBecauseABuilderHasFewSteps) {
+TEST(Lenient, FailsInsteadOfLeavingKeywordsOutUnderAReducedBudget) {
   GrammarBuilder builder(/*max_steps=*/200'000);
   EXPECT_FALSE(builder.LenientJson(R"({"properties": {"a": {"pattern": "a.{9}$"}}})", "tool").ok());
   EXPECT_TRUE(builder.ran_out_of_steps());
 }
 
-TEST(Lenient, PathsComeBackWithACachedGrammar) {
+TEST(Lenient, ACachedGrammarKeepsItsUncheckedPaths) {
   GrammarCache cache(AwkwardVocabulary(), {kEos});
   int compiles = 0;
   const auto compose = [&](GrammarBuilder& builder) {

@@ -1,4 +1,4 @@
-// What an answer may cost its matcher, and what a cache of grammars shares between clients.
+// A matcher's limits on work and memory, and the grammar cache's accounting, scopes and budgets.
 #include <malloc.h>
 
 #include <future>
@@ -16,7 +16,8 @@ namespace {
 
 const Vocabulary& vocabulary = AwkwardVocabulary();
 
-// An anyOf of `count` options, with a number from 1 up in place of each <i>.
+// An anyOf of `count` copies of `option`, in which <i> counts up from 1. `more` is added to the
+// same schema object.
 std::string AnyOf(int count, const std::string& option, const std::string& more = "") {
   std::string options;
   for (int i = 1; i <= count; ++i) {
@@ -29,7 +30,7 @@ std::string NestedArrays() {
   return AnyOf(300, R"({"type": "array", "items": {"$ref": "#"}, "maxItems": <i>})");
 }
 
-// Inside the second bracket there is a reading for each pair of an array and a kind of string.
+// After "[[" there is a parse path for each pair of an array alternative and a string alternative.
 std::string ArraysOfManyStrings(int kinds_of_array = 400) {
   const std::string strings = AnyOf(400, R"({"type": "string", "maxLength": <i>})");
   const std::string arrays = AnyOf(kinds_of_array, R"({"maxItems": <i>})",
@@ -46,8 +47,8 @@ bool AcceptAll(Matcher& matcher, std::string_view text) {
   return std::ranges::all_of(text, [&](unsigned char byte) { return matcher.Accept(byte); });
 }
 
-// With a reading for each pair of a body and a caller, a level would have 90,000.
-TEST(MatcherLimits, AreFarFromRecursiveAlternatives) {
+// With a parse path for each pair of a body and a caller, each level would have 90,000.
+TEST(MatcherLimits, LeaveAmpleRoomForRecursiveAlternatives) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, NestedArrays()));
   for (const char bracket : std::string(64, '[') + std::string(64, ']')) {
@@ -59,13 +60,13 @@ TEST(MatcherLimits, AreFarFromRecursiveAlternatives) {
   EXPECT_TRUE(matcher.MayEnd());
 }
 
-TEST(MatcherLimits, DropNoReading) {
+TEST(MatcherLimits, DropNoParsePath) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(
       Matcher patterns,
       StartDocument(cache, AnyOf(200, R"({"type": "string", "pattern": "^<i>$"})")));
   EXPECT_TRUE(AcceptAll(patterns, "\"200\"") && patterns.MayEnd());
-  // 3,600 readings, of which only the last fits.
+  // 3,600 parse paths, of which only the last fits.
   const std::string schema =
       AnyOf(60, R"({"type": "array", "items": {"$ref": "#/d"}, "maxItems": <i>})",
             Cat(R"(, "d": )", AnyOf(60, R"({"const": "<i>"})")));
@@ -93,32 +94,32 @@ TEST(MatcherLimits, BoundWork) {
   EXPECT_LT(steps, 1.1 * Matcher::kMaxSteps);
 }
 
-TEST(MatcherLimits, AreSpentAlikeWhateverTheIndexRemembers) {
+TEST(MatcherLimits, AreChargedTheSameWhateverTheIndexHasCached) {
   const TokenIndex index(vocabulary, {{kEos}});
   std::vector<uint32_t> mask(MaskWords(vocabulary.size()));
-  for (const Sample& sample : Samples()) {
+  for (const Sample& example : Samples()) {
     GrammarBuilder builder;
-    ASSERT_OK_AND_ASSIGN(const Rule rule, Document(builder, sample.schema));
+    ASSERT_OK_AND_ASSIGN(const Rule rule, Document(builder, example.schema));
     ASSERT_OK_AND_ASSIGN(const auto grammar, std::move(builder).Build(rule));
     const auto spent_and_saved = [&] {
       constraint::Budget budget;
-      constraint::Stepper stepper(*grammar, budget);
-      Position position = stepper.Start();
+      constraint::IncrementalParser parser(*grammar, budget);
+      ParseState state = parser.Start();
       int64_t saved = 0;
-      for (const unsigned char byte : sample.valid[1]) {
-        saved += FillMask(*grammar, index, position, budget, mask);
-        position = AfterToken(stepper, index, position, byte);
+      for (const unsigned char byte : example.valid[1]) {
+        saved += FillMask(*grammar, index, state, budget, mask);
+        state = AfterToken(parser, index, state, byte);
       }
       return std::pair(constraint::Budget::kSteps - budget.left(), saved);
     };
     const auto cold = spent_and_saved();
     const auto again = spent_and_saved();
-    EXPECT_EQ(cold.first, again.first) << sample.name;
-    EXPECT_LT(cold.second, again.second) << sample.name;
+    EXPECT_EQ(cold.first, again.first) << example.name;
+    EXPECT_LT(cold.second, again.second) << example.name;
   }
 }
 
-TEST(MatcherLimits, EndOnlyTheRequestThatPassesThem) {
+TEST(MatcherLimits, FailOnlyTheRequestThatExceedsThem) {
   ASSERT_OK_AND_ASSIGN(const auto engine,
                        Engine::Create({.backend = "cpu", .backend_options = {.threads = 1}},
                                       TinyCheckpoint(), nullptr));
@@ -139,7 +140,7 @@ TEST(MatcherLimits, EndOnlyTheRequestThatPassesThem) {
   ExpectIdle(*engine);
 }
 
-TEST(GrammarCache, CountsWhatAGrammarHolds) {
+TEST(GrammarCache, CountsAGrammarsBytesAsMallocDoes) {
   const auto allocated = [] {
     return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd);
   };
@@ -168,7 +169,7 @@ TEST(GrammarCache, SharesGrammarsOnlyWithinAScope) {
   EXPECT_NE(grammar("a", " {}"), grammar("a ", "{}"));
 }
 
-TEST(GrammarCache, GivesUpOnlyForWantOfSteps) {
+TEST(GrammarCache, GivesUpOnlyWhenAReducedBudgetRunsOut) {
   const GrammarCache cache(vocabulary, {kEos});
   const auto outcome = [&](int64_t steps, const std::string& schema) {
     GrammarCache view = cache.For("", steps);
@@ -183,15 +184,15 @@ TEST(GrammarCache, GivesUpOnlyForWantOfSteps) {
   EXPECT_EQ(outcome(constraint::Budget::kSteps, R"({"pattern": "a.{40}$"})"), "refused");
 }
 
-TEST(GrammarCache, LeavesNoKeywordOutForWantOfStepsThatItDidNotHave) {
+TEST(GrammarCache, CachesNoWeakerGrammarUnderAReducedBudget) {
   const GrammarCache cache(vocabulary, {kEos});
   const auto compose = [](GrammarBuilder& builder) {
     return builder.LenientJson(R"({"properties": {"a": {"pattern": "a.{9}$"}}})", "tool");
   };
-  GrammarCache hurried = cache.For("", 50'000), patient = cache.For("");
-  EXPECT_FALSE(hurried.Start("", compose).ok());
-  EXPECT_TRUE(hurried.gave_up());
-  ASSERT_OK_AND_ASSIGN(const Matcher matcher, patient.Start("", compose));
+  GrammarCache reduced = cache.For("", 50'000), full = cache.For("");
+  EXPECT_FALSE(reduced.Start("", compose).ok());
+  EXPECT_TRUE(reduced.gave_up());
+  ASSERT_OK_AND_ASSIGN(const Matcher matcher, full.Start("", compose));
   EXPECT_TRUE(matcher.Unchecked("tool").empty());
 }
 

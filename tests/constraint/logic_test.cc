@@ -5,7 +5,7 @@
 namespace reprise {
 namespace {
 
-TEST(OneOf, OfRequiredsTakesJustOne) {
+TEST(OneOf, OfRequiredListsAcceptsExactlyOne) {
   ExpectLanguage(
       R"({"type": "object", "required": ["name"], "additionalProperties": false,
           "properties": {"name": {"type": "string"}, "sku": {"type": "string"}, "barcode": {}},
@@ -25,7 +25,7 @@ TEST(OneOf, RefusesWhatMeetsTwoOptions) {
                  {"[1]", "[7, 8, 1]", "[7, null]"}, {"[]", "[7, 8]", "[1, null]"});
 }
 
-// Options may be reached by several ways, and a way may end before it meets the oneOf.
+// An option may also be reached through a $ref that bypasses its oneOf, or be reached twice.
 TEST(OneOf, HoldsHoweverItIsReached) {
   ExpectLanguage(R"({"$defs": {"a": {"type": "integer"}},
                      "oneOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/a"}, {"type": "null"}]})",
@@ -39,7 +39,7 @@ TEST(OneOf, HoldsHoweverItIsReached) {
       {"1", "2"}, {"3"});
 }
 
-// A validator may pass over these, and would then find that both options are met.
+// A validator may ignore these keywords, and would then find that both options are met.
 TEST(OneOf, IsNotDecidedByWhatSomeValidatorsIgnore) {
   ExpectLanguage(
       R"({"type": "integer", "oneOf": [{"format": "int8", "minimum": 0}, {"minimum": 9}]})", {"8"},
@@ -62,7 +62,7 @@ TEST(OneOf, OfManyOpenObjectsKeepsTheDeclaredProperties) {
                  {"{}", R"({"id0": 1, "id7": 1})", R"({"id7": 1, "id0": 1})"});
 }
 
-TEST(Dependencies, BindInAnyOrderAndUnderEachName) {
+TEST(Dependencies, ApplyInAnyOrderAndUnderEachKeyword) {
   for (const char* rule :
        {R"("dependencies": {"card": ["zip"]})", R"("dependentRequired": {"card": ["zip"]})",
         R"("dependencies": {"card": {"required": ["zip"]}})",
@@ -74,7 +74,7 @@ TEST(Dependencies, BindInAnyOrderAndUnderEachName) {
   }
 }
 
-TEST(Conditions, OnOneTagDoNotMultiply) {
+TEST(Conditions, OnTheSamePropertyDoNotMultiplyAlternatives) {
   const std::string rule = R"({"if": {"properties": {"tag": {"const": "t<i>"}}},
                                "then": {"properties": {"value": {"const": <i>}}}})";
   ExpectLanguage(
@@ -99,9 +99,9 @@ TEST(Not, IsRefusedWhereFailingCannotBeEnforced) {
                 "#/dependentRequired: this divides a value into more alternatives than the limit");
 }
 
-using Logic = ValidatorTest;
+using LogicWithJsonschema = JsonschemaTestBase;
 
-TEST_F(Logic, AgreesWithJsonschemaOnEveryPairOfSmallSchemas) {
+TEST_F(LogicWithJsonschema, AgreesOnEveryPairOfSmallSchemas) {
   const Texts parts = {R"({"type": ["integer", "null"]})",
                        R"({"exclusiveMinimum": 1, "maxLength": 1})",
                        R"({"multipleOf": 1.5, "pattern": "^a"})",

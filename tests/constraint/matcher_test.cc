@@ -1,4 +1,5 @@
-// Masks and tokens: in both directions, for all the samples, and for composed grammars.
+// Masks allow every valid document and only valid ones, for the example schemas and for grammars
+// composed with GrammarBuilder.
 #include <algorithm>
 #include <thread>
 
@@ -16,14 +17,7 @@ bool Allows(const Matcher& matcher, int32_t token) {
   return std::ranges::binary_search(Allowed(matcher), token);
 }
 
-std::vector<int32_t> Accepted(const Matcher& matcher) {
-  std::vector<int32_t> tokens;
-  for (int32_t token = -1; token < vocabulary.size() + 40; ++token) {
-    if (Matcher(matcher).Accept(token)) tokens.push_back(token);
-  }
-  return tokens;
-}
-
+// A random tokenisation of `text`.
 std::vector<int32_t> RandomTokens(std::string_view text, std::mt19937& random) {
   std::vector<int32_t> tokens;
   while (!text.empty()) {
@@ -38,17 +32,18 @@ std::vector<int32_t> RandomTokens(std::string_view text, std::mt19937& random) {
   return tokens;
 }
 
-// Whether the tokens make a whole answer. A string stands for a token for each of its bytes.
-class Answer {
+// Takes tokens by <<, and converts to true if they form a complete answer. A string is fed as one
+// token for each byte. Before every token it checks that the mask agrees with Accept.
+class AnswerFeeder {
  public:
-  explicit Answer(Matcher matcher) : matcher_(std::move(matcher)) {}
+  explicit AnswerFeeder(Matcher matcher) : matcher_(std::move(matcher)) {}
 
-  Answer& operator<<(int32_t token) {
-    EXPECT_EQ(Allowed(matcher_), Accepted(matcher_));
+  AnswerFeeder& operator<<(int32_t token) {
+    EXPECT_EQ(Allowed(matcher_), AcceptedTokens(matcher_));
     alive_ = alive_ && matcher_.Accept(token);
     return *this;
   }
-  Answer& operator<<(std::string_view text) {
+  AnswerFeeder& operator<<(std::string_view text) {
     for (const unsigned char byte : text) *this << byte;
     return *this;
   }
@@ -59,35 +54,37 @@ class Answer {
   bool alive_ = true;
 };
 
-TEST_F(ValidatorTest, AgreesWithTheSamples) {
+using ExamplesWithJsonschema = JsonschemaTestBase;
+
+TEST_F(ExamplesWithJsonschema, DocumentsAreLabelledCorrectly) {
   Documents valid, invalid;
-  for (const Sample& sample : Samples()) {
-    for (const std::string& text : sample.valid) valid.emplace_back(sample.schema, text);
-    for (const std::string& text : sample.invalid) invalid.emplace_back(sample.schema, text);
+  for (const Sample& example : Samples()) {
+    for (const std::string& text : example.valid) valid.emplace_back(example.schema, text);
+    for (const std::string& text : example.invalid) invalid.emplace_back(example.schema, text);
   }
   ExpectValidity(valid, true);
   ExpectValidity(invalid, false);
 }
 
-TEST_F(ValidatorTest, PassesWhateverTheMasksLeadTo) {
+TEST_F(ExamplesWithJsonschema, RandomWalksThroughTheMasksEndInValidDocuments) {
   constexpr int kSeeds = 20;
   GrammarCache cache(vocabulary, {kEos});
   Documents answers;
-  for (const Sample& sample : Samples()) {
+  for (const Sample& example : Samples()) {
     for (int seed = 0; seed < kSeeds; ++seed) {
-      ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, sample.schema));
+      ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, example.schema));
       std::mt19937 random(seed);
       std::string text;
       for (int step = 0; step < 2000; ++step) {
         const std::vector<int32_t> allowed = Allowed(matcher);
-        ASSERT_FALSE(allowed.empty()) << sample.name << ": " << text;
+        ASSERT_FALSE(allowed.empty()) << example.name << ": " << text;
         if (seed < 2) {
-          ASSERT_EQ(allowed, Accepted(matcher)) << sample.name << ": " << text;
+          ASSERT_EQ(allowed, AcceptedTokens(matcher)) << example.name << ": " << text;
         }
         const int32_t token = Pick(allowed, random);
         ASSERT_TRUE(matcher.Accept(token));
         if (token == kEos) {
-          answers.emplace_back(sample.schema, text);
+          answers.emplace_back(example.schema, text);
           break;
         }
         text += vocabulary.bytes(token);
@@ -101,15 +98,15 @@ TEST_F(ValidatorTest, PassesWhateverTheMasksLeadTo) {
 TEST(Matcher, AllowsValidDocumentsHoweverTheyAreTokenised) {
   GrammarCache cache(vocabulary, {kEos});
   std::mt19937 random(1);
-  for (const Sample& sample : Samples()) {
-    for (const std::string& text : sample.valid) {
+  for (const Sample& example : Samples()) {
+    for (const std::string& text : example.valid) {
       for (int i = 0; i < 3; ++i) {
-        ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, sample.schema));
+        ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, example.schema));
         for (const int32_t token : RandomTokens(text, random)) {
           ASSERT_TRUE(Allows(matcher, token) && matcher.Accept(token))
-              << sample.name << ": " << vocabulary.bytes(token) << " in " << text;
+              << example.name << ": " << vocabulary.bytes(token) << " in " << text;
         }
-        EXPECT_TRUE(Allows(matcher, kEos)) << sample.name << ": " << text;
+        EXPECT_TRUE(Allows(matcher, kEos)) << example.name << ": " << text;
       }
     }
   }
@@ -118,12 +115,12 @@ TEST(Matcher, AllowsValidDocumentsHoweverTheyAreTokenised) {
 TEST(Matcher, RefusesInvalidDocuments) {
   GrammarCache cache(vocabulary, {kEos});
   std::mt19937 random(1);
-  for (const Sample& sample : Samples()) {
-    for (const std::string& text : sample.invalid) {
-      ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, sample.schema));
+  for (const Sample& example : Samples()) {
+    for (const std::string& text : example.invalid) {
+      ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, example.schema));
       const auto accept = [&](int32_t token) { return matcher.Accept(token); };
       EXPECT_FALSE(std::ranges::all_of(RandomTokens(text, random), accept) && matcher.MayEnd())
-          << sample.name << ": " << text;
+          << example.name << ": " << text;
     }
   }
 }
@@ -131,13 +128,13 @@ TEST(Matcher, RefusesInvalidDocuments) {
 TEST(Matcher, KeepsAddedAndSpecialTokensOutOfJson) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(const Matcher start, StartDocument(cache, R"({"type": "string"})"));
-  EXPECT_TRUE(Answer(start) << " \"<call><s><eos>\"" << kEos << kEos);
+  EXPECT_TRUE(AnswerFeeder(start) << " \"<call><s><eos>\"" << kEos << kEos);
   for (const int32_t token : {kEos, kSpecial, kAdded, kCloseThought}) {
-    EXPECT_FALSE(Answer(start) << "\"" << token << "\"");
+    EXPECT_FALSE(AnswerFeeder(start) << "\"" << token << "\"");
   }
 }
 
-TEST(Matcher, LeavesPaddingRowsOut) {
+TEST(Matcher, AllowsNoIdBeyondTheVocabulary) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(const Matcher matcher, cache.Start("", [](GrammarBuilder& b) {
     return b.AfterThinking(vocabulary, ThinkingBlock::kOpen, b.Text());
@@ -145,20 +142,20 @@ TEST(Matcher, LeavesPaddingRowsOut) {
   EXPECT_EQ(Allowed(matcher, 1000).size(), vocabulary.size() - 1);  // All but the EOS.
 }
 
-// Far from the maximum, masks are shared between lengths.
+// Lengths that are far from the maximum share cached masks, and those near it must not.
 TEST(Matcher, CountsCharactersUpToALongMaximum) {
   GrammarCache cache(vocabulary, {kEos});
   for (const char* more : {"", R"(, "pattern": "^[a-z ]*(end)+$")"}) {
     const std::string schema = Cat(R"({"minLength": 30, "maxLength": 60)", more, "}");
     ASSERT_OK_AND_ASSIGN(const Matcher start, StartDocument(cache, schema));
     for (const int length : {29, 30, 60, 61}) {
-      const bool is_whole(Answer(start) << "\"" << std::string(length - 3, 'a') << "end\"");
+      const bool is_whole(AnswerFeeder(start) << "\"" << std::string(length - 3, 'a') << "end\"");
       EXPECT_EQ(is_whole, length == 30 || length == 60);
     }
   }
 }
 
-TEST(Matcher, BindsTheAnswerAfterThinking) {
+TEST(Matcher, ConstrainsOnlyTheAnswerAfterThinking) {
   GrammarCache cache(vocabulary, {kEos});
   const auto start = [&](ThinkingBlock block) {
     return *cache.Start(Cat(static_cast<int>(block)), [&](GrammarBuilder& b) {
@@ -166,14 +163,15 @@ TEST(Matcher, BindsTheAnswerAfterThinking) {
     });
   };
   const Matcher open = start(ThinkingBlock::kOpen);
-  EXPECT_TRUE(Answer(open) << "a\xFF</think>" << kAdded << kCloseThought << "\n\nnull");
-  EXPECT_FALSE(Answer(open) << "null");
-  EXPECT_FALSE(Answer(open) << "hm" << kCloseThought << "hm");
+  EXPECT_TRUE(AnswerFeeder(open) << "a\xFF</think>" << kAdded << kCloseThought << "\n\nnull");
+  EXPECT_FALSE(AnswerFeeder(open) << "null");
+  EXPECT_FALSE(AnswerFeeder(open) << "hm" << kCloseThought << "hm");
   const Matcher may_open = start(ThinkingBlock::kMayOpen);
-  EXPECT_TRUE(Answer(may_open) << "null");
-  EXPECT_TRUE(Answer(may_open) << "\n" << kOpenThought << "hm" << kCloseThought << "null");
-  EXPECT_FALSE(Answer(may_open) << "<think>hm</think>null");
-  EXPECT_FALSE(Answer(start(ThinkingBlock::kNone)) << kOpenThought << kCloseThought << "null");
+  EXPECT_TRUE(AnswerFeeder(may_open) << "null");
+  EXPECT_TRUE(AnswerFeeder(may_open) << "\n" << kOpenThought << "hm" << kCloseThought << "null");
+  EXPECT_FALSE(AnswerFeeder(may_open) << "<think>hm</think>null");
+  EXPECT_FALSE(AnswerFeeder(start(ThinkingBlock::kNone))
+               << kOpenThought << kCloseThought << "null");
 }
 
 TEST(Matcher, ReadsThinkingMarksThatAreSpelledOut) {
@@ -184,23 +182,23 @@ TEST(Matcher, ReadsThinkingMarksThatAreSpelledOut) {
   EXPECT_FALSE(Matches(*grammar, "<think>a</think>b</think>1"));
 }
 
-TEST(Matcher, FollowsTextWithCallsInIt) {
+TEST(Matcher, FollowsTextWithToolCallsInIt) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(const Matcher start, cache.Start("", [](GrammarBuilder& b) {
     const Rule arguments = *b.Json("{}", GrammarBuilder::Root::kObject);
     const Rule call = b.Sequence({b.Literal("<call>"), arguments, b.Optional(b.Token(kSpecial))});
     return b.Sequence({b.Text({{"<call>", "abab!"}}), b.Repeat(call)});
   }));
-  EXPECT_TRUE(Answer(start));
-  EXPECT_TRUE(Answer(start) << "a <cal {" << kOpenThought);
-  EXPECT_TRUE(Answer(start) << "so" << kAdded << "{}" << kSpecial << "<call>{\"a\":1}");
-  EXPECT_FALSE(Answer(start) << "so<call>[]");
-  EXPECT_FALSE(Answer(start) << kAdded);
-  EXPECT_FALSE(Answer(start) << "ababab!");
-  EXPECT_FALSE(Answer(start) << kSpecial);
+  EXPECT_TRUE(AnswerFeeder(start));
+  EXPECT_TRUE(AnswerFeeder(start) << "a <cal {" << kOpenThought);
+  EXPECT_TRUE(AnswerFeeder(start) << "so" << kAdded << "{}" << kSpecial << "<call>{\"a\":1}");
+  EXPECT_FALSE(AnswerFeeder(start) << "so<call>[]");
+  EXPECT_FALSE(AnswerFeeder(start) << kAdded);
+  EXPECT_FALSE(AnswerFeeder(start) << "ababab!");
+  EXPECT_FALSE(AnswerFeeder(start) << kSpecial);
 }
 
-// With a stack for each reading, there would be 2^64.
+// With a separate stack for each parse, there would be 2^64 stacks.
 TEST(Matcher, StopsNestingAtTheLimitWithoutADeadEnd) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, R"({"anyOf": [
@@ -211,7 +209,7 @@ TEST(Matcher, StopsNestingAtTheLimitWithoutADeadEnd) {
     ASSERT_TRUE(matcher.Accept('['));
   }
   EXPECT_FALSE(Allows(matcher, '['));
-  EXPECT_TRUE(Answer(matcher) << std::string(64, ']'));
+  EXPECT_TRUE(AnswerFeeder(matcher) << std::string(64, ']'));
 }
 
 TEST(GrammarCache, CompilesOnceAndGivesEveryThreadTheSameMasks) {
@@ -223,28 +221,28 @@ TEST(GrammarCache, CompilesOnceAndGivesEveryThreadTheSameMasks) {
     }
     return masks;
   };
-  const Sample& sample = Samples().back();
+  const Sample& example = Samples().back();
   GrammarCache alone(vocabulary, {kEos}), shared(vocabulary, {kEos});
-  const auto expected = masks_along(*StartDocument(alone, sample.schema), sample.valid[1]);
+  const auto expected = masks_along(*StartDocument(alone, example.schema), example.valid[1]);
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      EXPECT_EQ(masks_along(*StartDocument(shared, sample.schema), sample.valid[1]), expected);
+      EXPECT_EQ(masks_along(*StartDocument(shared, example.schema), example.valid[1]), expected);
     });
   }
   threads.clear();
-  EXPECT_OK(shared.Start(sample.schema, [](GrammarBuilder&) { return InvalidArgument("again"); }));
+  EXPECT_OK(shared.Start(example.schema, [](GrammarBuilder&) { return InvalidArgument("again"); }));
 }
 
-TEST(LruCache, ForgetsWhatWasUsedLongestAgo) {
-  constraint::LruCache<int, int> recent(25'000);
-  for (const int key : {1, 2}) recent.Insert(key, std::make_shared<int>(key), 10'000);
-  EXPECT_EQ(*recent.Find(1), 1);
-  recent.Insert(3, std::make_shared<int>(3), 10'000);
-  EXPECT_EQ(recent.Find(2), nullptr);
-  EXPECT_NE(recent.Find(1), nullptr);
-  recent.Insert(4, std::make_shared<int>(4), 30'000);
-  EXPECT_EQ(recent.Find(4), nullptr);
+TEST(LruCache, EvictsTheLeastRecentlyUsed) {
+  constraint::LruCache<int, int> cache(25'000);
+  for (const int key : {1, 2}) cache.Insert(key, std::make_shared<int>(key), 10'000);
+  EXPECT_EQ(*cache.Find(1), 1);
+  cache.Insert(3, std::make_shared<int>(3), 10'000);
+  EXPECT_EQ(cache.Find(2), nullptr);
+  EXPECT_NE(cache.Find(1), nullptr);
+  cache.Insert(4, std::make_shared<int>(4), 30'000);
+  EXPECT_EQ(cache.Find(4), nullptr);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ std::vector<std::string> Spellings(const Json& documents) {
 }  // namespace
 
 const std::vector<Sample>& Samples() {
-  static const std::vector<Sample> samples = [] {
+  static const std::vector<Sample> examples = [] {
     std::vector<Sample> all;
     for (const Json& one : Json::parse(*ReadFile(SourcePath("tests/constraint/schemas.json")))) {
       all.push_back({one["name"].get<std::string>(), one["schema"].dump(), Spellings(one["valid"]),
@@ -34,7 +34,7 @@ const std::vector<Sample>& Samples() {
     }
     return all;
   }();
-  return samples;
+  return examples;
 }
 
 const Vocabulary& AwkwardVocabulary() {
@@ -77,11 +77,19 @@ absl::StatusOr<Matcher> StartDocument(GrammarCache& cache, const std::string& sc
 }
 
 std::vector<int32_t> Allowed(const Matcher& matcher, int32_t size) {
-  std::vector<uint32_t> mask(MaskWords(size), 0xA5A5A5A5);
+  std::vector<uint32_t> mask(MaskWords(size), 0xA5A5A5A5);  // FillMask must overwrite this.
   REPRISE_CHECK(matcher.FillMask(mask).ok());
   std::vector<int32_t> tokens;
   for (int32_t token = 0; token < std::ssize(mask) * kMaskWordBits; ++token) {
     if (MaskAllows(mask.data(), token)) tokens.push_back(token);
+  }
+  return tokens;
+}
+
+std::vector<int32_t> AcceptedTokens(const Matcher& matcher, int32_t size) {
+  std::vector<int32_t> tokens;
+  for (int32_t token = -1; token < size + 40; ++token) {
+    if (Matcher(matcher).Accept(token)) tokens.push_back(token);
   }
   return tokens;
 }

@@ -1,4 +1,4 @@
-// What schemas accept, byte by byte, and which schemas are refused.
+// Which texts a schema's grammar accepts, and which schemas are refused.
 #include <chrono>
 #include <regex>
 
@@ -18,7 +18,7 @@ TEST(Strings, AreValidUnicodeInAnySpelling) {
                   "\"\xF4\x90\x80\x80\"", "\"\xF0\x80\x80\x80\"", "\"\xC3\"", "\"\x80\""});
 }
 
-TEST(Strings, TakeNoStatesForTheirLength) {
+TEST(Strings, MayHaveLengthLimitsTooLargeForAnAutomaton) {
   ExpectLanguage(R"({"minLength": 50000, "maxLength": 1e9, "pattern": "^(ab)*$"})",
                  {Cat("\"", Repeated(25000, "ab"), "\"")},
                  {Cat("\"", Repeated(24999, "ab"), "\"")});
@@ -37,7 +37,7 @@ TEST(Space, IsBounded) {
                   "1\n" + std::string(11, '\t')});
 }
 
-TEST(Numbers, ThatAreListedHaveZerosAfterThePointOnlyBesideFractions) {
+TEST(Numbers, InAnEnumHaveTrailingZerosOnlyIfTheEnumHasAFraction) {
   ExpectLanguage(R"({"enum": [17, 2.0]})", {"17", "2"}, {"17.0", "2.0"});
   ExpectLanguage(R"({"enum": [1, 1.5, 0.50]})", {"1", "1.0", "1.5", "0.5", "0.50"}, {"1.", "1.05"});
 }
@@ -124,7 +124,7 @@ TEST(Formats, HaveJustTheDatesThatExist) {
   ExpectLanguage(R"({"format": "date"})", real, unreal);
 }
 
-TEST(Formats, KeepToWhatStrictValidatorsAccept) {
+TEST(Formats, AllowOnlyWhatStrictValidatorsAccept) {
   ExpectLanguage(R"({"format": "duration"})", {R"("P1Y0M2DT3M4S")", R"("P2W")"},
                  {R"("P1Y2D")", R"("PT1H2S")", R"("P1DT")", R"("P")"});
   ExpectLanguage(R"({"format": "hostname"})", {R"("a--b.abc--d")"}, {R"("a.xn--X")", R"("a-.b")"});
@@ -173,7 +173,7 @@ TEST(Patterns, AgreeWithTheStandardLibraryOnAllShortTexts) {
   }
 }
 
-TEST(Patterns, KeepToWhatBothDialectsMatch) {
+TEST(Patterns, AllowOnlyWhatBothEcmaAndPythonMatch) {
   ExpectLanguage(R"({"pattern": "^\\d\\D$"})", {"\"1é\""}, {"\"٣a\"", "\"1٣\"", R"("1a\n")"});
   ExpectLanguage(R"({"pattern": "^\\S.$"})", {"\"a😀\""},
                  {R"("\u001ca")", R"("\ufeffa")", R"("a\r")"});
@@ -215,7 +215,7 @@ TEST(Refusals, NameTheKeywordAndItsPath) {
   for (const auto& [schema, message] : cases) ExpectRefusal(schema, message);
 }
 
-TEST(Refusals, FindWhatNoValueMeets) {
+TEST(Refusals, NameTheSubschemaThatNoValueMeets) {
   for (const char* impossible :
        {"false", R"({"enum": []})", R"({"type": "integer", "minimum": 0.2, "maximum": 0.8})",
         R"({"type": "integer", "minimum": 1, "maximum": 6, "multipleOf": 7})",
@@ -236,7 +236,7 @@ TEST(Refusals, FindWhatNoValueMeets) {
                 absl::StatusCode::kInvalidArgument, "#: no object meets this schema"));
 }
 
-TEST(Refusals, GiveTheLimit) {
+TEST(SlowRefusals, StateTheLimitThatWasExceeded) {
   const auto chain = [](int links, const std::string& link) {
     return Cat(R"({"$ref": "#/d/0", "d": {)", Repeated(links, "\"<i>\": " + link, ","), ", \"",
                links, "\": {}}}");

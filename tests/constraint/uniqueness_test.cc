@@ -1,4 +1,4 @@
-// What may come only once: the names of an object, in whatever order, and unique items.
+// What may come only once: an object's property names, in any order, and items under uniqueItems.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -16,7 +16,8 @@ using Texts = std::vector<std::string>;
 
 const Vocabulary& vocabulary = AwkwardVocabulary();
 
-// With tokens that hold several names or items, so that one can repeat within a token.
+// AwkwardVocabulary and tokens that contain several names or items, so that a duplicate can occur
+// within one token.
 const Vocabulary& CrowdedVocabulary() {
   static const Vocabulary crowded = [] {
     Vocabulary all = vocabulary;
@@ -35,17 +36,13 @@ std::vector<int32_t> Mask(const Matcher& matcher) {
 }
 
 std::vector<int32_t> Accepted(const Matcher& matcher) {
-  std::vector<int32_t> tokens;
-  for (int32_t token = 0; token < CrowdedVocabulary().size(); ++token) {
-    if (Matcher(matcher).Accept(token)) tokens.push_back(token);
-  }
-  return tokens;
+  return AcceptedTokens(matcher, CrowdedVocabulary().size());
 }
 
-class Uniqueness : public ValidatorTest {
+class UniquenessWithJsonschema : public JsonschemaTestBase {
  protected:
-  // Whether the masks let `text` through to its end. Each must allow something, and just what the
-  // matcher accepts.
+  // Whether `text` is a complete answer. Checks on the way that each mask allows some token, and
+  // agrees with Accept.
   bool Passes(const std::string& schema, std::string_view text) {
     Matcher matcher = StartDocument(cache_, schema).value();
     for (const unsigned char byte : text) {
@@ -57,6 +54,8 @@ class Uniqueness : public ValidatorTest {
     return matcher.MayEnd();
   }
 
+  // Checks the given texts, and then random walks through the masks. jsonschema judges the passing
+  // texts and the finished walks in TearDown.
   void Expect(const std::string& schema, const Texts& passing, const Texts& failing) {
     ASSERT_OK(StartDocument(cache_, schema)) << schema;
     for (const std::string& text : passing) {
@@ -64,7 +63,7 @@ class Uniqueness : public ValidatorTest {
       valid_.emplace_back(schema, text);
     }
     for (const std::string& text : failing) EXPECT_FALSE(Passes(schema, text)) << schema << text;
-    for (int seed = 0; seed < 12; ++seed) Wander(schema, seed);
+    for (int seed = 0; seed < 12; ++seed) RandomWalk(schema, seed);
   }
 
   void ExpectRefusal(const std::string& schema, std::string_view message) {
@@ -73,8 +72,8 @@ class Uniqueness : public ValidatorTest {
         << schema;
   }
 
-  // Follows the masks at random, with a liking for the few bytes that make repeats.
-  void Wander(const std::string& schema, int seed) {
+  // Follows the masks at random, preferring a few bytes so that duplicates are likely.
+  void RandomWalk(const std::string& schema, int seed) {
     std::mt19937 random(seed);
     Matcher matcher = StartDocument(cache_, schema).value();
     std::string text;
@@ -84,12 +83,12 @@ class Uniqueness : public ValidatorTest {
       if (seed == 0) {
         ASSERT_EQ(mask, Accepted(matcher)) << schema << text;
       }
-      std::vector<int32_t> liked = mask;
-      std::erase_if(liked, [](int32_t token) {
+      std::vector<int32_t> preferred = mask;
+      std::erase_if(preferred, [](int32_t token) {
         return token != kEos && CrowdedVocabulary().bytes(token).find_first_not_of(
                                     "\"ab01,:[]{}") != std::string_view::npos;
       });
-      const std::vector<int32_t>& from = liked.empty() || random() % 8 == 0 ? mask : liked;
+      const std::vector<int32_t>& from = preferred.empty() || random() % 8 == 0 ? mask : preferred;
       const int32_t token = from[random() % from.size()];
       ASSERT_TRUE(matcher.Accept(token)) << schema << text;
       if (token == kEos) return valid_.push_back({schema, text});
@@ -97,16 +96,16 @@ class Uniqueness : public ValidatorTest {
     }
   }
 
-  // All at once, since the validator is slow to start. It refuses a key that comes twice too.
-  static void TearDownTestSuite() {
-    if (!valid_.empty()) ExpectValidity(std::exchange(valid_, {}), true);
+  // One batch, so that Python starts once. validate.py rejects duplicate keys too.
+  void TearDown() override {
+    if (!valid_.empty()) ExpectValidity(valid_, true);
   }
 
   GrammarCache cache_{CrowdedVocabulary(), {kEos}};
-  static inline Documents valid_;
+  Documents valid_;
 };
 
-TEST_F(Uniqueness, OptionalPropertiesComeAtAnyPlaceOnce) {
+TEST_F(UniquenessWithJsonschema, OptionalPropertiesComeAtAnyPlaceOnce) {
   Expect(R"({"type": "object", "additionalProperties": false,
              "properties": {"age": {"type": "integer"}, "city": {}, "name": {}}})",
          {R"({"name": "Ada", "age": 36, "city": "Leeds"})", R"({"city": 1, "age": 2})", "{}"},
@@ -118,13 +117,13 @@ TEST_F(Uniqueness, OptionalPropertiesComeAtAnyPlaceOnce) {
           R"({"b":1,"x":1,"d":1})", R"({"b":1,"d":1,"b":1})"});
 }
 
-TEST_F(Uniqueness, AnOpenObjectKeepsItsDeclaredNamesAfterALaterOne) {
+TEST_F(UniquenessWithJsonschema, AnOpenObjectKeepsItsDeclaredNamesAfterALaterOne) {
   Expect(R"({"type": "object", "properties": {"email": {"type": "string"},
              "phone": {"type": "string"}, "name": {"type": "string"}}})",
          {R"({"name": "Ada", "email": "a@b.c", "phone": "1"})"}, {R"({"name": "", "email": 1})"});
 }
 
-TEST_F(Uniqueness, AnyNumberOfOptionalPropertiesComeInAnyOrder) {
+TEST(Uniqueness, AnyNumberOfOptionalPropertiesComeInAnyOrder) {
   std::vector<int> order(1024);
   std::iota(order.begin(), order.end(), 0);
   std::string schema, text;
@@ -138,12 +137,12 @@ TEST_F(Uniqueness, AnyNumberOfOptionalPropertiesComeInAnyOrder) {
   EXPECT_FALSE(Matches(*grammar, R"({"p1000":0,"p3":0,"p1000":0})"));
 }
 
-TEST_F(Uniqueness, AListedObjectHasItsKeysInAnyOrder) {
+TEST_F(UniquenessWithJsonschema, AnObjectInAnEnumHasItsKeysInAnyOrder) {
   Expect(R"({"enum": [{"a": 1, "b": 2}, {"b": 3, "a": 4}]})",
          {R"({"b":2,"a":1})", R"({"a":4,"b":3})"}, {R"({"a":1})", R"({"a":1,"b":3})"});
 }
 
-TEST_F(Uniqueness, NoMadeUpNameComesTwice) {
+TEST_F(UniquenessWithJsonschema, NoMadeUpNameComesTwice) {
   Expect(R"({"type": "object", "propertyNames": {"enum": ["bug", "feature"]}})",
          {R"({"feature":2,"bug":3})"},
          {R"({"bug":3,"feature":2,"feature":7})", R"({"bug":3,"feature":2,)"});
@@ -158,7 +157,7 @@ TEST_F(Uniqueness, NoMadeUpNameComesTwice) {
   Expect("{}", {R"({"a":{"a":1,"b":1},"b":[{"a":1},{"a":1}]})"}, {R"({"a":{"b":1},"a":1})"});
 }
 
-TEST_F(Uniqueness, PropertyCountsLeadToNoDeadEnd) {
+TEST_F(UniquenessWithJsonschema, PropertyCountsLeadToNoDeadEnd) {
   Expect(R"({"type": "object", "minProperties": 3, "maxProperties": 3, "required": ["b"],
              "properties": {"a": {"const": 1}}, "additionalProperties": {"const": 1},
              "propertyNames": {"pattern": "^[ab]{1,2}$"}})",
@@ -174,7 +173,7 @@ TEST_F(Uniqueness, PropertyCountsLeadToNoDeadEnd) {
                 "#: no value meets this schema");
 }
 
-TEST_F(Uniqueness, OfStrings) {
+TEST_F(UniquenessWithJsonschema, UniqueStringsAreComparedDecoded) {
   Expect(R"({"type": "array", "uniqueItems": true, "items": {"type": "string"}})",
          {R"(["a", "ab", "", "b"])"}, {R"(["a", "b", "a"])", R"(["a", "\u0061"])", R"(["",""])"});
   Expect(R"({"type": "array", "uniqueItems": true, "minItems": 7,
@@ -185,7 +184,7 @@ TEST_F(Uniqueness, OfStrings) {
          {R"(["ba","a","bba"])"}, {R"(["ba","a","ba"])"});
 }
 
-TEST_F(Uniqueness, OfNumbersGoesByValue) {
+TEST_F(UniquenessWithJsonschema, UniqueNumbersAreComparedByValue) {
   Expect(R"({"type": "array", "uniqueItems": true, "items": {"type": "integer"}})",
          {"[1, 10, 0, -1, 9007199254740992, 9007199254740993]"}, {"[1, 10, 1]", "[0, -0]"});
   Expect(R"({"type": "array", "uniqueItems": true, "items": {"type": "number"}})",
@@ -199,14 +198,14 @@ TEST_F(Uniqueness, OfNumbersGoesByValue) {
                 "#: no value meets this schema");
 }
 
-TEST_F(Uniqueness, OfEnumsOfAnySize) {
+TEST_F(UniquenessWithJsonschema, UniqueItemsMayComeFromALargeEnum) {
   std::string listed = R"(null, true, 1, "1", "true")";
   for (int i = 0; i < 100; ++i) listed += Cat(", \"a", i, "\"");
   Expect(Cat(R"({"type": "array", "uniqueItems": true, "items": {"enum": [)", listed, "]}}"),
          {R"(["a99", "a9", "true", true, "1", 1, null])"}, {R"(["a99", "a99"])", "[true, true]"});
 }
 
-TEST_F(Uniqueness, SpansAPrefix) {
+TEST_F(UniquenessWithJsonschema, UniqueItemsIncludePrefixItems) {
   Expect(R"({"type": "array", "uniqueItems": true, "prefixItems": [{"enum": [0, 1]}, {"const": 1}],
              "items": {"enum": [0, 1, 2]}})",
          {"[0,1,2]", "[1]"}, {"[1,1]", "[0,1,0]"});
@@ -215,7 +214,7 @@ TEST_F(Uniqueness, SpansAPrefix) {
                 "#/uniqueItems: not supported with prefixItems");
 }
 
-TEST_F(Uniqueness, OfOpenContainersIgnoresOrderAndSpelling) {
+TEST_F(UniquenessWithJsonschema, UniqueContainersIgnoreKeyOrderAndSpelling) {
   Expect(R"({"type": "array", "uniqueItems": true})",
          {R"([{}, [], {"a":1}, {"a":1,"b":1}, [1,2], [2,1], [1,1], [[]], "[]"])"},
          {"[{},{ }]", "[[],[]]", R"([{"a":1,"b":[2]}, 1, {"b": [2.0], "\u0061": 1}])"});
@@ -224,14 +223,14 @@ TEST_F(Uniqueness, OfOpenContainersIgnoresOrderAndSpelling) {
          {"[[[],1],[[]],[1]]"}, {"[[[],[]]]", "[[[]],[[]]]"});
 }
 
-TEST_F(Uniqueness, RoomIsKeptForAContainedItem) {
+TEST_F(UniquenessWithJsonschema, RoomIsKeptForAContainedItem) {
   Expect(R"({"type": "array", "maxItems": 3, "items": {"type": "integer"},
              "contains": {"minimum": 10}})",
          {"[10]", "[1,11,0]", "[1,1,10]"}, {"[]", "[1,1]", "[1,1,1]", "[1,1,1,10]", "[10,1.5]"});
   ExpectRefusal(R"({"contains": {}, "uniqueItems": true})", "#/contains: not supported beside");
 }
 
-TEST(TextSet, KeepsEveryEarlierSetAsItWas) {
+TEST(TextSet, AddingLeavesEarlierSetsUnchanged) {
   std::vector<constraint::TextSet> sets(1);
   const auto text = [](int i) { return Cat(i * 37 % 200, "!"); };
   for (int i = 0; i < 200; ++i) sets.push_back(sets.back().With(text(i)));

@@ -1,14 +1,14 @@
 """validate.py FILE: for each [schema, document] of JSON texts in FILE, prints "ok" or the fault."""
 
+import functools
+import importlib
 import json
 import math
 import sys
 from pathlib import Path
 
-import jsonschema
-
-# jsonschema passes over a format whose optional package is missing.
-FORMATS = {
+# jsonschema silently skips a format whose optional package is missing.
+REQUIRED_FORMATS = {
     "date-time",
     "duration",
     "hostname",
@@ -17,7 +17,29 @@ FORMATS = {
     "uri",
     "uri-reference",
 }
-CHECKER = jsonschema.Draft202012Validator.FORMAT_CHECKER
+IRI_FORMATS = {"iri", "iri-reference"}
+
+
+def import_jsonschema(schemas):
+    """Imports jsonschema, with checkers for the formats that the schemas' texts may use."""
+    iri_formats = {f for f in IRI_FORMATS if any(f'"{f}"' in text for text in schemas)}
+    if not iri_formats:
+        # This package serves only the IRI formats, and importing it takes two seconds.
+        sys.modules["rfc3987_syntax"] = None
+    jsonschema = importlib.import_module("jsonschema")
+    checked = jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers
+    if missing := (REQUIRED_FORMATS | iri_formats) - set(checked):
+        sys.exit(
+            f"jsonschema cannot check {sorted(missing)}; install its format extras"
+        )
+    return jsonschema
+
+
+@functools.cache
+def validator_for(jsonschema, schema_text):
+    schema = json.loads(schema_text)
+    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    return jsonschema.validators.validator_for(schema)(schema, format_checker=checker)
 
 
 def finite(numeral):
@@ -32,7 +54,8 @@ def without_repeats(members):
     return dict(members)
 
 
-def verdict(schema, text):
+def verdict(jsonschema, schema_text, text):
+    validator = validator_for(jsonschema, schema_text)
     try:
         document = json.loads(
             text,
@@ -40,23 +63,19 @@ def verdict(schema, text):
             parse_constant=finite,
             object_pairs_hook=without_repeats,
         )
-        json.dumps(
-            document, ensure_ascii=False
-        ).encode()  # Fails on half a surrogate pair.
-        validator = jsonschema.validators.validator_for(schema)
-        validator(schema, format_checker=CHECKER).validate(document)
+        # Encoding fails on half a surrogate pair.
+        json.dumps(document, ensure_ascii=False).encode()
+        validator.validate(document)
     except (ValueError, jsonschema.ValidationError) as error:
         return ascii(str(error).splitlines()[0])
     return "ok"
 
 
 def main():
-    if missing := FORMATS - set(CHECKER.checkers):
-        sys.exit(
-            f"jsonschema cannot check {sorted(missing)}; install its format extras"
-        )
-    for schema, text in json.loads(Path(sys.argv[1]).read_bytes()):
-        print(verdict(json.loads(schema), text))
+    pairs = json.loads(Path(sys.argv[1]).read_bytes())
+    jsonschema = import_jsonschema({schema_text for schema_text, _ in pairs})
+    for schema_text, text in pairs:
+        print(verdict(jsonschema, schema_text, text))
 
 
 if __name__ == "__main__":
