@@ -19,7 +19,8 @@ namespace {
 
 constexpr std::string_view kRandomPrefix = "random:";
 
-// A fine-tune may train the output matrix and still call it tied. transformers then keeps both.
+// A fine-tune may train the output matrix separately and leave tie_word_embeddings on. If the two
+// stored matrices differ, transformers uses both, and so does Reprise.
 absl::StatusOr<bool> HasOwnOutputMatrix(const StoredTensors& tensors, const ModelConfig& config) {
   constexpr int64_t kRowsAtOnce = 32;
   if (!tensors.Has(kEmbeddingTensor) || !tensors.Has(kOutputTensor)) return false;
@@ -52,8 +53,8 @@ absl::Status RefuseGgufFolder(const std::filesystem::path& folder) {
   return absl::OkStatus();
 }
 
-// transformers applies an adapter that lies in a model's folder. Its configuration alone, which a
-// merge may leave behind, changes nothing.
+// transformers applies a PEFT adapter that it finds in a model's folder, and Reprise cannot. An
+// adapter's configuration without its weights, which a merge may leave behind, is harmless.
 absl::Status RefuseAdapter(const std::filesystem::path& folder) {
   const auto has = [&](const char* file) { return !NothingExistsAt(folder / file); };
   if (!has(kAdapterConfigFile) || std::ranges::none_of(kAdapterWeightsFiles, has)) {
@@ -62,13 +63,13 @@ absl::Status RefuseAdapter(const std::filesystem::path& folder) {
   return InvalidArgument((folder / kAdapterRefusal).string());
 }
 
-// A tensor of the decoder that the model does not use, such as a bias or an adapter's matrix, is a
-// step that would be left out. Tensors outside the decoder, such as a value head's, change no
-// logit.
+// An unused tensor of the decoder, such as a bias or an adapter's matrix, means that part of the
+// model's computation would be skipped. Tensors outside the decoder, such as a value head's, change
+// no logit.
 absl::Status CheckAllUsed(const StoredTensors& tensors, const std::string& architecture,
                           const std::vector<std::string>& used) {
   std::set<std::string> harmless(used.begin(), used.end());
-  harmless.insert(kOutputTensor);  // Unless it is used, it equals the embeddings.
+  harmless.insert(kOutputTensor);  // If unused, it is a copy of the tied embeddings.
   for (const auto& [name, tensor] : tensors.table()) {
     const bool is_in_decoder = name.starts_with("model.layers.") || name.starts_with("lm_head.") ||
                                name.starts_with("model.embed_") ||
@@ -104,10 +105,10 @@ absl::StatusOr<Checkpoint> FolderCheckpoint(const std::filesystem::path& folder,
   return checkpoint;
 }
 
-absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
+absl::StatusOr<Checkpoint> OpenFolder(FamilyTable families, const std::filesystem::path& folder) {
   RETURN_IF_ERROR(RefuseAdapter(folder));
   RETURN_IF_ERROR(RefuseGgufFolder(folder));
-  ASSIGN_OR_RETURN(Configs configs, ReadConfigs(folder));
+  ASSIGN_OR_RETURN(Configs configs, ReadConfigs(families, folder));
   ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensors(folder));
   if (configs.model.tied_embeddings) {
     ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
@@ -118,27 +119,28 @@ absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<Checkpoint> OpenFolderFromHeaders(const std::filesystem::path& folder,
+absl::StatusOr<Checkpoint> OpenFolderFromHeaders(FamilyTable families,
+                                                 const std::filesystem::path& folder,
                                                  const std::vector<FileStart>& files) {
-  ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(folder));
+  ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(families, folder));
   ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensorsHeaders(files));
   return FolderCheckpoint(folder, std::move(configs), std::move(tensors));
 }
 
 bool IsRandomModel(std::string_view model) { return model.starts_with(kRandomPrefix); }
 
-absl::StatusOr<Checkpoint> OpenCheckpoint(std::string_view model) {
+absl::StatusOr<Checkpoint> OpenCheckpoint(FamilyTable families, std::string_view model) {
   if (IsRandomModel(model)) return NamedRandomCheckpoint(model.substr(kRandomPrefix.size()));
   const std::filesystem::path path = model;
   std::error_code error;
   const bool is_folder = std::filesystem::is_directory(path, error);
-  if (is_folder) return OpenFolder(path);
+  if (is_folder) return OpenFolder(families, path);
   if (!error && !std::filesystem::is_regular_file(path, error)) {
     return InvalidArgument(model, ": expected a folder or a GGUF file, found a pipe or a device; ",
                            "weights are read out of order, so save them to a file");
   }
   if (!error && path.extension() != ".safetensors" && path.extension() != ".json") {
-    return gguf::Open(path);
+    return gguf::Open(families, path);
   }
   return absl::NotFoundError(Cat(model,
                                  ": expected a folder that holds config.json or a GGUF file, ",

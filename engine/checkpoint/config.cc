@@ -14,28 +14,28 @@
 namespace reprise {
 namespace {
 
-// Models with code of their own state these under a model_type that Reprise has.
-constexpr LackedSetting kLackedModelSettings[] = {{"alibi"},
-                                                  {"attention_chunk_size"},
-                                                  {"attention_multiplier"},
-                                                  {"attn_logit_softcapping"},
-                                                  {"clip_qkv"},
-                                                  {"embedding_multiplier", 1},
-                                                  {"final_logit_softcapping"},
-                                                  {"llama_4_scaling"},
-                                                  {"logit_scale", 1},
-                                                  {"logits_scaling", 1},
-                                                  {"no_rope_layer_interval"},
-                                                  {"quantization"},
-                                                  {"residual_multiplier", 1},
-                                                  {"rope_traditional"},
-                                                  {"rotary_pct", 1},
-                                                  {"scale_depth"},
-                                                  {"scale_emb", 1},
-                                                  {"use_bidirectional_attention"}};
-constexpr LackedSetting kLackedRopeSettings[] = {{"llama_4_scaling_beta"}};
+// Models that ship their own code may use these settings under a supported model_type. A family
+// that lists one in FamilyFormat::settings is exempt from its refusal.
+constexpr UnsupportedSetting kUnsupportedModelSettings[] = {{"alibi"},
+                                                            {"attention_chunk_size"},
+                                                            {"attention_multiplier"},
+                                                            {"attn_logit_softcapping"},
+                                                            {"clip_qkv"},
+                                                            {"embedding_multiplier", 1},
+                                                            {"final_logit_softcapping"},
+                                                            {"llama_4_scaling"},
+                                                            {"logit_scale", 1},
+                                                            {"logits_scaling", 1},
+                                                            {"no_rope_layer_interval"},
+                                                            {"quantization"},
+                                                            {"residual_multiplier", 1},
+                                                            {"rope_traditional"},
+                                                            {"rotary_pct", 1},
+                                                            {"scale_depth"},
+                                                            {"scale_emb", 1},
+                                                            {"use_bidirectional_attention"}};
 
-constexpr LackedSetting kLackedSamplingSettings[] = {
+constexpr UnsupportedSetting kUnsupportedSamplingSettings[] = {
     {"bad_words_ids"}, {"begin_suppress_tokens"}, {"epsilon_cutoff"},       {"eta_cutoff"},
     {"min_length"},    {"min_new_tokens"},        {"no_repeat_ngram_size"}, {"num_beams", 1},
     {"sequence_bias"}, {"stop_strings"},          {"suppress_tokens"},      {"typical_p", 1}};
@@ -53,8 +53,6 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
   config.embedding_rows = fields.Integer("vocab_size", {1, StepLimits::kSeenTokens});
   config.max_context = fields.Integer("max_position_embeddings", kContext);
   config.tied_embeddings = fields.Bool("tie_word_embeddings", false);
-  config.attention_bias = fields.Bool("attention_bias", false);
-  config.mlp_bias = fields.Bool("mlp_bias", false);
 }
 
 Llama3RopeScaling ReadLlama3Scaling(JsonFields& rope, int original_context) {
@@ -68,7 +66,7 @@ Llama3RopeScaling ReadLlama3Scaling(JsonFields& rope, int original_context) {
 }
 
 YarnRopeScaling ReadYarn(JsonFields& rope, int original_context, int context) {
-  // In these, transformers takes 0 for absent.
+  // For the keys read with this, transformers treats 0 as absent.
   const auto unless_zero = [&](const char* key, double fallback) {
     const double number = rope.Number(key, {0, kFactor.most}, 0);
     return number == 0 ? fallback : number;
@@ -85,8 +83,8 @@ YarnRopeScaling ReadYarn(JsonFields& rope, int original_context, int context) {
   const double usual = mscale > 0 && all_dim > 0 ? YarnAttentionFactor(yarn.factor, mscale) /
                                                        YarnAttentionFactor(yarn.factor, all_dim)
                                                  : YarnAttentionFactor(yarn.factor);
-  // These two are from YaRN's own code. transformers has neither, but models that state them were
-  // trained with them.
+  // attn_factor and extrapolation_factor come from the YaRN authors' code. transformers ignores
+  // both, but models that state them were trained with them.
   const double multiplier = rope.Number("attn_factor", kFactor, 1);
   rope.Expect(rope.Number("extrapolation_factor", {0, kFactor.most}, 1) == 1,
               "extrapolation_factor", "1");
@@ -103,7 +101,7 @@ void ReadRopeScaling(JsonFields& fields, JsonFields& rope, ModelConfig& config) 
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
     rope.Expect(!rope.Has(layer_type), layer_type, "none, because all layers share one RoPE");
   }
-  rope.Refuse(kLackedRopeSettings);
+  rope.Refuse({"llama_4_scaling_beta"});
   if (type == "default") return;
   if (type == "linear") config.linear_rope_factor = rope.Number("factor", kFactor);
   const std::string key = "original_max_position_embeddings";
@@ -118,14 +116,15 @@ void ReadRopeScaling(JsonFields& fields, JsonFields& rope, ModelConfig& config) 
 }
 
 // Where a setting is given twice, the order of precedence is that of transformers.
-void ReadRope(JsonFields& fields, ModelConfig& config) {
+void ReadRope(JsonFields& fields, double default_theta, ModelConfig& config) {
   const bool is_scaled = !fields.Object("rope_scaling").Keys().empty();
   JsonFields parameters = fields.Object("rope_parameters");
   JsonFields rope = is_scaled ? fields.Object("rope_scaling") : parameters;
   parameters.Expect(!is_scaled || !parameters.Has("rope_theta") || rope.Has("rope_theta") ||
                         fields.Has("rope_theta"),
                     "rope_theta", "it inside rope_scaling, which replaces rope_parameters");
-  config.rope_theta = rope.Number("rope_theta", kTheta, fields.Number("rope_theta", kTheta, 1e4));
+  config.rope_theta =
+      rope.Number("rope_theta", kTheta, fields.Number("rope_theta", kTheta, default_theta));
   ReadRopeScaling(fields, rope, config);
   for (JsonFields* place : {&fields, &rope}) {
     place->Expect(place->Number("partial_rotary_factor", kFactor, 1) == 1, "partial_rotary_factor",
@@ -135,12 +134,12 @@ void ReadRope(JsonFields& fields, ModelConfig& config) {
                 "false, because Reprise pairs the two halves of a head");
 }
 
-// How many layers keep to the sliding window, if there is one.
-int CountSlidingLayers(JsonFields& fields, Family::Window rule, int layers) {
+// How many layers use the sliding window, supposing that the model has one.
+int CountSlidingLayers(JsonFields& fields, const SlidingWindowRule& rule, int layers) {
   if (!fields.Has("layer_types")) {
-    if (rule != Family::Window::kIfSwitchedOn) return layers;
-    return layers -
-           std::min<int>(layers, fields.Integer("max_window_layers", {0, kWidth.most}, 28));
+    if (rule.applies != SlidingWindowRule::kIfSwitchedOn) return layers;
+    return layers - std::min<int>(layers, fields.Integer("max_window_layers", {0, kWidth.most},
+                                                         rule.default_max_window_layers));
   }
   const std::vector<std::string> types = fields.Strings("layer_types");
   const int sliding = std::ranges::count(types, "sliding_attention");
@@ -150,29 +149,32 @@ int CountSlidingLayers(JsonFields& fields, Family::Window rule, int layers) {
   return sliding;
 }
 
-// The defaults are those of transformers.
-int ReadSlidingWindow(JsonFields& fields, Family::Window rule, const ModelConfig& config) {
+// Returns ModelConfig::sliding_window.
+int ReadSlidingWindow(JsonFields& fields, const SlidingWindowRule& rule,
+                      const ModelConfig& config) {
   const int sliding_layers = CountSlidingLayers(fields, rule, config.layers);
-  const bool is_stated = rule == Family::Window::kNever ? fields.Has("sliding_window")
-                                                        : !fields.IsNull("sliding_window");
-  const bool is_on = rule == Family::Window::kUnlessNull ||
-                     fields.Bool("use_sliding_window", rule == Family::Window::kNever);
+  const bool is_stated = rule.applies == SlidingWindowRule::kNever
+                             ? fields.Has("sliding_window")
+                             : !fields.IsNull("sliding_window");
+  const bool is_on = rule.applies == SlidingWindowRule::kUnlessNull ||
+                     fields.Bool("use_sliding_window", rule.applies == SlidingWindowRule::kNever);
   if (!is_stated || !is_on) {
     fields.Expect(!fields.Has("layer_types") || sliding_layers == 0, "layer_types",
                   "no sliding layer, as no sliding_window is in use");
     return 0;
   }
-  const int window = fields.Integer("sliding_window", {1, kLongestContext}, 4096);
+  const int window =
+      fields.Integer("sliding_window", {1, kLongestContext}, rule.default_sliding_window);
   if (sliding_layers == 0 || window >= config.max_context) return 0;
-  fields.Expect(rule != Family::Window::kNever, "sliding_window", "none in this family");
+  fields.Expect(rule.applies != SlidingWindowRule::kNever, "sliding_window", "none in this family");
   fields.Expect(sliding_layers == config.layers,
                 fields.Has("layer_types") ? "layer_types" : "max_window_layers",
                 "the sliding window in every layer or in none");
   return window;
 }
 
-ModelConfig ReadModel(JsonFields& fields, const Family& family) {
-  ModelConfig config{.architecture = std::string(family.name)};
+ModelConfig ReadModel(JsonFields& fields, const FamilyFormat& family) {
+  ModelConfig config{.architecture = family.model_type};
   for (const std::string& name : fields.Strings("architectures")) {
     fields.Expect(name.ends_with("ForCausalLM"), "architectures",
                   "a model that generates text (a name that ends in ForCausalLM)");
@@ -182,18 +184,19 @@ ModelConfig ReadModel(JsonFields& fields, const Family& family) {
   // Each tensor states its own type, so this only serves to refuse a model early.
   fields.Choice(fields.Has("dtype") ? "dtype" : "torch_dtype", {"bfloat16", "float16", "float32"});
   fields.Choice("transformers_weights", {kWeightsFile, kShardIndexFile});
-  fields.Refuse(kLackedModelSettings);
+  config.family_settings =
+      ReadFamilySettings(fields, family, &FamilySetting::key, kUnsupportedModelSettings);
   ReadShapes(fields, config);
   fields.Choice("hidden_act", {"silu", "swish"});
-  config.norm_epsilon = fields.Number("rms_norm_eps", kEpsilon, 1e-6);
-  ReadRope(fields, config);
+  config.norm_epsilon = fields.Number("rms_norm_eps", kEpsilon, family.default_norm_epsilon);
+  ReadRope(fields, family.default_rope_theta, config);
   // Dual chunk attention is plain attention within one chunk, so the context ends there.
   config.max_context =
       std::min<int>(config.max_context, fields.Object("dual_chunk_attention_config")
                                             .Integer("chunk_size", kContext, config.max_context));
   fields.Expect(fields.Bool("is_causal", true), "is_causal",
                 "true, as in a model that generates text");
-  config.sliding_window = ReadSlidingWindow(fields, family.window, config);
+  config.sliding_window = ReadSlidingWindow(fields, family.sliding_window, config);
   return config;
 }
 
@@ -228,11 +231,11 @@ absl::Status ReadFields(const std::filesystem::path& path, Read read) {
 
 }  // namespace
 
-absl::StatusOr<Configs> ReadModelConfig(const std::filesystem::path& folder) {
+absl::StatusOr<Configs> ReadModelConfig(FamilyTable families, const std::filesystem::path& folder) {
   Configs configs;
   const auto read_model = [&](JsonFields& fields) -> absl::Status {
-    ASSIGN_OR_RETURN(const int family, FindFamily(fields.String("model_type")));
-    configs.model = ReadModel(fields, kFamilies[family]);
+    ASSIGN_OR_RETURN(const int family, FindFamily(families, fields.String("model_type")));
+    configs.model = ReadModel(fields, families[family]);
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
     return absl::OkStatus();
   };
@@ -240,14 +243,14 @@ absl::StatusOr<Configs> ReadModelConfig(const std::filesystem::path& folder) {
   return configs;
 }
 
-absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder) {
-  ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(folder));
+absl::StatusOr<Configs> ReadConfigs(FamilyTable families, const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(families, folder));
   const std::filesystem::path path = folder / kGenerationConfigFile;
   if (NothingExistsAt(path)) return configs;
   RETURN_IF_ERROR(ReadFields(path, [&](JsonFields& fields) {
     configs.generation.sampling = ReadSampling(fields);
     ReadEosTokens(fields, configs.model, configs.generation.eos_tokens);
-    const std::string warning = fields.IgnoredDefaultsWarning(kLackedSamplingSettings);
+    const std::string warning = fields.IgnoredDefaultsWarning(kUnsupportedSamplingSettings);
     if (!warning.empty()) configs.warnings.push_back(Cat(path.string(), ": ", warning));
     return absl::OkStatus();
   }));

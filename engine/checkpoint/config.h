@@ -1,22 +1,26 @@
-// What config.json and generation_config.json say.
+// A model's settings, and their reader for config.json and generation_config.json.
+// gguf/settings.h fills the same structs from a GGUF file.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/checkpoint/family_format.h"
 #include "kernels/sampling.h"
 
 namespace reprise {
 
 inline constexpr int kLongestContext = 1 << 24;  // FP32 holds each position exactly.
 
-// Llama 3 slows the rotations whose wavelength is long beside the context that it first learned.
+// rope_type "llama3": lowers the frequencies whose wavelength is long compared with the context
+// that the model was first trained on.
 struct Llama3RopeScaling {
   double factor = 1;
   double low_frequency_factor = 1;
@@ -24,17 +28,19 @@ struct Llama3RopeScaling {
   int original_context = 0;
 };
 
-// YaRN slows the rotations that turn few times in the original context, and sharpens attention.
+// rope_type "yarn": lowers the frequencies that make few full turns within the original context,
+// and scales the attention logits.
 struct YarnRopeScaling {
   double factor = 1;
   int original_context = 0;
-  double beta_fast = 32;  // A rotation with more turns than this keeps its speed.
-  double beta_slow = 1;   // One with fewer is slowed by the whole factor.
-  bool truncate = true;   // Whether the blend between the two starts and ends at whole pairs.
-  // Multiplies queries and keys alike. YarnAttentionFactor gives the usual one.
+  double beta_fast = 32;  // A frequency that makes more turns than this is unchanged.
+  double beta_slow = 1;   // One that makes fewer turns than this is divided by `factor`.
+  bool truncate = true;   // Whether the interpolated range is rounded to whole pair indices.
+  // Multiplies both queries and keys. YarnAttentionFactor gives the default.
   double attention_factor = 1;
 
-  // Users add YaRN to a file and leave its stated context alone, so the longer of the two counts.
+  // The context length with YaRN. Users add YaRN to a file without raising the context that it
+  // states, so the longer of the stated and the scaled context counts.
   int Extend(int stated_context) const {
     return std::clamp<double>(factor * original_context, stated_context, kLongestContext);
   }
@@ -44,15 +50,16 @@ inline double YarnAttentionFactor(double factor, double strength = 1) {
   return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1;
 }
 
+// The settings that decide a model's logits. Every field is part of the fingerprint (identity.cc).
 struct ModelConfig {
-  std::string architecture;  // "llama", "mistral", "qwen2" or "qwen3".
+  std::string architecture;  // The family's model_type.
   int layers = 0;
   int hidden_size = 0;
   int mlp_size = 0;
   int query_heads = 0;
   int kv_heads = 0;
   int head_size = 0;
-  int embedding_rows = 0;  // There may be more of them than the tokenizer has tokens.
+  int embedding_rows = 0;  // vocab_size, which may exceed the tokenizer's size.
   int max_context = 0;
   float norm_epsilon = 0;
   float rope_theta = 0;
@@ -61,29 +68,29 @@ struct ModelConfig {
   float linear_rope_factor = 1;  // Linear scaling divides every frequency by this.
   // Empty, or what each of the head size / 2 frequencies is divided by: a GGUF's rope_freqs.weight.
   std::vector<float> rope_divisors;
-  // In every layer a row attends to this many positions, its own included. 0 is all of them.
+  // In every layer a row attends to this many positions, its own included. 0 means no limit.
   int sliding_window = 0;
   bool tied_embeddings = false;
-  bool attention_bias = false;  // On all four projections. Only Llama and Qwen3 have the choice.
-  bool mlp_bias = false;        // Only Llama has the choice.
+  // The values of FamilyFormat::settings, by key. A flag is 0 or 1.
+  std::map<std::string, double> family_settings;
 };
 
 struct GenerationConfig {
-  std::vector<int32_t> eos_tokens;  // From both files, in rising order. There may be none.
+  std::vector<int32_t> eos_tokens;                 // From both JSON files, sorted. May be empty.
   SamplingSettings sampling = {.temperature = 1};  // For the fields that a request leaves unset.
 };
 
 struct Configs {
   ModelConfig model;
   GenerationConfig generation;
-  std::vector<std::string> warnings;  // As in a Checkpoint.
+  std::vector<std::string> warnings;  // See Checkpoint::warnings.
 };
 
-// config.json alone. A setting that would change the model's logits, and that Reprise lacks, is an
-// error.
-absl::StatusOr<Configs> ReadModelConfig(const std::filesystem::path& folder);
+// Reads config.json only. A setting that would change the model's logits, and that Reprise does not
+// implement, is an error.
+absl::StatusOr<Configs> ReadModelConfig(FamilyTable families, const std::filesystem::path& folder);
 
-// That, and generation_config.json if the folder has one.
-absl::StatusOr<Configs> ReadConfigs(const std::filesystem::path& folder);
+// Reads config.json, and generation_config.json if the folder has one.
+absl::StatusOr<Configs> ReadConfigs(FamilyTable families, const std::filesystem::path& folder);
 
 }  // namespace reprise

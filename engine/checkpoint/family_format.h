@@ -1,42 +1,79 @@
-// The families of models that Reprise runs. engine/models has a layer for each.
+// How a family of models is stored in config.json and in GGUF. Each family describes itself in its
+// own file in engine/models. The readers in this folder are handed those descriptions, and know no
+// family by name.
 #pragma once
 
-#include <array>
+#include <map>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/checkpoint/json_fields.h"
 
 namespace reprise {
 
-struct Family {
-  // When config.json's sliding_window counts.
-  enum class Window {
-    kNever,
+// When the sliding_window of config.json applies. The defaults are for absent keys, and should be
+// those of the family's configuration class in transformers.
+struct SlidingWindowRule {
+  enum Applies {
+    kNever,  // A window shorter than the context is refused.
     kUnlessNull,
-    kIfSwitchedOn,  // By use_sliding_window, from layer max_window_layers on.
+    kIfSwitchedOn,  // By use_sliding_window, and only from layer max_window_layers on.
   };
 
-  // How llama.cpp's converter writes it.
-  enum class Gguf {
-    kAsLlama,
-    kPlain,             // Under its own name, as general.architecture.
-    kPairsInterleaved,  // Likewise, and the rows of Q or K that RoPE turns together are neighbours.
-  };
-
-  std::string_view name;  // config.json's model_type.
-  Window window;
-  Gguf gguf;
+  Applies applies = kNever;
+  int default_sliding_window = 0;
+  int default_max_window_layers = 0;
 };
 
-inline constexpr std::array kFamilies = {
-    Family{"llama", Family::Window::kNever, Family::Gguf::kPairsInterleaved},
-    Family{"mistral", Family::Window::kUnlessNull, Family::Gguf::kAsLlama},
-    Family{"qwen2", Family::Window::kIfSwitchedOn, Family::Gguf::kPlain},
-    Family{"qwen3", Family::Window::kIfSwitchedOn, Family::Gguf::kPlain},
+// A setting that not every family has. The readers store its value in ModelConfig::family_settings,
+// which is part of the fingerprint, and the family's layer reads it with Blocks::Flag or Number.
+struct FamilySetting {
+  enum Type { kFlag, kInteger, kNumber };
+
+  std::string key;  // In config.json, and in ModelConfig::family_settings.
+  Type type = kFlag;
+  JsonFields::Range<double> range = {0, 1};  // Not used for a flag.
+  double default_value = 0;
+  // A GGUF file gives the value in one of two ways. With neither, the default applies.
+  std::string gguf_key;     // A metadata key, without the architecture's name in front.
+  std::string gguf_tensor;  // For a flag: a tensor that the file has exactly if the flag is on.
 };
 
-// An index into kFamilies. The error lists them.
-absl::StatusOr<int> FindFamily(const std::string& name);
+// How llama.cpp's converter writes a family.
+struct GgufFormat {
+  // general.architecture. Empty if no GGUF file has the family under a name of its own.
+  std::string architecture;
+  // Whether the converter reorders Q and K so that the two rows which RoPE rotates together are
+  // adjacent. Hugging Face, and Reprise, have them half a head apart.
+  bool interleaves_rope_pairs = false;
+  // {Hugging Face name, GGUF name} for each module that gguf::StoredName does not know.
+  std::vector<std::pair<std::string, std::string>> module_names;
+};
+
+struct FamilyFormat {
+  std::string model_type;  // As in config.json.
+  SlidingWindowRule sliding_window;
+  double default_norm_epsilon = 1e-6;  // If config.json has no rms_norm_eps.
+  double default_rope_theta = 1e4;     // If config.json has no rope_theta.
+  std::vector<FamilySetting> settings;
+  GgufFormat gguf;
+};
+
+// The families that a reader accepts. FamilyFormats() in engine/models/families.h has them all.
+using FamilyTable = std::span<const FamilyFormat>;
+
+// Returns an index into `families`. The error lists every model_type in the table.
+absl::StatusOr<int> FindFamily(FamilyTable families, const std::string& model_type);
+
+// Reads the value of each of the family's own settings, and refuses any other setting in
+// `unsupported` that is in use. `file_key` is the member that holds a setting's key in this file:
+// &FamilySetting::key or &FamilySetting::gguf_key.
+std::map<std::string, double> ReadFamilySettings(JsonFields& fields, const FamilyFormat& family,
+                                                 std::string FamilySetting::* file_key,
+                                                 std::span<const UnsupportedSetting> unsupported);
 
 }  // namespace reprise

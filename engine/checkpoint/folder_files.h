@@ -11,7 +11,7 @@ inline constexpr char kGenerationConfigFile[] = "generation_config.json";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kShardIndexFile[] = "model.safetensors.index.json";
 
-// A PEFT adapter is its configuration and one of these files of weights.
+// A PEFT adapter is its configuration and one of kAdapterWeightsFiles.
 inline constexpr char kAdapterConfigFile[] = "adapter_config.json";
 inline constexpr std::array kAdapterWeightsFiles = {"adapter_model.safetensors",
                                                     "adapter_model.bin"};

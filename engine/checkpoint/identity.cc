@@ -12,22 +12,41 @@
 namespace reprise {
 namespace {
 
+// Hexadecimal floats, so that different numbers never give the same text.
 template <typename... Numbers>
-std::string Exactly(Numbers... numbers) {
+std::string ExactText(Numbers... numbers) {
   return (absl::StrFormat("%a ", static_cast<double>(numbers)) + ...);
 }
 
-// Empty for a model that uses none of these.
-std::string OptionalSettings(const ModelConfig& c) {
-  std::string settings;
-  if (c.yarn) {
-    settings += "yarn " + Exactly(c.yarn->factor, c.yarn->original_context, c.yarn->beta_fast,
-                                  c.yarn->beta_slow, c.yarn->truncate, c.yarn->attention_factor);
+// The structured bindings stop compiling when a struct gains a field, so none can be forgotten.
+std::string SettingsText(const ModelConfig& config) {
+  const auto& [architecture, layers, hidden_size, mlp_size, query_heads, kv_heads, head_size,
+               embedding_rows, max_context, norm_epsilon, rope_theta, rope_scaling, yarn,
+               linear_rope_factor, rope_divisors, sliding_window, tied_embeddings,
+               family_settings] = config;
+  std::string text = architecture + " " +
+                     ExactText(layers, hidden_size, mlp_size, query_heads, kv_heads, head_size,
+                               embedding_rows, max_context, norm_epsilon, rope_theta,
+                               linear_rope_factor, sliding_window, tied_embeddings);
+  if (rope_scaling) {
+    const auto& [factor, low, high, context] = *rope_scaling;
+    text += "rope_scaling " + ExactText(factor, low, high, context);
   }
-  if (c.linear_rope_factor != 1) settings += "linear " + Exactly(c.linear_rope_factor);
-  for (const float divisor : c.rope_divisors) settings += "divisor " + Exactly(divisor);
-  if (c.sliding_window > 0) settings += "window " + Exactly(c.sliding_window);
-  return settings;
+  if (yarn) {
+    const auto& [factor, context, beta_fast, beta_slow, truncate, attention_factor] = *yarn;
+    text += "yarn " + ExactText(factor, context, beta_fast, beta_slow, truncate, attention_factor);
+  }
+  for (const float divisor : rope_divisors) text += "divisor " + ExactText(divisor);
+  for (const auto& [key, value] : family_settings) text += key + " " + ExactText(value);
+  return text;
+}
+
+std::string SettingsText(const GenerationConfig& generation) {
+  const SamplingSettings& s = generation.sampling;
+  return "sampling " +
+         ExactText(s.temperature, s.min_p, s.top_k, s.top_p, s.repetition_penalty,
+                   s.presence_penalty, s.frequency_penalty) +
+         absl::StrJoin(generation.eos_tokens, " ");
 }
 
 }  // namespace
@@ -37,21 +56,8 @@ uint64_t Digest(std::string_view bytes, uint64_t digest) {
 }
 
 std::string IdentityOf(const Checkpoint& checkpoint, uint64_t digest) {
-  const ModelConfig& c = checkpoint.config;
-  const Llama3RopeScaling rope = c.rope_scaling.value_or(Llama3RopeScaling());
-  const SamplingSettings& s = checkpoint.generation.sampling;
-  const std::string settings =
-      c.architecture +
-      Exactly(c.layers, c.hidden_size, c.mlp_size, c.query_heads, c.kv_heads, c.head_size,
-              c.embedding_rows, c.max_context, c.norm_epsilon, c.rope_theta, c.tied_embeddings,
-              c.attention_bias, c.mlp_bias) +
-      Exactly(rope.factor, rope.low_frequency_factor, rope.high_frequency_factor,
-              rope.original_context) +
-      OptionalSettings(c) +
-      Exactly(s.temperature, s.min_p, s.top_k, s.top_p, s.repetition_penalty, s.presence_penalty,
-              s.frequency_penalty) +
-      absl::StrJoin(checkpoint.generation.eos_tokens, " ");
-  return absl::StrFormat("%016x", Digest(settings, digest));
+  const std::string text = SettingsText(checkpoint.config) + SettingsText(checkpoint.generation);
+  return absl::StrFormat("%016x", Digest(text, digest));
 }
 
 }  // namespace reprise

@@ -9,10 +9,11 @@
 
 namespace reprise {
 
-// 64-bit XXH3, which is the same on every machine. Pass a result back in to continue it.
+// 64-bit XXH3, which is the same on every machine. To hash several pieces, pass the last result
+// as `digest`.
 uint64_t Digest(std::string_view bytes, uint64_t digest = 0);
 
-// Sixteen hex digits for a checkpoint's settings, continuing `digest`.
+// Hashes the checkpoint's `config` and `generation`, starting from `digest`. Returns 16 hex digits.
 std::string IdentityOf(const Checkpoint& checkpoint, uint64_t digest = 0);
 
 }  // namespace reprise

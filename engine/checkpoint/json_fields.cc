@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr size_t kMaxLength = 80;
+constexpr size_t kMaxQuotedLength = 80;
 
 std::string Describe(const Json& value) {
   if (value.is_null()) return "nothing";
@@ -21,12 +21,12 @@ std::string Describe(const Json& value) {
     return Cat(value.get<double>());
   if (value.is_structured()) return Cat("an ", value.type_name());
   return value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace)
-      .substr(0, kMaxLength);
+      .substr(0, kMaxQuotedLength);
 }
 
 }  // namespace
 
-std::string Quoted(const std::string& text) { return Describe(text.substr(0, kMaxLength)); }
+std::string Quoted(const std::string& text) { return Describe(text.substr(0, kMaxQuotedLength)); }
 
 JsonFields::JsonFields(const Json& object, absl::Status& status, std::string prefix)
     : object_(object), status_(status), prefix_(std::move(prefix)) {}
@@ -96,23 +96,21 @@ void JsonFields::Expect(bool holds, const std::string& key, std::string_view exp
   if (!holds) Fail(key, expected, Get(key));
 }
 
-void JsonFields::Refuse(std::span<const LackedSetting> settings) {
-  for (const LackedSetting& setting : settings) {
-    Expect(!IsInUse(setting), setting.key,
-           "none, because this setting changes the logits and Reprise lacks it");
-  }
+void JsonFields::Refuse(const UnsupportedSetting& setting) {
+  Expect(!IsInUse(setting), setting.key,
+         "none, because this setting changes the logits and Reprise lacks it");
 }
 
-std::string JsonFields::IgnoredDefaultsWarning(std::span<const LackedSetting> settings) const {
+std::string JsonFields::IgnoredDefaultsWarning(std::span<const UnsupportedSetting> settings) const {
   std::vector<std::string> keys;
-  for (const LackedSetting& setting : settings) {
+  for (const UnsupportedSetting& setting : settings) {
     if (IsInUse(setting)) keys.push_back(prefix_ + setting.key);
   }
   if (keys.empty()) return "";
   return Cat("Reprise samples without these defaults of the model: ", absl::StrJoin(keys, ", "));
 }
 
-bool JsonFields::IsInUse(const LackedSetting& setting) const {
+bool JsonFields::IsInUse(const UnsupportedSetting& setting) const {
   const Json& value = Get(setting.key);
   if (value.is_boolean()) return value.get<bool>();
   return value.is_number() ? value.get<double>() != setting.neutral : !value.empty();
@@ -132,7 +130,7 @@ std::vector<const Json*> JsonFields::Items(const std::string& key) const {
 }
 
 int64_t JsonFields::ToInteger(const std::string& key, const Json& value, Range<int64_t> range) {
-  // Through a double, which holds every range here exactly, so that 4096.0 is an integer too.
+  // Read as a double, so that 4096.0 counts as an integer. A double holds every range used exactly.
   if (value.is_number()) {
     const auto number = value.get<double>();
     if (number >= range.least && number <= range.most && number == std::floor(number)) {

@@ -1,4 +1,5 @@
-// --quantize. Each row is encoded as it is read, so no float tensor is ever whole in memory.
+// Implements --quantize. Each row is encoded as it is read, so no float tensor is ever whole in
+// memory.
 #pragma once
 
 #include <string>
@@ -8,14 +9,15 @@
 
 namespace reprise {
 
-// `encoding` is Q8_0 or Q4_K, and its blocks divide the rows of `source`.
+// `encoding` must be Q8_0 or Q4_K, and the width of `source` a multiple of its block size.
 WeightSource Quantized(const WeightSource& source, Encoding encoding);
 
-// A matrix whose rows are not whole blocks of `encoding` takes Q8_0, or failing that stays as it
-// is, as vectors do. A checkpoint that is quantised already is refused.
+// Quantises every matrix. One whose width is not a multiple of the block size of `encoding` falls
+// back to Q8_0 or, failing that, stays float. Vectors stay float. A checkpoint that is quantised
+// already is refused.
 absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding);
 
-// One line on the model's matrices that cannot take `encoding`. Empty if all can.
+// A log line that says which of the model's matrices fall back from `encoding`. Empty if none does.
 std::string FallbackNote(const ModelConfig& config, Encoding encoding);
 
 }  // namespace reprise

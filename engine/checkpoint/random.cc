@@ -13,10 +13,10 @@ namespace reprise {
 namespace {
 
 constexpr int kLevels = 256;
-constexpr int kValuesPerDraw = 8;  // A byte of the draw picks each.
+constexpr int kValuesPerDraw = 8;  // Each byte of a 64-bit draw picks one value.
 
-// Value i is the level that byte i % 8 of MixBits(seed + i / 8) picks. Looking encoded levels up
-// leaves no arithmetic for each value, which is what makes a 14B model a matter of seconds.
+// Value i is the level that byte i % 8 of MixBits(seed + i / 8) picks. The levels are encoded once
+// and then only copied, which is fast enough to generate a 14B model in seconds.
 template <typename Stored>
 class Generator {
  public:
@@ -59,7 +59,7 @@ class Generator {
   std::array<Stored, kLevels> levels_;
 };
 
-// From the name's 64-bit FNV-1a, which a script can compute in two lines to get the same weights.
+// Uses 64-bit FNV-1a, which is simple enough for tests/models/make_expected.py to reproduce.
 uint64_t SeedOf(std::string_view name) {
   uint64_t hash = 0xcbf29ce484222325;
   for (const char byte : name) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;

@@ -8,19 +8,20 @@
 
 namespace reprise {
 
-// Values that are spread evenly from center - reach to center + reach.
+// A uniform distribution from center - reach to center + reach.
 struct ValueRange {
   double center = 0;
   double reach = 1;
 };
 
-// Each value is one of 256 levels, and a function of the tensor's name and its own index alone.
+// Each value is one of 256 evenly spaced levels, and depends only on `name` and the value's index.
 WeightSource RandomTensor(std::string_view name, Shape shape, Encoding encoding, ValueRange range);
 
-// Its matrices keep the variance of their inputs, and its norms' weights lie around 1.
+// Has every tensor that is asked for. Matrices preserve the variance of their inputs, and the
+// weights of norms lie around 1.
 Checkpoint RandomCheckpoint(const ModelConfig& config, Encoding encoding);
 
-// A published model's shapes, by a name such as "qwen3-14b" or "qwen3-14b:f16".
+// A random model with a published model's shapes, by a name such as "qwen3-14b" or "qwen3-14b:f16".
 absl::StatusOr<Checkpoint> NamedRandomCheckpoint(std::string_view name);
 
 }  // namespace reprise

@@ -15,7 +15,7 @@
 namespace reprise {
 namespace {
 
-// A file is the header's length, the header in JSON, and the tensors' bytes.
+// A file consists of the header's length, the header in JSON, and the tensors' bytes.
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr JsonFields::Range<int64_t> kSize = {0, int64_t{1} << 50};

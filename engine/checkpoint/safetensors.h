@@ -1,3 +1,4 @@
+// Reads the tables of tensors in safetensors files.
 #pragma once
 
 #include <filesystem>
@@ -14,11 +15,13 @@ namespace reprise {
 // each table of tensors against its file's size.
 absl::StatusOr<StoredTensors> OpenSafetensors(const std::filesystem::path& folder);
 
-// For the first bytes of a file: whether they are in this format, and whether its header goes on.
+// Whether `start`, the first bytes of a file, begins as a safetensors file does.
 bool LooksLikeSafetensors(std::string_view start);
+// Whether `start` ends before the header does.
 bool EndsInSafetensorsHeader(std::string_view start);
 
-// The tensors of files of which only the headers are at hand. `files` must outlive the result.
+// Like OpenSafetensors, for files of which only the headers have been downloaded. `files` must
+// outlive the result.
 absl::StatusOr<StoredTensors> OpenSafetensorsHeaders(const std::vector<FileStart>& files);
 
 }  // namespace reprise

@@ -1,4 +1,4 @@
-// The limits on a model's settings, whichever file states them.
+// The accepted ranges of a model's settings, shared by the readers of config.json and GGUF.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace reprise {
 
-inline constexpr JsonFields::Range<int64_t> kCount = {1, 1024};
+inline constexpr JsonFields::Range<int64_t> kCount = {1, 1024};  // Layers, heads, head size.
 inline constexpr JsonFields::Range<int64_t> kWidth = {1, 1 << 20};
 inline constexpr JsonFields::Range<int64_t> kContext = {2, kLongestContext};
 inline constexpr JsonFields::Range<double> kFactor = {1e-6, 1e6};

@@ -1,3 +1,4 @@
+// Reading a file of weights, or the downloaded start of one.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +12,12 @@
 
 namespace reprise {
 
-// An open file of weights. Any number of threads may read it, and every error names it.
+// An open file. Any number of threads may read it at once, and every error includes its path.
 class StoredFile {
  public:
   static absl::StatusOr<std::shared_ptr<const StoredFile>> Open(const std::filesystem::path& path);
-  // Stands for a file of `size` bytes that begins with `start`, which must outlive it. Reading past
-  // `start` is an error.
+  // Stands for a file of `size` bytes that begins with `start`, which must outlive the object.
+  // Reading past `start` is an error.
   StoredFile(std::string path, std::string_view start, int64_t size);
   StoredFile(const StoredFile&) = delete;
   StoredFile& operator=(const StoredFile&) = delete;
@@ -24,11 +25,11 @@ class StoredFile {
 
   const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
-  // Less than size() if only the start of the file is at hand.
+  // Less than size() if only the start of the file is available.
   int64_t readable_bytes() const { return descriptor_ < 0 ? std::ssize(start_) : size_; }
 
-  // Bytes within size(). This bypasses any mapping, so that weights which a back end has copied are
-  // not resident twice, and a file that shrinks gives an error instead of SIGBUS.
+  // The range must lie within size(). Uses pread and not mmap, so that weights that a back end has
+  // copied are not resident twice, and a file that shrinks gives an error instead of SIGBUS.
   absl::Status Read(int64_t offset, std::span<std::byte> out) const;
   absl::StatusOr<std::string> ReadString(int64_t offset, int64_t bytes) const;
 

@@ -35,7 +35,7 @@ absl::Status CheckExtents(const TensorTable& tensors, int64_t file_size, int64_t
       return InvalidArgument("two tensors overlap at byte ", begin, ": ", Quoted(*last), " and ",
                              Quoted(*name), "; download it again");
     }
-    // A gap is how a wrong type shows, which would otherwise load as noise.
+    // A gap means that a tensor's stated type or shape is wrong. It would otherwise load as noise.
     if (last != nullptr && alignment > 0 && begin - reached >= alignment) {
       return InvalidArgument("tensor ", Quoted(*last), " ends at byte ", reached,
                              " by its type and ", "shape, but ", Quoted(*name), " starts only at ",
@@ -58,17 +58,17 @@ absl::Status StoredTensors::Add(const std::shared_ptr<const StoredFile>& file,
 }
 
 absl::StatusOr<WeightSource> StoredTensors::Find(const std::string& name, Shape shape) const {
-  if (!Has(name)) return absl::NotFoundError(Cat(words_.origin, ": no tensor named ", name));
+  if (!Has(name)) return absl::NotFoundError(Cat(terms_.origin, ": no tensor named ", name));
   const StoredTensor& tensor = table_.at(name);
   const auto fail = [&](const auto&... pieces) {
     return InvalidArgument(tensor.file->path(), ": ", name, ": expected ", pieces...);
   };
-  if (!tensor.encoding) return fail(words_.types, ", found ", Quoted(tensor.type));
+  if (!tensor.encoding) return fail(terms_.types, ", found ", Quoted(tensor.type));
 
   std::vector<int64_t> expected = {shape.rows, shape.width};
   if (shape.rows == 1 && tensor.dimensions.size() == 1) expected = {shape.width};
   if (tensor.dimensions != expected) {
-    return fail("the shape ", DimensionsText(expected), " from ", words_.settings, ", found ",
+    return fail("the shape ", DimensionsText(expected), " from ", terms_.settings, ", found ",
                 DimensionsText(tensor.dimensions));
   }
   WeightSource source{shape, *tensor.encoding};
@@ -87,7 +87,7 @@ absl::Status StoredTensors::CheckLayers(std::string_view prefix, int layers) con
     std::from_chars(name.data() + prefix.size(), name.data() + name.size(), layer);
     if (layer < layers) continue;
     return InvalidArgument(tensor.file->path(), ": expected layers 0 to ", layers - 1, " from ",
-                           words_.settings, ", found the tensor ", Quoted(name),
+                           terms_.settings, ", found the tensor ", Quoted(name),
                            "; are the two of one model?");
   }
   return absl::OkStatus();

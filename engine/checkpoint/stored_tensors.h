@@ -17,8 +17,8 @@ namespace reprise {
 
 struct StoredTensor {
   std::shared_ptr<const StoredFile> file;
-  std::string type;                  // As the format names it.
-  std::optional<Encoding> encoding;  // Unless Reprise lacks the type.
+  std::string type;                  // As the file's format names it.
+  std::optional<Encoding> encoding;  // Empty if the type is unsupported.
   std::vector<int64_t> dimensions;   // The width is the last.
   int64_t offset = 0;                // In the file.
   int64_t bytes = 0;
@@ -26,33 +26,34 @@ struct StoredTensor {
 
 using TensorTable = std::map<std::string, StoredTensor>;
 
-// The tensors of one file must end inside it and not overlap. If `alignment` is not 0, each must
-// also start at the first multiple of it that is free.
+// Checks that the tensors of one file end inside the file and do not overlap. If `alignment` is not
+// 0, also checks that the gaps between tensors are no more than padding to that alignment.
 absl::Status CheckExtents(const TensorTable& tensors, int64_t file_size, int64_t alignment = 0);
 
 class StoredTensors {
  public:
-  // What messages say of the format.
-  struct Words {
+  // The parts of error messages that depend on the file format.
+  struct ErrorTerms {
     std::string origin;    // The file that lists the tensors.
     std::string settings;  // Where the model's shapes are stated.
-    std::string types;     // Those that Reprise reads.
+    std::string types;     // The supported tensor types.
   };
 
-  explicit StoredTensors(Words words) : words_(std::move(words)) {}
+  explicit StoredTensors(ErrorTerms terms) : terms_(std::move(terms)) {}
 
+  // Adds the tensors of one file. Fails if an earlier file has a tensor of the same name.
   absl::Status Add(const std::shared_ptr<const StoredFile>& file, TensorTable tensors);
 
   const TensorTable& table() const { return table_; }
   bool Has(const std::string& name) const { return table_.contains(name); }
-  // As a TensorFinder.
+  // Has the contract of a TensorFinder (checkpoint.h), but takes the name that the file uses.
   absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape) const;
 
-  // Fails if `prefix` and the number of a layer that the model lacks begin a tensor's name.
+  // Fails if a tensor's name begins with `prefix` and then a layer number of `layers` or more.
   absl::Status CheckLayers(std::string_view prefix, int layers) const;
 
  private:
-  Words words_;
+  ErrorTerms terms_;
   TensorTable table_;
 };
 

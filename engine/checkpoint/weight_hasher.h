@@ -1,5 +1,5 @@
 // Hashes every bit of a model's weights while a back end reads them, so no weight is read twice and
-// the hash finds each row in the processor's cache.
+// each row is hashed while it is still in the processor's cache.
 #pragma once
 
 #include <cstdint>
@@ -15,11 +15,11 @@ namespace reprise {
 // what order, with which other rows, or how often.
 class WeightHasher {
  public:
-  // The same checkpoint, whose weights are hashed as they are read. The hasher must outlive the
-  // result and its weights. One thread finds the weights; several may then read different rows.
+  // Returns the same checkpoint, whose weights are hashed as they are read. The hasher must outlive
+  // the result and its weights. One thread finds the weights; several may then read different rows.
   Checkpoint Watch(Checkpoint checkpoint);
 
-  // Of the name, encoding, shape and rows of each weight that was found. Call it after loading.
+  // Covers the name, encoding, shape and rows of each weight that was found. Call it after loading.
   uint64_t digest() const;
 
  private:

@@ -1,4 +1,5 @@
-// Names all that decides the bits of an answer: equal fingerprints promise equal answers.
+// The fingerprint is a hash of everything, apart from the request, that decides the bits of an
+// answer. Engines with equal fingerprints give equal answers to the same seeded request.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@
 namespace reprise {
 
 // Covers this build, the model's settings, tokenizer and templates, a WeightHasher's digest, the
-// context length at which answers are cut, and a back end's `numerics`. Empty if `numerics` is, for
-// the back end then promises nothing.
+// context length at which answers are cut, and a back end's `numerics`. Returns an empty string if
+// `numerics` is empty, because the back end's results are then not reproducible.
 std::string Fingerprint(const Checkpoint& checkpoint, uint64_t weights_digest, int context,
                         std::string_view numerics);
 

@@ -131,7 +131,7 @@ std::string Title(const RecordedModel& model) {
              " times, head\n");
 }
 
-// Ops are boxes, and slots are the notes between them. `describe` labels a slot.
+// Draws ops as boxes and slots in the "note" shape. `describe` gives extra text for a slot's label.
 template <typename Describe>
 std::string DotCluster(std::string_view name, const Graph& graph, Describe describe) {
   std::string dot = Cat("  subgraph cluster_", name, " {\n    label=\"", name, "\";\n");

@@ -11,7 +11,7 @@ namespace reprise {
 // The layer as recorded and as the back end fuses it, its bindings, and the memory plan.
 std::string InspectAsText(const RecordedModel& model, const MemoryPlan& plan);
 
-// The same for Graphviz.
+// The same information as a Graphviz graph.
 std::string InspectAsDot(const RecordedModel& model, const MemoryPlan& plan);
 
 }  // namespace reprise

@@ -2,12 +2,13 @@
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/quantized.h"
+#include "engine/models/families.h"
 #include "spdlog/spdlog.h"
 
 namespace reprise {
 
 absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options) {
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(options.model));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), options.model));
   return PrepareCheckpoint(std::move(checkpoint), options);
 }
 

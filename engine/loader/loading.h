@@ -1,4 +1,5 @@
-// The parts of starting an engine that inspecting and verifying a model share.
+// From EngineOptions to a checkpoint and its tokenizer. Engine::Create, `reprise inspect` and
+// `reprise verify` share these steps.
 #pragma once
 
 #include <memory>
@@ -11,7 +12,7 @@
 
 namespace reprise {
 
-// The model that the options name, quantised if they say so.
+// Opens the model that the options name, and applies PrepareCheckpoint.
 absl::StatusOr<Checkpoint> OpenModel(const EngineOptions& options);
 
 // Logs the checkpoint's warnings, and applies the options' chat template and quantisation.
@@ -20,6 +21,7 @@ absl::StatusOr<Checkpoint> PrepareCheckpoint(Checkpoint checkpoint, const Engine
 // The checkpoint's own tokenizer and template, or the built-in ones if it has none.
 absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const Checkpoint& checkpoint);
 
+// The options that PlanMemory and Model::Load take.
 ModelOptions LimitsOf(const EngineOptions& options);
 
 }  // namespace reprise

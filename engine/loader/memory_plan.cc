@@ -9,12 +9,14 @@
 namespace reprise {
 namespace {
 
-// The share of spare memory that the KV cache takes by default. The host has other users.
+// The share of spare memory that the KV cache takes by default. It is lower on the host, whose
+// memory other programs need too.
 constexpr double kAcceleratorKvShare = 0.9;
 constexpr double kHostKvShare = 0.5;
 
-// However few the sequences are, a draft and a prompt that is scored want several in a step.
-constexpr int kLeastOutputs = 16;
+// Verifying a draft or scoring a prompt samples several rows of one sequence in a step, so a step
+// has room for this many outputs even if it has fewer sequences.
+constexpr int kMinOutputs = 16;
 
 constexpr int kMaxStepRows = 1 << 16;
 constexpr int64_t kMaxKvTokens = 1 << 30;
@@ -46,7 +48,7 @@ StepLimits WantedLimits(const BackendInfo& backend, const ModelConfig& config,
       or_else(options.max_batch_tokens, std::max(backend.default_step_rows, options.max_sequences));
   limits.sequences =
       std::min(or_else(options.max_sequences, backend.default_step_sequences), limits.rows);
-  limits.outputs = std::min(std::max(limits.sequences, kLeastOutputs), limits.rows);
+  limits.outputs = std::min(std::max(limits.sequences, kMinOutputs), limits.rows);
   limits.context = or_else(options.max_context, config.max_context);
   return limits;
 }
@@ -57,7 +59,7 @@ int64_t WeightBytes(const RecordedModel& model) {
   return bytes;
 }
 
-// Of one page in every layer.
+// The size of one page of the KV cache, summed over all layers.
 int64_t PageBytes(const BackendInfo& backend, const ModelConfig& config) {
   const int64_t keys_and_values = int64_t{2} * config.kv_heads * config.head_size;
   return keys_and_values * backend.kv_value_bytes * kPageTokens * config.layers;
@@ -119,7 +121,8 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedMode
   ASSIGN_OR_RETURN(const int64_t free_bytes, backend.FreeBytes());
   const BackendInfo& info = backend.info();
 
-  // The cache gets what the rest leaves. That may cut the context, and so shrink the rest again.
+  // The KV cache is sized from the memory that the other buffers leave. A small cache lowers the
+  // context limit, which may shrink those buffers, so they are planned a second time.
   StepLimits limits = WantedLimits(info, model.config, options);
   const int64_t other_bytes = PlanFor(backend, model, limits, 0).bytes.total();
   const int pages =

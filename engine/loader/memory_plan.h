@@ -1,4 +1,5 @@
-// Settles a model's limits and memory before anything is loaded.
+// Chooses a model's step limits and KV cache size, and computes its memory use, before anything is
+// loaded.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +12,12 @@
 
 namespace reprise {
 
-// Zero leaves a limit to the plan.
+// The user's limits. Zero means that PlanMemory chooses the default given below.
 struct ModelOptions {
-  int max_context = 0;          // The model's, or what the KV cache holds.
-  int max_sequences = 0;        // In one step. The back end's default.
-  int max_batch_tokens = 0;     // Likewise.
-  int64_t kv_cache_tokens = 0;  // From free memory. Rounded up to whole pages.
+  int max_context = 0;          // The model's context, or what the KV cache holds if less.
+  int max_sequences = 0;        // In one step. BackendInfo::default_step_sequences.
+  int max_batch_tokens = 0;     // In one step. BackendInfo::default_step_rows.
+  int64_t kv_cache_tokens = 0;  // A share of free memory. Rounded up to whole pages.
 };
 
 // In bytes, on the device.
@@ -40,7 +41,7 @@ struct MemoryPlan {
   absl::Status fit;
 };
 
-// Fails for options that are out of range or at odds with each other.
+// Fails for options that are out of range or that contradict each other.
 absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedModel& model,
                                       const ModelOptions& options);
 

@@ -81,7 +81,8 @@ absl::Status Model::AllocateState(Backend& backend, const RecordedModel& recorde
   kv_pools_.resize(config.layers);
   for (std::unique_ptr<Buffer>& pool : kv_pools_) {
     auto buffer = backend.AllocateKvPool({config.kv_heads, config.head_size}, plan.pages);
-    // The plan knows what is free, but not of a limit on address space or on overcommitting.
+    // This can fail though the plan fits: the plan knows the free memory, but not limits on address
+    // space or overcommit.
     RETURN_IF_ERROR(WithContext(buffer.status(),
                                 Cat("allocating a KV cache of ", BytesText(plan.bytes.kv_cache),
                                     ", which --kv-cache-tokens can make smaller")));

@@ -1,4 +1,5 @@
-// A model on a device, ready to run steps.
+// A model on a device, ready to run steps. BindReplays in model.cc turns the one recorded layer
+// into a whole model.
 #pragma once
 
 #include <atomic>
@@ -17,12 +18,12 @@
 namespace reprise {
 
 struct ModelCounters {
-  int64_t layer_recordings = 0;     // The graphs that the program holds for its layers.
-  int64_t layer_replays = 0;        // In all steps submitted.
-  int64_t weight_upload_bytes = 0;  // All that the back end has read from the checkpoint.
+  int64_t layer_recordings = 0;     // Distinct graphs that the layers replay.
+  int64_t layer_replays = 0;        // Summed over all submitted steps.
+  int64_t weight_upload_bytes = 0;  // Bytes that the back end has read from the checkpoint.
 };
 
-//   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint("random:qwen3-14b"));
+//   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), "random:qwen3-14b"));
 //   ASSIGN_OR_RETURN(RecordedModel recorded, RecordModel(checkpoint, vocabulary));
 //   ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Model::Load(backend, recorded, {}));
 //
@@ -41,13 +42,13 @@ class Model final : public Executable {
   const StepLimits& limits() const { return program().limits; }
   // A StepBatch's page numbers are below this.
   int pages() const { return kv_pools_.front()->description().pages; }
-  // Of the buffers as they were allocated.
+  // The sizes of the buffers as allocated, which may be less than planned.
   MemoryUse memory() const;
   ModelCounters counters() const;
 
   // Fused and bound. Replay 0 is embed, replay 1 + i is layer i, and the last is head.
   const Program& program() const { return *linked_.program; }
-  // Where a step leaves its logits until the next: FP32 [outputs, config.embedding_rows].
+  // The last step's logits, valid until the next step: FP32 [outputs, config.embedding_rows].
   Binding logits() const;
 
  private:
@@ -65,7 +66,7 @@ class Model final : public Executable {
   std::map<std::string, std::unique_ptr<Buffer>> weights_;  // By tensor name.
   std::vector<std::unique_ptr<Buffer>> kv_pools_;           // One for each layer.
   std::unique_ptr<Buffer> hidden_[2];
-  LinkedProgram linked_;  // Last, so that it goes before the buffers that it uses.
+  LinkedProgram linked_;  // Declared last, so that it is destroyed before the buffers it uses.
 };
 
 }  // namespace reprise

@@ -3,10 +3,17 @@
 #include <cmath>
 #include <optional>
 
+#include "engine/base/check.h"
 #include "engine/base/status.h"
 #include "engine/models/rope.h"
 
 namespace reprise {
+
+double Blocks::Number(const std::string& key) const {
+  const auto family_setting = config_.family_settings.find(key);
+  REPRISE_CHECK(family_setting != config_.family_settings.end());
+  return family_setting->second;
+}
 
 SlotId Blocks::Norm(std::string_view name, SlotId x, int64_t width) {
   return recorder_.RmsNorm(x, recorder_.Vector(Cat(name, ".weight"), width), config_.norm_epsilon);
@@ -34,9 +41,9 @@ SlotId Blocks::Rope(SlotId heads) {
 SlotId Blocks::Attend(std::string_view name, Qkv qkv, bool has_bias) {
   const SlotId pool = recorder_.KvPool(config_.kv_heads, config_.head_size);
   recorder_.KvWrite(qkv.key, qkv.value, pool);
-  // YaRN scales queries and keys alike, which comes to scaling their products.
-  const double sharpness = config_.yarn ? std::pow(config_.yarn->attention_factor, 2) : 1;
-  const float scale = sharpness / std::sqrt(config_.head_size);
+  // YaRN multiplies both queries and keys by its factor, so their products get its square.
+  const double yarn_scale = config_.yarn ? std::pow(config_.yarn->attention_factor, 2) : 1;
+  const float scale = yarn_scale / std::sqrt(config_.head_size);
   const SlotId heads = recorder_.Attention(qkv.query, pool, scale, config_.sliding_window);
   return Linear(Cat(name, ".o_proj"), heads, {config_.hidden_size, WidthOf(config_.query_heads)},
                 has_bias);

@@ -1,7 +1,8 @@
-// The pieces from which architectures are recorded.
+// The building blocks from which a family's file records its decoder layer.
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "engine/checkpoint/config.h"
@@ -9,12 +10,19 @@
 
 namespace reprise {
 
-// A block that has weights takes its module's name in the checkpoint, and declares them.
+// A block with weights takes `name`, its module's Hugging Face name within the layer, and declares
+// NAME.weight and, with `has_bias`, NAME.bias.
 class Blocks {
  public:
   Blocks(Recorder& recorder, const ModelConfig& config) : recorder_(recorder), config_(config) {}
 
   const ModelConfig& config() const { return config_; }
+  // For ops that no block records.
+  Recorder& recorder() { return recorder_; }
+
+  // The value of one of the family's own settings. `key` must be in its FamilyFormat::settings.
+  double Number(const std::string& key) const;
+  bool Flag(const std::string& key) const { return Number(key) != 0; }
 
   // RMS norm over each run of `width` values: a whole row, or one head.
   SlotId Norm(std::string_view name, SlotId x, int64_t width);
@@ -24,12 +32,13 @@ class Blocks {
   struct Qkv {
     SlotId query;  // [rows, query heads * head size]
     SlotId key;    // [rows, KV heads * head size]
-    SlotId value;  // Likewise.
+    SlotId value;  // [rows, KV heads * head size]
   };
   Qkv ProjectQkv(std::string_view name, SlotId x, bool has_bias);
+  // Rotary position embedding of each head, with the model's RoPE scaling.
   SlotId Rope(SlotId heads);
-  // Caches the rows' keys and values, attends to the cache within the model's sliding window, if it
-  // has one, and projects back to hidden rows.
+  // Writes the keys and values to the KV cache, attends to the cache (within the model's sliding
+  // window, if any), and applies the output projection.
   SlotId Attend(std::string_view name, Qkv qkv, bool has_bias);
 
   // down(silu(gate(x)) * up(x))

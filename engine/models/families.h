@@ -1,33 +1,25 @@
-// An architecture is its decoder layer: a function from hidden rows to hidden rows.
+// The families of models that Reprise runs. A family is one file in this folder, such as qwen3.cc,
+// and one row in the table in families.cc.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <string_view>
+#include <span>
 
 #include "engine/checkpoint/family_format.h"
-#include "engine/models/blocks.h"
+#include "engine/graph/slot.h"
 
 namespace reprise {
 
-SlotId LlamaLayer(Blocks& b, SlotId x);
-SlotId MistralLayer(Blocks& b, SlotId x);
-SlotId Qwen2Layer(Blocks& b, SlotId x);
-SlotId Qwen3Layer(Blocks& b, SlotId x);
+class Blocks;
 
-struct Architecture {
-  std::string_view name;  // config.json's model_type.
+struct Family {
+  // Records the decoder layer: takes the layer's input rows, and returns its output rows.
   SlotId (*layer)(Blocks& b, SlotId x);
+  FamilyFormat format;
 };
 
-inline constexpr std::array kArchitectures = {
-    Architecture{"llama", LlamaLayer},
-    Architecture{"mistral", MistralLayer},
-    Architecture{"qwen2", Qwen2Layer},
-    Architecture{"qwen3", Qwen3Layer},
-};
+std::span<const Family> Families();
 
-static_assert(std::ranges::equal(kArchitectures, kFamilies, {}, &Architecture::name, &Family::name),
-              "each family has a layer, in the same order");
+// The `format` of each of Families(), in the same order, for OpenCheckpoint and the other readers.
+FamilyTable FamilyFormats();
 
 }  // namespace reprise

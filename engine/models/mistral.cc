@@ -1,9 +1,12 @@
-// Mistral. It has no bias, and its attention may keep to the sliding window of its configuration.
+// Mistral. Llama's layer without biases, and with attention that may be limited to a sliding
+// window.
+#include "engine/models/blocks.h"
 #include "engine/models/families.h"
 
 namespace reprise {
+namespace {
 
-SlotId MistralLayer(Blocks& b, SlotId x) {
+SlotId Layer(Blocks& b, SlotId x) {
   const ModelConfig& config = b.config();
 
   SlotId normed = b.Norm("input_layernorm", x, config.hidden_size);
@@ -12,6 +15,17 @@ SlotId MistralLayer(Blocks& b, SlotId x) {
 
   normed = b.Norm("post_attention_layernorm", x, config.hidden_size);
   return b.Add(x, b.GatedMlp("mlp", normed, /*has_bias=*/false));
+}
+
+}  // namespace
+
+// There is no GGUF format, because llama.cpp's converter writes Mistral as Llama.
+Family MistralFamily() {
+  const FamilyFormat format = {
+      .model_type = "mistral",
+      .sliding_window = {.applies = SlidingWindowRule::kUnlessNull, .default_sliding_window = 4096},
+  };
+  return {Layer, format};
 }
 
 }  // namespace reprise

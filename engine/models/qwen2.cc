@@ -1,9 +1,11 @@
 // Qwen2 and Qwen2.5. Queries, keys and values have a bias, and nothing else does.
+#include "engine/models/blocks.h"
 #include "engine/models/families.h"
 
 namespace reprise {
+namespace {
 
-SlotId Qwen2Layer(Blocks& b, SlotId x) {
+SlotId Layer(Blocks& b, SlotId x) {
   const ModelConfig& config = b.config();
 
   SlotId normed = b.Norm("input_layernorm", x, config.hidden_size);
@@ -12,6 +14,19 @@ SlotId Qwen2Layer(Blocks& b, SlotId x) {
 
   normed = b.Norm("post_attention_layernorm", x, config.hidden_size);
   return b.Add(x, b.GatedMlp("mlp", normed, /*has_bias=*/false));
+}
+
+}  // namespace
+
+Family Qwen2Family() {
+  const FamilyFormat format = {
+      .model_type = "qwen2",
+      .sliding_window = {.applies = SlidingWindowRule::kIfSwitchedOn,
+                         .default_sliding_window = 4096,
+                         .default_max_window_layers = 28},
+      .gguf = {.architecture = "qwen2"},
+  };
+  return {Layer, format};
 }
 
 }  // namespace reprise

@@ -6,6 +6,7 @@
 
 #include "engine/base/status.h"
 #include "engine/graph/recorder.h"
+#include "engine/models/blocks.h"
 #include "engine/models/families.h"
 #include "engine/models/rope.h"
 
@@ -19,12 +20,17 @@ absl::StatusOr<Graph> RecordEmbed(const ModelConfig& config) {
   return std::move(recorder).Finish();
 }
 
-absl::StatusOr<Graph> RecordLayer(const ModelConfig& config) {
-  ASSIGN_OR_RETURN(const int family, FindFamily(config.architecture));
+absl::StatusOr<Graph> RecordLayer(ModelConfig config) {
+  ASSIGN_OR_RETURN(const int index, FindFamily(FamilyFormats(), config.architecture));
+  const Family& family = Families()[index];
+  // A configuration that no reader made, such as a random model's, may leave settings out.
+  for (const FamilySetting& setting : family.format.settings) {
+    config.family_settings.try_emplace(setting.key, setting.default_value);
+  }
   Recorder recorder("layer");
   Blocks blocks(recorder, config);
   const SlotId x = recorder.Input(RecordedModel::kInput, config.hidden_size);
-  recorder.Output(RecordedModel::kOutput, kArchitectures[family].layer(blocks, x));
+  recorder.Output(RecordedModel::kOutput, family.layer(blocks, x));
   return std::move(recorder).Finish();
 }
 
@@ -42,6 +48,7 @@ absl::StatusOr<Graph> RecordHead(const ModelConfig& config, int vocabulary) {
   return std::move(recorder).Finish();
 }
 
+// Adds to `model.weights` the weights that one replay of `graph` needs.
 absl::Status FindWeights(const Checkpoint& checkpoint, int graph, int layer, RecordedModel& model) {
   for (const SlotId id : WeightSlotsOf(model.graphs[graph])) {
     const Slot& slot = model.graphs[graph][id];

@@ -1,4 +1,5 @@
-// A model's graphs, and the weight that each slot stands for. Nothing is loaded yet.
+// A model's three graphs (embed, layer and head), and where to read each weight that they declare.
+// No weight has been read yet, and no back end is involved.
 #pragma once
 
 #include <map>
@@ -37,7 +38,8 @@ struct RecordedModel {
   // By tensor name. Slots that share a weight, as tied embeddings do, share its entry.
   std::map<std::string, Weight> weights;
 
-  // For a matrix or vector slot. `layer` matters in the layer's graph only.
+  // The Hugging Face name of the tensor for a matrix or vector slot. `layer` is ignored unless
+  // `graph` is kLayer.
   std::string TensorName(int graph, int layer, SlotId slot) const;
   const Weight& WeightOf(int graph, int layer, SlotId slot) const {
     return weights.at(TensorName(graph, layer, slot));

@@ -10,8 +10,8 @@
 namespace reprise {
 namespace {
 
-// Short waves stay, long ones slow down by the factor, and those between take a blend.
-float Scale(float frequency, const Llama3RopeScaling& scaling) {
+// Llama 3 keeps high frequencies, divides low ones by the factor, and interpolates between the two.
+float Llama3Frequency(float frequency, const Llama3RopeScaling& scaling) {
   const float factor = scaling.factor;
   const float low = scaling.low_frequency_factor;
   const float high = scaling.high_frequency_factor;
@@ -23,29 +23,30 @@ float Scale(float frequency, const Llama3RopeScaling& scaling) {
   return (1 - blend) * frequency / factor + blend * frequency;
 }
 
-// The same idea, with a blend that is linear in the index of the pair. `slowness` is the positions
-// that the pair takes to turn one radian.
-float YarnFrequency(int pair, float slowness, const ModelConfig& config,
+// YaRN also keeps high frequencies and divides low ones, but interpolates linearly in the index of
+// the pair.
+float YarnFrequency(int pair, float inverse_frequency, const ModelConfig& config,
                     const YarnRopeScaling& yarn) {
-  const auto pair_that_turns = [&](double turns) {
+  const auto pair_with_turns = [&](double turns) {
     return config.head_size * std::log(yarn.original_context / (turns * 2 * std::numbers::pi)) /
            (2 * std::log(double{config.rope_theta}));
   };
-  double low = pair_that_turns(yarn.beta_fast);
-  double high = pair_that_turns(yarn.beta_slow);
+  double low = pair_with_turns(yarn.beta_fast);
+  double high = pair_with_turns(yarn.beta_slow);
   low = std::max(yarn.truncate ? std::floor(low) : low, 0.0);
   high = std::min(yarn.truncate ? std::ceil(high) : high, config.head_size - 1.0);
   const float span = low == high ? 0.001 : high - low;
   const float kept = 1 - std::clamp((pair - static_cast<float>(low)) / span, 0.0F, 1.0F);
-  return 1 / (static_cast<float>(yarn.factor) * slowness) * (1 - kept) + 1 / slowness * kept;
+  return 1 / (static_cast<float>(yarn.factor) * inverse_frequency) * (1 - kept) +
+         1 / inverse_frequency * kept;
 }
 
 float Frequency(int pair, const ModelConfig& config) {
   const float exponent = static_cast<float>(2 * pair) / config.head_size;
-  const float slowness = std::pow(config.rope_theta, exponent);
-  float frequency =
-      config.yarn ? YarnFrequency(pair, slowness, config, *config.yarn) : 1 / slowness;
-  if (config.rope_scaling) frequency = Scale(frequency, *config.rope_scaling);
+  const float inverse_frequency = std::pow(config.rope_theta, exponent);
+  float frequency = config.yarn ? YarnFrequency(pair, inverse_frequency, config, *config.yarn)
+                                : 1 / inverse_frequency;
+  if (config.rope_scaling) frequency = Llama3Frequency(frequency, *config.rope_scaling);
   frequency /= config.linear_rope_factor;
   return config.rope_divisors.empty() ? frequency : frequency / config.rope_divisors.at(pair);
 }

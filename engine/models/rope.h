@@ -1,3 +1,5 @@
+// The rotation frequencies of RoPE. Every kind of RoPE scaling is applied here, so back ends know
+// of none.
 #pragma once
 
 #include <string_view>
@@ -7,10 +9,10 @@
 
 namespace reprise {
 
-// The one weight that is computed and not stored. All layers share it.
+// The name of the only weight that is computed instead of read from a file. All layers share it.
 inline constexpr std::string_view kRopeFrequencies = "rope_frequencies";
 
-// [1, head size / 2], in radians a position.
+// [1, head size / 2], in radians per position.
 WeightSource RopeFrequencies(const ModelConfig& config);
 
 }  // namespace reprise

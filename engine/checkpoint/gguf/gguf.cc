@@ -22,6 +22,7 @@ namespace {
 
 constexpr char kRopeDivisors[] = "rope_freqs.weight";
 
+// One file of a model. A model that is not split has a single part.
 struct Part {
   std::shared_ptr<const StoredFile> file;
   std::shared_ptr<const char> mapping;  // The metadata points into it.
@@ -50,7 +51,8 @@ std::string SplitText(const Split& split) {
              " tensors");
 }
 
-// In order. The others lie beside the one that was named, not beside the target of its link.
+// Returns every part, in order. If `named` is a symbolic link, the other parts are looked for
+// beside the link, not beside its target.
 absl::StatusOr<std::vector<Part>> AllParts(const Part& named) {
   if (named.split.count == 1) return std::vector{named};
   const std::optional<PartName> name = PartName::Of(named.file->path());
@@ -95,16 +97,19 @@ absl::StatusOr<StoredTensors> CollectTensors(const std::vector<Part>& parts, int
   return tensors;
 }
 
-// What GGUF has no key for.
-absl::Status InferFromTensors(const StoredTensors& tensors, ModelConfig& config) {
-  config.tied_embeddings = !tensors.Has(StoredName(kOutputTensor));
-  config.attention_bias = tensors.Has("blk.0.attn_q.bias");
-  config.mlp_bias = tensors.Has("blk.0.ffn_up.bias");
+// Fills in the settings for which GGUF has no metadata key.
+absl::Status InferFromTensors(const StoredTensors& tensors, const FamilyFormat& family,
+                              ModelConfig& config) {
+  config.tied_embeddings = !tensors.Has(StoredName(family.gguf, kOutputTensor));
+  for (const FamilySetting& setting : family.settings) {
+    if (setting.gguf_tensor.empty()) continue;
+    config.family_settings[setting.key] = tensors.Has(setting.gguf_tensor) ? 1 : 0;
+  }
   if (!tensors.Has(kRopeDivisors)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const WeightSource source,
                    tensors.Find(kRopeDivisors, {1, config.head_size / 2}));
   const StoredFile& file = *tensors.table().at(kRopeDivisors).file;
-  if (file.readable_bytes() < file.size()) return absl::OkStatus();  // Only its header is at hand.
+  if (file.readable_bytes() < file.size()) return absl::OkStatus();  // Opened from headers only.
   ASSIGN_OR_RETURN(config.rope_divisors, ReadValues(source));
   for (const float divisor : config.rope_divisors) {
     if (std::isnormal(divisor) && divisor > 0) continue;
@@ -114,15 +119,15 @@ absl::Status InferFromTensors(const StoredTensors& tensors, ModelConfig& config)
   return absl::OkStatus();
 }
 
-// A tensor that the model does not use is a step of some other model's layer.
-absl::Status CheckAllUsed(const StoredTensors& tensors, const std::string& architecture,
+// An unused tensor means that part of the model's computation would be skipped.
+absl::Status CheckAllUsed(const StoredTensors& tensors, const FamilyFormat& family,
                           const std::vector<std::string>& used) {
   std::set<std::string> names = {kRopeDivisors};
-  for (const std::string& name : used) names.insert(StoredName(name));
+  for (const std::string& name : used) names.insert(StoredName(family.gguf, name));
   for (const auto& [name, tensor] : tensors.table()) {
     if (names.contains(name)) continue;
     return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), " has no place in the ",
-                           architecture, " model that the rest of the file describes");
+                           family.model_type, " model that the rest of the file describes");
   }
   return absl::OkStatus();
 }
@@ -143,24 +148,24 @@ uint64_t TokenizerDigest(const Metadata& metadata) {
   return digest;
 }
 
-absl::StatusOr<Checkpoint> CheckpointOf(const std::vector<Part>& parts) {
+absl::StatusOr<Checkpoint> CheckpointOf(FamilyTable families, const std::vector<Part>& parts) {
   const Metadata& metadata = parts.front().contents.metadata;
-  absl::StatusOr<Settings> settings = ReadSettings(metadata);
+  absl::StatusOr<Settings> settings = ReadSettings(families, metadata);
   RETURN_IF_ERROR(WithContext(settings.status(), parts.front().file->path()));
   ASSIGN_OR_RETURN(const StoredTensors tensors, CollectTensors(parts, settings->model.layers));
-  RETURN_IF_ERROR(InferFromTensors(tensors, settings->model));
+  RETURN_IF_ERROR(InferFromTensors(tensors, settings->family, settings->model));
 
   Checkpoint checkpoint{
       .config = settings->model,
       .generation = settings->generation,
       .vocabulary = std::make_shared<const GgufVocabulary>(std::move(settings->vocabulary)),
       .vocabulary_file = parts.front().file->path()};
-  checkpoint.find_tensor = [tensors, family = settings->family,
+  checkpoint.find_tensor = [tensors, format = settings->family.gguf,
                             head_size = settings->model.head_size](const std::string& name,
                                                                    Shape shape) {
-    return FindWeight(tensors, family, head_size, name, shape);
+    return FindWeight(tensors, format, head_size, name, shape);
   };
-  checkpoint.check_all_used = std::bind_front(CheckAllUsed, tensors, settings->model.architecture);
+  checkpoint.check_all_used = std::bind_front(CheckAllUsed, tensors, settings->family);
   checkpoint.is_quantized = std::ranges::any_of(tensors.table(), [](const auto& entry) {
     return IsQuantized(entry.second.encoding.value_or(Encoding::kF32));
   });
@@ -171,30 +176,33 @@ absl::StatusOr<Checkpoint> CheckpointOf(const std::vector<Part>& parts) {
   return checkpoint;
 }
 
-absl::StatusOr<Checkpoint> OpenModel(const std::shared_ptr<const StoredFile>& file) {
+absl::StatusOr<Checkpoint> OpenModel(FamilyTable families,
+                                     const std::shared_ptr<const StoredFile>& file) {
   ASSIGN_OR_RETURN(const Part named, ParsePart(file));
   ASSIGN_OR_RETURN(const std::vector<Part> parts, AllParts(named));
-  return CheckpointOf(parts);
+  return CheckpointOf(families, parts);
 }
 
 }  // namespace
 
-absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path) {
+absl::StatusOr<Checkpoint> Open(FamilyTable families, const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const std::shared_ptr<const StoredFile> file, StoredFile::Open(path));
-  return OpenModel(file);
+  return OpenModel(families, file);
 }
 
-absl::StatusOr<Checkpoint> OpenBytes(std::string_view bytes) {
-  return OpenModel(std::make_shared<const StoredFile>("the bytes", bytes, std::ssize(bytes)));
+absl::StatusOr<Checkpoint> OpenBytes(FamilyTable families, std::string_view bytes) {
+  return OpenModel(families,
+                   std::make_shared<const StoredFile>("the bytes", bytes, std::ssize(bytes)));
 }
 
-absl::StatusOr<Checkpoint> OpenFromHeaders(const std::vector<FileStart>& parts) {
+absl::StatusOr<Checkpoint> OpenFromHeaders(FamilyTable families,
+                                           const std::vector<FileStart>& parts) {
   std::vector<Part> parsed;
   for (const auto& [path, bytes, size] : parts) {
     ASSIGN_OR_RETURN(Part part, ParsePart(std::make_shared<const StoredFile>(path, bytes, size)));
     parsed.push_back(std::move(part));
   }
-  return CheckpointOf(parsed);
+  return CheckpointOf(families, parsed);
 }
 
 }  // namespace reprise::gguf

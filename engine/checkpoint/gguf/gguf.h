@@ -1,4 +1,4 @@
-// A GGUF file as a checkpoint. The file is mapped only while its header is parsed.
+// Opens a GGUF file as a Checkpoint. The file is mapped only while its header is parsed.
 #pragma once
 
 #include <filesystem>
@@ -10,14 +10,15 @@
 
 namespace reprise::gguf {
 
-// `path` is the one file, or any part of a split model.
-absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
+// `path` is a whole model, or any part of a split model.
+absl::StatusOr<Checkpoint> Open(FamilyTable families, const std::filesystem::path& path);
 
-// The same for the bytes of one file, which must outlive the result and the weights that it finds.
-absl::StatusOr<Checkpoint> OpenBytes(std::string_view bytes);
+// Opens a file that is in memory. `bytes` must outlive the result and the weights that it finds.
+absl::StatusOr<Checkpoint> OpenBytes(FamilyTable families, std::string_view bytes);
 
-// A model whose files have not come yet, opened from the headers of all its parts. Its weights can
-// be found but not read. `parts` must outlive the result.
-absl::StatusOr<Checkpoint> OpenFromHeaders(const std::vector<FileStart>& parts);
+// Opens a model from the headers of all its parts, to check it before downloading the rest. Its
+// weights can be found but not read. `parts` must outlive the result.
+absl::StatusOr<Checkpoint> OpenFromHeaders(FamilyTable families,
+                                           const std::vector<FileStart>& parts);
 
 }  // namespace reprise::gguf

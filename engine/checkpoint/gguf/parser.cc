@@ -20,11 +20,11 @@ constexpr uint32_t kVersion = 3;
 constexpr uint32_t kMaxDimensions = 4;
 constexpr int64_t kDefaultAlignment = 32;
 
-// Far beyond any model's needs, these make the refusal of a damaged count quick.
+// Limits far beyond any model's needs, so that a corrupt count is refused quickly.
 constexpr uint64_t kMaxHeaderMebibytes = 256;
 constexpr uint64_t kMaxEntries = 1 << 16;  // Keys, or tensors.
 constexpr int kMaxArrayDepth = 8;
-constexpr uint64_t kMaxSize = uint64_t{1} << 50;  // No sum of a few such overflows.
+constexpr uint64_t kMaxSize = uint64_t{1} << 50;  // A few such sizes add up without overflow.
 
 enum ValueType : uint32_t {
   kUint8,
@@ -42,10 +42,10 @@ enum ValueType : uint32_t {
   kFloat64,
 };
 
-// By ValueType. For strings and arrays, what an empty one takes.
+// The size of a value, indexed by ValueType. For strings and arrays, the size of an empty one.
 constexpr std::array<uint64_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
 
-// By their numbers in the file. Reprise reads those that are an encoding's name.
+// Indexed by the type's number in the file. Reprise reads the types that match an Encoding's name.
 constexpr std::array kTensorTypes = {
     "F32",   "F16",        "Q4_0",       "Q4_1",       "Q4_2",     "Q4_3",     "Q5_0",
     "Q5_1",  "Q8_0",       "Q8_1",       "Q2_K",       "Q3_K",     "Q4_K",     "Q5_K",
@@ -177,7 +177,7 @@ absl::StatusOr<Value> ReadValue(Cursor& cursor) {
   }
 }
 
-// Its offset is still from the start of the data.
+// The result's offset is relative to the data section. Parse makes it relative to the file.
 absl::StatusOr<StoredTensor> ReadTensor(Cursor& cursor, int64_t alignment) {
   ASSIGN_OR_RETURN(const uint32_t rank, cursor.Number<uint32_t>());
   if (rank < 1 || rank > kMaxDimensions) {
@@ -211,7 +211,8 @@ absl::StatusOr<StoredTensor> ReadTensor(Cursor& cursor, int64_t alignment) {
   return tensor;
 }
 
-// Reads `count` named entries. An error names its entry, or the one before if the name is at fault.
+// Reads `count` named entries. An error names its entry or, if the name itself is unreadable,
+// the previous entry.
 template <typename Table, typename Read>
 absl::Status ReadTable(Cursor& cursor, std::string_view kind, uint64_t count, Read read,
                        Table& table) {
@@ -312,7 +313,7 @@ absl::StatusOr<Contents> Parse(std::string_view start, int64_t size) {
 bool LooksLikeGguf(std::string_view start) { return start.starts_with("GGUF"); }
 
 bool EndsInHeader(std::string_view start) {
-  // In a file without end no tensor is cut short, so only the header can be.
+  // With an unlimited file size no tensor is truncated, so DATA_LOSS can only mean the header.
   return start.size() < kMaxHeaderMebibytes << 20 &&
          absl::IsDataLoss(Parse(start, std::numeric_limits<int64_t>::max()).status());
 }

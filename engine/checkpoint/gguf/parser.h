@@ -1,4 +1,4 @@
-// The GGUF container: typed metadata, a table of tensors, and then the tensors' bytes.
+// Parses the GGUF container: typed metadata, a table of tensors, and then the tensors' bytes.
 #pragma once
 
 #include <cstdint>
@@ -14,15 +14,16 @@
 
 namespace reprise::gguf {
 
-// Still as it is stored, and known to be whole. Each getter is empty unless that is what it holds.
+// An array in the metadata: bounds-checked, but not yet decoded. Each getter returns nothing if the
+// elements have another type.
 struct Array {
   uint32_t type = 0;
   int64_t count = 0;
   std::string_view bytes;
 
   std::optional<std::vector<std::string>> Strings() const;
-  std::optional<std::vector<int32_t>> Integers() const;  // Of 32 bits.
-  std::optional<std::vector<float>> Floats() const;      // Likewise.
+  std::optional<std::vector<int32_t>> Integers() const;  // 32-bit, signed or not.
+  std::optional<std::vector<float>> Floats() const;      // 32-bit.
 };
 
 using Value = std::variant<bool, int64_t, double, std::string_view, Array>;
@@ -30,23 +31,24 @@ using Metadata = std::map<std::string_view, Value>;
 
 struct Contents {
   Metadata metadata;  // Points into the bytes that were parsed.
-  // They are aligned, lie inside the file and do not overlap. Their `file` is unset, and one of a
-  // type that Reprise lacks has no encoding and no bytes.
+  // The tensors are aligned, lie inside the file and do not overlap. Their `file` is unset. A
+  // tensor of an unsupported type has no encoding, and a size of 0.
   TensorTable tensors;
 };
 
-// Touches only the header, and takes time and memory that are linear in that. `start` holds at
+// Reads only the header, in time and memory linear in the header's size. `start` holds at
 // least the header of a file of `size` bytes.
 absl::StatusOr<Contents> Parse(std::string_view start, int64_t size);
 inline absl::StatusOr<Contents> Parse(std::string_view file) {
   return Parse(file, std::ssize(file));
 }
 
-// For the first bytes of a file: whether they are in this format, and whether its header goes on.
+// Whether `start`, the first bytes of a file, begins as a GGUF file does.
 bool LooksLikeGguf(std::string_view start);
+// Whether `start` ends before the header does, so that Parse needs more bytes.
 bool EndsInHeader(std::string_view start);
 
-// The tensor types that have an encoding, as a list for messages.
+// The tensor types that Reprise reads, as a list for messages.
 std::string SupportedTypes();
 
 }  // namespace reprise::gguf

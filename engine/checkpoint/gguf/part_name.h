@@ -8,8 +8,8 @@
 namespace reprise::gguf {
 
 struct PartName {
-  std::string stem;  // With the folders above it.
-  int number = 0;    // From 1.
+  std::string stem;  // Includes the folders of the path.
+  int number = 0;    // Counted from 1.
   int count = 0;
 
   // Empty if `path` has another form.

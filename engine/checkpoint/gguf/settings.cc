@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/json_fields.h"
 #include "engine/checkpoint/setting_ranges.h"
@@ -16,13 +17,14 @@
 namespace reprise::gguf {
 namespace {
 
-constexpr LackedSetting kLackedModelSettings[] = {
+// A family that has one of these as a FamilySetting::gguf_key is exempt from its refusal.
+constexpr UnsupportedSetting kUnsupportedModelSettings[] = {
     {"attention.clamp_kqv"},         {"attention.max_alibi_bias"}, {"attention.output_scale"},
     {"attention.temperature_scale"}, {"attn_logit_softcapping"},   {"embedding_scale", 1},
     {"final_logit_softcapping"},     {"logit_scale", 1},           {"residual_scale", 1},
     {"rope.scaling.alpha"},          {"use_parallel_residual"}};
-constexpr LackedSetting kLackedSamplingSettings[] = {{"sampling.mirostat"},
-                                                     {"sampling.xtc_probability"}};
+constexpr UnsupportedSetting kUnsupportedSamplingSettings[] = {{"sampling.mirostat"},
+                                                               {"sampling.xtc_probability"}};
 
 // The keys that start with `prefix`, without it, for JsonFields to check. Arrays are left empty.
 nlohmann::json ToJson(const Metadata& metadata, std::string_view prefix) {
@@ -50,14 +52,17 @@ absl::Status ReadKeys(const Metadata& metadata, const std::string& prefix, Read 
   return status;
 }
 
-Family ReadFamily(JsonFields& general) {
+FamilyFormat ReadFamily(FamilyTable families, JsonFields& general) {
   general.Choice("type", {"model"});
+  const std::string architecture = general.String("architecture");
   std::vector<std::string> names;
-  for (const Family& family : kFamilies) {
-    if (family.gguf != Family::Gguf::kAsLlama) names.emplace_back(family.name);
+  for (const FamilyFormat& family : families) {
+    if (family.gguf.architecture.empty()) continue;
+    if (family.gguf.architecture == architecture) return family;
+    names.push_back(family.gguf.architecture);
   }
-  general.String("architecture");  // A choice may be absent, and this may not.
-  return kFamilies[FindFamily(general.Choice("architecture", names)).value_or(0)];
+  general.Expect(false, "architecture", Cat("\"", absl::StrJoin(names, "\" or \""), "\""));
+  return {};
 }
 
 SamplingSettings ReadSampling(JsonFields& general) {
@@ -70,22 +75,21 @@ SamplingSettings ReadSampling(JsonFields& general) {
   return settings;
 }
 
-// For a key of which Reprise has only the usual value.
-void ExpectUsual(JsonFields& fields, const std::string& key, double usual, std::string_view why) {
+// Refuses any value of `key` but `usual`, which is the only one that Reprise implements.
+void ExpectOnly(JsonFields& fields, const std::string& key, double usual, std::string_view why) {
   constexpr double kLargest = std::numeric_limits<double>::max();
   fields.Expect(fields.Number(key, {-kLargest, kLargest}, usual) == usual, key,
                 Cat(usual, ", because ", why));
 }
 
-void RefuseOtherModels(JsonFields& fields) {
-  ExpectUsual(fields, "expert_count", 0, "Reprise runs dense models only");
-  ExpectUsual(fields, "pooling_type", 0, "Reprise runs no embedding models or rerankers");
-  ExpectUsual(fields, "attention.scale", 0, "Reprise scales attention by the head size");
+void RefuseOtherKindsOfModel(JsonFields& fields) {
+  ExpectOnly(fields, "expert_count", 0, "Reprise runs dense models only");
+  ExpectOnly(fields, "pooling_type", 0, "Reprise runs no embedding models or rerankers");
+  ExpectOnly(fields, "attention.scale", 0, "Reprise scales attention by the head size");
   fields.Expect(fields.Bool("attention.causal", true), "attention.causal", "true");
   for (const char* key : {"attention.sliding_window_pattern", "attention.rope_pattern"}) {
     fields.Expect(!fields.Has(key), key, "none, because Reprise needs all layers alike");
   }
-  fields.Refuse(kLackedModelSettings);
 }
 
 void ReadShapes(JsonFields& fields, ModelConfig& config) {
@@ -100,16 +104,19 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
       fields.Integer("attention.key_length", kCount, config.hidden_size / config.query_heads);
   fields.Expect(config.head_size > 0 && config.head_size % 2 == 0, "attention.key_length",
                 "an even size");
-  ExpectUsual(fields, "attention.value_length", config.head_size, "that is the size of a key");
+  ExpectOnly(fields, "attention.value_length", config.head_size, "that is the size of a key");
   config.max_context = fields.Integer("context_length", kContext);
   config.sliding_window = fields.Integer("attention.sliding_window", {0, kContext.most}, 0);
   config.norm_epsilon = fields.Number("attention.layer_norm_rms_epsilon", kEpsilon);
 }
 
-// llama.cpp's converter writes two settings of config.json under one key: attention_factor, which
-// replaces the usual factor, and attn_factor, which multiplies it. Models use the second to weaken
-// the sharpening, so with a value below 1, which as a whole factor would blur attention instead.
-// The second also comes from YaRN's own code, as the extrapolation factor does.
+// llama.cpp's converter writes either of two settings of config.json as yarn_attn_factor:
+// attention_factor, which replaces YaRN's usual factor, or attn_factor, which multiplies it. The
+// value is taken as attn_factor in two cases:
+//   - It is below 1. Models use attn_factor to weaken the usual factor, whereas an attention_factor
+//     below 1 would flatten attention.
+//   - yarn_ext_factor is present too. Like attn_factor, it comes from the YaRN authors' code.
+// The guess is logged, unless the value is the usual factor or cancels it.
 double ReadAttentionFactor(JsonFields& fields, double usual, std::vector<std::string>& warnings) {
   constexpr char kKey[] = "rope.scaling.yarn_attn_factor";
   constexpr double kRounding = 1e-3;  // Model cards give three digits.
@@ -135,13 +142,13 @@ YarnRopeScaling ReadYarn(JsonFields& fields, int context, std::vector<std::strin
   yarn.truncate = fields.Bool("rope.scaling.yarn_truncate", yarn.truncate);
   yarn.attention_factor = ReadAttentionFactor(fields, YarnAttentionFactor(yarn.factor), warnings) *
                           fields.Number("rope.scaling.attn_factor", kFactor, 1);
-  ExpectUsual(fields, "rope.scaling.yarn_ext_factor", 1, "Reprise has plain YaRN only");
-  ExpectUsual(fields, "rope.scaling.yarn_log_multiplier", 0, "Reprise has plain YaRN only");
+  ExpectOnly(fields, "rope.scaling.yarn_ext_factor", 1, "Reprise has plain YaRN only");
+  ExpectOnly(fields, "rope.scaling.yarn_log_multiplier", 0, "Reprise has plain YaRN only");
   return yarn;
 }
 
 void ReadRope(JsonFields& fields, ModelConfig& config, std::vector<std::string>& warnings) {
-  ExpectUsual(fields, "rope.dimension_count", config.head_size, "Reprise rotates whole heads");
+  ExpectOnly(fields, "rope.dimension_count", config.head_size, "Reprise rotates whole heads");
   config.rope_theta = fields.Number("rope.freq_base", kTheta, 1e4);
   // With no type, a factor means linear scaling. A factor of 0 is no scaling.
   const std::string type = fields.Choice("rope.scaling.type", {"linear", "yarn", "none"});
@@ -157,7 +164,7 @@ void ReadRope(JsonFields& fields, ModelConfig& config, std::vector<std::string>&
     fields.Expect(factor >= kFactor.least, "rope.scaling.factor", Cat("at least ", kFactor.least));
     config.linear_rope_factor = factor;
   }
-  ExpectUsual(fields, "rope.scaling.attn_factor", 1, "the scaling is not YaRN");
+  ExpectOnly(fields, "rope.scaling.attn_factor", 1, "the scaling is not YaRN");
 }
 
 template <typename T>
@@ -175,7 +182,7 @@ std::vector<T> ReadList(const Metadata& metadata, JsonFields& fields, const std:
 std::optional<int64_t> ReadToken(JsonFields& fields, std::string_view role, int64_t tokens) {
   const std::string key = Cat("ggml.", role, "_token_id");
   if (!fields.Has(key)) return std::nullopt;
-  // Some converters write "none" as -1, in either type.
+  // Some converters write "none" as -1, in a signed or an unsigned 32-bit integer.
   constexpr int64_t kNone = std::numeric_limits<uint32_t>::max();
   const int64_t token = fields.Integer(key, {-1, kNone});
   if (token == -1 || token == kNone) return std::nullopt;
@@ -211,7 +218,8 @@ GgufVocabulary ReadVocabulary(const Metadata& metadata, JsonFields& fields) {
   return v;
 }
 
-// The converter keeps one of generation_config.json's EOS ids, so the others are known by name.
+// The converter keeps only one of generation_config.json's EOS ids, so the other end-of-turn tokens
+// are recognised by their text.
 std::vector<int32_t> ReadEosTokens(JsonFields& fields, const GgufVocabulary& vocabulary) {
   constexpr int32_t kControlType = 3;
   constexpr std::array kNames = {"<|im_end|>", "<|endoftext|>",   "<|eot_id|>",
@@ -231,30 +239,33 @@ std::vector<int32_t> ReadEosTokens(JsonFields& fields, const GgufVocabulary& voc
 
 }  // namespace
 
-absl::StatusOr<Settings> ReadSettings(const Metadata& metadata) {
+absl::StatusOr<Settings> ReadSettings(FamilyTable families, const Metadata& metadata) {
   Settings settings;
   ModelConfig& model = settings.model;
   RETURN_IF_ERROR(ReadKeys(metadata, "general.", [&](JsonFields& fields) {
-    settings.family = ReadFamily(fields);
+    settings.family = ReadFamily(families, fields);
     settings.generation.sampling = ReadSampling(fields);
-    const std::string warning = fields.IgnoredDefaultsWarning(kLackedSamplingSettings);
+    const std::string warning = fields.IgnoredDefaultsWarning(kUnsupportedSamplingSettings);
     if (!warning.empty()) settings.warnings.push_back(warning);
   }));
   RETURN_IF_ERROR(ReadKeys(metadata, "prism.hadamard.", [](JsonFields& fields) {
     fields.Expect(!fields.Has("version"), "version",
                   "none, because Reprise has no rotated weights");
   }));
-  model.architecture = settings.family.name;
-  RETURN_IF_ERROR(ReadKeys(metadata, model.architecture + ".", [&](JsonFields& fields) {
-    RefuseOtherModels(fields);
-    ReadShapes(fields, model);
-    ReadRope(fields, model, settings.warnings);
-  }));
+  model.architecture = settings.family.model_type;
+  RETURN_IF_ERROR(
+      ReadKeys(metadata, settings.family.gguf.architecture + ".", [&](JsonFields& fields) {
+        RefuseOtherKindsOfModel(fields);
+        model.family_settings = ReadFamilySettings(
+            fields, settings.family, &FamilySetting::gguf_key, kUnsupportedModelSettings);
+        ReadShapes(fields, model);
+        ReadRope(fields, model, settings.warnings);
+      }));
   RETURN_IF_ERROR(ReadKeys(metadata, "tokenizer.", [&](JsonFields& fields) {
     settings.vocabulary = ReadVocabulary(metadata, fields);
     settings.generation.eos_tokens = ReadEosTokens(fields, settings.vocabulary);
   }));
-  // The converter pads the list to the embedding's rows.
+  // The converter pads the list of tokens to the embedding's rows.
   model.embedding_rows = std::ssize(settings.vocabulary.tokens);
   return settings;
 }
@@ -262,7 +273,7 @@ absl::StatusOr<Settings> ReadSettings(const Metadata& metadata) {
 absl::StatusOr<Split> ReadSplit(const Metadata& metadata) {
   Split split;
   RETURN_IF_ERROR(ReadKeys(metadata, "split.", [&](JsonFields& fields) {
-    // A file that was merged again keeps the keys, with a count of 0.
+    // A file that was merged from parts keeps the keys, with a count of 0.
     const int count = fields.Integer("count", {0, std::numeric_limits<uint16_t>::max()}, 0);
     if (count < 2) return;
     split = {.index = static_cast<int>(fields.Integer("no", {0, count - 1})),

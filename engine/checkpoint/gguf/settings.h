@@ -1,4 +1,4 @@
-// What a GGUF file's metadata says of its model. Every error names a key.
+// Reads a model's settings and vocabulary from a GGUF file's metadata. Every error names a key.
 #pragma once
 
 #include <cstdint>
@@ -14,21 +14,23 @@
 namespace reprise::gguf {
 
 struct Settings {
-  Family family{};
-  ModelConfig model;  // Without biases, tying and rope_divisors, which only the tensors tell.
+  FamilyFormat family;
+  // Lacks what only the tensors show: tied_embeddings, rope_divisors, and the family's settings
+  // that have a gguf_tensor.
+  ModelConfig model;
   GenerationConfig generation;
   GgufVocabulary vocabulary;
-  std::vector<std::string> warnings;  // As in a Checkpoint.
+  std::vector<std::string> warnings;  // See Checkpoint::warnings.
 };
 
-// A setting that would change the model's logits, and that Reprise lacks, is an error.
-absl::StatusOr<Settings> ReadSettings(const Metadata& metadata);
+// A setting that would change the model's logits, and that Reprise does not implement, is an error.
+absl::StatusOr<Settings> ReadSettings(FamilyTable families, const Metadata& metadata);
 
 // The split.* keys. A file that has none is part 0 of 1.
 struct Split {
   int index = 0;
   int count = 1;
-  int64_t tensors = 0;  // In all parts.
+  int64_t tensors = 0;  // The number of tensors in all parts together.
 
   bool operator==(const Split&) const = default;
 };

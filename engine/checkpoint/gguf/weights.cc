@@ -9,14 +9,15 @@
 namespace reprise::gguf {
 namespace {
 
-// RoPE turns values i and i + head_size / 2 of a head together. The file has them at 2i and 2i + 1.
+// RoPE rotates values i and i + head_size / 2 of a head together. The file has them at 2i and 2i
+// + 1.
 int64_t InterleavedIndex(int64_t index, int head_size) {
   const int64_t half = head_size / 2;
   const int64_t in_head = index % head_size;
   return index - in_head + in_head % half * 2 + in_head / half;
 }
 
-WeightSource WithRowsInHalves(const WeightSource& matrix, int head_size) {
+WeightSource DeinterleavedRows(const WeightSource& matrix, int head_size) {
   const auto read = [=](int64_t first_row, int64_t rows, std::byte* out) {
     for (int64_t row = 0; row < rows; ++row) {
       RETURN_IF_ERROR(matrix.read(InterleavedIndex(first_row + row, head_size), 1,
@@ -27,7 +28,7 @@ WeightSource WithRowsInHalves(const WeightSource& matrix, int head_size) {
   return {matrix.shape, matrix.encoding, read};
 }
 
-WeightSource WithValuesInHalves(const WeightSource& bias, int head_size) {
+WeightSource DeinterleavedValues(const WeightSource& bias, int head_size) {
   const auto read = [=](int64_t /*first_row*/, int64_t rows, std::byte* out) {
     if (rows == 0) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::vector<float> stored, ReadValues(bias));
@@ -49,33 +50,32 @@ absl::StatusOr<std::vector<float>> ReadValues(const WeightSource& vector) {
   return values;
 }
 
-std::string StoredName(const std::string& name) {
-  return absl::StrReplaceAll(name, {{"model.embed_tokens", "token_embd"},
-                                    {"model.norm", "output_norm"},
-                                    {"lm_head", "output"},
-                                    {"model.layers.", kLayerPrefix},
-                                    {"input_layernorm", "attn_norm"},
-                                    {"self_attn.q_proj", "attn_q"},
-                                    {"self_attn.k_proj", "attn_k"},
-                                    {"self_attn.v_proj", "attn_v"},
-                                    {"self_attn.o_proj", "attn_output"},
-                                    {"self_attn.q_norm", "attn_q_norm"},
-                                    {"self_attn.k_norm", "attn_k_norm"},
-                                    {"post_attention_layernorm", "ffn_norm"},
-                                    {"mlp.gate_proj", "ffn_gate"},
-                                    {"mlp.up_proj", "ffn_up"},
-                                    {"mlp.down_proj", "ffn_down"}});
+std::string StoredName(const GgufFormat& format, const std::string& name) {
+  const std::string renamed = absl::StrReplaceAll(name, format.module_names);
+  return absl::StrReplaceAll(renamed, {{"model.embed_tokens", "token_embd"},
+                                       {"model.norm", "output_norm"},
+                                       {"lm_head", "output"},
+                                       {"model.layers.", kLayerPrefix},
+                                       {"input_layernorm", "attn_norm"},
+                                       {"self_attn.q_proj", "attn_q"},
+                                       {"self_attn.k_proj", "attn_k"},
+                                       {"self_attn.v_proj", "attn_v"},
+                                       {"self_attn.o_proj", "attn_output"},
+                                       {"post_attention_layernorm", "ffn_norm"},
+                                       {"mlp.gate_proj", "ffn_gate"},
+                                       {"mlp.up_proj", "ffn_up"},
+                                       {"mlp.down_proj", "ffn_down"}});
 }
 
-absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const Family& family,
+absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const GgufFormat& format,
                                         int head_size, const std::string& name, Shape shape) {
-  ASSIGN_OR_RETURN(WeightSource source, tensors.Find(StoredName(name), shape));
-  if (family.gguf != Family::Gguf::kPairsInterleaved) return source;
+  ASSIGN_OR_RETURN(WeightSource source, tensors.Find(StoredName(format, name), shape));
+  if (!format.interleaves_rope_pairs) return source;
   if (name.ends_with("q_proj.weight") || name.ends_with("k_proj.weight")) {
-    return WithRowsInHalves(source, head_size);
+    return DeinterleavedRows(source, head_size);
   }
   if (name.ends_with("q_proj.bias") || name.ends_with("k_proj.bias")) {
-    return WithValuesInHalves(source, head_size);
+    return DeinterleavedValues(source, head_size);
   }
   return source;
 }

@@ -1,4 +1,4 @@
-// A GGUF file's tensors, under the names and in the order of rows that a Hugging Face folder has.
+// Presents a GGUF file's tensors with the names and the row order of a Hugging Face checkpoint.
 #pragma once
 
 #include <string>
@@ -12,13 +12,15 @@ namespace reprise::gguf {
 
 inline constexpr char kLayerPrefix[] = "blk.";
 
-// Such as "blk.3.attn_q.weight" for "model.layers.3.self_attn.q_proj.weight".
-std::string StoredName(const std::string& name);
+// The GGUF name for a Hugging Face name, such as "blk.3.attn_q.weight" for
+// "model.layers.3.self_attn.q_proj.weight".
+std::string StoredName(const GgufFormat& format, const std::string& name);
 
+// Reads and decodes a weight of one row.
 absl::StatusOr<std::vector<float>> ReadValues(const WeightSource& vector);
 
-// As a TensorFinder.
-absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const Family& family,
+// Has the contract of a TensorFinder (checkpoint.h).
+absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const GgufFormat& format,
                                         int head_size, const std::string& name, Shape shape);
 
 }  // namespace reprise::gguf
