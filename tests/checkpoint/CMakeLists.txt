@@ -1,3 +1,3 @@
 add_subdirectory(gguf)
 
-reprise_test(checkpoint DEPS reprise_models)
+reprise_test(checkpoint DEPS reprise_model_folder)

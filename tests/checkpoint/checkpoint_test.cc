@@ -1,4 +1,4 @@
-// Model folders as people have them, whole and broken.
+// Opening Hugging Face folders, valid and damaged.
 #include "engine/checkpoint/checkpoint.h"
 
 #include <sys/stat.h>
@@ -9,6 +9,7 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
+#include "engine/models/families.h"
 #include "engine/models/recorded_model.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
@@ -27,7 +28,7 @@ constexpr char kWeights[] = "model.safetensors";
 constexpr char kIndex[] = "model.safetensors.index.json";
 constexpr char kQuery[] = "model.layers.0.self_attn.q_proj.weight";
 
-// Its head_dim is not hidden_size / num_attention_heads.
+// head_dim differs on purpose from hidden_size / num_attention_heads.
 constexpr char kConfig[] = R"({
   "architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "num_hidden_layers": 1,
   "hidden_size": 4, "intermediate_size": 5, "num_attention_heads": 2, "num_key_value_heads": 1,
@@ -37,13 +38,13 @@ constexpr char kConfig[] = R"({
   "torch_dtype": "bfloat16", "eos_token_id": 7
 })";
 
-// Its values count up from `first`.
-struct StoredTensor {
+// A tensor to write to a file. Its values count up from `first`.
+struct TestTensor {
   std::vector<int> shape;
   int first = 0;
   Encoding encoding = Encoding::kBf16;
 };
-using Tensors = std::map<std::string, StoredTensor>;
+using Tensors = std::map<std::string, TestTensor>;
 
 Tensors AllTensors() {
   const std::string layer = "model.layers.0.";
@@ -88,7 +89,7 @@ std::string SafetensorsBytes(const Tensors& tensors, const Json& patch = Json::o
   return SafetensorsBytes(header.dump() + "  ", data);
 }
 
-// The second row of a matrix four wide.
+// The second row of a matrix of width 4.
 std::vector<float> SecondRow(const WeightSource& source) {
   std::vector<std::byte> bytes(source.row_bytes());
   EXPECT_OK(source.read(1, 1, bytes.data()));
@@ -135,7 +136,9 @@ class CheckpointTest : public testing::Test {
     Write(kIndex, index.dump());
   }
 
-  absl::StatusOr<Checkpoint> Open() const { return OpenCheckpoint(folder_.string()); }
+  absl::StatusOr<Checkpoint> Open() const {
+    return OpenCheckpoint(FamilyFormats(), folder_.string());
+  }
 
   absl::StatusOr<RecordedModel> Record() const {
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, Open());
@@ -171,8 +174,9 @@ TEST_F(CheckpointTest, AbsentHeadFieldsFollowFromTheOthers) {
 }
 
 TEST_F(CheckpointTest, ReadsBiasFlags) {
-  EXPECT_TRUE(ConfigWith(R"("mlp_bias": true)").mlp_bias);
-  EXPECT_TRUE(ConfigWith(R"("attention_bias": true)").attention_bias);
+  EXPECT_TRUE(
+      ConfigWith(R"("model_type": "llama", "mlp_bias": true)").family_settings.at("mlp_bias"));
+  EXPECT_TRUE(ConfigWith(R"("attention_bias": true)").family_settings.at("attention_bias"));
   EXPECT_TRUE(FailsWith(Record(), kNotFound, "self_attn.q_proj.bias"));
 }
 
@@ -210,7 +214,7 @@ TEST_F(CheckpointTest, AcceptsSettingsThatChangeNothing) {
   }
 }
 
-TEST_F(CheckpointTest, RefusesSettingsThatItLacksOrThatMakeNoSense) {
+TEST_F(CheckpointTest, RefusesUnsupportedOrInvalidSettings) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("rope_scaling": {"rope_type": "longrope"})",
        R"(rope_scaling.rope_type: expected "default" or "linear" or "llama3" or "yarn", found)"},
@@ -249,9 +253,8 @@ TEST_F(CheckpointTest, RefusesSettingsThatItLacksOrThatMakeNoSense) {
 }
 
 TEST_F(CheckpointTest, NamesTheFamilyOfAModelThatItCannotRead) {
-  Write("config.json", R"({"model_type": "gpt2", "n_layer": 12})");
-  EXPECT_TRUE(
-      FailsWith(Open(), kInvalid, R"("llama" or "mistral" or "qwen2" or "qwen3", found "gpt2")"));
+  Write("config.json", R"({"model_type": "unheard_of", "n_layer": 12})");
+  EXPECT_TRUE(FailsWith(Open(), kInvalid, R"(", found "unheard_of")"));
 }
 
 TEST_F(CheckpointTest, JoinsTheEosIdsOfBothFiles) {
@@ -307,7 +310,7 @@ TEST_F(CheckpointTest, AnOutputMatrixThatDiffersIsUsedThoughCalledTied) {
 
 TEST_F(CheckpointTest, OneDifferingBitUntiesTheEmbeddings) {
   WriteConfig(R"("tie_word_embeddings": true, "vocab_size": 1000)");
-  const StoredTensor matrix{{1000, 4}};
+  const TestTensor matrix{{1000, 4}};
   std::string bytes = SafetensorsBytes({{kEmbeddingTensor, matrix}, {kOutputTensor, matrix}});
   Write(kWeights, bytes);
   EXPECT_TRUE(Open().value().config.tied_embeddings);
@@ -356,7 +359,7 @@ TEST_F(CheckpointTest, LoadsFromTheHubCachesLinksWithATrailingSlash) {
   ExpectLoads();
 }
 
-TEST_F(CheckpointTest, ALinkToALostGenerationConfigIsAnError) {
+TEST_F(CheckpointTest, ADanglingLinkForTheGenerationConfigIsAnError) {
   fs::create_symlink("lost", folder_ / "generation_config.json");
   EXPECT_TRUE(FailsWith(Open(), kNotFound, "generation_config.json"));
 }
@@ -366,7 +369,7 @@ TEST_F(CheckpointTest, LoadsJsonWithABomAndCrlf) {
   ExpectLoads();
 }
 
-TEST_F(CheckpointTest, NamesAFileThatIsCutAnywhere) {
+TEST_F(CheckpointTest, NamesAFileThatIsTruncatedAnywhere) {
   const std::string whole = SafetensorsBytes(tensors_);
   for (const size_t size :
        std::vector<size_t>{0, 7, 8, 9, 500, whole.size() - 500, whole.size() - 1}) {
@@ -443,7 +446,7 @@ TEST_F(CheckpointTest, RefusesAnAdapterBesideTheModelOrAlone) {
   EXPECT_TRUE(FailsWith(Open(), kInvalid, "found a PEFT adapter"));
 }
 
-TEST_F(CheckpointTest, RefusesATensorOfTheDecoderThatItWouldLeaveOut) {
+TEST_F(CheckpointTest, RefusesAnUnusedTensorOfTheDecoder) {
   const auto write_with = [&](const char* name) {
     Tensors tensors = tensors_;
     tensors[name] = {{4}};
@@ -461,7 +464,7 @@ TEST_F(CheckpointTest, RefusesATensorOfTheDecoderThatItWouldLeaveOut) {
   }
 }
 
-TEST_F(CheckpointTest, WarnsOfSamplingDefaultsThatItLacks) {
+TEST_F(CheckpointTest, WarnsOfUnsupportedSamplingDefaults) {
   Write("generation_config.json", R"({"typical_p": 1.0, "num_beams": 1, "suppress_tokens": []})");
   EXPECT_TRUE(Open().value().warnings.empty());
   Write("generation_config.json", R"({"typical_p": 0.9, "suppress_tokens": [3]})");
@@ -471,11 +474,12 @@ TEST_F(CheckpointTest, WarnsOfSamplingDefaultsThatItLacks) {
 TEST_F(CheckpointTest, RefusesAPipeWithoutOpeningIt) {
   const fs::path pipe = folder_ / "pipe";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(pipe.string()), kInvalid, "found a pipe"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), pipe.string()), kInvalid, "found a pipe"));
 }
 
 TEST_F(CheckpointTest, NamesWhatIsMissingFromAFolder) {
-  EXPECT_TRUE(FailsWith(OpenCheckpoint((folder_ / kWeights).string()), kNotFound, "found a file"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), (folder_ / kWeights).string()), kNotFound,
+                        "found a file"));
   fs::remove(folder_ / kWeights);
   EXPECT_TRUE(FailsWith(Open(), kNotFound, "expected model.safetensors or"));
   fs::remove(folder_ / "config.json");

@@ -1,31 +1,32 @@
+// --quantize, applied to a checkpoint.
 #include "engine/checkpoint/quantized.h"
 
 #include <cmath>
 #include <set>
 
 #include "engine/checkpoint/random.h"
+#include "engine/models/families.h"
 #include "engine/models/recorded_model.h"
 #include "gtest/gtest.h"
 #include "tests/support/read_rows.h"
+#include "tests/support/small_config.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
 namespace {
 
-// Its matrices have three widths: 256, 96 and 48.
+// A model whose matrices have three widths: 256, 96 and 48.
 Checkpoint MixedWidths() {
-  return RandomCheckpoint({.architecture = "llama",
-                           .layers = 1,
-                           .hidden_size = 256,
-                           .mlp_size = 96,
-                           .query_heads = 2,
-                           .kv_heads = 2,
-                           .head_size = 24,
-                           .embedding_rows = 10,
-                           .max_context = 16,
-                           .norm_epsilon = 1e-5F,
-                           .rope_theta = 1e4F},
-                          Encoding::kBf16);
+  const ModelConfig config = SmallConfig({.architecture = "llama",
+                                          .layers = 1,
+                                          .hidden_size = 256,
+                                          .mlp_size = 96,
+                                          .kv_heads = 2,
+                                          .head_size = 24,
+                                          .embedding_rows = 10,
+                                          .max_context = 16,
+                                          .norm_epsilon = 1e-5F});
+  return RandomCheckpoint(config, Encoding::kBf16);
 }
 
 TEST(QuantizedTest, EachMatrixTakesWhatItsWidthAllowsAndVectorsStay) {
@@ -42,10 +43,12 @@ TEST(QuantizedTest, EachMatrixTakesWhatItsWidthAllowsAndVectorsStay) {
   EXPECT_EQ(FallbackNote(checkpoint.config, Encoding::kQ4_K),
             "--quantize q4_k: matrices of width 48, not a multiple of 32, stay float; "
             "matrices of width 96, not a multiple of 256, get q8_0");
-  EXPECT_EQ(FallbackNote(OpenCheckpoint("random:qwen3-14b").value().config, Encoding::kQ4_K), "");
+  EXPECT_EQ(FallbackNote(OpenCheckpoint(FamilyFormats(), "random:qwen3-14b").value().config,
+                         Encoding::kQ4_K),
+            "");
 }
 
-TEST(QuantizedTest, ReadsOneFloatRowAtATimeAndStaysWithinAStep) {
+TEST(QuantizedTest, ReadsOneFloatRowAtATimeAndStaysWithinAQuantizationStep) {
   const WeightSource floats = RandomTensor("w", {9, 512}, Encoding::kBf16, {});
   WeightSource watched = floats;
   watched.read = [&](int64_t first_row, int64_t rows, std::byte* out) {
@@ -60,7 +63,7 @@ TEST(QuantizedTest, ReadsOneFloatRowAtATimeAndStaysWithinAStep) {
   }
 }
 
-TEST(QuantizedTest, ChangesTheIdentityAndHappensOnce) {
+TEST(QuantizedTest, ChangesTheIdentityAndRefusesAQuantizedModel) {
   const Checkpoint q8_0 = Quantized(MixedWidths(), Encoding::kQ8_0).value();
   const Checkpoint q4_k = Quantized(MixedWidths(), Encoding::kQ4_K).value();
   EXPECT_EQ((std::set{MixedWidths().identity, q8_0.identity, q4_k.identity}.size()), 3);

@@ -1,9 +1,11 @@
+// Models with seeded random weights.
 #include "engine/checkpoint/random.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "engine/models/families.h"
 #include "gtest/gtest.h"
 #include "tests/support/read_rows.h"
 #include "tests/support/status_matchers.h"
@@ -26,7 +28,8 @@ TEST(RandomTest, AValueDoesNotDependOnHowItIsRead) {
 }
 
 TEST(RandomTest, MatricesKeepTheVarianceOfTheirInput) {
-  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, OpenCheckpoint("random:qwen3-14b:f16"));
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint,
+                       OpenCheckpoint(FamilyFormats(), "random:qwen3-14b:f16"));
   ASSERT_OK_AND_ASSIGN(const WeightSource source, checkpoint.find_tensor("w", {5120, 17408}));
   EXPECT_EQ(source.encoding, Encoding::kF16);
   const std::vector<float> row = ReadRows(source, 5119, 1);
@@ -36,7 +39,9 @@ TEST(RandomTest, MatricesKeepTheVarianceOfTheirInput) {
 }
 
 TEST(RandomTest, IdentityTellsSizesAndEncodingsApart) {
-  const auto identity = [](const char* name) { return OpenCheckpoint(name).value().identity; };
+  const auto identity = [](const char* name) {
+    return OpenCheckpoint(FamilyFormats(), name).value().identity;
+  };
   EXPECT_EQ(identity("random:qwen3-4b"), identity("random:qwen3-4b"));
   EXPECT_NE(identity("random:qwen3-4b"), identity("random:qwen3-4b:f16"));
   EXPECT_NE(identity("random:qwen3-4b"), identity("random:qwen3-8b"));
@@ -44,7 +49,7 @@ TEST(RandomTest, IdentityTellsSizesAndEncodingsApart) {
 
 TEST(RandomTest, AnUnknownNameListsTheKnownOnes) {
   for (const char* name : {"random:", "random:qwen3-7b", "random:qwen3-4b:f8"}) {
-    EXPECT_TRUE(FailsWith(OpenCheckpoint(name), absl::StatusCode::kInvalidArgument,
+    EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), name), absl::StatusCode::kInvalidArgument,
                           "qwen3-0.6b, qwen3-1.7b"));
   }
 }

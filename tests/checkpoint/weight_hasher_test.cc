@@ -1,3 +1,4 @@
+// What the digest of a model's weights does and does not depend on.
 #include "engine/checkpoint/weight_hasher.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr Shape kShape = {5, 300};  // Its rows are long enough for XXH3's vector code.
 constexpr int kRowBytes = 600;
-using Reads = std::vector<std::pair<int, int>>;  // The first row and the count of each.
+using Reads = std::vector<std::pair<int, int>>;  // For each read, the first row and the row count.
 
 std::vector<uint8_t> CountingBytes() {
   std::vector<uint8_t> bytes(kShape.rows * kRowBytes);

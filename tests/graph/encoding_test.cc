@@ -1,3 +1,4 @@
+// The float encodings: conversions to and from F16 and BF16, and their byte order.
 #include "kernels/encodings/encoding.h"
 
 #include <array>
@@ -18,7 +19,8 @@ struct Format {
 
   int infinity() const { return (2 * bias + 1) << fraction_bits; }
 
-  // IEEE 754's definition. For infinity, it gives the power of two that would have come next.
+  // The value of a bit pattern by IEEE 754's definition. For infinity's pattern, returns the power
+  // of two that follows the largest finite value.
   double ValueOf(int bits) const {
     const int exponent = bits >> fraction_bits;
     const int fraction = bits - (exponent << fraction_bits);

@@ -15,15 +15,15 @@ namespace reprise {
 namespace {
 
 using Lines = std::vector<std::string>;
-// Gets an input, x, that is 8 wide.
-using Recipe = std::function<void(Recorder& r, SlotId x)>;
+// Records a test's ops. The input, x, has a width of 8.
+using RecordOps = std::function<void(Recorder& r, SlotId x)>;
 
 constexpr StepLimits kLimits = {.rows = 16, .sequences = 4, .outputs = 4, .context = 64};
 constexpr Fusions kAll = {.linear = true, .rope_kv_write = true};
 
-absl::StatusOr<Graph> Record(const Recipe& recipe) {
+absl::StatusOr<Graph> Record(const RecordOps& record_ops) {
   Recorder recorder("test");
-  recipe(recorder, recorder.Input("x", 8));
+  record_ops(recorder, recorder.Input("x", 8));
   return std::move(recorder).Finish();
 }
 
@@ -66,7 +66,7 @@ TEST(Recorder, NamesTheOpAndItsOperands) {
 }
 
 TEST(Recorder, RefusesEachKindOfMismatch) {
-  const std::pair<const char*, Recipe> kCases[] = {
+  const std::pair<const char*, RecordOps> kCases[] = {
       {"embed expects", [](Recorder& r, SlotId x) { r.Embed(x); }},
       {"gather_outputs expects",
        [](Recorder& r, SlotId x) { r.GatherOutputs(r.GatherOutputs(x)); }},
@@ -88,21 +88,21 @@ TEST(Recorder, RefusesEachKindOfMismatch) {
       {"x is declared twice", [](Recorder& r, SlotId) { r.Input("x", 8, Extent::kOutputs); }},
       {"x, is taken", [](Recorder& r, SlotId x) { r.Output("x", r.Add(x, x)); }},
   };
-  for (const auto& [message, recipe] : kCases)
-    EXPECT_TRUE(Refuses(Record(recipe).status(), message));
+  for (const auto& [message, record_ops] : kCases)
+    EXPECT_TRUE(Refuses(Record(record_ops).status(), message));
 }
 
-TEST(Recorder, ANameThatComesAgainIsTheSameSlot) {
+TEST(Recorder, ARepeatedNameGivesTheSameSlot) {
   Recorder r("test");
   const SlotId first = r.Matrix("w", 4, 8);
   EXPECT_NE(r.Matrix("other", 4, 8), first);
   EXPECT_EQ(r.Matrix("w", 4, 8), first);
 }
 
-// A line for each op once fused, with the names of its parts.
-Lines Fused(const Recipe& recipe, Fusions fusions = kAll) {
+// Fuses the graph, and returns a line for each op with the names of its parts.
+Lines Fused(const RecordOps& record_ops, Fusions fusions = kAll) {
   Lines lines;
-  for (const Op& op : Fuse(*Record(recipe), fusions).ops) {
+  for (const Op& op : Fuse(*Record(record_ops), fusions).ops) {
     Lines names;
     for (const Op& part : PartsOf(op)) names.emplace_back(SignatureOf(part).name);
     lines.push_back(absl::StrJoin(names, " "));
@@ -149,7 +149,7 @@ TEST(Fusion, PutsOperandsInTheOrderThatBackEndsExpect) {
 }
 
 TEST(Fusion, KeepsAResultThatSomethingElseNeeds) {
-  const std::pair<Lines, Recipe> kCases[] = {
+  const std::pair<Lines, RecordOps> kCases[] = {
       {{"rms_norm", "linear add"},
        [](Recorder& r, SlotId x) {
          const SlotId normed = Norm(r, "n", x);
@@ -177,7 +177,7 @@ TEST(Fusion, KeepsAResultThatSomethingElseNeeds) {
          r.KvWrite(r.Rope(x, r.Vector("f", 2)), x, r.KvPool(2, 4));
        }},
   };
-  for (const auto& [expected, recipe] : kCases) EXPECT_EQ(Fused(recipe), expected);
+  for (const auto& [expected, record_ops] : kCases) EXPECT_EQ(Fused(record_ops), expected);
 }
 
 TEST(Fusion, LeavesANormOfTheWrongWidth) {
@@ -190,7 +190,7 @@ TEST(Fusion, LeavesANormOfTheWrongWidth) {
             (Lines{"rms_norm", "rope rope kv_write"}));
 }
 
-TEST(Fusion, AFusedOpWaitsForItsResidual) {
+TEST(Fusion, AFusedOpRunsAfterItsResidualIsComputed) {
   EXPECT_EQ(Fused([](Recorder& r, SlotId x) {
               const SlotId projected = Project(r, "w", x);
               r.Add(r.SwiGlu(x, x), projected);
@@ -205,7 +205,7 @@ TEST(ScratchPlan, AChainTakesTwoSlotsHoweverLongItIs) {
   EXPECT_EQ(PlanScratch(graph, kLimits).bytes, 2 * 16 * 8 * 4);
 }
 
-// Plays the ops over the arena, noting which slot each byte holds.
+// Simulates the ops, tracking which slot each byte of the arena holds.
 TEST(ScratchPlan, NothingIsOverwrittenBeforeItsLastReader) {
   for (const Fusions fusions : {Fusions{}, kAll}) {
     const Graph graph = Fuse(*Record(Layer), fusions);
@@ -220,12 +220,13 @@ TEST(ScratchPlan, NothingIsOverwrittenBeforeItsLastReader) {
         for (int i = 0; i < 21 * graph.width(id) * 4; ++i) visit(arena.at(placed->offset + i), id);
       }
     };
-    int spoiled = 0;
+    int overwritten_bytes = 0;
     for (const Op& op : graph.ops) {
       each_byte(SignatureOf(op).writes, [](auto& holder, SlotId id) { holder = id; });
-      each_byte(SignatureOf(op).reads, [&](auto& holder, SlotId id) { spoiled += holder != id; });
+      each_byte(SignatureOf(op).reads,
+                [&](auto& holder, SlotId id) { overwritten_bytes += holder != id; });
     }
-    EXPECT_EQ(spoiled, 0);
+    EXPECT_EQ(overwritten_bytes, 0);
     // Fused, only q, k, v, the rotated q, attention's result, the residual and SwiGLU's are left.
     EXPECT_EQ(plan.placements.size(), fusions.linear ? 7 : 16);
   }
@@ -242,7 +243,7 @@ class LinkTest : public testing::Test {
                         : slot.kind == SlotKind::kKvPool ? Kind::kKvPool
                                                          : Kind::kPlain;
       if (slot.kind == SlotKind::kScratch || slot.kind == SlotKind::kRequest) continue;
-      good_[SlotId{i}] = {New({kind, kLimits.BytesOf(slot), slot.shape})};
+      valid_[SlotId{i}] = {New({kind, kLimits.BytesOf(slot), slot.shape})};
     }
   }
 
@@ -255,22 +256,23 @@ class LinkTest : public testing::Test {
                                graph_.slots.begin());
   }
 
-  // Links a good replay, and then one with `changes`.
+  // Links a program of two replays: one with valid bindings, and one with `changes` applied to
+  // them.
   absl::Status LinkWith(const std::vector<std::pair<const char*, Binding>>& changes) {
-    Bindings changed = good_;
+    Bindings changed = valid_;
     for (const auto& [name, binding] : changes) changed[Id(name)] = binding;
-    return Link(*backend_, {{graph_}, {{0, good_}, {0, changed}}, kLimits}).status();
+    return Link(*backend_, {{graph_}, {{0, valid_}, {0, changed}}, kLimits}).status();
   }
 
   std::unique_ptr<Backend> backend_ = *CreateReferenceBackend({});
   Graph graph_ = *Record(Layer);
-  Bindings good_{graph_};
+  Bindings valid_{graph_};
   std::vector<std::unique_ptr<Buffer>> buffers_;
 };
 
 TEST_F(LinkTest, AcceptsSharedWeightsAndHiddenSlotsSideBySide) {
   Buffer* both = New({.bytes = 1024});
-  EXPECT_OK(LinkWith({{"k", good_[Id("v")]}, {"x", {both, 512}}, {"out", {both, 0}}}));
+  EXPECT_OK(LinkWith({{"k", valid_[Id("v")]}, {"x", {both, 512}}, {"out", {both, 0}}}));
 }
 
 TEST_F(LinkTest, NamesTheReplayAndTheSlot) {
@@ -278,12 +280,12 @@ TEST_F(LinkTest, NamesTheReplayAndTheSlot) {
 }
 
 TEST_F(LinkTest, RefusesTheWrongKindOrShape) {
-  EXPECT_TRUE(Refuses(LinkWith({{"q", good_[Id("x")]}}), "another kind"));
-  EXPECT_TRUE(Refuses(LinkWith({{"norm1", good_[Id("q")]}}), "another kind"));
+  EXPECT_TRUE(Refuses(LinkWith({{"q", valid_[Id("x")]}}), "another kind"));
+  EXPECT_TRUE(Refuses(LinkWith({{"norm1", valid_[Id("q")]}}), "another kind"));
   EXPECT_TRUE(
-      Refuses(LinkWith({{"down", good_[Id("up")]}}), "down[8, 32]: it is bound to [32, 8]"));
+      Refuses(LinkWith({{"down", valid_[Id("up")]}}), "down[8, 32]: it is bound to [32, 8]"));
   EXPECT_TRUE(Refuses(LinkWith({{"kv_pool", {New({Kind::kKvPool, 512, {2, 2}})}}}), "to [2, 2]"));
-  EXPECT_TRUE(Refuses(LinkWith({{"q", {good_[Id("q")].buffer, 256}}}), "at offset 256"));
+  EXPECT_TRUE(Refuses(LinkWith({{"q", {valid_[Id("q")].buffer, 256}}}), "at offset 256"));
 }
 
 TEST_F(LinkTest, RefusesABufferThatIsShortOrMisaligned) {
@@ -295,7 +297,7 @@ TEST_F(LinkTest, RefusesABufferThatIsShortOrMisaligned) {
 
 TEST_F(LinkTest, RefusesAnOutputOverAnythingThatIsRead) {
   Buffer* both = New({.bytes = 1024});
-  EXPECT_TRUE(Refuses(LinkWith({{"out", good_[Id("x")]}}), "writing out would overwrite x"));
+  EXPECT_TRUE(Refuses(LinkWith({{"out", valid_[Id("x")]}}), "writing out would overwrite x"));
   EXPECT_TRUE(Refuses(LinkWith({{"x", {both, 0}}, {"out", {both, 256}}}), "overwrite x"));
   EXPECT_TRUE(Refuses(LinkWith({{"norm1", {both, 256}}, {"out", {both, 0}}}), "overwrite norm1"));
 }

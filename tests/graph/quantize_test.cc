@@ -1,3 +1,4 @@
+// The encoders for Q8_0 and Q4_K, which --quantize uses.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -32,32 +33,32 @@ TEST(Quantize, Q8IsWithinHalfAStepOfEveryValue) {
     const std::vector<float> got = RoundTrip(Encoding::kQ8_0, values);
     for (int first = 0; first < kValues; first += 32) {
       const auto [lowest, highest] = std::ranges::minmax(std::span(values).subspan(first, 32));
-      // The step is an F16, so it may be one last place larger than the ideal.
+      // The step is an F16, so it may be one ulp larger than the ideal.
       const double step = std::max(-lowest, highest) / 127.0 * (1 + 0x1p-10) + 0x1p-24;
       for (int i = first; i < first + 32; ++i) ASSERT_NEAR(got[i], values[i], step / 2) << i;
     }
   }
 }
 
-// The plain way to spend four bits: sixteen even steps over each group's range and zero, with a
-// scale and an offset that cost nothing. Their squared error is a twelfth of the step's square.
+// The baseline is 16 evenly spaced levels over each group's range, widened to include zero, with an
+// exact scale and offset. Its mean squared error is step^2 / 12.
 TEST(Quantize, Q4KBeatsEvenStepsOverEachGroupsRange) {
   for (const float mean : {0.0F, -0.05F, 0.05F}) {
     const std::vector<float> values = Normal(mean, 0.02F);
     const std::vector<float> got = RoundTrip(Encoding::kQ4_K, values);
     double error = 0;
-    double plain = 0;
+    double baseline = 0;
     for (int i = 0; i < kValues; ++i) {
       const auto [lowest, highest] =
           std::ranges::minmax(std::span(values).subspan(i / 32 * 32, 32));
-      plain += std::pow((highest - std::min(lowest, 0.0F)) / 15, 2) / 12;
+      baseline += std::pow((highest - std::min(lowest, 0.0F)) / 15, 2) / 12;
       error += std::pow(got[i] - values[i], 2);
     }
-    EXPECT_LT(error, plain) << mean;
+    EXPECT_LT(error, baseline) << mean;
   }
 }
 
-TEST(Quantize, KeepsConstantsAndDoesNotHideWhatIsNotFinite) {
+TEST(Quantize, KeepsConstantsAndPropagatesNanAndOverflow) {
   using Limits = std::numeric_limits<float>;
   for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K}) {
     for (const float constant : {0.0F, 1e-40F, 0.5F, -0.5F}) {

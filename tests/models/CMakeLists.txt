@@ -1,10 +1,8 @@
-# These files become string literals, so that a test program runs on any machine.
-set(files)
+# The configurations and expected logits are compiled in as string literals, so that a test program
+# also runs on a machine without the checkout.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} configs/*.json expected/*.txt)
 set(entries)
-foreach(name llama3 llama_linear mistral qwen2 qwen3_yarn)
-  list(APPEND files configs/${name}.json expected/${name}.txt)
-endforeach()
-foreach(file ${files} expected/random_llama.txt expected/random_qwen3.txt expected/smollm2.txt)
+foreach(file ${files})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
   string(APPEND entries "{\"${file}\", R\"(${text})\"},\n")
@@ -18,9 +16,10 @@ target_include_directories(reprise_parity_runner PRIVATE ${CMAKE_CURRENT_BINARY_
 
 reprise_test_library(expect_parity SOURCES expect_parity.cc DEPS reprise_parity_runner)
 
-# The real model's suite is too large for an emulated device.
-foreach(name parity real_model)
+# Every back end links parity_suite. The other two are too slow for some emulated devices.
+foreach(name parity deep_model real_model)
   reprise_test_library(${name}_suite OBJECT SOURCES ${name}_suite.cc DEPS reprise_expect_parity)
 endforeach()
 
-reprise_test(models DEPS reprise_host_backends reprise_parity_suite reprise_real_model_suite)
+reprise_test(models
+  DEPS reprise_deep_model_suite reprise_host_backends reprise_parity_suite reprise_real_model_suite)

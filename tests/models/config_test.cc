@@ -1,10 +1,11 @@
-// What config.json means in each family: sliding windows and RoPE scaling.
+// How config.json is read for each family: sliding windows and RoPE scaling.
 #include "engine/checkpoint/config.h"
 
 #include <tuple>
 
 #include "engine/base/file.h"
 #include "engine/checkpoint/identity.h"
+#include "engine/models/families.h"
 #include "engine/models/rope.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
@@ -18,18 +19,19 @@ namespace {
 using Json = nlohmann::json;
 constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 
-Json Data(std::string_view path) {
+Json ReadTestFile(std::string_view path) {
   return ReadJsonObject(SourcePath(Cat("tests/models/", path))).value();
 }
 
-// configs/NAME.json with `changes`, in which "absent" takes a field out.
+// Reads configs/NAME.json with `changes` applied. The value "absent" removes a field.
 absl::StatusOr<ModelConfig> Read(std::string_view name, const Json& changes) {
-  Json config = Data(Cat("configs/", name, ".json"));
+  Json config = ReadTestFile(Cat("configs/", name, ".json"));
   for (const auto& [key, value] : changes.items()) {
     config[key] = value;
     if (value == "absent") config.erase(key);
   }
-  ASSIGN_OR_RETURN(Configs configs, ReadConfigs(ModelFolder(config.dump()).path()));
+  ASSIGN_OR_RETURN(Configs configs,
+                   ReadConfigs(FamilyFormats(), ModelFolder(config.dump()).path()));
   return configs.model;
 }
 
@@ -69,7 +71,7 @@ TEST(ConfigTest, EachFamilyHasItsOwnRuleForTheSlidingWindow) {
   }
 }
 
-TEST(ConfigTest, RefusesWhatItWouldGetWrong) {
+TEST(ConfigTest, RefusesUnsupportedAndContradictorySettings) {
   const std::tuple<const char*, const char*, const char*> cases[] = {
       {"qwen2", R"("use_sliding_window": true, "max_window_layers": 1)",
        "max_window_layers: expected the sliding window in every layer or in none"},
@@ -94,16 +96,16 @@ TEST(ConfigTest, RefusesWhatItWouldGetWrong) {
       {"llama3", R"("transformers_weights": "tuned.safetensors")", "transformers_weights"},
       {"qwen2", R"("is_causal": false)", "is_causal"},
       {"qwen3_yarn", R"("rope_theta": 1)", "rope_theta"},
-      {"qwen2", R"("model_type": "qwen2_moe", "hidden_size": "absent")",
-       R"(expected "llama" or "mistral" or "qwen2" or "qwen3", found "qwen2_moe")"},
+      {"qwen2", R"("model_type": "unheard_of", "hidden_size": "absent")",
+       R"(", found "unheard_of")"},
   };
   for (const auto& [name, fields, message] : cases) {
     EXPECT_TRUE(FailsWith(Read(name, Fields(fields)), kInvalid, message)) << fields;
   }
 }
 
-TEST(ConfigTest, YarnIsAsInTransformers) {
-  const Json cases = Data("expected/yarn.json")["cases"];
+TEST(ConfigTest, YarnMatchesTransformers) {
+  const Json cases = ReadTestFile("expected/yarn.json")["cases"];
   ASSERT_FALSE(cases.empty());
   for (const Json& row : cases) {
     SCOPED_TRACE(row[0].dump());
@@ -116,7 +118,7 @@ TEST(ConfigTest, YarnIsAsInTransformers) {
   }
 }
 
-// Qwen's model cards promise 131,072 tokens for this block alone.
+// Qwen's model cards promise 131,072 tokens from this rope_scaling, with no other change.
 TEST(ConfigTest, YarnLengthensTheContext) {
   Json changes = Fields(R"("rope_scaling": {"type": "yarn", "factor": 4.0,
                                             "original_max_position_embeddings": 32768})");
@@ -129,7 +131,7 @@ TEST(ConfigTest, YarnLengthensTheContext) {
   EXPECT_EQ(Read("qwen2", changes).value().max_context, 1 << 24);
 }
 
-// 1 / (1 + ln(4) / 10) turns the sharpening off.
+// 1 / (1 + ln(4) / 10) cancels YaRN's usual attention factor.
 TEST(ConfigTest, YarnsOwnAttnFactorMultipliesTheUsualOne) {
   const Json changes =
       Fields(R"("rope_scaling": {"type": "yarn", "factor": 4, "attn_factor": 0.8782488562869419})");

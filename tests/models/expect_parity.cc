@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kDecodeSteps = ExpectedLogits::kDecodeSteps;
 
-// Each way of running takes the sequences' lengths.
+// A schedule is a function from the sequences' lengths to the steps that run them.
 using Lengths = std::vector<int>;
 
 std::vector<Step> Prefill(const Lengths& lengths) {
@@ -58,14 +58,21 @@ std::vector<Step> BatchedDecode(const Lengths& lengths) {
   return steps;
 }
 
-struct Way {
+std::vector<Step> PrefillThenOneDecode(const Lengths& lengths) {
+  std::vector<Step> steps;
+  Step decode;
+  for (int s = 0; s < std::ssize(lengths); ++s) {
+    steps.push_back({{s, lengths[s] - 1}});
+    decode.push_back({s, 1});
+  }
+  steps.push_back(decode);
+  return steps;
+}
+
+struct Schedule {
   const char* name;
   std::vector<Step> (*steps)(const Lengths&);
 };
-constexpr std::array<Way, 4> kWays = {{{"prefill", Prefill},
-                                       {"chunked prefill", ChunkedPrefill},
-                                       {"single decode", SingleDecode},
-                                       {"batched decode", BatchedDecode}}};
 
 void ExpectSameBits(const ProbedLogits& found, const ProbedLogits& expected) {
   for (const auto& [place, row] : expected) {
@@ -75,15 +82,8 @@ void ExpectSameBits(const ProbedLogits& found, const ProbedLogits& expected) {
   }
 }
 
-}  // namespace
-
-ParityErrors Report(const ParityRunner& runner) {
-  const ParityErrors errors = runner.errors();
-  std::cout << "relative RMS error " << errors.found << ", allowed " << errors.allowed << "\n";
-  return errors;
-}
-
-void ExpectParity(const BackendUnderTest& backend, bool eager, const ParityCase& parity_case) {
+void CheckSchedules(const BackendUnderTest& backend, bool eager, const ParityCase& parity_case,
+                    const std::vector<Schedule>& schedules) {
   Lengths lengths;
   size_t probes = 0;
   for (const ExpectedLogits::Sequence& sequence : parity_case.expected.sequences) {
@@ -92,16 +92,36 @@ void ExpectParity(const BackendUnderTest& backend, bool eager, const ParityCase&
   }
   ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(backend, eager, parity_case));
   ProbedLogits first;
-  for (const Way& way : kWays) {
-    SCOPED_TRACE(way.name);
+  for (const Schedule& schedule : schedules) {
+    SCOPED_TRACE(schedule.name);
     runner.Restart();
-    ASSERT_OK(runner.Run(way.steps(lengths)));
+    ASSERT_OK(runner.Run(schedule.steps(lengths)));
     ASSERT_EQ(runner.logits().size(), probes);
-    const ParityErrors errors = first.empty() ? Report(runner) : runner.errors();
+    const ParityErrors errors = first.empty() ? PrintErrors(runner) : runner.errors();
     EXPECT_LT(errors.found, errors.allowed);
     if (first.empty()) first = runner.logits();
     ExpectSameBits(runner.logits(), first);
   }
+}
+
+}  // namespace
+
+ParityErrors PrintErrors(const ParityRunner& runner) {
+  const ParityErrors errors = runner.errors();
+  std::cout << "relative RMS error " << errors.found << ", allowed " << errors.allowed << "\n";
+  return errors;
+}
+
+void ExpectParity(const BackendUnderTest& backend, bool eager, const ParityCase& parity_case) {
+  CheckSchedules(backend, eager, parity_case,
+                 {{"prefill", Prefill},
+                  {"chunked prefill", ChunkedPrefill},
+                  {"single decode", SingleDecode},
+                  {"batched decode", BatchedDecode}});
+}
+
+void ExpectParityInOneRun(const BackendUnderTest& backend, const ParityCase& parity_case) {
+  CheckSchedules(backend, /*eager=*/false, parity_case, {{"one run", PrefillThenOneDecode}});
 }
 
 }  // namespace reprise

@@ -1,15 +1,16 @@
 #!/usr/bin/env python3
 """Writes the logits that the parity tests expect, from Hugging Face transformers.
 
-Usage: make_expected.py SMOLLM2_FOLDER
+Usage: make_expected.py NAME...               expected/NAME.txt, for configs/NAME.json
+       make_expected.py --all SMOLLM2_FOLDER  every file in expected/
 
-Each file in expected/ has these lines:
+Each .txt file in expected/ has these lines:
   stride N                        only every Nth logit is kept
   sequence TOKEN...               starts a sequence
   probe POSITION ERROR LOGIT...   its FP32 logits at a position, and the sum of the squares of
                                   the errors that a BF16 run makes in them
 
-expected/yarn.json has, for each of some changes to configs/qwen3_yarn.json, the frequencies and
+expected/yarn.json has, for each of several variants of configs/qwen3_yarn.json, the frequencies and
 the attention factor.
 """
 
@@ -86,7 +87,7 @@ def random_sequences(lengths: list[int], vocabulary: int) -> list[list[int]]:
 
 
 def attention_peak(model: transformers.PreTrainedModel, tokens: list[int]) -> float:
-    """The mean weight that the last row's heads give to their favourite position."""
+    """The mean weight that the last row's heads give to their most attended position."""
     model.set_attn_implementation("eager")
     layers = model(torch.tensor([tokens]), output_attentions=True).attentions
     return torch.cat(layers)[:, :, -1].amax(-1).mean().item()
@@ -114,15 +115,14 @@ def write(name: str, build: Build, sequences: list[list[int]], stride: int) -> N
     )
 
 
-def family_config(name: str, **changes: object) -> transformers.PreTrainedConfig:
+def load_config(name: str, **changes: object) -> transformers.PreTrainedConfig:
     fields = json.loads((CONFIGS / f"{name}.json").read_text()) | changes
     return transformers.AutoConfig.for_model(**json.loads(json.dumps(fields)))
 
 
-def write_families() -> None:
-    for name in sorted(path.stem for path in CONFIGS.glob("*.json")):
-        build = random_model(family_config(name), torch.bfloat16)
-        write(name, build, random_sequences([145, 38], 67), stride=2)
+def write_config_case(name: str) -> None:
+    build = random_model(load_config(name), torch.bfloat16)
+    write(name, build, random_sequences([145, 38], 67), stride=2)
 
 
 def write_yarn() -> None:
@@ -145,25 +145,16 @@ def write_yarn() -> None:
     lines = []
     for change in changes:
         fields = {"max_position_embeddings": 40960, "rope_theta": 1e6} | change
-        config = family_config("qwen3_yarn", **fields)
+        config = load_config("qwen3_yarn", **fields)
         frequencies, factor = ROPE_INIT_FUNCTIONS["yarn"](config)
         short = [float(f"{value:.9g}") for value in frequencies]
         lines.append(json.dumps([fields, factor, short], separators=(",", ":")))
     (EXPECTED / "yarn.json").write_text('{"cases":[\n' + ",\n".join(lines) + "]}\n")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description="Writes the parity tests' expected logits."
-    )
-    parser.add_argument(
-        "smollm2", help="the folder of HuggingFaceTB/SmolLM2-135M-Instruct"
-    )
-    folder = parser.parse_args().smollm2
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
-
-    write_families()
+def write_all(smollm2_folder: str) -> None:
+    for path in sorted(CONFIGS.glob("*.json")):
+        write_config_case(path.stem)
     write_yarn()
 
     qwen3 = transformers.Qwen3Config(
@@ -204,7 +195,7 @@ def main() -> None:
     sequences = random_sequences([70, 9], 67)
     write("random_llama", random_model(llama, torch.float16), sequences, stride=2)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(smollm2_folder)
     texts = [
         "The capital of France is Paris, and the river that runs through it is called the Seine.",
         "def square(x): return x * x",
@@ -212,11 +203,34 @@ def main() -> None:
     write(
         "smollm2",
         lambda dtype: transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype
+            smollm2_folder, dtype=dtype
         ),
         [tokenizer.encode(text) for text in texts],
         stride=383,
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description="Writes the parity tests' expected logits."
+    )
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="a file in configs/, without .json"
+    )
+    parser.add_argument(
+        "--all",
+        metavar="SMOLLM2_FOLDER",
+        help="write every file; takes the folder of HuggingFaceTB/SmolLM2-135M-Instruct",
+    )
+    arguments = parser.parse_args()
+    if not arguments.names and not arguments.all:
+        parser.error("expected a NAME or --all")
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    for name in arguments.names:
+        write_config_case(name)
+    if arguments.all:
+        write_all(arguments.all)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,16 @@
 #include "engine/loader/model.h"
 
 #include <numeric>
+#include <set>
 
 #include "engine/backend/reference/reference_backend.h"
 #include "engine/checkpoint/random.h"
 #include "engine/loader/inspect.h"
+#include "engine/models/families.h"
 #include "gtest/gtest.h"
 #include "tests/support/backends.h"
+#include "tests/support/model_folder.h"
+#include "tests/support/small_config.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -19,18 +23,9 @@ constexpr int64_t kGiB = 1 << 30;
 constexpr ModelOptions kSmallSteps = {
     .max_context = 64, .max_sequences = 4, .max_batch_tokens = 32, .kv_cache_tokens = 64};
 
-ModelConfig SmallConfig(int layers) {
-  return {.architecture = "qwen3",
-          .layers = layers,
-          .hidden_size = 64,
-          .mlp_size = 128,
-          .query_heads = 2,
-          .kv_heads = 1,
-          .head_size = 64,
-          .embedding_rows = 96,
-          .max_context = 1000,
-          .norm_epsilon = 1e-6F,
-          .rope_theta = 1e6F};
+ModelConfig ConfigWithLayers(int layers) {
+  return SmallConfig(
+      {.layers = layers, .embedding_rows = 96, .max_context = 1000, .rope_theta = 1e6F});
 }
 
 RecordedModel Record(const ModelConfig& config) {
@@ -38,17 +33,17 @@ RecordedModel Record(const ModelConfig& config) {
 }
 
 RecordedModel Record(const std::string& name) {
-  return Record(OpenCheckpoint(name).value().config);
+  return Record(OpenCheckpoint(FamilyFormats(), name).value().config);
 }
 
-// Passes everything on to another back end, counts the calls that serving must not make, and can
-// pose as another device.
+// Forwards to another back end, and counts the calls that only loading may make. A test can change
+// the device that it reports.
 class SpyBackend final : public Backend {
  public:
   explicit SpyBackend(std::unique_ptr<Backend> inner = CreateReferenceBackend({}).value())
-      : posed_info(inner->info()), inner_(std::move(inner)) {}
+      : reported_info(inner->info()), inner_(std::move(inner)) {}
 
-  const BackendInfo& info() const override { return posed_info; }
+  const BackendInfo& info() const override { return reported_info; }
   absl::StatusOr<int64_t> FreeBytes() const override { return free_bytes; }
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
     return Counted().Allocate(bytes);
@@ -73,7 +68,7 @@ class SpyBackend final : public Backend {
     return Counted().Compile(program);
   }
 
-  BackendInfo posed_info;
+  BackendInfo reported_info;
   bool refuses_kv_pools = false;
   int64_t free_bytes = kGiB;
   int calls = 0;
@@ -104,9 +99,9 @@ class LoadedModelTest : public testing::TestWithParam<BackendUnderTest> {
   SpyBackend backend_{GetParam().create({}).value()};
 };
 
-TEST_P(LoadedModelTest, TrafficRecordsAllocatesAndUploadsNothing) {
+TEST_P(LoadedModelTest, StepsRecordAllocateAndUploadNothing) {
   ASSERT_OK_AND_ASSIGN(const auto model,
-                       Model::Load(backend_, Record(SmallConfig(3)), kSmallSteps));
+                       Model::Load(backend_, Record(ConfigWithLayers(3)), kSmallSteps));
   const int calls = backend_.calls;
   // BF16 embeddings, output matrix, last norm and layers, and the FP32 RoPE frequencies.
   constexpr int kLayerValues = 64 * (128 + 64 + 64 + 128 + 3 * 128) + 4 * 64;
@@ -125,9 +120,10 @@ TEST_P(LoadedModelTest, TrafficRecordsAllocatesAndUploadsNothing) {
 }
 
 TEST_P(LoadedModelTest, HiddenAndScratchAreTheSameFor2LayersAsFor40) {
-  ASSERT_OK_AND_ASSIGN(const auto two, Model::Load(backend_, Record(SmallConfig(2)), kSmallSteps));
+  ASSERT_OK_AND_ASSIGN(const auto two,
+                       Model::Load(backend_, Record(ConfigWithLayers(2)), kSmallSteps));
   ASSERT_OK_AND_ASSIGN(const auto forty,
-                       Model::Load(backend_, Record(SmallConfig(40)), kSmallSteps));
+                       Model::Load(backend_, Record(ConfigWithLayers(40)), kSmallSteps));
   EXPECT_EQ(two->memory().hidden, 2 * 32 * 64 * 4);
   EXPECT_EQ(forty->memory().hidden, two->memory().hidden);
   EXPECT_GT(two->memory().scratch, 0);
@@ -137,9 +133,10 @@ TEST_P(LoadedModelTest, HiddenAndScratchAreTheSameFor2LayersAsFor40) {
   EXPECT_EQ(forty->program().replays.size(), 42);
 }
 
-// How far it packs depends on its numbers, which the plan has not read.
+// A back end may pack BF16 weights. How much that saves depends on their values, which the plan has
+// not read.
 TEST_P(LoadedModelTest, TakesNoMoreThanWasPlannedInBf16) {
-  const RecordedModel recorded = Record(SmallConfig(2));
+  const RecordedModel recorded = Record(ConfigWithLayers(2));
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, PlanMemory(backend_, recorded, kSmallSteps));
   ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(backend_, recorded, kSmallSteps));
   EXPECT_LE(model->memory().weights, plan.bytes.weights);
@@ -148,7 +145,7 @@ TEST_P(LoadedModelTest, TakesNoMoreThanWasPlannedInBf16) {
 
 TEST_P(LoadedModelTest, TakesTheMemoryThatWasPlanned) {
   ASSERT_OK_AND_ASSIGN(const RecordedModel recorded,
-                       RecordModel(RandomCheckpoint(SmallConfig(2), Encoding::kF16), 96));
+                       RecordModel(RandomCheckpoint(ConfigWithLayers(2), Encoding::kF16), 96));
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, PlanMemory(backend_, recorded, kSmallSteps));
   ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(backend_, recorded, kSmallSteps));
   EXPECT_EQ(model->memory().weights, plan.bytes.weights);
@@ -158,7 +155,7 @@ TEST_P(LoadedModelTest, TakesTheMemoryThatWasPlanned) {
 }
 
 TEST_P(LoadedModelTest, TiedEmbeddingsShareOneBuffer) {
-  ModelConfig config = SmallConfig(1);
+  ModelConfig config = ConfigWithLayers(1);
   config.tied_embeddings = true;
   const RecordedModel recorded = Record(config);
   ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(backend_, recorded, kSmallSteps));
@@ -170,7 +167,7 @@ TEST_P(LoadedModelTest, TiedEmbeddingsShareOneBuffer) {
 }
 
 TEST_P(LoadedModelTest, AFailedReadNamesItsTensor) {
-  RecordedModel recorded = Record(SmallConfig(2));
+  RecordedModel recorded = Record(ConfigWithLayers(2));
   recorded.weights.at("model.layers.1.mlp.up_proj.weight").source.read = [](auto...) {
     return absl::DataLossError("gone");
   };
@@ -180,6 +177,30 @@ TEST_P(LoadedModelTest, AFailedReadNamesItsTensor) {
 
 INSTANTIATE_TEST_SUITE_P(Backends, LoadedModelTest, testing::ValuesIn(BackendsUnderTest()),
                          testing::PrintToStringParamName());
+
+// The minimum for a family that has no parity test yet.
+TEST(FamiliesTest, EachOpensFromAFolderAndRunsAPrompt) {
+  std::set<std::string> model_types;
+  for (const FamilyFormat& family : FamilyFormats()) {
+    SCOPED_TRACE(family.model_type);
+    EXPECT_TRUE(model_types.insert(family.model_type).second) << "two families have this name";
+    const ModelConfig config = SmallConfig({.architecture = family.model_type.c_str()});
+    ASSERT_OK_AND_ASSIGN(
+        const RecordedModel random,
+        RecordModel(RandomCheckpoint(config, Encoding::kBf16), config.embedding_rows));
+    const ModelFolder folder(ConfigJsonOf(config));
+    folder.Save("model.safetensors", SafetensorsOf(random));
+
+    ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint,
+                         OpenCheckpoint(FamilyFormats(), folder.path().string()));
+    ASSERT_OK_AND_ASSIGN(const RecordedModel recorded,
+                         RecordModel(checkpoint, config.embedding_rows));
+    ASSERT_OK_AND_ASSIGN(const auto backend, CreateReferenceBackend({}));
+    ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(*backend, recorded, kSmallSteps));
+    ASSERT_OK_AND_ASSIGN(const int32_t token, RunPrompt(*model, 20));
+    EXPECT_GE(token, 0) << "sampling failed, so the logits are not finite";
+  }
+}
 
 TEST(RecordModelTest, RandomModelsHaveThePublishedParameterCounts) {
   const std::pair<const char*, int64_t> counts[] = {
@@ -195,16 +216,15 @@ TEST(RecordModelTest, RandomModelsHaveThePublishedParameterCounts) {
 }
 
 TEST(RecordModelTest, RefusesAnUnknownArchitecture) {
-  ModelConfig config = SmallConfig(1);
-  config.architecture = "gemma";
-  EXPECT_TRUE(FailsWith(
-      RecordModel(RandomCheckpoint(config, Encoding::kF32), 96), kInvalid,
-      R"(model_type: expected "llama" or "mistral" or "qwen2" or "qwen3", found "gemma")"));
+  ModelConfig config = ConfigWithLayers(1);
+  config.architecture = "unheard_of";
+  EXPECT_TRUE(FailsWith(RecordModel(RandomCheckpoint(config, Encoding::kF32), 96), kInvalid,
+                        R"(", found "unheard_of")"));
 }
 
 TEST(RecordModelTest, RefusesATokenizerLargerThanTheEmbeddings) {
-  EXPECT_TRUE(FailsWith(RecordModel(RandomCheckpoint(SmallConfig(1), Encoding::kF32), 97), kInvalid,
-                        "the tokenizer has 97 tokens"));
+  EXPECT_TRUE(FailsWith(RecordModel(RandomCheckpoint(ConfigWithLayers(1), Encoding::kF32), 97),
+                        kInvalid, "the tokenizer has 97 tokens"));
 }
 
 // Qwen3-14B on a device with a 16-bit cache: 27.51 GiB of weights, and 160 KiB a token.
@@ -212,13 +232,13 @@ class MemoryPlanTest : public testing::Test {
  protected:
   MemoryPlanTest() {
     backend_.free_bytes = 80 * kGiB;
-    backend_.posed_info = {.name = "gpu",
-                           .device = "H100",
-                           .is_accelerator = true,
-                           .fusions = {true, true},
-                           .kv_value_bytes = 2,
-                           .default_step_rows = 512,
-                           .default_step_sequences = 8};
+    backend_.reported_info = {.name = "gpu",
+                              .device = "H100",
+                              .is_accelerator = true,
+                              .fusions = {true, true},
+                              .kv_value_bytes = 2,
+                              .default_step_rows = 512,
+                              .default_step_sequences = 8};
   }
 
   absl::StatusOr<MemoryPlan> Plan(const ModelOptions& options) const {
@@ -238,7 +258,7 @@ TEST_F(MemoryPlanTest, AnAcceleratorGivesMostOfItsSpareMemoryToTheCache) {
 }
 
 TEST_F(MemoryPlanTest, TheHostPlansNoMoreCacheThanItsSequencesCanFill) {
-  backend_.posed_info.is_accelerator = false;
+  backend_.reported_info.is_accelerator = false;
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, Plan({.max_context = 100, .max_sequences = 3}));
   EXPECT_EQ(plan.pages, 3 * 7);
 }
@@ -256,7 +276,7 @@ TEST_F(MemoryPlanTest, ASmallCacheCutsTheDefaultContext) {
 
 TEST_F(MemoryPlanTest, AStatedContextIsKeptOrRefused) {
   backend_.free_bytes = 29 * kGiB;
-  backend_.posed_info.is_accelerator = false;
+  backend_.reported_info.is_accelerator = false;
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, Plan({.max_context = 8000}));
   EXPECT_OK(plan.fit);
   EXPECT_EQ(plan.limits.context, 8000);
@@ -291,14 +311,14 @@ TEST(LoadModelTest, ACacheThatCannotBeAllocatedNamesItsSizeAndItsFlag) {
   SpyBackend backend;
   backend.refuses_kv_pools = true;
   // 64 tokens, each with a key and a value of 64 floats in each of 2 layers.
-  const auto model = Model::Load(backend, Record(SmallConfig(2)), kSmallSteps);
+  const auto model = Model::Load(backend, Record(ConfigWithLayers(2)), kSmallSteps);
   EXPECT_TRUE(FailsWith(model, kExhausted, "KV cache of 64.0 KiB, which --kv-cache-tokens"));
   EXPECT_TRUE(FailsWith(model, kExhausted, "no room"));
 }
 
 using InspectTest = MemoryPlanTest;
 
-void ExpectHolds(const std::string& text, const std::vector<std::string>& parts) {
+void ExpectContains(const std::string& text, const std::vector<std::string>& parts) {
   for (const std::string& part : parts) {
     EXPECT_NE(text.find(part), std::string::npos) << "no \"" << part << "\" in:\n" << text;
   }
@@ -306,7 +326,7 @@ void ExpectHolds(const std::string& text, const std::vector<std::string>& parts)
 
 TEST_F(InspectTest, TextHasTheLayerItsBindingsAndTheMemoryPlan) {
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, Plan({.kv_cache_tokens = 65536}));
-  ExpectHolds(
+  ExpectContains(
       InspectAsText(model_, plan),
       {"one layer replayed 40 times", "as recorded, 18 ops", "runs it, 6 ops",
        "0  t0 = rms_norm(hidden_in, input_layernorm.weight)", "+  hidden_out = add(t11, t16)",
@@ -318,14 +338,15 @@ TEST_F(InspectTest, TextHasTheLayerItsBindingsAndTheMemoryPlan) {
 TEST_F(InspectTest, ShowsAModelThatDoesNotFit) {
   backend_.free_bytes = kGiB;
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, Plan({}));
-  ExpectHolds(InspectAsText(model_, plan), {"as recorded", "It does not fit: the model needs 27."});
+  ExpectContains(InspectAsText(model_, plan),
+                 {"as recorded", "It does not fit: the model needs 27."});
 }
 
 TEST_F(InspectTest, DotHasBothFormsOfTheLayer) {
   ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, Plan({}));
-  ExpectHolds(InspectAsDot(model_, plan),
-              {"digraph layer {", "recorded_slot0 -> recorded_op0;", "\"17: add\"",
-               "\"4: rms_norm + linear + linear + swiglu\"", "\\nhidden[i % 2]", "27.51 GiB"});
+  ExpectContains(InspectAsDot(model_, plan),
+                 {"digraph layer {", "recorded_slot0 -> recorded_op0;", "\"17: add\"",
+                  "\"4: rms_norm + linear + linear + swiglu\"", "\\nhidden[i % 2]", "27.51 GiB"});
 }
 
 }  // namespace

@@ -2,24 +2,26 @@
 #include "tests/models/parity_cases.h"
 
 #include <cmath>
+#include <filesystem>
 #include <iterator>
 #include <sstream>
 #include <string>
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/random.h"
+#include "engine/models/families.h"
 #include "tests/support/model_folder.h"
+#include "tests/support/small_config.h"
 
 namespace reprise {
 namespace {
 
-// The build quotes the files in configs/ and expected/, so that a test program needs nothing
-// beside it.
-const std::string& QuotedFile(const std::string& path) {
+// The files in configs/ and expected/, by path. CMakeLists.txt compiles them in.
+const std::map<std::string, std::string>& EmbeddedFiles() {
   static const std::map<std::string, std::string> files = {
 #include "parity_files.inc"
   };
-  return files.at(path);
+  return files;
 }
 
 template <typename T>
@@ -27,9 +29,14 @@ std::vector<T> ReadRest(std::istream& words) {
   return {std::istream_iterator<T>(words), std::istream_iterator<T>()};
 }
 
-ExpectedLogits ReadExpected(std::string_view name) {
+// make_expected.py describes the format.
+absl::StatusOr<ExpectedLogits> ReadExpected(std::string_view name) {
+  const std::string path = Cat("expected/", name, ".txt");
+  if (!EmbeddedFiles().contains(path)) {
+    return absl::NotFoundError(Cat(path, " is missing; run tests/models/make_expected.py ", name));
+  }
   ExpectedLogits expected;
-  std::istringstream lines(QuotedFile(Cat("expected/", name, ".txt")));
+  std::istringstream lines(EmbeddedFiles().at(path));
   for (std::string line, kind; std::getline(lines, line);) {
     std::istringstream words(line);
     words >> kind;
@@ -47,8 +54,9 @@ ExpectedLogits ReadExpected(std::string_view name) {
   return expected;
 }
 
-// Large queries make attention peaked, so that a wrong key shows. Embeddings about as large as all
-// the layers' updates together keep rounding errors from growing until they would hide a fault.
+// The distribution of a weight's random values. Large queries make attention peaked, so that a
+// wrong key changes the logits. Embeddings about as large as all the layers' updates together keep
+// rounding errors too small to hide a fault.
 ValueRange RangeOf(std::string_view name, Shape shape, int layers) {
   if (name.ends_with("q_norm.weight")) return {3, 1.5};
   if (name.ends_with("norm.weight")) return {1, 0.75};
@@ -62,7 +70,8 @@ constexpr int kVocabulary = 67;
 absl::StatusOr<ParityCase> MakeCase(const Checkpoint& checkpoint, int vocabulary,
                                     std::string_view name) {
   ASSIGN_OR_RETURN(RecordedModel model, RecordModel(checkpoint, vocabulary));
-  return ParityCase{std::move(model), vocabulary, ReadExpected(name)};
+  ASSIGN_OR_RETURN(ExpectedLogits expected, ReadExpected(name));
+  return ParityCase{std::move(model), vocabulary, std::move(expected)};
 }
 
 absl::StatusOr<ParityCase> RandomCase(const ModelConfig& config, Encoding encoding,
@@ -76,45 +85,45 @@ absl::StatusOr<ParityCase> RandomCase(const ModelConfig& config, Encoding encodi
 }  // namespace
 
 absl::StatusOr<ParityCase> RandomQwen3Case() {
-  return RandomCase({.architecture = "qwen3",
-                     .layers = 40,
-                     .hidden_size = 64,
-                     .mlp_size = 104,
-                     .query_heads = 10,
-                     .kv_heads = 2,
-                     .head_size = 64,
-                     .embedding_rows = 72,
-                     .max_context = 256,
-                     .norm_epsilon = 1e-6F,
-                     .rope_theta = 1e6F},
-                    Encoding::kBf16, "random_qwen3");
+  const ModelConfig config = SmallConfig({.layers = 40,
+                                          .mlp_size = 104,
+                                          .query_heads = 10,
+                                          .kv_heads = 2,
+                                          .embedding_rows = 72,
+                                          .rope_theta = 1e6F});
+  return RandomCase(config, Encoding::kBf16, "random_qwen3");
 }
 
 absl::StatusOr<ParityCase> RandomLlamaCase() {
-  return RandomCase({.architecture = "llama",
-                     .layers = 3,
-                     .hidden_size = 72,
-                     .mlp_size = 88,
-                     .query_heads = 2,
-                     .kv_heads = 2,
-                     .head_size = 128,
-                     .embedding_rows = 72,
-                     .max_context = 256,
-                     .norm_epsilon = 1e-5F,
-                     .rope_theta = 500,
-                     .rope_scaling = Llama3RopeScaling{8, 1, 4, 64},
-                     .tied_embeddings = true,
-                     .attention_bias = true,
-                     .mlp_bias = true},
-                    Encoding::kF16, "random_llama");
+  ModelConfig config = SmallConfig({.architecture = "llama",
+                                    .layers = 3,
+                                    .hidden_size = 72,
+                                    .mlp_size = 88,
+                                    .kv_heads = 2,
+                                    .head_size = 128,
+                                    .embedding_rows = 72,
+                                    .norm_epsilon = 1e-5F,
+                                    .rope_theta = 500,
+                                    .tied_embeddings = true});
+  config.rope_scaling = Llama3RopeScaling{8, 1, 4, 64};
+  config.family_settings = {{"attention_bias", 1}, {"mlp_bias", 1}};
+  return RandomCase(config, Encoding::kF16, "random_llama");
 }
 
-absl::StatusOr<ParityCase> FamilyCase(std::string_view name, const ConfigEdit& edit) {
-  const ModelFolder folder(QuotedFile(Cat("configs/", name, ".json")));
-  ASSIGN_OR_RETURN(const Configs configs, ReadConfigs(folder.path()));
+std::vector<std::string> ConfigCaseNames() {
+  std::vector<std::string> names;
+  for (const auto& [path, text] : EmbeddedFiles()) {
+    if (path.starts_with("configs/")) names.push_back(std::filesystem::path(path).stem());
+  }
+  return names;
+}
+
+absl::StatusOr<ParityCase> ConfigCase(std::string_view name, const ConfigEdit& edit) {
+  const ModelFolder folder(EmbeddedFiles().at(Cat("configs/", name, ".json")));
+  ASSIGN_OR_RETURN(const Configs configs, ReadConfigs(FamilyFormats(), folder.path()));
   ASSIGN_OR_RETURN(const ParityCase in_memory, RandomCase(configs.model, Encoding::kBf16, name));
   folder.Save("model.safetensors", SafetensorsOf(in_memory.model));
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(folder.path().string()));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), folder.path().string()));
   if (edit) {
     edit(checkpoint.config);
     checkpoint.check_all_used = nullptr;  // A planted fault may leave tensors out.
@@ -123,7 +132,7 @@ absl::StatusOr<ParityCase> FamilyCase(std::string_view name, const ConfigEdit& e
 }
 
 absl::StatusOr<ParityCase> SmolLm2Case(std::string_view folder) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(folder));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), folder));
   return MakeCase(checkpoint, checkpoint.config.embedding_rows, "smollm2");
 }
 

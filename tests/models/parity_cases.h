@@ -1,9 +1,11 @@
-// The models whose logits are held against transformers, and what transformers gave for them.
+// The models whose logits are compared with Hugging Face transformers, and the logits that
+// transformers gave for them. make_expected.py writes those to expected/.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,16 +15,17 @@
 namespace reprise {
 
 struct ExpectedLogits {
+  // The logits at one position of a sequence.
   struct Probe {
     std::vector<double> logits;     // Every `stride`th, from transformers in FP32.
-    double bf16_squared_error = 0;  // Summed over them, of transformers in BF16.
+    double bf16_squared_error = 0;  // Of transformers in BF16, summed over `logits`.
   };
   struct Sequence {
     std::vector<int32_t> tokens;
     std::map<int, Probe> probes;  // By position.
   };
 
-  // Each sequence has a probe at this many of its last positions.
+  // Each sequence has probes at its last kDecodeSteps positions, and may have others.
   static constexpr int kDecodeSteps = 6;
 
   int stride = 1;
@@ -39,10 +42,12 @@ struct ParityCase {
 absl::StatusOr<ParityCase> RandomQwen3Case();
 // Three layers in F16, with biases, tied embeddings and Llama 3's RoPE scaling.
 absl::StatusOr<ParityCase> RandomLlamaCase();
-// Two layers in BF16, opened from a folder with configs/NAME.json and a safetensors file. `edit`
-// may change what was read of the configuration.
+// The NAME of each configs/NAME.json.
+std::vector<std::string> ConfigCaseNames();
+// Random BF16 weights for configs/NAME.json, saved as a Hugging Face folder and opened from there.
+// `edit` may change the configuration after it has been read, to plant a fault.
 using ConfigEdit = std::function<void(ModelConfig&)>;
-absl::StatusOr<ParityCase> FamilyCase(std::string_view name, const ConfigEdit& edit = nullptr);
+absl::StatusOr<ParityCase> ConfigCase(std::string_view name, const ConfigEdit& edit = nullptr);
 // HuggingFaceTB/SmolLM2-135M-Instruct.
 absl::StatusOr<ParityCase> SmolLm2Case(std::string_view folder);
 

@@ -10,6 +10,44 @@
 #include "engine/base/status.h"
 
 namespace reprise {
+namespace {
+
+int MatmulBits(const Rounding& rounding, Encoding weights) {
+  if (IsQuantized(weights)) return rounding.with_quantized;
+  if (weights == Encoding::kBf16) return rounding.with_bf16;
+  return weights == Encoding::kF16 ? rounding.with_f16 : rounding.with_f32;
+}
+
+// The relative RMS error that a back end may have in `model`'s logits, given the error that
+// transformers has in the same logits when it runs in BF16.
+//
+// To first order, the error in the logits is proportional to the size of the roundings, and
+// `bf16_error` measures the constant for this model and input: it comes from rounding every
+// activation to 8 significant bits. Rounding all of them to b bits gives bf16_error * 2^(8 - b).
+// Three things add up:
+//   - The back end rounds some of the activations, to no fewer bits than its Rounding states.
+//   - Both the back end and the FP32 run of transformers add up matmuls in FP32, in different
+//     orders. A running sum of n terms has about sqrt(n / 2) times the error of one rounding to 24
+//     bits, and two independent sums differ by sqrt(n) times that rounding.
+//   - The expected files keep 7 significant digits, so each logit may be off by 5e-7 of itself.
+// No back end may be worse than transformers in BF16.
+double AllowedError(const Rounding& rounding, const RecordedModel& model, double bf16_error) {
+  constexpr int kBf16Bits = 8;
+  constexpr int kF32Bits = 24;
+  constexpr double kFileError = 5e-7;
+  int fewest_bits = rounding.attention;
+  int64_t longest_sum = 0;
+  for (const auto& [name, weight] : model.weights) {
+    if (weight.kind != SlotKind::kMatrix) continue;
+    fewest_bits = std::min(fewest_bits, MatmulBits(rounding, weight.source.encoding));
+    longest_sum = std::max(longest_sum, weight.source.shape.width);
+  }
+  const auto error_with = [&](int bits) { return std::ldexp(bf16_error, kBf16Bits - bits); };
+  return std::min(bf16_error, error_with(fewest_bits) +
+                                  std::sqrt(longest_sum) * error_with(kF32Bits) + kFileError);
+}
+
+}  // namespace
 
 absl::StatusOr<ParityRunner> ParityRunner::Create(const BackendUnderTest& backend, bool eager,
                                                   const ParityCase& parity_case) {
@@ -57,7 +95,7 @@ void ParityRunner::Append(Chunk chunk, StepBatch& batch, std::vector<std::pair<i
   batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
 }
 
-absl::Status ParityRunner::Poison() {
+absl::Status ParityRunner::FillBuffersWithNan() {
   const Program& program = model_->program();
   const auto& [graph, bindings] = program.replays[1];
   std::set<Buffer*> buffers = {program.workspace.buffer};
@@ -78,7 +116,7 @@ absl::Status ParityRunner::RunStep(const Step& step) {
   for (const Chunk chunk : step) Append(chunk, batch, probes);
   REPRISE_CHECK(batch.rows() <= model_->limits().rows);
   REPRISE_CHECK(std::ssize(probes) <= model_->limits().outputs);
-  RETURN_IF_ERROR(Poison());
+  RETURN_IF_ERROR(FillBuffersWithNan());
   RETURN_IF_ERROR(model_->Submit(batch));
   ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, model_->Wait());
 
@@ -109,9 +147,9 @@ ParityErrors ParityRunner::errors() const {
       squared_errors += std::pow(row.at(i * case_->expected.stride) - probe.logits[i], 2);
     }
   }
-  const bool is_reference = backend_->info().name == "reference";
   return {.found = std::sqrt(squared_errors / squares),
-          .allowed = is_reference ? 1e-4 : std::sqrt(bf16_squared_errors / squares)};
+          .allowed = AllowedError(backend_->info().rounding, case_->model,
+                                  std::sqrt(bf16_squared_errors / squares))};
 }
 
 }  // namespace reprise

@@ -20,30 +20,31 @@ struct Chunk {
 };
 using Step = std::vector<Chunk>;
 
-// Whole rows of logits, by sequence and position, for each probe that has been passed.
+// Whole rows of logits, by sequence and position, for each probe that has been run.
 using ProbedLogits = std::map<std::pair<int, int>, std::vector<float>>;
 
 // Relative RMS errors against transformers in FP32, over the same logits.
 struct ParityErrors {
   double found = 0;
-  double allowed = 0;  // 1e-4 for reference. For others, that of transformers in BF16.
+  double allowed = 0;  // Follows from the back end's Rounding: see AllowedError in the .cc file.
 };
 
-// Pages are handed out in a shuffled order and never twice, and the scratch arena and the hidden
-// buffers are filled with NaN before every step.
+// To expose reads of the wrong memory, the runner hands out KV pages in a shuffled order and never
+// twice, and fills the scratch arena and the hidden buffers with NaN before every step.
 class ParityRunner {
  public:
   // `parity_case` must outlive the result.
   static absl::StatusOr<ParityRunner> Create(const BackendUnderTest& backend, bool eager,
                                              const ParityCase& parity_case);
 
-  // Starts every sequence anew.
+  // Returns every sequence to position 0, and forgets the logits.
   void Restart();
   // Also fails if a greedy sample is not the largest logit of the vocabulary.
   absl::Status Run(const std::vector<Step>& steps);
 
   std::vector<int32_t>& page_table(int sequence) { return sequences_[sequence].pages; }
   const ProbedLogits& logits() const { return logits_; }
+  // Over all of logits().
   ParityErrors errors() const;
 
  private:
@@ -55,7 +56,7 @@ class ParityRunner {
   explicit ParityRunner(const ParityCase& parity_case) : case_(&parity_case) {}
 
   void Append(Chunk chunk, StepBatch& batch, std::vector<std::pair<int, int>>& probes);
-  absl::Status Poison();
+  absl::Status FillBuffersWithNan();
   absl::Status RunStep(const Step& step);
 
   const ParityCase* case_;

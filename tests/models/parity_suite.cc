@@ -1,38 +1,100 @@
-// Whole models against Hugging Face transformers, on every back end under test.
+// Small models with random weights against Hugging Face transformers, on every back end under test.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <iostream>
+#include <string>
 #include <tuple>
 #include <utility>
 
 #include "engine/models/rope.h"
 #include "gtest/gtest.h"
+#include "kernels/encodings/float16.h"
 #include "tests/models/expect_parity.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
 namespace {
 
+// One test for each file in configs/, on each back end.
+using ConfigParityTest = testing::TestWithParam<std::tuple<std::string, BackendUnderTest>>;
+
+TEST_P(ConfigParityTest, MatchesTransformers) {
+  const auto& [name, backend] = GetParam();
+  ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, ConfigCase(name));
+  ExpectParity(backend, /*eager=*/false, parity_case);
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, ConfigParityTest,
+                         testing::Combine(testing::ValuesIn(ConfigCaseNames()),
+                                          testing::ValuesIn(BackendsUnderTest())),
+                         [](const auto& test) {
+                           return Cat(std::get<0>(test.param), "_", std::get<1>(test.param).name);
+                         });
+
+using EagerParityTest = testing::TestWithParam<BackendUnderTest>;
+
+// The Llama model has biases and the Qwen3 model has per-head norms, so together they have every
+// op.
+TEST_P(EagerParityTest, Llama) {
+  ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, RandomLlamaCase());
+  ExpectParity(GetParam(), /*eager=*/true, parity_case);
+}
+
+TEST_P(EagerParityTest, Qwen3) {
+  ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, ConfigCase("qwen3_yarn"));
+  ExpectParity(GetParam(), /*eager=*/true, parity_case);
+}
+
+std::vector<BackendUnderTest> BackendsThatFuse() {
+  std::vector<BackendUnderTest> backends = BackendsUnderTest();
+  std::erase_if(backends, std::not_fn(HasFusedForm));
+  return backends;
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, EagerParityTest, testing::ValuesIn(BackendsThatFuse()),
+                         testing::PrintToStringParamName());
+
 class ParityTest : public testing::TestWithParam<BackendUnderTest> {
  protected:
-  static void Check(const absl::StatusOr<ParityCase>& parity_case, bool eager) {
-    ASSERT_OK(parity_case);
-    ExpectParity(GetParam(), eager, *parity_case);
+  // Prefills the short second sequence of a model with a planted fault.
+  static void ExpectCaught(const ParityCase& faulty) {
+    ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(GetParam(), false, faulty));
+    ASSERT_OK(runner.Run({{{1, static_cast<int>(faulty.expected.sequences[1].tokens.size())}}}));
+    const ParityErrors errors = PrintErrors(runner);
+    EXPECT_GT(errors.found, errors.allowed);
   }
 };
 
-TEST_P(ParityTest, Qwen3Fused) { Check(RandomQwen3Case(), false); }
-TEST_P(ParityTest, Qwen3Eager) { Check(RandomQwen3Case(), true); }
-TEST_P(ParityTest, LlamaFused) { Check(RandomLlamaCase(), false); }
-TEST_P(ParityTest, LlamaEager) { Check(RandomLlamaCase(), true); }
-TEST_P(ParityTest, Qwen2) { Check(FamilyCase("qwen2"), false); }
-TEST_P(ParityTest, Llama3) { Check(FamilyCase("llama3"), false); }
-TEST_P(ParityTest, LlamaWithLinearRope) { Check(FamilyCase("llama_linear"), false); }
-TEST_P(ParityTest, Mistral) { Check(FamilyCase("mistral"), false); }
-TEST_P(ParityTest, Qwen3WithYarn) { Check(FamilyCase("qwen3_yarn"), false); }
+TEST_P(ParityTest, LlamaInF16WithBiases) {
+  ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, RandomLlamaCase());
+  ExpectParity(GetParam(), /*eager=*/false, parity_case);
+}
 
-// Each of those five fails without what sets it apart.
-TEST_P(ParityTest, FailsWithoutItsFamilysFeature) {
+// The matrix with each value rounded to BF16, in the encoding that it had.
+WeightSource RoundedToBf16(const WeightSource& matrix) {
+  const auto read = [matrix](int64_t first_row, int64_t rows, std::byte* out) {
+    RETURN_IF_ERROR(matrix.read(first_row, rows, out));
+    std::vector<float> values(rows * matrix.shape.width);
+    Decode(matrix.encoding, out, values);
+    for (float& value : values) value = Bf16ToFloat(FloatToBf16(value));
+    Encode(matrix.encoding, values, out);
+    return absl::OkStatus();
+  };
+  return {matrix.shape, matrix.encoding, read};
+}
+
+// Float weights must keep their precision, and the tolerance is tight enough to tell.
+TEST_P(ParityTest, FailsIfF16WeightsAreRoundedToBf16) {
+  ASSERT_OK_AND_ASSIGN(ParityCase faulty, RandomLlamaCase());
+  for (auto& [name, weight] : faulty.model.weights) {
+    if (weight.kind == SlotKind::kMatrix) weight.source = RoundedToBf16(weight.source);
+  }
+  ExpectCaught(faulty);
+}
+
+// Each file in configs/ is there for some feature. Its comparison must fail without that feature.
+TEST_P(ParityTest, FailsWithoutTheFeatureThatAConfigTests) {
   const std::tuple<const char*, const char*, ConfigEdit> faults[] = {
       {"qwen2", "no bias", [](ModelConfig& c) { c.architecture = "mistral"; }},
       {"qwen2", "the window that is switched off", [](ModelConfig& c) { c.sliding_window = 8; }},
@@ -45,20 +107,18 @@ TEST_P(ParityTest, FailsWithoutItsFamilysFeature) {
        [](ModelConfig& c) { c.yarn.value().attention_factor = 1; }},
   };
   for (const auto& [name, fault, edit] : faults) {
+    SCOPED_TRACE(Cat(name, " with ", fault));
     std::cout << name << " with " << fault << ": ";
-    ASSERT_OK_AND_ASSIGN(const ParityCase faulty, FamilyCase(name, edit));
-    ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(GetParam(), false, faulty));
-    ASSERT_OK(runner.Run({{{1, static_cast<int>(faulty.expected.sequences[1].tokens.size())}}}));
-    const ParityErrors errors = Report(runner);
-    EXPECT_GT(errors.found, errors.allowed) << name << " with " << fault;
+    ASSERT_OK_AND_ASSIGN(const ParityCase faulty, ConfigCase(name, edit));
+    ExpectCaught(faulty);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, ParityTest, testing::ValuesIn(BackendsUnderTest()),
                          testing::PrintToStringParamName());
 
-// The matrix that turns each KV head as RoPE does for one position.
-absl::StatusOr<WeightSource> OnePositionTurn(const ModelConfig& config) {
+// The matrix that rotates each KV head by RoPE's angles for one position.
+absl::StatusOr<WeightSource> OnePositionRotation(const ModelConfig& config) {
   const int half = config.head_size / 2;
   const int width = config.kv_heads * config.head_size;
   std::vector<float> angles(half);
@@ -76,57 +136,74 @@ absl::StatusOr<WeightSource> OnePositionTurn(const ModelConfig& config) {
   return WeightSource{{width, width}, Encoding::kF16, read};
 }
 
-// Puts that matrix between each layer's RoPE and its KV write. The queries stay as they are.
+// Inserts OnePositionRotation between each layer's RoPE and its KV write. Queries are unchanged.
 absl::Status RotateKeysOnePositionOff(RecordedModel& model) {
-  ASSIGN_OR_RETURN(const WeightSource turn, OnePositionTurn(model.config));
+  ASSIGN_OR_RETURN(const WeightSource rotation, OnePositionRotation(model.config));
   Graph& graph = model.graphs[RecordedModel::kLayer];
   const auto matrix = static_cast<SlotId>(graph.slots.size());
-  graph.slots.push_back({"turn", SlotKind::kMatrix, Extent::kFixed, turn.shape});
-  const auto turned = static_cast<SlotId>(graph.slots.size());
-  graph.slots.push_back({"turned", SlotKind::kScratch, Extent::kBatch, {0, turn.shape.width}});
+  graph.slots.push_back({"rotation", SlotKind::kMatrix, Extent::kFixed, rotation.shape});
+  const auto rotated = static_cast<SlotId>(graph.slots.size());
+  graph.slots.push_back({"rotated", SlotKind::kScratch, Extent::kBatch, {0, rotation.shape.width}});
   const auto write = std::ranges::find_if(
       graph.ops, [](const Op& op) { return std::holds_alternative<op::KvWrite>(op); });
-  const SlotId key = std::exchange(std::get<op::KvWrite>(*write).key, turned);
-  graph.ops.insert(write, op::Linear{key, matrix, std::nullopt, turned});
+  const SlotId key = std::exchange(std::get<op::KvWrite>(*write).key, rotated);
+  graph.ops.insert(write, op::Linear{key, matrix, std::nullopt, rotated});
   for (int layer = 0; layer < model.config.layers; ++layer) {
     model.weights[model.TensorName(RecordedModel::kLayer, layer, matrix)] = {SlotKind::kMatrix,
-                                                                             turn};
+                                                                             rotation};
   }
   return absl::OkStatus();
 }
 
-// The comparison must be able to fail. These run the 40-layer model's two short sequences.
+// The comparison must catch a fault even in the 40-layer model, whose tolerance is the widest.
+// These tests run only its two short sequences: 1, of 23 tokens, and 2, of 17.
 class PlantedFaultTest : public testing::TestWithParam<BackendUnderTest> {
  protected:
   void SetUp() override { ASSERT_OK_AND_ASSIGN(case_, RandomQwen3Case()); }
 
-  void ExpectPasses(bool passes, bool misroute_page = false) const {
-    ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(GetParam(), false, case_));
-    ASSERT_OK(runner.Run({{{1, 22}, {2, 17}}}));
-    if (misroute_page) runner.page_table(1)[0] = runner.page_table(2)[0];
-    ASSERT_OK(runner.Run({{{1, 1}}}));
-    const ParityErrors errors = Report(runner);
-    ASSERT_TRUE(std::isfinite(errors.found));
-    EXPECT_EQ(errors.found < errors.allowed, passes);
+  absl::StatusOr<ParityRunner> RunSequence2() const {
+    ASSIGN_OR_RETURN(ParityRunner runner, ParityRunner::Create(GetParam(), false, case_));
+    RETURN_IF_ERROR(runner.Run({{{2, 17}}}));
+    return runner;
+  }
+
+  static bool IsWithinTolerance(const ParityRunner& runner) {
+    const ParityErrors errors = PrintErrors(runner);
+    EXPECT_TRUE(std::isfinite(errors.found));
+    return errors.found < errors.allowed;
   }
 
   ParityCase case_;
 };
 
-TEST_P(PlantedFaultTest, NoFaultPasses) { ExpectPasses(true); }
+// Makes the same runs as the tests below.
+TEST_P(PlantedFaultTest, NoFaultPasses) {
+  ASSERT_OK_AND_ASSIGN(ParityRunner runner, RunSequence2());
+  EXPECT_TRUE(IsWithinTolerance(runner));
+  ASSERT_OK(runner.Run({{{1, 22}}, {{1, 1}}}));
+  EXPECT_TRUE(IsWithinTolerance(runner));
+}
 
 TEST_P(PlantedFaultTest, SwappedNormsFail) {
   std::swap(case_.model.weights.at("model.layers.20.post_attention_layernorm.weight"),
             case_.model.weights.at("model.layers.21.post_attention_layernorm.weight"));
-  ExpectPasses(false);
+  ASSERT_OK_AND_ASSIGN(const ParityRunner runner, RunSequence2());
+  EXPECT_FALSE(IsWithinTolerance(runner));
 }
 
 TEST_P(PlantedFaultTest, KeysRotatedOnePositionOffFail) {
   ASSERT_OK(RotateKeysOnePositionOff(case_.model));
-  ExpectPasses(false);
+  ASSERT_OK_AND_ASSIGN(const ParityRunner runner, RunSequence2());
+  EXPECT_FALSE(IsWithinTolerance(runner));
 }
 
-TEST_P(PlantedFaultTest, MisroutedPageFails) { ExpectPasses(false, /*misroute_page=*/true); }
+TEST_P(PlantedFaultTest, MisroutedPageFails) {
+  ASSERT_OK_AND_ASSIGN(ParityRunner runner, RunSequence2());
+  ASSERT_OK(runner.Run({{{1, 22}}}));
+  runner.page_table(1)[0] = runner.page_table(2)[0];
+  ASSERT_OK(runner.Run({{{1, 1}}}));
+  EXPECT_FALSE(IsWithinTolerance(runner));
+}
 
 INSTANTIATE_TEST_SUITE_P(Backends, PlantedFaultTest, testing::ValuesIn(BackendsUnderTest()),
                          testing::PrintToStringParamName());

@@ -1,4 +1,4 @@
-// Writing a model as Hugging Face stores it.
+// Writes a model as a Hugging Face folder.
 #pragma once
 
 #include <filesystem>
@@ -9,10 +9,14 @@
 
 namespace reprise {
 
-// The bytes of a safetensors file with the weights of a model in BF16.
+// The text of a config.json that states `config`. Of YaRN it has only the factor and the original
+// context, and it has no rope_divisors, for which config.json has no key.
+std::string ConfigJsonOf(const ModelConfig& config);
+
+// The bytes of a safetensors file with the model's weights, which must be BF16.
 std::string SafetensorsOf(const RecordedModel& model);
 
-// A temporary folder that starts with a config.json.
+// A temporary folder that holds a config.json, and is deleted with the object.
 class ModelFolder {
  public:
   explicit ModelFolder(std::string_view config_json);

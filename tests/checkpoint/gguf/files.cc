@@ -1,10 +1,13 @@
 #include "tests/checkpoint/gguf/files.h"
 
 #include "engine/checkpoint/random.h"
+#include "engine/models/families.h"
 #include "engine/models/rope.h"
 #include "nlohmann/json.hpp"
+#include "tests/support/model_folder.h"
 #include "tests/support/paths.h"
 #include "tests/support/read_rows.h"
+#include "tests/support/small_config.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -12,53 +15,24 @@ namespace {
 
 using Json = nlohmann::json;
 
-Json ConfigJson(const ModelConfig& c) {
-  Json json = {{"architecture", c.architecture == "mistral" ? "llama" : c.architecture},
-               {"layers", c.layers},
-               {"hidden", c.hidden_size},
-               {"mlp", c.mlp_size},
-               {"heads", c.query_heads},
-               {"kv_heads", c.kv_heads},
-               {"head", c.head_size},
-               {"rows", c.embedding_rows},
-               {"vocabulary", kGgufVocabulary},
-               {"context", c.max_context},
-               {"epsilon", c.norm_epsilon},
-               {"theta", c.rope_theta},
-               {"window", c.sliding_window}};
-  if (const auto& s = c.rope_scaling) {
-    json["llama3"] = {{"factor", s->factor},
-                      {"low", s->low_frequency_factor},
-                      {"high", s->high_frequency_factor},
-                      {"context", s->original_context}};
-  }
-  if (c.linear_rope_factor != 1) json["linear"] = c.linear_rope_factor;
-  if (c.yarn) json["yarn"] = {{"factor", c.yarn->factor}, {"context", c.yarn->original_context}};
-  return json;
-}
-
 }  // namespace
-
-ModelConfig SmallConfig(const std::string& architecture, int layers, int width) {
-  return {.architecture = architecture,
-          .layers = layers,
-          .hidden_size = width,
-          .mlp_size = width,
-          .query_heads = 2,
-          .kv_heads = 1,
-          .head_size = width / 2,
-          .embedding_rows = 72,
-          .max_context = 256,
-          .norm_epsilon = 1e-5F,
-          .rope_theta = 1e4F};
-}
 
 RecordedModel RandomModel(const ModelConfig& config) {
   return RecordModel(RandomCheckpoint(config, Encoding::kF16), kGgufVocabulary).value();
 }
 
+RecordedModel RandomModel(const char* architecture, int layers, int width) {
+  return RandomModel(SmallConfig({.architecture = architecture,
+                                  .layers = layers,
+                                  .hidden_size = width,
+                                  .mlp_size = width,
+                                  .head_size = width / 2,
+                                  .embedding_rows = 72,
+                                  .norm_epsilon = 1e-5F}));
+}
+
 absl::StatusOr<RecordedModel> RecordFile(const std::string& path) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(path));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), path));
   return RecordModel(checkpoint, kGgufVocabulary);
 }
 
@@ -79,7 +53,8 @@ void GgufFilesTest::RunTool(const Arguments& command) {
 
 void GgufFilesTest::WriteVariants(const RecordedModel& model,
                                   const std::map<std::string, std::string>& variants) const {
-  Json json = {{"config", ConfigJson(model.config)}};
+  Json json = {{"config", Json::parse(ConfigJsonOf(model.config))},
+               {"vocabulary", kGgufVocabulary}};
   for (const auto& [name, changes] : variants) {
     json["variants"][name] = Json::parse("{" + changes + "}");
   }

@@ -12,12 +12,14 @@
 
 namespace reprise {
 
-// The tokenizer of each file has this many tokens, and then pads them to the embedding's rows.
+// The tokenizer of each file has this many tokens, followed by padding up to the embedding's rows.
 inline constexpr int kGgufVocabulary = 67;
 
-// `width` is that of every matrix.
-ModelConfig SmallConfig(const std::string& architecture, int layers, int width);
+// A model with random F16 weights.
 RecordedModel RandomModel(const ModelConfig& config);
+// A model with random F16 weights, 72 embedding rows, and every matrix `width` wide.
+RecordedModel RandomModel(const char* architecture, int layers, int width);
+// Opens and records the model in a GGUF file.
 absl::StatusOr<RecordedModel> RecordFile(const std::string& path);
 
 // Skips if the tools are not on PATH.
@@ -27,14 +29,15 @@ class GgufFilesTest : public testing::Test {
 
   std::string Path(const std::string& name) const { return folder_.path() / name; }
 
-  // Writes a file for each name, with these changes, given as the members of a JSON object:
-  //   "keys": {KEY: VALUE}      null removes one
-  //   "tensors": {NAME: SHAPE}  of zeros; likewise
-  //   "split": N                tensors in each part
+  // `variants` maps a file name to changes, given as the members of a JSON object. Writes the model
+  // once for each entry. The changes may be:
+  //   "keys": {KEY: VALUE}      sets metadata; null removes a key
+  //   "tensors": {NAME: SHAPE}  adds a tensor of zeros; null removes a tensor
+  //   "split": N                splits the model into parts of N tensors
   //   "alignment": N
   void WriteVariants(const RecordedModel& model,
                      const std::map<std::string, std::string>& variants) const;
-  // These give the path of the file that they write.
+  // Each of the next four functions returns the path of the file that it writes.
   std::string Write(const RecordedModel& model) const;
   std::string WriteRandomBlocks() const;
   std::string Quantize(const std::string& path, const std::string& type) const;

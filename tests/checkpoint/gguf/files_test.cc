@@ -1,4 +1,4 @@
-// GGUF files as people have them, whole and broken.
+// Opening GGUF files, valid and damaged.
 #include "tests/checkpoint/gguf/files.h"
 
 #include <cstring>
@@ -7,6 +7,7 @@
 #include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/engine.h"
+#include "engine/models/families.h"
 #include "engine/tokenizer/gguf_vocabulary.h"
 #include "tests/support/read_rows.h"
 #include "tests/support/status_matchers.h"
@@ -26,18 +27,19 @@ std::string Patched(std::string bytes, size_t at, T value) {
   return bytes;
 }
 
+// The offset just past the first occurrence of `name`.
 size_t After(const std::string& bytes, std::string_view name) {
   return bytes.find(name) + name.size();
 }
 
 absl::Status RecordBytes(std::string_view bytes) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, gguf::OpenBytes(bytes));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, gguf::OpenBytes(FamilyFormats(), bytes));
   return RecordModel(checkpoint, kGgufVocabulary).status();
 }
 
 class GgufTest : public GgufFilesTest {
  protected:
-  void ExpectHoldsTheModel(const std::string& path) const {
+  void ExpectSameWeightsAsModel(const std::string& path) const {
     ASSERT_OK_AND_ASSIGN(const RecordedModel found, RecordFile(path));
     ASSERT_EQ(found.weights.size(), model_.weights.size());
     for (const auto& [name, weight] : model_.weights) {
@@ -60,7 +62,7 @@ class GgufTest : public GgufFilesTest {
     return Engine::Create({.model = Path(name), .backend = "cpu"}).value()->info().fingerprint;
   }
 
-  const RecordedModel model_ = RandomModel(SmallConfig("llama", 2, 32));
+  const RecordedModel model_ = RandomModel("llama", 2, 32);
 };
 
 TEST_F(GgufTest, AnyNameAlignmentOrUnknownKeyIsTheSameModel) {
@@ -70,10 +72,10 @@ TEST_F(GgufTest, AnyNameAlignmentOrUnknownKeyIsTheSameModel) {
                              "llama.rope.scaling.type": "linear", "llama.expert_count": 0,
                              "tokenizer.ggml.padding_token_id": null, "split.count": 0})"}});
   for (const char* name : {"plain.gguf", "sha256-1234", "more.gguf"}) {
-    ExpectHoldsTheModel(Path(name));
+    ExpectSameWeightsAsModel(Path(name));
     EXPECT_EQ(Fingerprint(name), Fingerprint("plain.gguf"));
   }
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(Path("")), kNotFound, "name its file"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), Path("")), kNotFound, "name its file"));
 }
 
 TEST_F(GgufTest, TheFingerprintCoversEncodingsSettingsAndTheTokenizer) {
@@ -82,7 +84,7 @@ TEST_F(GgufTest, TheFingerprintCoversEncodingsSettingsAndTheTokenizer) {
                          {"c", R"("keys": {"llama.rope.freq_base": 500.0})"},
                          {"d", R"("keys": {"general.sampling.temp": 0.5})"},
                          {"e", R"("keys": {"tokenizer.chat_template.tool_use": "other"})"}});
-  EXPECT_EQ(OpenCheckpoint(Path("e")).value().vocabulary->tool_template, "other");
+  EXPECT_EQ(OpenCheckpoint(FamilyFormats(), Path("e")).value().vocabulary->tool_template, "other");
   std::string flipped = Contents(Path("a"));
   flipped.at(gguf::Parse(flipped).value().tensors.at("blk.1.attn_k.weight").offset) ^= 1;
   Save(Path("f"), flipped);
@@ -121,7 +123,8 @@ TEST_F(GgufTest, AFactorWithNoTypeIsLinearScaling) {
                          {"off", R"("keys": {"llama.rope.scaling.factor": 4.0,
                                              "llama.rope.scaling.type": "none"})"}});
   for (const auto& [name, factor] : {std::pair("new", 4), {"old", 4}, {"off", 1}}) {
-    EXPECT_EQ(OpenCheckpoint(Path(name)).value().config.linear_rope_factor, factor) << name;
+    EXPECT_EQ(OpenCheckpoint(FamilyFormats(), Path(name)).value().config.linear_rope_factor, factor)
+        << name;
   }
 }
 
@@ -143,7 +146,7 @@ TEST_F(GgufTest, AnEngineTakesTheFilesTokenizerTemplateAndDefaults) {
 
 TEST_F(GgufTest, NoPageOfTheFileStaysMappedAndShrinkingIsAnError) {
   const std::string path = Write(model_);
-  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, OpenCheckpoint(path));
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), path));
   ASSERT_OK_AND_ASSIGN(const WeightSource source, checkpoint.find_tensor(kOutputTensor, {72, 32}));
   AllValues(source);
   const std::string maps = Contents("/proc/self/maps");
@@ -160,12 +163,12 @@ TEST_F(GgufTest, OpensASplitModelByAnyPart) {
   RunTool({"llama-gguf-split", "--split-max-tensors", "11", "--no-tensor-first-split",
            Path("whole.gguf"), Path("cpp")});
   RunTool({"llama-gguf-split", "--merge", Path("cpp-00001-of-00003.gguf"), Path("merged.gguf")});
-  // As the hub's cache has it.
+  // In the Hugging Face cache, a file is a symbolic link to a blob.
   fs::rename(Path("py-00003-of-00003.gguf"), Path("blob"));
   fs::create_symlink("blob", Path("py-00003-of-00003.gguf"));
   for (const char* name : {"py-00001-of-00003.gguf", "py-00003-of-00003.gguf",
                            "cpp-00001-of-00003.gguf", "cpp-00002-of-00003.gguf", "merged.gguf"}) {
-    ExpectHoldsTheModel(Path(name));
+    ExpectSameWeightsAsModel(Path(name));
     EXPECT_EQ(Fingerprint(name), Fingerprint("whole.gguf"));
   }
 }
@@ -176,23 +179,26 @@ TEST_F(GgufTest, NamesAPartThatIsMissingOrWrong) {
   const std::string second = Path("a-00002-of-00003.gguf");
   const std::string third = Path("a-00003-of-00003.gguf");
   fs::resize_file(second, fs::file_size(second) - 100);
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(first), kDataLoss, second + ": truncated: tensor \"blk."));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), first), kDataLoss,
+                        second + ": truncated: tensor \"blk."));
   Save(second, Contents(third));
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(first), kInvalid, second + ": expected part 2 of 3"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), first), kInvalid,
+                        second + ": expected part 2 of 3"));
   Save(second, Contents(Path("b-00002-of-00003.gguf")));
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(first), kInvalid, "21 tensors in all parts, found 20"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), first), kInvalid,
+                        "21 tensors in all parts, found 20"));
   fs::remove(second);
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(third), kNotFound, second + ": this part is missing"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), third), kNotFound,
+                        second + ": this part is missing"));
   fs::rename(third, Path("renamed.gguf"));
-  EXPECT_TRUE(
-      FailsWith(OpenCheckpoint(Path("renamed.gguf")), kInvalid, "NAME-00003-of-00003.gguf"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), Path("renamed.gguf")), kInvalid,
+                        "NAME-00003-of-00003.gguf"));
 }
 
-TEST_F(GgufTest, RefusesSettingsThatItLacks) {
+TEST_F(GgufTest, RefusesUnsupportedOrInvalidSettings) {
   const auto key = [](const char* member) { return Cat(R"("keys": {)", member, "}"); };
   ExpectRefused({
-      {key(R"("general.architecture": "gemma3")"),
-       R"(general.architecture: expected "llama" or "qwen2" or "qwen3", found "gemma3")"},
+      {key(R"("general.architecture": "unheard_of")"), R"(general.architecture: expected ")"},
       {key(R"("general.architecture": null)"), "general.architecture: expected a string"},
       {key(R"("general.type": "adapter")"), R"(general.type: expected "model")"},
       {key(R"("general.sampling.top_p": 2.0)"), "general.sampling.top_p: expected a number"},
@@ -232,9 +238,9 @@ TEST_F(GgufTest, NamesTheTensorThatDoesNotFitTheModel) {
   });
 }
 
-TEST_F(GgufTest, ListsTheTypesThatItHas) {
+TEST_F(GgufTest, AnUnsupportedTensorTypeListsTheSupportedOnes) {
   const std::string path = Quantize(Write(model_), "IQ4_NL");
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(path), kInvalid,
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), path), kInvalid,
                         R"(.weight": expected one of F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, )"
                         "Q5_1, Q4_K, Q5_K, Q6_K, found IQ4_NL"));
 }
@@ -267,7 +273,8 @@ TEST_F(GgufTest, NamesTheTensorWhoseEntryIsDamaged) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {Patched<uint32_t>(bytes, rank, 5), "expected 1 to 4 dimensions"},
       {Patched<uint64_t>(bytes, rows, 0), "a dimension of 0"},
-      {Patched<uint64_t>(bytes, rows, uint64_t{1} << 59), "2^50 values"},  // It would wrap to 0.
+      {Patched<uint64_t>(bytes, rows, uint64_t{1} << 59),
+       "2^50 values"},  // The product would wrap to 0.
       {Patched<uint64_t>(bytes, rows, 1 << 30), "truncated"},
       {Patched<uint64_t>(bytes, rows, 17), "overlap"},
       {Patched<uint64_t>(bytes, width, 16), "by its type and shape"},
@@ -309,26 +316,29 @@ TEST_F(GgufTest, NamesWhatIsWrongWithAHeader) {
   };
   for (const auto& [damaged, cause] : cases) {
     Save(Path("bad.gguf"), damaged);
-    const std::string message = Cat(OpenCheckpoint(Path("bad.gguf")).status().message());
+    const std::string message =
+        Cat(OpenCheckpoint(FamilyFormats(), Path("bad.gguf")).status().message());
     EXPECT_TRUE(Has(message, "bad.gguf: "));
     EXPECT_TRUE(Has(message, cause));
   }
-  // In a large file, a damaged count may still fit. This one is sparse.
+  // A corrupt count may still fit inside a large file. The file here is sparse, so it takes no
+  // disk.
   Save(Path("bad.gguf"), Patched<uint64_t>(bytes, tokens + 8, 1 << 26));
   fs::resize_file(Path("bad.gguf"), 1 << 30);
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(Path("bad.gguf")), kInvalid, "the limit of 256 MiB"));
+  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), Path("bad.gguf")), kInvalid,
+                        "the limit of 256 MiB"));
 }
 
 TEST_F(GgufTest, CommandsTakeAFile) {
-  const std::string path = Write(RandomModel(SmallConfig("qwen3", 4, 256)));
+  const std::string path = Write(RandomModel("qwen3", 4, 256));
   const std::string mixed = Quantize(path, "Q4_K_M");
   const auto run = [](const Arguments& arguments, const std::string& model) {
     return RunReprise(Join(arguments, {"--backend", "cpu", "--threads", "1", "--model", model}));
   };
   const std::string plan = run({"inspect"}, mixed).out;
   EXPECT_TRUE(Has(plan, "mlp.down_proj.weight, q4_k or q6_k"));
-  // The output matrix of 72 rows, and in two layers the 128 of V and the 256 of the down
-  // projection.
+  // Q4_K_M gives Q6_K to the output matrix (72 rows) and, in two layers, to V (128 rows) and the
+  // down projection (256 rows).
   EXPECT_TRUE(Has(plan, "5 q6_k (172.3 KiB)"));
   EXPECT_TRUE(Has(run({"inspect", "--quantize", "Q8_0"}, path).out, "down_proj.weight, q8_0\n"));
   EXPECT_TRUE(Failed(run({"inspect", "--quantize", "q8_0"}, mixed), 1, "quantised already"));

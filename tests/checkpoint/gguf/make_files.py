@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Writes the tests' GGUF files with the `gguf` package.
 
-model FOLDER          model.json and weights.f32 there hold a model under its Hugging Face names.
-                      Writes it once for each of model.json's variants.
+model FOLDER          Reads a model from FOLDER: model.json has its config.json and its tensors' Hugging
+                      Face names, and weights.f32 their values. Writes a file for each variant in
+                      model.json; files.h describes the variants.
 blocks FILE           A tensor of random bytes for each type.
 dequantize FROM TO    A copy in which the package has turned every tensor into F32.
 """
@@ -25,27 +26,37 @@ def finish(writer):
     writer.close()
 
 
+def architecture_of(c):
+    return "llama" if c["model_type"] == "mistral" else c["model_type"]
+
+
+def rope_scaling_of(c, rope_type):
+    scaling = c["rope_scaling"]
+    return scaling if scaling and scaling["rope_type"] == rope_type else None
+
+
 def add_settings(writer, c):
-    writer.add_block_count(c["layers"])
-    writer.add_context_length(c["context"])
-    writer.add_embedding_length(c["hidden"])
-    writer.add_feed_forward_length(c["mlp"])
-    writer.add_head_count(c["heads"])
-    writer.add_head_count_kv(c["kv_heads"])
-    writer.add_key_length(c["head"])
-    writer.add_value_length(c["head"])
-    writer.add_rope_dimension_count(c["head"])
-    writer.add_rope_freq_base(c["theta"])
-    writer.add_layer_norm_rms_eps(c["epsilon"])
-    if c["window"]:
-        writer.add_sliding_window(c["window"])
-    if linear := c.get("linear"):
+    """Writes the metadata for `c`, the contents of a config.json."""
+    writer.add_block_count(c["num_hidden_layers"])
+    writer.add_context_length(c["max_position_embeddings"])
+    writer.add_embedding_length(c["hidden_size"])
+    writer.add_feed_forward_length(c["intermediate_size"])
+    writer.add_head_count(c["num_attention_heads"])
+    writer.add_head_count_kv(c["num_key_value_heads"])
+    writer.add_key_length(c["head_dim"])
+    writer.add_value_length(c["head_dim"])
+    writer.add_rope_dimension_count(c["head_dim"])
+    writer.add_rope_freq_base(c["rope_theta"])
+    writer.add_layer_norm_rms_eps(c["rms_norm_eps"])
+    if c["sliding_window"]:
+        writer.add_sliding_window(c["sliding_window"])
+    if linear := rope_scaling_of(c, "linear"):
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(linear)
-    if yarn := c.get("yarn"):
+        writer.add_rope_scaling_factor(linear["factor"])
+    if yarn := rope_scaling_of(c, "yarn"):
         writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
         writer.add_rope_scaling_factor(yarn["factor"])
-        writer.add_rope_scaling_orig_ctx_len(yarn["context"])
+        writer.add_rope_scaling_orig_ctx_len(yarn["original_max_position_embeddings"])
 
 
 def add_vocabulary(writer, size, rows):
@@ -65,10 +76,12 @@ def add_vocabulary(writer, size, rows):
 
 
 def llama3_divisors(c):
-    s = c["llama3"]
-    frequencies = c["theta"] ** (-np.arange(0, c["head"], 2) / c["head"])
-    turns = s["context"] * frequencies / (2 * np.pi)
-    kept = np.clip((turns - s["low"]) / (s["high"] - s["low"]), 0, 1)
+    """Llama 3's RoPE scaling in GGUF's form: a divisor for each frequency."""
+    s = c["rope_scaling"]
+    low, high = s["low_freq_factor"], s["high_freq_factor"]
+    frequencies = c["rope_theta"] ** (-np.arange(0, c["head_dim"], 2) / c["head_dim"])
+    turns = s["original_max_position_embeddings"] * frequencies / (2 * np.pi)
+    kept = np.clip((turns - low) / (high - low), 0, 1)
     return (1 / (kept + (1 - kept) / s["factor"])).astype(np.float32)
 
 
@@ -81,17 +94,17 @@ def interleave(values, head):
 def stored_tensors(model, weights):
     """By GGUF name: the values, and the type to store them in."""
     c = model["config"]
-    architecture = gguf.MODEL_ARCH[c["architecture"].upper()]
-    names = gguf.get_tensor_name_map(architecture, c["layers"])
+    architecture = gguf.MODEL_ARCH[architecture_of(c).upper()]
+    names = gguf.get_tensor_name_map(architecture, c["num_hidden_layers"])
     tensors = {}
-    if "llama3" in c:
+    if rope_scaling_of(c, "llama3"):
         tensors["rope_freqs.weight"] = llama3_divisors(c), Type.F32
     for name, shape, type_name in model["tensors"]:
         values, weights = np.split(weights, [np.prod(shape)])
         is_matrix = shape[0] > 1
         values = values.reshape(shape) if is_matrix else values
-        if c["architecture"] == "llama" and ("q_proj" in name or "k_proj" in name):
-            values = interleave(values, c["head"])
+        if architecture_of(c) == "llama" and ("q_proj" in name or "k_proj" in name):
+            values = interleave(values, c["head_dim"])
         stored = names.get_name(name, try_suffixes=(".weight", ".bias"))
         tensors[stored] = values, Type[type_name.upper()] if is_matrix else Type.F32
     return tensors
@@ -110,10 +123,10 @@ def write_model(folder):
     original = stored_tensors(model, np.fromfile(folder / "weights.f32", np.float32))
     for file, variant in model["variants"].items():
         writer = gguf.GGUFWriter(
-            folder / file, c["architecture"], split_max_tensors=variant.get("split", 0)
+            folder / file, architecture_of(c), split_max_tensors=variant.get("split", 0)
         )
         add_settings(writer, c)
-        add_vocabulary(writer, c["vocabulary"], c["rows"])
+        add_vocabulary(writer, model["vocabulary"], c["vocab_size"])
         for key, value in variant.get("keys", {}).items():
             set_key(writer, key, value)
         if "alignment" in variant:

@@ -1,4 +1,4 @@
-// The numbers that come of GGUF files: decoded weights against the `gguf` package, and logits
+// The numbers read from GGUF files: decoded weights against the `gguf` package, and logits
 // against transformers.
 #include <bit>
 #include <cmath>
@@ -6,6 +6,8 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/checkpoint/gguf/parser.h"
+#include "engine/models/families.h"
+#include "nlohmann/json.hpp"
 #include "tests/checkpoint/gguf/files.h"
 #include "tests/models/expect_parity.h"
 #include "tests/models/parity_runner.h"
@@ -23,7 +25,8 @@ std::vector<float> Decoded(const std::string& file, const StoredTensor& tensor) 
   return values;
 }
 
-// Bit for bit, but for which NaN a NaN is. Gives the encodings that it has compared.
+// Compares the files' decoded tensors bit for bit, except that all NaNs count as equal. Returns the
+// encodings in the first file.
 std::set<Encoding> ExpectSameValues(const std::string& path, const std::string& f32_path) {
   const std::string file = Contents(path);
   const std::string f32_file = Contents(f32_path);
@@ -49,6 +52,7 @@ TEST_F(GgufFilesTest, DecodersAgreeWithThePackageOnRandomBytes) {
   EXPECT_EQ(ExpectSameValues(path, Dequantize(path)).size(), kEncodings.size());
 }
 
+// The parity cases, written as GGUF files and read back. tests/models covers the schedules.
 class GgufParityTest : public GgufFilesTest {
  protected:
   void Check(absl::StatusOr<ParityCase> parity_case) const {
@@ -56,21 +60,24 @@ class GgufParityTest : public GgufFilesTest {
     ASSERT_OK_AND_ASSIGN(parity_case->model, RecordFile(Write(parity_case->model)));
     for (const BackendUnderTest& backend : BackendsUnderTest()) {
       SCOPED_TRACE(backend.name);
-      ExpectParity(backend, /*eager=*/false, *parity_case);
+      ExpectParityInOneRun(backend, *parity_case);
     }
   }
 };
 
 TEST_F(GgufParityTest, Qwen3) { Check(RandomQwen3Case()); }
 TEST_F(GgufParityTest, LlamaWithPermutedRowsAndBiasesAndRopeFreqs) { Check(RandomLlamaCase()); }
-TEST_F(GgufParityTest, Qwen2) { Check(FamilyCase("qwen2")); }
-TEST_F(GgufParityTest, Llama3) { Check(FamilyCase("llama3")); }
-TEST_F(GgufParityTest, LlamaWithLinearRope) { Check(FamilyCase("llama_linear")); }
-TEST_F(GgufParityTest, Mistral) { Check(FamilyCase("mistral")); }
-TEST_F(GgufParityTest, Qwen3WithYarn) { Check(FamilyCase("qwen3_yarn")); }
+TEST_F(GgufParityTest, Qwen2) { Check(ConfigCase("qwen2")); }
+TEST_F(GgufParityTest, Llama3) { Check(ConfigCase("llama3")); }
+TEST_F(GgufParityTest, LlamaWithLinearRope) { Check(ConfigCase("llama_linear")); }
+TEST_F(GgufParityTest, Mistral) { Check(ConfigCase("mistral")); }
+TEST_F(GgufParityTest, Qwen3WithYarn) { Check(ConfigCase("qwen3_yarn")); }
 
-// What `reference` gives for `model`, with room for a relative RMS error of `allowed`.
-ParityCase ReferenceCase(const RecordedModel& model, double allowed) {
+// A parity case whose expected logits are those that `reference` gives for `model`.
+ParityCase ReferenceCase(const RecordedModel& model) {
+  // Takes the place of transformers' relative error in BF16, from which the tolerance is scaled.
+  // Activations of 8 bits add about 0.5% at each of 29 matmuls, and the errors are independent.
+  constexpr double kErrorWith8Bits = 0.03;
   constexpr int kLength = 20;
   ParityCase result{model, kGgufVocabulary};
   ExpectedLogits::Sequence& sequence = result.expected.sequences.emplace_back();
@@ -85,7 +92,7 @@ ParityCase ReferenceCase(const RecordedModel& model, double allowed) {
   for (const auto& [place, row] : runner.logits()) {
     ExpectedLogits::Probe& probe = sequence.probes[place.second];
     probe.logits.assign(row.begin(), row.end());
-    for (const float logit : row) probe.bf16_squared_error += std::pow(allowed * logit, 2);
+    for (const float logit : row) probe.bf16_squared_error += std::pow(kErrorWith8Bits * logit, 2);
   }
   return result;
 }
@@ -96,7 +103,7 @@ TEST_F(GgufFilesTest, YarnsAttentionFactorGivesTheFoldersLogits) {
     const char* setting;
     double value;
     bool has_extrapolation_factor;
-    bool is_in_doubt;
+    bool is_ambiguous;
   };
   const Case cases[] = {{"attn_factor", 0.878, false, false},
                         {"attn_factor", 0.8782488562869419, false, false},
@@ -105,7 +112,7 @@ TEST_F(GgufFilesTest, YarnsAttentionFactorGivesTheFoldersLogits) {
                         {"attention_factor", 1.138629436111989, false, false},
                         {"attention_factor", 1.0, false, true},
                         {"attention_factor", 1.25, false, true}};
-  const RecordedModel weights = RandomModel(SmallConfig("qwen3", 2, 128));
+  const RecordedModel weights = RandomModel("qwen3", 2, 128);
   std::map<std::string, std::string> variants;
   for (const Case& c : cases) {
     variants[Cat(&c - cases)] =
@@ -119,21 +126,20 @@ TEST_F(GgufFilesTest, YarnsAttentionFactorGivesTheFoldersLogits) {
 
   for (const Case& c : cases) {
     SCOPED_TRACE(Cat(c.setting, " ", c.value));
-    const ModelFolder folder(
-        Cat(R"({"model_type": "qwen3", "num_hidden_layers": 2, "hidden_size": 128,
-            "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1,
-            "vocab_size": 72, "max_position_embeddings": 256, "rms_norm_eps": 1e-5,
-            "rope_scaling": {"rope_type": "yarn", "factor": 4.0, ")",
-            c.setting, R"(": )", absl::StrFormat("%.16f", c.value), "}}"));
-    ASSERT_OK_AND_ASSIGN(const Configs configs, ReadConfigs(folder.path()));
-    ParityCase parity_case = ReferenceCase(RandomModel(configs.model), 1e-4);
+    nlohmann::json config = nlohmann::json::parse(ConfigJsonOf(weights.config));
+    config["rope_scaling"] = {{"rope_type", "yarn"}, {"factor", 4.0}, {c.setting, c.value}};
+    const ModelFolder folder(config.dump());
+    ASSERT_OK_AND_ASSIGN(const Configs configs, ReadConfigs(FamilyFormats(), folder.path()));
+    ParityCase parity_case = ReferenceCase(RandomModel(configs.model));
     const std::string file = Path(Cat(&c - cases));
     ASSERT_OK_AND_ASSIGN(parity_case.model, RecordFile(file));
     ExpectParity(*reference, /*eager=*/false, parity_case);
-    EXPECT_EQ(OpenCheckpoint(file).value().warnings.size(), c.is_in_doubt ? 1 : 0);
+    EXPECT_EQ(OpenCheckpoint(FamilyFormats(), file).value().warnings.size(),
+              c.is_ambiguous ? 1 : 0);
   }
 }
 
+// One of llama-quantize's recipes, which may give different tensors different encodings.
 struct Mix {
   const char* type;  // As llama-quantize takes it.
   const char* architecture;
@@ -144,17 +150,15 @@ struct Mix {
 
 class GgufMixTest : public GgufFilesTest, public testing::WithParamInterface<Mix> {};
 
-// The package decodes the file to F32, and for such files the tests above vouch for `reference`.
+// The expected logits come from `reference` on a copy that the `gguf` package has decoded to F32.
+// GgufParityTest shows that `reference` is right for float files.
 TEST_P(GgufMixTest, GivesTheLogitsOfTheWeightsThatThePackageDecodes) {
-  // Activations of 8 bits add about 0.5% at each of 29 matmuls, and the errors are independent.
-  constexpr double kAllowed = 0.03;
   const Mix& mix = GetParam();
-  const std::string path =
-      Quantize(Write(RandomModel(SmallConfig(mix.architecture, 4, 256))), mix.type);
+  const std::string path = Quantize(Write(RandomModel(mix.architecture, 4, 256)), mix.type);
   const std::string f32_path = Dequantize(path);
   ExpectSameValues(path, f32_path);
 
-  ParityCase parity_case = ReferenceCase(RecordFile(f32_path).value(), kAllowed);
+  ParityCase parity_case = ReferenceCase(RecordFile(f32_path).value());
   ASSERT_OK_AND_ASSIGN(parity_case.model, RecordFile(path));
   std::set<Encoding> encodings;
   for (const auto& [name, weight] : parity_case.model.weights) {
