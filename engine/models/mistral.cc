@@ -1,5 +1,4 @@
-// Mistral. Llama's layer without biases, and with attention that may be limited to a sliding
-// window.
+// Mistral: Llama's layer without biases, and with an optional sliding window.
 #include "engine/models/blocks.h"
 #include "engine/models/families.h"
 

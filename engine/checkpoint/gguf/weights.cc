@@ -9,8 +9,8 @@
 namespace reprise::gguf {
 namespace {
 
-// RoPE rotates values i and i + head_size / 2 of a head together. The file has them at 2i and 2i
-// + 1.
+// RoPE rotates values i and i + head_size / 2 of a head together. The file stores the two at
+// indices 2i and 2i + 1.
 int64_t InterleavedIndex(int64_t index, int head_size) {
   const int64_t half = head_size / 2;
   const int64_t in_head = index % head_size;
