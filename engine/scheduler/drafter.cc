@@ -9,38 +9,40 @@
 namespace reprise {
 namespace {
 
-constexpr int kLongestKey = 8;
-constexpr int kLongMatch = 16;  // A longer one is trusted no more.
+constexpr int kLongestNgram = 8;
+constexpr int kLongMatch = 16;  // A longer match is trusted no more than one of this length.
 constexpr float kLearningRate = 1.F / 16;
 
-int ClassOf(int match) { return std::bit_width<unsigned>(std::min(match, kLongMatch)); }
+// The index in hit_rates_ for a match of that length.
+int HitRateIndex(int match) { return std::bit_width<unsigned>(std::min(match, kLongMatch)); }
 
 // How many tokens before `position` equal the last ones, up to kLongMatch.
 int MatchAt(std::span<const int32_t> tokens, int position) {
-  const int most = std::min(position, kLongMatch);
+  const int limit = std::min(position, kLongMatch);
   int match = 0;
-  while (match < most && tokens[position - 1 - match] == tokens[tokens.size() - 1 - match]) ++match;
+  while (match < limit && tokens[position - 1 - match] == tokens[tokens.size() - 1 - match])
+    ++match;
   return match;
 }
 
 }  // namespace
 
-bool Drafter::Follow(std::span<const int32_t> tokens, int prompt_length) {
-  const int end = std::min<int>(tokens.size(), read_ + kMostTokensAtOnce);
+bool Drafter::CatchUp(std::span<const int32_t> tokens, int prompt_length) {
+  const int end = std::min<int>(tokens.size(), read_ + kMaxTokensPerCall);
   for (; read_ < end; ++read_) {
     const bool hit = read_ > 0 && tokens[source_] == tokens[read_];
-    if (read_ >= prompt_length) Learn(hit);
-    // After a miss too it moves on in step, which is right if one token took another's place.
+    if (read_ >= prompt_length) UpdateHitRate(hit);
+    // The source advances after a miss too, which is right if one token replaced another.
     ++source_;
-    match_ = hit ? match_ + 1 : 0;
-    Index(tokens.first(read_ + 1));
+    match_length_ = hit ? match_length_ + 1 : 0;
+    IndexLastNgrams(tokens.first(read_ + 1));
   }
   return read_ == std::ssize(tokens);
 }
 
-float Drafter::Chance(int index) const { return hit_rates_[ClassOf(match_ + index)]; }
+float Drafter::Chance(int index) const { return hit_rates_[HitRateIndex(match_length_ + index)]; }
 
-// A draft that runs past the last token goes on with its own start.
+// A draft that runs past the last token continues with its own start.
 std::vector<int32_t> Drafter::Draft(std::span<const int32_t> tokens, int length) const {
   const std::span period = tokens.subspan(source_);
   std::vector<int32_t> draft(length);
@@ -48,24 +50,24 @@ std::vector<int32_t> Drafter::Draft(std::span<const int32_t> tokens, int length)
   return draft;
 }
 
-void Drafter::Learn(bool hit) {
-  float& rate = hit_rates_[ClassOf(match_)];
+void Drafter::UpdateHitRate(bool hit) {
+  float& rate = hit_rates_[HitRateIndex(match_length_)];
   rate += kLearningRate * ((hit ? 1.F : 0.F) - rate);
 }
 
-// Notes where the last tokens stand, and moves to where they stood before if more match there.
-// Matches are counted in tokens, so a hash that collides can only cost a guess.
-void Drafter::Index(std::span<const int32_t> tokens) {
+// Records the n-grams that end `tokens`, and moves source_ to an earlier occurrence of one if the
+// match is longer there. Matches compare real tokens, so a hash collision can only cost a guess.
+void Drafter::IndexLastNgrams(std::span<const int32_t> tokens) {
   const int end = static_cast<int>(tokens.size());
   uint64_t hash = 0;
-  for (int length = 1; length <= std::min(end, kLongestKey); ++length) {
+  for (int length = 1; length <= std::min(end, kLongestNgram); ++length) {
     hash = MixBits(hash + tokens[end - length]);
     if (!std::has_single_bit<unsigned>(length)) continue;
     const int earlier = std::exchange(last_seen_[static_cast<uint32_t>(hash)], end);
-    if (match_ >= kLongMatch || earlier == source_ || earlier == end) continue;
-    if (const int match = MatchAt(tokens, earlier); match > match_) {
+    if (match_length_ >= kLongMatch || earlier == source_ || earlier == end) continue;
+    if (const int match = MatchAt(tokens, earlier); match > match_length_) {
       source_ = earlier;
-      match_ = match;
+      match_length_ = match;
     }
   }
 }

@@ -1,8 +1,9 @@
-// Guesses how a sequence goes on, from its own tokens: what followed its last few tokens earlier
-// will follow them again. That holds when a model quotes or edits its prompt, or repeats itself.
+// Guesses how a sequence continues, from its own tokens (n-gram lookup): what followed the last few
+// tokens earlier will follow them again. That holds when a model quotes or edits its prompt, or
+// repeats itself.
 //
-// It scores its guess at every token, drafted or not. So it knows how far to trust a match, and
-// learns that drafts would miss, or hit again, without a row being spent on them.
+// The drafter scores its guess at every generated token, drafted or not. So it learns how far to
+// trust a match, and notices when drafts would miss or hit again, without spending a row on them.
 #pragma once
 
 #include <array>
@@ -18,28 +19,28 @@ class Drafter {
  public:
   // With the last token's row, a draft fills a GPU bucket of 16.
   static constexpr int kMaxDraft = 15;
-  // Read in one call, so that a long prompt holds no step up for long.
-  static constexpr int kMostTokensAtOnce = 2048;
+  // The limit tokens that one CatchUp reads, so that a long prompt delays no step for long.
+  static constexpr int kMaxTokensPerCall = 2048;
 
-  // Reads what `tokens` has gained since the last call, in amortised constant time for each token.
-  // Returns whether it has read them all, which the methods below need.
-  bool Follow(std::span<const int32_t> tokens, int prompt_length);
+  // Reads the tokens that were added since the last call, in amortised constant time for each.
+  // Returns whether it has read them all. Only then may Chance and Draft be called.
+  bool CatchUp(std::span<const int32_t> tokens, int prompt_length);
 
   // The chance that token `index` of a draft is right, if those before it are.
   float Chance(int index) const;
   std::vector<int32_t> Draft(std::span<const int32_t> tokens, int length) const;
 
  private:
-  void Learn(bool hit);
-  void Index(std::span<const int32_t> tokens);
+  void UpdateHitRate(bool hit);
+  void IndexLastNgrams(std::span<const int32_t> tokens);
 
-  // From the hash of 1, 2, 4 or 8 tokens to the position after the last place where they stood.
+  // Maps the hash of an n-gram (1, 2, 4 or 8 tokens) to the position after its last occurrence.
   absl::flat_hash_map<uint32_t, int32_t> last_seen_;
-  int read_ = 0;
-  int source_ = -1;  // The position of the token that it expects next.
-  int match_ = 0;    // So many tokens before that one are known to equal the last ones.
-  // How often the guess is right after a match of 0, 1, 2, 4, 8, and 16 or more tokens. It starts
-  // at about what prose has, and moves towards what this sequence does.
+  int read_ = 0;          // How many tokens CatchUp has read.
+  int source_ = -1;       // The position of the earlier token that is the guess for the next one.
+  int match_length_ = 0;  // How many tokens before source_ are known to equal the last tokens read.
+  // How often the guess is right after a match of 0, 1, 2, 4, 8, and 16 or more tokens. The rates
+  // start at about those of prose, and move towards those of this sequence.
   std::array<float, 6> hit_rates_ = {0, 0.1F, 0.3F, 0.55F, 0.75F, 0.88F};
 };
 

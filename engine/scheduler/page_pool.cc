@@ -22,7 +22,7 @@ int PagePool::FreedBy(std::vector<int32_t> pages) const {
   return freed;
 }
 
-int32_t PagePool::Take() {
+int32_t PagePool::Allocate() {
   REPRISE_CHECK(free_pages() > 0);
   if (!blank_.empty()) {
     const int32_t page = blank_.back();
@@ -53,7 +53,7 @@ void PagePool::Release(std::span<const int32_t> pages) {
     if (page.key == nullptr) {
       blank_.push_back(*number);
     } else {
-      page.place = cached_.insert(cached_.end(), *number);
+      page.lru_position = cached_.insert(cached_.end(), *number);
     }
   }
 }
@@ -74,7 +74,7 @@ void PagePool::Withdraw(int32_t page) {
 int32_t PagePool::Hold(int32_t page) {
   if (pages_[page].holders++ > 0) return page;
   ++held_pages_;
-  if (pages_[page].key != nullptr) cached_.erase(pages_[page].place);
+  if (pages_[page].key != nullptr) cached_.erase(pages_[page].lru_position);
   return page;
 }
 

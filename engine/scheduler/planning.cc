@@ -1,4 +1,4 @@
-// The Scheduler's choice of rows for a step, among the sequences that have places and pages.
+// The half of Scheduler that chooses a step's rows among the running sequences.
 #include <algorithm>
 #include <utility>
 
@@ -21,7 +21,7 @@ Scheduler::Candidates Scheduler::FindCandidates() {
   Candidates found;
   found.streams.reserve(running_.size());
   for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    if (entry->held) continue;
+    if (entry->suspended) continue;
     const bool constrained = entry->sequence.constraint().has_value();
     if (entry->awaits_draft()) (constrained ? found.must_wait : found.some_await_drafts) = true;
     if (entry->rows_left() <= 0) continue;
@@ -35,9 +35,10 @@ Scheduler::Candidates Scheduler::FindCandidates() {
   return found;
 }
 
-// Pays off mask debts, and keeps the streams that have none, those with the cheapest masks first.
-// Nobody gains from a step with no rows, so then it pays off more.
-void Scheduler::LeaveOutDebtors(Candidates& candidates) {
+// Pays off one step's worth of mask debts, drops the streams that still have a debt, and sorts the
+// others cheapest mask first. If that would leave the step with no rows, it pays off more, because
+// an empty step helps nobody.
+void Scheduler::DropMaskDebtors(Candidates& candidates) {
   std::vector<int64_t*> debts;
   for (Entry& entry : running_) {
     if (entry.mask_debt > 0) debts.push_back(&entry.mask_debt);
@@ -55,9 +56,9 @@ void Scheduler::LeaveOutDebtors(Candidates& candidates) {
                     [](auto entry) { return std::pair(entry->last_mask_work, entry->id); });
 }
 
-// One for each stream. Beside a prompt no row is spare.
+// A draft length for each stream. All are zero if there is a prompt, which can use every spare row.
 std::vector<int> Scheduler::DraftLengths(const Candidates& candidates, DraftPrice price) const {
-  if (candidates.some_constrained) price.least_gain = 0;  // There is no overlap to give up.
+  if (candidates.some_constrained) price.min_gain = 0;  // Masks rule out overlap anyway.
   const int streams = Size(candidates.streams);
   const int spare_rows = std::min(limits_.rows, limits_.outputs) - streams;
   if (!candidates.prompts.empty() || spare_rows == 0 || !DraftsCanPay(streams, price)) {
@@ -67,14 +68,15 @@ std::vector<int> Scheduler::DraftLengths(const Candidates& candidates, DraftPric
   offers.reserve(streams);
   for (const auto entry : candidates.streams) {
     const Drafter* drafter = entry->sequence.UpToDateDrafter();
-    const int room = entry->sequence.max_length() - 1 - entry->horizon();
+    const int room = entry->sequence.max_length() - 1 - entry->plannable_end();
     offers.push_back({drafter, drafter == nullptr ? 0 : std::min(room, Drafter::kMaxDraft)});
   }
   return ChooseDraftLengths(offers, spare_rows, price);
 }
 
-// Plans nothing, and fails, if it is better to wait for the step in flight: some stream must, and
-// none can go on from a sample of it. Streams that draft would otherwise take turns.
+// Returns false, having planned nothing, if it is better to wait for the step in flight: some
+// stream has to wait for that step, and no stream can continue from its unseen samples. Otherwise
+// streams that draft would fall into alternate steps.
 bool Scheduler::PlanStreams(Candidates& candidates, const std::optional<DraftPrice>& draft_price) {
   const std::vector<Queue::iterator>& streams = candidates.streams;
   const std::vector<int> lengths =
@@ -97,10 +99,11 @@ bool Scheduler::PlanStreams(Candidates& candidates, const std::optional<DraftPri
   return true;
 }
 
-// At most `length` tokens, with pages. A draft takes no page that a running sequence may need.
+// Drafts at most `length` tokens, and allocates their pages. A draft takes no page that a running
+// sequence may need, and no more than `spare_seen` entries of StepBatch::seen.
 std::vector<int32_t> Scheduler::FitDraft(Entry& entry, int length, int& spare_seen) {
   const Sequence& sequence = entry.sequence;
-  if (entry.table.Missing(sequence.length() + length) + running() > pool_.free_pages()) {
+  if (entry.table.MissingPages(sequence.length() + length) + running() > pool_.free_pages()) {
     length = std::min(length, Size(entry.table.pages()) * kPageTokens - sequence.length());
   }
   if (sequence.settings().has_penalties()) {
@@ -113,15 +116,16 @@ std::vector<int32_t> Scheduler::FitDraft(Entry& entry, int length, int& spare_se
   return draft;
 }
 
-// Steps serve the oldest and the shortest prompts first by turns, so that a long prompt neither
-// starves nor keeps short ones waiting. A prompt whose next page another is computing waits for it.
+// Steps alternate between oldest prompt first and shortest prompt first, so that a long prompt
+// neither starves nor keeps short ones waiting. If another sequence is computing a prompt's next
+// page, the prompt waits to share that page.
 void Scheduler::PlanPrompts(std::vector<Queue::iterator> prompts, int rows) {
   if (prompts.empty()) return;
-  absl::flat_hash_set<PageKey, PagePool::Hash> coming(0, PageKey::Hash);
-  const auto note_coming = [&coming](const Entry& entry) {
-    if (entry.table.CanShareNext(entry.planned)) coming.insert(entry.table.NextKey());
+  absl::flat_hash_set<PageKey, PagePool::Hash> pages_in_flight(0, PageKey::Hash);
+  const auto note_page_in_flight = [&pages_in_flight](const Entry& entry) {
+    if (entry.table.CanShareNext(entry.planned)) pages_in_flight.insert(entry.table.NextKey());
   };
-  std::ranges::for_each(running_, note_coming);
+  std::ranges::for_each(running_, note_page_in_flight);
   if (shortest_first_) {
     std::ranges::sort(prompts, {},
                       [](auto entry) { return std::pair(entry->rows_left(), entry->id); });
@@ -132,30 +136,31 @@ void Scheduler::PlanPrompts(std::vector<Queue::iterator> prompts, int rows) {
     const PageTable& table = entry->table;
     const int first_wanted = entry->sequence.first_wanted_row();
     const bool wants_page = table.CanShareNext(first_wanted) && !table.CanShareNext(entry->planned);
-    if (wants_page && coming.contains(table.NextKey())) continue;
+    if (wants_page && pages_in_flight.contains(table.NextKey())) continue;
     // Each row from the first wanted one on has an output.
     const int spare_outputs = limits_.outputs - Size(step_.batch.outputs);
-    // Its last row needs a mask, if it has a constraint.
+    // The last row of a constrained prompt needs a mask, so it waits if the step has no time left
+    // for one.
     const int withheld = entry->sequence.constraint() && !has_time_for_masks() ? 1 : 0;
     const int taken = std::min({rows, entry->rows_left() - withheld,
                                 std::max(first_wanted - entry->planned, 0) + spare_outputs});
     if (taken == 0) continue;
     PlanRows(entry, taken);
-    note_coming(*entry);
+    note_page_in_flight(*entry);
     rows -= taken;
   }
-  if (!shares_.empty()) shortest_first_ = !shortest_first_;
+  if (!spans_.empty()) shortest_first_ = !shortest_first_;
 }
 
-// A span of `rows` of the sequence's own tokens, and then `draft`.
+// Adds a span to the step: `rows` of the sequence's own tokens, and then `draft`.
 void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> draft) {
   StepBatch& batch = step_.batch;
   const Sequence& sequence = entry->sequence;
   const int begin = entry->planned;
   const bool is_sampled = begin + rows >= sequence.length();
   const int32_t first_mask_word = Size(batch.masks);
-  absl::Status no_mask;
-  if (is_sampled && sequence.constraint()) no_mask = PlanMasks(*entry, draft);
+  absl::Status mask_status;
+  if (is_sampled && sequence.constraint()) mask_status = PlanMasks(*entry, draft);
   const int end = begin + rows + Size(draft);
 
   batch.spans.push_back({.first_row = batch.rows(),
@@ -178,7 +183,7 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
     entry->last_output = Size(batch.outputs);
     AddSamples(sequence, draft, batch);
   }
-  for (int i = 0; i < samples && sequence.constraint() && no_mask.ok(); ++i) {
+  for (int i = 0; i < samples && sequence.constraint() && mask_status.ok(); ++i) {
     batch.outputs[entry->last_output + i].first_mask_word =
         first_mask_word + i * sequence.constraint()->mask_words;
   }
@@ -187,12 +192,12 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
   entry->furthest = std::max(entry->furthest, end);
   entry->planned = end;
   ++entry->steps_in_flight;
-  shares_.push_back({entry, end, scores, samples, std::move(draft), std::move(no_mask)});
+  spans_.push_back({entry, end, scores, samples, std::move(draft), std::move(mask_status)});
 }
 
-// Adds the masks for the sequence's next token and for the one after each of the draft's. The draft
-// ends where the constraint refuses it, or time runs out, or a mask fails. So only the first mask
-// can fail the sequence, at the very token at which it would with no drafts.
+// Adds the masks for the sequence's next token and for the token after each drafted one. The draft
+// is cut where the constraint refuses it, where the time for masks runs out, or where a mask fails.
+// So only the first mask can fail the sequence, at the same token as without drafts.
 absl::Status Scheduler::PlanMasks(Entry& entry, std::vector<int32_t>& draft) {
   Constraint constraint = *entry.sequence.constraint();
   const int64_t work_before = mask_work_;

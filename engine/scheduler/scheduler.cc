@@ -23,13 +23,13 @@ void Clear(PlannedStep& step) {
 
 }  // namespace
 
-int Scheduler::Entry::horizon() const {
+int Scheduler::Entry::plannable_end() const {
   return std::min(sequence.length() + (awaits_sample() ? 1 : 0), sequence.max_length() - 1);
 }
 
 Scheduler::Scheduler(const StepLimits& limits, int pages, PagePool::Hash hash)
     : limits_(limits),
-      places_(std::min({limits.sequences, limits.outputs, limits.rows})),
+      max_running_(std::min({limits.sequences, limits.outputs, limits.rows})),
       pool_(pages, hash) {
   REPRISE_CHECK(CeilDiv(limits.context, kPageTokens) <= pages);
 }
@@ -43,12 +43,12 @@ void Scheduler::Cancel(SequenceId id) {
   if (const auto found = live_.find(id); found != live_.end()) Retire(found->second);
 }
 
-void Scheduler::SetHeld(SequenceId id, bool held) {
+void Scheduler::SetSuspended(SequenceId id, bool suspended) {
   const auto found = live_.find(id);
-  if (found == live_.end() || found->second->held == held) return;
+  if (found == live_.end() || found->second->suspended == suspended) return;
   const Queue::iterator entry = found->second;
-  entry->held = held;
-  if (entry->queue != &running_) Move(entry, held ? parked_ : waiting_);
+  entry->suspended = suspended;
+  if (entry->queue != &running_) Move(entry, suspended ? waiting_suspended_ : waiting_);
 }
 
 const PlannedStep& Scheduler::Plan(int prompt_rows, const std::optional<DraftPrice>& draft_price) {
@@ -59,7 +59,7 @@ const PlannedStep& Scheduler::Plan(int prompt_rows, const std::optional<DraftPri
   while (StartNext()) continue;
 
   Candidates candidates = FindCandidates();
-  if (!candidates.must_wait) LeaveOutDebtors(candidates);
+  if (!candidates.must_wait) DropMaskDebtors(candidates);
   if (!candidates.must_wait && PlanStreams(candidates, draft_price)) {
     const int streams = step_.batch.rows();
     const int spare = limits_.rows - streams;
@@ -67,128 +67,133 @@ const PlannedStep& Scheduler::Plan(int prompt_rows, const std::optional<DraftPri
                 streams == 0 ? spare : std::min(spare, std::max(prompt_rows, streams)));
   }
 
-  if (in_flight_.empty()) pool_.Release(std::exchange(replaced_, {}));
-  if (!shares_.empty()) in_flight_.push_back(std::exchange(shares_, {}));
+  if (in_flight_.empty()) pool_.Release(std::exchange(replaced_pages_, {}));
+  if (!spans_.empty()) in_flight_.push_back(std::exchange(spans_, {}));
   return step_;
 }
 
 std::vector<NewToken> Scheduler::Commit(std::span<const SampledToken> samples) {
   REPRISE_CHECK(!in_flight_.empty());
-  pool_.Release(std::exchange(replaced_, {}));
+  pool_.Release(std::exchange(replaced_pages_, {}));
   std::vector<NewToken> tokens;
   tokens.reserve(samples.size());
-  for (const Share& share : in_flight_.front()) {
-    const size_t outputs = share.scores + share.samples;
+  for (const PlannedSpan& span : in_flight_.front()) {
+    const size_t outputs = span.scores + span.samples;
     REPRISE_CHECK(outputs <= samples.size());
-    CommitShare(share, samples.first(outputs), tokens);
+    CommitSpan(span, samples.first(outputs), tokens);
     samples = samples.subspan(outputs);
   }
   in_flight_.pop_front();
-  if (in_flight_.empty()) pool_.Release(std::exchange(replaced_, {}));
+  if (in_flight_.empty()) pool_.Release(std::exchange(replaced_pages_, {}));
   return tokens;
 }
 
 void Scheduler::Discard() {
-  for (const std::vector<Share>& step : std::exchange(in_flight_, {})) {
-    for (const Share& share : step) {
-      share.entry->planned = share.entry->computed;
-      --share.entry->steps_in_flight;
-      ForgetIfUnused(share.entry);
+  for (const std::vector<PlannedSpan>& step : std::exchange(in_flight_, {})) {
+    for (const PlannedSpan& span : step) {
+      span.entry->planned = span.entry->computed;
+      --span.entry->steps_in_flight;
+      EraseIfUnused(span.entry);
     }
   }
-  pool_.Release(std::exchange(replaced_, {}));
+  pool_.Release(std::exchange(replaced_pages_, {}));
 }
 
 int Scheduler::vacancies() const {
   if (lacks_pages_) return 0;
-  return places_ - running() + static_cast<int>(std::ranges::count_if(running_, &Entry::held));
+  return max_running_ - running() +
+         static_cast<int>(std::ranges::count_if(running_, &Entry::suspended));
 }
 
 int Scheduler::live_pages() const {
-  std::vector<int32_t> going = replaced_;
-  for (const Entry& entry : leaving_) {
-    going.insert(going.end(), entry.table.pages().begin(), entry.table.pages().end());
+  std::vector<int32_t> to_be_released = replaced_pages_;
+  for (const Entry& entry : ended_) {
+    to_be_released.insert(to_be_released.end(), entry.table.pages().begin(),
+                          entry.table.pages().end());
   }
-  return pool_.held_pages() - pool_.FreedBy(std::move(going));
+  return pool_.held_pages() - pool_.FreedBy(std::move(to_be_released));
 }
 
-// Gives every running sequence a page for its next row. Fails if the step in flight must end first,
-// because that frees pages or because it uses those of the sequence to pause.
+// Gives every running sequence a page for its next row, preempting sequences if necessary. Returns
+// false if the step in flight must end first, because its commit frees pages or because it uses the
+// pages of the sequence to be preempted.
 bool Scheduler::GrowPageTables() {
   for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    if (entry->held) continue;
-    while (entry->table.Missing(entry->horizon()) > pool_.free_pages()) {
-      auto paused = YoungestHeld();
-      if (paused == running_.end()) --paused;
-      if (pages_are_coming() || paused->steps_in_flight > 0) return false;
-      Pause(paused);
-      if (paused == entry) return true;
+    if (entry->suspended) continue;
+    while (entry->table.MissingPages(entry->plannable_end()) > pool_.free_pages()) {
+      auto victim = YoungestSuspended();
+      if (victim == running_.end()) --victim;
+      if (commit_will_free_pages() || victim->steps_in_flight > 0) return false;
+      Preempt(victim);
+      if (victim == entry) return true;
     }
-    entry->table.Grow(entry->horizon());
+    entry->table.Grow(entry->plannable_end());
   }
   return true;
 }
 
-// Starts the oldest waiting sequence, if all its tokens have pages and a page is still left for
-// each running one. Without that margin its prompt might be computed only to be dropped at once.
+// Starts the oldest waiting sequence, if there are pages for all its tokens and one more for each
+// running sequence. Without that margin, its prompt might be computed only to be preempted at once.
+// Returns whether it started one.
 bool Scheduler::StartNext() {
   lacks_pages_ = false;
-  if (waiting_.empty() || (running() == places_ && YoungestHeld() == running_.end())) return false;
+  if (waiting_.empty() || (running() == max_running_ && YoungestSuspended() == running_.end()))
+    return false;
   const auto entry = waiting_.begin();
   SkipCachedPages(*entry);
-  while (running() == places_ ||
-         entry->table.Missing(entry->horizon()) + running() > pool_.free_pages()) {
-    const auto held = YoungestHeld();
-    if (held == running_.end() || held->steps_in_flight > 0) {
-      lacks_pages_ = held == running_.end() && !pages_are_coming();
-      DropPages(*entry);
+  while (running() == max_running_ ||
+         entry->table.MissingPages(entry->plannable_end()) + running() > pool_.free_pages()) {
+    const auto victim = YoungestSuspended();
+    if (victim == running_.end() || victim->steps_in_flight > 0) {
+      lacks_pages_ = victim == running_.end() && !commit_will_free_pages();
+      ReleasePages(*entry);
       return false;
     }
-    Pause(held);
+    Preempt(victim);
   }
-  entry->table.Grow(entry->horizon());
+  entry->table.Grow(entry->plannable_end());
   Move(entry, running_);
   step_.started.push_back(entry->id);
   return true;
 }
 
 void Scheduler::SkipCachedPages(Entry& entry) {
-  entry.table.Reuse(entry.sequence.first_wanted_row(), replaced_);
+  entry.table.Reuse(entry.sequence.first_wanted_row(), replaced_pages_);
   entry.computed = std::max(entry.computed, entry.table.shared_positions());
   entry.planned = std::max(entry.planned, entry.computed);
 }
 
-void Scheduler::CommitShare(const Share& share, std::span<const SampledToken> samples,
-                            std::vector<NewToken>& tokens) {
-  const Queue::iterator entry = share.entry;
-  for (const SampledToken& score : samples.first(share.scores)) {
+void Scheduler::CommitSpan(const PlannedSpan& span, std::span<const SampledToken> samples,
+                           std::vector<NewToken>& tokens) {
+  const Queue::iterator entry = span.entry;
+  for (const SampledToken& score : samples.first(span.scores)) {
     Accept(entry, score, NewToken::Kind::kScore, tokens);
   }
-  const int accepted = AcceptSamples(share, samples.subspan(share.scores), tokens);
-  const int rejected = static_cast<int>(share.draft.size()) - accepted;
+  const int accepted = AcceptSamples(span, samples.subspan(span.scores), tokens);
+  const int rejected = static_cast<int>(span.draft.size()) - accepted;
   entry->planned -= rejected;
-  // A row past its length was planned on a sample that it did not take.
+  // A row past the sequence's length was planned on a sample that the sequence did not take.
   entry->computed =
-      std::max(entry->computed, std::min(share.end - rejected, entry->sequence.length()));
-  entry->table.Publish(entry->computed, replaced_);
+      std::max(entry->computed, std::min(span.end - rejected, entry->sequence.length()));
+  entry->table.Publish(entry->computed, replaced_pages_);
   --entry->steps_in_flight;
-  ForgetIfUnused(entry);
+  EraseIfUnused(entry);
 }
 
-// Takes samples for as long as the rows before them had the right tokens. Returns how many of the
-// draft's were right.
-int Scheduler::AcceptSamples(const Share& share, std::span<const SampledToken> samples,
+// Accepts samples up to the first that differs from the draft. Returns how many of the draft's
+// tokens were right.
+int Scheduler::AcceptSamples(const PlannedSpan& span, std::span<const SampledToken> samples,
                              std::vector<NewToken>& tokens) {
   if (samples.empty()) return 0;
   const size_t first = tokens.size();
-  const int drafted = static_cast<int>(share.draft.size());
+  const int drafted = static_cast<int>(span.draft.size());
   int accepted = 0;
-  while (Accept(share.entry, samples[accepted], NewToken::Kind::kSample, tokens, share.no_mask) &&
-         accepted < drafted && samples[accepted].token == share.draft[accepted]) {
+  while (Accept(span.entry, samples[accepted], NewToken::Kind::kSample, tokens, span.mask_status) &&
+         accepted < drafted && samples[accepted].token == span.draft[accepted]) {
     ++accepted;
   }
   for (size_t i = first; i < tokens.size(); ++i) {
-    tokens[i].following = static_cast<int>(tokens.size() - 1 - i);
+    tokens[i].later_in_step = static_cast<int>(tokens.size() - 1 - i);
   }
   if (drafted > 0 && tokens.size() > first) {
     ++draft_totals_.drafts;
@@ -198,17 +203,18 @@ int Scheduler::AcceptSamples(const Share& share, std::span<const SampledToken> s
   return accepted;
 }
 
-// Returns whether the sequence goes on.
+// Gives one sample or score to a sequence, and reports it in `tokens`. Returns whether the sequence
+// continues.
 bool Scheduler::Accept(Queue::iterator entry, const SampledToken& sample, NewToken::Kind kind,
-                       std::vector<NewToken>& tokens, const absl::Status& no_mask) {
+                       std::vector<NewToken>& tokens, const absl::Status& mask_status) {
   bool failed = sample.token == SampledToken::kNotFinite;
-  // The fault may lie in any of its pages, and would fail every request with that prefix.
+  // The fault may be in any of the sequence's pages, and would fail every request with that prefix.
   if (failed) entry->table.Withdraw();
-  if (entry->queue == &leaving_) return false;
+  if (entry->queue == &ended_) return false;
   if (kind == NewToken::Kind::kScore) {
     entry->sequence.CountScore();
   } else {
-    failed = failed || !no_mask.ok() || !entry->sequence.Append(sample.token);
+    failed = failed || !mask_status.ok() || !entry->sequence.Append(sample.token);
   }
   const bool is_last = failed || entry->sequence.is_complete();
   tokens.push_back({.id = entry->id,
@@ -216,46 +222,48 @@ bool Scheduler::Accept(Queue::iterator entry, const SampledToken& sample, NewTok
                     .kind = failed ? NewToken::Kind::kFailure : kind,
                     .is_last = is_last,
                     .cached_tokens = entry->cached_tokens,
-                    .no_mask = no_mask});
+                    .mask_status = mask_status});
   if (is_last) Retire(entry);
   return !is_last;
 }
 
-void Scheduler::Pause(Queue::iterator entry) {
-  DropPages(*entry);
-  Move(entry, entry->held ? parked_ : waiting_);
+void Scheduler::Preempt(Queue::iterator entry) {
+  ReleasePages(*entry);
+  Move(entry, entry->suspended ? waiting_suspended_ : waiting_);
   ++preemptions_;
 }
 
+// Ends a sequence. Its entry and its pages stay until no step in flight uses them.
 void Scheduler::Retire(Queue::iterator entry) {
   if (entry->queue != &waiting_ || entry == waiting_.begin()) lacks_pages_ = false;
   live_.erase(entry->id);
-  Move(entry, leaving_);
-  ForgetIfUnused(entry);
+  Move(entry, ended_);
+  EraseIfUnused(entry);
 }
 
-void Scheduler::ForgetIfUnused(Queue::iterator entry) {
-  if (entry->queue != &leaving_ || entry->steps_in_flight > 0) return;
-  DropPages(*entry);
-  leaving_.erase(entry);
+void Scheduler::EraseIfUnused(Queue::iterator entry) {
+  if (entry->queue != &ended_ || entry->steps_in_flight > 0) return;
+  ReleasePages(*entry);
+  ended_.erase(entry);
 }
 
-// Among those that run. The end, if there is none.
-Scheduler::Queue::iterator Scheduler::YoungestHeld() {
-  const auto found = std::find_if(running_.rbegin(), running_.rend(), std::mem_fn(&Entry::held));
+// The youngest running sequence that is suspended, or running_.end().
+Scheduler::Queue::iterator Scheduler::YoungestSuspended() {
+  const auto found =
+      std::find_if(running_.rbegin(), running_.rend(), std::mem_fn(&Entry::suspended));
   return found == running_.rend() ? running_.end() : std::prev(found.base());
 }
 
-void Scheduler::DropPages(Entry& entry) {
+void Scheduler::ReleasePages(Entry& entry) {
   entry.table.Clear();
   entry.planned = entry.computed = 0;
 }
 
-// Keeps the order of age. A paused sequence is older than all that have yet to start, so a long
-// queue does not make the search for its place long.
+// Keeps `to` sorted by age. The search is short even in a long queue, because a preempted sequence
+// is older than all that have never started.
 void Scheduler::Move(Queue::iterator entry, Queue& to) {
   const auto is_younger = [&](const Entry& other) { return other.id > entry->id; };
-  const bool goes_last = &to == &parked_ || to.empty() || !is_younger(to.back());
+  const bool goes_last = &to == &waiting_suspended_ || to.empty() || !is_younger(to.back());
   const auto before = goes_last ? to.end() : std::ranges::find_if(to, is_younger);
   to.splice(before, *entry->queue, entry);
   entry->queue = &to;

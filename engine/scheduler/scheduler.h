@@ -1,21 +1,24 @@
-// Decides what each step holds. A pure state machine: it knows no device, thread or clock.
+// Decides which rows each step has. A pure state machine: it knows no device, thread or clock.
 //
-// Sequences start oldest first, when there is a place and there are pages for the tokens that they
-// have. In a step, streams (sequences that need one row) come first, and prompts share the rest.
+// Sequences start oldest first, when fewer than the maximum are running and there are pages for the
+// tokens that they have. A running sequence that needs one row is called a stream, and one that
+// needs more a prompt. In a step, streams come first, and prompts share the remaining rows.
 //
-// When pages run out, a held sequence or else the youngest is paused: it gives its pages up, and
-// later takes back what the prefix cache still has and computes the rest again. The oldest is never
-// paused and nothing overtakes a waiting sequence, so every one that is not held ends.
+// When pages run out, a suspended sequence, or else the youngest, is preempted: it releases its
+// pages, and later reuses what the prefix cache still has and recomputes the rest. The oldest is
+// never preempted unless it is suspended, and nothing overtakes a waiting sequence, so every
+// sequence that is not suspended ends.
 //
-// In a step with no prompts, a stream may have a draft: guessed tokens after its last, each with a
-// row and an output. It takes the samples up to the first that differs from the guess, which are
-// the very ones that it would have got a step at a time. The rows after that count as never run.
+// In a step with no prompts, a stream may have a draft: guessed tokens after its last one, each
+// with a row and an output. The stream takes the samples up to the first that differs from the
+// guess, which are exactly those that it would have got one step at a time. The later rows count as
+// never run.
 //
-// A step does only so much work on masks, and a stream whose masks are costly sits steps out
-// (mask_debts.h). A mask that passes its matcher's limits fails that sequence alone.
+// The work on token masks is limited for each step, and a stream whose masks are costly skips steps
+// (mask_debts.h). A mask that exceeds its matcher's limits fails only its own sequence.
 //
 // A page enters the prefix cache when the step that fills it commits, and is never written again.
-// So no span reads what another writes, and nothing of a failed step is ever shared.
+// So no span reads what another writes, and nothing from a failed step is ever shared.
 #pragma once
 
 #include <cstdint>
@@ -39,30 +42,32 @@
 
 namespace reprise {
 
-using SequenceId = uint64_t;  // A younger sequence has a higher one.
+using SequenceId = uint64_t;  // A younger sequence has a higher id.
 
 struct PlannedStep {
   StepBatch batch;
-  std::vector<SequenceId> started;  // Those that waited until now. They may have no rows yet.
+  // The sequences that waited until this plan, preempted ones included. They may have no rows yet.
+  std::vector<SequenceId> started;
 };
 
+// What a committed step gave one sequence. A sequence may get several from one step.
 struct NewToken {
   enum class Kind {
-    kSample,   // The sequence has gained it.
-    kScore,    // It is the next of the prompt to be scored.
-    kFailure,  // There is none, or it is one that the mask did not allow, or there was no mask.
+    kSample,   // A generated token, which was appended to the sequence.
+    kScore,    // The score of the next prompt token.
+    kFailure,  // Logits that are not finite, a token that the mask forbids, or a failed mask.
   };
 
   SequenceId id;
-  const SampledToken* sample;  // Among those given to Commit.
+  const SampledToken* sample;  // Points into the argument of Commit.
   Kind kind;
-  bool is_last;          // The sequence is gone: it is complete, or the sample failed.
-  int cached_tokens;     // Those of its prompt that it never had to compute.
-  int following = 0;     // How many more tokens it gained in this step.
-  absl::Status no_mask;  // Why not, for a failure of that kind.
+  bool is_last;              // The sequence has ended: it is complete, or has failed.
+  int cached_tokens;         // Prompt tokens that the sequence never had to compute.
+  int later_in_step = 0;     // How many more tokens the same step gave the sequence.
+  absl::Status mask_status;  // An error if the failure is that of computing the mask.
 };
 
-// Of all the steps that have been committed.
+// Totals over all committed steps.
 struct DraftTotals {
   int64_t drafts = 0;
   int64_t tokens = 0;
@@ -71,28 +76,32 @@ struct DraftTotals {
 
 class Scheduler {
  public:
-  // The pages must hold one whole context.
+  // `pages` must be enough for one sequence that fills the context.
   Scheduler(const StepLimits& limits, int pages, PagePool::Hash hash = PageKey::Hash);
 
   // `sequence` must fit the context.
   void Add(SequenceId id, Sequence sequence);
 
-  // These do nothing if the sequence is gone. A cancelled one gets no more rows or tokens. A held
-  // one gets no more rows, and keeps its place and pages only while no other needs them.
+  // Both do nothing if the sequence has ended. A cancelled sequence gets no more rows or tokens. A
+  // suspended one gets no more rows, and is preempted as soon as another sequence needs its pages
+  // or its place among the running ones.
   void Cancel(SequenceId id);
-  void SetHeld(SequenceId id, bool held);
+  void SetSuspended(SequenceId id, bool suspended);
 
-  // The next step, valid until the next call. It may be planned while one other is in flight, and
-  // is in flight itself until its Commit. If it has no rows it is no step, and then either there is
-  // a step to commit first or all sequences are held.
+  // Plans the next step. The result is valid until the next call. At most one other step may be in
+  // flight, and the new step is in flight until its Commit. A batch with no rows is not a step, and
+  // means that a step must be committed first or that all sequences are suspended.
   //
-  // Beside streams, prompts get at most `prompt_rows` rows, or as many as the streams have.
+  // If the step has streams, prompts get at most `prompt_rows` rows, or as many as the streams have
+  // if that is more.
   //
-  // There are drafts only if they have a price. A stream sits out the step that is planned while
-  // its draft is in flight, and the one before a draft if its last token is in flight.
+  // Without a `draft_price` there are no drafts. A stream skips the step that is planned while its
+  // draft is in flight. It also skips a step if it is about to draft and its last token is still in
+  // flight.
   //
-  // A mask depends on the token before it, so no step is planned while one of a constrained stream
-  // is in flight. That costs all streams the host's time, where sitting out would halve its speed.
+  // A mask depends on the token before it, so nothing is planned while a constrained stream's token
+  // is in flight. That makes all streams wait for the host between steps, but skipping steps would
+  // halve the constrained stream's speed.
   const PlannedStep& Plan(int prompt_rows = std::numeric_limits<int>::max(),
                           const std::optional<DraftPrice>& draft_price = std::nullopt);
 
@@ -103,16 +112,16 @@ class Scheduler {
   void Discard();
 
   int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size() + parked_.size()); }
-  // How many could start without waiting for another to end, as far as the last plan showed.
+  int waiting() const { return static_cast<int>(waiting_.size() + waiting_suspended_.size()); }
+  // How many sequences could start without waiting for another to end, judging by the last plan.
   int vacancies() const;
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
-  // Counts those that only the prefix cache keeps.
+  // Includes pages that only the prefix cache keeps.
   int free_pages() const { return pool_.free_pages(); }
-  // Leaves out those that only a step in flight still holds.
+  // The held pages, without those that are held only because a step in flight uses them.
   int live_pages() const;
   int64_t preemptions() const { return preemptions_; }
-  // What the masks of the last plan took, in a Matcher's steps.
+  // The work that the masks of the last plan took (mask_debts.h).
   int64_t mask_work() const { return mask_work_; }
   const DraftTotals& draft_totals() const { return draft_totals_; }
 
@@ -127,47 +136,50 @@ class Scheduler {
     SequenceId id;
     Sequence sequence;
     PageTable table;
-    Queue* queue;      // The one that it is in.
-    int computed = 0;  // Positions that are in its pages.
-    int planned = 0;   // Those too that will be, once the steps in flight end.
-    int furthest = 0;  // The most that were ever planned, before any pause too.
+    Queue* queue;      // The queue that holds this entry.
+    int computed = 0;  // Positions whose keys and values are in its pages.
+    int planned = 0;   // `computed`, plus the positions in the steps in flight.
+    int furthest = 0;  // The highest that `planned` has been, even before a preemption.
     int cached_tokens = 0;
-    int last_output = 0;  // Its index in the last step that sampled this sequence.
+    int last_output = 0;  // The index of its output in the last step that sampled it.
     int steps_in_flight = 0;
     int64_t mask_debt = 0;
     int64_t last_mask_work = 0;
-    bool held = false;
+    bool suspended = false;
 
     // Whether its next token is a sample that the step in flight has yet to give.
     bool awaits_sample() const { return planned == sequence.length(); }
+    // Whether the step in flight has a draft of this sequence.
     bool awaits_draft() const { return planned > sequence.length(); }
-    // The position up to which rows can be planned now, with no draft. The last token needs none.
-    int horizon() const;
-    int rows_left() const { return horizon() - planned; }
+    // The position up to which rows can be planned now, without a draft. The token that completes
+    // the sequence needs no row.
+    int plannable_end() const;
+    int rows_left() const { return plannable_end() - planned; }
   };
 
-  // One sequence's share of a step. Its outputs follow those of the share before.
-  struct Share {
+  // One sequence's part of a step. Its outputs follow those of the previous span.
+  struct PlannedSpan {
     Queue::iterator entry;
-    int end;  // The position after its last row.
-    int scores;
-    int samples;  // After the scores: none, or one more than the draft has tokens.
+    int end;      // The position after its last row.
+    int scores;   // Outputs that score prompt tokens. They come first.
+    int samples;  // Outputs that are sampled: none, or one more than the draft has tokens.
     std::vector<int32_t> draft;
-    absl::Status no_mask;  // If it is an error, the sample is of no use.
+    absl::Status mask_status;  // If it is an error, the sample was drawn unmasked and is useless.
   };
 
-  // The running sequences that could have rows in a step.
+  // The running sequences that could have rows in the next step.
   struct Candidates {
     std::vector<Queue::iterator> streams, prompts;
-    int spare_seen = StepLimits::kSeenTokens;  // After an output for each of them.
-    bool some_constrained = false;             // Of the streams.
-    bool must_wait = false;                    // For the token of a constrained stream.
-    bool some_await_drafts = false;            // Those are not among the streams.
+    // The room that is left in StepBatch::seen once every candidate has an output.
+    int spare_seen = StepLimits::kSeenTokens;
+    bool some_constrained = false;   // One of `streams` has a constraint.
+    bool must_wait = false;          // A constrained stream's token is in flight.
+    bool some_await_drafts = false;  // A stream is left out because its draft is in flight.
   };
 
   // In planning.cc: which rows a step gets.
   Candidates FindCandidates();
-  void LeaveOutDebtors(Candidates& candidates);
+  void DropMaskDebtors(Candidates& candidates);
   std::vector<int> DraftLengths(const Candidates& candidates, DraftPrice price) const;
   bool PlanStreams(Candidates& candidates, const std::optional<DraftPrice>& draft_price);
   std::vector<int32_t> FitDraft(Entry& entry, int length, int& spare_seen);
@@ -176,38 +188,45 @@ class Scheduler {
   absl::Status PlanMasks(Entry& entry, std::vector<int32_t>& draft);
   bool has_time_for_masks() const { return mask_work_ < kMaxMaskWorkPerStep; }
 
-  // In scheduler.cc: places, pages and commits.
+  // In scheduler.cc: starting, preempting and committing.
   bool GrowPageTables();
   bool StartNext();
   void SkipCachedPages(Entry& entry);
-  void CommitShare(const Share& share, std::span<const SampledToken> samples,
-                   std::vector<NewToken>& tokens);
-  int AcceptSamples(const Share& share, std::span<const SampledToken> samples,
+  void CommitSpan(const PlannedSpan& span, std::span<const SampledToken> samples,
+                  std::vector<NewToken>& tokens);
+  int AcceptSamples(const PlannedSpan& span, std::span<const SampledToken> samples,
                     std::vector<NewToken>& tokens);
   bool Accept(Queue::iterator entry, const SampledToken& sample, NewToken::Kind kind,
-              std::vector<NewToken>& tokens, const absl::Status& no_mask = {});
-  void Pause(Queue::iterator entry);
+              std::vector<NewToken>& tokens, const absl::Status& mask_status = {});
+  void Preempt(Queue::iterator entry);
   void Retire(Queue::iterator entry);
-  void ForgetIfUnused(Queue::iterator entry);
-  Queue::iterator YoungestHeld();
-  bool pages_are_coming() const { return !leaving_.empty() || !replaced_.empty(); }
-  static void DropPages(Entry& entry);
+  void EraseIfUnused(Queue::iterator entry);
+  Queue::iterator YoungestSuspended();
+  bool commit_will_free_pages() const { return !ended_.empty() || !replaced_pages_.empty(); }
+  static void ReleasePages(Entry& entry);
   void Move(Queue::iterator entry, Queue& to);
 
   StepLimits limits_;
-  int places_;  // How many sequences may run. Each can have a row in every step.
+  int max_running_;  // Small enough that every running sequence can have a row in every step.
   PagePool pool_;
-  Queue running_, waiting_;  // Oldest first.
-  Queue parked_;             // Held, with no place and no pages.
-  Queue leaving_;            // Gone, but a step in flight still uses their pages.
-  absl::flat_hash_map<SequenceId, Queue::iterator> live_;  // All but those.
-  std::vector<int32_t> replaced_;  // In no table, but held until the next commit.
-  bool lacks_pages_ = false;       // The first of waiting_ does, and no commit will bring any.
-  bool shortest_first_ = false;    // How the next step with prompts orders them.
-  std::deque<std::vector<Share>> in_flight_;
-  PlannedStep step_;           // Kept, so that its vectors' memory is.
-  std::vector<Share> shares_;  // Of step_, while it is being planned.
-  int64_t mask_work_ = 0;      // Of step_.
+
+  // Every entry is in one of these four queues.
+  Queue running_;            // Oldest first. A suspended sequence stays here until it is preempted.
+  Queue waiting_;            // Oldest first: new and preempted sequences, which hold no pages.
+  Queue waiting_suspended_;  // Like waiting_, but suspended, so they may not start.
+  Queue ended_;              // Complete or cancelled, but a step in flight still uses their pages.
+  absl::flat_hash_map<SequenceId, Queue::iterator> live_;  // All entries but those in ended_.
+
+  // Pages that the prefix cache's copies have replaced in a page table. A step in flight may use
+  // them, so they are held until the next commit.
+  std::vector<int32_t> replaced_pages_;
+  // The first of waiting_ cannot start for lack of pages, and no commit will free any.
+  bool lacks_pages_ = false;
+  bool shortest_first_ = false;                     // How the next step with prompts orders them.
+  std::deque<std::vector<PlannedSpan>> in_flight_;  // Oldest step first.
+  PlannedStep step_;                                // Reused for every step, to avoid allocating.
+  std::vector<PlannedSpan> spans_;                  // Of step_, while it is being planned.
+  int64_t mask_work_ = 0;                           // Of step_.
   int64_t preemptions_ = 0;
   DraftTotals draft_totals_;
 };

@@ -21,23 +21,23 @@ Sequence::Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSe
   if (options.drafts) drafter_.emplace();
   // Only the repetition penalty counts the prompt.
   if (settings.repetition_penalty == 1) return;
-  for (const int32_t token : tokens_) See(token, 0);
+  for (const int32_t token : tokens_) CountForPenalties(token, 0);
 }
 
 bool Sequence::Append(int32_t token) {
   if (constraint_ && !constraint_->matcher.Accept(token)) return false;
   tokens_.push_back(token);
-  if (settings_.has_penalties()) See(token, 1);
+  if (settings_.has_penalties()) CountForPenalties(token, 1);
   return true;
 }
 
 const Drafter* Sequence::UpToDateDrafter() {
-  return drafter_ && drafter_->Follow(tokens_, prompt_length_) ? &*drafter_ : nullptr;
+  return drafter_ && drafter_->CatchUp(tokens_, prompt_length_) ? &*drafter_ : nullptr;
 }
 
 std::vector<int32_t> Sequence::Draft(int length) const { return drafter_->Draft(tokens_, length); }
 
-void Sequence::See(int32_t token, int output_count) {
+void Sequence::CountForPenalties(int32_t token, int output_count) {
   const auto [place, is_new] = seen_index_.try_emplace(token, seen_.size());
   if (is_new) seen_.push_back({.token = token});
   seen_[place->second].output_count += output_count;

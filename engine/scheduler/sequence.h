@@ -22,7 +22,7 @@ struct PromptScoring {
 
 // Limits the output to what a grammar allows.
 struct Constraint {
-  Matcher matcher;  // After the output so far.
+  Matcher matcher;  // Has accepted the output so far.
   int mask_words = 0;
 };
 
@@ -35,54 +35,55 @@ struct SequenceOptions {
 
 class Sequence {
  public:
-  // `prompt` is not empty. `max_length` counts prompt and output together, and exceeds the prompt
-  // unless there is something to score.
-  // It shares pages with sequences of the same `cache_salt`. With none, it shares nothing.
+  // `prompt` must not be empty. `max_length` counts prompt and output together, and must exceed the
+  // prompt's length unless there is something to score. The sequence shares cached pages with those
+  // that have the same `cache_salt`, and without a salt it does not use the prefix cache.
   Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSettings& settings,
            std::optional<std::string> cache_salt, SequenceOptions options = {});
 
-  // Fails, and changes nothing, if its constraint does not allow `token`.
+  // Fails, and changes nothing, if the constraint does not allow `token`.
   [[nodiscard]] bool Append(int32_t token);
-  // The token after the first wanted row has got its score.
+  // Records that the next prompt token to be scored has got its score.
   void CountScore() { ++next_scored_; }
 
-  // Null if it does not draft, or while it has yet to read all of a long prompt.
+  // Null if the sequence does not draft, or while the drafter is still reading a long prompt.
   const Drafter* UpToDateDrafter();
-  // At most `length` tokens from the drafter that was just asked for. Its constraint may not allow
-  // them.
+  // Guesses the next `length` tokens, which the constraint may not allow. UpToDateDrafter must just
+  // have returned a drafter.
   std::vector<int32_t> Draft(int length) const;
 
   const std::vector<int32_t>& tokens() const { return tokens_; }
   int length() const { return static_cast<int>(tokens_.size()); }
   int prompt_length() const { return prompt_length_; }
   int max_length() const { return max_length_; }
-  // Whether it needs no more tokens and no more scores.
+  // Whether the sequence needs no more tokens and no more scores.
   bool is_complete() const { return length() == max_length_ && !wants_scores(); }
   bool wants_scores() const { return next_scored_ < prompt_length_; }
-  // The first row whose logits it still needs. No cache has those, so it must be computed.
+  // The first position whose logits are still needed. The prefix cache has no logits, so this row
+  // must be computed.
   int first_wanted_row() const { return (wants_scores() ? next_scored_ : length()) - 1; }
   int top_prompt_logprobs() const { return top_prompt_logprobs_; }
   const SamplingSettings& settings() const { return settings_; }
   std::span<const LogitBias> biases() const { return biases_; }
   const std::optional<Constraint>& constraint() const { return constraint_; }
   const std::optional<std::string>& cache_salt() const { return cache_salt_; }
-  // Empty unless the settings have penalties.
+  // The tokens that penalties apply to. Empty unless the settings have penalties.
   std::span<const SeenToken> seen() const { return seen_; }
 
  private:
-  void See(int32_t token, int output_count);
+  void CountForPenalties(int32_t token, int output_count);
 
   std::vector<int32_t> tokens_;
   int prompt_length_;
   int max_length_;
-  int next_scored_;  // A position.
+  int next_scored_;  // The position of the next prompt token to be scored.
   int top_prompt_logprobs_;
   SamplingSettings settings_;
   std::vector<LogitBias> biases_;
   std::optional<Constraint> constraint_;
   std::optional<std::string> cache_salt_;
   std::vector<SeenToken> seen_;
-  absl::flat_hash_map<int32_t, int32_t> seen_index_;  // From a token to its place in seen_.
+  absl::flat_hash_map<int32_t, int32_t> seen_index_;  // From a token to its index in seen_.
   std::optional<Drafter> drafter_;
 };
 

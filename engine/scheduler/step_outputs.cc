@@ -5,7 +5,7 @@
 namespace reprise {
 namespace {
 
-// Returns where they start.
+// Returns the index in `to` of the first item.
 template <typename T>
 int32_t Append(std::span<const T> items, std::vector<T>& to) {
   const auto first = static_cast<int32_t>(to.size());
@@ -14,7 +14,7 @@ int32_t Append(std::span<const T> items, std::vector<T>& to) {
 }
 
 // Gives `output` a copy of its seen tokens, in which `token` counts once more.
-void SeeOneMore(int32_t token, StepBatch::Output& output, std::vector<SeenToken>& seen) {
+void CountDraftToken(int32_t token, StepBatch::Output& output, std::vector<SeenToken>& seen) {
   const auto first = static_cast<int32_t>(seen.size());
   seen.resize(first + output.seen_count);
   std::copy_n(seen.begin() + output.first_seen, output.seen_count, seen.begin() + first);
@@ -53,7 +53,7 @@ void AddSamples(const Sequence& sequence, std::span<const int32_t> draft, StepBa
   for (const int32_t token : draft) {
     ++output.row;
     ++output.position;
-    if (output.settings.has_penalties()) SeeOneMore(token, output, batch.seen);
+    if (output.settings.has_penalties()) CountDraftToken(token, output, batch.seen);
     batch.outputs.push_back(output);
   }
 }

@@ -1,4 +1,5 @@
-// Gives the last span of a step its outputs, each with all that the sampler needs for it.
+// Adds the outputs (the rows to be sampled or scored) for the last span of a StepBatch, each with
+// the settings, penalties, biases and mask that the sampler needs.
 #pragma once
 
 #include <cstdint>
@@ -9,16 +10,17 @@
 
 namespace reprise {
 
-// One for each row that comes before a token of the prompt that has yet to be scored. Returns how
-// many there are.
+// Adds an output for each row that precedes a prompt token which is still to be scored. Returns how
+// many it added.
 int AddScores(const Sequence& sequence, StepBatch& batch);
 
-// The span ends with the sequence's last token and then `draft`. Each of those rows gets an output
-// that, once it has its mask, samples as if the draft's tokens up to it had been appended.
+// The span must end with the sequence's last token and then `draft`. Each of those rows gets an
+// output that samples as if the draft's tokens up to that row had been appended. The caller sets
+// the outputs' masks.
 void AddSamples(const Sequence& sequence, std::span<const int32_t> draft, StepBatch& batch);
 
-// Adds the mask for a constraint's next token to those of the batch, unless it fails. Either way it
-// adds to `work`.
+// Appends the mask for the constraint's next token to batch.masks, unless computing it fails.
+// Either way, adds the work that it took to `work`.
 absl::Status AddMask(const Constraint& constraint, StepBatch& batch, int64_t& work);
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// What is drafted, how much of it, and in which steps. simulation_test.cc shows that it is right.
+// Which tokens are drafted, how many, and in which steps. simulation_test.cc checks that drafts
+// never change an answer.
 #include <numeric>
 #include <vector>
 
@@ -10,6 +11,7 @@ namespace {
 
 using Ints = std::vector<int32_t>;
 
+// `count` tokens from `first` up, and then `rest`.
 Ints From(int32_t first, int count, const Ints& rest = {}) {
   Ints tokens(count);
   std::iota(tokens.begin(), tokens.end(), first);
@@ -17,42 +19,45 @@ Ints From(int32_t first, int count, const Ints& rest = {}) {
   return tokens;
 }
 
-Drafter After(const Ints& prompt) {
+Drafter DrafterAfter(const Ints& prompt) {
   Drafter drafter;
-  while (!drafter.Follow(prompt, prompt.size())) continue;
+  while (!drafter.CatchUp(prompt, prompt.size())) continue;
   return drafter;
 }
 
-Ints DraftAfter(const Ints& prompt, int length) { return After(prompt).Draft(prompt, length); }
+Ints DraftAfter(const Ints& prompt, int length) {
+  return DrafterAfter(prompt).Draft(prompt, length);
+}
 
-// It has quoted the first 20 of 60 tokens.
+// 60 tokens, and then the first 20 of them again.
 const Ints kQuoting = From(100, 60, From(100, 20));
 
 TEST(Drafter, CopiesWhatFollowedTheLongestMatch) {
   EXPECT_EQ(DraftAfter({1, 2, 3, 4, 5, 6, 9, 3, 4, 7, 1, 2, 3, 4}, 2), (Ints{5, 6}));
   EXPECT_EQ(DraftAfter({9, 1, 2, 1, 2}, 5), (Ints{1, 2, 1, 2, 1}));
   EXPECT_EQ(DraftAfter(From(100, 30, From(100, 10, {7})), 2), (Ints{111, 112})) << "an edit";
-  EXPECT_EQ(After(From(100, 30)).Chance(0), 0);
-  EXPECT_GT(After(kQuoting).Chance(0), After(From(100, 60, {100, 101})).Chance(0));
+  EXPECT_EQ(DrafterAfter(From(100, 30)).Chance(0), 0);
+  EXPECT_GT(DrafterAfter(kQuoting).Chance(0), DrafterAfter(From(100, 60, {100, 101})).Chance(0));
 }
 
 TEST(Drafter, ReadsALongPromptInPieces) {
-  const Ints prompt = From(0, 2 * Drafter::kMostTokensAtOnce, {5, 6});
+  const Ints prompt = From(0, 2 * Drafter::kMaxTokensPerCall, {5, 6});
   Drafter drafter;
-  EXPECT_FALSE(drafter.Follow(prompt, prompt.size()));
-  EXPECT_FALSE(drafter.Follow(prompt, prompt.size()));
-  ASSERT_TRUE(drafter.Follow(prompt, prompt.size()));
+  EXPECT_FALSE(drafter.CatchUp(prompt, prompt.size()));
+  EXPECT_FALSE(drafter.CatchUp(prompt, prompt.size()));
+  ASSERT_TRUE(drafter.CatchUp(prompt, prompt.size()));
   EXPECT_EQ(drafter.Draft(prompt, 2), (Ints{7, 8}));
 }
 
 TEST(Drafter, LosesTrustInMatchesThatMissAndRegainsIt) {
   Ints tokens = {1, 2, 3};
   Drafter drafter;
+  // Appends `times` repeats of {1, 2}, each followed by a token that grows by `step`.
   const auto chance_after = [&](int times, int32_t next, int step) {
     for (int i = 0; i < times; ++i)
       tokens.insert(tokens.end(), {1000 + next + i, 1, 2, next + i * step});
     tokens.insert(tokens.end(), {5000 + next, 1, 2});
-    drafter.Follow(tokens, 3);
+    drafter.CatchUp(tokens, 3);
     tokens.push_back(next);
     return drafter.Chance(0);
   };
@@ -60,19 +65,20 @@ TEST(Drafter, LosesTrustInMatchesThatMissAndRegainsIt) {
   EXPECT_GT(chance_after(40, 200, 0), 0.4);
 }
 
-TEST(DraftPolicy, BuysRowsWhileTheyPay) {
-  const Drafter sure = After(kQuoting), unsure = After(From(100, 60, {100, 101}));
+TEST(DraftPolicy, AddsRowsWhileTheyRaiseTheTokenRate) {
+  const Drafter sure = DrafterAfter(kQuoting), unsure = DrafterAfter(From(100, 60, {100, 101}));
   const auto lengths = [](const std::vector<DraftOffer>& offers, int rows, DraftPrice price) {
     return ChooseDraftLengths(offers, rows, price);
   };
-  EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}, {}}, 99, {.row = 0.001}), (Ints{15, 1, 0}));
-  // The chances are 0.88, 0.77, 0.68, 0.60 and 0.53. Four give 3.93 tokens in a time of 2, a rate
-  // at which a quarter more would have to win 0.49; five give 4.46 in 2.25, and a sixth has 0.46.
-  EXPECT_EQ(lengths({{&sure, 15}}, 99, {.row = 0.25}), Ints{5});
-  EXPECT_EQ(lengths({{&unsure, 15}}, 99, {.row = 0.4}), Ints{0});
+  EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}, {}}, 99, {.row_cost = 0.001}), (Ints{15, 1, 0}));
+  // The chances are 0.88, 0.77, 0.68, 0.60, 0.53 and 0.46. Four drafted rows give 3.93 tokens in a
+  // time of 2, so a fifth, which adds 0.25, pays if its chance is above 0.49. Five give 4.46 tokens
+  // in 2.25, and the sixth is below the 0.50 that it would need.
+  EXPECT_EQ(lengths({{&sure, 15}}, 99, {.row_cost = 0.25}), Ints{5});
+  EXPECT_EQ(lengths({{&unsure, 15}}, 99, {.row_cost = 0.4}), Ints{0});
   EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}, {&sure, 1}}, 4, {}), (Ints{3, 0, 1}));
-  EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}}, 99, {.least_gain = 1.5}), (Ints{15, 0}));
-  EXPECT_EQ(lengths(std::vector<DraftOffer>(4, {&sure, 15}), 99, {.row = 0.25}), Ints(4, 0));
+  EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}}, 99, {.min_gain = 1.5}), (Ints{15, 0}));
+  EXPECT_EQ(lengths(std::vector<DraftOffer>(4, {&sure, 15}), 99, {.row_cost = 0.25}), Ints(4, 0));
 }
 
 class Drafting : public testing::Test {
@@ -81,7 +87,7 @@ class Drafting : public testing::Test {
     scheduler_.Add(++last_id_, {prompt, max_length, {}, "", {.drafts = drafts}});
   }
 
-  // The rows of each span.
+  // Plans a step, and returns the number of rows in each span.
   Ints Plan() {
     batch_ = scheduler_.Plan(1000, DraftPrice{}).batch;
     Ints rows;

@@ -1,7 +1,7 @@
-// A model whose KV slots hold fingerprints of all the tokens up to theirs, and whose samples depend
-// on every slot that they read through the page table. So any wrong page shows in the answer.
-// At temperature 1 it mostly counts in a cycle, so that drafts hit, and a wrong page shows in the
-// log-probability.
+// A fake model for testing the scheduler. The KV entry of each position holds a fingerprint of all
+// tokens up to that position, and a sample depends on every entry that it reads through the page
+// table, so any wrong page shows in the answer. At temperature 1 the model mostly counts in a
+// cycle, so that drafts are accepted, and a wrong page then shows in the log-probability.
 #pragma once
 
 #include <algorithm>
@@ -19,14 +19,14 @@ class FakeModel {
  public:
   static constexpr int kVocabulary = 50;
 
-  // What an output has besides its settings.
+  // What affects an output besides its sampling settings.
   struct Extras {
     std::span<const LogitBias> biases;
     const uint32_t* mask;
     int32_t given;
   };
 
-  // The right sample after `tokens`, worked out with no pages.
+  // The correct sample after `tokens`, computed without pages.
   static SampledToken Expected(std::span<const int32_t> tokens, size_t prompt_tokens,
                                const SamplingSettings& settings, const Extras& extras) {
     uint64_t fingerprint = 0, context = 0;
@@ -40,13 +40,13 @@ class FakeModel {
     return Choose(settings, extras, context, tokens.back());
   }
 
-  explicit FakeModel(int pages) : slots_(pages * kPageTokens) {}
+  explicit FakeModel(int pages) : entries_(pages * kPageTokens) {}
 
   const std::vector<SampledToken>& Run(const StepBatch& batch) {
     for (const StepBatch::Span& span : batch.spans) {
       for (int i = 0, position = span.first_position; i < span.rows; ++i, ++position) {
-        const uint64_t before = position == 0 ? 0 : slots_.at(SlotOf(batch, span, position - 1));
-        slots_.at(SlotOf(batch, span, position)) =
+        const uint64_t before = position == 0 ? 0 : entries_.at(EntryOf(batch, span, position - 1));
+        entries_.at(EntryOf(batch, span, position)) =
             Fingerprint(before, TokenOf(batch, span.first_row + i));
       }
     }
@@ -56,14 +56,15 @@ class FakeModel {
     return previous_ = samples;
   }
 
-  // What a step that fails leaves behind.
-  void Spoil(const StepBatch& batch) {
+  // Corrupts the entries that `batch` writes, as a failed step might.
+  void Corrupt(const StepBatch& batch) {
     for (const StepBatch::Span& span : batch.spans) {
-      for (int i = 0; i < span.rows; ++i) ++slots_.at(SlotOf(batch, span, span.first_position + i));
+      for (int i = 0; i < span.rows; ++i)
+        ++entries_.at(EntryOf(batch, span, span.first_position + i));
     }
   }
 
-  static int SlotOf(const StepBatch& batch, const StepBatch::Span& span, int position) {
+  static int EntryOf(const StepBatch& batch, const StepBatch::Span& span, int position) {
     const int32_t page = batch.pages.at(span.first_page + position / kPageTokens);
     return page * kPageTokens + position % kPageTokens;
   }
@@ -96,9 +97,9 @@ class FakeModel {
         batch.spans, [&](const auto& s) { return output.row < s.first_row + s.rows; });
     uint64_t context = 0;
     for (int p = 0; p <= output.position; ++p) {
-      context += slots_.at(SlotOf(batch, *span, p)) * (2 * p + 1);
+      context += entries_.at(EntryOf(batch, *span, p)) * (2 * p + 1);
     }
-    // A token that the host has not seen counts once more.
+    // A token that the host has not seen yet is missing from batch.seen, so it is counted here.
     bool unseen = output.settings.has_penalties() && IsPreviousSample(batch.tokens[output.row]);
     const int32_t last = TokenOf(batch, output.row);
     for (int i = 0; i < output.seen_count; ++i) {
@@ -113,7 +114,7 @@ class FakeModel {
     return Choose(output.settings, {biases, mask, output.given_token}, context, last);
   }
 
-  std::vector<uint64_t> slots_;
+  std::vector<uint64_t> entries_;
   std::vector<SampledToken> previous_;
 };
 

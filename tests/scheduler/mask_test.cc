@@ -1,4 +1,5 @@
-// How steps share out the work of masks, and what becomes of a sequence whose mask fails.
+// How the work on token masks is divided among steps, and what happens to a sequence whose mask
+// fails.
 #include <map>
 #include <string>
 #include <vector>
@@ -13,8 +14,9 @@ namespace {
 constexpr StepLimits kLimits = {.rows = 128, .sequences = 64, .outputs = 64, .context = 64};
 constexpr int32_t kLetter = 0;
 
-// The letter `free` times, and from then on in so many ways at once.
-Constraint Ambiguous(int free, int ways) {
+// A grammar that takes the letter `cheap` times, and from then on matches each letter in `ways`
+// ways at once. The work of a mask grows with `ways`.
+Constraint Ambiguous(int cheap, int ways) {
   static const Vocabulary vocabulary = [] {
     Vocabulary one;
     one.Set(kLetter, "A");
@@ -24,16 +26,16 @@ Constraint Ambiguous(int free, int ways) {
   const auto compose = [&](GrammarBuilder& b) {
     std::vector<Rule> options(ways);
     for (Rule& option : options) option = b.Token(kLetter);
-    return b.Sequence({b.Literal(std::string(free, 'A')), b.Repeat(b.Choice(options))});
+    return b.Sequence({b.Literal(std::string(cheap, 'A')), b.Repeat(b.Choice(options))});
   };
-  return {cache.Start(std::to_string(free) + " " + std::to_string(ways), compose).value(), 1};
+  return {cache.Start(std::to_string(cheap) + " " + std::to_string(ways), compose).value(), 1};
 }
 
 Sequence Letters(int tokens, SequenceOptions options = {}) {
   return {std::vector<int32_t>(8, kLetter), 8 + tokens, {}, std::nullopt, std::move(options)};
 }
 
-// Every sample is the letter.
+// Runs a scheduler until it is empty, with the letter as every sample, and records what happened.
 struct Outcome {
   explicit Outcome(Scheduler& scheduler) {
     for (int step = 0; scheduler.running() + scheduler.waiting() > 0; ++step) {
@@ -46,17 +48,17 @@ struct Outcome {
       const std::vector<SampledToken> samples(batch.outputs.size(), {.token = kLetter});
       for (const NewToken& token : scheduler.Commit(samples)) {
         if (token.kind == NewToken::Kind::kSample) steps[token.id].push_back(step);
-        if (token.kind == NewToken::Kind::kFailure) failures[token.id] = token.no_mask;
+        if (token.kind == NewToken::Kind::kFailure) failures[token.id] = token.mask_status;
       }
     }
   }
 
-  std::map<SequenceId, std::vector<int>> steps;  // In which each sequence gained its tokens.
+  std::map<SequenceId, std::vector<int>> steps;  // The step of each token, by sequence.
   std::map<SequenceId, absl::Status> failures;
   int64_t most_work = 0;
 };
 
-TEST(Masks, ThatAreCostlyHoldUpNeitherPlainStreamsNorCheapOnes) {
+TEST(Masks, CostlyOnesDelayNeitherUnconstrainedStreamsNorCheapMasks) {
   constexpr int kCostly = 48;
   const Constraint costly = Ambiguous(0, 10'000);
   int64_t one_mask = 0;
@@ -78,7 +80,7 @@ TEST(Masks, ThatAreCostlyHoldUpNeitherPlainStreamsNorCheapOnes) {
   for (int id = 0; id < kCostly; ++id) EXPECT_EQ(outcome.steps[id].size(), 3) << id;
 }
 
-TEST(Masks, ThatAreCostlyWaitOnlyWhileOthersHaveRows) {
+TEST(Masks, CostlyOnesWaitOnlyWhileOthersHaveRows) {
   const Constraint costly = Ambiguous(0, 40'000);
   Scheduler scheduler(kLimits, 256);
   scheduler.Add(1, Letters(4, {.constraint = costly}));

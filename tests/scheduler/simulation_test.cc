@@ -1,6 +1,6 @@
 // Drives the scheduler with seeded random traffic and a fake model: arrivals with shared prefixes,
 // drafts, grammars, scored prompts, cancels, deadlines, slow and stuck readers, tiny caches,
-// colliding hashes and failed steps. Each answer must equal one worked out with no pages and a
+// colliding hashes and failed steps. Each answer must equal one computed without pages, a
 // token at a time, and in the end every page must be free.
 #include <unistd.h>
 
@@ -35,11 +35,11 @@ struct Client {
   std::vector<int32_t> tokens;
   size_t prompt_tokens = 0;
   size_t max_length = 0;
-  size_t next_scored = 0;  // A position, or prompt_tokens when it waits for no score.
-  int deadline = 0;        // A turn.
+  size_t next_scored = 0;  // A position, or prompt_tokens if no score is due.
+  int deadline = 0;        // The turn in which it is cancelled.
   int read_percent = 0;    // The chance that it reads in a turn.
-  size_t unread = 0;       // Steps that gave it tokens.
-  std::optional<int> held_since;
+  size_t unread = 0;       // Steps that gave it tokens since it last read.
+  std::optional<int> suspended_since;
 };
 
 // Token t is the letter 'A' + t. The grammar follows the fake model's cycle, or cuts it short.
@@ -56,7 +56,7 @@ Constraint NewConstraint() {
   return {cache.Start("cycle", compose).value(), MaskWords(FakeModel::kVocabulary)};
 }
 
-// What the traffic came to, by name.
+// How often each kind of event happened, by name.
 using Tally = std::map<std::string, int64_t>;
 
 class Simulation {
@@ -64,16 +64,17 @@ class Simulation {
   Simulation(uint32_t seed, PlantedBug bug, Tally& tally)
       : random_(seed), bug_(bug), tally_(tally) {}
 
-  // The first thing that went wrong, or nothing.
+  // Returns the first thing that went wrong, or an empty string.
   std::string Run() try {
     for (; fault_.empty() && (turn_ < kBusyTurns || !live_.empty() || !in_flight_.empty());
          ++turn_) {
-      Require(turn_ < 100000, "it does not drain");
+      Require(turn_ < 100000, "the scheduler does not drain");
       if (turn_ < kBusyTurns && OneIn(8)) {
         for (int burst = OneIn(4) ? Between(2, 4) : 1; burst > 0; --burst) Arrive();
       }
-      if (OneIn(60)) End(Between(0, clients_.size()), "cancels");  // Perhaps one that is gone.
-      for (const SequenceId id : std::vector(live_)) Attend(id);
+      if (OneIn(60))
+        End(Between(0, clients_.size()), "cancels");  // Perhaps an id that is not live.
+      for (const SequenceId id : std::vector(live_)) ServeClient(id);
       Turn();
     }
     if (!fault_.empty()) return fault_;
@@ -104,7 +105,8 @@ class Simulation {
     if (!condition && fault_.empty()) fault_ = otherwise;
   }
 
-  // Most prompts begin with another's tokens, and few seeds make some answers the same.
+  // Adds a random request. Most prompts begin with an earlier request's tokens, and there are only
+  // two sampling seeds, so some answers are equal too.
   void Arrive() {
     Client client = {.settings = {.seed = random_() % 2,
                                   .temperature = OneIn(3) ? 0.F : 1,
@@ -147,26 +149,30 @@ class Simulation {
     tally_[why] += static_cast<int64_t>(std::erase(live_, id));
   }
 
-  // As the server does: holds a stream whose buffer is full, and gives up on it in the end.
-  void Attend(SequenceId id) {
+  // Does what the server does: suspends a stream whose buffer is full, and cancels it if its client
+  // stays stuck.
+  void ServeClient(SequenceId id) {
     Client& client = clients_[id];
     if (Between(0, 99) < client.read_percent) client.unread = 0;
     const bool full = client.unread >= kBufferSteps;
-    if (full != client.held_since.has_value()) {
-      scheduler_.SetHeld(id, full);
-      client.held_since = full ? std::optional(turn_) : std::nullopt;
-      ++tally_[full ? "holds" : "releases"];
+    if (full != client.suspended_since.has_value()) {
+      scheduler_.SetSuspended(id, full);
+      client.suspended_since = full ? std::optional(turn_) : std::nullopt;
+      ++tally_[full ? "suspensions" : "resumptions"];
     }
     if (turn_ >= client.deadline) End(id, "deadlines");
-    if (full && turn_ > *client.held_since + kStuckTurns) End(id, "stuck readers");
+    if (full && turn_ > *client.suspended_since + kStuckTurns) End(id, "stuck readers");
   }
 
   void Turn() {
     StepBatch batch = scheduler_.Plan(Between(1, 40), draft_price_).batch;
     const bool planned = batch.rows() > 0;
     if (planned) Submit(std::move(batch));
-    const auto is_held = [this](SequenceId id) { return clients_[id].held_since.has_value(); };
-    Require(!in_flight_.empty() || std::ranges::all_of(live_, is_held), "it is stuck");
+    const auto is_suspended = [this](SequenceId id) {
+      return clients_[id].suspended_since.has_value();
+    };
+    Require(!in_flight_.empty() || std::ranges::all_of(live_, is_suspended),
+            "the scheduler is stuck");
     if (!in_flight_.empty() && (!planned || in_flight_.size() == max_in_flight_ || OneIn(10))) {
       OneIn(150) ? Fail() : Commit();
     }
@@ -200,30 +206,30 @@ class Simulation {
     Require(row == batch.rows(), "the spans do not cover the rows");
   }
 
-  // A page that a span writes is in no other span, and a slot that it writes is of no use to the
-  // step in flight.
+  // Checks that a page which a span writes is in no other span, and that no position which it
+  // writes is still used by the step in flight.
   void CheckOwnership(const StepBatch& batch) {
-    std::vector<int> slots_in_use(pages_);  // Of each page, from its first.
+    std::vector<int> entries_in_use(pages_);  // For each page, counted from its start.
     for (const InFlight& step : in_flight_) {
       for (const StepBatch::Span& span : step.batch.spans) {
         const int end = span.first_position + span.rows;
         for (int p = 0; p < end; p += kPageTokens) {
-          slots_in_use.at(FakeModel::SlotOf(step.batch, span, p) / kPageTokens) = end - p;
+          entries_in_use.at(FakeModel::EntryOf(step.batch, span, p) / kPageTokens) = end - p;
         }
       }
     }
     for (const StepBatch::Span& span : batch.spans) {
       for (int p = span.first_position; p < span.first_position + span.rows; ++p) {
-        const int page = FakeModel::SlotOf(batch, span, p) / kPageTokens;
+        const int page = FakeModel::EntryOf(batch, span, p) / kPageTokens;
         Require(std::ranges::count(batch.pages, page) == 1, "a shared page is written");
-        Require(p % kPageTokens >= slots_in_use.at(page), "a page in flight is overwritten");
+        Require(p % kPageTokens >= entries_in_use.at(page), "a page in flight is overwritten");
       }
     }
   }
 
-  // Some of the requests are given up, and the others tried again.
+  // Fails the steps in flight. Some requests are then cancelled, and the others continue.
   void Fail() {
-    for (const InFlight& step : in_flight_) model_.Spoil(step.batch);
+    for (const InFlight& step : in_flight_) model_.Corrupt(step.batch);
     if (bug_ == PlantedBug::kCommittedFailure) return Commit();
     scheduler_.Discard();
     in_flight_.clear();
@@ -243,7 +249,7 @@ class Simulation {
     in_flight_.pop_front();
   }
 
-  static SampledToken Next(const Client& client) {
+  static SampledToken ExpectedNext(const Client& client) {
     if (client.next_scored < client.prompt_tokens) {
       return FakeModel::Expected(std::span(client.tokens).first(client.next_scored), 0, {},
                                  {.given = client.tokens[client.next_scored]});
@@ -259,17 +265,18 @@ class Simulation {
   void Receive(const NewToken& token) {
     using Kind = NewToken::Kind;
     Client& client = clients_.at(token.id);
-    const SampledToken expected = Next(client);
+    const SampledToken expected = ExpectedNext(client);
     const bool failed = expected.token == SampledToken::kNotFinite;
     const Kind kind = client.next_scored < client.prompt_tokens ? Kind::kScore : Kind::kSample;
     Require(std::ranges::count(live_, token.id) == 1, "a token comes after the end");
     Require(token.kind == (failed ? Kind::kFailure : kind), "a token is of the wrong kind");
     Require(token.sample->token == expected.token && token.sample->logprob == expected.logprob,
             "a token is wrong");
-    if (kind == Kind::kSample && token.following == 0) ++client.unread;
-    Require(client.unread <= kBufferSteps + 1, "a held stream goes on");
+    if (kind == Kind::kSample && token.later_in_step == 0) ++client.unread;
+    Require(client.unread <= kBufferSteps + 1, "a suspended stream goes on");
     if (client.tokens.size() == client.prompt_tokens) {
-      Require(token.cached_tokens <= MostInCommon(client), "cached tokens come from nowhere");
+      Require(token.cached_tokens <= LongestCommonPrefix(client),
+              "cached tokens come from nowhere");
       tally_["hits"] += token.cached_tokens > 0 && kind == Kind::kSample ? 1 : 0;
     }
     if (kind == Kind::kScore) {
@@ -286,8 +293,8 @@ class Simulation {
     if (token.is_last) End(token.id, failed ? "failed samples" : "answers");
   }
 
-  // The longest prefix that it has in common with another client of its salt.
-  int64_t MostInCommon(const Client& client) const {
+  // The longest prefix that `client` has in common with another client of the same salt.
+  int64_t LongestCommonPrefix(const Client& client) const {
     int64_t most = 0;
     for (const Client& other : clients_) {
       if (&other == &client || !client.salt || other.salt != client.salt) continue;
@@ -304,7 +311,7 @@ class Simulation {
   Tally& tally_;
   int64_t& overlapped_steps_ = tally_["overlapped steps"];
   size_t max_in_flight_ = Between(1, 2);
-  DraftPrice draft_price_ = {.row = Between(0, 2) * 0.1, .least_gain = Between(0, 1) * 1.5};
+  DraftPrice draft_price_ = {.row_cost = Between(0, 2) * 0.1, .min_gain = Between(0, 1) * 1.5};
   StepLimits limits_ = {.rows = Between(1, 60),
                         .sequences = Between(1, 8),
                         .outputs = Between(1, Between(1, 30)),
@@ -321,7 +328,7 @@ class Simulation {
 
 // "seed 7: a token is wrong", for the first seed that fails.
 std::string FirstFault(uint32_t seeds, PlantedBug bug, Tally& tally) {
-  // A check of the scheduler's own ends the process, and must name the seed too.
+  // A failed REPRISE_CHECK aborts the process, so a signal handler prints the seed.
   static std::array<char, 32> label;
   std::signal(SIGABRT, [](int) {
     std::ignore = write(STDERR_FILENO, label.data(), std::strlen(label.data()));
@@ -334,15 +341,22 @@ std::string FirstFault(uint32_t seeds, PlantedBug bug, Tally& tally) {
   return "";
 }
 
-TEST(Simulation, AnswersAreRightAndEveryPageComesBack) {
+// Also checks that the traffic reached each hard case, more than once in five seeds.
+void ExpectRightAnswersAndNoLostPage(uint32_t seeds) {
   Tally tally;
-  ASSERT_EQ(FirstFault(5000, PlantedBug::kNone, tally), "");
-  for (const char* hard_part :
-       {"answers", "hits", "preemptions", "cancels", "deadlines", "holds", "releases",
+  ASSERT_EQ(FirstFault(seeds, PlantedBug::kNone, tally), "");
+  for (const char* hard_case :
+       {"answers", "hits", "preemptions", "cancels", "deadlines", "suspensions", "resumptions",
         "stuck readers", "failed samples", "failed steps", "overlapped steps", "stops", "scores",
         "masks", "accepted drafts", "rejected drafts"}) {
-    EXPECT_GT(tally[hard_part], 1000) << hard_part;
+    EXPECT_GT(tally[hard_case], seeds / 5) << hard_case;
   }
+}
+
+TEST(Simulation, AnswersAreRightAndEveryPageComesBack) { ExpectRightAnswersAndNoLostPage(500); }
+
+TEST(SlowSimulation, AnswersAreRightAndEveryPageComesBack) {
+  ExpectRightAnswersAndNoLostPage(5000);
 }
 
 TEST(Simulation, CatchesPlantedBugs) {
