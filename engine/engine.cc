@@ -25,7 +25,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpo
                                                  int vocab_size, const ModelOptions& limits) {
   ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocab_size));
   if (backend.info().is_accelerator) {
-    // A model that does not fit is refused with the numbers, not by a failed allocation here.
+    // Plan first, so that a model that does not fit is refused with its sizes, and not by a failed
+    // allocation during the check below.
     ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, limits));
     RETURN_IF_ERROR(plan.fit);
     RETURN_IF_ERROR(WithContext(VerifyBriefly(backend, recorded),
@@ -34,7 +35,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpo
   return Model::Load(backend, recorded, limits);
 }
 
-// Leaves out an id that can never be sampled.
+// The EOS tokens of the checkpoint and of the tokenizer, sorted, without ids outside the
+// vocabulary.
 std::vector<int32_t> EosTokens(const Checkpoint& checkpoint, const TextCodec& codec) {
   std::vector<int32_t> tokens = checkpoint.generation.eos_tokens;
   if (codec.eos_token()) tokens.push_back(*codec.eos_token());
@@ -44,8 +46,8 @@ std::vector<int32_t> EosTokens(const Checkpoint& checkpoint, const TextCodec& co
   return tokens;
 }
 
-EngineInfo Describe(const Checkpoint& checkpoint, const TextCodec& codec,
-                    const BackendInfo& backend, const Model& model, uint64_t weights_digest) {
+EngineInfo MakeEngineInfo(const Checkpoint& checkpoint, const TextCodec& codec,
+                          const BackendInfo& backend, const Model& model, uint64_t weights_digest) {
   const SamplingSettings& defaults = checkpoint.generation.sampling;
   const MemoryUse memory = model.memory();
   return {.architecture = checkpoint.config.architecture,
@@ -74,13 +76,13 @@ EngineInfo Describe(const Checkpoint& checkpoint, const TextCodec& codec,
 
 }  // namespace
 
-// Each outlives those below it.
-struct Engine::Parts {
+// Each member may use those above it, which are destroyed after it.
+struct Engine::Components {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   std::unique_ptr<TextCodec> codec;
   EngineInfo info;
-  Observer no_observer;
+  Observer null_observer;  // Used if the options name none.
   std::unique_ptr<Preparer> preparer;
   std::unique_ptr<Loop> loop;
 };
@@ -93,43 +95,45 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& opti
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options,
                                                        const Checkpoint& checkpoint,
                                                        std::unique_ptr<Backend> backend) {
-  WeightHasher hasher;  // It sees the weights as they are stored, before --quantize rounds them.
+  WeightHasher hasher;  // Sees the weights as stored, before --quantize rounds them.
   ASSIGN_OR_RETURN(const Checkpoint prepared, PrepareCheckpoint(hasher.Watch(checkpoint), options));
-  // The tokenizer is read while the device starts. The head cannot be recorded without its size.
+  // The tokenizer is read while the device starts. Loading the model has to wait for it, because
+  // recording the head needs the vocabulary's size.
   auto codec = std::async(std::launch::async, [&prepared] { return LoadCodec(prepared); });
   if (backend == nullptr) {
     ASSIGN_OR_RETURN(backend, CreateBackend(options.backend, options.backend_options));
   }
 
-  auto parts = std::make_unique<Parts>();
-  parts->backend = std::move(backend);
-  ASSIGN_OR_RETURN(parts->codec, codec.get());
-  if (const absl::Status& chat = parts->codec->chat_status(); !chat.ok()) {
+  auto components = std::make_unique<Components>();
+  components->backend = std::move(backend);
+  ASSIGN_OR_RETURN(components->codec, codec.get());
+  if (const absl::Status& chat = components->codec->chat_status(); !chat.ok()) {
     spdlog::warn(Cat("only raw prompts will work: ", chat.message()));
   }
-  const int vocab_size = parts->codec->vocab_size();
+  const int vocab_size = components->codec->vocab_size();
   const SamplingSettings& defaults = prepared.generation.sampling;
   RETURN_IF_ERROR(WithContext(ResolveSampling({}, defaults, vocab_size).status(),
                               "the model's sampling defaults"));
-  ASSIGN_OR_RETURN(parts->model,
-                   LoadModel(*parts->backend, prepared, vocab_size, LimitsOf(options)));
+  ASSIGN_OR_RETURN(components->model,
+                   LoadModel(*components->backend, prepared, vocab_size, LimitsOf(options)));
 
-  const BackendInfo& device = parts->backend->info();
-  parts->info = Describe(prepared, *parts->codec, device, *parts->model, hasher.digest());
-  Observer& observer = options.observer != nullptr ? *options.observer : parts->no_observer;
-  parts->preparer =
-      std::make_unique<Preparer>(*parts->codec, parts->info, defaults, options, observer);
-  parts->loop =
-      std::make_unique<Loop>(*parts->model, options, vocab_size, device.is_accelerator, observer);
-  return std::unique_ptr<Engine>(new Engine(std::move(parts)));
+  const BackendInfo& device = components->backend->info();
+  components->info =
+      MakeEngineInfo(prepared, *components->codec, device, *components->model, hasher.digest());
+  Observer& observer = options.observer != nullptr ? *options.observer : components->null_observer;
+  components->preparer =
+      std::make_unique<Preparer>(*components->codec, components->info, defaults, options, observer);
+  components->loop = std::make_unique<Loop>(*components->model, options, vocab_size,
+                                            device.is_accelerator, observer);
+  return std::unique_ptr<Engine>(new Engine(std::move(components)));
 }
 
-Engine::Engine(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Engine::Engine(std::unique_ptr<Components> components) : components_(std::move(components)) {}
 
-// While the parts are whole, because a sink may call Cancel.
+// Shuts down before any component is destroyed, because a sink may still call Cancel.
 Engine::~Engine() { Shutdown(); }
 
-absl::Status Engine::Admission() const { return parts_->loop->Admission(); }
+absl::Status Engine::Admission() const { return components_->loop->CheckAdmission(); }
 
 absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sink) {
   ASSIGN_OR_RETURN(const TokenizedRequest tokenized, Prepare(request));
@@ -139,47 +143,47 @@ absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sin
 }
 
 absl::StatusOr<TokenizedRequest> Engine::Prepare(Request request) const {
-  ASSIGN_OR_RETURN(TokenizedRequest checked, parts_->preparer->Check(std::move(request)));
+  ASSIGN_OR_RETURN(TokenizedRequest checked, components_->preparer->Check(std::move(request)));
   RETURN_IF_ERROR(Admission());
-  ASSIGN_OR_RETURN(checked.prompt,
-                   parts_->preparer->Encode(checked.request.input, parts_->info.context_length));
+  ASSIGN_OR_RETURN(checked.prompt, components_->preparer->Encode(checked.request.input,
+                                                                 components_->info.context_length));
   return checked;
 }
 
 absl::StatusOr<std::optional<RequestId>> Engine::Submit(const TokenizedRequest& request,
                                                         CompileEffort effort, EventSink sink) {
-  ASSIGN_OR_RETURN(std::optional<Preparer::Prepared> prepared,
-                   parts_->preparer->Prepare(request, effort));
+  ASSIGN_OR_RETURN(std::optional<PreparedRequest> prepared,
+                   components_->preparer->Build(request, effort));
   if (!prepared) return std::nullopt;
   ASSIGN_OR_RETURN(const RequestId id,
-                   parts_->loop->Add(std::move(prepared->sequence),
-                                     {.answer = std::move(prepared->answer),
-                                      .sink = std::move(sink),
-                                      .arrival = request.request.arrival,
-                                      .deadline = request.request.deadline,
-                                      .footprint = std::move(prepared->footprint)}));
+                   components_->loop->Add(std::move(prepared->sequence),
+                                          {.answer = std::move(prepared->answer),
+                                           .sink = std::move(sink),
+                                           .arrival = request.request.arrival,
+                                           .deadline = request.request.deadline,
+                                           .footprint = std::move(prepared->footprint)}));
   return id;
 }
 
-void Engine::Cancel(RequestId id) { parts_->loop->Post(id, Loop::Order::kCancel); }
+void Engine::Cancel(RequestId id) { components_->loop->Post({Command::Kind::kCancel, id}); }
 
-void Engine::Suspend(RequestId id) { parts_->loop->Post(id, Loop::Order::kSuspend); }
+void Engine::Suspend(RequestId id) { components_->loop->Post({Command::Kind::kSuspend, id}); }
 
-void Engine::Resume(RequestId id) { parts_->loop->Post(id, Loop::Order::kResume); }
+void Engine::Resume(RequestId id) { components_->loop->Post({Command::Kind::kResume, id}); }
 
 absl::StatusOr<std::vector<int32_t>> Engine::Tokenize(const Input& input) const {
-  ASSIGN_OR_RETURN(Prompt prompt, parts_->preparer->Encode(input, std::nullopt));
+  ASSIGN_OR_RETURN(Prompt prompt, components_->preparer->Encode(input, std::nullopt));
   return std::move(prompt.tokens);
 }
 
-void Engine::Shutdown() { parts_->loop->Shutdown(); }
+void Engine::Shutdown() { components_->loop->Shutdown(); }
 
-const EngineInfo& Engine::info() const { return parts_->info; }
+const EngineInfo& Engine::info() const { return components_->info; }
 
-EngineStats Engine::stats() const { return parts_->loop->stats(); }
+EngineStats Engine::stats() const { return components_->loop->stats(); }
 
-absl::Status Engine::health() const { return parts_->loop->health(); }
+absl::Status Engine::health() const { return components_->loop->health(); }
 
-bool Engine::has_failed() const { return parts_->loop->has_failed(); }
+bool Engine::has_failed() const { return components_->loop->has_failed(); }
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// One loaded model, and the thread that runs its steps. Any thread may call any method.
+// The engine's public API: one loaded model, and the thread that runs its steps. Any thread may
+// call any method.
 #pragma once
 
 #include <cstdint>
@@ -20,24 +21,26 @@ struct Checkpoint;
 class Engine {
  public:
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options);
-  // Runs `checkpoint` in place of the model that the options name, and likewise `backend`, if it
-  // is not null.
+  // Runs `checkpoint` instead of the model that `options` names. If `backend` is not null, it
+  // replaces the back end that `options` names.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options,
                                                         const Checkpoint& checkpoint,
                                                         std::unique_ptr<Backend> backend);
   ~Engine();
 
-  // Why any request would be refused now, if it would: QUEUE_FULL, NOT_READY or ENGINE_FAULT. It is
-  // quick enough for any thread, and Generate asks it before tokenising.
+  // The error with which any new request would be refused now (QUEUE_FULL, NOT_READY or
+  // ENGINE_FAULT), or OK. It is cheap enough for any thread. Generate calls it before tokenising.
   absl::Status Admission() const;
 
-  // Checks, renders, tokenises and compiles a grammar on the caller's thread. A refusal is one of
-  // engine/errors.h, and `sink` is then never called. Otherwise `sink` gets exactly one final
-  // event, which may still be QUEUE_FULL if no other came before it.
+  // Starts a request. Validating it, rendering its chat, tokenising and compiling its grammar
+  // happen on the caller's thread. If the request is refused, the error is one of engine/errors.h
+  // and `sink` is never called. Otherwise `sink` gets exactly one final event. That event may still
+  // be QUEUE_FULL, but only if it is the request's first.
   absl::StatusOr<RequestId> Generate(const Request& request, EventSink sink);
 
-  // Generate in two steps, for a caller that keeps slow grammars on threads of their own. Submit
-  // gives no id if the grammar needs more than `effort`, and `request` can then be submitted again.
+  // Generate in two calls, for a caller that compiles slow grammars on separate threads. Prepare
+  // validates and tokenises. Submit returns no id if the grammar needs more than `effort`, and the
+  // caller can then submit `request` again with more.
   absl::StatusOr<TokenizedRequest> Prepare(Request request) const;
   absl::StatusOr<std::optional<RequestId>> Submit(const TokenizedRequest& request,
                                                   CompileEffort effort, EventSink sink);
@@ -45,34 +48,36 @@ class Engine {
   // Ends a request with CANCELLED within two steps, unless it ends first. Does not wait.
   void Cancel(RequestId id);
 
-  // Stops a request's events, after those of at most two more steps, until Resume. Meanwhile it
-  // gives up its place and its pages to any request that needs them, and a cancel or a deadline
-  // still ends it. Calls take effect in order and do not nest. Neither waits, and both ignore a
-  // request that has ended.
+  // Backpressure, for a client that is behind. Suspend stops a request's events, after those of at
+  // most two more steps, until Resume. A suspended request is preempted as soon as another needs
+  // its pages or its place among the running requests, and a cancel or a deadline still ends it.
+  // Calls take effect in order and do not nest. Neither waits, and both ignore a request that has
+  // ended.
   void Suspend(RequestId id);
   void Resume(RequestId id);
 
   // The tokens that Generate would give the model, even if they are too many for the context.
   absl::StatusOr<std::vector<int32_t>> Tokenize(const Input& input) const;
 
-  // Ends every request with NOT_READY and refuses new ones. Every final event has gone out when it
-  // returns, so a sink must not call it, and on a hung engine it hangs. The destructor calls it.
+  // Ends every request with NOT_READY and refuses new ones. It returns once every final event has
+  // been delivered, so a sink must not call it, and it hangs if the engine hangs. The destructor
+  // calls it.
   void Shutdown();
 
   const EngineInfo& info() const;
-  // Neither waits for a step.
+  // None of the following waits for a step.
   EngineStats stats() const;
-  // ENGINE_FAULT for good once the back end has failed, and for as long as the engine hangs. A hung
-  // engine sends no events.
+  // ENGINE_FAULT permanently once the back end has failed, and temporarily while the engine hangs.
+  // A hung engine sends no events.
   absl::Status health() const;
   // Whether the back end has failed, from which the engine never recovers.
   bool has_failed() const;
 
  private:
-  struct Parts;
-  explicit Engine(std::unique_ptr<Parts> parts);
+  struct Components;
+  explicit Engine(std::unique_ptr<Components> components);
 
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<Components> components_;
 };
 
 }  // namespace reprise

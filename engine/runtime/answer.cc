@@ -11,9 +11,10 @@
 namespace reprise {
 namespace {
 
-absl::Status Fault(const NewToken& token) {
-  if (!token.no_mask.ok()) {
-    return Error(ErrorReason::kBadRequest, Cat("json_schema or tools: ", token.no_mask.message()));
+absl::Status FailureOf(const NewToken& token) {
+  if (!token.mask_status.ok()) {
+    return Error(ErrorReason::kBadRequest,
+                 Cat("json_schema or tools: ", token.mask_status.message()));
   }
   const char* what = token.sample->token == SampledToken::kNotFinite
                          ? "the model's logits for this request are not finite"
@@ -23,15 +24,16 @@ absl::Status Fault(const NewToken& token) {
       Cat(what, "; if that recurs, check the weights and the back end with `reprise verify`"));
 }
 
-absl::Status TooLong(const ToolCall& call) {
+absl::Status ArgumentsTooLong(const ToolCall& call) {
   return Error(ErrorReason::kBadRequest,
                Cat("tools: the model called ", call.name, " with ", call.arguments.size(),
                    " bytes of arguments; the limit is ", kMaxArgumentBytes,
                    ", so bound their length in the tool's parameters"));
 }
 
-// If the paths are too long for a message, the root of the schema stands for them all.
-std::vector<std::string> FitUnchecked(std::span<const std::string> paths) {
+// The paths of a tool's unenforced keywords. If they are too long for one message, "#", the root of
+// the schema, stands for them all.
+std::vector<std::string> BoundUncheckedPaths(std::span<const std::string> paths) {
   size_t bytes = 0;
   for (const std::string& path : paths) bytes += kUncheckedPathOverhead + path.size();
   if (bytes > kMaxUncheckedBytes) return {"#"};
@@ -60,42 +62,44 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
 
 Event Answer::Add(const NewToken& token, Clock::time_point now) {
   const SampledToken& sample = *token.sample;
-  if (token.kind == NewToken::Kind::kFailure) return {.end = Fault(token)};
+  if (token.kind == NewToken::Kind::kFailure) return {.end = FailureOf(token)};
   if (token.kind == NewToken::Kind::kScore) {
     Event event = {.prompt_logprobs = {ScoresOf(sample, top_prompt_logprobs_)}};
     if (!token.is_last) return event;
-    Time(now, 0);
-    event.end = End(LimitReached(), token.cached_tokens, now);
+    RecordLatency(now, 0);
+    event.end = MakeFinish(LimitReached(), token.cached_tokens, now);
     return event;
   }
 
   ++finish_.output_tokens;
-  Time(now, token.following);
+  RecordLatency(now, token.later_in_step);
   DecodedText decoded;
   const std::optional<FinishReason> reason = Decode(sample.token, token.is_last, decoded);
   for (ToolCall& call : decoded.tool_calls) {
-    if (call.arguments.size() > kMaxArgumentBytes) return {.end = TooLong(call)};
-    if (matcher_) call.unchecked = FitUnchecked(matcher_->Unchecked(call.name));
+    if (call.arguments.size() > kMaxArgumentBytes) return {.end = ArgumentsTooLong(call)};
+    if (matcher_) call.unchecked = BoundUncheckedPaths(matcher_->Unchecked(call.name));
   }
   Event event = {.text = std::move(decoded.text),
                  .reasoning = std::move(decoded.reasoning),
                  .token_ids = {static_cast<uint32_t>(sample.token)},
                  .tool_calls = std::move(decoded.tool_calls)};
   if (logprobs_) event.logprobs.push_back(ScoresOf(sample, static_cast<int>(*logprobs_)));
-  if (reason) event.end = End(*reason, token.cached_tokens, now);
+  if (reason) event.end = MakeFinish(*reason, token.cached_tokens, now);
   return event;
 }
 
-void Answer::Time(Clock::time_point now, int following) {
-  if (!last_token_) {
+// Reports a token's latency. The time since the previous token is divided evenly between this token
+// and the `later_in_step` tokens that the same step gave after it.
+void Answer::RecordLatency(Clock::time_point now, int later_in_step) {
+  if (!last_token_time_) {
     finish_.time_to_first_token = now - arrival_;
     observer_->OnFirstToken(finish_.queue_time, finish_.time_to_first_token);
-    last_token_ = now;
+    last_token_time_ = now;
     return;
   }
-  const Clock::duration share = (now - *last_token_) / (1 + following);
+  const Clock::duration share = (now - *last_token_time_) / (1 + later_in_step);
   observer_->OnLaterToken(share);
-  *last_token_ += share;
+  *last_token_time_ += share;
 }
 
 TokenScores Answer::ScoresOf(const SampledToken& sample, int top_logprobs) const {
@@ -112,7 +116,8 @@ TokenScores Answer::ScoresOf(const SampledToken& sample, int top_logprobs) const
   return scores;
 }
 
-// A token that ends the answer by its id adds no text.
+// Appends the text of `token` to `out`, and returns a reason if the answer ends here. An EOS token
+// or a stop token adds no text.
 std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedText& out) {
   const bool is_stop = std::ranges::binary_search(stop_token_ids_, static_cast<uint32_t>(token));
   const bool is_eos = std::ranges::find(eos_tokens_, token) != eos_tokens_.end();
@@ -124,7 +129,7 @@ std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedT
     decoder_.Add(token, out);
     if (!is_last && !decoder_.matched_stop()) return std::nullopt;
   }
-  // What it held back may complete a stop string.
+  // The text that the decoder has held back may complete a stop string.
   decoder_.Finish(out, is_eos ? AnswerEnd::kWhole : AnswerEnd::kCutOff);
 
   finish_.stop = decoder_.matched_stop();
@@ -142,7 +147,7 @@ FinishReason Answer::LimitReached() const {
                                                                      : FinishReason::kContextFull;
 }
 
-Finish Answer::End(FinishReason reason, int cached_tokens, Clock::time_point now) {
+Finish Answer::MakeFinish(FinishReason reason, int cached_tokens, Clock::time_point now) {
   finish_.reason = reason;
   finish_.cached_tokens = cached_tokens;
   finish_.reasoning_tokens = decoder_.reasoning_tokens();

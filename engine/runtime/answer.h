@@ -1,4 +1,5 @@
-// One request's answer as it grows: makes an event of each sample, and says when the answer ends.
+// One request's answer while it is generated. Turns each of the scheduler's tokens into an Event,
+// with its text, tool calls and log-probabilities, and decides when the answer ends.
 #pragma once
 
 #include <cstdint>
@@ -17,42 +18,44 @@ namespace reprise {
 
 class Answer {
  public:
-  // `codec`, `eos_tokens` and `observer` outlive it. The matchers are from MatcherFor and
-  // CallMatcherFor.
+  // `codec`, `eos_tokens` and `observer` must outlive the answer. `matcher` is from MatcherFor and
+  // `call_matcher` from CallMatcherFor (engine/chat/tool_calls/answer_grammar.h).
   Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
          std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
          std::optional<Matcher> call_matcher, Observer& observer);
 
-  // Ends the time in the queue.
-  void Start(Clock::time_point now) { finish_.queue_time = now - arrival_; }
+  // Called when the request starts to run.
+  void EndQueueTime(Clock::time_point now) { finish_.queue_time = now - arrival_; }
 
-  // Nothing follows an event with an end.
+  // Must not be called again after it has returned a final event.
   Event Add(const NewToken& token, Clock::time_point now);
 
   int prompt_tokens() const { return finish_.prompt_tokens; }
-  // Since its first token, or its last score if it generates none.
-  bool prompt_has_run() const { return last_token_.has_value(); }
+  // True from the first generated token, or from the last prompt score if no token is generated.
+  bool prompt_has_run() const { return last_token_time_.has_value(); }
 
  private:
-  void Time(Clock::time_point now, int following);
+  void RecordLatency(Clock::time_point now, int later_in_step);
   TokenScores ScoresOf(const SampledToken& sample, int top_logprobs) const;
   std::optional<FinishReason> Decode(int32_t token, bool is_last, DecodedText& out);
   FinishReason LimitReached() const;
-  Finish End(FinishReason reason, int cached_tokens, Clock::time_point now);
+  Finish MakeFinish(FinishReason reason, int cached_tokens, Clock::time_point now);
 
   const TextCodec* codec_;
   Observer* observer_;
   OutputDecoder decoder_;
-  std::optional<Matcher> matcher_;       // Never moved on: it says which keywords are not enforced.
-  std::optional<Matcher> call_matcher_;  // Until it refuses a token.
-  std::span<const int32_t> eos_tokens_;  // Empty if they are ignored.
-  std::vector<uint32_t> stop_token_ids_;
+  // Never advanced. It is only asked which keywords of a tool's schema are not enforced.
+  std::optional<Matcher> matcher_;
+  // Follows the answer for as long as the answer could be a valid tool call, and is then reset.
+  std::optional<Matcher> call_matcher_;
+  std::span<const int32_t> eos_tokens_;   // Empty with ignore_eos.
+  std::vector<uint32_t> stop_token_ids_;  // Sorted.
   std::optional<uint32_t> max_tokens_;
   std::optional<uint32_t> logprobs_;
   int top_prompt_logprobs_;
   Clock::time_point arrival_;
-  std::optional<Clock::time_point> last_token_;
-  Finish finish_;  // As much of it as is known.
+  std::optional<Clock::time_point> last_token_time_;
+  Finish finish_;  // Filled in as the answer grows.
 };
 
 }  // namespace reprise

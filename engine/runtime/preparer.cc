@@ -15,14 +15,15 @@
 namespace reprise {
 namespace {
 
-absl::Status TooLong(std::string_view length, int context) {
+absl::Status PromptTooLong(std::string_view length, int context) {
   return Error(ErrorReason::kContextLength,
                Cat("the prompt has ", length, ", and the context holds ", context,
                    " with the output; shorten the prompt"));
 }
 
-// Begins with `field`, unless the codec has named a part of the request itself.
-absl::Status Refusal(std::string_view field, const absl::Status& status) {
+// Turns an error of the codec or of a grammar into one of engine/errors.h. The message begins with
+// `field`, unless it names a part of the request already.
+absl::Status FieldError(std::string_view field, const absl::Status& status) {
   const std::string message(status.message());
   const bool is_named = message.starts_with("messages[") || message.starts_with("tools");
   return Error(
@@ -30,30 +31,30 @@ absl::Status Refusal(std::string_view field, const absl::Status& status) {
       is_named ? message : Cat(field, ": ", message));
 }
 
-// The most tokens, prompt and output together, that the request may come to. A prompt that is
-// scored needs no room for an output.
+// The limit on the request's tokens, prompt and output together. A prompt that is scored needs no
+// room for an output.
 absl::StatusOr<int> MaxLength(const Request& request, int64_t prompt_tokens, int context) {
   if (prompt_tokens + (request.prompt_logprobs ? 0 : 1) > context) {
-    return TooLong(Cat(prompt_tokens, " tokens"), context);
+    return PromptTooLong(Cat(prompt_tokens, " tokens"), context);
   }
   return std::min<int64_t>(prompt_tokens + request.max_tokens.value_or(context), context);
 }
 
-int64_t StepsFor(CompileEffort effort) {
+int64_t CompileBudget(CompileEffort effort) {
   if (effort == CompileEffort::kNone) return 0;
   return constraint::Budget::kSteps / (effort == CompileEffort::kBrief ? 30 : 1);
 }
 
-// The scope's length comes first, so that no salt can make one scope pass for another.
+// The scope's length comes first, so that no choice of salt gives two scopes the same string.
 std::string ScopedSalt(const Request& request) {
   return Cat(request.cache_scope.size(), ":", request.cache_scope, request.cache_salt);
 }
 
-Footprint::Shared GrammarOf(const Matcher& matcher) {
+Footprint::Shared GrammarFootprint(const Matcher& matcher) {
   return {matcher.grammar(), matcher.grammar_bytes()};
 }
 
-// About what a request's sequence and answer hold, apart from grammars.
+// An estimate of the memory that a request's Sequence and Answer hold, apart from grammars.
 int64_t OwnBytes(const Request& request, const Sequence& sequence) {
   constexpr int64_t kFixedBytes = 4 << 10;
   constexpr int64_t kBytesPerSeenToken = 32;  // In a list, and in its index.
@@ -88,30 +89,30 @@ absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
   return TokenizedRequest{std::move(request), settings, std::move(biases)};
 }
 
-absl::StatusOr<std::optional<Preparer::Prepared>> Preparer::Prepare(
-    const TokenizedRequest& tokenized, CompileEffort effort) const {
-  GrammarCache grammars = grammars_.For(tokenized.request.cache_scope, StepsFor(effort));
-  absl::StatusOr<Prepared> prepared = Assemble(tokenized, grammars);
+absl::StatusOr<std::optional<PreparedRequest>> Preparer::Build(const TokenizedRequest& tokenized,
+                                                               CompileEffort effort) const {
+  GrammarCache grammars = grammars_.For(tokenized.request.cache_scope, CompileBudget(effort));
+  absl::StatusOr<PreparedRequest> prepared = BuildWithGrammars(tokenized, grammars);
   if (prepared.ok()) return *std::move(prepared);
   if (grammars.gave_up()) return std::nullopt;
   return prepared.status();
 }
 
-absl::StatusOr<Preparer::Prepared> Preparer::Assemble(const TokenizedRequest& tokenized,
-                                                      GrammarCache& grammars) const {
+absl::StatusOr<PreparedRequest> Preparer::BuildWithGrammars(const TokenizedRequest& tokenized,
+                                                            GrammarCache& grammars) const {
   const auto& [request, settings, biases, prompt] = tokenized;
   const int64_t prompt_tokens = std::ssize(prompt.tokens);
   ASSIGN_OR_RETURN(const int max_length, MaxLength(request, prompt_tokens, info_.context_length));
   SequenceOptions options = {.biases = biases, .drafts = speculation_ && request.speculation};
   ASSIGN_OR_RETURN(options.scoring, ResolveScoring(request, prompt_tokens, max_length));
-  ASSIGN_OR_RETURN(options.constraint, Constrain(request, prompt, grammars));
+  ASSIGN_OR_RETURN(options.constraint, MakeConstraint(request, prompt, grammars));
   absl::StatusOr<std::optional<Matcher>> call_matcher =
       CallMatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars);
-  if (!call_matcher.ok()) return Refusal("tools", call_matcher.status());
+  if (!call_matcher.ok()) return FieldError("tools", call_matcher.status());
 
   Footprint footprint;
-  if (options.constraint) footprint.shared.push_back(GrammarOf(options.constraint->matcher));
-  if (*call_matcher) footprint.shared.push_back(GrammarOf(**call_matcher));
+  if (options.constraint) footprint.shared.push_back(GrammarFootprint(options.constraint->matcher));
+  if (*call_matcher) footprint.shared.push_back(GrammarFootprint(**call_matcher));
   Answer answer(request, prompt, settings.seed, codec_, info_.eos_token_ids,
                 options.constraint ? std::optional(options.constraint->matcher) : std::nullopt,
                 *std::move(call_matcher), observer_);
@@ -119,7 +120,7 @@ absl::StatusOr<Preparer::Prepared> Preparer::Assemble(const TokenizedRequest& to
                     prefix_cache_ ? std::optional(ScopedSalt(request)) : std::nullopt,
                     std::move(options));
   footprint.own_bytes = OwnBytes(request, sequence);
-  return Prepared{std::move(sequence), std::move(answer), std::move(footprint)};
+  return PreparedRequest{std::move(sequence), std::move(answer), std::move(footprint)};
 }
 
 absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> context) const {
@@ -133,15 +134,15 @@ absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> c
               : codec_.EncodePrompt(input.prompt, context);
   if (prompt.ok() && !prompt->tokens.empty()) return prompt;
   if (context && absl::IsOutOfRange(prompt.status())) {
-    return TooLong(Cat(prompt.status().message()), *context);
+    return PromptTooLong(Cat(prompt.status().message()), *context);
   }
-  return Refusal(is_chat ? "messages" : "prompt",
-                 prompt.ok() ? InvalidArgument("no tokens came of it") : prompt.status());
+  return FieldError(is_chat ? "messages" : "prompt",
+                    prompt.ok() ? InvalidArgument("no tokens came of it") : prompt.status());
 }
 
-absl::StatusOr<std::optional<Constraint>> Preparer::Constrain(const Request& request,
-                                                              const Prompt& prompt,
-                                                              GrammarCache& grammars) const {
+absl::StatusOr<std::optional<Constraint>> Preparer::MakeConstraint(const Request& request,
+                                                                   const Prompt& prompt,
+                                                                   GrammarCache& grammars) const {
   absl::StatusOr<std::optional<Matcher>> matcher =
       MatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars);
   if (!matcher.ok()) return Error(ErrorReason::kBadRequest, Cat(matcher.status().message()));

@@ -1,4 +1,5 @@
-// All that is done for a request on its caller's thread, so that the loop never waits for it.
+// Turns a Request into what the loop runs, in three stages: Check, Encode and Build. They run on
+// the caller's thread, so that the loop thread never waits for a tokenizer or a grammar.
 #pragma once
 
 #include <optional>
@@ -14,33 +15,34 @@
 
 namespace reprise {
 
-// Any number of threads may use one at once. Every error is one of engine/errors.h.
+struct PreparedRequest {
+  Sequence sequence;
+  Answer answer;
+  Footprint footprint;
+};
+
+// Any number of threads may use a Preparer at once. Every error is one of engine/errors.h.
 class Preparer {
  public:
-  struct Prepared {
-    Sequence sequence;
-    Answer answer;
-    Footprint footprint;
-  };
-
-  // `codec`, `info` and `observer` outlive it and its answers.
+  // `codec`, `info` and `observer` must outlive the preparer and the answers that it builds.
   Preparer(const TextCodec& codec, const EngineInfo& info, const SamplingSettings& defaults,
            const EngineOptions& options, Observer& observer);
 
-  // The quick part: the fields that can be judged without the prompt, which it leaves empty.
+  // Validates the fields that do not depend on the prompt. Leaves the result's prompt empty.
   absl::StatusOr<TokenizedRequest> Check(Request request) const;
-  // The last part, once there is a prompt. Nothing if its grammar needs more than `effort`.
-  absl::StatusOr<std::optional<Prepared>> Prepare(const TokenizedRequest& tokenized,
-                                                  CompileEffort effort) const;
-
-  // Given a `context`, it gives up early on a text that is far too long for it.
+  // Renders and tokenises. Given a `context` length, it gives up early on a text that is far
+  // longer.
   absl::StatusOr<Prompt> Encode(const Input& input, std::optional<int> context) const;
+  // Compiles the grammars and builds the result. Empty if a grammar needs more than `effort`.
+  absl::StatusOr<std::optional<PreparedRequest>> Build(const TokenizedRequest& tokenized,
+                                                       CompileEffort effort) const;
 
  private:
-  absl::StatusOr<Prepared> Assemble(const TokenizedRequest& tokenized,
-                                    GrammarCache& grammars) const;
-  absl::StatusOr<std::optional<Constraint>> Constrain(const Request& request, const Prompt& prompt,
-                                                      GrammarCache& grammars) const;
+  absl::StatusOr<PreparedRequest> BuildWithGrammars(const TokenizedRequest& tokenized,
+                                                    GrammarCache& grammars) const;
+  absl::StatusOr<std::optional<Constraint>> MakeConstraint(const Request& request,
+                                                           const Prompt& prompt,
+                                                           GrammarCache& grammars) const;
 
   const TextCodec& codec_;
   const EngineInfo& info_;

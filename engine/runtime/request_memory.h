@@ -1,4 +1,5 @@
-// Counts the host memory that accepted requests hold, and refuses those that would pass a bound.
+// Counts the host memory that accepted requests hold, and refuses a request that would exceed the
+// limit (--request-memory).
 #pragma once
 
 #include <cstdint>
@@ -22,13 +23,14 @@ struct Footprint {
   std::vector<Shared> shared;
 };
 
-// The last quarter of the limit is kept for small requests, so that large ones cannot shut them
-// out. One thread uses it at a time.
+// The last quarter of the limit is reserved for small requests, so that large ones cannot shut them
+// out. Not thread-safe.
 class RequestMemory {
  public:
   explicit RequestMemory(int64_t limit) : limit_(limit) {}
 
-  // QUEUE_FULL if there is no room, and nothing is then counted. A request always fits alone.
+  // If there is no room, returns QUEUE_FULL and counts nothing. A request that is alone always
+  // fits.
   absl::Status Add(const Footprint& footprint);
   void Remove(const Footprint& footprint);
 
@@ -37,7 +39,7 @@ class RequestMemory {
  private:
   const int64_t limit_;
   int64_t bytes_ = 0;
-  absl::flat_hash_map<const void*, int> holders_;  // Of each shared part.
+  absl::flat_hash_map<const void*, int> holders_;  // How many requests hold each shared part.
 };
 
 }  // namespace reprise

@@ -9,15 +9,17 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 constexpr double kSlowestBytesPerSecond = 1e9;  // Assumed until a step has been timed.
-constexpr double kMargin = 10;
-constexpr double kMostPromptRows = 1 << 20;
-constexpr Seconds kLongestAllowance = std::chrono::days(1);
+constexpr double kTimeLimitFactor = 10;
+constexpr double kMaxPromptRows = 1 << 20;
+constexpr Seconds kMaxTimeLimit = std::chrono::days(1);
 // A drafted row runs the head and the sampler too, which most rows of a prompt do not.
 constexpr double kOutputRowFactor = 1.25;
-// So a lone stream drafts what is likely whatever has been timed, and mends a wrong estimate.
-constexpr double kMostDraftRowCost = 0.5;
-// A slow step is more often a hiccup than a change, and would make rows look cheap.
-constexpr double kMostPlainGrowth = 1.25;
+// With this cap, a lone stream drafts its likely tokens whatever has been measured, and the times
+// of those steps correct a wrong estimate.
+constexpr double kMaxDraftRowCost = 0.5;
+// How much one step can raise the estimated time of a decode-only step. A slow step is more often a
+// hiccup than a lasting change, and would make drafted rows look cheap.
+constexpr double kMaxDecodeTimeGrowth = 1.25;
 
 }  // namespace
 
@@ -29,7 +31,7 @@ StepCostModel::StepCostModel(int64_t weight_bytes, int64_t kv_bytes_per_token)
       seconds_per_work_(std::numeric_limits<double>::infinity()) {}
 
 StepCostModel::Step StepCostModel::Describe(const StepBatch& batch) const {
-  Step step = {.rows = batch.rows(), .is_plain = batch.rows() == std::ssize(batch.spans)};
+  Step step = {.rows = batch.rows(), .is_decode_only = batch.rows() == std::ssize(batch.spans)};
   for (const StepBatch::Span& span : batch.spans) {
     step.work +=
         span.rows * (weight_bytes_ + (span.first_position + span.rows) * kv_bytes_per_token_);
@@ -41,32 +43,34 @@ void StepCostModel::Record(const Step& step, Clock::duration time) {
   last_work_ = step.work;
   last_seconds_ = Seconds(time).count();
   row_work_ = step.work / step.rows;
-  if (step.is_plain && plain_seconds_ == 0) plain_seconds_ = last_seconds_;
-  plain_seconds_ = std::min(last_seconds_, plain_seconds_ * (step.is_plain ? kMostPlainGrowth : 1));
+  if (step.is_decode_only && decode_seconds_ == 0) decode_seconds_ = last_seconds_;
+  decode_seconds_ =
+      std::min(last_seconds_, decode_seconds_ * (step.is_decode_only ? kMaxDecodeTimeGrowth : 1));
 
-  // Any step bounds the cost of a row, but few rows say little more, and nor do plain steps, which
-  // a GPU runs as fast with dozens of streams as with one.
-  const bool is_wide = step.rows >= kLeastPromptRows;
+  // Any step gives an upper bound on the cost of a row. Only a wide step with prompts or drafts may
+  // raise the estimate: a narrow step is mostly fixed cost, and a GPU runs a decode-only step as
+  // fast with dozens of streams as with one.
+  const bool is_wide = step.rows >= kMinPromptRows;
   const double seconds_per_work = last_seconds_ / step.work;
-  if (seconds_per_work < seconds_per_work_ || (is_wide && !step.is_plain)) {
+  if (seconds_per_work < seconds_per_work_ || (is_wide && !step.is_decode_only)) {
     seconds_per_work_ = seconds_per_work;
   }
   if (!is_wide) return;
-  const double fitting = step.rows * Seconds(kStepTime).count() / last_seconds_;
-  prompt_rows_ = static_cast<int>(std::clamp<double>(fitting, kLeastPromptRows, kMostPromptRows));
+  const double fitting = step.rows * Seconds(kTargetStepTime).count() / last_seconds_;
+  prompt_rows_ = static_cast<int>(std::clamp<double>(fitting, kMinPromptRows, kMaxPromptRows));
 }
 
 double StepCostModel::DraftRowCost() const {
-  if (plain_seconds_ == 0) return kMostDraftRowCost;
-  return std::min(kOutputRowFactor * seconds_per_work_ * row_work_ / plain_seconds_,
-                  kMostDraftRowCost);
+  if (decode_seconds_ == 0) return kMaxDraftRowCost;
+  return std::min(kOutputRowFactor * seconds_per_work_ * row_work_ / decode_seconds_,
+                  kMaxDraftRowCost);
 }
 
-// A step has a fixed cost and one that grows with its work. So a smaller step than the last takes
-// no longer, and a larger one no longer in proportion.
-Clock::duration StepCostModel::Allowance(double work) const {
+// A step has a fixed cost, and a cost that grows with its work. So a step smaller than the last one
+// takes no longer than it did, and a larger step takes at most proportionally longer.
+Clock::duration StepCostModel::TimeLimit(double work) const {
   const Seconds expected(last_seconds_ * std::max(work / last_work_, 1.0));
-  return std::chrono::ceil<Clock::duration>(std::min(kMargin * expected, kLongestAllowance));
+  return std::chrono::ceil<Clock::duration>(std::min(kTimeLimitFactor * expected, kMaxTimeLimit));
 }
 
 }  // namespace reprise

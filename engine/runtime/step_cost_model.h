@@ -1,4 +1,5 @@
-// What the last steps' times say about the next one's. It reads no clock.
+// Predicts the cost of the next step from the measured times of recent ones: how many prompt rows a
+// step can afford, what a drafted row costs, and when a step counts as hung. It reads no clock.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +12,14 @@ namespace reprise {
 class StepCostModel {
  public:
   // Streams should get a token this often, however long the prompts beside them are.
-  static constexpr std::chrono::milliseconds kStepTime{200};
-  // Fewer rows would save the streams little, because reading the weights takes most of the time.
-  static constexpr int kLeastPromptRows = 32;
+  static constexpr std::chrono::milliseconds kTargetStepTime{200};
+  // The floor of prompt_rows(). Fewer rows would save little time, because reading the weights
+  // dominates such a step. A step with at least this many rows is called wide.
+  static constexpr int kMinPromptRows = 32;
 
   struct Step {
     int rows = 0;
-    bool is_plain = false;  // Each sequence has one row: there are no prompts and no drafts.
+    bool is_decode_only = false;  // One row for each sequence: no prompts and no drafts.
     // The bytes of weights, keys and values that each row works on, summed over the rows.
     double work = 0;
   };
@@ -27,25 +29,26 @@ class StepCostModel {
   Step Describe(const StepBatch& batch) const;
   void Record(const Step& step, Clock::duration time);
 
-  // How many rows of prompts a step with streams in it should take.
+  // How many prompt rows a step should take if it also has streams.
   int prompt_rows() const { return prompt_rows_; }
 
-  // What a drafted token would add to the time of a plain step, as a share of it. It errs on the
-  // high side: a row costs what it does in a wide step, where reading the weights hides nothing.
+  // What a drafted token would add to the time of a decode-only step, as a fraction of that time.
+  // The estimate errs on the high side: it charges what a row costs in a wide step, where a row's
+  // arithmetic is not hidden behind reading the weights.
   double DraftRowCost() const;
 
-  // Far more time than that much work can take on a device that is still going.
-  Clock::duration Allowance(double work) const;
+  // Far more time than `work` can take on a device that has not hung.
+  Clock::duration TimeLimit(double work) const;
 
  private:
   double weight_bytes_;
   double kv_bytes_per_token_;
-  double last_work_;
-  double last_seconds_;
-  int prompt_rows_ = kLeastPromptRows;
-  double seconds_per_work_;   // In a wide step.
-  double row_work_ = 0;       // Of a row of the last step.
-  double plain_seconds_ = 0;  // Of a plain step, once one has been timed.
+  double last_work_;     // Of the last step.
+  double last_seconds_;  // Of the last step.
+  int prompt_rows_ = kMinPromptRows;
+  double seconds_per_work_;    // In a wide step.
+  double row_work_ = 0;        // The mean work of a row in the last step.
+  double decode_seconds_ = 0;  // Of a decode-only step. 0 until one has been timed.
 };
 
 }  // namespace reprise

@@ -16,7 +16,7 @@ namespace {
 
 // A device that flushes tiny floats to zero would divide by zero below this, and such a
 // temperature can pick nothing but the likeliest token anyway.
-constexpr float kLeastTemperature = 1e-30F;
+constexpr float kMinTemperature = 1e-30F;
 
 template <typename... Pieces>
 absl::Status BadRequest(const Pieces&... pieces) {
@@ -136,7 +136,7 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const Request& request,
       .frequency_penalty = fields.frequency_penalty.value_or(defaults.frequency_penalty),
       .top_logprobs = request.logprobs ? static_cast<int32_t>(*request.logprobs) : -1};
   RETURN_IF_ERROR(CheckFloats(settings));
-  if (settings.temperature < kLeastTemperature) settings.temperature = 0;
+  if (settings.temperature < kMinTemperature) settings.temperature = 0;
   return settings;
 }
 

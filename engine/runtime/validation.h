@@ -14,7 +14,7 @@ namespace reprise {
 
 absl::Status CheckInput(const Input& input, int vocab_size);
 
-// max_tokens, stop and stop_token_ids.
+// Checks max_tokens, stop and stop_token_ids.
 absl::Status CheckStopping(const Request& request, int vocab_size);
 
 absl::Status CheckCacheSalt(std::string_view salt);
@@ -25,7 +25,7 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const Request& request,
 
 absl::StatusOr<std::vector<LogitBias>> ResolveBiases(const Request& request, int vocab_size);
 
-// Nothing, unless prompt_logprobs is set and the prompt has a position to score.
+// Empty unless prompt_logprobs is set and the prompt has a position to score.
 absl::StatusOr<std::optional<PromptScoring>> ResolveScoring(const Request& request,
                                                             int64_t prompt_tokens, int max_length);
 

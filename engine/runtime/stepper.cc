@@ -1,0 +1,87 @@
+#include "engine/runtime/stepper.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "engine/base/status.h"
+
+namespace reprise {
+namespace {
+
+// When steps overlap, a stream that drafts misses every other step. So a draft must gain more than
+// the one token of the missed step, with a margin for the wider bucket and for the host's time.
+constexpr double kMinDraftGainWithOverlap = 1.5;
+
+// A device's results are untrusted input, and the token ids in them are later used as indices.
+absl::Status CheckSamples(std::span<const SampledToken> samples, std::span<const int> top_logprobs,
+                          int vocab_size) {
+  if (samples.size() != top_logprobs.size()) {
+    return absl::InternalError(
+        Cat("expected ", top_logprobs.size(), " samples, found ", samples.size()));
+  }
+  const auto is_token = [vocab_size](int32_t token) { return token >= 0 && token < vocab_size; };
+  for (size_t i = 0; i < samples.size(); ++i) {
+    if (samples[i].token == SampledToken::kNotFinite) continue;
+    const std::span top(samples[i].top, std::clamp(top_logprobs[i], 0, vocab_size));
+    if (!is_token(samples[i].token) || !std::ranges::all_of(top, is_token, &TokenLogprob::token)) {
+      return absl::InternalError(Cat("a sample has a token id outside 0 to ", vocab_size - 1));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Stepper::Stepper(Model& model, const EngineOptions& options, int vocab_size, bool overlap,
+                 Watchdog& watchdog, Observer& observer)
+    : model_(model),
+      watchdog_(watchdog),
+      observer_(observer),
+      vocab_size_(vocab_size),
+      max_in_flight_(overlap ? Executable::kMaxStepsInFlight : 1),
+      fixed_draft_row_cost_(options.draft_row_cost),
+      costs_(model.memory().weights, model.memory().kv_cache / model.pages() / kPageTokens) {}
+
+DraftPrice Stepper::draft_price() const {
+  return {.row_cost = fixed_draft_row_cost_.value_or(costs_.DraftRowCost()),
+          .min_gain = max_in_flight_ > 1 ? kMinDraftGainWithOverlap : 0};
+}
+
+absl::Status Stepper::Submit(const StepBatch& batch) {
+  StepInFlight step = {.submitted = Clock::now(), .size = costs_.Describe(batch)};
+  step.top_logprobs.reserve(batch.outputs.size());
+  for (const StepBatch::Output& output : batch.outputs) {
+    step.top_logprobs.push_back(output.settings.top_logprobs);
+  }
+  ArmWatchdog(step.size.work);
+  RETURN_IF_ERROR(model_.Submit(batch));
+  in_flight_.push_back(std::move(step));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Stepper::CompletedStep> Stepper::Complete() {
+  const StepInFlight step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  ASSIGN_OR_RETURN(std::vector<SampledToken> samples, model_.Wait());
+  RETURN_IF_ERROR(CheckSamples(samples, step.top_logprobs, vocab_size_));
+
+  const Clock::time_point now = Clock::now();
+  const Clock::duration time = now - std::max(step.submitted, last_step_end_);
+  observer_.OnStep({.time = time, .rows = step.size.rows});
+  costs_.Record(step.size, time);
+  last_step_end_ = now;
+  return CompletedStep{std::move(samples), now};
+}
+
+void Stepper::Drain() {
+  for (; !in_flight_.empty(); in_flight_.pop_front()) model_.Wait().IgnoreError();
+}
+
+void Stepper::ArmWatchdog(double new_work) {
+  double work = new_work;
+  for (const StepInFlight& step : in_flight_) work += step.size.work;
+  watchdog_.Arm(costs_.TimeLimit(work));
+}
+
+}  // namespace reprise
