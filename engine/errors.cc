@@ -14,31 +14,31 @@ namespace {
 constexpr char kReasonKey[] = "reprise-reason";
 constexpr char kRetryKey[] = "reprise-retry-ms";
 
-struct Row {
+struct ReasonInfo {
   const char* name;
   absl::StatusCode code;
 };
 
 // In the order of ErrorReason.
 constexpr std::array kReasons = {
-    Row{"BAD_REQUEST", absl::StatusCode::kInvalidArgument},
-    Row{"CONTEXT_LENGTH", absl::StatusCode::kInvalidArgument},
-    Row{"UNSUPPORTED", absl::StatusCode::kFailedPrecondition},
-    Row{"UNKNOWN_MODEL", absl::StatusCode::kNotFound},
-    Row{"NOT_READY", absl::StatusCode::kUnavailable},
-    Row{"ENGINE_FAULT", absl::StatusCode::kInternal},
-    Row{"BAD_KEY", absl::StatusCode::kUnauthenticated},
-    Row{"QUEUE_FULL", absl::StatusCode::kResourceExhausted},
-    Row{"DRAIN_TIMEOUT", absl::StatusCode::kUnavailable},
-    Row{"SLOW_READER", absl::StatusCode::kAborted},
+    ReasonInfo{"BAD_REQUEST", absl::StatusCode::kInvalidArgument},
+    ReasonInfo{"CONTEXT_LENGTH", absl::StatusCode::kInvalidArgument},
+    ReasonInfo{"UNSUPPORTED", absl::StatusCode::kFailedPrecondition},
+    ReasonInfo{"UNKNOWN_MODEL", absl::StatusCode::kNotFound},
+    ReasonInfo{"NOT_READY", absl::StatusCode::kUnavailable},
+    ReasonInfo{"ENGINE_FAULT", absl::StatusCode::kInternal},
+    ReasonInfo{"BAD_KEY", absl::StatusCode::kUnauthenticated},
+    ReasonInfo{"QUEUE_FULL", absl::StatusCode::kResourceExhausted},
+    ReasonInfo{"DRAIN_TIMEOUT", absl::StatusCode::kUnavailable},
+    ReasonInfo{"SLOW_READER", absl::StatusCode::kAborted},
 };
 
 }  // namespace
 
 absl::Status Error(ErrorReason reason, std::string_view message) {
-  const Row& row = kReasons[static_cast<size_t>(reason)];
-  absl::Status status(row.code, std::string(message));
-  status.SetPayload(kReasonKey, absl::Cord(row.name));
+  const ReasonInfo& info = kReasons[static_cast<size_t>(reason)];
+  absl::Status status(info.code, std::string(message));
+  status.SetPayload(kReasonKey, absl::Cord(info.name));
   return status;
 }
 

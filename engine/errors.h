@@ -1,4 +1,5 @@
-// Why a request failed, in the words that clients see. It travels inside an absl::Status.
+// The reasons for which a request can fail, under the names that clients see. A reason travels as a
+// payload of an absl::Status.
 #pragma once
 
 #include <chrono>
@@ -22,17 +23,18 @@ enum class ErrorReason {
   kSlowReader,
 };
 
-// A status with the code that goes with `reason`.
+// A status that carries `reason`, and has the status code that belongs to it.
 absl::Status Error(ErrorReason reason, std::string_view message);
 
-// QUEUE_FULL, with a hint of when to try again, which RetryAfter reads. The hint is the time that
-// the queue takes to turn over, kept within 0.1 to 5 s.
+// QUEUE_FULL, with a hint of when to try again. The hint is `turnover`, the time that a request
+// takes to get through the queue, clamped to between 0.1 and 5 s.
 absl::Status QueueFull(std::string_view message, std::chrono::nanoseconds turnover);
 // The QUEUE_FULL of a request that could not `goal` ("start", for example) within `limit`.
 absl::Status WaitedTooLong(std::string_view goal, std::chrono::nanoseconds limit);
+// The hint that QueueFull attached to `status`, if there is one.
 std::optional<std::chrono::milliseconds> RetryAfter(const absl::Status& status);
 
-// Nothing for a status that Error did not make, such as a cancel or a missed deadline.
+// Empty for a status that Error did not make, such as a cancel or a missed deadline.
 std::optional<ErrorReason> ReasonOf(const absl::Status& status);
 
 // "BAD_REQUEST", for example.

@@ -1,4 +1,4 @@
-// What the engine tells about its work, for metrics and benchmarks.
+// What the engine reports about its work, for metrics and benchmarks.
 #pragma once
 
 #include <chrono>
@@ -8,19 +8,20 @@
 
 namespace reprise {
 
-// Levels and totals. They are current before a request's events go out: whoever has seen the last
-// final event finds the levels at zero.
+// Gauges and counters. They are updated before the events that they count are delivered, so a
+// caller that has seen the last request's final event finds the gauges at zero.
 struct EngineStats {
   int running = 0;
-  int waiting = 0;            // Paused requests included.
+  int waiting = 0;            // Preempted requests included.
   double kv_cache_usage = 0;  // 0 to 1. Pages that only the prefix cache keeps are left out.
   int64_t request_bytes = 0;  // Of the prompts and grammars of running and waiting requests.
-  // These three count a request once its prompt has run. With no prefix cache, two stay at zero.
+  // A request is added to the next three counters once its prompt has run. Without a prefix cache,
+  // the two prefix_cache counters stay at zero.
   int64_t prompt_tokens = 0;
   int64_t prefix_cache_query_tokens = 0;
   int64_t prefix_cache_hit_tokens = 0;
   int64_t generation_tokens = 0;
-  int64_t drafts = 0;  // That steps have checked.
+  int64_t drafts = 0;  // Drafts that a step has verified.
   int64_t draft_tokens = 0;
   int64_t accepted_draft_tokens = 0;
   int64_t preemptions = 0;
@@ -28,11 +29,11 @@ struct EngineStats {
   int64_t layer_recordings = 0;
   int64_t layer_replays = 0;
   int64_t weight_upload_bytes = 0;
-  std::chrono::system_clock::time_point last_step;  // The epoch, before any.
+  std::chrono::system_clock::time_point last_step;  // The epoch until a step has ended.
 };
 
 struct StepReport {
-  // From its submission, or from the end of the step before if that is later, to its end.
+  // From the step's submission, or from the end of the previous step if that is later, to its end.
   Clock::duration time{};
   int rows = 0;
 };
@@ -44,9 +45,10 @@ class Observer {
 
   virtual void OnStep(const StepReport& /*step*/) {}
   virtual void OnFirstToken(Clock::duration /*queue_time*/, Clock::duration /*since_arrival*/) {}
-  // The tokens that one step gives a request share the time since its previous one evenly.
+  // If one step gives a request several tokens, the time since the request's previous token is
+  // divided evenly among them.
   virtual void OnLaterToken(Clock::duration /*since_previous*/) {}
-  // Not for a request that ends with an error.
+  // Not called for a request that ends with an error.
   virtual void OnFinish(const Finish& /*finish*/) {}
 };
 

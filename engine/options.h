@@ -15,11 +15,11 @@ namespace reprise {
 
 struct EngineOptions {
   std::string model;                 // A Hugging Face folder, a GGUF file, or a `random:` name.
-  std::optional<Encoding> quantize;  // Q8_0 or Q4_K, for that model's float weights.
-  std::optional<std::string> chat_template;  // Its text, in place of the model's templates.
+  std::optional<Encoding> quantize;  // Q8_0 or Q4_K: converts float weights at load.
+  std::optional<std::string> chat_template;  // Jinja source that replaces the model's templates.
   std::string backend = "auto";
   BackendOptions backend_options;
-  // What is unset comes from the model, the back end and free memory.
+  // A limit that is unset is derived from the model, the back end and free memory.
   std::optional<int> max_context;
   std::optional<int> max_sequences;
   std::optional<int> max_batch_tokens;
@@ -28,20 +28,21 @@ struct EngineOptions {
 
   bool prefix_cache = true;
   bool speculation = true;
-  // What a drafted token adds to the time of a step, as a share of it. Unset: it is measured.
+  // What one drafted token adds to the time of a step, as a fraction of that time. If unset, the
+  // engine measures it.
   std::optional<double> draft_row_cost;
-  // How many requests may wait to start, and for how long. Either may be zero: neither applies to a
-  // request that can start at once, or to one that has started and is paused. The time counts from
-  // Request::arrival.
+  // How many requests may wait to start, and for how long, counted from Request::arrival. Either
+  // may be zero. Neither applies to a request that can start at once, or to one that has started
+  // and was then preempted.
   int max_queue = 1024;
   Clock::duration max_queue_time = std::chrono::seconds(60);
-  // For the prompts and grammars of all accepted requests, whether they wait or run.
+  // The limit on host memory for the prompts and grammars of all accepted requests.
   int64_t max_request_bytes = 256 << 20;
   // The engine counts as hung when a step takes this much longer than its size can explain.
   Clock::duration hang_time = std::chrono::seconds(30);
 };
 
-// Fixed at load.
+// Does not change after loading.
 struct EngineInfo {
   std::string architecture;
   int context_length = 0;

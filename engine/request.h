@@ -25,7 +25,7 @@ inline constexpr int kMaxStopTokenIds = 1024;
 inline constexpr int kMaxMessages = 16384;
 inline constexpr int kMaxCacheSaltBytes = 1024;
 
-// Exactly one of the first three is not empty.
+// Exactly one of `prompt`, `messages` and `prompt_token_ids` must be non-empty.
 struct Input {
   std::string prompt;
   std::vector<ChatMessage> messages;
@@ -50,8 +50,8 @@ struct PromptLogprobs {
   uint32_t top = 0;
 };
 
-// Under a schema or tools, `ignore_eos` and the stops mean what they always do. So a stop may cut
-// a document short, and with `ignore_eos` a whole one is followed by EOS tokens alone.
+// `ignore_eos` and the stop conditions also apply under a schema or tools. So a stop may cut a JSON
+// document short, and with `ignore_eos` a complete document is followed by nothing but EOS tokens.
 struct Request {
   Input input;
   std::optional<uint32_t> max_tokens;
@@ -68,9 +68,10 @@ struct Request {
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string tool_name;
 
-  // Whether an engine that speculates may do so for this request. The answer is the same.
+  // Allows drafts for this request, if EngineOptions::speculation is on. Drafts never change the
+  // answer.
   bool speculation = true;
-  // Who is asking. Requests with different scopes share no cached prefix and no cached grammar.
+  // Identifies the caller. Requests with different scopes share no cached prefix or grammar.
   std::string cache_scope;
 
   // Timings count from here, so they include tokenising.
@@ -114,7 +115,7 @@ enum class FinishReason { kEos, kStop, kMaxTokens, kContextFull, kToolCalls };
 
 struct Finish {
   FinishReason reason = FinishReason::kEos;
-  // With kStop, one of these two says what matched.
+  // With kStop, `stop` or `stop_token_id` says what matched.
   std::optional<std::string> stop;
   std::optional<uint32_t> stop_token_id;
   int prompt_tokens = 0;
@@ -133,7 +134,7 @@ struct Event {
   std::string reasoning;
   std::vector<uint32_t> token_ids;
   std::vector<TokenScores> logprobs;  // One for each of token_ids, when asked for.
-  // In order, and all before the first of token_ids. An event has at most one.
+  // At most one per event. They come in the prompt's order, and before any generated token.
   std::vector<TokenScores> prompt_logprobs;
   std::vector<ToolCall> tool_calls;  // Each comes once, whole.
   // Set on the final event only. An error is CANCELLED, DEADLINE_EXCEEDED or one of
@@ -141,8 +142,9 @@ struct Event {
   std::optional<absl::StatusOr<Finish>> end;
 };
 
-// Runs on the engine's thread, perhaps before Generate has returned, so it must not wait for
-// anything. It may call Cancel, Suspend and Resume. It is destroyed after the final event.
+// Receives a request's events. It runs on the engine's thread, perhaps before Generate has
+// returned, so it must not wait for anything. It may call Cancel, Suspend and Resume. It is
+// destroyed after the final event.
 using EventSink = std::function<void(Event)>;
 
 }  // namespace reprise

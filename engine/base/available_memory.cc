@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Where one version of cgroups keeps its figures.
+// What one version of cgroups calls its two files, and two keys in memory.stat.
 struct CgroupNames {
   std::string_view limit, usage, active_files, inactive_files;
 };
@@ -25,7 +25,7 @@ constexpr CgroupNames kCgroupVersions[] = {
     {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file"},
 };
 
-// The number after the word `key`, or with no key the one that starts the file.
+// The number after the word `key` in a file. With no key, the number that starts the file.
 std::optional<int64_t> ReadNumber(const fs::path& path, std::string_view key = "") {
   std::ifstream file(path);
   std::string word;

@@ -1,4 +1,5 @@
-// Aborts when one of the project's own invariants is broken. Never for input: that gets a Status.
+// REPRISE_CHECK aborts when one of the project's own invariants is broken. Never use it on input:
+// bad input gets a Status.
 #pragma once
 
 #define REPRISE_CHECK(condition) \

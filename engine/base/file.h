@@ -10,7 +10,8 @@
 
 namespace reprise {
 
-// False for a link to nothing, which stands for a file that the model needs and that is lost.
+// False for a dangling symbolic link: that is a file which the model needs and has lost, not an
+// optional file which it never had.
 bool NothingExistsAt(const std::filesystem::path& path);
 
 // NOT_FOUND if there is no such file. Refuses one of more than 256 MiB, and a Git LFS pointer.

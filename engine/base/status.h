@@ -1,4 +1,4 @@
-// Making and passing on absl::Status.
+// Helpers that make and propagate absl::Status, and Cat, which builds the messages.
 #pragma once
 
 #include <string>
@@ -28,7 +28,7 @@
 namespace reprise {
 namespace internal {
 
-// Debian builds Abseil with a string_view of its own, and StrCat takes no other.
+// Debian builds Abseil with its own string_view type, and StrCat does not take the standard one.
 inline absl::string_view Piece(std::string_view text) { return {text.data(), text.size()}; }
 template <typename T>
 const T& Piece(const T& value) {

@@ -19,7 +19,8 @@ size_t CharacterSize(uint8_t lead) {
   return lead < 0xF5 ? 4 : 0;
 }
 
-// The second byte rules out overlong forms, surrogates, and code points past U+10FFFF.
+// Whether `byte` may follow the unfinished character `partial`. The limits on the second byte rule
+// out overlong forms, surrogates, and code points past U+10FFFF.
 bool Continues(std::string_view partial, uint8_t byte) {
   if (!IsContinuationByte(byte)) return false;
   if (partial == "\xE0") return byte >= 0xA0;

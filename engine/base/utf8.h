@@ -12,7 +12,7 @@ bool IsUtf8(std::string_view bytes);
 
 constexpr bool IsContinuationByte(char byte) { return (byte & 0xC0) == 0x80; }
 
-// These take valid UTF-8 that is not empty.
+// The argument of each of the next three functions must be valid UTF-8, and not empty.
 std::string_view FirstCharacter(std::string_view text);
 std::string_view LastCharacter(std::string_view text);
 int32_t CodePoint(std::string_view character);
@@ -46,8 +46,8 @@ size_t TrailingBytes(std::string_view text, const Test& test) {
 // The start of `text`, short enough to quote in an error.
 std::string Excerpt(std::string_view text, size_t max_bytes = 60);
 
-// Makes valid UTF-8 of bytes that come in arbitrary pieces. Each longest run that starts a
-// character and does not finish it becomes one U+FFFD, as Unicode recommends.
+// Turns bytes that come in arbitrary pieces into valid UTF-8. Each maximal run of bytes that starts
+// a character without finishing it becomes one U+FFFD, as Unicode recommends.
 class Utf8Stream {
  public:
   // Returns the characters that `bytes` completes.

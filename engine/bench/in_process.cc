@@ -1,13 +1,12 @@
 #include "engine/bench/in_process.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 #include <numeric>
 #include <random>
 #include <utility>
 #include <vector>
 
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "kernels/arithmetic.h"
 
@@ -45,14 +44,16 @@ absl::Status CheckCase(const BenchCase& bench, const EngineInfo& info) {
   return absl::OkStatus();
 }
 
-// Race decides when they end. None may outgrow its share of the KV cache, or share a page.
+// Each request may run until it fills its share of the KV cache, because TimedRun cancels it when
+// enough steps are timed. Each has its own salt, so that none shares a page.
 std::vector<Request> MakeRequests(const BenchCase& bench, const Engine& engine,
                                   std::mt19937& random) {
   const EngineInfo& info = engine.info();
   const int64_t share = info.kv_cache_tokens / kPageTokens / bench.concurrency * kPageTokens;
-  const int64_t most = std::min<int64_t>(share + 1, info.context_length) - bench.prompt_tokens;
+  const int64_t max_tokens =
+      std::min<int64_t>(share + 1, info.context_length) - bench.prompt_tokens;
   std::vector<Request> requests(bench.concurrency,
-                                {.max_tokens = bench.output_tokens == 1 ? 1 : most,
+                                {.max_tokens = bench.output_tokens == 1 ? 1 : max_tokens,
                                  .ignore_eos = true,
                                  .sampling = {.temperature = 0},
                                  .speculation = false});
@@ -68,21 +69,28 @@ std::vector<Request> MakeRequests(const BenchCase& bench, const Engine& engine,
   return requests;
 }
 
-// Runs requests at once, and notes when their tokens come. Each stream is held from its first token
-// until all have theirs, so that prompts and decoding are timed apart.
-class Race {
- public:
-  // It ends after `decode_steps` steps that give every stream a token, or when a stream does.
-  Race(Engine& engine, int decode_steps) : engine_(engine), steps_left_(decode_steps) {}
+struct Timings {
+  // When each stream got its first token, from the start of the run, in rising order.
+  std::vector<Clock::duration> first_tokens;
+  // The duration of each step that gave every stream a token other than its first.
+  std::vector<Clock::duration> decode_steps;
+};
 
-  absl::Status Run(const std::vector<Request>& requests) {
-    std::unique_lock lock(mutex_);
+// Runs requests concurrently, and records when their tokens come. Each stream is suspended from its
+// first token until all streams have theirs, so that prompts and decoding are timed separately.
+class TimedRun {
+ public:
+  // The run ends after `decode_steps` steps that give every stream a token, or when a stream ends.
+  TimedRun(Engine& engine, int decode_steps) : engine_(engine), steps_left_(decode_steps) {}
+
+  absl::StatusOr<Timings> Run(const std::vector<Request>& requests) ABSL_LOCKS_EXCLUDED(mutex_) {
+    const MutexLock lock(mutex_);
     streams_ = requests.size();
     start_ = Clock::now();
     for (const Request& request : requests) {
       const absl::StatusOr<RequestId> id = engine_.Generate(
           request, [this, stream = ids_.size(), is_first = true](const Event& event) mutable {
-            Note(event, stream, std::exchange(is_first, false));
+            OnEvent(event, stream, std::exchange(is_first, false));
           });
       if (!id.ok()) {
         Stop(id.status());
@@ -90,68 +98,66 @@ class Race {
       }
       ids_.push_back(*id);
     }
-    changed_.wait(lock, [&] { return ended_ == ids_.size(); });
-    return failure_;
+    while (ended_ != ids_.size()) stream_ended_.Wait(mutex_);
+    RETURN_IF_ERROR(failure_);
+    return timings_;
   }
-
-  // From the start of the race, in rising order.
-  const std::vector<Clock::duration>& first_tokens() const { return first_tokens_; }
-
-  // Those of the steps that gave every stream a token after its first.
-  const std::vector<Clock::duration>& decode_steps() const { return decode_steps_; }
 
  private:
   struct Step {
     int64_t number = 0;
     Clock::time_point end;
-    size_t decoded = 0;
+    size_t decoded = 0;  // How many streams got a token other than their first.
   };
 
-  void Note(const Event& event, size_t stream, bool is_first) {
-    const std::lock_guard lock(mutex_);
-    if (!event.token_ids.empty()) NoteToken(stream, is_first);
+  void OnEvent(const Event& event, size_t stream, bool is_first) ABSL_LOCKS_EXCLUDED(mutex_) {
+    const MutexLock lock(mutex_);
+    if (!event.token_ids.empty()) OnToken(stream, is_first);
     if (event.end) {
       ++ended_;
-      changed_.notify_one();
+      stream_ended_.NotifyOne();
       if (!event.end->ok() && !absl::IsCancelled(event.end->status())) Stop(event.end->status());
     }
-    if (first_tokens_.size() == streams_ && (steps_left_ == 0 || ended_ > 0))
+    if (timings_.first_tokens.size() == streams_ && (steps_left_ == 0 || ended_ > 0)) {
       Stop(absl::OkStatus());
+    }
   }
 
-  void NoteToken(size_t stream, bool is_first) {
+  void OnToken(size_t stream, bool is_first) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (const int64_t number = engine_.stats().steps; number != step_.number) {
       step_before_ = std::exchange(step_, {number, Clock::now()});
     }
     if (is_first) {
-      first_tokens_.push_back(step_.end - start_);
+      timings_.first_tokens.push_back(step_.end - start_);
       engine_.Suspend(ids_[stream]);
-      if (first_tokens_.size() < streams_) return;
+      if (timings_.first_tokens.size() < streams_) return;
       for (const RequestId id : ids_) engine_.Resume(id);
     } else if (++step_.decoded == streams_ && steps_left_ > 0) {
-      decode_steps_.push_back(step_.end - step_before_.end);
+      timings_.decode_steps.push_back(step_.end - step_before_.end);
       --steps_left_;
     }
   }
 
-  void Stop(const absl::Status& status) {
+  void Stop(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     failure_.Update(status);
     if (std::exchange(stopped_, true)) return;
     for (const RequestId id : ids_) engine_.Cancel(id);
   }
 
   Engine& engine_;
-  std::mutex mutex_;  // Guards the fields below while the race runs.
-  std::condition_variable changed_;
-  int steps_left_;
-  size_t streams_ = 0;
-  Clock::time_point start_;
-  std::vector<RequestId> ids_;
-  Step step_before_, step_;  // The last two that gave tokens.
-  std::vector<Clock::duration> first_tokens_, decode_steps_;
-  size_t ended_ = 0;
-  bool stopped_ = false;
-  absl::Status failure_;
+  Mutex mutex_;
+  CondVar stream_ended_;
+  int steps_left_ ABSL_GUARDED_BY(mutex_);
+  size_t streams_ ABSL_GUARDED_BY(mutex_) = 0;
+  Clock::time_point start_ ABSL_GUARDED_BY(mutex_);
+  std::vector<RequestId> ids_ ABSL_GUARDED_BY(mutex_);
+  // The last two steps that gave tokens.
+  Step step_before_ ABSL_GUARDED_BY(mutex_);
+  Step step_ ABSL_GUARDED_BY(mutex_);
+  Timings timings_ ABSL_GUARDED_BY(mutex_);
+  size_t ended_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -161,17 +167,18 @@ absl::StatusOr<BenchResult> RunBench(Engine& engine, const BenchCase& bench) {
   RETURN_IF_ERROR(CheckCase(bench, info));
   std::mt19937 random(1);  // The same prompts in every run.
   const BenchCase warm_up = {.prompt_tokens = std::min(bench.prompt_tokens, info.max_batch_tokens)};
-  RETURN_IF_ERROR(Race(engine, kWarmUpSteps).Run(MakeRequests(warm_up, engine, random)));
+  RETURN_IF_ERROR(
+      TimedRun(engine, kWarmUpSteps).Run(MakeRequests(warm_up, engine, random)).status());
 
-  Race race(engine, bench.output_tokens - 1);
-  RETURN_IF_ERROR(race.Run(MakeRequests(bench, engine, random)));
+  TimedRun run(engine, bench.output_tokens - 1);
+  ASSIGN_OR_RETURN(const Timings timings, run.Run(MakeRequests(bench, engine, random)));
   const double streams = bench.concurrency;
   BenchResult result = {.prefill_tokens_per_second =
-                            streams * bench.prompt_tokens / Seconds(race.first_tokens().back()),
-                        .median_time_to_first_token_ms = MedianMilliseconds(race.first_tokens())};
+                            streams * bench.prompt_tokens / Seconds(timings.first_tokens.back()),
+                        .median_time_to_first_token_ms = MedianMilliseconds(timings.first_tokens)};
   if (bench.output_tokens == 1) return result;
 
-  std::vector<Clock::duration> times = race.decode_steps();
+  std::vector<Clock::duration> times = timings.decode_steps;
   if (times.empty()) {
     return absl::FailedPreconditionError(
         "no step held every stream, because the context or the KV cache has no room to spare; "

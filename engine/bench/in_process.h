@@ -13,19 +13,19 @@ struct BenchCase {
 };
 
 struct BenchResult {
-  // All prompts' tokens, over the time until every stream has its first token.
+  // The tokens of all prompts, divided by the time until every stream has its first token.
   double prefill_tokens_per_second = 0;
-  // All streams together, over the steps in which all of them decode. Streams that start early
-  // wait for the last. With one output token, the decode figures are zero.
+  // The total of all streams, measured over the steps in which every stream decodes. Streams that
+  // start early wait for the last one. With one output token, the decode figures are zero.
   double decode_tokens_per_second = 0;
   int decode_steps = 0;
   double median_decode_step_ms = 0;
   double median_time_to_first_token_ms = 0;
 };
 
-// Sends distinct random prompts, greedy, after a warm-up, with no prefix reuse. The engine must be
-// otherwise idle. A case whose streams cannot all run at once is refused, with the limit that is in
-// the way.
+// Warms up, and then sends distinct random prompts with greedy sampling and no prefix reuse. The
+// engine must be otherwise idle. If the streams of `bench` cannot all run at once, the error names
+// the limit that prevents it.
 absl::StatusOr<BenchResult> RunBench(Engine& engine, const BenchCase& bench);
 
 }  // namespace reprise
