@@ -1,5 +1,5 @@
-// Schemas, tool calls and scored prompts: how they end, pause and are counted. backend_suite.cc
-// has their bits.
+// Requests with schemas, tools or scored prompts: how they end, are suspended and are counted.
+// backend_suite.cc checks that their results are the same bits in any batch.
 #include <cstdlib>
 #include <fstream>
 #include <string>
@@ -17,7 +17,7 @@ using absl::StatusCode;
 
 constexpr char kOneWord[] = R"({"enum": ["yes"]})";
 
-Request Scoring(uint32_t tokens, std::optional<uint32_t> max_tokens = 0) {
+Request ScoringRequest(uint32_t tokens, std::optional<uint32_t> max_tokens = 0) {
   Request request = {.max_tokens = max_tokens, .prompt_logprobs = PromptLogprobs()};
   for (uint32_t i = 0; i < tokens; ++i) request.input.prompt_token_ids.push_back(i);
   return request;
@@ -30,9 +30,9 @@ Ids IdsOf(const std::vector<TokenScores>& scores) {
   return ids;
 }
 
-class ApplicationTest : public ScriptedEngine {};
+class SchemasAndScoresTest : public ScriptedEngine {};
 
-// A model that writes its calls as Llama 3 does.
+// A model that writes tool calls as Llama 3 does: bare JSON, with no tags around it.
 class BareCallsTest : public ScriptedEngine {
  protected:
   static constexpr uint32_t kEndOfTurn = 256, kLongWord = 257, kPythonTag = 258;
@@ -69,11 +69,11 @@ class BareCallsTest : public ScriptedEngine {
                                                         "required": ["a"]})"}}}};
 };
 
-TEST_P(ApplicationTest, AScoredPromptMayFillTheContextAndGenerateNothing) {
+TEST_P(SchemasAndScoresTest, AScoredPromptMayFillTheContextAndGenerateNothing) {
   options_.max_context = 32;
   ASSERT_OK(Start());
   for (const auto max_tokens : {std::optional<uint32_t>(), {0}, {5}}) {
-    const Request request = Scoring(32, max_tokens);
+    const Request request = ScoringRequest(32, max_tokens);
     const Event answer = Ask(*engine_, request);
     EXPECT_EQ(Ids{0} + IdsOf(answer.prompt_logprobs), request.input.prompt_token_ids);
     EXPECT_TRUE(answer.token_ids.empty());
@@ -82,65 +82,65 @@ TEST_P(ApplicationTest, AScoredPromptMayFillTheContextAndGenerateNothing) {
   }
   EXPECT_EQ(engine_->stats().prompt_tokens, 3 * 32);
   EXPECT_EQ(engine_->stats().generation_tokens, 0);
-  EXPECT_TRUE(EndsWith(Ask(*engine_, Scoring(33)), StatusCode::kInvalidArgument, "CONTEXT_LENGTH",
-                       "has 33 tokens"));
-  EXPECT_EQ(Ask(*engine_, Scoring(1, 2)).text, "..");
+  EXPECT_TRUE(EndsWith(Ask(*engine_, ScoringRequest(33)), StatusCode::kInvalidArgument,
+                       "CONTEXT_LENGTH", "has 33 tokens"));
+  EXPECT_EQ(Ask(*engine_, ScoringRequest(1, 2)).text, "..");
 }
 
-// Its reader falls behind at the first score, and another request takes its place and its pages.
-TEST_P(ApplicationTest, AHeldPromptStopsScoringAndGoesOnWhereItWas) {
+// The request is suspended at its first score, and then preempted by one that needs its pages.
+TEST_P(SchemasAndScoresTest, ASuspendedPromptStopsScoringAndResumesWhereItWas) {
   options_.kv_cache_tokens = 256;
   ASSERT_OK(Start());
-  const Request request = Scoring(200, 1);
+  const Request request = ScoringRequest(200, 1);
   std::promise<RequestId> id;
   const std::shared_future<RequestId> known = id.get_future();
-  std::promise<void> held, done;
+  std::promise<void> suspended, done;
   std::vector<TokenScores> scored;
   const auto sink = [&](const Event& event) {
     if (scored.empty()) {
       engine_->Suspend(known.get());
-      held.set_value();
+      suspended.set_value();
     }
     scored.insert(scored.end(), event.prompt_logprobs.begin(), event.prompt_logprobs.end());
     if (event.end) done.set_value();
   };
   id.set_value(engine_->Generate(request, sink).value());
-  held.get_future().wait();
+  suspended.get_future().wait();
   EXPECT_OK(*Ask(*engine_, {.input = {.prompt_token_ids = Ids(240, 7)}, .max_tokens = 1}).end);
   EXPECT_EQ(engine_->stats().preemptions, 1);
-  Between([&] { EXPECT_LE(scored.size(), 3 * 16); });
+  RunOnEngineThread([&] { EXPECT_LE(scored.size(), 3 * 16); });
   engine_->Resume(known.get());
   done.get_future().wait();
   EXPECT_EQ(Ids{0} + IdsOf(scored), request.input.prompt_token_ids);
   EXPECT_TRUE(scored == Ask(*engine_, request).prompt_logprobs);
 }
 
-TEST_P(ApplicationTest, UnderASchemaStopsAndIgnoreEosMeanWhatTheyAlwaysDo) {
+TEST_P(SchemasAndScoresTest, StopsAndIgnoreEosAlsoApplyUnderASchema) {
   ASSERT_OK(Start());
   const Ids word = Bytes("\"yes\"") + Ids(3, kTinyEos);
-  const Event whole = Say(word, {.input = kHi, .json_schema = kOneWord});
+  const Event whole = AskScripted(word, {.input = kHi, .json_schema = kOneWord});
   EXPECT_EQ(whole.text, "\"yes\"");
   EXPECT_EQ(whole.end->value().reason, FinishReason::kEos);
 
-  const Event cut = Say(word, {.input = kHi, .stop = {"s"}, .json_schema = kOneWord});
+  const Event cut = AskScripted(word, {.input = kHi, .stop = {"s"}, .json_schema = kOneWord});
   EXPECT_EQ(cut.text, "\"ye");
   EXPECT_EQ(cut.end->value().reason, FinishReason::kStop);
 
-  const Event on =
-      Say(word, {.input = kHi, .max_tokens = 8, .ignore_eos = true, .json_schema = kOneWord});
+  const Event on = AskScripted(
+      word, {.input = kHi, .max_tokens = 8, .ignore_eos = true, .json_schema = kOneWord});
   EXPECT_EQ(on.text, "\"yes\"");
   EXPECT_EQ(on.end->value().reason, FinishReason::kMaxTokens);
 }
 
-TEST_P(ApplicationTest, ATokenThatTheMaskForbadeFailsThatRequestAlone) {
+TEST_P(SchemasAndScoresTest, ATokenThatTheMaskForbadeFailsThatRequestAlone) {
   ASSERT_OK(Start());
-  const Event answer = Say(Bytes("\"no\""), {.input = kHi, .json_schema = kOneWord});
+  const Event answer = AskScripted(Bytes("\"no\""), {.input = kHi, .json_schema = kOneWord});
   EXPECT_EQ(answer.text, "\"");
   EXPECT_TRUE(EndsWith(answer, StatusCode::kInternal, "ENGINE_FAULT", "grammar forbids"));
   EXPECT_OK(engine_->health());
 }
 
-TEST_P(ApplicationTest, AConstrainedStreamGetsATokenInEveryStepBesideAFreeOne) {
+TEST_P(SchemasAndScoresTest, AConstrainedStreamGetsATokenInEveryStepBesideAFreeOne) {
   ASSERT_OK(Start());
   scripts_[1] = {'"'};
   const std::vector<Request> requests = {
@@ -150,7 +150,7 @@ TEST_P(ApplicationTest, AConstrainedStreamGetsATokenInEveryStepBesideAFreeOne) {
   EXPECT_EQ(engine_->stats().steps, 20);
 }
 
-TEST_P(ApplicationTest, CallsComeParsedAndOneThatIsCutOffIsDropped) {
+TEST_P(SchemasAndScoresTest, CallsComeParsedAndOneThatIsCutOffIsDropped) {
   checkpoint_.config.max_context = 512;
   ASSERT_OK(Start());
   const auto call = [](const char* name) {
@@ -158,23 +158,24 @@ TEST_P(ApplicationTest, CallsComeParsedAndOneThatIsCutOffIsDropped) {
   };
   const Ids said = Bytes("Wait.\n") + call("f") + Bytes("\n") + call("g") + Ids{kTinyEos};
   Request request = {.input = {.messages = {{"user", "?"}}, .tools = {{"f"}, {"g"}}}};
-  const Event both = Say(said, request);
+  const Event both = AskScripted(said, request);
   EXPECT_EQ(both.text, "Wait.");
   ASSERT_EQ(both.tool_calls.size(), 2);
   EXPECT_EQ(both.tool_calls[1].name, "g");
   EXPECT_EQ(both.tool_calls[1].arguments, "{}");
   EXPECT_EQ(both.end->value().reason, FinishReason::kToolCalls);
   EXPECT_EQ(both.end->value().prompt_tokens, engine_->Tokenize(request.input).value().size());
-  EXPECT_EQ(Say(Bytes("No.") + Ids{kTinyEos}, request).end->value().reason, FinishReason::kEos);
+  EXPECT_EQ(AskScripted(Bytes("No.") + Ids{kTinyEos}, request).end->value().reason,
+            FinishReason::kEos);
 
   request.max_tokens = said.size() - 20;
-  const Event cut = Say(said, request);
+  const Event cut = AskScripted(said, request);
   EXPECT_EQ(cut.text, "Wait.");
   EXPECT_EQ(cut.tool_calls.size(), 1);
   EXPECT_EQ(cut.end->value().reason, FinishReason::kMaxTokens);
 }
 
-TEST_P(ApplicationTest, AModelWithNoToolsInItsTemplateOrNoEosIsRefused) {
+TEST_P(SchemasAndScoresTest, AModelWithNoToolsInItsTemplateOrNoEosIsRefused) {
   const ByteTokenizerFolder folder;
   std::ofstream(folder.path() / "chat_template.jinja") << "{{ messages[0].content }}";
   std::ofstream(folder.path() / "tokenizer_config.json") << "{}";
@@ -186,41 +187,42 @@ TEST_P(ApplicationTest, AModelWithNoToolsInItsTemplateOrNoEosIsRefused) {
                        StatusCode::kFailedPrecondition, "UNSUPPORTED", "EOS"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Steps, ApplicationTest, testing::Bool(), StepsName);
+INSTANTIATE_TEST_SUITE_P(Steps, SchemasAndScoresTest, testing::Bool(), OverlapName);
 
-TEST_P(BareCallsTest, EitherEosTokenEndsAWholeCallAndNeitherHalfOfOne) {
+TEST_P(BareCallsTest, EitherEosTokenEndsACompleteCallButNotAnIncompleteOne) {
   const Ids call = Ids{kPythonTag} + Bytes(CallWith(R"({"a": "b"})"));
   for (const uint32_t eos : {kEndOfTurn, kEndOfMessage}) {
-    const Event whole = Say(call + Ids{eos}, request_);
+    const Event whole = AskScripted(call + Ids{eos}, request_);
     EXPECT_EQ(whole.text, "");
     ASSERT_EQ(whole.tool_calls.size(), 1);
     EXPECT_EQ(whole.tool_calls[0].arguments, R"({"a": "b"})");
     EXPECT_EQ(whole.end->value().reason, FinishReason::kToolCalls);
-    EXPECT_TRUE(EndsWith(Say(Ids(call.begin(), call.end() - 1) + Ids{eos}, request_),
+    EXPECT_TRUE(EndsWith(AskScripted(Ids(call.begin(), call.end() - 1) + Ids{eos}, request_),
                          StatusCode::kInternal, "ENGINE_FAULT", "grammar forbids"));
   }
 }
 
-TEST_P(BareCallsTest, ADocumentInTheShapeOfACallIsOneOnlyIfItFitsTheTool) {
+TEST_P(BareCallsTest, ADocumentShapedLikeACallIsACallOnlyIfItFitsTheTool) {
   request_.json_schema = R"({"type": "object"})";
-  const Event call = Say(Bytes(CallWith(R"({"a": "b"})")) + Ids{kEndOfTurn}, request_);
+  const Event call = AskScripted(Bytes(CallWith(R"({"a": "b"})")) + Ids{kEndOfTurn}, request_);
   EXPECT_EQ(call.text, "");
   EXPECT_EQ(call.tool_calls.size(), 1);
   EXPECT_EQ(call.end->value().reason, FinishReason::kToolCalls);
 
   for (const char* arguments : {R"({"a": 1})", "{}", R"({"a": "b"}, "more": 1)"}) {
-    const Event document = Say(Bytes(" " + CallWith(arguments)) + Ids{kEndOfTurn}, request_);
+    const Event document =
+        AskScripted(Bytes(" " + CallWith(arguments)) + Ids{kEndOfTurn}, request_);
     EXPECT_EQ(document.text, " " + CallWith(arguments));
     EXPECT_TRUE(document.tool_calls.empty());
     EXPECT_EQ(document.end->value().reason, FinishReason::kEos);
   }
 }
 
-TEST_P(BareCallsTest, ArgumentsThatNoMessageCouldHoldEndTheRequest) {
+TEST_P(BareCallsTest, ArgumentsOverTheSizeLimitEndTheRequest) {
   const auto say = [&](size_t words) {
-    return Say(Bytes(R"({"name": "f", "parameters": {"a":")") + Ids(words, kLongWord) +
-                   Bytes("\"}}") + Ids{kEndOfTurn},
-               request_);
+    return AskScripted(Bytes(R"({"name": "f", "parameters": {"a":")") + Ids(words, kLongWord) +
+                           Bytes("\"}}") + Ids{kEndOfTurn},
+                       request_);
   };
   EXPECT_EQ(say(999).tool_calls.at(0).arguments.size(), 999'008);
   const Event refused = say(1000);
@@ -229,7 +231,7 @@ TEST_P(BareCallsTest, ArgumentsThatNoMessageCouldHoldEndTheRequest) {
                        "1000008 bytes of arguments; the limit is 1000000"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Steps, BareCallsTest, testing::Bool(), StepsName);
+INSTANTIATE_TEST_SUITE_P(Steps, BareCallsTest, testing::Bool(), OverlapName);
 
 class RealModelScores : public testing::TestWithParam<BackendUnderTest> {};
 
@@ -240,9 +242,10 @@ TEST_P(RealModelScores, MatchTransformers) {
   }
   ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, OpenCheckpoint(folder));
   ASSERT_OK_AND_ASSIGN(auto backend, GetParam().create({}));
+  const Rounding rounding = backend->info().rounding;
   ASSERT_OK_AND_ASSIGN(const auto engine,
                        Engine::Create({.kv_cache_tokens = 64}, checkpoint, std::move(backend)));
-  ExpectScores(*engine, kSmolLm2Scores);
+  ExpectScores(*engine, rounding, kSmolLm2Scores);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, RealModelScores, testing::ValuesIn(BackendsUnderTest()),

@@ -1,10 +1,13 @@
-// The promises that need a real back end behind the engine, tested on each one.
+// The engine's promises that depend on the back end, above all that a request gives the same bits
+// however it is scheduled. Every back end runs this suite. Software GPUs take some 10 ms for each
+// row, so the requests are as short as each case allows.
 #include <algorithm>
 #include <iterator>
 #include <set>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "kernels/arithmetic.h"
 #include "tests/engine/expected_scores.h"
 #include "tests/engine/harness.h"
 #include "tests/support/backends.h"
@@ -21,8 +24,14 @@ Input RandomPrompt(uint32_t seed, uint32_t tokens) {
   return input;
 }
 
-// Prompts from part of a page to several, and each kind of sampling.
+constexpr int kCrampedKvTokens = 7 * kPageTokens;
+constexpr uint32_t kLongestOfEight = 13;  // Tokens in an answer.
+
+// One request for each kind of sampling, with prompts from one token to over two pages. The first
+// four each start on one page and soon need a second, so a cache of kCrampedKvTokens, in which
+// those four can start together, forces a preemption.
 std::vector<Request> EightRequests() {
+  constexpr uint32_t kPromptTokens[] = {12, 15, 14, 16, 35, 1, 5, 20};
   const std::vector<SamplingFields> samplings = {
       {.temperature = 0},
       {.temperature = 1},
@@ -35,8 +44,8 @@ std::vector<Request> EightRequests() {
   std::vector<Request> requests;
   requests.reserve(samplings.size());
   for (uint32_t i = 0; i < samplings.size(); ++i) {
-    requests.push_back({.input = RandomPrompt(i, 1 + i * 23 % 50),
-                        .max_tokens = 40 - 2 * i,
+    requests.push_back({.input = RandomPrompt(i, kPromptTokens[i]),
+                        .max_tokens = kLongestOfEight - i,
                         .ignore_eos = true,
                         .sampling = samplings[i],
                         .seed = i,
@@ -73,11 +82,12 @@ class EngineOnBackend : public testing::TestWithParam<BackendUnderTest> {
     options.max_sequences = options.max_sequences.value_or(8);
     options.max_batch_tokens = options.max_batch_tokens.value_or(64);
     ASSERT_OK_AND_ASSIGN(auto backend, GetParam().create(options.backend_options));
+    rounding_ = backend->info().rounding;
     ASSERT_OK_AND_ASSIGN(
         engine_, Engine::Create(options, checkpoint, SpyOn(std::move(backend), overlap, spy_)));
   }
 
-  // The most outputs that a step had, with the answers.
+  // Sends the requests together. Returns the most outputs that any step had, and the answers.
   std::pair<size_t, std::vector<Event>> AskAndWatch(std::span<const Request> requests) {
     size_t widest = 0;
     spy_.after_step = [&widest](const StepBatch& batch, std::vector<SampledToken>&) {
@@ -89,6 +99,7 @@ class EngineOnBackend : public testing::TestWithParam<BackendUnderTest> {
     return {widest, std::move(answers)};
   }
 
+  Rounding rounding_;
   Spy spy_;
   std::unique_ptr<Engine> engine_;
 };
@@ -101,34 +112,35 @@ TEST_P(EngineOnBackend, EightRequestsAtOnceGiveTheBitsThatEachGivesAlone) {
   for (const Request& request : requests) {
     alone.push_back(Ask(*engine_, request));
     ASSERT_EQ(alone.back().logprobs.size(), request.max_tokens);
-    distinct.insert({alone.back().token_ids.begin(), alone.back().token_ids.begin() + 8});
+    distinct.insert({alone.back().token_ids.begin(), alone.back().token_ids.begin() + 6});
   }
   ASSERT_EQ(distinct.size(), requests.size());
 
-  for (const bool overlap : {false, true}) {
-    for (const bool cramped : {false, true}) {
-      SCOPED_TRACE(Cat("overlap ", overlap, ", cramped ", cramped));
-      ASSERT_NO_FATAL_FAILURE(Start({.backend_options = {.threads = cramped ? 2 : 1},
-                                     .max_batch_tokens = cramped ? 13 : 64,
-                                     .kv_cache_tokens = cramped ? 160 : 1024,
-                                     .speculation = false},
-                                    overlap));
-      spy_.rows_on_unseen_samples = 0;
-      const auto [widest, together] = AskAndWatch(requests);
-      for (size_t i = 0; i < requests.size(); ++i) ExpectSameAnswer(together[i], alone[i]);
-      EXPECT_GE(widest, cramped ? 2 : 8);
-      EXPECT_EQ(engine_->stats().preemptions > 0, cramped);
-      EXPECT_EQ(spy_.rows_on_unseen_samples > 0, overlap);
-      ExpectIdle(*engine_);
-    }
+  // The next test has preemptions without overlap.
+  for (const auto& [overlap, cramped] : {std::pair(false, false), {true, false}, {true, true}}) {
+    SCOPED_TRACE(Cat("overlap ", overlap, ", cramped ", cramped));
+    ASSERT_NO_FATAL_FAILURE(Start({.backend_options = {.threads = cramped ? 2 : 1},
+                                   .max_batch_tokens = cramped ? 13 : 64,
+                                   .kv_cache_tokens = cramped ? kCrampedKvTokens : 1024,
+                                   .speculation = false},
+                                  overlap));
+    spy_.rows_on_unseen_samples = 0;
+    const auto [widest, together] = AskAndWatch(requests);
+    for (size_t i = 0; i < requests.size(); ++i) ExpectSameAnswer(together[i], alone[i]);
+    EXPECT_GE(widest, cramped ? 2 : 8);
+    EXPECT_EQ(engine_->stats().preemptions > 0, cramped);
+    EXPECT_EQ(spy_.rows_on_unseen_samples > 0, overlap);
+    ExpectIdle(*engine_);
   }
 }
 
-TEST_P(EngineOnBackend, AnAnswerKeepsItsBitsInACrowdInAnyChunksFromTheCacheAndAfterAPause) {
-  // Each needs a new page for its third token, and the first spans chunks of attention.
+TEST_P(EngineOnBackend, AnAnswerKeepsItsBitsWhenBatchedChunkedCachedOrPreempted) {
+  // Each request needs a new page for its third token. The first prompt is longer than one chunk of
+  // attention.
   std::vector<Request> pair = {Hello({.temperature = 0}), Hello({.temperature = 1})};
   pair[0].input = RandomPrompt(10, 142);
-  pair[1].input = RandomPrompt(20, 46);
+  pair[1].input = RandomPrompt(20, 30);
+  pair[0].max_tokens = pair[1].max_tokens = 6;
   ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = 160, .prefix_cache = false}));
   const std::vector<Event> alone = {Ask(*engine_, pair[0]), Ask(*engine_, pair[1])};
   const auto expect_same = [&](const char* how, const std::vector<Event>& answers,
@@ -143,17 +155,17 @@ TEST_P(EngineOnBackend, AnAnswerKeepsItsBitsInACrowdInAnyChunksFromTheCacheAndAf
   std::vector<Request> crowd = pair;
   for (uint32_t i = 0; i < 64; ++i) {
     crowd.push_back(Hello({.temperature = i % 2 * 0.8F}, i));
-    crowd.back().input = RandomPrompt(i, 2);
-    crowd.back().max_tokens = 3;
+    crowd.back().input = RandomPrompt(i, 1);
+    crowd.back().max_tokens = 2;
   }
   ASSERT_NO_FATAL_FAILURE(Start({.backend_options = {.threads = 2},
                                  .max_sequences = 66,
-                                 .max_batch_tokens = 320,
+                                 .max_batch_tokens = 256,
                                  .kv_cache_tokens = 4096}));
   const auto [widest, answers] = AskAndWatch(crowd);
   EXPECT_EQ(widest, 66);
   expect_same("among 64 others, on two threads", answers, {0, 0});
-  expect_same("from a warm cache", AskTogether(*engine_, pair), {128, 32});
+  expect_same("from a warm cache", AskTogether(*engine_, pair), {128, 16});
 
   // A later turn reads, as its prompt, pages that were written one generated token at a time.
   Request later = pair[0];
@@ -166,9 +178,9 @@ TEST_P(EngineOnBackend, AnAnswerKeepsItsBitsInACrowdInAnyChunksFromTheCacheAndAf
 
   for (const bool prefix_cache : {true, false}) {
     ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = prefix_cache ? 100 : 127,
-                                   .kv_cache_tokens = 13 * kPageTokens,
+                                   .kv_cache_tokens = 12 * kPageTokens,
                                    .prefix_cache = prefix_cache}));
-    expect_same("after a pause", AskTogether(*engine_, pair), {0, 0});
+    expect_same("after a preemption", AskTogether(*engine_, pair), {0, 0});
     EXPECT_GT(engine_->stats().preemptions, 0);
   }
   for (const int rows : {1, 3, 17}) {
@@ -179,7 +191,8 @@ TEST_P(EngineOnBackend, AnAnswerKeepsItsBitsInACrowdInAnyChunksFromTheCacheAndAf
   }
 }
 
-// Each is pushed to repeat itself, and then by chance or by a penalty to stop doing so.
+// Each request tends to repeat itself, so that drafts are accepted, and then by chance or by a
+// penalty breaks off, so that some are rejected. The second crosses into a new chunk of attention.
 std::vector<Request> RepetitiveRequests() {
   const std::vector<SamplingFields> samplings = {
       {.temperature = 0},
@@ -193,7 +206,7 @@ std::vector<Request> RepetitiveRequests() {
   requests.reserve(samplings.size());
   for (uint32_t i = 0; i < samplings.size(); ++i) {
     requests.push_back({.input = RandomPrompt(i, i == 1 ? 100 : 3),
-                        .max_tokens = 70,
+                        .max_tokens = 40,
                         .ignore_eos = true,
                         .sampling = samplings[i],
                         .seed = i,
@@ -229,7 +242,7 @@ TEST_P(EngineOnBackend, DraftsChangeNoBitOfAnAnswerNorOfTheCache) {
 
   // Together, with two steps in flight and too few pages.
   ASSERT_NO_FATAL_FAILURE(
-      Start({.max_sequences = 32, .kv_cache_tokens = 14 * kPageTokens, .draft_row_cost = 0}, true));
+      Start({.max_sequences = 32, .kv_cache_tokens = 13 * kPageTokens, .draft_row_cost = 0}, true));
   const std::vector<Event> together = AskTogether(*engine_, requests);
   for (size_t i = 0; i < requests.size(); ++i) ExpectSameAnswer(together[i], plain[i]);
   EXPECT_GT(engine_->stats().accepted_draft_tokens, 0);
@@ -239,7 +252,7 @@ TEST_P(EngineOnBackend, DraftsChangeNoBitOfAnAnswerNorOfTheCache) {
 
 TEST_P(EngineOnBackend, PromptLogprobsMatchTransformers) {
   ASSERT_NO_FATAL_FAILURE(Start());
-  ExpectScores(*engine_, kTinyScores);
+  ExpectScores(*engine_, rounding_, kTinyScores);
 }
 
 TEST_P(EngineOnBackend, PromptLogprobsAreTheBitsThatTheTokensGotWhenGenerated) {
@@ -252,7 +265,8 @@ TEST_P(EngineOnBackend, PromptLogprobsAreTheBitsThatTheTokensGotWhenGenerated) {
   Request scoring = {.input = request.input, .max_tokens = 0};
   std::ranges::copy(generated.token_ids, std::back_inserter(scoring.input.prompt_token_ids));
 
-  // The cache has three pages of it, of which those before the first wanted row are of use.
+  // The cache has the first three pages of this prompt. Only the pages before the first row to be
+  // scored can be reused.
   for (const auto& [start, cached] : {std::pair(20, 16), {32, 16}, {33, 32}, {59, 48}}) {
     scoring.prompt_logprobs = {.start = static_cast<uint32_t>(start), .top = 2};
     const Event scored = Ask(*engine_, scoring);
@@ -278,13 +292,14 @@ constexpr char kPairsSchema[] = R"({"type": "array", "minItems": 5, "maxItems": 
     "type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"],
     "additionalProperties": false}})";
 
-// A schema, a tool, a bias, two scored prompts and a free request. White space is made unlikely.
+// A schema, a tool, a bias, two scored prompts and a plain request. White space is made unlikely,
+// to keep the constrained answers short.
 std::vector<Request> MixedRequests() {
   std::vector<Request> requests(6, Hello({.temperature = 1.5F, .frequency_penalty = 0.01F}));
   for (uint32_t i = 0; i < requests.size(); ++i) {
-    requests[i].input = RandomPrompt(i, i < 3 ? 5 : 50);
+    requests[i].input = RandomPrompt(i, i < 3 ? 5 : 20);
     requests[i].seed = i;
-    requests[i].max_tokens = i < 2 ? 100 : 20;
+    requests[i].max_tokens = i < 2 ? 100 : 8;
     requests[i].ignore_eos = i >= 2;
     if (i < 3) requests[i].logit_bias = {{' ', -4}, {'\n', -9}, {'\t', -9}, {'\r', -9}};
   }
@@ -293,12 +308,12 @@ std::vector<Request> MixedRequests() {
   requests[1].tool_choice = ToolChoice::kRequired;
   requests[1].tool_name = "f";
   requests[3].prompt_logprobs = {.top = 3};
-  requests[4].prompt_logprobs = {.start = 20};
+  requests[4].prompt_logprobs = {.start = 10};
   requests[4].max_tokens = 0;
   return requests;
 }
 
-TEST_P(EngineOnBackend, SchemasToolsBiasesAndScoresKeepTheirBitsInCompany) {
+TEST_P(EngineOnBackend, SchemasToolsBiasesAndScoresKeepTheirBitsInOneBatch) {
   Checkpoint checkpoint = TinyCheckpoint();
   checkpoint.config.max_context = 20 * kPageTokens;
   const std::vector<Request> requests = MixedRequests();
@@ -315,12 +330,15 @@ TEST_P(EngineOnBackend, SchemasToolsBiasesAndScoresKeepTheirBitsInCompany) {
   ASSERT_OK(*alone[1].end);
   EXPECT_EQ(alone[1].end->value().reason, FinishReason::kToolCalls);
   EXPECT_EQ(alone[1].tool_calls.at(0).name, "f");
-  EXPECT_EQ(alone[3].prompt_logprobs.size(), 49);
-  EXPECT_EQ(alone[4].prompt_logprobs.size(), 30);
+  EXPECT_EQ(alone[3].prompt_logprobs.size(), 19);
+  EXPECT_EQ(alone[4].prompt_logprobs.size(), 10);
 
+  // Just enough for the tool call alone, so that the request with the schema preempts it.
+  const Finish& call = alone[1].end->value();
+  const int64_t cramped_tokens = RoundUp(call.prompt_tokens + call.output_tokens, kPageTokens);
   for (const bool overlap : {false, true}) {
     ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = overlap ? 23 : 64,
-                                   .kv_cache_tokens = overlap ? 20 * kPageTokens : 1024,
+                                   .kv_cache_tokens = overlap ? cramped_tokens : 1024,
                                    .draft_row_cost = 0},
                                   overlap, checkpoint));
     const int calls_at_load = spy_.loading_calls;
@@ -344,7 +362,7 @@ TEST_P(EngineOnBackend, SchemasToolsBiasesAndScoresKeepTheirBitsInCompany) {
 }
 
 TEST_P(EngineOnBackend, TrafficRecordsAllocatesAndUploadsNothing) {
-  ASSERT_NO_FATAL_FAILURE(Start({.kv_cache_tokens = 160}));
+  ASSERT_NO_FATAL_FAILURE(Start({.kv_cache_tokens = kCrampedKvTokens}));
   const int calls_at_load = spy_.loading_calls;
   const EngineStats at_load = engine_->stats();
   ASSERT_GT(calls_at_load, 0);
@@ -356,7 +374,7 @@ TEST_P(EngineOnBackend, TrafficRecordsAllocatesAndUploadsNothing) {
   EXPECT_EQ(spy_.loading_calls, calls_at_load);
   EXPECT_EQ(stats.weight_upload_bytes, at_load.weight_upload_bytes);
   EXPECT_EQ(stats.layer_recordings, 1);
-  EXPECT_GE(stats.steps + stats.accepted_draft_tokens, 40);
+  EXPECT_GE(stats.steps + stats.accepted_draft_tokens, kLongestOfEight);
   EXPECT_EQ(stats.layer_replays, stats.steps * TinyCheckpoint().config.layers);
 }
 
@@ -396,18 +414,19 @@ TEST_P(EngineOnBackend, TheReportedSeedReplaysTheAnswer) {
   EXPECT_EQ(answers.size(), 4);
 }
 
-TEST_P(EngineOnBackend, APaddingRowIsNeverSampled) {
+TEST_P(EngineOnBackend, APaddingRowOfTheVocabularyIsNeverSampled) {
   const ByteTokenizerFolder folder;
   Checkpoint checkpoint = TinyCheckpoint();
   checkpoint.folder = folder.path();
   ASSERT_NO_FATAL_FAILURE(Start({}, false, checkpoint));
   ASSERT_EQ(engine_->info().vocab_size, ByteTokenizerFolder::kVocabulary);
 
-  // A fifth of the rows are padding, so 100 even draws from all would meet one.
+  // The model has more embedding rows than this tokenizer has tokens. A fifth of the rows are
+  // padding, so 64 uniform draws from all rows would miss them less than once in a million.
   Request request = Hello({.temperature = 1e30F});
-  request.max_tokens = 100;
+  request.max_tokens = 64;
   const Event answer = Ask(*engine_, request);
-  ASSERT_EQ(answer.token_ids.size(), 100);
+  ASSERT_EQ(answer.token_ids.size(), 64);
   EXPECT_LT(std::ranges::max(answer.token_ids), ByteTokenizerFolder::kVocabulary);
 }
 

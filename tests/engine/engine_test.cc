@@ -19,7 +19,7 @@ using absl::StatusCode;
 
 const Input kChat = {.messages = {{"user", "Hi"}}};
 
-struct Tally final : Observer {
+struct CountingObserver final : Observer {
   int steps = 0, rows = 0, first_tokens = 0, later_tokens = 0, finishes = 0;
 
   void OnStep(const StepReport& step) override {
@@ -35,7 +35,7 @@ class EngineTest : public ScriptedEngine {
  protected:
   ~EngineTest() override { engine_.reset(); }
 
-  Tally tally_;
+  CountingObserver counts_;
 };
 
 TEST_P(EngineTest, RefusesABadFieldByNameAndLimit) {
@@ -98,7 +98,7 @@ TEST_P(EngineTest, RefusesABadFieldByNameAndLimit) {
     EXPECT_TRUE(
         EndsWith(Ask(*engine_, request), StatusCode::kInvalidArgument, "BAD_REQUEST", message));
   }
-  EXPECT_EQ(Say(Bytes("ok"), {.input = kHi, .max_tokens = 2}).text, "ok");
+  EXPECT_EQ(AskScripted(Bytes("ok"), {.input = kHi, .max_tokens = 2}).text, "ok");
 }
 
 TEST_P(EngineTest, FillsTheContextAndNoMore) {
@@ -116,7 +116,7 @@ TEST_P(EngineTest, FillsTheContextAndNoMore) {
   EXPECT_EQ(engine_->Tokenize(full).value(), std::vector<int32_t>(32, 'a'));
 }
 
-TEST_P(EngineTest, RefusesAHugePromptByItsBeginning) {
+TEST_P(EngineTest, RefusesAHugePromptAfterTokenisingOnlyItsBeginning) {
   ASSERT_OK(Start());
   std::string huge;
   while (huge.size() < 8'000'000) huge += "中";
@@ -146,25 +146,26 @@ TEST_P(EngineTest, AnyEosTokenEndsTheAnswerUnlessIgnored) {
   ASSERT_OK(Start());
   EXPECT_EQ(engine_->info().eos_token_ids, (std::vector<int32_t>{'$', kTinyEos}));
   for (const uint32_t eos : {uint32_t{'$'}, kTinyEos}) {
-    const Event answer = Say({'a', eos, 'b'}, {.input = kHi});
+    const Event answer = AskScripted({'a', eos, 'b'}, {.input = kHi});
     EXPECT_EQ(answer.text, "a");
     EXPECT_EQ(answer.token_ids, (Ids{'a', eos}));
     EXPECT_EQ(answer.end->value().reason, FinishReason::kEos);
   }
-  const Event on = Say({'a', kTinyEos, 'b'}, {.input = kHi, .max_tokens = 3, .ignore_eos = true});
+  const Event on =
+      AskScripted({'a', kTinyEos, 'b'}, {.input = kHi, .max_tokens = 3, .ignore_eos = true});
   EXPECT_EQ(on.text, "ab");
   EXPECT_EQ(on.end->value().reason, FinishReason::kMaxTokens);
 }
 
 TEST_P(EngineTest, StopsAtAStringOrAnId) {
   ASSERT_OK(Start());
-  const Event by_string = Say(Bytes("one END two"), {.input = kHi, .stop = {"two", "END"}});
+  const Event by_string = AskScripted(Bytes("one END two"), {.input = kHi, .stop = {"two", "END"}});
   EXPECT_EQ(by_string.text, "one ");
   EXPECT_EQ(by_string.token_ids, Bytes("one END"));
   EXPECT_EQ(by_string.end->value().reason, FinishReason::kStop);
   EXPECT_EQ(by_string.end->value().stop, "END");
 
-  const Event by_id = Say(Bytes("a;b"), {.input = kHi, .stop_token_ids = {'z', ';', 'b'}});
+  const Event by_id = AskScripted(Bytes("a;b"), {.input = kHi, .stop_token_ids = {'z', ';', 'b'}});
   EXPECT_EQ(by_id.text, "a");
   EXPECT_EQ(by_id.token_ids, Bytes("a;"));
   EXPECT_EQ(by_id.end->value().reason, FinishReason::kStop);
@@ -173,9 +174,10 @@ TEST_P(EngineTest, StopsAtAStringOrAnId) {
 
 TEST_P(EngineTest, SendsHeldBackTextWhenTheAnswerEnds) {
   ASSERT_OK(Start());
-  EXPECT_EQ(Say(Bytes("aEN") + Ids{kTinyEos}, {.input = kHi, .stop = {"END"}}).text, "aEN");
-  EXPECT_EQ(Say(Bytes("aEND"), {.input = kHi, .max_tokens = 3, .stop = {"END"}}).text, "aEN");
-  EXPECT_EQ(Say(Bytes("a中"), {.input = kHi, .max_tokens = 3}).text, "a\uFFFD");
+  EXPECT_EQ(AskScripted(Bytes("aEN") + Ids{kTinyEos}, {.input = kHi, .stop = {"END"}}).text, "aEN");
+  EXPECT_EQ(AskScripted(Bytes("aEND"), {.input = kHi, .max_tokens = 3, .stop = {"END"}}).text,
+            "aEN");
+  EXPECT_EQ(AskScripted(Bytes("a中"), {.input = kHi, .max_tokens = 3}).text, "a\uFFFD");
 }
 
 TEST_P(EngineTest, SplitsReasoningFromTextInAChatOnly) {
@@ -184,22 +186,22 @@ TEST_P(EngineTest, SplitsReasoningFromTextInAChatOnly) {
   checkpoint_.folder = folder.path();
   ASSERT_OK(Start());
   const Ids tokens = Bytes("no END</think>yes END");
-  const Event chat = Say(tokens, {.input = kChat, .stop = {"END"}});
+  const Event chat = AskScripted(tokens, {.input = kChat, .stop = {"END"}});
   EXPECT_EQ(chat.reasoning, "no END");
   EXPECT_EQ(chat.text, "yes ");
   EXPECT_EQ(chat.end->value().reasoning_tokens, 14);
   EXPECT_EQ(chat.end->value().prompt_tokens, engine_->Tokenize(kChat).value().size());
-  EXPECT_EQ(Say(tokens, {.input = kHi, .stop = {"END"}}).text, "no ");
+  EXPECT_EQ(AskScripted(tokens, {.input = kHi, .stop = {"END"}}).text, "no ");
 }
 
-TEST_P(EngineTest, TakesTheTokenizersEosAndRefusesChatWithNoTemplate) {
+TEST_P(EngineTest, UsesTheTokenizersEosAndRefusesChatWithNoTemplate) {
   const ByteTokenizerFolder folder;
   checkpoint_.folder = folder.path();
   ASSERT_OK(Start());
   EXPECT_EQ(engine_->info().eos_token_ids, std::vector<int32_t>{256});
   EXPECT_TRUE(EndsWith(Ask(*engine_, {.input = kChat}), StatusCode::kFailedPrecondition,
                        "UNSUPPORTED", "template"));
-  EXPECT_EQ(Say({'a', 256}, {.input = kHi}).text, "a");
+  EXPECT_EQ(AskScripted({'a', 256}, {.input = kHi}).text, "a");
 }
 
 TEST_P(EngineTest, ReportsLogprobsWithTheirBytes) {
@@ -233,7 +235,7 @@ TEST_P(EngineTest, AnUnsetFieldTakesTheModelsDefault) {
 }
 
 TEST_P(EngineTest, CountsAndTimesItsWork) {
-  options_.observer = &tally_;
+  options_.observer = &counts_;
   ASSERT_OK(Start());
   const auto early = std::chrono::hours(1);
   const Finish finish = Ask(*engine_, {.input = {.prompt_token_ids = Ids(20)},
@@ -251,8 +253,8 @@ TEST_P(EngineTest, CountsAndTimesItsWork) {
   EXPECT_EQ(stats.generation_tokens, 5);
   EXPECT_EQ(stats.steps, 6);
   EXPECT_NE(stats.last_step, EngineStats().last_step);
-  EXPECT_EQ((std::vector{tally_.steps, tally_.rows, tally_.first_tokens, tally_.later_tokens,
-                         tally_.finishes}),
+  EXPECT_EQ((std::vector{counts_.steps, counts_.rows, counts_.first_tokens, counts_.later_tokens,
+                         counts_.finishes}),
             (std::vector{6, 24, 1, 4, 1}));
 }
 
@@ -425,7 +427,7 @@ TEST_P(EngineTest, BenchRefusesACaseThatCannotRunAtOnce) {
                         "no step held every stream"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Steps, EngineTest, testing::Bool(), StepsName);
+INSTANTIATE_TEST_SUITE_P(Steps, EngineTest, testing::Bool(), OverlapName);
 
 }  // namespace
 }  // namespace reprise

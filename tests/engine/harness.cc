@@ -6,11 +6,14 @@
 #include <deque>
 #include <fstream>
 #include <iterator>
+#include <string>
 #include <utility>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/random.h"
+#include "tests/support/small_config.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -58,16 +61,16 @@ class SpiedBackend final : public Backend {
     return inner_->WorkspaceBytes(graph, limits);
   }
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
-    return Loading().Allocate(bytes);
+    return CountLoadingCall().Allocate(bytes);
   }
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
-    return Loading().AllocateKvPool(heads, pages);
+    return CountLoadingCall().AllocateKvPool(heads, pages);
   }
   absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
-    return Loading().UploadMatrix(source);
+    return CountLoadingCall().UploadMatrix(source);
   }
   absl::Status Write(const Binding& to, std::span<const std::byte> bytes) override {
-    return Loading().Write(to, bytes);
+    return CountLoadingCall().Write(to, bytes);
   }
   absl::Status Read(const Binding& from, std::span<std::byte> bytes) override {
     RETURN_IF_ERROR(inner_->Read(from, bytes));
@@ -75,12 +78,12 @@ class SpiedBackend final : public Backend {
     return absl::OkStatus();
   }
   absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
-    ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable, Loading().Compile(program));
+    ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable, CountLoadingCall().Compile(program));
     return std::make_unique<SpiedExecutable>(std::move(executable), spy_);
   }
 
  private:
-  Backend& Loading() {
+  Backend& CountLoadingCall() {
     ++spy_.loading_calls;
     return *inner_;
   }
@@ -90,13 +93,29 @@ class SpiedBackend final : public Backend {
   Spy& spy_;
 };
 
-// Keeps its promise when the sink is destroyed, which is when no more events can come.
+// Gives the error of `event`, if it has one, memory of its own.
+//
+// Copies of an absl::Status share a reference-counted block. The count is decremented inside
+// Debian's build of Abseil, which ThreadSanitizer cannot see into. So if two threads hold copies,
+// it reports a race between one thread's reads and the other's final delete.
+void UnshareError(Event& event) {
+  if (!event.end || event.end->ok()) return;
+  const absl::Status& shared = event.end->status();
+  absl::Status copy(shared.code(), shared.message());
+  shared.ForEachPayload([&copy](absl::string_view key, const absl::Cord& payload) {
+    copy.SetPayload(key, absl::Cord(std::string(payload)));
+  });
+  *event.end = std::move(copy);
+}
+
+// Fulfils its promise when the sink is destroyed, because only then can no more events come.
 struct Gatherer {
   std::promise<Event> promise;
   Event whole;
 
   ~Gatherer() {
     EXPECT_TRUE(whole.end) << "no final event";
+    UnshareError(whole);  // The engine may keep a copy of the error.
     promise.set_value(std::move(whole));
   }
 
@@ -116,18 +135,10 @@ struct Gatherer {
 }  // namespace
 
 Checkpoint TinyCheckpoint() {
-  return RandomCheckpoint({.architecture = "qwen3",
-                           .layers = 2,
-                           .hidden_size = 128,
-                           .mlp_size = 128,
-                           .query_heads = 2,
-                           .kv_heads = 1,
-                           .head_size = 64,
-                           .embedding_rows = kTinyVocabulary,
-                           .max_context = kTinyContext,
-                           .norm_epsilon = 1e-6F,
-                           .rope_theta = 10000},
-                          Encoding::kBf16);
+  return RandomCheckpoint(
+      SmallConfig(
+          {.hidden_size = 128, .embedding_rows = kTinyVocabulary, .max_context = kTinyContext}),
+      Encoding::kBf16);
 }
 
 ByteTokenizerFolder::ByteTokenizerFolder(bool eos_takes_space)
@@ -162,8 +173,14 @@ Call::Call(Engine& engine, const Request& request) {
   id_ = id.value_or(0);
 }
 
+Event Call::Wait() const {
+  Event whole = whole_.get();
+  UnshareError(whole);  // The engine's thread may be the one that destroys the original.
+  return whole;
+}
+
 std::vector<Event> AskTogether(Engine& engine, std::span<const Request> requests) {
-  // A request that is overdue on arrival gets its final event with no step.
+  // A request whose deadline has passed gets its final event without a step. Its sink is the gate.
   std::promise<void> all_in;
   EXPECT_OK(engine.Generate({.input = {.prompt = "gate"}, .deadline = Clock::now()},
                             [gate = all_in.get_future().share()](const Event&) { gate.wait(); }));

@@ -1,4 +1,5 @@
-// The engine under load: the prefix cache, the queue's bounds, held streams and hangs.
+// The engine under load: the prefix cache, the queue's limits, suspended streams, hangs, and the
+// model of step costs.
 #include <chrono>
 #include <thread>
 
@@ -24,7 +25,7 @@ testing::AssertionResult IsQueueFull(const Event& answer, std::string_view flag)
   return EndsWith(answer, StatusCode::kResourceExhausted, "QUEUE_FULL", flag);
 }
 
-class LoadTest : public ScriptedEngine {
+class UnderLoadTest : public ScriptedEngine {
  protected:
   // Sends `request`, and keeps the engine in its first step until Unfreeze.
   Call FreezeIn(const Request& request) {
@@ -43,7 +44,7 @@ class LoadTest : public ScriptedEngine {
   std::promise<void> frozen_, unfrozen_;
 };
 
-TEST_P(LoadTest, ReportsAndCountsCachedTokensBySalt) {
+TEST_P(UnderLoadTest, ReportsAndCountsCachedTokensBySalt) {
   for (const bool prefix_cache : {true, false}) {
     options_.prefix_cache = prefix_cache;
     ASSERT_OK(Start());
@@ -60,7 +61,7 @@ TEST_P(LoadTest, ReportsAndCountsCachedTokensBySalt) {
   }
 }
 
-TEST_P(LoadTest, NoSaltReachesAnotherScopesPrefixes) {
+TEST_P(UnderLoadTest, NoSaltReachesAnotherScopesPrefixes) {
   ASSERT_OK(Start());
   const auto cached = [&](const char* scope, const char* salt) {
     Request request = Repeating(1, 40);
@@ -75,9 +76,9 @@ TEST_P(LoadTest, NoSaltReachesAnotherScopesPrefixes) {
   EXPECT_EQ(cached("abc", ""), 0);
 }
 
-TEST_P(LoadTest, AGrammarIsCachedForItsOwnScopeAlone) {
+TEST_P(UnderLoadTest, AGrammarIsCachedForItsOwnScopeAlone) {
   ASSERT_OK(Start());
-  const auto is_taken = [&](const char* scope, CompileEffort effort) {
+  const auto is_accepted = [&](const char* scope, CompileEffort effort) {
     Request request = Short(1);
     request.json_schema = R"({"type": "integer"})";
     request.cache_scope = scope;
@@ -85,14 +86,14 @@ TEST_P(LoadTest, AGrammarIsCachedForItsOwnScopeAlone) {
         .value()
         .has_value();
   };
-  EXPECT_FALSE(is_taken("a", CompileEffort::kNone));
-  EXPECT_TRUE(is_taken("a", CompileEffort::kBrief));
-  EXPECT_TRUE(is_taken("a", CompileEffort::kNone));
-  EXPECT_FALSE(is_taken("b", CompileEffort::kNone));
+  EXPECT_FALSE(is_accepted("a", CompileEffort::kNone));
+  EXPECT_TRUE(is_accepted("a", CompileEffort::kBrief));
+  EXPECT_TRUE(is_accepted("a", CompileEffort::kNone));
+  EXPECT_FALSE(is_accepted("b", CompileEffort::kNone));
   engine_->Shutdown();
 }
 
-TEST_P(LoadTest, TheTimeBeforeTheQueueCountsTowardsItsLimit) {
+TEST_P(UnderLoadTest, TheQueueTimeLimitCountsFromArrival) {
   options_.max_sequences = 1;
   ASSERT_OK(Start());
   Request late = Short(100);
@@ -106,11 +107,11 @@ TEST_P(LoadTest, TheTimeBeforeTheQueueCountsTowardsItsLimit) {
   EXPECT_OK(*punctual.Wait().end);
 }
 
-TEST_P(LoadTest, StopStringsCountAgainstTheMemoryOfRequests) {
+TEST_P(UnderLoadTest, StopStringsCountAgainstTheMemoryOfRequests) {
   options_.max_request_bytes = 8 << 20;
   ASSERT_OK(Start());
   Request large = Short();
-  large.stop.assign(kMaxStops, std::string(kMaxStopBytes, 's'));  // Their tables take 0.5 MiB.
+  large.stop.assign(kMaxStops, std::string(kMaxStopBytes, 's'));  // The search tables take 0.5 MiB.
   std::vector<Call> calls = {FreezeIn(Short())};
   for (int i = 0; i < 16; ++i) calls.emplace_back(*engine_, large);
   const Call small(*engine_, Short());
@@ -123,7 +124,7 @@ TEST_P(LoadTest, StopStringsCountAgainstTheMemoryOfRequests) {
   EXPECT_EQ(engine_->stats().request_bytes, 0);
 }
 
-TEST_P(LoadTest, ARequestSentAgainAfterACancelFindsTheWorkDone) {
+TEST_P(UnderLoadTest, ARequestSentAgainAfterACancelFindsItsPrefixCached) {
   ASSERT_OK(Start());
   const Call call = FreezeIn(Repeating(1, 100));
   engine_->Cancel(call.id());
@@ -132,7 +133,7 @@ TEST_P(LoadTest, ARequestSentAgainAfterACancelFindsTheWorkDone) {
   EXPECT_EQ(Ask(*engine_, Repeating(1, 100)).end->value().cached_tokens, GetParam() ? 32 : 16);
 }
 
-TEST_P(LoadTest, AFullQueueRefusesAtOnceAndBeforeTokenising) {
+TEST_P(UnderLoadTest, AFullQueueRefusesAtOnceAndBeforeTokenising) {
   options_.max_sequences = 1;
   options_.max_queue = 2;
   ASSERT_OK(Start());
@@ -145,11 +146,11 @@ TEST_P(LoadTest, AFullQueueRefusesAtOnceAndBeforeTokenising) {
   EXPECT_OK(engine_->Admission());
 }
 
-TEST_P(LoadTest, WithNoQueueWhatCanStartIsNeverRefused) {
+TEST_P(UnderLoadTest, WithNoQueueARequestThatCanStartIsNeverRefused) {
   options_.max_queue = 0;
   options_.max_queue_time = 0s;
   ASSERT_OK(Start());
-  // Their prompts take many steps.
+  // These four prompts take many steps, during which none may be refused.
   std::vector<Call> calls = {FreezeIn(Repeating(0, 60, 100))};
   for (uint32_t i = 1; i < 4; ++i) calls.emplace_back(*engine_, Repeating(i, 60));
   EXPECT_TRUE(IsQueueFull(Ask(*engine_, Short()), "--max-queue"));
@@ -158,7 +159,7 @@ TEST_P(LoadTest, WithNoQueueWhatCanStartIsNeverRefused) {
 }
 
 // With overlap, a step in flight still has the pages of a request that ends by an EOS.
-TEST_P(LoadTest, WithNoQueueOneClientIsNeverRefused) {
+TEST_P(UnderLoadTest, WithNoQueueOneClientIsNeverRefused) {
   options_ = {.max_sequences = 1, .max_batch_tokens = 64, .kv_cache_tokens = 64, .max_queue = 0};
   ASSERT_OK(Start());
   for (uint32_t i = 0; i < 20; ++i) {
@@ -168,7 +169,7 @@ TEST_P(LoadTest, WithNoQueueOneClientIsNeverRefused) {
   }
 }
 
-TEST_P(LoadTest, ARequestThatLacksPagesCountsAgainstTheQueue) {
+TEST_P(UnderLoadTest, ARequestThatLacksPagesCountsAgainstTheQueue) {
   options_.kv_cache_tokens = 128;
   options_.max_queue = 0;
   ASSERT_OK(Start());
@@ -179,7 +180,7 @@ TEST_P(LoadTest, ARequestThatLacksPagesCountsAgainstTheQueue) {
   EXPECT_OK(*first.Wait().end);
 }
 
-TEST_P(LoadTest, ALongWaitToStartIsRefusedButAPauseIsNot) {
+TEST_P(UnderLoadTest, ALongWaitToStartIsRefusedButAWaitAfterAPreemptionIsNot) {
   options_ = {.max_sequences = 2, .kv_cache_tokens = 64, .max_queue_time = 20ms};
   ASSERT_OK(Start());
   const Call first = FreezeIn(Repeating(1, 2, 60));
@@ -193,33 +194,33 @@ TEST_P(LoadTest, ALongWaitToStartIsRefusedButAPauseIsNot) {
   EXPECT_GT(engine_->stats().preemptions, 0);
 }
 
-TEST_P(LoadTest, AHeldStreamStopsBlocksNobodyAndGoesOnWhenReleased) {
+TEST_P(UnderLoadTest, ASuspendedStreamStopsBlocksNobodyAndCanBeResumed) {
   options_ = {.max_sequences = 1, .kv_cache_tokens = 64};
   ASSERT_OK(Start());
-  const Call held = FreezeIn(Repeating(1, 30, 30));
-  engine_->Suspend(held.id());
+  const Call suspended = FreezeIn(Repeating(1, 30, 30));
+  engine_->Suspend(suspended.id());
   Unfreeze();
   EXPECT_EQ(Ask(*engine_, Repeating(2, 30, 30)).token_ids.size(), 30);
   EXPECT_LE(engine_->stats().generation_tokens, 30 + 2);
   EXPECT_EQ(engine_->stats().waiting, 1);
   EXPECT_EQ(engine_->stats().kv_cache_usage, 0);
-  engine_->Resume(held.id());
-  EXPECT_EQ(held.Wait().token_ids.size(), 30);
+  engine_->Resume(suspended.id());
+  EXPECT_EQ(suspended.Wait().token_ids.size(), 30);
 }
 
-TEST_P(LoadTest, ADeadlineEndsAHeldStream) {
+TEST_P(UnderLoadTest, ADeadlineEndsASuspendedStream) {
   ASSERT_OK(Start());
   Request request = Short(100);
   const Call other = FreezeIn(Short());
   request.deadline = Clock::now() + 50ms;
-  const Call held(*engine_, request);
-  engine_->Suspend(held.id());
+  const Call suspended(*engine_, request);
+  engine_->Suspend(suspended.id());
   Unfreeze();
-  EXPECT_EQ(held.Wait().end->status().code(), StatusCode::kDeadlineExceeded);
+  EXPECT_EQ(suspended.Wait().end->status().code(), StatusCode::kDeadlineExceeded);
   other.Wait();
 }
 
-TEST_P(LoadTest, ACancelOrAShutdownEndsAHeldStream) {
+TEST_P(UnderLoadTest, ACancelOrAShutdownEndsASuspendedStream) {
   ASSERT_OK(Start());
   const Call cancelled = FreezeIn(Short(100));
   const Call left(*engine_, Short(100));
@@ -233,7 +234,7 @@ TEST_P(LoadTest, ACancelOrAShutdownEndsAHeldStream) {
   EXPECT_TRUE(EndsWith(left.Wait(), StatusCode::kUnavailable, "NOT_READY", "shutting down"));
 }
 
-TEST_P(LoadTest, AHungStepFailsHealthUntilItEnds) {
+TEST_P(UnderLoadTest, AHungStepFailsHealthUntilItEnds) {
   options_.hang_time = 10ms;
   ASSERT_OK(Start());
   std::promise<void> go_on;
@@ -242,7 +243,7 @@ TEST_P(LoadTest, AHungStepFailsHealthUntilItEnds) {
     return absl::OkStatus();
   };
   std::this_thread::sleep_for(50ms);
-  EXPECT_OK(engine_->health());  // Sleep is no hang.
+  EXPECT_OK(engine_->health());  // An idle engine does not count as hung.
   const Call call(*engine_, Short(1));
   absl::Status health;
   while ((health = engine_->health()).ok()) std::this_thread::sleep_for(1ms);
@@ -253,13 +254,13 @@ TEST_P(LoadTest, AHungStepFailsHealthUntilItEnds) {
   EXPECT_OK(engine_->health());
 }
 
-TEST_P(LoadTest, SlowStepsTakeFewRowsOfAPromptBesideAStream) {
+TEST_P(UnderLoadTest, LongStepsTakeFewRowsOfAPromptBesideAStream) {
   options_.max_batch_tokens = 256;
   ASSERT_OK(Start());
   std::vector<int> rows;
   on_step_ = [&rows](const StepBatch& batch, std::vector<SampledToken>&) {
     rows.push_back(batch.rows());
-    if (batch.rows() > 2) std::this_thread::sleep_for(StepCostModel::kStepTime * 1.1);
+    if (batch.rows() > 2) std::this_thread::sleep_for(StepCostModel::kTargetStepTime * 1.1);
     return absl::OkStatus();
   };
   std::promise<Call> prompt;
@@ -268,38 +269,39 @@ TEST_P(LoadTest, SlowStepsTakeFewRowsOfAPromptBesideAStream) {
   }));
   EXPECT_OK(*prompt.get_future().get().Wait().end);
   engine_->Shutdown();
-  EXPECT_EQ(std::ranges::max(rows), 1 + StepCostModel::kLeastPromptRows);
+  EXPECT_EQ(std::ranges::max(rows), 1 + StepCostModel::kMinPromptRows);
 }
 
-INSTANTIATE_TEST_SUITE_P(Steps, LoadTest, testing::Bool(), StepsName);
+INSTANTIATE_TEST_SUITE_P(Steps, UnderLoadTest, testing::Bool(), OverlapName);
 
-StepCostModel::Step Rows(const StepCostModel& pace, int rows, int first_position = 0) {
-  return pace.Describe({.tokens = std::vector<int32_t>(rows),
-                        .spans = {{.rows = rows, .first_position = first_position}}});
+// A step with one span of that many rows.
+StepCostModel::Step Rows(const StepCostModel& costs, int rows, int first_position = 0) {
+  return costs.Describe({.tokens = std::vector<int32_t>(rows),
+                         .spans = {{.rows = rows, .first_position = first_position}}});
 }
 
 TEST(StepCostModel, FitsPromptRowsToTheDevice) {
-  StepCostModel pace(1 << 30, 1 << 17);
-  pace.Record(Rows(pace, 2048), 100ms);
-  EXPECT_EQ(pace.prompt_rows(), 4096);
-  pace.Record(Rows(pace, 1), 10ms);
-  EXPECT_EQ(pace.prompt_rows(), 4096);
-  pace.Record(Rows(pace, 2048), 60s);
-  EXPECT_EQ(pace.prompt_rows(), StepCostModel::kLeastPromptRows);
+  StepCostModel costs(1 << 30, 1 << 17);
+  costs.Record(Rows(costs, 2048), 100ms);
+  EXPECT_EQ(costs.prompt_rows(), 4096);
+  costs.Record(Rows(costs, 1), 10ms);
+  EXPECT_EQ(costs.prompt_rows(), 4096);
+  costs.Record(Rows(costs, 2048), 60s);
+  EXPECT_EQ(costs.prompt_rows(), StepCostModel::kMinPromptRows);
 }
 
-// 28 GB of weights on two cores: about 1 s for a row alone, and 0.2 s for each of many.
+// 28 GB of weights on two cores take about 1 s for a single row, and 0.2 s for each of many rows.
 TEST(StepCostModel, AllowsForASlowModelAndStillNoticesAHangOfAFastOne) {
-  StepCostModel pace(28e9, 160e3);
-  const StepCostModel::Step row = Rows(pace, 1), prompt = Rows(pace, 2048);
-  EXPECT_GT(pace.Allowance(prompt.work), 2048 * 1s);
-  pace.Record(prompt, 400s);
-  EXPECT_GT(pace.Allowance(row.work), 10s);
-  EXPECT_GT(pace.Allowance(Rows(pace, 2048, 100000).work), pace.Allowance(prompt.work) * 1.5);
-  pace.Record(row, 1s);
-  EXPECT_GT(pace.Allowance(prompt.work), 2048 * 1s);
-  pace.Record(row, 10ms);
-  EXPECT_LT(pace.Allowance(row.work), 1s);
+  StepCostModel costs(28e9, 160e3);
+  const StepCostModel::Step row = Rows(costs, 1), prompt = Rows(costs, 2048);
+  EXPECT_GT(costs.TimeLimit(prompt.work), 2048 * 1s);
+  costs.Record(prompt, 400s);
+  EXPECT_GT(costs.TimeLimit(row.work), 10s);
+  EXPECT_GT(costs.TimeLimit(Rows(costs, 2048, 100000).work), costs.TimeLimit(prompt.work) * 1.5);
+  costs.Record(row, 1s);
+  EXPECT_GT(costs.TimeLimit(prompt.work), 2048 * 1s);
+  costs.Record(row, 10ms);
+  EXPECT_LT(costs.TimeLimit(row.work), 1s);
 }
 
 TEST(StepCostModel, PricesADraftedRowByWhatWideStepsTake) {
@@ -311,7 +313,7 @@ TEST(StepCostModel, PricesADraftedRowByWhatWideStepsTake) {
   EXPECT_GT(cpu.DraftRowCost(), 0.19) << "one slow step made rows cheap";
 
   gpu.Record(Rows(gpu, 2000), 100ms);
-  gpu.Record({.rows = 64, .is_plain = true, .work = Rows(gpu, 64).work}, 10ms);
+  gpu.Record({.rows = 64, .is_decode_only = true, .work = Rows(gpu, 64).work}, 10ms);
   EXPECT_NEAR(gpu.DraftRowCost(), 0.00625, 1e-9);
 }
 

@@ -1,4 +1,4 @@
-"""Writes expected_scores.h: what Hugging Face transformers makes of two prompts.
+"""Writes expected_scores.h: log-probabilities from Hugging Face transformers.
 
 Usage, from the repository's root: python -m tests.engine.make_expected_scores SMOLLM2_FOLDER
 Then run clang-format on the result.

@@ -1,6 +1,7 @@
-// Holds prompt_logprobs against those of Hugging Face transformers.
+// Compares prompt_logprobs with those of Hugging Face transformers.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <iostream>
@@ -13,13 +14,21 @@ namespace reprise {
 
 struct ExpectedScores {
   std::vector<uint32_t> tokens;
-  // For each position but the first, in FP32: of its token, and of the likeliest one.
+  // For each position but the first, computed in FP32: the log-probability of the token there, and
+  // that of the likeliest token.
   std::vector<double> logprobs, likeliest;
-  double bf16_error = 0;  // The RMS error that transformers itself makes in them, in BF16.
+  double bf16_error = 0;  // The RMS error of transformers itself when it runs in BF16.
 };
 
-// As for logits, `reference` must agree to FP32's precision, and others must beat BF16.
-inline void ExpectScores(Engine& engine, const ExpectedScores& expected) {
+// A back end that rounds nothing must agree to FP32's precision. Any other must beat transformers
+// in BF16, by a factor of two for each significant bit that it keeps beyond BF16's eight.
+inline double AllowedError(const ExpectedScores& expected, const Rounding& rounding) {
+  const int bits = std::min(rounding.with_bf16, rounding.attention);
+  return bits == 24 ? 1e-4 : std::ldexp(expected.bf16_error, -std::max(bits - 8, 0));
+}
+
+// The model's weights must be BF16, and `rounding` that of the engine's back end.
+inline void ExpectScores(Engine& engine, const Rounding& rounding, const ExpectedScores& expected) {
   const Event answer = Ask(engine, {.input = {.prompt_token_ids = expected.tokens},
                                     .max_tokens = 0,
                                     .prompt_logprobs = {{.top = 1}}});
@@ -33,7 +42,7 @@ inline void ExpectScores(Engine& engine, const ExpectedScores& expected) {
                std::pow(found.top.at(0).logprob - expected.likeliest[i], 2);
   }
   const double error = std::sqrt(squares / (2 * expected.logprobs.size()));
-  const double allowed = engine.info().backend == "reference" ? 1e-4 : expected.bf16_error;
+  const double allowed = AllowedError(expected, rounding);
   std::cout << "RMS error " << error << ", allowed " << allowed << "\n";
   EXPECT_LT(error, allowed);
 }

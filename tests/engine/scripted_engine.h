@@ -25,6 +25,7 @@ inline Ids operator+(Ids ids, const Ids& more) {
 
 inline const Input kHi = {.prompt = "Hi"};
 
+// Whether `answer` ended with an error of that code, ErrorReason and message.
 inline testing::AssertionResult EndsWith(const Event& answer, absl::StatusCode code,
                                          std::string_view reason,
                                          std::string_view part_of_message) {
@@ -62,15 +63,16 @@ class ScriptedEngine : public testing::TestWithParam<bool> {
     if (engine_ != nullptr) ExpectIdle(*engine_);
   }
 
-  // The model answers `request` with `tokens`, then full stops.
-  Event Say(const Ids& tokens, Request request) {
+  // Sends `request`, to which the model answers with `tokens` and then with '.' forever.
+  Event AskScripted(const Ids& tokens, Request request) {
     request.seed = ++last_seed_;
-    Between([&] { scripts_[last_seed_].assign(tokens.begin(), tokens.end()); });
+    RunOnEngineThread([&] { scripts_[last_seed_].assign(tokens.begin(), tokens.end()); });
     return Ask(*engine_, request);
   }
 
-  // Runs `change` on the engine's thread, where a step that outlived its request cannot race it.
-  void Between(const std::function<void()>& change) {
+  // Runs `change` on the engine's thread, so that it cannot race with a step that outlived its
+  // request. It uses the sink of a request whose deadline has passed.
+  void RunOnEngineThread(const std::function<void()>& change) {
     std::promise<void> done;
     ASSERT_OK(engine_->Generate({.input = kHi, .deadline = Clock::now()}, [&](const Event&) {
       change();
@@ -81,25 +83,25 @@ class ScriptedEngine : public testing::TestWithParam<bool> {
 
   // Calls `action` on the engine's thread as the `number`th step from now ends.
   void AtStep(int number, const std::function<absl::Status(std::vector<SampledToken>&)>& action) {
-    Between([&] {
+    RunOnEngineThread([&] {
       on_step_ = [=](const StepBatch&, std::vector<SampledToken>& samples) mutable {
         return --number == 0 ? action(samples) : absl::OkStatus();
       };
     });
   }
 
-  // A script gives a token to each output, so it takes no drafts.
+  // Speculation is off, because the outputs of rejected drafts would use up a script's tokens.
   EngineOptions options_ = {
       .max_sequences = 4, .max_batch_tokens = 16, .kv_cache_tokens = 1024, .speculation = false};
   Checkpoint checkpoint_ = TinyCheckpoint();
-  std::map<uint64_t, std::deque<int32_t>> scripts_;  // By seed.
+  std::map<uint64_t, std::deque<int32_t>> scripts_;  // The tokens still to give, by request seed.
   uint64_t last_seed_ = 0;
   decltype(Spy::after_step) on_step_ = [](auto&&...) { return absl::OkStatus(); };
   Spy spy_;
   std::unique_ptr<Engine> engine_;
 };
 
-inline std::string StepsName(const testing::TestParamInfo<bool>& info) {
+inline std::string OverlapName(const testing::TestParamInfo<bool>& info) {
   return info.param ? "overlapped" : "in_turn";
 }
 

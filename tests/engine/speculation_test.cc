@@ -1,4 +1,4 @@
-// How an answer ends, pauses and is counted when a step gives it many tokens.
+// How an answer ends, fails and is counted when one step gives it several tokens.
 #include <string>
 
 #include "tests/engine/scripted_engine.h"
@@ -8,7 +8,7 @@ namespace {
 
 const std::string kVerse = "Sphinx of black quartz, judge my vow; pack five dozen liquor jugs.";
 
-struct Gaps final : Observer {
+struct TokenGapObserver final : Observer {
   std::vector<Clock::duration> later_tokens;
 
   void OnLaterToken(Clock::duration since_previous) override {
@@ -20,8 +20,8 @@ class SpeculationTest : public ScriptedEngine {
  protected:
   ~SpeculationTest() override { engine_.reset(); }
 
-  // The model goes on from any prompt with `text`, by position, so that a rejected draft's outputs
-  // use nothing up.
+  // Makes the model sample text[p] for position p, whatever the prompt. Unlike a script, this is
+  // not used up by the outputs of a rejected draft.
   void StartReciting(std::vector<int32_t> text) {
     options_.speculation = true;
     options_.draft_row_cost = 0;
@@ -37,15 +37,15 @@ class SpeculationTest : public ScriptedEngine {
     ASSERT_OK(Start());
   }
 
-  // The prompt is the verse, and the model quotes it, but with `odd` at `index`.
-  void StartQuoting(size_t index = 0, int32_t odd = 'S') {
+  // Makes the model repeat a prompt of kVerse, but with `replacement` at `index`.
+  void StartQuoting(size_t index = 0, int32_t replacement = 'S') {
     const std::string twice = kVerse + kVerse;
     std::vector<int32_t> text(twice.begin(), twice.end());
-    text[kVerse.size() + index] = odd;
+    text[kVerse.size() + index] = replacement;
     StartReciting(std::move(text));
   }
 
-  // Expects the same with drafts and without, and that drafts were accepted.
+  // Sends `request` with and without drafts. Expects equal answers, and that drafts were accepted.
   Event Quote(Request request) {
     if (request.input.prompt_token_ids.empty()) request.input.prompt = kVerse;
     const int64_t accepted = engine_->stats().accepted_draft_tokens;
@@ -59,10 +59,10 @@ class SpeculationTest : public ScriptedEngine {
     return drafted;
   }
 
-  Gaps gaps_;
+  TokenGapObserver gaps_;
 };
 
-// At each of more places in a row than a draft has.
+// It tries more consecutive lengths than a draft has tokens, so every offset in a draft is hit.
 TEST_P(SpeculationTest, AnAnswerEndsInTheMiddleOfADraft) {
   ASSERT_NO_FATAL_FAILURE(StartQuoting());
   for (uint32_t length = 40; length < 57; ++length) {
@@ -113,7 +113,7 @@ TEST_P(SpeculationTest, TheTokensOfAStepShareItsTimeAndAreCounted) {
 
   const EngineStats stats = engine_->stats();
   EXPECT_EQ(stats.generation_tokens, 60);
-  EXPECT_EQ(stats.steps + stats.accepted_draft_tokens, 5 + 59);  // The prompt takes five.
+  EXPECT_EQ(stats.steps + stats.accepted_draft_tokens, 5 + 59);  // The prompt takes five steps.
   EXPECT_LT(stats.accepted_draft_tokens, stats.draft_tokens);
   EXPECT_LT(stats.steps, 30);
 }
@@ -127,7 +127,7 @@ TEST_P(SpeculationTest, AnAnswerThatRepeatsNothingDraftsNothingAndKeepsItsOverla
   EXPECT_EQ(spy_.rows_on_unseen_samples, GetParam() ? 89 : 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Steps, SpeculationTest, testing::Bool(), StepsName);
+INSTANTIATE_TEST_SUITE_P(Steps, SpeculationTest, testing::Bool(), OverlapName);
 
 }  // namespace
 }  // namespace reprise
