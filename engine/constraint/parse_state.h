@@ -74,7 +74,7 @@ struct Frame {
 struct ParseState {
   std::vector<constraint::ParsePath> paths;  // Each waits for a byte or a token.
   bool may_end = false;
-  // The text since the start of the outermost frame that has `needs_transcript`.
+  // The answer's latest bytes, recorded for as long as some path's frame has `needs_transcript`.
   std::string transcript;
   // Only while a mask is made: the state was reached by IncrementalParser::AfterLexemes, which
   // skips the first bytes of many tokens at once.

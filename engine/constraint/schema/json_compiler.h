@@ -42,12 +42,14 @@ class JsonCompiler {
   NodeId BodyOf(const Container& container);
   absl::Status Build(const Container& container, NodeId body);
 
+  // Decides what an array that meets all `schemas` may hold, and compiles those values.
   absl::StatusOr<ArrayLayout> LayOutArray(const Schemas& schemas);
   absl::Status MakeUnique(ArrayLayout& layout, const Schema& unique);
   // Refuses uniqueItems over containers that cannot always be extended, because a duplicate would
   // then be a dead end. Their bodies must be built, and their depths computed.
   absl::Status CheckUniqueContainers();
   absl::StatusOr<ObjectLayout> LayOutObject(const Schemas& schemas);
+  // Adds the undeclared members. `names` are the string conjunctions that propertyNames allows.
   absl::Status AddOtherMembers(const Schemas& schemas, const std::vector<std::string>& declared,
                                const std::vector<Conjunction>& names, ObjectLayout& layout);
 

@@ -81,8 +81,7 @@ class LogicExpander {
 
   // Charges the budget for the copy.
   Candidate Copy(const Candidate& candidate);
-  // Appends `more` to `all`. Fails if `all` and the `finished` conjunctions then exceed the pass's
-  // limit.
+  // Appends `more` to `all`. Fails if `all` and the `finished` conjunctions are then too many.
   absl::Status Gather(absl::StatusOr<Candidates> more, Candidates& all, Attempt& attempt,
                       size_t finished = 0);
 
