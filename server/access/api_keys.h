@@ -1,3 +1,4 @@
+// API keys: the format of a key file, and the check of a call's `authorization` header.
 #pragma once
 
 #include <string>
@@ -8,8 +9,8 @@
 
 namespace reprise {
 
-// One key a line, but for blank lines and those that start with #. Gives at least one key. An error
-// names a line, and never quotes it.
+// Parses a key file: one key a line, ignoring blank lines and lines that start with #. A file with
+// no key is an error. An error gives the line's number, and never quotes the line.
 absl::StatusOr<std::vector<std::string>> ParseKeys(std::string_view text);
 
 // SHA-256, as 32 bytes.
@@ -17,17 +18,17 @@ std::string DigestOf(std::string_view text);
 
 class ApiKeys {
  public:
-  // With no keys, everyone is accepted.
+  // With no keys, every call is accepted.
   ApiKeys() = default;
   explicit ApiKeys(const std::vector<std::string>& keys);
 
-  // BAD_KEY unless the header is "Bearer KEY". Gives the key's digest, which is empty if no key is
-  // needed. The time taken says nothing of any key.
+  // Fails with BAD_KEY unless the header is "Bearer KEY" with a known key. Returns the key's
+  // digest, or "" if the server needs no key. Compares in constant time, so timing reveals no key.
   absl::StatusOr<std::string> Check(std::string_view authorization) const;
 
  private:
-  std::vector<std::string>
-      digests_;  // Compared in place of the keys, because they have one length.
+  // Digests are compared in place of the keys, because all digests have the same length.
+  std::vector<std::string> digests_;
 };
 
 }  // namespace reprise

@@ -13,13 +13,14 @@
 namespace reprise {
 namespace {
 
-// A secret that is given in place of its file's path must not reach the log in an error.
+// Whether an unreadable `path` could be the secret itself, given by mistake in place of its file.
+// An error must not quote such a path, or the secret would reach the log.
 bool MayBeASecret(const std::filesystem::path& path) {
   std::error_code error;
   return !path.parent_path().has_relative_path() || !is_directory(path.parent_path(), error);
 }
 
-// Gives the file's text if `check` passes it, and nothing for an empty path.
+// Returns the file's text if `check` accepts it, and "" for an empty path.
 absl::StatusOr<std::string> Load(std::string_view flag, const std::string& path,
                                  const std::function<absl::Status(const std::string&)>& check) {
   if (path.empty()) return "";

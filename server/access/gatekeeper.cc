@@ -18,13 +18,13 @@ absl::Status Gatekeeper::Load() {
   if (!credentials.chain.empty()) {
     fresh->expiry = HandshakeExpiry(credentials.chain, credentials.authorities);
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   loaded_ = std::move(fresh);
   return absl::OkStatus();
 }
 
 std::shared_ptr<const Gatekeeper::Loaded> Gatekeeper::loaded() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return loaded_;
 }
 
@@ -32,7 +32,8 @@ absl::StatusOr<std::string> Gatekeeper::Admit(std::string_view authorization,
                                               std::string_view certificate) const {
   ASSIGN_OR_RETURN(const std::string key, loaded()->keys.Check(authorization));
   if (share_caches_) return "";
-  // A digest has one length, and a server needs a key either of all calls or of none.
+  // The concatenation is unambiguous: digests have a fixed length, and a server requires a key of
+  // either all calls or none.
   return certificate.empty() ? key : key + DigestOf(certificate);
 }
 

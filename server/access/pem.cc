@@ -19,11 +19,12 @@ namespace {
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
-Owned<BIO> Open(const std::string& text) {
+Owned<BIO> MemoryStream(const std::string& text) {
   return {BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free_all};
 }
 
-// Or OpenSSL would ask at the terminal.
+// A passphrase callback that always fails. Without one, OpenSSL would prompt at the terminal. Sets
+// the bool that `asked` points to, if any.
 int RefusePassphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* asked) {
   if (asked != nullptr) *static_cast<bool*>(asked) = true;
   return -1;
@@ -33,16 +34,16 @@ Owned<X509> NextCertificate(BIO& text) {
   return {PEM_read_bio_X509(&text, nullptr, RefusePassphrase, nullptr), X509_free};
 }
 
-Owned<X509> FirstCertificate(const std::string& pem) { return NextCertificate(*Open(pem)); }
+Owned<X509> FirstCertificate(const std::string& pem) { return NextCertificate(*MemoryStream(pem)); }
 
-// Why the last call failed. It empties this thread's list of errors.
-int TakeReason() {
+// Returns the reason code of OpenSSL's last error, and clears this thread's error queue.
+int TakeErrorReason() {
   const int reason = ERR_GET_REASON(ERR_peek_last_error());
   ERR_clear_error();
   return reason;
 }
 
-std::string Date(const ASN1_TIME* time) {
+std::string FormatDate(const ASN1_TIME* time) {
   std::tm parts{};
   std::array<char, 32> text{};
   ASN1_TIME_to_tm(time, &parts);
@@ -50,7 +51,7 @@ std::string Date(const ASN1_TIME* time) {
 }
 
 std::vector<std::time_t> ExpiryTimes(const std::string& pem) {
-  const Owned<BIO> text = Open(pem);
+  const Owned<BIO> text = MemoryStream(pem);
   std::vector<std::time_t> times;
   while (const Owned<X509> certificate = NextCertificate(*text)) {
     std::tm parts{};
@@ -71,10 +72,10 @@ std::string HostOfAddress(const ASN1_OCTET_STRING& address) {
 }  // namespace
 
 absl::Status CheckCertificates(const std::string& pem) {
-  const Owned<BIO> text = Open(pem);
+  const Owned<BIO> text = MemoryStream(pem);
   int count = 0;
   while (NextCertificate(*text)) ++count;
-  if (TakeReason() != PEM_R_NO_START_LINE) {
+  if (TakeErrorReason() != PEM_R_NO_START_LINE) {
     return InvalidArgument("certificate ", count + 1, " is damaged or cut short");
   }
   if (count > 0) return absl::OkStatus();
@@ -85,7 +86,7 @@ absl::Status CheckChain(const std::string& pem) {
   RETURN_IF_ERROR(CheckCertificates(pem));
   const Owned<X509> first = FirstCertificate(pem);
   if (const ASN1_TIME* end = X509_get0_notAfter(first.get()); X509_cmp_current_time(end) < 0) {
-    return InvalidArgument("the certificate expired on ", Date(end), "; renew it");
+    return InvalidArgument("the certificate expired on ", FormatDate(end), "; renew it");
   }
   const Owned<SSL_CTX> context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   if (SSL_CTX_use_certificate(context.get(), first.get()) == 1) return absl::OkStatus();
@@ -97,7 +98,7 @@ absl::Status CheckChain(const std::string& pem) {
 absl::Status CheckPrivateKey(const std::string& pem, const std::string& chain) {
   bool encrypted = false;
   const Owned<EVP_PKEY> key(
-      PEM_read_bio_PrivateKey(Open(pem).get(), nullptr, RefusePassphrase, &encrypted),
+      PEM_read_bio_PrivateKey(MemoryStream(pem).get(), nullptr, RefusePassphrase, &encrypted),
       EVP_PKEY_free);
   const bool matches = key && X509_check_private_key(FirstCertificate(chain).get(), key.get()) == 1;
   ERR_clear_error();

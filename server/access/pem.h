@@ -1,5 +1,5 @@
-// Checks certificates and private keys before gRPC gets them, since it does not say what is wrong
-// with one. No error quotes the text.
+// Checks certificates and private keys before gRPC gets them, because gRPC does not say what is
+// wrong with a bad one. No error quotes the PEM text.
 #pragma once
 
 #include <ctime>
@@ -10,18 +10,19 @@
 
 namespace reprise {
 
-// One or more, none of them damaged.
+// Checks that `pem` has at least one certificate, and no damaged one.
 absl::Status CheckCertificates(const std::string& pem);
-// As CheckCertificates, and the first is in date and strong enough.
+// Also checks that the first certificate has not expired, and is strong enough for OpenSSL.
 absl::Status CheckChain(const std::string& pem);
 
-// These take a chain that has passed.
+// In the functions below, `chain` must have passed CheckChain.
 
+// Checks that `pem` is the private key of the chain's first certificate, with no passphrase.
 absl::Status CheckPrivateKey(const std::string& pem, const std::string& chain);
-// When handshakes will begin to fail: the first certificate of `chain` to expire, or the last of
-// `authorities`, which may be empty.
+// When handshakes will begin to fail: as soon as any certificate of `chain` has expired, or all of
+// `authorities` have. `authorities` may be empty.
 std::time_t HandshakeExpiry(const std::string& chain, const std::string& authorities);
-// The hosts that the first certificate is for, written as in an Address.
+// The hosts that the chain's first certificate is valid for, in the form of Address::host.
 std::vector<std::string> CertifiedHosts(const std::string& chain);
 
 }  // namespace reprise

@@ -1,3 +1,4 @@
+// The HOST:PORT on which a server listens.
 #pragma once
 
 #include <string>
@@ -7,13 +8,12 @@
 
 namespace reprise {
 
-// Where to listen.
 struct Address {
   std::string host;  // An IPv6 address has its brackets.
-  int port = 0;      // 0 takes any free one.
+  int port = 0;      // 0 lets the system choose a free port.
 
   std::string ToString() const { return Cat(host, ":", port); }
-  // As a resolver takes it: an IPv6 address has no brackets.
+  // The host as getaddrinfo takes it: an IPv6 address without its brackets.
   std::string BareHost() const {
     return host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
   }
@@ -21,6 +21,7 @@ struct Address {
   bool IsLoopbackOnly() const;
 };
 
+// The error for a failed bind. `flag` is the flag that sets the address.
 inline absl::Status CannotListen(const Address& address, std::string_view flag) {
   return absl::UnavailableError(Cat("cannot listen on ", address.ToString(),
                                     ": the port is taken or reserved, or the host ",

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <condition_variable>
 #include <csignal>
 #include <deque>
-#include <mutex>
 #include <thread>
 #include <utility>
+
+#include "engine/base/mutex.h"
 
 namespace reprise {
 
@@ -19,7 +19,7 @@ void WriteAll(int descriptor, std::string_view text) {
     const ssize_t written = write(descriptor, text.data(), text.size());
     if (written >= 0) {
       text.remove_prefix(written);
-    } else if (errno == EAGAIN) {  // Whoever shares the descriptor has made it non-blocking.
+    } else if (errno == EAGAIN) {  // Another user of the descriptor has made it non-blocking.
       pollfd output = {.fd = descriptor, .events = POLLOUT};
       poll(&output, 1, -1);
     } else if (errno != EINTR) {
@@ -33,22 +33,27 @@ struct BackgroundWriter::Backlog {
 
   // One write for each text, so that a line stays whole in a pipe that others write to.
   [[noreturn]] void WriteForEver(int descriptor) {
-    for (std::unique_lock lock(mutex);;) {
-      changed.wait(lock, [this] { return !texts.empty(); });
-      const std::string text = std::move(texts.front());
-      texts.pop_front();
-      lock.unlock();
+    while (true) {
+      const std::string text = TakeText();
       WriteAll(descriptor, text);
-      lock.lock();
+      const MutexLock lock(mutex);
       bytes -= text.size();
-      changed.notify_all();
+      changed.NotifyAll();
     }
   }
 
-  std::mutex mutex;  // Guards the rest.
-  std::condition_variable changed;
-  std::deque<std::string> texts;
-  size_t bytes = 0;  // The text that is being written counts too.
+  std::string TakeText() {
+    const MutexLock lock(mutex);
+    while (texts.empty()) changed.Wait(mutex);
+    std::string text = std::move(texts.front());
+    texts.pop_front();
+    return text;
+  }
+
+  Mutex mutex;
+  CondVar changed;
+  std::deque<std::string> texts ABSL_GUARDED_BY(mutex);
+  size_t bytes ABSL_GUARDED_BY(mutex) = 0;  // Includes the text that is being written.
 };
 
 BackgroundWriter::BackgroundWriter(int descriptor) : descriptor_(descriptor) {
@@ -68,18 +73,20 @@ bool BackgroundWriter::Write(std::string text) {
     WriteAll(descriptor_, text);
     return true;
   }
-  const std::lock_guard lock(backlog_->mutex);
+  const MutexLock lock(backlog_->mutex);
   if (backlog_->bytes >= Backlog::kMaxBytes) return false;
   backlog_->bytes += text.size();
   backlog_->texts.push_back(std::move(text));
-  backlog_->changed.notify_all();
+  backlog_->changed.NotifyAll();
   return true;
 }
 
-bool BackgroundWriter::Flush(std::chrono::milliseconds patience) {
+bool BackgroundWriter::Flush(std::chrono::milliseconds timeout) {
   if (backlog_ == nullptr) return true;
-  std::unique_lock lock(backlog_->mutex);
-  return backlog_->changed.wait_for(lock, patience, [this] { return backlog_->bytes == 0; });
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  const MutexLock lock(backlog_->mutex);
+  while (backlog_->bytes > 0 && backlog_->changed.WaitUntil(backlog_->mutex, deadline)) continue;
+  return backlog_->bytes == 0;
 }
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// Writes to a descriptor that nobody may be reading, such as a full pipe or a stopped terminal.
+// Writes, without blocking, to a descriptor that nobody may be reading, such as a full pipe or a
+// stopped terminal.
 #pragma once
 
 #include <chrono>
@@ -8,19 +9,19 @@
 
 namespace reprise {
 
-// Waits for as long as it takes. After an error, the rest of `text` is lost.
+// Blocks until all of `text` is written. After an error, the rest of `text` is lost.
 void WriteAll(int descriptor, std::string_view text);
 
-// Any thread may call any method. A regular file is written at once, and anything else by a thread
-// that may outlive the writer.
+// A regular file is written on the caller's thread. Any other descriptor is written by a detached
+// thread, which may outlive this object. Any thread may call any method.
 class BackgroundWriter {
  public:
   explicit BackgroundWriter(int descriptor);
 
-  // Never waits for a reader. Gives false, and drops `text`, if a mebibyte is still unwritten.
+  // Never waits for a reader. Returns false, and drops `text`, if 1 MiB is still unwritten.
   bool Write(std::string text);
-  // Gives whether all was written within `patience`.
-  bool Flush(std::chrono::milliseconds patience);
+  // Returns whether all queued text was written within `timeout`.
+  bool Flush(std::chrono::milliseconds timeout);
 
  private:
   struct Backlog;

@@ -8,21 +8,22 @@
 namespace reprise {
 namespace {
 
-// What ~ stands for. A system service is started without HOME.
+// The folder that ~ stands for. A system service starts without HOME, so the user database is the
+// fallback.
 std::string HomeFolder() {
   const passwd* user = getpwuid(getuid());
-  return Variable("HOME", user != nullptr ? user->pw_dir : "");
+  return EnvironmentVariable("HOME", user != nullptr ? user->pw_dir : "");
 }
 
 }  // namespace
 
-std::string Variable(const char* name, const std::string& otherwise) {
+std::string EnvironmentVariable(const char* name, const std::string& fallback) {
   const char* value = std::getenv(name);
-  return value != nullptr && *value != 0 ? value : otherwise;
+  return value != nullptr && *value != 0 ? value : fallback;
 }
 
-std::string PathVariable(const char* name, const std::string& otherwise) {
-  const std::string path = Variable(name, otherwise);
+std::string PathVariable(const char* name, const std::string& fallback) {
+  const std::string path = EnvironmentVariable(name, fallback);
   return path.starts_with("~/") ? HomeFolder() + path.substr(1) : path;
 }
 

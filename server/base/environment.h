@@ -1,16 +1,17 @@
-// Variables of the environment. One that is empty counts as not set.
+// Reads environment variables. An empty variable counts as unset.
 #pragma once
 
 #include <string>
 
 namespace reprise {
 
-std::string Variable(const char* name, const std::string& otherwise = "");
+std::string EnvironmentVariable(const char* name, const std::string& fallback = "");
 
-// A variable that holds a path. No shell has expanded its ~ if it came from a service's file.
-std::string PathVariable(const char* name, const std::string& otherwise);
+// Reads a variable that holds a path, and expands a leading "~/". No shell has done that if the
+// variable comes from a service's unit file.
+std::string PathVariable(const char* name, const std::string& fallback);
 
-// Where programs keep what they can make or fetch again.
+// The user's cache folder: XDG_CACHE_HOME, or ~/.cache.
 std::string CacheHome();
 
 }  // namespace reprise

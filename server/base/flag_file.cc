@@ -5,16 +5,16 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <mutex>
 #include <set>
 
 #include "engine/base/file.h"
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 
 namespace reprise {
 namespace {
 
-// A stream has no size to ask for, and /dev/zero has no end.
+// Reads in chunks up to a limit, because a pipe has no size and /dev/zero has no end.
 absl::StatusOr<std::string> ReadToEnd(const std::string& path) {
   constexpr size_t kMaxMebibytes = 32;
   std::ifstream stream(path, std::ios::binary);
@@ -31,23 +31,32 @@ absl::StatusOr<std::string> ReadToEnd(const std::string& path) {
   return text;
 }
 
+// The paths that this process has read.
+struct ReadHistory {
+  Mutex mutex;
+  std::map<std::string, std::string> pipe_texts ABSL_GUARDED_BY(mutex);
+  std::set<std::string> regular_files ABSL_GUARDED_BY(mutex);
+};
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFlagFile(const std::string& path) {
-  static std::mutex mutex;
-  static std::map<std::string, std::string> pipes;
-  static std::set<std::string> files;
-  const std::lock_guard lock(mutex);
-  if (const auto pipe = pipes.find(path); pipe != pipes.end()) return pipe->second;
+  static ReadHistory history;
+  const MutexLock lock(history.mutex);
+  if (const auto pipe = history.pipe_texts.find(path); pipe != history.pipe_texts.end()) {
+    return pipe->second;
+  }
   std::error_code error;
   const bool is_pipe = std::filesystem::is_other(path, error);
-  // Nobody may ever write to it, and a server must not wait for that.
-  if (is_pipe && files.contains(path)) return InvalidArgument(path, ": it is no longer a file");
+  // A pipe that has replaced a file may never get a writer, and would block a reload for ever.
+  if (is_pipe && history.regular_files.contains(path)) {
+    return InvalidArgument(path, ": it is no longer a file");
+  }
   ASSIGN_OR_RETURN(std::string text, ReadToEnd(path));
   if (is_pipe) {
-    pipes[path] = text;
+    history.pipe_texts[path] = text;
   } else {
-    files.insert(path);
+    history.regular_files.insert(path);
   }
   return text;
 }

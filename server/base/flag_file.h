@@ -1,3 +1,4 @@
+// Reads the files that flags name, such as keys, certificates and templates.
 #pragma once
 
 #include <string>
@@ -6,9 +7,9 @@
 
 namespace reprise {
 
-// The contents of the file that a flag names, which may be a pipe, such as /dev/stdin or
-// <(command). A pipe gives its text only once, so the process keeps that, and gives it again for
-// the same path. An error names the path. Any thread may call it.
+// Returns the file's contents. The file may be a pipe, such as /dev/stdin or <(command). A pipe can
+// be read only once, so its text is remembered, and returned again for the same path. An error
+// names the path. Any thread may call this function.
 absl::StatusOr<std::string> ReadFlagFile(const std::string& path);
 
 }  // namespace reprise

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,10 +11,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/time/time.h"
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "nlohmann/json.hpp"
 #include "server/base/background_writer.h"
-#include "spdlog/sinks/base_sink.h"
+#include "spdlog/sinks/sink.h"
 #include "spdlog/spdlog.h"
 
 namespace reprise {
@@ -31,7 +31,8 @@ std::string EscapeControls(const std::string& text) {
 
 using Json = nlohmann::ordered_json;
 
-// spdlog has no place for fields. It formats on the caller's thread, so they wait here.
+// The fields of the message that this thread is logging. spdlog cannot carry fields, but it formats
+// on the caller's thread, so LineFormatter reads them from here.
 thread_local std::span<const LogField> current_fields;
 
 std::string Dump(const Json& json) {
@@ -72,38 +73,50 @@ class LineFormatter : public spdlog::formatter {
   LogFormat format_;
 };
 
-class StandardError final : public spdlog::sinks::base_sink<std::mutex> {
+class StandardErrorSink final : public spdlog::sinks::sink {
  public:
-  void NeverWait() {
-    const std::lock_guard lock(mutex_);
+  void MakeNonBlocking() {
+    const MutexLock lock(mutex_);
     if (!writer_) writer_.emplace(STDERR_FILENO);
   }
 
-  void Flush(std::chrono::milliseconds patience) {
-    const std::lock_guard lock(mutex_);
-    if (!writer_ || !writer_->Flush(patience) || dropped_ == 0) return;
+  void Flush(std::chrono::milliseconds timeout) {
+    const MutexLock lock(mutex_);
+    if (!writer_ || !writer_->Flush(timeout) || dropped_ == 0) return;
     const std::string loss =
         Cat("standard error was not read; lines dropped: ", std::exchange(dropped_, 0));
-    sink_it_({"", spdlog::level::warn, loss});
-    writer_->Flush(patience);
+    Write({"", spdlog::level::warn, loss});
+    writer_->Flush(timeout);
   }
 
+  void log(const spdlog::details::log_msg& entry) override {
+    const MutexLock lock(mutex_);
+    Write(entry);
+  }
+  void set_formatter(std::unique_ptr<spdlog::formatter> formatter) override {
+    const MutexLock lock(mutex_);
+    formatter_ = std::move(formatter);
+  }
+  void set_pattern(const std::string& /*pattern*/) override {}
+  void flush() override {}
+
  private:
-  void sink_it_(const spdlog::details::log_msg& entry) override {
+  void Write(const spdlog::details::log_msg& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     spdlog::memory_buf_t line;
     formatter_->format(entry, line);
     if (!writer_) return WriteAll(STDERR_FILENO, {line.data(), line.size()});
     if (!writer_->Write({line.data(), line.size()})) ++dropped_;
   }
-  void flush_() override {}
 
-  // Guarded by mutex_.
-  std::optional<BackgroundWriter> writer_;
-  int64_t dropped_ = 0;
+  Mutex mutex_;
+  std::unique_ptr<spdlog::formatter> formatter_ ABSL_GUARDED_BY(mutex_) =
+      std::make_unique<LineFormatter>(LogFormat::kText);
+  std::optional<BackgroundWriter> writer_ ABSL_GUARDED_BY(mutex_);  // Set by MakeNonBlocking.
+  int64_t dropped_ ABSL_GUARDED_BY(mutex_) = 0;  // Lines lost since the last report.
 };
 
-const std::shared_ptr<StandardError>& Sink() {
-  static const auto sink = std::make_shared<StandardError>();
+const std::shared_ptr<StandardErrorSink>& Sink() {
+  static const auto sink = std::make_shared<StandardErrorSink>();
   return sink;
 }
 
@@ -114,14 +127,14 @@ void StartLogging(LogFormat format) {
   spdlog::set_formatter(std::make_unique<LineFormatter>(format));
 }
 
-void SetLogLevel(LogLevel least) {
+void SetLogLevel(LogLevel minimum) {
   constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                   spdlog::level::err};
-  spdlog::set_level(kLevels.at(static_cast<size_t>(least)));
+  spdlog::set_level(kLevels.at(static_cast<size_t>(minimum)));
 }
 
-void NeverWaitForLog() { Sink()->NeverWait(); }
-void FlushLog(std::chrono::milliseconds patience) { Sink()->Flush(patience); }
+void MakeLogNonBlocking() { Sink()->MakeNonBlocking(); }
+void FlushLog(std::chrono::milliseconds timeout) { Sink()->Flush(timeout); }
 
 void LogDebug(std::string_view message) { spdlog::debug(message); }
 void LogInfo(std::string_view message) { spdlog::info(message); }

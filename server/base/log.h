@@ -13,16 +13,17 @@ namespace reprise {
 enum class LogFormat { kText, kJson };
 enum class LogLevel { kDebug, kInfo, kWarning, kError };
 
-// Also decides where the engine's messages go. Each message becomes exactly one line.
+// Sets up spdlog's default logger, which the engine uses too. Each message becomes exactly one
+// line.
 void StartLogging(LogFormat format);
-// Leaves out the messages below `least`. It is kInfo at first.
-void SetLogLevel(LogLevel least);
+// Discards messages below `minimum`. The initial level is kInfo.
+void SetLogLevel(LogLevel minimum);
 
-// From now on a full standard error holds nobody up: lines wait in a buffer, or are dropped and
-// counted once that is full too.
-void NeverWaitForLog();
-// Waits for up to `patience` until the buffer is empty, and then logs how many lines were dropped.
-void FlushLog(std::chrono::milliseconds patience = std::chrono::milliseconds(500));
+// After this call, logging never blocks on a full standard error. Lines wait in a buffer, and are
+// dropped and counted once the buffer is full too.
+void MakeLogNonBlocking();
+// Waits up to `timeout` for the buffer to empty, and then logs how many lines were dropped, if any.
+void FlushLog(std::chrono::milliseconds timeout = std::chrono::milliseconds(500));
 
 void LogDebug(std::string_view message);
 void LogInfo(std::string_view message);
@@ -34,7 +35,7 @@ struct LogField {
   std::variant<int64_t, std::string> value;
 };
 
-// Like LogInfo. The fields follow as name=value, or are members of the JSON object.
+// Like LogInfo, with structured fields: name=value in text, and members of the object in JSON.
 void LogRecord(std::string_view message, std::span<const LogField> fields);
 
 }  // namespace reprise

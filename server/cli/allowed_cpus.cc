@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Version 2 has "QUOTA PERIOD" in one file, and version 1 has two files. "max" and -1 set no limit.
+// Cgroups v2 has "QUOTA PERIOD" in one file, and v1 has two files. "max" and -1 mean no limit.
 std::optional<int> LimitOf(const fs::path& group) {
   int64_t quota = 0;
   int64_t period = 0;

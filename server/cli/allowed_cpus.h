@@ -1,3 +1,4 @@
+// How many CPUs this process may use, which is the default of --threads.
 #pragma once
 
 #include <filesystem>
@@ -5,10 +6,11 @@
 
 namespace reprise {
 
-// How many CPUs' worth of time this process's cgroups allow, rounded up. `root` stands for /.
+// The CPU quota of this process's cgroups, in CPUs and rounded up, or nullopt if there is none.
+// `root` is the root of the file system, which tests replace.
 std::optional<int> CgroupCpuLimit(const std::filesystem::path& root);
 
-// The CPUs that affinity and cgroups allow this process.
+// The smaller of that quota and the number of CPUs in the affinity mask.
 int AllowedCpus();
 
 }  // namespace reprise

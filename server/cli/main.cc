@@ -57,13 +57,13 @@ class CommandLine {
     AddHealth();
   }
 
-  // Gives the exit status.
+  // Returns the exit status.
   int Run(int argc, char** argv) {
-    // First, so that a mistake in another flag is reported in this format too.
+    // Read --log-format first, so that a mistake in another flag is reported in that format too.
     const bool json = Parser::Peek(kLogFormat, argc, argv) == "json";
     StartLogging(json ? LogFormat::kJson : LogFormat::kText);
     const absl::StatusOr<Parser::Action> action = parser_.Parse(argc, argv);
-    if (parser_.Chose("serve")) NeverWaitForLog();
+    if (parser_.Chose("serve")) MakeLogNonBlocking();
     SetLogLevel(log_level_);
     absl::Status status = action.ok() ? CheckVariables() : action.status();
     if (status.ok()) status = (*action)();
@@ -75,7 +75,8 @@ class CommandLine {
   }
 
  private:
-  // No message has a variable's value, which may be a key.
+  // Warns of unknown REPRISE_ variables. One about keys or TLS is an error for a command that uses
+  // the network. No message quotes a variable's value, which may be a key.
   absl::Status CheckVariables() const {
     const bool connects =
         parser_.Chose("serve") || parser_.Chose("health") || !target_.address.empty();
@@ -100,7 +101,7 @@ class CommandLine {
     return command;
   }
 
-  // Gives --target.
+  // Adds the flags for a local engine and for a server, which exclude each other. Returns --target.
   Flag AddModelOrTarget(Command command) {
     const Flag target =
         AddTargetFlags(command, target_, "Ask this server instead of loading a model");
@@ -193,9 +194,9 @@ class CommandLine {
   }
 
   void AddHealth() {
-    const Command command =
-        AddCommand("health", "Exit with 0 if a server is ready", [&] { return Health(checked_); });
-    AddTargetFlags(command, checked_, "Default: " + checked_.address);
+    const Command command = AddCommand("health", "Exit with 0 if a server is ready",
+                                       [&] { return Health(health_target_); });
+    AddTargetFlags(command, health_target_, "Default: " + health_target_.address);
   }
 
   Parser parser_;
@@ -204,7 +205,7 @@ class CommandLine {
   ServeFlags serve_;
   Request request_;
   Target target_;
-  Target checked_ = {.address = serve_.listen.ToString()};
+  Target health_target_ = {.address = serve_.listen.ToString()};
   BenchFlags bench_;
   bool dot_ = false;
 };

@@ -1,4 +1,4 @@
-// From what --model says to a model on this machine.
+// Resolves --model to a model on this machine, downloading it if need be, and loads it.
 #pragma once
 
 #include <memory>
@@ -20,7 +20,8 @@ struct ModelFlags {
 // The path or `random:` name that the engine takes. Downloads a hub model that is not cached.
 absl::StatusOr<std::string> LocateModel(const ModelFlags& flags);
 
-// The hub or `random:` name, or the last part of the path.
+// The model's default name for clients: the hub name, the `random:` name, or the last part of the
+// path.
 std::string ShortModelName(const std::string& model);
 
 absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const ModelFlags& flags);

@@ -15,7 +15,7 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 
-// How long a transport gets to close the sockets that were shut down under it.
+// How long CloseIdle waits for the transport to notice a shutdown and close its descriptor.
 constexpr milliseconds kTimeToClose{200};
 
 // 0 if the descriptor is closed, or is no socket.
@@ -28,8 +28,9 @@ ino_t InodeOf(int socket) {
 
 bool ConnectionTable::Connection::IsOpen() const { return InodeOf(socket) == inode; }
 
-// Through a copy, which cannot be closed and reused between the check and the shutdown. With no
-// descriptor left for a copy, that small risk is better than never making room.
+// Works on a duplicate of the descriptor, which the transport cannot close and reuse between the
+// check and the shutdown. If no descriptor is free for the duplicate, that small risk is better
+// than never making room.
 void ConnectionTable::Connection::ShutDown() const {
   const int copy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
   const int target = copy >= 0 ? copy : socket;
@@ -40,29 +41,32 @@ void ConnectionTable::Connection::ShutDown() const {
 ConnectionTable::Admission ConnectionTable::Add(int socket, const std::string& peer) {
   const bool is_full = IsFull();
   if (is_full && !CloseIdle() && IsFull()) return Admission::kRefused;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   connections_.emplace(peer, Connection{socket, InodeOf(socket), steady_clock::now()});
   return is_full ? Admission::kMadeRoom : Admission::kHadRoom;
 }
 
-bool ConnectionTable::CloseIdle() {
-  std::unique_lock lock(mutex_);
+std::vector<ConnectionTable::Connection> ConnectionTable::ShutDownLongestIdle() {
+  const MutexLock lock(mutex_);
   ForgetClosed();
   std::vector<decltype(connections_)::iterator> idle;
   for (auto entry = connections_.begin(); entry != connections_.end(); ++entry) {
     if (!calls_.contains(entry->first)) idle.push_back(entry);
   }
   std::ranges::sort(idle, {}, [](const auto& entry) { return entry->second.last_used; });
-  // Several at once, so that a flood of connections does not cost a search for each. Not all,
-  // because the newest have had no time to make their first call.
+  // Close several at once, so that a flood does not cost a search for each new connection. Spare
+  // the newest half, which may have had no time to make a first call.
   idle.resize(std::min((idle.size() + 1) / 2, limit_ / 16 + 1));
   std::vector<Connection> closing;
   for (const auto& entry : idle) {
     entry->second.ShutDown();
     closing.push_back(connections_.extract(entry).mapped());
   }
-  lock.unlock();
+  return closing;
+}
 
+bool ConnectionTable::CloseIdle() {
+  const std::vector<Connection> closing = ShutDownLongestIdle();
   const steady_clock::time_point deadline = steady_clock::now() + kTimeToClose;
   while (std::ranges::any_of(closing, &Connection::IsOpen) && steady_clock::now() < deadline) {
     std::this_thread::sleep_for(milliseconds(1));
@@ -71,12 +75,12 @@ bool ConnectionTable::CloseIdle() {
 }
 
 void ConnectionTable::BeginCall(const std::string& peer) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++calls_[peer];
 }
 
 void ConnectionTable::EndCall(const std::string& peer) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (--calls_[peer] > 0) return;
   calls_.erase(peer);
   for (auto [entry, end] = connections_.equal_range(peer); entry != end; ++entry) {
@@ -85,7 +89,7 @@ void ConnectionTable::EndCall(const std::string& peer) {
 }
 
 bool ConnectionTable::IsFull() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (connections_.size() >= limit_) ForgetClosed();
   return connections_.size() >= limit_;
 }

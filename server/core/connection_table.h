@@ -1,8 +1,9 @@
-// Bounds the connections to one port. At the bound, those that have been idle longest are closed to
-// make room, so idle clients cannot shut others out.
+// Limits the number of connections to one port. At the limit, the connections that have been idle
+// longest are closed to make room, so idle clients cannot shut others out.
 //
-// A transport owns each socket, and may close it at any time without saying so. The table knows a
-// socket by its descriptor and its inode, and looks for closed ones when it seems to be full.
+// The transport owns each socket, and may close it at any time without telling the table. The
+// descriptor may then be reused, so the table identifies a socket by descriptor and inode. It looks
+// for closed sockets when it appears to be full.
 #pragma once
 
 #include <sys/types.h>
@@ -10,8 +11,10 @@
 #include <chrono>
 #include <cstddef>
 #include <map>
-#include <mutex>
 #include <string>
+#include <vector>
+
+#include "engine/base/mutex.h"
 
 namespace reprise {
 
@@ -24,9 +27,9 @@ class ConnectionTable {
 
   size_t limit() const { return limit_; }
 
-  // Refuses the socket only if every other has a call. Making room may take a moment.
+  // Refuses the socket only if every other connection has a call. Making room may block briefly.
   Admission Add(int socket, const std::string& peer);
-  // Closes a few of the connections that have been idle longest. Gives whether there were any.
+  // Closes a few of the connections that have been idle longest. Returns whether any was idle.
   bool CloseIdle();
 
   // A connection is idle while it has no call.
@@ -44,12 +47,15 @@ class ConnectionTable {
   };
 
   bool IsFull();
-  void ForgetClosed();  // Needs mutex_.
+  // Shuts down the connections that CloseIdle closes, and removes them from the table.
+  std::vector<Connection> ShutDownLongestIdle();
+  void ForgetClosed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t limit_;
-  std::mutex mutex_;                                    // Guards the two maps.
-  std::multimap<std::string, Connection> connections_;  // By peer.
-  std::map<std::string, int> calls_;                    // By peer, for those that have any.
+  Mutex mutex_;
+  std::multimap<std::string, Connection> connections_ ABSL_GUARDED_BY(mutex_);  // By peer.
+  // The number of open calls, by peer. An idle peer has no entry.
+  std::map<std::string, int> calls_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace reprise

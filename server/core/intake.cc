@@ -1,13 +1,12 @@
 #include "server/core/intake.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <list>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "engine/errors.h"
 
@@ -16,7 +15,7 @@ namespace {
 
 struct LaneSpec {
   const char* name;
-  const char* goal;  // Completes "the request could not".
+  const char* goal;  // Follows "the request could not" in an error message.
   size_t capacity_bytes;
   int threads;
 };
@@ -31,9 +30,11 @@ constexpr std::array<LaneSpec, kLanes> kSpecs = {{
     {"full_compile", "have its schemas compiled", 64 << 20, 2},
 }};
 
-constexpr size_t kCallBytes = 16 << 10;  // About what a transport keeps for any call.
-// Even with --max-queue-time 0, a burst of requests that could all start must get through.
-constexpr std::chrono::seconds kLeastWait{1};
+constexpr size_t kCallOverheadBytes =
+    16 << 10;  // About the memory that a transport keeps for each call.
+// The shortest limit on a wait in a lane. Even with --max-queue-time 0, a burst of requests that
+// the engine could start at once must get through the lanes.
+constexpr std::chrono::seconds kMinWaitLimit{1};
 
 struct Job {
   std::shared_ptr<PendingCall> call;
@@ -53,13 +54,17 @@ Lane LaneForSize(size_t request_bytes) {
 class Intake::LaneQueue {
  public:
   LaneQueue(const LaneSpec& spec, LaneLoad& load) : spec_(spec), load_(load) {
-    for (int i = 0; i < spec.threads; ++i) {
-      threads_.emplace_back(std::bind_front(&LaneQueue::RunJobs, this));
-    }
+    for (int i = 0; i < spec.threads; ++i) threads_.emplace_back(&LaneQueue::RunJobs, this);
+  }
+
+  ~LaneQueue() {
+    const MutexLock lock(mutex_);
+    stopping_ = true;
+    changed_.NotifyAll();
   }
 
   absl::Status Post(Job job) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (bytes_ > 0 && bytes_ + job.bytes > spec_.capacity_bytes) {
       return QueueFull(Cat("the request could not ", spec_.goal,
                            ", because too many others wait for that; try again later"),
@@ -68,16 +73,23 @@ class Intake::LaneQueue {
     bytes_ += job.bytes;
     jobs_.push_back(std::move(job));
     PublishLoad();
-    posted_.notify_one();
+    changed_.NotifyOne();
     return absl::OkStatus();
   }
 
   void EndOverdue(Clock::time_point now, Clock::duration max_wait) {
+    for (const auto& [job, status] : TakeOverdue(now, max_wait)) job.call->Fail(status);
+  }
+
+ private:
+  // Removes the jobs that EndOverdue ends, and returns each with its error.
+  std::vector<std::pair<Job, absl::Status>> TakeOverdue(Clock::time_point now,
+                                                        Clock::duration max_wait) {
     std::vector<std::pair<Job, absl::Status>> ended;
-    std::unique_lock lock(mutex_);
-    // The first jobs do not wait, if there are free threads that are about to take them.
-    for (auto job = std::prev(jobs_.end(), Waiting()); job != jobs_.end();) {
-      absl::Status status = job->call->Wanted();
+    const MutexLock lock(mutex_);
+    // Skip the first jobs if idle threads are about to take them.
+    for (auto job = std::prev(jobs_.end(), WaitingJobs()); job != jobs_.end();) {
+      absl::Status status = job->call->CheckWanted();
       if (status.ok() && now - job->call->arrival() >= max_wait) {
         status = WaitedTooLong(spec_.goal, max_wait);
       }
@@ -90,14 +102,12 @@ class Intake::LaneQueue {
       job = jobs_.erase(job);
     }
     PublishLoad();
-    lock.unlock();
-    for (const auto& [job, status] : ended) job.call->Fail(status);
+    return ended;
   }
 
- private:
-  void RunJobs(const std::stop_token& stop) {
-    while (std::optional<Job> job = TakeJob(stop)) {
-      absl::Status status = job->call->Wanted();
+  void RunJobs() {
+    while (std::optional<Job> job = TakeJob()) {
+      absl::Status status = job->call->CheckWanted();
       if (status.ok()) status = job->work();
       job->work = nullptr;
       FinishJob(job->bytes);
@@ -105,10 +115,11 @@ class Intake::LaneQueue {
     }
   }
 
-  // Nothing once the lane is stopping and has no job left.
-  std::optional<Job> TakeJob(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    if (!posted_.wait(lock, stop, [this] { return !jobs_.empty(); })) return std::nullopt;
+  // Waits for a job. Returns nullopt once the lane is stopping and has no job left.
+  std::optional<Job> TakeJob() {
+    const MutexLock lock(mutex_);
+    while (jobs_.empty() && !stopping_) changed_.Wait(mutex_);
+    if (jobs_.empty()) return std::nullopt;
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
     ++running_;
@@ -117,18 +128,18 @@ class Intake::LaneQueue {
   }
 
   void FinishJob(size_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     --running_;
     bytes_ -= bytes;
     PublishLoad();
   }
 
-  // These two need mutex_.
-  int Waiting() const {
+  // The number of queued jobs for which no thread is idle.
+  int WaitingJobs() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return std::max(0, static_cast<int>(jobs_.size()) - (spec_.threads - running_));
   }
-  void PublishLoad() {
-    load_.waiting = Waiting();
+  void PublishLoad() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    load_.waiting = WaitingJobs();
     load_.running = running_;
     load_.bytes = static_cast<int64_t>(bytes_);
   }
@@ -136,30 +147,32 @@ class Intake::LaneQueue {
   const LaneSpec& spec_;
   LaneLoad& load_;
 
-  std::mutex mutex_;  // Guards jobs_, running_ and bytes_.
-  std::condition_variable_any posted_;
-  std::list<Job> jobs_;  // Those that no thread has taken.
-  int running_ = 0;
-  size_t bytes_ = 0;  // Of running jobs too.
+  Mutex mutex_;
+  CondVar changed_;
+  std::list<Job> jobs_ ABSL_GUARDED_BY(mutex_);  // The jobs that no thread has taken yet.
+  int running_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // Of queued and running jobs.
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
-  std::vector<std::jthread> threads_;  // Last, so that they end first.
+  // Declared last, so that the threads are joined before the fields that they use are destroyed.
+  std::vector<std::jthread> threads_;
 };
 
 Intake::Intake(Clock::duration max_queue_time, LaneLoads& loads)
-    : max_wait_(std::max<Clock::duration>(max_queue_time, kLeastWait)) {
+    : max_wait_(std::max<Clock::duration>(max_queue_time, kMinWaitLimit)) {
   for (size_t i = 0; i < kLanes; ++i) {
     lanes_.push_back(std::make_unique<LaneQueue>(kSpecs[i], loads[i]));
   }
 }
 
-// In order, because work in one lane may post to a later one.
+// Stops the lanes from first to last, because work in one lane may post to a later one.
 Intake::~Intake() {
   for (std::unique_ptr<LaneQueue>& lane : lanes_) lane.reset();
 }
 
 absl::Status Intake::Post(Lane lane, std::shared_ptr<PendingCall> call, size_t bytes, Work work) {
   return lanes_[static_cast<size_t>(lane)]->Post(
-      {std::move(call), bytes + kCallBytes, std::move(work)});
+      {std::move(call), bytes + kCallOverheadBytes, std::move(work)});
 }
 
 void Intake::EndOverdue(Clock::time_point now) {

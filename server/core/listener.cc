@@ -24,7 +24,7 @@ namespace {
 constexpr std::chrono::milliseconds kPollTime{100};
 
 union SocketAddress {
-  sockaddr_in6 v6;  // First, since it is the largest, so that {} clears them all.
+  sockaddr_in6 v6;  // The largest member comes first, so that {} zeroes the whole union.
   sockaddr_in v4;
   sockaddr any;
 
@@ -45,7 +45,7 @@ std::string ToString(SocketAddress address) {
   return Cat("[", inet_ntop(AF_INET6, &v6, host.data(), host.size()), "]:", port);
 }
 
-// Each address once, with port 0.
+// The distinct addresses of a host, with port 0.
 std::vector<SocketAddress> Resolve(const std::string& name) {
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -64,7 +64,7 @@ void SetOption(int socket, int level, int name, int value) {
   setsockopt(socket, level, name, &value, sizeof(value));
 }
 
-// Gives a socket, or the negated errno. Sets `port` to the one that was taken.
+// Returns a listening socket, or the negated errno. Sets `port` to the port that was bound.
 int Listen(SocketAddress address, int& port) {
   const int listening =
       socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -89,7 +89,8 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const ListenerOptions& 
   const std::string host = options.address.BareHost();
   const bool is_wildcard = host == "::" || (host == "0.0.0.0" && options.wildcard_takes_ipv6);
   std::vector<SocketAddress> addresses = Resolve(is_wildcard ? "::" : host);
-  if (is_wildcard) addresses.push_back({.v4 = {.sin_family = AF_INET}});  // If there is no IPv6.
+  // The fallback for a machine without IPv6.
+  if (is_wildcard) addresses.push_back({.v4 = {.sin_family = AF_INET}});
 
   std::unique_ptr<Listener> listener(new Listener(options));
   for (const SocketAddress& address : addresses) {
@@ -111,7 +112,8 @@ void Listener::Start(Handler handler) {
 
 void Listener::Stop() {
   thread_.request_stop();
-  for (const int listening : sockets_) shutdown(listening, SHUT_RDWR);  // This ends a poll.
+  // Wakes the thread from poll.
+  for (const int listening : sockets_) shutdown(listening, SHUT_RDWR);
   thread_ = {};
   for (const int listening : std::exchange(sockets_, {})) close(listening);
 }

@@ -19,26 +19,27 @@ namespace reprise {
 
 struct ListenerOptions {
   Address address;
-  const char* flag = "";  // That sets the address, for an error to name.
+  const char* flag = "";  // The flag that sets the address, for error messages.
   size_t max_connections = 0;
-  bool wildcard_takes_ipv6 = false;  // Whether 0.0.0.0 means all that [::] does.
+  bool wildcard_takes_ipv6 = false;  // Whether 0.0.0.0 also accepts IPv6, as [::] does.
 };
 
 class Listener {
  public:
-  // Takes over a connected socket, which is non-blocking and sends without delay.
+  // Takes ownership of a connected socket, which is non-blocking and has TCP_NODELAY set.
   using Handler = std::function<void(int socket)>;
 
   // Listens on every address that the host resolves to. Connections wait until Start.
   static absl::StatusOr<std::unique_ptr<Listener>> Bind(const ListenerOptions& options);
   ~Listener() { Stop(); }
 
-  // Calls `handler` on a thread of its own.
+  // Starts a thread that accepts connections and calls `handler` for each.
   void Start(Handler handler);
-  // Closes the port, but no connection. The handler is not called after it returns.
+  // Closes the port, and leaves accepted connections open. The handler is not called after Stop
+  // returns.
   void Stop();
 
-  // With the port that was taken.
+  // Has the actual port, even if the options asked for port 0.
   const Address& address() const { return address_; }
   ConnectionTable& connections() { return connections_; }
 
@@ -48,7 +49,7 @@ class Listener {
 
   void AcceptUntilStopped(const std::stop_token& stop, const Handler& handler);
   void Accept(int listening, const Handler& handler);
-  // At most once a minute.
+  // Logs at most one warning a minute.
   void Warn(const std::string& message);
 
   Address address_;

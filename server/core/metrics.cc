@@ -22,7 +22,7 @@ using Counters = prometheus::Family<prometheus::Counter>;
 
 constexpr char kPrefix[] = "reprise_";
 
-// How a Generate call can end.
+// The codes that a Generate call can end with. Each has a counter from the start.
 constexpr std::array kCodes = {
     absl::StatusCode::kOk,
     absl::StatusCode::kCancelled,
@@ -70,7 +70,7 @@ MetricFamily Counter(const char* name, const char* help, double value,
   return Family(MetricType::Counter, name, help, {{value, std::move(labels)}});
 }
 
-// What the engine keeps for itself, read at each scrape. It is all zero while the model loads.
+// The metrics that are read from the engine at each scrape. They are zero while the model loads.
 std::vector<MetricFamily> ReadEngine(const ServedModel& model, const LaneLoads& lanes) {
   const Engine* engine = model.engine();
   const EngineInfo info = engine != nullptr ? engine->info() : EngineInfo();
@@ -144,7 +144,7 @@ const char* FinishReasonName(FinishReason reason) {
 struct Metrics::Collector {
   Collector(const ServedModel& served, const Gatekeeper& access)
       : model(served), gatekeeper(access) {
-    for (const absl::StatusCode code : kCodes) Requests(code);
+    for (const absl::StatusCode code : kCodes) RequestCounter(code);
     for (const char* reason : kFinishReasons) finished.Add({{"reason", reason}});
   }
 
@@ -156,7 +156,7 @@ struct Metrics::Collector {
     return families;
   }
 
-  prometheus::Counter& Requests(absl::StatusCode code) {
+  prometheus::Counter& RequestCounter(absl::StatusCode code) {
     return requests.Add({{"code", absl::StatusCodeToString(code)}});
   }
 
@@ -170,7 +170,7 @@ struct Metrics::Collector {
     return builder.Name(Cat(kPrefix, name)).Help(help).Register(registry).Add({}, buckets);
   }
 
-  Histogram& AddTimes(const char* name, const char* help) {
+  Histogram& AddTimeHistogram(const char* name, const char* help) {
     return AddHistogram(
         name, help, {0.0005, 0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1,
                      0.25,   0.5,   1,      2.5,   5,      10,   30,    60,    120,  300,   600});
@@ -182,11 +182,13 @@ struct Metrics::Collector {
   prometheus::Registry registry;
   Counters& requests = AddCounters("requests_total", "Generate calls, by status.");
   Counters& finished = AddCounters("requests_finished_total", "Answers, by finish reason.");
-  Histogram& first_token = AddTimes("time_to_first_token_seconds", "Arrival to first token.");
-  Histogram& inter_token = AddTimes("inter_token_latency_seconds", "One token to the next.");
-  Histogram& end_to_end = AddTimes("e2e_request_latency_seconds", "Arrival to last token.");
-  Histogram& queue_time = AddTimes("request_queue_time_seconds", "Arrival to first step.");
-  Histogram& step_time = AddTimes("step_seconds", "Length of a step.");
+  Histogram& first_token =
+      AddTimeHistogram("time_to_first_token_seconds", "Arrival to first token.");
+  Histogram& inter_token =
+      AddTimeHistogram("inter_token_latency_seconds", "One token to the next.");
+  Histogram& end_to_end = AddTimeHistogram("e2e_request_latency_seconds", "Arrival to last token.");
+  Histogram& queue_time = AddTimeHistogram("request_queue_time_seconds", "Arrival to first step.");
+  Histogram& step_time = AddTimeHistogram("step_seconds", "Length of a step.");
   Histogram& step_tokens =
       AddHistogram("step_tokens", "Tokens in a step.",
                    {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384});
@@ -203,7 +205,7 @@ std::string Metrics::Page() const {
 
 LaneLoads& Metrics::lane_loads() { return collector_->lanes; }
 
-void Metrics::CountRequest(absl::StatusCode code) { collector_->Requests(code).Increment(); }
+void Metrics::CountRequest(absl::StatusCode code) { collector_->RequestCounter(code).Increment(); }
 
 void Metrics::OnStep(const StepReport& step) {
   collector_->step_time.Observe(Seconds(step.time));

@@ -1,4 +1,5 @@
-// The Prometheus metrics.
+// The server's Prometheus metrics. Some count events that the engine and the transports report, and
+// the rest are read from the engine at each scrape.
 #pragma once
 
 #include <memory>
@@ -12,23 +13,23 @@
 
 namespace reprise {
 
-// As labels and the log have it: "max_tokens", for example.
+// The reason's name in metric labels and in the log, such as "max_tokens".
 const char* FinishReasonName(FinishReason reason);
 
 // Any thread may call any method.
 class Metrics final : public Observer {
  public:
-  // Both must outlive this.
+  // Both arguments must outlive this object.
   Metrics(const ServedModel& model, const Gatekeeper& gatekeeper);
   ~Metrics() override;
 
-  // All of them, in Prometheus's text format.
+  // All the metrics, in Prometheus's text format.
   std::string Page() const;
 
-  // For the intake to keep up to date.
+  // The lanes' gauges, which the Intake keeps up to date.
   LaneLoads& lane_loads();
 
-  // Once for each Generate call.
+  // Call once for each Generate call, with its final status.
   void CountRequest(absl::StatusCode code);
 
   void OnStep(const StepReport& step) override;

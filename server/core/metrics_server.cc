@@ -70,11 +70,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
 }  // namespace
 
-struct MetricsServer::Parts {
+struct MetricsServer::Impl {
   void Serve(int descriptor) {
     Socket socket(events);
     error_code error;
-    // Only calls that ask for an address would care about the protocol's version.
+    // v4 also serves for an IPv6 socket: Asio uses the version only to report addresses.
     if (socket.assign(asio::ip::tcp::v4(), descriptor, error)) {
       close(descriptor);
       return;
@@ -92,25 +92,25 @@ struct MetricsServer::Parts {
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address,
                                                                     PageSource page) {
-  auto parts = std::make_unique<Parts>();
-  parts->page = std::move(page);
+  auto impl = std::make_unique<Impl>();
+  impl->page = std::move(page);
   ASSIGN_OR_RETURN(
-      parts->listener,
+      impl->listener,
       Listener::Bind({.address = address,
                       .flag = "--metrics-listen",
                       .max_connections = std::min(DescriptorLimit() / 16, kMaxConnections)}));
-  parts->thread = std::jthread([&events = parts->events] {
-    const auto even_when_idle = asio::make_work_guard(events);
+  impl->thread = std::jthread([&events = impl->events] {
+    const auto keep_running_when_idle = asio::make_work_guard(events);
     events.run();
   });
-  parts->listener->Start(std::bind_front(&Parts::Serve, parts.get()));
-  return std::unique_ptr<MetricsServer>(new MetricsServer(std::move(parts)));
+  impl->listener->Start(std::bind_front(&Impl::Serve, impl.get()));
+  return std::unique_ptr<MetricsServer>(new MetricsServer(std::move(impl)));
 }
 
-MetricsServer::MetricsServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+MetricsServer::MetricsServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
-MetricsServer::~MetricsServer() { parts_->events.stop(); }
+MetricsServer::~MetricsServer() { impl_->events.stop(); }
 
-const Address& MetricsServer::address() const { return parts_->listener->address(); }
+const Address& MetricsServer::address() const { return impl_->listener->address(); }
 
 }  // namespace reprise

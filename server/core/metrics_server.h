@@ -13,21 +13,21 @@ namespace reprise {
 
 class MetricsServer {
  public:
-  // Gives the text of /metrics.
+  // Returns the body of /metrics.
   using PageSource = std::function<std::string()>;
 
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const Address& address,
                                                               PageSource page);
   ~MetricsServer();
 
-  // With the port that was taken.
+  // Has the actual port, even if Start was given port 0.
   const Address& address() const;
 
  private:
-  struct Parts;
-  explicit MetricsServer(std::unique_ptr<Parts> parts);
+  struct Impl;
+  explicit MetricsServer(std::unique_ptr<Impl> impl);
 
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace reprise

@@ -10,15 +10,16 @@
 namespace reprise {
 namespace {
 
-// Leaves room for a Finish, whose stop string is the only long part.
-constexpr size_t kBudget = kMaxResponseBytes - kMaxStopBytes - 1024;
-constexpr size_t kTextPiece = kBudget / 4;
+// The most bytes of results in one message. The rest is room for a Finish, whose only long field is
+// the stop string.
+constexpr size_t kMaxResultBytes = kMaxResponseBytes - kMaxStopBytes - 1024;
+constexpr size_t kTextPieceBytes = kMaxResultBytes / 4;
 
 // Upper bounds on the encoded size, tags and lengths included.
 constexpr size_t kTokenIdBytes = 5;
 constexpr size_t kScoreBytes = 20;
-constexpr size_t kCallBytes = 20;
-static_assert(kMaxArgumentBytes + kMaxUncheckedBytes + kMaxToolNameBytes + 1024 <= kBudget,
+constexpr size_t kToolCallBytes = 20;
+static_assert(kMaxArgumentBytes + kMaxUncheckedBytes + kMaxToolNameBytes + 1024 <= kMaxResultBytes,
               "a call fits a message");
 
 size_t EncodedBytes(const std::vector<TokenScores>& list) {
@@ -35,15 +36,15 @@ size_t EncodedBytes(const Event& event) {
                  kTokenIdBytes * event.token_ids.size() + EncodedBytes(event.logprobs) +
                  EncodedBytes(event.prompt_logprobs);
   for (const ToolCall& call : event.tool_calls) {
-    bytes += kCallBytes + call.id.size() + call.name.size() + call.arguments.size();
+    bytes += kToolCallBytes + call.id.size() + call.name.size() + call.arguments.size();
     for (const std::string& path : call.unchecked) bytes += kUncheckedPathOverhead + path.size();
   }
   return bytes;
 }
 
-// Removes about kTextPiece bytes of whole characters from the front of `text`.
+// Removes about kTextPieceBytes bytes of whole characters from the front of `text`.
 std::string TakePiece(std::string& text) {
-  size_t size = kTextPiece;
+  size_t size = kTextPieceBytes;
   while ((text[size] & 0xC0) == 0x80) ++size;
   std::string piece = text.substr(0, size);
   text.erase(0, size);
@@ -55,13 +56,15 @@ bool IsError(const Event& event) { return event.end && !event.end->ok(); }
 }  // namespace
 
 void Outbox::Push(Event event) {
-  // Text that the decoder held back comes all at once.
-  while (event.reasoning.size() > kTextPiece) Append({.reasoning = TakePiece(event.reasoning)});
-  while (event.text.size() > kTextPiece) {
+  // One event can exceed a message, because text that the decoder delayed arrives all at once.
+  while (event.reasoning.size() > kTextPieceBytes)
+    Append({.reasoning = TakePiece(event.reasoning)});
+  while (event.text.size() > kTextPieceBytes) {
     Append({.text = TakePiece(event.text), .reasoning = std::exchange(event.reasoning, {})});
   }
   if (event.tool_calls.empty()) return Append(std::move(event));
-  // So does each call, which is never cut.
+  // Several long tool calls can also arrive at once. Each is appended whole, as an event of its
+  // own.
   std::vector<ToolCall> calls = std::exchange(event.tool_calls, {});
   Event last = {.end = std::exchange(event.end, std::nullopt)};
   Append(std::move(event));
@@ -72,7 +75,7 @@ void Outbox::Push(Event event) {
 void Outbox::Append(Event event) {
   const size_t bytes = EncodedBytes(event);
   bytes_ += bytes;
-  if (merged_.empty() || IsError(event) || merged_.back().bytes + bytes > kBudget) {
+  if (merged_.empty() || IsError(event) || merged_.back().bytes + bytes > kMaxResultBytes) {
     merged_.push_back({std::move(event), bytes});
     return;
   }

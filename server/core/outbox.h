@@ -1,3 +1,4 @@
+// The queue between the engine and one streaming client.
 #pragma once
 
 #include <cstddef>
@@ -11,16 +12,17 @@ namespace reprise {
 
 inline constexpr size_t kMaxResponseBytes = 1 << 20;
 
-// The events of one stream that its client has not been sent. It merges them, so that a slow reader
-// gets fewer, longer messages, each within kMaxResponseBytes. A tool call is never split: the
-// engine gives none that would not fit.
+// Holds the events of one stream that have not been sent yet. Consecutive events are merged, so
+// that a slow reader gets fewer, longer messages, each within kMaxResponseBytes. A tool call is
+// never split: the engine produces none that would not fit in a message.
 class Outbox {
  public:
   void Push(Event event);
-  // The oldest events as one. An error comes alone, after all that went before it.
+  // Removes the oldest events, merged into one. An error is never merged: it comes alone, after all
+  // earlier results.
   std::optional<Event> Pop();
 
-  // No less than all that it holds would take in messages.
+  // An upper bound on the encoded size of all queued events.
   size_t bytes() const { return bytes_; }
 
  private:

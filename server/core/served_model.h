@@ -1,3 +1,4 @@
+// The state of the server's one model: loading, ready, draining or failed.
 #pragma once
 
 #include <atomic>
@@ -9,23 +10,23 @@
 
 namespace reprise {
 
-// The server's one model, as handlers, health and metrics see it. The server listens before the
-// engine exists. Any thread may call any method.
+// Shared by the handlers, the health service and the metrics, which start before the engine exists.
+// Any thread may call any method.
 class ServedModel {
  public:
   explicit ServedModel(std::string name) : name_(std::move(name)) {}
 
-  // `engine` must outlive every later call.
+  // Ends the loading state. `engine` must outlive every later call.
   void Open(Engine& engine) { engine_ = &engine; }
-  // The two steps of a drain: no longer ready, and then no longer admitting.
-  void Withdraw() { withdrawn_ = true; }
-  void Close() { closed_ = true; }
+  // The two steps of a drain. After the first, health checks fail but requests are still admitted.
+  void StopReportingReady() { draining_ = true; }
+  void StopAdmitting() { closed_ = true; }
 
   const std::string& name() const { return name_; }
   // Null while the model loads.
   Engine* engine() const { return engine_; }
 
-  // The engine, or why requests are refused.
+  // Returns the engine, or the reason why requests are refused.
   absl::StatusOr<Engine*> Admit() const {
     Engine* engine = engine_;
     if (closed_) return Error(ErrorReason::kNotReady, "the server is stopping");
@@ -34,7 +35,7 @@ class ServedModel {
     return engine;
   }
 
-  bool ready() const { return !withdrawn_ && Admit().ok(); }
+  bool ready() const { return !draining_ && Admit().ok(); }
   // OK unless the engine has failed or hangs.
   absl::Status health() const {
     return engine() != nullptr ? engine()->health() : absl::OkStatus();
@@ -43,7 +44,7 @@ class ServedModel {
  private:
   const std::string name_;
   std::atomic<Engine*> engine_ = nullptr;
-  std::atomic<bool> withdrawn_ = false;
+  std::atomic<bool> draining_ = false;
   std::atomic<bool> closed_ = false;
 };
 

@@ -6,21 +6,28 @@ namespace reprise {
 
 WorkerPool::WorkerPool(int threads) {
   for (int i = 0; i < threads; ++i) {
-    threads_.emplace_back([this](const std::stop_token& stop) {
-      while (const std::function<void()> job = Next(stop)) job();
+    threads_.emplace_back([this] {
+      while (const std::function<void()> job = TakeJob()) job();
     });
   }
 }
 
-void WorkerPool::Post(std::function<void()> job) {
-  const std::lock_guard lock(mutex_);
-  jobs_.push_back(std::move(job));
-  posted_.notify_one();
+WorkerPool::~WorkerPool() {
+  const MutexLock lock(mutex_);
+  stopping_ = true;
+  changed_.NotifyAll();
 }
 
-std::function<void()> WorkerPool::Next(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  if (!posted_.wait(lock, stop, [this] { return !jobs_.empty(); })) return nullptr;
+void WorkerPool::Post(std::function<void()> job) {
+  const MutexLock lock(mutex_);
+  jobs_.push_back(std::move(job));
+  changed_.NotifyOne();
+}
+
+std::function<void()> WorkerPool::TakeJob() {
+  const MutexLock lock(mutex_);
+  while (jobs_.empty() && !stopping_) changed_.Wait(mutex_);
+  if (jobs_.empty()) return nullptr;
   std::function<void()> job = std::move(jobs_.front());
   jobs_.pop_front();
   return job;

@@ -1,28 +1,32 @@
+// A fixed number of threads that share one queue of jobs.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "engine/base/mutex.h"
+
 namespace reprise {
 
-// Runs jobs in the order that they came. The destructor finishes those that are left.
+// Starts jobs in the order in which they were posted. The destructor runs the jobs that are left.
 class WorkerPool {
  public:
   explicit WorkerPool(int threads);
+  ~WorkerPool();
 
   void Post(std::function<void()> job);
 
  private:
-  // Empty once the pool is stopping and has no job left.
-  std::function<void()> Next(const std::stop_token& stop);
+  // Waits for a job. Returns null once the pool is stopping and has no job left.
+  std::function<void()> TakeJob();
 
-  std::mutex mutex_;
-  std::condition_variable_any posted_;
-  std::deque<std::function<void()>> jobs_;  // Guarded by mutex_.
+  Mutex mutex_;
+  CondVar changed_;
+  std::deque<std::function<void()>> jobs_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // Declared last, so that the threads are joined before the fields that they use are destroyed.
   std::vector<std::jthread> threads_;
 };
 

@@ -17,7 +17,8 @@ namespace {
 constexpr char kRequestIdHeader[] = "x-request-id";
 constexpr size_t kMaxRequestIdBytes = 128;
 
-// The client's, made fit for a trailer, or else a new one.
+// The client's request id, shortened and made printable so that it can be a trailer. If the client
+// sent none, a random id.
 std::string RequestIdOf(const grpc::CallbackServerContext& context) {
   std::string id(HeaderOf(context, kRequestIdHeader).substr(0, kMaxRequestIdBytes));
   std::ranges::replace_if(id, std::not_fn(absl::ascii_isprint), '?');
@@ -31,8 +32,8 @@ std::string RequestIdOf(const grpc::CallbackServerContext& context) {
   return absl::StrFormat("%016x", random());
 }
 
-// From "ipv4:192.0.2.1:4000", or "ipv6:%5Bfe80::1%252%5D:4000" with its brackets and zone escaped,
-// to the form that a ConnectionTable has.
+// Converts gRPC's name for a peer to ConnectionTable's. gRPC writes "ipv4:192.0.2.1:4000", or
+// "ipv6:%5Bfe80::1%252%5D:4000" with the brackets and the zone escaped.
 std::string PlainPeer(const std::string& uri) {
   const size_t escape = uri.find("%5B");
   if (escape == uri.npos) return uri.substr(uri.find(':') + 1);
@@ -49,46 +50,50 @@ ServerCall::ServerCall(OpenCalls& calls, grpc::CallbackServerContext& context, c
       request_id_(RequestIdOf(context)),
       peer_(context.peer()) {}
 
-absl::Status ServerCall::SlowReader() {
+absl::Status ServerCall::SlowReaderError() {
   return Error(ErrorReason::kSlowReader, "the client stopped reading, so the answer was dropped");
 }
 
-void ServerCall::AccountWhenClosed() {
-  const std::lock_guard lock(mutex_);
-  put_off_.emplace();
+void ServerCall::DeferRecordingUntilClosed() {
+  const MutexLock lock(mutex_);
+  deferred_status_.emplace();
 }
 
 std::optional<ServerCall::Backlog> ServerCall::backlog() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (closed_ || !writing_) return std::nullopt;
   return Backlog{writing_->since, writing_->bytes + QueuedBytes()};
 }
 
 bool ServerCall::settled() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return closed_ || dropped_;
 }
 
 void ServerCall::Reset() {
   Drop();
-  std::unique_lock lock(mutex_);
-  if (std::exchange(closed_, true)) return;
-  dropped_ = true;
-  // gRPC may react within the cancel, so that is made without the lock, on a reference of our own.
-  grpc_call* const call = context_.c_call();
-  grpc_call_ref(call);
-  lock.unlock();
-  grpc_call_cancel_with_status(call, GRPC_STATUS_ABORTED, Cat(SlowReader().message()).c_str(),
+  grpc_call* call = nullptr;
+  {
+    const MutexLock lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+    dropped_ = true;
+    call = context_.c_call();
+    grpc_call_ref(call);
+  }
+  // gRPC may run the call's callbacks inside the cancel, so the lock must not be held. The
+  // reference keeps the call alive meanwhile.
+  grpc_call_cancel_with_status(call, GRPC_STATUS_ABORTED, Cat(SlowReaderError().message()).c_str(),
                                nullptr);
   grpc_call_unref(call);
 }
 
 // An error's message is left out, because it may quote the request.
-bool ServerCall::Report(const absl::Status& status, const std::vector<LogField>& details) {
-  std::unique_lock lock(mutex_);
-  if (put_off_) put_off_ = status;
-  if (put_off_ || std::exchange(reported_, true)) return false;
-  lock.unlock();
+bool ServerCall::LogEnd(const absl::Status& status, const std::vector<LogField>& details) {
+  {
+    const MutexLock lock(mutex_);
+    if (deferred_status_) deferred_status_ = status;
+    if (deferred_status_ || std::exchange(logged_, true)) return false;
+  }
   std::vector<LogField> fields = {{"request_id", request_id_},
                                   {"peer", peer_},
                                   {"code", absl::StatusCodeToString(status.code())}};
@@ -99,7 +104,7 @@ bool ServerCall::Report(const absl::Status& status, const std::vector<LogField>&
   return true;
 }
 
-grpc::Status ServerCall::Conclude(const absl::Status& status) {
+grpc::Status ServerCall::PrepareFinish(const absl::Status& status) {
   context_.AddTrailingMetadata(kRequestIdHeader, request_id_);
   return ToGrpc(status, context_);
 }
@@ -107,53 +112,55 @@ grpc::Status ServerCall::Conclude(const absl::Status& status) {
 void ServerCall::Close() {
   const std::shared_ptr<ServerCall> self = shared_from_this();
   calls_.Remove(self);
-  std::unique_lock lock(mutex_);
-  closed_ = true;
-  const std::optional<absl::Status> status = std::exchange(put_off_, std::nullopt);
-  lock.unlock();
-  if (status) Account(context_.IsCancelled() ? absl::CancelledError() : *status);
+  std::optional<absl::Status> status;
+  {
+    const MutexLock lock(mutex_);
+    closed_ = true;
+    status = std::exchange(deferred_status_, std::nullopt);
+  }
+  if (status) RecordEnd(context_.IsCancelled() ? absl::CancelledError() : *status);
 }
 
 void OpenCalls::Add(std::shared_ptr<ServerCall> call) {
   connections_.BeginCall(PlainPeer(call->peer()));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   calls_.insert(std::move(call));
 }
 
 void OpenCalls::Remove(const std::shared_ptr<ServerCall>& call) {
   connections_.EndCall(PlainPeer(call->peer()));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   calls_.erase(call);
 }
 
 std::vector<std::shared_ptr<ServerCall>> OpenCalls::All() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return {calls_.begin(), calls_.end()};
 }
 
-void OpenCalls::ChaseReaders(const ReaderLimits& limits, Clock::time_point now) const {
-  struct Laggard {
+void OpenCalls::EnforceReaderLimits(const ReaderLimits& limits, Clock::time_point now) const {
+  struct SlowCall {
     Clock::duration wait;
     size_t bytes;
     std::shared_ptr<ServerCall> call;
   };
-  std::vector<Laggard> laggards;
+  std::vector<SlowCall> slow_calls;
   for (const std::shared_ptr<ServerCall>& call : All()) {
     const std::optional<ServerCall::Backlog> backlog = call->backlog();
-    if (backlog && now - backlog->since >= limits.pause_time()) {
-      laggards.push_back({now - backlog->since, backlog->bytes, call});
+    if (backlog && now - backlog->since >= limits.suspend_time()) {
+      slow_calls.push_back({now - backlog->since, backlog->bytes, call});
     }
   }
-  std::ranges::sort(laggards, {}, &Laggard::wait);
+  std::ranges::sort(slow_calls, {}, &SlowCall::wait);
   size_t total = 0;
-  for (const auto& [wait, bytes, call] : laggards) {
+  for (const auto& [wait, bytes, call] : slow_calls) {
     total += bytes;
     if (wait >= limits.reset_time() || total > limits.backlog_bytes) {
       call->Reset();
     } else if (wait >= limits.timeout) {
       call->Drop();
     } else {
-      call->Pause();
+      call->Suspend();
     }
   }
 }

@@ -3,17 +3,18 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <unordered_set>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/base/mutex.h"
 #include "engine/request.h"
 #include "server/base/log.h"
 #include "server/core/connection_table.h"
 #include "server/core/intake.h"
+#include "server/core/reader_limits.h"
 
 namespace grpc {
 class CallbackServerContext;
@@ -24,61 +25,67 @@ namespace reprise {
 
 class OpenCalls;
 
-// Any thread may call any public method, even after the call has ended.
+// One gRPC call: its request id, its line in the log, and what its client has not read yet. Any
+// thread may call any public method, even after the call has ended.
 class ServerCall : public PendingCall, public std::enable_shared_from_this<ServerCall> {
  public:
-  // What the client has yet to read.
+  // Responses that the client has not read yet.
   struct Backlog {
-    Clock::time_point since;  // When gRPC was given the oldest of it.
+    Clock::time_point since;  // When the oldest was handed to gRPC.
     size_t bytes = 0;
   };
 
   Clock::time_point arrival() const override { return arrival_; }
-  // As gRPC writes it.
+  // The client's address in gRPC's form, such as "ipv4:192.0.2.1:4000".
   const std::string& peer() const { return peer_; }
 
-  // Puts off its line and its count until it is known whether the client had cancelled it.
-  void AccountWhenClosed();
+  // Delays logging and counting the call until Close, when gRPC knows if the client cancelled it.
+  void DeferRecordingUntilClosed();
 
+  // Nullopt unless a message is waiting for the client.
   std::optional<Backlog> backlog() const;
-  // Whether a drain need not wait for it.
+  // Whether the call has ended or been dropped, so that a drain need not wait for it.
   bool settled() const;
 
-  // Three steps for a client that does not read, each of which may be repeated.
+  // The three measures that ReaderLimits takes against a client that does not read. Each may be
+  // called repeatedly.
 
-  // Stops making results, until it reads again.
-  virtual void Pause() {}
-  // Frees all that gRPC has not been given, and puts SLOW_READER behind what it has.
+  // Stops generating results until the client reads again.
+  virtual void Suspend() {}
+  // Frees the queued results, and queues SLOW_READER behind the message that gRPC holds.
   virtual void Drop() {}
-  // Frees the rest. The client gets ABORTED, but trailers cannot overtake a message.
+  // Also frees the message that gRPC holds. The client gets ABORTED without the reason's trailer,
+  // because trailers cannot overtake a message.
   void Reset();
 
  protected:
   ServerCall(OpenCalls& calls, grpc::CallbackServerContext& context, const char* method);
 
-  static absl::Status SlowReader();
+  static absl::Status SlowReaderError();
 
-  // Logs and counts the call as having ended with `status`, unless that has been done.
-  virtual void Account(const absl::Status& status) { Report(status); }
-  // Writes the call's line in the log, the first time. Gives whether it did.
-  bool Report(const absl::Status& status, const std::vector<LogField>& details = {});
-  // Sets the trailers, and gives what to finish with.
-  grpc::Status Conclude(const absl::Status& status);
-  // For OnDone. It may destroy the call.
+  // Logs and counts the call as having ended with `status`. Only the first status is recorded.
+  virtual void RecordEnd(const absl::Status& status) { LogEnd(status); }
+  // Writes the call's line in the log, unless the line has been written or is deferred. Returns
+  // whether it wrote the line.
+  bool LogEnd(const absl::Status& status, const std::vector<LogField>& details = {});
+  // Sets the trailers for `status`, and returns the status to pass to gRPC's Finish.
+  grpc::Status PrepareFinish(const absl::Status& status);
+  // A subclass calls this from OnDone. It may destroy the call.
   void Close();
 
-  // With mutex_.
-  virtual size_t QueuedBytes() const { return 0; }
+  // The size of the results that wait behind the message that gRPC holds.
+  virtual size_t QueuedBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return 0; }
 
   const Clock::time_point arrival_ = Clock::now();
-  mutable std::mutex mutex_;        // Guards the next five, and what a subclass says.
-  std::optional<Backlog> writing_;  // The message that gRPC holds.
-  bool dropped_ = false;
+  mutable Mutex mutex_;
+  std::optional<Backlog> writing_ ABSL_GUARDED_BY(mutex_);  // The message that gRPC holds.
+  bool dropped_ ABSL_GUARDED_BY(mutex_) = false;
 
  private:
-  bool closed_ = false;  // Or reset.
-  bool reported_ = false;
-  std::optional<absl::Status> put_off_;  // What to account for in Close.
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;  // Set by Close and by Reset.
+  bool logged_ ABSL_GUARDED_BY(mutex_) = false;
+  // Set while recording is deferred: the status that Close will record.
+  std::optional<absl::Status> deferred_status_ ABSL_GUARDED_BY(mutex_);
 
   OpenCalls& calls_;
   grpc::CallbackServerContext& context_;  // Valid until Close.
@@ -87,34 +94,23 @@ class ServerCall : public PendingCall, public std::enable_shared_from_this<Serve
   const std::string peer_;
 };
 
-struct ReaderLimits {
-  // How long a message may wait for its client before the call is dropped. The call is paused
-  // after a tenth of this.
-  Clock::duration timeout = std::chrono::seconds(60);
-  // For all paused and dropped calls together. Past it, those that have waited longest are reset.
-  size_t backlog_bytes = 256 << 20;
-
-  Clock::duration pause_time() const { return timeout / 10; }
-  Clock::duration reset_time() const { return 5 * timeout; }
-};
-
 // Owns each call until gRPC is done with it. Any thread may call any method.
 class OpenCalls {
  public:
-  // Tells `connections`, which must outlive this, which of them have calls.
+  // Keeps `connections` informed of which peers have calls. The table must outlive this object.
   explicit OpenCalls(ConnectionTable& connections) : connections_(connections) {}
 
   void Add(std::shared_ptr<ServerCall> call);
   void Remove(const std::shared_ptr<ServerCall>& call);
   std::vector<std::shared_ptr<ServerCall>> All() const;
 
-  // Takes the next step with each client that does not read.
-  void ChaseReaders(const ReaderLimits& limits, Clock::time_point now) const;
+  // Suspends, drops or resets each call whose client has not read for too long.
+  void EnforceReaderLimits(const ReaderLimits& limits, Clock::time_point now) const;
 
  private:
   ConnectionTable& connections_;
-  mutable std::mutex mutex_;
-  std::unordered_set<std::shared_ptr<ServerCall>> calls_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  std::unordered_set<std::shared_ptr<ServerCall>> calls_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace reprise

@@ -8,7 +8,7 @@
 namespace reprise {
 namespace {
 
-// Ends a watch before it begins.
+// A Watch call that fails at once.
 class RefusedWatch final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
  public:
   explicit RefusedWatch(const grpc::Status& why) { Finish(why); }
@@ -17,43 +17,49 @@ class RefusedWatch final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 
 }  // namespace
 
+// One open Watch call.
 class HealthService::Watcher final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
                                      public std::enable_shared_from_this<Watcher> {
  public:
   Watcher(HealthService& service, std::string name) : service_(service), name_(std::move(name)) {}
 
-  // Makes the next move, unless one is under way. gRPC may react within a call, so it is called
-  // without the lock.
+  // Sends the status if it has changed, or else finishes the call if it is ending. Does nothing
+  // while a write is under way. gRPC may run a callback inside StartWrite or Finish, so both are
+  // called without the lock.
   void Advance() {
-    std::unique_lock lock(mutex_);
-    if (busy_) return;
-    if (const auto status = service_.StatusOf(name_); status != sent_.status()) {
+    bool status_changed = false;
+    {
+      const MutexLock lock(mutex_);
+      if (busy_) return;
+      const Response::ServingStatus status = service_.StatusOf(name_);
+      status_changed = status != sent_.status();
+      if (!status_changed && !ending_) return;
       busy_ = true;
       sent_.set_status(status);
-      sent_bytes_ = Serialize(sent_);
-      lock.unlock();
-      StartWrite(&sent_bytes_);
-    } else if (ending_) {
-      busy_ = true;
-      lock.unlock();
+      if (status_changed) response_ = Serialize(sent_);
+    }
+    if (status_changed) {
+      StartWrite(&response_);
+    } else {
       Finish({grpc::StatusCode::UNAVAILABLE, "the server is stopping"});
     }
   }
 
   void End() {
-    Set(ending_, true);
+    {
+      const MutexLock lock(mutex_);
+      ending_ = true;
+    }
     Advance();
   }
 
  private:
-  void Set(bool& flag, bool value) {
-    const std::lock_guard lock(mutex_);
-    flag = value;
-  }
-
   void OnWriteDone(bool ok) override {
-    if (!ok) Set(ending_, true);
-    Set(busy_, false);
+    {
+      const MutexLock lock(mutex_);
+      ending_ |= !ok;
+      busy_ = false;
+    }
     Advance();
   }
 
@@ -61,17 +67,17 @@ class HealthService::Watcher final : public grpc::ServerWriteReactor<grpc::ByteB
 
   void OnDone() override {
     const auto self = shared_from_this();
-    const std::lock_guard lock(service_.mutex_);
+    const MutexLock lock(service_.mutex_);
     service_.watchers_.erase(self);
   }
 
   HealthService& service_;
   const std::string name_;
-  std::mutex mutex_;  // Guards the rest.
-  Response sent_;
-  grpc::ByteBuffer sent_bytes_;
-  bool busy_ = false;
-  bool ending_ = false;
+  Mutex mutex_;
+  Response sent_ ABSL_GUARDED_BY(mutex_);
+  bool busy_ ABSL_GUARDED_BY(mutex_) = false;  // A write is under way, or the call has finished.
+  bool ending_ ABSL_GUARDED_BY(mutex_) = false;
+  grpc::ByteBuffer response_;  // Belongs to gRPC while busy_ is set.
 };
 
 HealthService::Response::ServingStatus HealthService::StatusOf(const std::string& service) const {
@@ -84,10 +90,10 @@ HealthService::Response::ServingStatus HealthService::StatusOf(const std::string
 grpc::ServerUnaryReactor* HealthService::Check(grpc::CallbackServerContext* context,
                                                const grpc::ByteBuffer* request,
                                                grpc::ByteBuffer* response) {
-  Request question;
-  absl::Status status = ParseBriefRequest(*request, question);
+  Request parsed;
+  absl::Status status = ParseSmallRequest(*request, parsed);
   Response answer;
-  answer.set_status(StatusOf(question.service()));
+  answer.set_status(StatusOf(parsed.service()));
   if (answer.status() == Response::SERVICE_UNKNOWN) {
     status.Update(absl::NotFoundError("no such service; ask for the empty name or liveness"));
   }
@@ -99,13 +105,13 @@ grpc::ServerUnaryReactor* HealthService::Check(grpc::CallbackServerContext* cont
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* HealthService::Watch(
     grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) {
-  Request question;
-  if (const absl::Status status = ParseBriefRequest(*request, question); !status.ok()) {
+  Request parsed;
+  if (const absl::Status status = ParseSmallRequest(*request, parsed); !status.ok()) {
     return new RefusedWatch(ToGrpc(status, *context));
   }
-  const auto watcher = std::make_shared<Watcher>(*this, question.service());
+  const auto watcher = std::make_shared<Watcher>(*this, parsed.service());
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     watchers_.insert(watcher);
   }
   watcher->Advance();
@@ -113,7 +119,7 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* HealthService::Watch(
 }
 
 std::vector<std::shared_ptr<HealthService::Watcher>> HealthService::Watchers() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return {watchers_.begin(), watchers_.end()};
 }
 

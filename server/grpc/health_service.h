@@ -1,19 +1,21 @@
+// The standard gRPC health service, grpc.health.v1.
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "engine/base/mutex.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/core/served_model.h"
 
 namespace reprise {
 
-// grpc.health.v1, for the empty name, the inference service's name and "liveness". gRPC's own
-// implementation starts out SERVING, before anything can tell it that the model is still loading.
-// The handlers take bytes, because a request may still be compressed.
+// Reports readiness under the empty name and the inference service's name, and the engine's health
+// under "liveness". gRPC's own implementation is not used because it starts as SERVING, before
+// anything can tell it that the model is still loading. The handlers take bytes, because a request
+// may still be compressed.
 class HealthService final : public grpc::health::v1::Health::WithRawCallbackMethod_Check<
                                 grpc::health::v1::Health::WithRawCallbackMethod_Watch<
                                     grpc::health::v1::Health::Service>> {
@@ -41,8 +43,8 @@ class HealthService final : public grpc::health::v1::Health::WithRawCallbackMeth
   std::vector<std::shared_ptr<Watcher>> Watchers();
 
   const ServedModel& model_;
-  std::mutex mutex_;
-  std::set<std::shared_ptr<Watcher>> watchers_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::set<std::shared_ptr<Watcher>> watchers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace reprise

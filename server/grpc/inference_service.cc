@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "engine/base/status.h"
@@ -15,14 +14,14 @@
 namespace reprise {
 namespace {
 
-// A call with one response. The first of Answer and Fail counts.
+// A call with a single response. Whichever of Answer and Fail comes first ends it.
 class UnaryCall final : public ServerCall, public grpc::ServerUnaryReactor {
  public:
   UnaryCall(OpenCalls& calls, grpc::CallbackServerContext& context, const char* method,
             grpc::ByteBuffer& response)
       : ServerCall(calls, context, method), response_(response) {}
 
-  absl::Status Wanted() const override {
+  absl::Status CheckWanted() const override {
     return ended_ ? absl::CancelledError() : absl::OkStatus();
   }
 
@@ -34,7 +33,7 @@ class UnaryCall final : public ServerCall, public grpc::ServerUnaryReactor {
     if (ended_.exchange(true)) return;
     response_ = Serialize(message);
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       writing_ = {Clock::now(), response_.Length()};
     }
     End(absl::OkStatus());
@@ -42,8 +41,8 @@ class UnaryCall final : public ServerCall, public grpc::ServerUnaryReactor {
 
  private:
   void End(const absl::Status& status) {
-    Account(status);
-    Finish(Conclude(status));
+    RecordEnd(status);
+    Finish(PrepareFinish(status));
   }
 
   void OnCancel() override { Fail(absl::CancelledError()); }
@@ -55,49 +54,49 @@ class UnaryCall final : public ServerCall, public grpc::ServerUnaryReactor {
 
 }  // namespace
 
-void InferenceService::Open(const std::shared_ptr<ServerCall>& call,
-                            const grpc::CallbackServerContext& context,
-                            const grpc::ByteBuffer& request, bool needs_queue,
-                            const Handler& handler) {
-  calls_.Add(call);  // Before it is admitted, so that a drain cannot miss it.
+void InferenceService::AdmitCall(const std::shared_ptr<ServerCall>& call,
+                                 const grpc::CallbackServerContext& context,
+                                 const grpc::ByteBuffer& request, bool needs_queue,
+                                 const Handler& handler) {
+  calls_.Add(call);  // Before admission, so that a drain cannot miss the call.
   const auto admitted = std::make_shared<Admitted>();
-  // gRPC would keep the bytes until the call ends.
+  // Take the bytes from gRPC, which would otherwise keep them until the call ends.
   admitted->request.Swap(const_cast<grpc::ByteBuffer*>(&request));
-  // gRPC discards a request that a cancel has overtaken, and tells of the cancel only later.
-  if (!admitted->request.Valid()) call->AccountWhenClosed();
+  // The request is missing if a cancel overtook it, but gRPC reports that cancel only later.
+  if (!admitted->request.Valid()) call->DeferRecordingUntilClosed();
   const auto accept = [&] {
     ASSIGN_OR_RETURN(admitted->cache_scope, gatekeeper_.Admit(HeaderOf(context, kKeyHeader),
                                                               ClientCertificateOf(context)));
     ASSIGN_OR_RETURN(admitted->engine, model_.Admit());
     RETURN_IF_ERROR(CheckRequestSize(admitted->request));
     if (needs_queue) RETURN_IF_ERROR(admitted->engine->Admission());
-    return Route(call, admitted, handler);
+    return PostToLane(call, admitted, handler);
   };
   if (const absl::Status refusal = accept(); !refusal.ok()) call->Fail(refusal);
 }
 
-absl::Status InferenceService::Route(const std::shared_ptr<ServerCall>& call,
-                                     const std::shared_ptr<Admitted>& admitted,
-                                     const Handler& handler) {
+absl::Status InferenceService::PostToLane(const std::shared_ptr<ServerCall>& call,
+                                          const std::shared_ptr<Admitted>& admitted,
+                                          const Handler& handler) {
   const size_t bytes = admitted->request.Length();
   if (!IsCompressed(admitted->request)) {
     return intake_.Post(LaneForSize(bytes), call, bytes, [=] { return handler(*admitted); });
   }
   return intake_.Post(Lane::kCompressed, call, bytes, [=, this] {
     RETURN_IF_ERROR(Inflate(admitted->request, kMaxRequestBytes));
-    return Route(call, admitted, handler);
+    return PostToLane(call, admitted, handler);
   });
 }
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* InferenceService::Generate(
     grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) {
-  const auto call = std::make_shared<Stream>(calls_, *context, writers_, metrics_);
-  Open(call, *context, *request, /*needs_queue=*/true,
-       std::bind_front(&InferenceService::HandleGenerate, this, call));
+  const auto call = std::make_shared<GenerateCall>(calls_, *context, writers_, metrics_);
+  AdmitCall(call, *context, *request, /*needs_queue=*/true,
+            std::bind_front(&InferenceService::HandleGenerate, this, call));
   return call.get();
 }
 
-absl::Status InferenceService::HandleGenerate(const std::shared_ptr<Stream>& call,
+absl::Status InferenceService::HandleGenerate(const std::shared_ptr<GenerateCall>& call,
                                               Admitted& admitted) {
   v1::GenerateRequest message;
   RETURN_IF_ERROR(ParseRequest(admitted.request, message));
@@ -116,24 +115,25 @@ absl::Status InferenceService::HandleGenerate(const std::shared_ptr<Stream>& cal
                 bytes, CompileEffort::kNone);
 }
 
-absl::Status InferenceService::Submit(const std::shared_ptr<Stream>& call, Engine& engine,
+absl::Status InferenceService::Submit(const std::shared_ptr<GenerateCall>& call, Engine& engine,
                                       const std::shared_ptr<const TokenizedRequest>& request,
                                       size_t bytes, CompileEffort effort) {
-  RETURN_IF_ERROR(engine.Admission());  // Nothing is compiled for a queue that has filled.
+  RETURN_IF_ERROR(engine.Admission());  // Do not compile for a queue that has filled meanwhile.
   ASSIGN_OR_RETURN(const bool submitted, call->Submit(engine, *request, effort));
   if (submitted) return absl::OkStatus();
   const bool is_first_try = effort == CompileEffort::kNone;
   const Lane lane = is_first_try ? Lane::kBriefCompile : Lane::kFullCompile;
-  const CompileEffort more = is_first_try ? CompileEffort::kBrief : CompileEffort::kFull;
-  return intake_.Post(lane, call, bytes,
-                      [=, this, &engine] { return Submit(call, engine, request, bytes, more); });
+  const CompileEffort more_effort = is_first_try ? CompileEffort::kBrief : CompileEffort::kFull;
+  return intake_.Post(lane, call, bytes, [=, this, &engine] {
+    return Submit(call, engine, request, bytes, more_effort);
+  });
 }
 
 grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context,
                                                      const grpc::ByteBuffer* request,
                                                      grpc::ByteBuffer* response) {
   const auto call = std::make_shared<UnaryCall>(calls_, *context, "Tokenize", *response);
-  Open(call, *context, *request, /*needs_queue=*/false, [call](Admitted& admitted) {
+  AdmitCall(call, *context, *request, /*needs_queue=*/false, [call](Admitted& admitted) {
     v1::TokenizeRequest message;
     RETURN_IF_ERROR(ParseRequest(admitted.request, message));
     ASSIGN_OR_RETURN(const auto tokens, admitted.engine->Tokenize(FromMessage(message)));
@@ -149,7 +149,7 @@ grpc::ServerUnaryReactor* InferenceService::GetModel(grpc::CallbackServerContext
                                                      const grpc::ByteBuffer* request,
                                                      grpc::ByteBuffer* response) {
   const auto call = std::make_shared<UnaryCall>(calls_, *context, "GetModel", *response);
-  Open(call, *context, *request, /*needs_queue=*/false, [this, call](Admitted& admitted) {
+  AdmitCall(call, *context, *request, /*needs_queue=*/false, [this, call](Admitted& admitted) {
     v1::GetModelRequest message;
     RETURN_IF_ERROR(ParseRequest(admitted.request, message));
     call->Answer(ToMessage(model_.name(), admitted.engine->info()));

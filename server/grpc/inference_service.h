@@ -1,3 +1,5 @@
+// The handlers of reprise.v1.InferenceService. Each admits its call on gRPC's thread, and leaves
+// all slow work to the Intake.
 #pragma once
 
 #include "reprise/v1/inference.grpc.pb.h"
@@ -10,10 +12,10 @@
 
 namespace reprise {
 
-class Stream;
+class GenerateCall;
 
-// The handlers take bytes and parse them on their own threads. Left to gRPC, a request that does
-// not parse would be answered with UNIMPLEMENTED and no reason.
+// The handlers take bytes, and parse them on the intake's threads. If gRPC parsed them, it would
+// answer a malformed request with UNIMPLEMENTED and no reason.
 class InferenceService final : public v1::InferenceService::WithRawCallbackMethod_Generate<
                                    v1::InferenceService::WithRawCallbackMethod_Tokenize<
                                        v1::InferenceService::WithRawCallbackMethod_GetModel<
@@ -39,7 +41,7 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
                                      grpc::ByteBuffer* response) override;
 
  private:
-  // A call that has been let in.
+  // What a handler gets for a call that has been admitted.
   struct Admitted {
     Engine* engine = nullptr;
     std::string cache_scope;
@@ -48,15 +50,18 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
   // Runs on the intake's threads. An error ends the call.
   using Handler = std::function<absl::Status(Admitted& admitted)>;
 
-  // Refuses the call at once, or accepts it and passes it to `handler`.
-  void Open(const std::shared_ptr<ServerCall>& call, const grpc::CallbackServerContext& context,
-            const grpc::ByteBuffer& request, bool needs_queue, const Handler& handler);
-  // Posts `handler` to the lane for the request's size, once the request is inflated.
-  absl::Status Route(const std::shared_ptr<ServerCall>& call,
-                     const std::shared_ptr<Admitted>& admitted, const Handler& handler);
-  absl::Status HandleGenerate(const std::shared_ptr<Stream>& call, Admitted& admitted);
-  // If the grammar needs more than `effort`, the request moves on to the lane that gives more.
-  absl::Status Submit(const std::shared_ptr<Stream>& call, Engine& engine,
+  // Refuses the call at once, or admits it and queues `handler`. With `needs_queue`, a full
+  // admission queue in the engine is also a reason to refuse.
+  void AdmitCall(const std::shared_ptr<ServerCall>& call,
+                 const grpc::CallbackServerContext& context, const grpc::ByteBuffer& request,
+                 bool needs_queue, const Handler& handler);
+  // Posts `handler` to the lane for the request's size. A compressed request is inflated first.
+  absl::Status PostToLane(const std::shared_ptr<ServerCall>& call,
+                          const std::shared_ptr<Admitted>& admitted, const Handler& handler);
+  absl::Status HandleGenerate(const std::shared_ptr<GenerateCall>& call, Admitted& admitted);
+  // Submits the request to the engine. If its grammar needs more than `effort`, the request moves
+  // on to the next compile lane instead. `bytes` is the memory that it holds while it waits there.
+  absl::Status Submit(const std::shared_ptr<GenerateCall>& call, Engine& engine,
                       const std::shared_ptr<const TokenizedRequest>& request, size_t bytes,
                       CompileEffort effort);
 
@@ -64,7 +69,8 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
   const Gatekeeper& gatekeeper_;
   OpenCalls& calls_;
   Metrics& metrics_;
-  // Writers keep system calls off the engine's thread, and never queue behind a long prompt.
+  // These threads start gRPC's writes. They keep system calls off the engine's thread, and unlike
+  // the intake's threads they are never busy with a long prompt.
   WorkerPool writers_{2};
   Intake intake_;
 };

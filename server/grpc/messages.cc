@@ -11,7 +11,7 @@ namespace {
 namespace pb = google::protobuf;
 
 template <typename T>
-std::optional<T> If(bool is_set, T value) {
+std::optional<T> OptionalIf(bool is_set, T value) {
   return is_set ? std::optional(value) : std::nullopt;
 }
 
@@ -20,7 +20,7 @@ static_assert(static_cast<int>(ToolChoice::kAuto) == v1::TOOL_CHOICE_UNSPECIFIED
               static_cast<int>(ToolChoice::kNone) == v1::TOOL_CHOICE_NONE &&
               static_cast<int>(ToolChoice::kRequired) == v1::TOOL_CHOICE_REQUIRED);
 
-ChatMessage ReadTurn(const v1::Message& from) {
+ChatMessage ReadChatMessage(const v1::Message& from) {
   ChatMessage turn{.role = from.role(),
                    .content = from.content(),
                    .reasoning = from.reasoning(),
@@ -31,7 +31,7 @@ ChatMessage ReadTurn(const v1::Message& from) {
   return turn;
 }
 
-void WriteCalls(const std::vector<ToolCall>& calls, pb::RepeatedPtrField<v1::ToolCall>& list) {
+void WriteToolCalls(const std::vector<ToolCall>& calls, pb::RepeatedPtrField<v1::ToolCall>& list) {
   for (const ToolCall& from : calls) {
     v1::ToolCall& to = *list.Add();
     to.set_id(from.id);
@@ -45,8 +45,9 @@ void WriteCalls(const std::vector<ToolCall>& calls, pb::RepeatedPtrField<v1::Too
 template <typename Message>
 Input ReadInput(const Message& message) {
   Input input{.prompt = message.prompt(),
-              .thinking = If(message.has_thinking(), message.thinking())};
-  for (const v1::Message& turn : message.messages()) input.messages.push_back(ReadTurn(turn));
+              .thinking = OptionalIf(message.has_thinking(), message.thinking())};
+  for (const v1::Message& turn : message.messages())
+    input.messages.push_back(ReadChatMessage(turn));
   for (const v1::Tool& tool : message.tools()) {
     input.tools.push_back({tool.name(), tool.description(), tool.parameters(), tool.strict()});
   }
@@ -60,7 +61,7 @@ void WriteInput(const Input& input, v1::GenerateRequest& message) {
     to.set_role(from.role);
     to.set_content(from.content);
     to.set_reasoning(from.reasoning);
-    WriteCalls(from.tool_calls, *to.mutable_tool_calls());
+    WriteToolCalls(from.tool_calls, *to.mutable_tool_calls());
     to.set_tool_call_id(from.tool_call_id);
   }
   for (const uint32_t token : input.prompt_token_ids) message.add_prompt_token_ids(token);
@@ -75,13 +76,14 @@ void WriteInput(const Input& input, v1::GenerateRequest& message) {
 }
 
 SamplingFields ReadSampling(const v1::GenerateRequest& from) {
-  return {.temperature = If(from.has_temperature(), from.temperature()),
-          .top_k = If(from.has_top_k(), from.top_k()),
-          .top_p = If(from.has_top_p(), from.top_p()),
-          .min_p = If(from.has_min_p(), from.min_p()),
-          .repetition_penalty = If(from.has_repetition_penalty(), from.repetition_penalty()),
-          .presence_penalty = If(from.has_presence_penalty(), from.presence_penalty()),
-          .frequency_penalty = If(from.has_frequency_penalty(), from.frequency_penalty())};
+  return {
+      .temperature = OptionalIf(from.has_temperature(), from.temperature()),
+      .top_k = OptionalIf(from.has_top_k(), from.top_k()),
+      .top_p = OptionalIf(from.has_top_p(), from.top_p()),
+      .min_p = OptionalIf(from.has_min_p(), from.min_p()),
+      .repetition_penalty = OptionalIf(from.has_repetition_penalty(), from.repetition_penalty()),
+      .presence_penalty = OptionalIf(from.has_presence_penalty(), from.presence_penalty()),
+      .frequency_penalty = OptionalIf(from.has_frequency_penalty(), from.frequency_penalty())};
 }
 
 void WriteSampling(const SamplingFields& from, v1::GenerateRequest& to) {
@@ -133,18 +135,18 @@ v1::FinishReason ToMessage(FinishReason reason) {
 Request FromMessage(const v1::GenerateRequest& message) {
   Request request{
       .input = ReadInput(message),
-      .max_tokens = If(message.has_max_tokens(), message.max_tokens()),
+      .max_tokens = OptionalIf(message.has_max_tokens(), message.max_tokens()),
       .stop = {message.stop().begin(), message.stop().end()},
       .stop_token_ids = {message.stop_token_ids().begin(), message.stop_token_ids().end()},
       .ignore_eos = message.ignore_eos(),
       .sampling = ReadSampling(message),
-      .seed = If(message.has_seed(), message.seed()),
-      .logprobs = If(message.has_logprobs(), message.logprobs()),
+      .seed = OptionalIf(message.has_seed(), message.seed()),
+      .logprobs = OptionalIf(message.has_logprobs(), message.logprobs()),
       .cache_salt = message.cache_salt(),
       .logit_bias = {message.logit_bias().begin(), message.logit_bias().end()},
-      .prompt_logprobs =
-          If(message.has_prompt_logprobs(),
-             PromptLogprobs{message.prompt_logprobs().start(), message.prompt_logprobs().top()}),
+      .prompt_logprobs = OptionalIf(
+          message.has_prompt_logprobs(),
+          PromptLogprobs{message.prompt_logprobs().start(), message.prompt_logprobs().top()}),
       .json_schema = message.json_schema(),
       .tool_choice = static_cast<ToolChoice>(message.tool_choice()),
       .tool_name = message.tool_name()};
@@ -215,7 +217,7 @@ v1::GenerateResponse ToMessage(const Event& event) {
   for (const uint32_t token : event.token_ids) message.add_token_ids(token);
   WriteScores(event.logprobs, *message.mutable_logprobs());
   WriteScores(event.prompt_logprobs, *message.mutable_prompt_logprobs());
-  WriteCalls(event.tool_calls, *message.mutable_tool_calls());
+  WriteToolCalls(event.tool_calls, *message.mutable_tool_calls());
   return message;
 }
 

@@ -1,4 +1,4 @@
-// Between the API's messages and the engine's plain structs.
+// Conversions between the API's protobuf messages and the engine's plain structs.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace reprise {
 
-// These take a message that ParseRequest has passed.
+// The message must come from ParseRequest, which refuses unknown enum values.
 Request FromMessage(const v1::GenerateRequest& message);
 Input FromMessage(const v1::TokenizeRequest& message);
 

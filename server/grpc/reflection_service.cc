@@ -21,10 +21,11 @@ void AddFile(const pb::FileDescriptor& file, reflection::FileDescriptorResponse&
 
 }  // namespace
 
-class ReflectionService::Dialogue final
+// One reflection stream, which alternates between reading a request and writing its response.
+class ReflectionService::Call final
     : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
-  Dialogue(const ReflectionService& service, grpc::CallbackServerContext& context)
+  Call(const ReflectionService& service, grpc::CallbackServerContext& context)
       : service_(service), context_(context) {
     const absl::Status key = service.gatekeeper_.Admit(HeaderOf(context, kKeyHeader), "").status();
     if (key.ok()) {
@@ -37,10 +38,10 @@ class ReflectionService::Dialogue final
  private:
   void OnReadDone(bool ok) override {
     if (!ok) return Finish(grpc::Status::OK);
-    Request question;
-    const absl::Status status = ParseBriefRequest(request_, question);
+    Request parsed;
+    const absl::Status status = ParseSmallRequest(request_, parsed);
     if (!status.ok()) return Finish(ToGrpc(status, context_));
-    response_ = Serialize(service_.Answer(question));
+    response_ = Serialize(service_.Answer(parsed));
     StartWrite(&response_);
   }
   void OnWriteDone(bool ok) override {
@@ -62,7 +63,7 @@ ReflectionService::ReflectionService(const Gatekeeper& gatekeeper,
 
 grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>*
 ReflectionService::ServerReflectionInfo(grpc::CallbackServerContext* context) {
-  return new Dialogue(*this, *context);
+  return new Call(*this, *context);
 }
 
 // No message of these services has extensions.

@@ -1,3 +1,4 @@
+// gRPC server reflection, from which clients such as grpcurl learn the API.
 #pragma once
 
 #include <string>
@@ -9,8 +10,8 @@
 
 namespace reprise {
 
-// What grpcurl learns the API from. gRPC's own implementation cannot ask for a key, and gives each
-// client a thread. The handler takes bytes, because a request may still be compressed.
+// gRPC's own implementation is not used because it cannot require a key, and gives each client a
+// thread. The handler takes bytes, because a request may still be compressed.
 class ReflectionService final : public grpc::reflection::v1alpha::ServerReflection::
                                     WithRawCallbackMethod_ServerReflectionInfo<
                                         grpc::reflection::v1alpha::ServerReflection::Service> {
@@ -18,14 +19,14 @@ class ReflectionService final : public grpc::reflection::v1alpha::ServerReflecti
   using Request = grpc::reflection::v1alpha::ServerReflectionRequest;
   using Response = grpc::reflection::v1alpha::ServerReflectionResponse;
 
-  // It lists itself after `services`.
+  // Lists `services`, which are full names, and then the reflection service itself.
   ReflectionService(const Gatekeeper& gatekeeper, std::vector<std::string> services);
 
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* ServerReflectionInfo(
       grpc::CallbackServerContext* context) override;
 
  private:
-  class Dialogue;
+  class Call;
 
   Response Answer(const Request& request) const;
 

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <filesystem>
 #include <thread>
 #include <utility>
@@ -18,7 +17,9 @@
 #include "engine/base/status.h"
 #include "server/base/log.h"
 #include "server/base/process_setup.h"
+#include "server/base/stoppable_sleep.h"
 #include "server/core/listener.h"
+#include "server/grpc/call.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/reflection_service.h"
@@ -31,38 +32,40 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-constexpr seconds kTimeToRead{1};
-constexpr milliseconds kRoundTime{100};
-constexpr int kRoundsToNudge = 5;
+// At shutdown, how long clients get to read what has been sent.
+constexpr seconds kShutdownGraceTime{1};
+constexpr milliseconds kWatchdogInterval{100};
+constexpr int kRoundsPerWakeUp = 5;
 
 // Twice what the proxy in deploy/ may open.
 constexpr size_t kMaxConnections = 8192;
-// Above the service's own limit, so that the usual refusal is the one that gives its reason.
+// gRPC's limit on a request's size. It is above the service's own limit, so that most oversized
+// requests get the service's error, which gives a reason.
 constexpr int kMaxTransportBytes = 4 * kMaxRequestBytes;
-// For gRPC's connections, calls and buffers. Past it, gRPC ends some of them.
+// The memory quota for gRPC's connections, calls and buffers. Above it, gRPC ends some of them.
 constexpr size_t kTransportMemory = size_t{1} << 30;
-// Half of the 10 s that is promised, since two pings may arrive closer than they were sent.
-constexpr milliseconds kLeastPingInterval = seconds(5);
 
-// A reset cannot reach a peer that has frozen or vanished, so after this long its connection is
-// closed instead.
+// How long an unresponsive peer keeps its connection. The reset of a call cannot reach a peer that
+// has frozen or vanished, so the whole connection is closed instead.
 int DeadPeerMilliseconds(const ReaderLimits& readers) {
   return std::clamp<Clock::duration>(readers.reset_time(), seconds(60), std::chrono::days(1)) /
          milliseconds(1);
 }
 
-void SetLimits(const ReaderLimits& readers, grpc::ServerBuilder& builder) {
+void SetLimits(const RpcOptions& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxTransportBytes);
-  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // See rpc/wire.h.
+  // The services inflate requests themselves; server/grpc/wire.h says why.
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(kTransportMemory));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-                             kLeastPingInterval.count());
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, DeadPeerMilliseconds(readers));
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, DeadPeerMilliseconds(readers));
+                             options.min_ping_interval.count());
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, DeadPeerMilliseconds(options.readers));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, DeadPeerMilliseconds(options.readers));
 }
 
-// gRPC quotes headers, keys among them, so only its words about a TLS handshake are passed on.
+// gRPC's messages may quote headers, including keys. So only messages about TLS handshakes are
+// logged in full, and other errors only by their place in gRPC's source.
 void LogForGrpc(gpr_log_func_args* entry) {
   if (entry->severity != GPR_LOG_SEVERITY_ERROR) return;
   const std::string file = std::filesystem::path(entry->file).filename();
@@ -71,20 +74,20 @@ void LogForGrpc(gpr_log_func_args* entry) {
                  : Cat("gRPC reports an error at ", file, ":", entry->line));
 }
 
-// After a second with no event, each of gRPC's threads sleeps for 100 ms, and a request that comes
-// then must wait. A call to ourselves keeps one of them awake.
-void Nudge(grpc::health::v1::Health::Stub& self) {
+// After a second with no event, each of gRPC's threads sleeps for 100 ms, which delays a request
+// that arrives meanwhile. A regular in-process health check keeps one thread awake.
+void KeepGrpcAwake(grpc::health::v1::Health::Stub& self) {
   grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + kRoundTime);
+  context.set_deadline(std::chrono::system_clock::now() + kWatchdogInterval);
   HealthService::Response response;
   self.Check(&context, {}, &response);
 }
 
 }  // namespace
 
-struct RpcServer::Parts {
-  Parts(const RpcOptions& options, std::unique_ptr<Listener> bound, const ServedModel& model,
-        const Gatekeeper& gatekeeper, Metrics& metrics)
+struct RpcServer::Impl {
+  Impl(const RpcOptions& options, std::unique_ptr<Listener> bound, const ServedModel& model,
+       const Gatekeeper& gatekeeper, Metrics& metrics)
       : readers(options.readers),
         listener(std::move(bound)),
         calls(listener->connections()),
@@ -93,8 +96,9 @@ struct RpcServer::Parts {
         reflection(gatekeeper, {v1::InferenceService::service_full_name(),
                                 grpc::health::v1::Health::service_full_name()}) {}
 
-  void HandOver(int socket) {
-    // A keepalive ping cannot be sent, and so never times out, behind data that the peer leaves.
+  void HandToGrpc(int socket) {
+    // A keepalive ping that is queued behind unread data is never sent, and so never times out.
+    // TCP_USER_TIMEOUT covers that case.
     const int timeout = DeadPeerMilliseconds(readers);
     setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout, sizeof(timeout));
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
@@ -102,19 +106,16 @@ struct RpcServer::Parts {
     acceptor->HandleNewConnection(&connection);
   }
 
-  // Looks for what causes no event: a client that does not read, a request that has waited too
-  // long, and an engine that hangs.
+  // Polls for the problems that cause no event: a client that does not read, a request that has
+  // waited too long, and an engine that hangs.
   void RunWatchdog(const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any never;
     grpc::health::v1::Health::Stub self(server->InProcessChannel({}));
     for (int64_t round = 0; !stop.stop_requested(); ++round) {
-      if (round % kRoundsToNudge == 0) Nudge(self);
-      calls.ChaseReaders(readers, Clock::now());
+      if (round % kRoundsPerWakeUp == 0) KeepGrpcAwake(self);
+      calls.EnforceReaderLimits(readers, Clock::now());
       inference.intake().EndOverdue(Clock::now());
       health.Publish();
-      never.wait_for(lock, stop, kRoundTime, [] { return false; });
+      SleepUnlessStopped(stop, kWatchdogInterval);
     }
   }
 
@@ -134,7 +135,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
                                                             const Gatekeeper& gatekeeper,
                                                             Metrics& metrics) {
   gpr_set_log_function(LogForGrpc);
-  google::protobuf::SetLogHandler(nullptr);  // Its words about a malformed request repeat ours.
+  // Protobuf's log of a malformed request would repeat the service's error.
+  google::protobuf::SetLogHandler(nullptr);
 
   ASSIGN_OR_RETURN(
       std::unique_ptr<Listener> listener,
@@ -142,45 +144,46 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
                       .flag = "--listen",
                       .max_connections = std::min(DescriptorLimit() / 4 * 3, kMaxConnections),
                       .wildcard_takes_ipv6 = true}));
-  auto parts = std::make_unique<Parts>(options, std::move(listener), model, gatekeeper, metrics);
+  auto impl = std::make_unique<Impl>(options, std::move(listener), model, gatekeeper, metrics);
   grpc::ServerBuilder builder;
-  parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+  impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
       ServerCredentialsOf(gatekeeper));
-  SetLimits(options.readers, builder);
-  builder.RegisterService(&parts->inference)
-      .RegisterService(&parts->health)
-      .RegisterService(&parts->reflection);
-  parts->server = builder.BuildAndStart();
-  if (parts->server == nullptr) return absl::InternalError("gRPC could not start its server");
+  SetLimits(options, builder);
+  builder.RegisterService(&impl->inference)
+      .RegisterService(&impl->health)
+      .RegisterService(&impl->reflection);
+  impl->server = builder.BuildAndStart();
+  if (impl->server == nullptr) return absl::InternalError("gRPC could not start its server");
 
-  parts->listener->Start(std::bind_front(&Parts::HandOver, parts.get()));
-  parts->watchdog = std::jthread(std::bind_front(&Parts::RunWatchdog, parts.get()));
-  return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
+  impl->listener->Start(std::bind_front(&Impl::HandToGrpc, impl.get()));
+  impl->watchdog = std::jthread(std::bind_front(&Impl::RunWatchdog, impl.get()));
+  return std::unique_ptr<RpcServer>(new RpcServer(std::move(impl)));
 }
 
-RpcServer::RpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+RpcServer::RpcServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 RpcServer::~RpcServer() {
-  parts_->listener->Stop();
-  parts_->watchdog = {};
-  parts_->health.EndWatches();
-  // gRPC waits for every call to be finished, which must not be left to an engine that may hang.
+  impl_->listener->Stop();
+  impl_->watchdog = {};
+  impl_->health.EndWatches();
+  // Shutdown waits for every call to finish, and a hung engine would never finish its calls.
   FailCalls(Error(ErrorReason::kNotReady, "the server is stopping"));
-  parts_->server->Shutdown(std::chrono::system_clock::now() + kTimeToRead);
+  impl_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGraceTime);
 }
 
-const Address& RpcServer::address() const { return parts_->listener->address(); }
+const Address& RpcServer::address() const { return impl_->listener->address(); }
 
-void RpcServer::PublishHealth() { parts_->health.Publish(); }
+void RpcServer::PublishHealth() { impl_->health.Publish(); }
 
 void RpcServer::FailCalls(const absl::Status& why) {
-  for (const auto& call : parts_->calls.All()) call->Fail(why);
+  for (const auto& call : impl_->calls.All()) call->Fail(why);
 }
 
 int RpcServer::Drain(Clock::time_point deadline) {
-  // Later calls are only refused, and under load there is always one.
-  std::vector<std::shared_ptr<ServerCall>> left = parts_->calls.All();
+  // Wait only for the calls that are open now. Later calls are refused, and under load one of those
+  // is always open.
+  std::vector<std::shared_ptr<ServerCall>> left = impl_->calls.All();
   while (true) {
     std::erase_if(left, std::mem_fn(&ServerCall::settled));
     if (left.empty() || Clock::now() >= deadline) break;

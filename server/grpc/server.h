@@ -1,14 +1,15 @@
 // The gRPC server: the inference service, standard health and reflection.
 #pragma once
 
+#include <chrono>
 #include <memory>
 
 #include "absl/status/statusor.h"
 #include "server/access/gatekeeper.h"
 #include "server/base/address.h"
 #include "server/core/metrics.h"
+#include "server/core/reader_limits.h"
 #include "server/core/served_model.h"
-#include "server/grpc/call.h"
 
 namespace reprise {
 
@@ -16,6 +17,9 @@ struct RpcOptions {
   Address listen;
   ReaderLimits readers;
   Clock::duration max_queue_time = EngineOptions().max_queue_time;
+  // gRPC closes the connection of a client that keeps pinging more often than this. The default is
+  // half of the 10 s that clients are promised, since pings may arrive closer than they were sent.
+  std::chrono::milliseconds min_ping_interval = std::chrono::seconds(5);
 };
 
 class RpcServer {
@@ -25,27 +29,27 @@ class RpcServer {
                                                           const ServedModel& model,
                                                           const Gatekeeper& gatekeeper,
                                                           Metrics& metrics);
-  // Gives clients a moment to read what is left for them, then ends every call.
+  // Fails every open call, and gives clients a second to read what has been sent.
   ~RpcServer();
 
-  // With the port that was taken.
+  // Has the actual port, even if the options asked for port 0.
   const Address& address() const;
 
-  // Tells those who watch health of a change in the model's state now, not at the next round.
+  // Sends a change of health to watching clients now, without waiting for the watchdog.
   void PublishHealth();
 
-  // Ends every open call with `why`, without the engine's help.
+  // Ends every open call with `why`. This works even if the engine hangs.
   void FailCalls(const absl::Status& why);
 
-  // Waits for the calls that are open, once the model admits no more. Those left at `deadline` end
-  // with DRAIN_TIMEOUT, and it gives their number.
+  // Waits for the open calls to end. Call it after ServedModel::StopAdmitting. Calls that are still
+  // open at `deadline` end with DRAIN_TIMEOUT, and the result is their number.
   int Drain(Clock::time_point deadline);
 
  private:
-  struct Parts;
-  explicit RpcServer(std::unique_ptr<Parts> parts);
+  struct Impl;
+  explicit RpcServer(std::unique_ptr<Impl> impl);
 
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// The one mapping between absl::Status and gRPC's status. Their codes have the same numbers.
+// The one mapping between absl::Status and gRPC's status, whose codes have the same numbers, and
+// the headers and trailers that go with a call.
 #pragma once
 
 #include <grpcpp/client_context.h>
@@ -16,7 +17,7 @@ namespace reprise {
 inline constexpr char kReasonTrailer[] = "reprise-reason";
 inline constexpr char kKeyHeader[] = "authorization";
 
-// The first of that name, or nothing.
+// The value of the call's first header with this name, or "".
 inline std::string_view HeaderOf(const grpc::CallbackServerContext& context, const char* name) {
   const auto [first, end] = context.client_metadata().equal_range(name);
   return first == end ? "" : std::string_view(first->second.data(), first->second.size());
@@ -30,7 +31,8 @@ inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerConte
   if (const auto wait = RetryAfter(status)) {
     context.AddTrailingMetadata("grpc-retry-pushback-ms", Cat(wait->count()));
   }
-  // A message may quote the request. Clients take 8 KiB of trailers, and a byte may become three.
+  // Cut a long message, which may quote the request, between characters. Clients accept 8 KiB of
+  // trailers, and percent-encoding may turn one byte into three.
   constexpr size_t kMaxBytes = 2000;
   std::string message(status.message());
   if (message.size() > kMaxBytes) {
@@ -41,7 +43,8 @@ inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerConte
   return {static_cast<grpc::StatusCode>(status.code()), message};
 }
 
-// Of the reasons it keeps BAD_REQUEST, which decides a command's exit status.
+// For clients. BAD_REQUEST is the only reason that is kept, because it decides a command's exit
+// status.
 inline absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
   const auto& trailers = context.GetServerTrailingMetadata();
   const auto reason = trailers.find(kReasonTrailer);

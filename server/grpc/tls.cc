@@ -11,8 +11,8 @@
 namespace reprise {
 namespace {
 
-// gRPC's C++ API can only watch files, and would take a pair of them that is half written. Its C
-// API asks a function before each handshake.
+// Uses gRPC's C API, which calls a function for the certificates before each handshake. The C++ API
+// can only watch files, and would load a certificate and key that are half replaced.
 class ReloadingCredentials final : public grpc::ServerCredentials {
  public:
   explicit ReloadingCredentials(const Gatekeeper& gatekeeper) : gatekeeper_(gatekeeper) {}
@@ -36,7 +36,7 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
     return port;
   }
 
-  // gRPC calls it under a lock.
+  // gRPC calls this under its own lock, which protects given_.
   static grpc_ssl_certificate_config_reload_status Fetch(
       void* self_pointer, grpc_ssl_server_certificate_config** config) {
     auto& self = *static_cast<ReloadingCredentials*>(self_pointer);
@@ -54,7 +54,7 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
   }
 
   const Gatekeeper& gatekeeper_;
-  std::shared_ptr<const Gatekeeper::Loaded> given_;  // What gRPC has now.
+  std::shared_ptr<const Gatekeeper::Loaded> given_;  // The snapshot that gRPC last got.
 };
 
 }  // namespace

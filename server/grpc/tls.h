@@ -1,4 +1,4 @@
-// Between gRPC's TLS and the gatekeeper.
+// Connects gRPC's TLS to the server's reloadable certificates.
 #pragma once
 
 #include <grpcpp/security/server_credentials.h>
@@ -11,11 +11,11 @@
 
 namespace reprise {
 
-// Each handshake uses the certificates that `gatekeeper` has at the time. It must outlive the
-// server.
+// Each handshake uses the certificates that `gatekeeper` has loaded at that time. Without a
+// certificate, the server speaks plain text. `gatekeeper` must outlive the server.
 std::shared_ptr<grpc::ServerCredentials> ServerCredentialsOf(const Gatekeeper& gatekeeper);
 
-// The PEM text of the certificate that the call's client proved itself with, or nothing.
+// The PEM text of the certificate that the call's client presented, or "".
 std::string ClientCertificateOf(const grpc::CallbackServerContext& context);
 
 }  // namespace reprise

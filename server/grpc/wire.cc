@@ -17,7 +17,7 @@ namespace {
 
 namespace pb = google::protobuf;
 
-constexpr size_t kMaxBriefRequestBytes = 4096;
+constexpr size_t kMaxSmallRequestBytes = 4096;
 
 absl::Status CheckSize(const grpc::ByteBuffer& bytes, size_t limit) {
   if (!bytes.Valid()) return Error(ErrorReason::kBadRequest, "the call has no request");
@@ -34,7 +34,8 @@ grpc::Slice Flatten(const grpc::ByteBuffer& bytes) {
 
 }  // namespace
 
-// Only the C API's buffer tells. A ByteBuffer is a pointer to one, as gRPC itself asserts.
+// Only the C API's buffer records the compression. A ByteBuffer is a pointer to such a buffer, as
+// gRPC itself asserts.
 bool IsCompressed(const grpc::ByteBuffer& bytes) {
   static_assert(std::is_standard_layout_v<grpc::ByteBuffer> && sizeof(bytes) == sizeof(void*));
   const grpc_byte_buffer* buffer = *reinterpret_cast<grpc_byte_buffer* const*>(&bytes);
@@ -46,7 +47,7 @@ absl::Status CheckRequestSize(const grpc::ByteBuffer& bytes) {
 }
 
 absl::Status Inflate(grpc::ByteBuffer& bytes, size_t max_bytes) {
-  constexpr int kEitherHeader = 32;  // gzip's or zlib's, which gRPC calls deflate.
+  constexpr int kEitherHeader = 32;  // Accepts gzip's header, or zlib's, which gRPC calls deflate.
   const grpc::Slice input = Flatten(bytes);
   z_stream stream = {.next_in = input.begin(), .avail_in = static_cast<uInt>(input.size())};
   int result = inflateInit2(&stream, MAX_WBITS + kEitherHeader);
@@ -78,19 +79,19 @@ absl::Status ParseRequest(grpc::ByteBuffer& bytes, pb::Message& message) {
   const pb::Descriptor& type = *message.GetDescriptor();
   RETURN_IF_ERROR(CheckWire({whole.begin(), whole.size()}, type));
   if (!readable || !message.ParseFromArray(whole.begin(), static_cast<int>(whole.size()))) {
-    return Malformed(type);
+    return MalformedError(type);
   }
   return absl::OkStatus();
 }
 
-absl::Status ParseBriefRequest(const grpc::ByteBuffer& bytes, pb::Message& message) {
-  RETURN_IF_ERROR(CheckSize(bytes, kMaxBriefRequestBytes));
+absl::Status ParseSmallRequest(const grpc::ByteBuffer& bytes, pb::Message& message) {
+  RETURN_IF_ERROR(CheckSize(bytes, kMaxSmallRequestBytes));
   grpc::ByteBuffer plain = bytes;
-  if (IsCompressed(bytes)) RETURN_IF_ERROR(Inflate(plain, kMaxBriefRequestBytes));
+  if (IsCompressed(bytes)) RETURN_IF_ERROR(Inflate(plain, kMaxSmallRequestBytes));
   const grpc::Slice whole = Flatten(plain);
   if (message.ParseFromArray(whole.begin(), static_cast<int>(whole.size())))
     return absl::OkStatus();
-  return Malformed(*message.GetDescriptor());
+  return MalformedError(*message.GetDescriptor());
 }
 
 grpc::ByteBuffer Serialize(const pb::Message& message) {

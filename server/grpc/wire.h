@@ -1,4 +1,4 @@
-// Between gRPC's bytes and the API's messages.
+// Converts between gRPC's raw bytes and protobuf messages, with limits on a request's size.
 #pragma once
 
 #include <google/protobuf/message.h>
@@ -10,20 +10,21 @@ namespace reprise {
 
 inline constexpr int kMaxRequestBytes = 8 << 20;
 
-// gRPC would inflate a request without bound, and before its key is checked. So the server has it
-// hand over requests as they were sent.
+// Whether the request is still compressed. The server turns off gRPC's own decompression, which has
+// no size limit and would run before the call's key is checked.
 bool IsCompressed(const grpc::ByteBuffer& bytes);
 
-// These four fail with BAD_REQUEST.
+// The errors of the functions below are BAD_REQUEST.
 
-// Quick enough for gRPC's threads.
+// Checks against kMaxRequestBytes. Quick enough for gRPC's threads.
 absl::Status CheckRequestSize(const grpc::ByteBuffer& bytes);
-// Replaces gzip or deflate data by what it holds, and stops as soon as that passes `max_bytes`.
+// Decompresses gzip or deflate data in place. Fails as soon as the output exceeds `max_bytes`.
 absl::Status Inflate(grpc::ByteBuffer& bytes, size_t max_bytes);
-// Empties `bytes`. A field that this server would not act on is an error, at any depth.
+// Parses an uncompressed request, and empties `bytes`. An unknown field at any depth is an error.
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
-// For a request that holds no more than a name, compressed or not. Quick enough for gRPC's threads.
-absl::Status ParseBriefRequest(const grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+// Parses a request of at most 4 KiB, compressed or not, such as a health check. Quick enough for
+// gRPC's threads.
+absl::Status ParseSmallRequest(const grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 
 grpc::ByteBuffer Serialize(const google::protobuf::Message& message);
 

@@ -20,37 +20,38 @@ namespace {
 namespace pb = google::protobuf;
 using Wire = pb::internal::WireFormatLite;
 
-// The most entries that a list has in one request, in all its places together.
+// By field name, the most entries in one request, summed over every list with that name.
 constexpr std::pair<std::string_view, int> kListLimits[] = {
     {"messages", kMaxMessages},       {"stop", kMaxStops},
     {"logit_bias", kMaxLogitBiases},  {"tools", kMaxTools},
     {"tool_calls", 4 * kMaxMessages}, {"unchecked", 4 * kMaxMessages}};
 
-bool HasItsType(const pb::FieldDescriptor& field, Wire::WireType found) {
+bool HasExpectedWireType(const pb::FieldDescriptor& field, Wire::WireType found) {
   return found == pb::internal::WireFormat::WireTypeForFieldType(field.type()) ||
          (field.is_packable() && found == Wire::WIRETYPE_LENGTH_DELIMITED);
 }
 
-// The way from the request to a message or a field in it.
-struct Place {
-  const Place* parent = nullptr;
+// The path from the request to one of its fields, such as GenerateRequest.messages[1].role.
+struct FieldPath {
+  const FieldPath* parent = nullptr;
   std::string_view name;
-  int index = -1;  // In a list.
+  int index = -1;  // -1 unless the field is repeated.
 
-  std::string Text() const {
-    return Cat(parent != nullptr ? parent->Text() + "." : "", name,
+  std::string ToString() const {
+    return Cat(parent != nullptr ? parent->ToString() + "." : "", name,
                index >= 0 ? Cat("[", index, "]") : "");
   }
 };
 
-// No request contains itself, so the API bounds the depth.
-class Walk {
+// Walks a request's wire format recursively. No request type contains itself, so the API bounds the
+// depth.
+class WireChecker {
  public:
-  Walk(std::span<const uint8_t> bytes, const pb::Descriptor& type)
+  WireChecker(std::span<const uint8_t> bytes, const pb::Descriptor& type)
       : input_(bytes.data(), static_cast<int>(bytes.size())), type_(type) {}
 
   absl::Status Run() {
-    RETURN_IF_ERROR(Message(type_, {.name = type_.name()}));
+    RETURN_IF_ERROR(CheckMessage(type_, {.name = type_.name()}));
     for (const auto& [field, count] : counts_) {
       for (const auto& [name, limit] : kListLimits) {
         if (field->name() != name || count <= limit) continue;
@@ -62,49 +63,49 @@ class Walk {
   }
 
  private:
-  absl::Status Message(const pb::Descriptor& type, const Place& place) {
+  absl::Status CheckMessage(const pb::Descriptor& type, const FieldPath& path) {
     std::map<const pb::FieldDescriptor*, int> indices;
     while (input_.BytesUntilLimit() > 0) {
       const uint32_t tag = input_.ReadTag();
       const int number = Wire::GetTagFieldNumber(tag);
-      if (number == 0) return Malformed(type_);
+      if (number == 0) return MalformedError(type_);
       const pb::FieldDescriptor* field = type.FindFieldByNumber(number);
-      if (field == nullptr || !HasItsType(*field, Wire::GetTagWireType(tag))) {
+      if (field == nullptr || !HasExpectedWireType(*field, Wire::GetTagWireType(tag))) {
         return Error(ErrorReason::kBadRequest,
-                     Cat(place.Text(), " has field number ", number,
+                     Cat(path.ToString(), " has field number ", number,
                          ", which this server does not support, or not with that type"));
       }
       if (field->is_repeated()) ++counts_[field];
       const int index = field->is_repeated() ? indices[field]++ : -1;
-      RETURN_IF_ERROR(Field(*field, tag, {&place, field->name(), index}));
+      RETURN_IF_ERROR(CheckField(*field, tag, {&path, field->name(), index}));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Field(const pb::FieldDescriptor& field, uint32_t tag, const Place& place) {
-    if (field.enum_type() != nullptr) return Enum(*field.enum_type(), place);
+  absl::Status CheckField(const pb::FieldDescriptor& field, uint32_t tag, const FieldPath& path) {
+    if (field.enum_type() != nullptr) return CheckEnum(*field.enum_type(), path);
     if (field.message_type() == nullptr) {
-      return Wire::SkipField(&input_, tag) ? absl::OkStatus() : Malformed(type_);
+      return Wire::SkipField(&input_, tag) ? absl::OkStatus() : MalformedError(type_);
     }
     int length = 0;
     if (!input_.ReadVarintSizeAsInt(&length) || length > input_.BytesUntilLimit()) {
-      return Malformed(type_);
+      return MalformedError(type_);
     }
     const pb::io::CodedInputStream::Limit outer = input_.PushLimit(length);
-    RETURN_IF_ERROR(Message(*field.message_type(), place));
+    RETURN_IF_ERROR(CheckMessage(*field.message_type(), path));
     input_.PopLimit(outer);
     return absl::OkStatus();
   }
 
-  absl::Status Enum(const pb::EnumDescriptor& type, const Place& place) {
+  absl::Status CheckEnum(const pb::EnumDescriptor& type, const FieldPath& path) {
     uint64_t value = 0;
-    if (!input_.ReadVarint64(&value)) return Malformed(type_);
+    if (!input_.ReadVarint64(&value)) return MalformedError(type_);
     std::string known;
     for (int i = 0; i < type.value_count(); ++i) {
       if (std::cmp_equal(value, type.value(i)->number())) return absl::OkStatus();
       known += Cat(i > 0 ? ", " : "", type.value(i)->name());
     }
-    return Error(ErrorReason::kBadRequest, Cat(place.Text(), ": expected one of ", known,
+    return Error(ErrorReason::kBadRequest, Cat(path.ToString(), ": expected one of ", known,
                                                ", found ", static_cast<int64_t>(value)));
   }
 
@@ -116,10 +117,10 @@ class Walk {
 }  // namespace
 
 absl::Status CheckWire(std::span<const uint8_t> bytes, const pb::Descriptor& type) {
-  return Walk(bytes, type).Run();
+  return WireChecker(bytes, type).Run();
 }
 
-absl::Status Malformed(const pb::Descriptor& type) {
+absl::Status MalformedError(const pb::Descriptor& type) {
   return Error(ErrorReason::kBadRequest, Cat("the request is not a valid ", type.full_name(),
                                              "; check that every string is UTF-8"));
 }

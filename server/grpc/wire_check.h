@@ -1,5 +1,6 @@
-// Looks over a request's bytes before they are parsed. Parsing would drop an unknown field of a
-// map's entry without a trace, and would make a hundred bytes in memory of an empty entry of two.
+// Checks a request's bytes before protobuf parses them. Parsing would silently drop an unknown
+// field in a map's entry, and would turn each empty list entry of two bytes into a hundred bytes of
+// memory.
 #pragma once
 
 #include <google/protobuf/descriptor.h>
@@ -14,7 +15,7 @@ namespace reprise {
 // BAD_REQUEST for an unknown field or enum value at any depth, or a list that is too long.
 absl::Status CheckWire(std::span<const uint8_t> bytes, const google::protobuf::Descriptor& type);
 
-// The BAD_REQUEST for bytes that are no message of that type.
-absl::Status Malformed(const google::protobuf::Descriptor& type);
+// The BAD_REQUEST error for bytes that are not a valid message of `type`.
+absl::Status MalformedError(const google::protobuf::Descriptor& type);
 
 }  // namespace reprise

@@ -1,3 +1,4 @@
+// Exponential backoff for requests to the hub.
 #pragma once
 
 #include <chrono>
@@ -11,16 +12,16 @@ namespace reprise {
 // asks for that.
 class Backoff {
  public:
-  // The hub counts requests in windows of five minutes.
+  // Long enough to outlast the hub's rate limit, whose window is five minutes.
   static constexpr std::chrono::seconds kLongestTotalWait = std::chrono::minutes(10);
 
   explicit Backoff(const HubOptions& options) : options_(options) {}
 
-  // Logs `failure` and waits for the next try. Gives `failure` with advice instead if the tries
-  // have run out, or if the waits together would pass their limit.
+  // Logs `failure`, and waits before the next try. If the retries have run out, or the total wait
+  // would exceed kLongestTotalWait, returns `failure` with advice instead.
   absl::Status Wait(const absl::Status& failure, std::chrono::seconds retry_after = {});
 
-  // Starts afresh, after a try that got somewhere.
+  // Starts again from the shortest wait. Call it after a try that made progress.
   void Reset();
 
  private:

@@ -60,7 +60,7 @@ int64_t FileBytes(const fs::path& path) {
   return static_cast<int64_t>(fs::file_size(path, error));
 }
 
-// Opens `path`, which it creates if need be, for the length of `use`.
+// Opens or creates `path`, and keeps it open while `use` runs.
 absl::Status WithFile(const fs::path& path, const std::function<absl::Status(int)>& use) {
   RETURN_IF_ERROR(MakeParent(path));
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -79,14 +79,14 @@ absl::Status WriteAt(int file, const fs::path& path, int64_t offset, std::string
   return absl::OkStatus();
 }
 
-// Readers see the old contents or the new.
+// Writes the file atomically: a reader sees either the old contents or the new.
 absl::Status ReplaceFile(const fs::path& path, std::string_view contents) {
-  const fs::path draft = Cat(path.string(), ".", getpid(), ".incomplete");
-  RETURN_IF_ERROR(WithFile(draft, [&](int file) { return WriteAt(file, draft, 0, contents); }));
-  return Rename(draft, path);
+  const fs::path partial = Cat(path.string(), ".", getpid(), ".incomplete");
+  RETURN_IF_ERROR(WithFile(partial, [&](int file) { return WriteAt(file, partial, 0, contents); }));
+  return Rename(partial, path);
 }
 
-// The hash of a file, of the same kind as the blob's.
+// Hashes the file at `path` with the algorithm of the blob's own hash.
 std::string HashLike(const Blob& blob, const fs::path& path) {
   const bool is_git = blob.hash.size() == kSha1Digits;
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
@@ -113,36 +113,37 @@ absl::Status CheckRoom(const fs::path& folder, int64_t bytes) {
                                           " has ", free, " free; make room or set HF_HOME"));
 }
 
-// Completes the file at `draft`. One that turns out wrong is deleted, with DATA_LOSS.
-absl::Status CompleteDraft(const fs::path& draft, const Blob& blob,
-                           const RepoCache::Source& source) {
-  RETURN_IF_ERROR(WithFile(draft, [&](int file) {
-    const int64_t have = FileBytes(draft);
+// Downloads the rest of the file at `partial`. If the checksum is then wrong, deletes the file and
+// returns DATA_LOSS.
+absl::Status CompletePartialFile(const fs::path& partial, const Blob& blob,
+                                 const RepoCache::Source& source) {
+  RETURN_IF_ERROR(WithFile(partial, [&](int file) {
+    const int64_t have = FileBytes(partial);
     if (have >= blob.bytes) return absl::OkStatus();
-    RETURN_IF_ERROR(CheckRoom(draft.parent_path(), blob.bytes - have));
+    RETURN_IF_ERROR(CheckRoom(partial.parent_path(), blob.bytes - have));
     RETURN_IF_ERROR(source(have, [&](int64_t offset, std::string_view bytes) {
-      if (offset + std::ssize(bytes) <= blob.bytes) return WriteAt(file, draft, offset, bytes);
+      if (offset + std::ssize(bytes) <= blob.bytes) return WriteAt(file, partial, offset, bytes);
       return absl::DataLossError(Cat("the hub sent more than the stated ", blob.bytes, " bytes"));
     }));
-    return fsync(file) == 0 ? absl::OkStatus() : LastWriteError(draft);
+    return fsync(file) == 0 ? absl::OkStatus() : LastWriteError(partial);
   }));
-  const std::string hash = HashLike(blob, draft);
+  const std::string hash = HashLike(blob, partial);
   if (hash == blob.hash) return absl::OkStatus();
-  const int64_t bytes = FileBytes(draft);
-  unlink(draft.c_str());
+  const int64_t bytes = FileBytes(partial);
+  unlink(partial.c_str());
   return absl::DataLossError(Cat("expected ", blob.bytes, " bytes with checksum ", blob.hash,
                                  ", got ", bytes, " with ", hash, "; try again"));
 }
 
 absl::Status StoreBlob(const fs::path& path, const Blob& blob, const RepoCache::Source& source) {
   if (FileBytes(path) == blob.bytes) return absl::OkStatus();
-  const fs::path draft = path.string() + ".incomplete";
-  const bool resumed = FileBytes(draft) > 0;
-  absl::Status status = CompleteDraft(draft, blob, source);
-  // The fault may have been in the part that was there before.
-  if (resumed && absl::IsDataLoss(status)) status = CompleteDraft(draft, blob, source);
+  const fs::path partial = path.string() + ".incomplete";
+  const bool resumed = FileBytes(partial) > 0;
+  absl::Status status = CompletePartialFile(partial, blob, source);
+  // The bad bytes may have come from the earlier attempt, so try once more from the start.
+  if (resumed && absl::IsDataLoss(status)) status = CompletePartialFile(partial, blob, source);
   RETURN_IF_ERROR(status);
-  return Rename(draft, path);
+  return Rename(partial, path);
 }
 
 absl::Status Lock(int file, const fs::path& path) {

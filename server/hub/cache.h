@@ -4,7 +4,7 @@
 //                     snapshots/COMMIT/FILE  a symbolic link to a blob
 //                     .no_exist/COMMIT/FILE  says that the commit has no such file
 //                     refs/REVISION          the commit that a branch or tag was last seen at
-//                     .reprise/COMMIT        all the commit's files, a line each; ours alone
+//                     .reprise/COMMIT        the commit's files, one a line; only Reprise uses it
 //   .locks/models--ORG--NAME/HASH.lock       held with flock while the blob is written
 #pragma once
 
@@ -31,10 +31,10 @@ struct Blob {
   int64_t bytes = 0;
 };
 
-// Callers check names with the functions above.
+// Callers must first check file names, commits and hashes with the functions above.
 class RepoCache {
  public:
-  // Gives a blob's bytes to `sink`, from `offset` or from before it.
+  // Sends a blob's bytes to `sink`, starting at `offset` or earlier.
   using Source = std::function<absl::Status(int64_t offset, const HttpSink& sink)>;
 
   RepoCache(const std::filesystem::path& cache, const std::string& repo);
@@ -50,10 +50,12 @@ class RepoCache {
   bool IsKnownAbsent(const std::string& commit, const std::string& file) const;
   absl::Status MarkAbsent(const std::string& commit, const std::string& file) const;
 
+  // A listing has the names of all of a commit's files on the hub, whether they are cached or not.
   std::optional<std::vector<std::string>> FindListing(const std::string& commit) const;
   absl::Status SaveListing(const std::string& commit, const std::vector<std::string>& files) const;
 
-  // Puts `file` in the snapshot. Takes from `source` only what no earlier attempt left behind.
+  // Puts `file` in the snapshot. Resumes an earlier partial download, so `source` is asked only for
+  // the missing bytes.
   absl::Status Add(const std::string& commit, const std::string& file, const Blob& blob,
                    const Source& source) const;
   // Undoes Add, for a blob that no other snapshot has.

@@ -33,7 +33,8 @@ absl::StatusOr<Listing> ParseListing(const std::string& text) {
   return listing;
 }
 
-// Storage may refuse a HEAD, once the hub has said all that is needed.
+// Whether a HEAD gave a file's metadata. The storage server that the hub redirects to may refuse
+// the HEAD, which does not matter if the hub's own headers have the metadata.
 bool DescribesFile(const HttpResponse& head) {
   return head.status == 200 || head.headers.contains("x-linked-size");
 }
@@ -60,10 +61,12 @@ absl::StatusOr<Listing> HubClient::List(const std::string& revision) {
   };
   ASSIGN_OR_RETURN(
       const HttpResponse response,
-      Ask(Cat(options_.endpoint, "/api/models/", repo_, "/revision/", EscapeSegment(revision)),
+      SendWithRetries(
+          Cat(options_.endpoint, "/api/models/", repo_, "/revision/", EscapeSegment(revision)),
           [&](const HttpRequest& request) { return Get(request, {}, append); }));
   if (response.status == 200) return ParseListing(text);
-  return WithContext(Refusal(response.status), Cat("listing the files of revision ", revision));
+  return WithContext(ErrorForHttpStatus(response.status),
+                     Cat("listing the files of revision ", revision));
 }
 
 absl::StatusOr<std::string> HubClient::ResolveCommit(const std::string& revision) {
@@ -104,13 +107,13 @@ absl::Status HubClient::Transfer(const std::string& commit, const std::string& f
   while (reached < end) {
     const ByteRange range = {reached, end < blob.bytes ? std::optional(end) : std::nullopt};
     const absl::StatusOr<HttpResponse> response =
-        Try(FileUrl(commit, file), options_.download_patience,
-            [&](const HttpRequest& request) { return Get(request, range, take); });
+        SendOnce(FileUrl(commit, file), options_.download_timeout,
+                 [&](const HttpRequest& request) { return Get(request, range, take); });
     const bool is_success = response.ok() && response->status / 100 == 2;
     absl::Status failure = is_success      ? absl::UnavailableError("no more bytes came")
-                           : response.ok() ? Refusal(response->status)
+                           : response.ok() ? ErrorForHttpStatus(response->status)
                                            : response.status();
-    if (!is_success && !IsPassing(response)) return failure;
+    if (!is_success && !IsTransient(response)) return failure;
     if (reached > range.start) {
       backoff.Reset();
       continue;
@@ -128,13 +131,13 @@ std::string HubClient::FileUrl(const std::string& revision, const std::string& f
   return url;
 }
 
-absl::StatusOr<HttpResponse> HubClient::Try(const std::string& url, std::chrono::seconds patience,
-                                            const Send& send) {
+absl::StatusOr<HttpResponse> HubClient::SendOnce(const std::string& url,
+                                                 std::chrono::seconds timeout, const Sender& send) {
   if (!std::ranges::all_of(options_.token, absl::ascii_isgraph)) {
     return absl::UnauthenticatedError(
         Cat(options_.token_source, " has a space or a character that no token has"));
   }
-  HttpRequest request = {url, options_.token, options_.authorities, patience};
+  HttpRequest request = {url, options_.token, options_.authorities, timeout};
   absl::StatusOr<HttpResponse> response = send(request);
   has_answered_ |= response.ok();
   if (!response.ok() || response->status != 401 || DescribesFile(*response)) return response;
@@ -143,7 +146,7 @@ absl::StatusOr<HttpResponse> HubClient::Try(const std::string& url, std::chrono:
   // The hub refuses an expired or revoked token even for a public model.
   request.token.clear();
   absl::StatusOr<HttpResponse> anonymous = send(request);
-  if (IsPassing(anonymous) || !anonymous.ok()) return anonymous;
+  if (IsTransient(anonymous) || !anonymous.ok()) return anonymous;
   if (anonymous->status == 401 || anonymous->status == 403) return response;
   LogWarning(Cat(options_.endpoint, " refused the token in ", options_.token_source,
                  "; going on without it"));
@@ -151,28 +154,30 @@ absl::StatusOr<HttpResponse> HubClient::Try(const std::string& url, std::chrono:
   return anonymous;
 }
 
-absl::StatusOr<HttpResponse> HubClient::Ask(const std::string& url, const Send& send) {
+absl::StatusOr<HttpResponse> HubClient::SendWithRetries(const std::string& url,
+                                                        const Sender& send) {
   for (Backoff backoff(options_);;) {
-    absl::StatusOr<HttpResponse> response = Try(url, options_.metadata_patience, send);
+    absl::StatusOr<HttpResponse> response = SendOnce(url, options_.metadata_timeout, send);
     if (!response.ok() && !absl::IsUnauthenticated(response.status())) {
       response = WithContext(response.status(), Cat("cannot reach ", options_.endpoint));
     }
-    if (!IsPassing(response)) return response;
-    RETURN_IF_ERROR(response.ok() ? backoff.Wait(Refusal(response->status), response->retry_after)
-                                  : backoff.Wait(response.status()));
+    if (!IsTransient(response)) return response;
+    RETURN_IF_ERROR(response.ok()
+                        ? backoff.Wait(ErrorForHttpStatus(response->status), response->retry_after)
+                        : backoff.Wait(response.status()));
   }
 }
 
 absl::StatusOr<HttpResponse> HubClient::HeadFile(const std::string& revision,
                                                  const std::string& file) {
-  ASSIGN_OR_RETURN(HttpResponse head, Ask(FileUrl(revision, file), Head));
+  ASSIGN_OR_RETURN(HttpResponse head, SendWithRetries(FileUrl(revision, file), Head));
   if (DescribesFile(head)) return head;
-  return Refusal(head.status);
+  return ErrorForHttpStatus(head.status);
 }
 
-// A hub that has never answered is most likely misnamed or out of reach, which is best said at
-// once.
-bool HubClient::IsPassing(const absl::StatusOr<HttpResponse>& response) const {
+// A failure to connect is transient only if the hub has answered before. Otherwise the endpoint is
+// most likely wrong or unreachable, which is best reported at once.
+bool HubClient::IsTransient(const absl::StatusOr<HttpResponse>& response) const {
   if (!response.ok()) {
     return absl::IsAborted(response.status()) ||
            (absl::IsUnavailable(response.status()) && has_answered_);
@@ -181,7 +186,7 @@ bool HubClient::IsPassing(const absl::StatusOr<HttpResponse>& response) const {
   return (status == 408 || status == 429 || status / 100 == 5) && !DescribesFile(*response);
 }
 
-absl::Status HubClient::Refusal(int status) const {
+absl::Status HubClient::ErrorForHttpStatus(int status) const {
   const std::string answer = Cat(options_.endpoint, " answered ", status);
   switch (status) {
     case 401:

@@ -1,5 +1,5 @@
-// The requests to the hub about one repository. Each outlasts a passing error, and a token that the
-// hub no longer accepts.
+// The requests to the Hugging Face hub about one repository. Each is retried after a transient
+// error, and sent again without the token if the hub refuses the token.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,7 @@
 
 namespace reprise {
 
+// All the files of one commit.
 struct Listing {
   std::string commit;
   std::vector<std::string> files;
@@ -30,30 +31,31 @@ class HubClient {
   absl::StatusOr<Listing> List(const std::string& revision);
   // NOT_FOUND unless the revision has a config.json.
   absl::StatusOr<std::string> ResolveCommit(const std::string& revision);
-  // NOT_FOUND if the commit has no such file.
+  // Returns a file's hash and size, or NOT_FOUND if the commit has no such file.
   absl::StatusOr<Blob> Describe(const std::string& commit, const std::string& file);
 
-  // Gives `sink` the bytes of a file from `start`, or from before it, up to `end`. A transfer that
-  // breaks is taken up again where it broke.
+  // Sends `sink` the bytes of a file up to `end`, starting at `start` or earlier. A transfer that
+  // breaks resumes where it broke.
   absl::Status Transfer(const std::string& commit, const std::string& file, const Blob& blob,
                         int64_t start, int64_t end, const HttpSink& sink);
 
  private:
-  using Send = std::function<absl::StatusOr<HttpResponse>(const HttpRequest&)>;
+  using Sender = std::function<absl::StatusOr<HttpResponse>(const HttpRequest&)>;
 
   std::string FileUrl(const std::string& revision, const std::string& file) const;
-  // One try, and another without the token if the hub refuses the token.
-  absl::StatusOr<HttpResponse> Try(const std::string& url, std::chrono::seconds patience,
-                                   const Send& send);
-  // Tries until there is a response that is no passing error.
-  absl::StatusOr<HttpResponse> Ask(const std::string& url, const Send& send);
+  // Sends the request once, and again without the token if the hub refuses the token.
+  absl::StatusOr<HttpResponse> SendOnce(const std::string& url, std::chrono::seconds timeout,
+                                        const Sender& send);
+  // Retries, with backoff, until the result is not a transient error or the retries run out.
+  absl::StatusOr<HttpResponse> SendWithRetries(const std::string& url, const Sender& send);
   absl::StatusOr<HttpResponse> HeadFile(const std::string& revision, const std::string& file);
-  bool IsPassing(const absl::StatusOr<HttpResponse>& response) const;
-  absl::Status Refusal(int status) const;
+  bool IsTransient(const absl::StatusOr<HttpResponse>& response) const;
+  absl::Status ErrorForHttpStatus(int status) const;
 
-  HubOptions options_;  // Loses its token once the hub has refused the token and answered without.
+  // The token is cleared once the hub has refused it and then answered without it.
+  HubOptions options_;
   const std::string repo_;
-  bool has_answered_ = false;
+  bool has_answered_ = false;  // Whether any request has had a response.
 };
 
 }  // namespace reprise

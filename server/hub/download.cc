@@ -23,8 +23,8 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 using std::chrono::seconds;
 
-// A header's length is not known ahead, so the part of a file that is fetched for it doubles from
-// this size. A file that is no larger is fetched whole at once.
+// A header's length is not known in advance, so the fetched prefix of a file starts at this size
+// and doubles. A file of at most this size is fetched whole.
 constexpr int64_t kFirstHeaderBytes = 1 << 20;
 
 // Logs how a download is going, every few seconds.
@@ -36,7 +36,7 @@ class Progress {
                 start > 0 ? Cat(", resuming at byte ", start) : ""));
   }
 
-  void Reach(int64_t bytes) {
+  void Update(int64_t bytes) {
     const std::chrono::duration<double> elapsed = Clock::now() - logged_at_;
     if (elapsed < seconds(3)) return;
     LogInfo(absl::StrFormat("%s: %d%% of %.1f MB, %.1f MB/s", file_, 100 * bytes / total_,
@@ -133,7 +133,8 @@ absl::StatusOr<fs::path> Download::PullGguf(const std::string& revision, const L
   return cache_.Snapshot(commit_) / files.front();
 }
 
-// The adapter's configuration stays in the cache, so that a start without the network knows of it.
+// Fails if the commit holds a PEFT adapter. The adapter's configuration stays in the cache, so that
+// an offline start refuses the model too.
 absl::Status Download::RefuseAdapter() {
   ASSIGN_OR_RETURN(const bool has_config, FetchIfPresent(kAdapterConfigFile));
   if (!has_config) return absl::OkStatus();
@@ -200,7 +201,8 @@ absl::StatusOr<FileStart> Download::FetchHeader(const std::string& file, const B
   return start;
 }
 
-// The repository's other cached models come along, unless the new commit has changed them.
+// Points `revision` at the new commit. First links the old commit's cached files, such as other
+// GGUF models, into the new snapshot, unless the new commit has changed them.
 absl::Status Download::MoveRef(const std::string& revision) {
   if (const auto old = cache_.FindCommit(revision); old && old != commit_) {
     for (const std::string& file : cache_.Files(*old)) {
@@ -237,7 +239,7 @@ absl::Status Download::Store(const std::string& file, const Blob& blob) {
     Progress progress(file, blob.bytes, start);
     return hub_.Transfer(commit_, file, blob, start, blob.bytes,
                          [&](int64_t offset, std::string_view bytes) {
-                           progress.Reach(offset + std::ssize(bytes));
+                           progress.Update(offset + std::ssize(bytes));
                            return sink(offset, bytes);
                          });
   };

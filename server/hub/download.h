@@ -1,6 +1,6 @@
-// One pull of one repository into the cache. The small files come first, then the headers of the
-// weights, and the weights only if the model would load. The ref moves last, so an interrupted pull
-// never looks usable.
+// One download of one repository into the cache. The small files come first, then the headers of
+// the weight files, and the weights themselves only if the model would load. The revision's file in
+// refs/ is updated last, so an interrupted download never looks usable.
 #pragma once
 
 #include <filesystem>
@@ -17,20 +17,22 @@
 
 namespace reprise {
 
-// The files that a folder may lack, and that are fetched if the repository has them.
+// The files that a model's folder may lack. They are fetched if the repository has them.
 std::vector<std::string> OptionalFiles();
 
-// The files that an index of shards names.
+// The weight files that a model.safetensors.index.json names.
 absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::filesystem::path& index_path);
 
 class Download {
  public:
   Download(const HubOptions& options, const std::string& repo);
 
-  // Gives the model's folder, or its first GGUF file. `tag` may be empty.
+  // Returns the model's folder, or its first GGUF file. `tag` chooses among GGUF files, and may be
+  // empty.
   absl::StatusOr<std::filesystem::path> Run(const std::string& revision, const std::string& tag);
 
-  // For a snapshot that has its weights. INVALID_ARGUMENT if the commit holds an adapter.
+  // Completes a snapshot that already has its weights. INVALID_ARGUMENT if the commit holds a PEFT
+  // adapter.
   absl::Status FetchOptionalFiles(const std::string& commit);
 
  private:
@@ -45,7 +47,7 @@ class Download {
   absl::StatusOr<FileStart> FetchHeader(const std::string& file, const Blob& blob);
   absl::Status MoveRef(const std::string& revision);
 
-  // Marks a file that the commit lacks as absent.
+  // The IfPresent functions record in the cache that the commit lacks a file.
   absl::StatusOr<std::optional<Blob>> DescribeIfPresent(const std::string& file);
   absl::StatusOr<bool> FetchIfPresent(const std::string& file);
   absl::Status Fetch(const std::string& file);

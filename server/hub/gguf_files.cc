@@ -18,17 +18,18 @@ namespace reprise {
 namespace {
 
 constexpr std::string_view kExtension = ".gguf";
-// An underscore ends no word, or else Q4_K would be a word of Q4_K_M.
+// The characters that may follow and precede a tag in a path. An underscore may not follow one, or
+// the tag Q4_K would match Q4_K_M.
 constexpr std::string_view kWordEnds = "-./";
 constexpr std::string_view kWordStarts = "-./_";
 
-// Each is a word in the path of a module that drafts tokens for a model.
+// A path with one of these words is a module for speculative decoding, and not a model.
 constexpr std::array kDraftModules = {"dflash", "dspark", "eagle3", "mtp"};
 
 struct GgufModel {
   std::string stem;  // Its path, without the part's number and the extension.
-  std::string file;  // The only one, or any part.
-  std::string tag;   // What tells it from the other models.
+  std::string file;  // The model's file, or any one of its parts.
+  std::string tag;   // The part of its name that distinguishes it from the other models.
 };
 
 std::string Lower(std::string_view text) { return absl::AsciiStrToLower(std::string(text)); }
@@ -39,21 +40,24 @@ std::vector<std::string> WordsOf(const std::string& path) {
   return absl::StrSplit(path, absl::ByAnyChar(std::string(kWordStarts)));
 }
 
-// Such as the "q4" of q4_k_m, or the "iq2" of iq2_xs.
+// Whether `word` begins the name of a quantised type, like the "q4" of q4_k_m or the "iq2" of
+// iq2_xs.
 bool StartsQuantizedType(std::string_view word) {
   if (word.starts_with('i')) word.remove_prefix(1);
   return word.size() == 2 && word[0] == 'q' && absl::ascii_isdigit(word[1]);
 }
 
-// A model that was quantised with such a matrix may be named for it too, as in X-Q4_K_M-imatrix.
+// "imatrix" in a name is not enough: a model that was quantised with an importance matrix may have
+// the word too, as in X-Q4_K_M-imatrix.
 bool IsImportanceMatrix(const std::string& name) {
   if (name.starts_with("imatrix") || name.ends_with(".imatrix.gguf")) return true;
   return name.find("imatrix") != name.npos &&
          std::ranges::none_of(WordsOf(name), StartsQuantizedType);
 }
 
-// A tag is the rest of a file's name after the words that start all the names.
-void GiveTags(std::vector<GgufModel>& models) {
+// Sets each model's tag to its file's name, without the leading words that all the names share.
+// Models whose tags would be equal get their whole stems instead.
+void AssignTags(std::vector<GgufModel>& models) {
   std::string shared = LastPart(models.front().stem);
   for (const GgufModel& model : models) {
     shared.erase(std::ranges::mismatch(shared, LastPart(model.stem)).in1, shared.end());
@@ -87,7 +91,7 @@ std::vector<GgufModel> ModelsAmong(const std::vector<std::string>& paths) {
     const std::string twin = absl::StrReplaceAll(stem, {{"-imatrix", ""}, {"_imatrix", ""}});
     if (twin == stem || !files.contains(twin)) models.push_back({stem, file});
   }
-  if (!models.empty()) GiveTags(models);
+  if (!models.empty()) AssignTags(models);
   return models;
 }
 
@@ -106,7 +110,7 @@ std::vector<GgufModel> Matches(std::vector<GgufModel> models, const std::string&
   std::erase_if(models, [&](const GgufModel& model) {
     return !HasWords(Lower(Cat(model.stem, kExtension)), words);
   });
-  // Q4_K_M is a word of UD-Q4_K_M too.
+  // Prefer an exact tag, because Q4_K_M also matches UD-Q4_K_M.
   const auto is_exact = [&](const GgufModel& model) { return Lower(model.tag) == words; };
   if (std::ranges::any_of(models, is_exact)) std::erase_if(models, std::not_fn(is_exact));
   return models;

@@ -9,17 +9,17 @@
 
 namespace reprise {
 
-// What a repository that has only GGUF files gives when no tag is named.
+// The tag that is used if none is named and the repository has several GGUF models.
 inline constexpr std::string_view kDefaultTag = "Q4_K_M";
 
-// Whether `path` is a language model in GGUF or a part of one, and no projector, draft module or
-// importance matrix.
+// Whether `path` is a GGUF language model or a part of one, and not a multimodal projector, a draft
+// module or an importance matrix.
 bool IsGgufModelFile(std::string_view path);
 
-// The files of the one model among `paths` that has `tag`, in any letter case, as whole words of
-// its path. No tag stands for the only model there is, or else for kDefaultTag. Every part of a
-// split model is listed, in order, even one that `paths` lacks. An error lists the tags that there
-// are.
+// Returns the files of the one model among `paths` whose path contains `tag` as whole words, in any
+// letter case. An empty tag selects the only model, or else means kDefaultTag. Every part of a
+// split model is returned, in order, even a part that `paths` lacks. An error lists the available
+// tags.
 absl::StatusOr<std::vector<std::string>> ChooseGguf(const std::vector<std::string>& paths,
                                                     std::string_view tag);
 

@@ -13,9 +13,9 @@
 namespace reprise {
 namespace {
 
-// Small files that have come whole, and are in no format that tells of a model, leave no download
-// to save. Loading says what is wrong with them.
-bool IsNothingToJudge(const std::vector<FileStart>& files) {
+// Whether all the files are already downloaded whole, and none is GGUF or safetensors. Refusing
+// such files would save no download, so it is left to loading to say what is wrong.
+bool AreWholeAndUnrecognized(const std::vector<FileStart>& files) {
   return std::ranges::all_of(files, [](const FileStart& file) {
     return std::ssize(file.bytes) == file.size && !gguf::LooksLikeGguf(file.bytes) &&
            !LooksLikeSafetensors(file.bytes);
@@ -36,12 +36,12 @@ bool EndsInHeader(std::string_view start) {
 
 absl::Status CheckFolderHeaders(const std::filesystem::path& folder,
                                 const std::vector<FileStart>& files) {
-  if (IsNothingToJudge(files)) return absl::OkStatus();
+  if (AreWholeAndUnrecognized(files)) return absl::OkStatus();
   return CheckLoads(OpenFolderFromHeaders(folder, files));
 }
 
 absl::Status CheckGgufHeaders(const std::vector<FileStart>& parts) {
-  if (IsNothingToJudge(parts)) return absl::OkStatus();
+  if (AreWholeAndUnrecognized(parts)) return absl::OkStatus();
   return CheckLoads(gguf::OpenFromHeaders(parts));
 }
 

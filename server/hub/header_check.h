@@ -13,8 +13,8 @@ namespace reprise {
 // Whether the first bytes of a safetensors or GGUF file hold only a part of its header.
 bool EndsInHeader(std::string_view start);
 
-// These give the error that loading would give for the settings, the tokenizer or the tensors.
-// `folder` has the model's configuration and tokenizer already.
+// These two return the error that loading would give for the settings, the tokenizer or the
+// tensors. `folder` must already have the model's configuration and tokenizer.
 absl::Status CheckFolderHeaders(const std::filesystem::path& folder,
                                 const std::vector<FileStart>& files);
 absl::Status CheckGgufHeaders(const std::vector<FileStart>& parts);

@@ -18,14 +18,14 @@ namespace {
 
 // The hub writes `"api";r=0;t=55`: no requests remain for the next 55 seconds. 0 if some remain.
 int64_t SecondsToRateLimitReset(const std::string& header) {
-  bool is_spent = false;
+  bool is_exhausted = false;
   int64_t seconds = 0;
   for (absl::string_view field : absl::StrSplit(header, ';')) {
     field = absl::StripAsciiWhitespace(field);
-    is_spent |= field == "r=0";
+    is_exhausted |= field == "r=0";
     if (absl::ConsumePrefix(&field, "t=") && !absl::SimpleAtoi(field, &seconds)) return 0;
   }
-  return is_spent ? seconds : 0;
+  return is_exhausted ? seconds : 0;
 }
 
 class Transfer {
@@ -38,9 +38,9 @@ class Transfer {
     Set(CURLOPT_FOLLOWLOCATION, 1L);
     Set(CURLOPT_MAXREDIRS, 10L);
     Set(CURLOPT_NOSIGNAL, 1L);
-    Set(CURLOPT_QUICK_EXIT, 1L);  // Or a timeout still waits for a stuck name lookup.
-    Set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(request.patience.count()));
-    Set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.patience.count()));
+    Set(CURLOPT_QUICK_EXIT, 1L);  // Without this, a timeout still waits for a stuck name lookup.
+    Set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(request.timeout.count()));
+    Set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.timeout.count()));
     Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     Set(CURLOPT_ERRORBUFFER, error_.data());
     if (const auto& [file, folder] = request.authorities; !file.empty() || !folder.empty()) {
@@ -115,7 +115,7 @@ absl::StatusOr<HttpResponse> Head(const HttpRequest& request) {
   HttpResponse head;
   Transfer transfer(request);
   transfer.Set(CURLOPT_NOBODY, 1L);
-  transfer.Set(CURLOPT_TIMEOUT, static_cast<long>(request.patience.count()));
+  transfer.Set(CURLOPT_TIMEOUT, static_cast<long>(request.timeout.count()));
   RETURN_IF_ERROR(
       transfer.Run(CURLOPT_HEADERFUNCTION, CURLOPT_HEADERDATA, [&](std::string_view line) {
         if (line.starts_with("HTTP/")) {
@@ -144,8 +144,8 @@ absl::StatusOr<HttpResponse> Get(const HttpRequest& request, ByteRange range,
   int64_t received = 0;
   bool is_past_end = false;  // A server may ignore the range.
   bool skipped_body = false;
-  absl::Status taken;
-  const absl::Status ran =
+  absl::Status sink_status;
+  const absl::Status transfer_status =
       transfer.Run(CURLOPT_WRITEFUNCTION, CURLOPT_WRITEDATA, [&](std::string_view bytes) {
         const int status = transfer.status();
         // An error's body is of no use, and may have no end.
@@ -153,12 +153,12 @@ absl::StatusOr<HttpResponse> Get(const HttpRequest& request, ByteRange range,
         if (skipped_body) return false;
         const int64_t offset = (status == 206 ? range.start : 0) + received;
         is_past_end = range.end && offset + std::ssize(bytes) > *range.end;
-        taken = sink(offset, is_past_end ? bytes.substr(0, *range.end - offset) : bytes);
+        sink_status = sink(offset, is_past_end ? bytes.substr(0, *range.end - offset) : bytes);
         received += std::ssize(bytes);
-        return taken.ok() && !is_past_end;
+        return sink_status.ok() && !is_past_end;
       });
-  RETURN_IF_ERROR(taken);
-  if (!is_past_end && !skipped_body) RETURN_IF_ERROR(ran);
+  RETURN_IF_ERROR(sink_status);
+  if (!is_past_end && !skipped_body) RETURN_IF_ERROR(transfer_status);
   return HttpResponse{.status = transfer.status(), .retry_after = transfer.retry_after()};
 }
 

@@ -1,5 +1,5 @@
-// The two HTTP requests that downloading takes. Both follow redirects, and libcurl keeps the token
-// from any scheme, host or port but the first.
+// HEAD and GET, over libcurl. Both follow redirects, and libcurl sends the token only to the
+// scheme, host and port of the first URL.
 #pragma once
 
 #include <chrono>
@@ -14,7 +14,8 @@
 
 namespace reprise {
 
-// The authorities that a server's certificate must come from. With neither, the system's.
+// The authorities that a server's certificate must come from. If both fields are empty, the
+// system's are used.
 struct TrustedAuthorities {
   std::string file;    // In PEM.
   std::string folder;  // As `openssl rehash` leaves it.
@@ -24,16 +25,16 @@ struct HttpRequest {
   std::string url;
   std::string token;  // Sent as a bearer token, unless empty.
   TrustedAuthorities authorities;
-  std::chrono::seconds patience{30};  // How long the server may stay silent.
+  std::chrono::seconds timeout{30};  // How long the server may stay silent.
 };
 
 struct HttpResponse {
   int status = 0;  // Of the last response.
-  // How long the server asks to be left alone, by Retry-After or by the hub's RateLimit header.
+  // How long the server asks the client to wait, in Retry-After or the hub's RateLimit header.
   std::chrono::seconds retry_after{0};
-  // Of a HEAD only, by lower-case name. The hub's own x- headers come from the first response that
-  // has them, since it redirects to storage that knows nothing of commits. The others come from the
-  // last.
+  // Set only by Head, with lower-case names. Each x- header comes from the first response that has
+  // it, because the hub redirects to a storage server that knows nothing of commits. The other
+  // headers come from the last response.
   std::map<std::string, std::string> headers;
 };
 
@@ -42,15 +43,15 @@ struct ByteRange {
   std::optional<int64_t> end;  // Past the last byte.
 };
 
-// Takes the body's bytes from `offset` on.
+// Receives one piece of a body, and the piece's offset in the file.
 using HttpSink = std::function<absl::Status(int64_t offset, std::string_view bytes)>;
 
-// Both requests give UNAVAILABLE if no connection was made, ABORTED if one broke or fell silent,
-// and FAILED_PRECONDITION for what another try would not mend, such as an untrusted certificate.
+// Head and Get return UNAVAILABLE if no connection was made, ABORTED if the connection broke or
+// timed out, and FAILED_PRECONDITION if a retry would not help, as with an untrusted certificate.
 absl::StatusOr<HttpResponse> Head(const HttpRequest& request);
 
-// A server may send the body from byte 0 instead of the range's start. `sink` sees only the body of
-// a success, and nothing past the range's end. An error of the sink's is passed on.
+// A server may ignore the range, and send the body from byte 0. `sink` gets only the body of a
+// successful response, and nothing past the range's end. An error from `sink` is returned.
 absl::StatusOr<HttpResponse> Get(const HttpRequest& request, ByteRange range, const HttpSink& sink);
 
 // Percent-encodes one segment of a URL's path.

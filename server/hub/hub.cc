@@ -30,14 +30,16 @@ bool IsUsable(const RepoCache& cache, const std::string& commit) {
   return shards.ok() && std::ranges::all_of(*shards, has);
 }
 
-// Whether the snapshot tells of an adapter whose weights are not known to be absent.
+// Whether the snapshot has a PEFT adapter's configuration, and the adapter's weights are not known
+// to be absent.
 bool MayHaveAdapter(const RepoCache& cache, const std::string& commit) {
   const auto is_absent = [&](const char* file) { return cache.IsKnownAbsent(commit, file); };
   return cache.Has(commit, kAdapterConfigFile) &&
          !std::ranges::all_of(kAdapterWeightsFiles, is_absent);
 }
 
-// Another program, or an earlier version, may have asked for only some of the files.
+// Whether each optional file is either cached or known to be absent. Another program that shares
+// the cache may have fetched only some of them.
 bool KnowsOptionalFiles(const RepoCache& cache, const std::string& commit) {
   const auto is_known = [&](const std::string& file) {
     return cache.Has(commit, file) || cache.IsKnownAbsent(commit, file);
@@ -46,12 +48,13 @@ bool KnowsOptionalFiles(const RepoCache& cache, const std::string& commit) {
          !MayHaveAdapter(cache, commit);
 }
 
-// Asks once, and briefly, for the optional files that a usable snapshot may lack.
+// Returns the folder of a usable snapshot. If the snapshot may lack optional files, first asks the
+// hub for them, with a short timeout and no retry.
 absl::StatusOr<fs::path> CachedFolder(HubOptions options, const std::string& repo,
                                       const std::string& commit) {
   const RepoCache cache(options.cache, repo);
   if (!options.offline && !KnowsOptionalFiles(cache, commit)) {
-    options.metadata_patience = options.download_patience = std::chrono::seconds(1);
+    options.metadata_timeout = options.download_timeout = std::chrono::seconds(1);
     options.retries = 0;
     absl::Status status = Download(options, repo).FetchOptionalFiles(commit);
     if (absl::IsInvalidArgument(status)) return status;

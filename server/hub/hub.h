@@ -15,8 +15,8 @@ bool IsHubName(std::string_view name);
 // Whether `name` could be a branch, a tag or a commit.
 bool IsRevision(std::string_view name);
 
-// Brings the cache up to date with `revision`, and gives the model's folder, or its GGUF file (the
-// first, if it is split). The caller has checked both names.
+// Brings the cache up to date with `revision`, and returns the model's folder, or its GGUF file
+// (the first part, if it is split). `name` must pass IsHubName, and `revision` IsRevision.
 absl::StatusOr<std::filesystem::path> PullModel(const HubOptions& options, const std::string& name,
                                                 const std::string& revision);
 

@@ -17,10 +17,10 @@ bool IsTrue(const std::string& value) {
   return word == "1" || word == "true" || word == "yes" || word == "on";
 }
 
-seconds SecondsVariable(const char* name, seconds otherwise) {
+seconds SecondsVariable(const char* name, seconds fallback) {
   constexpr seconds kLongest = std::chrono::hours(24);  // libcurl refuses much longer limits.
   int64_t count = 0;
-  if (!absl::SimpleAtoi(Variable(name), &count) || count < 1) return otherwise;
+  if (!absl::SimpleAtoi(EnvironmentVariable(name), &count) || count < 1) return fallback;
   return std::min(seconds(count), kLongest);
 }
 
@@ -34,9 +34,9 @@ std::string ReadSavedToken(const std::string& path) {
 }
 
 void FindToken(const std::string& home, HubOptions& options) {
-  if (IsTrue(Variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return;
+  if (IsTrue(EnvironmentVariable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return;
   for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
-    options.token = Variable(name);
+    options.token = EnvironmentVariable(name);
     options.token_source = name;
     absl::StripAsciiWhitespace(&options.token);
     if (!options.token.empty()) return;
@@ -45,12 +45,13 @@ void FindToken(const std::string& home, HubOptions& options) {
   options.token = ReadSavedToken(options.token_source);
 }
 
-// huggingface_hub has read the SSL_ variables since version 1, and read the other two before.
+// Version 1 of huggingface_hub reads the SSL_ variables, and earlier versions read the other two.
 TrustedAuthorities FindAuthorities() {
-  TrustedAuthorities named = {.file = Variable("SSL_CERT_FILE"),
-                              .folder = Variable("SSL_CERT_DIR")};
+  TrustedAuthorities named = {.file = EnvironmentVariable("SSL_CERT_FILE"),
+                              .folder = EnvironmentVariable("SSL_CERT_DIR")};
   if (!named.file.empty() || !named.folder.empty()) return named;
-  const std::string bundle = Variable("REQUESTS_CA_BUNDLE", Variable("CURL_CA_BUNDLE"));
+  const std::string bundle =
+      EnvironmentVariable("REQUESTS_CA_BUNDLE", EnvironmentVariable("CURL_CA_BUNDLE"));
   std::error_code error;
   (std::filesystem::is_directory(bundle, error) ? named.folder : named.file) = bundle;
   return named;
@@ -61,13 +62,15 @@ TrustedAuthorities FindAuthorities() {
 HubOptions HubOptions::FromEnvironment() {
   const std::string home = PathVariable("HF_HOME", CacheHome() + "/huggingface");
   HubOptions options{
-      .endpoint = Variable("HF_ENDPOINT", "https://huggingface.co"),
+      .endpoint = EnvironmentVariable("HF_ENDPOINT", "https://huggingface.co"),
       .authorities = FindAuthorities(),
-      .cache = PathVariable("HF_HUB_CACHE", Variable("HUGGINGFACE_HUB_CACHE", home + "/hub")),
-      .offline = IsTrue(Variable("HF_HUB_OFFLINE", Variable("TRANSFORMERS_OFFLINE")))};
+      .cache =
+          PathVariable("HF_HUB_CACHE", EnvironmentVariable("HUGGINGFACE_HUB_CACHE", home + "/hub")),
+      .offline = IsTrue(
+          EnvironmentVariable("HF_HUB_OFFLINE", EnvironmentVariable("TRANSFORMERS_OFFLINE")))};
   options.endpoint.erase(options.endpoint.find_last_not_of('/') + 1);
-  options.metadata_patience = SecondsVariable("HF_HUB_ETAG_TIMEOUT", options.metadata_patience);
-  options.download_patience = SecondsVariable("HF_HUB_DOWNLOAD_TIMEOUT", options.download_patience);
+  options.metadata_timeout = SecondsVariable("HF_HUB_ETAG_TIMEOUT", options.metadata_timeout);
+  options.download_timeout = SecondsVariable("HF_HUB_DOWNLOAD_TIMEOUT", options.download_timeout);
   FindToken(home, options);
   return options;
 }

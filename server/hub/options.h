@@ -13,13 +13,14 @@ namespace reprise {
 struct HubOptions {
   std::string endpoint;
   std::string token;
-  std::string token_source = "HF_TOKEN";  // A variable or a file, for messages.
+  // The variable or file that the token came from, for messages.
+  std::string token_source = "HF_TOKEN";
   TrustedAuthorities authorities;
   std::filesystem::path cache;
   bool offline = false;
   // How long the hub may stay silent: when asked about a file, and while sending one.
-  std::chrono::seconds metadata_patience{30};
-  std::chrono::seconds download_patience{30};
+  std::chrono::seconds metadata_timeout{30};
+  std::chrono::seconds download_timeout{30};
   // How many times in a row a request that fails is sent again.
   int retries = 5;
   // Waits before a retry. If it is empty, the thread sleeps.

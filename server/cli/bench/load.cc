@@ -21,15 +21,15 @@
 namespace reprise {
 namespace {
 
-// At a fixed concurrency, a stream whose call failed rests, lest refusals become the load.
-constexpr std::chrono::milliseconds kRestAfterError{100};
+// At a fixed concurrency, the wait after a failed call, so that refusals do not become the load.
+constexpr std::chrono::milliseconds kWaitAfterError{100};
 
-// gRPC's form of a time to come.
+// A relative deadline in gRPC's form.
 gpr_timespec After(Clock::duration time) {
   return gpr_time_from_nanos(std::chrono::nanoseconds(time).count(), GPR_TIMESPAN);
 }
 
-struct Link {
+struct Channel {
   Connection connection;
   v1::InferenceService::Stub stub{connection.channel()};
 
@@ -39,7 +39,7 @@ struct Link {
   }
 };
 
-// The server's own word, or else the name of the status.
+// The call's error reason from the server's trailer, or else the name of its status code.
 std::string ReasonOfCall(const grpc::Status& status, const grpc::ClientContext& context) {
   const auto& trailers = context.GetServerTrailingMetadata();
   if (const auto reason = trailers.find(kReasonTrailer); reason != trailers.end()) {
@@ -48,10 +48,11 @@ std::string ReasonOfCall(const grpc::Status& status, const grpc::ClientContext& 
   return absl::StatusCodeToString(static_cast<absl::StatusCode>(status.error_code()));
 }
 
-// When requests are due. Times count from then, so a client that falls behind hides no delay.
-class Schedule {
+// Decides when each request is due. Latencies count from that time and not from the actual send, so
+// a generator that falls behind hides no delay (coordinated omission).
+class ArrivalSchedule {
  public:
-  Schedule(const LoadCase& load, const LoadOptions& options, Clock::time_point start)
+  ArrivalSchedule(const LoadCase& load, const LoadOptions& options, Clock::time_point start)
       : start_(start),
         left_(options.requests.value_or(std::numeric_limits<int>::max())),
         end_(options.requests ? Clock::time_point::max() : start + options.duration) {
@@ -61,7 +62,7 @@ class Schedule {
     left_ = std::max<int64_t>(1, std::llround(span_->count() * *load.rate));
   }
 
-  // Nothing if no request is waiting to start.
+  // When the next request is due, or nullopt if none is scheduled.
   std::optional<Clock::time_point> Next() const {
     if (left_ == 0 || due_.empty() || *due_.begin() >= end_) return std::nullopt;
     return *due_.begin();
@@ -70,32 +71,34 @@ class Schedule {
   void NoteStart() {
     const Seconds last = due_.extract(due_.begin()).value() - start_;
     if (--left_ == 0 || !span_) return;
-    // Poisson arrivals, given their number, fall anywhere in the span alike; this is the earliest
-    // of those left. Independent gaps would make a short run miss its rate by far.
+    // Given their number, Poisson arrivals are uniform over the span, so draw the minimum of
+    // `left_` uniform times. Drawing independent gaps would make a short run miss its rate by far.
     const double share = 1 - std::pow(std::uniform_real_distribution<>()(random_), 1.0 / left_);
     due_.insert(start_ + std::chrono::floor<Clock::duration>(last + (*span_ - last) * share));
   }
 
   void NoteEnd(Clock::time_point time, bool completed) {
-    if (!span_) due_.insert(completed ? time : time + kRestAfterError);
+    if (!span_) due_.insert(completed ? time : time + kWaitAfterError);
   }
 
  private:
   using Seconds = std::chrono::duration<double>;
 
   const Clock::time_point start_;
-  int64_t left_;
+  int64_t left_;  // Requests that may still start.
   const Clock::time_point end_;
   std::optional<Seconds> span_;  // With a rate, the time over which requests arrive.
   std::multiset<Clock::time_point> due_;
   std::mt19937 random_{1};  // The same arrivals in every run.
 };
 
-// One Generate call. It has one operation at a time in the queue, whose tag is the call.
+// One Generate call. It has one operation at a time in the completion queue, tagged with its own
+// address.
 struct Call {
   enum class Stage { kStarting, kReading, kFinishing };
 
-  // Takes the result of that operation, and starts the next. False once the call has ended.
+  // Takes the result of the pending operation, and starts the next. Returns false once the call has
+  // ended.
   bool Advance(bool ok, Clock::time_point now) {
     if (stage == Stage::kFinishing) return false;
     if (!ok) {
@@ -122,15 +125,15 @@ struct Call {
 };
 
 // Runs one case, on the calling thread.
-class Driver {
+class CaseRunner {
  public:
-  Driver(std::deque<Link>& links, uint32_t vocab_size, const LoadCase& load,
-         const LoadOptions& options)
-      : links_(links), options_(options), load_(load), any_token_(0, vocab_size - 1) {}
+  CaseRunner(std::deque<Channel>& channels, uint32_t vocab_size, const LoadCase& load,
+             const LoadOptions& options)
+      : channels_(channels), options_(options), load_(load), any_token_(0, vocab_size - 1) {}
 
   LoadResult Run() && {
     while (true) {
-      // One start and one event by turns, so that neither starves the other.
+      // Alternate between starting one call and handling one event, so that neither starves.
       if (const auto due = schedule_.Next(); due && *due <= Clock::now()) Start(*due);
       const auto due = schedule_.Next();
       if (!due && calls_.empty()) break;
@@ -142,13 +145,14 @@ class Driver {
       const Clock::time_point now = Clock::now();
       if (!call.Advance(ok, now)) End(call, now);
     }
-    // At a low rate the last call may end early, but the quiet after it is part of the run.
-    const Clock::duration least = options_.requests ? Clock::duration() : options_.duration;
-    return std::move(tally_).Sum(std::max(Clock::now() - start_, least));
+    // At a low rate the last call may end early, but the idle time after it is part of the run.
+    const Clock::duration min_time = options_.requests ? Clock::duration() : options_.duration;
+    return std::move(tally_).Summarize(std::max(Clock::now() - start_, min_time));
   }
 
  private:
-  // Sampled, because a greedy answer to a random prompt soon loops, which flatters speculation.
+  // The request samples, because a greedy answer to a random prompt soon loops, which would
+  // overstate the gain from drafts.
   v1::GenerateRequest MakeRequest() {
     v1::GenerateRequest request;
     for (int i = 0; i < load_.shape.prompt_tokens; ++i) {
@@ -169,10 +173,10 @@ class Driver {
       return;
     }
     auto call = std::make_unique<Call>();
-    Link& link = links_[started_++ % links_.size()];
+    Channel& channel = channels_[started_++ % channels_.size()];
     call->due = due;
-    link.Prepare(call->context, options_);
-    call->stream = link.stub.AsyncGenerate(&call->context, MakeRequest(), &queue_, call.get());
+    channel.Prepare(call->context, options_);
+    call->stream = channel.stub.AsyncGenerate(&call->context, MakeRequest(), &queue_, call.get());
     Call* const tag = call.get();
     calls_.emplace(tag, std::move(call));
   }
@@ -190,18 +194,19 @@ class Driver {
     calls_.erase(&call);
   }
 
-  std::deque<Link>& links_;
+  std::deque<Channel>& channels_;
   const LoadOptions& options_;
   const LoadCase& load_;
   std::uniform_int_distribution<uint32_t> any_token_;
-  std::mt19937 random_{1};                        // The same prompts in every run,
-  const uint32_t salt_ = std::random_device()();  // of which the server's cache has nothing.
+  std::mt19937 random_{1};  // The same prompts in every run.
+  // A new cache salt for each run, so that the server has none of the prompts cached.
+  const uint32_t salt_ = std::random_device()();
   uint64_t started_ = 0;
   grpc::CompletionQueue queue_;
   std::unordered_map<Call*, std::unique_ptr<Call>> calls_;
   Tally tally_;
   const Clock::time_point start_ = Clock::now();
-  Schedule schedule_{load_, options_, start_};
+  ArrivalSchedule schedule_{load_, options_, start_};
 };
 
 absl::Status CheckCase(const BenchCase& shape, const v1::GetModelResponse& model) {
@@ -219,19 +224,21 @@ absl::Status CheckCase(const BenchCase& shape, const v1::GetModelResponse& model
 
 absl::Status RunLoad(const Target& target, const std::vector<LoadCase>& cases,
                      const LoadOptions& options, const LoadSink& sink) {
-  std::deque<Link> links;
+  std::deque<Channel> channels;
   v1::GetModelResponse model;
-  for (int i = 0; i < options.connections; ++i) {  // Each connects now, and not while it is timed.
+  // GetModel makes each channel connect now, before anything is timed.
+  for (int i = 0; i < options.connections; ++i) {
     ASSIGN_OR_RETURN(Connection connection, Connection::Open(target));
-    Link& link = links.emplace_back(std::move(connection));
+    Channel& channel = channels.emplace_back(std::move(connection));
     grpc::ClientContext context;
-    link.Prepare(context, options);
-    RETURN_IF_ERROR(link.connection.Explain(link.stub.GetModel(&context, {}, &model), context));
+    channel.Prepare(context, options);
+    RETURN_IF_ERROR(
+        channel.connection.Explain(channel.stub.GetModel(&context, {}, &model), context));
   }
   for (const LoadCase& load : cases) RETURN_IF_ERROR(CheckCase(load.shape, model));
   for (const LoadCase& load : cases) {
     sink({model.name(), model.backend(), model.device()}, load,
-         Driver(links, model.vocab_size(), load, options).Run());
+         CaseRunner(channels, model.vocab_size(), load, options).Run());
   }
   return absl::OkStatus();
 }

@@ -1,4 +1,5 @@
-// Puts a running server under load, and times its answers as its clients would.
+// The load generator of `reprise bench --target`. It times a running server's answers as a client
+// sees them.
 #pragma once
 
 #include <functional>
@@ -13,24 +14,27 @@
 
 namespace reprise {
 
-// With a rate, an arrival past this counts as an error, so that memory is bounded.
+// Bounds the generator's memory. With a rate, a request that is due while this many calls are open
+// is not sent, and counts as an error.
 inline constexpr int kMaxOpenCalls = 10'000;
 
 struct LoadCase {
   BenchCase shape;
-  // Requests a second, at random times, whatever the server does. It replaces the concurrency.
+  // If set, requests arrive at random times at this mean rate a second, whether or not earlier ones
+  // have ended, and shape.concurrency is ignored.
   std::optional<double> rate;
 };
 
 struct LoadOptions {
-  // Requests start for so long, or until there have been so many. Each then runs to its end.
+  // New requests start for `duration`, or until `requests` have started if that is set. Every
+  // request that has started runs to its end.
   Clock::duration duration = std::chrono::seconds(10);
   std::optional<int> requests;
   Clock::duration timeout = std::chrono::seconds(600);  // For each call.
   int connections = 4;
 };
 
-// As GetModel gives them.
+// The server's model, as GetModel reports it.
 struct RemoteModel {
   std::string name;
   std::string backend;
@@ -39,8 +43,9 @@ struct RemoteModel {
 
 using LoadSink = std::function<void(const RemoteModel&, const LoadCase&, const LoadResult&)>;
 
-// Runs the cases in turn, with distinct random prompts and no prefix reuse. It fails before the
-// first if the server cannot be reached, or a case does not suit it. Failed calls are results.
+// Runs the cases in turn, with distinct random prompts and no prefix reuse, and gives each result
+// to `sink`. Fails before the first case if the server cannot be reached, or any case exceeds a
+// limit. A failed call is not an error here: it is counted in the result.
 absl::Status RunLoad(const Target& target, const std::vector<LoadCase>& cases,
                      const LoadOptions& options, const LoadSink& sink);
 

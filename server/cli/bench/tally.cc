@@ -11,17 +11,17 @@ double Milliseconds(Clock::duration time) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
-std::optional<Spread> SpreadOf(std::vector<double> samples) {
+std::optional<LatencyStats> StatsOf(std::vector<double> samples) {
   if (samples.empty()) return std::nullopt;
   std::ranges::sort(samples);
   const auto percentile = [&](size_t percent) {
     return samples[(samples.size() * percent - 1) / 100];
   };
-  return Spread{.mean = std::accumulate(samples.begin(), samples.end(), 0.0) / samples.size(),
-                .p50 = percentile(50),
-                .p90 = percentile(90),
-                .p99 = percentile(99),
-                .max = samples.back()};
+  return LatencyStats{.mean = std::accumulate(samples.begin(), samples.end(), 0.0) / samples.size(),
+                      .p50 = percentile(50),
+                      .p90 = percentile(90),
+                      .p99 = percentile(99),
+                      .max = samples.back()};
 }
 
 }  // namespace
@@ -50,13 +50,13 @@ void Tally::AddError(const std::string& reason, const std::string& message) {
   ++result_.errors[reason];
 }
 
-LoadResult Tally::Sum(Clock::duration time) && {
+LoadResult Tally::Summarize(Clock::duration time) && {
   result_.seconds = std::chrono::duration<double>(time).count();
   if (messages_ > 0) result_.tokens_per_message = 1.0 * result_.output_tokens / messages_;
-  result_.first_token = SpreadOf(std::move(first_token_));
-  result_.token_gap = SpreadOf(std::move(token_gap_));
-  result_.time_per_token = SpreadOf(std::move(time_per_token_));
-  result_.total = SpreadOf(std::move(total_));
+  result_.first_token = StatsOf(std::move(first_token_));
+  result_.token_gap = StatsOf(std::move(token_gap_));
+  result_.time_per_token = StatsOf(std::move(time_per_token_));
+  result_.total = StatsOf(std::move(total_));
   return std::move(result_);
 }
 

@@ -24,13 +24,13 @@ absl::StatusOr<bool> CallGenerate(const Target& target, const Request& request,
   connection.Authorize(context);
   v1::InferenceService::Stub stub(connection.channel());
   const auto stream = stub.Generate(&context, ToMessage(request));
-  bool whole = false;
+  bool ended_with_eos = false;
   for (v1::GenerateResponse response; stream->Read(&response);) {
     sink(response.reasoning(), response.text());
-    whole = response.finish().reason() == v1::FINISH_REASON_EOS;
+    ended_with_eos = response.finish().reason() == v1::FINISH_REASON_EOS;
   }
   RETURN_IF_ERROR(connection.Explain(stream->Finish(), context));
-  return whole;
+  return ended_with_eos;
 }
 
 absl::Status CallHealthCheck(const Target& target) {

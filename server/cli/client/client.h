@@ -10,16 +10,19 @@
 
 namespace reprise {
 
+// A server, and how to connect to it.
 struct Target {
   std::string address;  // HOST:PORT.
   CredentialFlags credentials;
-  bool tls = false;             // Any other TLS flag implies it.
-  std::string tls_server_name;  // Empty: the certificate must be for the host.
+  bool tls = false;  // Implied by any of the other TLS settings.
+  // The name that the server's certificate must have. If empty, the address's host.
+  std::string tls_server_name;
 };
 
 using AnswerSink = std::function<void(const std::string& reasoning, const std::string& text)>;
 
-// Gives whether the model ended the answer itself, with an EOS token.
+// Streams an answer to `sink`. Returns whether the model ended the answer itself, with an EOS
+// token.
 absl::StatusOr<bool> CallGenerate(const Target& target, const Request& request,
                                   const AnswerSink& sink);
 

@@ -10,21 +10,24 @@
 namespace reprise {
 
 absl::StatusOr<Connection> Connection::Open(const Target& target) {
-  gpr_set_log_function([](gpr_log_func_args*) {});  // The call's status says the same.
-  ASSIGN_OR_RETURN(const Credentials mine, LoadCredentials(target.credentials));
+  // gRPC's log would only repeat the call's status.
+  gpr_set_log_function([](gpr_log_func_args*) {});
+  ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(target.credentials));
   Connection connection;
   connection.address_ = target.address;
   connection.tls_ = target.tls || !target.tls_server_name.empty() ||
                     !target.credentials.tls_ca.empty() || !target.credentials.tls_cert.empty();
-  if (!mine.api_keys.empty()) connection.authorization_ = "Bearer " + mine.api_keys.front();
+  if (!credentials.api_keys.empty())
+    connection.authorization_ = "Bearer " + credentials.api_keys.front();
   grpc::ChannelArguments arguments;
-  // A proxy that is set for downloads would get calls to loopback too.
+  // gRPC would otherwise use the HTTP proxy that is set for downloads, even for loopback.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   if (!target.tls_server_name.empty()) arguments.SetSslTargetNameOverride(target.tls_server_name);
   connection.channel_ = grpc::CreateCustomChannel(
       target.address,
-      connection.tls_ ? grpc::SslCredentials({mine.authorities, mine.private_key, mine.chain})
+      connection.tls_ ? grpc::SslCredentials(
+                            {credentials.authorities, credentials.private_key, credentials.chain})
                       : grpc::InsecureChannelCredentials(),
       arguments);
   return connection;

@@ -14,15 +14,17 @@ namespace reprise {
 
 class Connection {
  public:
-  // Reads the target's files. It connects at its first call, and shares its socket with no other.
+  // Reads the target's credential files. The connection is made at the first call, on a socket that
+  // no other Connection shares.
   static absl::StatusOr<Connection> Open(const Target& target);
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
 
-  // Gives a call the first key, if there is one.
+  // Adds the key file's first key to a call's headers, if there is a key file.
   void Authorize(grpc::ClientContext& context) const;
 
-  // A call's end, in words that name the server and the flags that may be missing.
+  // Converts a call's status. An error's message names the server, and the flags that may be
+  // missing.
   absl::Status Explain(const grpc::Status& result, const grpc::ClientContext& context) const;
 
  private:

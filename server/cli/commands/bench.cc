@@ -1,3 +1,5 @@
+// `reprise bench` without --target: measures an engine in this process.
+
 #include <iostream>
 
 #include "absl/strings/str_format.h"
@@ -44,8 +46,8 @@ std::string AsJson(const EngineOptions& options, const EngineInfo& info, const B
 
 absl::Status Bench(const ModelFlags& model, const std::vector<LoadCase>& cases, bool json) {
   ModelFlags uncached = model;
-  uncached.engine.prefix_cache =
-      false;  // It could only fill memory with pages that nothing reuses.
+  // No prompt is sent twice, so a prefix cache would only fill memory.
+  uncached.engine.prefix_cache = false;
   ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, StartEngine(uncached));
   if (!json) std::cout << kHeading;
   for (const LoadCase& load : cases) {

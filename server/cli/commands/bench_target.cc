@@ -1,3 +1,5 @@
+// `reprise bench --target`: prints the load generator's results as a table or as JSON.
+
 #include <array>
 #include <iostream>
 
@@ -12,13 +14,14 @@ namespace {
 
 using Json = nlohmann::json;
 
-struct Measure {
-  const char* row;
+// One latency of a LoadResult, with its label in the table and its key in JSON.
+struct LatencyRow {
+  const char* label;
   const char* key;
-  std::optional<Spread> LoadResult::* spread;
+  std::optional<LatencyStats> LoadResult::* stats;
 };
 
-constexpr std::array<Measure, 4> kMeasures = {{
+constexpr std::array<LatencyRow, 4> kLatencyRows = {{
     {"first token", "time_to_first_token_ms", &LoadResult::first_token},
     {"token gap", "token_gap_ms", &LoadResult::token_gap},
     {"time per token", "time_per_token_ms", &LoadResult::time_per_token},
@@ -42,24 +45,24 @@ std::string AsTable(const LoadCase& load, const LoadResult& result) {
       result.completed, Failures(result), result.seconds, result.output_tokens / result.seconds,
       requests_per_second * load.shape.prompt_tokens, requests_per_second,
       result.tokens_per_message, "ms", "mean", "p50", "p90", "p99", "max");
-  for (const Measure& measure : kMeasures) {
-    const std::optional<Spread>& spread = result.*measure.spread;
-    if (!spread) continue;
-    absl::StrAppendFormat(&table, "  %-14s %10.2f %10.2f %10.2f %10.2f %10.2f\n", measure.row,
-                          spread->mean, spread->p50, spread->p90, spread->p99, spread->max);
+  for (const LatencyRow& latency : kLatencyRows) {
+    const std::optional<LatencyStats>& stats = result.*latency.stats;
+    if (!stats) continue;
+    absl::StrAppendFormat(&table, "  %-14s %10.2f %10.2f %10.2f %10.2f %10.2f\n", latency.label,
+                          stats->mean, stats->p50, stats->p90, stats->p99, stats->max);
   }
   if (result.errors.empty()) return table;
   return Cat(table, "  errors: ", absl::StrJoin(result.errors, ", ", absl::PairFormatter(" ")),
              "\n");
 }
 
-Json AsJson(const std::optional<Spread>& spread) {
-  if (!spread) return nullptr;
-  return {{"mean", spread->mean},
-          {"p50", spread->p50},
-          {"p90", spread->p90},
-          {"p99", spread->p99},
-          {"max", spread->max}};
+Json AsJson(const std::optional<LatencyStats>& stats) {
+  if (!stats) return nullptr;
+  return {{"mean", stats->mean},
+          {"p50", stats->p50},
+          {"p90", stats->p90},
+          {"p99", stats->p99},
+          {"max", stats->max}};
 }
 
 std::string AsJsonLine(const RemoteModel& model, const LoadCase& load, const LoadResult& result) {
@@ -81,7 +84,8 @@ std::string AsJsonLine(const RemoteModel& model, const LoadCase& load, const Loa
       {"output_tokens_per_second", result.output_tokens / result.seconds},
       {"tokens_per_message", result.tokens_per_message},
   };
-  for (const Measure& measure : kMeasures) object[measure.key] = AsJson(result.*measure.spread);
+  for (const LatencyRow& latency : kLatencyRows)
+    object[latency.key] = AsJson(result.*latency.stats);
   return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

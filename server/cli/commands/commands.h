@@ -1,4 +1,4 @@
-// The commands of `reprise`, and what their flags say. Results go to standard output.
+// The commands of `reprise`, each a function of its parsed flags. Results go to standard output.
 #pragma once
 
 #include <functional>
@@ -12,12 +12,13 @@
 #include "server/cli/bench/load.h"
 #include "server/cli/client/client.h"
 #include "server/cli/model_source.h"
-#include "server/grpc/call.h"
+#include "server/core/engine_watch.h"
+#include "server/core/reader_limits.h"
 
 namespace reprise {
 
 struct ServeFlags {
-  std::string served_model_name;  // Empty: from the model's own name.
+  std::string served_model_name;  // If empty, ShortModelName of the model.
   Address listen = {"127.0.0.1", 50051};
   Address metrics_listen = {"127.0.0.1", 9464};
   CredentialFlags credentials;
@@ -26,12 +27,13 @@ struct ServeFlags {
   bool share_prefix_cache = false;
   Clock::duration drain_delay{};
   Clock::duration drain_timeout = std::chrono::seconds(30);
+  EngineWatchOptions engine_watch;  // No flag sets this.
 };
 
 using EngineStarter = std::function<absl::StatusOr<std::unique_ptr<Engine>>(const ModelFlags&)>;
 
-// Drains and returns after SIGINT or SIGTERM. If the engine fails, it ends the process with status
-// 1. Call it before any other thread starts.
+// Serves until SIGINT or SIGTERM, then drains and returns. If the engine fails, the process exits
+// with status 1. Call this before any other thread starts.
 absl::Status Serve(ModelFlags model, const ServeFlags& flags,
                    const EngineStarter& start_engine = StartEngine);
 
@@ -39,7 +41,7 @@ absl::Status GenerateInProcess(ModelFlags model, Request request);
 absl::Status GenerateAt(const Target& target, const Request& request);
 
 absl::Status Bench(const ModelFlags& model, const std::vector<LoadCase>& cases, bool json);
-// Fails, after its results, if any request did.
+// Prints the results, and then fails if any request failed.
 absl::Status BenchAt(const Target& target, const std::vector<LoadCase>& cases,
                      const LoadOptions& options, bool json);
 absl::Status Inspect(const ModelFlags& model, bool dot);

@@ -1,10 +1,11 @@
-#include <condition_variable>
+// `reprise generate`: streams one answer, from an engine in this process or from a server.
+
 #include <deque>
 #include <functional>
 #include <iostream>
-#include <mutex>
 #include <utility>
 
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "server/cli/client/client.h"
 #include "server/cli/commands/commands.h"
@@ -12,11 +13,11 @@
 namespace reprise {
 namespace {
 
-// One of the two outputs of an answer. It leaves the terminal at the start of a line.
-class Output {
+// Prints an answer's text or its reasoning as it arrives, and ends an unfinished last line.
+class LinePrinter {
  public:
-  explicit Output(std::ostream& stream) : stream_(stream) {}
-  ~Output() { EndLine(); }
+  explicit LinePrinter(std::ostream& stream) : stream_(stream) {}
+  ~LinePrinter() { EndLine(); }
 
   void Write(const std::string& text) {
     if (text.empty()) return;
@@ -41,36 +42,37 @@ class AnswerPrinter {
   }
 
  private:
-  Output reasoning_{std::cerr};
-  Output text_{std::cout};
+  LinePrinter reasoning_{std::cerr};
+  LinePrinter text_{std::cout};
 };
 
 // Carries events off the engine's thread, which must not wait for a terminal.
 class EventQueue {
  public:
   void Push(Event event) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     events_.push_back(std::move(event));
-    pushed_.notify_one();
+    pushed_.NotifyOne();
   }
 
   Event Pop() {
-    std::unique_lock lock(mutex_);
-    pushed_.wait(lock, [&] { return !events_.empty(); });
+    const MutexLock lock(mutex_);
+    while (events_.empty()) pushed_.Wait(mutex_);
     Event event = std::move(events_.front());
     events_.pop_front();
     return event;
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable pushed_;
-  std::deque<Event> events_;
+  Mutex mutex_;
+  CondVar pushed_;
+  std::deque<Event> events_ ABSL_GUARDED_BY(mutex_);
 };
 
-// A script that asked for JSON must not be handed half a document and a success.
-absl::Status CheckDocument(const Request& request, bool whole) {
-  if (whole || request.json_schema.empty()) return absl::OkStatus();
+// Fails if an answer to --json-schema was cut short, so that a script never gets half a document
+// with exit status 0.
+absl::Status CheckJsonIsComplete(const Request& request, bool ended_with_eos) {
+  if (ended_with_eos || request.json_schema.empty()) return absl::OkStatus();
   return absl::OutOfRangeError(
       "--max-tokens, --stop or the end of the context cut the answer short, so it may not satisfy "
       "--json-schema");
@@ -90,15 +92,15 @@ absl::Status GenerateInProcess(ModelFlags model, Request request) {
     printer.Print(event.reasoning, event.text);
     if (!event.end) continue;
     ASSIGN_OR_RETURN(const Finish finish, *event.end);
-    return CheckDocument(request, finish.reason == FinishReason::kEos);
+    return CheckJsonIsComplete(request, finish.reason == FinishReason::kEos);
   }
 }
 
 absl::Status GenerateAt(const Target& target, const Request& request) {
   AnswerPrinter printer;
-  ASSIGN_OR_RETURN(const bool whole,
+  ASSIGN_OR_RETURN(const bool ended_with_eos,
                    CallGenerate(target, request, std::bind_front(&AnswerPrinter::Print, &printer)));
-  return CheckDocument(request, whole);
+  return CheckJsonIsComplete(request, ended_with_eos);
 }
 
 }  // namespace reprise

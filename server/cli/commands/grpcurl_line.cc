@@ -11,7 +11,8 @@
 namespace reprise {
 namespace {
 
-// A first request that this model takes: a chat if it has a template and room for one.
+// A request that this model accepts: a chat if the model has a template and enough context, or else
+// a raw prompt.
 std::string ExampleRequest(const Engine& engine) {
   const std::string question = "What is the capital of France?";
   const auto chat = engine.Tokenize({.messages = {{"user", question}}, .thinking = false});
@@ -22,7 +23,7 @@ std::string ExampleRequest(const Engine& engine) {
              R"("}], "thinking": false, "temperature": 0, "max_tokens": 64})");
 }
 
-std::string ShellWord(const std::string& text) {
+std::string ShellQuote(const std::string& text) {
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || std::string_view("/.:_-").find(c) != std::string_view::npos;
   };
@@ -30,7 +31,8 @@ std::string ShellWord(const std::string& text) {
   return Cat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
 }
 
-// grpcurl can trust the server's own certificate, whoever signed it, but only for a name in it.
+// grpcurl's TLS flags. It can trust the server's own certificate, whoever signed that, but only for
+// a host that the certificate names.
 std::string TrustFlags(const std::string& host, const std::string& file, const std::string& chain) {
   if (chain.empty()) return "-plaintext";
   const std::vector<std::string> hosts = CertifiedHosts(chain);
@@ -38,13 +40,13 @@ std::string TrustFlags(const std::string& host, const std::string& file, const s
   // A pipe, or a name for one of this process's descriptors, is of no use to another process.
   std::error_code error;
   const std::filesystem::path path = std::filesystem::absolute(file);
-  const bool is_shared =
+  const bool others_can_read =
       is_regular_file(path, error) && path != "/dev/stdin" && path.parent_path() != "/dev/fd";
   std::string flags =
-      "-cacert " +
-      (is_shared ? ShellWord(path) : R"("${SERVER_CERT:?set it to the path of the certificate}")");
+      "-cacert " + (others_can_read ? ShellQuote(path)
+                                    : R"("${SERVER_CERT:?set it to the path of the certificate}")");
   if (std::ranges::count(hosts, host) > 0) return flags;
-  return Cat(flags, " -authority ", ShellWord(absl::StrReplaceAll(hosts[0], {{"*", "any"}})));
+  return Cat(flags, " -authority ", ShellQuote(absl::StrReplaceAll(hosts[0], {{"*", "any"}})));
 }
 
 }  // namespace
@@ -60,7 +62,7 @@ std::string GrpcurlLine(const Engine& engine, Address address, const CredentialF
   if (!credentials.api_keys.empty()) {
     line += R"( -H "authorization: Bearer ${API_KEY:?set it to a key from the key file}")";
   }
-  return Cat(line, " -d ", ShellWord(ExampleRequest(engine)), " ", ShellWord(address.ToString()),
+  return Cat(line, " -d ", ShellQuote(ExampleRequest(engine)), " ", ShellQuote(address.ToString()),
              " reprise.v1.InferenceService/Generate");
 }
 

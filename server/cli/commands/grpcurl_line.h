@@ -1,3 +1,4 @@
+// The example command that `reprise serve` prints once it is ready.
 #pragma once
 
 #include <string>
@@ -8,8 +9,8 @@
 
 namespace reprise {
 
-// A shell command that gets an answer from this server. It has no secret in it: where the client
-// needs one, it has a variable, and the shell says what to set that to.
+// A grpcurl command that gets an answer from this server. It contains no secret. Where the client
+// needs one, the command reads a shell variable, and says what to set if that variable is unset.
 std::string GrpcurlLine(const Engine& engine, Address address, const CredentialFlags& files,
                         const Credentials& credentials);
 

@@ -1,3 +1,5 @@
+// `reprise serve`: starts the listeners, loads the model, serves, and drains.
+
 #include <unistd.h>
 
 #include <cstdlib>
@@ -25,7 +27,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// How long the exit waits for a step that no client wants any more.
+// At exit, how long to wait for the engine's last step, whose results no client needs.
 constexpr std::chrono::seconds kTimeToEndStep{2};
 
 template <typename T>
@@ -74,18 +76,18 @@ void Reload(Gatekeeper& gatekeeper) {
 
 void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc,
            const std::future<absl::Status>& fault) {
-  served.Withdraw();
+  served.StopReportingReady();
   rpc.PublishHealth();
   LogInfo("draining; a second signal stops at once");
   fault.wait_for(flags.drain_delay);
-  served.Close();
+  served.StopAdmitting();
   LogInfo("refusing new requests");
   if (const int cut = rpc.Drain(Clock::now() + flags.drain_timeout); cut > 0) {
     LogWarning(Cat("--drain-timeout has passed; calls cut short: ", cut));
   }
 }
 
-// With no destructors, because those of an engine or a driver that has failed may never return.
+// Exits without running destructors, because those of a failed engine or driver may never return.
 [[noreturn]] void ExitNow(const absl::Status& status) {
   if (!status.ok()) LogError(Cat("exiting, because ", status.message()));
   FlushLog();
@@ -102,11 +104,12 @@ void StopEngine(Engine& engine) {
 absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarter& start_engine) {
   IgnoreStraySignals();
   BlockHangUps();
-  NeverWaitForLog();
+  MakeLogNonBlocking();
   FitMallocToAddressSpace();
   RaiseDescriptorLimit();
   Gatekeeper gatekeeper(flags.credentials, flags.share_prefix_cache);
-  RETURN_IF_ERROR(gatekeeper.Load());  // While Ctrl-C still ends a wait for a pipe.
+  // Load before SIGINT is blocked, so that Ctrl-C can end a wait for a pipe.
+  RETURN_IF_ERROR(gatekeeper.Load());
   const std::future<void> stop = AwaitStopSignals();
   const HangUpHandler reloader([&gatekeeper] { Reload(gatekeeper); });
 
@@ -117,11 +120,12 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
   ASSIGN_OR_RETURN(
       auto rpc, RpcServer::Start({flags.listen, flags.readers, model.engine.max_queue_time}, served,
                                  gatekeeper, metrics));
-  ASSIGN_OR_RETURN(const auto exposer, MetricsServer::Start(flags.metrics_listen,
-                                                            [&metrics] { return metrics.Page(); }));
+  ASSIGN_OR_RETURN(
+      const auto metrics_server,
+      MetricsServer::Start(flags.metrics_listen, [&metrics] { return metrics.Page(); }));
   WarnOfExposure(rpc->address(), gatekeeper.loaded()->credentials);
   LogInfo(Cat("listening on ", rpc->address().ToString(), ", with metrics at http://",
-              exposer->address().ToString(), "/metrics"));
+              metrics_server->address().ToString(), "/metrics"));
 
   model.engine.observer = &metrics;
   model.engine.prefix_cache = !flags.no_prefix_cache;
@@ -145,7 +149,7 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
 
   std::promise<absl::Status> given_up;
   std::future<absl::Status> fault = given_up.get_future();
-  std::jthread watch = WatchEngine(served, [&](const absl::Status& why) {
+  std::jthread watch = WatchEngine(served, flags.engine_watch, [&](const absl::Status& why) {
     rpc->FailCalls(why);
     given_up.set_value(why);
   });

@@ -9,10 +9,11 @@
 namespace reprise {
 namespace {
 
-// One request to stop may be delivered twice: to the process, and to its group.
-constexpr std::chrono::milliseconds kEchoTime{50};
+// One request to stop may be delivered twice: to the process, and to its group. A signal that comes
+// this soon after the first is taken for such a duplicate.
+constexpr std::chrono::milliseconds kDuplicateSignalTime{50};
 
-// Gives them as a set.
+// Blocks the signals in this thread, and returns them as a set.
 sigset_t Block(std::initializer_list<int> signals) {
   sigset_t set;
   sigemptyset(&set);
@@ -29,7 +30,7 @@ std::future<void> AwaitStopSignals() {
   std::thread([signals = Block({SIGINT, SIGTERM}), first = std::move(first)]() mutable {
     int signal = 0;
     sigwait(&signals, &signal);
-    const auto earliest = std::chrono::steady_clock::now() + kEchoTime;
+    const auto earliest = std::chrono::steady_clock::now() + kDuplicateSignalTime;
     first.set_value();
     do {
       sigwait(&signals, &signal);

@@ -1,5 +1,5 @@
-// The signals that `reprise serve` acts on. Each is blocked, and taken by a thread of its own, so
-// they must be blocked before any other thread starts: threads inherit that.
+// The signals that `reprise serve` acts on. Each is blocked, and received by a dedicated thread.
+// Threads inherit the signal mask, so block the signals before any other thread starts.
 #pragma once
 
 #include <functional>
@@ -8,11 +8,11 @@
 
 namespace reprise {
 
-// The first SIGINT or SIGTERM makes the result ready, and the second ends the process, whatever it
-// is doing.
+// The first SIGINT or SIGTERM makes the returned future ready. A second one ends the process at
+// once.
 std::future<void> AwaitStopSignals();
 
-// From now on a SIGHUP waits for a HangUpHandler.
+// Blocks SIGHUP, which then stays pending until there is a HangUpHandler.
 void BlockHangUps();
 
 class HangUpHandler {

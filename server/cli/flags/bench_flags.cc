@@ -12,22 +12,22 @@
 namespace reprise {
 namespace {
 
-constexpr double kLeastRate = 0.001;
-constexpr int kMostRate = 100'000;
-constexpr int kMostConnections = 256;
+constexpr double kMinRate = 0.001;
+constexpr int kMaxRate = 100'000;
+constexpr int kMaxConnections = 256;
 
 std::vector<double> ReadRates(const std::string& text) {
   std::vector<double> rates;
   for (const auto piece : absl::StrSplit(text, ',')) {
     double& rate = rates.emplace_back();
-    if (!(absl::SimpleAtod(piece, &rate) && rate >= kLeastRate && rate <= kMostRate)) {
-      Refuse(Cat("a number from ", kLeastRate, " to ", kMostRate), Cat(piece));
+    if (!(absl::SimpleAtod(piece, &rate) && rate >= kMinRate && rate <= kMaxRate)) {
+      Refuse(Cat("a number from ", kMinRate, " to ", kMaxRate), Cat(piece));
     }
   }
   return rates;
 }
 
-std::chrono::nanoseconds ReadSomeTime(const std::string& text) {
+std::chrono::nanoseconds ReadPositiveSeconds(const std::string& text) {
   const std::chrono::nanoseconds time = ReadSeconds(text);
   if (time.count() == 0) Refuse("more than 0 seconds", text);
   return time;
@@ -60,7 +60,7 @@ void AddBenchFlags(Command command, BenchFlags& bench, Flag target) {
     return command.Add(name, "N,...", list, ReadCounts, Cat(help, ". Default: ", list[0]));
   };
   const auto add_time = [&](const char* name, Clock::duration& time, const char* help) {
-    return command.Add(name, "SECONDS", time, ReadSomeTime,
+    return command.Add(name, "SECONDS", time, ReadPositiveSeconds,
                        Cat(help, ". Default: ", time / std::chrono::seconds(1)));
   };
   add_list("--prompt-tokens", bench.prompt_tokens, "In each prompt");
@@ -77,7 +77,7 @@ void AddBenchFlags(Command command, BenchFlags& bench, Flag target) {
   requests.Exclude(duration);
   const Flag timeout = add_time("--timeout", load.timeout, "For each call");
   const Flag connections =
-      command.Add("--connections", "N", load.connections, ReadInteger<int, 1, kMostConnections>,
+      command.Add("--connections", "N", load.connections, ReadInteger<int, 1, kMaxConnections>,
                   Cat("Calls take them in turn. Default: ", load.connections));
   for (const Flag flag : {rate, duration, requests, timeout, connections}) flag.Need(target);
 

@@ -17,11 +17,11 @@ struct BenchFlags {
   LoadOptions load;
   bool json = false;
 
-  // The first takes the first of each list, and so on.
+  // Zips the lists: case i takes entry i of each list. A list of one entry applies to every case.
   absl::StatusOr<std::vector<LoadCase>> Cases() const;
 };
 
-// Some of them need the flag `target`.
+// `target` is the --target flag, which the load generator's flags require.
 void AddBenchFlags(Command command, BenchFlags& bench, Flag target);
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
-// The flags that say which model to run, and how. Each function gives the flags that it added.
+// The flags that say which model to run, and how. Each Add function returns the flags that it
+// added.
 #pragma once
 
 #include <vector>
@@ -8,14 +9,15 @@
 
 namespace reprise {
 
-// What holds when no flag is given.
+// The defaults, some of which depend on the environment and the machine.
 ModelFlags DefaultModelFlags();
 
 Flag AddRevision(Command command, ModelFlags& model);
-// The model and the back end. `model_flag` is the name of --model, as Command::Add takes it.
+// The flags for the model and the back end. `model_flag` is the name of --model, in the form that
+// Command::Add takes.
 std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model,
                                   const char* model_flag = "--model");
-// Those, and the engine's limits.
+// The flags of AddBackendFlags, and those for the engine's limits and switches.
 std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model,
                                  const char* model_flag = "--model");
 

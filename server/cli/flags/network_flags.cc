@@ -9,7 +9,7 @@ namespace {
 
 std::string ReadTarget(const std::string& text) { return ReadAddress(text).ToString(); }
 
-std::chrono::nanoseconds ReadPatience(const std::string& text) {
+std::chrono::nanoseconds ReadAtLeastOneSecond(const std::string& text) {
   const std::chrono::nanoseconds time = ReadSeconds(text);
   if (time < std::chrono::seconds(1)) Refuse("1 second or more", text);
   return time;
@@ -47,7 +47,7 @@ void AddServeFlags(Command command, ServeFlags& serve, EngineOptions& engine) {
               Cat("For the prompts and grammars of accepted requests. Default: ",
                   engine.max_request_bytes >> 20));
   AddTime(command, "--slow-reader-timeout", serve.readers.timeout,
-          "How long a message may wait for its client", ReadPatience);
+          "How long a message may wait for its client", ReadAtLeastOneSecond);
   AddTime(command, "--drain-delay", serve.drain_delay, "After SIGTERM, still accept for this long");
   AddTime(command, "--drain-timeout", serve.drain_timeout, "Then give streams this long to finish");
 

@@ -1,4 +1,4 @@
-// The flags of the two ends of a connection.
+// The flags of `reprise serve`, and those with which a client command reaches a server.
 #pragma once
 
 #include <string>
@@ -10,7 +10,8 @@ namespace reprise {
 
 void AddServeFlags(Command command, ServeFlags& serve, EngineOptions& engine);
 
-// Gives --target. The others need it, unless `target` has an address already.
+// Adds --target, which it returns, and the flags for keys and TLS. Those flags require --target,
+// unless `target` has a default address.
 Flag AddTargetFlags(Command command, Target& target, const std::string& help);
 
 }  // namespace reprise

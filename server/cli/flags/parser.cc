@@ -12,7 +12,7 @@
 namespace reprise {
 namespace {
 
-// With their dashes.
+// The long names of a command's flags, with their dashes.
 std::vector<std::string> FlagsOf(const CLI::App& command) {
   std::vector<std::string> names;
   for (const CLI::Option* flag : command.get_options()) {
@@ -21,14 +21,16 @@ std::vector<std::string> FlagsOf(const CLI::App& command) {
   return names;
 }
 
-// This is not left to CLI11, which would count a variable as a flag that --target excludes.
+// Sets each flag that the command line left out from its REPRISE_ variable. CLI11 could do this,
+// but it would count a variable as a given flag, which --target may exclude.
 void ReadVariables(const CLI::App& serve, CLI::App& command) {
   for (const std::string& name : FlagsOf(serve)) {
     const std::string variable = VariableFor(name);
     const char* value = std::getenv(variable.c_str());
     CLI::Option* option = command.get_option_no_throw(name);
     if (value == nullptr || option == nullptr || option->count() > 0) continue;
-    // An empty variable is unset, but one that should name a server's keys must not open it.
+    // An empty variable counts as unset. But an empty one for a server's keys or TLS is passed on
+    // and refused, because ignoring it would leave the server open.
     if (*value == 0 && (&command != &serve || !IsAboutAccess(variable))) continue;
     try {
       option->add_result(std::string(value))->run_callback();
@@ -38,7 +40,8 @@ void ReadVariables(const CLI::App& serve, CLI::App& command) {
   }
 }
 
-// Only flags are named, because another word may be a key or part of a prompt.
+// Describes the words that a command did not expect. Only flags are quoted, because any other word
+// may be a key or part of a prompt.
 std::string DescribeExtras(const CLI::App& command) {
   std::string flags;
   for (const std::string& word : command.remaining()) {

@@ -1,4 +1,5 @@
-// As much of CLI11 as the commands use. Its header is slow to compile, so one file includes it.
+// A thin wrapper for the parts of CLI11 that the commands use. CLI11's header is slow to compile,
+// so only parser.cc includes it.
 #pragma once
 
 #include <functional>
@@ -17,14 +18,14 @@ class Option;
 
 namespace reprise {
 
-// Flags and commands are handles to what the Parser owns.
+// Flag and Command are cheap handles to objects that the Parser owns.
 class Flag {
  public:
   explicit Flag(CLI::Option* option) : option_(option) {}
 
   void Require() const;
   void AllowRepeats() const;
-  // These two are about the command line alone, not about variables.
+  // Exclude and Need apply only to the command line, and not to REPRISE_ variables.
   void Exclude(Flag other) const;
   void Need(Flag other) const;
 
@@ -36,11 +37,13 @@ class Command {
  public:
   explicit Command(CLI::App& app) : app_(&app) {}
 
-  // A name without dashes is an argument's, and "--flag,ARGUMENT" is both. `type` stands for the
-  // value in the help.
+  // Adds a flag, and calls `take` with each value given for it. A name without dashes is a
+  // positional argument, and "--flag,ARGUMENT" may be given either way. `type` stands for the value
+  // in the help.
   Flag Add(const std::string& name, const char* type,
            const std::function<void(const std::string&)>& take, const std::string& help) const;
-  // `read` is one of server/cli/flags/readers.h, or like them.
+  // Adds a flag that sets `field`. `read` parses the text, like the functions of
+  // server/cli/flags/readers.h.
   template <typename Field, typename Value>
   Flag Add(const std::string& name, const char* type, Field& field,
            Value (*read)(const std::string&), const std::string& help) const {
@@ -48,7 +51,7 @@ class Command {
   }
 
   Flag AddSwitch(const std::string& name, bool& field, const std::string& help) const;
-  // With --no-NAME beside it.
+  // Also adds --no-NAME, which sets `field` to false.
   Flag AddSwitch(const std::string& name, std::optional<bool>& field,
                  const std::string& help) const;
   void SetFooter(const std::string& text) const;
@@ -66,16 +69,18 @@ class Parser {
 
   Command AddCommand(const char* name, const char* help, const Action& action);
 
-  // Sets the fields, and gives what to do: the command's action, or printing help. REPRISE_<FLAG>
-  // stands for each flag of `serve`, in any command that has the flag. An error is BAD_REQUEST.
+  // Sets the flags' fields, and returns what to do: run the command's action, or print help. Each
+  // flag of `serve` may also come from a variable REPRISE_<FLAG>, in any command that has the flag.
+  // An error is BAD_REQUEST.
   absl::StatusOr<Action> Parse(int argc, char** argv);
 
   // Whether the command line named `command`. Call it after Parse.
   bool Chose(const char* command) const;
-  // Those of the environment that stand for no flag.
+  // The REPRISE_ variables of the environment that stand for no flag.
   std::vector<UnknownVariable> UnknownVariables() const;
 
-  // The text of one flag of `serve` or of its variable, whatever is wrong with the others.
+  // The text of one flag of `serve`, or of its variable, before Parse and even if other flags are
+  // wrong.
   static std::string Peek(const std::string& name, int argc, char** argv);
 
  private:

@@ -22,13 +22,13 @@ float ReadFloat(const std::string& text) {
 }
 
 std::chrono::nanoseconds ReadSeconds(const std::string& text) {
-  constexpr int kMost = 10'000'000;
+  constexpr int kMax = 10'000'000;
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error == std::errc() && *end == 0 && value >= 0 && value <= kMost) {
+  if (error == std::errc() && *end == 0 && value >= 0 && value <= kMax) {
     return std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(value));
   }
-  Refuse(Cat("a number of seconds from 0 to ", kMost), text);
+  Refuse(Cat("a number of seconds from 0 to ", kMax), text);
 }
 
 std::vector<int> ReadCounts(const std::string& text) {

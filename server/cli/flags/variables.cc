@@ -20,7 +20,7 @@ bool MatchesAny(const std::string& text, const std::array<const char*, N>& patte
 }
 
 // Kubernetes sets these in every pod for each Service, such as one named reprise or reprise-tls.
-bool IsAboutAService(const std::string& entry) {
+bool IsKubernetesServiceVariable(const std::string& entry) {
   const std::string name = entry.substr(0, entry.find('='));
   constexpr std::array kNames = {"*_SERVICE_HOST",     "*_SERVICE_PORT",     "*_SERVICE_PORT_*",
                                  "*_PORT_[0-9]*_TCP*", "*_PORT_[0-9]*_UDP*", "*_PORT_[0-9]*_SCTP*"};
@@ -30,8 +30,8 @@ bool IsAboutAService(const std::string& entry) {
 
 constexpr int kChangeCost = 4;
 
-// The least cost of making `to` of `from`. Adding a letter costs `add_cost`, and removing or
-// replacing one kChangeCost.
+// The edit distance from `from` to `to`. Inserting a letter costs `add_cost`, and deleting or
+// replacing one costs kChangeCost.
 int EditCost(std::string_view from, std::string_view to, int add_cost) {
   std::vector<int> row(to.size() + 1);
   for (size_t j = 1; j <= to.size(); ++j) row[j] = row[j - 1] + add_cost;
@@ -76,13 +76,14 @@ std::vector<UnknownVariable> FindUnknownVariables(const std::vector<std::string>
     const std::string name = entry.substr(0, entry.find('='));
     const std::string upper = absl::AsciiStrToUpper(name);
     if (!upper.starts_with("REPRISE_") || upper.starts_with("REPRISE_TEST_") ||
-        std::ranges::count(known, name) > 0 || IsAboutAService(entry)) {
+        std::ranges::count(known, name) > 0 || IsKubernetesServiceVariable(entry)) {
       continue;
     }
     const std::string nearest = Nearest(upper, known);
-    // REPRISE_MAX_BATCH_TOKEN is no token, and REPRISE_API_KYE_FILE is about keys.
-    const bool is_slip = EditCost(upper, nearest, kChangeCost) <= 2 * kChangeCost;
-    const bool is_about_access = IsAboutAccess(is_slip ? nearest : upper);
+    // Judge a typo by the name that was meant: REPRISE_MAX_BATCH_TOKEN is not about an access
+    // token, and REPRISE_API_KYE_FILE is about keys.
+    const bool is_typo = EditCost(upper, nearest, kChangeCost) <= 2 * kChangeCost;
+    const bool is_about_access = IsAboutAccess(is_typo ? nearest : upper);
     unknown.push_back(
         {name, is_about_access ? Nearest(upper, known_about_access) : nearest, is_about_access});
   }

@@ -1,4 +1,4 @@
-// The REPRISE_ variables of the environment, which stand for flags.
+// The REPRISE_ environment variables, which stand for flags, and the detection of misspelt ones.
 #pragma once
 
 #include <string>
@@ -7,15 +7,15 @@
 
 namespace reprise {
 
-// REPRISE_MAX_CONTEXT for --max-context.
+// A flag's variable: REPRISE_MAX_CONTEXT for --max-context.
 std::string VariableFor(const std::string& flag);
 
-// Whether the name speaks of keys or TLS, so that ignoring the variable might leave a server open.
+// Whether the name suggests keys or TLS, so that ignoring the variable might leave a server open.
 bool IsAboutAccess(std::string_view name);
 
 struct UnknownVariable {
   std::string name;
-  std::string nearest;  // Of the known names.
+  std::string nearest;  // The known name that is most like `name`.
   bool is_about_access = false;
 };
 
