@@ -1,6 +1,6 @@
 """`reprise bench --target`, against a real server and against one whose answers are scripted.
 
-A loaded machine only makes things later, so times are held to lower bounds alone.
+A busy machine can only make events later, so times are checked only against lower bounds.
 """
 
 import json
@@ -10,7 +10,7 @@ import time
 import grpc
 from reprise.v1 import inference_pb2
 
-from tests.clients.harness import BINARY, PATIENCE, Case, Server
+from tests.clients.harness import BINARY, TIMEOUT, Case, Server
 
 
 def tokens(count, last=False):
@@ -114,20 +114,20 @@ class ScriptedServerTest(BenchCase):
         self.assertEqual(result["tokens_per_message"], 5.5)
         self.assertGreaterEqual(result["time_to_first_token_ms"]["p50"], 100)
         self.assertGreaterEqual(result["total_ms"]["p50"], 200)
-        # Of the ten gaps, one is the whole wait and nine are nothing.
+        # Of the ten gaps, one is the whole wait and nine are zero.
         gaps = result["token_gap_ms"]
         self.assertEqual((gaps["p50"], gaps["p90"], gaps["p99"]), (0, 0, gaps["max"]))
         self.assertGreater(gaps["max"], 0)
         self.assertAlmostEqual(gaps["mean"], gaps["max"] / 10)
         self.assertAlmostEqual(result["time_per_token_ms"]["p50"], gaps["max"] / 10)
 
-    def test_concurrency_is_reached_and_not_passed(self):
-        meeting, open_calls, seen = threading.Barrier(3), set(), []
+    def test_concurrency_is_reached_and_not_exceeded(self):
+        barrier, open_calls, seen = threading.Barrier(3), set(), []
 
         def answer(number, context):
             open_calls.add(number)
             seen.append(len(open_calls))
-            meeting.wait(PATIENCE)
+            barrier.wait(TIMEOUT)
             open_calls.remove(number)
             yield tokens(1, last=True)
 
@@ -135,11 +135,11 @@ class ScriptedServerTest(BenchCase):
         self.assertEqual((len(seen), max(seen)), (12, 3))
 
     def test_arrivals_do_not_wait_for_answers(self):
-        meeting, peers = threading.Barrier(50), set()
+        barrier, peers = threading.Barrier(50), set()
 
         def answer(number, context):
             peers.add(context.peer())
-            meeting.wait(PATIENCE)
+            barrier.wait(TIMEOUT)
             yield tokens(1, last=True)
 
         flags = "--rate 100 --requests 50 --connections 3"
@@ -168,13 +168,17 @@ class ScriptedServerTest(BenchCase):
             result["output_tokens_per_second"] * result["seconds"], 104
         )
 
-    def test_a_silent_server_does_not_hold_it_up(self):
+    def test_a_call_to_a_silent_server_times_out(self):
         def answer(number, context):
             while context.is_active():
                 time.sleep(0.01)
             yield tokens(0)
 
-        # The timeout also holds for GetModel, which must get through on a busy machine.
-        flags = "--requests 1 --connections 1 --timeout 5"
-        result = self.run_bench(self.serve_scripted(answer), flags, 1)
+        # The timeout also applies to GetModel, which may need longer on a busy machine.
+        address = self.serve_scripted(answer)
+        for timeout in (1, 10):
+            flags = f"--requests 1 --connections 1 --timeout {timeout}"
+            result = self.run_bench(address, flags, 1)
+            if result.stdout:
+                break
         self.assertIn("DEADLINE_EXCEEDED 1", result.stdout)

@@ -60,7 +60,9 @@ class GhzTest(Case):
     def assert_cold_answers(self, config, tokens):
         for _ in range(2):
             finish = list(self.call(config))[-1].finish
-            self.assertGreater(finish.prompt_tokens, 32)  # It could have been cached.
+            self.assertGreater(
+                finish.prompt_tokens, 32
+            )  # Long enough for the prefix cache.
             self.assertEqual((finish.output_tokens, finish.cached_tokens), (tokens, 0))
 
     def test_throughput(self):

@@ -21,11 +21,11 @@ from reprise.v1 import inference_pb2, inference_pb2_grpc
 
 ROOT = Path(__file__).parents[2]
 BINARY = ROOT / (os.environ.get("REPRISE_BINARY") or "build/bin/reprise")
-PATIENCE = 120  # Seconds. It is only there to end a test that would otherwise hang.
+TIMEOUT = 120  # Seconds. It only ends a test that would otherwise hang.
 CONTEXT = 8192
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-# Below the range from which outgoing connections take theirs, so a port stays free over a restart.
+# These ports are below the ephemeral range, so one stays free while its server restarts.
 _PORTS = iter(random.sample(range(20000, 32000), 1000))
 
 
@@ -41,8 +41,8 @@ def free_port():
 
 
 def eventually(condition, what):
-    """Polls until `condition` gives something true, and gives that."""
-    deadline = time.monotonic() + PATIENCE
+    """Polls until `condition` returns a true value, and returns that value."""
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting until {what}")
@@ -51,7 +51,7 @@ def eventually(condition, what):
 
 
 def http_get(url):
-    with HTTP.open(url, timeout=PATIENCE) as response:
+    with HTTP.open(url, timeout=TIMEOUT) as response:
         return response.read().decode()
 
 
@@ -107,6 +107,8 @@ def save_tiny_model(folder):
 
 
 class Case(unittest.TestCase):
+    """Each test gets a temporary folder that holds a tiny model."""
+
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.model = self.folder / "tiny"
@@ -124,7 +126,7 @@ class Case(unittest.TestCase):
         return path
 
     def command(self, *words, status=0, stdin="", **variables):
-        """Runs to its end, which must be with `status`."""
+        """Runs a command to its end, and checks that it exits with `status`."""
         result = subprocess.run(
             [str(word) for word in words],
             input=stdin,
@@ -132,14 +134,14 @@ class Case(unittest.TestCase):
             cwd=ROOT,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             check=False,
         )
         self.assertEqual(result.returncode, status, result.stdout + result.stderr)
         return result
 
     def make_certificate(self):
-        """Self-signed, for 127.0.0.1. Gives its file and its key's."""
+        """Returns the files of a self-signed certificate for 127.0.0.1 and of its key."""
         certificate, key = self.folder / "server.pem", self.folder / "server.pem.key"
         self.command(
             *("openssl", "req", "-x509", "-nodes", "-subj", "/CN=test"),
@@ -156,7 +158,10 @@ class Case(unittest.TestCase):
         return certificate, key
 
     def serve_scripted(self, answer):
-        """Gives the address. `answer` is a generator, of a call's number and context."""
+        """Starts a fake server, and returns its address.
+
+        `answer(call_number, context)` is a generator of each Generate call's responses.
+        """
         numbers = itertools.count()
 
         class Service(inference_pb2_grpc.InferenceServiceServicer):
@@ -174,7 +179,7 @@ class Case(unittest.TestCase):
         return f"127.0.0.1:{port}"
 
     def connect(self, address):
-        """No call is tried twice, so a test sees every failure. The window stays small."""
+        """A stub with no retries, so that a test sees every failure, and a small window."""
         names = ("enable_http_proxy", "enable_retries", "http2.bdp_probe")
         options = [(f"grpc.{name}", 0) for name in names]
         options.append(("grpc.use_local_subchannel_pool", 1))
@@ -183,6 +188,8 @@ class Case(unittest.TestCase):
 
 
 class Daemon:
+    """A background process, which is killed when its test ends."""
+
     def __init__(self, case, *words, **variables):
         descriptor, self.log_path = tempfile.mkstemp(dir=case.folder)
         self.process = subprocess.Popen(
@@ -200,7 +207,7 @@ class Daemon:
         return Path(self.log_path).read_text()
 
     def await_true(self, condition, what):
-        """Like `eventually`, but bears refused connections, and not the daemon's exit."""
+        """Like `eventually`, but retries after an OSError, and fails if the daemon exits."""
 
         def attempt():
             exited = self.process.poll() is not None

@@ -16,12 +16,12 @@ BARE = ["proxy.enabled=false,image=reprise:cpu,gpu.count=0"]
 
 
 def release(*settings):
-    """Helm's arguments."""
+    """Helm's arguments for a release with these settings."""
     return ["llm", CHART, "-n", "models", *(f"--set={line}" for line in settings)]
 
 
 def render(case, *settings):
-    """The objects, by "Kind/name"."""
+    """Returns the rendered Kubernetes objects, by "Kind/name"."""
     text = case.command("helm", "template", *release(*settings)).stdout
     objects = filter(None, yaml.safe_load_all(text))
     return {f"{item['kind']}/{item['metadata']['name']}": item for item in objects}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.clients.harness import PATIENCE, ROOT, Case, Daemon, Server, free_port
+from tests.clients.harness import ROOT, TIMEOUT, Case, Daemon, Server, free_port
 from tests.deploy.chart import BARE, CHART, EVERYTHING, MONITORING, release, render
 
 
@@ -124,7 +124,7 @@ class TemplateTest(Case):
 
 
 class ApiServerTest(Case):
-    """It has no nodes and no controllers, so objects are admitted but nothing runs."""
+    """The API server has no nodes or controllers, so it admits objects but runs nothing."""
 
     def start_api_server(self):
         store, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -184,7 +184,7 @@ class ApiServerTest(Case):
         request = urllib.request.Request(
             self.url + path, body and body.encode(), headers
         )
-        with self.opener.open(request, timeout=PATIENCE) as response:
+        with self.opener.open(request, timeout=TIMEOUT) as response:
             return response.read()
 
     def install(self, *settings, status=0):

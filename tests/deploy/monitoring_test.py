@@ -81,7 +81,7 @@ class RulesTest(Case):
 
 class ScrapeTest(Case):
     def start_prometheus(self):
-        """With the Compose file's configuration, but faster, and with a pod's labels."""
+        """Uses the Compose file's configuration, with shorter intervals and a pod's labels."""
         self.save("alerts.yml", RULES.read_text())
         target = f'["{self.server.metrics_address}"]\n        labels: {{namespace: a, pod: b}}'
         config = replace_all(
@@ -112,7 +112,7 @@ class ScrapeTest(Case):
         return [float(x["value"][1]) for x in found]
 
     def make_load(self):
-        """Greedy answers, which repeat themselves, to a prompt that is cached; and a refusal."""
+        """Causes prefix cache hits, drafts (greedy answers repeat themselves) and a refusal."""
         request = inference_pb2.GenerateRequest(
             prompt_token_ids=[5, 6, 7, 8] * 16,
             temperature=0,
@@ -139,7 +139,8 @@ class ScrapeTest(Case):
 
         self.moment = {}
         (scraped,) = self.prometheus.await_true(has_seen_load, "it has seen a load")
-        # Not now, because a later scrape that times out leaves every series stale.
+        # Query at that scrape's time, because a later scrape that times out leaves every series
+        # stale.
         self.moment = {"time": scraped}
         self.command("promtool", "check", "metrics", stdin=self.server.scrape())
         self.check_rules_name_real_metrics()
@@ -153,7 +154,7 @@ class ScrapeTest(Case):
                     self.assertTrue(panel["title"] in QUIET or max(values) > 0, values)
 
     def dashboard_variables(self):
-        """As Grafana fills them in when All is chosen."""
+        """The dashboard's variables, as Grafana fills them in when All is chosen."""
         variables = {"__rate_interval": "10m"}
         for variable in DASHBOARD["templating"]["list"]:
             if variable["type"] == "query":

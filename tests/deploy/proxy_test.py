@@ -14,8 +14,8 @@ from reprise.v1 import inference_pb2
 
 from tests.clients.harness import (
     BINARY,
-    PATIENCE,
     ROOT,
+    TIMEOUT,
     Case,
     Daemon,
     Server,
@@ -34,7 +34,7 @@ SEEDED = inference_pb2.GenerateRequest(
     ignore_eos=True,
     logprobs=2,
 )
-# Too much for the buffers on the way, so the replica has it in hand until its client reads.
+# The answer overflows every buffer on the way, so the call stays open until its client reads.
 LONG = inference_pb2.GenerateRequest(
     prompt="Once", max_tokens=6000, ignore_eos=True, logprobs=20
 )
@@ -42,7 +42,7 @@ LONG = inference_pb2.GenerateRequest(
 
 def answer(stub, metadata=()):
     """The seeded request's tokens and their log-probabilities, bit for bit."""
-    responses = stub.Generate(SEEDED, metadata=metadata, timeout=PATIENCE)
+    responses = stub.Generate(SEEDED, metadata=metadata, timeout=TIMEOUT)
     return [token.SerializeToString() for r in responses for token in r.logprobs]
 
 
@@ -69,16 +69,16 @@ class ProxyCase(Case):
 
     def ask_name(self, metadata=()):
         return self.stub.GetModel(
-            inference_pb2.GetModelRequest(), metadata=metadata, timeout=PATIENCE
+            inference_pb2.GetModelRequest(), metadata=metadata, timeout=TIMEOUT
         ).name
 
-    def homes(self):
-        """The replica of each of 60 conversations."""
+    def routing(self):
+        """The name of the replica that serves each of 60 conversations."""
         return [self.ask_name(conversation(number)) for number in range(60)]
 
     @contextlib.contextmanager
     def load(self, expected):
-        """Six clients on one connection, half with a conversation. Any failure fails the test."""
+        """Runs six clients on one connection, half with a conversation id. None may fail."""
         stop = threading.Event()
 
         def client(number):
@@ -105,11 +105,11 @@ class ProxyCase(Case):
         return itertools.chain([next(stream)], stream)
 
     def stop_during_a_stream(self, replica, name, meanwhile=lambda: None):
-        stream = self.hold_stream(conversation(self.homes().index(name)))
+        stream = self.hold_stream(conversation(self.routing().index(name)))
         replica.process.terminate()
         meanwhile()
         replica.await_log("refusing new requests")
-        self.assertNotIn(name, self.homes())
+        self.assertNotIn(name, self.routing())
         self.assertIsNone(replica.process.poll(), "the stream should hold the drain up")
         count = sum(len(response.token_ids) for response in stream)
         self.assertEqual(count, LONG.max_tokens)
@@ -118,7 +118,7 @@ class ProxyCase(Case):
 
 class ThreeReplicasTest(ProxyCase):
     def start(self, stand_in=None):
-        """Calls go to the address `stand_in`, if there is one."""
+        """Starts three replicas and the proxy. If given, the address `stand_in` gets the calls."""
         self.address = f"127.0.0.1:{free_port()}"
         self.replicas = {f"r{i}": self.start_replica(f"r{i}") for i in (1, 2, 3)}
         places = {"127.0.0.1:50051": self.address}
@@ -138,17 +138,17 @@ class ThreeReplicasTest(ProxyCase):
         self.start()
         expected = answer(self.connect(self.replicas["r1"].address))
         self.assertEqual(len(expected), SEEDED.max_tokens)
-        homes = self.homes()
+        routing = self.routing()
         with self.load(expected):
             for name, old in self.replicas.items():
                 self.assertEqual(answer(self.connect(old.address)), expected)
                 self.stop_during_a_stream(old, name)
-                moved = {was for was, now in zip(homes, self.homes()) if was != now}
+                moved = {was for was, now in zip(routing, self.routing()) if was != now}
                 self.assertEqual(moved, {name})
                 new = self.start_replica(name, ports=old.ports)
                 new.await_true(lambda new=new: new.calls("OK") > 0, "it has traffic")
                 self.assertEqual(answer(self.connect(new.address)), expected)
-        self.assertEqual(self.homes(), homes)
+        self.assertEqual(self.routing(), routing)
 
     def test_calls_on_one_connection_go_to_the_least_busy_replica(self):
         self.start()
@@ -156,7 +156,7 @@ class ThreeReplicasTest(ProxyCase):
         self.held = [self.hold_stream() for _ in range(2)]
         names = collections.Counter(self.ask_name() for _ in range(30))
         ((idle, count),) = names.most_common(1)
-        self.assertGreater(count, 12)  # By turns, each would get 10.
+        self.assertGreater(count, 12)  # Round robin would give each 10.
         self.assertEqual(self.replicas[idle].metric("steps_total"), 0)
 
     def test_a_cancel_reaches_a_request_that_has_sent_nothing(self):
@@ -241,20 +241,20 @@ class ChartProxyTest(ProxyCase):
     def start_pod(self, host):
         return self.start_replica(host, host=host, ports=self.ports)
 
-    def await_homes(self):
+    def await_routing(self):
         def settled():
             with contextlib.suppress(grpc.RpcError):
-                return set(self.homes()) == set(self.hosts)
+                return set(self.routing()) == set(self.hosts)
 
         eventually(settled, "the proxy has every replica")
 
     def test_a_rollout_fails_no_request(self):
         self.start()
-        self.await_homes()
+        self.await_routing()
         with self.load(answer(self.stub)):
             new = self.start_pod("127.0.0.4")
             self.hosts.append(new.host)
-            self.await_homes()
+            self.await_routing()
             old = self.replicas[0]
             # Kubernetes takes a pod out of DNS as it sends SIGTERM.
             self.stop_during_a_stream(

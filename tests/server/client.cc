@@ -10,8 +10,8 @@
 namespace reprise {
 namespace {
 
-Ending EndingOf(const grpc::Status& status, const grpc::ClientContext& context) {
-  Ending ending = {status};
+CallEnd CallEndOf(const grpc::Status& status, const grpc::ClientContext& context) {
+  CallEnd ending = {status};
   for (const auto& [name, value] : context.GetServerTrailingMetadata()) {
     ending.trailers[{name.begin(), name.end()}] = {value.begin(), value.end()};
   }
@@ -32,7 +32,7 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address, const ClientO
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 }
 
-grpc::health::v1::HealthCheckRequest About(const std::string& service) {
+grpc::health::v1::HealthCheckRequest HealthRequest(const std::string& service) {
   grpc::health::v1::HealthCheckRequest request;
   request.set_service(service);
   return request;
@@ -46,8 +46,8 @@ Variables WithTinyLimits(Variables variables) {
 
 }  // namespace
 
-testing::AssertionResult Ending::Is(Code code, const std::string& reason,
-                                    const std::string& part) const {
+testing::AssertionResult CallEnd::Is(Code code, const std::string& reason,
+                                     const std::string& part) const {
   const std::string found = Headers(trailers)["reprise-reason"];
   return testing::AssertionResult(status.error_code() == code && found == reason &&
                                   Has(status.error_message(), part))
@@ -61,7 +61,7 @@ std::string Reply::Answer() const {
   return answer.SerializeAsString();
 }
 
-Reply ReadToEnd(Reader<v1::GenerateResponse> stream) {
+Reply ReadToEnd(ResponseStream<v1::GenerateResponse> stream) {
   Reply reply;
   while (const auto response = stream.Next()) {
     EXPECT_FALSE(reply.whole.has_finish());
@@ -70,7 +70,7 @@ Reply ReadToEnd(Reader<v1::GenerateResponse> stream) {
     reply.whole.set_text(text);
     reply.sizes.push_back(response->ByteSizeLong());
   }
-  static_cast<Ending&>(reply) = EndingOf(stream.reader->Finish(), *stream.context);
+  static_cast<CallEnd&>(reply) = CallEndOf(stream.reader->Finish(), *stream.context);
   EXPECT_TRUE(reply.whole.has_finish() || !reply.status.ok());
   return reply;
 }
@@ -86,25 +86,25 @@ std::unique_ptr<grpc::ClientContext> Client::NewContext() const {
   return context;
 }
 
-Reader<v1::GenerateResponse> Client::Start(const v1::GenerateRequest& request,
-                                           std::chrono::milliseconds limit) {
-  Reader<v1::GenerateResponse> stream = {NewContext()};
+ResponseStream<v1::GenerateResponse> Client::Start(const v1::GenerateRequest& request,
+                                                   std::chrono::milliseconds limit) {
+  ResponseStream<v1::GenerateResponse> stream = {NewContext()};
   stream.context->set_deadline(std::chrono::system_clock::now() + limit);
   stream.reader = inference_.Generate(stream.context.get(), request);
   return stream;
 }
 
-Ending Client::Tokenize(const v1::TokenizeRequest& request, v1::TokenizeResponse& response) {
+CallEnd Client::Tokenize(const v1::TokenizeRequest& request, v1::TokenizeResponse& response) {
   const auto context = NewContext();
-  return EndingOf(inference_.Tokenize(context.get(), request, &response), *context);
+  return CallEndOf(inference_.Tokenize(context.get(), request, &response), *context);
 }
 
-Ending Client::GetModel(const v1::GetModelRequest& request, v1::GetModelResponse& response) {
+CallEnd Client::GetModel(const v1::GetModelRequest& request, v1::GetModelResponse& response) {
   const auto context = NewContext();
-  return EndingOf(inference_.GetModel(context.get(), request, &response), *context);
+  return CallEndOf(inference_.GetModel(context.get(), request, &response), *context);
 }
 
-Ending Client::SendBytes(const std::string& method, const std::string& bytes) {
+CallEnd Client::SendBytes(const std::string& method, const std::string& bytes) {
   const auto context = NewContext();
   const grpc::Slice slice(bytes);
   const grpc::ByteBuffer request(&slice, 1);
@@ -113,19 +113,19 @@ Ending Client::SendBytes(const std::string& method, const std::string& bytes) {
   const std::string path = "/reprise.v1.InferenceService/" + method;
   grpc::GenericStub(channel_).UnaryCall(context.get(), path, {}, &request, &response,
                                         [&](const grpc::Status& end) { status.set_value(end); });
-  return EndingOf(status.get_future().get(), *context);
+  return CallEndOf(status.get_future().get(), *context);
 }
 
 std::optional<Health::ServingStatus> Client::Check(const std::string& service) {
   Health response;
-  const grpc::Status status = health_.Check(NewContext().get(), About(service), &response);
+  const grpc::Status status = health_.Check(NewContext().get(), HealthRequest(service), &response);
   EXPECT_TRUE(status.ok() || status.error_code() == Code::NOT_FOUND);
   return status.ok() ? std::optional(response.status()) : std::nullopt;
 }
 
-Reader<Health> Client::Watch(const std::string& service) {
-  Reader<Health> stream = {NewContext()};
-  stream.reader = health_.Watch(stream.context.get(), About(service));
+ResponseStream<Health> Client::Watch(const std::string& service) {
+  ResponseStream<Health> stream = {NewContext()};
+  stream.reader = health_.Watch(stream.context.get(), HealthRequest(service));
   return stream;
 }
 
@@ -133,7 +133,9 @@ std::vector<uint32_t> Ids(const google::protobuf::RepeatedField<uint32_t>& ids) 
   return {ids.begin(), ids.end()};
 }
 
-std::string Requests(const std::string& code) { return "requests_total{code=\"" + code + "\"}"; }
+std::string RequestsMetric(const std::string& code) {
+  return "requests_total{code=\"" + code + "\"}";
+}
 
 TinyServer::TinyServer(const Arguments& flags, Variables variables, const Files& files,
                        const Arguments& command)
@@ -142,7 +144,7 @@ TinyServer::TinyServer(const Arguments& flags, Variables variables, const Files&
   AwaitReady();
 }
 
-bool TinyServer::Reaches(const std::string& sample, double value) const {
+bool TinyServer::AwaitMetric(const std::string& sample, double value) const {
   return Eventually([&] { return Scrape().at(sample) >= value; });
 }
 
@@ -155,12 +157,12 @@ void TinyServer::ExpectIdle() const {
 }
 
 void TinyServer::ExpectIdleAfter(const std::string& code, int count) const {
-  EXPECT_TRUE(Reaches(Requests(code), count));
+  EXPECT_TRUE(AwaitMetric(RequestsMetric(code), count));
   ExpectIdle();
-  EXPECT_EQ(Scrape().at(Requests(code)), count);
+  EXPECT_EQ(Scrape().at(RequestsMetric(code)), count);
 }
 
-void TinyServer::ExpectItStillAnswers() {
+void TinyServer::ExpectStillAnswers() {
   EXPECT_TRUE(client_.Generate("prompt: 'Hi' max_tokens: 2").status.ok());
 }
 

@@ -21,8 +21,10 @@ using Health = grpc::health::v1::HealthCheckResponse;
 using Code = grpc::StatusCode;
 using Headers = std::map<std::string, std::string>;
 
+// A request that generates until the context is full, which takes far longer than a test.
 inline constexpr char kEndless[] = "prompt: 'Hi' ignore_eos: true";
 
+// Parses protobuf's text format.
 template <typename Message = v1::GenerateRequest>
 Message Parse(const std::string& text) {
   Message message;
@@ -31,23 +33,26 @@ Message Parse(const std::string& text) {
 }
 
 // How a call ended.
-struct Ending {
+struct CallEnd {
   grpc::Status status;
   Headers trailers;
 
+  // Whether the call ended with this code, this reason in its trailer, and a message with `part`.
   testing::AssertionResult Is(Code code, const std::string& reason, const std::string& part) const;
 };
 
-struct Reply : Ending {
+// All that a Generate call returned.
+struct Reply : CallEnd {
   v1::GenerateResponse whole;  // All the messages, merged.
-  std::vector<size_t> sizes;
+  std::vector<size_t> sizes;   // Of each message, in bytes.
 
-  // The bytes of its text, tokens and log-probabilities, to compare with another's.
+  // The text, tokens and log-probabilities as bytes, to compare bit for bit with another reply's.
   std::string Answer() const;
 };
 
+// A streaming call in progress.
 template <typename Response>
-struct Reader {
+struct ResponseStream {
   std::unique_ptr<grpc::ClientContext> context;
   std::unique_ptr<grpc::ClientReader<Response>> reader;
 
@@ -57,7 +62,7 @@ struct Reader {
   }
 };
 
-Reply ReadToEnd(Reader<v1::GenerateResponse> stream);
+Reply ReadToEnd(ResponseStream<v1::GenerateResponse> stream);
 
 struct ClientOptions {
   Headers headers;  // For every call.
@@ -65,8 +70,8 @@ struct ClientOptions {
   grpc_compression_algorithm compression = GRPC_COMPRESS_NONE;
 };
 
-// Each has a connection of its own, whose window is small, so that not reading soon holds the
-// server up.
+// Each Client has its own connection. The flow-control window stays small, so a client that stops
+// reading soon causes backpressure.
 class Client {
  public:
   explicit Client(const std::string& address, const ClientOptions& options = {});
@@ -75,18 +80,19 @@ class Client {
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   bool IsConnected() const;
 
-  Reader<v1::GenerateResponse> Start(const v1::GenerateRequest& request,
-                                     std::chrono::milliseconds limit = std::chrono::minutes(5));
+  ResponseStream<v1::GenerateResponse> Start(
+      const v1::GenerateRequest& request,
+      std::chrono::milliseconds limit = std::chrono::minutes(5));
   Reply Generate(const v1::GenerateRequest& request) { return ReadToEnd(Start(request)); }
   Reply Generate(const std::string& request) { return Generate(Parse(request)); }
-  Ending Tokenize(const v1::TokenizeRequest& request, v1::TokenizeResponse& response);
-  Ending GetModel(const v1::GetModelRequest& request, v1::GetModelResponse& response);
-  // For a request that will be refused.
-  Ending SendBytes(const std::string& method, const std::string& bytes);
+  CallEnd Tokenize(const v1::TokenizeRequest& request, v1::TokenizeResponse& response);
+  CallEnd GetModel(const v1::GetModelRequest& request, v1::GetModelResponse& response);
+  // Sends raw bytes as a request, which the server is expected to refuse.
+  CallEnd SendBytes(const std::string& method, const std::string& bytes);
 
-  // Nothing if the service is unknown.
+  // A health check. Returns nullopt if the server does not know the service.
   std::optional<Health::ServingStatus> Check(const std::string& service);
-  Reader<Health> Watch(const std::string& service);
+  ResponseStream<Health> Watch(const std::string& service);
 
  private:
   std::unique_ptr<grpc::ClientContext> NewContext() const;
@@ -98,10 +104,11 @@ class Client {
 };
 
 std::vector<uint32_t> Ids(const google::protobuf::RepeatedField<uint32_t>& ids);
-// The sample that counts the calls that ended with `code`.
-std::string Requests(const std::string& code);
+// The name of the metric that counts the Generate calls that ended with `code`.
+std::string RequestsMetric(const std::string& code);
 
-// The real binary, ready, on one thread. Its KV cache holds two contexts unless a flag says not.
+// The real binary serving the tiny model on one thread, ready once the constructor returns. By
+// default its KV cache holds two full contexts.
 class TinyServer : private TempFolder, public RunningServer {
  public:
   explicit TinyServer(const Arguments& flags = {}, Variables variables = {},
@@ -110,12 +117,13 @@ class TinyServer : private TempFolder, public RunningServer {
 
   Client& client() { return client_; }
 
-  // Whether a sample came to `value`, or above it.
-  bool Reaches(const std::string& sample, double value) const;
+  // Waits until the metric `sample` is at least `value`.
+  bool AwaitMetric(const std::string& sample, double value) const;
+  // Waits until no request is running or waiting, and none holds pages or memory.
   void ExpectIdle() const;
-  // Waits for `count` calls to end with `code`, after which nothing may be left of them.
+  // Waits until exactly `count` calls have ended with `code`, and the server is idle.
   void ExpectIdleAfter(const std::string& code, int count) const;
-  void ExpectItStillAnswers();
+  void ExpectStillAnswers();
 
  private:
   Client client_{address()};

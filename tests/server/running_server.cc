@@ -12,7 +12,7 @@ std::string Between(const std::string& text, const std::string& before, char aft
   return text.substr(start, text.find(after, start) - start);
 }
 
-// As variables, so that a test's flags win.
+// The defaults are variables, so that a test's flags override them.
 Variables WithDefaults(Variables variables) {
   variables.insert({{"REPRISE_BACKEND", "cpu"},
                     {"REPRISE_LISTEN", "127.0.0.1:0"},

@@ -1,3 +1,4 @@
+// Runs `reprise serve` as a child process, and scrapes its metrics.
 #pragma once
 
 #include <map>
@@ -8,7 +9,8 @@
 
 namespace reprise {
 
-using Samples = std::map<std::string, double>;  // By name and labels, without "reprise_".
+// Metric values, by name and labels, without the prefix "reprise_".
+using Samples = std::map<std::string, double>;
 
 // A command that has bash run `line`, in which "$@" is `reprise serve` and its flags.
 inline Arguments ServeFromShell(const std::string& line) {
@@ -18,11 +20,12 @@ inline Arguments ServeFromShell(const std::string& line) {
 // `reprise serve` on the CPU, on free ports of loopback.
 class RunningServer {
  public:
-  // Returns once it listens. `command` is what comes before the flags.
+  // Returns once the server listens, which is before the model has loaded. `command` is what comes
+  // before the flags.
   explicit RunningServer(const Arguments& flags, const Variables& variables = {},
                          const Arguments& command = Reprise({"serve"}));
 
-  // Waits until it is ready, and gives the grpcurl line that it printed.
+  // Waits until the model has loaded, and returns the grpcurl command that the server printed.
   std::string AwaitReady();
   Samples Scrape() const;
 

@@ -1,5 +1,5 @@
-// soak_test [REQUESTS CLIENTS]: many clients against a real server on loopback. With no arguments
-// it is short.
+// Many clients against a real server on loopback: every request is accounted for, and memory stays
+// flat. Usage: soak_test [REQUESTS CLIENTS]. Without arguments, the run is short.
 
 #include <atomic>
 #include <csignal>
@@ -16,22 +16,23 @@ namespace {
 int total_requests = 4000;
 int total_clients = 32;
 
-// What a client saw of one call.
-enum class Fate { kNotSent, kAnswered, kCancelledUnseen, kCancelled, kRefused };
+// What a client saw of one call. kCancelledEarly is a cancel before the first message.
+enum class CallResult { kNotSent, kAnswered, kCancelledEarly, kCancelled, kRefused };
 
 class SoakTest : public testing::Test {
  protected:
-  // Prompts that share prefixes, under three salts, each with the answer that it gets alone.
-  void MakeCases(int count, int least_tokens) {
+  // Makes requests whose prompts share prefixes, under three cache salts, and records the answer
+  // that each gets alone.
+  void MakeCases(int count, int min_tokens) {
     for (int i = 0; i < count; ++i) {
       cases_.push_back({Parse(Cat("prompt: '", std::string(i % 61, 'a' + i % 5), i, "' seed: ", i,
                                   " cache_salt: '", i % 3, "' logprobs: ", i % 2,
-                                  " ignore_eos: true max_tokens: ", least_tokens + i % 8))});
+                                  " ignore_eos: true max_tokens: ", min_tokens + i % 8))});
       cases_.back().answer = server_.client().Generate(cases_.back().request).Answer();
     }
   }
 
-  // Shares the requests among the clients, each of which stops when `send` gives false.
+  // Shares the request numbers among client threads. A client stops when `send` returns false.
   std::vector<std::jthread> StartClients(const std::function<bool(Client&, int)>& send) {
     std::vector<std::jthread> clients(total_clients);
     for (std::jthread& thread : clients) {
@@ -46,16 +47,16 @@ class SoakTest : public testing::Test {
     return clients;
   }
 
-  Fate Ask(Client& client, int number) const {
+  CallResult GenerateAndCheck(Client& client, int number) const {
     const Case& chosen = cases_[number % cases_.size()];
     const Reply reply = client.Generate(chosen.request);
-    if (!reply.status.ok() && reply.sizes.empty()) return Fate::kRefused;
+    if (!reply.status.ok() && reply.sizes.empty()) return CallResult::kRefused;
     EXPECT_TRUE(reply.Answer() == chosen.answer) << "request " << number;
-    return Fate::kAnswered;
+    return CallResult::kAnswered;
   }
 
-  // Leaves an endless request: at once, or after its first message.
-  Fate Cancel(Client& client, int number) const {
+  // Starts an endless request, and cancels it either at once or after its first message.
+  CallResult Cancel(Client& client, int number) const {
     v1::GenerateRequest request = cases_[number % cases_.size()].request;
     request.clear_max_tokens();
     auto stream = client.Start(request);
@@ -63,14 +64,14 @@ class SoakTest : public testing::Test {
     EXPECT_TRUE(!reads || stream.Next());
     stream.context->TryCancel();
     ReadToEnd(std::move(stream));
-    return reads ? Fate::kCancelled : Fate::kCancelledUnseen;
+    return reads ? CallResult::kCancelled : CallResult::kCancelledEarly;
   }
 
   void AwaitRequest(int number) const {
     while (next_ < number) std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 
-  // By request, the code in its line of the log, or nothing.
+  // For each request, the status code in its line of the log, or "" if it has no line.
   std::vector<std::string> LoggedCodes() {
     std::vector<std::string> codes(total_requests);
     for (const std::string& line : Lines(server_.process().err())) {
@@ -89,18 +90,18 @@ class SoakTest : public testing::Test {
     std::string answer;
   };
 
-  // The cache is small enough to be resident, and to evict, from the start.
+  // The KV cache is so small that it is fully resident, and evicts, from the start.
   TinyServer server_{{"--kv-cache-tokens", "512", "--max-sequences", "32"}};
   std::vector<Case> cases_;
   std::atomic<int> next_ = 0;
-  std::vector<Fate> fates_ = std::vector(total_requests, Fate::kNotSent);
+  std::vector<CallResult> results_ = std::vector(total_requests, CallResult::kNotSent);
 };
 
 TEST_F(SoakTest, AccountsForEveryRequestInFlatMemory) {
   MakeCases(97, 1);
   const auto start = std::chrono::steady_clock::now();
   auto clients = StartClients([&](Client& client, int number) {
-    fates_[number] = number % 5 == 0 ? Cancel(client, number) : Ask(client, number);
+    results_[number] = number % 5 == 0 ? Cancel(client, number) : GenerateAndCheck(client, number);
     return true;
   });
   std::vector<int64_t> resident;
@@ -121,19 +122,19 @@ TEST_F(SoakTest, AccountsForEveryRequestInFlatMemory) {
   EXPECT_TRUE(Eventually([&] {
     samples = server_.Scrape();
     codes = LoggedCodes();
-    return samples.at(Requests("OK")) == logged("OK") + std::ssize(cases_) &&
-           samples.at(Requests("CANCELLED")) == logged("CANCELLED");
+    return samples.at(RequestsMetric("OK")) == logged("OK") + std::ssize(cases_) &&
+           samples.at(RequestsMetric("CANCELLED")) == logged("CANCELLED");
   }));
   EXPECT_EQ(server_.process().Stop(SIGTERM).status, 0);
   codes = LoggedCodes();
   for (int i = 0; i < total_requests; ++i) {
-    // A cancel can overtake its request, which then never reaches the service. Or it can be so
-    // late that the context is full.
+    // A cancel can overtake its request, which then never reaches the service. A cancel can also
+    // come so late that the answer has filled the context and ended with OK.
     const bool accounted =
-        fates_[i] == Fate::kAnswered
+        results_[i] == CallResult::kAnswered
             ? codes[i] == "OK"
             : i % 5 == 0 && (codes[i] == "CANCELLED" || codes[i] == "OK" ||
-                             (codes[i].empty() && fates_[i] != Fate::kCancelled));
+                             (codes[i].empty() && results_[i] != CallResult::kCancelled));
     ASSERT_TRUE(accounted) << "request " << i << " is logged as \"" << codes[i] << "\"";
   }
   std::cout << "\n"
@@ -142,16 +143,16 @@ TEST_F(SoakTest, AccountsForEveryRequestInFlatMemory) {
             << " cancelled, " << logged("") << " cancelled before they arrived; "
             << samples.at("num_preemptions_total") << " preemptions, "
             << samples.at("prefix_cache_hit_tokens_total") << " cached tokens\n";
-#ifndef __SANITIZE_ADDRESS__  // It keeps freed memory on purpose.
+  if (IsSanitized()) return;  // A sanitizer keeps freed memory on purpose.
   EXPECT_LE(*std::max_element(resident.begin() + 2, resident.end()), resident[1] * 1.05);
-#endif
 }
 
 TEST_F(SoakTest, SigtermLosesNoAcceptedStream) {
   MakeCases(7, 100);
   auto clients = StartClients([&](Client& client, int number) {
-    fates_[number] = Ask(client, number);  // Which checks every stream that has begun.
-    return fates_[number] == Fate::kAnswered;
+    results_[number] =
+        GenerateAndCheck(client, number);  // This checks the answer of every stream that began.
+    return results_[number] == CallResult::kAnswered;
   });
   AwaitRequest(std::min(total_requests / 2, 3 * total_clients));
   const Outcome outcome = server_.process().Stop(SIGTERM);
@@ -160,8 +161,9 @@ TEST_F(SoakTest, SigtermLosesNoAcceptedStream) {
 
   const std::vector<std::string> codes = LoggedCodes();
   for (int i = 0; i < total_requests; ++i) {
-    ASSERT_TRUE(fates_[i] == Fate::kAnswered ? codes[i] == "OK"
-                                             : codes[i].empty() || codes[i] == "UNAVAILABLE")
+    ASSERT_TRUE(results_[i] == CallResult::kAnswered
+                    ? codes[i] == "OK"
+                    : codes[i].empty() || codes[i] == "UNAVAILABLE")
         << "request " << i << " is logged as \"" << codes[i] << "\"";
   }
   EXPECT_FALSE(Has(outcome.err, "DRAIN_TIMEOUT"));
@@ -171,7 +173,7 @@ TEST_F(SoakTest, SigtermLosesNoAcceptedStream) {
   const int64_t drained = std::ranges::count_if(later, is_ok);
   EXPECT_GT(drained, 0) << "the signal found no load";
   std::cout << drained << " streams finished during the drain, and "
-            << std::ranges::count(fates_, Fate::kRefused) << " calls were refused\n";
+            << std::ranges::count(results_, CallResult::kRefused) << " calls were refused\n";
 }
 
 }  // namespace

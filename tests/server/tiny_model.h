@@ -1,3 +1,4 @@
+// The files of a tiny model, for tests that run the real binary.
 #pragma once
 
 #include <map>
@@ -7,14 +8,15 @@
 
 namespace reprise {
 
-using Files = std::map<std::string, std::string>;  // Contents, by name.
+using Files = std::map<std::string, std::string>;  // Each file's contents, by its name.
 
-// A two-layer Qwen3 as Hugging Face saves one. Each byte is a token, and 256 is the EOS. Its
-// template joins the messages and adds ">", then "<think>" if it is asked to think.
 inline constexpr int kTinyModelContext = 32768;
+
+// A two-layer Qwen3 in Hugging Face's format. Each byte is a token, and 256 is the EOS token. The
+// chat template joins the messages and adds ">", and then "<think>" if thinking is asked for.
 Files TinyModelFiles();
 
-// Writes the files to `folder`, and gives its path.
+// Writes the files to `folder`, and returns the folder's path.
 std::string SaveFiles(const std::filesystem::path& folder, const Files& files = TinyModelFiles());
 
 }  // namespace reprise

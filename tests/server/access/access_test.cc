@@ -1,4 +1,4 @@
-// Who may call a real server, and what its log tells of them.
+// API keys and TLS on a real server, and what the request log records.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
+#include "server/access/api_keys.h"
+#include "server/base/address.h"
 #include "tests/server/client.h"
 #include "tests/support/paths.h"
 
@@ -28,7 +30,7 @@ class AccessTest : public testing::Test {
     const Outcome outcome = Shell(Cat("cd \"", File(""), "\" && ", line));
     ASSERT_EQ(outcome.status, 0) << outcome.err;
   }
-  // These make NAME.pem and NAME.key.
+  // MakeAuthority and Certify write NAME.pem and NAME.key.
   void MakeAuthority(const std::string& name) const {
     Run(Cat(kNewKey, "-x509 -subj /CN=", name, " -keyout ", name, ".key -out ", name, ".pem"));
   }
@@ -38,7 +40,7 @@ class AccessTest : public testing::Test {
             ".key | openssl x509 -req -copy_extensions copy -days ", days, " -CA ", authority,
             ".pem -CAkey ", authority, ".key -out ", name, ".pem"));
   }
-  Arguments Identity(const std::string& name) const {
+  Arguments IdentityFlags(const std::string& name) const {
     return {"--tls-cert", File(name + ".pem"), "--tls-key", File(name + ".key")};
   }
 
@@ -46,11 +48,11 @@ class AccessTest : public testing::Test {
     return RunReprise(
         Join({"generate", "Hi", "--max-tokens", "2", "--target", server.address()}, flags));
   }
-  static Outcome Check(const RunningServer& server, const Arguments& flags) {
+  static Outcome RunHealth(const RunningServer& server, const Arguments& flags) {
     return RunReprise(Join({"health", "--target", server.address()}, flags));
   }
 
-  // Sends SIGHUP, and gives the line in which the server says what came of it.
+  // Sends SIGHUP, and returns the line of the log that gives the result.
   static std::string Reload(RunningServer& server) {
     const size_t start = server.process().err().size();
     const auto line = [&] {
@@ -88,8 +90,8 @@ TEST_F(AccessTest, EveryCallButHealthNeedsAKey) {
     if (!header.empty()) client.headers()["authorization"] = header;
     v1::TokenizeResponse tokens;
     v1::GetModelResponse model;
-    for (const Ending& ending : {Ending(client.Generate(kEndless)), client.Tokenize({}, tokens),
-                                 client.GetModel({}, model)}) {
+    for (const CallEnd& ending : {CallEnd(client.Generate(kEndless)), client.Tokenize({}, tokens),
+                                  client.GetModel({}, model)}) {
       EXPECT_TRUE(ending.Is(Code::UNAUTHENTICATED, "BAD_KEY", "key")) << header;
     }
     EXPECT_EQ(client.Check(""), Health::SERVING);
@@ -97,11 +99,11 @@ TEST_F(AccessTest, EveryCallButHealthNeedsAKey) {
   server.ExpectIdleAfter("UNAUTHENTICATED", std::ssize(wrong));
   for (const char* header : {"Bearer first-secret", "bearer  second-secret"}) {
     server.client().headers()["authorization"] = header;
-    server.ExpectItStillAnswers();
+    server.ExpectStillAnswers();
   }
   EXPECT_TRUE(Failed(Generate(server, {}), 1, "--api-key-file"));
   EXPECT_EQ(Generate(server, {"--api-key-file", File("keys")}).status, 0);
-  EXPECT_EQ(Check(server, {}).status, 0);
+  EXPECT_EQ(RunHealth(server, {}).status, 0);
   const Outcome outcome = server.process().Stop(SIGTERM);
   EXPECT_FALSE(Has(outcome.out + outcome.err, "secre"));
 }
@@ -110,18 +112,18 @@ TEST_F(AccessTest, TlsRefusesPlainTextAndIsCheckedByTheClient) {
   MakeAuthority("ca");
   MakeAuthority("stranger");
   Certify("server", "ca", "IP:127.0.0.1");
-  // As Notepad saves them.
+  // Add a byte order mark and CRLF line ends, as Notepad does.
   for (const char* name : {"server.pem", "server.key", "ca.pem"}) {
     Save(File(name), "\xEF\xBB\xBF" + absl::StrReplaceAll(Contents(File(name)), {{"\n", "\r\n"}}));
   }
-  TinyServer server(Identity("server"));
+  TinyServer server(IdentityFlags("server"));
   const Arguments trusting = {"--tls-ca", File("ca.pem")};
   EXPECT_EQ(Generate(server, trusting).status, 0);
-  EXPECT_EQ(Check(server, trusting).out, "SERVING\n");
-  EXPECT_TRUE(Failed(Check(server, {}), 1, "--tls"));
-  EXPECT_TRUE(Failed(Check(server, {"--tls"}), 1, "--tls-ca"));
-  EXPECT_TRUE(Failed(Check(server, {"--tls-ca", File("stranger.pem")}), 1, "--tls-ca"));
-  EXPECT_TRUE(Failed(Check(server, Join(trusting, {"--tls-server-name", "other.test"})), 1,
+  EXPECT_EQ(RunHealth(server, trusting).out, "SERVING\n");
+  EXPECT_TRUE(Failed(RunHealth(server, {}), 1, "--tls"));
+  EXPECT_TRUE(Failed(RunHealth(server, {"--tls"}), 1, "--tls-ca"));
+  EXPECT_TRUE(Failed(RunHealth(server, {"--tls-ca", File("stranger.pem")}), 1, "--tls-ca"));
+  EXPECT_TRUE(Failed(RunHealth(server, Join(trusting, {"--tls-server-name", "other.test"})), 1,
                      "--tls-server-name"));
 }
 
@@ -129,12 +131,12 @@ TEST_F(AccessTest, MutualTlsNeedsACertificateFromTheAuthority) {
   for (const char* name : {"ca", "clients"}) MakeAuthority(name);
   Certify("server", "ca", "DNS:llm.test");
   Certify("friend", "clients", "DNS:friend.test");
-  TinyServer server(Join(Identity("server"), {"--tls-client-ca", File("clients.pem")}));
+  TinyServer server(Join(IdentityFlags("server"), {"--tls-client-ca", File("clients.pem")}));
   const Arguments trusting = {"--tls-ca", File("ca.pem"), "--tls-server-name", "llm.test"};
-  EXPECT_EQ(Generate(server, Join(trusting, Identity("friend"))).status, 0);
-  EXPECT_EQ(Check(server, Join(trusting, Identity("friend"))).status, 0);
+  EXPECT_EQ(Generate(server, Join(trusting, IdentityFlags("friend"))).status, 0);
+  EXPECT_EQ(RunHealth(server, Join(trusting, IdentityFlags("friend"))).status, 0);
   EXPECT_TRUE(Failed(Generate(server, trusting), 1, "--tls-cert"));
-  EXPECT_TRUE(Failed(Generate(server, Join(trusting, Identity("server"))), 1, "--tls-cert"));
+  EXPECT_TRUE(Failed(Generate(server, Join(trusting, IdentityFlags("server"))), 1, "--tls-cert"));
   server.ExpectIdleAfter("OK", 1);
 }
 
@@ -144,11 +146,12 @@ TEST_F(AccessTest, ThePrintedGrpcurlLineWorksOrSaysWhatToSet) {
   Certify("local", "ca", "DNS:llm.test,IP:127.0.0.1");
   Certify("wild", "ca", "DNS:*.llm.test");
   for (const char* name : {"local", "wild", "ca"}) {
-    EXPECT_TRUE(Has(Shell(TinyServer(Identity(name)).AwaitReady()).out, "FINISH_REASON_")) << name;
+    EXPECT_TRUE(Has(Shell(TinyServer(IdentityFlags(name)).AwaitReady()).out, "FINISH_REASON_"))
+        << name;
   }
 
-  TinyServer server(
-      Join(Identity("local"), {"--tls-client-ca", File("ca.pem"), "--api-key-file", File("keys")}));
+  TinyServer server(Join(IdentityFlags("local"),
+                         {"--tls-client-ca", File("ca.pem"), "--api-key-file", File("keys")}));
   const std::string line = server.AwaitReady();
   EXPECT_TRUE(Has(Shell(line).err, "CLIENT_CERT: set it to"));
   Variables variables = {{"CLIENT_CERT", File("wild.pem")}, {"CLIENT_KEY", File("wild.key")}};
@@ -187,7 +190,7 @@ TEST_F(AccessTest, ABadFileStopsTheServerAndIsNamed) {
       {tls("good.pem", "locked.key"), "passphrase"},
       {tls("cut.pem", "good.key"), "certificate 2 is damaged"},
       {tls("old.pem", "old.key"), "expired"},
-      {Join(Identity("good"), {"--tls-client-ca", File("empty")}), "--tls-client-ca"}};
+      {Join(IdentityFlags("good"), {"--tls-client-ca", File("empty")}), "--tls-client-ca"}};
   for (const auto& [flags, cause] : cases) {
     const Outcome outcome = RunReprise(
         Join({"serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"}, flags));
@@ -217,7 +220,7 @@ TEST_F(AccessTest, CertificatesShareNoPrefixUnlessTheyAreAllowedTo) {
   for (const char* name : {"server", "ann", "bob"}) Certify(name, "ca", "IP:127.0.0.1");
   for (const bool shared : {false, true}) {
     // Both clients send the same key.
-    TinyServer server(Join(Identity("server"),
+    TinyServer server(Join(IdentityFlags("server"),
                            {"--tls-client-ca", File("ca.pem"), "--api-key-file", File("keys")}),
                       {{"REPRISE_SHARE_PREFIX_CACHE", shared ? "1" : ""}});
     const auto hits_after = [&](const std::string& name) {
@@ -225,7 +228,7 @@ TEST_F(AccessTest, CertificatesShareNoPrefixUnlessTheyAreAllowedTo) {
                                  "1",         "--target",           server.address(),
                                  "--tls-ca",  File("ca.pem"),       "--api-key-file",
                                  File("keys")};
-      EXPECT_EQ(RunReprise(Join(command, Identity(name))).status, 0);
+      EXPECT_EQ(RunReprise(Join(command, IdentityFlags(name))).status, 0);
       return server.Scrape().at("prefix_cache_hit_tokens_total");
     };
     EXPECT_EQ(hits_after("ann"), 0);
@@ -262,9 +265,10 @@ TEST_F(AccessTest, SighupReloadsCertificatesAndTheGaugeFollows) {
   }
   Certify("server", "old", "IP:127.0.0.1", 2);
   Run("cp old.pem clients.pem");
-  TinyServer server(Join(Identity("server"), {"--tls-client-ca", File("clients.pem")}));
+  TinyServer server(Join(IdentityFlags("server"), {"--tls-client-ca", File("clients.pem")}));
   const auto connects = [&](const std::string& trusted, const std::string& client) {
-    return Check(server, Join({"--tls-ca", File(trusted + ".pem")}, Identity(client))).status == 0;
+    return RunHealth(server, Join({"--tls-ca", File(trusted + ".pem")}, IdentityFlags(client)))
+               .status == 0;
   };
   EXPECT_EQ(server.Scrape().at(kGauge), expiry_of("server"));
   EXPECT_TRUE(server.process().AwaitLog("a certificate expires in 4"));
@@ -298,7 +302,7 @@ TEST_F(AccessTest, KeysAndCertificatesMayComeFromPipesAndOutlastASighup) {
                      R"(--tls-key /dev/stdin < <(cat "$D"/server.{pem,key}))"));
   EXPECT_TRUE(Has(server.AwaitReady(), "SERVER_CERT"));
   EXPECT_TRUE(Has(Reload(server), "reloaded"));
-  // It opens several connections, each of which needs the files.
+  // bench opens several connections, and each needs the contents of the pipes.
   const Outcome bench =
       Process({"bash", "-c",
                R"(echo piped | "$@" --api-key-file /dev/stdin --tls-ca <(cat "$D"/ca.pem))", "bash",
@@ -309,7 +313,7 @@ TEST_F(AccessTest, KeysAndCertificatesMayComeFromPipesAndOutlastASighup) {
   EXPECT_TRUE(Failed(Generate(server, {"--tls-ca", File("ca.pem")}), 1, "--api-key-file"));
 }
 
-TEST_F(AccessTest, WarnsOfListeningWidely) {
+TEST_F(AccessTest, WarnsOfAnUnprotectedAddressThatIsNotLoopback) {
   const auto log = [](const Arguments& flags) { return TinyServer(flags).process().err(); };
   const Arguments wide = {"--listen", "0.0.0.0:0"};
   EXPECT_FALSE(Has(log({}), "not loopback"));
@@ -317,7 +321,7 @@ TEST_F(AccessTest, WarnsOfListeningWidely) {
   const Arguments keyed = Join(wide, {"--api-key-file", File("keys")});
   EXPECT_TRUE(Has(log(keyed), "not loopback and has no TLS"));
   MakeAuthority("self");
-  EXPECT_FALSE(Has(log(Join(keyed, Identity("self"))), "not loopback"));
+  EXPECT_FALSE(Has(log(Join(keyed, IdentityFlags("self"))), "not loopback"));
 }
 
 TEST(RequestLogTest, HasOneLineForEachCallAndNoneOfItsText) {
@@ -335,7 +339,7 @@ TEST(RequestLogTest, HasOneLineForEachCallAndNoneOfItsText) {
   client.headers().erase("x-request-id");
   EXPECT_FALSE(client.SendBytes("Generate", "\x0a\x08private\xff").status.ok());
   v1::TokenizeResponse tokens;
-  const Ending unnamed = client.Tokenize(Parse<v1::TokenizeRequest>("prompt: 'private'"), tokens);
+  const CallEnd unnamed = client.Tokenize(Parse<v1::TokenizeRequest>("prompt: 'private'"), tokens);
   client.Check("private");
 
   const std::string log = server.process().err().substr(start);
@@ -351,8 +355,8 @@ TEST(RequestLogTest, HasOneLineForEachCallAndNoneOfItsText) {
   EXPECT_EQ(server.Scrape().size(), before.size()) << "a client made a label";
 }
 
-TEST(RequestLogTest, ALogThatNobodyReadsHoldsNothingUp) {
-  constexpr int kCalls = 6000;  // Their lines pass what a pipe and the server keep.
+TEST(RequestLogTest, ALogThatNobodyReadsBlocksNoCall) {
+  constexpr int kCalls = 6000;  // Enough lines to overflow both the pipe and the server's buffer.
   const TempFolder folder;
   const std::string pipe = folder.path() / "log";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
@@ -378,6 +382,37 @@ TEST(RequestLogTest, ALogThatNobodyReadsHoldsNothingUp) {
             kCalls);
   EXPECT_EQ(server.Stop(SIGTERM).status, 0);
   close(reader);
+}
+
+TEST(KeyFileTest, IgnoresLineEndsByteOrderMarksBlanksAndComments) {
+  for (const char* text : {"one\ntwo=\n", "one\ntwo=", "\xEF\xBB\xBFone\r\ntwo=\r\n", "one\rtwo=\r",
+                           "\n  one \t\n\n# Ann's\ntwo=\n\n"}) {
+    EXPECT_EQ(ParseKeys(text).value_or(Arguments()), (Arguments{"one", "two="})) << text;
+  }
+}
+
+TEST(KeyFileTest, NamesTheLineAndNeverQuotesIt) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "no key"},
+      {"\xEF\xBB\xBF \r\n# secret\n", "no key"},
+      {"one\nsecret # Ann's\n", "line 2"},
+      {"secret\xC2\xA0\n", "line 1"},
+      {"\r\n\r\n\"secret\"\r\n", "line 3: the key is in quotes"},
+      {"secret" + std::string(5000, 'x'), "4096"}};
+  for (const auto& [text, cause] : cases) {
+    const std::string message(ParseKeys(text).status().message());
+    EXPECT_TRUE(Has(message, cause));
+    EXPECT_FALSE(Has(message, "secret"));
+  }
+}
+
+TEST(AddressTest, KnowsLoopbackByAnyName) {
+  for (const char* host : {"127.0.0.1", "127.8.9.1", "[::1]", "localhost"}) {
+    EXPECT_TRUE(Address{host}.IsLoopbackOnly()) << host;
+  }
+  for (const char* host : {"0.0.0.0", "[::]", "192.0.2.1"}) {
+    EXPECT_FALSE(Address{host}.IsLoopbackOnly()) << host;
+  }
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ TEST(UsageTest, AMistakeIsLoggedInTheFormatAskedFor) {
   }
 }
 
-TEST(UsageTest, AStrayWordIsNotQuoted) {
+TEST(UsageTest, AnErrorDoesNotQuoteAStrayArgument) {
   for (const Arguments& arguments : std::vector<Arguments>{{"serve", "--api-key", "secret"},
                                                            {"serve", "--api-key=secret"},
                                                            {"generate", "my", "secret"}}) {
@@ -134,7 +134,7 @@ TEST_F(CommandTest, NamesAModelThatIsNotThere) {
       Failed(RunReprise({"generate", "Hi"}), 1, "Qwen/Qwen3-0.6B is not a file or folder here"));
 }
 
-TEST_F(CommandTest, VariablesStandForFlagsAndYieldToThem) {
+TEST_F(CommandTest, VariablesSetFlagsAndTheCommandLineWins) {
   const Arguments bench = {"bench", "--json", "--prompt-tokens", "4", "--output-tokens", "2"};
   const Variables variables = {{"REPRISE_THREADS", "3"},
                                {"REPRISE_EAGER", "true"},
@@ -150,7 +150,7 @@ TEST_F(CommandTest, VariablesStandForFlagsAndYieldToThem) {
   EXPECT_TRUE(Failed(Run(bench, {{"REPRISE_EAGER", "perhaps"}}), 2, "REPRISE_EAGER"));
 }
 
-TEST_F(CommandTest, BenchRunsEachCaseOnOneLoad) {
+TEST_F(CommandTest, BenchLoadsTheModelOnceForAllCases) {
   const Arguments bench = {"bench", "--prompt-tokens", "8,20", "--concurrency",
                            "1,3",   "--output-tokens", "4"};
   const Outcome outcome = Run(Join(bench, {"--json"}));
@@ -181,17 +181,17 @@ TEST_F(CommandTest, VerifyPassesTheCpuBackend) {
 TEST_F(CommandTest, GenerateGivesTheSameAnswerInProcessAndFromAServer) {
   RunningServer server({"--model", model_});
   server.AwaitReady();
-  const auto both = [&](const Arguments& flags) {
+  const auto run_both = [&](const Arguments& flags) {
     const Arguments command = Join({"generate", "Hi", "--max-tokens", "24"}, flags);
-    const Outcome here = Run(command);
-    const Outcome there = RunReprise(Join(command, {"--target", server.address()}));
-    EXPECT_EQ(here.status, there.status);
-    EXPECT_EQ(here.out, there.out);
-    EXPECT_TRUE(here.status != 0 || here.err.ends_with(there.err));
-    return there;
+    const Outcome local = Run(command);
+    const Outcome remote = RunReprise(Join(command, {"--target", server.address()}));
+    EXPECT_EQ(local.status, remote.status);
+    EXPECT_EQ(local.out, remote.out);
+    EXPECT_TRUE(local.status != 0 || local.err.ends_with(remote.err));
+    return remote;
   };
   const Arguments sampled = {"--seed", "18446744073709551615", "--temperature", "2"};
-  const std::string answer = both(sampled).out;
+  const std::string answer = run_both(sampled).out;
   EXPECT_TRUE(answer.ends_with('\n'));
   for (const Arguments& flag : std::vector<Arguments>{{"--top-k", "2"},
                                                       {"--top-p", "0.01"},
@@ -200,21 +200,22 @@ TEST_F(CommandTest, GenerateGivesTheSameAnswerInProcessAndFromAServer) {
                                                       {"--presence-penalty", "-2"},
                                                       {"--frequency-penalty", "-2"},
                                                       {"--repetition-penalty", "0.01"}}) {
-    EXPECT_NE(both(Join(sampled, flag)).out, answer) << flag[0];
+    EXPECT_NE(run_both(Join(sampled, flag)).out, answer) << flag[0];
   }
   const size_t letter = answer.find_first_of("abcdefghijklmnopqrstuvwxyz0123456789", 1);
   ASSERT_NE(letter, answer.npos);
-  EXPECT_EQ(both(Join(sampled, {"--stop", answer.substr(letter, 1), "--stop", "never"})).out,
+  EXPECT_EQ(run_both(Join(sampled, {"--stop", answer.substr(letter, 1), "--stop", "never"})).out,
             answer.substr(0, letter) + "\n");
-  EXPECT_TRUE(Failed(both({"--temperature", "nan"}), 2, "temperature"));
-  EXPECT_TRUE(Failed(both({"--logit-bias", "1=2", "--logit-bias", "1=3"}), 2, "each token once"));
+  EXPECT_TRUE(Failed(run_both({"--temperature", "nan"}), 2, "temperature"));
+  EXPECT_TRUE(
+      Failed(run_both({"--logit-bias", "1=2", "--logit-bias", "1=3"}), 2, "each token once"));
 
   const TempFolder folder;
   const auto with_schema = [&](const std::string& contents) {
     Save(folder.path() / "a schema.json", contents);
     // With these biases, a quote and the EOS token come as soon as they may.
-    return both({"--json-schema", folder.path() / "a schema.json", "--seed", "1", "--logit-bias",
-                 "34=100", "--logit-bias", "256=100"});
+    return run_both({"--json-schema", folder.path() / "a schema.json", "--seed", "1",
+                     "--logit-bias", "34=100", "--logit-bias", "256=100"});
   };
   for (const char* schema :
        {"{\"const\": \"yes\"}", "\xEF\xBB\xBF{\r\n\"const\": \"yes\" \r\n}\r\n\r\n"}) {
@@ -228,16 +229,16 @@ TEST_F(CommandTest, GenerateGivesTheSameAnswerInProcessAndFromAServer) {
   EXPECT_TRUE(Failed(with_schema(""), 2, "not empty"));
   EXPECT_TRUE(Failed(with_schema("\xFF\xFE{"), 2, "UTF-8"));
   EXPECT_TRUE(Failed(with_schema("{\"type\": 1}"), 2, "#/type"));
-  EXPECT_TRUE(Failed(both({"--json-schema", folder.path() / "absent"}), 2, "absent"));
+  EXPECT_TRUE(Failed(run_both({"--json-schema", folder.path() / "absent"}), 2, "absent"));
   EXPECT_TRUE(Failed(Run({"generate", "Hi", "--target", server.address()}), 2, "excludes"));
 
-  const Outcome thought = both(Join(sampled, {"--thinking"}));
+  const Outcome thought = run_both(Join(sampled, {"--thinking"}));
   EXPECT_EQ(thought.out, "");
   EXPECT_NE(thought.err, "");
 }
 
 TEST(ClientTest, NamesAServerThatIsNotThere) {
-  const Port closed;
+  const LoopbackPort closed;
   EXPECT_TRUE(Failed(RunReprise({"health", "--target", closed.address()}), 1, closed.address()));
   EXPECT_TRUE(
       Failed(RunReprise({"generate", "Hi", "--target", closed.address()}), 1, closed.address()));

@@ -1,4 +1,4 @@
-// The server as a process: signals, its standard descriptors, and exiting to be restarted.
+// The server as a process: signals, standard descriptors, CPU limits, and exiting to be restarted.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "engine/base/status.h"
+#include "server/cli/allowed_cpus.h"
 #include "tests/server/client.h"
 #include "tests/server/hub/mock_hub.h"
 #include "tests/support/paths.h"
@@ -32,11 +33,11 @@ class FullPipe {
   int descriptor_ = -1;
 };
 
-// For a server whose log cannot be read, and so cannot tell its port.
-void ExpectItServesAndStops(const std::string& redirections) {
+// Runs a server with these shell redirections. Its log cannot be read, so the test picks the port.
+void ExpectServesAndStops(const std::string& redirections) {
   SCOPED_TRACE(redirections);
   const TempFolder folder;
-  const std::string address = Port().address();
+  const std::string address = LoopbackPort().address();
   Process server(Join(ServeFromShell(R"(exec "$@" )" + redirections),
                       {SaveFiles(folder.path()), "--backend", "cpu", "--kv-cache-tokens", "256",
                        "--listen", address, "--metrics-listen", "127.0.0.1:0"}),
@@ -48,16 +49,18 @@ void ExpectItServesAndStops(const std::string& redirections) {
   EXPECT_EQ(server.Stop(SIGTERM).status, 0);
 }
 
-TEST(StandardDescriptorTest, AFullPipeHoldsUpNeitherServingNorStopping) {
+TEST(StandardDescriptorTest, AFullPipeBlocksNeitherServingNorStopping) {
   const FullPipe pipe;
-  ExpectItServesAndStops(Cat(">", pipe.path()));
-  ExpectItServesAndStops(Cat(">", pipe.path(), " 2>&1"));
+  ExpectServesAndStops(Cat(">", pipe.path()));
+  ExpectServesAndStops(Cat(">", pipe.path(), " 2>&1"));
 }
 
-TEST(StandardDescriptorTest, AServerNeedsNone) { ExpectItServesAndStops("<&- >&- 2>&-"); }
+TEST(StandardDescriptorTest, AServerRunsWithAllThreeClosed) {
+  ExpectServesAndStops("<&- >&- 2>&-");
+}
 
-TEST(StandardDescriptorTest, HealthGivesItsStatusWithoutThem) {
-  const Port closed;
+TEST(StandardDescriptorTest, HealthGivesItsExitStatusWhenTheyAreClosed) {
+  const LoopbackPort closed;
   const TinyServer server;
   for (const char* redirections : {"2>&-", ">&-", "<&- >&- 2>&-"}) {
     const auto status_of = [&](const std::string& address) {
@@ -73,9 +76,10 @@ TEST(StandardDescriptorTest, HealthGivesItsStatusWithoutThem) {
 
 TEST(SignalTest, StraySignalsEndNoStream) {
   TinyServer server;
-  // Its answer is too long to be sent unread, so it is open while the signals come.
+  // The answer is too long to be sent while unread, so the call is still open when the signals
+  // come.
   auto stream = server.client().Start(Parse(Cat(kEndless, " logprobs: 20 max_tokens: 4000")));
-  ASSERT_TRUE(server.Reaches("generation_tokens_total", 1));
+  ASSERT_TRUE(server.AwaitMetric("generation_tokens_total", 1));
   for (const int signal : {SIGUSR1, SIGUSR2, SIGXFSZ, SIGXCPU, SIGPIPE, SIGALRM, SIGVTALRM, SIGPROF,
                            SIGIO, SIGPWR, SIGRTMIN, SIGRTMAX, SIGHUP}) {
     server.process().Signal(signal);
@@ -88,7 +92,7 @@ TEST(SignalTest, StraySignalsEndNoStream) {
 TEST(SignalTest, ALogThatOutgrowsTheFileSizeLimitStopsNothing) {
   constexpr size_t kLimit = 2048;
   TinyServer server({}, {}, TinyModelFiles(), ServeFromShell(R"(ulimit -f 2; exec "$@")"));
-  for (int i = 0; i < 30; ++i) server.ExpectItStillAnswers();
+  for (int i = 0; i < 30; ++i) server.ExpectStillAnswers();
   const Outcome outcome = server.process().Stop(SIGTERM);
   EXPECT_EQ(outcome.err.size(), kLimit);
   EXPECT_EQ(outcome.status, 0);
@@ -105,6 +109,31 @@ TEST(DeviceFaultTest, TheServerEndsItsRequestsAndExitsWith1) {
     EXPECT_EQ(outcome.status, 1);
     EXPECT_TRUE(Has(outcome.err, "error: exiting, because the "));
   }
+}
+
+// The CPU limit that a file system with these files gives.
+std::optional<int> CpuLimitWith(const Files& files) {
+  const TempFolder root;
+  return CgroupCpuLimit(SaveFiles(root.path(), files));
+}
+
+TEST(CgroupTest, TakesTheSmallestQuotaOfTheProcessAndItsAncestorsRoundedUp) {
+  EXPECT_EQ(CpuLimitWith({}), std::nullopt);
+  EXPECT_EQ(
+      CpuLimitWith({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}),
+      std::nullopt);
+  EXPECT_EQ(
+      CpuLimitWith({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "5000 100000\n"}}),
+      1);
+  EXPECT_EQ(CpuLimitWith({{"proc/self/cgroup", "0::/pod/box\n"},
+                          {"sys/fs/cgroup/pod/cpu.max", "250000 100000\n"},
+                          {"sys/fs/cgroup/pod/box/cpu.max", "800000 100000\n"}}),
+            3);
+  // Version 1, in a container that sees its own group at the mount.
+  EXPECT_EQ(CpuLimitWith({{"proc/self/cgroup", "5:memory:/docker/1\n4:cpu,cpuacct:/docker/1\n"},
+                          {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "400000\n"},
+                          {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"}}),
+            4);
 }
 
 }  // namespace

@@ -24,17 +24,19 @@ absl::Status ServeUntilFault(bool hangs) {
                                        .speculation = false,
                                        .hang_time = std::chrono::seconds(1)}};
   StartLogging(LogFormat::kText);
-  return Serve(model, {.listen = {"127.0.0.1", 0}, .metrics_listen = {"127.0.0.1", 0}},
-               [&spy](const ModelFlags& flags) {
-                 return Engine::Create(flags.engine, TinyCheckpoint(),
-                                       SpyOn(CreateBackend("cpu", {}).value(), false, spy));
-               });
+  const ServeFlags serve = {.listen = {"127.0.0.1", 0},
+                            .metrics_listen = {"127.0.0.1", 0},
+                            .engine_watch = {.time_to_recover = std::chrono::milliseconds(300)}};
+  return Serve(model, serve, [&spy](const ModelFlags& flags) {
+    return Engine::Create(flags.engine, TinyCheckpoint(),
+                          SpyOn(CreateBackend("cpu", {}).value(), false, spy));
+  });
 }
 
 }  // namespace
 }  // namespace reprise
 
-// Its own failure is not 1, so that a test cannot take it for the server's.
+// This program's own failure is status 3, so that a test cannot mistake it for the server's 1.
 int main(int argc, char** argv) {
   return argc == 2 && reprise::ServeUntilFault(argv[1] == std::string_view("hang")).ok() ? 0 : 3;
 }

@@ -1,4 +1,4 @@
-// What the real binary makes of REPRISE_ variables that it does not know.
+// How the real binary treats REPRISE_ variables that it does not know.
 
 #include <csignal>
 
@@ -61,7 +61,7 @@ TEST(UnknownVariableTest, AnyOtherGetsAWarningWithTheNearestName) {
   EXPECT_FALSE(Has(log, "hunter2"));
 }
 
-TEST(UnknownVariableTest, ThoseOfKubernetesAndOfTheTestsPassInSilence) {
+TEST(UnknownVariableTest, KubernetesAndTestVariablesGetNoWarning) {
   Variables variables = {{"REPRISE_TEST_MODEL", "x"}};
   for (const char* service : {"REPRISE", "REPRISE_REPLICAS", "REPRISE_TLS", "REPRISE_AUTH_PROXY"}) {
     for (const auto& [suffix, value] : Variables{{"_SERVICE_HOST", "192.0.2.1"},

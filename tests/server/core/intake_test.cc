@@ -1,4 +1,5 @@
-// What requests wait for and hold before they start: lanes, compiling, and the memory of grammars.
+// The limits on requests that have not started: the intake's lanes, the wait for a grammar to
+// compile, and the memory of grammars.
 
 #include "server/core/intake.h"
 
@@ -17,7 +18,7 @@ using std::chrono::seconds;
 
 struct FakeCall final : PendingCall {
   Clock::time_point arrival() const override { return arrived; }
-  absl::Status Wanted() const override { return wanted; }
+  absl::Status CheckWanted() const override { return wanted; }
   void Fail(const absl::Status& why) override { end = why; }
 
   Clock::time_point arrived = Clock::now();
@@ -29,7 +30,7 @@ class IntakeTest : public testing::Test {
  protected:
   ~IntakeTest() override { release_.set_value(); }
 
-  // Its work lasts until the test ends.
+  // Posts work that blocks its thread until the test ends.
   absl::Status Block(Lane lane, size_t bytes,
                      const std::shared_ptr<FakeCall>& call = std::make_shared<FakeCall>()) {
     return intake_->Post(lane, call, bytes, [this] {
@@ -70,9 +71,9 @@ TEST_F(IntakeTest, HugeRequestsAndCompilationsFillOnlyTheirOwnLanes) {
 TEST_F(IntakeTest, AWaitEndsAtTheLimitCountedFromArrivalOrWhenTheClientLeaves) {
   for (const auto& [max_queue_time, limit] :
        {std::pair(seconds(60), seconds(60)), {seconds(0), seconds(1)}}) {
-    std::promise<void> go_on;
-    const auto wait = [gone_on = go_on.get_future().share()] {
-      gone_on.wait();
+    std::promise<void> release;
+    const auto wait = [released = release.get_future().share()] {
+      released.wait();
       return absl::OkStatus();
     };
     intake_.emplace(max_queue_time, loads_);
@@ -93,7 +94,7 @@ TEST_F(IntakeTest, AWaitEndsAtTheLimitCountedFromArrivalOrWhenTheClientLeaves) {
     EXPECT_TRUE(calls[0]->end.ok() && calls[1]->end.ok());
     EXPECT_EQ(ReasonOf(calls[2]->end), ErrorReason::kQueueFull);
     EXPECT_EQ(LoadOf(Lane::kFullCompile).waiting, 0);
-    go_on.set_value();
+    release.set_value();
     EXPECT_TRUE(Eventually([&] { return LoadOf(Lane::kFullCompile).bytes == 0; }));
   }
 }
@@ -105,9 +106,9 @@ v1::GenerateRequest WithSchema(const std::string& schema,
   return request;
 }
 
-// Each takes most of the steps that a schema may have, and differs from the others.
-std::list<Reader<v1::GenerateResponse>> StartSlowSchemas(Client& client, int count) {
-  std::list<Reader<v1::GenerateResponse>> streams;
+// Each schema needs most of the compile effort that is allowed, and is distinct, so none is cached.
+std::list<ResponseStream<v1::GenerateResponse>> StartSlowSchemas(Client& client, int count) {
+  std::list<ResponseStream<v1::GenerateResponse>> streams;
   for (int i = 0; i < count; ++i) {
     streams.push_back(client.Start(
         WithSchema(Cat(R"({"type": "integer", "multipleOf": 9973, "title": ")", i, "\"}"))));
@@ -117,17 +118,17 @@ std::list<Reader<v1::GenerateResponse>> StartSlowSchemas(Client& client, int cou
 
 constexpr char kCompiling[] = R"(lane_requests{lane="full_compile"})";
 
-TEST(CompileQueueTest, SlowSchemasShowInTheMetricsAndHoldUpNoOtherRequest) {
+TEST(CompileQueueTest, SlowSchemasShowInTheMetricsAndDelayNoOtherRequest) {
   TinyServer server({"--max-queue-time", "3600"});
   const v1::GenerateRequest cached = WithSchema(R"({"type": "integer", "multipleOf": 997})");
   ASSERT_TRUE(server.client().Generate(cached).status.ok());
   auto slow = StartSlowSchemas(server.client(), 100);
-  ASSERT_TRUE(server.Reaches(kCompiling, 50));
+  ASSERT_TRUE(server.AwaitMetric(kCompiling, 50));
 
-  server.ExpectItStillAnswers();
+  server.ExpectStillAnswers();
   EXPECT_TRUE(server.client().Generate(cached).status.ok());
   EXPECT_TRUE(server.client().Generate(WithSchema(R"({"enum": ["new"]})")).status.ok());
-  // Had they waited their turn, no slow schema would be left.
+  // If those requests had queued behind the slow schemas, no slow schema would be left.
   const Samples samples = server.Scrape();
   EXPECT_GT(samples.at(kCompiling), 2);
   EXPECT_GT(samples.at("num_requests_waiting"), 0);
@@ -157,21 +158,21 @@ std::string LargeEnum(int salt) {
 TEST(RequestMemoryTest, AQueueOfLargeGrammarsIsBoundedAndLeavesRoomForPlainRequests) {
   constexpr int kLimit = 16 << 20;
   TinyServer server({"--request-memory", "16", "--max-queue-time", "3600"});
-  // These answers are too long to be sent unread, so each request keeps its grammar.
-  const std::string bulky = "ignore_eos: true logprobs: 20 max_tokens: 4000";
-  std::list<Reader<v1::GenerateResponse>> streams;
+  // These answers are too long to be sent while unread, so each request keeps its grammar.
+  const std::string huge_answer = "ignore_eos: true logprobs: 20 max_tokens: 4000";
+  std::list<ResponseStream<v1::GenerateResponse>> streams;
   Samples samples = server.Scrape();
-  for (int i = 0; i < 200 && samples.at(Requests("RESOURCE_EXHAUSTED")) == 0; ++i) {
-    streams.push_back(server.client().Start(WithSchema(LargeEnum(i), bulky)));
+  for (int i = 0; i < 200 && samples.at(RequestsMetric("RESOURCE_EXHAUSTED")) == 0; ++i) {
+    streams.push_back(server.client().Start(WithSchema(LargeEnum(i), huge_answer)));
     ASSERT_TRUE(Eventually([&, before = samples.at("request_memory_bytes")] {
       samples = server.Scrape();
       return samples.at("request_memory_bytes") > before ||
-             samples.at(Requests("RESOURCE_EXHAUSTED")) > 0;
+             samples.at(RequestsMetric("RESOURCE_EXHAUSTED")) > 0;
     }));
   }
   EXPECT_GT(samples.at("request_memory_bytes"), kLimit / 2);
   EXPECT_LE(samples.at("request_memory_bytes"), kLimit);
-  ASSERT_EQ(samples.at(Requests("RESOURCE_EXHAUSTED")), 1);
+  ASSERT_EQ(samples.at(RequestsMetric("RESOURCE_EXHAUSTED")), 1);
   EXPECT_TRUE(ReadToEnd(std::move(streams.back()))
                   .Is(Code::RESOURCE_EXHAUSTED, "QUEUE_FULL", "--request-memory"));
   streams.pop_back();
@@ -185,19 +186,15 @@ TEST(RequestMemoryTest, AQueueOfLargeGrammarsIsBoundedAndLeavesRoomForPlainReque
 }
 
 TEST(RequestMemoryTest, AFloodOfCostlySchemasUnderACapAbortsNothingAndChangesNoAnswer) {
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-  GTEST_SKIP() << "a sanitizer reserves more address space than the cap";
-#endif
-#endif
+  if (IsSanitized()) GTEST_SKIP() << "a sanitizer reserves more address space than the cap";
   TinyServer server({"--max-sequences", "50", "--max-queue-time", "3600", "--request-memory", "16"},
                     {}, TinyModelFiles(),
                     ServeFromShell(R"(ulimit -v 2441406; exec "$@")"));  // 2.5 GB.
-  // Too long to be sent unread, so each of these requests stays until the end.
-  const std::string bulky = "ignore_eos: true seed: 1 logprobs: 20 max_tokens: 4000";
-  const std::string alone = server.client().Generate("prompt: 'Hi' " + bulky).Answer();
-  auto plain = server.client().Start(Parse("prompt: 'Hi' " + bulky));
-  ASSERT_TRUE(server.Reaches("generation_tokens_total", 4001));
+  // These answers are too long to be sent while unread, so the requests stay until the test ends.
+  const std::string huge_answer = "ignore_eos: true seed: 1 logprobs: 20 max_tokens: 4000";
+  const std::string alone = server.client().Generate("prompt: 'Hi' " + huge_answer).Answer();
+  auto plain = server.client().Start(Parse("prompt: 'Hi' " + huge_answer));
+  ASSERT_TRUE(server.AwaitMetric("generation_tokens_total", 4001));
 
   std::string branches;
   for (int i = 1; i <= 300; ++i) {
@@ -207,10 +204,11 @@ TEST(RequestMemoryTest, AFloodOfCostlySchemasUnderACapAbortsNothingAndChangesNoA
   const v1::GenerateRequest ambiguous = WithSchema(
       Cat(R"({"anyOf":[)", branches, "]}"), "max_tokens: 4000 logit_bias {key: 91 value: 100}");
   Client flood(server.address());
-  std::list<Reader<v1::GenerateResponse>> streams;
+  std::list<ResponseStream<v1::GenerateResponse>> streams;
   for (int i = 0; i < 48; ++i) streams.push_back(flood.Start(ambiguous));
-  for (int i = 0; i < 120; ++i) streams.push_back(flood.Start(WithSchema(LargeEnum(i), bulky)));
-  ASSERT_TRUE(server.Reaches(Requests("RESOURCE_EXHAUSTED"), 1));
+  for (int i = 0; i < 120; ++i)
+    streams.push_back(flood.Start(WithSchema(LargeEnum(i), huge_answer)));
+  ASSERT_TRUE(server.AwaitMetric(RequestsMetric("RESOURCE_EXHAUSTED"), 1));
   EXPECT_GT(server.Scrape().at("request_memory_bytes"), 8 << 20);
 
   for (auto& stream : streams) stream.context->TryCancel();

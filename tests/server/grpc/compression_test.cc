@@ -12,7 +12,7 @@ namespace {
 
 namespace reflection = grpc::reflection::v1alpha;
 
-// gRPC's client compresses only what that makes smaller.
+// gRPC's client compresses a message only if that makes the message smaller.
 const std::string kRepetitive(2000, 'a');
 
 TEST(CompressionTest, EveryServiceTakesGzipAndDeflate) {
@@ -31,17 +31,17 @@ TEST(CompressionTest, EveryServiceTakesGzipAndDeflate) {
     EXPECT_EQ(client.Check(kRepetitive), std::nullopt);
 
     grpc::ClientContext context;
-    const auto dialogue =
+    const auto stream =
         reflection::ServerReflection::Stub(client.channel()).ServerReflectionInfo(&context);
-    reflection::ServerReflectionRequest question;
-    question.set_list_services(kRepetitive);
+    reflection::ServerReflectionRequest list_request;
+    list_request.set_list_services(kRepetitive);
     reflection::ServerReflectionResponse answer;
-    ASSERT_TRUE(dialogue->Write(question) && dialogue->Read(&answer));
+    ASSERT_TRUE(stream->Write(list_request) && stream->Read(&answer));
     EXPECT_EQ(answer.list_services_response().service_size(), 3);
   }
 }
 
-TEST(CompressionTest, InflatingStopsAtTheLimitAndComesAfterTheKey) {
+TEST(CompressionTest, InflatingStopsAtTheLimitAndComesAfterTheKeyCheck) {
   const TempFolder folder;
   Save(folder.path() / "keys", "key");
   TinyServer server({"--api-key-file", folder.path() / "keys"});

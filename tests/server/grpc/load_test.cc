@@ -1,10 +1,11 @@
-// A real server under load: shared steps, the queue, clients that leave or lag, and the drain.
+// A server under load: shared steps, the queue, clients that leave or do not read, liveness, and
+// the drain.
 
-#include <condition_variable>
 #include <csignal>
 #include <thread>
 
 #include "engine/backend/registry.h"
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "server/core/engine_watch.h"
 #include "server/grpc/server.h"
@@ -17,9 +18,10 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-// Its answer outgrows the client's window and the server's buffer, so it cannot end unread.
-constexpr int kBulkyTokens = 4000;
-const std::string kBulky = Cat(kEndless, " seed: 1 logprobs: 20 max_tokens: ", kBulkyTokens);
+// This answer exceeds the client's window and the server's buffer, so it cannot end while unread.
+constexpr int kHugeAnswerTokens = 4000;
+const std::string kHugeAnswer =
+    Cat(kEndless, " seed: 1 logprobs: 20 max_tokens: ", kHugeAnswerTokens);
 
 std::string Greedy(const std::string& prompt, int tokens) {
   return Cat("prompt: '", prompt,
@@ -28,10 +30,11 @@ std::string Greedy(const std::string& prompt, int tokens) {
 
 // Sends the requests at once, and expects the answers that another server gives one at a time.
 void ExpectTheAnswersGivenAlone(TinyServer& server, const std::vector<std::string>& requests) {
-  // It is suspended while they are sent, on a connection that is open, so they arrive together.
+  // Stop the process while the requests are sent on an open connection, so that they arrive
+  // together.
   server.client().Check("");
   server.process().Signal(SIGSTOP);
-  std::vector<Reader<v1::GenerateResponse>> streams;
+  std::vector<ResponseStream<v1::GenerateResponse>> streams;
   streams.reserve(requests.size());
   for (const std::string& request : requests)
     streams.push_back(server.client().Start(Parse(request)));
@@ -43,7 +46,7 @@ void ExpectTheAnswersGivenAlone(TinyServer& server, const std::vector<std::strin
         << requests[i];
   }
   server.ExpectIdle();
-  server.ExpectItStillAnswers();
+  server.ExpectStillAnswers();
 }
 
 TEST(LoadTest, EightRequestsAtOnceGetTheirOwnAnswers) {
@@ -54,7 +57,7 @@ TEST(LoadTest, EightRequestsAtOnceGetTheirOwnAnswers) {
   EXPECT_LT(server.Scrape().at("steps_total"), 8 * 600) << "no step was shared";
 }
 
-TEST(LoadTest, OfTwoRequestsThatOutgrowTheCacheOnePauses) {
+TEST(LoadTest, OneOfTwoRequestsThatOutgrowTheCacheIsPreempted) {
   TinyServer server({"--kv-cache-tokens", "2560"});
   ExpectTheAnswersGivenAlone(server, {Greedy("first", 2500), Greedy("second", 2500)});
   EXPECT_GT(server.Scrape().at("num_preemptions_total"), 0);
@@ -111,12 +114,12 @@ void ExpectQueueFull(const Reply& reply) {
   EXPECT_GT(std::stoi(reply.trailers.at("grpc-retry-pushback-ms")), 0);
 }
 
-TEST(QueueTest, AFullQueueRefusesWithAHint) {
+TEST(QueueTest, AFullQueueRefusesWithARetryHint) {
   TinyServer server({"--max-sequences", "1", "--max-queue", "1"});
   auto running = server.client().Start(Parse(kEndless));
   ASSERT_TRUE(running.Next());
   auto waiting = server.client().Start(Parse(Greedy("a", 2)));
-  ASSERT_TRUE(server.Reaches("num_requests_waiting", 1));
+  ASSERT_TRUE(server.AwaitMetric("num_requests_waiting", 1));
   ExpectQueueFull(server.client().Generate(Greedy("b", 2)));
   v1::GetModelResponse model;
   EXPECT_TRUE(server.client().GetModel({}, model).status.ok());
@@ -125,21 +128,21 @@ TEST(QueueTest, AFullQueueRefusesWithAHint) {
   server.ExpectIdleAfter("RESOURCE_EXHAUSTED", 1);
 }
 
-TEST(QueueTest, TooLongAWaitIsRefusedWithAHint) {
+TEST(QueueTest, TooLongAWaitIsRefusedWithARetryHint) {
   TinyServer server({"--max-sequences", "1", "--max-queue-time", "0.05"});
   auto running = server.client().Start(Parse(kEndless));
   ASSERT_TRUE(running.Next());
   ExpectQueueFull(server.client().Generate(Greedy("a", 2)));
 }
 
-TEST(ReaderTest, AClientThatStopsIsPausedAndHoldsNobodyUp) {
+TEST(BackpressureTest, AStreamThatIsNotReadIsSuspendedAndDelaysNobody) {
   TinyServer server({"--max-sequences", "1", "--kv-cache-tokens", "4096"});
-  auto unread = server.client().Start(Parse(kBulky));
-  ASSERT_TRUE(server.Reaches("generation_tokens_total", 1));
+  auto unread = server.client().Start(Parse(kHugeAnswer));
+  ASSERT_TRUE(server.AwaitMetric("generation_tokens_total", 1));
 
-  // This one needs the only place and nearly every page.
-  const Reply fast = server.client().Generate(kBulky);
-  EXPECT_LT(server.Scrape().at("generation_tokens_total"), 2 * kBulkyTokens);
+  // This request needs the only place in the batch, and nearly every page.
+  const Reply fast = server.client().Generate(kHugeAnswer);
+  EXPECT_LT(server.Scrape().at("generation_tokens_total"), 2 * kHugeAnswerTokens);
   const Reply slow = ReadToEnd(std::move(unread));
   ASSERT_GT(slow.whole.ByteSizeLong(), 1 << 20);
   EXPECT_TRUE(slow.Answer() == fast.Answer());
@@ -148,20 +151,23 @@ TEST(ReaderTest, AClientThatStopsIsPausedAndHoldsNobodyUp) {
   server.ExpectIdleAfter("OK", 2);
 }
 
-TEST(ReaderTest, AStuckClientIsDroppedAndThenReset) {
-  TinyServer server({"--slow-reader-timeout", "3"});
-  auto late = server.client().Start(Parse(kBulky));
-  auto never = Client(server.address()).Start(Parse(kBulky));
-  server.ExpectIdleAfter("ABORTED", 2);
-  const Reply dropped = ReadToEnd(std::move(late));
+TEST(BackpressureTest, AStuckClientIsDropped) {
+  TinyServer server({"--slow-reader-timeout", "2"});
+  auto stream = server.client().Start(Parse(kHugeAnswer));
+  server.ExpectIdleAfter("ABORTED", 1);
+  const Reply dropped = ReadToEnd(std::move(stream));
   EXPECT_TRUE(dropped.Is(Code::ABORTED, "SLOW_READER", "stopped reading"));
   EXPECT_LT(dropped.whole.ByteSizeLong(), 1 << 20) << "the buffer was kept";
+  server.ExpectIdleAfter("ABORTED", 1);
+  server.ExpectStillAnswers();
+}
 
-  // The trailer is missing only if the server let go of the call while it was still unread.
-  std::this_thread::sleep_for(seconds(20));
-  EXPECT_TRUE(ReadToEnd(std::move(never)).Is(Code::ABORTED, "", "stopped reading"));
-  server.ExpectIdleAfter("ABORTED", 2);
-  server.ExpectItStillAnswers();
+TEST(BackpressureTest, TheDefaultLimitsAreTheDocumentedOnes) {
+  const ReaderLimits limits;
+  EXPECT_EQ(limits.suspend_time(), seconds(6));
+  EXPECT_EQ(limits.timeout, seconds(60));
+  EXPECT_EQ(limits.reset_time(), seconds(300));
+  EXPECT_EQ(limits.backlog_bytes, 256 << 20);
 }
 
 TEST(DrainTest, StreamsFinishWhileNewCallsAreRefused) {
@@ -171,8 +177,8 @@ TEST(DrainTest, StreamsFinishWhileNewCallsAreRefused) {
   auto live = client.Watch("liveness");
   EXPECT_EQ(ready.Next().value().status(), Health::SERVING);
   EXPECT_EQ(live.Next().value().status(), Health::SERVING);
-  auto stream = client.Start(Parse(kBulky));
-  ASSERT_TRUE(server.Reaches("generation_tokens_total", 1));
+  auto stream = client.Start(Parse(kHugeAnswer));
+  ASSERT_TRUE(server.AwaitMetric("generation_tokens_total", 1));
 
   server.process().Signal(SIGTERM);
   EXPECT_EQ(ready.Next().value().status(), Health::NOT_SERVING);
@@ -181,7 +187,7 @@ TEST(DrainTest, StreamsFinishWhileNewCallsAreRefused) {
   EXPECT_EQ(client.Check("liveness"), Health::SERVING);
   const Reply reply = ReadToEnd(std::move(stream));
   EXPECT_TRUE(reply.status.ok());
-  EXPECT_EQ(reply.whole.token_ids_size(), kBulkyTokens);
+  EXPECT_EQ(reply.whole.token_ids_size(), kHugeAnswerTokens);
   EXPECT_FALSE(ready.Next());
   EXPECT_FALSE(live.Next());
   EXPECT_EQ(server.process().Wait().status, 0);
@@ -193,15 +199,16 @@ TEST(DrainTest, TheDelayStillAcceptsAndASecondSignalStopsAtOnce) {
   ASSERT_TRUE(server.process().AwaitLog("draining"));
   EXPECT_EQ(server.client().Check(""), Health::NOT_SERVING);
   EXPECT_EQ(server.Scrape().at("ready"), 0);
-  server.ExpectItStillAnswers();
-  std::this_thread::sleep_for(milliseconds(100));  // Or it counts as an echo of the first.
+  server.ExpectStillAnswers();
+  // A sooner signal would count as a duplicate of the first.
+  std::this_thread::sleep_for(milliseconds(100));
   EXPECT_EQ(server.process().Stop(SIGINT).status, 1);
 }
 
 TEST(DrainTest, TheTimeoutEndsWhatIsLeft) {
   TinyServer server({"--drain-timeout", "0.1"});
-  const auto stuck = Client(server.address()).Start(Parse(kBulky));
-  ASSERT_TRUE(server.Reaches("generation_tokens_total", 1));
+  const auto stuck = Client(server.address()).Start(Parse(kHugeAnswer));
+  ASSERT_TRUE(server.AwaitMetric("generation_tokens_total", 1));
   auto reading = server.client().Start(Parse(kEndless));
   ASSERT_TRUE(reading.Next());
   server.process().Signal(SIGTERM);
@@ -222,34 +229,36 @@ TEST(DrainTest, AnAnswerThatWasSentCanBeReadAfterTheExit) {
 }
 
 // Lets the engine's steps end only when a test says so.
-class Gate {
+class StepGate {
  public:
+  // The engine's thread calls this at the end of each step.
   void Pass() {
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const int64_t step = ++arrived_;
-    changed_.notify_all();
-    changed_.wait(lock, [&] { return step <= allowed_; });
+    changed_.NotifyAll();
+    while (step > allowed_) changed_.Wait(mutex_);
   }
   void Allow(int64_t steps) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     allowed_ += steps;
-    changed_.notify_all();
+    changed_.NotifyAll();
   }
   void Open() { Allow(int64_t{1} << 40); }
-  // Returns when a step is held.
+  // Returns once a step is blocked in Pass.
   void AwaitStep() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return arrived_ > allowed_; });
+    const MutexLock lock(mutex_);
+    while (arrived_ <= allowed_) changed_.Wait(mutex_);
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  int64_t arrived_ = 0;
-  int64_t allowed_ = 0;
+  Mutex mutex_;
+  CondVar changed_;
+  int64_t arrived_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t allowed_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// In process, because no flag can make a device stop or fail.
+// A server whose steps the test controls. It runs in this process, because no flag can make a
+// device stop or fail.
 class SteppedServer {
  public:
   explicit SteppedServer(EngineOptions options, const ReaderLimits& readers = {},
@@ -272,10 +281,11 @@ class SteppedServer {
   ~SteppedServer() { gate.Open(); }
 
   const ServedModel& model() const { return model_; }
-  int Requests() const { return engine->stats().running + engine->stats().waiting; }
+  std::string MetricsPage() const { return metrics_.Page(); }
+  int OpenRequests() const { return engine->stats().running + engine->stats().waiting; }
 
-  Gate gate;
-  absl::Status fault;  // What each step ends with. It is set while the gate is shut.
+  StepGate gate;
+  absl::Status fault;  // The status that each step ends with. Set it only while the gate is shut.
 
  private:
   Spy spy_;
@@ -295,14 +305,14 @@ enum class Stage { kQueued, kPrefill, kDecode };
 bool LeavesInTwoSteps(Stage stage, milliseconds time) {
   SteppedServer server({.max_sequences = 1, .max_batch_tokens = 16});
   const int others = stage == Stage::kQueued ? 1 : 0;
-  Reader<v1::GenerateResponse> other;
+  ResponseStream<v1::GenerateResponse> other;
   if (others > 0) {
     other = server.client->Start(Parse(kEndless));
     server.gate.AwaitStep();
   }
   auto leaving = server.client->Start(Parse(Greedy(std::string(160, 'a'), 90)));
-  EXPECT_TRUE(Eventually([&] { return server.Requests() == others + 1; }));
-  server.gate.Allow(stage == Stage::kDecode ? 15 : 3);  // The prompt takes ten.
+  EXPECT_TRUE(Eventually([&] { return server.OpenRequests() == others + 1; }));
+  server.gate.Allow(stage == Stage::kDecode ? 15 : 3);  // The prompt takes ten steps.
   server.gate.AwaitStep();
   const EngineStats before = server.engine->stats();
   EXPECT_EQ(before.waiting, others);
@@ -313,7 +323,7 @@ bool LeavesInTwoSteps(Stage stage, milliseconds time) {
   std::this_thread::sleep_for(time);
   server.gate.Allow(2);
   std::this_thread::sleep_for(time);
-  return server.Requests() == others &&
+  return server.OpenRequests() == others &&
          server.engine->stats().kv_cache_usage == others * before.kv_cache_usage;
 }
 
@@ -325,16 +335,45 @@ TEST(LoadTest, AClientThatLeavesIsGoneWithinTwoSteps) {
   }
 }
 
-TEST(ReaderTest, TheBacklogOfAllClientsIsBounded) {
+// The tiny model, with a context that has room for kHugeAnswer's answer.
+Checkpoint LongContextCheckpoint() {
   Checkpoint checkpoint = TinyCheckpoint();
   checkpoint.config.max_context = 8192;
-  // No timeout comes within the test, and each of these answers passes the bound.
-  SteppedServer server({.kv_cache_tokens = 8192},
-                       {.timeout = seconds(20), .backlog_bytes = 100'000}, checkpoint);
+  return checkpoint;
+}
+
+// Whether a call whose client never reads has been reset by `slack` after its reset time.
+bool IsResetInTime(milliseconds slack) {
+  const ReaderLimits limits = {.timeout = milliseconds(200)};
+  SteppedServer server({.kv_cache_tokens = 8192}, limits, LongContextCheckpoint());
   server.gate.Open();
-  auto stream = server.client->Start(Parse(kBulky));
+  auto stream = server.client->Start(Parse(kHugeAnswer));
+  const auto counted_once = [&]() -> bool {
+    return Has(server.MetricsPage(), RequestsMetric("ABORTED") + " 1\n");
+  };
+  EXPECT_TRUE(Eventually(counted_once));  // The call has been dropped.
+  std::this_thread::sleep_for(limits.reset_time() - limits.timeout + slack);
+
+  const Reply reply = ReadToEnd(std::move(stream));
+  EXPECT_TRUE(server.client->Generate("prompt: 'Hi' max_tokens: 2").status.ok());
+  EXPECT_TRUE(counted_once());
+  // The reason's trailer is missing only if the server let go of the call while it was unread.
+  return reply.Is(Code::ABORTED, "", "stopped reading");
+}
+
+TEST(BackpressureTest, ADroppedClientThatStillDoesNotReadIsReset) {
+  // More time helps a busy machine, and cannot help a server that never resets a call.
+  EXPECT_TRUE(IsResetInTime(milliseconds(500)) || IsResetInTime(seconds(5)));
+}
+
+TEST(BackpressureTest, TheBacklogOfAllClientsIsBounded) {
+  // The timeout is longer than the test, and the answer exceeds backlog_bytes.
+  SteppedServer server({.kv_cache_tokens = 8192},
+                       {.timeout = seconds(20), .backlog_bytes = 100'000}, LongContextCheckpoint());
+  server.gate.Open();
+  auto stream = server.client->Start(Parse(kHugeAnswer));
   ASSERT_TRUE(stream.Next());
-  EXPECT_TRUE(Eventually([&] { return server.Requests() == 0; }));
+  EXPECT_TRUE(Eventually([&] { return server.OpenRequests() == 0; }));
   EXPECT_TRUE(ReadToEnd(std::move(stream)).Is(Code::ABORTED, "", "stopped reading"));
 }
 
@@ -354,9 +393,11 @@ TEST(LivenessTest, FailsWithTheDevice) {
 }
 
 TEST(LivenessTest, FailsWhileTheEngineHangsAndEndsItsStreams) {
+  EXPECT_EQ(EngineWatchOptions().time_to_recover, seconds(5));  // As documented.
   SteppedServer server({.hang_time = milliseconds(100)});
   const std::jthread supervisor =
-      WatchEngine(server.model(), std::bind_front(&RpcServer::FailCalls, server.rpc.get()));
+      WatchEngine(server.model(), {.time_to_recover = milliseconds(300)},
+                  std::bind_front(&RpcServer::FailCalls, server.rpc.get()));
   Client& client = *server.client;
   auto watch = client.Watch("liveness");
   EXPECT_EQ(watch.Next().value().status(), Health::SERVING);
@@ -367,10 +408,10 @@ TEST(LivenessTest, FailsWhileTheEngineHangsAndEndsItsStreams) {
 
   server.gate.Open();
   EXPECT_EQ(watch.Next().value().status(), Health::SERVING);
-  EXPECT_TRUE(Eventually([&] { return server.Requests() == 0; }));
+  EXPECT_TRUE(Eventually([&] { return server.OpenRequests() == 0; }));
 }
 
-TEST(DrainTest, NeedsNothingOfTheEngine) {
+TEST(DrainTest, EndsCallsWhileTheEngineIsStuck) {
   SteppedServer server({});
   auto stream = server.client->Start(Parse(kEndless));
   server.gate.AwaitStep();

@@ -1,4 +1,4 @@
-// Schemas, tools, biases and the scores of prompts, through a real server.
+// JSON Schemas, tools, logit biases and prompt log-probabilities, through a real server.
 
 #include <algorithm>
 #include <string>
@@ -18,7 +18,7 @@ constexpr char kTools[] = R"(
     tools {name: 'turn' description: 'Turns.' parameters: '{"type": "object", "required": ["to"], '
            '"properties": {"to": {"enum": ["left"]}}, "additionalProperties": false}'} )";
 
-Files WithTools() {
+Files ModelWithToolTemplate() {
   Files files = TinyModelFiles();
   files["chat_template.jinja"] =
       "{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}"
@@ -43,19 +43,21 @@ std::string Repeat(const std::string& piece, int count) {
   return text;
 }
 
-class ApplicationTest : public testing::Test, protected TinyServer {
+class RequestFeaturesTest : public testing::Test, protected TinyServer {
  protected:
-  ApplicationTest() : TinyServer({}, {}, WithTools()) {}
+  RequestFeaturesTest() : TinyServer({}, {}, ModelWithToolTemplate()) {}
 
+  // The prompt that the chat template renders for a request. Each token of the tiny model is a
+  // byte.
   std::string Rendered(const std::string& request) {
     v1::TokenizeResponse response;
-    const Ending ending = client().Tokenize(Parse<v1::TokenizeRequest>(request), response);
+    const CallEnd ending = client().Tokenize(Parse<v1::TokenizeRequest>(request), response);
     EXPECT_TRUE(ending.status.ok()) << ending.status.error_message();
     return {response.token_ids().begin(), response.token_ids().end()};
   }
 };
 
-TEST_F(ApplicationTest, ABiasForcesOrBansAToken) {
+TEST_F(RequestFeaturesTest, ABiasForcesOrBansAToken) {
   const std::string start =
       "prompt: 'Hi' max_tokens: 4 logprobs: 0 logit_bias {key: 65 value: 100} ";
   const v1::GenerateResponse forced = client().Generate(start).whole;
@@ -63,14 +65,14 @@ TEST_F(ApplicationTest, ABiasForcesOrBansAToken) {
   EXPECT_LT(forced.logprobs(0).logprob(), -1) << "scores come before the bias";
 
   const std::string greedy = "prompt: 'Hi' max_tokens: 1 temperature: 0 logprobs: 2 ";
-  const v1::TokenLogprob free = client().Generate(greedy).whole.logprobs(0);
+  const v1::TokenLogprob unbiased = client().Generate(greedy).whole.logprobs(0);
   EXPECT_EQ(client()
-                .Generate(Cat(greedy, "logit_bias {key: ", free.token_id(), " value: -100}"))
+                .Generate(Cat(greedy, "logit_bias {key: ", unbiased.token_id(), " value: -100}"))
                 .whole.token_ids(0),
-            free.top(1).token_id());
+            unbiased.top(1).token_id());
 }
 
-TEST_F(ApplicationTest, APromptScoresAsItDidWhenItWasGenerated) {
+TEST_F(RequestFeaturesTest, APromptScoresAsItDidWhenItWasGenerated) {
   constexpr int kTokens = 70;
   const v1::GenerateResponse generated =
       client().Generate(Cat(kEndless, " logprobs: 3 temperature: 2 max_tokens: ", kTokens)).whole;
@@ -93,12 +95,12 @@ TEST_F(ApplicationTest, APromptScoresAsItDidWhenItWasGenerated) {
   }
 }
 
-TEST_F(ApplicationTest, ASlowReaderGetsEveryScoreOfALongPromptBeforeTheAnswer) {
+TEST_F(RequestFeaturesTest, ASlowReaderGetsEveryScoreOfALongPromptBeforeTheAnswer) {
   constexpr int kTokens = 9000;  // At 280 bytes each, they fill more than two messages.
   const std::string prompt = Repeat("abcdefghi", kTokens / 9);
   auto stream =
       client().Start(Parse(Cat("prompt: '", prompt, "' max_tokens: 1 prompt_logprobs {top: 20}")));
-  ASSERT_TRUE(Reaches("step_tokens_sum", 2000));
+  ASSERT_TRUE(AwaitMetric("step_tokens_sum", 2000));
   std::string scored;
   int tokens = 0;
   size_t longest = 0;
@@ -115,13 +117,13 @@ TEST_F(ApplicationTest, ASlowReaderGetsEveryScoreOfALongPromptBeforeTheAnswer) {
   ExpectIdleAfter("OK", 1);
 }
 
-TEST_F(ApplicationTest, ConstrainedAndFreeRequestsShareStepsAndKeepTheirAnswers) {
+TEST_F(RequestFeaturesTest, ConstrainedAndUnconstrainedRequestsShareStepsAndKeepTheirAnswers) {
   const std::string settings = "temperature: 1.5 top_k: 0 seed: 3 logprobs: 1 ";
   const std::vector<std::string> requests = {
       Cat(kEndless, " max_tokens: 300 ", settings),
       Cat(kQuestion, settings, SchemaField(R"({"const": {"a": [1, true]}})")),
       Cat(kQuestion, settings, SchemaField(R"({"type": "string", "pattern": "^[x-z]{40}$"})"))};
-  std::vector<Reader<v1::GenerateResponse>> streams;
+  std::vector<ResponseStream<v1::GenerateResponse>> streams;
   streams.reserve(requests.size());
   for (const std::string& request : requests) streams.push_back(client().Start(Parse(request)));
   std::vector<Reply> replies;
@@ -135,7 +137,7 @@ TEST_F(ApplicationTest, ConstrainedAndFreeRequestsShareStepsAndKeepTheirAnswers)
   EXPECT_EQ(Scrape().at("graph_recordings_total{graph=\"layer\"}"), 1);
 }
 
-TEST_F(ApplicationTest, ABadSchemaIsRefusedWithItsPathAndTheLimit) {
+TEST_F(RequestFeaturesTest, ABadSchemaIsRefusedWithItsPathAndTheLimit) {
   const std::vector<std::pair<std::string, std::string>> bad = {
       {R"({"properties": {"a": {"type": }}})", "#/properties/a: not valid JSON"},
       {R"({"properties": {"a": {"type": "text"}}})", "#/properties/a/type"},
@@ -158,10 +160,10 @@ TEST_F(ApplicationTest, ABadSchemaIsRefusedWithItsPathAndTheLimit) {
                                               "tools[1].parameters"));
   }
   ExpectIdleAfter("INVALID_ARGUMENT", 2 * std::ssize(bad));
-  ExpectItStillAnswers();
+  ExpectStillAnswers();
 }
 
-TEST_F(ApplicationTest, ACallNamesWhatWasNotEnforcedUnlessItsToolIsStrict) {
+TEST_F(RequestFeaturesTest, ACallNamesWhatWasNotEnforcedUnlessItsToolIsStrict) {
   const std::string request =
       Cat(kQuestion,
           "tool_choice: TOOL_CHOICE_REQUIRED tool_name: 'f' logit_bias {key: 256 value: 100} ",
@@ -176,7 +178,7 @@ TEST_F(ApplicationTest, ACallNamesWhatWasNotEnforcedUnlessItsToolIsStrict) {
   EXPECT_EQ(strict.status.error_code(), grpc::StatusCode::INVALID_ARGUMENT);
 }
 
-TEST_F(ApplicationTest, AToolIsCalledAndItsResultComesBack) {
+TEST_F(RequestFeaturesTest, AToolIsCalledAndItsResultComesBack) {
   const std::string finished = "requests_finished_total{reason=\"tool_calls\"}";
   EXPECT_EQ(Scrape().at(finished), 0);
   const std::string request = Cat(kQuestion, kTools, "tool_choice: TOOL_CHOICE_REQUIRED ",
@@ -188,7 +190,7 @@ TEST_F(ApplicationTest, AToolIsCalledAndItsResultComesBack) {
   EXPECT_EQ(WithoutSpace(call.arguments()), R"({"to":"left"})");
   EXPECT_EQ(reply.whole.text(), "");
   EXPECT_EQ(reply.whole.finish().reason(), v1::FINISH_REASON_TOOL_CALLS);
-  EXPECT_TRUE(Reaches(finished, 1));
+  EXPECT_TRUE(AwaitMetric(finished, 1));
   EXPECT_EQ(client().Generate(request).Answer(), reply.Answer()) << "the id is the same again";
 
   const std::string chat =

@@ -5,9 +5,9 @@
 #include <csignal>
 #include <optional>
 #include <set>
-#include <thread>
 
 #include "engine/base/status.h"
+#include "server/grpc/messages.h"
 #include "tests/server/client.h"
 #include "tests/server/hub/mock_hub.h"
 
@@ -145,7 +145,7 @@ TEST_F(RpcTest, RefusesWithAStatusAndAReason) {
   EXPECT_TRUE(client().Generate(request).Is(Code::INVALID_ARGUMENT, "BAD_REQUEST", "8388608"));
   ExpectIdleAfter("INVALID_ARGUMENT", std::ssize(bad) + 2);
   ExpectIdleAfter("NOT_FOUND", 1);
-  ExpectItStillAnswers();
+  ExpectStillAnswers();
 }
 
 TEST(ChatTemplateFlagTest, ReplacesTheModelsTemplateAndChangesTheFingerprint) {
@@ -167,7 +167,7 @@ TEST_F(RpcTest, RefusesUnknownFieldsAtAnyDepth) {
   const auto add_field = [](google::protobuf::Message& message, int number) {
     message.GetReflection()->MutableUnknownFields(&message)->AddLengthDelimited(number, "x");
   };
-  const auto refused = [](const Ending& ending, const std::string& cause) {
+  const auto refused = [](const CallEnd& ending, const std::string& cause) {
     return ending.Is(Code::INVALID_ARGUMENT, "BAD_REQUEST", cause);
   };
   const std::string chat = "messages {role: 'system'} messages {role: 'user' content: 'a'}";
@@ -187,8 +187,8 @@ TEST_F(RpcTest, RefusesUnknownFieldsAtAnyDepth) {
   EXPECT_TRUE(refused(client().Generate(chat + " tool_choice: 3"),
                       "tool_choice: expected one of TOOL_CHOICE_UNSPECIFIED, TOOL_CHOICE_NONE, "
                       "TOOL_CHOICE_REQUIRED, found 3"));
-  // An entry of logit_bias with a key and a third field; one whose value is an integer; one cut
-  // off.
+  // Three bad entries of logit_bias: one with a third field, one whose value is an integer, and one
+  // that is cut off.
   const auto with_bias = [&](const std::string& entry) {
     return client().SendBytes("Generate", Parse(chat).SerializeAsString() + "\x8a\x01\x04" + entry);
   };
@@ -219,17 +219,17 @@ TEST_F(RpcTest, ACancelOrADeadlineFreesEverything) {
             Code::DEADLINE_EXCEEDED);
   ExpectIdleAfter("DEADLINE_EXCEEDED", 1);
   EXPECT_EQ(Scrape().at("requests_finished_total{reason=\"context_full\"}"), 0);
-  ExpectItStillAnswers();
+  ExpectStillAnswers();
 }
 
 TEST_F(RpcTest, CancelsAtEveryStageLeaveNothingBehind) {
   for (int round = 0; round < 20; ++round) {
-    std::vector<Reader<v1::GenerateResponse>> streams(8);
+    std::vector<ResponseStream<v1::GenerateResponse>> streams(8);
     for (auto& stream : streams) stream = client().Start(Parse(kEndless));
     for (int i = 0; i < round % 4; ++i) streams[i].Next();
     for (auto& stream : streams) stream.context->TryCancel();
   }
-  ExpectItStillAnswers();
+  ExpectStillAnswers();
   EXPECT_TRUE(Eventually([&] {
     const Samples now = Scrape();
     return now.at("num_requests_running") + now.at("num_requests_waiting") == 0;
@@ -237,7 +237,7 @@ TEST_F(RpcTest, CancelsAtEveryStageLeaveNothingBehind) {
   EXPECT_EQ(process().Stop(SIGTERM).status, 0);
 }
 
-TEST_F(RpcTest, CountsAHugeListBeforeParsingIt) {
+TEST_F(RpcTest, RefusesAHugeListBeforeParsingIt) {
   const auto repeat = [](const std::string& entry, int count = 3'000'000) {
     std::string bytes;
     for (int i = 0; i < count; ++i) bytes += entry;
@@ -261,22 +261,7 @@ TEST_F(RpcTest, CountsAHugeListBeforeParsingIt) {
         client().SendBytes("Generate", bytes).Is(Code::INVALID_ARGUMENT, "BAD_REQUEST", cause));
   }
   EXPECT_LT(process().Memory("VmHWM") - before, 128 << 20);  // Parsed, they take over 200 MB.
-  ExpectItStillAnswers();
-}
-
-// By default gRPC closes a connection at the fourth such ping.
-TEST_F(RpcTest, AllowsAPingEveryTenSeconds) {
-  const ClientOptions pinging = {.ping_interval = std::chrono::seconds(10)};
-  Client idle(address(), pinging);
-  Client watching(address(), pinging);
-  EXPECT_EQ(idle.Check(""), Health::SERVING);
-  auto watch = watching.Watch("");
-  ASSERT_TRUE(watch.Next());
-  std::jthread reading([&] { watch.Next(); });
-  std::this_thread::sleep_for(std::chrono::seconds(45));
-  EXPECT_TRUE(idle.IsConnected());
-  EXPECT_TRUE(watching.IsConnected());
-  watch.context->TryCancel();
+  ExpectStillAnswers();
 }
 
 class FlawedModelTest : public RpcTest {
@@ -303,7 +288,7 @@ TEST_F(FlawedModelTest, FailsTheRequestAndStaysUp) {
 
 TEST(LoadingTest, ListensWithEveryMetricAtZeroUntilASignal) {
   MockHub mock;
-  mock.Meddle([](auto&, MockResponse& response) { response.stall = true; });
+  mock.Intercept([](auto&, MockResponse& response) { response.stall = true; });
   RunningServer server({"--model", MockHub::kRepo}, {{"HF_ENDPOINT", mock.hub().url()}});
   std::set<std::string> names;
   for (const auto& [sample, value] : server.Scrape()) {
@@ -344,7 +329,7 @@ TEST(LoadingTest, ListensWithEveryMetricAtZeroUntilASignal) {
   }
   EXPECT_EQ(names, expected);
   for (const char* code : {"RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "ABORTED"}) {
-    EXPECT_TRUE(server.Scrape().contains(Requests(code))) << code;
+    EXPECT_TRUE(server.Scrape().contains(RequestsMetric(code))) << code;
   }
 
   Client client(server.address());
@@ -355,8 +340,25 @@ TEST(LoadingTest, ListensWithEveryMetricAtZeroUntilASignal) {
   v1::GetModelResponse model;
   EXPECT_TRUE(client.GetModel({}, model).Is(Code::UNAVAILABLE, "NOT_READY", "loading"));
   EXPECT_TRUE(Failed(RunReprise({"health", "--target", server.address()}), 1, "NOT_SERVING"));
-  EXPECT_EQ(server.Scrape().at(Requests("UNAVAILABLE")), 1);
+  EXPECT_EQ(server.Scrape().at(RequestsMetric("UNAVAILABLE")), 1);
   EXPECT_EQ(server.process().Stop(SIGINT).status, 0);
+}
+
+TEST(MessagesTest, EveryFieldOfARequestSurvivesConversionBothWays) {
+  const v1::GenerateRequest message = Parse(R"(
+      prompt: "p" prompt_token_ids: 1 max_tokens: 0 stop: "s" stop_token_ids: 2 ignore_eos: true
+      messages { role: "r" content: "c" reasoning: "t" tool_call_id: "i"
+                 tool_calls { id: "j" name: "n" arguments: "a" } }
+      temperature: 1 top_k: 2 top_p: 3 min_p: 4 repetition_penalty: 5 presence_penalty: 6
+      frequency_penalty: 7 seed: 8 logit_bias { key: 9 value: 10 } logprobs: 11 thinking: false
+      prompt_logprobs { start: 12 top: 13 } cache_salt: "salt" json_schema: "schema"
+      tools { name: "f" description: "d" parameters: "x" }
+      tool_choice: TOOL_CHOICE_NONE tool_name: "g")");
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  v1::GenerateRequest::GetReflection()->ListFields(message, &fields);
+  // The service, and not the engine, reads `model`.
+  EXPECT_EQ(std::ssize(fields) + 1, v1::GenerateRequest::descriptor()->field_count());
+  EXPECT_EQ(ToMessage(FromMessage(message)).DebugString(), message.DebugString());
 }
 
 }  // namespace

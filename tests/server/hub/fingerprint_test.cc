@@ -1,4 +1,5 @@
-// Equal fingerprints promise equal answers, so all that changes an answer must change one.
+// Equal fingerprints promise equal answers, so whatever can change an answer must change the
+// fingerprint.
 #include "engine/loader/fingerprint.h"
 
 #include <algorithm>
@@ -53,7 +54,7 @@ TEST_F(FingerprintTest, ChangesWhenTwoEmbeddingRowsAreSwapped) {
   }
 }
 
-// Quantising rounds the lowest bit of a value away.
+// Quantising rounds a value's lowest bit away, but the fingerprint must still notice that bit.
 TEST_F(FingerprintTest, ChangesWithOneBitOfAnyTensorAlsoIfQuantised) {
   const TensorTable tensors = Tensors();
   std::set<std::string> fingerprints;
@@ -88,7 +89,7 @@ TEST_F(FingerprintTest, ChangesWithEachFileOfTextOrSettingsAndWithTheOptions) {
   EXPECT_TRUE(seen.insert(FingerprintOf(files_, {.max_context = 33})).second);
 }
 
-TEST(GivenTemplateTest, ReplacesThatOfAFolder) {
+TEST(GivenTemplateTest, ReplacesTheFoldersTemplate) {
   const TempFolder folder;
   const auto engine = Engine::Create({.model = SaveFiles(folder.path()),
                                       .chat_template = "[{{ messages[0].content }}]",

@@ -11,7 +11,7 @@ using Tokens = std::set<std::string>;
 
 class HubAccessTest : public HubTest {
  protected:
-  Tokens PullAndGiveTokens() {
+  Tokens TokensSentByAPull() {
     ExpectPulled(Pull());
     Tokens tokens;
     for (const MockRequest& request : mock_.hub().TakeRequests()) {
@@ -23,22 +23,22 @@ class HubAccessTest : public HubTest {
 
 TEST_F(HubAccessTest, FindsTheTokenWherePythonDoes) {
   Save(home_.path() / "token", "hf_home\n");
-  EXPECT_EQ(PullAndGiveTokens(), Tokens{"Bearer hf_home"});
+  EXPECT_EQ(TokensSentByAPull(), Tokens{"Bearer hf_home"});
   Save(home_.path() / "other place", "\xEF\xBB\xBFhf_path\r\n");
   variables_["HF_TOKEN_PATH"] = home_.path() / "other place";
-  EXPECT_EQ(PullAndGiveTokens(), Tokens{"Bearer hf_path"});
+  EXPECT_EQ(TokensSentByAPull(), Tokens{"Bearer hf_path"});
   variables_["HUGGING_FACE_HUB_TOKEN"] = "hf_older";
-  EXPECT_EQ(PullAndGiveTokens(), Tokens{"Bearer hf_older"});
+  EXPECT_EQ(TokensSentByAPull(), Tokens{"Bearer hf_older"});
   variables_["HF_TOKEN"] = "hf_given";
-  EXPECT_EQ(PullAndGiveTokens(), Tokens{"Bearer hf_given"});
+  EXPECT_EQ(TokensSentByAPull(), Tokens{"Bearer hf_given"});
   variables_["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1";
-  EXPECT_EQ(PullAndGiveTokens(), Tokens{""});
+  EXPECT_EQ(TokensSentByAPull(), Tokens{""});
 }
 
 TEST_F(HubAccessTest, AStaleTokenDoesNotStopAPublicModel) {
   const std::string saved = home_.path() / "token";
   Save(saved, "hf_stale\n");
-  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
+  mock_.Intercept([](const MockRequest& request, MockResponse& response) {
     if (!request.authorization.empty()) response = {.status = 401};
   });
   const Outcome outcome = Pull();
@@ -48,13 +48,13 @@ TEST_F(HubAccessTest, AStaleTokenDoesNotStopAPublicModel) {
   const auto has_token = [](const MockRequest& request) { return !request.authorization.empty(); };
   EXPECT_EQ(std::ranges::count_if(mock_.hub().TakeRequests(), has_token), 1);
 
-  mock_.Meddle([](auto&, MockResponse& response) { response = {.status = 401}; });
+  mock_.Intercept([](auto&, MockResponse& response) { response = {.status = 401}; });
   EXPECT_TRUE(Failed(Pull(), 1, Cat("that the token in ", saved, " is valid")));
 }
 
 TEST_F(HubAccessTest, ADamagedTokenStopsNeitherAPublicNorACachedModel) {
   Save(home_.path() / "token", "\xFF\xFEh");
-  EXPECT_EQ(PullAndGiveTokens(), Tokens{""});
+  EXPECT_EQ(TokensSentByAPull(), Tokens{""});
   variables_["HF_TOKEN"] = "two words";
   EXPECT_EQ(Generate().status, 0);
 }

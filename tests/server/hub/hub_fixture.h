@@ -37,10 +37,11 @@ class HubTest : public testing::Test {
     return Repo() / "snapshots" / commit;
   }
   std::string WeightsBlob() const { return BlobName(kWeights, files_.at(kWeights)); }
-  std::filesystem::path PartOfWeights() const {
+  std::filesystem::path PartialWeightsFile() const {
     return Repo() / "blobs" / (WeightsBlob() + ".incomplete");
   }
 
+  // The first byte that each GET of a weight file has asked for, since the last call.
   std::vector<size_t> StartsOfDownloads() {
     std::vector<size_t> starts;
     for (const MockRequest& request : mock_.storage().TakeRequests()) {

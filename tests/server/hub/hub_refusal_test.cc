@@ -48,7 +48,8 @@ std::string Replaced(const std::string& bytes, const std::string& from, const st
 
 class HubRefusalTest : public HubTest {
  protected:
-  void ExpectRefused(const Files& files, std::string_view cause, size_t most_bytes) {
+  // Publishes `files`, and expects a pull to fail after asking for at most `max_bytes` of weights.
+  void ExpectRefused(const Files& files, std::string_view cause, size_t max_bytes) {
     SCOPED_TRACE(cause);
     fs::remove_all(Repo());
     mock_.Publish(kCommit, files);
@@ -59,7 +60,7 @@ class HubRefusalTest : public HubTest {
       const size_t size = files.at(request.path.substr(std::strlen("/content/"))).size();
       asked += std::min(request.range_last, size - 1) + 1 - request.range_start;
     }
-    EXPECT_LE(asked, most_bytes);
+    EXPECT_LE(asked, max_bytes);
     ExpectNoWeights();
   }
 
@@ -107,8 +108,8 @@ TEST_F(HubRefusalTest, ReadsTheHeadersOfAllShardsBeforeTheWeightsOfAny) {
 }
 
 TEST_F(HubRefusalTest, RefusesAGgufFileByItsHeader) {
-  const auto expect_refused = [&](const std::string& bytes, const char* cause, size_t most_bytes) {
-    ExpectRefused({{"a-Q4_K_M.gguf", bytes}}, cause, most_bytes);
+  const auto expect_refused = [&](const std::string& bytes, const char* cause, size_t max_bytes) {
+    ExpectRefused({{"a-Q4_K_M.gguf", bytes}}, cause, max_bytes);
     EXPECT_FALSE(fs::exists(Snapshot() / "a-Q4_K_M.gguf"));
   };
   expect_refused(Replaced(LargeGguf(), "llama", "gemma"), R"(found "gemma")", kMebibyte);
@@ -126,7 +127,7 @@ TEST_F(HubRefusalTest, RefusesAGgufFileByItsHeader) {
 TEST_F(HubRefusalTest, PullsAGgufFileWithALongHeaderFromAServerThatIgnoresRanges) {
   const std::string bytes = LargeGguf(3 * kMebibyte);
   mock_.Publish(kCommit, {{"a.gguf", bytes}, {"config.json", R"({"model_type": "mistral3"})"}});
-  mock_.Meddle([&](const MockRequest& request, MockResponse& response) {
+  mock_.Intercept([&](const MockRequest& request, MockResponse& response) {
     if (request.path == "/content/a.gguf") response = {.body = bytes};
   });
   const Outcome outcome = Pull();
@@ -139,7 +140,7 @@ TEST_F(HubRefusalTest, RefusesAnAdapterBesideAModelOrAlone) {
   ExpectRefused(With(adapter), "adapter_config.json", 0);
   ExpectRefused(adapter, "adapter_config.json", 0);
 
-  // A merge may leave the configuration behind.
+  // A model with its adapter merged in may still have the adapter's configuration.
   files_["adapter_config.json"] = "{}";
   mock_.Publish(kCommit, files_);
   fs::remove_all(Repo());
@@ -152,7 +153,7 @@ TEST_F(HubRefusalTest, RefusesACachedBaseModelOnceTheHubHasToldOfItsAdapter) {
   SaveFiles(Snapshot(), files_);
   Save(Repo() / "refs/main", kCommit);
   mock_.Publish(kCommit, With({{"adapter_config.json", "{}"}, {"adapter_model.bin", "weights"}}));
-  // A starved machine may miss the short time limit.
+  // Retry, because a busy machine may miss the 1 s timeout for optional files.
   EXPECT_TRUE(Eventually([&] { return Generate().status != 0; }));
   variables_["HF_HUB_OFFLINE"] = "1";
   EXPECT_TRUE(Failed(Generate(), 1, "found a PEFT adapter"));

@@ -1,4 +1,5 @@
-// Downloads through passing errors. They run in this process, where a wait takes no time.
+// Downloads that meet transient errors. They run in this process, so the waits between retries are
+// recorded and not slept.
 
 #include "absl/time/clock.h"
 #include "server/hub/hub.h"
@@ -13,7 +14,7 @@ using Waits = std::vector<int>;
 
 class HubRetryTest : public HubTest {
  protected:
-  absl::StatusOr<std::filesystem::path> PullHere(const std::string& tag = "") {
+  absl::StatusOr<std::filesystem::path> PullInProcess(const std::string& tag = "") {
     waits_.clear();
     std::filesystem::remove_all(home_.path() / "hub");
     return PullModel({.endpoint = endpoint_,
@@ -23,7 +24,7 @@ class HubRetryTest : public HubTest {
   }
 
   void ExpectPullsAfter(const Waits& waits) {
-    ASSERT_OK(PullHere());
+    ASSERT_OK(PullInProcess());
     EXPECT_TRUE(Contents(Snapshot() / kWeights) == files_[kWeights]);
     EXPECT_EQ(waits_, waits);
   }
@@ -31,7 +32,7 @@ class HubRetryTest : public HubTest {
   // The first `count` requests for which `applies` holds get `failure`.
   void FailFirst(int count, const MockResponse& failure,
                  bool (*applies)(const MockRequest&) = nullptr) {
-    mock_.Meddle([=](const MockRequest& request, MockResponse& response) mutable {
+    mock_.Intercept([=](const MockRequest& request, MockResponse& response) mutable {
       if ((applies == nullptr || applies(request)) && count-- > 0) response = failure;
     });
   }
@@ -40,17 +41,17 @@ class HubRetryTest : public HubTest {
   Waits waits_;
 };
 
-TEST_F(HubRetryTest, OutlastsOneErrorAtAnyRequest) {
+TEST_F(HubRetryTest, SurvivesOneErrorAtAnyRequest) {
   ExpectPullsAfter({});
   const size_t requests = mock_.hub().TakeRequests().size() + mock_.storage().TakeRequests().size();
   ASSERT_GT(requests, 10);
   for (const int status : {503, 0}) {
     for (size_t failing = 0; failing < requests; ++failing) {
       SCOPED_TRACE(Cat(status, " for request ", failing));
-      mock_.Meddle([=, next = size_t{0}](auto&, MockResponse& response) mutable {
+      mock_.Intercept([=, next = size_t{0}](auto&, MockResponse& response) mutable {
         if (next++ == failing) response = {.status = status};
       });
-      ASSERT_OK(PullHere());
+      ASSERT_OK(PullInProcess());
       EXPECT_TRUE(Contents(Snapshot() / kWeights) == files_[kWeights]);
       EXPECT_LE(waits_.size(), 1);
     }
@@ -61,7 +62,7 @@ TEST_F(HubRetryTest, WaitsLongerEachTimeAndThenGivesUp) {
   FailFirst(5, {.status = 502});
   ExpectPullsAfter({1, 2, 4, 8, 8});
   FailFirst(6, {.status = 503});
-  EXPECT_TRUE(FailsWith(PullHere(), kUnavailable, "answered 503; try again later"));
+  EXPECT_TRUE(FailsWith(PullInProcess(), kUnavailable, "answered 503; try again later"));
   EXPECT_EQ(waits_, (Waits{1, 2, 4, 8, 8}));
 }
 
@@ -83,7 +84,7 @@ TEST_F(HubRetryTest, WaitsUntilTheDateThatTheHubNames) {
   const std::string date = absl::FormatTime(
       "%a, %d %b %Y %H:%M:%S GMT", absl::FromUnixSeconds(start + 500), absl::UTCTimeZone());
   FailFirst(1, {.status = 503, .headers = {{"Retry-After", date}}});
-  ASSERT_OK(PullHere());
+  ASSERT_OK(PullInProcess());
   ASSERT_EQ(waits_.size(), 1);
   const int64_t elapsed = absl::ToUnixSeconds(absl::Now()) - start;
   EXPECT_NEAR(waits_[0], 500, elapsed + 1);
@@ -91,15 +92,15 @@ TEST_F(HubRetryTest, WaitsUntilTheDateThatTheHubNames) {
 
 TEST_F(HubRetryTest, WaitsTenMinutesAtMost) {
   FailFirst(1, {.status = 429, .headers = {{"Retry-After", "3600"}}});
-  EXPECT_TRUE(FailsWith(PullHere(), kUnavailable, "answered 429; try again in 3600 s"));
+  EXPECT_TRUE(FailsWith(PullInProcess(), kUnavailable, "answered 429; try again in 3600 s"));
   EXPECT_EQ(waits_, Waits());
   FailFirst(3, {.status = 429, .headers = {{"Retry-After", "250"}}});
-  EXPECT_TRUE(FailsWith(PullHere(), kUnavailable, "try again in 250 s"));
+  EXPECT_TRUE(FailsWith(PullInProcess(), kUnavailable, "try again in 250 s"));
   EXPECT_EQ(waits_, (Waits{250, 250}));
 }
 
-TEST_F(HubRetryTest, OutlastsReconnectsThatBringNoBytesAndStartsAfreshAfterProgress) {
-  mock_.Meddle([next = 0](const MockRequest& request, MockResponse& response) mutable {
+TEST_F(HubRetryTest, RetriesReconnectsThatBringNoBytesAndResetsTheBackoffAfterProgress) {
+  mock_.Intercept([next = 0](const MockRequest& request, MockResponse& response) mutable {
     if (GetsWeights(request) && next < 10) response.send_only = next++ % 5 == 0 ? 1000 : 0;
   });
   ExpectPullsAfter({1, 2, 4, 8, 1, 2, 4, 8});
@@ -107,44 +108,44 @@ TEST_F(HubRetryTest, OutlastsReconnectsThatBringNoBytesAndStartsAfreshAfterProgr
 }
 
 TEST_F(HubRetryTest, GivesUpOnATransferThatGetsNoFurther) {
-  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
+  mock_.Intercept([](const MockRequest& request, MockResponse& response) {
     if (GetsWeights(request)) response.send_only = request.range_start == 0 ? 1000 : 0;
   });
-  EXPECT_TRUE(FailsWith(PullHere(), kUnavailable,
+  EXPECT_TRUE(FailsWith(PullInProcess(), kUnavailable,
                         "model.safetensors: the download broke off at byte 1000"));
   ExpectNoWeights();
-  EXPECT_EQ(Contents(PartOfWeights()).size(), 1000);
+  EXPECT_EQ(Contents(PartialWeightsFile()).size(), 1000);
 
-  // This server ignores the range, and breaks off now earlier and now later.
-  mock_.Meddle([&, next = 0](const MockRequest& request, MockResponse& response) mutable {
+  // This server ignores the range, and breaks off after 1000 and 500 bytes in turn.
+  mock_.Intercept([&, next = 0](const MockRequest& request, MockResponse& response) mutable {
     if (!GetsWeights(request)) return;
     response = {.body = files_.at(kWeights), .send_only = next++ % 2 == 0 ? 1000U : 500U};
   });
-  EXPECT_TRUE(FailsWith(PullHere(), kUnavailable, "broke off at byte 1000"));
+  EXPECT_TRUE(FailsWith(PullInProcess(), kUnavailable, "broke off at byte 1000"));
 }
 
 TEST_F(HubRetryTest, RetriesAListingFromItsStart) {
   mock_.Publish(kCommit, {{"a-Q8_0.gguf", "weights"}});
   FailFirst(1, {.status = 429});
-  EXPECT_OK(PullHere(":Q8_0"));
+  EXPECT_OK(PullInProcess(":Q8_0"));
   FailFirst(1, {.body = R"({"sha": "cut short"})", .send_only = 10});
-  EXPECT_OK(PullHere(":Q8_0"));
+  EXPECT_OK(PullInProcess(":Q8_0"));
   EXPECT_EQ(waits_, Waits{1});
 }
 
 TEST_F(HubRetryTest, RetriesNeitherARefusalNorAHubThatIsNotThere) {
   FailFirst(1, {.status = 403});
-  EXPECT_TRUE(FailsWith(PullHere(), absl::StatusCode::kPermissionDenied, "answered 403"));
+  EXPECT_TRUE(FailsWith(PullInProcess(), absl::StatusCode::kPermissionDenied, "answered 403"));
   EXPECT_EQ(waits_, Waits());
-  const Port closed;
+  const LoopbackPort closed;
   endpoint_ = "http://" + closed.address();
-  EXPECT_TRUE(FailsWith(PullHere(), kUnavailable, "cannot reach"));
+  EXPECT_TRUE(FailsWith(PullInProcess(), kUnavailable, "cannot reach"));
   EXPECT_EQ(waits_, Waits());
 }
 
-TEST_F(HubRetryTest, OutlastsStorageThatRefusesAConnection) {
-  const Port closed;
-  mock_.Meddle([&, count = 2](const MockRequest& request, MockResponse& response) mutable {
+TEST_F(HubRetryTest, RetriesStorageThatRefusesAConnection) {
+  const LoopbackPort closed;
+  mock_.Intercept([&, count = 2](const MockRequest& request, MockResponse& response) mutable {
     if (request.method != "GET" || response.status != 302 || count-- <= 0) return;
     response.headers["Location"] = "http://" + closed.address();
   });

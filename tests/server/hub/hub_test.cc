@@ -36,7 +36,7 @@ TEST_F(HubTest, FillsTheStandardCacheWithOnlyTheFilesNeeded) {
             "../../blobs/e69de29bb2d1d6434b8b29ae775ad8c2e48c5391");
 }
 
-TEST_F(HubTest, ALaterCommitTakesOnlyWhatChanged) {
+TEST_F(HubTest, ALaterCommitDownloadsOnlyWhatChanged) {
   ExpectPulled(Pull());
   files_["chat_template.jinja"] = "another";
   mock_.Publish(kLaterCommit, files_);
@@ -54,7 +54,7 @@ TEST_F(HubTest, TakesARevision) {
   EXPECT_TRUE(Failed(Pull({"--revision", "../main"}), 2, "--revision"));
 }
 
-TEST_F(HubTest, TakesTheShardsThatTheIndexNames) {
+TEST_F(HubTest, DownloadsTheShardsThatTheIndexNames) {
   files_.erase(kWeights);
   files_[kIndex] = R"({"weight_map": {"a": "1.safetensors", "b": "more/2.safetensors"}})";
   files_.insert({{"1.safetensors", "one"}, {"more/2.safetensors", "two"}});
@@ -68,10 +68,10 @@ TEST_F(HubTest, TakesTheShardsThatTheIndexNames) {
 
 TEST_F(HubTest, KeepsNamesFromTheServerInsideTheCache) {
   for (const std::string header : {"X-Repo-Commit", "X-Linked-Etag"}) {
-    mock_.Meddle([=](auto&, MockResponse& response) { response.headers[header] = "../../out"; });
+    mock_.Intercept([=](auto&, MockResponse& response) { response.headers[header] = "../../out"; });
     EXPECT_TRUE(Failed(Pull(), 1, "check HF_ENDPOINT"));
   }
-  mock_.Meddle(nullptr);
+  mock_.Intercept(nullptr);
   files_.erase(kWeights);
   for (const std::string& name :
        {std::string("../../../../out"), (home_.path() / "out").string()}) {
@@ -94,12 +94,13 @@ TEST_F(HubTest, ExplainsRefusals) {
   const std::map<int, std::string> advice = {
       {401, "set HF_TOKEN"}, {403, "accept its terms"}, {404, "no model"}};
   for (const auto& [status, words] : advice) {
-    mock_.Meddle([code = status](auto&, MockResponse& response) { response = {.status = code}; });
+    mock_.Intercept(
+        [code = status](auto&, MockResponse& response) { response = {.status = code}; });
     const Outcome outcome = Pull();
     EXPECT_TRUE(Failed(outcome, 1, Cat("answered ", status)));
     EXPECT_TRUE(Has(outcome.err, words));
   }
-  const Port closed;
+  const LoopbackPort closed;
   variables_["HF_ENDPOINT"] = "http://" + closed.address();
   EXPECT_TRUE(Failed(Pull(), 1, "cannot reach"));
   EXPECT_TRUE(fs::is_empty(home_.path()));
@@ -127,8 +128,8 @@ TEST_F(HubTest, SendsTheTokenToTheHubAlone) {
   EXPECT_TRUE(Failed(Pull(), 1, "HF_TOKEN"));
 }
 
-TEST_F(HubTest, TakesUpABrokenTransfer) {
-  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
+TEST_F(HubTest, ResumesABrokenTransfer) {
+  mock_.Intercept([](const MockRequest& request, MockResponse& response) {
     if (GetsWeights(request) && request.range_start < 2000) response.send_only = 1000;
   });
   ExpectPulled(Pull());
@@ -136,13 +137,13 @@ TEST_F(HubTest, TakesUpABrokenTransfer) {
 }
 
 TEST_F(HubTest, ResumesAfterBeingKilled) {
-  mock_.Meddle([](const MockRequest& request, MockResponse& response) {
+  mock_.Intercept([](const MockRequest& request, MockResponse& response) {
     if (!GetsWeights(request) || request.range_start > 0) return;
     response.send_only = 1000;
     response.stall = true;
   });
   Process first(Reprise({"pull", MockHub::kRepo}), variables_);
-  ASSERT_TRUE(Eventually([&] { return Contents(PartOfWeights()).size() == 1000; }));
+  ASSERT_TRUE(Eventually([&] { return Contents(PartialWeightsFile()).size() == 1000; }));
   first.Stop(SIGKILL);
   ExpectNoWeights();
   ExpectPulled(Pull());
@@ -150,8 +151,8 @@ TEST_F(HubTest, ResumesAfterBeingKilled) {
 }
 
 TEST_F(HubTest, StartsAgainIfTheServerIgnoresTheRange) {
-  Save(PartOfWeights(), files_[kWeights].substr(0, 1000));
-  mock_.Meddle([&](const MockRequest& request, MockResponse& response) {
+  Save(PartialWeightsFile(), files_[kWeights].substr(0, 1000));
+  mock_.Intercept([&](const MockRequest& request, MockResponse& response) {
     if (GetsWeights(request)) response = {.body = files_.at(kWeights)};
   });
   ExpectPulled(Pull());
@@ -159,7 +160,7 @@ TEST_F(HubTest, StartsAgainIfTheServerIgnoresTheRange) {
 }
 
 TEST_F(HubTest, StartsAgainIfTheEarlierPartWasWrong) {
-  Save(PartOfWeights(), "rubbish");
+  Save(PartialWeightsFile(), "rubbish");
   ExpectPulled(Pull());
   EXPECT_EQ(StartsOfDownloads(), (std::vector<size_t>{7, 0}));
 }
@@ -172,7 +173,7 @@ TEST_F(HubTest, ReplacesABlobThatWasCutShort) {
 
 TEST_F(HubTest, RefusesContentsThatDiffer) {
   const auto pull_with = [&](void (*change)(MockResponse&)) {
-    mock_.Meddle([change](const MockRequest& request, MockResponse& response) {
+    mock_.Intercept([change](const MockRequest& request, MockResponse& response) {
       if (GetsWeights(request)) change(response);
     });
     const Outcome outcome = Pull();
@@ -212,20 +213,20 @@ TEST_F(HubTest, CompletesWhatAnotherProgramCachedIfTheHubAnswers) {
   SaveFiles(Snapshot(), some);
   Save(Repo() / "refs/main", kCommit);
 
-  mock_.Meddle([](auto&, MockResponse& response) { response.stall = true; });
+  mock_.Intercept([](auto&, MockResponse& response) { response.stall = true; });
   const Outcome outcome = Generate();
   EXPECT_EQ(outcome.status, 0);
   EXPECT_TRUE(Has(outcome.err, "using the cached org/tiny"));
 
-  mock_.Meddle(nullptr);
-  // A starved machine may miss the short time limit.
+  mock_.Intercept(nullptr);
+  // Retry, because a busy machine may miss the 1 s timeout for optional files.
   EXPECT_TRUE(Eventually(
       [&] { return Generate().status != 0 || fs::exists(Snapshot() / "generation_config.json"); }));
   EXPECT_EQ(Contents(Snapshot() / "generation_config.json"), files_["generation_config.json"]);
   EXPECT_TRUE(StartsOfDownloads().empty());
 }
 
-// Such a cache lacks the marks for files that the repository does not have.
+// Such a cache lacks the .no_exist marks for files that the repository does not have.
 TEST_F(HubTest, OpensACacheThatKnowsOfFewerOptionalFiles) {
   ExpectPulled(Pull());
   fs::remove_all(Repo() / ".no_exist");
@@ -234,15 +235,15 @@ TEST_F(HubTest, OpensACacheThatKnowsOfFewerOptionalFiles) {
   EXPECT_EQ(Generate().status, 0);
 
   variables_.erase("HF_HUB_OFFLINE");
-  mock_.Meddle([](auto&, MockResponse& response) { response = {.status = 503}; });
+  mock_.Intercept([](auto&, MockResponse& response) { response = {.status = 503}; });
   const Outcome outcome = Generate();
   EXPECT_EQ(outcome.status, 0);
   EXPECT_FALSE(Has(outcome.err, "retry"));
 
-  mock_.Meddle(nullptr);
+  mock_.Intercept(nullptr);
   files_["special_tokens_map.json"] = "{}";
   mock_.Publish(kCommit, files_);
-  // A starved machine may miss the short time limit.
+  // Retry, because a busy machine may miss the 1 s timeout for optional files.
   EXPECT_TRUE(Eventually([&] {
     return Generate().status != 0 || fs::exists(Snapshot() / "special_tokens_map.json");
   }));
@@ -329,7 +330,7 @@ TEST_F(GgufHubTest, AWrongTagListsThoseThatExist) {
   EXPECT_TRUE(StartsOfDownloads().empty());
 }
 
-TEST_F(GgufHubTest, NoTagTakesTheUsualModelOrTheOnlyOne) {
+TEST_F(GgufHubTest, NoTagTakesTheDefaultTagOrTheOnlyModel) {
   ExpectGives("", "Tiny-1.5B-Q4_K_M.gguf");
   Publish(
       {"a-Q8_0-00001-of-00002.gguf", "a-Q8_0-00002-of-00002.gguf", "a-Q8_0.gguf", "mmproj.gguf"});
@@ -339,14 +340,14 @@ TEST_F(GgufHubTest, NoTagTakesTheUsualModelOrTheOnlyOne) {
   ExpectGives(":f16", "F16/model.gguf");
 }
 
-TEST_F(GgufHubTest, NeverTakesAnAccessoryForTheModel) {
-  for (const char* accessory :
+TEST_F(GgufHubTest, NeverMistakesAnAuxiliaryFileForTheModel) {
+  for (const char* auxiliary :
        {"X-imatrix.gguf", "X-BF16-imatrix.gguf", "X-Q8_0-imatrix.gguf", "imatrix_unsloth.gguf",
         "X.imatrix.gguf", "eagle3-X-Q8_0.gguf", "X-EAGLE3-Q8_0.gguf", "dflash-X-Q8_0.gguf",
         "dspark-X-Q8_0.gguf", "mtp-X-Q8_0.gguf", "X-mtp-Q8_0.gguf", "MTP/X-Q8_0.gguf",
         "X-mmproj-Q8_0.gguf"}) {
-    SCOPED_TRACE(accessory);
-    Publish({accessory, "X-Q8_0.gguf"});
+    SCOPED_TRACE(auxiliary);
+    Publish({auxiliary, "X-Q8_0.gguf"});
     for (const char* tag : {"", ":Q8_0"}) ExpectGives(tag, "X-Q8_0.gguf");
   }
   Publish({"X-imatrix.gguf", "eagle3-X-Q4_K_M.gguf", "dflash-X-Q4_K_M.gguf"});
@@ -392,10 +393,10 @@ TEST_F(GgufHubTest, ExplainsAListingThatFails) {
   EXPECT_TRUE(
       Failed(RunReprise({"pull", "org/tiny:Q8_0", "--revision", "v9"}, variables_), 1, "v9"));
   for (const char* body : {"<html>", "[]", R"({"sha": "../out", "siblings": []})"}) {
-    mock_.Meddle([=](auto&, MockResponse& response) { response = {.body = body}; });
+    mock_.Intercept([=](auto&, MockResponse& response) { response = {.body = body}; });
     EXPECT_TRUE(Failed(PullTag(":Q8_0"), 1, "check HF_ENDPOINT"));
   }
-  mock_.Meddle([](auto&, MockResponse& response) { response = {.status = 401}; });
+  mock_.Intercept([](auto&, MockResponse& response) { response = {.status = 401}; });
   EXPECT_TRUE(Failed(PullTag(":Q8_0"), 1, "set HF_TOKEN"));
 }
 

@@ -66,7 +66,7 @@ bool IsWeights(const std::string& file) {
 
 }  // namespace
 
-Port::Port() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+LoopbackPort::LoopbackPort() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
   REPRISE_CHECK(bind(socket_, reinterpret_cast<sockaddr*>(&address), size) == 0);
@@ -74,7 +74,7 @@ Port::Port() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   address_ = Cat("127.0.0.1:", ntohs(address.sin_port));
 }
 
-Port::~Port() { close(socket_); }
+LoopbackPort::~LoopbackPort() { close(socket_); }
 
 MockServer::MockServer(std::function<MockResponse(const MockRequest&)> handler,
                        const std::string& identity)
@@ -95,7 +95,7 @@ MockServer::~MockServer() {
 }
 
 std::vector<MockRequest> MockServer::TakeRequests() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::exchange(requests_, {});
 }
 
@@ -105,7 +105,7 @@ void MockServer::Serve(int connection) {
       tls_ ? BIO_push(BIO_new_ssl(tls_.get(), /*client=*/0), plain) : plain, BIO_free_all);
   const MockRequest request = ReadRequest(stream.get());
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     requests_.push_back(request);
   }
   const MockResponse response = handler_(request);
@@ -127,20 +127,20 @@ MockHub::MockHub(const std::string& tls_identity)
       hub_(std::bind_front(&MockHub::Answer, this), tls_identity) {}
 
 void MockHub::Publish(const std::string& commit, Files files) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   commit_ = commit;
   files_ = std::move(files);
 }
 
-void MockHub::Meddle(Meddler meddler) {
-  const std::lock_guard lock(mutex_);
-  meddler_ = std::move(meddler);
+void MockHub::Intercept(Interceptor interceptor) {
+  const MutexLock lock(mutex_);
+  interceptor_ = std::move(interceptor);
 }
 
 MockResponse MockHub::Answer(const MockRequest& request) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   MockResponse response = Route(request);
-  if (meddler_) meddler_(request, response);
+  if (interceptor_) interceptor_(request, response);
   return response;
 }
 

@@ -6,22 +6,23 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "engine/base/mutex.h"
 #include "tests/server/tiny_model.h"
 #include "tests/support/process.h"
 
 namespace reprise {
 
-// A free port on loopback. It refuses connections, unless it is given to a MockServer.
-class Port {
+// Reserves a free port on loopback. The port refuses connections, unless a MockServer listens on
+// it.
+class LoopbackPort {
  public:
-  Port();
-  Port(const Port&) = delete;
-  ~Port();
+  LoopbackPort();
+  LoopbackPort(const LoopbackPort&) = delete;
+  ~LoopbackPort();
 
   int socket() const { return socket_; }
   const std::string& address() const { return address_; }
@@ -43,10 +44,12 @@ struct MockResponse {
   int status = 200;  // With 0, the connection closes and nothing is sent.
   std::map<std::string, std::string> headers;
   std::string body;
-  size_t send_only = std::string::npos;  // The connection breaks after so many bytes of the body.
-  bool stall = false;  // Or rather it falls silent there, a HEAD before its headers.
+  size_t send_only = std::string::npos;  // The connection closes after this many bytes of the body.
+  // The connection falls silent there and stays open. A stalled HEAD gets no headers.
+  bool stall = false;
 };
 
+// An HTTP server that answers one request on each connection, one connection at a time.
 class MockServer {
  public:
   // `identity` is a PEM file with a certificate and its key. With none, the server speaks no TLS.
@@ -54,7 +57,7 @@ class MockServer {
   ~MockServer();
 
   std::string url() const { return (tls_ ? "https://" : "http://") + port_.address(); }
-  // Those since the last call.
+  // The requests since the last call.
   std::vector<MockRequest> TakeRequests();
 
  private:
@@ -62,10 +65,10 @@ class MockServer {
 
   std::function<MockResponse(const MockRequest&)> handler_;
   std::shared_ptr<SSL_CTX> tls_;
-  Port port_;
-  std::mutex mutex_;
-  std::vector<MockRequest> requests_;  // Guarded by mutex_.
-  std::vector<int> stalled_;
+  LoopbackPort port_;
+  Mutex mutex_;
+  std::vector<MockRequest> requests_ ABSL_GUARDED_BY(mutex_);
+  std::vector<int> stalled_;  // Sockets that stay open until the server ends.
   std::thread thread_;
 };
 
@@ -73,26 +76,26 @@ class MockServer {
 class MockHub {
  public:
   static constexpr char kRepo[] = "org/tiny";
-  using Meddler = std::function<void(const MockRequest&, MockResponse&)>;
+  using Interceptor = std::function<void(const MockRequest&, MockResponse&)>;
 
   explicit MockHub(const std::string& tls_identity = "");
 
   void Publish(const std::string& commit, Files files);
-  // May change each response of either server.
-  void Meddle(Meddler meddler);
+  // `interceptor` may change each response of either server before it is sent.
+  void Intercept(Interceptor interceptor);
 
   MockServer& hub() { return hub_; }
   MockServer& storage() { return storage_; }
 
  private:
   MockResponse Answer(const MockRequest& request);
-  MockResponse Listing() const;
-  MockResponse Route(const MockRequest& request) const;
+  MockResponse Listing() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  MockResponse Route(const MockRequest& request) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;  // Guards the next three.
-  std::string commit_;
-  Files files_;
-  Meddler meddler_;
+  Mutex mutex_;
+  std::string commit_ ABSL_GUARDED_BY(mutex_);
+  Files files_ ABSL_GUARDED_BY(mutex_);
+  Interceptor interceptor_ ABSL_GUARDED_BY(mutex_);
   MockServer storage_;
   MockServer hub_;
 };
