@@ -6,7 +6,7 @@ services:
   reprise:
     image: reprise:cpu
     build: {context: ../.., target: cpu}
-    environment: # Those with no value are passed on, if they are set.
+    environment: # A variable with no value here is passed on from the host, if it is set there.
       REPRISE_MODEL:
       HF_TOKEN:
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]

@@ -1,4 +1,5 @@
-# Given after compose.yaml, serves from an NVIDIA card. The host needs NVIDIA's Container Toolkit.
+# Pass this file after compose.yaml to serve from an NVIDIA card. The host needs NVIDIA's Container
+# Toolkit.
 services:
   reprise:
     image: reprise:cuda

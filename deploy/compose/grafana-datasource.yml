@@ -6,4 +6,4 @@ datasources:
     url: http://prometheus:9090
     isDefault: true
     jsonData:
-      timeInterval: 5s # As scrape_interval in prometheus.yml.
+      timeInterval: 5s # Must match scrape_interval in prometheus.yml.

@@ -5,6 +5,6 @@ global:
 rule_files: [alerts.yml]
 
 scrape_configs:
-  - job_name: reprise # The alerts know the servers by this name.
+  - job_name: reprise # The alert rules select this job name.
     static_configs:
       - targets: ["reprise:9464"]

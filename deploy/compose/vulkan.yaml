@@ -1,4 +1,4 @@
-# Given after compose.yaml, serves from an AMD or Intel card.
+# Pass this file after compose.yaml to serve from an AMD or Intel card.
 services:
   reprise:
     image: reprise:vulkan

@@ -1,5 +1,5 @@
-# Built from the project's Dockerfile, and pushed to where the cluster can pull it. Give each build
-# a new tag, because a node does not pull one that it has.
+# Build the image from the project's Dockerfile, and push it to where the cluster can pull it. Give
+# each build a new tag, because a node does not pull a tag that it already has.
 image: reprise:cuda
 imagePullSecrets: []
 
@@ -16,13 +16,13 @@ hubTokenSecret: "" # Its entry `token` is HF_TOKEN.
 # Mounted at /models, where downloads go. Without a claim, each new pod downloads the model.
 modelClaim: ""
 
-# For each replica. With reprise:cpu, the count is 0.
+# The GPUs of each replica. Set the count to 0 for the image reprise:cpu.
 gpu:
   resource: nvidia.com/gpu
   count: 1
   groups: [] # For AMD or Intel, the nodes' `stat -c %g /dev/dri/renderD128`.
-# On the CPU, set both limits: the server takes its threads and its KV cache's size from them. It
-# comes to use that memory, so set the requests to the same.
+# On the CPU, set both the CPU and the memory limit: the server derives its thread count and its KV
+# cache's size from them. It will use all that memory, so set the requests equal to the limits.
 resources:
   requests: {cpu: "2", memory: 4Gi}
 runtimeClassName: ""
@@ -36,8 +36,8 @@ rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
 # How many replicas a node's drain may take at once.
 disruptionBudget: 1
 
-# Seconds after SIGTERM: still accepting while the proxy notices; then finishing streams. Kubernetes
-# waits for both and 10 s more, 620 s in all.
+# In seconds. After SIGTERM a replica accepts requests for `delay`, while the proxy notices, and
+# then gives its streams `timeout` to finish. Kubernetes waits for both and 10 s more, 620 s in all.
 drain:
   delay: 10
   timeout: 600
@@ -53,9 +53,9 @@ autoscaling:
 monitoring:
   serviceMonitor: false
   alerts: false # The rules cover every release, so one release is enough.
-  labels: {} # Those by which your Prometheus selects, such as {release: kube-prometheus-stack}.
+  labels: {} # The labels that your Prometheus selects by, such as {release: kube-prometheus-stack}.
 
-# Without it the Service leads straight to the replicas, for a gRPC balancer of your own.
+# Without the proxy, the Service leads straight to the replicas, for a gRPC balancer of your own.
 proxy:
   enabled: true
   image: haproxy:3.2-alpine

@@ -1,4 +1,4 @@
-{{/* These two take a list: the root context, and the component, "server" or "proxy". */}}
+{{/* The next two templates take a list: the root context, and the component, "server" or "proxy". */}}
 {{- define "reprise.selector" -}}
 app.kubernetes.io/name: reprise
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -10,7 +10,7 @@ app.kubernetes.io/component: {{ last . }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
-{{/* What the pods of both components have. Takes the list, as reprise.selector does. */}}
+{{/* The pod settings that both components share. Takes the same list as reprise.selector. */}}
 {{- define "reprise.pod" -}}
 {{- $values := (first .).Values -}}
 terminationGracePeriodSeconds: {{ add $values.drain.delay $values.drain.timeout 10 }}
@@ -39,7 +39,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* Takes the list, as reprise.selector does. */}}
+{{/* Takes the same list as reprise.selector. */}}
 {{- define "reprise.spread" -}}
 topologySpreadConstraints:
   - topologyKey: kubernetes.io/hostname
@@ -52,7 +52,7 @@ topologySpreadConstraints:
 {{/* The counterpart of deploy/haproxy/replicas.cfg, which finds the replicas in DNS. */}}
 {{- define "reprise.replicas.cfg" -}}
 {{- $host := printf "%s-replicas.%s.svc.%s" .Release.Name .Release.Namespace .Values.clusterDomain }}
-{{- /* Generous, because the proxy restarts when this changes. */}}
+{{- /* More server slots than replicas, because the proxy restarts when this number changes. */}}
 {{- $slots := max 64 (mul 2 .Values.replicas) (mul 2 .Values.autoscaling.maxReplicas) -}}
 resolvers cluster
     parse-resolv-conf

@@ -9,14 +9,14 @@ spec:
   minReplicas: {{ .Values.autoscaling.minReplicas }}
   maxReplicas: {{ .Values.autoscaling.maxReplicas }}
   metrics:
-    # Running plus waiting. The queue alone is empty until it is too late, and a GPU is as busy with
-    # one stream as with a hundred.
+    # Scale on running plus waiting requests. The queue alone stays empty until it is too late, and
+    # a GPU's utilisation is the same with one stream as with a hundred.
     - type: Pods
       pods:
         metric: {name: reprise_requests_in_flight}
         target: {type: AverageValue, averageValue: "{{ .Values.autoscaling.requestsPerReplica }}"}
   behavior:
-    # A replica is slow to load, and takes its prefix cache with it.
+    # Scale down slowly: a replica is slow to load, and its prefix cache is lost when it stops.
     scaleDown:
       stabilizationWindowSeconds: 600
       policies:

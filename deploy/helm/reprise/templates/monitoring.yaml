@@ -8,7 +8,7 @@ metadata:
   name: {{ .Release.Name }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
-  jobLabel: app.kubernetes.io/name # The alerts know the servers as the job `reprise`.
+  jobLabel: app.kubernetes.io/name # The alert rules select the job `reprise`.
   selector:
     matchLabels: {{- include "reprise.selector" $server | nindent 6 }}
   endpoints:

@@ -15,7 +15,7 @@ metadata:
   labels: {{- include "reprise.labels" $proxy | nindent 4 }}
 spec:
   replicas: {{ .Values.proxy.replicas }}
-  progressDeadlineSeconds: 3600 # It is ready once a replica is.
+  progressDeadlineSeconds: 3600 # The proxy is not ready until a replica is.
   selector:
     matchLabels: {{- include "reprise.selector" $proxy | nindent 6 }}
   template:
@@ -36,7 +36,7 @@ spec:
           readinessProbe:
             httpGet: {port: 8404, path: /ready}
             periodSeconds: 2
-          # After it, the image's stop signal, SIGUSR1, lets the streams finish.
+          # After this hook, the image's stop signal, SIGUSR1, lets the streams finish.
           lifecycle:
             preStop:
               exec: {command: [sleep, "{{ int .Values.drain.delay }}"]}

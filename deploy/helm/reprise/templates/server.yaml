@@ -58,7 +58,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
-          # Liveness holds while the model loads, so a long download needs no allowance.
+          # Liveness passes while the model loads, so a long download needs no initial delay.
           startupProbe:
             grpc: {port: 50051, service: liveness}
             periodSeconds: 2

@@ -1,6 +1,6 @@
 {{- $server := list . "server" }}
 {{- $front := list . (ternary "proxy" "server" .Values.proxy.enabled) }}
-# What clients call.
+# The Service that clients call.
 apiVersion: v1
 kind: Service
 metadata:
@@ -18,7 +18,8 @@ spec:
       appProtocol: kubernetes.io/h2c
       {{- end }}
 ---
-# Its name resolves to every ready replica: for the proxy, for clients that balance, and for scrapes.
+# A headless Service, whose name resolves to every ready replica. The proxy, clients that do their
+# own balancing, and Prometheus use it.
 apiVersion: v1
 kind: Service
 metadata:
