@@ -1,10 +1,13 @@
 #version 450
-// Paged attention, for prompt rows and generated rows alike. A workgroup does one AttentionTask for
-// one KV head: up to 16 queries, in fours, which share each key and value that it loads.
+// Paged attention, for prompt rows and generated rows alike. A workgroup does one AttentionTask
+// (see kernels/device_step.h) for one KV head. The task's up to 16 queries are handled in groups of
+// four ("quads"), which share each key and value that is loaded.
 //
-// A chunk of positions becomes a Partial from a fresh state, and Fold joins the chunks from left to
-// right. A whole task folds in registers. Of a split sequence, the first task stores its fold and
-// the others each chunk, and fold.comp joins those. The arithmetic is the same, so the bits are.
+// Each chunk of positions is reduced to a Partial from a fresh state, and Fold joins the chunks
+// from left to right. A task that has all of its sequence's chunks folds them in registers. When a
+// sequence is split among tasks, the first task stores the fold of its chunks, the others store
+// each chunk, and fold.comp joins those partials. Both ways do the same arithmetic, so they give
+// the same bits.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/kv_layout.glsl"
 #include "kernels/vulkan/softmax.glsl"
@@ -15,27 +18,28 @@ layout(binding = 3) readonly buffer Query { vec4 query[]; };
 layout(binding = 4) readonly buffer Keys { uvec4 keys[]; };
 layout(binding = 4) readonly buffer Values { uvec2 values[]; };
 
-const uint kFours = kAttentionQueries / 4;
+const uint kQuads = kAttentionQueries / 4;
 const uint kMaximumParts = 8;
 const int kWhole = -1;
 const float kMasked = 2 * kEmpty.maximum;
 
 shared vec4 queries[kAttentionQueries][kMaxHeadSize / 4];
-shared vec4 scores[kFours][kChunkLength];  // Then, in their place, the weights.
-shared vec4 maxima[kFours][kMaximumParts];
-shared uint value_places[kChunkLength];
+shared vec4 scores[kQuads][kChunkLength];  // Exponentiate overwrites the scores with weights.
+shared vec4 maxima[kQuads][kMaximumParts];
+shared uint value_offsets[kChunkLength];
 
 struct AttentionTask {
   int first_row, first_query, queries, first_chunk, end_chunk, base_chunk;
   int first_partial, partials_per_row;
 };
 
-// The same in every thread.
+// These variables have the same values in every thread.
 AttentionTask task;
 uint kv_head;
-uint fours;
+uint quads;
 StepRow first_row;
-int oldest, newest;  // The positions that some query sees. The cache may hold NaN at any other.
+// The range of positions that any query sees. Outside it, the cache may hold NaN.
+int oldest, newest;
 
 AttentionTask TaskAt(uint index) {
   const uint at = StartOf(kStepTasks) + index * kTaskWords;
@@ -44,7 +48,7 @@ AttentionTask TaskAt(uint index) {
                        step_words[at + 7]);
 }
 
-// A four that runs past the task's last query repeats it, and those results are dropped.
+// A quad that runs past the task's last query repeats that query, and those results are dropped.
 uint QueryNumber(uint index) { return task.first_query + min(index, task.queries - 1); }
 uint RowOf(uint index) { return QueryNumber(index) / args.group; }
 uint HeadOf(uint index) { return kv_head * args.group + QueryNumber(index) % args.group; }
@@ -53,85 +57,86 @@ int OldestSeenFrom(int own) { return args.window > 0 ? max(own + 1 - args.window
 
 void LoadQueries() {
   const uint vectors = args.head_size / 4;
-  for (uint i = Thread(); i < 4 * fours * vectors; i += kChunkLength) {
+  for (uint i = Thread(); i < 4 * quads * vectors; i += kChunkLength) {
     const uint index = i / vectors;
     const uint head = (task.first_row + RowOf(index)) * args.kv_heads * args.group + HeadOf(index);
     queries[index][i % vectors] = query[head * vectors + i % vectors];
   }
 }
 
-vec4 DotWithKey(uint four, uint key) {
+vec4 DotWithKey(uint quad, uint key) {
   vec4 dots = vec4(0);
   for (uint first = 0; first < args.head_size / 8; first += 4) {
     [[unroll]] for (uint i = 0; i < 4; ++i) {
       const uint piece = first + i;
       const uvec4 bits = keys[key + piece * kPageLength];
       [[unroll]] for (uint q = 0; q < 4; ++q) {
-        dots[q] = Accumulate(dots[q], queries[4 * four + q][2 * piece], UnpackF16(bits.xy));
-        dots[q] = Accumulate(dots[q], queries[4 * four + q][2 * piece + 1], UnpackF16(bits.zw));
+        dots[q] = Accumulate(dots[q], queries[4 * quad + q][2 * piece], UnpackF16(bits.xy));
+        dots[q] = Accumulate(dots[q], queries[4 * quad + q][2 * piece + 1], UnpackF16(bits.zw));
       }
     }
   }
   return dots;
 }
 
-// A thread takes a position.
+// Each thread scores one position of the chunk against every query.
 void Score(int chunk) {
   const int position = chunk * kChunkLength + int(Thread());
   const int nearest = clamp(position, oldest, newest);
-  const KvPlace place = PlaceOf(first_row, nearest, kv_head, args.kv_heads, args.head_size);
-  value_places[Thread()] = place.value;
-  for (uint four = 0; four < fours; ++four) {
+  const KvOffsets offsets = KvOffsetsOf(first_row, nearest, kv_head, args.kv_heads, args.head_size);
+  value_offsets[Thread()] = offsets.value;
+  for (uint quad = 0; quad < quads; ++quad) {
     precise vec4 scaled = vec4(0);
-    if (position == nearest) scaled = DotWithKey(four, place.key) * (args.scale * 1.44269504089);
+    if (position == nearest) scaled = DotWithKey(quad, offsets.key) * (args.scale * 1.44269504089);
     [[unroll]] for (uint q = 0; q < 4; ++q) {
-      const int own = PositionOf(4 * four + q);
+      const int own = PositionOf(4 * quad + q);
       if (position > own || position < OldestSeenFrom(own)) scaled[q] = kMasked;
     }
-    scores[four][Thread()] = scaled;
+    scores[quad][Thread()] = scaled;
   }
 }
 
 void FindMaxima() {
-  const uint four = Thread() / kMaximumParts, part = Thread() % kMaximumParts;
-  if (four >= fours) return;
+  const uint quad = Thread() / kMaximumParts, part = Thread() % kMaximumParts;
+  if (quad >= quads) return;
   vec4 maximum = vec4(kEmpty.maximum);
   [[dont_unroll]] for (uint i = part; i < kChunkLength; i += kMaximumParts) {
-    maximum = max(maximum, scores[four][i]);
+    maximum = max(maximum, scores[quad][i]);
   }
-  maxima[four][part] = maximum;
+  maxima[quad][part] = maximum;
 }
 
-vec4 MaximumOf(uint four) {
-  vec4 maximum = maxima[four][0];
-  [[unroll]] for (uint i = 1; i < kMaximumParts; ++i) maximum = max(maximum, maxima[four][i]);
+vec4 MaximumOf(uint quad) {
+  vec4 maximum = maxima[quad][0];
+  [[unroll]] for (uint i = 1; i < kMaximumParts; ++i) maximum = max(maximum, maxima[quad][i]);
   return maximum;
 }
 
 void Exponentiate() {
-  for (uint four = 0; four < fours; ++four) {
-    const vec4 maximum = MaximumOf(four);
-    vec4 weights = scores[four][Thread()];
+  for (uint quad = 0; quad < quads; ++quad) {
+    const vec4 maximum = MaximumOf(quad);
+    vec4 weights = scores[quad][Thread()];
     [[unroll]] for (uint q = 0; q < 4; ++q) weights[q] = WeightOf(weights[q], maximum[q]);
-    scores[four][Thread()] = weights;
+    scores[quad][Thread()] = weights;
   }
 }
 
-// A thread takes four columns of four queries. Pages that no query sees would only add zeros.
-void FoldValues(int chunk, uint four, uint vector, inout Partial totals[4]) {
+// Adds the chunk's weighted values to `totals`. A thread takes four columns of one quad. Pages that
+// no query sees are skipped, since they would only add zeros.
+void FoldValues(int chunk, uint quad, uint vector, inout Partial totals[4]) {
   const int first = max(oldest - chunk * kChunkLength, 0) / kPageLength * kPageLength;
   const int last = min(newest - chunk * kChunkLength, kChunkLength - 1);
   precise vec4 sums = vec4(0);
   precise vec4 columns[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};
   for (int page = first; page <= last; page += kPageLength) {
     [[unroll]] for (int i = 0; i < kPageLength; ++i) {
-      const vec4 value = UnpackF16(values[value_places[page + i] + vector]);
-      const vec4 weights = scores[four][page + i];
+      const vec4 value = UnpackF16(values[value_offsets[page + i] + vector]);
+      const vec4 weights = scores[quad][page + i];
       sums += weights;
       [[unroll]] for (uint q = 0; q < 4; ++q) columns[q] = fma(vec4(weights[q]), value, columns[q]);
     }
   }
-  const vec4 maximum = MaximumOf(four);
+  const vec4 maximum = MaximumOf(quad);
   [[unroll]] for (uint q = 0; q < 4; ++q) {
     totals[q] = Fold(totals[q], Partial(maximum[q], sums[q], columns[q]));
   }
@@ -154,13 +159,13 @@ void main() {
   if (Workgroup() / args.kv_heads >= CountOf(kStepTasks)) return;
   task = TaskAt(Workgroup() / args.kv_heads);
   kv_head = Workgroup() % args.kv_heads;
-  fours = CeilDiv(task.queries, 4);
+  quads = CeilDiv(task.queries, 4);
   first_row = RowAt(task.first_row);
   oldest = OldestSeenFrom(PositionOf(0));
   newest = PositionOf(task.queries - 1);
   LoadQueries();
 
-  const uint four = Thread() / (args.head_size / 4), vector = Thread() % (args.head_size / 4);
+  const uint quad = Thread() / (args.head_size / 4), vector = Thread() % (args.head_size / 4);
   Partial totals[4] = {kEmpty, kEmpty, kEmpty, kEmpty};
   for (int chunk = task.first_chunk; chunk < task.end_chunk; ++chunk) {
     barrier();
@@ -170,11 +175,11 @@ void main() {
     barrier();
     Exponentiate();
     barrier();
-    if (four < fours) {
-      FoldValues(chunk, four, vector, totals);
+    if (quad < quads) {
+      FoldValues(chunk, quad, vector, totals);
       if (task.first_chunk != task.base_chunk || chunk + 1 == task.end_chunk) {
         [[unroll]] for (uint q = 0; q < 4; ++q) {
-          Store(chunk, 4 * four + q, vector, totals[q]);
+          Store(chunk, 4 * quad + q, vector, totals[q]);
           totals[q] = kEmpty;
         }
       }

@@ -1,5 +1,5 @@
 #version 450
-// SwiGlu or Add, where it is not part of a Linear. A thread makes one number.
+// SwiGlu or Add, where it is not fused into a Linear. A thread computes one value.
 #include "kernels/vulkan/common.glsl"
 
 layout(local_size_x = kThreads) in;

@@ -1,10 +1,10 @@
-// What every shader starts with. None uses a subgroup operation or assumes that threads run in
-// step, so the subgroup size changes no result.
+// The header that every shader includes first. No shader uses a subgroup operation or assumes that
+// threads run in lockstep, so the subgroup size changes no result.
 #extension GL_EXT_control_flow_attributes : require
 
 #include "kernels/vulkan/interface.h"
 
-// kernels/device_step.h, word by word.
+// The DeviceStep of kernels/device_step.h, read as 32-bit words.
 layout(binding = 0) readonly buffer Step { int step_words[]; };
 
 int CountOf(uint section) { return step_words[2 * section + 1]; }
@@ -22,7 +22,7 @@ StepRow RowAt(uint row) {
 }
 
 // Declares the shader's `args`, of one of the types in interface.h. The host's side of this block
-// is PushConstants.
+// is PushConstants in engine/backend/vulkan/pipelines.h.
 #define PUSH_CONSTANTS(Type)           \
   layout(push_constant) uniform Args { \
     uint first_workgroup;              \
@@ -31,8 +31,9 @@ StepRow RowAt(uint row) {
   uint FirstWorkgroup() { return first_workgroup; }
 uint FirstWorkgroup();
 
-// A grid is one long line of workgroups, wrapped where the device's limit cuts it. The last line
-// may run past the end. A dispatch that is a slice of a grid starts part of the way along.
+// This workgroup's linear index. A grid is one line of workgroups, wrapped along y where it exceeds
+// the device's limit, so the last indices may be past the end of the work. A dispatch that is a
+// slice of a larger grid starts at FirstWorkgroup().
 uint Workgroup() {
   return FirstWorkgroup() + gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
 }
@@ -40,7 +41,7 @@ uint Thread() { return gl_LocalInvocationID.x; }
 
 uint CeilDiv(uint value, uint unit) { return (value + unit - 1) / unit; }
 
-// Four more terms of a sum, in order. With `precise`, a driver may not regroup them.
+// Adds dot(a, b) to `sum`, one term at a time. `precise` forbids the driver to regroup them.
 float Accumulate(float sum, vec4 a, vec4 b) {
   precise float next = fma(a.x, b.x, sum);
   next = fma(a.y, b.y, next);
@@ -54,7 +55,7 @@ float Plus(float a, float b) {
   return sum;
 }
 
-// Vulkan does not define division by more than 2^126.
+// The exponent is clamped because Vulkan does not define division by more than 2^126.
 float SwiGlu(float gate, float up) {
   precise float result = gate / (1 + exp(min(-gate, 80))) * up;
   return result;

@@ -2,8 +2,8 @@
 # Compiles a shader to the words of an array's initializer.
 #
 # glslc marks the sums and products of a `precise` value NoContraction, but not its calls of fma,
-# which a driver could then split or regroup differently in two shaders. So every fma is marked
-# here.
+# which a driver could then split or regroup differently in two shaders. So this script marks every
+# fma.
 
 set(glslc ${GLSLC} -Werror)
 execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND

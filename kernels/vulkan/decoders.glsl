@@ -1,5 +1,6 @@
-// A decoder for each encoding: 32 values of a matrix's row, exactly as kernels/encodings has them.
-// A shader reads up to two matrices, each in its own encoding.
+// A decoder for each encoding. It gives one unit (32 values) of a matrix's row, exactly as
+// kernels/encodings does. interface.h describes pieces, bodies and tails. A shader reads up to two
+// matrices, each in its own encoding.
 
 layout(constant_id = 0) const uint kFirstEncoding = kF32;
 layout(constant_id = 1) const uint kSecondEncoding = kF32;
@@ -12,9 +13,9 @@ layout(binding = 3) readonly buffer SecondWords { uint second_words[]; };
 const uint kUnitVectors = kUnitValues / 4;
 
 struct WeightRow {
-  bool is_second;  // A constant wherever a row is made, so that the choices fold away.
-  uint bodies;     // Its first piece.
-  uint tails;
+  bool is_second;  // Always a constant, so that the compiler removes the branches on it.
+  uint bodies;  // The index of the first piece of the row's bodies.
+  uint tails;      // The same for its tails.
 };
 
 WeightRow WeightRowAt(bool is_second, RowLayout shape, uint row) {
@@ -151,7 +152,7 @@ vec4 UnpackBf16(uvec2 bits) {
   return uintBitsToFloat(uvec4(bits << 16, bits & 0xffff0000u).xzyw);
 }
 
-// Values 32 * unit onwards. Past the end of a row they are 0.
+// Decodes the 32 values from 32 * unit on. Values past the end of the row are 0.
 void Decode(WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
   const uint encoding = row.is_second ? kSecondEncoding : kFirstEncoding;
   if (encoding == kF32) {

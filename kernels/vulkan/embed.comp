@@ -1,5 +1,6 @@
 #version 450
-// Looks up each row's token in one slab of the table. A thread decodes one unit.
+// Looks up each row's token in one slab (a range of rows) of the embedding table. A thread decodes
+// one unit of 32 values.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/decoders.glsl"
 #include "kernels/vulkan/tokens.glsl"

@@ -1,4 +1,5 @@
-// The norm and RoPE of one head of one row, by one workgroup. A thread has the pair (i, i + half).
+// The norm and RoPE of one head of one row, by one workgroup. Thread i has values i and i +
+// head_size / 2.
 
 layout(local_size_x = kMaxHeadSize / 2) in;
 PUSH_CONSTANTS(HeadArgs)
@@ -8,8 +9,8 @@ layout(binding = 3) readonly buffer Frequencies { float frequencies[]; };
 
 #include "kernels/vulkan/reduce.glsl"
 
-// The fraction of a turn that an angle below 2^24 leaves, in units of 2^-32. Integers do this
-// exactly, whether or not the device's fma rounds twice.
+// An angle below 2^24 radians, modulo one turn, in units of 2^-32 turns. Integer arithmetic does
+// this exactly, even on a device whose fma rounds twice.
 uint TurnsOf(float angle) {
   const uvec2 kTurnsPerRadian = uvec2(0x9391054a, 0x28be60db);  // 2^64 / 2 pi, low word first.
   const uint bits = floatBitsToUint(angle);
@@ -24,7 +25,8 @@ uint TurnsOf(float angle) {
   return middle >> shift | (top << 1) << (31 - shift);
 }
 
-// Vulkan's own sine and cosine need only be right to 2^-11, and only between -pi and pi.
+// Vulkan's own sin and cos are too weak: they need only be accurate to 2^-11, and only between -pi
+// and pi.
 vec2 CosineAndSine(float angle) {
   const uint turns = TurnsOf(angle);
   const uint quadrant = (turns + 0x20000000u) >> 30;
@@ -38,7 +40,8 @@ vec2 CosineAndSine(float angle) {
   return quadrant < 2 ? turned : -turned;
 }
 
-// Every thread calls it. Those past the head's last pair get 0.
+// Returns this thread's pair after the norm and RoPE. Every thread must call it. Threads past the
+// head's last pair get 0.
 vec2 TransformPair(int position) {
   const uint i = Thread(), pairs = args.head_size / 2;
   const uint at = Workgroup() * args.head_size + i;

@@ -1,4 +1,5 @@
-// What the shaders and the host must agree on. It is both C++ and GLSL, so each thing is said once.
+// The constants and push-constant structs that the shaders and the host share. This file is valid
+// as both C++ and GLSL.
 #ifdef __cplusplus
 #pragma once
 
@@ -9,7 +10,7 @@ namespace reprise::vulkan {
 using uint = uint32_t;
 #endif
 
-// Encoding, by number.
+// The values of Encoding.
 const uint kF32 = 0, kF16 = 1, kBf16 = 2, kQ8_0 = 3, kQ4_0 = 4, kQ4_1 = 5, kQ5_0 = 6, kQ5_1 = 7,
            kQ4_K = 8, kQ5_K = 9, kQ6_K = 10;
 
@@ -17,31 +18,31 @@ const uint kF32 = 0, kF16 = 1, kBf16 = 2, kQ8_0 = 3, kQ4_0 = 4, kQ4_1 = 5, kQ5_0
 const uint kStepRows = 0, kStepOutputs = 1, kStepTasks = 2, kStepFolds = 3, kStepPages = 4,
            kStepSeen = 5, kStepBiases = 6, kStepMasks = 7;
 
-// The sizes of its records, in 32-bit words.
+// The sizes of a DeviceStep's records, in 32-bit words.
 const uint kRowWords = 3, kOutputWords = 18, kTaskWords = 8, kFoldWords = 3, kSeenWords = 2,
            kBiasWords = 2, kSampleWords = 42;
 
-const int kPageLength = 16;
-const int kChunkLength = 128;
+const int kPageLength = 16;    // Positions in a KV page.
+const int kChunkLength = 128;  // Positions in a chunk of attention.
 
 // A matrix is stored in panels of this many rows. A row is cut into pieces of 16 bytes, and a panel
-// has piece 0 of each of its rows, then piece 1 of each: threads that take a row each read
-// together.
+// holds piece 0 of each of its rows, then piece 1 of each, and so on. Threads that take one row
+// each therefore read adjacent memory.
 const uint kPanelRows = 16;
-// A decoder gives this many values of a row at a time.
+// A unit is the part of a row that a decoder gives at a time.
 const uint kUnitValues = 32;
 
-// A quantised block has a body of whole pieces, and a tail of the few bytes that are left. A row
-// has all its bodies and then all its tails, so that every load is aligned.
+// A quantised block is split into a body of whole pieces and a tail of the few remaining bytes. A
+// row stores all its bodies and then all its tails, so that every load is aligned.
 struct RowLayout {
   uint pieces;
   uint body_pieces;
 };
 
-const uint kThreads = 256;      // In a workgroup, where nothing else is said.
-const uint kEmbedThreads = 64;  // A unit each.
+const uint kThreads = 256;      // The default workgroup size.
+const uint kEmbedThreads = 64;  // Each decodes one unit.
 const uint kTileRows = 64;
-const uint kTileColumns = 128;  // Half of them from each matrix, if there is a gate.
+const uint kTileColumns = 128;  // With a gate, half come from each matrix.
 const uint kAttentionQueries = 16;
 const uint kMaxHeadSize = 128;
 
@@ -49,7 +50,7 @@ const uint kMaxHeadSize = 128;
 
 struct EmbedArgs {
   uint width;
-  uint first_token;  // The tokens that this slab of the table has.
+  uint first_token;  // The range of tokens in this slab of the table.
   uint tokens;
   RowLayout table;
 };
@@ -60,8 +61,8 @@ struct GatherArgs {
 
 struct NormArgs {
   uint section;
-  uint runs;   // In a row.
-  uint width;  // Of a run.
+  uint runs;   // Groups in a row that are normalised separately, such as heads.
+  uint width;  // The width of one such group.
   float epsilon;
 };
 
@@ -74,11 +75,11 @@ struct CombineArgs {
 struct LinearArgs {
   uint section;
   uint row_tiles;  // Workgroups that share each piece of the weights.
-  uint depth;
-  uint segments;  // Of each sum: a power of 2, up to kThreads / kPanelRows.
+  uint depth;      // The input's width.
+  uint segments;   // Parts of each dot product: a power of 2, up to kThreads / kPanelRows.
   uint segment_units;
   uint width;         // Of the result.
-  uint first_column;  // The result's columns that this slab of the weights makes.
+  uint first_column;  // The range of result columns that this slab of the weights gives.
   uint columns;
   RowLayout first;  // The only matrix, or the gate's.
   RowLayout second;
@@ -97,7 +98,7 @@ struct HeadArgs {
 
 struct AttentionArgs {
   uint kv_heads;
-  uint group;
+  uint group;  // Query heads per KV head.
   uint head_size;
   float scale;
   int window;

@@ -1,5 +1,6 @@
 #version 450
-// Stores one head of one row in the KV cache, the key after its norm and RoPE if it has them.
+// Stores one head of one row in the KV cache. The key first gets its norm and RoPE, if the op has
+// them.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/heads.glsl"
 #include "kernels/vulkan/kv_layout.glsl"
@@ -33,8 +34,8 @@ void main() {
   }
   barrier();
   if (i >= pairs) return;
-  const KvPlace place =
-      PlaceOf(row, row.position, Workgroup() % args.heads, args.heads, args.head_size);
-  pool[(place.key + i / 4 * kPageLength) * 4 + i % 4] = PackF16(vec2(key[2 * i], key[2 * i + 1]));
-  pool[place.value * 2 + i] = PackF16(values[Workgroup() * pairs + i]);
+  const KvOffsets offsets =
+      KvOffsetsOf(row, row.position, Workgroup() % args.heads, args.heads, args.head_size);
+  pool[(offsets.key + i / 4 * kPageLength) * 4 + i % 4] = PackF16(vec2(key[2 * i], key[2 * i + 1]));
+  pool[offsets.value * 2 + i] = PackF16(values[Workgroup() * pairs + i]);
 }

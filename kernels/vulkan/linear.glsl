@@ -1,8 +1,9 @@
-// What the two Linear shaders share, which is all that decides their bits.
+// What matvec.comp and matmul.comp share, which includes everything that decides their bits.
 //
-// A sum is cut into up to 16 segments of whole units, by the matrix's width alone. Each segment
-// starts from 0 and takes its terms in order, and then the segments are added from left to right.
-// matvec.comp gives each segment a thread; matmul.comp takes them one after the other.
+// A dot product is cut into up to 16 segments of whole units, in a way that depends only on the
+// matrix's width. Each segment starts from 0 and adds its terms in order, and then the segments are
+// added from left to right. matvec.comp gives each segment a thread, and matmul.comp computes them
+// one after the other.
 #include "kernels/vulkan/decoders.glsl"
 
 // Whether the result is SwiGlu of the two matrices' products. Otherwise only the first is read.
@@ -23,13 +24,13 @@ uint SegmentStart(uint segment) {
   return min(segment * args.segment_units, CeilDiv(args.depth, kUnitValues));
 }
 
-// Past the end of a row the weights are 0, so any of the row's own numbers will do there.
+// Past the end of a row the weights are 0, so repeating the row's last inputs there is harmless.
 vec4 Input(uint row, uint vector) {
   const uint vectors = args.depth / 4;
   return x[row * vectors + (kRagged ? min(vector, vectors - 1) : vector)];
 }
 
-// `column` is counted from the slab's first, here and below. Past the last one, threads repeat it,
+// Here and below, `column` counts from the slab's first. Threads past the last column repeat it,
 // and Finish drops their results.
 WeightRow WeightsOf(bool is_second, uint column) {
   const uint row = min(column, args.columns - 1);
@@ -44,7 +45,8 @@ vec2 BiasesOf(uint column) {
   return biases;
 }
 
-// `sums` and `biases` have a number for each matrix.
+// Applies the biases and the gate or residual, and stores the result. `sums` and `biases` have one
+// component for each matrix.
 void Finish(uint row, uint column, vec2 sums, vec2 biases) {
   if (column >= args.columns) return;
   const uint at = row * args.width + args.first_column + column;

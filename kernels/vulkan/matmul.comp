@@ -12,8 +12,8 @@ const uint kResultColumns = kGated ? kTileColumns / 2 : kTileColumns;
 shared vec4 weights[kUnitVectors][kTileColumns];
 shared vec4 inputs[kUnitVectors][kTileRows + 1];  // The padding spreads stores over the banks.
 
-// Half of the threads decode a column each, and the others fetch the inputs. Past the last row
-// they repeat it, and those results are dropped.
+// Fills shared memory with one unit. Half of the threads decode a column of weights each, and the
+// others load the inputs. Past the last row they repeat it, and those results are dropped.
 void Stage(uint first_row, uint rows, uint first_column, uint unit) {
   if (Thread() < kTileColumns) {
     const uint column = first_column + Thread() % kResultColumns;

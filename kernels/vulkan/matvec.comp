@@ -5,7 +5,7 @@
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/linear.glsl"
 
-layout(constant_id = 4) const uint kRows = 1;  // Of the input, for each workgroup.
+layout(constant_id = 4) const uint kRows = 1;  // Input rows per workgroup.
 // Quantised units are small, and two at once keep enough bytes in flight.
 layout(constant_id = 5) const uint kUnitsAtOnce = 1;
 
@@ -15,7 +15,7 @@ const bool kTwoPanels = !kGated && kRows > 1;
 const bool kPaired = kGated || kTwoPanels;
 const uint kThreadPanels = kTwoPanels ? 2 : 1;
 
-vec2 sums[kRows];  // This thread's.
+vec2 sums[kRows];  // This thread's sums for its segment.
 shared vec2 segment_sums[kRows * kThreads];
 
 void AddUnit(WeightRow a, WeightRow b, uint first_row, uint rows, uint unit) {
@@ -55,7 +55,8 @@ void main() {
   [[unroll]] for (uint r = 0; r < kRows; ++r) segment_sums[r * kThreads + Thread()] = sums[r];
   barrier();
 
-  // The threads that shared a sum now share out the rows.
+  // The threads that computed a column's segments divide its rows among them, to add the segments
+  // up.
   for (uint row = segment; row < rows; row += args.segments) {
     const uint first_sum = row * kThreads + Thread() - segment * kPanelRows;
     precise vec2 totals = vec2(0);

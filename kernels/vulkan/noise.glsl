@@ -19,7 +19,8 @@ uvec2 MixBits(uvec2 x) {
   return XorShift64(x, 31);
 }
 
-// -log(1 - v) for v up to 1/2, as 2 atanh(v / (2 - v)). Near 1, Vulkan's log has no relative bound.
+// -log(1 - v) for v up to 1/2, as 2 atanh(v / (2 - v)). Vulkan's log has no bound on its relative
+// error near 1.
 float MinusLogOfOneMinus(float v) {
   const float s = v / (2 - v);
   float series = 0;
@@ -27,8 +28,8 @@ float MinusLogOfOneMinus(float v) {
   return 2 * s * series;
 }
 
-// -log(-log(UniformNoise())). Near 1, the noise is taken by its distance from 1, which a float
-// holds well.
+// -log(-log(UniformNoise())). Near 1, the logarithm is computed from the noise's distance to 1,
+// which a float holds precisely.
 float GumbelNoise(uvec2 seed, int position, uint token) {
   const uvec2 bits = MixBits(MixBits(seed) ^ MixBits(uvec2(token, position)));
   const bool upper = bits.y >= 0x80000000u;

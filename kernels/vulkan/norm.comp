@@ -1,5 +1,5 @@
 #version 450
-// RMS norm. One workgroup reduces and scales a whole run: a row, or a head.
+// RMS norm. One workgroup normalises one "run" of the weight's width: a whole row, or a head.
 #include "kernels/vulkan/common.glsl"
 
 layout(local_size_x_id = 0) in;

@@ -1,4 +1,5 @@
-// A sum over a workgroup, whose size is a power of 2. Its order depends on that size alone.
+// A sum over a workgroup whose size is a power of 2. The order of additions depends only on that
+// size.
 
 shared float terms[gl_WorkGroupSize.x];
 

@@ -1,6 +1,7 @@
 #version 450
-// Sampling and log-probabilities, as kernels/sampling.h defines them: a workgroup for each output.
-// Nothing is sorted. Each question about the row is one pass over it, in a fixed order.
+// Sampling and log-probabilities, as kernels/sampling.h defines them. One workgroup handles one
+// output row. Nothing is sorted: each maximum, sum or histogram is one pass over the row, in a
+// fixed order.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/noise.glsl"
 #include "kernels/vulkan/tokens.glsl"
@@ -8,7 +9,8 @@
 layout(local_size_x_id = 0) in;
 PUSH_CONSTANTS(SampleArgs)
 layout(binding = 2) readonly buffer Logits { float logits[]; };
-// The logits after biases, penalties and the mask. As bits, since a device may lose infinities.
+// The logits after biases, penalties and the mask. Stored as bits, because a device need not
+// preserve infinities.
 layout(binding = 3) coherent buffer Adjusted { uint adjusted[]; };
 layout(binding = 4) writeonly buffer Samples { int samples[]; };
 
@@ -20,7 +22,7 @@ const uint kDigits = 1 << kDigitBits;
 const int kNoMask = -1, kNotGiven = -1;
 // The logit of a token that a mask drops: minus infinity, which is below every finite logit.
 const uint kDroppedBits = 0xff800000u;
-const uint kLeastFiniteOrder = ~kDroppedBits + 1;
+const uint kMinFiniteKey = ~kDroppedBits + 1;
 
 shared uvec2 ranks[gl_WorkGroupSize.x];
 shared uint digit_counts[kDigits];
@@ -35,7 +37,7 @@ struct StepOutput {
   int top_logprobs, first_bias, bias_count, first_mask_word;
 };
 
-// The same in every thread.
+// These variables have the same values in every thread.
 StepOutput request;
 bool is_adjusted = false;
 
@@ -61,8 +63,8 @@ float Logit(uint token) {
 
 void SetLogit(uint token, float logit) { adjusted[AdjustedAt(token)] = floatBitsToUint(logit); }
 
-// A pass takes four tokens at a time, so that their loads overlap. Past the end it repeats the
-// last.
+// A pass takes four tokens at a time, so that their loads overlap. Past the end it repeats the last
+// token.
 const uint kPassStride = 4 * gl_WorkGroupSize.x;
 uvec4 TokensFrom(uint first) { return first + uvec4(0, 1, 2, 3) * gl_WorkGroupSize.x; }
 
@@ -71,14 +73,14 @@ vec4 LogitsOf(uvec4 tokens) {
   return vec4(Logit(tokens.x), Logit(tokens.y), Logit(tokens.z), Logit(tokens.w));
 }
 
-// An integer that is ordered as the float is. -0 equals 0.
-uint OrderOf(float value) {
+// An integer that sorts in the same order as `value`. -0 equals 0.
+uint SortKeyOf(float value) {
   const uint bits = floatBitsToUint(value);
   return bits > 0x80000000u ? ~bits : bits | 0x80000000u;
 }
 
-// Higher for a larger value, and then for a lower token.
-uvec2 RankOf(float value, uint token) { return uvec2(OrderOf(value), ~token); }
+// A key that is higher for a larger value and, among equal values, for a lower token id.
+uvec2 RankOf(float value, uint token) { return uvec2(SortKeyOf(value), ~token); }
 bool IsBelow(uvec2 a, uvec2 b) { return a.x < b.x || (a.x == b.x && a.y < b.y); }
 uvec2 Higher(uvec2 a, uvec2 b) { return IsBelow(a, b) ? b : a; }
 
@@ -111,10 +113,10 @@ int Likeliest(uvec2 limit) {
     }
   }
   best = WorkgroupHighest(best);
-  return best == kAboveAll || best.x < kLeastFiniteOrder ? kNotFinite : int(~best.y);
+  return best == kAboveAll || best.x < kMinFiniteKey ? kNotFinite : int(~best.y);
 }
 
-// OrderOf the k-th largest logit, found a digit at a time.
+// The sort key of the k-th largest logit, by radix selection.
 uint KthLargest(uint k) {
   uint known = 0;
   for (int shift = int(32 - kDigitBits); shift >= 0; shift -= int(kDigitBits)) {
@@ -124,7 +126,7 @@ uint KthLargest(uint k) {
       const uvec4 tokens = TokensFrom(first);
       const vec4 values = LogitsOf(tokens);
       [[unroll]] for (uint i = 0; i < 4; ++i) {
-        const uint digit = (OrderOf(values[i]) ^ known) >> shift;
+        const uint digit = (SortKeyOf(values[i]) ^ known) >> shift;
         if (tokens[i] < args.vocabulary && digit < kDigits) atomicAdd(digit_counts[digit], 1);
       }
     }
@@ -144,64 +146,65 @@ uint KthLargest(uint k) {
 }
 
 // Which tokens are kept, and how they are weighted.
-struct Cut {
+struct TokenFilter {
   float largest, temperature, min_p;
-  uint least_order;
+  uint min_key;
 };
 
-// The likeliest token gets 0 and is kept, even if the device takes a tiny temperature for 0.
-float Exponent(Cut cut, float logit) {
-  return logit == cut.largest ? 0 : (logit - cut.largest) / cut.temperature;
+// The likeliest token gets exactly 0, even if the device flushes a tiny temperature to 0.
+float Exponent(TokenFilter keep, float logit) {
+  return logit == keep.largest ? 0 : (logit - keep.largest) / keep.temperature;
 }
 
-bool Keeps(Cut cut, float logit) {
-  return OrderOf(logit) >= cut.least_order &&
-         (cut.min_p == 0 || logit == cut.largest || exp(Exponent(cut, logit)) >= cut.min_p);
+bool Keeps(TokenFilter keep, float logit) {
+  return SortKeyOf(logit) >= keep.min_key &&
+         (keep.min_p == 0 || logit == keep.largest || exp(Exponent(keep, logit)) >= keep.min_p);
 }
 
-float KeptMass(Cut cut) {
+float KeptMass(TokenFilter keep) {
   precise float mass = 0;
   for (uint first = Thread(); first < args.vocabulary; first += kPassStride) {
     const uvec4 tokens = TokensFrom(first);
     const vec4 values = LogitsOf(tokens);
     [[unroll]] for (uint i = 0; i < 4; ++i) {
-      if (tokens[i] < args.vocabulary && Keeps(cut, values[i])) {
-        mass += exp(Exponent(cut, values[i]));
+      if (tokens[i] < args.vocabulary && Keeps(keep, values[i])) {
+        mass += exp(Exponent(keep, values[i]));
       }
     }
   }
   return WorkgroupSum(mass);
 }
 
-// The kept token that is largest once it has its noise.
-int Race(Cut cut, int position) {
+// The Gumbel-max trick: returns the kept token whose exponent plus noise is largest.
+int GumbelArgmax(TokenFilter keep, int position) {
   uvec2 best = kBelowAll;
   for (uint first = Thread(); first < args.vocabulary; first += kPassStride) {
     const uvec4 tokens = TokensFrom(first);
     const vec4 values = LogitsOf(tokens);
     [[dont_unroll]] for (uint i = 0; i < 4; ++i) {
-      if (tokens[i] >= args.vocabulary || !Keeps(cut, values[i])) continue;
+      if (tokens[i] >= args.vocabulary || !Keeps(keep, values[i])) continue;
       const float noise = GumbelNoise(request.seed, position, tokens[i]);
-      best = Higher(best, RankOf(Exponent(cut, values[i]) + noise, tokens[i]));
+      best = Higher(best, RankOf(Exponent(keep, values[i]) + noise, tokens[i]));
     }
   }
   return int(~WorkgroupHighest(best).y);
 }
 
 int Draw(int likeliest, int position) {
-  Cut cut = Cut(Logit(likeliest), request.temperature, request.min_p, kLeastFiniteOrder);
+  TokenFilter keep =
+      TokenFilter(Logit(likeliest), request.temperature, request.min_p, kMinFiniteKey);
   if (request.top_k > 0 && request.top_k < args.vocabulary) {
-    cut.least_order = max(KthLargest(request.top_k), kLeastFiniteOrder);
+    keep.min_key = max(KthLargest(request.top_k), kMinFiniteKey);
   }
-  const float nucleus = request.top_p < 1 ? request.top_p * KeptMass(cut) : 0;
+  const float nucleus = request.top_p < 1 ? request.top_p * KeptMass(keep) : 0;
 
-  // top_p is checked on the winner alone. If it lies outside, so does every token that is no
-  // likelier, and the race is run again without them.
+  // top_p is checked only for the winning token. If the winner is outside the nucleus, so is every
+  // token that is no likelier, and the draw is repeated without them.
   while (true) {
-    const int winner = Race(cut, position);
-    if (request.top_p >= 1 || Logit(winner) == cut.largest) return winner;
-    cut.least_order = OrderOf(Logit(winner)) + 1;
-    if (KeptMass(cut) < nucleus) return winner;
+    const int winner = GumbelArgmax(keep, position);
+    if (request.top_p >= 1 || Logit(winner) == keep.largest) return winner;
+    keep.min_key = SortKeyOf(Logit(winner)) + 1;
+    if (KeptMass(keep) < nucleus) return winner;
   }
 }
 
@@ -232,7 +235,8 @@ void ApplyBiases() {
 }
 
 void ApplyPenalties(StepRow row) {
-  // The host could not count a token that it had not yet seen.
+  // If the row's token was sampled by the previous step, the host had not seen it when it counted
+  // the tokens, so it is counted here.
   const int uncounted = row.token < 0 ? TokenOf(row) : -1;
   uint earlier = 0;  // How often that token came before.
   for (uint i = Thread(); i < request.seen_count; i += gl_WorkGroupSize.x) {
@@ -279,7 +283,8 @@ int Choose(int likeliest, StepRow row) {
   return likeliest;
 }
 
-// A SampledToken is pairs of a token and its log-probability: the chosen one, then the likeliest.
+// Writes one entry of the SampledToken, which is an array of (token, log-probability) pairs: the
+// chosen token, then the likeliest ones.
 void Report(uint pair, int token, float logprob) {
   if (Thread() != 0) return;
   samples[Workgroup() * kSampleWords + 2 * pair] = token;
@@ -304,7 +309,7 @@ void main() {
   }
   const bool has_logprobs = request.top_logprobs >= 0;
   const float largest = RawLogit(token);
-  const float log_sum = has_logprobs ? log(KeptMass(Cut(largest, 1, 0, 0))) : 0;
+  const float log_sum = has_logprobs ? log(KeptMass(TokenFilter(largest, 1, 0, 0))) : 0;
   for (int i = 0, next = token; i < min(request.top_logprobs, int(args.vocabulary)); ++i) {
     if (i > 0) next = Likeliest(RankOf(RawLogit(next), next));
     Report(1 + i, next, LogprobOf(next, largest, log_sum));

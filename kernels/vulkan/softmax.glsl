@@ -1,19 +1,20 @@
-// What attention.comp and fold.comp share: the one way in which chunks are joined.
+// What attention.comp and fold.comp share, so that both join chunks with the same arithmetic.
 
 PUSH_CONSTANTS(AttentionArgs)
 layout(binding = 1) writeonly buffer Result { vec4 result[]; };
 
-// Four columns of one query's attention over some positions. Scores are exponents of 2.
+// Four columns of one query's unnormalised attention over some positions. The softmax is in base 2.
 struct Partial {
   float maximum;
   float sum;
   vec4 columns;
 };
 
-// Of no position. The maximum is finite, so that no NaN arises.
+// The Partial of no positions. Its maximum is finite, so that folding two of them gives no NaN.
 const Partial kEmpty = Partial(-1e30, 0, vec4(0));
 
-// Exactly 1 for the maximum, and exactly 0 far below it, however the device approximates.
+// exp2(score - maximum). Exactly 1 at the maximum and exactly 0 far below it, however the device
+// approximates exp2.
 float WeightOf(float score, float maximum) {
   precise float gap = score - maximum;
   return gap == 0 ? 1 : gap < -126 ? 0 : exp2(gap);

@@ -1,4 +1,4 @@
-// A row's token, which may be what the step before sampled.
+// Finds a row's token, which may be one that the previous step sampled.
 
 layout(binding = 1) readonly buffer PreviousSamples { int previous_samples[]; };
 
