@@ -1,4 +1,4 @@
-# The sources alone, because the emulation in tests/backend/cuda compiles them too.
+# The list of sources is a target of its own, because tests/backend/cuda/emulation also compiles it.
 add_library(reprise_cuda_host_sources INTERFACE)
 target_sources(reprise_cuda_host_sources INTERFACE
   cuda_backend.cc executable.cc launch.cc launch_linear.cc

@@ -19,14 +19,16 @@ namespace reprise {
 namespace cuda {
 namespace {
 
-// For the graphs, cuBLASLt's kernels and workspace, and the rounding of each allocation.
+// Device memory that FreeBytes leaves out: for the CUDA graphs, cuBLASLt's kernels and workspace,
+// and the rounding up of each allocation.
 constexpr int64_t kReservedBytes = int64_t{1536} << 20;
 
-// A decoded weight is rounded to BF16's 8 bits twice: first its scale, then the product.
+// The significant bits of a decoded weight. It is rounded to BF16's 8 bits twice: first its scale,
+// then the product.
 constexpr int kQuantizedBits = 7;
 
-// No comparison of bits can catch a kernel that faults at a hardware barrier, so a build has to ask
-// for these until they have passed on a card.
+// The Hopper kernels are opt-in, because they have not passed on a card, and comparing their bits
+// with the baseline's cannot catch a fault at a hardware barrier.
 constexpr bool kOffersHopperKernels = REPRISE_HOPPER_KERNELS != 0;
 
 struct Card {
@@ -35,7 +37,7 @@ struct Card {
   int driver_version = 0;
 };
 
-// The runtime lists the fastest first.
+// The default is card 0, because the runtime lists the fastest card first.
 absl::StatusOr<Card> FindCard(std::string_view wanted) {
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
@@ -121,7 +123,8 @@ class CudaBackend final : public Backend {
     RETURN_IF_ERROR(UseCard(queue_.card));
     RETURN_IF_ERROR(Check(cudaMemGetInfo(&free, &total), "measuring free memory"));
     auto bytes = static_cast<int64_t>(free);
-    // An integrated device counts the host's cached files as used, and knows of no cgroup's limit.
+    // On an integrated device, CUDA counts the host's file cache as used and ignores cgroup limits,
+    // so the host's own figure is used.
     if (info_.shares_host_memory) {
       ASSIGN_OR_RETURN(const int64_t available, AvailableMemory());
       bytes = std::min(available, static_cast<int64_t>(total));

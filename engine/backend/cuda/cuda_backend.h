@@ -7,7 +7,7 @@
 
 namespace reprise {
 
-// Uses the first visible device.
+// Uses the card that options.device names, or else the first visible one.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(const BackendOptions& options);
 
 }  // namespace reprise

@@ -14,10 +14,10 @@ namespace {
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Queue& queue, const Program& program, const AttentionGeometry& geometry,
-                 bool any_bits)
+                 bool fast_matmul)
       : queue_(queue),
         program_(program),
-        library_(queue.stream, any_bits),
+        library_(queue.stream, fast_matmul),
         packer_(program.graphs, program.limits, geometry) {
     for (const auto& [graph, bindings] : program.replays) {
       replays_.emplace_back(program.graphs[graph], bindings);
@@ -29,11 +29,11 @@ class CudaExecutable final : public Executable {
   absl::Status AllocateStaging() {
     const int64_t sample_bytes = program_.limits.outputs * sizeof(SampledToken);
     ASSIGN_OR_RETURN(device_step_, AllocateDevice(packer_.MaxBytes()));
-    for (Flight& flight : flights_) {
-      ASSIGN_OR_RETURN(flight.step, AllocatePinned(packer_.MaxBytes()));
-      ASSIGN_OR_RETURN(flight.device_samples, AllocateDevice(sample_bytes));
-      ASSIGN_OR_RETURN(flight.host_samples, AllocatePinned(sample_bytes));
-      ASSIGN_OR_RETURN(flight.done, CreateEvent());
+    for (StepBuffers& buffers : step_buffers_) {
+      ASSIGN_OR_RETURN(buffers.step, AllocatePinned(packer_.MaxBytes()));
+      ASSIGN_OR_RETURN(buffers.device_samples, AllocateDevice(sample_bytes));
+      ASSIGN_OR_RETURN(buffers.host_samples, AllocatePinned(sample_bytes));
+      ASSIGN_OR_RETURN(buffers.done, CreateEvent());
     }
     return absl::OkStatus();
   }
@@ -53,27 +53,27 @@ class CudaExecutable final : public Executable {
   absl::Status Submit(const StepBatch& batch) override {
     REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
     RETURN_IF_ERROR(UseCard(queue_.card));
-    const Flight& previous = FlightOf(submitted_ + 1);
-    Flight& flight = FlightOf(submitted_);
-    flight.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
-    if (batch.rows() > 0) RETURN_IF_ERROR(Enqueue(batch, previous, flight));
-    RETURN_IF_ERROR(Check(cudaEventRecord(flight.done.get(), queue_.stream), "ending a step"));
+    const StepBuffers& previous = BuffersOf(submitted_ + 1);
+    StepBuffers& buffers = BuffersOf(submitted_);
+    buffers.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
+    if (batch.rows() > 0) RETURN_IF_ERROR(Enqueue(batch, previous, buffers));
+    RETURN_IF_ERROR(Check(cudaEventRecord(buffers.done.get(), queue_.stream), "ending a step"));
     ++submitted_;
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
     REPRISE_CHECK(finished_ < submitted_);
-    const Flight& flight = FlightOf(finished_++);
+    const StepBuffers& buffers = BuffersOf(finished_++);
     RETURN_IF_ERROR(UseCard(queue_.card));
-    RETURN_IF_ERROR(Check(cudaEventSynchronize(flight.done.get()), "running a step"));
-    const SampledToken* samples = AsSamples(flight.host_samples.get());
-    return std::vector<SampledToken>(samples, samples + flight.outputs);
+    RETURN_IF_ERROR(Check(cudaEventSynchronize(buffers.done.get()), "running a step"));
+    const SampledToken* samples = AsSamples(buffers.host_samples.get());
+    return std::vector<SampledToken>(samples, samples + buffers.outputs);
   }
 
  private:
-  // What a step keeps to itself until it has been waited for.
-  struct Flight {
+  // The buffers that belong to one step from Submit until Wait.
+  struct StepBuffers {
     PinnedMemory step;
     DeviceMemory device_samples;
     PinnedMemory host_samples;
@@ -85,9 +85,9 @@ class CudaExecutable final : public Executable {
     return reinterpret_cast<SampledToken*>(bytes);
   }
 
-  Flight& FlightOf(int64_t step) { return flights_[step % kMaxStepsInFlight]; }
+  StepBuffers& BuffersOf(int64_t step) { return step_buffers_[step % kMaxStepsInFlight]; }
 
-  // The recording, once for each layer's bindings.
+  // Launches every replay of the program: the embedding, each layer and the head.
   absl::Status LaunchAll(const Bucket& bucket) const {
     const LaunchContext context = {queue_, program_, library_,
                                    reinterpret_cast<const DeviceStep*>(device_step_.get()), bucket};
@@ -97,12 +97,13 @@ class CudaExecutable final : public Executable {
     return absl::OkStatus();
   }
 
-  // One copy in, one graph launch, one copy out.
-  absl::Status Enqueue(const StepBatch& batch, const Flight& previous, const Flight& flight) {
+  // Copies the step to the device, launches its bucket's graph, and copies the samples back.
+  absl::Status Enqueue(const StepBatch& batch, const StepBuffers& previous,
+                       const StepBuffers& buffers) {
     const DeviceStep step = {.previous_samples = AsSamples(previous.device_samples.get()),
-                             .samples = AsSamples(flight.device_samples.get())};
-    const int64_t bytes = packer_.Pack(batch, step, flight.step.get());
-    RETURN_IF_ERROR(Check(cudaMemcpyAsync(device_step_.get(), flight.step.get(), bytes,
+                             .samples = AsSamples(buffers.device_samples.get())};
+    const int64_t bytes = packer_.Pack(batch, step, buffers.step.get());
+    RETURN_IF_ERROR(Check(cudaMemcpyAsync(device_step_.get(), buffers.step.get(), bytes,
                                           cudaMemcpyHostToDevice, queue_.stream),
                           "sending a step"));
     const Bucket bucket = BucketFor(batch.rows(), std::ssize(batch.outputs), program_.limits);
@@ -110,9 +111,9 @@ class CudaExecutable final : public Executable {
         graphs_.empty()
             ? LaunchAll(bucket)
             : Check(cudaGraphLaunch(graphs_.at(bucket).get(), queue_.stream), "launching a graph"));
-    if (flight.outputs == 0) return absl::OkStatus();
-    return Check(cudaMemcpyAsync(flight.host_samples.get(), flight.device_samples.get(),
-                                 flight.outputs * sizeof(SampledToken), cudaMemcpyDeviceToHost,
+    if (buffers.outputs == 0) return absl::OkStatus();
+    return Check(cudaMemcpyAsync(buffers.host_samples.get(), buffers.device_samples.get(),
+                                 buffers.outputs * sizeof(SampledToken), cudaMemcpyDeviceToHost,
                                  queue_.stream),
                  "fetching samples");
   }
@@ -124,8 +125,8 @@ class CudaExecutable final : public Executable {
   LinearRoutes routes_;
   StepPacker packer_;
   DeviceMemory device_step_;
-  std::array<Flight, kMaxStepsInFlight> flights_;
-  std::map<Bucket, GraphExec> graphs_;  // None if eager.
+  std::array<StepBuffers, kMaxStepsInFlight> step_buffers_;
+  std::map<Bucket, GraphExec> graphs_;  // Empty in eager mode.
   int64_t submitted_ = 0;
   int64_t finished_ = 0;
 };

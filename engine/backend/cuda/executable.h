@@ -1,4 +1,5 @@
-// A program as one flat CUDA graph for each bucket.
+// Compiles a Program into one flat CUDA graph for each bucket, or in eager mode into plain
+// launches.
 #pragma once
 
 #include <memory>

@@ -12,22 +12,23 @@ using HeadPart = TransformHeadsArgs::Part;
 class OpLauncher {
  public:
   OpLauncher(const LaunchContext& context, const Operands& operands, const LinearRoutes& routes)
-      : context_(context), queue_(context.queue), slots_(operands), routes_(routes) {}
+      : context_(context), queue_(context.queue), operands_(operands), routes_(routes) {}
 
   absl::Status operator()(const op::Embed& op) const {
-    const Binding& table = slots_.binding(op.table);
+    const Binding& table = operands_.binding(op.table);
     const auto embed = IsQuantized(table.encoding()) ? EmbedQuantized : Embed;
     return Launched(embed(queue_, {context_.step, context_.bucket.rows, AddressOf(table),
-                                   table.encoding(), slots_.Output(op.out)}));
+                                   table.encoding(), operands_.Output(op.out)}));
   }
 
   absl::Status operator()(const op::GatherOutputs& op) const {
     return Launched(GatherOutputs(queue_, {context_.step, context_.bucket.outputs,
-                                           slots_.Floats(op.x), slots_.Output(op.out)}));
+                                           operands_.Floats(op.x), operands_.Output(op.out)}));
   }
 
   absl::Status operator()(const op::RmsNorm& op) const {
-    return Launched(RmsNorm(queue_, {RowsOf(op.x), slots_.NormOf(op), slots_.Output(op.out)}));
+    return Launched(
+        RmsNorm(queue_, {RowsOf(op.x), operands_.NormOf(op), operands_.Output(op.out)}));
   }
 
   absl::Status operator()(const op::Linear& op) const {
@@ -35,39 +36,39 @@ class OpLauncher {
   }
 
   absl::Status operator()(const op::FusedLinear& op) const {
-    const std::string description = DescribeLinear(slots_, op, RowsOf(op.input()).max_rows);
-    return LaunchLinear(context_, slots_, op, routes_.at(description));
+    const std::string description = DescribeLinear(operands_, op, RowsOf(op.input()).max_rows);
+    return LaunchLinear(context_, operands_, op, routes_.at(description));
   }
 
   absl::Status operator()(const op::Rope& op) const {
     HeadPart part = Rotated(op, std::nullopt);
-    part.out = slots_.Output(op.out);
+    part.out = operands_.Output(op.out);
     return Launched(TransformHeads(
         queue_, {context_.step, context_.bucket.rows, HeadSize(op), KvPool{}, {part}}));
   }
 
   absl::Status operator()(const op::KvWrite& op) const {
-    const KvPool pool = slots_.Pool(op.pool);
-    return WriteKv(op, {.x = slots_.Floats(op.key), .heads = pool.heads}, {});
+    const KvPool pool = operands_.Pool(op.pool);
+    return WriteKv(op, {.x = operands_.Floats(op.key), .heads = pool.heads}, {});
   }
 
   absl::Status operator()(const op::FusedRopeKvWrite& op) const {
     HeadPart query = Rotated(op.query_rope, op.query_norm);
-    query.out = slots_.Output(op.query_rope.out);
+    query.out = operands_.Output(op.query_rope.out);
     return WriteKv(op.write, Rotated(op.key_rope, op.key_norm), query);
   }
 
   absl::Status operator()(const op::Attention& op) const {
-    const KvPool pool = slots_.Pool(op.pool);
+    const KvPool pool = operands_.Pool(op.pool);
     return Launched(Attention(queue_, {.step = context_.step,
                                        .max_folds = MaxFolds(context_.bucket.rows),
-                                       .query = slots_.Floats(op.query),
-                                       .heads = slots_.width(op.query) / pool.head_size,
+                                       .query = operands_.Floats(op.query),
+                                       .heads = operands_.width(op.query) / pool.head_size,
                                        .scale = op.scale,
                                        .window = op.window,
                                        .pool = pool,
                                        .partials = Workspace(),
-                                       .out = slots_.Output(op.out)}));
+                                       .out = operands_.Output(op.out)}));
   }
 
   absl::Status operator()(const op::SwiGlu& op) const {
@@ -80,43 +81,43 @@ class OpLauncher {
 
   absl::Status operator()(const op::Sample& op) const {
     return Launched(
-        Sample(queue_, {context_.step, context_.bucket.outputs, slots_.Floats(op.logits),
-                        slots_.width(op.logits), op.vocabulary, Workspace()}));
+        Sample(queue_, {context_.step, context_.bucket.outputs, operands_.Floats(op.logits),
+                        operands_.width(op.logits), op.vocabulary, Workspace()}));
   }
 
-  RowCount RowsOf(SlotId id) const { return context_.RowsOf(slots_.graph()[id]); }
+  RowCount RowsOf(SlotId id) const { return context_.RowsOf(operands_.graph()[id]); }
 
  private:
   static absl::Status Launched(cudaError_t error) { return Check(error, "launching a kernel"); }
 
   float* Workspace() const { return AddressOf<float>(context_.program.workspace); }
-  int HeadSize(const op::Rope& rope) const { return 2 * slots_.width(rope.frequencies); }
+  int HeadSize(const op::Rope& rope) const { return 2 * operands_.width(rope.frequencies); }
 
   HeadPart Rotated(const op::Rope& rope, const std::optional<op::RmsNorm>& norm) const {
-    return {.x = slots_.Floats(norm ? norm->x : rope.x),
-            .heads = slots_.width(rope.x) / HeadSize(rope),
-            .norm_weight = norm ? slots_.Floats(norm->weight) : nullptr,
+    return {.x = operands_.Floats(norm ? norm->x : rope.x),
+            .heads = operands_.width(rope.x) / HeadSize(rope),
+            .norm_weight = norm ? operands_.Floats(norm->weight) : nullptr,
             .epsilon = norm ? norm->epsilon : 0,
-            .frequencies = slots_.Floats(rope.frequencies)};
+            .frequencies = operands_.Floats(rope.frequencies)};
   }
 
   absl::Status WriteKv(const op::KvWrite& op, const HeadPart& key, const HeadPart& query) const {
-    const KvPool pool = slots_.Pool(op.pool);
+    const KvPool pool = operands_.Pool(op.pool);
     const HeadPart value = {
-        .x = slots_.Floats(op.value), .heads = pool.heads, .half = KvPool::kValues};
+        .x = operands_.Floats(op.value), .heads = pool.heads, .half = KvPool::kValues};
     return Launched(TransformHeads(
         queue_, {context_.step, context_.bucket.rows, pool.head_size, pool, {key, value, query}}));
   }
 
   absl::Status Combine(Epilogue::Kind kind, SlotId value, SlotId other, SlotId out) const {
     const Epilogue epilogue = {
-        .kind = kind, .other = slots_.Floats(other), .out = slots_.Output(out)};
-    return Launched(ApplyEpilogue(queue_, {RowsOf(out), slots_.Floats(value), epilogue}));
+        .kind = kind, .other = operands_.Floats(other), .out = operands_.Output(out)};
+    return Launched(ApplyEpilogue(queue_, {RowsOf(out), operands_.Floats(value), epilogue}));
   }
 
   const LaunchContext& context_;
   const Queue& queue_;
-  const Operands& slots_;
+  const Operands& operands_;
   const LinearRoutes& routes_;
 };
 

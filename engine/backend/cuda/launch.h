@@ -1,4 +1,5 @@
-// Turns ops into kernel launches, for one bucket. The stream may be capturing them or running them.
+// Turns a replay's ops into kernel launches for one bucket. The same code serves to capture a CUDA
+// graph and to run eagerly.
 #pragma once
 
 #include <map>
@@ -25,11 +26,11 @@ struct LaunchContext {
   }
 };
 
-// Fails, naming the op and the limit, if the kernels lack a shape that `graph` has.
+// Fails, naming the op and the limit, if `graph` has a shape that the kernels do not support.
 absl::Status CheckSupported(const Graph& graph);
 
 struct LinearRoute;
-// By DescribeLinear.
+// The chosen route for each Linear, keyed by DescribeLinear (see launch_linear.h).
 using LinearRoutes = std::map<std::string, LinearRoute>;
 
 absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands,

@@ -8,8 +8,8 @@
 namespace reprise::cuda {
 namespace {
 
-// Whether one launch can take all the weights. Quantised parts may differ in encoding, but a gate's
-// two weights share each tile.
+// Whether one launch can take all of the op's weights. Quantised parts may differ in encoding,
+// except for a gate's two weights, which share each tile.
 bool FitsOneKernel(const Operands& operands, const op::FusedLinear& op) {
   const Encoding first = operands.binding(op.linears[0].weight).encoding();
   return std::ranges::all_of(op.linears, [&](const op::Linear& linear) {
@@ -40,7 +40,7 @@ Epilogue EpilogueOf(const Operands& operands, const op::FusedLinear& op, const o
   return epilogue;
 }
 
-// For an op that fits one kernel. It lacks x.
+// The arguments for an op that FitsOneKernel. The caller fills in x and spare_x.
 MatmulArgs WholeMatmul(const Operands& operands, const op::FusedLinear& op, RowCount rows) {
   MatmulArgs args = {.rows = rows,
                      .type = InputTypeFor(operands.binding(op.linears[0].weight).encoding()),
@@ -64,32 +64,35 @@ class LinearLauncher {
                  const LinearRoute& route)
       : context_(context),
         queue_(context.queue),
-        slots_(operands),
+        operands_(operands),
         op_(op),
         route_(route),
         x_(operands.graph()[op.input()]),
         rows_(context.RowsOf(x_)),
         depth_(operands.width(op.input())) {}
 
-  absl::Status Launch() { return route_.kernel ? LaunchTogether(*route_.kernel) : LaunchApart(); }
+  absl::Status Launch() {
+    return route_.kernel ? LaunchOneKernel(*route_.kernel) : LaunchEachProduct();
+  }
 
  private:
-  // The matmul's input in `type`. Launches what makes it, unless it is at hand.
+  // Returns the matmul's input in `type`. If it has to be normalised or rounded first, launches
+  // that into the workspace.
   absl::StatusOr<const void*> Input(Encoding type) {
     const SlotId input = op_.input();
-    if (!op_.norm && slots_.type(input) == type) return AddressOf(slots_.binding(input));
+    if (!op_.norm && operands_.type(input) == type) return AddressOf(operands_.binding(input));
     const OutputRows out = {LinearWorkspaceOf(context_.program, x_, 0).x, depth_, type};
-    if (prepared_ == type) return out.data;
-    prepared_ = type;
-    RETURN_IF_ERROR(Check(op_.norm
-                              ? RmsNorm(queue_, {rows_, slots_.NormOf(*op_.norm), out})
-                              : ApplyEpilogue(queue_, {rows_, slots_.Floats(input), {.out = out}}),
-                          "preparing a matmul's input"));
+    if (prepared_type_ == type) return out.data;
+    prepared_type_ = type;
+    RETURN_IF_ERROR(
+        Check(op_.norm ? RmsNorm(queue_, {rows_, operands_.NormOf(*op_.norm), out})
+                       : ApplyEpilogue(queue_, {rows_, operands_.Floats(input), {.out = out}}),
+              "preparing a matmul's input"));
     return out.data;
   }
 
-  absl::Status LaunchTogether(const MatmulKernel& kernel) {
-    MatmulArgs args = WholeMatmul(slots_, op_, rows_);
+  absl::Status LaunchOneKernel(const MatmulKernel& kernel) {
+    MatmulArgs args = WholeMatmul(operands_, op_, rows_);
     args.spare_x = LinearWorkspaceOf(context_.program, x_, 0).spare_x;
     if (!kernel.normalizes) {
       ASSIGN_OR_RETURN(args.x, Input(args.type));
@@ -97,11 +100,11 @@ class LinearLauncher {
     return Check(kernel.launch(queue_, args), "launching a matmul");
   }
 
-  absl::Status LaunchApart() {
+  absl::Status LaunchEachProduct() {
     // cuBLASLt may enqueue work that is not a kernel, and only kernels can overlap.
     queue_.overlap = false;
     for (int i = 0; i < ResultCount(op_); ++i) {
-      Epilogue epilogue = EpilogueOf(slots_, op_, op_.linears[i]);
+      Epilogue epilogue = EpilogueOf(operands_, op_, op_.linears[i]);
       const auto [values, ups] =
           LinearWorkspaceOf(context_.program, x_, epilogue.out.width).products;
       RETURN_IF_ERROR(Multiply(i, values));
@@ -117,13 +120,13 @@ class LinearLauncher {
 
   absl::Status Multiply(int index, float* products) {
     const op::Linear& linear = op_.linears[index];
-    const Binding& weight = slots_.binding(linear.weight);
+    const Binding& weight = operands_.binding(linear.weight);
     const Encoding type = InputTypeFor(weight.encoding());
     ASSIGN_OR_RETURN(const void* x, Input(type));
     if (const auto taken = route_.algorithms.find(index); taken != route_.algorithms.end()) {
       return context_.library.Multiply(taken->second, weight, rows_.max_rows, x, products);
     }
-    const OutputRows out = {products, slots_.width(linear.out)};
+    const OutputRows out = {products, operands_.width(linear.out)};
     if (weight.encoding() == Encoding::kF32) {
       return Check(MatmulF32(queue_, {rows_, depth_, static_cast<const float*>(x),
                                       AddressOf<float>(weight), out}),
@@ -142,13 +145,13 @@ class LinearLauncher {
 
   const LaunchContext& context_;
   Queue queue_;
-  const Operands& slots_;
+  const Operands& operands_;
   const op::FusedLinear& op_;
   const LinearRoute& route_;
   const Slot& x_;
   const RowCount rows_;
   const int depth_;
-  std::optional<Encoding> prepared_;  // The type of the input that is in the workspace.
+  std::optional<Encoding> prepared_type_;  // The type of the input that is in the workspace.
 };
 
 }  // namespace
@@ -179,7 +182,7 @@ std::vector<LinearRoute> OwnRoutes(const Queue& queue, const Operands& operands,
   return routes;
 }
 
-// Route i gives each weight the library's i-th suggestion for it, or else its last.
+// Route i uses cuBLASLt's i-th suggestion for each weight, or its last if there are fewer.
 absl::StatusOr<std::vector<LinearRoute>> LibraryRoutes(LibraryMatmul& library,
                                                        const Operands& operands,
                                                        const op::FusedLinear& op, int rows) {

@@ -1,4 +1,4 @@
-// The routes by which a Linear can run, and launching one.
+// The ways ("routes") in which a Linear op can run on a card, and launching one of them.
 #pragma once
 
 #include <map>
@@ -10,25 +10,27 @@
 
 namespace reprise::cuda {
 
-// Usually a Linear is one launch of `kernel`, with every weight and epilogue in it. Without one,
-// each product goes to the workspace, and its epilogue is a launch of its own: that is for
-// cuBLASLt, for F32 weights, and for weights that need different kernels.
+// Usually a Linear is one launch of `kernel`, which covers every weight and epilogue. If `kernel`
+// is empty, each product goes to the workspace and its epilogue is a separate launch. That form
+// serves cuBLASLt, F32 weights, and weights that need different kernels.
 struct LinearRoute {
   std::string name;
   std::optional<MatmulKernel> kernel;
-  // For each of the op's linears that cuBLASLt takes, by its index.
+  // The algorithm for each of the op's linears that cuBLASLt computes, by the linear's index.
   std::map<int, LibraryMatmul::Algorithm> algorithms;
 };
 
-// A plain Linear is a fused one with nothing else in it. Empty for any other op.
+// Returns a FusedLinear as it is, and wraps a plain Linear in one. Empty for any other op.
 std::optional<op::FusedLinear> AsFusedLinear(const Op& op);
 
-// All that decides which route is best for `op` with this many rows, in words.
+// Text that holds everything on which the best route depends: rows, shapes, encodings and fusions.
+// It is the key under which a choice is remembered.
 std::string DescribeLinear(const Operands& operands, const op::FusedLinear& op, int rows);
 
 // The routes through our own kernels, with the baseline first.
 std::vector<LinearRoute> OwnRoutes(const Queue& queue, const Operands& operands,
                                    const op::FusedLinear& op, int rows);
+// The routes through cuBLASLt. None if the op has no 16-bit weight.
 absl::StatusOr<std::vector<LinearRoute>> LibraryRoutes(LibraryMatmul& library,
                                                        const Operands& operands,
                                                        const op::FusedLinear& op, int rows);

@@ -18,10 +18,6 @@ absl::Status CheckLibrary(cublasStatus_t status, std::string_view doing) {
   return {code, Cat("cuBLASLt failed while ", doing, ": ", cublasLtGetStatusString(status))};
 }
 
-bool Is16Bit(Encoding encoding) {
-  return encoding == Encoding::kF16 || encoding == Encoding::kBf16;
-}
-
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
 // cuBLASLt is column-major, so it sees each of our arrays transposed: out^T = weight * x^T.
@@ -58,7 +54,7 @@ absl::StatusOr<Problem> Describe(const Binding& weight, int rows) {
 
 }  // namespace
 
-absl::Status LibraryMatmul::Start() {
+absl::Status LibraryMatmul::EnsureInitialized() {
   if (handle_ != nullptr) return absl::OkStatus();
   cublasLtHandle_t handle = nullptr;
   RETURN_IF_ERROR(CheckLibrary(cublasLtCreate(&handle), "starting"));
@@ -71,7 +67,7 @@ absl::StatusOr<std::vector<LibraryMatmul::Algorithm>> LibraryMatmul::Algorithms(
     const Binding& weight, int rows) {
   std::vector<Algorithm> algorithms;
   if (!Is16Bit(weight.encoding())) return algorithms;
-  RETURN_IF_ERROR(Start());
+  RETURN_IF_ERROR(EnsureInitialized());
   ASSIGN_OR_RETURN(const Problem problem, Describe(weight, rows));
   cublasLtMatmulPreference_t preference = nullptr;
   RETURN_IF_ERROR(CheckLibrary(cublasLtMatmulPreferenceCreate(&preference), "making a preference"));
@@ -82,10 +78,10 @@ absl::StatusOr<std::vector<LibraryMatmul::Algorithm>> LibraryMatmul::Algorithms(
         "setting a preference");
   };
   RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes));
-  // A sum that is split along the depth cannot equal ours.
+  // An algorithm that splits a sum along the depth cannot give our kernels' bits.
   RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                         static_cast<uint32_t>(any_bits_ ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
-                                                         : CUBLASLT_REDUCTION_SCHEME_NONE)));
+                         static_cast<uint32_t>(fast_matmul_ ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                                                            : CUBLASLT_REDUCTION_SCHEME_NONE)));
 
   std::array<cublasLtMatmulHeuristicResult_t, kMaxCandidates> results = {};
   int count = 0;

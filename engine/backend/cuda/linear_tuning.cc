@@ -10,7 +10,7 @@ namespace reprise::cuda {
 namespace {
 
 // A Linear in one replay.
-struct Site {
+struct LinearUse {
   const Operands* operands;
   op::FusedLinear op;
 
@@ -23,10 +23,10 @@ struct Site {
   }
 };
 
-// The sites of each description, and how many rows they have.
+// All the Linears that share one DescribeLinear, and so one choice of route.
 struct Job {
   int rows = 0;
-  std::vector<Site> sites;
+  std::vector<LinearUse> uses;
 };
 
 std::map<std::string, Job> JobsOf(const Program& program, std::span<const Operands> replays) {
@@ -38,7 +38,7 @@ std::map<std::string, Job> JobsOf(const Program& program, std::span<const Operan
       for (const int rows : PaddedSizes(program.limits.RowsOf(operands.graph()[linear->input()]))) {
         Job& job = jobs[DescribeLinear(operands, *linear, rows)];
         job.rows = rows;
-        job.sites.push_back({&operands, *linear});
+        job.uses.push_back({&operands, *linear});
       }
     }
   }
@@ -58,32 +58,33 @@ bool IsWorthTiming(const Queue& queue, const Program& program) {
   return program.replays.size() > 1 && bytes > queue.l2_cache_bytes;
 }
 
-// Runs the routes of one job.
+// Runs a job's routes on the card, to hash their results and to time them.
 class Trial {
  public:
   Trial(const LaunchContext& context, const Job& job, uint64_t* digest)
       : context_(context), stream_(context.queue.stream), rows_(job.rows), digest_(digest) {
-    // Enough layers that each one's weights have left the L2 cache when its turn comes again.
-    const int64_t layers = CeilDiv(4 * context.queue.l2_cache_bytes, job.sites[0].WeightBytes());
-    sites_ = std::span(job.sites).first(std::min<size_t>(job.sites.size(), std::max(layers, 2L)));
+    // Use enough layers that each one's weights have left the L2 cache before they are used again.
+    const int64_t layers = CeilDiv(4 * context.queue.l2_cache_bytes, job.uses[0].WeightBytes());
+    uses_ = std::span(job.uses).first(std::min<size_t>(job.uses.size(), std::max(layers, 2L)));
   }
 
   absl::Status MakeInputs() const {
-    for (const Site& site : sites_) RETURN_IF_ERROR(MakeInputs(site));
+    for (const LinearUse& use : uses_) RETURN_IF_ERROR(MakeInputs(use));
     return absl::OkStatus();
   }
 
-  // The results are kept in FP32, where any change in the order of additions shows.
+  // Hashes the route's results. They are stored as FP32, where any change in the order of additions
+  // shows.
   absl::StatusOr<uint64_t> Digest(const LinearRoute& route) const {
-    const op::FusedLinear& op = sites_[0].op;
+    const op::FusedLinear& op = uses_[0].op;
     const std::vector<SlotId> results = SignatureOf(op).writes;
-    const Operands operands = sites_[0].operands->WithF32(results);
-    RETURN_IF_ERROR(MakeInputs(sites_[0]));  // The other layers use the same memory.
-    // NaN, so that an earlier route's results cannot pass for this one's.
+    const Operands operands = uses_[0].operands->WithF32(results);
+    RETURN_IF_ERROR(MakeInputs(uses_[0]));  // Again, because all layers share the input's memory.
+    // Fill with NaN, so that an earlier route's results cannot pass for this one's.
     for (const SlotId id : results) RETURN_IF_ERROR(Fill(operands.Output(id), 0xff));
     RETURN_IF_ERROR(Check(cudaMemsetAsync(digest_, 0, sizeof *digest_, stream_), "clearing"));
     if (const absl::Status launch = LaunchLinear(context_, operands, op, route); !launch.ok()) {
-      // A refusal that leaves the card working rules out this route alone.
+      // If the launch is refused but the card still works, only this route is ruled out.
       cudaGetLastError();
       RETURN_IF_ERROR(Check(cudaStreamSynchronize(stream_), "running a trial"));
       return absl::UnimplementedError(launch.message());
@@ -102,21 +103,21 @@ class Trial {
 
   absl::StatusOr<double> Microseconds(const LinearRoute& route) const {
     ASSIGN_OR_RETURN(const GraphExec graph, Capture(stream_, [&] {
-                       for (const auto& [operands, op] : sites_) {
+                       for (const auto& [operands, op] : uses_) {
                          RETURN_IF_ERROR(LaunchLinear(context_, *operands, op, route));
                        }
                        return absl::OkStatus();
                      }));
     ASSIGN_OR_RETURN(const double microseconds, TimeGraph(graph.get(), stream_));
-    return microseconds / std::ssize(sites_);
+    return microseconds / std::ssize(uses_);
   }
 
  private:
-  absl::Status MakeInputs(const Site& site) const {
-    const auto& [operands, op] = site;
+  absl::Status MakeInputs(const LinearUse& use) const {
+    const auto& [operands, op] = use;
     if (op.residual) RETURN_IF_ERROR(Fill(operands->Output(op.residual->a), 0));
     const Binding& weight = operands->binding(op.linears[0].weight);
-    const bool is_16_bit = !IsQuantized(weight.encoding()) && weight.encoding() != Encoding::kF32;
+    const bool is_16_bit = Is16Bit(weight.encoding());
     const ProbeRowsArgs inputs = {.weight = is_16_bit ? AddressOf<uint16_t>(weight) : nullptr,
                                   .weight_rows = operands->width(op.linears[0].out),
                                   .rows = rows_,
@@ -139,7 +140,7 @@ class Trial {
   cudaStream_t stream_;
   const int rows_;
   uint64_t* const digest_;
-  std::span<const Site> sites_;
+  std::span<const LinearUse> uses_;
 };
 
 // What a trial keeps in device memory.
@@ -151,7 +152,7 @@ struct TrialMemory {
 absl::StatusOr<LinearRoute> ChooseRoute(const Queue& queue, const Program& program,
                                         const std::string& description, const Job& job,
                                         LibraryMatmul& library, KernelChoices& choices) {
-  const auto& [operands, op] = job.sites[0];
+  const auto& [operands, op] = job.uses[0];
   std::vector<LinearRoute> routes = OwnRoutes(queue, *operands, op, job.rows);
   ASSIGN_OR_RETURN(const auto library_routes, LibraryRoutes(library, *operands, op, job.rows));
   routes.insert(routes.end(), library_routes.begin(), library_routes.end());
@@ -185,7 +186,7 @@ absl::StatusOr<LinearRoutes> ChooseLinearRoutes(const Queue& queue, const Progra
       ASSIGN_OR_RETURN(routes[description],
                        ChooseRoute(queue, program, description, job, library, choices));
     } else {
-      routes[description] = OwnRoutes(queue, *job.sites[0].operands, job.sites[0].op, job.rows)[0];
+      routes[description] = OwnRoutes(queue, *job.uses[0].operands, job.uses[0].op, job.rows)[0];
     }
   }
   choices.Save();

@@ -1,4 +1,4 @@
-// Tries each route of a program's Linears on the card.
+// Chooses the fastest route for each of a program's Linears, by trying them on the card.
 #pragma once
 
 #include <span>
@@ -8,11 +8,12 @@
 
 namespace reprise::cuda {
 
-// A route for every Linear in every bucket. It overwrites the program's hidden and scratch memory.
+// Returns a route for every Linear in every bucket. Overwrites the program's hidden and scratch
+// memory.
 //
-// Only a model whose weights overflow the L2 cache is timed. A smaller one would time that cache,
-// and so would the single ops that `verify` compiles: those take what `choices` already knows, or
-// else the baseline.
+// Only a model whose weights overflow the L2 cache is timed. Timing a smaller model, or one of the
+// single ops that `verify` compiles, would measure the cache instead of memory. Those programs use
+// what `choices` already knows, or else the baseline.
 absl::StatusOr<LinearRoutes> ChooseLinearRoutes(const Queue& queue, const Program& program,
                                                 std::span<const Operands> replays,
                                                 LibraryMatmul& library, KernelChoices& choices);

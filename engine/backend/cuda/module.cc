@@ -1,3 +1,4 @@
+// The entry point of libreprise_cuda.so.
 #include "engine/backend/module.h"
 
 #include "engine/backend/cuda/cuda_backend.h"

@@ -1,4 +1,4 @@
-// One replay's slots, as kernel arguments.
+// Resolves one replay's slots to device addresses and value types, for kernel arguments.
 #pragma once
 
 #include <optional>
@@ -19,10 +19,11 @@ class Operands {
   const Binding& binding(SlotId id) const { return (*bindings_)[id]; }
   int width(SlotId id) const { return static_cast<int>(graph_->width(id)); }
 
-  // FP32, but a scratch slot that only matmuls read, all in one 16-bit type, is written in it.
+  // The type of a slot's values. It is FP32, except that a scratch slot is stored in 16 bits if
+  // only matmuls read it and they all take the same 16-bit type.
   Encoding type(SlotId id) const { return types_[static_cast<size_t>(id)]; }
 
-  // A copy in which these slots are FP32, for which every slot has room.
+  // A copy in which the slots `ids` are FP32. Every slot has room for FP32.
   Operands WithF32(std::span<const SlotId> ids) const;
 
   const float* Floats(SlotId id) const;
@@ -34,7 +35,7 @@ class Operands {
  private:
   const Graph* graph_;
   const Bindings* bindings_;
-  std::vector<Encoding> types_;
+  std::vector<Encoding> types_;  // By slot.
 };
 
 }  // namespace reprise::cuda

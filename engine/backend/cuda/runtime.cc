@@ -72,7 +72,7 @@ absl::StatusOr<GraphExec> Capture(cudaStream_t stream,
   return owner;
 }
 
-// The first run keeps the card busy while the host enqueues the second.
+// Only the second run is timed. The first keeps the card busy while the host enqueues the second.
 absl::StatusOr<double> TimeGraph(cudaGraphExec_t graph, cudaStream_t stream) {
   constexpr std::string_view kDoing = "timing a graph";
   Event ends[2];

@@ -1,4 +1,4 @@
-// The CUDA runtime's results as statuses, and its handles with owners.
+// Wrappers for the CUDA runtime: errors become statuses, and handles get RAII owners.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -38,20 +38,20 @@ using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-// The runtime keeps a current card for each thread, so whatever a thread may call first calls this.
+// CUDA's current device is per thread, so every entry point of the back end calls this first.
 absl::Status UseCard(int index);
 
 absl::StatusOr<DeviceMemory> AllocateDevice(int64_t bytes);
 absl::StatusOr<PinnedMemory> AllocatePinned(int64_t bytes);
 absl::StatusOr<Stream> CreateStream();
-// Waiting for it puts the thread to sleep.
+// A thread that waits for the event sleeps instead of spinning.
 absl::StatusOr<Event> CreateEvent();
 
 // Copies in the stream's order, and waits until that is done.
 absl::Status CopyAndWait(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind,
                          cudaStream_t stream);
 
-// A graph of all that `enqueue` puts in the stream, none of which has run.
+// Captures the work that `enqueue` puts in the stream as a graph, without running it.
 absl::StatusOr<GraphExec> Capture(cudaStream_t stream,
                                   const std::function<absl::Status()>& enqueue);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/backend/gpu/lanes.h"
+#include "engine/backend/gpu/parallel_upload.h"
 #include "engine/base/status.h"
 #include "kernels/cuda/kernels.h"
 
@@ -16,11 +16,11 @@ constexpr int64_t kStagingBytes = 2 << 20;
 absl::StatusOr<Uploader> Uploader::Create(int card, int threads) {
   Uploader uploader;
   uploader.card_ = card;
-  uploader.lanes_.resize(std::clamp(threads, 1, kMaxLanes));
-  for (Lane& lane : uploader.lanes_) {
-    ASSIGN_OR_RETURN(lane.staging, AllocatePinned(kStagingBytes));
-    ASSIGN_OR_RETURN(lane.unpacked, AllocateDevice(kStagingBytes));
-    ASSIGN_OR_RETURN(lane.stream, CreateStream());
+  uploader.workers_.resize(std::clamp(threads, 1, kMaxUploadThreads));
+  for (Worker& worker : uploader.workers_) {
+    ASSIGN_OR_RETURN(worker.staging, AllocatePinned(kStagingBytes));
+    ASSIGN_OR_RETURN(worker.unpacked, AllocateDevice(kStagingBytes));
+    ASSIGN_OR_RETURN(worker.stream, CreateStream());
   }
   return uploader;
 }
@@ -30,8 +30,8 @@ int64_t Uploader::DeviceBytes(const WeightSource& source) {
   return PackedBytes(source.encoding, source.shape.rows, source.shape.width);
 }
 
-absl::Status Uploader::Lane::Send(const WeightSource& source, int64_t first_row, int rows,
-                                  std::byte* device) const {
+absl::Status Uploader::Worker::Send(const WeightSource& source, int64_t first_row, int rows,
+                                    std::byte* device) const {
   RETURN_IF_ERROR(source.read(first_row, rows, staging.get()));
   const int64_t bytes = rows * source.row_bytes();
   if (!IsQuantized(source.encoding)) {
@@ -55,11 +55,11 @@ absl::Status Uploader::Upload(const WeightSource& source, std::byte* device) con
     return InvalidArgument("a weight's row has ", row_bytes, " bytes, and the limit is ",
                            kStagingBytes / least_rows);
   }
-  return SendInLanes(std::ssize(lanes_), source.shape.rows, piece_rows,
-                     [&](int lane, int64_t first_row, int64_t rows) {
-                       RETURN_IF_ERROR(UseCard(card_));
-                       return lanes_[lane].Send(source, first_row, rows, device);
-                     });
+  return UploadInParallel(std::ssize(workers_), source.shape.rows, piece_rows,
+                          [&](int worker, int64_t first_row, int64_t rows) {
+                            RETURN_IF_ERROR(UseCard(card_));
+                            return workers_[worker].Send(source, first_row, rows, device);
+                          });
 }
 
 }  // namespace reprise::cuda

@@ -20,18 +20,18 @@ class Uploader {
   absl::Status Upload(const WeightSource& source, std::byte* device) const;
 
  private:
-  // What one thread reads into and copies from. While it copies, the others read.
-  struct Lane {
+  // One upload thread's buffers. While one thread copies to the device, the others read the file.
+  struct Worker {
     absl::Status Send(const WeightSource& source, int64_t first_row, int rows,
                       std::byte* device) const;
 
     PinnedMemory staging;
-    DeviceMemory unpacked;
+    DeviceMemory unpacked;  // Quantised rows before they are packed.
     Stream stream;
   };
 
   int card_ = 0;
-  std::vector<Lane> lanes_;
+  std::vector<Worker> workers_;
 };
 
 }  // namespace reprise::cuda

@@ -1,4 +1,4 @@
-// The memory that ops use between their own launches.
+// The workspace: temporary device memory that an op uses between its own launches.
 #pragma once
 
 #include <cstdint>
@@ -10,11 +10,11 @@ namespace reprise::cuda {
 // How a Linear divides the workspace.
 struct LinearWorkspace {
   void* x;             // The input, normalised or rounded: up to FP32 [rows, depth].
-  void* spare_x;       // The second half of that, which an input of 16-bit values leaves free.
+  void* spare_x;       // The second half of x's room, which a 16-bit input leaves free.
   float* products[2];  // Sums that wait for their epilogue: [rows, the weight's rows] each.
 };
 
-// For any weight that reads `x` and has up to `columns` rows.
+// The layout for a Linear that reads `x`, with weights of up to `columns` rows.
 LinearWorkspace LinearWorkspaceOf(const Program& program, const Slot& x, int64_t columns);
 
 int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits);

@@ -7,11 +7,10 @@
 namespace reprise {
 namespace {
 
-// With this many tasks each, blocks end at nearly the same time.
+// The target number of tasks per block. With this many, blocks end at nearly the same time.
 constexpr int kTasksPerBlock = 4;
 
 int ChunksThrough(int position) { return position / kChunkPositions + 1; }
-int ChunksOf(const AttentionTask& task) { return task.end_chunk - task.first_chunk; }
 
 void AddWholeTasks(const StepBatch::Span& span, const AttentionGeometry& geometry,
                    std::vector<AttentionTask>& tasks) {
@@ -31,7 +30,8 @@ void AddWholeTasks(const StepBatch::Span& span, const AttentionGeometry& geometr
   }
 }
 
-// Cuts plan.tasks[index], which has all of a span's rows, into tasks of `length` chunks.
+// Splits plan.tasks[index], which covers all `rows` rows of a span, into tasks of `length` chunks,
+// and adds a fold task for each row.
 void Split(int index, int rows, int length, int first_partial, AttentionPlan& plan) {
   AttentionTask piece = plan.tasks[index];
   const int chunks = ChunksOf(piece);
@@ -94,7 +94,8 @@ void PlanAttention(const AttentionGeometry& geometry, const StepLimits& limits,
   for (const AttentionTask& task : plan.tasks) chunks += ChunksOf(task) * geometry.kv_heads;
   const int length = CeilDiv(chunks, kTasksPerBlock * geometry.blocks);
 
-  // A sequence with few rows and a long past would keep a few blocks busy and the rest idle.
+  // Split sequences with few rows and a long context, which would otherwise keep a few blocks busy
+  // and leave the rest idle.
   int index = 0;
   int partials = 0;
   for (const StepBatch::Span& span : batch.spans) {

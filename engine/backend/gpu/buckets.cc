@@ -8,8 +8,8 @@
 namespace reprise {
 namespace {
 
-// Our kernels skip padding rows, and cuBLASLt computes them: hence the even steps among the wide
-// sizes, where it runs.
+// Sizes are 1, then powers of two from 8 to 256, then finer steps. Large sizes need the finer steps
+// because cuBLASLt, which is used there, computes padding rows, while our kernels skip them.
 int Pad(int size, int limit) {
   if (size <= 1) return size;
   const int power = std::max<int>(8, std::bit_ceil<unsigned>(size));

@@ -1,5 +1,5 @@
-// The sizes for which CUDA graphs and command buffers are built. A step runs in the smallest that
-// holds it.
+// Buckets: the padded step sizes for which CUDA graphs and Vulkan command buffers are built. A step
+// runs in the smallest bucket that holds it.
 #pragma once
 
 #include <compare>
@@ -11,7 +11,7 @@ namespace reprise {
 
 struct Bucket {
   int rows = 0;
-  int outputs = 0;
+  int outputs = 0;  // Rows that are sampled.
 
   auto operator<=>(const Bucket&) const = default;
 };

@@ -7,7 +7,8 @@
 
 namespace reprise {
 
-// A reader sees either the old contents or the new. Makes the folder if it is missing.
+// Replaces the file atomically: a reader sees either the old contents or the new. Makes the folder
+// if it is missing.
 std::error_code ReplaceFile(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace reprise

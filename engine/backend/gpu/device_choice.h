@@ -9,9 +9,10 @@
 
 namespace reprise {
 
-// The index in `names` of the card that `wanted` stands for. One or two digits are an index, and
-// anything else, such as "4090", is part of a name in either case. Of cards with the same name it
-// takes the first. If no card fits, or different ones do, the error lists them all.
+// The index in `names` of the card that `wanted` selects. One or two digits are an index. Anything
+// else, such as "4090", is matched against the names as a case-insensitive substring. Among cards
+// with the same name, the first is taken. If no card matches, or cards with different names do, the
+// error lists all the cards.
 absl::StatusOr<int> ChooseDevice(std::span<const std::string> names, std::string_view wanted);
 
 }  // namespace reprise

@@ -25,8 +25,8 @@ struct Timing {
 
 }  // namespace
 
-KernelChoices::KernelChoices(std::filesystem::path file, std::string platform, bool any_bits)
-    : file_(std::move(file)), platform_(std::move(platform)), any_bits_(any_bits) {
+KernelChoices::KernelChoices(std::filesystem::path file, std::string platform, bool fast_matmul)
+    : file_(std::move(file)), platform_(std::move(platform)), fast_matmul_(fast_matmul) {
   absl::StatusOr<nlohmann::json> saved = ReadJsonObject(file_);
   if (!saved.ok() || (*saved)["platform"] != platform_) return;
   try {
@@ -60,7 +60,7 @@ absl::StatusOr<bool> KernelChoices::MayReplaceBaseline(const std::string& job,
   const absl::StatusOr<uint64_t> digest = candidates.digest(candidate);
   if (absl::IsUnimplemented(digest.status())) return false;
   RETURN_IF_ERROR(WithContext(digest.status(), Cat(job, ": ", candidates.names[candidate])));
-  if (any_bits_ || *digest == baseline_digest) return true;
+  if (fast_matmul_ || *digest == baseline_digest) return true;
   spdlog::debug("{}: {} is rejected, because its bits differ from the baseline's", job,
                 candidates.names[candidate]);
   return false;

@@ -1,4 +1,4 @@
-// Shares the upload of a weight among threads, each with a staging buffer of its own.
+// Divides the upload of a weight among threads, each with its own staging buffer.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +8,12 @@
 
 namespace reprise {
 
-inline constexpr int kMaxLanes = 16;
+inline constexpr int kMaxUploadThreads = 16;
 
-// Calls `send` for each piece of up to `piece_rows` of `rows`, on up to `lanes` threads. No two
-// calls at once have the same lane.
-absl::Status SendInLanes(
-    int lanes, int64_t rows, int64_t piece_rows,
-    const std::function<absl::Status(int lane, int64_t first_row, int64_t rows)>& send);
+// Cuts `rows` into pieces of up to `piece_rows`, and calls `send` for each on up to `workers`
+// threads. Concurrent calls get different `worker` indices.
+absl::Status UploadInParallel(
+    int workers, int64_t rows, int64_t piece_rows,
+    const std::function<absl::Status(int worker, int64_t first_row, int64_t rows)>& send);
 
 }  // namespace reprise

@@ -83,7 +83,7 @@ int64_t StepPacker::Pack(const StepBatch& batch, DeviceStep step, std::byte* sta
 }
 
 int64_t RequestBytesOf(std::span<const Graph> graphs, const StepLimits& limits, int task_queries) {
-  // Graphs that have no geometry are refused when they are compiled.
+  // If GeometryOf fails, the size does not matter: compiling the graphs reports the error.
   const AttentionGeometry geometry =
       GeometryOf(graphs, /*blocks=*/0, task_queries).value_or(AttentionGeometry());
   return StepPacker(graphs, limits, geometry).MaxBytes() +

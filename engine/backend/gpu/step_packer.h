@@ -15,20 +15,21 @@ class StepPacker {
   StepPacker(std::span<const Graph> graphs, const StepLimits& limits,
              const AttentionGeometry& geometry);
 
-  // Whether steps give samples.
+  // Whether the program has a Sample op.
   bool samples() const { return vocabulary_ > 0; }
 
   // The size of the largest step within the limits.
   int64_t MaxBytes() const;
 
-  // `step` brings the sample arrays. Returns how many bytes of `staging` are in use.
+  // Writes `batch` to `staging`, and returns the number of bytes used. Only the two sample pointers
+  // of `step` need to be set.
   int64_t Pack(const StepBatch& batch, DeviceStep step, std::byte* staging);
 
  private:
   int vocabulary_;  // 0 if no graph has a Sample op.
   StepLimits limits_;
   AttentionGeometry geometry_;
-  // Kept between steps for their capacity.
+  // Reused for every step, to avoid allocating.
   std::vector<StepRow> rows_;
   std::vector<StepOutput> outputs_;
   AttentionPlan attention_;

@@ -14,13 +14,14 @@
 
 namespace reprise::vulkan {
 
-// What no process has taken, in bytes.
+// Free bytes, after what all processes have taken.
 struct ApuMemory {
   int64_t reserved;    // amdgpu's "VRAM".
   int64_t borrowable;  // amdgpu's "GTT". The host may have less than this to lend.
 };
 
-// Nothing for any other kind of card, or where sysfs is not mounted. `root` holds sys/.
+// Empty for any other kind of card, or where sysfs is not mounted. `root` is the folder that holds
+// sys/.
 std::optional<ApuMemory> FreeApuMemory(const Card& card, const std::filesystem::path& root);
 
 }  // namespace reprise::vulkan

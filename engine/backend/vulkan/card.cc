@@ -14,7 +14,7 @@
 namespace reprise::vulkan {
 namespace {
 
-// Vulkan gives a list in two calls: for its length, and for its items.
+// Calls a Vulkan enumeration function twice: for the count, then for the items.
 template <typename T, typename List, typename... Arguments>
 std::vector<T> ListOf(List list, Arguments... arguments) {
   uint32_t count = 0;
@@ -32,7 +32,7 @@ uint32_t LargestLocalHeap(const VkPhysicalDeviceMemoryProperties& memory) {
   return heap - memory.memoryHeaps;
 }
 
-// A queue that draws nothing is preferred, because a long step there does not hold up the desktop.
+// Prefers a compute-only queue family, because a long step there does not stall the desktop.
 std::optional<uint32_t> ComputeFamily(VkPhysicalDevice handle) {
   const auto families =
       ListOf<VkQueueFamilyProperties>(vkGetPhysicalDeviceQueueFamilyProperties, handle);
@@ -45,7 +45,7 @@ std::optional<uint32_t> ComputeFamily(VkPhysicalDevice handle) {
   return found;
 }
 
-// One of the structures that extend VkPhysicalDeviceProperties2.
+// Queries one of the structures that extend VkPhysicalDeviceProperties2.
 template <typename Properties>
 Properties PropertiesOf(VkPhysicalDevice handle, VkStructureType type) {
   Properties properties = {.sType = type};
@@ -114,8 +114,8 @@ std::vector<std::string> MissingFeatures(const Card& card) {
   return missing;
 }
 
-// Higher is better.
-auto MeritOf(const Card& card) {
+// The key by which the default card is chosen. Higher is better.
+auto PreferenceOf(const Card& card) {
   return std::tuple(!card.is_software(), MissingFeatures(card).empty(),
                     card.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
                     card.heap_bytes());
@@ -136,7 +136,7 @@ absl::StatusOr<Card> ChooseCard(VkInstance instance, std::string_view wanted, bo
     names.push_back(cards.emplace_back(Describe(handle)).name());
   }
   if (cards.empty()) return absl::UnavailableError("found no card with a Vulkan driver");
-  int64_t index = std::ranges::max_element(cards, {}, MeritOf) - cards.begin();
+  int64_t index = std::ranges::max_element(cards, {}, PreferenceOf) - cards.begin();
   if (!wanted.empty()) {
     ASSIGN_OR_RETURN(index, ChooseDevice(names, wanted));
   }

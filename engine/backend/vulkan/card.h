@@ -12,7 +12,8 @@
 
 namespace reprise::vulkan {
 
-// What the shaders need beyond Vulkan's guarantees.
+// What the shaders need beyond Vulkan's guaranteed minimums: storage buffers in a shader, and
+// shared memory in a workgroup.
 inline constexpr uint32_t kBindings = 8;
 inline constexpr uint32_t kSharedBytes = 32 << 10;
 
@@ -20,10 +21,10 @@ struct Card {
   VkPhysicalDevice handle = nullptr;
   VkPhysicalDeviceProperties properties = {};
   VkPhysicalDeviceMemoryProperties memory = {};
-  uint32_t heap = 0;  // The largest that is local to the device.
+  uint32_t heap = 0;  // The index of the largest device-local heap.
   std::optional<uint32_t> queue_family;
   int64_t max_allocation_bytes = 0;
-  int compute_units = 0;    // Only AMD's drivers say.
+  int compute_units = 0;    // 0 if unknown. Only AMD's drivers report it.
   std::string pci_address;  // As sysfs names it. Empty if the driver does not say.
   bool has_push_descriptors = false;
   bool has_memory_budget = false;
@@ -36,7 +37,7 @@ struct Card {
     return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
   }
   bool shares_host_memory() const { return is_software() || is_integrated(); }
-  // The most that a shader can be given as one buffer.
+  // The largest buffer range that can be bound to a shader.
   int64_t max_range_bytes() const;
 };
 

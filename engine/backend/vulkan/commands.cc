@@ -5,26 +5,28 @@ namespace {
 
 constexpr char kRecording[] = "recording commands";
 
-// One side of a barrier.
-struct Work {
+// One side of a barrier: pipeline stages and their accesses.
+struct BarrierScope {
   VkPipelineStageFlags stages;
   VkAccessFlags reads;
   VkAccessFlags writes;
 
-  constexpr Work operator|(const Work& other) const {
+  constexpr BarrierScope operator|(const BarrierScope& other) const {
     return {stages | other.stages, reads | other.reads, writes | other.writes};
   }
 };
 
-constexpr Work kShaders = {VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_READ_BIT,
-                           VK_ACCESS_SHADER_WRITE_BIT};
-constexpr Work kGrids = {VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, VK_ACCESS_INDIRECT_COMMAND_READ_BIT};
-constexpr Work kCopies = {VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_READ_BIT,
-                          VK_ACCESS_TRANSFER_WRITE_BIT};
-constexpr Work kHost = {VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT};
-constexpr Work kDeviceWork = kShaders | kGrids | kCopies;
+constexpr BarrierScope kShaders = {VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_READ_BIT,
+                                   VK_ACCESS_SHADER_WRITE_BIT};
+constexpr BarrierScope kIndirectReads = {VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
+                                         VK_ACCESS_INDIRECT_COMMAND_READ_BIT};
+constexpr BarrierScope kCopies = {VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_READ_BIT,
+                                  VK_ACCESS_TRANSFER_WRITE_BIT};
+constexpr BarrierScope kHost = {VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT};
+constexpr BarrierScope kDeviceWork = kShaders | kIndirectReads | kCopies;
 
-void Order(VkCommandBuffer commands, const Work& before, const Work& after) {
+void AddMemoryBarrier(VkCommandBuffer commands, const BarrierScope& before,
+                      const BarrierScope& after) {
   const VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                    .srcAccessMask = before.writes,
                                    .dstAccessMask = after.reads | after.writes};
@@ -70,22 +72,22 @@ absl::StatusOr<VkCommandBuffer> CommandPool::Record(const Body& body) {
   return Fill(commands, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, body);
 }
 
-absl::StatusOr<VkCommandBuffer> CommandPool::RecordAnew(const Body& body) {
+absl::StatusOr<VkCommandBuffer> CommandPool::RecordOneShot(const Body& body) {
   if (reused_ == nullptr) {
     ASSIGN_OR_RETURN(reused_, Allocate());
   }
   return Fill(reused_, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, body);
 }
 
-void AddBarrier(VkCommandBuffer commands) { Order(commands, kShaders, kShaders); }
+void AddBarrier(VkCommandBuffer commands) { AddMemoryBarrier(commands, kShaders, kShaders); }
 
 void AddCopy(VkCommandBuffer commands, const Range& from, const Range& to) {
   const VkBufferCopy copy = {static_cast<VkDeviceSize>(from.offset),
                              static_cast<VkDeviceSize>(to.offset),
                              static_cast<VkDeviceSize>(from.bytes)};
-  Order(commands, kDeviceWork, kCopies);
+  AddMemoryBarrier(commands, kDeviceWork, kCopies);
   vkCmdCopyBuffer(commands, from.buffer, to.buffer, 1, &copy);
-  Order(commands, kCopies, kDeviceWork | kHost);
+  AddMemoryBarrier(commands, kCopies, kDeviceWork | kHost);
 }
 
 }  // namespace reprise::vulkan

@@ -15,10 +15,11 @@ class CommandPool {
   CommandPool() = default;
   static absl::StatusOr<CommandPool> Create(const Device& device);
 
-  // The result may be submitted again and again, even while it runs.
+  // Records a reusable command buffer, which may be submitted again even while it runs.
   absl::StatusOr<VkCommandBuffer> Record(const Body& body);
-  // Replaces what the last call gave, which must have run by now.
-  absl::StatusOr<VkCommandBuffer> RecordAnew(const Body& body);
+  // Records a command buffer for one submission. It reuses the previous call's buffer, which must
+  // have finished running.
+  absl::StatusOr<VkCommandBuffer> RecordOneShot(const Body& body);
 
  private:
   absl::StatusOr<VkCommandBuffer> Allocate();

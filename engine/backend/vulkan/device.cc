@@ -44,11 +44,11 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(std::string_view wanted, bo
   RETURN_IF_ERROR(Check(vkCreateInstance(&info, nullptr, &instance), "starting"));
   device->instance_ = instance;
   ASSIGN_OR_RETURN(device->card_, ChooseCard(instance, wanted, allow_software));
-  RETURN_IF_ERROR(device->Connect());
+  RETURN_IF_ERROR(device->CreateLogicalDevice());
   return device;
 }
 
-absl::Status Device::Connect() {
+absl::Status Device::CreateLogicalDevice() {
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                          .queueFamilyIndex = *card_.queue_family,
@@ -66,9 +66,10 @@ absl::Status Device::Connect() {
   RETURN_IF_ERROR(
       Check(vkCreateDevice(card_.handle, &info, nullptr, &device), Cat("opening ", card_.name())));
   device_ = device;
-  vkGetDeviceQueue(device_, queue.queueFamilyIndex, 0, &queue_);
   push_descriptors_ = reinterpret_cast<PFN_vkCmdPushDescriptorSetKHR>(
       vkGetDeviceProcAddr(device_, "vkCmdPushDescriptorSetKHR"));
+  const MutexLock lock(queue_mutex_);
+  vkGetDeviceQueue(device_, queue.queueFamilyIndex, 0, &queue_);
   return absl::OkStatus();
 }
 
@@ -86,7 +87,7 @@ absl::Status Device::Submit(std::span<const VkCommandBuffer> commands, VkFence d
   const VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                              .commandBufferCount = static_cast<uint32_t>(commands.size()),
                              .pCommandBuffers = commands.data()};
-  const std::lock_guard lock(queue_mutex_);
+  const MutexLock lock(queue_mutex_);
   return Check(vkQueueSubmit(queue_, 1, &info, done), "submitting work");
 }
 
@@ -108,7 +109,7 @@ int64_t Device::FreeHeapBytes() const {
 
 absl::StatusOr<int64_t> Device::FreeBytes(const std::filesystem::path& root) const {
   if (!card_.shares_host_memory()) return FreeHeapBytes();
-  // The driver's figures know nothing of the host's other programs, or of a cgroup's limit.
+  // The driver's figures ignore the host's other programs and cgroup limits.
   ASSIGN_OR_RETURN(const int64_t available, AvailableMemory(root));
   if (const std::optional<ApuMemory> apu = FreeApuMemory(card_, root)) {
     return apu->reserved + std::min(apu->borrowable, available);

@@ -1,4 +1,4 @@
-// An open card with its one queue, and the ownership of what is made on it.
+// An open Vulkan device with its one queue, and RAII owners for the objects created on it.
 #pragma once
 
 #include <vulkan/vulkan.h>
@@ -8,18 +8,18 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string_view>
 #include <type_traits>
 
 #include "absl/status/statusor.h"
 #include "engine/backend/vulkan/card.h"
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 
 namespace reprise::vulkan {
 
-// `doing` is such as "running a step".
+// Turns a VkResult into a status. `doing` completes "failed while ...", as in "running a step".
 absl::Status Check(VkResult result, std::string_view doing);
 
 template <typename Handle>
@@ -33,7 +33,7 @@ struct Destroyer {
 template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Handle>>;
 
-// It outlives all that is made on it. Several threads may use it at once.
+// A Device must outlive every object created on it. Thread-safe.
 class Device {
  public:
   static absl::StatusOr<std::unique_ptr<Device>> Open(std::string_view wanted, bool allow_software);
@@ -43,7 +43,7 @@ class Device {
   const Card& card() const { return card_; }
   PFN_vkCmdPushDescriptorSetKHR push_descriptors() const { return push_descriptors_; }
 
-  // device.Make(vkCreateFence, vkDestroyFence, {...}, "making a fence")
+  // Creates an owned object: device.Make(vkCreateFence, vkDestroyFence, {...}, "making a fence").
   template <typename Info, typename Handle>
   absl::StatusOr<Owned<Handle>> Make(
       VkResult (*create)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*),
@@ -57,28 +57,29 @@ class Device {
   absl::StatusOr<Owned<VkFence>> MakeFence() const;
   // Runs `commands` in order, after all that was submitted before.
   absl::Status Submit(std::span<const VkCommandBuffer> commands, VkFence done);
-  // Also resets the fence.
+  // Waits for the fence, and resets it.
   absl::Status Wait(VkFence done, std::string_view doing) const;
 
-  // Counts what is taken from the card's heap, for drivers that do not say.
+  // Tracks use of the card's heap, for drivers without VK_EXT_memory_budget.
   void NoteAllocated(int64_t bytes) { allocated_bytes_ += bytes; }
   // How much device-local memory this process can still take. `root` holds proc/ and sys/.
   absl::StatusOr<int64_t> FreeBytes(const std::filesystem::path& root = "/") const;
 
-  // A grid of at least `workgroups`, within the card's limits.
+  // A grid of at least `workgroups`. It wraps into several lines along y if x would exceed the
+  // card's limit.
   VkDispatchIndirectCommand GridFor(int64_t workgroups) const;
 
  private:
   Device() = default;
-  absl::Status Connect();
+  absl::Status CreateLogicalDevice();
   int64_t FreeHeapBytes() const;
 
   VkInstance instance_ = nullptr;
   Card card_;
   VkDevice device_ = nullptr;
   PFN_vkCmdPushDescriptorSetKHR push_descriptors_ = nullptr;
-  std::mutex queue_mutex_;
-  VkQueue queue_ = nullptr;
+  Mutex queue_mutex_;
+  VkQueue queue_ ABSL_GUARDED_BY(queue_mutex_) = nullptr;
   std::atomic<int64_t> allocated_bytes_ = 0;
 };
 

@@ -17,10 +17,12 @@
 namespace reprise::vulkan {
 namespace {
 
-// Vulkan does not say how large a card is. Attention is planned to fill a large one.
+// Vulkan does not report how many workgroups a card runs at once, so attention is planned for a
+// large card.
 constexpr int kAttentionBlocks = 256;
 
-// The request buffer has these, and from kStepOffset a DeviceStep.
+// The indirect dispatch arguments at the start of the request buffer. A DeviceStep follows at
+// kStepOffset.
 struct Grids {
   VkDispatchIndirectCommand attention;
   VkDispatchIndirectCommand fold;
@@ -31,10 +33,11 @@ const DeviceStep& StepIn(const std::byte* request) {
   return *reinterpret_cast<const DeviceStep*>(request + kStepOffset);
 }
 
-constexpr int64_t kSmallestSend = 4 << 10;
+constexpr int64_t kMinCopyInBytes = 4 << 10;
 
-// A bucket of more submissions is recorded each time that it runs. Such a step takes the device far
-// longer than it takes to record, and all buckets together could need thousands of command buffers.
+// A bucket that needs more submissions than this is recorded each time it runs. Such a step takes
+// far longer to run than to record, and keeping all such buckets could need thousands of command
+// buffers.
 constexpr int kMaxReusedSubmissions = SubmissionQueue::kMaxRunning / Executable::kMaxStepsInFlight;
 
 class VulkanExecutable final : public Executable {
@@ -53,15 +56,15 @@ class VulkanExecutable final : public Executable {
   absl::Status Prepare() {
     const int64_t request_bytes = kStepOffset + packer_.MaxBytes();
     const int64_t sample_bytes = std::max(program_.limits.outputs, 1) * sizeof(SampledToken);
-    using enum Allocation::Place;
+    using enum Allocation::Location;
     ASSIGN_OR_RETURN(request_, Allocation::Create(device_, kDevice, request_bytes));
     ASSIGN_OR_RETURN(samples_, Allocation::Create(device_, kDevice, sample_bytes));
     ASSIGN_OR_RETURN(previous_samples_, Allocation::Create(device_, kDevice, sample_bytes));
     ASSIGN_OR_RETURN(pool_, CommandPool::Create(device_));
-    for (Flight& flight : flights_) {
-      ASSIGN_OR_RETURN(flight.request, Allocation::Create(device_, kHost, request_bytes));
-      ASSIGN_OR_RETURN(flight.samples, Allocation::Create(device_, kHost, sample_bytes));
-      RETURN_IF_ERROR(RecordCopies(flight));
+    for (StepBuffers& buffers : step_buffers_) {
+      ASSIGN_OR_RETURN(buffers.request, Allocation::Create(device_, kHost, request_bytes));
+      ASSIGN_OR_RETURN(buffers.samples, Allocation::Create(device_, kHost, sample_bytes));
+      RETURN_IF_ERROR(RecordCopies(buffers));
     }
     return queue_.Prepare();
   }
@@ -73,54 +76,55 @@ class VulkanExecutable final : public Executable {
 
   absl::Status Submit(const StepBatch& batch) override {
     REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
-    Flight& flight = FlightOf(submitted_);
-    flight.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
-    if (batch.rows() > 0) RETURN_IF_ERROR(Start(batch, flight));
-    flight.queue_end = queue_.added();
+    StepBuffers& buffers = BuffersOf(submitted_);
+    buffers.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
+    if (batch.rows() > 0) RETURN_IF_ERROR(Start(batch, buffers));
+    buffers.queue_end = queue_.added();
     ++submitted_;
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
     REPRISE_CHECK(finished_ < submitted_);
-    Flight& flight = FlightOf(finished_++);
-    RETURN_IF_ERROR(queue_.WaitFor(flight.queue_end));
-    const auto* samples = reinterpret_cast<const SampledToken*>(flight.samples.mapped());
-    return std::vector<SampledToken>(samples, samples + flight.outputs);
+    StepBuffers& buffers = BuffersOf(finished_++);
+    RETURN_IF_ERROR(queue_.WaitFor(buffers.queue_end));
+    const auto* samples = reinterpret_cast<const SampledToken*>(buffers.samples.mapped());
+    return std::vector<SampledToken>(samples, samples + buffers.outputs);
   }
 
  private:
-  // What a step keeps to itself until it has been waited for.
-  struct Flight {
+  // The buffers that belong to one step from Submit until Wait.
+  struct StepBuffers {
     Allocation request;
     Allocation samples;
-    // A recorded copy has a fixed size, so there is one for each power of 2, by its bytes.
-    std::map<int64_t, VkCommandBuffer> sends;
-    VkCommandBuffer fetch = nullptr;
+    // Commands that copy `request` to the device, keyed by bytes copied. A recorded copy has a
+    // fixed size, so there is one for each power of 2.
+    std::map<int64_t, VkCommandBuffer> copies_in;
+    VkCommandBuffer copy_out = nullptr;
     int outputs = 0;
-    int64_t queue_end = 0;  // The step has ended when this many of the queue's entries have.
+    int64_t queue_end = 0;  // The step is done when this many entries of the queue have finished.
   };
 
-  // A Submission that was recorded at load, with no attention counted in its work.
-  struct Reusable {
+  // A Submission that was recorded at load. Its `work` excludes attention.
+  struct RecordedSubmission {
     VkCommandBuffer commands;
     int64_t work;
     int64_t chunk_work;
   };
 
-  Flight& FlightOf(int64_t step) { return flights_[step % kMaxStepsInFlight]; }
+  StepBuffers& BuffersOf(int64_t step) { return step_buffers_[step % kMaxStepsInFlight]; }
 
-  absl::Status RecordCopies(Flight& flight) {
-    const Range all = flight.request.range();
-    for (int64_t size = kSmallestSend; size < 2 * all.bytes; size *= 2) {
-      ASSIGN_OR_RETURN(flight.sends[size], pool_.Record([&](VkCommandBuffer commands) {
+  absl::Status RecordCopies(StepBuffers& buffers) {
+    const Range all = buffers.request.range();
+    for (int64_t size = kMinCopyInBytes; size < 2 * all.bytes; size *= 2) {
+      ASSIGN_OR_RETURN(buffers.copies_in[size], pool_.Record([&](VkCommandBuffer commands) {
         AddCopy(commands, all.Part(0, std::min(size, all.bytes)), request_.range());
         return absl::OkStatus();
       }));
     }
-    ASSIGN_OR_RETURN(flight.fetch, pool_.Record([&](VkCommandBuffer commands) {
+    ASSIGN_OR_RETURN(buffers.copy_out, pool_.Record([&](VkCommandBuffer commands) {
       AddCopy(commands, samples_.range(), previous_samples_.range());
-      AddCopy(commands, samples_.range(), flight.samples.range());
+      AddCopy(commands, samples_.range(), buffers.samples.range());
       return absl::OkStatus();
     }));
     return absl::OkStatus();
@@ -144,11 +148,12 @@ class VulkanExecutable final : public Executable {
     };
   }
 
-  // Half of each submission is left for attention, whose work only a step can tell.
+  // Half of each submission's work limit is left for attention, whose work depends on the step's
+  // context lengths.
   absl::Status RecordBucket(Bucket bucket) {
     const std::vector<Submission> submissions = Plan(bucket, {}, work_limit_ / 2);
     for (const Submission& submission : submissions) {
-      // So that a step that is recorded when it runs finds its shaders compiled.
+      // Compile the shaders now, even for a bucket that will be recorded when it runs.
       for (const Submission::Command& command : submission.commands) {
         RETURN_IF_ERROR(pipelines_.Get(command.dispatch.variant).status());
       }
@@ -170,12 +175,14 @@ class VulkanExecutable final : public Executable {
     return kStepOffset + bytes;
   }
 
-  // Null unless `bucket` was recorded, with room for `attention` in every submission.
-  const std::vector<Reusable>* ReusableFor(Bucket bucket, const AttentionLoad& attention) const {
+  // The bucket's recorded submissions. Null if there are none, or if `attention` would take one
+  // past the work limit.
+  const std::vector<RecordedSubmission>* ReusableFor(Bucket bucket,
+                                                     const AttentionLoad& attention) const {
     const auto found = buckets_.find(bucket);
     if (found == buckets_.end()) return nullptr;
     const int64_t chunks = attention.TotalChunks();
-    const bool fits = std::ranges::all_of(found->second, [&](const Reusable& submission) {
+    const bool fits = std::ranges::all_of(found->second, [&](const RecordedSubmission& submission) {
       return submission.work + chunks * submission.chunk_work <= work_limit_;
     });
     return fits ? &found->second : nullptr;
@@ -186,8 +193,8 @@ class VulkanExecutable final : public Executable {
     Bucket bucket = {batch.rows(), static_cast<int>(batch.outputs.size())};
     if (!eager_) bucket = BucketFor(bucket.rows, bucket.outputs, program_.limits);
     std::vector<SubmissionQueue::Entry> entries;
-    if (const std::vector<Reusable>* reusable = ReusableFor(bucket, attention)) {
-      for (const Reusable& submission : *reusable) {
+    if (const std::vector<RecordedSubmission>* reusable = ReusableFor(bucket, attention)) {
+      for (const RecordedSubmission& submission : *reusable) {
         entries.push_back({.program = submission.commands});
       }
       return entries;
@@ -199,14 +206,14 @@ class VulkanExecutable final : public Executable {
   }
 
   // The copy in goes with the first submission, and the copy out with the last.
-  absl::Status Start(const StepBatch& batch, Flight& flight) {
-    const int64_t bytes = Pack(batch, flight.request.mapped());
-    const DeviceStep& step = StepIn(flight.request.mapped());
+  absl::Status Start(const StepBatch& batch, StepBuffers& buffers) {
+    const int64_t bytes = Pack(batch, buffers.request.mapped());
+    const DeviceStep& step = StepIn(buffers.request.mapped());
     const AttentionLoad attention = {
         std::span(step[step.attention_tasks], step.attention_tasks.count), geometry_.kv_heads};
     std::vector<SubmissionQueue::Entry> entries = EntriesFor(batch, attention);
-    entries.front().copy_in = flight.sends.lower_bound(bytes)->second;
-    if (flight.outputs > 0) entries.back().copy_out = flight.fetch;
+    entries.front().copy_in = buffers.copies_in.lower_bound(bytes)->second;
+    if (buffers.outputs > 0) entries.back().copy_out = buffers.copy_out;
     for (SubmissionQueue::Entry& entry : entries) RETURN_IF_ERROR(queue_.Add(std::move(entry)));
     return absl::OkStatus();
   }
@@ -222,8 +229,8 @@ class VulkanExecutable final : public Executable {
   Allocation samples_;
   Allocation previous_samples_;
   CommandPool pool_;
-  std::map<Bucket, std::vector<Reusable>> buckets_;  // None if eager.
-  std::array<Flight, kMaxStepsInFlight> flights_;
+  std::map<Bucket, std::vector<RecordedSubmission>> buckets_;  // Empty in eager mode.
+  std::array<StepBuffers, kMaxStepsInFlight> step_buffers_;
   int64_t submitted_ = 0;
   int64_t finished_ = 0;
   SubmissionQueue queue_;  // Last, so that it waits for the device before the rest is destroyed.

@@ -1,4 +1,4 @@
-// A program as reusable command buffers for each bucket.
+// Compiles a Program into reusable command buffers for each bucket.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 
 namespace reprise::vulkan {
 
-// If `eager`, each step is recorded when it is submitted, for its own size. `work_limit` is as for
-// PlanSubmissions.
+// If `eager`, each step is instead recorded when it is submitted, for its exact size. `work_limit`
+// is as for PlanSubmissions.
 absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(Device& device, Pipelines& pipelines,
                                                            const Program& program, bool eager,
                                                            int64_t work_limit);

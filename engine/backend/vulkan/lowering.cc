@@ -15,15 +15,15 @@ namespace {
 using Stages = std::vector<Stage>;
 
 constexpr int kMatvecPassRows = 8;
-constexpr uint kMostSampleThreads = 1024;
+constexpr uint kMaxSampleThreads = 1024;
 
-// lavapipe silently ends a thread's loops after 65,535 rounds in all, and attention takes about 60
-// for each chunk.
+// lavapipe silently ends a thread's loops after 65,535 iterations in all, and attention takes about
+// 60 for each chunk.
 constexpr int kMaxSoftwareContext = 1 << 16;
 
 // About how many operations a slow card does in the time that it takes to move a byte.
 constexpr int64_t kWorkPerByte = 16;
-// How often sampling goes over a row of logits, with top-k, top-p and 20 log-probabilities.
+// Sampling's passes over a row of logits, with top-k, top-p and 20 log-probabilities.
 constexpr int64_t kSamplePasses = 32;
 
 constexpr int64_t WorkToMove(int64_t floats) {
@@ -32,12 +32,12 @@ constexpr int64_t WorkToMove(int64_t floats) {
 
 struct Workgroups {
   int64_t count = 0;
-  int64_t work = 0;  // Of each.
+  int64_t work = 0;  // Per workgroup.
 };
 
 template <typename Args>
-Dispatch Launch(const Variant& variant, const Args& args, Workgroups workgroups,
-                const std::array<Range, kBindings>& buffers) {
+Dispatch MakeDispatch(const Variant& variant, const Args& args, Workgroups workgroups,
+                      const std::array<Range, kBindings>& buffers) {
   static_assert(sizeof args <= sizeof PushConstants::arguments);
   Dispatch dispatch = {.variant = variant,
                        .buffers = buffers,
@@ -47,12 +47,15 @@ Dispatch Launch(const Variant& variant, const Args& args, Workgroups workgroups,
   return dispatch;
 }
 
-uint NumberOf(const Matrix& matrix) { return static_cast<uint>(matrix.description().encoding); }
+uint EncodingNumber(const Matrix& matrix) {
+  return static_cast<uint>(matrix.description().encoding);
+}
 
-// How a Linear's sums are cut up, which decides their bits and so depends on nothing but the depth.
+// How a Linear's dot products are split (see kernels/vulkan/linear.glsl). The split decides the
+// result's bits, so it depends only on the input's width, `depth`.
 struct Segments {
   uint count;
-  uint units;  // In each.
+  uint units;  // Units of kUnitValues terms in each segment.
 };
 
 bool HasPairsOfUnits(int64_t depth) { return depth % (8 * kUnitValues) == 0; }
@@ -65,13 +68,14 @@ Segments SegmentsOf(int64_t depth) {
 
 struct Tiling {
   Variant variant;
-  Shape tile;  // Of the result, for one workgroup.
+  Shape tile;  // The part of the result that one workgroup computes.
 };
 
 Tiling TilingFor(int64_t rows, const Matrix& first, const Matrix& second, bool gated) {
   const int64_t depth = first.description().shape.width;
-  Variant variant = {Shader::kMatmul,
-                     {NumberOf(first), NumberOf(second), gated, depth % kUnitValues != 0}};
+  Variant variant = {
+      Shader::kMatmul,
+      {EncodingNumber(first), EncodingNumber(second), gated, depth % kUnitValues != 0}};
   if (rows > kMaxMatvecRows) return {variant, {kTileRows, gated ? kTileColumns / 2 : kTileColumns}};
 
   const uint pass_rows = rows == 1 ? 1 : kMatvecPassRows;
@@ -84,7 +88,8 @@ Tiling TilingFor(int64_t rows, const Matrix& first, const Matrix& second, bool g
   return {variant, {pass_rows, int64_t{kThreads} / SegmentsOf(depth).count * thread_panels}};
 }
 
-// A tile's share of one matrix: its arithmetic, or reading its weights if that takes longer.
+// The work of one tile with one matrix: its arithmetic, or reading its weights if that takes
+// longer.
 int64_t WorkOfTile(Shape tile, const Matrix& matrix) {
   return std::max(2 * tile.rows * tile.width * matrix.description().shape.width,
                   matrix.BytesOf(tile.width) * kWorkPerByte);
@@ -92,12 +97,12 @@ int64_t WorkOfTile(Shape tile, const Matrix& matrix) {
 
 class Lowering {
  public:
-  Lowering(const Site& site, const Range& workspace)
-      : site_(site), step_(site.request.step), workspace_(workspace) {}
+  Lowering(const ReplayContext& context, const Range& workspace)
+      : context_(context), step_(context.request.step), workspace_(workspace) {}
 
-  // Each slab's dispatch is given the whole result, so each has a stage.
+  // Every slab's dispatch binds the whole result for writing, so each needs its own stage.
   Stages operator()(const op::Embed& op) const {
-    const Matrix& table = Matrix::Of(site_.bindings[op.table]);
+    const Matrix& table = Matrix::Of(context_.bindings[op.table]);
     constexpr int64_t kValues = int64_t{kEmbedThreads} * kUnitValues;  // For each workgroup.
     const Workgroups workgroups = {RowsOf(op.out) * CeilDiv(Width(op.out), kValues),
                                    WorkToMove(2 * kValues)};
@@ -105,16 +110,16 @@ class Lowering {
     for (const Matrix::Slab& slab : table.slabs()) {
       const EmbedArgs args = {Width(op.out), static_cast<uint>(slab.first_row),
                               static_cast<uint>(slab.rows), table.layout()};
-      stages.push_back({Launch(
-          {Shader::kEmbed, {NumberOf(table)}}, args, workgroups,
-          {step_, site_.request.previous_samples, slab.allocation.range(), {}, At(op.out)})});
+      stages.push_back({MakeDispatch(
+          {Shader::kEmbed, {EncodingNumber(table)}}, args, workgroups,
+          {step_, context_.request.previous_samples, slab.allocation.range(), {}, At(op.out)})});
     }
     return stages;
   }
 
   Stages operator()(const op::GatherOutputs& op) const {
-    return {{Launch({Shader::kGather}, GatherArgs{Width(op.out)}, ThreadForEach(op.out),
-                    {step_, At(op.x), At(op.out)})}};
+    return {{MakeDispatch({Shader::kGather}, GatherArgs{Width(op.out)}, ThreadForEach(op.out),
+                          {step_, At(op.x), At(op.out)})}};
   }
 
   Stages operator()(const op::RmsNorm& op) const { return {{Norm(op, At(op.out))}}; }
@@ -128,7 +133,7 @@ class Lowering {
     if (op.norm) stages.push_back({Norm(*op.norm, workspace_)});
     const size_t first_stage = stages.size();
     for (size_t i = 0; i < (op.gate ? 1 : op.linears.size()); ++i) {
-      const size_t slabs = Matrix::Of(site_.bindings[op.linears[i].weight]).slabs().size();
+      const size_t slabs = Matrix::Of(context_.bindings[op.linears[i].weight]).slabs().size();
       stages.resize(std::max(stages.size(), first_stage + slabs));
       for (size_t slab = 0; slab < slabs; ++slab) {
         stages[first_stage + slab].push_back(Multiply(op, op.linears[i], slab));
@@ -149,17 +154,17 @@ class Lowering {
   }
 
   Stages operator()(const op::Attention& op) const {
-    const auto kv_heads = static_cast<uint>(site_.graph[op.pool].shape.rows);
+    const auto kv_heads = static_cast<uint>(context_.graph[op.pool].shape.rows);
     const AttentionArgs args = {kv_heads, Width(op.query) / (kv_heads * Width(op.pool)),
                                 Width(op.pool), op.scale, op.window};
-    Dispatch tasks = Launch({Shader::kAttention}, args, {},
-                            {step_, At(op.out), workspace_, At(op.query), At(op.pool)});
-    tasks.grid = site_.request.attention_grid;
-    // A chunk's keys and values take as long to read as a full task's arithmetic. Folding adds
-    // little: a partial is a small part of the chunk that it came from.
+    Dispatch tasks = MakeDispatch({Shader::kAttention}, args, {},
+                                  {step_, At(op.out), workspace_, At(op.query), At(op.pool)});
+    tasks.grid = context_.request.attention_grid;
+    // Reading a chunk's keys and values takes about as long as a full task's arithmetic on them.
+    // Folding is not counted, because a partial is small beside the chunk that it came from.
     tasks.chunk_work = int64_t{4} * kAttentionQueries * kChunkLength * args.head_size;
-    Dispatch folds = Launch({Shader::kFold}, args, {}, {step_, At(op.out), workspace_});
-    folds.grid = site_.request.fold_grid;
+    Dispatch folds = MakeDispatch({Shader::kFold}, args, {}, {step_, At(op.out), workspace_});
+    folds.grid = context_.request.fold_grid;
     return {{tasks}, {folds}};
   }
 
@@ -167,28 +172,28 @@ class Lowering {
   Stages operator()(const op::Add& op) const { return Combine(false, op.a, op.b, op.out); }
 
   Stages operator()(const op::Sample& op) const {
-    const VkPhysicalDeviceLimits& limits = site_.card.limits();
+    const VkPhysicalDeviceLimits& limits = context_.card.limits();
     const uint threads =
-        std::bit_floor(std::min({kMostSampleThreads, limits.maxComputeWorkGroupInvocations,
+        std::bit_floor(std::min({kMaxSampleThreads, limits.maxComputeWorkGroupInvocations,
                                  limits.maxComputeWorkGroupSize[0]}));
-    const RequestBuffers& request = site_.request;
-    return {
-        {Launch({Shader::kSample, {threads}},
-                SampleArgs{Width(op.logits), static_cast<uint>(op.vocabulary)},
-                {RowsOf(op.logits), WorkToMove(kSamplePasses * op.vocabulary)},
-                {step_, request.previous_samples, At(op.logits), workspace_, request.samples})}};
+    const RequestBuffers& request = context_.request;
+    return {{MakeDispatch(
+        {Shader::kSample, {threads}},
+        SampleArgs{Width(op.logits), static_cast<uint>(op.vocabulary)},
+        {RowsOf(op.logits), WorkToMove(kSamplePasses * op.vocabulary)},
+        {step_, request.previous_samples, At(op.logits), workspace_, request.samples})}};
   }
 
   int64_t RowsOf(SlotId id) const {
-    return SectionOf(id) == kStepRows ? site_.bucket.rows : site_.bucket.outputs;
+    return SectionOf(id) == kStepRows ? context_.bucket.rows : context_.bucket.outputs;
   }
 
  private:
-  Range At(SlotId id) const { return site_.RangeOf(id); }
+  Range At(SlotId id) const { return context_.RangeOf(id); }
   Range At(std::optional<SlotId> id) const { return id ? At(*id) : Range(); }
-  uint Width(SlotId id) const { return static_cast<uint>(site_.graph.width(id)); }
+  uint Width(SlotId id) const { return static_cast<uint>(context_.graph.width(id)); }
   uint SectionOf(SlotId id) const {
-    return site_.graph[id].extent == Extent::kOutputs ? kStepOutputs : kStepRows;
+    return context_.graph[id].extent == Extent::kOutputs ? kStepOutputs : kStepRows;
   }
   Workgroups ThreadForEach(SlotId id) const {
     return {CeilDiv(RowsOf(id) * Width(id), kThreads), WorkToMove(3 * kThreads)};
@@ -198,16 +203,17 @@ class Lowering {
     const NormArgs args = {SectionOf(op.x), Width(op.x) / Width(op.weight), Width(op.weight),
                            op.epsilon};
     const uint threads = args.width < 4 * kThreads ? 32 : kThreads;
-    return Launch({Shader::kNorm, {threads}}, args,
-                  {RowsOf(op.x) * args.runs, WorkToMove(3 * args.width)},
-                  {step_, At(op.x), At(op.weight), result});
+    return MakeDispatch({Shader::kNorm, {threads}}, args,
+                        {RowsOf(op.x) * args.runs, WorkToMove(3 * args.width)},
+                        {step_, At(op.x), At(op.weight), result});
   }
 
-  // One slab of one of `op`'s linears, or of both if it has a gate.
+  // Multiplies by one slab of `linear`'s weight and, if `op` has a gate, the same slab of the up
+  // weight.
   Dispatch Multiply(const op::FusedLinear& op, const op::Linear& linear, size_t slab) const {
     const op::Linear& up = op.gate ? op.linears[1] : linear;
-    const Matrix& first = Matrix::Of(site_.bindings[linear.weight]);
-    const Matrix& second = Matrix::Of(site_.bindings[up.weight]);
+    const Matrix& first = Matrix::Of(context_.bindings[linear.weight]);
+    const Matrix& second = Matrix::Of(context_.bindings[up.weight]);
     const int64_t columns = first.slabs()[slab].rows;
     const Segments segments = SegmentsOf(Width(linear.x));
     const auto [variant, tile] = TilingFor(RowsOf(linear.x), first, second, op.gate.has_value());
@@ -228,21 +234,22 @@ class Lowering {
     SlotId result = linear.out;
     if (op.gate) result = op.gate->out;
     if (op.residual) result = op.residual->out;
-    return Launch(
+    return MakeDispatch(
         variant, args, {args.row_tiles * CeilDiv(columns, tile.width), work},
         {step_, op.norm ? workspace_ : At(linear.x), first.slabs()[slab].allocation.range(),
          second.slabs()[slab].allocation.range(), At(result), At(linear.bias), At(up.bias),
          op.residual ? At(op.residual->a) : Range()});
   }
 
-  // A shader that starts with heads.glsl. Its own buffers are left to the caller.
+  // Dispatches a shader built on heads.glsl. The caller binds that shader's own buffers, from
+  // binding 4 on.
   Dispatch TransformHeads(Shader shader, SlotId x, uint head_size,
                           const std::optional<op::RmsNorm>& norm,
                           std::optional<SlotId> frequencies) const {
     const HeadArgs args = {Width(x) / head_size, head_size, norm.has_value(),
                            frequencies.has_value(), norm ? norm->epsilon : 0};
-    return Launch({shader}, args, {RowsOf(x) * args.heads, WorkToMove(4 * head_size)},
-                  {step_, At(x), norm ? At(norm->weight) : Range(), At(frequencies)});
+    return MakeDispatch({shader}, args, {RowsOf(x) * args.heads, WorkToMove(4 * head_size)},
+                        {step_, At(x), norm ? At(norm->weight) : Range(), At(frequencies)});
   }
 
   Dispatch Rotate(const op::Rope& op, const std::optional<op::RmsNorm>& norm) const {
@@ -261,11 +268,11 @@ class Lowering {
   }
 
   Stages Combine(bool is_gate, SlotId a, SlotId b, SlotId out) const {
-    return {{Launch({Shader::kCombine}, CombineArgs{SectionOf(out), Width(out), is_gate},
-                    ThreadForEach(out), {step_, At(a), At(b), At(out)})}};
+    return {{MakeDispatch({Shader::kCombine}, CombineArgs{SectionOf(out), Width(out), is_gate},
+                          ThreadForEach(out), {step_, At(a), At(b), At(out)})}};
   }
 
-  const Site& site_;
+  const ReplayContext& context_;
   const Range step_;
   const Range workspace_;
 };
@@ -319,19 +326,19 @@ absl::Status CheckRanges(const Card& card, const Graph& graph, const Op& op,
 
 }  // namespace
 
-Range Site::RangeOf(SlotId id) const {
+Range ReplayContext::RangeOf(SlotId id) const {
   const Binding& binding = bindings[id];
   return DeviceBuffer::RangeOf(binding, graph[id].kind == SlotKind::kKvPool
                                             ? binding.buffer->description().bytes
                                             : program.limits.BytesOf(graph[id]));
 }
 
-Range Site::WorkspaceOf(const Op& op) const {
+Range ReplayContext::WorkspaceOf(const Op& op) const {
   return DeviceBuffer::RangeOf(program.workspace, WorkspaceBytes(graph, op, program.limits));
 }
 
-std::vector<Stage> Lower(const Site& site, const Op& op) {
-  const Lowering lowering(site, site.WorkspaceOf(op));
+std::vector<Stage> Lower(const ReplayContext& context, const Op& op) {
+  const Lowering lowering(context, context.WorkspaceOf(op));
   if (lowering.RowsOf(SignatureOf(op).writes.front()) == 0) return {};
   return std::visit(lowering, op);
 }

@@ -13,14 +13,15 @@
 
 namespace reprise::vulkan {
 
-// Up to this many rows, Linear takes the matrix-vector shader. Tiles would be too few to fill a
-// card.
+// Up to this many rows, Linear uses the matrix-vector shader, because the tiled shader would have
+// too few tiles to fill a card.
 inline constexpr int kMaxMatvecRows = 64;
 
 // What the request slots are bound to.
 struct RequestBuffers {
   Range step;  // A DeviceStep.
-  // The grids of attention's two dispatches, which follow the step's plan and not its bucket.
+  // The indirect grids of attention's two dispatches, whose sizes depend on the step's attention
+  // plan and not on its bucket.
   Range attention_grid;
   Range fold_grid;
   Range samples;
@@ -29,22 +30,23 @@ struct RequestBuffers {
 
 struct Dispatch {
   Variant variant;
-  // By binding. An empty one is not read, and the step is bound in its place.
+  // By binding number. An empty range is not read, and buffers[0] is bound in its place.
   std::array<Range, kBindings> buffers;
   PushConstants constants;
   int64_t workgroups = 0;
-  std::optional<Range> grid;  // In place of `workgroups`.
+  std::optional<Range> grid;  // If set, an indirect grid that replaces `workgroups`.
   // An estimate of one workgroup's cost, in floating-point operations. A workgroup that waits for
   // memory counts the operations that a card could have done in that time.
   int64_t workgroup_work = 0;
-  int64_t chunk_work = 0;  // Attention's instead: the cost of each chunk of a workgroup's task.
+  // For attention, in place of workgroup_work: the cost of one chunk of a task.
+  int64_t chunk_work = 0;
 };
 
 // Dispatches that may run together. Each stage of an op follows the one before.
 using Stage = std::vector<Dispatch>;
 
-// One replay at one size.
-struct Site {
+// One replay in one bucket: all that is needed to lower its ops.
+struct ReplayContext {
   const Card& card;
   const Program& program;
   const Graph& graph;
@@ -52,15 +54,15 @@ struct Site {
   const RequestBuffers& request;
   Bucket bucket;
 
-  // Of a vector, hidden, scratch or KV pool slot.
+  // The memory of a vector, hidden, scratch or KV pool slot.
   Range RangeOf(SlotId id) const;
   Range WorkspaceOf(const Op& op) const;
 };
 
-// Nothing if the op has no rows at this size.
-std::vector<Stage> Lower(const Site& site, const Op& op);
+// Returns no stages if the op has no rows in this bucket.
+std::vector<Stage> Lower(const ReplayContext& context, const Op& op);
 
-// What an op needs between its own stages.
+// The temporary memory that an op needs between its own stages.
 int64_t WorkspaceBytes(const Graph& graph, const Op& op, const StepLimits& limits);
 
 // Fails for a shape that the shaders or the card cannot take.

@@ -10,12 +10,13 @@ namespace {
 
 constexpr int64_t kPieceBytes = 16;
 
-// How a stored row divides into bodies and tails. A row of floats is one long body.
+// How a row in the file divides into blocks, each with a body and a tail (see RowLayout). A row of
+// floats is one long body.
 struct Blocks {
   int64_t count;
   int64_t body_bytes;
   int64_t tail_bytes;
-  bool tail_is_last;  // In a stored block.
+  bool tail_is_last;  // Whether the tail follows the body in the file's block.
 };
 
 Blocks BlocksOf(Encoding encoding, int64_t width) {
@@ -64,8 +65,9 @@ absl::StatusOr<std::unique_ptr<Matrix>> Matrix::Create(Device& device, Shape sha
                   .encoding = encoding}));
   for (int64_t first = 0; first < shape.rows; first += slab_rows) {
     const int64_t rows = std::min(slab_rows, shape.rows - first);
-    ASSIGN_OR_RETURN(Allocation allocation,
-                     Allocation::Create(device, Allocation::Place::kDevice, matrix->BytesOf(rows)));
+    ASSIGN_OR_RETURN(
+        Allocation allocation,
+        Allocation::Create(device, Allocation::Location::kDevice, matrix->BytesOf(rows)));
     matrix->slabs_.push_back({first, rows, std::move(allocation)});
   }
   return matrix;
@@ -79,13 +81,13 @@ int64_t Matrix::BytesOf(int64_t rows) const {
   return CeilDiv(rows, kPanelRows) * PanelBytes(description().encoding, description().shape.width);
 }
 
-void Matrix::Arrange(const std::byte* stored, int64_t rows, std::byte* panels) const {
+void Matrix::ReorderIntoPanels(const std::byte* stored, int64_t rows, std::byte* panels) const {
   const Blocks blocks = BlocksOf(description().encoding, description().shape.width);
   const int64_t stored_bytes = blocks.count * (blocks.body_bytes + blocks.tail_bytes);
   const int64_t pieces = layout().pieces;
   std::vector<std::byte> row(pieces * kPieceBytes);  // Its padding stays 0.
   for (int64_t r = 0; r < RoundUp(rows, kPanelRows); ++r) {
-    // The last row also fills the rest of its panel.
+    // The last row is repeated to fill its panel.
     if (r < rows) PutBodiesFirst(blocks, stored + r * stored_bytes, row.data());
     std::byte* first =
         panels + (r / kPanelRows * kPanelRows * pieces + r % kPanelRows) * kPieceBytes;

@@ -1,5 +1,5 @@
-// A weight matrix on the device. Its bytes are those that are stored, in the order that
-// kernels/vulkan/interface.h describes.
+// A weight matrix on the device. It keeps the file's encoding, with the bytes reordered into the
+// panels that kernels/vulkan/interface.h describes.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@ namespace reprise::vulkan {
 
 class Matrix final : public Buffer {
  public:
-  // Consecutive rows that a shader can be given as one buffer.
+  // Consecutive rows that fit in one buffer binding. A large matrix has several slabs.
   struct Slab {
     int64_t first_row;
     int64_t rows;
@@ -31,11 +31,11 @@ class Matrix final : public Buffer {
 
   std::span<const Slab> slabs() const { return slabs_; }
   RowLayout layout() const;
-  // What `rows` rows take, in whole panels.
+  // The size of `rows` rows, rounded up to whole panels.
   int64_t BytesOf(int64_t rows) const;
 
-  // Writes BytesOf(rows) bytes of panels, from rows as they are stored.
-  void Arrange(const std::byte* stored, int64_t rows, std::byte* panels) const;
+  // Reorders rows in the file's layout into BytesOf(rows) bytes of panels.
+  void ReorderIntoPanels(const std::byte* stored, int64_t rows, std::byte* panels) const;
 
  private:
   using Buffer::Buffer;

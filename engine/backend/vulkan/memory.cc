@@ -11,19 +11,20 @@ namespace {
 
 constexpr int64_t kMebibyte = 1 << 20;
 
-// Drivers list their plainest and fastest types first.
+// Returns the first memory type that fits, because drivers list their plainest and fastest types
+// first.
 std::optional<uint32_t> FindType(const Card& card, uint32_t allowed, VkMemoryPropertyFlags flags) {
   for (uint32_t i = 0; i < card.memory.memoryTypeCount; ++i) {
     const VkMemoryType& type = card.memory.memoryTypes[i];
-    const bool in_place =
+    const bool in_right_heap =
         flags != VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT || type.heapIndex == card.heap;
-    if ((allowed >> i & 1) != 0 && (type.propertyFlags & flags) == flags && in_place) return i;
+    if ((allowed >> i & 1) != 0 && (type.propertyFlags & flags) == flags && in_right_heap) return i;
   }
   return std::nullopt;
 }
 
-std::optional<uint32_t> TypeFor(const Card& card, Allocation::Place place, uint32_t allowed) {
-  if (place == Allocation::Place::kDevice) {
+std::optional<uint32_t> TypeFor(const Card& card, Allocation::Location location, uint32_t allowed) {
+  if (location == Allocation::Location::kDevice) {
     return FindType(card, allowed, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
   }
   // The host reads staging memory and writes it out of order, which is slow where it is uncached.
@@ -35,7 +36,7 @@ std::optional<uint32_t> TypeFor(const Card& card, Allocation::Place place, uint3
 
 }  // namespace
 
-absl::StatusOr<Allocation> Allocation::Create(Device& device, Place place, int64_t bytes) {
+absl::StatusOr<Allocation> Allocation::Create(Device& device, Location location, int64_t bytes) {
   const Card& card = device.card();
   const std::string doing = Cat("allocating ", CeilDiv(bytes, kMebibyte), " MiB");
   if (bytes > card.max_allocation_bytes) {
@@ -49,14 +50,14 @@ absl::StatusOr<Allocation> Allocation::Create(Device& device, Place place, int64
       .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
       .size = std::max<VkDeviceSize>(bytes, 1),
       .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-  if (place == Place::kDevice) {
+  if (location == Location::kDevice) {
     info.usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
   }
   ASSIGN_OR_RETURN(allocation.buffer_, device.Make(vkCreateBuffer, vkDestroyBuffer, info, doing));
 
   VkMemoryRequirements needs;
   vkGetBufferMemoryRequirements(device.handle(), allocation.buffer_.get(), &needs);
-  const std::optional<uint32_t> type = TypeFor(card, place, needs.memoryTypeBits);
+  const std::optional<uint32_t> type = TypeFor(card, location, needs.memoryTypeBits);
   if (!type) return absl::UnavailableError(Cat(doing, ": ", card.name(), " has no such memory"));
   ASSIGN_OR_RETURN(
       allocation.memory_,
@@ -69,7 +70,7 @@ absl::StatusOr<Allocation> Allocation::Create(Device& device, Place place, int64
   VkDeviceMemory memory = allocation.memory_.get();
   RETURN_IF_ERROR(
       Check(vkBindBufferMemory(device.handle(), allocation.buffer_.get(), memory, 0), doing));
-  if (place == Place::kHost) {
+  if (location == Location::kHost) {
     void* mapped = nullptr;
     RETURN_IF_ERROR(
         Check(vkMapMemory(device.handle(), memory, 0, VK_WHOLE_SIZE, 0, &mapped), doing));
@@ -81,7 +82,7 @@ absl::StatusOr<Allocation> Allocation::Create(Device& device, Place place, int64
 absl::StatusOr<std::unique_ptr<Buffer>> DeviceBuffer::Create(Device& device,
                                                              const Description& description) {
   ASSIGN_OR_RETURN(Allocation allocation,
-                   Allocation::Create(device, Allocation::Place::kDevice, description.bytes));
+                   Allocation::Create(device, Allocation::Location::kDevice, description.bytes));
   return std::unique_ptr<Buffer>(new DeviceBuffer(description, std::move(allocation)));
 }
 

@@ -26,15 +26,17 @@ struct Range {
 // A buffer with memory of its own.
 class Allocation {
  public:
-  enum class Place { kDevice, kHost };
+  enum class Location { kDevice, kHost };
 
   Allocation() = default;
-  static absl::StatusOr<Allocation> Create(Device& device, Place place, int64_t bytes);
+  static absl::StatusOr<Allocation> Create(Device& device, Location location, int64_t bytes);
 
   Range range() const { return {buffer_.get(), 0, bytes_}; }
-  std::byte* mapped() const { return mapped_; }  // On the host only. It needs no flush.
+  // Null unless Location::kHost. Coherent, so it needs no flush.
+  std::byte* mapped() const { return mapped_; }
 
  private:
+  // A deleter that takes the allocation out of the Device's count of used bytes.
   struct Refund {
     int64_t bytes;
     void operator()(Device* device) const { device->NoteAllocated(-bytes); }

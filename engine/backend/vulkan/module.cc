@@ -1,3 +1,4 @@
+// The entry point of libreprise_vulkan.so.
 #include "engine/backend/module.h"
 
 #include "engine/backend/vulkan/vulkan_backend.h"

@@ -16,8 +16,8 @@ namespace {
 
 constexpr size_t kChecksumDigits = 16;
 
-// The file's first bytes. It covers the shaders too, so that the pipelines of old builds are
-// dropped and do not pile up.
+// The checksum that starts the file. It covers the shaders too, so that the pipelines of old builds
+// are dropped and do not pile up.
 std::string ChecksumOf(std::string_view data) {
   const std::hash<std::string_view> hash;
   uint64_t sum = hash(data);

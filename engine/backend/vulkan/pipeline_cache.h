@@ -15,9 +15,10 @@ class PipelineCacheFile {
   // With no folder, nothing is kept.
   PipelineCacheFile(const std::string& folder, const Card& card);
 
-  // Empty unless the file is whole and was made from these shaders. Drivers trust what they get.
+  // Returns nothing unless the file is intact and was made from these shaders, because drivers do
+  // not validate the data.
   std::string Load();
-  // Replaces the file in one step, so that processes can share it.
+  // Replaces the file atomically, so that processes can share it.
   void Save(std::string_view data);
 
  private:

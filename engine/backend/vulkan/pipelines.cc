@@ -42,6 +42,7 @@ absl::Status Pipelines::MakeLayout() {
 }
 
 absl::Status Pipelines::LoadCache() {
+  const MutexLock lock(mutex_);
   const std::string data = file_.Load();
   ASSIGN_OR_RETURN(cache_, device_.Make(vkCreatePipelineCache, vkDestroyPipelineCache,
                                         {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
@@ -52,7 +53,7 @@ absl::Status Pipelines::LoadCache() {
 }
 
 absl::StatusOr<VkPipeline> Pipelines::Get(const Variant& variant) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Owned<VkPipeline>& pipeline = pipelines_[variant];
   if (pipeline == nullptr) {
     ASSIGN_OR_RETURN(pipeline, Compile(variant));
@@ -68,11 +69,11 @@ absl::StatusOr<Owned<VkPipeline>> Pipelines::Compile(const Variant& variant) con
                                  .codeSize = code.size_bytes(),
                                  .pCode = code.data()},
                                 kCompiling));
-  std::array<VkSpecializationMapEntry, Variant().constants.size()> places;
-  for (uint32_t i = 0; i < places.size(); ++i) {
-    places[i] = {i, static_cast<uint32_t>(i * sizeof(uint32_t)), sizeof(uint32_t)};
+  std::array<VkSpecializationMapEntry, Variant().constants.size()> entries;
+  for (uint32_t i = 0; i < entries.size(); ++i) {
+    entries[i] = {i, static_cast<uint32_t>(i * sizeof(uint32_t)), sizeof(uint32_t)};
   }
-  const VkSpecializationInfo constants = {places.size(), places.data(), sizeof variant.constants,
+  const VkSpecializationInfo constants = {entries.size(), entries.data(), sizeof variant.constants,
                                           variant.constants.data()};
   const VkComputePipelineCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
@@ -90,7 +91,7 @@ absl::StatusOr<Owned<VkPipeline>> Pipelines::Compile(const Variant& variant) con
 }
 
 void Pipelines::Save() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::exchange(saved_pipelines_, pipelines_.size()) == pipelines_.size()) return;
   size_t size = 0;
   if (vkGetPipelineCacheData(device_.handle(), cache_.get(), &size, nullptr) != VK_SUCCESS) return;

@@ -1,4 +1,4 @@
-// A pipeline for each shader and choice of its constants, compiled when it is first asked for.
+// A compute pipeline for each shader and choice of specialisation constants, compiled on first use.
 #pragma once
 
 #include <array>
@@ -7,21 +7,22 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "engine/backend/vulkan/device.h"
 #include "engine/backend/vulkan/pipeline_cache.h"
+#include "engine/base/mutex.h"
 #include "kernels/vulkan/shaders.h"
 
 namespace reprise::vulkan {
 
-// What PUSH_CONSTANTS declares in a shader.
+// The host's side of PUSH_CONSTANTS in kernels/vulkan/common.glsl.
 struct PushConstants {
   uint32_t first_workgroup = 0;
   std::array<std::byte, 60> arguments = {};
 };
 
+// A shader with values for its specialisation constants.
 struct Variant {
   Shader shader;
   std::array<uint32_t, 6> constants = {};  // By constant_id.
@@ -29,19 +30,20 @@ struct Variant {
   auto operator<=>(const Variant&) const = default;
 };
 
-// Several threads may use it at once.
+// Thread-safe.
 class Pipelines {
  public:
   static absl::StatusOr<std::unique_ptr<Pipelines>> Create(const Device& device,
                                                            const std::string& cache_folder);
   ~Pipelines() { Save(); }
 
-  // Of them all: kBindings storage buffers, which are pushed, and PushConstants.
+  // The layout that every pipeline has: kBindings storage buffers as push descriptors, and
+  // PushConstants.
   VkPipelineLayout layout() const { return layout_.get(); }
 
   absl::StatusOr<VkPipeline> Get(const Variant& variant);
 
-  // Keeps what has been compiled for the next run.
+  // Writes the compiled pipelines to the cache file, for the next run.
   void Save();
 
  private:
@@ -57,10 +59,10 @@ class Pipelines {
   Owned<VkPipelineLayout> layout_;
   Owned<VkPipelineCache> cache_;
 
-  std::mutex mutex_;  // Guards the rest.
-  PipelineCacheFile file_;
-  std::map<Variant, Owned<VkPipeline>> pipelines_;
-  size_t saved_pipelines_ = 0;
+  Mutex mutex_;
+  PipelineCacheFile file_ ABSL_GUARDED_BY(mutex_);
+  std::map<Variant, Owned<VkPipeline>> pipelines_ ABSL_GUARDED_BY(mutex_);
+  size_t saved_pipelines_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace reprise::vulkan

@@ -3,36 +3,38 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/backend/gpu/attention_plan.h"
 #include "kernels/arithmetic.h"
 
 namespace reprise::vulkan {
 namespace {
 
-// Half a second for a small discrete card of 1.2 TFLOP/s, if the shaders reach a third of that.
-constexpr int64_t kMostWork = 200'000'000'000;
-// An AMD compute unit does 128 operations in a cycle, so at 1 GHz this leaves a margin of 50 times.
+// About half a second on a small discrete card of 1.2 TFLOP/s, if the shaders reach a third of
+// that.
+constexpr int64_t kMaxWork = 200'000'000'000;
+// An AMD compute unit does 128 operations a cycle, so at 1 GHz this is a 50th of what it can do in
+// amdgpu's 2 s.
 constexpr int64_t kWorkPerComputeUnit = 5'000'000'000;
-// An integrated card that does not give its size may be one of the smallest.
+// An integrated card that does not report its size may be one of the smallest.
 constexpr int kAssumedIntegratedUnits = 8;
-
-int ChunksOf(const AttentionTask& task) { return task.end_chunk - task.first_chunk; }
 
 struct Access {
   Range range;
   bool writes;
 };
 
-// Weights never change, and the request's buffers are copied outside the program.
-std::vector<Access> AccessesOf(const Site& site, const Op& op) {
+// The memory that `op` reads and writes. Weights are left out because they never change, and the
+// request's buffers because the copies that fill them have their own barriers.
+std::vector<Access> AccessesOf(const ReplayContext& context, const Op& op) {
   std::vector<Access> accesses;
-  if (const Range workspace = site.WorkspaceOf(op); workspace.bytes > 0) {
+  if (const Range workspace = context.WorkspaceOf(op); workspace.bytes > 0) {
     accesses.push_back({workspace, true});
   }
   const auto add = [&](std::span<const SlotId> ids, bool writes) {
     for (const SlotId id : ids) {
-      const SlotKind kind = site.graph[id].kind;
+      const SlotKind kind = context.graph[id].kind;
       if (kind == SlotKind::kHidden || kind == SlotKind::kScratch || kind == SlotKind::kKvPool) {
-        accesses.push_back({site.RangeOf(id), writes});
+        accesses.push_back({context.RangeOf(id), writes});
       }
     }
   };
@@ -50,15 +52,16 @@ class Planner {
         total_chunks_(attention.TotalChunks()),
         work_limit_(work_limit) {}
 
-  void Add(const Site& site, const Op& op) {
-    const std::vector<Access> accesses = AccessesOf(site, op);
-    // An op's later stages meet its first in this way too, since each is taken to do all it does.
-    for (const Stage& stage : Lower(site, op)) {
+  void Add(const ReplayContext& context, const Op& op) {
+    const std::vector<Access> accesses = AccessesOf(context, op);
+    // Each stage is taken to make all of the op's accesses, which also puts a barrier between the
+    // stages of one op.
+    for (const Stage& stage : Lower(context, op)) {
       if (std::ranges::any_of(accesses, [&](const Access& next) { return MustWait(next); })) {
         needs_barrier_ = true;
-        unordered_.clear();
+        recent_accesses_.clear();
       }
-      unordered_.insert(unordered_.end(), accesses.begin(), accesses.end());
+      recent_accesses_.insert(recent_accesses_.end(), accesses.begin(), accesses.end());
       for (const Dispatch& dispatch : stage) {
         const int64_t work =
             dispatch.workgroups * dispatch.workgroup_work + total_chunks_ * dispatch.chunk_work;
@@ -71,7 +74,7 @@ class Planner {
 
  private:
   bool MustWait(const Access& next) const {
-    return std::ranges::any_of(unordered_, [&](const Access& earlier) {
+    return std::ranges::any_of(recent_accesses_, [&](const Access& earlier) {
       return (earlier.writes || next.writes) && earlier.range.Overlaps(next.range);
     });
   }
@@ -98,10 +101,10 @@ class Planner {
                        : slice.workgroup_work;
       const int64_t most = std::clamp<int64_t>(work_limit_ / workgroup_work, 1,
                                                card_.limits().maxComputeWorkGroupCount[0]);
-      // Even slices, since a small last one would leave most of the card idle.
+      // Make the slices equal, because a small last one would leave most of the card idle.
       slice.workgroups = CeilDiv(end - first, CeilDiv(end - first, most));
       slice.constants.first_workgroup = static_cast<uint32_t>(first);
-      needs_barrier_ |= first > 0;  // Each slice is given the whole result to write to.
+      needs_barrier_ |= first > 0;  // Every slice binds the whole result for writing.
       Append(slice, slice.workgroups * workgroup_work);
     }
   }
@@ -111,15 +114,15 @@ class Planner {
   const int64_t total_chunks_;
   const int64_t work_limit_;
   std::vector<Submission> submissions_ = {Submission()};
-  std::vector<Access> unordered_;  // Since the last barrier between ops.
-  bool needs_barrier_ = false;     // Before the next dispatch.
+  std::vector<Access> recent_accesses_;  // The accesses since the last barrier between ops.
+  bool needs_barrier_ = false;           // Before the next dispatch.
 };
 
 }  // namespace
 
 int64_t SubmissionLimitOf(const Card& card) {
-  if (card.compute_units > 0) return std::min(kMostWork, card.compute_units * kWorkPerComputeUnit);
-  return card.is_integrated() ? kAssumedIntegratedUnits * kWorkPerComputeUnit : kMostWork;
+  if (card.compute_units > 0) return std::min(kMaxWork, card.compute_units * kWorkPerComputeUnit);
+  return card.is_integrated() ? kAssumedIntegratedUnits * kWorkPerComputeUnit : kMaxWork;
 }
 
 int64_t AttentionLoad::TotalChunks() const {
@@ -133,8 +136,8 @@ std::vector<Submission> PlanSubmissions(const Card& card, const Program& program
                                         const AttentionLoad& attention, int64_t work_limit) {
   Planner planner(card, attention, work_limit);
   for (const auto& [graph, bindings] : program.replays) {
-    const Site site = {card, program, program.graphs[graph], bindings, request, bucket};
-    for (const Op& op : site.graph.ops) planner.Add(site, op);
+    const ReplayContext context = {card, program, program.graphs[graph], bindings, request, bucket};
+    for (const Op& op : context.graph.ops) planner.Add(context, op);
   }
   return std::move(planner).Finish();
 }

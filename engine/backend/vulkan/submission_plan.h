@@ -1,8 +1,8 @@
 // Lays a program out as dispatches and barriers, in submissions of bounded work.
 //
-// A driver resets a card when one submission runs too long: amdgpu after 2 s, with a timer that
-// starts again for each. A barrier also orders what came in earlier submissions, and workgroups do
-// not depend on each other, so no cut changes a result.
+// A driver resets a card when one submission runs too long. amdgpu's limit is 2 s for each
+// submission. Cutting a step changes no result, because a barrier also orders the work of earlier
+// submissions, and workgroups do not depend on each other.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ struct AttentionLoad {
   int kv_heads = 0;
 
   int64_t workgroups() const { return std::ssize(tasks) * kv_heads; }
-  // The chunks that all the workgroups of one attention op take together.
+  // The chunks of one attention op, summed over all its workgroups.
   int64_t TotalChunks() const;
 };
 
@@ -38,9 +38,10 @@ struct Submission {
   int64_t chunk_work = 0;  // What `work` would grow by with each further chunk of attention.
 };
 
-// Every replay of `program` at one size, in at least one submission. A barrier goes before each op
-// whose declared reads and writes meet those of an op since the last barrier. A dispatch of more
-// than `work_limit` is cut into slices of its grid, so only a lone workgroup can pass the limit.
+// Plans every replay of `program` for one bucket, in at least one submission. A barrier goes before
+// each op whose declared reads and writes conflict with those of an op since the last barrier. A
+// dispatch of more than `work_limit` is cut into slices of its grid, so only a single workgroup can
+// exceed the limit.
 std::vector<Submission> PlanSubmissions(const Card& card, const Program& program,
                                         const RequestBuffers& request, Bucket bucket,
                                         const AttentionLoad& attention, int64_t work_limit);

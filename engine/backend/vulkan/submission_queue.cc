@@ -18,7 +18,7 @@ absl::Status SubmissionQueue::Prepare() {
 }
 
 absl::Status SubmissionQueue::Add(Entry entry) {
-  held_.push_back(std::move(entry));
+  waiting_.push_back(std::move(entry));
   StartWhatFits();
   return status_;
 }
@@ -32,10 +32,10 @@ absl::Status SubmissionQueue::WaitFor(int64_t count) {
 }
 
 void SubmissionQueue::StartWhatFits() {
-  while (status_.ok() && !held_.empty() && started_ - finished_ < kMaxRunning) {
-    status_ = Start(held_.front(), SlotOf(started_));
+  while (status_.ok() && !waiting_.empty() && started_ - finished_ < kMaxRunning) {
+    status_ = Start(waiting_.front(), SlotOf(started_));
     if (!status_.ok()) return;
-    held_.pop_front();
+    waiting_.pop_front();
     ++started_;
   }
 }
@@ -43,7 +43,7 @@ void SubmissionQueue::StartWhatFits() {
 absl::Status SubmissionQueue::Start(const Entry& entry, Slot& slot) {
   std::array<VkCommandBuffer, 3> commands = {entry.copy_in, nullptr, entry.copy_out};
   if (const auto* body = std::get_if<CommandPool::Body>(&entry.program)) {
-    ASSIGN_OR_RETURN(commands[1], slot.pool.RecordAnew(*body));
+    ASSIGN_OR_RETURN(commands[1], slot.pool.RecordOneShot(*body));
   } else {
     commands[1] = std::get<VkCommandBuffer>(entry.program);
   }

@@ -1,5 +1,6 @@
-// Feeds submissions to the device in order, a limited number ahead. So a step of thousands needs
-// few command buffers, and adding one never waits for the device.
+// Feeds submissions to the device in order, with a limited number in flight. A step of thousands of
+// submissions therefore needs few command buffers, and adding a submission never waits for the
+// device.
 #pragma once
 
 #include <array>
@@ -11,10 +12,10 @@
 
 namespace reprise::vulkan {
 
-// One thread at a time uses it. After a failure, every call gives that failure.
+// Not thread-safe. After a failure, every call returns that failure.
 class SubmissionQueue {
  public:
-  // amdgpu blocks a thread that has more than this many unfinished.
+  // amdgpu blocks a thread that has more unfinished submissions than this.
   static constexpr int kMaxRunning = 32;
 
   // The command buffers of one submission. The copies may be null.
@@ -32,10 +33,10 @@ class SubmissionQueue {
   // Must succeed before any other call.
   absl::Status Prepare();
 
-  // If kMaxRunning entries are unfinished, `entry` is held until WaitFor makes room.
+  // If kMaxRunning entries are unfinished, `entry` is queued until WaitFor makes room.
   absl::Status Add(Entry entry);
   // How many entries have ever been added.
-  int64_t added() const { return started_ + std::ssize(held_); }
+  int64_t added() const { return started_ + std::ssize(waiting_); }
   // Waits until the first `count` entries have finished.
   absl::Status WaitFor(int64_t count);
 
@@ -52,7 +53,7 @@ class SubmissionQueue {
 
   Device& device_;
   std::array<Slot, kMaxRunning> slots_;
-  std::deque<Entry> held_;
+  std::deque<Entry> waiting_;
   int64_t started_ = 0;
   int64_t finished_ = 0;
   absl::Status status_;

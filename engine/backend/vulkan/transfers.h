@@ -1,5 +1,5 @@
-// Copies between the host and the device, through a few small staging buffers. Each returns once
-// the bytes have arrived.
+// Copies between the host and the device, through a few small staging buffers. Each call returns
+// once the bytes have arrived.
 #pragma once
 
 #include <cstddef>
@@ -21,19 +21,19 @@ class Transfers {
   absl::Status Upload(const WeightSource& source, const Matrix& matrix);
 
  private:
-  // What one thread fills and copies from. While it copies, the others fill.
-  struct Lane {
-    std::vector<std::byte> stored;
+  // One upload thread's buffers. While one thread copies to the device, the others fill theirs.
+  struct Worker {
+    std::vector<std::byte> stored;  // Rows in the file's layout.
     Allocation staging;
     CommandPool pool;
     Owned<VkFence> done;
   };
 
   explicit Transfers(Device& device) : device_(&device) {}
-  absl::Status Copy(Lane& lane, const Range& from, const Range& to);
+  absl::Status Copy(Worker& worker, const Range& from, const Range& to);
 
   Device* device_;
-  std::vector<Lane> lanes_;
+  std::vector<Worker> workers_;
 };
 
 }  // namespace reprise::vulkan

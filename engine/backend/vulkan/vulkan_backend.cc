@@ -15,15 +15,16 @@ namespace reprise {
 namespace vulkan {
 namespace {
 
-// For pipelines, command buffers, the staging of steps and the rounding of each allocation.
-constexpr int64_t kHeldBackBytes = int64_t{256} << 20;
+// Device memory that FreeBytes leaves out: for pipelines, command buffers, the staging of steps and
+// the rounding up of each allocation.
+constexpr int64_t kOverheadBytes = int64_t{256} << 20;
 
 int64_t DedicatedBytes(const Card& card, const std::filesystem::path& root) {
   const std::optional<ApuMemory> apu = FreeApuMemory(card, root);
-  return apu ? std::max<int64_t>(0, apu->reserved - kHeldBackBytes) : 0;
+  return apu ? std::max<int64_t>(0, apu->reserved - kOverheadBytes) : 0;
 }
 
-// A step of 512 rows already keeps a card's arithmetic busy.
+// The default step has 512 rows, which already saturates a card's arithmetic.
 BackendInfo Describe(const Card& card, const BackendOptions& options,
                      const std::filesystem::path& root) {
   const VkPhysicalDeviceProperties& properties = card.properties;
@@ -60,7 +61,7 @@ class VulkanBackend final : public Backend {
 
   absl::StatusOr<int64_t> FreeBytes() const override {
     ASSIGN_OR_RETURN(const int64_t free, device_->FreeBytes(root_));
-    return std::max<int64_t>(0, free - kHeldBackBytes);
+    return std::max<int64_t>(0, free - kOverheadBytes);
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
@@ -98,8 +99,9 @@ class VulkanBackend final : public Backend {
 
   int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) const override {
     int64_t bytes = 0;
-    for (const Op& op : graph.ops)
+    for (const Op& op : graph.ops) {
       bytes = std::max(bytes, vulkan::WorkspaceBytes(graph, op, limits));
+    }
     return bytes;
   }
 

@@ -10,10 +10,10 @@
 
 namespace reprise {
 
-// What a test may put in place of the machine's own.
+// Lets a test replace what the back end would learn from the machine.
 struct VulkanOverrides {
   std::filesystem::path root = "/";              // Holds proc/ and sys/.
-  std::optional<int64_t> submission_work_limit;  // In place of SubmissionLimitOf the card.
+  std::optional<int64_t> submission_work_limit;  // Replaces SubmissionLimitOf(card).
 };
 
 // A driver that runs on the CPU, such as lavapipe, is refused unless `allow_software`.
