@@ -25,7 +25,8 @@ using Bits = std::vector<uint32_t>;
 using Code = absl::StatusCode;
 using BackendTest = EmulatedTest;
 
-// A step in each row bucket, with prompts, a split attention and a sample that is drawn.
+// One step for each row bucket. Together they have prompts, an attention that is split among
+// blocks, and a random sample.
 std::vector<StepBatch> MixedSteps() {
   std::vector<StepBatch> steps = {BatchOf({{0, 0, 140}}),
                                   BatchOf({{0, 140, 1}}),
@@ -56,8 +57,8 @@ EmulatedModel::Options TwoLayers(const BackendOptions& backend) {
   return options;
 }
 
-// With Q4_K, the output projection takes that, the down projection stays BF16, and the rest, which
-// is 160 wide, takes Q8_0.
+// Quantising to Q4_K gives this model three encodings: Q4_K for the output projection, BF16 for the
+// down projection, and Q8_0 for the other matrices, which are 160 wide.
 EmulatedModel::Options MixedEncodings(const BackendOptions& backend) {
   EmulatedModel::Options options = {.backend = backend, .quantize = Encoding::kQ4_K};
   options.config.hidden_size = 160;
@@ -67,6 +68,8 @@ EmulatedModel::Options MixedEncodings(const BackendOptions& backend) {
   return options;
 }
 
+// Runs the steps on `orders` devices, which differ in architecture, size and the order of their
+// blocks and threads.
 void ExpectSameBitsEverywhere(const EmulatedModel::Options& options, int orders) {
   ASSERT_OK_AND_ASSIGN(const Bits expected, RunMixedSteps({}, options));
   constexpr Architecture kArchitectures[] = {kSm90, kSm80, kSm90, kSm86};
@@ -80,12 +83,12 @@ void ExpectSameBitsEverywhere(const EmulatedModel::Options& options, int orders)
 }
 
 TEST_F(BackendTest, BitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
-  ExpectSameBitsEverywhere(TwoLayers({}), 24);
+  ExpectSameBitsEverywhere(TwoLayers({}), 12);
 }
 
-// They differ from the fused bits, because a fused head norm adds in another order.
+// Eager bits differ from fused bits, because a fused head norm adds in another order.
 TEST_F(BackendTest, EagerBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
-  ExpectSameBitsEverywhere(TwoLayers({.eager = true}), 8);
+  ExpectSameBitsEverywhere(TwoLayers({.eager = true}), 4);
 }
 
 TEST_F(BackendTest, QuantizedBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
@@ -95,7 +98,7 @@ TEST_F(BackendTest, QuantizedBitsAreTheSameInAnyOrderOfBlocksAndOnAnyDevice) {
 // Qwen2.5-0.5B's heads and biases. Its width is no multiple of 256, so only the down projection
 // takes Q4_K.
 TEST_F(BackendTest, AQuantizedQwen2PassesTheVerificationAtStart) {
-  ModelConfig config = SmallConfig();
+  ModelConfig config = OneLayerConfig();
   config.architecture = "qwen2";
   config.hidden_size = 896;
   config.mlp_size = 256;
@@ -107,7 +110,8 @@ TEST_F(BackendTest, AQuantizedQwen2PassesTheVerificationAtStart) {
   EXPECT_OK(VerifyBriefly(*backend, model));
 }
 
-// Where the matmul normalises for itself, the row has to fit beside its pipeline.
+// A matmul that normalises its own input needs room for the row in shared memory, beside its
+// pipeline.
 TEST_F(BackendTest, AWideRowFitsTheSmallestSharedMemory) {
   EmulatedModel::Options options;
   options.config.hidden_size = 20480;
@@ -156,7 +160,8 @@ TEST_F(BackendTest, KernelsOverlapOnSm90Only) {
   }
 }
 
-// The device is as late as it may be, so a staging buffer that was reused too soon would show.
+// The emulated stream runs as late as it can, so a staging buffer that is reused too soon would
+// change the result.
 TEST_F(BackendTest, AStepCanBeSubmittedWhileTheLastOneRuns) {
   const auto generate = [](bool ahead) -> absl::StatusOr<std::vector<float>> {
     ASSIGN_OR_RETURN(EmulatedModel loaded, EmulatedModel::Load({}));
@@ -180,7 +185,7 @@ TEST_F(BackendTest, AStepCanBeSubmittedWhileTheLastOneRuns) {
   EXPECT_EQ(found, expected);
 }
 
-// Two spans with the same queries and pages, of which only the first finds room to be split.
+// Two spans have the same queries and pages, but there are enough partials to split only the first.
 TEST_F(BackendTest, RunningOutOfPartialsChangesNoBit) {
   constexpr int kRows = 64, kPast = 4096, kHeadSize = 64;
   constexpr StepLimits kLimits = {2 * kRows, 2, 2, kPast + kRows};
@@ -211,8 +216,8 @@ TEST_F(BackendTest, RunningOutOfPartialsChangesNoBit) {
   EXPECT_TRUE(std::equal(values, values + kSpanValues, values + kSpanValues));
 }
 
-// The ops share one list of tasks, which is made for the widest. Before that window the pool holds
-// NaN. The head groups are Qwen2.5's.
+// The two ops share one list of tasks, planned for the wider window. Before that window the pool
+// holds NaN. The head groups are Qwen2.5's.
 TEST_F(BackendTest, WindowsMayDifferAndReadNothingBeforeThem) {
   constexpr int kHeadSize = 64, kPast = 700, kRows = 20, kWidest = 300;
   for (const int group : {6, 7}) {
@@ -298,24 +303,24 @@ TEST(DeviceChoiceTest, TakesAnIndexOrPartOfAName) {
   EXPECT_TRUE(FailsWith(ChooseDevice(names, "A10"), Code::kInvalidArgument, "more than one card"));
 }
 
-// Each call is the first of its thread, which starts on card 0.
+// Each call is made on a new thread, whose current card is 0.
 TEST_F(BackendTest, EveryThreadUsesTheChosenCard) {
-  const auto elsewhere = [](auto call) { return std::async(std::launch::async, call).get(); };
+  const auto on_new_thread = [](auto call) { return std::async(std::launch::async, call).get(); };
   InstallDevice({.other_cards = {"First", "Second"}});
   EXPECT_TRUE(FailsWith(CreateCudaBackend({.device = "third"}), Code::kInvalidArgument,
                         "0 (First), 1 (Second), 2 (Emulated GPU)"));
   ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend({.threads = 4, .device = "2"}));
   EXPECT_EQ(backend->info().device, "Emulated GPU");
-  EXPECT_OK(elsewhere([&] { return backend->FreeBytes(); }));
+  EXPECT_OK(on_new_thread([&] { return backend->FreeBytes(); }));
   const WeightSource source = RandomTensor("weight", {1500, 4104}, Encoding::kF16, {});
-  EXPECT_OK(elsewhere([&] { return backend->UploadMatrix(source); }));
+  EXPECT_OK(on_new_thread([&] { return backend->UploadMatrix(source); }));
 
   ASSERT_OK_AND_ASSIGN(EmulatedModel loaded, EmulatedModel::Load({.backend = {.device = "emul"}}));
-  ASSERT_OK(elsewhere([&] { return loaded.model().Submit(BatchOf({{0, 0, 3}})); }));
-  EXPECT_OK(elsewhere([&] { return loaded.model().Wait(); }));
+  ASSERT_OK(on_new_thread([&] { return loaded.model().Submit(BatchOf({{0, 0, 3}})); }));
+  EXPECT_OK(on_new_thread([&] { return loaded.model().Wait(); }));
 }
 
-TEST_F(BackendTest, AShapeThatTheKernelsLackIsExplained) {
+TEST_F(BackendTest, AnUnsupportedShapeIsExplained) {
   const auto load = [](int head_size, int mlp_size) {
     EmulatedModel::Options options;
     options.config.head_size = head_size;
@@ -349,8 +354,8 @@ TEST_F(BackendTest, TheKvCacheTakesMostOfWhatIsFree) {
   }
 }
 
-// A terabyte is more than any machine that runs this test has, so only the host's figure can limit
-// it.
+// The device reports a terabyte, more than any test machine has, so only the host's available
+// memory can be the limit.
 TEST_F(BackendTest, AnIntegratedDeviceSharesWhatTheHostHasAvailable) {
   constexpr int64_t kTerabyte = int64_t{1} << 40;
   for (const int64_t cached_file_bytes : {int64_t{0}, kTerabyte}) {

@@ -3,8 +3,8 @@
 
 namespace reprise {
 
-// The default device is an sm_90, on which kernels overlap. backend_test.cc shows that the others
-// give its bits.
+// The default emulated device is an sm_90, on which kernels overlap. backend_test.cc shows that the
+// other architectures give the same bits.
 std::vector<BackendUnderTest> BackendsUnderTest() { return {{"cuda_emulated", CreateCudaBackend}}; }
 
 }  // namespace reprise

@@ -6,21 +6,17 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/quantized.h"
 #include "engine/checkpoint/random.h"
+#include "tests/support/small_config.h"
 
 namespace reprise::emulation {
 
-ModelConfig SmallConfig() {
-  return {.architecture = "qwen3",
-          .layers = 1,
-          .hidden_size = 72,
-          .mlp_size = 88,
-          .query_heads = 2,
-          .kv_heads = 1,
-          .head_size = 64,
-          .embedding_rows = 40,
-          .max_context = 8192,
-          .norm_epsilon = 1e-6F,
-          .rope_theta = 1e6F};
+ModelConfig OneLayerConfig() {
+  return SmallConfig({.layers = 1,
+                      .hidden_size = 72,
+                      .mlp_size = 88,
+                      .embedding_rows = 40,
+                      .max_context = 8192,
+                      .rope_theta = 1e6F});
 }
 
 absl::StatusOr<RecordedModel> RecordRandom(const ModelConfig& config,
@@ -40,7 +36,7 @@ StepBatch BatchOf(const std::vector<Stretch>& stretches) {
   auto token = batch.tokens.begin();
   for (const auto& [sequence, first_position, rows] : stretches) {
     for (int position = first_position; position < first_position + rows; ++position) {
-      *token++ = MixBits(sequence * kMaxPositions + position) % SmallConfig().embedding_rows;
+      *token++ = MixBits(sequence * kMaxPositions + position) % OneLayerConfig().embedding_rows;
     }
   }
   return batch;

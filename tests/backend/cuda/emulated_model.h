@@ -1,4 +1,4 @@
-// A small random model on the device that is installed.
+// A small random model on the emulated device that InstallDevice last set up.
 #pragma once
 
 #include <cstdint>
@@ -15,11 +15,11 @@ namespace reprise::emulation {
 using verify::Stretch;
 
 // One layer, whose seven weights have five shapes.
-ModelConfig SmallConfig();
+ModelConfig OneLayerConfig();
 absl::StatusOr<RecordedModel> RecordRandom(const ModelConfig& config,
                                            std::optional<Encoding> quantize = {});
 
-// Each sequence has a text and pages of its own, and room for kMaxPositions.
+// BatchOf gives each sequence its own fixed tokens and pages, for up to kMaxPositions.
 inline constexpr int kMaxSequences = 12;
 inline constexpr int kMaxPositions = 320;
 StepBatch BatchOf(const std::vector<Stretch>& stretches);
@@ -28,7 +28,7 @@ class EmulatedModel {
  public:
   struct Options {
     BackendOptions backend;
-    ModelConfig config = SmallConfig();
+    ModelConfig config = OneLayerConfig();
     std::optional<Encoding> quantize;
     ModelOptions limits = {.max_context = kMaxPositions,
                            .max_sequences = kMaxSequences,
@@ -37,8 +37,9 @@ class EmulatedModel {
   };
   static absl::StatusOr<EmulatedModel> Load(const Options& options);
 
-  // The bits of the last layer's rows, which no rounding has evened out, then of the logits, then
-  // the tokens. A logit that is not finite is an error.
+  // Runs a step. Returns the bits of the last layer's FP32 output, which show differences that
+  // later rounding could hide, then those of the logits, then the sampled tokens. A logit that is
+  // not finite is an error.
   absl::StatusOr<std::vector<uint32_t>> Run(const StepBatch& batch);
 
   const Backend& backend() const { return *backend_; }

@@ -1,5 +1,5 @@
-// The twins of the PTX wrappers against the PTX ISA. The layouts here are written from its
-// formulas, and share nothing with the emulation or the kernels.
+// Checks the host versions of the PTX wrappers against the PTX ISA document. The layouts here are
+// written from that document's formulas, and share no code with the emulation or the kernels.
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -9,7 +9,7 @@
 namespace reprise::emulation {
 namespace {
 
-using TwinsTest = KernelTest;
+using EmulatedPtxTest = KernelTest;
 
 struct Place {
   int row;
@@ -48,7 +48,7 @@ void MultiplyKernel(uint32_t* words) {
   for (int i = 0; i < 4; ++i) m.c[PlaceInC(lane, i).row][PlaceInC(lane, i).column] = c[i];
 }
 
-TEST_F(TwinsTest, MmaHasTheDocumentedFragments) {
+TEST_F(EmulatedPtxTest, MmaHasTheDocumentedFragments) {
   // Whole numbers that both types hold, so that every order of addition is exact.
   const auto value = [](int matrix, int row, int column) {
     return static_cast<int>(MixBits(matrix << 16 | row << 8 | column) % 255) - 127;
@@ -68,7 +68,7 @@ TEST_F(TwinsTest, MmaHasTheDocumentedFragments) {
   }
 }
 
-TEST_F(TwinsTest, MmaReadsEveryKindOfF16) {
+TEST_F(EmulatedPtxTest, MmaReadsEveryKindOfF16) {
   const std::pair<uint16_t, float> cases[] = {{0x0001, 0x1p-24F},
                                               {0x83ff, -0x1.ff8p-15F},
                                               {0x0400, 0x1p-14F},
@@ -100,7 +100,7 @@ void LoadKernel(uint32_t* words) {
 }
 
 // Four consecutive threads get a row, two elements each, and register i comes from matrix i.
-TEST_F(TwinsTest, LdmatrixHasTheDocumentedFragments) {
+TEST_F(EmulatedPtxTest, LdmatrixHasTheDocumentedFragments) {
   for (const bool transposed : {false, true}) {
     ASSERT_OK(Execute(transposed ? LoadKernel<true> : LoadKernel<false>, {.shared_bytes = 512}));
     const uint16_t* found = words<uint16_t>();
@@ -114,7 +114,7 @@ TEST_F(TwinsTest, LdmatrixHasTheDocumentedFragments) {
   }
 }
 
-TEST_F(TwinsTest, ShuffleExchangesWithinEachWarp) {
+TEST_F(EmulatedPtxTest, ShuffleExchangesWithinEachWarp) {
   const auto kernel = [](uint32_t* words) {
     const uint64_t mine = uint64_t{threadIdx.x} << 40 | threadIdx.x;
     reinterpret_cast<uint64_t*>(words)[threadIdx.x] = __shfl_xor_sync(0xffffffff, mine, 21);
@@ -123,7 +123,7 @@ TEST_F(TwinsTest, ShuffleExchangesWithinEachWarp) {
   for (uint64_t i = 0; i < 96; ++i) ASSERT_EQ(words<uint64_t>()[i], (i ^ 21) << 40 | (i ^ 21));
 }
 
-TEST_F(TwinsTest, CopiesLandOnlyWhenTheirGroupIsWaitedFor) {
+TEST_F(EmulatedPtxTest, CopiesArriveOnlyWhenTheirGroupIsWaitedFor) {
   const auto kernel = [](uint32_t* words) {
     if (threadIdx.x != 0) return;
     auto* pieces = cuda::SharedMemory<uint4>();
@@ -151,21 +151,21 @@ TEST_F(TwinsTest, CopiesLandOnlyWhenTheirGroupIsWaitedFor) {
             std::vector<uint32_t>({kNan, kNan, kNan, 7, kNan, kNan, 7, 0, kNan}));
 }
 
-TEST_F(TwinsTest, RoundingIsToNearestEvenAndF16Saturates) {
+TEST_F(EmulatedPtxTest, RoundingIsToNearestEvenAndF16Saturates) {
   EXPECT_EQ(cuda::RoundPair<Encoding::kBf16>(1 + 0x1p-8F, 1 + 0x3p-8F), 0x3f823f80U);
   EXPECT_EQ(cuda::RoundPair<Encoding::kF16>(1 + 0x1p-11F, 1 + 0x3p-11F), 0x3c023c00U);
   EXPECT_EQ(cuda::RoundPair<Encoding::kF16>(1e9F, -INFINITY), 0xfbff7bffU);
   EXPECT_GT(cuda::RoundPair<Encoding::kF16>(NAN, 0) & 0x7fff, 0x7c00U);
 }
 
-TEST_F(TwinsTest, PairsAreMultipliedAndAddedWithOneRounding) {
+TEST_F(EmulatedPtxTest, PairsAreMultipliedAndAddedWithOneRounding) {
   const auto pair = cuda::RoundPair<Encoding::kBf16>;
   EXPECT_EQ(cuda::MultiplyAddPairs(pair(2, 3), pair(5, 7), pair(1, -30)), pair(11, -9));
   // 7 * 37 lies midway between 258 and 260, and FP32 has no room for the addend beside it.
   EXPECT_EQ(cuda::MultiplyAddPairs(pair(7, 7), pair(37, 37), pair(-0x1p-40F, 0)), pair(258, 260));
 }
 
-TEST_F(TwinsTest, FastExp2FlushesSubnormals) {
+TEST_F(EmulatedPtxTest, FastExp2FlushesSubnormals) {
   EXPECT_EQ(cuda::FastExp2(0), 1);
   EXPECT_EQ(cuda::FastExp2(-126), 0x1p-126F);
   EXPECT_EQ(cuda::FastExp2(-127), 0);

@@ -1,4 +1,4 @@
-// The stand-in for the runtime against the rules in the runtime's documentation.
+// Checks the emulated CUDA runtime against the rules in CUDA's documentation.
 #include <functional>
 #include <future>
 
@@ -16,9 +16,9 @@ void AddKernel(AddArgs args) {
   if (threadIdx.x == 0) *args.total += args.amount;
 }
 
-class RuntimeTest : public KernelTest {
+class EmulatedRuntimeTest : public KernelTest {
  protected:
-  RuntimeTest() { words()[0] = 0; }
+  EmulatedRuntimeTest() { words()[0] = 0; }
 
   cudaError_t Add(uint32_t amount, const Shape& shape = {}) const {
     return Launch(AddKernel, shape, AddArgs{words(), amount});
@@ -28,7 +28,7 @@ class RuntimeTest : public KernelTest {
   }
 };
 
-TEST_F(RuntimeTest, AStreamWorksOnlyAsFarAsItIsWaitedFor) {
+TEST_F(EmulatedRuntimeTest, AStreamWorksOnlyAsFarAsItIsWaitedFor) {
   ASSERT_OK_AND_ASSIGN(const cuda::Event event, cuda::CreateEvent());
   ASSERT_EQ(Add(1), cudaSuccess);
   ASSERT_EQ(cudaEventRecord(event.get(), stream()), cudaSuccess);
@@ -42,7 +42,7 @@ TEST_F(RuntimeTest, AStreamWorksOnlyAsFarAsItIsWaitedFor) {
   EXPECT_EQ(words()[0], 11U);
 }
 
-TEST_F(RuntimeTest, PinnedMemoryIsReadLateAndPageableMemoryAtOnce) {
+TEST_F(EmulatedRuntimeTest, PinnedMemoryIsReadLateAndPageableMemoryAtOnce) {
   const auto copy_then_reuse = [&](std::byte* staging) {
     *staging = std::byte{1};
     EXPECT_EQ(cudaMemcpyAsync(words(), staging, 1, cudaMemcpyHostToDevice, stream()), cudaSuccess);
@@ -56,7 +56,7 @@ TEST_F(RuntimeTest, PinnedMemoryIsReadLateAndPageableMemoryAtOnce) {
   EXPECT_EQ(copy_then_reuse(&pageable), 1U);
 }
 
-TEST_F(RuntimeTest, ACopyMustLieInOneAllocationOnTheSideThatItNames) {
+TEST_F(EmulatedRuntimeTest, ACopyMustLieInOneAllocationOnTheSideThatItNames) {
   uint32_t host[2] = {};
   EXPECT_EQ(cudaMemcpyAsync(words() + kWords - 1, host, 8, cudaMemcpyHostToDevice, stream()),
             cudaErrorInvalidValue);
@@ -64,7 +64,7 @@ TEST_F(RuntimeTest, ACopyMustLieInOneAllocationOnTheSideThatItNames) {
             cudaErrorInvalidValue);
 }
 
-TEST_F(RuntimeTest, CaptureRunsNothingAndFreezesArguments) {
+TEST_F(EmulatedRuntimeTest, CaptureRunsNothingAndFreezesArguments) {
   AddArgs args = {words(), 1};
   ASSERT_EQ(BeginCapture(), cudaSuccess);
   ASSERT_EQ(Launch(AddKernel, {}, args), cudaSuccess);
@@ -80,7 +80,7 @@ TEST_F(RuntimeTest, CaptureRunsNothingAndFreezesArguments) {
   EXPECT_EQ(words()[0], 3U);
 }
 
-TEST_F(RuntimeTest, WaitingOrAllocatingSpoilsACapture) {
+TEST_F(EmulatedRuntimeTest, WaitingOrAllocatingInvalidatesACapture) {
   void* memory = nullptr;
   const std::function<cudaError_t()> calls[] = {
       [&] { return cudaStreamSynchronize(stream()); }, [&] { return cudaMalloc(&memory, 1); },
@@ -96,7 +96,7 @@ TEST_F(RuntimeTest, WaitingOrAllocatingSpoilsACapture) {
   }
 }
 
-TEST_F(RuntimeTest, AnotherThreadMayAllocateDuringACaptureButNotEndIt) {
+TEST_F(EmulatedRuntimeTest, AnotherThreadMayAllocateDuringACaptureButNotEndIt) {
   ASSERT_EQ(BeginCapture(), cudaSuccess);
   std::async(std::launch::async, [&] {
     EXPECT_OK(cuda::AllocateDevice(1));
@@ -105,7 +105,7 @@ TEST_F(RuntimeTest, AnotherThreadMayAllocateDuringACaptureButNotEndIt) {
   }).get();
 }
 
-TEST_F(RuntimeTest, LaunchesHaveLimits) {
+TEST_F(EmulatedRuntimeTest, LaunchesHaveLimits) {
   EXPECT_EQ(Add(1, {.blocks = 0}), cudaErrorInvalidConfiguration);
   EXPECT_EQ(Add(1, {.threads = 1024}), cudaSuccess);
   EXPECT_EQ(Add(1, {.threads = 1056}), cudaErrorInvalidConfiguration);
@@ -116,7 +116,7 @@ TEST_F(RuntimeTest, LaunchesHaveLimits) {
   EXPECT_EQ(Add(1, {.overlaps = true}), cudaErrorNotSupported);
 }
 
-TEST_F(RuntimeTest, SharedMemoryPast48KbMustBeAskedFor) {
+TEST_F(EmulatedRuntimeTest, SharedMemoryPast48KbMustBeAskedFor) {
   const auto kernel = +[](int) {};
   const auto launch = [&](size_t bytes) {
     const cudaLaunchConfig_t config = {

@@ -1,4 +1,4 @@
-// What the tests on the emulated device share.
+// The fixtures for tests on the emulated device.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace reprise::emulation {
 
-// Leaves the default device behind, and fails a test that leaks.
+// Installs the default device before and after a test, and fails a test that leaks a resource.
 class EmulatedTest : public testing::Test {
  protected:
   EmulatedTest() { InstallDevice({}); }
@@ -52,7 +52,7 @@ class KernelTest : public EmulatedTest {
     return cuda::Check(cudaStreamSynchronize(stream()), "a test");
   }
 
-  // Gives the kernel words().
+  // Runs `kernel` with words() as its argument, and waits for it.
   absl::Status Execute(void (*kernel)(uint32_t*), const Shape& shape) const {
     RETURN_IF_ERROR(cuda::Check(Launch(kernel, shape, words()), "a launch"));
     return Synchronize();

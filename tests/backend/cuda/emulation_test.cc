@@ -1,4 +1,4 @@
-// The emulation is worth only as much as it catches, so each kernel here makes one mistake.
+// Checks that the emulation catches mistakes in kernels. Each kernel here makes one.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -65,7 +65,7 @@ void SwapWarpsKernel(uint32_t* words) {
   words[threadIdx.x] = SharedMemory<uint32_t>()[threadIdx.x ^ kLanes];
 }
 
-TEST_F(EmulationTest, AMissingBarrierShows) {
+TEST_F(EmulationTest, AMissingBarrierChangesTheResult) {
   ASSERT_OK(Execute(SwapWarpsKernel<true>, {.threads = 64, .shared_bytes = 256}));
   EXPECT_EQ(std::count(words(), words() + 64, 1), 64);
   ASSERT_OK(Execute(SwapWarpsKernel<false>, {.threads = 64, .shared_bytes = 256}));

@@ -1,4 +1,4 @@
-// The card chooses among the routes of each matmul, and no choice changes an answer.
+// Autotuning of matmuls: the fastest route is chosen and cached, and no choice changes an answer.
 #include <any>
 #include <filesystem>
 #include <fstream>
@@ -21,15 +21,16 @@ using testing::HasSubstr;
 constexpr int kRows = 8;
 constexpr int kMatmuls = 8;  // The layer's seven, and the head.
 
-// Its L2 cache holds no model, so kernels are timed. A library matmul and its epilogue are slower
-// than any kernel of ours.
+// A device whose L2 cache is too small for any model, so that kernels are timed. On it, a cuBLASLt
+// matmul plus its epilogue is slower than any of our kernels.
 Device TimedDevice(Architecture architecture = kSm80) {
   return {.architecture = architecture, .l2_cache_bytes = 1024};
 }
 
 bool IsMatmul(const KernelLaunch& launch) { return launch.args.type() == typeid(cuda::MatmulArgs); }
 
-// The tiling for up to 16 rows is the only one that takes this much.
+// Tests plant changes in the tiling for up to 16 rows, which is the only one with this much shared
+// memory.
 bool IsThePlantedKernel(const KernelLaunch& launch) {
   return IsMatmul(launch) && launch.shared_bytes == 3 * (48 + 16) * 256 * 2;
 }
@@ -45,7 +46,7 @@ class KernelChoiceTest : public EmulatedTest {
   struct Outcome {
     std::vector<uint32_t> bits;
     std::string numerics;
-    int64_t timings = -1;  // While it loaded.
+    int64_t timings = -1;  // During loading.
     // In one step.
     int64_t library_matmuls = -1;
     int planted_matmuls = 0;
@@ -112,7 +113,8 @@ TEST_F(KernelChoiceTest, AFasterKernelIsChosenAndASlowerIsNot) {
                [=](KernelLaunch& launch) { launch.microseconds = microseconds; });
   };
   const Outcome faster = taking(5);
-  EXPECT_EQ(faster.planted_matmuls, 4);  // The head's single row saves a launch by normalizing.
+  // Not the head, whose single row takes the normalising kernel to save a launch.
+  EXPECT_EQ(faster.planted_matmuls, 4);
   EXPECT_EQ(faster.bits, baseline_bits_);
   EXPECT_EQ(taking(15).planted_matmuls, 0);
 }
@@ -132,7 +134,7 @@ TEST_F(KernelChoiceTest, AKernelThatIsWrongInOneBitIsRejectedAndLogged) {
   EXPECT_THAT(log_.str(), HasSubstr("mma 16x48, 3 stages is rejected"));
 }
 
-TEST_F(KernelChoiceTest, HoppersKernelsServeAStepAndAClusterThatCannotRunIsPassedOver) {
+TEST_F(KernelChoiceTest, HopperKernelsAreChosenAndClustersThatCannotRunAreSkipped) {
   for (const int max_cluster_blocks : {8, 1}) {
     int clustered = 0;
     Device device = TimedDevice(kSm90);
@@ -159,7 +161,7 @@ TEST_F(KernelChoiceTest, TheLibraryIsUsedWhereItMatchesAndIsFaster) {
   EXPECT_EQ(Run(TimedDevice()).library_matmuls, 0);
 }
 
-TEST_F(KernelChoiceTest, AnAlgorithmThatDiffersOrCannotRunIsPassedOver) {
+TEST_F(KernelChoiceTest, AnAlgorithmThatDiffersOrCannotRunIsSkipped) {
   for (const Algorithm bad : {Algorithm::kSplitDepth, Algorithm::kUnsupported}) {
     SCOPED_TRACE(static_cast<int>(bad));
     const Outcome alone = Run(WithFastLibrary({bad}));
@@ -178,7 +180,9 @@ TEST_F(KernelChoiceTest, AnAlgorithmServesOnlyTheBucketsInWhichItMatches) {
   EXPECT_EQ(outcome.bits, baseline_bits_);
 }
 
-TEST_F(KernelChoiceTest, ComparedSumsCancelThoughLayersShareTheirInputs) {
+// Probe inputs cancel only with the weight that they were made for, and all layers share the
+// input's memory.
+TEST_F(KernelChoiceTest, ProbeInputsAreMadeForTheWeightThatIsCompared) {
   const void* input_made_for = nullptr;
   const void* multiplied = nullptr;
   int comparisons = 0;
@@ -200,7 +204,7 @@ TEST_F(KernelChoiceTest, ComparedSumsCancelThoughLayersShareTheirInputs) {
   EXPECT_GT(comparisons, 0);
 }
 
-TEST_F(KernelChoiceTest, FastMatmulTakesAnyBitsAndLeavesNoneOfThemToTheNextStart) {
+TEST_F(KernelChoiceTest, FastMatmulAllowsOtherBitsAndItsChoicesAreNotReusedWithoutIt) {
   const Device device = WithFastLibrary({Algorithm::kSplitDepth});
   const Outcome fast = Run(device, SmallOptions({.fast_matmul = true, .cache_folder = folder_}));
   EXPECT_EQ(fast.library_matmuls, kMatmuls);
@@ -248,7 +252,7 @@ TEST_F(KernelChoiceTest, ADamagedOrForeignCacheIsReplaced) {
   EXPECT_EQ(Run(updated, options).timings, 0);
 }
 
-TEST_F(KernelChoiceTest, ACacheThatCannotBeWrittenCostsAWarning) {
+TEST_F(KernelChoiceTest, AnUnwritableCacheOnlyLogsAWarning) {
   EXPECT_EQ(Run(TimedDevice(), SmallOptions({.cache_folder = "/dev/null/cache"})).bits,
             baseline_bits_);
   EXPECT_THAT(log_.str(), HasSubstr("cannot write /dev/null/cache/"));
@@ -268,7 +272,7 @@ TEST_F(KernelChoiceTest, AFailureWhileTimingBecomesAStatusOrRulesOutOneCandidate
     ++refused;
     ASSERT_TRUE(FailsWith(status, status.code(), "injected failure")) << "call " << calls;
   }
-  EXPECT_GT(refused, 50);  // Few of the calls launch a candidate for the first time.
+  EXPECT_GT(refused, 50);  // Only a candidate's first launch may fail without failing the load.
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Every matmul kernel that a card may choose gives the baseline's bits, with every epilogue. The
-// conformance suite holds the baselines against `reference`.
+// conformance suite compares the baselines with `reference`.
 #include <algorithm>
 #include <cstring>
 #include <set>
@@ -32,8 +32,9 @@ struct Problem {
 
 class MatmulKernelsTest : public KernelTest {
  protected:
-  // Returns the names of the kernels that it compared.
-  std::set<std::string> ExpectEqualBits(const Problem& problem, int every = 1) {
+  // Compares every `stride`-th candidate with the baseline, and returns the names of those
+  // compared.
+  std::set<std::string> ExpectEqualBits(const Problem& problem, int stride = 1) {
     constexpr int kMultiprocessors = 4;  // So few that a block has several tiles.
     InstallDevice({.architecture = problem.architecture, .multiprocessors = kMultiprocessors});
     const cuda::Queue queue = {.stream = stream(),
@@ -45,7 +46,7 @@ class MatmulKernelsTest : public KernelTest {
     const std::vector<MatmulKernel> kernels = cuda::MatmulKernels(queue, args);
     const std::vector<uint32_t> expected = Run(queue, kernels[0], args);
     std::set<std::string> names;
-    for (size_t i = 1; i < kernels.size(); i += every) {
+    for (size_t i = 1; i < kernels.size(); i += stride) {
       EXPECT_TRUE(Run(queue, kernels[i], args) == expected)
           << kernels[i].name << ", " << problem.live_rows << " of " << problem.max_rows << " rows";
       names.insert(kernels[i].name);
@@ -71,7 +72,7 @@ class MatmulKernelsTest : public KernelTest {
     return static_cast<const float*>(Upload(shape, Encoding::kF32));
   }
 
-  // The widths fill no tile.
+  // No output width is a multiple of a tile's.
   MatmulArgs MakeArgs(const Problem& problem) {
     *words<int32_t>() = problem.live_rows;
     const Encoding type = cuda::InputTypeFor(problem.encoding);
@@ -133,13 +134,13 @@ TEST_F(MatmulKernelsTest, ManyRowsOfFloats) {
   EXPECT_GT(ExpectEqualBits({Form::kGate, Encoding::kBf16, 72, 256, 129}).size(), 30);
 }
 
-// The deepest pipeline has 16 stages of 64 terms.
-TEST_F(MatmulKernelsTest, PipelinesThatGoRound) {
+// The depth exceeds the deepest pipeline, 16 stages of 64 terms, so every stage is reused.
+TEST_F(MatmulKernelsTest, PipelinesThatWrapAround) {
   EXPECT_GT(ExpectEqualBits({Form::kResidual, Encoding::kF16, 1160, 16, 16}, 3).size(), 3);
   EXPECT_GT(ExpectEqualBits({Form::kGate, Encoding::kBf16, 1160, 256, 130}, 13).size(), 2);
 }
 
-// On the card with the least shared memory, of which Q8_0 needs the most.
+// Runs on the architecture with the least shared memory, and includes Q8_0, which needs the most.
 TEST_F(MatmulKernelsTest, QuantizedWeights) {
   for (const auto& [max_rows, live_rows] : {std::pair{1, 1}, {8, 5}, {32, 17}, {128, 65}}) {
     for (const auto& [form, encoding, depth] :

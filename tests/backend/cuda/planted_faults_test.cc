@@ -15,10 +15,11 @@
 namespace reprise::emulation {
 namespace {
 
-using Tamper = std::function<void(KernelLaunch&)>;
+using LaunchHook = std::function<void(KernelLaunch&)>;
 
-// The gridDim.y blocks of a run each add up a slice of it, and the first then adds up their partial
-// sums, whether they are there yet or not. They stay from launch to launch, as scratch memory does.
+// A norm with a race. Each of a run's gridDim.y blocks sums one slice, and the first block adds up
+// the partial sums without waiting for them. `all_partials` keeps its contents between launches, as
+// scratch memory does.
 void RacyNormKernel(const cuda::RmsNormArgs& args, float* all_partials) {
   cuda::WaitForPreviousKernel();
   const int width = args.norm.width;
@@ -42,7 +43,7 @@ void RacyNormKernel(const cuda::RmsNormArgs& args, float* all_partials) {
   }
 }
 
-Tamper PlantRacyNorm(int slices, float* partials) {
+LaunchHook PlantRacyNorm(int slices, float* partials) {
   return [=](KernelLaunch& launch) {
     const auto* args = std::any_cast<cuda::RmsNormArgs>(&launch.args);
     if (args == nullptr) return;
@@ -52,7 +53,7 @@ Tamper PlantRacyNorm(int slices, float* partials) {
   };
 }
 
-// For BF16. A thread makes whole sums, but for their last `dropped` terms.
+// A plain BF16 matmul that leaves out the last `dropped` terms of each sum.
 void FewRowsKernel(const cuda::MatmulArgs& args, int threads, int dropped) {
   cuda::WaitForPreviousKernel();
   const auto dot = [&](const void* weight, int row, int column) {
@@ -76,8 +77,8 @@ void FewRowsKernel(const cuda::MatmulArgs& args, int threads, int dropped) {
   }
 }
 
-// Gives the matmuls of one depth a path of their own below four rows.
-Tamper PlantFewRowsMatmul(int depth, int dropped) {
+// Makes the matmuls of this depth use FewRowsKernel when they have fewer than four rows.
+LaunchHook PlantFewRowsMatmul(int depth, int dropped) {
   return [=](KernelLaunch& launch) {
     const auto* args = std::any_cast<cuda::MatmulArgs>(&launch.args);
     if (args == nullptr || args->depth != depth) return;
@@ -91,14 +92,14 @@ class PlantedKernelTest : public EmulatedTest {
  protected:
   static absl::Status VerifyWith(const Device& device, bool briefly = false) {
     InstallDevice(device);
-    ASSIGN_OR_RETURN(const RecordedModel model, RecordRandom(SmallConfig()));
+    ASSIGN_OR_RETURN(const RecordedModel model, RecordRandom(OneLayerConfig()));
     ASSIGN_OR_RETURN(const auto fused, CreateCudaBackend({}));
     if (briefly) return VerifyBriefly(*fused, model);
     ASSIGN_OR_RETURN(const auto eager, CreateCudaBackend({.eager = true}));
     return Verify(*fused, *eager, model, [](const std::string&) {});
   }
 
-  static testing::AssertionResult Names(const absl::Status& status, std::string_view part) {
+  static testing::AssertionResult FailsNaming(const absl::Status& status, std::string_view part) {
     return FailsWith(status, absl::StatusCode::kInternal, part);
   }
 };
@@ -111,18 +112,18 @@ TEST_F(PlantedKernelTest, ANormThatAddsUpOtherBlocksPartialSumsIsNamed) {
   for (uint64_t seed = 0; seed < 8; ++seed) {
     const absl::Status status =
         VerifyWith({.seed = seed, .on_launch = PlantRacyNorm(2, partials.data())}, seed % 2 == 0);
-    EXPECT_TRUE(Names(status, "layer 0"));
-    EXPECT_TRUE(Names(status, ": rms_norm(input_layernorm.weight)"));
+    EXPECT_TRUE(FailsNaming(status, "layer 0"));
+    EXPECT_TRUE(FailsNaming(status, ": rms_norm(input_layernorm.weight)"));
   }
 }
 
 TEST_F(PlantedKernelTest, AMatmulThatIsWrongBelowFourRowsIsNamed) {
-  const int depth = SmallConfig().mlp_size;  // Only the down projection has it.
+  const int depth = OneLayerConfig().mlp_size;  // Only the down projection has it.
   EXPECT_OK(VerifyWith({.on_launch = PlantFewRowsMatmul(depth, 0)}, /*briefly=*/true));
   for (const bool briefly : {false, true}) {
     const absl::Status status = VerifyWith({.on_launch = PlantFewRowsMatmul(depth, 1)}, briefly);
-    EXPECT_TRUE(Names(status, "layer 0"));
-    EXPECT_TRUE(Names(status, "down_proj.weight) + add: 1 row: "));
+    EXPECT_TRUE(FailsNaming(status, "layer 0"));
+    EXPECT_TRUE(FailsNaming(status, "down_proj.weight) + add: 1 row: "));
   }
 }
 

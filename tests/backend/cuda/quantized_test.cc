@@ -20,7 +20,7 @@ class Panels : public Conformance {
   }
 };
 
-TEST_P(Panels, TakeWhatTheFileDoesButForFillingThemUp) {
+TEST_P(Panels, AreAsLargeAsTheFileExceptForPadding) {
   const auto bytes = [&](Shape shape, Encoding encoding) -> int64_t {
     const auto buffer = backend_->UploadMatrix(RandomBlocks(random_, shape, encoding, 1));
     return buffer.ok() ? (*buffer)->description().bytes : -1;
@@ -32,7 +32,7 @@ TEST_P(Panels, TakeWhatTheFileDoesButForFillingThemUp) {
   EXPECT_EQ(bytes({17, 576}, kQ8_0), 24 * EncodedBytes(kQ8_0, 640));
 }
 
-// The rows that fit one staging buffer are no whole number of panels.
+// The number of rows that fit in one staging buffer is not a multiple of a panel's.
 TEST_P(Panels, ArePackedInPiecesBySeveralThreads) {
   constexpr int kRows = 811;
   Case c;

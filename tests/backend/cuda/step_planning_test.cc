@@ -1,4 +1,4 @@
-// Buckets, the packing of a step and the attention plan, which need no device.
+// Buckets, StepPacker and the attention plan, from engine/backend/gpu. They need no device.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -42,29 +42,31 @@ StepBatch BatchOf(const std::vector<verify::Stretch>& stretches) {
   return verify::Sequences(stretches, random).Batch(stretches);
 }
 
-TEST(StepPackerTest, SendsOnlyTheMasksThatAStepHasAndPlansForOneAnOutput) {
+TEST(StepPackerTest, SendsOnlyAStepsMasksAndReservesOneForEachOutput) {
   constexpr int kVocabulary = 150016, kMaskBytes = kVocabulary / 8;
   const Graph head[] = {{.ops = {op::Sample{.vocabulary = kVocabulary}}}};
   StepPacker packer(head, kLimits, {});
   std::vector<std::byte> staging(packer.MaxBytes());
   StepBatch batch = BatchOf({{0, 0, 1}, {1, 0, 1}});
-  const int64_t free_bytes = packer.Pack(batch, {}, staging.data());
-  EXPECT_LT(free_bytes, 512);
+  const int64_t unmasked_bytes = packer.Pack(batch, {}, staging.data());
+  EXPECT_LT(unmasked_bytes, 512);
   batch.outputs[1].first_mask_word = 0;
   batch.masks.resize(MaskWords(kVocabulary));
-  EXPECT_EQ(packer.Pack(batch, {}, staging.data()), free_bytes + kMaskBytes);
+  EXPECT_EQ(packer.Pack(batch, {}, staging.data()), unmasked_bytes + kMaskBytes);
   EXPECT_EQ(RequestBytesOf(head, kLimits) - RequestBytesOf({}, kLimits),
             kLimits.outputs * (kMaskBytes + kMaxLogitBiases * 8));
 }
 
-// The chunks that have been folded for one query, which is counted from the step's first.
+// The range of chunks that have been folded for one query. Queries are numbered from the step's
+// first.
 struct Progress {
   int query;
   int first_chunk;
   int end_chunk;
 };
 
-// Carries a plan out as device_step.h describes it, keeping track of chunks in place of numbers.
+// Executes a plan as kernels/device_step.h describes, tracking ranges of chunks instead of
+// computing attention.
 struct DryRun {
   void Attend(const AttentionTask& task) {
     ASSERT_LE(task.queries, task_queries);
@@ -156,7 +158,7 @@ TEST(AttentionPlanTest, OneLongStreamKeepsMostBlocksBusy) {
   EXPECT_GT(std::ssize(plan.tasks) * geometry.kv_heads, geometry.blocks / 2);
 }
 
-TEST(AttentionPlanTest, SequencesThatFindNoPartialsAreDoneWhole) {
+TEST(AttentionPlanTest, SequencesAreNotSplitOncePartialsRunOut) {
   const AttentionGeometry geometry = {.kv_heads = 1, .group = 5, .blocks = 264};
   std::vector<verify::Stretch> stretches(20);
   for (int i = 0; i < 20; ++i) stretches[i] = {i, 32000, 1};

@@ -1,5 +1,5 @@
-# The suites that every back end inherits, on a real GPU, and two measurements. CTest does not know
-# these programs: scripts/gpu-check runs them, and without a GPU they fail.
+# The suites that every back end must pass, on a real GPU, and programs that measure the card's copy
+# rate and the host's time. They need a GPU, so scripts/gpu-check runs them and CTest does not.
 add_executable(device_test device_backends.cc every_bucket_test.cc)
 target_compile_options(device_test PRIVATE -O0)
 target_link_libraries(device_test PRIVATE

@@ -1,5 +1,5 @@
-// Prints the card's rate for a large copy within its own memory, reads and writes together: the
-// limit that decoding is held against.
+// Prints the card's rate for a large copy within its own memory, counting reads and writes. That is
+// the bandwidth with which decoding speed is compared.
 #include <cuda_runtime.h>
 
 #include <algorithm>

@@ -4,7 +4,7 @@
 
 namespace reprise {
 
-// A filter on the tests' names picks one.
+// Both GPU back ends are listed. gpu-check selects one with --gtest_filter.
 std::vector<BackendUnderTest> BackendsUnderTest() {
   const auto named = [](const char* name) -> BackendUnderTest {
     return {name, [name](BackendOptions options) {

@@ -1,4 +1,5 @@
-// Invariance at real widths and default limits, where cuBLASLt and every tiling take their turns.
+// A row gets the same logits in every bucket, at real widths and default limits, where cuBLASLt and
+// every tiling are used.
 #include <algorithm>
 #include <numeric>
 #include <optional>

@@ -1,19 +1,20 @@
 // host_time BACKEND: prints the processor time that the engine's thread takes for one decode step
 // of a 40-layer model: to schedule, pack, submit, wait and deliver. The model is narrow, because
-// its widths are nothing to the host. A driver that spins while it waits adds that time.
+// widths do not affect the host's work. A driver that spins while it waits adds that time.
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
 #include <iostream>
 #include <map>
-#include <mutex>
 #include <utility>
 #include <vector>
 
+#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "engine/bench/in_process.h"
 #include "engine/checkpoint/random.h"
 #include "tests/backend/device/wanted_device.h"
+#include "tests/support/small_config.h"
 
 namespace reprise {
 namespace {
@@ -24,36 +25,27 @@ class StepClock final : public Observer {
     timespec time = {};
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     const double now = time.tv_sec * 1e6 + time.tv_nsec * 1e-3;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     microseconds_[step.rows].push_back(now - std::exchange(last_, now));
   }
 
   double MedianMicroseconds(int rows) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::vector<double>& times = microseconds_.at(rows);
     std::ranges::sort(times);
     return times[times.size() / 2];
   }
 
  private:
-  std::mutex mutex_;
-  double last_ = 0;
-  std::map<int, std::vector<double>> microseconds_;  // By the step's rows.
+  Mutex mutex_;
+  double last_ ABSL_GUARDED_BY(mutex_) = 0;
+  // By the step's rows.
+  std::map<int, std::vector<double>> microseconds_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::Status PrintHostTimes(const char* backend) {
-  const Checkpoint checkpoint = RandomCheckpoint({.architecture = "qwen3",
-                                                  .layers = 40,
-                                                  .hidden_size = 64,
-                                                  .mlp_size = 64,
-                                                  .query_heads = 2,
-                                                  .kv_heads = 1,
-                                                  .head_size = 64,
-                                                  .embedding_rows = 320,
-                                                  .max_context = 256,
-                                                  .norm_epsilon = 1e-6F,
-                                                  .rope_theta = 10000},
-                                                 Encoding::kBf16);
+  const Checkpoint checkpoint =
+      RandomCheckpoint(SmallConfig({.layers = 40, .mlp_size = 64}), Encoding::kBf16);
   StepClock clock;
   EngineOptions options;
   options.backend = backend;

@@ -1,5 +1,5 @@
-// Prints the card's rate for large copies within its own memory, reads and writes together: the
-// limit that decoding is held against.
+// Prints the card's rate for large copies within its own memory, counting reads and writes. That is
+// the bandwidth with which decoding speed is compared.
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -17,8 +17,10 @@ absl::Status PrintCopyRate() {
   ASSIGN_OR_RETURN(const auto device, Device::Open(WantedDevice(), /*allow_software=*/true));
   ASSIGN_OR_RETURN(const int64_t free, device->FreeBytes());
   const int64_t bytes = std::min<int64_t>(1 << 30, free / 16 * 4);
-  ASSIGN_OR_RETURN(const auto from, Allocation::Create(*device, Allocation::Place::kDevice, bytes));
-  ASSIGN_OR_RETURN(const auto to, Allocation::Create(*device, Allocation::Place::kDevice, bytes));
+  ASSIGN_OR_RETURN(const auto from,
+                   Allocation::Create(*device, Allocation::Location::kDevice, bytes));
+  ASSIGN_OR_RETURN(const auto to,
+                   Allocation::Create(*device, Allocation::Location::kDevice, bytes));
   ASSIGN_OR_RETURN(const auto done, device->MakeFence());
   ASSIGN_OR_RETURN(CommandPool pool, CommandPool::Create(*device));
   ASSIGN_OR_RETURN(VkCommandBuffer copies, pool.Record([&](VkCommandBuffer commands) {

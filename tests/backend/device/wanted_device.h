@@ -1,3 +1,4 @@
+// Which card the programs in this folder run on.
 #pragma once
 
 #include <cstdlib>

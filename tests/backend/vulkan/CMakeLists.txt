@@ -1,12 +1,12 @@
-# The suites that every back end inherits, and this one's own tests, on lavapipe.
+# The suites that every back end must pass, and Vulkan's own tests, on lavapipe.
 reprise_test(vulkan
-  SOURCES apu_memory_test.cc backend_test.cc driver.cc submissions_test.cc
+  SOURCES apu_memory_test.cc backend_test.cc driver_shim.cc submissions_test.cc
   DEPS reprise_conformance reprise_engine_suite reprise_parity_suite
        reprise_real_model_suite reprise_vulkan_backend)
 
-# Calls of each function that driver.cc has a stand-in for go there first.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS driver.cc)
-file(STRINGS driver.cc wrapped REGEX "^WRAP\\(")
+# The linker redirects each function that driver_shim.cc defines with WRAP to that wrapper.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS driver_shim.cc)
+file(STRINGS driver_shim.cc wrapped REGEX "^WRAP\\(")
 list(TRANSFORM wrapped REPLACE "^WRAP\\([A-Za-z_]+, ([A-Za-z0-9]+).*" "LINKER:--wrap=\\1")
 target_link_options(vulkan_test PRIVATE ${wrapped})
 

@@ -1,4 +1,4 @@
-// Memory plans for AMD APUs, whose driver, sysfs and /proc/meminfo are stood in for.
+// Memory plans for AMD APUs, with a faked driver, sysfs and /proc/meminfo.
 #include <unistd.h>
 
 #include <filesystem>
@@ -7,14 +7,14 @@
 #include "engine/backend/vulkan/vulkan_backend.h"
 #include "engine/checkpoint/random.h"
 #include "engine/loader/memory_plan.h"
-#include "tests/backend/vulkan/driver.h"
+#include "tests/backend/vulkan/driver_shim.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise::vulkan {
 namespace {
 
 constexpr double kGiB = 1 << 30;
-constexpr double kHeldBack = 0.25;
+constexpr double kOverhead = 0.25;  // What the back end keeps for itself.
 
 // In GiB, as are all the sizes in this file.
 struct Machine {
@@ -76,24 +76,24 @@ class Apu : public testing::Test {
   // What the KV cache takes, as a share of what the rest of the model leaves of `memory`.
   static double KvShare(const MemoryPlan& plan, double memory) {
     const MemoryUse& bytes = plan.bytes;
-    return bytes.kv_cache / ((memory - kHeldBack) * kGiB - (bytes.total() - bytes.kv_cache));
+    return bytes.kv_cache / ((memory - kOverhead) * kGiB - (bytes.total() - bytes.kv_cache));
   }
 
   const std::filesystem::path root_ = Cat(testing::TempDir(), "apu-", getpid());
   std::unique_ptr<Backend> backend_;
 };
 
-TEST_F(Apu, ReservedMemoryIsTheCardsAndBorrowedMemoryIsTheHosts) {
-  EXPECT_EQ(Open(kStrixHalo), 96 + 16 - kHeldBack);
+TEST_F(Apu, FreeMemoryIsTheReservedPlusWhatTheHostCanLend) {
+  EXPECT_EQ(Open(kStrixHalo), 96 + 16 - kOverhead);
   EXPECT_EQ(Open({.reserved = 96, .borrowable = 16, .host_available = 3, .reserved_in_use = 40}),
-            56 + 3 - kHeldBack);
-  EXPECT_EQ(Open(kLaptop), 0.5 + 12 - kHeldBack);
+            56 + 3 - kOverhead);
+  EXPECT_EQ(Open(kLaptop), 0.5 + 12 - kOverhead);
 }
 
-TEST_F(Apu, AContainersLimitHoldsOnlyForBorrowedMemory) {
+TEST_F(Apu, ACgroupLimitAppliesOnlyToBorrowedMemory) {
   Write("proc/self/cgroup", "0::/\n");
   Write("sys/fs/cgroup/memory.max", Cat(int64_t{2} << 30, "\n"));
-  EXPECT_EQ(Open(kStrixHalo), 96 + 2 - kHeldBack);
+  EXPECT_EQ(Open(kStrixHalo), 96 + 2 - kOverhead);
 }
 
 TEST_F(Apu, AModelLargerThanTheHostsMemoryAndTheLocalHeapFits) {
@@ -122,13 +122,14 @@ TEST_F(Apu, WithLittleReservedMemoryTheKvCacheLeavesTheHostHalf) {
 TEST_F(Apu, WithoutSysfsNothingIsTakenToBeReserved) {
   Open(kStrixHalo);
   std::filesystem::remove_all(root_ / "sys");
-  EXPECT_EQ(FreeMemory(), 28 - kHeldBack);
+  EXPECT_EQ(FreeMemory(), 28 - kOverhead);
 }
 
-// Its sysfs has the same files, but what it borrows lies across the PCIe bus.
+// A discrete card's sysfs has the same files, but the memory that it could borrow is across the
+// PCIe bus.
 TEST_F(Apu, ADiscreteCardKeepsToItsHeap) {
   const Machine machine = {.reserved = 16, .borrowable = 8, .host_available = 12};
-  EXPECT_NEAR(Open(machine, VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU), 16 - kHeldBack, 0.01);
+  EXPECT_NEAR(Open(machine, VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU), 16 - kOverhead, 0.01);
   EXPECT_EQ(backend_->info().dedicated_bytes, 0);
 }
 

@@ -19,7 +19,7 @@
 #include "engine/loader/model.h"
 #include "kernels/vulkan/shaders.h"
 #include "tests/backend/conformance/linear_cases.h"
-#include "tests/backend/vulkan/driver.h"
+#include "tests/backend/vulkan/driver_shim.h"
 #include "tests/engine/harness.h"
 
 namespace reprise::vulkan {
@@ -70,8 +70,8 @@ class Vulkan : public conformance::Conformance {
 INSTANTIATE_TEST_SUITE_P(, Vulkan, testing::Values(conformance::Variants().front()),
                          testing::PrintToStringParamName());
 
-// So the validation that is silent in all the other tests does see the accesses, and no barrier
-// is there for nothing.
+// Shows that synchronisation validation, which is silent in the other tests, does see the accesses,
+// and that every barrier is needed.
 TEST_P(Vulkan, ValidationReportsAnyBarrierThatIsLeftOut) {
   TakeUsage();
   ASSERT_OK(LoadTiny(*backend_, kOneRow));
@@ -129,7 +129,7 @@ TEST_P(Vulkan, SteadyDecodeOnlySubmitsAndWaits) {
   EXPECT_GE(steps + engine->stats().accepted_draft_tokens, 40);
   EXPECT_EQ(usage.calls,
             (std::map<std::string, int>{{"vkQueueSubmit", steps}, {"vkWaitForFences", steps}}));
-  // The step and its samples. The smallest matrix has 16 KiB.
+  // Only the step and its samples are copied, and no weight: the smallest matrix has 16 KiB.
   EXPECT_LT(usage.submitted_copy_bytes, steps * (8 << 10));
 }
 
@@ -201,7 +201,7 @@ TEST_P(Vulkan, MatricesBeyondTheBufferRangeAndTheWorkgroupCount) {
                         kResourceExhausted, "allows 81920; lower --max-batch-tokens"));
 }
 
-TEST_P(Vulkan, Qwen3sOutputMatrixOf297MiB) {
+TEST_P(Vulkan, MultipliesByQwen3s297MibOutputMatrix) {
   constexpr Shape kShape = {151936, 1024};
   Recorder recorder("head");
   const SlotId matrix = recorder.Matrix("matrix", kShape.rows, kShape.width);
@@ -220,7 +220,7 @@ TEST_P(Vulkan, Qwen3sOutputMatrixOf297MiB) {
 
 // One workgroup takes every chunk. All keys are 0 and only the last page has values, of 1, so a
 // row's result is the share of its positions that are on that page.
-TEST_P(Vulkan, AttentionAtTheLongestContextThatASoftwareDriverGets) {
+TEST_P(Vulkan, AttentionAtTheLongestContextAllowedOnASoftwareDriver) {
   constexpr int kContext = 1 << 16, kSize = 128, kGroup = 2;
   const auto compile = [&](int context) {
     Case c;
@@ -248,7 +248,7 @@ TEST_P(Vulkan, AttentionAtTheLongestContextThatASoftwareDriverGets) {
   }
 }
 
-TEST_P(Vulkan, HeadSizesThatOnlyItHas) {
+TEST_P(Vulkan, SupportsHeadSizes32And96AndRefusesOthers) {
   const auto attention = [](int size) {
     Case c;
     const SlotId query = c.NewInput(3 * size), key = c.NewInput(size);
@@ -324,13 +324,13 @@ TEST_P(Vulkan, TheKvCacheIsSizedFromMemoryAndTheBufferRange) {
     EXPECT_EQ(backend->FreeBytes().value_or(0), free);
     return bytes;
   };
-  // A card that takes the host's memory gets what one sequence can use.
+  // On a card that shares the host's memory, the cache is only as large as one sequence can use.
   EXPECT_EQ(cache_bytes(460).value_or(0), kTinyContext * 2 * 256);
 
   const auto discrete = [](auto& card) { card.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU; };
   faults().describe = discrete;
-  // 256 MiB is held back, 4 are for staging, and 8 hold a step's seen tokens. The cache takes nine
-  // tenths of what is left.
+  // Of the heap, 256 MiB is the back end's overhead, 4 are for staging, and 8 hold a step's seen
+  // tokens. The cache takes nine tenths of what is left.
   EXPECT_NEAR(cache_bytes(460).value_or(0), 0.9 * (460 - 256 - 4 - 8) * kMebibyte, kMebibyte);
   EXPECT_TRUE(FailsWith(cache_bytes(260), kResourceExhausted, "the model needs"));
   faults().describe = [&](auto& card) {
@@ -369,7 +369,8 @@ class PipelineCache : public testing::Test {
  protected:
   ~PipelineCache() override { std::filesystem::remove_all(folder_); }
 
-  // Starts a back end and compiles a shader. Returns the size of what the driver was given.
+  // Starts a back end and compiles a shader. Returns the size of the cached data that the driver
+  // was given at the start.
   size_t Run() const {
     const auto backend = Open({.cache_folder = folder_ / "cache"});
     EXPECT_OK(backend);
@@ -389,7 +390,7 @@ class PipelineCache : public testing::Test {
   const std::filesystem::path folder_ = Cat(testing::TempDir(), "pipelines-", getpid());
 };
 
-TEST_F(PipelineCache, IsKeptBetweenRunsAndMendsItself) {
+TEST_F(PipelineCache, IsKeptBetweenRunsAndReplacedIfDamaged) {
   EXPECT_EQ(Run(), 0);
   EXPECT_GT(Run(), 0);
   const std::filesystem::path file = Files().at(0);
@@ -406,13 +407,13 @@ TEST_F(PipelineCache, IsKeptBetweenRunsAndMendsItself) {
   }
 }
 
-TEST_F(PipelineCache, ThatCannotBeWrittenStopsNothing) {
+TEST_F(PipelineCache, BeingUnwritableIsNoError) {
   Run();
   const std::filesystem::path file = Files().at(0);
   std::filesystem::remove(file);
   std::filesystem::create_directory(file);
   EXPECT_EQ(Run(), 0);
-  EXPECT_EQ(Files().size(), 1) << "a draft was left behind";
+  EXPECT_EQ(Files().size(), 1) << "a temporary file was left behind";
 
   std::filesystem::remove_all(folder_);
   std::ofstream(folder_) << "not a folder";

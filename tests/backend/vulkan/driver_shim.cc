@@ -1,4 +1,4 @@
-#include "tests/backend/vulkan/driver.h"
+#include "tests/backend/vulkan/driver_shim.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -37,7 +37,7 @@ State& state() {
   return state;
 }
 
-// Counts a call. The lock lasts as long as the result.
+// Counts a call, and returns a lock on state().
 std::unique_lock<std::mutex> Count(const char* function) {
   std::unique_lock lock(state().mutex);
   ++state().usage.calls[function];

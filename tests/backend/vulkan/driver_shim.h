@@ -1,6 +1,6 @@
-// Stands between the back end and the Vulkan loader. It turns on the validation layers and
-// synchronisation validation, whose every message fails the running test. It also counts calls, and
-// lets a test make the driver misbehave.
+// A shim between the back end and the Vulkan loader. It turns on the validation layers with
+// synchronisation validation, and any message from them fails the running test. It also counts
+// calls, and lets a test make the driver misbehave or pose as another card.
 #pragma once
 
 #include <vulkan/vulkan.h>
@@ -23,40 +23,42 @@ struct Faults {
   // The card is listed this many times, and `describe` may change each description in turn.
   int cards = 1;
   std::function<void(VkPhysicalDeviceProperties&)> describe;
-  std::optional<VkDeviceSize> heap_bytes;  // And then it has no budget to tell.
+  // Overrides the heap's size, and hides VK_EXT_memory_budget.
+  std::optional<VkDeviceSize> heap_bytes;
   std::string hidden_extension;
-  // If not 0, the card is AMD's, of this size, at the PCI address kAmdPciAddress.
+  // If not 0, the card poses as AMD's, with this many compute units, at kAmdPciAddress.
   uint32_t amd_compute_units = 0;
   // Submissions end at once and do nothing, so a large model takes no time and touches no memory.
   bool skips_work = false;
+  // What these calls return, in place of success.
   VkResult create_instance = VK_SUCCESS;
   VkResult allocate_memory = VK_SUCCESS;
   VkResult submit = VK_SUCCESS;
   VkResult wait = VK_SUCCESS;
-  // Of the barriers between dispatches, counted from 0.
+  // The index of a barrier between dispatches that is left out.
   std::optional<int> dropped_barrier;
-  // Takes the validation messages, which then fail nothing.
+  // If set, validation messages are collected here and do not fail the test.
   std::vector<std::string>* messages = nullptr;
 };
 
-// A dispatch, as the driver was told of it.
+// A dispatch, as the driver received it.
 struct SeenDispatch {
   Variant variant;
   PushConstants constants;
-  std::optional<int64_t> workgroups;  // Nothing if a buffer has the grid.
+  std::optional<int64_t> workgroups;  // Empty for an indirect dispatch.
 };
 
 // What has been asked of the driver.
 struct Usage {
-  std::map<std::string, int> calls;  // By function, for those that driver.cc stands in for.
+  std::map<std::string, int> calls;  // By function name, for those that the shim wraps.
   int dispatch_barriers = 0;
   int64_t submitted_copy_bytes = 0;
   std::vector<std::vector<SeenDispatch>> submissions;  // One for each call of vkQueueSubmit.
-  size_t initial_cache_bytes = 0;                      // Of the last pipeline cache.
+  size_t initial_cache_bytes = 0;  // Initial data of the last pipeline cache created.
 };
 
 Faults& faults();
-// Since the last call.
+// The usage since the last call of TakeUsage.
 Usage TakeUsage();
 
 }  // namespace reprise::vulkan

@@ -13,7 +13,8 @@
 #include "engine/loader/model.h"
 #include "engine/verify/sequences.h"
 #include "kernels/vulkan/interface.h"
-#include "tests/backend/vulkan/driver.h"
+#include "tests/backend/vulkan/driver_shim.h"
+#include "tests/support/small_config.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise::vulkan {
@@ -22,17 +23,15 @@ namespace {
 using Step = std::vector<verify::Stretch>;
 
 ModelConfig ConfigOf(int layers, int hidden_size, int mlp_size, int kv_heads, int vocabulary) {
-  return {.architecture = "qwen3",
-          .layers = layers,
-          .hidden_size = hidden_size,
-          .mlp_size = mlp_size,
-          .query_heads = hidden_size / 128,
-          .kv_heads = kv_heads,
-          .head_size = 128,
-          .embedding_rows = vocabulary,
-          .max_context = 1 << 17,
-          .norm_epsilon = 1e-6F,
-          .rope_theta = 1e6F};
+  return SmallConfig({.layers = layers,
+                      .hidden_size = hidden_size,
+                      .mlp_size = mlp_size,
+                      .query_heads = hidden_size / 128,
+                      .kv_heads = kv_heads,
+                      .head_size = 128,
+                      .embedding_rows = vocabulary,
+                      .max_context = 1 << 17,
+                      .rope_theta = 1e6F});
 }
 
 class Submissions : public testing::Test {
@@ -65,8 +64,8 @@ class Submissions : public testing::Test {
   std::unique_ptr<Model> model_;
 };
 
-// Models of real widths, on a driver that notes the work and does none of it. The work is counted
-// here from the grids and arguments that the driver gets.
+// Models of real widths, on a driver that records the work and runs none of it. These tests count
+// the work themselves, from the grids and arguments that the driver gets.
 class LargeSteps : public Submissions {
  protected:
   absl::Status LoadOn(VkPhysicalDeviceType type, uint32_t amd_compute_units,
@@ -106,7 +105,7 @@ double MatmulFlops(const SeenDispatch& dispatch) {
   return 2.0 * *dispatch.workgroups * kTileRows * kTileColumns * LinearArgsOf(dispatch).depth;
 }
 
-// For a step of one row.
+// The number of weights that a dispatch reads, in a step of one row.
 double MatvecWeights(const SeenDispatch& dispatch) {
   if (dispatch.variant.shader != Shader::kMatvec) return 0;
   const LinearArgs args = LinearArgsOf(dispatch);
@@ -119,20 +118,20 @@ double WeightsOfLayers(const ModelConfig& config) {
   return config.layers * config.hidden_size * (attention + 3 * config.mlp_size);
 }
 
-struct Spread {
+struct WorkSummary {
   double total = 0;
   double largest = 0;  // In one submission.
 };
 
 template <typename Measure>
-Spread SpreadOf(const Usage& usage, Measure measure) {
-  Spread spread;
+WorkSummary SummarizeWork(const Usage& usage, Measure measure) {
+  WorkSummary summary;
   for (const std::vector<SeenDispatch>& submission : usage.submissions) {
     double sum = 0;
     for (const SeenDispatch& dispatch : submission) sum += measure(dispatch);
-    spread = {spread.total + sum, std::max(spread.largest, sum)};
+    summary = {summary.total + sum, std::max(summary.largest, sum)};
   }
-  return spread;
+  return summary;
 }
 
 TEST_F(LargeSteps, A512RowStepOfAn8bModelStaysUnderAFifthOfATeraflop) {
@@ -140,7 +139,7 @@ TEST_F(LargeSteps, A512RowStepOfAn8bModelStaysUnderAFifthOfATeraflop) {
   for (const bool eager : {false, true}) {
     ASSERT_OK(LoadOn(kDiscrete, 0, config, Encoding::kQ4_K, eager));
     const Usage prompt = Run({{.rows = 512}});
-    const Spread flops = SpreadOf(prompt, MatmulFlops);
+    const WorkSummary flops = SummarizeWork(prompt, MatmulFlops);
     EXPECT_EQ(flops.total, 2 * 512 * WeightsOfLayers(config));
     EXPECT_LE(flops.largest, 0.2e12);
     EXPECT_LT(prompt.submissions.size(), flops.total / 0.05e12) << "cut finer than it need be";
@@ -152,7 +151,7 @@ TEST_F(LargeSteps, A512RowStepOfAn8bModelStaysUnderAFifthOfATeraflop) {
 TEST_F(LargeSteps, OneDispatchOfA70bModelIsCutIntoSlices) {
   const ModelConfig config = ConfigOf(1, 8192, 28672, 8, 1024);
   ASSERT_OK(LoadOn(kDiscrete, 0, config, Encoding::kQ4_K));
-  const Spread flops = SpreadOf(Run({{.rows = 512}}), MatmulFlops);
+  const WorkSummary flops = SummarizeWork(Run({{.rows = 512}}), MatmulFlops);
   EXPECT_EQ(flops.total, 2 * 512 * WeightsOfLayers(config));
   EXPECT_LE(flops.largest, 0.2e12);
 }
@@ -161,7 +160,7 @@ TEST_F(LargeSteps, ASmallCardGetsSmallerSubmissions) {
   const ModelConfig config = ConfigOf(1, 4096, 12288, 8, 1024);
   const auto largest = [&](VkPhysicalDeviceType type, uint32_t amd_compute_units) {
     EXPECT_OK(LoadOn(type, amd_compute_units, config, Encoding::kQ4_K));
-    return SpreadOf(Run({{.rows = 512}}), MatmulFlops).largest;
+    return SummarizeWork(Run({{.rows = 512}}), MatmulFlops).largest;
   };
   EXPECT_LE(largest(kIntegrated, 2), 0.01e12);
   EXPECT_LE(largest(kDiscrete, 8), 0.04e12);
@@ -174,7 +173,7 @@ TEST_F(LargeSteps, OneRowIsCutByTheBytesThatItReads) {
   const ModelConfig config = ConfigOf(2, 4096, 12288, 8, 1024);
   ASSERT_OK(LoadOn(kDiscrete, 2, config, Encoding::kBf16));
   const Usage usage = Run({{.rows = 1}});
-  const Spread weights = SpreadOf(usage, MatvecWeights);
+  const WorkSummary weights = SummarizeWork(usage, MatvecWeights);
   EXPECT_EQ(weights.total, WeightsOfLayers(config) + 1024 * 4096);
   EXPECT_LE(2 * weights.largest, 0.625e9);
   EXPECT_FALSE(usage.calls.contains("vkBeginCommandBuffer")) << "the commands were not reused";
@@ -187,7 +186,7 @@ TEST_F(LargeSteps, AttentionIsCutByTheLengthOfTheContext) {
   EXPECT_EQ(Run({{.rows = 512}}).submissions.size(), 1);
 
   const Usage usage = Run({{.first_position = kPast, .rows = 512}});
-  const Spread queries = SpreadOf(usage, [](const SeenDispatch& dispatch) -> double {
+  const WorkSummary queries = SummarizeWork(usage, [](const SeenDispatch& dispatch) -> double {
     if (dispatch.variant.shader != Shader::kAttention) return 0;
     return dispatch.workgroups ? *dispatch.workgroups * kAttentionQueries : 512 * 32;
   });
@@ -197,7 +196,7 @@ TEST_F(LargeSteps, AttentionIsCutByTheLengthOfTheContext) {
   EXPECT_FALSE(usage.calls.contains("vkCreateComputePipelines"));
 }
 
-// A small model that really runs, with a limit on work to match.
+// A small model that really runs, with work limits small enough to cut its steps.
 class SmallLimit : public Submissions {
  protected:
   static constexpr int kVocabulary = 200;
@@ -219,7 +218,7 @@ class SmallLimit : public Submissions {
 
   // Two prompts and then their decoding, with two steps in flight. Gives every sampled token, and
   // the bits of the last step's logits.
-  absl::StatusOr<std::vector<int32_t>> Converse() {
+  absl::StatusOr<std::vector<int32_t>> RunPromptsAndDecode() {
     const std::vector<Step> steps = {
         {{0, 0, 70}}, {{0, 70, 66}, {1, 0, 4}}, {{0, 136, 1}, {1, 4, 1}}, {{0, 137, 1}, {1, 5, 1}}};
     verify::Random random(1);
@@ -245,18 +244,18 @@ class SmallLimit : public Submissions {
 
 TEST_F(SmallLimit, ChangesNoBit) {
   ASSERT_OK(LoadWith(std::nullopt));
-  ASSERT_OK_AND_ASSIGN(const std::vector<int32_t> whole, Converse());
+  ASSERT_OK_AND_ASSIGN(const std::vector<int32_t> whole, RunPromptsAndDecode());
   ASSERT_EQ(std::ranges::count(whole, SampledToken::kNotFinite), 0);
   const size_t uncut_submissions = TakeUsage().submissions.size();
 
   ASSERT_OK(LoadWith(kSeveralReusedBuffers));
-  EXPECT_EQ(Converse().value(), whole);
+  EXPECT_EQ(RunPromptsAndDecode().value(), whole);
   Usage usage = TakeUsage();
   EXPECT_GT(usage.submissions.size(), uncut_submissions);
   EXPECT_EQ(usage.calls["vkCmdBindPipeline"], 0) << "the commands were not reused";
 
   ASSERT_OK(LoadWith(kSlicesOfEveryShader));
-  EXPECT_EQ(Converse().value(), whole);
+  EXPECT_EQ(RunPromptsAndDecode().value(), whole);
   std::set<Shader> sliced;
   for (const std::vector<SeenDispatch>& submission : TakeUsage().submissions) {
     for (const SeenDispatch& dispatch : submission) {
@@ -270,13 +269,14 @@ TEST_F(SmallLimit, ChangesNoBit) {
 
 TEST_F(SmallLimit, ChangesNoBitOfEagerSteps) {
   ASSERT_OK(LoadWith(std::nullopt, /*eager=*/true));
-  ASSERT_OK_AND_ASSIGN(const std::vector<int32_t> whole, Converse());
+  ASSERT_OK_AND_ASSIGN(const std::vector<int32_t> whole, RunPromptsAndDecode());
   ASSERT_OK(LoadWith(kSlicesOfEveryShader, /*eager=*/true));
-  EXPECT_EQ(Converse().value(), whole);
+  EXPECT_EQ(RunPromptsAndDecode().value(), whole);
   EXPECT_GT(TakeUsage().submissions.size(), 4 * SubmissionQueue::kMaxRunning);
 }
 
-// So the validation that is silent in the tests above does see from one submission to the next.
+// Shows that synchronisation validation, which is silent in the tests above, does see hazards from
+// one submission to the next.
 TEST_F(SmallLimit, ValidationReportsABarrierThatIsLeftOutBetweenSubmissions) {
   ASSERT_OK(LoadWith(kOneWorkgroupEach, false, 1));
   const Usage usage = Run({{.rows = 1}});
@@ -289,7 +289,7 @@ TEST_F(SmallLimit, ValidationReportsABarrierThatIsLeftOutBetweenSubmissions) {
     faults() = {.dropped_barrier = dropped, .messages = &messages};
     verify::Random random(1);
     const Step step = {{.rows = 1}};
-    // The layer may refuse the submission.
+    // The validation layer may refuse the submission.
     model_->Submit(verify::Sequences(step, random).Batch(step)).IgnoreError();
     model_->Wait().IgnoreError();
     faults() = {};
