@@ -8,10 +8,10 @@ add_executable(server_overhead_benchmark server_overhead.cc)
 target_link_libraries(server_overhead_benchmark PRIVATE reprise_cli)
 
 add_executable(masks_benchmark masks.cc)
-target_link_libraries(masks_benchmark PRIVATE reprise_checkpoint reprise_schema_samples)
+target_link_libraries(masks_benchmark PRIVATE reprise_checkpoint reprise_example_schemas)
 
 add_executable(schema_answers_benchmark schema_answers.cc)
-target_link_libraries(schema_answers_benchmark PRIVATE reprise_engine reprise_schema_samples)
+target_link_libraries(schema_answers_benchmark PRIVATE reprise_engine reprise_example_schemas)
 # It times nothing, so optimising it would only slow the build.
 target_compile_options(schema_answers_benchmark PRIVATE -O0)
 

@@ -16,7 +16,7 @@
 #include "engine/chat/text_codec.h"
 #include "engine/checkpoint/gguf/settings.h"
 #include "kernels/sampling.h"
-#include "tests/constraint/samples.h"
+#include "tests/constraint/example_schemas.h"
 
 namespace reprise {
 namespace {
@@ -61,7 +61,7 @@ absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const std::filesystem::path
 }
 
 // Times the mask and the Accept for each token of the example's first valid document, indented.
-absl::Status TimeDocument(const TextCodec& codec, Matcher matcher, const Sample& example,
+absl::Status TimeDocument(const TextCodec& codec, Matcher matcher, const ExampleSchema& example,
                           Times& masks, Times& accepts) {
   std::vector<uint32_t> mask(MaskWords(codec.vocab_size()));
   ASSIGN_OR_RETURN(const Prompt document, codec.EncodePrompt(example.valid[1]));
@@ -87,7 +87,7 @@ absl::Status Run(const std::filesystem::path& path) {
   index.Add("", [&] { matcher = StartDocument(cache, "true"); });
   // Grammars share no cached masks, so the first pass over each example starts cold.
   for (const bool is_first : {true, false}) {
-    for (const Sample& example : Samples()) {
+    for (const ExampleSchema& example : ExampleSchemas()) {
       (is_first ? compiles : hits).Add(example.name, [&] {
         matcher = StartDocument(cache, example.schema);
       });

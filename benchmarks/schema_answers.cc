@@ -15,8 +15,8 @@
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
 #include "engine/engine.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/constraint/jsonschema.h"
-#include "tests/constraint/samples.h"
 
 namespace reprise {
 namespace {
@@ -25,7 +25,7 @@ namespace {
 absl::Status Measure(Engine& engine, uint32_t top_k, uint32_t max_tokens, int rounds) {
   Request request = {.max_tokens = max_tokens, .sampling = {.temperature = 1.5, .top_k = top_k}};
   std::vector<PendingAnswer> pending;
-  for (const Sample& example : Samples()) {
+  for (const ExampleSchema& example : ExampleSchemas()) {
     request.input = {
         .messages = {{"user", Cat("Write a short example in JSON of: ", example.name)}}};
     request.json_schema = example.schema;
@@ -38,7 +38,7 @@ absl::Status Measure(Engine& engine, uint32_t top_k, uint32_t max_tokens, int ro
   Documents finished;
   int tokens = 0;
   for (size_t i = 0; i < pending.size(); ++i) {
-    const Sample& example = Samples()[i / rounds];
+    const ExampleSchema& example = ExampleSchemas()[i / rounds];
     ASSIGN_OR_RETURN(const FinishedAnswer answer, pending[i].get());
     tokens += answer.finish.output_tokens;
     if (answer.finish.reason == FinishReason::kEos) {
@@ -68,7 +68,7 @@ absl::Status Run(const char* model, int threads, int rounds) {
                                    .max_context = 8192,
                                    .max_sequences = 64,
                                    .kv_cache_tokens = 32768,
-                                   .max_queue = rounds * static_cast<int>(Samples().size()),
+                                   .max_queue = rounds * static_cast<int>(ExampleSchemas().size()),
                                    .max_queue_time = std::chrono::hours(24)}));
   RETURN_IF_ERROR(Measure(*engine, /*top_k=*/20, /*max_tokens=*/1024, rounds));
   // Without top_k a small model writes noise, and is slow to close a string that has no maxLength.

@@ -15,7 +15,7 @@ namespace reprise::constraint {
 class Budget {
  public:
   // The limit for compiling one grammar, with all its schemas.
-  static constexpr int64_t kSteps = 30'000'000;
+  static constexpr int64_t kMaxSteps = 30'000'000;
 
   Budget() = default;
   explicit Budget(int64_t steps) : left_(steps) {}
@@ -27,12 +27,12 @@ class Budget {
 
   absl::Status Check() const {
     if (!exhausted()) return absl::OkStatus();
-    return InvalidArgument("compiling takes more than the limit of ", kSteps,
+    return InvalidArgument("compiling takes more than the limit of ", kMaxSteps,
                            " steps; use fewer alternatives, or smaller counts in patterns");
   }
 
  private:
-  int64_t left_ = kSteps;
+  int64_t left_ = kMaxSteps;
 };
 
 }  // namespace reprise::constraint

@@ -87,7 +87,7 @@ class Grammar {
   static constexpr NodeId kDeadEnd = 0;
   static constexpr NodeId kReturn = 1;
 
-  explicit Grammar(int64_t max_steps = constraint::Budget::kSteps);
+  explicit Grammar(int64_t max_steps = constraint::Budget::kMaxSteps);
 
   const Node& node(NodeId id) const { return nodes_[id]; }
   NodeId start() const { return start_; }

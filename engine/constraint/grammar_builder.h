@@ -29,7 +29,7 @@ class GrammarBuilder {
   // Which values a schema's root may take.
   enum class Root { kAnyValue, kObject };
 
-  explicit GrammarBuilder(int64_t max_steps = constraint::Budget::kSteps);
+  explicit GrammarBuilder(int64_t max_steps = constraint::Budget::kMaxSteps);
   ~GrammarBuilder();
 
   Rule Literal(std::string_view bytes);

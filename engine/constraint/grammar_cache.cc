@@ -23,7 +23,7 @@ struct GrammarCache::Impl {
 GrammarCache::GrammarCache(const Vocabulary& vocabulary, std::vector<int32_t> end_tokens)
     : impl_(new Impl{vocabulary, std::move(end_tokens)}) {}
 
-GrammarCache GrammarCache::For(std::string_view scope, int64_t max_steps) const {
+GrammarCache GrammarCache::ScopedView(std::string_view scope, int64_t max_steps) const {
   GrammarCache view = *this;
   view.scope_ = scope;
   view.max_steps_ = max_steps;
@@ -37,7 +37,7 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCache::Compile(const Compo
     const absl::StatusOr<Rule> start = compose(builder);
     auto grammar = start.ok() ? std::move(builder).Build(*start) : start.status();
     // NOLINTNEXTLINE(bugprone-use-after-move): ran_out_of_steps is valid after Build.
-    if (max_steps_ >= constraint::Budget::kSteps || !builder.ran_out_of_steps()) return grammar;
+    if (max_steps_ >= constraint::Budget::kMaxSteps || !builder.ran_out_of_steps()) return grammar;
   }
   gave_up_ = true;
   return absl::ResourceExhaustedError(Cat("compiling takes more than ", max_steps_, " steps"));

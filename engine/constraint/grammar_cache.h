@@ -27,9 +27,10 @@ class GrammarCache {
   // A view that shares this cache's storage, but finds and stores only the grammars of `scope`.
   // Cached mask results belong to a grammar, so they are not shared between scopes either. A
   // compile gets a budget of `max_steps`; with 0, a cache miss compiles nothing.
-  GrammarCache For(std::string_view scope, int64_t max_steps = constraint::Budget::kSteps) const;
-  // Whether a Start on this view has failed because `max_steps` was below Budget::kSteps. A retry
-  // with the full budget may succeed.
+  GrammarCache ScopedView(std::string_view scope,
+                          int64_t max_steps = constraint::Budget::kMaxSteps) const;
+  // Whether a Start on this view has failed because `max_steps` was below Budget::kMaxSteps. A
+  // retry with the full budget may succeed.
   bool gave_up() const { return gave_up_; }
 
   // A matcher at the start of the grammar that `compose` describes. Unless `key` is cached, the
@@ -44,7 +45,7 @@ class GrammarCache {
 
   std::shared_ptr<Impl> impl_;
   std::string scope_;
-  int64_t max_steps_ = constraint::Budget::kSteps;
+  int64_t max_steps_ = constraint::Budget::kMaxSteps;
   bool gave_up_ = false;
 };
 

@@ -42,7 +42,7 @@ absl::StatusOr<int> MaxLength(const Request& request, int64_t prompt_tokens, int
 
 int64_t CompileBudget(CompileEffort effort) {
   if (effort == CompileEffort::kNone) return 0;
-  return constraint::Budget::kSteps / (effort == CompileEffort::kBrief ? 30 : 1);
+  return constraint::Budget::kMaxSteps / (effort == CompileEffort::kBrief ? 30 : 1);
 }
 
 // The scope's length comes first, so that no choice of salt gives two scopes the same string.
@@ -91,7 +91,8 @@ absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
 
 absl::StatusOr<std::optional<PreparedRequest>> Preparer::Build(const TokenizedRequest& tokenized,
                                                                CompileEffort effort) const {
-  GrammarCache grammars = grammars_.For(tokenized.request.cache_scope, CompileBudget(effort));
+  GrammarCache grammars =
+      grammars_.ScopedView(tokenized.request.cache_scope, CompileBudget(effort));
   absl::StatusOr<PreparedRequest> prepared = BuildWithGrammars(tokenized, grammars);
   if (prepared.ok()) return *std::move(prepared);
   if (grammars.gave_up()) return std::nullopt;

@@ -6,8 +6,8 @@
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
 #include "engine/checkpoint/random.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/constraint/jsonschema_test_base.h"
-#include "tests/constraint/samples.h"
 #include "tests/engine/harness.h"
 #include "tests/support/status_matchers.h"
 
@@ -37,7 +37,7 @@ TEST_F(EngineWithJsonschema, AnswersOfARandomModelAreValid) {
   Request request = {.input = {.prompt = "?"}, .logit_bias = {{'"', 4}, {']', 2}, {'}', 2}}};
   request.sampling.temperature = 1.5;
   std::vector<Call> calls;
-  for (const Sample& example : Samples()) {
+  for (const ExampleSchema& example : ExampleSchemas()) {
     request.json_schema = example.schema;
     for (int i = 0; i < kSeeds; ++i) {
       request.seed = calls.size();
@@ -48,7 +48,7 @@ TEST_F(EngineWithJsonschema, AnswersOfARandomModelAreValid) {
   Documents finished;
   std::string unfinished;
   for (size_t i = 0; i < calls.size(); ++i) {
-    const Sample& example = Samples()[i / kSeeds];
+    const ExampleSchema& example = ExampleSchemas()[i / kSeeds];
     const Event& answer = calls[i].Wait();
     ASSERT_OK(*answer.end) << example.name;
     if ((*answer.end)->reason == FinishReason::kEos) {

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
-#include "tests/constraint/samples.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -19,7 +19,7 @@ using Texts = std::vector<std::string>;
 
 inline absl::StatusOr<std::shared_ptr<const Grammar>> CompileDocument(const std::string& schema) {
   GrammarBuilder builder;
-  ASSIGN_OR_RETURN(const Rule rule, Document(builder, schema));
+  ASSIGN_OR_RETURN(const Rule rule, DocumentRule(builder, schema));
   return std::move(builder).Build(rule);
 }
 

@@ -1,7 +1,7 @@
 #include "tests/constraint/jsonschema.h"
 
 #include "engine/base/status.h"
-#include "tests/constraint/samples.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
 #include "engine/constraint/mask.h"
-#include "tests/constraint/samples.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/engine/harness.h"
 #include "tests/support/status_matchers.h"
 
@@ -97,9 +97,9 @@ TEST(MatcherLimits, BoundWork) {
 TEST(MatcherLimits, AreChargedTheSameWhateverTheIndexHasCached) {
   const TokenIndex index(vocabulary, {{kEos}});
   std::vector<uint32_t> mask(MaskWords(vocabulary.size()));
-  for (const Sample& example : Samples()) {
+  for (const ExampleSchema& example : ExampleSchemas()) {
     GrammarBuilder builder;
-    ASSERT_OK_AND_ASSIGN(const Rule rule, Document(builder, example.schema));
+    ASSERT_OK_AND_ASSIGN(const Rule rule, DocumentRule(builder, example.schema));
     ASSERT_OK_AND_ASSIGN(const auto grammar, std::move(builder).Build(rule));
     const auto spent_and_saved = [&] {
       constraint::Budget budget;
@@ -110,7 +110,7 @@ TEST(MatcherLimits, AreChargedTheSameWhateverTheIndexHasCached) {
         saved += FillMask(*grammar, index, state, budget, mask);
         state = AfterToken(parser, index, state, byte);
       }
-      return std::pair(constraint::Budget::kSteps - budget.left(), saved);
+      return std::pair(constraint::Budget::kMaxSteps - budget.left(), saved);
     };
     const auto cold = spent_and_saved();
     const auto again = spent_and_saved();
@@ -161,7 +161,7 @@ TEST(GrammarCache, CountsAGrammarsBytesAsMallocDoes) {
 TEST(GrammarCache, SharesGrammarsOnlyWithinAScope) {
   const GrammarCache cache(vocabulary, {kEos});
   const auto grammar = [&](const char* scope, const char* schema) {
-    GrammarCache view = cache.For(scope);
+    GrammarCache view = cache.ScopedView(scope);
     return StartDocument(view, schema).value().grammar();
   };
   EXPECT_EQ(grammar("a", "{}"), grammar("a", "{}"));
@@ -172,7 +172,7 @@ TEST(GrammarCache, SharesGrammarsOnlyWithinAScope) {
 TEST(GrammarCache, GivesUpOnlyWhenAReducedBudgetRunsOut) {
   const GrammarCache cache(vocabulary, {kEos});
   const auto outcome = [&](int64_t steps, const std::string& schema) {
-    GrammarCache view = cache.For("", steps);
+    GrammarCache view = cache.ScopedView("", steps);
     const bool started = StartDocument(view, schema).ok();
     return std::string(started ? "started" : view.gave_up() ? "gave up" : "refused");
   };
@@ -181,7 +181,7 @@ TEST(GrammarCache, GivesUpOnlyWhenAReducedBudgetRunsOut) {
   EXPECT_EQ(outcome(0, "{}"), "started");
   EXPECT_EQ(outcome(1'000'000, "false"), "refused");
   EXPECT_EQ(outcome(1'000'000, R"({"pattern": "a.{40}$"})"), "gave up");
-  EXPECT_EQ(outcome(constraint::Budget::kSteps, R"({"pattern": "a.{40}$"})"), "refused");
+  EXPECT_EQ(outcome(constraint::Budget::kMaxSteps, R"({"pattern": "a.{40}$"})"), "refused");
 }
 
 TEST(GrammarCache, CachesNoWeakerGrammarUnderAReducedBudget) {
@@ -189,7 +189,7 @@ TEST(GrammarCache, CachesNoWeakerGrammarUnderAReducedBudget) {
   const auto compose = [](GrammarBuilder& builder) {
     return builder.LenientJson(R"({"properties": {"a": {"pattern": "a.{9}$"}}})", "tool");
   };
-  GrammarCache reduced = cache.For("", 50'000), full = cache.For("");
+  GrammarCache reduced = cache.ScopedView("", 50'000), full = cache.ScopedView("");
   EXPECT_FALSE(reduced.Start("", compose).ok());
   EXPECT_TRUE(reduced.gave_up());
   ASSERT_OK_AND_ASSIGN(const Matcher matcher, full.Start("", compose));

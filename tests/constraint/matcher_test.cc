@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "engine/constraint/lru_cache.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/constraint/jsonschema_test_base.h"
-#include "tests/constraint/samples.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -14,7 +14,7 @@ namespace {
 const Vocabulary& vocabulary = AwkwardVocabulary();
 
 bool Allows(const Matcher& matcher, int32_t token) {
-  return std::ranges::binary_search(Allowed(matcher), token);
+  return std::ranges::binary_search(AllowedTokens(matcher), token);
 }
 
 // A random tokenisation of `text`.
@@ -39,7 +39,7 @@ class AnswerFeeder {
   explicit AnswerFeeder(Matcher matcher) : matcher_(std::move(matcher)) {}
 
   AnswerFeeder& operator<<(int32_t token) {
-    EXPECT_EQ(Allowed(matcher_), AcceptedTokens(matcher_));
+    EXPECT_EQ(AllowedTokens(matcher_), AcceptedTokens(matcher_));
     alive_ = alive_ && matcher_.Accept(token);
     return *this;
   }
@@ -58,7 +58,7 @@ using ExamplesWithJsonschema = JsonschemaTestBase;
 
 TEST_F(ExamplesWithJsonschema, DocumentsAreLabelledCorrectly) {
   Documents valid, invalid;
-  for (const Sample& example : Samples()) {
+  for (const ExampleSchema& example : ExampleSchemas()) {
     for (const std::string& text : example.valid) valid.emplace_back(example.schema, text);
     for (const std::string& text : example.invalid) invalid.emplace_back(example.schema, text);
   }
@@ -70,18 +70,18 @@ TEST_F(ExamplesWithJsonschema, RandomWalksThroughTheMasksEndInValidDocuments) {
   constexpr int kSeeds = 20;
   GrammarCache cache(vocabulary, {kEos});
   Documents answers;
-  for (const Sample& example : Samples()) {
+  for (const ExampleSchema& example : ExampleSchemas()) {
     for (int seed = 0; seed < kSeeds; ++seed) {
       ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, example.schema));
       std::mt19937 random(seed);
       std::string text;
       for (int step = 0; step < 2000; ++step) {
-        const std::vector<int32_t> allowed = Allowed(matcher);
+        const std::vector<int32_t> allowed = AllowedTokens(matcher);
         ASSERT_FALSE(allowed.empty()) << example.name << ": " << text;
         if (seed < 2) {
           ASSERT_EQ(allowed, AcceptedTokens(matcher)) << example.name << ": " << text;
         }
-        const int32_t token = Pick(allowed, random);
+        const int32_t token = PickToken(allowed, random);
         ASSERT_TRUE(matcher.Accept(token));
         if (token == kEos) {
           answers.emplace_back(example.schema, text);
@@ -91,14 +91,14 @@ TEST_F(ExamplesWithJsonschema, RandomWalksThroughTheMasksEndInValidDocuments) {
       }
     }
   }
-  EXPECT_GE(answers.size(), 0.99 * kSeeds * Samples().size());
+  EXPECT_GE(answers.size(), 0.99 * kSeeds * ExampleSchemas().size());
   ExpectValidity(answers, true);
 }
 
 TEST(Matcher, AllowsValidDocumentsHoweverTheyAreTokenised) {
   GrammarCache cache(vocabulary, {kEos});
   std::mt19937 random(1);
-  for (const Sample& example : Samples()) {
+  for (const ExampleSchema& example : ExampleSchemas()) {
     for (const std::string& text : example.valid) {
       for (int i = 0; i < 3; ++i) {
         ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, example.schema));
@@ -115,7 +115,7 @@ TEST(Matcher, AllowsValidDocumentsHoweverTheyAreTokenised) {
 TEST(Matcher, RefusesInvalidDocuments) {
   GrammarCache cache(vocabulary, {kEos});
   std::mt19937 random(1);
-  for (const Sample& example : Samples()) {
+  for (const ExampleSchema& example : ExampleSchemas()) {
     for (const std::string& text : example.invalid) {
       ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, example.schema));
       const auto accept = [&](int32_t token) { return matcher.Accept(token); };
@@ -139,7 +139,7 @@ TEST(Matcher, AllowsNoIdBeyondTheVocabulary) {
   ASSERT_OK_AND_ASSIGN(const Matcher matcher, cache.Start("", [](GrammarBuilder& b) {
     return b.AfterThinking(vocabulary, ThinkingBlock::kOpen, b.Text());
   }));
-  EXPECT_EQ(Allowed(matcher, 1000).size(), vocabulary.size() - 1);  // All but the EOS.
+  EXPECT_EQ(AllowedTokens(matcher, 1000).size(), vocabulary.size() - 1);  // All but the EOS.
 }
 
 // Lengths that are far from the maximum share cached masks, and those near it must not.
@@ -159,7 +159,7 @@ TEST(Matcher, ConstrainsOnlyTheAnswerAfterThinking) {
   GrammarCache cache(vocabulary, {kEos});
   const auto start = [&](ThinkingBlock block) {
     return *cache.Start(Cat(static_cast<int>(block)), [&](GrammarBuilder& b) {
-      return b.AfterThinking(vocabulary, block, *Document(b, R"({"type": "null"})"));
+      return b.AfterThinking(vocabulary, block, *DocumentRule(b, R"({"type": "null"})"));
     });
   };
   const Matcher open = start(ThinkingBlock::kOpen);
@@ -176,7 +176,7 @@ TEST(Matcher, ConstrainsOnlyTheAnswerAfterThinking) {
 
 TEST(Matcher, ReadsThinkingMarksThatAreSpelledOut) {
   GrammarBuilder b;
-  const Rule rule = b.AfterThinking(Vocabulary(), ThinkingBlock::kMayOpen, *Document(b, "{}"));
+  const Rule rule = b.AfterThinking(Vocabulary(), ThinkingBlock::kMayOpen, *DocumentRule(b, "{}"));
   ASSERT_OK_AND_ASSIGN(const auto grammar, std::move(b).Build(rule));
   EXPECT_TRUE(Matches(*grammar, "<think>a </thi</think>\n1"));
   EXPECT_FALSE(Matches(*grammar, "<think>a</think>b</think>1"));
@@ -216,12 +216,12 @@ TEST(GrammarCache, CompilesOnceAndGivesEveryThreadTheSameMasks) {
   const auto masks_along = [](Matcher matcher, std::string_view text) {
     std::vector<std::vector<int32_t>> masks;
     for (const unsigned char byte : text) {
-      masks.push_back(Allowed(matcher));
+      masks.push_back(AllowedTokens(matcher));
       EXPECT_TRUE(matcher.Accept(byte));
     }
     return masks;
   };
-  const Sample& example = Samples().back();
+  const ExampleSchema& example = ExampleSchemas().back();
   GrammarCache alone(vocabulary, {kEos}), shared(vocabulary, {kEos});
   const auto expected = masks_along(*StartDocument(alone, example.schema), example.valid[1]);
   std::vector<std::jthread> threads(4);

@@ -5,8 +5,8 @@
 
 #include "engine/base/status.h"
 #include "engine/constraint/text_set.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/constraint/jsonschema_test_base.h"
-#include "tests/constraint/samples.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
@@ -32,7 +32,7 @@ const Vocabulary& CrowdedVocabulary() {
 }
 
 std::vector<int32_t> Mask(const Matcher& matcher) {
-  return Allowed(matcher, CrowdedVocabulary().size());
+  return AllowedTokens(matcher, CrowdedVocabulary().size());
 }
 
 std::vector<int32_t> Accepted(const Matcher& matcher) {

@@ -1,7 +1,7 @@
 reprise_library(fuzz_targets
   SOURCES checkpoint.cc gguf.cc mutators.cc properties.cc request.cc schema.cc target.cc
           template.cc tokenizer.cc
-  DEPS reprise_engine_harness reprise_schema_samples reprise_cli)
+  DEPS reprise_engine_harness reprise_example_schemas reprise_cli)
 target_compile_options(reprise_fuzz_targets PRIVATE -O1)
 
 reprise_test(property SOURCES property_test.cc DEPS reprise_fuzz_targets reprise_engine_harness)

@@ -12,7 +12,7 @@
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
 #include "engine/constraint/schema/json_value.h"
-#include "tests/constraint/samples.h"
+#include "tests/constraint/example_schemas.h"
 #include "tests/fuzz/mutators.h"
 #include "tests/fuzz/target.h"
 
@@ -30,7 +30,7 @@ constexpr std::array kSeedsWithLogic = {
 
 std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
-  for (const Sample& sample : Samples()) seeds.push_back(sample.schema);
+  for (const ExampleSchema& example : ExampleSchemas()) seeds.push_back(example.schema);
   seeds.insert(seeds.end(), kSeedsWithLogic.begin(), kSeedsWithLogic.end());
   return seeds;
 }
@@ -39,11 +39,11 @@ void CheckRandomAnswer(Matcher matcher, std::mt19937 random) {
   const Vocabulary& vocabulary = AwkwardVocabulary();
   std::string text;
   for (int step = 0; step < kMaxTokens; ++step) {
-    const std::vector<int32_t> allowed = Allowed(matcher);
+    const std::vector<int32_t> allowed = AllowedTokens(matcher);
     REPRISE_CHECK(!allowed.empty());
     const int32_t any = random() % vocabulary.size();
     REPRISE_CHECK(Matcher(matcher).Accept(any) == std::ranges::binary_search(allowed, any));
-    const int32_t token = Pick(allowed, random);
+    const int32_t token = PickToken(allowed, random);
     REPRISE_CHECK(matcher.Accept(token));
     if (token == kEos) return REPRISE_CHECK(IsJson(text));
     text += vocabulary.bytes(token);

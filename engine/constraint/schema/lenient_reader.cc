@@ -131,7 +131,8 @@ absl::StatusOr<LenientReader::Reading> LenientReader::Read(std::string_view text
   Leniency leniency;
   // If earlier schemas have used most of the trials' budget, skip the level most likely to waste
   // it.
-  if (has_all_steps_ && trials_.left() < Budget::kSteps) leniency.effort = Effort::kCheapAutomata;
+  if (has_all_steps_ && trials_.left() < Budget::kMaxSteps)
+    leniency.effort = Effort::kCheapAutomata;
   const int64_t steps = budget.left() - (has_all_steps_ ? kReservedSteps : 0);
   const Schema* schema = Search(json, text.size(), steps, leniency);
   if (ran_out_ && !has_all_steps_) {

@@ -21,10 +21,10 @@ class LenientReader {
     std::vector<std::string> unchecked;  // The paths of what was left out, sorted.
   };
 
-  // `max_steps` is the grammar's budget. If it is below Budget::kSteps, running out is an error
+  // `max_steps` is the grammar's budget. If it is below Budget::kMaxSteps, running out is an error
   // instead of a reason to leave keywords out, so that any result equals that of the full budget.
   explicit LenientReader(int64_t max_steps)
-      : has_all_steps_(max_steps >= Budget::kSteps), trials_(kTrialsPerGrammar * max_steps) {}
+      : has_all_steps_(max_steps >= Budget::kMaxSteps), trials_(kTrialsPerGrammar * max_steps) {}
 
   // The result allows every object that the schema `text` allows, and compiles within `budget`.
   // Refuses a text that is not a schema of objects at all. Spends nothing of `budget`, except to

@@ -1,4 +1,4 @@
-#include "tests/constraint/samples.h"
+#include "tests/constraint/example_schemas.h"
 
 #include <algorithm>
 #include <iterator>
@@ -25,9 +25,9 @@ std::vector<std::string> Spellings(const Json& documents) {
 
 }  // namespace
 
-const std::vector<Sample>& Samples() {
-  static const std::vector<Sample> examples = [] {
-    std::vector<Sample> all;
+const std::vector<ExampleSchema>& ExampleSchemas() {
+  static const std::vector<ExampleSchema> examples = [] {
+    std::vector<ExampleSchema> all;
     for (const Json& one : Json::parse(*ReadFile(SourcePath("tests/constraint/schemas.json")))) {
       all.push_back({one["name"].get<std::string>(), one["schema"].dump(), Spellings(one["valid"]),
                      Spellings(one["invalid"])});
@@ -67,16 +67,17 @@ const Vocabulary& AwkwardVocabulary() {
   return vocabulary;
 }
 
-absl::StatusOr<Rule> Document(GrammarBuilder& builder, const std::string& schema) {
+absl::StatusOr<Rule> DocumentRule(GrammarBuilder& builder, const std::string& schema) {
   ASSIGN_OR_RETURN(const Rule value, builder.Json(schema));
   return builder.Sequence({builder.Space(), value, builder.Space()});
 }
 
 absl::StatusOr<Matcher> StartDocument(GrammarCache& cache, const std::string& schema) {
-  return cache.Start(schema, [&](GrammarBuilder& builder) { return Document(builder, schema); });
+  return cache.Start(schema,
+                     [&](GrammarBuilder& builder) { return DocumentRule(builder, schema); });
 }
 
-std::vector<int32_t> Allowed(const Matcher& matcher, int32_t size) {
+std::vector<int32_t> AllowedTokens(const Matcher& matcher, int32_t size) {
   std::vector<uint32_t> mask(MaskWords(size), 0xA5A5A5A5);  // FillMask must overwrite this.
   REPRISE_CHECK(matcher.FillMask(mask).ok());
   std::vector<int32_t> tokens;
@@ -94,7 +95,7 @@ std::vector<int32_t> AcceptedTokens(const Matcher& matcher, int32_t size) {
   return tokens;
 }
 
-int32_t Pick(const std::vector<int32_t>& allowed, std::mt19937& random) {
+int32_t PickToken(const std::vector<int32_t>& allowed, std::mt19937& random) {
   std::vector<int32_t> closing;
   std::ranges::copy_if(allowed, std::back_inserter(closing), [](int32_t token) {
     return token == kEos ||
