@@ -6,6 +6,7 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 add_compile_definitions(REPRISE_VERSION="${PROJECT_VERSION}")
+add_compile_options(${REPRISE_SANITIZER_FLAGS})
 
 foreach(folder access base cli core grpc hub)
   add_subdirectory(${folder})

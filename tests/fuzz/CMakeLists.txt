@@ -8,7 +8,7 @@ reprise_test(property SOURCES property_test.cc DEPS reprise_fuzz_targets reprise
 
 # Every build compiles the entry points, but only one with the sanitizers can link them.
 add_library(reprise_fuzz_entry OBJECT libfuzzer.cc)
-if(REPRISE_SANITIZE STREQUAL "address")
+if(REPRISE_SANITIZE STREQUAL fuzz)
   add_executable(fuzzer)
   target_link_libraries(fuzzer PRIVATE reprise_fuzz_entry reprise_fuzz_targets reprise_engine_harness)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
