@@ -15,6 +15,7 @@
 #include "engine/base/status.h"
 #include "engine/chat/text_codec.h"
 #include "engine/checkpoint/gguf/settings.h"
+#include "engine/models/families.h"
 #include "kernels/sampling.h"
 #include "tests/constraint/example_schemas.h"
 
@@ -56,7 +57,8 @@ absl::StatusOr<std::unique_ptr<TextCodec>> LoadCodec(const std::filesystem::path
   if (is_directory(path)) return TextCodec::Load(path);
   ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
   ASSIGN_OR_RETURN(const gguf::Contents contents, gguf::Parse(file));
-  ASSIGN_OR_RETURN(const gguf::Settings settings, gguf::ReadSettings(contents.metadata));
+  ASSIGN_OR_RETURN(const gguf::Settings settings,
+                   gguf::ReadSettings(FamilyFormats(), contents.metadata));
   return TextCodec::FromGguf(settings.vocabulary);
 }
 

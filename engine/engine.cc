@@ -12,6 +12,7 @@
 #include "engine/loader/fingerprint.h"
 #include "engine/loader/loading.h"
 #include "engine/loader/model.h"
+#include "engine/models/families.h"
 #include "engine/runtime/loop.h"
 #include "engine/runtime/preparer.h"
 #include "engine/runtime/validation.h"
@@ -88,7 +89,7 @@ struct Engine::Components {
 };
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(options.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), options.model));
   return Create(options, checkpoint, nullptr);
 }
 

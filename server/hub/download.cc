@@ -10,6 +10,7 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/stored_file.h"
+#include "engine/models/families.h"
 #include "engine/tokenizer/tokenizer_file_names.h"
 #include "nlohmann/json.hpp"
 #include "server/base/log.h"
@@ -111,7 +112,7 @@ absl::StatusOr<fs::path> Download::PullFolder(const std::string& revision) {
   ASSIGN_OR_RETURN(commit_, hub_.ResolveCommit(revision));
   fs::path folder = cache_.Snapshot(commit_);
   RETURN_IF_ERROR(Fetch(kConfigFile));
-  RETURN_IF_ERROR(ReadModelConfig(folder).status());
+  RETURN_IF_ERROR(ReadModelConfig(FamilyFormats(), folder).status());
   RETURN_IF_ERROR(FetchOptionalFiles(commit_));
   RETURN_IF_ERROR(Fetch(kTokenizerFile));
   ASSIGN_OR_RETURN(const std::vector<std::string> weights, FindWeightFiles());

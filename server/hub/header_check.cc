@@ -8,6 +8,7 @@
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/checkpoint/safetensors.h"
 #include "engine/loader/loading.h"
+#include "engine/models/families.h"
 #include "engine/models/recorded_model.h"
 
 namespace reprise {
@@ -37,12 +38,12 @@ bool EndsInHeader(std::string_view start) {
 absl::Status CheckFolderHeaders(const std::filesystem::path& folder,
                                 const std::vector<FileStart>& files) {
   if (AreWholeAndUnrecognized(files)) return absl::OkStatus();
-  return CheckLoads(OpenFolderFromHeaders(folder, files));
+  return CheckLoads(OpenFolderFromHeaders(FamilyFormats(), folder, files));
 }
 
 absl::Status CheckGgufHeaders(const std::vector<FileStart>& parts) {
   if (AreWholeAndUnrecognized(parts)) return absl::OkStatus();
-  return CheckLoads(gguf::OpenFromHeaders(parts));
+  return CheckLoads(gguf::OpenFromHeaders(FamilyFormats(), parts));
 }
 
 }  // namespace reprise

@@ -6,6 +6,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/models/families.h"
 #include "tests/engine/expected_scores.h"
 #include "tests/engine/scripted_engine.h"
 #include "tests/support/backends.h"
@@ -240,7 +241,7 @@ TEST_P(RealModelScores, MatchTransformers) {
   if (folder == nullptr) {
     GTEST_SKIP() << "set REPRISE_TEST_MODEL to HuggingFaceTB/SmolLM2-135M-Instruct's folder";
   }
-  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, OpenCheckpoint(folder));
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), folder));
   ASSERT_OK_AND_ASSIGN(auto backend, GetParam().create({}));
   const Rounding rounding = backend->info().rounding;
   ASSERT_OK_AND_ASSIGN(const auto engine,

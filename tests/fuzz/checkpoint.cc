@@ -6,6 +6,7 @@
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "engine/models/families.h"
 #include "tests/fuzz/mutators.h"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
@@ -69,7 +70,7 @@ bool Run(std::string_view input) {
   WriteOrRemove(folder / "model.safetensors", parts[2].empty() ? tensors : "");
   WriteOrRemove(folder / "shard", tensors);
 
-  const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(folder.string());
+  const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(FamilyFormats(), folder.string());
   REPRISE_CHECK(checkpoint.ok() ||
                 checkpoint.status().message().find(folder.string()) != std::string::npos);
   return checkpoint.ok() && CheckWeightsAreReadable(*checkpoint);

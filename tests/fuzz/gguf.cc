@@ -6,6 +6,7 @@
 
 #include "engine/base/file.h"
 #include "engine/loader/loading.h"
+#include "engine/models/families.h"
 #include "tests/fuzz/mutators.h"
 #include "tests/fuzz/properties.h"
 #include "tests/fuzz/target.h"
@@ -20,7 +21,7 @@ std::vector<std::string> Seeds() {
 }
 
 bool Run(std::string_view input) {
-  const absl::StatusOr<Checkpoint> checkpoint = gguf::OpenBytes(input);
+  const absl::StatusOr<Checkpoint> checkpoint = gguf::OpenBytes(FamilyFormats(), input);
   if (!checkpoint.ok() || !CheckWeightsAreReadable(*checkpoint)) return false;
   const auto codec = LoadCodec(*checkpoint);
   return codec.ok() && RoundTrip(**codec, "QA @? é</s>").has_value();

@@ -6,26 +6,13 @@
 #include "tests/support/model_folder.h"
 
 namespace reprise {
-namespace {
-
-std::string ConfigJson(const ModelConfig& config) {
-  return Cat(R"({"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", )",
-             R"("hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000, )",
-             R"("tie_word_embeddings": false, "num_hidden_layers": )", config.layers,
-             R"(, "hidden_size": )", config.hidden_size, R"(, "intermediate_size": )",
-             config.mlp_size, R"(, "num_attention_heads": )", config.query_heads,
-             R"(, "num_key_value_heads": )", config.kv_heads, R"(, "head_dim": )", config.head_size,
-             R"(, "vocab_size": )", config.embedding_rows, R"(, "max_position_embeddings": )",
-             kTinyModelContext, "}");
-}
-
-}  // namespace
 
 Files TinyModelFiles() {
-  const Checkpoint checkpoint = TinyCheckpoint();
+  Checkpoint checkpoint = TinyCheckpoint();
+  checkpoint.config.max_context = kTinyModelContext;
   const ByteTokenizerFolder tokenizer;
   return {
-      {"config.json", ConfigJson(checkpoint.config)},
+      {"config.json", ConfigJsonOf(checkpoint.config)},
       {"generation_config.json", R"({"do_sample": true, "temperature": 0.5, "top_k": 40})"},
       {"model.safetensors",
        SafetensorsOf(*RecordModel(checkpoint, ByteTokenizerFolder::kVocabulary))},

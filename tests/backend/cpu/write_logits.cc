@@ -17,6 +17,7 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/quantized.h"
 #include "engine/loader/model.h"
+#include "engine/models/families.h"
 #include "kernels/arithmetic.h"
 
 namespace reprise {
@@ -25,7 +26,7 @@ namespace {
 constexpr int kContext = 4096;
 
 absl::StatusOr<Checkpoint> Open(const std::string& model, const std::string& quantize) {
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(model));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), model));
   if (quantize.empty()) return checkpoint;
   for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K}) {
     if (quantize == EncodingName(encoding)) return Quantized(std::move(checkpoint), encoding);

@@ -3,7 +3,7 @@
 add_executable(device_test device_backends.cc every_bucket_test.cc)
 target_compile_options(device_test PRIVATE -O0)
 target_link_libraries(device_test PRIVATE
-  reprise_conformance reprise_engine_suite reprise_parity_suite
+  reprise_conformance reprise_engine_suite reprise_deep_model_suite reprise_parity_suite
   reprise_registry GTest::gmock GTest::gtest_main)
 
 add_executable(host_time host_time.cc)

@@ -9,6 +9,7 @@
 
 #include "engine/checkpoint/quantized.h"
 #include "engine/loader/model.h"
+#include "engine/models/families.h"
 #include "gtest/gtest.h"
 #include "tests/support/backends.h"
 #include "tests/support/status_matchers.h"
@@ -57,7 +58,8 @@ TEST_P(EveryBucket, GivesTheSameLogits) {
   const auto& [under_test, weights] = GetParam();
   ASSERT_OK_AND_ASSIGN(const auto backend, under_test.create({.threads = 8}));
   const int prompt_tokens = backend->info().default_step_rows;
-  ASSERT_OK_AND_ASSIGN(Checkpoint checkpoint, OpenCheckpoint("random:qwen3-" + weights.size));
+  ASSERT_OK_AND_ASSIGN(Checkpoint checkpoint,
+                       OpenCheckpoint(FamilyFormats(), "random:qwen3-" + weights.size));
   checkpoint.config.layers = 3;
   if (weights.quantize) {
     ASSERT_OK_AND_ASSIGN(checkpoint, Quantized(std::move(checkpoint), *weights.quantize));
