@@ -134,7 +134,7 @@ Engine::Engine(std::unique_ptr<Components> components) : components_(std::move(c
 // Shuts down before any component is destroyed, because a sink may still call Cancel.
 Engine::~Engine() { Shutdown(); }
 
-absl::Status Engine::Admission() const { return components_->loop->CheckAdmission(); }
+absl::Status Engine::CheckAdmission() const { return components_->loop->CheckAdmission(); }
 
 absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sink) {
   ASSIGN_OR_RETURN(const TokenizedRequest tokenized, Prepare(request));
@@ -145,7 +145,7 @@ absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sin
 
 absl::StatusOr<TokenizedRequest> Engine::Prepare(Request request) const {
   ASSIGN_OR_RETURN(TokenizedRequest checked, components_->preparer->Check(std::move(request)));
-  RETURN_IF_ERROR(Admission());
+  RETURN_IF_ERROR(CheckAdmission());
   ASSIGN_OR_RETURN(checked.prompt, components_->preparer->Encode(checked.request.input,
                                                                  components_->info.context_length));
   return checked;

@@ -30,7 +30,7 @@ class Engine {
 
   // The error with which any new request would be refused now (QUEUE_FULL, NOT_READY or
   // ENGINE_FAULT), or OK. It is cheap enough for any thread. Generate calls it before tokenising.
-  absl::Status Admission() const;
+  absl::Status CheckAdmission() const;
 
   // Starts a request. Validating it, rendering its chat, tokenising and compiling its grammar
   // happen on the caller's thread. If the request is refused, the error is one of engine/errors.h

@@ -69,7 +69,7 @@ void InferenceService::AdmitCall(const std::shared_ptr<ServerCall>& call,
                                                               ClientCertificateOf(context)));
     ASSIGN_OR_RETURN(admitted->engine, model_.Admit());
     RETURN_IF_ERROR(CheckRequestSize(admitted->request));
-    if (needs_queue) RETURN_IF_ERROR(admitted->engine->Admission());
+    if (needs_queue) RETURN_IF_ERROR(admitted->engine->CheckAdmission());
     return PostToLane(call, admitted, handler);
   };
   if (const absl::Status refusal = accept(); !refusal.ok()) call->Fail(refusal);
@@ -118,7 +118,8 @@ absl::Status InferenceService::HandleGenerate(const std::shared_ptr<GenerateCall
 absl::Status InferenceService::Submit(const std::shared_ptr<GenerateCall>& call, Engine& engine,
                                       const std::shared_ptr<const TokenizedRequest>& request,
                                       size_t bytes, CompileEffort effort) {
-  RETURN_IF_ERROR(engine.Admission());  // Do not compile for a queue that has filled meanwhile.
+  RETURN_IF_ERROR(
+      engine.CheckAdmission());  // Do not compile for a queue that has filled meanwhile.
   ASSIGN_OR_RETURN(const bool submitted, call->Submit(engine, *request, effort));
   if (submitted) return absl::OkStatus();
   const bool is_first_try = effort == CompileEffort::kNone;

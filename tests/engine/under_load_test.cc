@@ -138,12 +138,12 @@ TEST_P(UnderLoadTest, AFullQueueRefusesAtOnceAndBeforeTokenising) {
   options_.max_queue = 2;
   ASSERT_OK(Start());
   const std::vector<Call> accepted = {FreezeIn(Short()), {*engine_, Short()}, {*engine_, Short()}};
-  EXPECT_TRUE(IsQueueFull({.end = engine_->Admission()}, "--max-queue"));
+  EXPECT_TRUE(IsQueueFull({.end = engine_->CheckAdmission()}, "--max-queue"));
   // Tokenising would have found that it is not UTF-8.
   EXPECT_TRUE(IsQueueFull(Ask(*engine_, {.input = {.prompt = "\xff"}}), "limit of 2"));
   Unfreeze();
   for (const Call& call : accepted) EXPECT_OK(*call.Wait().end);
-  EXPECT_OK(engine_->Admission());
+  EXPECT_OK(engine_->CheckAdmission());
 }
 
 TEST_P(UnderLoadTest, WithNoQueueARequestThatCanStartIsNeverRefused) {
