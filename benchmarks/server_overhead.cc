@@ -21,8 +21,8 @@
 #include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "reprise/v1/inference.grpc.pb.h"
+#include "server/base/allowed_cpus.h"
 #include "server/base/log.h"
-#include "server/cli/allowed_cpus.h"
 #include "server/core/metrics_server.h"
 #include "server/grpc/messages.h"
 #include "server/grpc/server.h"
@@ -134,8 +134,8 @@ double IdleShareOfACore() {
 
 absl::Status Measure(const std::string& model, int pairs) {
   ServedModel served(model);
-  const Gatekeeper gatekeeper;
-  Metrics metrics(served, gatekeeper);
+  const Authenticator authenticator;
+  Metrics metrics(served, authenticator);
   StepTimer timer(metrics);
   ASSIGN_OR_RETURN(const auto engine, Engine::Create({.model = model,
                                                       .backend_options = {.threads = AllowedCpus()},
@@ -146,7 +146,7 @@ absl::Status Measure(const std::string& model, int pairs) {
   const Threads engine_threads = LiveThreads();
   served.Open(*engine);
   ASSIGN_OR_RETURN(const auto rpc,
-                   RpcServer::Start({.listen = {"127.0.0.1", 0}}, served, gatekeeper, metrics));
+                   RpcServer::Start({.listen = {"127.0.0.1", 0}}, served, authenticator, metrics));
   ASSIGN_OR_RETURN(const auto exposer,
                    MetricsServer::Start({"127.0.0.1", 0}, [&] { return metrics.Page(); }));
   std::vector<v1::InferenceService::Stub> stubs = Connect(rpc->address());

@@ -129,10 +129,10 @@ std::vector<MetricFamily> ReadLanes(const LaneLoads& lanes) {
       Family(MetricType::Gauge, "lane_bytes", "Memory of the requests in a lane.", bytes)};
 }
 
-MetricFamily ReadExpiry(const Gatekeeper& gatekeeper) {
+MetricFamily ReadExpiry(const Authenticator& authenticator) {
   return Gauge("tls_certificate_expiry_timestamp_seconds",
                "Unix time from which TLS handshakes will fail. 0 without TLS.",
-               static_cast<double>(gatekeeper.loaded()->expiry.value_or(0)));
+               static_cast<double>(authenticator.loaded()->expiry.value_or(0)));
 }
 
 }  // namespace
@@ -142,15 +142,15 @@ const char* FinishReasonName(FinishReason reason) {
 }
 
 struct Metrics::Collector {
-  Collector(const ServedModel& served, const Gatekeeper& access)
-      : model(served), gatekeeper(access) {
+  Collector(const ServedModel& served, const Authenticator& access)
+      : model(served), authenticator(access) {
     for (const absl::StatusCode code : kCodes) RequestCounter(code);
     for (const char* reason : kFinishReasons) finished.Add({{"reason", reason}});
   }
 
   std::vector<MetricFamily> Collect() const {
     std::vector<MetricFamily> families = ReadEngine(model, lanes);
-    families.push_back(ReadExpiry(gatekeeper));
+    families.push_back(ReadExpiry(authenticator));
     for (MetricFamily& family : ReadLanes(lanes)) families.push_back(std::move(family));
     for (MetricFamily& family : registry.Collect()) families.push_back(std::move(family));
     return families;
@@ -177,7 +177,7 @@ struct Metrics::Collector {
   }
 
   const ServedModel& model;
-  const Gatekeeper& gatekeeper;
+  const Authenticator& authenticator;
   LaneLoads lanes;
   prometheus::Registry registry;
   Counters& requests = AddCounters("requests_total", "Generate calls, by status.");
@@ -194,8 +194,8 @@ struct Metrics::Collector {
                    {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384});
 };
 
-Metrics::Metrics(const ServedModel& model, const Gatekeeper& gatekeeper)
-    : collector_(std::make_unique<Collector>(model, gatekeeper)) {}
+Metrics::Metrics(const ServedModel& model, const Authenticator& authenticator)
+    : collector_(std::make_unique<Collector>(model, authenticator)) {}
 
 Metrics::~Metrics() = default;
 

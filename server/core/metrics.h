@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "engine/observer.h"
-#include "server/access/gatekeeper.h"
+#include "server/access/authenticator.h"
 #include "server/core/intake.h"
 #include "server/core/served_model.h"
 
@@ -20,7 +20,7 @@ const char* FinishReasonName(FinishReason reason);
 class Metrics final : public Observer {
  public:
   // Both arguments must outlive this object.
-  Metrics(const ServedModel& model, const Gatekeeper& gatekeeper);
+  Metrics(const ServedModel& model, const Authenticator& authenticator);
   ~Metrics() override;
 
   // All the metrics, in Prometheus's text format.

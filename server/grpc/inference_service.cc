@@ -65,8 +65,8 @@ void InferenceService::AdmitCall(const std::shared_ptr<ServerCall>& call,
   // The request is missing if a cancel overtook it, but gRPC reports that cancel only later.
   if (!admitted->request.Valid()) call->DeferRecordingUntilClosed();
   const auto accept = [&] {
-    ASSIGN_OR_RETURN(admitted->cache_scope, gatekeeper_.Admit(HeaderOf(context, kKeyHeader),
-                                                              ClientCertificateOf(context)));
+    ASSIGN_OR_RETURN(admitted->cache_scope, authenticator_.Admit(HeaderOf(context, kKeyHeader),
+                                                                 ClientCertificateOf(context)));
     ASSIGN_OR_RETURN(admitted->engine, model_.Admit());
     RETURN_IF_ERROR(CheckRequestSize(admitted->request));
     if (needs_queue) RETURN_IF_ERROR(admitted->engine->CheckAdmission());

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "reprise/v1/inference.grpc.pb.h"
-#include "server/access/gatekeeper.h"
+#include "server/access/authenticator.h"
 #include "server/core/intake.h"
 #include "server/core/metrics.h"
 #include "server/core/served_model.h"
@@ -21,10 +21,10 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
                                        v1::InferenceService::WithRawCallbackMethod_GetModel<
                                            v1::InferenceService::Service>>> {
  public:
-  InferenceService(const ServedModel& model, const Gatekeeper& gatekeeper, OpenCalls& calls,
+  InferenceService(const ServedModel& model, const Authenticator& authenticator, OpenCalls& calls,
                    Metrics& metrics, Clock::duration max_queue_time)
       : model_(model),
-        gatekeeper_(gatekeeper),
+        authenticator_(authenticator),
         calls_(calls),
         metrics_(metrics),
         intake_(max_queue_time, metrics.lane_loads()) {}
@@ -66,7 +66,7 @@ class InferenceService final : public v1::InferenceService::WithRawCallbackMetho
                       CompileEffort effort);
 
   const ServedModel& model_;
-  const Gatekeeper& gatekeeper_;
+  const Authenticator& authenticator_;
   OpenCalls& calls_;
   Metrics& metrics_;
   // These threads start gRPC's writes. They keep system calls off the engine's thread, and unlike

@@ -27,7 +27,8 @@ class ReflectionService::Call final
  public:
   Call(const ReflectionService& service, grpc::CallbackServerContext& context)
       : service_(service), context_(context) {
-    const absl::Status key = service.gatekeeper_.Admit(HeaderOf(context, kKeyHeader), "").status();
+    const absl::Status key =
+        service.authenticator_.Admit(HeaderOf(context, kKeyHeader), "").status();
     if (key.ok()) {
       StartRead(&request_);
     } else {
@@ -55,9 +56,9 @@ class ReflectionService::Call final
   grpc::ByteBuffer response_;
 };
 
-ReflectionService::ReflectionService(const Gatekeeper& gatekeeper,
+ReflectionService::ReflectionService(const Authenticator& authenticator,
                                      std::vector<std::string> services)
-    : gatekeeper_(gatekeeper), services_(std::move(services)) {
+    : authenticator_(authenticator), services_(std::move(services)) {
   services_.emplace_back(reflection::ServerReflection::service_full_name());
 }
 

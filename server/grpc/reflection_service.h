@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "grpc/reflection/v1alpha/reflection.grpc.pb.h"
-#include "server/access/gatekeeper.h"
+#include "server/access/authenticator.h"
 
 namespace reprise {
 
@@ -20,7 +20,7 @@ class ReflectionService final : public grpc::reflection::v1alpha::ServerReflecti
   using Response = grpc::reflection::v1alpha::ServerReflectionResponse;
 
   // Lists `services`, which are full names, and then the reflection service itself.
-  ReflectionService(const Gatekeeper& gatekeeper, std::vector<std::string> services);
+  ReflectionService(const Authenticator& authenticator, std::vector<std::string> services);
 
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* ServerReflectionInfo(
       grpc::CallbackServerContext* context) override;
@@ -30,7 +30,7 @@ class ReflectionService final : public grpc::reflection::v1alpha::ServerReflecti
 
   Response Answer(const Request& request) const;
 
-  const Gatekeeper& gatekeeper_;
+  const Authenticator& authenticator_;
   std::vector<std::string> services_;
 };
 

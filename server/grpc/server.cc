@@ -87,14 +87,14 @@ void KeepGrpcAwake(grpc::health::v1::Health::Stub& self) {
 
 struct RpcServer::Impl {
   Impl(const RpcOptions& options, std::unique_ptr<Listener> bound, const ServedModel& model,
-       const Gatekeeper& gatekeeper, Metrics& metrics)
+       const Authenticator& authenticator, Metrics& metrics)
       : readers(options.readers),
         listener(std::move(bound)),
         calls(listener->connections()),
-        inference(model, gatekeeper, calls, metrics, options.max_queue_time),
+        inference(model, authenticator, calls, metrics, options.max_queue_time),
         health(model),
-        reflection(gatekeeper, {v1::InferenceService::service_full_name(),
-                                grpc::health::v1::Health::service_full_name()}) {}
+        reflection(authenticator, {v1::InferenceService::service_full_name(),
+                                   grpc::health::v1::Health::service_full_name()}) {}
 
   void HandToGrpc(int socket) {
     // A keepalive ping that is queued behind unread data is never sent, and so never times out.
@@ -132,7 +132,7 @@ struct RpcServer::Impl {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             const ServedModel& model,
-                                                            const Gatekeeper& gatekeeper,
+                                                            const Authenticator& authenticator,
                                                             Metrics& metrics) {
   gpr_set_log_function(LogForGrpc);
   // Protobuf's log of a malformed request would repeat the service's error.
@@ -144,11 +144,11 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
                       .flag = "--listen",
                       .max_connections = std::min(DescriptorLimit() / 4 * 3, kMaxConnections),
                       .wildcard_takes_ipv6 = true}));
-  auto impl = std::make_unique<Impl>(options, std::move(listener), model, gatekeeper, metrics);
+  auto impl = std::make_unique<Impl>(options, std::move(listener), model, authenticator, metrics);
   grpc::ServerBuilder builder;
   impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-      ServerCredentialsOf(gatekeeper));
+      ServerCredentialsOf(authenticator));
   SetLimits(options, builder);
   builder.RegisterService(&impl->inference)
       .RegisterService(&impl->health)

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "server/access/gatekeeper.h"
+#include "server/access/authenticator.h"
 #include "server/base/address.h"
 #include "server/core/metrics.h"
 #include "server/core/reader_limits.h"
@@ -24,10 +24,10 @@ struct RpcOptions {
 
 class RpcServer {
  public:
-  // `model`, `gatekeeper` and `metrics` must outlive the result.
+  // `model`, `authenticator` and `metrics` must outlive the result.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
                                                           const ServedModel& model,
-                                                          const Gatekeeper& gatekeeper,
+                                                          const Authenticator& authenticator,
                                                           Metrics& metrics);
   // Fails every open call, and gives clients a second to read what has been sent.
   ~RpcServer();

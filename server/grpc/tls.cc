@@ -15,7 +15,8 @@ namespace {
 // can only watch files, and would load a certificate and key that are half replaced.
 class ReloadingCredentials final : public grpc::ServerCredentials {
  public:
-  explicit ReloadingCredentials(const Gatekeeper& gatekeeper) : gatekeeper_(gatekeeper) {}
+  explicit ReloadingCredentials(const Authenticator& authenticator)
+      : authenticator_(authenticator) {}
 
   // The server checks keys itself, and so has no processor.
   void SetAuthMetadataProcessor(
@@ -25,7 +26,7 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
 
  private:
   int AddPortToServer(const std::string& address, grpc_server* server) override {
-    const bool is_mutual = !gatekeeper_.loaded()->credentials.authorities.empty();
+    const bool is_mutual = !authenticator_.loaded()->credentials.authorities.empty();
     grpc_server_credentials* credentials = grpc_ssl_server_credentials_create_with_options(
         grpc_ssl_server_credentials_create_options_using_config_fetcher(
             is_mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
@@ -40,7 +41,7 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
   static grpc_ssl_certificate_config_reload_status Fetch(
       void* self_pointer, grpc_ssl_server_certificate_config** config) {
     auto& self = *static_cast<ReloadingCredentials*>(self_pointer);
-    const std::shared_ptr<const Gatekeeper::Loaded> loaded = self.gatekeeper_.loaded();
+    const std::shared_ptr<const Authenticator::Loaded> loaded = self.authenticator_.loaded();
     if (std::exchange(self.given_, loaded) == loaded) {
       return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     }
@@ -53,15 +54,15 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 
-  const Gatekeeper& gatekeeper_;
-  std::shared_ptr<const Gatekeeper::Loaded> given_;  // The snapshot that gRPC last got.
+  const Authenticator& authenticator_;
+  std::shared_ptr<const Authenticator::Loaded> given_;  // The snapshot that gRPC last got.
 };
 
 }  // namespace
 
-std::shared_ptr<grpc::ServerCredentials> ServerCredentialsOf(const Gatekeeper& gatekeeper) {
-  if (gatekeeper.loaded()->credentials.chain.empty()) return grpc::InsecureServerCredentials();
-  return std::make_shared<ReloadingCredentials>(gatekeeper);
+std::shared_ptr<grpc::ServerCredentials> ServerCredentialsOf(const Authenticator& authenticator) {
+  if (authenticator.loaded()->credentials.chain.empty()) return grpc::InsecureServerCredentials();
+  return std::make_shared<ReloadingCredentials>(authenticator);
 }
 
 std::string ClientCertificateOf(const grpc::CallbackServerContext& context) {

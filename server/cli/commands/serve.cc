@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "server/access/gatekeeper.h"
+#include "server/access/authenticator.h"
 #include "server/base/background_writer.h"
 #include "server/base/log.h"
 #include "server/base/process_setup.h"
@@ -67,8 +67,8 @@ class ExpiryReminder {
   std::pair<std::time_t, bool> logged_;
 };
 
-void Reload(Gatekeeper& gatekeeper) {
-  if (const absl::Status status = gatekeeper.Load(); !status.ok()) {
+void Reload(Authenticator& authenticator) {
+  if (const absl::Status status = authenticator.Load(); !status.ok()) {
     return LogError(Cat("SIGHUP: the old keys and certificates stay: ", status.message()));
   }
   LogInfo("SIGHUP: reloaded the keys and certificates");
@@ -107,23 +107,23 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
   MakeLogNonBlocking();
   FitMallocToAddressSpace();
   RaiseDescriptorLimit();
-  Gatekeeper gatekeeper(flags.credentials, flags.share_prefix_cache);
+  Authenticator authenticator(flags.credentials, flags.share_prefix_cache);
   // Load before SIGINT is blocked, so that Ctrl-C can end a wait for a pipe.
-  RETURN_IF_ERROR(gatekeeper.Load());
+  RETURN_IF_ERROR(authenticator.Load());
   const std::future<void> stop = AwaitStopSignals();
-  const HangUpHandler reloader([&gatekeeper] { Reload(gatekeeper); });
+  const HangUpHandler reloader([&authenticator] { Reload(authenticator); });
 
   ServedModel served(flags.served_model_name.empty() ? ShortModelName(model.engine.model)
                                                      : flags.served_model_name);
-  Metrics metrics(served, gatekeeper);
+  Metrics metrics(served, authenticator);
   std::unique_ptr<Engine> engine;  // Outlives the two servers that use it.
   ASSIGN_OR_RETURN(
       auto rpc, RpcServer::Start({flags.listen, flags.readers, model.engine.max_queue_time}, served,
-                                 gatekeeper, metrics));
+                                 authenticator, metrics));
   ASSIGN_OR_RETURN(
       const auto metrics_server,
       MetricsServer::Start(flags.metrics_listen, [&metrics] { return metrics.Page(); }));
-  WarnOfExposure(rpc->address(), gatekeeper.loaded()->credentials);
+  WarnOfExposure(rpc->address(), authenticator.loaded()->credentials);
   LogInfo(Cat("listening on ", rpc->address().ToString(), ", with metrics at http://",
               metrics_server->address().ToString(), "/metrics"));
 
@@ -144,7 +144,7 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
   LogInfo(Cat("serving ", served.name()));
   BackgroundWriter(STDOUT_FILENO)
       .Write(GrpcurlLine(*engine, rpc->address(), flags.credentials,
-                         gatekeeper.loaded()->credentials) +
+                         authenticator.loaded()->credentials) +
              "\n");
 
   std::promise<absl::Status> given_up;
@@ -154,7 +154,7 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
     given_up.set_value(why);
   });
   for (ExpiryReminder reminder; !IsReadyWithin(fault, {});) {
-    reminder.Check(gatekeeper.loaded()->expiry);
+    reminder.Check(authenticator.loaded()->expiry);
     FlushLog({});
     if (!IsReadyWithin(stop, milliseconds(100))) continue;
     Drain(flags, served, *rpc, fault);

@@ -6,8 +6,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "engine/backend/registry.h"
+#include "server/base/allowed_cpus.h"
 #include "server/base/environment.h"
-#include "server/cli/allowed_cpus.h"
 #include "server/cli/flags/readers.h"
 
 namespace reprise {

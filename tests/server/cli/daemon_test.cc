@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "engine/base/status.h"
-#include "server/cli/allowed_cpus.h"
+#include "server/base/allowed_cpus.h"
 #include "tests/server/client.h"
 #include "tests/server/hub/mock_hub.h"
 #include "tests/support/paths.h"

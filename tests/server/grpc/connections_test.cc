@@ -124,7 +124,7 @@ class PingedServer {
  public:
   explicit PingedServer(std::chrono::milliseconds min_ping_interval)
       : rpc_(RpcServer::Start({.listen = {"127.0.0.1", 0}, .min_ping_interval = min_ping_interval},
-                              model_, gatekeeper_, metrics_)
+                              model_, authenticator_, metrics_)
                  .value()) {
     EXPECT_EQ(idle_.Check("liveness"), Health::SERVING);
     EXPECT_TRUE(watch_.Next());
@@ -137,8 +137,8 @@ class PingedServer {
  private:
   const ClientOptions pinging_ = {.ping_interval = std::chrono::seconds(1)};
   ServedModel model_{"none"};
-  Gatekeeper gatekeeper_;
-  Metrics metrics_{model_, gatekeeper_};
+  Authenticator authenticator_;
+  Metrics metrics_{model_, authenticator_};
   std::unique_ptr<RpcServer> rpc_;
   Client idle_{rpc_->address().ToString(), pinging_};
   Client watching_{rpc_->address().ToString(), pinging_};

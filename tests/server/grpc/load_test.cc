@@ -273,7 +273,7 @@ class SteppedServer {
         Engine::Create(options, checkpoint, SpyOn(CreateBackend("cpu", {}).value(), false, spy_))
             .value();
     model_.Open(*engine);
-    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}, .readers = readers}, model_, gatekeeper_,
+    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}, .readers = readers}, model_, authenticator_,
                            metrics_)
               .value();
     client.emplace(rpc->address().ToString());
@@ -290,8 +290,8 @@ class SteppedServer {
  private:
   Spy spy_;
   ServedModel model_{"tiny"};
-  Gatekeeper gatekeeper_;
-  Metrics metrics_{model_, gatekeeper_};
+  Authenticator authenticator_;
+  Metrics metrics_{model_, authenticator_};
 
  public:
   std::unique_ptr<Engine> engine;

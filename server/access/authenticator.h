@@ -16,7 +16,7 @@
 namespace reprise {
 
 // Any thread may call any method.
-class Gatekeeper {
+class Authenticator {
  public:
   // An immutable snapshot of the files, made by one call to Load.
   struct Loaded {
@@ -27,7 +27,7 @@ class Gatekeeper {
 
   // Until the first Load, there is no TLS and every call is admitted. With `share_caches`, all
   // clients get the same cache scope.
-  explicit Gatekeeper(CredentialFlags files = {}, bool share_caches = false);
+  explicit Authenticator(CredentialFlags files = {}, bool share_caches = false);
 
   // Reads or rereads the files. If any file is bad, the previous snapshot stays in use.
   absl::Status Load();

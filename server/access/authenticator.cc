@@ -1,4 +1,4 @@
-#include "server/access/gatekeeper.h"
+#include "server/access/authenticator.h"
 
 #include <utility>
 
@@ -7,10 +7,10 @@
 
 namespace reprise {
 
-Gatekeeper::Gatekeeper(CredentialFlags files, bool share_caches)
+Authenticator::Authenticator(CredentialFlags files, bool share_caches)
     : files_(std::move(files)), share_caches_(share_caches), loaded_(std::make_shared<Loaded>()) {}
 
-absl::Status Gatekeeper::Load() {
+absl::Status Authenticator::Load() {
   auto fresh = std::make_shared<Loaded>();
   ASSIGN_OR_RETURN(fresh->credentials, LoadCredentials(files_));
   const Credentials& credentials = fresh->credentials;
@@ -23,13 +23,13 @@ absl::Status Gatekeeper::Load() {
   return absl::OkStatus();
 }
 
-std::shared_ptr<const Gatekeeper::Loaded> Gatekeeper::loaded() const {
+std::shared_ptr<const Authenticator::Loaded> Authenticator::loaded() const {
   const MutexLock lock(mutex_);
   return loaded_;
 }
 
-absl::StatusOr<std::string> Gatekeeper::Admit(std::string_view authorization,
-                                              std::string_view certificate) const {
+absl::StatusOr<std::string> Authenticator::Admit(std::string_view authorization,
+                                                 std::string_view certificate) const {
   ASSIGN_OR_RETURN(const std::string key, loaded()->keys.Check(authorization));
   if (share_caches_) return "";
   // The concatenation is unambiguous: digests have a fixed length, and a server requires a key of

@@ -1,4 +1,4 @@
-#include "server/cli/allowed_cpus.h"
+#include "server/base/allowed_cpus.h"
 
 #include <sched.h>
 
