@@ -8,7 +8,7 @@ add_executable(server_overhead_benchmark server_overhead.cc)
 target_link_libraries(server_overhead_benchmark PRIVATE reprise_cli)
 
 add_executable(masks_benchmark masks.cc)
-target_link_libraries(masks_benchmark PRIVATE reprise_models reprise_example_schemas)
+target_link_libraries(masks_benchmark PRIVATE reprise_chat reprise_models reprise_example_schemas)
 
 add_executable(schema_answers_benchmark schema_answers.cc)
 target_link_libraries(schema_answers_benchmark PRIVATE reprise_engine reprise_example_schemas)

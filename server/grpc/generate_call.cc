@@ -161,7 +161,7 @@ void GenerateCall::RecordEnd(const absl::Status& status) {
   std::vector<LogField> details;
   {
     const MutexLock lock(mutex_);
-    details.push_back({"output_tokens", output_tokens_});
+    details = {{"output_tokens", output_tokens_}};
     if (finish_) {
       details.insert(details.end(),
                      {{"prompt_tokens", finish_->prompt_tokens},
