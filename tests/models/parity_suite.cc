@@ -16,7 +16,8 @@
 namespace reprise {
 namespace {
 
-// One test for each file in configs/, on each back end.
+// One test for each file in configs/, on each back end. The back end's name comes first in a
+// test's name, because scripts/gpu-check selects by it.
 using ConfigParityTest = testing::TestWithParam<std::tuple<std::string, BackendUnderTest>>;
 
 TEST_P(ConfigParityTest, MatchesTransformers) {
@@ -29,7 +30,7 @@ INSTANTIATE_TEST_SUITE_P(Backends, ConfigParityTest,
                          testing::Combine(testing::ValuesIn(ConfigCaseNames()),
                                           testing::ValuesIn(BackendsUnderTest())),
                          [](const auto& test) {
-                           return Cat(std::get<0>(test.param), "_", std::get<1>(test.param).name);
+                           return Cat(std::get<1>(test.param).name, "_", std::get<0>(test.param));
                          });
 
 using EagerParityTest = testing::TestWithParam<BackendUnderTest>;

@@ -157,6 +157,10 @@ TEST_P(Quantized, FusedPartsMayDifferInEncoding) {
     SCOPED_TRACE(NameOf(mixes[i]));
     EXPECT_OK(Check(NormAndQkv(256, mixes[i], true), Prompts({1, 3, 17, 70})));
     EXPECT_OK(Check(Gated({40, 256}, mixes[i], true, true), StepsForMixedGate(i)));
+    // In a one-row step, Vulkan then reads the float matrix in the quantised one's pairs of units.
+    if (OnLavapipe() && IsQuantized(mixes[i][0]) && !IsQuantized(mixes[i][1])) {
+      EXPECT_OK(Check(Gated({40, 256}, mixes[i], true, true), Prompts({1})));
+    }
   }
 }
 
