@@ -39,9 +39,9 @@ if(REPRISE_SANITIZE)
     # Debian's libraries have GCC's names for some templates, which Clang 18 gave up.
     add_compile_options(-fclang-abi-compat=17)
   endif()
-  # engine/ and server/ add the flags themselves. The kernels and the tests would double the time of
-  # the build, so only ThreadSanitizer, which must see every lock, is given them too.
-  if(REPRISE_SANITIZE STREQUAL thread)
+  # The product's folders add the flags themselves. `address` leaves the tests as they are, so that
+  # CI finds them in the compiler's cache.
+  if(NOT REPRISE_SANITIZE STREQUAL address)
     add_compile_options(${REPRISE_SANITIZER_FLAGS})
   endif()
 endif()

@@ -1,3 +1,5 @@
+add_compile_options(${REPRISE_SANITIZER_FLAGS})
+
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(encodings)

@@ -47,7 +47,12 @@ def inputs_by_object(build: Path) -> dict[str, list[str]]:
 
 def keys_by_source(build: Path) -> dict[Path, str]:
     """Leaves out generated sources. A source that is compiled in several ways has one key."""
-    settings = [output_of(CLANG_TIDY, "--version"), (ROOT / ".clang-tidy").read_text()]
+    name_and_digest.cache_clear()
+    settings = [
+        output_of(CLANG_TIDY, "--version"),
+        (ROOT / ".clang-tidy").read_text(),
+        Path(__file__).read_text(),
+    ]
     inputs = inputs_by_object(build)
     parts: dict[Path, list[str]] = defaultdict(lambda: list(settings))
     for entry in json.loads((build / "compile_commands.json").read_text()):
@@ -70,7 +75,7 @@ def keys_by_source(build: Path) -> dict[Path, str]:
     }
 
 
-def passes(build: Path, source: Path, key: str) -> bool:
+def passes(build: Path, source: Path) -> bool:
     result = subprocess.run(
         [CLANG_TIDY, "-p", build, "--quiet", source],
         stdout=subprocess.PIPE,
@@ -84,8 +89,6 @@ def passes(build: Path, source: Path, key: str) -> bool:
         end="",
         flush=True,
     )
-    if result.returncode == 0:
-        (CACHE / key).touch()
     return result.returncode == 0
 
 
@@ -103,9 +106,13 @@ def main() -> None:
         flush=True,
     )
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(
-            pool.map(lambda source: passes(build, source, keys[source]), unchecked)
-        )
+        results = list(pool.map(functools.partial(passes, build), unchecked))
+
+    # A file that was edited during the run may have been checked in either form.
+    keys_now = keys_by_source(build)
+    for source, passed in zip(unchecked, results, strict=True):
+        if passed and keys_now.get(source) == keys[source]:
+            (CACHE / keys[source]).touch()
     sys.exit(0 if all(results) else 1)
 
 

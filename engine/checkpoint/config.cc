@@ -68,12 +68,12 @@ Llama3RopeScaling ReadLlama3Scaling(JsonFields& rope, int original_context) {
 YarnRopeScaling ReadYarn(JsonFields& rope, int original_context, int context) {
   // For the keys read with this, transformers treats 0 as absent.
   const auto unless_zero = [&](const char* key, double fallback) {
-    const double number = rope.Number(key, {0, kFactor.most}, 0);
+    const double number = rope.Number(key, {0, kFactor.max}, 0);
     return number == 0 ? fallback : number;
   };
   YarnRopeScaling yarn{.original_context = original_context};
   yarn.factor = rope.IsNull("factor") ? 1.0 * context / original_context
-                                      : rope.Number("factor", {1, kFactor.most});
+                                      : rope.Number("factor", {1, kFactor.max});
   yarn.beta_fast = unless_zero("beta_fast", yarn.beta_fast);
   yarn.beta_slow = unless_zero("beta_slow", yarn.beta_slow);
   rope.Expect(yarn.beta_fast >= yarn.beta_slow, "beta_fast", "no less than beta_slow");
@@ -86,7 +86,7 @@ YarnRopeScaling ReadYarn(JsonFields& rope, int original_context, int context) {
   // attn_factor and extrapolation_factor come from the YaRN authors' code. transformers ignores
   // both, but models that state them were trained with them.
   const double multiplier = rope.Number("attn_factor", kFactor, 1);
-  rope.Expect(rope.Number("extrapolation_factor", {0, kFactor.most}, 1) == 1,
+  rope.Expect(rope.Number("extrapolation_factor", {0, kFactor.max}, 1) == 1,
               "extrapolation_factor", "1");
   rope.Expect(rope.Bool("apply_yarn_scaling", true), "apply_yarn_scaling",
               "true (to turn the sharpening off, set attention_factor to 1 instead)");
@@ -138,7 +138,7 @@ void ReadRope(JsonFields& fields, double default_theta, ModelConfig& config) {
 int CountSlidingLayers(JsonFields& fields, const SlidingWindowRule& rule, int layers) {
   if (!fields.Has("layer_types")) {
     if (rule.applies != SlidingWindowRule::kIfSwitchedOn) return layers;
-    return layers - std::min<int>(layers, fields.Integer("max_window_layers", {0, kWidth.most},
+    return layers - std::min<int>(layers, fields.Integer("max_window_layers", {0, kWidth.max},
                                                          rule.default_max_window_layers));
   }
   const std::vector<std::string> types = fields.Strings("layer_types");

@@ -13,7 +13,7 @@ double ReadValue(JsonFields& fields, const std::string& key, const FamilySetting
   if (setting.type == FamilySetting::kFlag) return fields.Bool(key, false) ? 1 : 0;
   if (setting.type == FamilySetting::kNumber) return fields.Number(key, setting.range);
   return fields.Integer(
-      key, {static_cast<int64_t>(setting.range.least), static_cast<int64_t>(setting.range.most)});
+      key, {static_cast<int64_t>(setting.range.min), static_cast<int64_t>(setting.range.max)});
 }
 
 }  // namespace

@@ -58,10 +58,10 @@ double JsonFields::Number(const std::string& key, Range<double> range,
   if (fallback && !Has(key)) return *fallback;
   if (Get(key).is_number()) {
     const auto number = Get(key).get<double>();
-    if (number >= range.least && number <= range.most) return number;
+    if (number >= range.min && number <= range.max) return number;
   }
-  Fail(key, Cat("a number from ", range.least, " to ", range.most), Get(key));
-  return range.least;
+  Fail(key, Cat("a number from ", range.min, " to ", range.max), Get(key));
+  return range.min;
 }
 
 std::string JsonFields::String(const std::string& key, const std::optional<std::string>& fallback) {
@@ -133,12 +133,12 @@ int64_t JsonFields::ToInteger(const std::string& key, const Json& value, Range<i
   // Read as a double, so that 4096.0 counts as an integer. A double holds every range used exactly.
   if (value.is_number()) {
     const auto number = value.get<double>();
-    if (number >= range.least && number <= range.most && number == std::floor(number)) {
+    if (number >= range.min && number <= range.max && number == std::floor(number)) {
       return static_cast<int64_t>(number);
     }
   }
-  Fail(key, Cat("an integer from ", range.least, " to ", range.most), value);
-  return range.least;
+  Fail(key, Cat("an integer from ", range.min, " to ", range.max), value);
+  return range.min;
 }
 
 std::string JsonFields::ToString(const std::string& key, const Json& value) {

@@ -30,7 +30,7 @@ class JsonFields {
  public:
   template <typename T>
   struct Range {
-    T least, most;
+    T min, max;
   };
 
   // `object` and `status` must outlive the JsonFields. `prefix` goes before each key in messages.

@@ -15,7 +15,7 @@ inline constexpr JsonFields::Range<int64_t> kContext = {2, kLongestContext};
 inline constexpr JsonFields::Range<double> kFactor = {1e-6, 1e6};
 inline constexpr JsonFields::Range<double> kEpsilon = {1e-30, 1};
 inline constexpr JsonFields::Range<double> kTheta = {1, 1e15};
-inline constexpr JsonFields::Range<double> kTemperature = {0, kFactor.most};
+inline constexpr JsonFields::Range<double> kTemperature = {0, kFactor.max};
 // Some files write "no limit" as -1.
 inline constexpr JsonFields::Range<int64_t> kTopK = {-1, std::numeric_limits<int32_t>::max()};
 

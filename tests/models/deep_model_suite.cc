@@ -10,10 +10,15 @@ namespace {
 
 using DeepParityTest = testing::TestWithParam<BackendUnderTest>;
 
-TEST_P(DeepParityTest, Qwen3FusedAndEager) {
+TEST_P(DeepParityTest, Qwen3Fused) {
   ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, RandomQwen3Case());
   ExpectParity(GetParam(), /*eager=*/false, parity_case);
-  if (HasFusedForm(GetParam())) ExpectParity(GetParam(), /*eager=*/true, parity_case);
+}
+
+TEST_P(DeepParityTest, Qwen3Eager) {
+  if (!HasFusedForm(GetParam())) GTEST_SKIP() << "Qwen3Fused has run the same ops";
+  ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, RandomQwen3Case());
+  ExpectParity(GetParam(), /*eager=*/true, parity_case);
 }
 
 INSTANTIATE_TEST_SUITE_P(Slow, DeepParityTest, testing::ValuesIn(BackendsUnderTest()),

@@ -1,5 +1,5 @@
 reprise_test_library(server_harness
-  SOURCES client.cc running_server.cc tiny_model.cc
+  SOURCES client.cc hub/mock_hub.cc running_server.cc tiny_model.cc
   DEPS reprise_cli reprise_engine_harness reprise_model_folder reprise_test_support)
 add_dependencies(reprise_server_harness reprise)
 
@@ -12,7 +12,7 @@ target_link_libraries(faulty_server PRIVATE reprise_cli reprise_engine_harness)
 target_compile_options(faulty_server PRIVATE -O0)
 add_dependencies(server_test faulty_server)
 
-file(GLOB hub_tests CONFIGURE_DEPENDS hub/*.cc)
+file(GLOB hub_tests CONFIGURE_DEPENDS hub/*_test.cc)
 reprise_test(hub SOURCES ${hub_tests} DEPS reprise_server_harness)
 
 reprise_test(soak SOURCES soak_test.cc DEPS reprise_server_harness)

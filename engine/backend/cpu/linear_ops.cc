@@ -81,10 +81,10 @@ class LinearLaunch {
   // to keep a block in the last-level cache, or to give each thread work.
   int64_t RowBlocks(int64_t rows, int threads) const {
     constexpr int64_t kBlockValues = int64_t{1} << 20;
-    constexpr int64_t kLeastRows = 32;
+    constexpr int64_t kMinRows = 32;
     const int64_t wanted =
         std::max(CeilDiv(rows * x_.width, kBlockValues), CeilDiv(4 * threads, groups_));
-    return std::min(wanted, CeilDiv(rows, kLeastRows));
+    return std::min(wanted, CeilDiv(rows, kMinRows));
   }
 
   // `group` counts through the groups of all parts in order. With a gate, it selects the same group

@@ -106,7 +106,7 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
                 "an even size");
   ExpectOnly(fields, "attention.value_length", config.head_size, "that is the size of a key");
   config.max_context = fields.Integer("context_length", kContext);
-  config.sliding_window = fields.Integer("attention.sliding_window", {0, kContext.most}, 0);
+  config.sliding_window = fields.Integer("attention.sliding_window", {0, kContext.max}, 0);
   config.norm_epsilon = fields.Number("attention.layer_norm_rms_epsilon", kEpsilon);
 }
 
@@ -133,7 +133,7 @@ double ReadAttentionFactor(JsonFields& fields, double usual, std::vector<std::st
 
 YarnRopeScaling ReadYarn(JsonFields& fields, int context, std::vector<std::string>& warnings) {
   YarnRopeScaling yarn;
-  yarn.factor = fields.Number("rope.scaling.factor", {1, kFactor.most});
+  yarn.factor = fields.Number("rope.scaling.factor", {1, kFactor.max});
   yarn.original_context = fields.Integer("rope.scaling.original_context_length", kContext, context);
   yarn.beta_fast = fields.Number("rope.scaling.yarn_beta_fast", kFactor, yarn.beta_fast);
   yarn.beta_slow = fields.Number("rope.scaling.yarn_beta_slow", kFactor, yarn.beta_slow);
@@ -158,10 +158,10 @@ void ReadRope(JsonFields& fields, ModelConfig& config, std::vector<std::string>&
     config.max_context = config.yarn->Extend(config.max_context);
     return;
   }
-  const double factor = fields.Number("rope.scaling.factor", {0, kFactor.most},
-                                      fields.Number("rope.scale_linear", {0, kFactor.most}, 0));
+  const double factor = fields.Number("rope.scaling.factor", {0, kFactor.max},
+                                      fields.Number("rope.scale_linear", {0, kFactor.max}, 0));
   if (type == "linear" && factor != 0) {
-    fields.Expect(factor >= kFactor.least, "rope.scaling.factor", Cat("at least ", kFactor.least));
+    fields.Expect(factor >= kFactor.min, "rope.scaling.factor", Cat("at least ", kFactor.min));
     config.linear_rope_factor = factor;
   }
   ExpectOnly(fields, "rope.scaling.attn_factor", 1, "the scaling is not YaRN");
