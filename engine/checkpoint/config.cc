@@ -86,8 +86,8 @@ YarnRopeScaling ReadYarn(JsonFields& rope, int original_context, int context) {
   // attn_factor and extrapolation_factor come from the YaRN authors' code. transformers ignores
   // both, but models that state them were trained with them.
   const double multiplier = rope.Number("attn_factor", kFactor, 1);
-  rope.Expect(rope.Number("extrapolation_factor", {0, kFactor.max}, 1) == 1,
-              "extrapolation_factor", "1");
+  rope.Expect(rope.Number("extrapolation_factor", {0, kFactor.max}, 1) == 1, "extrapolation_factor",
+              "1");
   rope.Expect(rope.Bool("apply_yarn_scaling", true), "apply_yarn_scaling",
               "true (to turn the sharpening off, set attention_factor to 1 instead)");
   yarn.attention_factor = rope.Number("attention_factor", kFactor, usual * multiplier);

@@ -297,9 +297,9 @@ constexpr char kPairsSchema[] = R"({"type": "array", "minItems": 5, "maxItems": 
 std::vector<Request> MixedRequests() {
   std::vector<Request> requests(6, Hello({.temperature = 1.5F, .frequency_penalty = 0.01F}));
   for (uint32_t i = 0; i < requests.size(); ++i) {
-    requests[i].input = RandomPrompt(i, i < 3 ? 5 : 20);
+    requests[i].input = RandomPrompt(i, i < 3 ? 5 : 50);
     requests[i].seed = i;
-    requests[i].max_tokens = i < 2 ? 100 : 8;
+    requests[i].max_tokens = i < 2 ? 100 : 20;
     requests[i].ignore_eos = i >= 2;
     if (i < 3) requests[i].logit_bias = {{' ', -4}, {'\n', -9}, {'\t', -9}, {'\r', -9}};
   }
@@ -308,7 +308,7 @@ std::vector<Request> MixedRequests() {
   requests[1].tool_choice = ToolChoice::kRequired;
   requests[1].tool_name = "f";
   requests[3].prompt_logprobs = {.top = 3};
-  requests[4].prompt_logprobs = {.start = 10};
+  requests[4].prompt_logprobs = {.start = 20};
   requests[4].max_tokens = 0;
   return requests;
 }
@@ -330,15 +330,12 @@ TEST_P(EngineOnBackend, SchemasToolsBiasesAndScoresKeepTheirBitsInOneBatch) {
   ASSERT_OK(*alone[1].end);
   EXPECT_EQ(alone[1].end->value().reason, FinishReason::kToolCalls);
   EXPECT_EQ(alone[1].tool_calls.at(0).name, "f");
-  EXPECT_EQ(alone[3].prompt_logprobs.size(), 19);
-  EXPECT_EQ(alone[4].prompt_logprobs.size(), 10);
+  EXPECT_EQ(alone[3].prompt_logprobs.size(), 49);
+  EXPECT_EQ(alone[4].prompt_logprobs.size(), 30);
 
-  // Just enough for the tool call alone, so that the request with the schema preempts it.
-  const Finish& call = alone[1].end->value();
-  const int64_t cramped_tokens = RoundUp(call.prompt_tokens + call.output_tokens, kPageTokens);
   for (const bool overlap : {false, true}) {
     ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = overlap ? 23 : 64,
-                                   .kv_cache_tokens = overlap ? cramped_tokens : 1024,
+                                   .kv_cache_tokens = overlap ? 20 * kPageTokens : 1024,
                                    .draft_row_cost = 0},
                                   overlap, checkpoint));
     const int calls_at_load = spy_.loading_calls;

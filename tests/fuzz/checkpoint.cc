@@ -4,6 +4,7 @@
 // Properties: an error names a file, and every weight of an accepted folder can be read.
 #include "engine/checkpoint/checkpoint.h"
 
+#include "absl/strings/str_join.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
 #include "engine/models/families.h"
@@ -76,8 +77,17 @@ bool Run(std::string_view input) {
   return checkpoint.ok() && CheckWeightsAreReadable(*checkpoint);
 }
 
+// Edits one of the files. Picking among all members would mostly hit the tensors' header, which
+// hardly any change leaves valid.
+void Edit(std::string& input, const std::string& donor, std::mt19937& random) {
+  std::vector<std::string> parts = SplitInput(input, 4);
+  const size_t file = random() % parts.size();
+  if (!parts[file].empty()) EditJson(parts[file], SplitInput(donor, 4)[file], random);
+  input = absl::StrJoin(parts, kSeparator);
+}
+
 }  // namespace
 
-const Target kCheckpoint = {"checkpoint", Seeds, Run, EditJson};
+const Target kCheckpoint = {"checkpoint", Seeds, Run, Edit};
 
 }  // namespace reprise::fuzz
