@@ -139,7 +139,7 @@ absl::Status Engine::CheckAdmission() const { return components_->loop->CheckAdm
 absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sink) {
   ASSIGN_OR_RETURN(const TokenizedRequest tokenized, Prepare(request));
   ASSIGN_OR_RETURN(const std::optional<RequestId> id,
-                   Submit(tokenized, CompileEffort::kFull, std::move(sink)));
+                   Submit({&tokenized, 1}, CompileEffort::kFull, std::move(sink)));
   return *id;
 }
 
@@ -151,18 +151,20 @@ absl::StatusOr<TokenizedRequest> Engine::Prepare(Request request) const {
   return checked;
 }
 
-absl::StatusOr<std::optional<RequestId>> Engine::Submit(const TokenizedRequest& request,
+absl::StatusOr<std::optional<RequestId>> Engine::Submit(std::span<const TokenizedRequest> prompts,
                                                         CompileEffort effort, EventSink sink) {
   ASSIGN_OR_RETURN(std::optional<PreparedRequest> prepared,
-                   components_->preparer->Build(request, effort));
+                   components_->preparer->Build(prompts, effort));
   if (!prepared) return std::nullopt;
+  const Request& request = prompts.front().request;
   ASSIGN_OR_RETURN(const RequestId id,
-                   components_->loop->Add(std::move(prepared->sequence),
-                                          {.answer = std::move(prepared->answer),
+                   components_->loop->Add(std::move(prepared->sequences),
+                                          {.answers = std::move(prepared->answers),
                                            .sink = std::move(sink),
-                                           .arrival = request.request.arrival,
-                                           .deadline = request.request.deadline,
-                                           .footprint = std::move(prepared->footprint)}));
+                                           .arrival = request.arrival,
+                                           .deadline = request.deadline,
+                                           .footprint = std::move(prepared->footprint),
+                                           .reports_start = request.reports_progress}));
   return id;
 }
 
@@ -175,6 +177,21 @@ void Engine::Resume(RequestId id) { components_->loop->Post({Command::Kind::kRes
 absl::StatusOr<std::vector<int32_t>> Engine::Tokenize(const Input& input) const {
   ASSIGN_OR_RETURN(Prompt prompt, components_->preparer->Encode(input, std::nullopt));
   return std::move(prompt.tokens);
+}
+
+absl::StatusOr<std::string> Engine::Detokenize(std::span<const uint32_t> tokens) const {
+  RETURN_IF_ERROR(CheckTokenIds("token_ids", tokens, components_->info.vocab_size));
+  size_t bytes = 0;
+  for (const uint32_t token : tokens) bytes += TokenBytes(static_cast<int32_t>(token)).size();
+  if (bytes > kMaxDetokenizedBytes) {
+    return FieldError(ErrorReason::kBadRequest, Cat("token_ids stand for ", bytes,
+                                                    " bytes; the limit is ", kMaxDetokenizedBytes));
+  }
+  return components_->codec->Decode(tokens);
+}
+
+std::string_view Engine::TokenBytes(int32_t token) const {
+  return components_->codec->TokenBytes(token);
 }
 
 void Engine::Shutdown() { components_->loop->Shutdown(); }

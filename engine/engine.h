@@ -5,6 +5,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -40,9 +43,10 @@ class Engine {
 
   // Generate in two calls, for a caller that compiles slow grammars on separate threads. Prepare
   // validates and tokenises. Submit returns no id if the grammar needs more than `effort`, and the
-  // caller can then submit `request` again with more.
+  // caller can then submit again with more. Several `prompts`, which may differ only in their
+  // input, make one request: they are admitted, suspended and cancelled together.
   absl::StatusOr<TokenizedRequest> Prepare(Request request) const;
-  absl::StatusOr<std::optional<RequestId>> Submit(const TokenizedRequest& request,
+  absl::StatusOr<std::optional<RequestId>> Submit(std::span<const TokenizedRequest> prompts,
                                                   CompileEffort effort, EventSink sink);
 
   // Ends a request with CANCELLED within two steps, unless it ends first. Does not wait.
@@ -58,6 +62,10 @@ class Engine {
 
   // The tokens that Generate would give the model, even if they are too many for the context.
   absl::StatusOr<std::vector<int32_t>> Tokenize(const Input& input) const;
+  // The text that `tokens` stand for, with the names of special tokens.
+  absl::StatusOr<std::string> Detokenize(std::span<const uint32_t> tokens) const;
+  // The bytes of a valid token, which may be part of a character.
+  std::string_view TokenBytes(int32_t token) const;
 
   // Ends every request with NOT_READY and refuses new ones. It returns once every final event has
   // been delivered, so a sink must not call it, and it hangs if the engine hangs. The destructor

@@ -12,6 +12,7 @@ namespace reprise {
 namespace {
 
 constexpr char kReasonKey[] = "reprise-reason";
+constexpr char kFieldKey[] = "reprise-field";
 constexpr char kRetryKey[] = "reprise-retry-ms";
 
 struct ReasonInfo {
@@ -62,6 +63,19 @@ std::optional<std::chrono::milliseconds> RetryAfter(const absl::Status& status) 
   const auto text = status.GetPayload(kRetryKey);
   if (!text) return std::nullopt;
   return std::chrono::milliseconds(std::stoll(std::string(*text)));
+}
+
+absl::Status WithField(absl::Status status, std::string_view field) {
+  status.SetPayload(kFieldKey, absl::Cord(Cat(field)));
+  return status;
+}
+
+std::string FieldOf(const absl::Status& status) {
+  return std::string(status.GetPayload(kFieldKey).value_or(absl::Cord()));
+}
+
+absl::Status FieldError(ErrorReason reason, std::string_view message) {
+  return WithField(Error(reason, message), message.substr(0, message.find_first_of(" :,")));
 }
 
 std::optional<ErrorReason> ReasonOf(const absl::Status& status) {

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -33,6 +34,13 @@ absl::Status QueueFull(std::string_view message, std::chrono::nanoseconds turnov
 absl::Status WaitedTooLong(std::string_view goal, std::chrono::nanoseconds limit);
 // The hint that QueueFull attached to `status`, if there is one.
 std::optional<std::chrono::milliseconds> RetryAfter(const absl::Status& status);
+
+// The same status, which also records the request's field that is at fault.
+absl::Status WithField(absl::Status status, std::string_view field);
+// The field that WithField recorded, or "".
+std::string FieldOf(const absl::Status& status);
+// An Error about the field with which `message` begins, such as "tools[2].name".
+absl::Status FieldError(ErrorReason reason, std::string_view message);
 
 // Empty for a status that Error did not make, such as a cancel or a missed deadline.
 std::optional<ErrorReason> ReasonOf(const absl::Status& status);

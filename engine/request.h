@@ -24,6 +24,8 @@ inline constexpr int kMaxStopBytes = 1024;
 inline constexpr int kMaxStopTokenIds = 1024;
 inline constexpr int kMaxMessages = 16384;
 inline constexpr int kMaxCacheSaltBytes = 1024;
+inline constexpr int kMaxAnswers = 256;  // Of one request, over all its prompts.
+inline constexpr size_t kMaxDetokenizedBytes = 8 << 20;
 
 // Exactly one of `prompt`, `messages` and `prompt_token_ids` must be non-empty.
 struct Input {
@@ -31,7 +33,9 @@ struct Input {
   std::vector<ChatMessage> messages;
   std::vector<uint32_t> prompt_token_ids;
   std::optional<bool> thinking;
-  std::vector<Tool> tools;  // Only with messages.
+  // The last two fields need messages.
+  std::vector<Tool> tools;
+  ChatOptions chat;
 };
 
 // An unset field takes the model's default.
@@ -67,7 +71,13 @@ struct Request {
   std::string json_schema;
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string tool_name;
+  bool single_tool_call = false;
+  std::string regex;
+  std::vector<std::string> choices;
+  uint32_t n = 1;
 
+  // Asks for Event::call_pieces, and for an empty event when the request leaves the queue.
+  bool reports_progress = false;
   // Allows drafts for this request, if EngineOptions::speculation is on. Drafts never change the
   // answer.
   bool speculation = true;
@@ -78,7 +88,9 @@ struct Request {
   Clock::time_point arrival = Clock::now();
   Clock::time_point deadline = Clock::time_point::max();
 
-  AnswerRules rules() const { return {json_schema, input.tools, tool_choice, tool_name}; }
+  AnswerRules rules() const {
+    return {json_schema, input.tools, tool_choice, tool_name, single_tool_call, regex, choices};
+  }
 };
 
 // A request that has been checked and tokenised, and may still need a grammar.
@@ -128,18 +140,24 @@ struct Finish {
   Clock::duration total_time{};
 };
 
-// What is new since the request's previous event. Any field may be empty.
+// What is new in one of a request's answers. Any field may be empty.
 struct Event {
+  int index = 0;  // Which answer. A request's answers are numbered from 0, prompt by prompt.
   std::string text;
   std::string reasoning;
   std::vector<uint32_t> token_ids;
   std::vector<TokenScores> logprobs;  // One for each of token_ids, when asked for.
   // At most one per event. They come in the prompt's order, and before any generated token.
   std::vector<TokenScores> prompt_logprobs;
-  std::vector<ToolCall> tool_calls;  // Each comes once, whole.
-  // Set on the final event only. An error is CANCELLED, DEADLINE_EXCEEDED or one of
-  // engine/errors.h, and comes with nothing else.
+  std::vector<CallPiece> call_pieces;  // Only with Request::reports_progress.
+  std::vector<ToolCall> tool_calls;    // Each comes once, whole.
+  // Set on an answer's last event. An error is CANCELLED, DEADLINE_EXCEEDED or one of
+  // engine/errors.h. It comes with nothing else, and ends all of the request's answers.
   std::optional<absl::StatusOr<Finish>> end;
+  bool more_answers = false;  // With a Finish: some other answer has not ended yet.
+
+  // Whether this is the request's last event.
+  bool is_final() const { return end && !more_answers; }
 };
 
 // Receives a request's events. It runs on the engine's thread, perhaps before Generate has

@@ -65,7 +65,7 @@ absl::StatusOr<Value> CallValue(const ToolCall& call, std::string_view field) {
 // Templates test whether a message has the keys for reasoning and tools, so a key whose value would
 // be empty is left out.
 absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view field) {
-  const auto& [role, content, reasoning, calls, call_id] = message;
+  const auto& [role, content, reasoning, calls, call_id, name] = message;
   if (!IsUtf8(role) || !IsUtf8(content) || !IsUtf8(reasoning) || !IsUtf8(call_id)) {
     return InvalidArgument(field, " is not valid UTF-8");
   }

@@ -22,6 +22,7 @@ struct DecodedText {
   std::string reasoning;
   std::string text;
   std::vector<ToolCall> tool_calls;
+  std::vector<CallPiece> call_pieces;
 };
 
 // Bytes pass through four stages, each of which may hold some back: UTF-8 assembly, the thinking

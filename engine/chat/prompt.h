@@ -30,12 +30,30 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+// A part of a tool call that the model is still writing. Joined, a call's pieces give its ToolCall.
+struct CallPiece {
+  // Both are set in a call's first piece, and empty in its later ones.
+  std::string id;
+  std::string name;
+  std::string arguments;  // Whole characters.
+
+  bool operator==(const CallPiece&) const = default;
+};
+
 struct ChatMessage {
   std::string role;
   std::string content;
   std::string reasoning;  // The assistant's earlier thinking.
   std::vector<ToolCall> tool_calls;
   std::string tool_call_id;
+  std::string name;
+};
+
+// How a conversation is rendered.
+struct ChatOptions {
+  bool continue_final_message = false;
+  std::string reasoning_effort;
+  std::string chat_template_kwargs;  // A JSON object, or empty.
 };
 
 enum class ToolChoice { kAuto, kNone, kRequired };
@@ -47,6 +65,9 @@ struct AnswerRules {
   std::span<const Tool> tools;
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string_view tool_name;
+  bool single_tool_call = false;
+  std::string_view regex;
+  std::span<const std::string> choices;
 };
 
 struct ToolFormat;

@@ -142,7 +142,8 @@ absl::StatusOr<Prompt> TextCodec::EncodePrompt(std::string_view text,
 absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messages,
                                              std::optional<bool> thinking,
                                              std::optional<int> context,
-                                             std::span<const Tool> tools) const {
+                                             std::span<const Tool> tools,
+                                             const ChatOptions& /*options*/) const {
   RETURN_IF_ERROR(CheckTools(messages, tools));
   RETURN_IF_ERROR(tools.empty() ? chat_status() : tool_format_.status());
   const ChatTemplate& chat_template =
@@ -172,6 +173,13 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
     prompt.conversation_digest = ConversationDigest(messages);
   }
   return prompt;
+}
+
+std::string TextCodec::Decode(std::span<const uint32_t> tokens) const {
+  Utf8Stream utf8;
+  std::string text;
+  for (const uint32_t token : tokens) text += utf8.Add(TokenBytes(static_cast<int32_t>(token)));
+  return text + utf8.Finish();
 }
 
 OutputDecoder TextCodec::NewDecoder(const Prompt& prompt, std::vector<std::string> stop,

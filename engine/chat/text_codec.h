@@ -60,7 +60,12 @@ class TextCodec {
   // The caller checks roles and their order. `context` is as for EncodePrompt.
   absl::StatusOr<Prompt> EncodeChat(std::span<const ChatMessage> messages,
                                     std::optional<bool> thinking, std::optional<int> context = {},
-                                    std::span<const Tool> tools = {}) const;
+                                    std::span<const Tool> tools = {},
+                                    const ChatOptions& options = {}) const;
+
+  // The text of valid `tokens`, with the names of special ones. Bytes that are not UTF-8 become
+  // U+FFFD.
+  std::string Decode(std::span<const uint32_t> tokens) const;
 
   // A decoder for the answer to `prompt`. It must not outlive this codec. Each stop string must be
   // valid UTF-8, and not empty. With tools, the answer must follow the grammar that

@@ -55,6 +55,7 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
       max_tokens_(request.max_tokens),
       logprobs_(request.logprobs),
       top_prompt_logprobs_(request.prompt_logprobs.value_or(PromptLogprobs()).top),
+      reports_pieces_(request.reports_progress),
       arrival_(request.arrival),
       finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()), .seed = seed} {
   std::ranges::sort(stop_token_ids_);
@@ -83,6 +84,7 @@ Event Answer::Add(const NewToken& token, Clock::time_point now) {
                  .reasoning = std::move(decoded.reasoning),
                  .token_ids = {static_cast<uint32_t>(sample.token)},
                  .tool_calls = std::move(decoded.tool_calls)};
+  if (reports_pieces_) event.call_pieces = std::move(decoded.call_pieces);
   if (logprobs_) event.logprobs.push_back(ScoresOf(sample, static_cast<int>(*logprobs_)));
   if (reason) event.end = MakeFinish(*reason, token.cached_tokens, now);
   return event;
@@ -148,6 +150,7 @@ FinishReason Answer::LimitReached() const {
 }
 
 Finish Answer::MakeFinish(FinishReason reason, int cached_tokens, Clock::time_point now) {
+  has_ended_ = true;
   finish_.reason = reason;
   finish_.cached_tokens = cached_tokens;
   finish_.reasoning_tokens = decoder_.reasoning_tokens();

@@ -1,4 +1,4 @@
-// One request's answer while it is generated. Turns each of the scheduler's tokens into an Event,
+// One answer of a request, while it is generated. Turns each of the scheduler's tokens into an Event,
 // with its text, tool calls and log-probabilities, and decides when the answer ends.
 #pragma once
 
@@ -27,9 +27,10 @@ class Answer {
   // Called when the request starts to run.
   void EndQueueTime(Clock::time_point now) { finish_.queue_time = now - arrival_; }
 
-  // Must not be called again after it has returned a final event.
+  // Must not be called once the answer has ended.
   Event Add(const NewToken& token, Clock::time_point now);
 
+  bool has_ended() const { return has_ended_; }
   int prompt_tokens() const { return finish_.prompt_tokens; }
   // True from the first generated token, or from the last prompt score if no token is generated.
   bool prompt_has_run() const { return last_token_time_.has_value(); }
@@ -53,6 +54,8 @@ class Answer {
   std::optional<uint32_t> max_tokens_;
   std::optional<uint32_t> logprobs_;
   int top_prompt_logprobs_;
+  bool reports_pieces_;
+  bool has_ended_ = false;
   Clock::time_point arrival_;
   std::optional<Clock::time_point> last_token_time_;
   Finish finish_;  // Filled in as the answer grows.

@@ -61,21 +61,26 @@ void Loop::SleepUntilMailOrDeadline() {
 absl::Status Loop::ReadMail() {
   Mailbox::Mail mail = mailbox_.TakeMail();
   stepper_.ArmWatchdog();
-  for (auto& [id, sequence, request] : mail.arrivals) {
-    scheduler_.Add(id, std::move(sequence));
-    queue_.Add(id, request->arrival);
-    deadlines_.emplace(request->deadline, id);
-    requests_[id] = std::move(request);
+  for (auto& [sequences, request] : mail.arrivals) {
+    queue_.Add(request->id, request->arrival);
+    deadlines_.emplace(request->deadline, request->id);
+    for (size_t i = 0; i < sequences.size(); ++i) {
+      scheduler_.Add(request->id + i, std::move(sequences[i]));
+      requests_[request->id + i] = request;
+    }
   }
   for (const Command& command : mail.commands) Apply(command);
   return mail.close_reason;
 }
 
 void Loop::Apply(const Command& command) {
-  if (command.kind != Command::Kind::kCancel) {
-    scheduler_.SetSuspended(command.id, command.kind == Command::Kind::kSuspend);
-  } else if (requests_.contains(command.id)) {
-    QueueEvent(command.id, {.end = absl::CancelledError("the request was cancelled")});
+  const auto found = requests_.find(command.id);
+  if (found == requests_.end()) return;
+  if (command.kind == Command::Kind::kCancel) {
+    return QueueEvent(command.id, {.end = absl::CancelledError("the request was cancelled")});
+  }
+  for (size_t i = 0; i < found->second->answers.size(); ++i) {
+    scheduler_.SetSuspended(command.id + i, command.kind == Command::Kind::kSuspend);
   }
 }
 
@@ -91,10 +96,12 @@ void Loop::EndRequestsPastDeadline() {
 // that have to wait.
 void Loop::UpdateQueue(const PlannedStep& step) {
   const Clock::time_point now = Clock::now();
-  for (const RequestId id : step.started) {
+  for (const SequenceId id : step.started) {
     ActiveRequest& request = *requests_.at(id);
-    // A preempted request starts again, but has left the queue already.
-    if (queue_.Remove(id, request.arrival)) request.answer.EndQueueTime(now);
+    // A request leaves the queue with its first sequence, and not again after a preemption.
+    if (!queue_.Remove(request.id, request.arrival)) continue;
+    for (Answer& answer : request.answers) answer.EndQueueTime(now);
+    if (request.reports_start) QueueEvent(request.id, {});
   }
   if (queue_.empty() || scheduler_.vacancies() > 0) return;
   while (const auto refusal = queue_.PopOverLimit(now)) {
@@ -103,28 +110,42 @@ void Loop::UpdateQueue(const PlannedStep& step) {
 }
 
 void Loop::AddToAnswer(const NewToken& token, Clock::time_point now) {
+  // An earlier token of the same step may have ended the answer, or the whole request.
   const auto found = requests_.find(token.id);
-  if (found == requests_.end()) return;  // An earlier token of the same draft ended the answer.
-  Answer& answer = found->second->answer;
+  if (found == requests_.end()) return;
+  ActiveRequest& request = *found->second;
+  const int index = static_cast<int>(token.id - request.id);
+  Answer& answer = request.answers[index];
+  if (answer.has_ended()) return;
+
   const bool was_in_prompt = !answer.prompt_has_run();
   Event event = answer.Add(token, now);
   stats_.generation_tokens += std::ssize(event.token_ids);
   if (was_in_prompt && answer.prompt_has_run()) {
     stats_.prompt_tokens += answer.prompt_tokens();
-    if (prefix_cache_) stats_.prefix_cache_query_tokens += answer.prompt_tokens();
-    stats_.prefix_cache_hit_tokens += token.cached_tokens;
+    if (prefix_cache_) {
+      stats_.prefix_cache_query_tokens += answer.prompt_tokens();
+      stats_.prefix_cache_hit_tokens += token.cached_tokens;
+    }
   }
-  QueueEvent(token.id, std::move(event));
+  event.index = index;
+  if (answer.has_ended()) {
+    scheduler_.Cancel(token.id);
+    event.more_answers = ++request.ended_answers < std::ssize(request.answers);
+  }
+  QueueEvent(request.id, std::move(event));
 }
 
 // A final event removes its request from every table, so no request can get a second one.
 void Loop::QueueEvent(RequestId id, Event event) {
   std::shared_ptr<ActiveRequest> request = requests_.at(id);
-  if (event.end) {
-    scheduler_.Cancel(id);
+  if (event.is_final()) {
     deadlines_.erase({request->deadline, id});
     queue_.Remove(id, request->arrival);
-    requests_.erase(id);
+    for (size_t i = 0; i < request->answers.size(); ++i) {
+      scheduler_.Cancel(id + i);
+      requests_.erase(id + i);
+    }
   }
   pending_events_.push_back({std::move(request), std::move(event)});
 }
@@ -141,7 +162,7 @@ void Loop::PublishAndDeliver() {
   stats_.accepted_draft_tokens = scheduler_.draft_totals().accepted;
   std::vector<const Footprint*> ended;
   for (const auto& [request, event] : pending_events_) {
-    if (event.end) ended.push_back(&request->footprint);
+    if (event.is_final()) ended.push_back(&request->footprint);
   }
   mailbox_.Publish(stats_, queue_.Snapshot(scheduler_.vacancies()), ended);
 
@@ -165,9 +186,9 @@ absl::Status Loop::CheckAdmission() const {
   return mailbox_.CheckAdmission();
 }
 
-absl::StatusOr<RequestId> Loop::Add(Sequence sequence, ActiveRequest request) {
+absl::StatusOr<RequestId> Loop::Add(std::vector<Sequence> sequences, ActiveRequest request) {
   RETURN_IF_ERROR(health());
-  return mailbox_.Add(std::move(sequence), std::move(request));
+  return mailbox_.Add(std::move(sequences), std::move(request));
 }
 
 void Loop::Shutdown() {

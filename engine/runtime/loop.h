@@ -34,7 +34,7 @@ class Loop {
   ~Loop() { Shutdown(); }
 
   absl::Status CheckAdmission() const;
-  absl::StatusOr<RequestId> Add(Sequence sequence, ActiveRequest request);
+  absl::StatusOr<RequestId> Add(std::vector<Sequence> sequences, ActiveRequest request);
   void Post(Command command) { mailbox_.Post(command); }
   void Shutdown();
   EngineStats stats() const;
@@ -69,8 +69,9 @@ class Loop {
   Scheduler scheduler_;
   Stepper stepper_;
   AdmissionQueue queue_;
-  absl::flat_hash_map<RequestId, std::shared_ptr<ActiveRequest>> requests_;
-  std::set<std::pair<Clock::time_point, RequestId>> deadlines_;  // One for each of requests_.
+  // A request is here under the id of each of its sequences, until all of them have ended.
+  absl::flat_hash_map<SequenceId, std::shared_ptr<ActiveRequest>> requests_;
+  std::set<std::pair<Clock::time_point, RequestId>> deadlines_;  // One for each request.
   std::vector<PendingEvent> pending_events_;
   EngineStats stats_;
   bool idle_ = true;  // No step is in flight, and none can be planned until there is mail.

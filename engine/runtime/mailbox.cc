@@ -17,16 +17,17 @@ absl::Status Mailbox::CheckAdmissionLocked() const {
   return backlog_.CheckRoom();
 }
 
-absl::StatusOr<RequestId> Mailbox::Add(Sequence sequence, ActiveRequest request) {
+absl::StatusOr<RequestId> Mailbox::Add(std::vector<Sequence> sequences, ActiveRequest request) {
   auto shared = std::make_shared<ActiveRequest>(std::move(request));
   const MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckAdmissionLocked());
   RETURN_IF_ERROR(memory_.Add(shared->footprint));
-  arrivals_.push_back({next_id_, std::move(sequence), std::move(shared)});
+  shared->id = std::exchange(next_id_, next_id_ + sequences.size());
+  arrivals_.push_back({std::move(sequences), shared});
   ++stats_.waiting;
   ++backlog_.size;
   mail_or_close_.NotifyOne();
-  return next_id_++;
+  return shared->id;
 }
 
 void Mailbox::Post(Command command) {

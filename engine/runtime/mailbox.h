@@ -19,13 +19,17 @@
 
 namespace reprise {
 
-// What the loop keeps for an accepted request, apart from the Sequence that the scheduler owns.
+// What the loop keeps for an accepted request, apart from the Sequences that the scheduler owns.
 struct ActiveRequest {
-  Answer answer;
+  std::vector<Answer> answers;
   EventSink sink;
   Clock::time_point arrival;
   Clock::time_point deadline;
   Footprint footprint;
+  bool reports_start = false;
+  // The sequence of answer i has the id `id + i`. Mailbox::Add sets it.
+  RequestId id = 0;
+  int ended_answers = 0;
 };
 
 // A call of Engine::Cancel, Suspend or Resume.
@@ -39,8 +43,7 @@ struct Command {
 class Mailbox {
  public:
   struct Arrival {
-    RequestId id;
-    Sequence sequence;
+    std::vector<Sequence> sequences;
     std::shared_ptr<ActiveRequest> request;
   };
   struct Mail {
@@ -57,7 +60,7 @@ class Mailbox {
   // Fails if the mailbox is closed or the queue is full.
   absl::Status CheckAdmission() const ABSL_LOCKS_EXCLUDED(mutex_);
   // Fails as CheckAdmission does, and also if the request's memory does not fit.
-  absl::StatusOr<RequestId> Add(Sequence sequence, ActiveRequest request)
+  absl::StatusOr<RequestId> Add(std::vector<Sequence> sequences, ActiveRequest request)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Does nothing once the mailbox is closed.
   void Post(Command command) ABSL_LOCKS_EXCLUDED(mutex_);

@@ -1,6 +1,7 @@
 #include "engine/runtime/preparer.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,10 +24,13 @@ absl::Status PromptTooLong(std::string_view length, int context) {
 
 // Turns an error of the codec or of a grammar into one of engine/errors.h. The message begins with
 // `field`, unless it names a part of the request already.
-absl::Status FieldError(std::string_view field, const absl::Status& status) {
+absl::Status ErrorIn(std::string_view field, const absl::Status& status) {
   const std::string message(status.message());
-  const bool is_named = message.starts_with("messages[") || message.starts_with("tools");
-  return Error(
+  constexpr std::array kNamedParts = {"messages[", "tools", "chat_template_kwargs",
+                                      "continue_final_message", "reasoning_effort"};
+  const bool is_named = std::ranges::any_of(
+      kNamedParts, [&](const char* part) { return message.starts_with(part); });
+  return FieldError(
       absl::IsFailedPrecondition(status) ? ErrorReason::kUnsupported : ErrorReason::kBadRequest,
       is_named ? message : Cat(field, ": ", message));
 }
@@ -43,11 +47,6 @@ absl::StatusOr<int> MaxLength(const Request& request, int64_t prompt_tokens, int
 int64_t CompileBudget(CompileEffort effort) {
   if (effort == CompileEffort::kNone) return 0;
   return constraint::Budget::kMaxSteps / (effort == CompileEffort::kBrief ? 30 : 1);
-}
-
-// The scope's length comes first, so that no choice of salt gives two scopes the same string.
-std::string ScopedSalt(const Request& request) {
-  return Cat(request.cache_scope.size(), ":", request.cache_scope, request.cache_salt);
 }
 
 Footprint::Shared GrammarFootprint(const Matcher& matcher) {
@@ -78,9 +77,11 @@ Preparer::Preparer(const TextCodec& codec, const EngineInfo& info, const Samplin
       defaults_(defaults),
       prefix_cache_(options.prefix_cache),
       speculation_(options.speculation),
+      max_request_bytes_(options.max_request_bytes),
       grammars_(codec.vocabulary(), info.eos_token_ids) {}
 
 absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
+  RETURN_IF_ERROR(CheckAnswerCount(1, request.n));
   RETURN_IF_ERROR(CheckStopping(request, info_.vocab_size));
   ASSIGN_OR_RETURN(const SamplingSettings settings,
                    ResolveSampling(request, defaults_, info_.vocab_size));
@@ -89,18 +90,22 @@ absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
   return TokenizedRequest{std::move(request), settings, std::move(biases)};
 }
 
-absl::StatusOr<std::optional<PreparedRequest>> Preparer::Build(const TokenizedRequest& tokenized,
-                                                               CompileEffort effort) const {
-  GrammarCache grammars =
-      grammars_.ScopedView(tokenized.request.cache_scope, CompileBudget(effort));
-  absl::StatusOr<PreparedRequest> prepared = BuildWithGrammars(tokenized, grammars);
-  if (prepared.ok()) return *std::move(prepared);
-  if (grammars.gave_up()) return std::nullopt;
-  return prepared.status();
+absl::StatusOr<std::optional<PreparedRequest>> Preparer::Build(
+    std::span<const TokenizedRequest> prompts, CompileEffort effort) const {
+  const Request& first = prompts.front().request;
+  RETURN_IF_ERROR(CheckAnswerCount(prompts.size(), first.n));
+  GrammarCache grammars = grammars_.ScopedView(first.cache_scope, CompileBudget(effort));
+  PreparedRequest prepared;
+  for (const TokenizedRequest& tokenized : prompts) {
+    const absl::Status status = AddAnswers(tokenized, grammars, prepared);
+    if (!status.ok() && grammars.gave_up()) return std::nullopt;
+    RETURN_IF_ERROR(status);
+  }
+  return prepared;
 }
 
-absl::StatusOr<PreparedRequest> Preparer::BuildWithGrammars(const TokenizedRequest& tokenized,
-                                                            GrammarCache& grammars) const {
+absl::Status Preparer::AddAnswers(const TokenizedRequest& tokenized, GrammarCache& grammars,
+                                  PreparedRequest& prepared) const {
   const auto& [request, settings, biases, prompt] = tokenized;
   const int64_t prompt_tokens = std::ssize(prompt.tokens);
   ASSIGN_OR_RETURN(const int max_length, MaxLength(request, prompt_tokens, info_.context_length));
@@ -109,19 +114,36 @@ absl::StatusOr<PreparedRequest> Preparer::BuildWithGrammars(const TokenizedReque
   ASSIGN_OR_RETURN(options.constraint, MakeConstraint(request, prompt, grammars));
   absl::StatusOr<std::optional<Matcher>> call_matcher =
       CallMatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars);
-  if (!call_matcher.ok()) return FieldError("tools", call_matcher.status());
+  if (!call_matcher.ok()) return ErrorIn("tools", call_matcher.status());
 
-  Footprint footprint;
-  if (options.constraint) footprint.shared.push_back(GrammarFootprint(options.constraint->matcher));
+  std::optional<Matcher> matcher;
+  if (options.constraint) matcher = options.constraint->matcher;
+  Footprint& footprint = prepared.footprint;
+  if (matcher) footprint.shared.push_back(GrammarFootprint(*matcher));
   if (*call_matcher) footprint.shared.push_back(GrammarFootprint(**call_matcher));
-  Answer answer(request, prompt, settings.seed, codec_, info_.eos_token_ids,
-                options.constraint ? std::optional(options.constraint->matcher) : std::nullopt,
-                *std::move(call_matcher), observer_);
-  Sequence sequence(prompt.tokens, max_length, settings,
-                    prefix_cache_ ? std::optional(ScopedSalt(request)) : std::nullopt,
-                    std::move(options));
-  footprint.own_bytes = OwnBytes(request, sequence);
-  return PreparedRequest{std::move(sequence), std::move(answer), std::move(footprint)};
+  const std::optional<std::string> salt = SaltFor(request);
+  for (uint32_t i = 0; i < request.n; ++i) {
+    SamplingSettings seeded = settings;
+    seeded.seed = SeedOfAnswer(settings.seed, i);
+    prepared.answers.emplace_back(request, prompt, seeded.seed, codec_, info_.eos_token_ids,
+                                  matcher, *call_matcher, observer_);
+    prepared.sequences.emplace_back(prompt.tokens, max_length, seeded, salt, options);
+    footprint.own_bytes += OwnBytes(request, prepared.sequences.back());
+    if (prepared.answers.size() > 1 && footprint.own_bytes > max_request_bytes_) {
+      return FieldError(ErrorReason::kBadRequest,
+                        Cat("n: the prompts of so many answers take more than ", max_request_bytes_,
+                            " bytes (--request-memory); ask for fewer"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The answers to one prompt compute it once by sharing its cached pages. So even with the prefix
+// cache off they get a salt, which no other request has.
+std::optional<std::string> Preparer::SaltFor(const Request& request) const {
+  if (!prefix_cache_) return request.n > 1 ? std::optional(Cat(++private_salts_)) : std::nullopt;
+  // The scope's length comes first, so that no choice of salt gives two scopes the same string.
+  return Cat(request.cache_scope.size(), ":", request.cache_scope, request.cache_salt);
 }
 
 absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> context) const {
@@ -131,13 +153,13 @@ absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> c
   }
   const bool is_chat = !input.messages.empty();
   absl::StatusOr<Prompt> prompt =
-      is_chat ? codec_.EncodeChat(input.messages, input.thinking, context, input.tools)
+      is_chat ? codec_.EncodeChat(input.messages, input.thinking, context, input.tools, input.chat)
               : codec_.EncodePrompt(input.prompt, context);
   if (prompt.ok() && !prompt->tokens.empty()) return prompt;
   if (context && absl::IsOutOfRange(prompt.status())) {
     return PromptTooLong(Cat(prompt.status().message()), *context);
   }
-  return FieldError(is_chat ? "messages" : "prompt",
+  return ErrorIn(is_chat ? "messages" : "prompt",
                     prompt.ok() ? InvalidArgument("no tokens came of it") : prompt.status());
 }
 
@@ -146,12 +168,12 @@ absl::StatusOr<std::optional<Constraint>> Preparer::MakeConstraint(const Request
                                                                    GrammarCache& grammars) const {
   absl::StatusOr<std::optional<Matcher>> matcher =
       MatcherFor(request.rules(), prompt, codec_.vocabulary(), grammars);
-  if (!matcher.ok()) return Error(ErrorReason::kBadRequest, Cat(matcher.status().message()));
+  if (!matcher.ok()) return FieldError(ErrorReason::kBadRequest, Cat(matcher.status().message()));
   if (!*matcher) return std::nullopt;
   if (info_.eos_token_ids.empty()) {
     return Error(ErrorReason::kUnsupported,
-                 "json_schema and tools need an EOS token to end the answer with, and the model "
-                 "names none; set eos_token_id in its generation_config.json");
+                 "json_schema, regex, choices and tools need an EOS token to end the answer with, "
+                 "and the model names none; set eos_token_id in its generation_config.json");
   }
   return Constraint{**std::move(matcher), MaskWords(info_.vocab_size)};
 }

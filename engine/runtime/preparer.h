@@ -2,7 +2,10 @@
 // the caller's thread, so that the loop thread never waits for a tokenizer or a grammar.
 #pragma once
 
+#include <atomic>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,9 +18,10 @@
 
 namespace reprise {
 
+// Has a sequence for each answer.
 struct PreparedRequest {
-  Sequence sequence;
-  Answer answer;
+  std::vector<Sequence> sequences;
+  std::vector<Answer> answers;
   Footprint footprint;
 };
 
@@ -34,12 +38,15 @@ class Preparer {
   // longer.
   absl::StatusOr<Prompt> Encode(const Input& input, std::optional<int> context) const;
   // Compiles the grammars and builds the result. Empty if a grammar needs more than `effort`.
-  absl::StatusOr<std::optional<PreparedRequest>> Build(const TokenizedRequest& tokenized,
+  absl::StatusOr<std::optional<PreparedRequest>> Build(std::span<const TokenizedRequest> prompts,
                                                        CompileEffort effort) const;
 
  private:
-  absl::StatusOr<PreparedRequest> BuildWithGrammars(const TokenizedRequest& tokenized,
-                                                    GrammarCache& grammars) const;
+  // Appends the answers to one prompt to `prepared`.
+  absl::Status AddAnswers(const TokenizedRequest& tokenized, GrammarCache& grammars,
+                          PreparedRequest& prepared) const;
+  // What Sequence takes as its cache salt.
+  std::optional<std::string> SaltFor(const Request& request) const;
   absl::StatusOr<std::optional<Constraint>> MakeConstraint(const Request& request,
                                                            const Prompt& prompt,
                                                            GrammarCache& grammars) const;
@@ -50,7 +57,9 @@ class Preparer {
   const SamplingSettings defaults_;
   const bool prefix_cache_;
   const bool speculation_;
+  const int64_t max_request_bytes_;
   GrammarCache grammars_;
+  mutable std::atomic<uint64_t> private_salts_ = 0;  // How many SaltFor has made.
 };
 
 }  // namespace reprise

@@ -18,9 +18,13 @@ namespace {
 // temperature can pick nothing but the likeliest token anyway.
 constexpr float kMinTemperature = 1e-30F;
 
+// A seed that the engine picks is below this, to survive a client that reads numbers as doubles.
+constexpr uint64_t kSeedLimit = uint64_t{1} << 53;
+
+// The message must begin with the field at fault.
 template <typename... Pieces>
 absl::Status BadRequest(const Pieces&... pieces) {
-  return Error(ErrorReason::kBadRequest, Cat(pieces...));
+  return FieldError(ErrorReason::kBadRequest, Cat(pieces...));
 }
 
 absl::Status CheckAtMost(std::string_view field, size_t count, size_t limit, const char* unit) {
@@ -28,24 +32,20 @@ absl::Status CheckAtMost(std::string_view field, size_t count, size_t limit, con
   return BadRequest(field, " has ", count, " ", unit, "; the limit is ", limit);
 }
 
-absl::Status CheckTokenIds(std::string_view field, std::span<const uint32_t> ids, int vocab_size) {
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (ids[i] < static_cast<uint32_t>(vocab_size)) continue;
-    return BadRequest(field, "[", i, "] is ", ids[i], "; token ids must be below vocab_size, ",
-                      vocab_size);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckMessages(std::span<const ChatMessage> messages) {
+absl::Status CheckMessages(std::span<const ChatMessage> messages, bool continues) {
   constexpr std::array kRoles = {"system", "user", "assistant", "tool"};
   RETURN_IF_ERROR(CheckAtMost("messages", messages.size(), kMaxMessages, "entries"));
   for (size_t i = 0; i < messages.size(); ++i) {
     if (std::ranges::find(kRoles, messages[i].role) != kRoles.end()) continue;
     return BadRequest("messages[", i, "].role must be system, user, assistant or tool");
   }
-  if (!messages.empty() && messages.back().role == "assistant") {
-    return BadRequest("messages must not end with the assistant, whose turn the model writes");
+  const bool ends_with_assistant = !messages.empty() && messages.back().role == "assistant";
+  if (ends_with_assistant && !continues) {
+    return BadRequest("messages must not end with the assistant, whose turn the model writes, ",
+                      "unless continue_final_message is set");
+  }
+  if (continues && !ends_with_assistant) {
+    return BadRequest("continue_final_message needs messages that end with the assistant");
   }
   return absl::OkStatus();
 }
@@ -78,25 +78,45 @@ absl::Status CheckTopLogprobs(std::string_view field, uint32_t count) {
   return BadRequest(field, " is ", count, "; the limit is ", kMaxTopLogprobs);
 }
 
-// Below 2^53, so that it survives a client that reads numbers as doubles.
 uint64_t NewSeed() {
   thread_local std::random_device entropy;
-  return std::uniform_int_distribution<uint64_t>(0, (uint64_t{1} << 53) - 1)(entropy);
+  return std::uniform_int_distribution<uint64_t>(0, kSeedLimit - 1)(entropy);
 }
 
 }  // namespace
+
+absl::Status CheckTokenIds(std::string_view field, std::span<const uint32_t> ids, int vocab_size) {
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < static_cast<uint32_t>(vocab_size)) continue;
+    return BadRequest(field, "[", i, "] is ", ids[i], "; token ids must be below vocab_size, ",
+                      vocab_size);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckAnswerCount(size_t prompts, uint32_t n) {
+  if (n == 0) return BadRequest("n is 0; it must be 1 or more");
+  if (prompts * n <= kMaxAnswers) return absl::OkStatus();
+  return BadRequest(n > 1 ? "n" : "prompt", " asks for ", prompts * n,
+                    " answers in all; the limit is ", kMaxAnswers);
+}
+
+uint64_t SeedOfAnswer(uint64_t seed, uint32_t index) {
+  return index == 0 ? seed : MixBits(MixBits(seed) + index) % kSeedLimit;
+}
 
 absl::Status CheckInput(const Input& input, int vocab_size) {
   const int given =
       !input.prompt.empty() + !input.messages.empty() + !input.prompt_token_ids.empty();
   if (given != 1) {
-    return BadRequest("exactly one of prompt, messages and prompt_token_ids must be set; found ",
-                      given);
+    return Error(
+        ErrorReason::kBadRequest,
+        Cat("exactly one of prompt, messages and prompt_token_ids must be set; found ", given));
   }
   if (!input.tools.empty() && input.messages.empty()) {
     return BadRequest("tools need messages, because the chat template shows them to the model");
   }
-  RETURN_IF_ERROR(CheckMessages(input.messages));
+  RETURN_IF_ERROR(CheckMessages(input.messages, input.chat.continue_final_message));
   return CheckTokenIds("prompt_token_ids", input.prompt_token_ids, vocab_size);
 }
 
@@ -168,9 +188,12 @@ absl::StatusOr<std::optional<PromptScoring>> ResolveScoring(const Request& reque
   const int64_t first = std::max<int64_t>(start, 1);
   if (first < prompt_tokens) return PromptScoring{static_cast<int>(first), static_cast<int>(top)};
   if (max_length > prompt_tokens) return std::nullopt;
-  return BadRequest(request.max_tokens == 0U ? "max_tokens is 0" : "the prompt fills the context",
-                    " and there is nothing to score: prompt_logprobs begins at position ", first,
-                    ", and the prompt ends at ", prompt_tokens - 1);
+  return WithField(
+      Error(ErrorReason::kBadRequest,
+            Cat(request.max_tokens == 0U ? "max_tokens is 0" : "the prompt fills the context",
+                " and there is nothing to score: prompt_logprobs begins at position ", first,
+                ", and the prompt ends at ", prompt_tokens - 1)),
+      "prompt_logprobs");
 }
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -11,6 +12,13 @@
 #include "kernels/sampling.h"
 
 namespace reprise {
+
+absl::Status CheckTokenIds(std::string_view field, std::span<const uint32_t> ids, int vocab_size);
+
+absl::Status CheckAnswerCount(size_t prompts, uint32_t n);
+
+// The seed of a prompt's answer number `index`. Answer 0 has the request's own.
+uint64_t SeedOfAnswer(uint64_t seed, uint32_t index);
 
 absl::Status CheckInput(const Input& input, int vocab_size);
 

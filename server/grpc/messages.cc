@@ -24,7 +24,8 @@ ChatMessage ReadChatMessage(const v1::Message& from) {
   ChatMessage turn{.role = from.role(),
                    .content = from.content(),
                    .reasoning = from.reasoning(),
-                   .tool_call_id = from.tool_call_id()};
+                   .tool_call_id = from.tool_call_id(),
+                   .name = from.name()};
   for (const v1::ToolCall& call : from.tool_calls()) {
     turn.tool_calls.push_back({call.id(), call.name(), call.arguments()});
   }
@@ -45,7 +46,10 @@ void WriteToolCalls(const std::vector<ToolCall>& calls, pb::RepeatedPtrField<v1:
 template <typename Message>
 Input ReadInput(const Message& message) {
   Input input{.prompt = message.prompt(),
-              .thinking = OptionalIf(message.has_thinking(), message.thinking())};
+              .thinking = OptionalIf(message.has_thinking(), message.thinking()),
+              .chat = {.continue_final_message = message.continue_final_message(),
+                       .reasoning_effort = message.reasoning_effort(),
+                       .chat_template_kwargs = message.chat_template_kwargs()}};
   for (const v1::Message& turn : message.messages())
     input.messages.push_back(ReadChatMessage(turn));
   for (const v1::Tool& tool : message.tools()) {
@@ -63,9 +67,13 @@ void WriteInput(const Input& input, v1::GenerateRequest& message) {
     to.set_reasoning(from.reasoning);
     WriteToolCalls(from.tool_calls, *to.mutable_tool_calls());
     to.set_tool_call_id(from.tool_call_id);
+    to.set_name(from.name);
   }
   for (const uint32_t token : input.prompt_token_ids) message.add_prompt_token_ids(token);
   if (input.thinking) message.set_thinking(*input.thinking);
+  message.set_continue_final_message(input.chat.continue_final_message);
+  message.set_reasoning_effort(input.chat.reasoning_effort);
+  message.set_chat_template_kwargs(input.chat.chat_template_kwargs);
   for (const Tool& from : input.tools) {
     v1::Tool& to = *message.add_tools();
     to.set_name(from.name);
@@ -149,7 +157,11 @@ Request FromMessage(const v1::GenerateRequest& message) {
           PromptLogprobs{message.prompt_logprobs().start(), message.prompt_logprobs().top()}),
       .json_schema = message.json_schema(),
       .tool_choice = static_cast<ToolChoice>(message.tool_choice()),
-      .tool_name = message.tool_name()};
+      .tool_name = message.tool_name(),
+      .single_tool_call = message.single_tool_call(),
+      .regex = message.regex(),
+      .choices = {message.choices().begin(), message.choices().end()},
+      .n = message.has_n() ? message.n() : 1};
   request.input.prompt_token_ids = {message.prompt_token_ids().begin(),
                                     message.prompt_token_ids().end()};
   return request;
@@ -176,6 +188,10 @@ v1::GenerateRequest ToMessage(const Request& request) {
   message.set_json_schema(request.json_schema);
   message.set_tool_choice(static_cast<v1::ToolChoice>(request.tool_choice));
   message.set_tool_name(request.tool_name);
+  message.set_single_tool_call(request.single_tool_call);
+  message.set_regex(request.regex);
+  for (const std::string& choice : request.choices) message.add_choices(choice);
+  if (request.n != 1) message.set_n(request.n);
   return message;
 }
 
@@ -212,6 +228,7 @@ v1::Finish ToMessage(const Finish& finish, const std::string& fingerprint) {
 
 v1::GenerateResponse ToMessage(const Event& event) {
   v1::GenerateResponse message;
+  message.set_index(event.index);
   message.set_text(event.text);
   message.set_reasoning(event.reasoning);
   for (const uint32_t token : event.token_ids) message.add_token_ids(token);

@@ -82,7 +82,8 @@ TEST_P(UnderLoadTest, AGrammarIsCachedForItsOwnScopeAlone) {
     Request request = Short(1);
     request.json_schema = R"({"type": "integer"})";
     request.cache_scope = scope;
-    return engine_->Submit(engine_->Prepare(request).value(), effort, [](const Event&) {})
+    const TokenizedRequest tokenized = engine_->Prepare(request).value();
+    return engine_->Submit({&tokenized, 1}, effort, [](const Event&) {})
         .value()
         .has_value();
   };
