@@ -57,14 +57,18 @@ class Intake::LaneQueue {
     for (int i = 0; i < spec.threads; ++i) threads_.emplace_back(&LaneQueue::RunJobs, this);
   }
 
-  ~LaneQueue() {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    changed_.NotifyAll();
+  void Stop() {
+    {
+      const MutexLock lock(mutex_);
+      stopping_ = true;
+      changed_.NotifyAll();
+    }
+    threads_.clear();
   }
 
   absl::Status Post(Job job) {
     const MutexLock lock(mutex_);
+    if (stopping_) return Error(ErrorReason::kNotReady, "the server is stopping");
     if (bytes_ > 0 && bytes_ + job.bytes > spec_.capacity_bytes) {
       return QueueFull(Cat("the request could not ", spec_.goal,
                            ", because too many others wait for that; try again later"),
@@ -154,7 +158,6 @@ class Intake::LaneQueue {
   size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // Of queued and running jobs.
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
-  // Declared last, so that the threads are joined before the fields that they use are destroyed.
   std::vector<std::jthread> threads_;
 };
 
@@ -165,9 +168,11 @@ Intake::Intake(Clock::duration max_queue_time, LaneLoads& loads)
   }
 }
 
+Intake::~Intake() { Stop(); }
+
 // Stops the lanes from first to last, because work in one lane may post to a later one.
-Intake::~Intake() {
-  for (std::unique_ptr<LaneQueue>& lane : lanes_) lane.reset();
+void Intake::Stop() {
+  for (const std::unique_ptr<LaneQueue>& lane : lanes_) lane->Stop();
 }
 
 absl::Status Intake::Post(Lane lane, std::shared_ptr<PendingCall> call, size_t bytes, Work work) {

@@ -62,8 +62,11 @@ class Intake {
 
   // Keeps `loads` up to date. `loads` must outlive the intake.
   Intake(Clock::duration max_queue_time, LaneLoads& loads);
-  // Finishes the work that is left and still wanted.
   ~Intake();
+
+  // Finishes the work that is left and still wanted, and ends the threads. Later posts get
+  // NOT_READY. Only one thread may call it.
+  void Stop();
 
   // Queues `work`, which holds `bytes` of memory until it has run. Fails with QUEUE_FULL, and never
   // runs `work`, if the lane has no room for those bytes.

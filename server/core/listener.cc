@@ -153,7 +153,7 @@ void Listener::Accept(int listening, const Handler& handler) {
   }
   LogDebug(Cat(address_.ToString(), ": accepted a connection from ", ToString(peer)));
   SetOption(connection, IPPROTO_TCP, TCP_NODELAY, 1);
-  handler(connection);
+  handler(connection, ToString(peer));
 }
 
 void Listener::Warn(const std::string& message) {

@@ -26,8 +26,9 @@ struct ListenerOptions {
 
 class Listener {
  public:
-  // Takes ownership of a connected socket, which is non-blocking and has TCP_NODELAY set.
-  using Handler = std::function<void(int socket)>;
+  // Takes ownership of a connected socket, which is non-blocking and has TCP_NODELAY set. `peer`
+  // is written as in ConnectionTable.
+  using Handler = std::function<void(int socket, const std::string& peer)>;
 
   // Listens on every address that the host resolves to. Connections wait until Start.
   static absl::StatusOr<std::unique_ptr<Listener>> Bind(const ListenerOptions& options);

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -16,7 +15,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "server/base/process_setup.h"
+#include "server/core/connection_limits.h"
 #include "server/core/listener.h"
 
 namespace reprise {
@@ -26,8 +25,6 @@ namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using boost::system::error_code;
 using Socket = asio::ip::tcp::socket;
-
-constexpr size_t kMaxConnections = 256;
 
 // One request and its response, after which the connection is closed. It needs no timeout, because
 // the listener closes the oldest connections when it needs room.
@@ -71,7 +68,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 }  // namespace
 
 struct MetricsServer::Impl {
-  void Serve(int descriptor) {
+  void Serve(int descriptor, const std::string& /*peer*/) {
     Socket socket(events);
     error_code error;
     // v4 also serves for an IPv6 socket: Asio uses the version only to report addresses.
@@ -98,7 +95,7 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Addres
       impl->listener,
       Listener::Bind({.address = address,
                       .flag = "--metrics-listen",
-                      .max_connections = std::min(DescriptorLimit() / 16, kMaxConnections)}));
+                      .max_connections = LimitsOnConnections().metrics}));
   impl->thread = std::jthread([&events = impl->events] {
     const auto keep_running_when_idle = asio::make_work_guard(events);
     events.run();

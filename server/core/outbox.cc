@@ -35,6 +35,9 @@ size_t EncodedBytes(const Event& event) {
   size_t bytes = event.text.size() + event.reasoning.size() +
                  kTokenIdBytes * event.token_ids.size() + EncodedBytes(event.logprobs) +
                  EncodedBytes(event.prompt_logprobs);
+  for (const CallPiece& piece : event.call_pieces) {
+    bytes += piece.id.size() + piece.name.size() + piece.arguments.size();
+  }
   for (const ToolCall& call : event.tool_calls) {
     bytes += kToolCallBytes + call.id.size() + call.name.size() + call.arguments.size();
     for (const std::string& path : call.unchecked) bytes += kUncheckedPathOverhead + path.size();
@@ -56,44 +59,73 @@ bool IsError(const Event& event) { return event.end && !event.end->ok(); }
 }  // namespace
 
 void Outbox::Push(Event event) {
+  const int index = event.index;
   // One event can exceed a message, because text that the decoder delayed arrives all at once.
-  while (event.reasoning.size() > kTextPieceBytes)
-    Append({.reasoning = TakePiece(event.reasoning)});
+  while (event.reasoning.size() > kTextPieceBytes) {
+    Append({.index = index, .reasoning = TakePiece(event.reasoning)});
+  }
   while (event.text.size() > kTextPieceBytes) {
-    Append({.text = TakePiece(event.text), .reasoning = std::exchange(event.reasoning, {})});
+    Append({.index = index,
+            .text = TakePiece(event.text),
+            .reasoning = std::exchange(event.reasoning, {})});
   }
   if (event.tool_calls.empty()) return Append(std::move(event));
   // Several long tool calls can also arrive at once. Each is appended whole, as an event of its
   // own.
   std::vector<ToolCall> calls = std::exchange(event.tool_calls, {});
-  Event last = {.end = std::exchange(event.end, std::nullopt)};
+  Event last = {.index = index,
+                .end = std::exchange(event.end, std::nullopt),
+                .more_answers = event.more_answers};
   Append(std::move(event));
-  for (ToolCall& call : calls) Append({.tool_calls = {std::move(call)}});
+  for (ToolCall& call : calls) Append({.index = index, .tool_calls = {std::move(call)}});
   if (last.end) Append(std::move(last));
+}
+
+Outbox::Merged* Outbox::MergeTarget(const Event& event, size_t bytes) {
+  const auto newest = newest_.find(event.index);
+  if (newest == newest_.end() || IsError(event)) return nullptr;
+  Merged& target = *newest->second;
+  if (target.bytes + bytes > kMaxResultBytes) return nullptr;
+  if (event.is_final() && &target != &merged_.back()) return nullptr;
+  // An event's text comes before the calls that begin in it, so text cannot join earlier calls.
+  const bool has_text = !event.text.empty() || !event.reasoning.empty();
+  return has_text && !target.event.call_pieces.empty() ? nullptr : &target;
 }
 
 void Outbox::Append(Event event) {
   const size_t bytes = EncodedBytes(event);
   bytes_ += bytes;
-  if (merged_.empty() || IsError(event) || merged_.back().bytes + bytes > kMaxResultBytes) {
-    merged_.push_back({std::move(event), bytes});
+  Merged* const target = MergeTarget(event, bytes);
+  if (target == nullptr) {
+    const int index = event.index;
+    newest_[index] = &merged_.emplace_back(Merged{std::move(event), bytes});
     return;
   }
-  Event& last = merged_.back().event;
-  last.text += event.text;
-  last.reasoning += event.reasoning;
-  std::ranges::copy(event.token_ids, std::back_inserter(last.token_ids));
-  std::ranges::move(event.logprobs, std::back_inserter(last.logprobs));
-  std::ranges::move(event.prompt_logprobs, std::back_inserter(last.prompt_logprobs));
-  std::ranges::move(event.tool_calls, std::back_inserter(last.tool_calls));
-  last.end = std::move(event.end);
-  merged_.back().bytes += bytes;
+  Event& merged = target->event;
+  merged.text += event.text;
+  merged.reasoning += event.reasoning;
+  std::ranges::copy(event.token_ids, std::back_inserter(merged.token_ids));
+  std::ranges::move(event.logprobs, std::back_inserter(merged.logprobs));
+  std::ranges::move(event.prompt_logprobs, std::back_inserter(merged.prompt_logprobs));
+  for (CallPiece& piece : event.call_pieces) {
+    if (piece.name.empty() && !merged.call_pieces.empty()) {
+      merged.call_pieces.back().arguments += piece.arguments;
+    } else {
+      merged.call_pieces.push_back(std::move(piece));
+    }
+  }
+  std::ranges::move(event.tool_calls, std::back_inserter(merged.tool_calls));
+  merged.end = std::move(event.end);
+  merged.more_answers = event.more_answers;
+  target->bytes += bytes;
 }
 
 std::optional<Event> Outbox::Pop() {
   if (merged_.empty()) return std::nullopt;
-  Event event = std::move(merged_.front().event);
-  bytes_ -= merged_.front().bytes;
+  Merged& oldest = merged_.front();
+  if (newest_.at(oldest.event.index) == &oldest) newest_.erase(oldest.event.index);
+  Event event = std::move(oldest.event);
+  bytes_ -= oldest.bytes;
   merged_.pop_front();
   return event;
 }

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "engine/base/status.h"
+#include "engine/base/utf8.h"
 #include "engine/engine.h"
 
 namespace reprise {
@@ -25,6 +27,12 @@ class ServedModel {
   const std::string& name() const { return name_; }
   // Null while the model loads.
   Engine* engine() const { return engine_; }
+
+  // UNKNOWN_MODEL unless a request's `model` field is empty or names this model.
+  absl::Status CheckName(std::string_view requested) const {
+    if (requested.empty() || requested == name_) return absl::OkStatus();
+    return WithField(Error(ErrorReason::kUnknownModel, Cat("this server has the model ", name_, ", not ", Excerpt(requested, 200))), "model");
+  }
 
   // Returns the engine, or the reason why requests are refused.
   absl::StatusOr<Engine*> Admit() const {

@@ -16,10 +16,9 @@
 
 #include "engine/base/status.h"
 #include "server/base/log.h"
-#include "server/base/process_setup.h"
 #include "server/base/stoppable_sleep.h"
+#include "server/core/connection_limits.h"
 #include "server/core/listener.h"
-#include "server/grpc/call.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/reflection_service.h"
@@ -37,8 +36,6 @@ constexpr seconds kShutdownGraceTime{1};
 constexpr milliseconds kWatchdogInterval{100};
 constexpr int kRoundsPerWakeUp = 5;
 
-// Twice what the proxy in deploy/ may open.
-constexpr size_t kMaxConnections = 8192;
 // gRPC's limit on a request's size. It is above the service's own limit, so that most oversized
 // requests get the service's error, which gives a reason.
 constexpr int kMaxTransportBytes = 4 * kMaxRequestBytes;
@@ -52,7 +49,7 @@ int DeadPeerMilliseconds(const ReaderLimits& readers) {
          milliseconds(1);
 }
 
-void SetLimits(const RpcOptions& options, grpc::ServerBuilder& builder) {
+void SetLimits(const RpcOptions& options, const ReaderLimits& readers, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxTransportBytes);
   // The services inflate requests themselves; server/grpc/wire.h says why.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
@@ -60,8 +57,8 @@ void SetLimits(const RpcOptions& options, grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              options.min_ping_interval.count());
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, DeadPeerMilliseconds(options.readers));
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, DeadPeerMilliseconds(options.readers));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, DeadPeerMilliseconds(readers));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, DeadPeerMilliseconds(readers));
 }
 
 // gRPC's messages may quote headers, including keys. So only messages about TLS handshakes are
@@ -86,42 +83,36 @@ void KeepGrpcAwake(grpc::health::v1::Health::Stub& self) {
 }  // namespace
 
 struct RpcServer::Impl {
-  Impl(const RpcOptions& options, std::unique_ptr<Listener> bound, const ServedModel& model,
-       const Authenticator& authenticator, Metrics& metrics)
-      : readers(options.readers),
+  Impl(std::unique_ptr<Listener> bound, FrontEnd& front)
+      : front_end(front),
         listener(std::move(bound)),
-        calls(listener->connections()),
-        inference(model, authenticator, calls, metrics, options.max_queue_time),
-        health(model),
-        reflection(authenticator, {v1::InferenceService::service_full_name(),
+        inference(front, listener->connections()),
+        health(front.model()),
+        reflection(front.authenticator(), {v1::InferenceService::service_full_name(),
                                    grpc::health::v1::Health::service_full_name()}) {}
 
-  void HandToGrpc(int socket) {
+  void HandToGrpc(int socket, const std::string& /*peer*/) {
     // A keepalive ping that is queued behind unread data is never sent, and so never times out.
     // TCP_USER_TIMEOUT covers that case.
-    const int timeout = DeadPeerMilliseconds(readers);
+    const int timeout = DeadPeerMilliseconds(front_end.readers());
     setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout, sizeof(timeout));
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
     connection.fd = socket;
     acceptor->HandleNewConnection(&connection);
   }
 
-  // Polls for the problems that cause no event: a client that does not read, a request that has
-  // waited too long, and an engine that hangs.
+  // Polls the engine's health, because a hang causes no event.
   void RunWatchdog(const std::stop_token& stop) {
     grpc::health::v1::Health::Stub self(server->InProcessChannel({}));
     for (int64_t round = 0; !stop.stop_requested(); ++round) {
       if (round % kRoundsPerWakeUp == 0) KeepGrpcAwake(self);
-      calls.EnforceReaderLimits(readers, Clock::now());
-      inference.intake().EndOverdue(Clock::now());
       health.Publish();
       SleepUnlessStopped(stop, kWatchdogInterval);
     }
   }
 
-  const ReaderLimits readers;
+  FrontEnd& front_end;
   const std::unique_ptr<Listener> listener;
-  OpenCalls calls;
   InferenceService inference;
   HealthService health;
   ReflectionService reflection;
@@ -130,10 +121,7 @@ struct RpcServer::Impl {
   std::jthread watchdog;
 };
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
-                                                            const ServedModel& model,
-                                                            const Authenticator& authenticator,
-                                                            Metrics& metrics) {
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options, FrontEnd& front_end) {
   gpr_set_log_function(LogForGrpc);
   // Protobuf's log of a malformed request would repeat the service's error.
   google::protobuf::SetLogHandler(nullptr);
@@ -142,14 +130,14 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
       std::unique_ptr<Listener> listener,
       Listener::Bind({.address = options.listen,
                       .flag = "--listen",
-                      .max_connections = std::min(DescriptorLimit() / 4 * 3, kMaxConnections),
+                      .max_connections = LimitsOnConnections().grpc,
                       .wildcard_takes_ipv6 = true}));
-  auto impl = std::make_unique<Impl>(options, std::move(listener), model, authenticator, metrics);
+  auto impl = std::make_unique<Impl>(std::move(listener), front_end);
   grpc::ServerBuilder builder;
   impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-      ServerCredentialsOf(authenticator));
-  SetLimits(options, builder);
+      ServerCredentialsOf(front_end.authenticator()));
+  SetLimits(options, front_end.readers(), builder);
   builder.RegisterService(&impl->inference)
       .RegisterService(&impl->health)
       .RegisterService(&impl->reflection);
@@ -168,31 +156,12 @@ RpcServer::~RpcServer() {
   impl_->watchdog = {};
   impl_->health.EndWatches();
   // Shutdown waits for every call to finish, and a hung engine would never finish its calls.
-  FailCalls(Error(ErrorReason::kNotReady, "the server is stopping"));
+  impl_->front_end.Close();
   impl_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGraceTime);
 }
 
 const Address& RpcServer::address() const { return impl_->listener->address(); }
 
 void RpcServer::PublishHealth() { impl_->health.Publish(); }
-
-void RpcServer::FailCalls(const absl::Status& why) {
-  for (const auto& call : impl_->calls.All()) call->Fail(why);
-}
-
-int RpcServer::Drain(Clock::time_point deadline) {
-  // Wait only for the calls that are open now. Later calls are refused, and under load one of those
-  // is always open.
-  std::vector<std::shared_ptr<ServerCall>> left = impl_->calls.All();
-  while (true) {
-    std::erase_if(left, std::mem_fn(&ServerCall::settled));
-    if (left.empty() || Clock::now() >= deadline) break;
-    std::this_thread::sleep_for(milliseconds(10));
-  }
-  for (const auto& call : left) {
-    call->Fail(Error(ErrorReason::kDrainTimeout, "the server stopped before the answer ended"));
-  }
-  return static_cast<int>(left.size());
-}
 
 }  // namespace reprise

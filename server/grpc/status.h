@@ -11,11 +11,9 @@
 #include "absl/status/status.h"
 #include "engine/base/status.h"
 #include "engine/errors.h"
+#include "server/core/call.h"
 
 namespace reprise {
-
-inline constexpr char kReasonTrailer[] = "reprise-reason";
-inline constexpr char kKeyHeader[] = "authorization";
 
 // The value of the call's first header with this name, or "".
 inline std::string_view HeaderOf(const grpc::CallbackServerContext& context, const char* name) {
@@ -26,7 +24,7 @@ inline std::string_view HeaderOf(const grpc::CallbackServerContext& context, con
 // Also sets the call's trailers.
 inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {
   if (const auto reason = ReasonOf(status)) {
-    context.AddTrailingMetadata(kReasonTrailer, std::string(NameOf(*reason)));
+    context.AddTrailingMetadata(kReasonHeader, std::string(NameOf(*reason)));
   }
   if (const auto wait = RetryAfter(status)) {
     context.AddTrailingMetadata("grpc-retry-pushback-ms", Cat(wait->count()));
@@ -47,7 +45,7 @@ inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerConte
 // status.
 inline absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
   const auto& trailers = context.GetServerTrailingMetadata();
-  const auto reason = trailers.find(kReasonTrailer);
+  const auto reason = trailers.find(kReasonHeader);
   if (reason != trailers.end() && reason->second == std::string(NameOf(ErrorReason::kBadRequest))) {
     return Error(ErrorReason::kBadRequest, status.error_message());
   }

@@ -5,10 +5,9 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include "absl/status/status.h"
+#include "server/core/call.h"
 
 namespace reprise {
-
-inline constexpr int kMaxRequestBytes = 8 << 20;
 
 // Whether the request is still compressed. The server turns off gRPC's own decompression, which has
 // no size limit and would run before the call's key is checked.

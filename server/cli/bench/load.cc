@@ -42,7 +42,7 @@ struct Channel {
 // The call's error reason from the server's trailer, or else the name of its status code.
 std::string ReasonOfCall(const grpc::Status& status, const grpc::ClientContext& context) {
   const auto& trailers = context.GetServerTrailingMetadata();
-  if (const auto reason = trailers.find(kReasonTrailer); reason != trailers.end()) {
+  if (const auto reason = trailers.find(kReasonHeader); reason != trailers.end()) {
     return {reason->second.data(), reason->second.size()};
   }
   return absl::StatusCodeToString(static_cast<absl::StatusCode>(status.error_code()));

@@ -44,7 +44,7 @@ absl::Status Connection::Explain(const grpc::Status& result,
   const char* hint = "";
   if (absl::IsUnauthenticated(status)) hint = "; see --api-key-file";
   if (absl::IsUnavailable(status) &&
-      !context.GetServerTrailingMetadata().contains(kReasonTrailer)) {
+      !context.GetServerTrailingMetadata().contains(kReasonHeader)) {
     hint = tls_ ? "; if it is up, check --tls-ca, --tls-server-name and --tls-cert"
                 : "; if it is up and has TLS, give --tls or --tls-ca";
   }

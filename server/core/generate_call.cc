@@ -1,12 +1,9 @@
-#include "server/grpc/generate_call.h"
+#include "server/core/generate_call.h"
 
 #include <chrono>
 #include <utility>
 
 #include "engine/base/status.h"
-#include "server/grpc/messages.h"
-#include "server/grpc/status.h"
-#include "server/grpc/wire.h"
 
 namespace reprise {
 namespace {
@@ -17,33 +14,30 @@ using std::chrono::milliseconds;
 // cancel this close to the deadline counts as DEADLINE_EXCEEDED.
 constexpr milliseconds kDeadlineSlack{50};
 
-Clock::time_point DeadlineOf(const grpc::CallbackServerContext& context) {
-  const auto left = context.deadline() - std::chrono::system_clock::now();
-  return left < std::chrono::years(1) ? Clock::now() + left : Clock::time_point::max();
-}
-
 }  // namespace
 
-GenerateCall::GenerateCall(OpenCalls& calls, grpc::CallbackServerContext& context,
-                           WorkerPool& writers, Metrics& metrics)
-    : ServerCall(calls, context, "Generate"),
-      writers_(writers),
-      metrics_(metrics),
-      deadline_(DeadlineOf(context)) {}
+GenerateCall::GenerateCall(OpenCalls& calls, CallOrigin origin, Metrics& metrics,
+                           Clock::time_point deadline)
+    : ServerCall(calls, std::move(origin)), metrics_(metrics), deadline_(deadline) {}
+
+const EngineInfo& GenerateCall::engine_info() const {
+  const MutexLock lock(mutex_);
+  return engine_->info();
+}
 
 absl::Status GenerateCall::CheckWanted() const {
   const MutexLock lock(mutex_);
   return client_gone_ || has_final_event_ ? ClientGoneError() : absl::OkStatus();
 }
 
-absl::StatusOr<bool> GenerateCall::Submit(Engine& engine, const TokenizedRequest& request,
+absl::StatusOr<bool> GenerateCall::Submit(Engine& engine, std::span<const TokenizedRequest> prompts,
                                           CompileEffort effort) {
   {
     const MutexLock lock(mutex_);
     engine_ = &engine;
   }
   const auto sink = [self = Share()](Event event) { self->Receive(std::move(event)); };
-  ASSIGN_OR_RETURN(const std::optional<RequestId> id, engine.Submit(request, effort, sink));
+  ASSIGN_OR_RETURN(const std::optional<RequestId> id, engine.Submit(prompts, effort, sink));
   const MutexLock lock(mutex_);
   id_ = id;
   UpdateEngine();
@@ -72,7 +66,7 @@ void GenerateCall::Drop() {
   {
     const MutexLock lock(mutex_);
     // A client that reads the last message late still gets its OK.
-    if (!writing_ || finish_ || client_gone_ || dropped_) return;
+    if (!writing_ || writing_last_ || client_gone_ || dropped_) return;
     dropped_ = failed_ = true;
     outbox_ = {};
     Enqueue({.end = SlowReaderError()});
@@ -81,11 +75,11 @@ void GenerateCall::Drop() {
 }
 
 void GenerateCall::Enqueue(Event event) {
-  has_final_event_ = event.end.has_value();
+  has_final_event_ = event.is_final();
   output_tokens_ += std::ssize(event.token_ids);
   outbox_.Push(std::move(event));
   UpdateEngine();
-  if (!std::exchange(sending_, true)) writers_.Post([self = Share()] { self->SendNext(); });
+  if (!std::exchange(sending_, true)) Schedule([self = Share()] { self->SendNext(); });
 }
 
 void GenerateCall::UpdateEngine() {
@@ -106,32 +100,23 @@ void GenerateCall::SendNext() {
   {
     const MutexLock lock(mutex_);
     event = outbox_.Pop();
-    while (client_gone_ && event && !event->end) event = outbox_.Pop();
+    while (client_gone_ && event && !event->is_final()) event = outbox_.Pop();
     UpdateEngine();
     sending_ = event.has_value();
     if (!event) return;
     error = client_gone_ ? ClientGoneError() : event->end ? event->end->status() : absl::OkStatus();
-    if (error.ok() && event->end) finish_ = **event->end;
+    if (error.ok() && event->end) {
+      const reprise::Finish& finish = **event->end;
+      if (totals_.answers++ == 0) totals_.first = finish;
+      totals_.prompt_tokens += finish.prompt_tokens;
+      totals_.cached_tokens += finish.cached_tokens;
+      writing_last_ = event->is_final();
+    }
   }
-  return error.ok() ? Write(*event) : End(error);
+  return error.ok() ? Write(*std::move(event)) : End(error);
 }
 
-void GenerateCall::Write(const Event& event) {
-  v1::GenerateResponse message = ToMessage(event);
-  if (event.end) {
-    const MutexLock lock(mutex_);
-    *message.mutable_finish() = ToMessage(**event.end, engine_->info().fingerprint);
-  }
-  response_ = Serialize(message);
-  {
-    const MutexLock lock(mutex_);
-    writing_ = {Clock::now(), response_.Length()};
-  }
-  StartWrite(&response_);
-}
-
-void GenerateCall::OnWriteDone(bool ok) {
-  response_.Clear();
+void GenerateCall::OnWritten(bool ok) {
   bool was_last = false;
   bool dropped = false;
   {
@@ -139,14 +124,14 @@ void GenerateCall::OnWriteDone(bool ok) {
     writing_.reset();
     write_overdue_ = false;
     client_gone_ |= !ok;
-    was_last = finish_.has_value();
+    was_last = writing_last_;
     dropped = dropped_;
   }
   if (!was_last) return SendNext();
   End(dropped ? SlowReaderError() : ok ? absl::OkStatus() : ClientGoneError());
 }
 
-void GenerateCall::OnCancel() {
+void GenerateCall::OnClientGone() {
   const MutexLock lock(mutex_);
   client_gone_ = true;
   UpdateEngine();
@@ -154,7 +139,7 @@ void GenerateCall::OnCancel() {
 
 void GenerateCall::End(const absl::Status& status) {
   RecordEnd(status);
-  Finish(PrepareFinish(status));
+  SendStatus(status);
 }
 
 void GenerateCall::RecordEnd(const absl::Status& status) {
@@ -162,13 +147,14 @@ void GenerateCall::RecordEnd(const absl::Status& status) {
   {
     const MutexLock lock(mutex_);
     details = {{"output_tokens", output_tokens_}};
-    if (finish_) {
+    if (writing_last_) {
       details.insert(details.end(),
-                     {{"prompt_tokens", finish_->prompt_tokens},
-                      {"cached_tokens", finish_->cached_tokens},
-                      {"finish", FinishReasonName(finish_->reason)},
-                      {"queue_ms", finish_->queue_time / milliseconds(1)},
-                      {"first_token_ms", finish_->time_to_first_token / milliseconds(1)}});
+                     {{"prompt_tokens", totals_.prompt_tokens},
+                      {"cached_tokens", totals_.cached_tokens},
+                      {"finish", FinishReasonName(totals_.first.reason)},
+                      {"queue_ms", totals_.first.queue_time / milliseconds(1)},
+                      {"first_token_ms", totals_.first.time_to_first_token / milliseconds(1)}});
+      if (totals_.answers > 1) details.push_back({"answers", totals_.answers});
     }
   }
   if (LogEnd(status, details)) metrics_.CountRequest(status.code());

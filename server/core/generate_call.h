@@ -1,42 +1,67 @@
-// One streaming Generate call: it passes the engine's events to the client, with backpressure.
+// One call that generates: it passes the engine's events to a transport, with backpressure.
 #pragma once
 
-#include <grpcpp/support/byte_buffer.h>
-#include <grpcpp/support/server_callback.h>
-
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "engine/engine.h"
+#include "server/core/call.h"
 #include "server/core/metrics.h"
 #include "server/core/outbox.h"
-#include "server/core/worker_pool.h"
-#include "server/grpc/call.h"
 
 namespace reprise {
 
 // Whatever happens to the call, exactly one final event reaches the outbox, from the engine or from
-// Fail. The call finishes when that event leaves the outbox. The engine may keep this object alive
-// for longer than the server, so after the final event it touches nothing outside itself.
-class GenerateCall final : public ServerCall, public grpc::ServerWriteReactor<grpc::ByteBuffer> {
+// Fail. The call ends when that event leaves the outbox. The engine may keep this object alive for
+// longer than the server, so after the final event it touches nothing outside itself.
+class GenerateCall : public ServerCall {
  public:
-  GenerateCall(OpenCalls& calls, grpc::CallbackServerContext& context, WorkerPool& writers,
-               Metrics& metrics);
-
   Clock::time_point deadline() const { return deadline_; }
 
   // Compiles the request's grammar on the caller's thread, and submits the request to the engine.
   // Returns false if the grammar needs more than `effort`. After an error, the caller must call
   // Fail.
-  absl::StatusOr<bool> Submit(Engine& engine, const TokenizedRequest& request,
+  absl::StatusOr<bool> Submit(Engine& engine, std::span<const TokenizedRequest> prompts,
                               CompileEffort effort);
 
-  absl::Status CheckWanted() const override;
-  void Fail(const absl::Status& why) override;
-  void Suspend() override;
-  void Drop() override;
+  absl::Status CheckWanted() const final;
+  void Fail(const absl::Status& why) final;
+  void Suspend() final;
+  void Drop() final;
+
+ protected:
+  GenerateCall(OpenCalls& calls, CallOrigin origin, Metrics& metrics,
+               Clock::time_point deadline = Clock::time_point::max());
+
+  // What a transport provides.
+
+  // Runs `job` soon, on one of the transport's threads. It is called on the engine's thread and
+  // under the call's lock, so it must neither wait nor run `job` itself.
+  virtual void Schedule(std::function<void()> job) = 0;
+  // Sends results, and calls OnWritten later. One write is under way at a time.
+  virtual void Write(Event event) = 0;
+  // Sends the call's status, after the last write, and then calls Close.
+  virtual void SendStatus(const absl::Status& status) = 0;
+
+  // What a transport reports.
+
+  void OnWritten(bool ok);
+  void OnClientGone();
+
+  // Valid from the first Write on.
+  const EngineInfo& engine_info() const;
 
  private:
+  // The sums over the call's finished answers, for the log.
+  struct Totals {
+    int answers = 0;
+    int64_t prompt_tokens = 0;
+    int64_t cached_tokens = 0;
+    reprise::Finish first;  // Of the answer that ended first.
+  };
+
   std::shared_ptr<GenerateCall> Share() {
     return std::static_pointer_cast<GenerateCall>(shared_from_this());
   }
@@ -53,17 +78,11 @@ class GenerateCall final : public ServerCall, public grpc::ServerWriteReactor<gr
 
   // Starts the next write or finishes the call. If the outbox is empty, the next Enqueue calls it.
   void SendNext();
-  void Write(const Event& event);
   void End(const absl::Status& status);
   void RecordEnd(const absl::Status& status) override;
   // The status of a call whose client has gone: DEADLINE_EXCEEDED or CANCELLED.
   absl::Status ClientGoneError() const;
 
-  void OnWriteDone(bool ok) override;
-  void OnCancel() override;
-  void OnDone() override { Close(); }
-
-  WorkerPool& writers_;
   Metrics& metrics_;
   const Clock::time_point deadline_;
 
@@ -72,8 +91,9 @@ class GenerateCall final : public ServerCall, public grpc::ServerWriteReactor<gr
   // Set from the request's submission until it is cancelled.
   std::optional<RequestId> id_ ABSL_GUARDED_BY(mutex_);
   int64_t output_tokens_ ABSL_GUARDED_BY(mutex_) = 0;
-  // Set once the last message of a successful answer is being written.
-  std::optional<reprise::Finish> finish_ ABSL_GUARDED_BY(mutex_);
+  Totals totals_ ABSL_GUARDED_BY(mutex_);
+  // The last message of a successful call is being written, or has been.
+  bool writing_last_ ABSL_GUARDED_BY(mutex_) = false;
   bool has_final_event_ ABSL_GUARDED_BY(mutex_) = false;
   // The final event came from Fail or Drop, and not from the engine.
   bool failed_ ABSL_GUARDED_BY(mutex_) = false;
@@ -83,9 +103,6 @@ class GenerateCall final : public ServerCall, public grpc::ServerWriteReactor<gr
   bool write_overdue_ ABSL_GUARDED_BY(mutex_) = false;
   bool suspended_ ABSL_GUARDED_BY(mutex_) = false;  // What the engine was last told.
   bool sending_ ABSL_GUARDED_BY(mutex_) = false;    // A SendNext or a write is under way.
-
-  // The message that gRPC is writing. It needs no lock, because one write is under way at a time.
-  grpc::ByteBuffer response_;
 };
 
 }  // namespace reprise
