@@ -1,0 +1,1 @@
+reprise_library(dialects DEPS reprise_server_core)

@@ -1,0 +1,41 @@
+// What a dialect makes of a request that generates: the engine's Request, and a writer that turns
+// the engine's events into the dialect's response.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/request.h"
+#include "server/dialects/errors.h"
+
+namespace reprise {
+
+// Used by one thread at a time.
+class ResponseWriter {
+ public:
+  virtual ~ResponseWriter() = default;
+
+  // Called once, before any event.
+  virtual absl::Status Begin(std::span<const TokenizedRequest> prompts) = 0;
+  // Returns the server-sent events for `event`, which is no error. If the response is not streamed,
+  // it returns nothing until the final event, and then the whole body.
+  virtual std::string Add(const Event& event) = 0;
+  // The server-sent events that end a stream with an error.
+  virtual std::string Fail(const absl::Status& status) = 0;
+  // About how much memory the writer holds for the end of the response.
+  virtual size_t kept_bytes() const = 0;
+};
+
+struct Generation {
+  Request request;
+  std::vector<Input> more_prompts;  // For a batch. Each is asked with the fields of `request`.
+  bool stream = false;
+  FieldNames names;
+  std::unique_ptr<ResponseWriter> writer;
+};
+
+}  // namespace reprise
