@@ -61,9 +61,12 @@ layer(server/base/ ${base})
 layer(server/access/ ${base} engine/ server/base/)
 layer(server/core/ ${api} server/base/ server/access/)
 layer(server/grpc/ ${api} server/base/ server/access/ server/core/)
+layer(server/dialects/ ${api} server/core/)
+layer(server/http/ ${api} server/base/ server/access/ server/core/ server/dialects/)
 layer(server/hub/ ${base} ${model} engine/ engine/loader/ engine/tokenizer/ server/base/)
 layer(server/cli/ ${api} ${model} engine/backend/registry. engine/bench/ engine/loader/
-      engine/verify/ server/base/ server/access/ server/core/ server/grpc/ server/hub/)
+      engine/verify/ server/base/ server/access/ server/core/ server/grpc/ server/http/
+      server/hub/)
 
 # In reverse order a path comes before every path that it begins with, so the longest matches first.
 list(SORT layers ORDER DESCENDING)

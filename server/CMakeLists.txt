@@ -8,6 +8,6 @@ find_package(ZLIB REQUIRED)
 add_compile_definitions(REPRISE_VERSION="${PROJECT_VERSION}")
 add_compile_options(${REPRISE_SANITIZER_FLAGS})
 
-foreach(folder access base cli core grpc hub)
+foreach(folder access base cli core dialects grpc http hub)
   add_subdirectory(${folder})
 endforeach()

@@ -1,4 +1,5 @@
-reprise_library(cli FOLDERS bench client commands DEPS reprise_bench reprise_grpc reprise_hub)
+reprise_library(cli FOLDERS bench client commands
+                DEPS reprise_bench reprise_grpc reprise_http reprise_hub)
 
 file(GLOB flags CONFIGURE_DEPENDS flags/*.cc)
 add_executable(reprise main.cc ${flags})

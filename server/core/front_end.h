@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -19,6 +20,9 @@
 #include "server/core/served_model.h"
 
 namespace reprise {
+
+// At shutdown, how long a transport gives its clients to read what has been sent.
+inline constexpr std::chrono::seconds kShutdownGraceTime{1};
 
 struct FrontEndOptions {
   ReaderLimits readers;

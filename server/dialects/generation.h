@@ -3,12 +3,13 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "engine/request.h"
 #include "server/dialects/errors.h"
 
@@ -31,6 +32,12 @@ class ResponseWriter {
 };
 
 struct Generation {
+  using Preparer = std::function<absl::StatusOr<TokenizedRequest>(Request)>;
+
+  // Moves the request out, once for each of its prompts, through `prepare`, which is as
+  // Engine::Prepare. Then it begins the writer.
+  absl::StatusOr<std::vector<TokenizedRequest>> PreparePrompts(const Preparer& prepare);
+
   Request request;
   std::vector<Input> more_prompts;  // For a batch. Each is asked with the fields of `request`.
   bool stream = false;

@@ -31,8 +31,6 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-// At shutdown, how long clients get to read what has been sent.
-constexpr seconds kShutdownGraceTime{1};
 constexpr milliseconds kWatchdogInterval{100};
 constexpr int kRoundsPerWakeUp = 5;
 
