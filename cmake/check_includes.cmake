@@ -65,8 +65,8 @@ layer(server/dialects/ ${api} server/core/)
 layer(server/http/ ${api} server/base/ server/access/ server/core/ server/dialects/)
 layer(server/hub/ ${base} ${model} engine/ engine/loader/ engine/tokenizer/ server/base/)
 layer(server/cli/ ${api} ${model} engine/backend/registry. engine/bench/ engine/loader/
-      engine/verify/ server/base/ server/access/ server/core/ server/grpc/ server/http/
-      server/hub/)
+      engine/verify/ server/base/ server/access/ server/core/ server/dialects/ server/grpc/
+      server/http/ server/hub/)
 
 # In reverse order a path comes before every path that it begins with, so the longest matches first.
 list(SORT layers ORDER DESCENDING)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/loader/load_progress.h"
 
 namespace reprise {
 namespace {
@@ -59,6 +60,7 @@ Replay Model::Bind(const RecordedModel& recorded, int graph, int layer, Buffer* 
 }
 
 absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorded) {
+  LoadProgress progress(recorded);
   for (const auto& [name, weight] : recorded.weights) {
     WeightSource counted = weight.source;
     counted.read = [this, source = weight.source](int64_t first_row, int64_t rows, std::byte* out) {
@@ -68,6 +70,7 @@ absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorde
     absl::StatusOr<std::unique_ptr<Buffer>> buffer = UploadWeight(backend, weight.kind, counted);
     RETURN_IF_ERROR(WithContext(buffer.status(), Cat("loading ", name)));
     weights_[name] = *std::move(buffer);
+    progress.Add(weight.source.bytes());
   }
   return absl::OkStatus();
 }

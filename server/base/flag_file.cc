@@ -14,23 +14,6 @@
 namespace reprise {
 namespace {
 
-// Reads in chunks up to a limit, because a pipe has no size and /dev/zero has no end.
-absl::StatusOr<std::string> ReadToEnd(const std::string& path) {
-  constexpr size_t kMaxMebibytes = 32;
-  std::ifstream stream(path, std::ios::binary);
-  std::string text;
-  for (std::array<char, 1 << 14> chunk{}; stream.good();) {
-    stream.read(chunk.data(), chunk.size());
-    text.append(chunk.data(), stream.gcount());
-    if (text.size() > kMaxMebibytes << 20) {
-      return InvalidArgument(path, ": larger than the limit of ", kMaxMebibytes, " MiB");
-    }
-  }
-  if (!stream.eof()) return absl::ErrnoToStatus(errno != 0 ? errno : EIO, path);
-  RETURN_IF_ERROR(RefuseLfsPointer(path, text));
-  return text;
-}
-
 // The paths that this process has read.
 struct ReadHistory {
   Mutex mutex;
@@ -39,6 +22,21 @@ struct ReadHistory {
 };
 
 }  // namespace
+
+// Reads in chunks up to a limit, because a pipe has no size and /dev/zero has no end.
+absl::StatusOr<std::string> ReadToEnd(std::istream& stream, const std::string& name) {
+  constexpr size_t kMaxMebibytes = 32;
+  std::string text;
+  for (std::array<char, 1 << 14> chunk{}; stream.good();) {
+    stream.read(chunk.data(), chunk.size());
+    text.append(chunk.data(), stream.gcount());
+    if (text.size() > kMaxMebibytes << 20) {
+      return InvalidArgument(name, ": larger than the limit of ", kMaxMebibytes, " MiB");
+    }
+  }
+  if (!stream.eof()) return absl::ErrnoToStatus(errno != 0 ? errno : EIO, name);
+  return text;
+}
 
 absl::StatusOr<std::string> ReadFlagFile(const std::string& path) {
   static ReadHistory history;
@@ -52,7 +50,9 @@ absl::StatusOr<std::string> ReadFlagFile(const std::string& path) {
   if (is_pipe && history.regular_files.contains(path)) {
     return InvalidArgument(path, ": it is no longer a file");
   }
-  ASSIGN_OR_RETURN(std::string text, ReadToEnd(path));
+  std::ifstream stream(path, std::ios::binary);
+  ASSIGN_OR_RETURN(std::string text, ReadToEnd(stream, path));
+  RETURN_IF_ERROR(RefuseLfsPointer(path, text));
   if (is_pipe) {
     history.pipe_texts[path] = text;
   } else {

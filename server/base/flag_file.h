@@ -1,6 +1,7 @@
 // Reads the files that flags name, such as keys, certificates and templates.
 #pragma once
 
+#include <iosfwd>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -11,5 +12,8 @@ namespace reprise {
 // be read only once, so its text is remembered, and returned again for the same path. An error
 // names the path. Any thread may call this function.
 absl::StatusOr<std::string> ReadFlagFile(const std::string& path);
+
+// Reads up to 32 MiB. An error begins with `name`.
+absl::StatusOr<std::string> ReadToEnd(std::istream& stream, const std::string& name);
 
 }  // namespace reprise

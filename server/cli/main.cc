@@ -102,16 +102,15 @@ class CommandLine {
   }
 
   // Adds the flags for a local engine and for a server, which exclude each other. Returns --target.
-  Flag AddModelOrTarget(Command command) {
-    const Flag target =
-        AddTargetFlags(command, target_, "Ask this server instead of loading a model");
+  Flag AddModelOrTarget(Command command, const char* note = "") {
+    const Flag target = AddTargetFlags(command, target_, Cat("Ask this server instead of loading a model", note));
     for (const Flag flag : AddEngineFlags(command, model_)) flag.Exclude(target);
     return target;
   }
 
   void AddServe() {
     const Command command =
-        AddCommand("serve", "Serve a model over gRPC", [&] { return Serve(model_, serve_); });
+        AddCommand("serve", "Serve a model over gRPC and HTTP", [&] { return Serve(model_, serve_); });
     AddEngineFlags(command, model_, "--model,MODEL");
     AddServeFlags(command, serve_, model_.engine);
     command.SetFooter(
@@ -142,9 +141,15 @@ class CommandLine {
                                      : GenerateAt(target_, request_);
     });
     request_.input.messages = {{.role = "user"}};
-    command
-        .Add("PROMPT", "TEXT", request_.input.messages[0].content, ReadText, "What the user says")
-        .Require();
+    std::vector<ChatMessage>& messages = request_.input.messages;
+    const auto set_prompt = [&messages](const std::string& text) {
+      messages.back().content = text == "-" ? ReadStandardInput() : ReadText(text);
+    };
+    command.Add("PROMPT", "TEXT", set_prompt, "What the user says, or - for standard input").Require();
+    const auto add_system = [&messages](const std::string& text) {
+      messages.insert(messages.begin(), {"system", ReadText(text)});
+    };
+    command.Add("--system", "TEXT", add_system, "A system message. Default: the template's own");
     AddModelOrTarget(command);
     command.Add("--max-tokens", "N", request_.max_tokens, ReadInteger<uint32_t, 1>,
                 "Default: until the model stops or the context is full");
@@ -167,7 +172,7 @@ class CommandLine {
       return target_.address.empty() ? Bench(model_, cases, bench_.json)
                                      : BenchAt(target_, cases, bench_.load, bench_.json);
     });
-    AddBenchFlags(command, bench_, AddModelOrTarget(command));
+    AddBenchFlags(command, bench_, AddModelOrTarget(command, ", or the URL of any OpenAI-style server"));
   }
 
   void AddVerify() {

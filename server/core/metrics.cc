@@ -11,6 +11,7 @@
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 #include "prometheus/text_serializer.h"
+#include "server/core/process_metrics.h"
 
 namespace reprise {
 namespace {
@@ -153,6 +154,7 @@ struct Metrics::Collector {
     families.push_back(ReadExpiry(authenticator));
     for (MetricFamily& family : ReadLanes(lanes)) families.push_back(std::move(family));
     for (MetricFamily& family : registry.Collect()) families.push_back(std::move(family));
+    for (MetricFamily& family : ReadProcessMetrics()) families.push_back(std::move(family));
     return families;
   }
 
@@ -176,11 +178,15 @@ struct Metrics::Collector {
                      0.25,   0.5,   1,      2.5,   5,      10,   30,    60,    120,  300,   600});
   }
 
+  Histogram& AddLengthHistogram(const char* name, const char* help) {
+    return AddHistogram(name, help, {1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5});
+  }
+
   const ServedModel& model;
   const Authenticator& authenticator;
   LaneLoads lanes;
   prometheus::Registry registry;
-  Counters& requests = AddCounters("requests_total", "Generate calls, by status.");
+  Counters& requests = AddCounters("requests_total", "Calls that generate, by status.");
   Counters& finished = AddCounters("requests_finished_total", "Answers, by finish reason.");
   Histogram& first_token =
       AddTimeHistogram("time_to_first_token_seconds", "Arrival to first token.");
@@ -188,6 +194,8 @@ struct Metrics::Collector {
       AddTimeHistogram("inter_token_latency_seconds", "One token to the next.");
   Histogram& end_to_end = AddTimeHistogram("e2e_request_latency_seconds", "Arrival to last token.");
   Histogram& queue_time = AddTimeHistogram("request_queue_time_seconds", "Arrival to first step.");
+  Histogram& prompt_length = AddLengthHistogram("request_prompt_tokens", "Tokens in an answer's prompt.");
+  Histogram& output_length = AddLengthHistogram("request_generation_tokens", "Tokens in an answer.");
   Histogram& step_time = AddTimeHistogram("step_seconds", "Length of a step.");
   Histogram& step_tokens =
       AddHistogram("step_tokens", "Tokens in a step.",
@@ -223,6 +231,8 @@ void Metrics::OnLaterToken(Clock::duration since_previous) {
 
 void Metrics::OnFinish(const Finish& finish) {
   collector_->finished.Add({{"reason", FinishReasonName(finish.reason)}}).Increment();
+  collector_->prompt_length.Observe(finish.prompt_tokens);
+  collector_->output_length.Observe(finish.output_tokens);
   collector_->end_to_end.Observe(Seconds(finish.total_time));
 }
 

@@ -16,6 +16,7 @@ std::string Between(const std::string& text, const std::string& before, char aft
 Variables WithDefaults(Variables variables) {
   variables.insert({{"REPRISE_BACKEND", "cpu"},
                     {"REPRISE_LISTEN", "127.0.0.1:0"},
+                    {"REPRISE_HTTP_LISTEN", "127.0.0.1:0"},
                     {"REPRISE_METRICS_LISTEN", "127.0.0.1:0"}});
   return variables;
 }
@@ -27,6 +28,10 @@ RunningServer::RunningServer(const Arguments& flags, const Variables& variables,
     : process_(Join(command, flags), WithDefaults(variables)) {
   if (!process_.AwaitLog("/metrics")) throw std::runtime_error(process_.err());
   address_ = Between(process_.err(), "listening on ", ',');
+  if (process_.err().find("HTTP at ") != std::string::npos) {
+    const std::string url = Between(process_.err(), "HTTP at ", ' ');
+    http_address_ = Between(url, "://", '/');
+  }
   metrics_address_ = Between(process_.err(), "metrics at http://", '/');
 }
 

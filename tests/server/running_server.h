@@ -31,11 +31,13 @@ class RunningServer {
 
   Process& process() { return process_; }
   const std::string& address() const { return address_; }
+  const std::string& http_address() const { return http_address_; }  // Empty without HTTP.
   const std::string& metrics_address() const { return metrics_address_; }
 
  private:
   Process process_;
   std::string address_;
+  std::string http_address_;
   std::string metrics_address_;
 };
 

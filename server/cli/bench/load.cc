@@ -1,52 +1,22 @@
 #include "server/cli/bench/load.h"
 
-#include <grpc/support/time.h>
-#include <grpcpp/completion_queue.h>
-
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <limits>
 #include <memory>
 #include <random>
 #include <set>
-#include <unordered_map>
 #include <utility>
 
 #include "engine/base/status.h"
-#include "reprise/v1/inference.grpc.pb.h"
-#include "server/cli/client/connection.h"
-#include "server/grpc/status.h"
+#include "engine/errors.h"
+#include "server/cli/bench/load_client.h"
 
 namespace reprise {
 namespace {
 
 // At a fixed concurrency, the wait after a failed call, so that refusals do not become the load.
 constexpr std::chrono::milliseconds kWaitAfterError{100};
-
-// A relative deadline in gRPC's form.
-gpr_timespec After(Clock::duration time) {
-  return gpr_time_from_nanos(std::chrono::nanoseconds(time).count(), GPR_TIMESPAN);
-}
-
-struct Channel {
-  Connection connection;
-  v1::InferenceService::Stub stub{connection.channel()};
-
-  void Prepare(grpc::ClientContext& context, const LoadOptions& options) const {
-    connection.Authorize(context);
-    context.set_deadline(std::chrono::system_clock::now() + options.timeout);
-  }
-};
-
-// The call's error reason from the server's trailer, or else the name of its status code.
-std::string ReasonOfCall(const grpc::Status& status, const grpc::ClientContext& context) {
-  const auto& trailers = context.GetServerTrailingMetadata();
-  if (const auto reason = trailers.find(kReasonHeader); reason != trailers.end()) {
-    return {reason->second.data(), reason->second.size()};
-  }
-  return absl::StatusCodeToString(static_cast<absl::StatusCode>(status.error_code()));
-}
 
 // Decides when each request is due. Latencies count from that time and not from the actual send, so
 // a generator that falls behind hides no delay (coordinated omission).
@@ -92,58 +62,19 @@ class ArrivalSchedule {
   std::mt19937 random_{1};  // The same arrivals in every run.
 };
 
-// One Generate call. It has one operation at a time in the completion queue, tagged with its own
-// address.
-struct Call {
-  enum class Stage { kStarting, kReading, kFinishing };
-
-  // Takes the result of the pending operation, and starts the next. Returns false once the call has
-  // ended.
-  bool Advance(bool ok, Clock::time_point now) {
-    if (stage == Stage::kFinishing) return false;
-    if (!ok) {
-      stage = Stage::kFinishing;
-      stream->Finish(&status, this);
-      return true;
-    }
-    if (std::exchange(stage, Stage::kReading) == Stage::kReading) {
-      if (response.token_ids_size() > 0) deliveries.push_back({now, response.token_ids_size()});
-      has_finish = response.has_finish();
-    }
-    stream->Read(&response, this);
-    return true;
-  }
-
-  Clock::time_point due;
-  grpc::ClientContext context;
-  std::unique_ptr<grpc::ClientAsyncReader<v1::GenerateResponse>> stream;
-  Stage stage = Stage::kStarting;
-  v1::GenerateResponse response;
-  std::vector<Delivery> deliveries;
-  bool has_finish = false;
-  grpc::Status status;
-};
-
 // Runs one case, on the calling thread.
 class CaseRunner {
  public:
-  CaseRunner(std::deque<Channel>& channels, uint32_t vocab_size, const LoadCase& load,
-             const LoadOptions& options)
-      : channels_(channels), options_(options), load_(load), any_token_(0, vocab_size - 1) {}
+  CaseRunner(LoadClient& client, const LoadCase& load, const LoadOptions& options)
+      : client_(client), options_(options), load_(load), any_token_(0, client.model().vocab_size - 1) {}
 
   LoadResult Run() && {
     while (true) {
       // Alternate between starting one call and handling one event, so that neither starves.
       if (const auto due = schedule_.Next(); due && *due <= Clock::now()) Start(*due);
       const auto due = schedule_.Next();
-      if (!due && calls_.empty()) break;
-      void* tag = nullptr;
-      bool ok = false;
-      const gpr_timespec until = due ? After(*due - Clock::now()) : gpr_inf_future(GPR_TIMESPAN);
-      if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) continue;
-      Call& call = *static_cast<Call*>(tag);
-      const Clock::time_point now = Clock::now();
-      if (!call.Advance(ok, now)) End(call, now);
+      if (!due && open_calls_ == 0) break;
+      if (const std::optional<EndedCall> call = client_.Advance(due)) End(*call);
     }
     // At a low rate the last call may end early, but the idle time after it is part of the run.
     const Clock::duration min_time = options_.requests ? Clock::duration() : options_.duration;
@@ -153,48 +84,40 @@ class CaseRunner {
  private:
   // The request samples, because a greedy answer to a random prompt soon loops, which would
   // overstate the gain from drafts.
-  v1::GenerateRequest MakeRequest() {
-    v1::GenerateRequest request;
-    for (int i = 0; i < load_.shape.prompt_tokens; ++i) {
-      request.add_prompt_token_ids(any_token_(random_));
-    }
-    request.set_max_tokens(load_.shape.output_tokens);
-    request.set_ignore_eos(true);
-    request.set_temperature(1);
-    request.set_seed(started_);
-    request.set_cache_salt(Cat(salt_, "/", started_));
+  LoadRequest MakeRequest() {
+    ++started_;
+    LoadRequest request = {.prompt = std::vector<uint32_t>(load_.shape.prompt_tokens),
+                           .output_tokens = load_.shape.output_tokens,
+                           .seed = started_,
+                           .cache_salt = Cat(salt_, "/", started_)};
+    for (uint32_t& token : request.prompt) token = any_token_(random_);
     return request;
   }
 
   void Start(Clock::time_point due) {
     schedule_.NoteStart();
-    if (std::ssize(calls_) == kMaxOpenCalls) {
+    if (open_calls_ == kMaxOpenCalls) {
       tally_.AddError("NOT_SENT", Cat(kMaxOpenCalls, " calls were open; lower --rate"));
       return;
     }
-    auto call = std::make_unique<Call>();
-    Channel& channel = channels_[started_++ % channels_.size()];
-    call->due = due;
-    channel.Prepare(call->context, options_);
-    call->stream = channel.stub.AsyncGenerate(&call->context, MakeRequest(), &queue_, call.get());
-    Call* const tag = call.get();
-    calls_.emplace(tag, std::move(call));
+    client_.Start(due, MakeRequest());
+    ++open_calls_;
   }
 
-  void End(Call& call, Clock::time_point now) {
-    const bool completed = call.status.ok() && call.has_finish && !call.deliveries.empty();
+  void End(const EndedCall& call) {
+    const bool completed = call.error.empty() && call.has_finish && !call.deliveries.empty();
     if (completed) {
-      tally_.AddAnswer(call.due, call.deliveries, now);
-    } else if (call.status.ok()) {
+      tally_.AddAnswer(call.due, call.deliveries, call.end);
+    } else if (call.error.empty()) {
       tally_.AddError("NO_FINISH", "a stream ended with OK before its answer did");
     } else {
-      tally_.AddError(ReasonOfCall(call.status, call.context), call.status.error_message());
+      tally_.AddError(call.error, call.error_message);
     }
-    schedule_.NoteEnd(now, completed);
-    calls_.erase(&call);
+    schedule_.NoteEnd(call.end, completed);
+    --open_calls_;
   }
 
-  std::deque<Channel>& channels_;
+  LoadClient& client_;
   const LoadOptions& options_;
   const LoadCase& load_;
   std::uniform_int_distribution<uint32_t> any_token_;
@@ -202,44 +125,30 @@ class CaseRunner {
   // A new cache salt for each run, so that the server has none of the prompts cached.
   const uint32_t salt_ = std::random_device()();
   uint64_t started_ = 0;
-  grpc::CompletionQueue queue_;
-  std::unordered_map<Call*, std::unique_ptr<Call>> calls_;
+  int open_calls_ = 0;
   Tally tally_;
   const Clock::time_point start_ = Clock::now();
   ArrivalSchedule schedule_{load_, options_, start_};
 };
 
-absl::Status CheckCase(const BenchCase& shape, const v1::GetModelResponse& model) {
+absl::Status CheckCase(const BenchCase& shape, const RemoteModel& model) {
   if (shape.concurrency > kMaxOpenCalls) {
     return Error(ErrorReason::kBadRequest, Cat("--concurrency is ", shape.concurrency,
                                                ", but at most ", kMaxOpenCalls, " with --target"));
   }
   const int64_t length = int64_t{shape.prompt_tokens} + shape.output_tokens;
-  if (length <= model.context_length()) return absl::OkStatus();
+  if (!model.context_length || length <= *model.context_length) return absl::OkStatus();
   return InvalidArgument("a stream has ", length, " tokens, but the server's context holds ",
-                         model.context_length(), "; use fewer, or raise its --max-context");
+                         *model.context_length, "; use fewer, or raise its --max-context");
 }
 
 }  // namespace
 
 absl::Status RunLoad(const Target& target, const std::vector<LoadCase>& cases,
                      const LoadOptions& options, const LoadSink& sink) {
-  std::deque<Channel> channels;
-  v1::GetModelResponse model;
-  // GetModel makes each channel connect now, before anything is timed.
-  for (int i = 0; i < options.connections; ++i) {
-    ASSIGN_OR_RETURN(Connection connection, Connection::Open(target));
-    Channel& channel = channels.emplace_back(std::move(connection));
-    grpc::ClientContext context;
-    channel.Prepare(context, options);
-    RETURN_IF_ERROR(
-        channel.connection.Explain(channel.stub.GetModel(&context, {}, &model), context));
-  }
-  for (const LoadCase& load : cases) RETURN_IF_ERROR(CheckCase(load.shape, model));
-  for (const LoadCase& load : cases) {
-    sink({model.name(), model.backend(), model.device()}, load,
-         CaseRunner(channels, model.vocab_size(), load, options).Run());
-  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<LoadClient> client, IsUrl(target.address) ? ConnectOverHttp(target, options) : ConnectOverGrpc(target, options));
+  for (const LoadCase& load : cases) RETURN_IF_ERROR(CheckCase(load.shape, client->model()));
+  for (const LoadCase& load : cases) sink(client->model(), load, CaseRunner(*client, load, options).Run());
   return absl::OkStatus();
 }
 

@@ -31,14 +31,16 @@ struct LoadOptions {
   Clock::duration duration = std::chrono::seconds(10);
   std::optional<int> requests;
   Clock::duration timeout = std::chrono::seconds(600);  // For each call.
-  int connections = 4;
+  int connections = 4;  // Only for gRPC.
 };
 
-// The server's model, as GetModel reports it.
+// The server's model, as it reports it. Other servers name no back end or device.
 struct RemoteModel {
   std::string name;
   std::string backend;
   std::string device;
+  uint32_t vocab_size = 0;
+  std::optional<uint32_t> context_length;
 };
 
 using LoadSink = std::function<void(const RemoteModel&, const LoadCase&, const LoadResult&)>;

@@ -12,12 +12,14 @@ namespace reprise {
 
 // A server, and how to connect to it.
 struct Target {
-  std::string address;  // HOST:PORT.
+  std::string address;  // HOST:PORT, or for `bench` also a URL.
   CredentialFlags credentials;
   bool tls = false;  // Implied by any of the other TLS settings.
   // The name that the server's certificate must have. If empty, the address's host.
   std::string tls_server_name;
 };
+
+inline bool IsUrl(const std::string& address) { return address.starts_with("http://") || address.starts_with("https://"); }
 
 using AnswerSink = std::function<void(const std::string& reasoning, const std::string& text)>;
 

@@ -10,6 +10,9 @@
 namespace reprise {
 
 absl::StatusOr<Connection> Connection::Open(const Target& target) {
+  if (IsUrl(target.address)) {
+    return Error(ErrorReason::kBadRequest, "--target: only bench takes a URL; give the HOST:PORT of the server's --listen");
+  }
   // gRPC's log would only repeat the call's status.
   gpr_set_log_function([](gpr_log_func_args*) {});
   ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(target.credentials));

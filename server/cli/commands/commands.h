@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ namespace reprise {
 struct ServeFlags {
   std::string served_model_name;  // If empty, ShortModelName of the model.
   Address listen = {"127.0.0.1", 50051};
+  std::optional<Address> http_listen = Address{"127.0.0.1", 8000};
+  // The default port may be taken, as by another replica. The server then goes on without HTTP.
+  bool http_listen_is_default = true;
+  std::vector<std::string> allowed_origins;
   Address metrics_listen = {"127.0.0.1", 9464};
   CredentialFlags credentials;
   ReaderLimits readers;

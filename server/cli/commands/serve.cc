@@ -21,6 +21,7 @@
 #include "server/core/metrics_server.h"
 #include "server/core/served_model.h"
 #include "server/grpc/server.h"
+#include "server/http/server.h"
 
 namespace reprise {
 namespace {
@@ -74,7 +75,28 @@ void Reload(Authenticator& authenticator) {
   LogInfo("SIGHUP: reloaded the keys and certificates");
 }
 
-void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc,
+// Null if HTTP is off, or if its default port is taken.
+absl::StatusOr<std::unique_ptr<HttpServer>> StartHttp(const ServeFlags& flags, FrontEnd& front_end) {
+  if (!flags.http_listen) return nullptr;
+  auto server = HttpServer::Start({*flags.http_listen, flags.allowed_origins}, front_end);
+  if (server.ok() || !flags.http_listen_is_default) return server;
+  LogWarning(Cat("going on without HTTP: ", server.status().message()));
+  return nullptr;
+}
+
+std::string DescribePorts(const RpcServer& rpc, const HttpServer* http, bool has_tls, const MetricsServer& metrics) {
+  const std::string http_part = http == nullptr ? "" : Cat("HTTP at ", has_tls ? "https" : "http", "://", http->address().ToString(), "/ and ");
+  return Cat("listening on ", rpc.address().ToString(), ", with ", http_part, "metrics at http://", metrics.address().ToString(), "/metrics");
+}
+
+// The clients of both get the same time to read.
+void StopTransports(std::unique_ptr<RpcServer>& rpc, std::unique_ptr<HttpServer>& http) {
+  if (http) http->BeginStop();
+  rpc.reset();
+  http.reset();
+}
+
+void Drain(const ServeFlags& flags, ServedModel& served, FrontEnd& front_end, RpcServer& rpc,
            const std::future<absl::Status>& fault) {
   served.StopReportingReady();
   rpc.PublishHealth();
@@ -82,7 +104,7 @@ void Drain(const ServeFlags& flags, ServedModel& served, RpcServer& rpc,
   fault.wait_for(flags.drain_delay);
   served.StopAdmitting();
   LogInfo("refusing new requests");
-  if (const int cut = rpc.Drain(Clock::now() + flags.drain_timeout); cut > 0) {
+  if (const int cut = front_end.Drain(Clock::now() + flags.drain_timeout); cut > 0) {
     LogWarning(Cat("--drain-timeout has passed; calls cut short: ", cut));
   }
 }
@@ -116,16 +138,17 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
   ServedModel served(flags.served_model_name.empty() ? ShortModelName(model.engine.model)
                                                      : flags.served_model_name);
   Metrics metrics(served, authenticator);
-  std::unique_ptr<Engine> engine;  // Outlives the two servers that use it.
-  ASSIGN_OR_RETURN(
-      auto rpc, RpcServer::Start({flags.listen, flags.readers, model.engine.max_queue_time}, served,
-                                 authenticator, metrics));
+  std::unique_ptr<Engine> engine;  // Outlives everything that uses it.
+  FrontEnd front_end({flags.readers, model.engine.max_queue_time}, served, authenticator, metrics);
+  ASSIGN_OR_RETURN(auto rpc, RpcServer::Start({flags.listen}, front_end));
   ASSIGN_OR_RETURN(
       const auto metrics_server,
       MetricsServer::Start(flags.metrics_listen, [&metrics] { return metrics.Page(); }));
-  WarnOfExposure(rpc->address(), authenticator.loaded()->credentials);
-  LogInfo(Cat("listening on ", rpc->address().ToString(), ", with metrics at http://",
-              metrics_server->address().ToString(), "/metrics"));
+  ASSIGN_OR_RETURN(auto http, StartHttp(flags, front_end));  // Last, so that it yields its default port.
+  const std::shared_ptr<const Authenticator::Loaded> access = authenticator.loaded();
+  WarnOfExposure(rpc->address(), access->credentials);
+  if (http) WarnOfExposure(http->address(), access->credentials);
+  LogInfo(DescribePorts(*rpc, http.get(), !access->credentials.chain.empty(), *metrics_server));
 
   model.engine.observer = &metrics;
   model.engine.prefix_cache = !flags.no_prefix_cache;
@@ -134,7 +157,7 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
     if (!IsReadyWithin(stop, {})) continue;
     // Loading cannot be interrupted, and need not be: a download resumes.
     LogInfo("stopping before the model has loaded");
-    rpc.reset();
+    StopTransports(rpc, http);
     ExitNow(absl::OkStatus());
   }
   ASSIGN_OR_RETURN(engine, loading.get());
@@ -150,18 +173,18 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
   std::promise<absl::Status> given_up;
   std::future<absl::Status> fault = given_up.get_future();
   std::jthread watch = WatchEngine(served, flags.engine_watch, [&](const absl::Status& why) {
-    rpc->FailCalls(why);
+    front_end.FailCalls(why);
     given_up.set_value(why);
   });
   for (ExpiryReminder reminder; !IsReadyWithin(fault, {});) {
     reminder.Check(authenticator.loaded()->expiry);
     FlushLog({});
     if (!IsReadyWithin(stop, milliseconds(100))) continue;
-    Drain(flags, served, *rpc, fault);
+    Drain(flags, served, front_end, *rpc, fault);
     break;
   }
   watch = {};
-  rpc.reset();
+  StopTransports(rpc, http);
   if (IsReadyWithin(fault, {})) ExitNow(fault.get());
   StopEngine(*engine);
   return absl::OkStatus();

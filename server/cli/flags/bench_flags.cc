@@ -78,7 +78,7 @@ void AddBenchFlags(Command command, BenchFlags& bench, Flag target) {
   const Flag timeout = add_time("--timeout", load.timeout, "For each call");
   const Flag connections =
       command.Add("--connections", "N", load.connections, ReadInteger<int, 1, kMaxConnections>,
-                  Cat("Calls take them in turn. Default: ", load.connections));
+                  Cat("gRPC's calls take them in turn. Default: ", load.connections));
   for (const Flag flag : {rate, duration, requests, timeout, connections}) flag.Need(target);
 
   command.AddSwitch("--json", bench.json, "One JSON object a line");

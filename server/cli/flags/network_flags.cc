@@ -2,12 +2,42 @@
 
 #include <chrono>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "server/cli/flags/readers.h"
 
 namespace reprise {
 namespace {
 
-std::string ReadTarget(const std::string& text) { return ReadAddress(text).ToString(); }
+std::string ReadTarget(const std::string& text) { return IsUrl(text) ? text : ReadAddress(text).ToString(); }
+
+// Browsers write an origin in lower case, with no path and no default port.
+std::string ReadOrigin(const std::string& text) {
+  std::string origin = absl::AsciiStrToLower(text);
+  if (origin.ends_with('/')) origin.pop_back();
+  if (origin == "*") return origin;
+  const size_t scheme_end = origin.find("://");
+  if (scheme_end == origin.npos || origin.find_first_of("/*, ", scheme_end + 3) != origin.npos) {
+    Refuse("one origin, such as https://app.example or http://localhost:3000, or *", text);
+  }
+  const bool has_default_port = (origin.starts_with("http:") && origin.ends_with(":80")) ||
+                                (origin.starts_with("https:") && origin.ends_with(":443"));
+  return has_default_port ? origin.substr(0, origin.rfind(':')) : origin;
+}
+
+void AddHttpFlags(Command command, ServeFlags& serve) {
+  const auto set_address = [&serve](const std::string& text) {
+    serve.http_listen = text == "off" ? std::nullopt : std::optional(ReadAddress(text));
+    serve.http_listen_is_default = false;
+  };
+  command.Add("--http-listen", "HOST:PORT|off", set_address, "For the HTTP API. Default: " + serve.http_listen->ToString() + ", if it is free");
+  const auto add_origins = [&serve](const std::string& text) {
+    for (const auto origin : absl::StrSplit(text, ',')) {
+      serve.allowed_origins.push_back(ReadOrigin(Cat(absl::StripAsciiWhitespace(origin))));
+    }
+  };
+  command.Add("--allow-origin", "ORIGIN,...", add_origins, "A site whose pages may call the HTTP API. May be repeated").AllowRepeats();
+}
 
 std::chrono::nanoseconds ReadAtLeastOneSecond(const std::string& text) {
   const std::chrono::nanoseconds time = ReadSeconds(text);
@@ -34,6 +64,7 @@ void AddServeFlags(Command command, ServeFlags& serve, EngineOptions& engine) {
               "The name that clients see. Default: the hub name, or the path's last part");
   command.Add("--listen", "HOST:PORT", serve.listen, ReadAddress,
               "For gRPC. Default: " + serve.listen.ToString());
+  AddHttpFlags(command, serve);
   command.Add("--metrics-listen", "HOST:PORT", serve.metrics_listen, ReadAddress,
               "For /metrics. Default: " + serve.metrics_listen.ToString());
 

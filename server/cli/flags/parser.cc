@@ -8,6 +8,7 @@
 
 #include "engine/base/status.h"
 #include "engine/errors.h"
+#include "server/cli/flags/suggestions.h"
 
 namespace reprise {
 namespace {
@@ -16,7 +17,8 @@ namespace {
 std::vector<std::string> FlagsOf(const CLI::App& command) {
   std::vector<std::string> names;
   for (const CLI::Option* flag : command.get_options()) {
-    if (flag != command.get_help_ptr()) names.push_back("--" + flag->get_lnames().front());
+    if (flag == command.get_help_ptr() || flag->get_lnames().empty()) continue;
+    names.push_back("--" + flag->get_lnames().front());
   }
   return names;
 }
@@ -45,7 +47,9 @@ void ReadVariables(const CLI::App& serve, CLI::App& command) {
 std::string DescribeExtras(const CLI::App& command) {
   std::string flags;
   for (const std::string& word : command.remaining()) {
-    if (word.starts_with("--") && word != "--") flags += " " + word.substr(0, word.find('='));
+    if (!word.starts_with("--") || word == "--") continue;
+    const std::string flag = word.substr(0, word.find('='));
+    flags += Cat(flags.empty() ? " " : ", ", flag, " (", AdviceForFlag(flag, FlagsOf(command)), ")");
   }
   return flags.empty() ? Cat(command.get_name(), " got a word too many, or an unknown flag")
                        : Cat(command.get_name(), " has no such flag:", flags);
@@ -85,7 +89,7 @@ Flag Command::AddSwitch(const std::string& name, std::optional<bool>& field,
 void Command::SetFooter(const std::string& text) const { app_->footer(text); }
 
 Parser::Parser()
-    : app_(std::make_unique<CLI::App>("Serves language models over gRPC.", "reprise")) {
+    : app_(std::make_unique<CLI::App>("Serves language models over gRPC and HTTP.", "reprise")) {
   app_->set_version_flag("--version", "reprise " REPRISE_VERSION);
   app_->require_subcommand(0, 1);
 }

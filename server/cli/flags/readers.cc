@@ -1,6 +1,7 @@
 #include "server/cli/flags/readers.h"
 
 #include <algorithm>
+#include <iostream>
 #include <stdexcept>
 
 #include "absl/strings/str_join.h"
@@ -9,6 +10,15 @@
 #include "server/base/flag_file.h"
 
 namespace reprise {
+namespace {
+
+std::string TextOf(absl::StatusOr<std::string> bytes) {
+  if (!bytes.ok()) throw std::invalid_argument(std::string(bytes.status().message()));
+  if (bytes->starts_with("\xEF\xBB\xBF")) bytes->erase(0, 3);  // A byte order mark is not text.
+  return ReadText(*bytes);
+}
+
+}  // namespace
 
 void Refuse(const std::string& expected, const std::string& text) {
   throw std::invalid_argument(Cat("expected ", expected, ", found \"", text, "\""));
@@ -43,12 +53,9 @@ std::string ReadText(const std::string& text) {
   return text;
 }
 
-std::string ReadTextFile(const std::string& path) {
-  absl::StatusOr<std::string> text = ReadFlagFile(ReadPath(path));
-  if (!text.ok()) throw std::invalid_argument(std::string(text.status().message()));
-  if (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);  // A byte order mark is not text.
-  return ReadText(*text);
-}
+std::string ReadTextFile(const std::string& path) { return TextOf(ReadFlagFile(ReadPath(path))); }
+
+std::string ReadStandardInput() { return TextOf(ReadToEnd(std::cin, "standard input")); }
 
 std::string ReadPath(const std::string& text) {
   if (text.empty()) Refuse("a name or a path", text);

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "server/cli/flags/suggestions.h"
 
 namespace reprise {
 namespace {
@@ -26,30 +26,6 @@ bool IsKubernetesServiceVariable(const std::string& entry) {
                                  "*_PORT_[0-9]*_TCP*", "*_PORT_[0-9]*_UDP*", "*_PORT_[0-9]*_SCTP*"};
   constexpr std::array kEntries = {"*_PORT=tcp://*", "*_PORT=udp://*", "*_PORT=sctp://*"};
   return MatchesAny(name, kNames) || MatchesAny(entry, kEntries);
-}
-
-constexpr int kChangeCost = 4;
-
-// The edit distance from `from` to `to`. Inserting a letter costs `add_cost`, and deleting or
-// replacing one costs kChangeCost.
-int EditCost(std::string_view from, std::string_view to, int add_cost) {
-  std::vector<int> row(to.size() + 1);
-  for (size_t j = 1; j <= to.size(); ++j) row[j] = row[j - 1] + add_cost;
-  for (const char letter : from) {
-    int diagonal = std::exchange(row[0], row[0] + kChangeCost);
-    for (size_t j = 1; j <= to.size(); ++j) {
-      const int replaced = diagonal + (letter == to[j - 1] ? 0 : kChangeCost);
-      diagonal =
-          std::exchange(row[j], std::min({replaced, row[j] + kChangeCost, row[j - 1] + add_cost}));
-    }
-  }
-  return row.back();
-}
-
-// People leave out words more often than they add any, so letters that are missing cost little.
-std::string Nearest(std::string_view name, const std::vector<std::string>& known) {
-  return *std::ranges::min_element(
-      known, {}, [&](const std::string& other) { return EditCost(name, other, 1); });
 }
 
 }  // namespace
@@ -82,7 +58,7 @@ std::vector<UnknownVariable> FindUnknownVariables(const std::vector<std::string>
     const std::string nearest = Nearest(upper, known);
     // Judge a typo by the name that was meant: REPRISE_MAX_BATCH_TOKEN is not about an access
     // token, and REPRISE_API_KYE_FILE is about keys.
-    const bool is_typo = EditCost(upper, nearest, kChangeCost) <= 2 * kChangeCost;
+    const bool is_typo = IsTypoOf(upper, nearest);
     const bool is_about_access = IsAboutAccess(is_typo ? nearest : upper);
     unknown.push_back(
         {name, is_about_access ? Nearest(upper, known_about_access) : nearest, is_about_access});

@@ -25,7 +25,8 @@ absl::Status ServeUntilFault(bool hangs) {
                                        .hang_time = std::chrono::seconds(1)}};
   StartLogging(LogFormat::kText);
   const ServeFlags serve = {.listen = {"127.0.0.1", 0},
-                            .metrics_listen = {"127.0.0.1", 0},
+                            .http_listen = Address{"127.0.0.1", 0},
+ .metrics_listen = {"127.0.0.1", 0},
                             .engine_watch = {.time_to_recover = std::chrono::milliseconds(300)}};
   return Serve(model, serve, [&spy](const ModelFlags& flags) {
     return Engine::Create(flags.engine, TinyCheckpoint(),

@@ -124,7 +124,7 @@ class PingedServer {
  public:
   explicit PingedServer(std::chrono::milliseconds min_ping_interval)
       : rpc_(RpcServer::Start({.listen = {"127.0.0.1", 0}, .min_ping_interval = min_ping_interval},
-                              model_, authenticator_, metrics_)
+                              front_end_)
                  .value()) {
     EXPECT_EQ(idle_.Check("liveness"), Health::SERVING);
     EXPECT_TRUE(watch_.Next());
@@ -139,6 +139,7 @@ class PingedServer {
   ServedModel model_{"none"};
   Authenticator authenticator_;
   Metrics metrics_{model_, authenticator_};
+  FrontEnd front_end_{{}, model_, authenticator_, metrics_};
   std::unique_ptr<RpcServer> rpc_;
   Client idle_{rpc_->address().ToString(), pinging_};
   Client watching_{rpc_->address().ToString(), pinging_};

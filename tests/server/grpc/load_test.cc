@@ -273,9 +273,8 @@ class SteppedServer {
         Engine::Create(options, checkpoint, SpyOn(CreateBackend("cpu", {}).value(), false, spy_))
             .value();
     model_.Open(*engine);
-    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}, .readers = readers}, model_, authenticator_,
-                           metrics_)
-              .value();
+    front_end.emplace(FrontEndOptions{.readers = readers}, model_, authenticator_, metrics_);
+    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}}, *front_end).value();
     client.emplace(rpc->address().ToString());
   }
   ~SteppedServer() { gate.Open(); }
@@ -295,6 +294,7 @@ class SteppedServer {
 
  public:
   std::unique_ptr<Engine> engine;
+  std::optional<FrontEnd> front_end;
   std::unique_ptr<RpcServer> rpc;
   std::optional<Client> client;
 };
@@ -397,7 +397,7 @@ TEST(LivenessTest, FailsWhileTheEngineHangsAndEndsItsStreams) {
   SteppedServer server({.hang_time = milliseconds(100)});
   const std::jthread supervisor =
       WatchEngine(server.model(), {.time_to_recover = milliseconds(300)},
-                  std::bind_front(&RpcServer::FailCalls, server.rpc.get()));
+                  std::bind_front(&FrontEnd::FailCalls, &*server.front_end));
   Client& client = *server.client;
   auto watch = client.Watch("liveness");
   EXPECT_EQ(watch.Next().value().status(), Health::SERVING);
@@ -415,7 +415,7 @@ TEST(DrainTest, EndsCallsWhileTheEngineIsStuck) {
   SteppedServer server({});
   auto stream = server.client->Start(Parse(kEndless));
   server.gate.AwaitStep();
-  EXPECT_EQ(server.rpc->Drain(Clock::now()), 1);
+  EXPECT_EQ(server.front_end->Drain(Clock::now()), 1);
   EXPECT_TRUE(ReadToEnd(std::move(stream)).Is(Code::UNAVAILABLE, "DRAIN_TIMEOUT", ""));
   server.rpc.reset();
 }
