@@ -1,6 +1,6 @@
 reprise_library(fuzz_targets
-  SOURCES checkpoint.cc gguf.cc mutators.cc properties.cc request.cc schema.cc target.cc
-          template.cc tokenizer.cc
+  SOURCES checkpoint.cc gguf.cc http.cc mutators.cc properties.cc request.cc schema.cc
+          target.cc template.cc tokenizer.cc
   DEPS reprise_engine_harness reprise_example_schemas reprise_cli)
 target_compile_options(reprise_fuzz_targets PRIVATE -O1)
 
@@ -12,7 +12,8 @@ if(REPRISE_SANITIZE STREQUAL fuzz)
   add_executable(fuzzer)
   target_link_libraries(fuzzer PRIVATE reprise_fuzz_entry reprise_fuzz_targets reprise_engine_harness)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
-  foreach(parsers base chat checkpoint constraint engine grpc loader models runtime server_core tokenizer)
+  foreach(parsers base chat checkpoint constraint dialects engine grpc http loader models runtime
+          server_core tokenizer)
     target_compile_options(reprise_${parsers} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
 endif()

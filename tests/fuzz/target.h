@@ -21,8 +21,8 @@ struct Target {
   void (*edit)(std::string& input, const std::string& donor, std::mt19937& random);
 };
 
-extern const Target kCheckpoint, kGguf, kRequest, kSchema, kTemplate, kTokenizer;
-inline const std::vector<const Target*> kTargets = {&kCheckpoint, &kGguf,     &kRequest,
+extern const Target kCheckpoint, kGguf, kHttp, kRequest, kSchema, kTemplate, kTokenizer;
+inline const std::vector<const Target*> kTargets = {&kCheckpoint, &kGguf, &kHttp,    &kRequest,
                                                     &kSchema,     &kTemplate, &kTokenizer};
 
 // Separates the parts of an input that stands for several files or values.

@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "engine/base/status.h"
 #include "tests/server/client.h"
+#include "tests/server/http_client.h"
 
 namespace reprise {
 namespace {
@@ -19,27 +20,84 @@ int total_clients = 32;
 // What a client saw of one call. kCancelledEarly is a cancel before the first message.
 enum class CallResult { kNotSent, kAnswered, kCancelledEarly, kCancelled, kRefused };
 
-class SoakTest : public testing::Test {
+// One client of either protocol. A case's number decides its request: the prompts share prefixes,
+// under three cache salts.
+class SoakClient {
+ public:
+  SoakClient(const RunningServer& server, bool over_http) : server_(server) {
+    if (!over_http) rpc_.emplace(server.address());
+  }
+
+  // The answer's tokens and scores, or nullopt if the call was refused before it began.
+  std::optional<std::string> Ask(const std::string& id, int which, int tokens) {
+    if (rpc_) {
+      const Reply reply = ReadToEnd(StartRpc(id, which, tokens));
+      return reply.status.ok() || !reply.sizes.empty() ? std::optional(reply.Answer()) : std::nullopt;
+    }
+    SendHttp(id, which, tokens);
+    const HttpReply reply = http_->Exchange("");
+    if (reply.status != 200) return std::nullopt;
+    std::string answer = reply.body.ends_with("[DONE]\n\n") ? "" : "unfinished";
+    std::string scores;
+    for (Json& event : reply.Events()) {
+      answer += event["choices"][0]["text"];
+      for (const Json& score : event["choices"][0]["logprobs"]["token_logprobs"]) scores += score.dump();
+    }
+    return answer + scores;
+  }
+
+  // Starts an endless request, and cancels it either at once or after its first message.
+  void Cancel(const std::string& id, int which, bool reads) {
+    if (rpc_) {
+      auto stream = StartRpc(id, which, kTinyModelContext);
+      EXPECT_TRUE(!reads || stream.Next());
+      stream.context->TryCancel();
+      ReadToEnd(std::move(stream));
+      return;
+    }
+    SendHttp(id, which, kTinyModelContext);
+    EXPECT_TRUE(!reads || http_->ReadHead().status == 200);
+    http_.reset();
+  }
+
+ private:
+  static std::string PromptOf(int which) { return Cat(std::string(which % 61, 'a' + which % 5), which); }
+
+  ResponseStream<v1::GenerateResponse> StartRpc(const std::string& id, int which, int tokens) {
+    rpc_->headers()["x-request-id"] = id;
+    return rpc_->Start(Parse(Cat("prompt: '", PromptOf(which), "' seed: ", which, " cache_salt: '", which % 3, "' logprobs: ", which % 2, " ignore_eos: true max_tokens: ", tokens)));
+  }
+
+  void SendHttp(const std::string& id, int which, int tokens) {
+    if (!http_) http_.emplace(server_.http_address());
+    const Json body = {{"prompt", PromptOf(which)}, {"seed", which}, {"cache_salt", Cat(which % 3)}, {"logprobs", which % 2}, {"ignore_eos", true}, {"max_tokens", tokens}, {"stream", true}};
+    http_->Send(PostText("/v1/completions", body.dump(), Cat("x-request-id: ", id, "\r\n")));
+  }
+
+  const RunningServer& server_;
+  std::optional<Client> rpc_;
+  std::optional<HttpClient> http_;
+};
+
+// The parameter is whether the clients use HTTP.
+class SoakTest : public testing::TestWithParam<bool> {
  protected:
-  // Makes requests whose prompts share prefixes, under three cache salts, and records the answer
-  // that each gets alone.
+  // Records the answer that each case gets alone.
   void MakeCases(int count, int min_tokens) {
+    SoakClient client(server_, GetParam());
     for (int i = 0; i < count; ++i) {
-      cases_.push_back({Parse(Cat("prompt: '", std::string(i % 61, 'a' + i % 5), i, "' seed: ", i,
-                                  " cache_salt: '", i % 3, "' logprobs: ", i % 2,
-                                  " ignore_eos: true max_tokens: ", min_tokens + i % 8))});
-      cases_.back().answer = server_.client().Generate(cases_.back().request).Answer();
+      const int tokens = min_tokens + i % 8;
+      cases_.push_back({tokens, client.Ask("alone", i, tokens).value()});
     }
   }
 
   // Shares the request numbers among client threads. A client stops when `send` returns false.
-  std::vector<std::jthread> StartClients(const std::function<bool(Client&, int)>& send) {
+  std::vector<std::jthread> StartClients(const std::function<bool(SoakClient&, int)>& send) {
     std::vector<std::jthread> clients(total_clients);
     for (std::jthread& thread : clients) {
       thread = std::jthread([this, send] {
-        Client client(server_.address());
+        SoakClient client(server_, GetParam());
         for (int number = next_++; number < total_requests; number = next_++) {
-          client.headers()["x-request-id"] = Cat("soak-", number);
           if (!send(client, number)) break;
         }
       });
@@ -47,23 +105,17 @@ class SoakTest : public testing::Test {
     return clients;
   }
 
-  CallResult GenerateAndCheck(Client& client, int number) const {
-    const Case& chosen = cases_[number % cases_.size()];
-    const Reply reply = client.Generate(chosen.request);
-    if (!reply.status.ok() && reply.sizes.empty()) return CallResult::kRefused;
-    EXPECT_TRUE(reply.Answer() == chosen.answer) << "request " << number;
+  CallResult GenerateAndCheck(SoakClient& client, int number) const {
+    const int which = number % cases_.size();
+    const auto answer = client.Ask(Cat("soak-", number), which, cases_[which].tokens);
+    if (!answer) return CallResult::kRefused;
+    EXPECT_TRUE(*answer == cases_[which].answer) << "request " << number;
     return CallResult::kAnswered;
   }
 
-  // Starts an endless request, and cancels it either at once or after its first message.
-  CallResult Cancel(Client& client, int number) const {
-    v1::GenerateRequest request = cases_[number % cases_.size()].request;
-    request.clear_max_tokens();
-    auto stream = client.Start(request);
+  CallResult Cancel(SoakClient& client, int number) const {
     const bool reads = number % 2 == 0;
-    EXPECT_TRUE(!reads || stream.Next());
-    stream.context->TryCancel();
-    ReadToEnd(std::move(stream));
+    client.Cancel(Cat("soak-", number), number % cases_.size(), reads);
     return reads ? CallResult::kCancelled : CallResult::kCancelledEarly;
   }
 
@@ -86,7 +138,7 @@ class SoakTest : public testing::Test {
   }
 
   struct Case {
-    v1::GenerateRequest request;
+    int tokens = 0;
     std::string answer;
   };
 
@@ -97,10 +149,10 @@ class SoakTest : public testing::Test {
   std::vector<CallResult> results_ = std::vector(total_requests, CallResult::kNotSent);
 };
 
-TEST_F(SoakTest, AccountsForEveryRequestInFlatMemory) {
+TEST_P(SoakTest, AccountsForEveryRequestInFlatMemory) {
   MakeCases(97, 1);
   const auto start = std::chrono::steady_clock::now();
-  auto clients = StartClients([&](Client& client, int number) {
+  auto clients = StartClients([&](SoakClient& client, int number) {
     results_[number] = number % 5 == 0 ? Cancel(client, number) : GenerateAndCheck(client, number);
     return true;
   });
@@ -147,9 +199,9 @@ TEST_F(SoakTest, AccountsForEveryRequestInFlatMemory) {
   EXPECT_LE(*std::max_element(resident.begin() + 2, resident.end()), resident[1] * 1.05);
 }
 
-TEST_F(SoakTest, SigtermLosesNoAcceptedStream) {
+TEST_P(SoakTest, SigtermLosesNoAcceptedStream) {
   MakeCases(7, 100);
-  auto clients = StartClients([&](Client& client, int number) {
+  auto clients = StartClients([&](SoakClient& client, int number) {
     results_[number] =
         GenerateAndCheck(client, number);  // This checks the answer of every stream that began.
     return results_[number] == CallResult::kAnswered;
@@ -175,6 +227,8 @@ TEST_F(SoakTest, SigtermLosesNoAcceptedStream) {
   std::cout << drained << " streams finished during the drain, and "
             << std::ranges::count(results_, CallResult::kRefused) << " calls were refused\n";
 }
+
+INSTANTIATE_TEST_SUITE_P(Over, SoakTest, testing::Bool(), [](const auto& info) { return info.param ? "http" : "grpc"; });
 
 }  // namespace
 }  // namespace reprise

@@ -4,13 +4,12 @@
 #include <csignal>
 #include <thread>
 
-#include "engine/backend/registry.h"
-#include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "server/core/engine_watch.h"
 #include "server/grpc/server.h"
 #include "tests/engine/harness.h"
 #include "tests/server/client.h"
+#include "tests/server/stepped_front_end.h"
 
 namespace reprise {
 namespace {
@@ -228,75 +227,12 @@ TEST(DrainTest, AnAnswerThatWasSentCanBeReadAfterTheExit) {
   EXPECT_EQ(reply.whole.token_ids_size(), 200);
 }
 
-// Lets the engine's steps end only when a test says so.
-class StepGate {
+class SteppedServer : public SteppedFrontEnd {
  public:
-  // The engine's thread calls this at the end of each step.
-  void Pass() {
-    const MutexLock lock(mutex_);
-    const int64_t step = ++arrived_;
-    changed_.NotifyAll();
-    while (step > allowed_) changed_.Wait(mutex_);
-  }
-  void Allow(int64_t steps) {
-    const MutexLock lock(mutex_);
-    allowed_ += steps;
-    changed_.NotifyAll();
-  }
-  void Open() { Allow(int64_t{1} << 40); }
-  // Returns once a step is blocked in Pass.
-  void AwaitStep() {
-    const MutexLock lock(mutex_);
-    while (arrived_ <= allowed_) changed_.Wait(mutex_);
-  }
+  using SteppedFrontEnd::SteppedFrontEnd;
 
- private:
-  Mutex mutex_;
-  CondVar changed_;
-  int64_t arrived_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t allowed_ ABSL_GUARDED_BY(mutex_) = 0;
-};
-
-// A server whose steps the test controls. It runs in this process, because no flag can make a
-// device stop or fail.
-class SteppedServer {
- public:
-  explicit SteppedServer(EngineOptions options, const ReaderLimits& readers = {},
-                         const Checkpoint& checkpoint = TinyCheckpoint()) {
-    spy_.after_step = [this](auto&, auto&) {
-      gate.Pass();
-      return fault;
-    };
-    options.kv_cache_tokens = options.kv_cache_tokens.value_or(1024);
-    options.speculation = false;  // The tests count on a token for each step.
-    engine =
-        Engine::Create(options, checkpoint, SpyOn(CreateBackend("cpu", {}).value(), false, spy_))
-            .value();
-    model_.Open(*engine);
-    front_end.emplace(FrontEndOptions{.readers = readers}, model_, authenticator_, metrics_);
-    rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}}, *front_end).value();
-    client.emplace(rpc->address().ToString());
-  }
-  ~SteppedServer() { gate.Open(); }
-
-  const ServedModel& model() const { return model_; }
-  std::string MetricsPage() const { return metrics_.Page(); }
-  int OpenRequests() const { return engine->stats().running + engine->stats().waiting; }
-
-  StepGate gate;
-  absl::Status fault;  // The status that each step ends with. Set it only while the gate is shut.
-
- private:
-  Spy spy_;
-  ServedModel model_{"tiny"};
-  Authenticator authenticator_;
-  Metrics metrics_{model_, authenticator_};
-
- public:
-  std::unique_ptr<Engine> engine;
-  std::optional<FrontEnd> front_end;
-  std::unique_ptr<RpcServer> rpc;
-  std::optional<Client> client;
+  std::unique_ptr<RpcServer> rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}}, *front_end).value();
+  std::optional<Client> client{rpc->address().ToString()};
 };
 
 enum class Stage { kQueued, kPrefill, kDecode };
@@ -396,7 +332,7 @@ TEST(LivenessTest, FailsWhileTheEngineHangsAndEndsItsStreams) {
   EXPECT_EQ(EngineWatchOptions().time_to_recover, seconds(5));  // As documented.
   SteppedServer server({.hang_time = milliseconds(100)});
   const std::jthread supervisor =
-      WatchEngine(server.model(), {.time_to_recover = milliseconds(300)},
+      WatchEngine(server.model, {.time_to_recover = milliseconds(300)},
                   std::bind_front(&FrontEnd::FailCalls, &*server.front_end));
   Client& client = *server.client;
   auto watch = client.Watch("liveness");
