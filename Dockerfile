@@ -28,11 +28,12 @@ RUN groupadd --gid 65532 reprise \
  && useradd --no-log-init --uid 65532 --gid 65532 --home-dir /models reprise \
  && install -d -m 1777 /models
 ENV REPRISE_LISTEN=0.0.0.0:50051 \
+    REPRISE_HTTP_LISTEN=0.0.0.0:8000 \
     REPRISE_METRICS_LISTEN=0.0.0.0:9464 \
     HF_HOME=/models \
     XDG_CACHE_HOME=/models/cache
 VOLUME /models
-EXPOSE 50051 9464
+EXPOSE 8000 50051 9464
 # The start period allows for a download. HEALTH_FLAGS is for TLS.
 HEALTHCHECK --interval=10s --timeout=10s --start-period=30m \
     CMD ["sh", "-c", "exec reprise health --target \"$REPRISE_LISTEN\" $HEALTH_FLAGS"]

@@ -60,6 +60,19 @@ install_tools() {
   PATH=$prefix/bin:$PATH
 }
 
+# install_python_packages USE: puts the PyPI packages of a use in .cache/USE, for the system's Python.
+install_python_packages() {
+  local prefix=$root/.cache/$1 packages wanted
+  read -ra packages <<<"$(packages_for "$1" | tr '\n' ' ')"
+  install_packages pip
+  wanted="${packages[*]} for $(/usr/bin/python3 --version)"
+  [[ $(cat "$prefix/installed" 2>/dev/null) != "$wanted" ]] || return 0
+  echo "Installing ${packages[*]} in $prefix" >&2
+  rm -rf "$prefix"
+  /usr/bin/python3 -m pip install --quiet --root-user-action=ignore --target "$prefix" "${packages[@]}" >&2
+  echo "$wanted" >"$prefix/installed"
+}
+
 # configure ON|OFF: makes build/ a Ninja build, with or without the tests.
 configure() {
   if [[ -f $root/build/build.ninja ]] && grep -qx "REPRISE_TESTS:BOOL=$1" "$root/build/CMakeCache.txt"; then

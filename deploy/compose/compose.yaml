@@ -9,7 +9,7 @@ services:
     environment: # A variable with no value here is passed on from the host, if it is set there.
       REPRISE_MODEL:
       HF_TOKEN:
-    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
     volumes: ["models:/models"]
     read_only: true
     cap_drop: [ALL]

@@ -55,6 +55,18 @@ def http_get(url):
         return response.read().decode()
 
 
+def http_post(address, path, body, headers=()):
+    """Sends JSON, and returns the JSON of the response."""
+    with open_post(address, path, body, headers) as response:
+        return json.load(response)
+
+
+def open_post(address, path, body, headers=()):
+    headers = {"Content-Type": "application/json"} | dict(headers)
+    request = urllib.request.Request(f"http://{address}{path}", json.dumps(body).encode(), headers)
+    return HTTP.open(request, timeout=TIMEOUT)
+
+
 def replace_all(text, replacements):
     for old, new in replacements.items():
         assert old in text, f"{old} is no longer there"
@@ -228,12 +240,13 @@ class Server(Daemon):
     """`reprise serve` with the tiny model, once it is ready."""
 
     def __init__(self, case, *flags, host="127.0.0.1", ports=None, **variables):
-        self.host, self.ports = host, ports or (free_port(), free_port())
-        self.address, self.metrics_address = (f"{host}:{port}" for port in self.ports)
+        self.host, self.ports = host, ports or (free_port(), free_port(), free_port())
+        self.address, self.metrics_address, self.http_address = (f"{host}:{port}" for port in self.ports)
         super().__init__(
             *(case, BINARY, "serve", "--model", case.model, "--backend", "cpu"),
             *("--threads", 1, "--kv-cache-tokens", 4 * CONTEXT, *flags),
             *("--listen", self.address, "--metrics-listen", self.metrics_address),
+            *("--http-listen", self.http_address),
             **variables,
         )
         self.await_log("serving ")

@@ -4,10 +4,12 @@ import collections
 import concurrent.futures
 import contextlib
 import itertools
+import json
 import socket
 import socketserver
 import struct
 import threading
+import urllib.error
 
 import grpc
 from reprise.v1 import inference_pb2
@@ -22,6 +24,8 @@ from tests.clients.harness import (
     eventually,
     free_port,
     http_get,
+    http_post,
+    open_post,
     replace_all,
 )
 from tests.deploy.chart import render
@@ -44,6 +48,21 @@ def answer(stub, metadata=()):
     """The seeded request's tokens and their log-probabilities, bit for bit."""
     responses = stub.Generate(SEEDED, metadata=metadata, timeout=TIMEOUT)
     return [token.SerializeToString() for r in responses for token in r.logprobs]
+
+
+def stream_over_http(address, request, headers=()):
+    """Starts the request as a streamed completion, and returns an iterator over its scores."""
+    names = ("prompt", "seed", "max_tokens", "ignore_eos", "logprobs")
+    body = {name: getattr(request, name) for name in names} | {"stream": True}
+    response = open_post(address, "/v1/completions", body, headers)
+
+    def scores():
+        with response:
+            for line in response:
+                if line.startswith(b"data: {"):
+                    yield from json.loads(line[6:])["choices"][0]["logprobs"]["token_logprobs"]
+
+    return scores()
 
 
 def conversation(number):
@@ -76,9 +95,14 @@ class ProxyCase(Case):
         """The name of the replica that serves each of 60 conversations."""
         return [self.ask_name(conversation(number)) for number in range(60)]
 
+    def http_routing(self):
+        body = {"prompt": "a", "max_tokens": 1}
+        return [http_post(self.http_address, "/v1/completions", body, conversation(number))["model"] for number in range(60)]
+
     @contextlib.contextmanager
     def load(self, expected):
-        """Runs six clients on one connection, half with a conversation id. None may fail."""
+        """Runs six clients, half with a conversation id, over both protocols. None may fail."""
+        scores = [inference_pb2.TokenLogprob.FromString(x).logprob for x in expected]
         stop = threading.Event()
 
         def client(number):
@@ -86,6 +110,7 @@ class ProxyCase(Case):
             while not stop.wait(0.05):
                 metadata = conversation(count) if number % 2 else ()
                 self.assertEqual(answer(self.stub, metadata), expected)
+                self.assertEqual(list(stream_over_http(self.http_address, SEEDED, metadata)), scores)
                 count += 1
             return count
 
@@ -97,7 +122,7 @@ class ProxyCase(Case):
                 stop.set()
         counts = [client.result() for client in clients]
         self.assertGreater(min(counts), 0)
-        print(f"{sum(counts)} requests, and none failed")
+        print(f"{sum(counts)} requests of each protocol, and none failed")
 
     def hold_stream(self, metadata=()):
         """Starts LONG, on its own connection: HAProxy 2.6 may stall other calls on that one."""
@@ -106,13 +131,17 @@ class ProxyCase(Case):
 
     def stop_during_a_stream(self, replica, name, meanwhile=lambda: None):
         stream = self.hold_stream(conversation(self.routing().index(name)))
+        headers = conversation(self.http_routing().index(name))
+        scores = stream_over_http(self.http_address, LONG, headers)
         replica.process.terminate()
         meanwhile()
         replica.await_log("refusing new requests")
         self.assertNotIn(name, self.routing())
+        self.assertNotIn(name, self.http_routing())
         self.assertIsNone(replica.process.poll(), "the stream should hold the drain up")
         count = sum(len(response.token_ids) for response in stream)
         self.assertEqual(count, LONG.max_tokens)
+        self.assertEqual(len(list(scores)), LONG.max_tokens)
         self.assertEqual(replica.process.wait(), 0)
 
 
@@ -121,9 +150,11 @@ class ThreeReplicasTest(ProxyCase):
         """Starts three replicas and the proxy. If given, the address `stand_in` gets the calls."""
         self.address = f"127.0.0.1:{free_port()}"
         self.replicas = {f"r{i}": self.start_replica(f"r{i}") for i in (1, 2, 3)}
-        places = {"127.0.0.1:50051": self.address}
+        self.http_address = f"127.0.0.1:{free_port()}"
+        places = {"127.0.0.1:50051": self.address, "127.0.0.1:8000": self.http_address}
         for i, replica in enumerate(self.replicas.values(), 1):
             places[f"127.0.0.1:5006{i}"] = stand_in or replica.address
+            places[f"127.0.0.1:800{i}"] = replica.http_address
             places[f"port 947{i}"] = f"port {replica.ports[1]}"
         folder = ROOT / "deploy/haproxy"
         self.start_proxy(
@@ -147,6 +178,7 @@ class ThreeReplicasTest(ProxyCase):
                 self.assertEqual(moved, {name})
                 new = self.start_replica(name, ports=old.ports)
                 new.await_true(lambda new=new: new.calls("OK") > 0, "it has traffic")
+                new.await_true(lambda name=name: name in self.http_routing(), "it has HTTP traffic")
                 self.assertEqual(answer(self.connect(new.address)), expected)
         self.assertEqual(self.routing(), routing)
 
@@ -187,6 +219,9 @@ class ThreeReplicasTest(ProxyCase):
             replica.process.kill()
             replica.process.wait()
         self.assertEqual(refusal(), ("UNAVAILABLE", "NOT_READY"))
+        with self.assertRaises(urllib.error.HTTPError) as caught:
+            self.http_routing()
+        self.assertEqual((caught.exception.code, json.load(caught.exception)["error"]["code"]), (503, "not_ready"))
 
 
 class NameServer(socketserver.UDPServer):
@@ -214,7 +249,8 @@ class NameServer(socketserver.UDPServer):
 class ChartProxyTest(ProxyCase):
     def start(self, *settings, **places):
         """Replicas stand for pods: each has an address of its own, and the same ports."""
-        self.ports = (free_port(), free_port())
+        self.ports = (free_port(), free_port(), free_port())
+        self.http_address = f"127.0.0.1:{free_port()}"
         self.address = f"127.0.0.1:{free_port()}"
         self.hosts = ["127.0.0.2", "127.0.0.3"]
         self.replicas = [self.start_pod(host) for host in self.hosts]
@@ -228,6 +264,8 @@ class ChartProxyTest(ProxyCase):
         places |= {
             "parse-resolv-conf": f"nameserver test 127.0.0.1:{dns.server_address[1]}",
             "bind :50051": f"bind {self.address}",
+            "bind :8000": f"bind {self.http_address}",
+            ":8000 check": f":{self.ports[2]} check",
             "bind :8404": f"bind {readiness}",
             ":50051 check port 9464": ":{} check port {}".format(*self.ports),
         }
@@ -243,8 +281,8 @@ class ChartProxyTest(ProxyCase):
 
     def await_routing(self):
         def settled():
-            with contextlib.suppress(grpc.RpcError):
-                return set(self.routing()) == set(self.hosts)
+            with contextlib.suppress(grpc.RpcError, urllib.error.HTTPError):
+                return set(self.routing()) == set(self.http_routing()) == set(self.hosts)
 
         eventually(settled, "the proxy has every replica")
 

@@ -66,6 +66,7 @@ proxy:
 
 service:
   type: ClusterIP
-  port: 50051
+  port: 50051 # For gRPC.
+  httpPort: 8000
   annotations: {}
 clusterDomain: cluster.local

@@ -79,4 +79,20 @@ backend conversations
     default-server hash-key addr
     .endif
     server-template r {{ $slots }} {{ $host }}:50051 check port 9464 resolvers cluster init-addr none
+
+frontend reprise_http from http
+    bind :8000{{ if .Values.proxy.tlsSecret }} ssl crt /etc/tls/server.pem alpn http/1.1{{ end }}
+    use_backend http_conversations if { req.hdr(x-conversation-id) -m len 1: }
+    default_backend http_replicas
+
+backend http_replicas from http
+    balance leastconn
+    server-template r {{ $slots }} {{ $host }}:8000 check resolvers cluster init-addr none
+
+backend http_conversations from http
+    balance hdr(x-conversation-id)
+    .if version_atleast(3.0)
+    default-server hash-key addr
+    .endif
+    server-template r {{ $slots }} {{ $host }}:8000 check resolvers cluster init-addr none
 {{ end }}

@@ -33,6 +33,7 @@ spec:
           command: [haproxy, -W, -db, -f, /etc/haproxy]
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8000}
           readinessProbe:
             httpGet: {port: 8404, path: /ready}
             periodSeconds: 2

@@ -57,6 +57,7 @@ spec:
             {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8000}
             - {name: metrics, containerPort: 9464}
           # Liveness passes while the model loads, so a long download needs no initial delay.
           startupProbe:

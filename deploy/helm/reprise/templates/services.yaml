@@ -1,3 +1,6 @@
+{{- if eq (int .Values.service.port) (int .Values.service.httpPort) }}
+{{- fail "service.port and service.httpPort must differ" }}
+{{- end }}
 {{- $server := list . "server" }}
 {{- $front := list . (ternary "proxy" "server" .Values.proxy.enabled) }}
 # The Service that clients call.
@@ -17,6 +20,9 @@ spec:
       {{- if not .Values.proxy.tlsSecret }}
       appProtocol: kubernetes.io/h2c
       {{- end }}
+    - name: http
+      port: {{ .Values.service.httpPort }}
+      targetPort: http
 ---
 # A headless Service, whose name resolves to every ready replica. The proxy, clients that do their
 # own balancing, and Prometheus use it.
@@ -30,4 +36,5 @@ spec:
   selector: {{- include "reprise.selector" $server | nindent 4 }}
   ports:
     - {name: grpc, port: 50051, appProtocol: kubernetes.io/h2c}
+    - {name: http, port: 8000}
     - {name: metrics, port: 9464}
