@@ -6,6 +6,7 @@ endforeach()
 
 add_executable(server_overhead_benchmark server_overhead.cc)
 target_link_libraries(server_overhead_benchmark PRIVATE reprise_cli)
+add_dependencies(server_overhead_benchmark reprise)
 
 add_executable(masks_benchmark masks.cc)
 target_link_libraries(masks_benchmark PRIVATE reprise_chat reprise_models reprise_example_schemas)

@@ -2,11 +2,15 @@
 // idle. One engine is driven alternately in process and over loopback, and its steps are timed in
 // the same way for both. The clients share this process and its cores.
 //
+// It then compares the processor time that a token costs the server over gRPC and over HTTP. There
+// the client is `reprise bench`, in a process of its own.
+//
 //   server_overhead_benchmark MODEL [PAIRS]
 
 #include <grpcpp/create_channel.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <ctime>
 #include <filesystem>
 #include <fstream>
@@ -26,6 +30,7 @@
 #include "server/core/metrics_server.h"
 #include "server/grpc/messages.h"
 #include "server/grpc/server.h"
+#include "server/http/server.h"
 
 namespace reprise {
 namespace {
@@ -125,6 +130,35 @@ double CpuMillisecondsBesides(const Threads& threads) {
   return time;
 }
 
+void PrintMedian(std::vector<double> ratios) {
+  std::ranges::sort(ratios);
+  const double median = (ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2;
+  std::cout << absl::StrFormat("median ratio %.3f, from %.3f to %.3f\n", median, ratios.front(), ratios.back()) << std::flush;
+}
+
+// The processor time of all threads but the engine's, for each token that `target` streams.
+double MicrosecondsPerToken(const std::string& target, const Threads& engine_threads) {
+  constexpr int kOutputTokens = 48;
+  const std::filesystem::path reprise = std::filesystem::read_symlink("/proc/self/exe").replace_filename("reprise");
+  const std::string command = Cat("'", reprise.string(), "' bench --target ", target, " --prompt-tokens 1 --output-tokens ", kOutputTokens,
+                                  " --requests ", kStreams, " --concurrency ", kStreams, " --connections ", kStreams, " >/dev/null");
+  const double before = CpuMillisecondsBesides(engine_threads);
+  REPRISE_CHECK(std::system(command.c_str()) == 0);  // NOLINT(bugprone-command-processor)
+  return 1e3 * (CpuMillisecondsBesides(engine_threads) - before) / (kStreams * kOutputTokens);
+}
+
+void CompareTransports(const Address& grpc, const Address& http, const Threads& engine_threads, int pairs) {
+  std::vector<double> ratios;
+  std::cout << "gRPC µs a token  HTTP µs a token  ratio\n";
+  for (int pair = 0; pair < pairs; ++pair) {
+    const double over_grpc = MicrosecondsPerToken(grpc.ToString(), engine_threads);
+    const double over_http = MicrosecondsPerToken("http://" + http.ToString(), engine_threads);
+    ratios.push_back(over_http / over_grpc);
+    std::cout << absl::StrFormat("%15.1f  %15.1f  %5.3f\n", over_grpc, over_http, ratios.back());
+  }
+  PrintMedian(ratios);
+}
+
 double IdleShareOfACore() {
   std::this_thread::sleep_for(std::chrono::seconds(1));
   const std::clock_t start = std::clock();
@@ -145,8 +179,9 @@ absl::Status Measure(const std::string& model, int pairs) {
                                                       .speculation = false}));
   const Threads engine_threads = LiveThreads();
   served.Open(*engine);
-  ASSIGN_OR_RETURN(const auto rpc,
-                   RpcServer::Start({.listen = {"127.0.0.1", 0}}, served, authenticator, metrics));
+  FrontEnd front_end({}, served, authenticator, metrics);
+  ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start({.listen = {"127.0.0.1", 0}}, front_end));
+  ASSIGN_OR_RETURN(const auto http, HttpServer::Start({.listen = {"127.0.0.1", 0}}, front_end));
   ASSIGN_OR_RETURN(const auto exposer,
                    MetricsServer::Start({"127.0.0.1", 0}, [&] { return metrics.Page(); }));
   std::vector<v1::InferenceService::Stub> stubs = Connect(rpc->address());
@@ -170,13 +205,10 @@ absl::Status Measure(const std::string& model, int pairs) {
   std::cout << absl::StrFormat(
       "processor time of server and clients: %.2f ms a step\n",
       (CpuMillisecondsBesides(engine_threads) - cpu_before) / (pairs * kTokens));
-  std::ranges::sort(ratios);
-  std::cout << absl::StrFormat("median ratio %.3f, from %.3f to %.3f\n",
-                               (ratios[(pairs - 1) / 2] + ratios[pairs / 2]) / 2, ratios.front(),
-                               ratios.back())
-            << std::flush;
+  PrintMedian(ratios);
   std::cout << absl::StrFormat("idle, with %d connections: %.2f%% of a core\n", kStreams,
                                100 * IdleShareOfACore());
+  CompareTransports(rpc->address(), http->address(), engine_threads, pairs);
   return absl::OkStatus();
 }
 
