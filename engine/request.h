@@ -25,6 +25,9 @@ inline constexpr int kMaxStopTokenIds = 1024;
 inline constexpr int kMaxMessages = 16384;
 inline constexpr int kMaxCacheSaltBytes = 1024;
 inline constexpr int kMaxAnswers = 256;  // Of one request, over all its prompts.
+inline constexpr int kMaxChoices = 4096;
+inline constexpr int kMaxChoicesBytes = 128 << 10;  // Of all choices together.
+inline constexpr int kMaxRegexBytes = 32 << 10;
 inline constexpr size_t kMaxDetokenizedBytes = 8 << 20;
 
 // Exactly one of `prompt`, `messages` and `prompt_token_ids` must be non-empty.

@@ -62,15 +62,30 @@ absl::StatusOr<Value> CallValue(const ToolCall& call, std::string_view field) {
   return Value(std::move(dict));
 }
 
+MarkedText ContentWithCalls(const ChatMessage& message, std::string_view mark) {
+  MarkedText content(message.content, Origin::kRequest);
+  if (mark.empty() || message.tool_calls.empty()) return content;
+  std::string list;
+  for (const ToolCall& call : message.tool_calls) {
+    list += Cat(list.empty() ? "[" : ", ", R"({"name": ")", call.name, R"(", "arguments": )",
+                IsBlank(call.arguments) ? "{}" : call.arguments, "}");
+  }
+  content.Append(mark);
+  content.Append(list + "]", Origin::kRequest);
+  return content;
+}
+
 // Templates test whether a message has the keys for reasoning and tools, so a key whose value would
 // be empty is left out.
-absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view field) {
+absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view field,
+                                   std::string_view mark_of_calls) {
   const auto& [role, content, reasoning, calls, call_id, name] = message;
-  if (!IsUtf8(role) || !IsUtf8(content) || !IsUtf8(reasoning) || !IsUtf8(call_id)) {
+  if (!IsUtf8(role) || !IsUtf8(content) || !IsUtf8(reasoning) || !IsUtf8(call_id) ||
+      !IsUtf8(name)) {
     return InvalidArgument(field, " is not valid UTF-8");
   }
   jinja::Dict dict = {{Value("role"), Value(MarkedText(role, OriginOfRole(role)))},
-                      {Value("content"), FromRequest(content)}};
+                      {Value("content"), Value(ContentWithCalls(message, mark_of_calls))}};
   if (!reasoning.empty()) {  // Templates read it under either of two names.
     const Value text = FromRequest(reasoning);
     dict.emplace(dict.begin(), Value("thinking"), text);
@@ -81,7 +96,15 @@ absl::StatusOr<Value> MessageValue(const ChatMessage& message, std::string_view 
     dict.emplace_back(Value("tool_calls"), std::move(list));
   }
   if (!call_id.empty()) dict.emplace_back(Value("tool_call_id"), FromRequest(call_id));
+  if (!name.empty()) dict.emplace_back(Value("name"), FromRequest(name));
   return Value(std::move(dict));
+}
+
+absl::StatusOr<Value> MessagesValue(std::span<const ChatMessage> messages,
+                                    std::string_view mark_of_calls) {
+  return ToList(messages, "messages", [&](const ChatMessage& message, std::string_view field) {
+    return MessageValue(message, field, mark_of_calls);
+  });
 }
 
 }  // namespace
@@ -93,18 +116,19 @@ absl::StatusOr<std::unique_ptr<const ChatTemplate>> ChatTemplate::Parse(
   if (!body.ok()) return body.status();
   std::unique_ptr<ChatTemplate> result(new ChatTemplate);
   result->body_ = *std::move(body);
-  result->variables_ = {{"add_generation_prompt", Value(true)},
-                        {"documents", Value(jinja::None())},
-                        {"tools", Value(jinja::None())}};
+  result->variables_ = {{"documents", Value(jinja::None())}, {"tools", Value(jinja::None())}};
   for (const auto& [role, name] : token_names) result->variables_[role] = Value(name);
   return result;
 }
 
 absl::StatusOr<MarkedText> ChatTemplate::Render(std::span<const ChatMessage> messages,
                                                 std::optional<bool> thinking,
-                                                std::span<const Tool> tools) const {
-  jinja::Variables variables = variables_;
-  ASSIGN_OR_RETURN(variables["messages"], ToList(messages, "messages", MessageValue));
+                                                std::span<const Tool> tools,
+                                                const TemplateExtras& extras) const {
+  jinja::Variables variables = extras.variables;
+  variables.insert(variables_.begin(), variables_.end());
+  variables["add_generation_prompt"] = Value(extras.add_generation_prompt);
+  ASSIGN_OR_RETURN(variables["messages"], MessagesValue(messages, extras.mark_of_calls_in_content));
   if (!tools.empty()) {
     ASSIGN_OR_RETURN(variables["tools"], ToList(tools, "tools", ToolValue));
   }
@@ -112,6 +136,10 @@ absl::StatusOr<MarkedText> ChatTemplate::Render(std::span<const ChatMessage> mes
   absl::StatusOr<MarkedText> text = jinja::Render(body_, std::move(variables));
   if (!text.ok()) return WithContext(text.status(), "the model's chat template");
   return text;
+}
+
+absl::Status ChatTemplate::CheckMessages(std::span<const ChatMessage> messages) {
+  return MessagesValue(messages, {}).status();
 }
 
 }  // namespace reprise

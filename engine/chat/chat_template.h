@@ -16,6 +16,16 @@
 
 namespace reprise {
 
+// What a rendering may need besides the conversation.
+struct TemplateExtras {
+  jinja::Variables variables;  // From template_variables.h.
+  // Whether the text ends with the generation prompt, which opens the assistant's turn.
+  bool add_generation_prompt = true;
+  // For a template that renders no calls. If set, a message's content is followed by this mark
+  // and a JSON list of its calls.
+  std::string_view mark_of_calls_in_content;
+};
+
 // Immutable, so any number of threads may use one at once.
 class ChatTemplate {
  public:
@@ -24,11 +34,13 @@ class ChatTemplate {
   static absl::StatusOr<std::unique_ptr<const ChatTemplate>> Parse(
       std::string_view source, const std::map<std::string, std::string>& token_names);
 
-  // The text ends with the generation prompt, which opens the assistant's turn. `messages` and
-  // `tools` must have passed CheckTools. Errors are as for TextCodec::EncodeChat.
+  // `messages` and `tools` must have passed CheckTools. Errors are as for TextCodec::EncodeChat.
   absl::StatusOr<MarkedText> Render(std::span<const ChatMessage> messages,
-                                    std::optional<bool> thinking,
-                                    std::span<const Tool> tools = {}) const;
+                                    std::optional<bool> thinking, std::span<const Tool> tools = {},
+                                    const TemplateExtras& extras = {}) const;
+
+  // Fails as Render does if a message is malformed.
+  static absl::Status CheckMessages(std::span<const ChatMessage> messages);
 
  private:
   ChatTemplate() = default;

@@ -20,9 +20,8 @@ constexpr std::string_view kProbe = "_7305_1946_";
 
 // Renders a copy of the conversation in which every tool, message and call holds a numbered probe,
 // and looks for each probe in the output.
-absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
-                                   std::span<const ChatMessage> messages,
-                                   std::optional<bool> thinking, std::span<const Tool> tools) {
+absl::Status CheckNothingIsDropped(RenderFunction render, std::span<const ChatMessage> messages,
+                                   std::span<const Tool> tools) {
   std::vector<std::string> missing;  // [i]: the field with probe i. Cleared when found.
   const auto probe = [&](std::string field) {
     missing.push_back(std::move(field));
@@ -34,7 +33,9 @@ absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
   for (size_t i = 0; i < probed.size(); ++i) {
     ChatMessage& message = probed[i];
     const bool is_result = message.role == "tool";
-    if (is_result || !IsBlank(message.content)) {
+    const bool is_continued =
+        message.role == "assistant" && i + 1 == probed.size() && message.tool_calls.empty();
+    if (is_result || is_continued || !IsBlank(message.content)) {
       // The probe goes at both ends, because a template may keep only the text before or after a
       // tag such as </think>.
       const std::string probe_text = probe(Cat(
@@ -45,7 +46,7 @@ absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
       message.tool_calls[j].name = probe(Cat("messages[", i, "].tool_calls[", j, "]"));
     }
   }
-  ASSIGN_OR_RETURN(const MarkedText chat, chat_template.Render(probed, thinking, probed_tools));
+  ASSIGN_OR_RETURN(const MarkedText chat, render(probed, probed_tools));
 
   const std::string_view text = chat.view();
   for (size_t at = text.find(kProbe); at != text.npos; at = text.find(kProbe, at + 1)) {
@@ -62,17 +63,16 @@ absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
   return absl::OkStatus();
 }
 
-std::vector<ChatMessage> SplitContentFromCalls(std::span<const ChatMessage> messages) {
-  std::vector<ChatMessage> separated;
-  for (ChatMessage message : messages) {
-    if (!message.tool_calls.empty() && !IsBlank(message.content)) {
-      separated.push_back({.role = message.role,
-                           .content = std::exchange(message.content, {}),
-                           .reasoning = std::exchange(message.reasoning, {})});
-    }
-    separated.push_back(std::move(message));
+bool KeepsLateSystemMessages(RenderFunction render, std::span<const Tool> tools) {
+  std::vector<ChatMessage> probed;
+  for (const char* role : {"system", "system", "user", "assistant", "system", "user"}) {
+    probed.push_back({role, Cat(kProbe, probed.size(), "_")});
   }
-  return separated;
+  const absl::StatusOr<MarkedText> chat = render(probed, tools);
+  if (!chat.ok()) return false;
+  size_t at = 0;
+  for (const ChatMessage& message : probed) at = chat->view().find(message.content, at);
+  return at != std::string_view::npos;
 }
 
 }  // namespace reprise

@@ -1,24 +1,26 @@
 // Detects parts of a conversation that a chat template would silently leave out of the prompt.
 #pragma once
 
-#include <optional>
 #include <span>
-#include <vector>
 
-#include "absl/status/status.h"
-#include "engine/chat/chat_template.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
 #include "engine/chat/prompt.h"
+#include "engine/tokenizer/marked_text.h"
 
 namespace reprise {
 
+// ChatTemplate::Render, with the rest of the request's arguments.
+using RenderFunction = absl::FunctionRef<absl::StatusOr<MarkedText>(std::span<const ChatMessage>,
+                                                                    std::span<const Tool>)>;
+
 // FAILED_PRECONDITION names the first tool, message or call that the model would not see. Reasoning
 // is not checked, because templates leave out that of earlier turns on purpose.
-absl::Status CheckNothingIsDropped(const ChatTemplate& chat_template,
-                                   std::span<const ChatMessage> messages,
-                                   std::optional<bool> thinking, std::span<const Tool> tools);
+absl::Status CheckNothingIsDropped(RenderFunction render, std::span<const ChatMessage> messages,
+                                   std::span<const Tool> tools);
 
-// Splits each message that has both content and tool calls in two: the content, then the calls.
-// Some templates, such as Llama 3's, render only one or the other of a message.
-std::vector<ChatMessage> SplitContentFromCalls(std::span<const ChatMessage> messages);
+// Whether the template renders system messages after the first message, each in its place. Others
+// refuse them, drop them or move them to the front.
+bool KeepsLateSystemMessages(RenderFunction render, std::span<const Tool> tools);
 
 }  // namespace reprise

@@ -1,6 +1,8 @@
 #include "engine/chat/output_decoder.h"
 
 #include <algorithm>
+#include <iterator>
+#include <limits>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -9,23 +11,55 @@
 namespace reprise {
 
 OutputDecoder::OutputDecoder(const Vocabulary& vocabulary, const Prompt& prompt,
-                             std::vector<std::string> stop, const AnswerRules& rules, uint64_t seed)
+                             std::vector<std::string> stop, const AnswerRules& rules, uint64_t seed,
+                             std::optional<Matcher> matcher)
     : vocabulary_(&vocabulary),
       marks_(vocabulary.thinking_marks()),
       part_(Part::kText),
       strips_space_(prompt.strips_first_space),
-      stop_strings_(std::move(stop)) {
+      stop_strings_({}),
+      newlines_to_drop_(rules.regex.empty() && rules.choices.empty()
+                            ? std::numeric_limits<int>::max()
+                            : kMaxNewlinesBeforePlainText) {
   if (prompt.thinking == ThinkingBlock::kMayOpen) part_ = Part::kUndecided;
   if (prompt.thinking == ThinkingBlock::kOpen) part_ = Part::kReasoning;
   if (prompt.tool_format != nullptr && rules.tool_choice != ToolChoice::kNone) {
-    calls_.emplace(prompt, rules, seed);
+    calls_.emplace(prompt, rules, seed, std::move(matcher));
     const ToolFormat& format = *prompt.tool_format;
-    for (const std::string_view cue : kCallCues) call_openings_.push_back(Cat(format.open, cue));
+    for (const std::string_view cue : CallCues(format)) {
+      call_openings_.push_back(Cat(format.open, cue));
+    }
     call_mark_is_spelled_ = !format.open_is_token || !vocabulary.has_thinking_tokens();
   }
+  ReadGiven(prompt.continued_text);
+  stop_strings_ = StopStrings(std::move(stop));
+}
+
+void OutputDecoder::ReadGiven(std::string_view text) {
+  // The text is made of ordinary tokens, so it has only the marks that may be spelled.
+  Route(text,
+        {.thinking_mark = !vocabulary_->has_thinking_tokens(), .call_mark = call_mark_is_spelled_},
+        given_calls_);
+  given_calls_.reasoning = given_calls_.text = std::string();
+  given_bytes_ = pending_.size();
+  if (calls_) calls_->MarkAsGiven();
+  reasoning_tokens_ = tokens_before_mark_ = 0;
+}
+
+void OutputDecoder::OutputGivenCalls(DecodedText& out) {
+  if (given_calls_.call_pieces.empty()) return;
+  DecodedText given = std::exchange(given_calls_, {});
+  std::ranges::move(given.call_pieces, std::back_inserter(out.call_pieces));
+  std::ranges::move(given.tool_calls, std::back_inserter(out.tool_calls));
+}
+
+void OutputDecoder::RuleOutCalls() {
+  if (calls_) calls_->RuleOutCalls();
+  if (!std::exchange(given_calls_, {}).tool_calls.empty()) called_tools_ = false;
 }
 
 void OutputDecoder::Add(int32_t token, DecodedText& out) {
+  OutputGivenCalls(out);
   ++tokens_;
   if (part_ == Part::kReasoning) reasoning_tokens_ = tokens_;
   std::string_view bytes = token < vocabulary_->size() ? vocabulary_->bytes(token) : "";
@@ -49,7 +83,7 @@ void OutputDecoder::Add(int32_t token, DecodedText& out) {
 
 void OutputDecoder::AddHidden(std::string_view name, DecodedText& out) {
   if (part_ == Part::kReasoning) {
-    // A call's opening mark must be followed by one of kCallCues. This token is none of them, so a
+    // A call's opening mark must be followed by one of CallCues. This token is none of them, so a
     // pending mark was only mentioned.
     if (!call_mark_is_spelled_ && mark_bytes_ > 0) FlushPending(out);
     return;
@@ -61,6 +95,7 @@ void OutputDecoder::AddHidden(std::string_view name, DecodedText& out) {
 }
 
 void OutputDecoder::Finish(DecodedText& out, AnswerEnd ending) {
+  OutputGivenCalls(out);
   FlushToStopStrings(ending, out);
   stop_strings_.Flush(out.text);
 }
@@ -81,7 +116,7 @@ void OutputDecoder::Route(std::string_view characters, AllowedMarks allowed, Dec
       consumed = ReadUndecided(byte, allowed, out);
     } else if (part_ == Part::kReasoning) {
       ReadReasoning(byte, allowed, out);
-    } else if (byte != '\n') {
+    } else if (byte != '\n' || newlines_to_drop_-- == 0) {
       part_ = Part::kText;
       consumed = false;
     }
@@ -93,14 +128,24 @@ void OutputDecoder::Route(std::string_view characters, AllowedMarks allowed, Dec
 void OutputDecoder::AddAnswer(std::string_view characters, DecodedText& out) {
   if (!calls_) return stop_strings_.Add(characters, out.text);
   for (const char byte : characters) {
-    std::string text;
-    std::optional<ToolCall> call = calls_->Add(byte, text);
-    stop_strings_.Add(text, out.text);
+    CallReader::Output read = calls_->Add(byte);
+    stop_strings_.Add(read.text, out.text);
     // A stop string in the text before the call ends the answer, so settle any match now.
     if (calls_->in_call()) stop_strings_.Flush(out.text);
     if (matched_stop()) return;
-    if (call) out.tool_calls.push_back(*std::move(call));
+    AddCalls(std::move(read), out);
   }
+}
+
+void OutputDecoder::AddCalls(CallReader::Output read, DecodedText& out) {
+  if (read.piece.id.empty() && !out.call_pieces.empty()) {
+    out.call_pieces.back().arguments += read.piece.arguments;
+  } else if (read.piece != CallPiece()) {
+    out.call_pieces.push_back(std::move(read.piece));
+  }
+  if (!read.call) return;
+  out.tool_calls.push_back(*std::move(read.call));
+  called_tools_ = true;
 }
 
 bool OutputDecoder::ReadUndecided(char byte, AllowedMarks allowed, DecodedText& out) {
@@ -115,8 +160,7 @@ bool OutputDecoder::ReadUndecided(char byte, AllowedMarks allowed, DecodedText& 
   if (mark_bytes_ == marks_.open.size()) {
     part_ = Part::kReasoning;
     reasoning_tokens_ = tokens_;
-    pending_.clear();
-    mark_bytes_ = 0;
+    DropPending();
   }
   return true;
 }
@@ -137,8 +181,7 @@ void OutputDecoder::ReadReasoning(char byte, AllowedMarks allowed, DecodedText& 
     mark_bytes_ = start.size();
     return;
   }
-  pending_.clear();
-  mark_bytes_ = 0;
+  DropPending();
   part_ = is_call ? Part::kText : Part::kAfterReasoning;
   if (!is_call) return;
   reasoning_tokens_ = tokens_before_mark_;
@@ -155,14 +198,26 @@ bool OutputDecoder::MayEndReasoning(std::string_view start, AllowedMarks allowed
 }
 
 void OutputDecoder::FlushPending(DecodedText& out) {
+  const std::string_view given = std::string_view(pending_).substr(0, given_bytes_);
+  const std::string_view generated = std::string_view(pending_).substr(given.size());
   if (part_ == Part::kReasoning) {
-    out.reasoning += pending_;
+    out.reasoning += generated;
     reasoning_began_ = true;
   } else {
-    AddAnswer(pending_, out);
+    if (calls_ && !given.empty()) {  // It may be the start of a call's opening.
+      for (const char byte : given) calls_->Add(byte);
+      calls_->MarkAsGiven();
+    }
+    AddAnswer(generated, out);
   }
+  given_bytes_ -= given.size();
   pending_.clear();
   mark_bytes_ = 0;
+}
+
+void OutputDecoder::DropPending() {
+  pending_.clear();
+  mark_bytes_ = given_bytes_ = 0;
 }
 
 }  // namespace reprise

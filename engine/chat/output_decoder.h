@@ -22,7 +22,7 @@ struct DecodedText {
   std::string reasoning;
   std::string text;
   std::vector<ToolCall> tool_calls;
-  std::vector<CallPiece> call_pieces;
+  std::vector<CallPiece> call_pieces;  // At most one for each call.
 };
 
 // Bytes pass through four stages, each of which may hold some back: UTF-8 assembly, the thinking
@@ -33,11 +33,15 @@ struct DecodedText {
 // the newlines next to them appear in neither the reasoning nor the text. The same goes for tool
 // calls and the white space around them. A call that begins inside the thinking block ends the
 // block.
+//
+// The text that the answer continues passes through the same stages, except the stop strings. It is
+// not output, but a call that it begins is.
 class OutputDecoder {
  public:
   // The arguments are those of TextCodec::NewDecoder.
   OutputDecoder(const Vocabulary& vocabulary, const Prompt& prompt, std::vector<std::string> stop,
-                const AnswerRules& rules = {}, uint64_t seed = 0);
+                const AnswerRules& rules = {}, uint64_t seed = 0,
+                std::optional<Matcher> matcher = {});
 
   // Appends to `out` the output that `token` settles. An incomplete character, or text that may be
   // the start of a stop string or of a call, is held back. Do not call it once matched_stop() is
@@ -51,16 +55,14 @@ class OutputDecoder {
 
   // Treats the rest of the answer as a JSON document for the request's schema, even if it looks
   // like a tool call.
-  void RuleOutCalls() {
-    if (calls_) calls_->RuleOutCalls();
-  }
+  void RuleOutCalls();
 
   // The stop string that ended the text, if one has.
   const std::optional<std::string>& matched_stop() const { return stop_strings_.matched(); }
   // How many of the tokens added were in the thinking block, its marks included.
   int32_t reasoning_tokens() const { return reasoning_tokens_; }
   // Whether any tool call has been output.
-  bool called_tools() const { return calls_ && calls_->calls() > 0; }
+  bool called_tools() const { return called_tools_; }
 
  private:
   // Where in the answer the next byte is. In kUndecided the thinking block may still open, and in
@@ -73,6 +75,10 @@ class OutputDecoder {
     bool call_mark = false;
   };
 
+  // Reads the text that the answer continues.
+  void ReadGiven(std::string_view text);
+  // Moves given_calls_ to `out`.
+  void OutputGivenCalls(DecodedText& out);
   // Handles a token that gives no text: a special token, or one whose `name` is empty.
   void AddHidden(std::string_view name, DecodedText& out);
   // Sends complete characters to the reasoning or to AddAnswer, according to part_.
@@ -84,10 +90,13 @@ class OutputDecoder {
   bool MayEndReasoning(std::string_view start, AllowedMarks allowed) const;
   // Outputs pending_, which has turned out not to be a mark.
   void FlushPending(DecodedText& out);
+  void DropPending();
   // Flushes every stage before the stop strings into stop_strings_.
   void FlushToStopStrings(AnswerEnd ending, DecodedText& out);
   // Passes text that is not reasoning through calls_ and stop_strings_.
   void AddAnswer(std::string_view characters, DecodedText& out);
+  // Appends the piece and the call of `read`, if it has them.
+  void AddCalls(CallReader::Output read, DecodedText& out);
 
   const Vocabulary* vocabulary_;
   ThinkingMarks marks_;
@@ -103,8 +112,13 @@ class OutputDecoder {
   // A call ended the thinking block. A closing thinking mark just after a call is to be dropped.
   bool awaits_closing_mark_ = false;
   StopStrings stop_strings_;
-  std::string pending_;    // White space, and then what may be the start of a mark.
-  size_t mark_bytes_ = 0;  // How many bytes at the end of pending_ may start a mark.
+  std::string pending_;      // White space, and then what may be the start of a mark.
+  size_t mark_bytes_ = 0;    // How many bytes at the end of pending_ may start a mark.
+  size_t given_bytes_ = 0;   // How many bytes at the start of pending_ the client has.
+  DecodedText given_calls_;  // The calls and pieces in the given text, until they are output.
+  // How many more line breaks after the thinking block may be dropped.
+  int newlines_to_drop_;
+  bool called_tools_ = false;
   bool reasoning_began_ = false;
   int32_t tokens_ = 0;
   int32_t tokens_before_mark_ = 0;  // Valid while mark_bytes_ is not 0.

@@ -70,6 +70,22 @@ struct AnswerRules {
   std::span<const std::string> choices;
 };
 
+// Which of json_schema, regex and choices is set, or "". The text that it allows is the document.
+inline std::string_view DocumentField(const AnswerRules& rules) {
+  if (!rules.choices.empty()) return "choices";
+  if (!rules.regex.empty()) return "regex";
+  return rules.json_schema.empty() ? "" : "json_schema";
+}
+
+// The field to blame for a fault of the answer's grammar as a whole.
+inline std::string_view ConstrainingField(const AnswerRules& rules) {
+  return DocumentField(rules).empty() ? "tools" : DocumentField(rules);
+}
+
+// Under regex or choices, only this many line breaks after the thinking block are dropped, so that
+// the text can start with one.
+inline constexpr int kMaxNewlinesBeforePlainText = 2;
+
 struct ToolFormat;
 
 struct Prompt {
@@ -83,6 +99,9 @@ struct Prompt {
   const ToolFormat* tool_format = nullptr;
   // Set only for a chat with tools: a hash of the messages, from which new calls get their ids.
   uint64_t conversation_digest = 0;
+  // With continue_final_message: the start of the answer, which `tokens` end with. `thinking` is
+  // the state before it.
+  std::string continued_text;
 };
 
 }  // namespace reprise

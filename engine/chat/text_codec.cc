@@ -4,8 +4,9 @@
 
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
+#include "engine/chat/chat_renderer.h"
 #include "engine/chat/chat_template.h"
-#include "engine/chat/omissions.h"
+#include "engine/chat/tool_calls/call_ids.h"
 #include "engine/chat/tool_calls/tool_checks.h"
 #include "engine/tokenizer/built_in.h"
 #include "engine/tokenizer/gguf_tokenizer.h"
@@ -15,10 +16,12 @@
 namespace reprise {
 namespace {
 
-// Whether `chat` ends with `mark`, ignoring white space, and the template wrote it, not the
-// request.
-bool EndsWithMark(const MarkedText& chat, std::string_view mark) {
-  const size_t end = chat.size() - TrailingBytes(chat.view(), IsWhiteSpace);
+// Whether `mark` comes just before the answer, ignoring white space, and the template wrote it, not
+// the request.
+bool AnswerFollowsMark(const RenderedChat& rendered, std::string_view mark) {
+  const MarkedText& chat = rendered.text;
+  const size_t end = rendered.answer_start -
+                     TrailingBytes(chat.view().substr(0, rendered.answer_start), IsWhiteSpace);
   if (!chat.view().substr(0, end).ends_with(mark)) return false;
   const size_t begin = end - mark.size();
   return chat.origin(begin) == Origin::kTrusted && chat.RunEnd(begin) >= end;
@@ -143,29 +146,27 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
                                              std::optional<bool> thinking,
                                              std::optional<int> context,
                                              std::span<const Tool> tools,
-                                             const ChatOptions& /*options*/) const {
+                                             const ChatOptions& options) const {
   RETURN_IF_ERROR(CheckTools(messages, tools));
-  RETURN_IF_ERROR(tools.empty() ? chat_status() : tool_format_.status());
-  const ChatTemplate& chat_template =
-      tools.empty() || tool_template_ == nullptr ? **chat_template_ : *tool_template_;
-  ASSIGN_OR_RETURN(MarkedText chat, chat_template.Render(messages, thinking, tools));
-  if (chat.size() == 0) return InvalidArgument("the model's chat template drops these messages");
-  if (context) RETURN_IF_ERROR(tokenizer_->RefuseIfFarTooLong(chat, *context));
-  if (absl::Status dropped = CheckNothingIsDropped(chat_template, messages, thinking, tools);
-      !dropped.ok()) {
-    const std::vector<ChatMessage> separated = SplitContentFromCalls(messages);
-    if (separated.size() == messages.size() ||
-        !CheckNothingIsDropped(chat_template, separated, thinking, tools).ok()) {
-      return dropped;
-    }
-    ASSIGN_OR_RETURN(chat, chat_template.Render(separated, thinking, tools));
-  }
-  Prompt prompt = {.strips_first_space = tokenizer_->spaces().stripped_by_decoder};
-  ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat));  // The BOS is the template's to write.
+  RETURN_IF_ERROR(tools.empty() ? chat_status() : WithContext(tool_format_.status(), "tools"));
+  const bool uses_tool_template = !tools.empty() && tool_template_ != nullptr;
+  const bool has_format = tool_format_.ok() && (uses_tool_template || tool_template_ == nullptr);
   const ThinkingMarks& marks = vocabulary().thinking_marks();
-  if (EndsWithMark(chat, marks.open)) {
+  const auto check_length = [&](const MarkedText& text) {
+    return context ? tokenizer_->RefuseIfFarTooLong(text, *context) : absl::OkStatus();
+  };
+  const ChatRenderer renderer = {uses_tool_template ? *tool_template_ : **chat_template_,
+                                 has_format ? &*tool_format_ : nullptr, marks, check_length};
+  ASSIGN_OR_RETURN(const RenderedChat chat, renderer.Render(messages, thinking, tools, options));
+
+  Prompt prompt = {
+      .strips_first_space = tokenizer_->spaces().stripped_by_decoder && chat.continued_text.empty(),
+      .continued_text = chat.continued_text};
+  // The BOS is the template's to write.
+  ASSIGN_OR_RETURN(prompt.tokens, tokenizer_->Encode(chat.text));
+  if (AnswerFollowsMark(chat, marks.open)) {
     prompt.thinking = ThinkingBlock::kOpen;
-  } else if (vocabulary().can_think() && !EndsWithMark(chat, marks.close)) {
+  } else if (vocabulary().can_think() && !AnswerFollowsMark(chat, marks.close)) {
     prompt.thinking = ThinkingBlock::kMayOpen;
   }
   if (!tools.empty()) {
@@ -179,12 +180,14 @@ std::string TextCodec::Decode(std::span<const uint32_t> tokens) const {
   Utf8Stream utf8;
   std::string text;
   for (const uint32_t token : tokens) text += utf8.Add(TokenBytes(static_cast<int32_t>(token)));
+  if (tokenizer_->spaces().stripped_by_decoder && text.starts_with(' ')) text.erase(0, 1);
   return text + utf8.Finish();
 }
 
 OutputDecoder TextCodec::NewDecoder(const Prompt& prompt, std::vector<std::string> stop,
-                                    const AnswerRules& rules, uint64_t seed) const {
-  return {vocabulary(), prompt, std::move(stop), rules, seed};
+                                    const AnswerRules& rules, uint64_t seed,
+                                    std::optional<Matcher> matcher) const {
+  return {vocabulary(), prompt, std::move(stop), rules, seed, std::move(matcher)};
 }
 
 const Vocabulary& TextCodec::vocabulary() const { return tokenizer_->vocabulary(); }

@@ -53,7 +53,8 @@ class TextCodec {
   // OUT_OF_RANGE then says how many tokens were found in how many bytes.
   absl::StatusOr<Prompt> EncodePrompt(std::string_view text, std::optional<int> context = {}) const;
 
-  // Renders and tokenizes the conversation, ending with the text that opens the assistant's turn.
+  // Renders and tokenizes the conversation, ending with the text that opens the assistant's turn,
+  // or with the message that `options` says to continue, which must have no calls.
   // FAILED_PRECONDITION if the model has no template that this interpreter can run, or none for
   // `tools`, or if the template would leave out a message, a tool or a call. INVALID_ARGUMENT if a
   // message, tool or call is malformed, or if the template refuses the messages or exceeds a limit.
@@ -64,15 +65,16 @@ class TextCodec {
                                     const ChatOptions& options = {}) const;
 
   // The text of valid `tokens`, with the names of special ones. Bytes that are not UTF-8 become
-  // U+FFFD.
+  // U+FFFD. The space that SentencePiece puts before a text is dropped.
   std::string Decode(std::span<const uint32_t> tokens) const;
 
   // A decoder for the answer to `prompt`. It must not outlive this codec. Each stop string must be
   // valid UTF-8, and not empty. With tools, the answer must follow the grammar that
   // tool_calls/answer_grammar.h builds from `rules`, and `seed` helps to determine the ids of its
-  // calls.
+  // calls. `matcher` has that grammar, and is needed only for calls in XML.
   OutputDecoder NewDecoder(const Prompt& prompt, std::vector<std::string> stop,
-                           const AnswerRules& rules = {}, uint64_t seed = 0) const;
+                           const AnswerRules& rules = {}, uint64_t seed = 0,
+                           std::optional<Matcher> matcher = {}) const;
 
   const Vocabulary& vocabulary() const;
   // Valid ids are below this. A model's output matrix may have more rows.

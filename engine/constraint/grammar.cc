@@ -42,6 +42,19 @@ void Grammar::SetUnchecked(const std::string& name, std::vector<std::string> pat
   if (!paths.empty()) unchecked_[name] = std::move(paths);
 }
 
+uint8_t Grammar::TypesOfParameter(const std::string& tool, const std::string& parameter) const {
+  const auto types = parameter_types_.find(tool);
+  if (types == parameter_types_.end()) return 0;
+  const auto found = types->second.find(parameter);
+  return found == types->second.end() ? 0 : found->second;
+}
+
+void Grammar::SetParameterTypes(const std::string& tool, ParameterTypes types) {
+  constexpr int64_t kBytesPerEntry = 96;  // A node of the map, with its allocation.
+  for (const auto& entry : types) bytes_ += kBytesPerEntry + entry.first.size();
+  parameter_types_[tool] = std::move(types);
+}
+
 void Grammar::ComputeDepths() {
   // Iterates to a fixed point. Most nodes lead to earlier ones, so it takes about one pass for each
   // level of nesting.

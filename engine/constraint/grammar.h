@@ -82,6 +82,8 @@ class Grammar {
   using Node = constraint::Node;
   using NodeId = constraint::NodeId;
   using Lexeme = constraint::Lexeme;
+  // For each parameter of a tool, the set of constraint::Type (schema/schema.h) that it allows.
+  using ParameterTypes = std::map<std::string, uint8_t>;
 
   // Every grammar has these two nodes: a fork with no options, and the end of the answer.
   static constexpr NodeId kDeadEnd = 0;
@@ -110,6 +112,10 @@ class Grammar {
   std::span<const std::string> Unchecked(const std::string& name) const;
   void SetUnchecked(const std::string& name, std::vector<std::string> paths);
 
+  // The types that a parameter allows, if its tool's arguments are XML (schema/xml_compiler.h).
+  uint8_t TypesOfParameter(const std::string& tool, const std::string& parameter) const;
+  void SetParameterTypes(const std::string& tool, ParameterTypes types);
+
   // Sets depth_needed in the nodes added since the last call.
   void ComputeDepths();
   // Calls ComputeDepths, frees spare capacity and measures bytes().
@@ -123,6 +129,7 @@ class Grammar {
   std::vector<Node> nodes_;
   std::vector<std::unique_ptr<const Lexeme>> lexemes_;
   std::map<std::string, std::vector<std::string>> unchecked_;
+  std::map<std::string, ParameterTypes> parameter_types_;  // By tool.
   NodeId start_ = kDeadEnd;
   size_t nodes_with_depth_ = 0;  // ComputeDepths has covered the nodes before this index.
   int64_t bytes_ = 0;

@@ -7,13 +7,18 @@
 
 #include "engine/base/status.h"
 #include "engine/constraint/automata/free_text.h"
+#include "engine/constraint/automata/regex.h"
 #include "engine/constraint/grammar.h"
 #include "engine/constraint/incremental_parser.h"
 #include "engine/constraint/schema/json_compiler.h"
 #include "engine/constraint/schema/lenient_reader.h"
+#include "engine/constraint/schema/xml_compiler.h"
+#include "engine/constraint/unquoted_string.h"
 
 namespace reprise {
 
+using constraint::Automaton;
+using constraint::CompiledValue;
 using constraint::Lexeme;
 using constraint::Node;
 using constraint::NodeId;
@@ -42,6 +47,22 @@ struct GrammarBuilder::Impl {
     });
   }
 
+  Rule ValueRule(const CompiledValue* value) {
+    return Add([=, this](NodeId next) { return json.Read(*value, next); });
+  }
+
+  TextsId AddTexts(Automaton automaton) {
+    texts.push_back(std::move(automaton));
+    return static_cast<TextsId>(texts.size() - 1);
+  }
+
+  absl::StatusOr<const CompiledValue*> CompileLeniently(std::string_view schema,
+                                                        const std::string& name) {
+    ASSIGN_OR_RETURN(auto reading, lenient_reader.Read(schema, grammar->budget()));
+    grammar->SetUnchecked(name, std::move(reading.unchecked));
+    return json.Compile(reading.schema, /*object_only=*/true);
+  }
+
   // The first node of `rule` followed by `next`. Each such pair is built once.
   NodeId Instantiate(Rule rule, NodeId next) {
     if (!grammar->budget().Spend(10)) return Grammar::kDeadEnd;
@@ -54,6 +75,9 @@ struct GrammarBuilder::Impl {
   std::shared_ptr<Grammar> grammar;
   constraint::LenientReader lenient_reader;
   constraint::JsonCompiler json{*grammar};
+  constraint::XmlCompiler xml{*grammar, json};
+  std::vector<Automaton> texts;  // [TextsId], over code points.
+  absl::flat_hash_map<TextsId, Rule> rules_of_texts;
   std::vector<Recipe> recipes;  // [rule]
   absl::flat_hash_map<std::pair<Rule, NodeId>, NodeId> instantiated;
 };
@@ -73,9 +97,41 @@ Rule GrammarBuilder::Text(std::span<const std::string> without) {
       grammar.AddLexeme(Lexeme::Kind::kText, constraint::FreeText(without, grammar.budget())));
 }
 
-Rule GrammarBuilder::Space() { return impl_->LexemeRule(impl_->json.space()); }
+Rule GrammarBuilder::Space() { return impl_->LexemeRule(impl_->json.lexemes().Space()); }
 
 Rule GrammarBuilder::Token(int32_t token) { return impl_->TokenRule(Node::Kind::kToken, {token}); }
+
+absl::StatusOr<TextsId> GrammarBuilder::Matching(std::string_view pattern) {
+  ASSIGN_OR_RETURN(Automaton texts, constraint::WholeMatches(pattern, impl_->grammar->budget()));
+  if (texts.empty()) return InvalidArgument("no text matches this pattern");
+  return impl_->AddTexts(std::move(texts));
+}
+
+TextsId GrammarBuilder::OneOf(std::span<const std::string> texts) {
+  std::vector<std::u32string> characters;
+  for (const std::string& text : texts) characters.push_back(constraint::CodePoints(text));
+  return impl_->AddTexts(constraint::OneOf(std::move(characters), impl_->grammar->budget()));
+}
+
+TextsId GrammarBuilder::NotStartingWith(TextsId texts, std::span<const std::string> starts,
+                                        bool after_white_space) {
+  constraint::Budget& budget = impl_->grammar->budget();
+  const Automaton& all = impl_->texts[static_cast<size_t>(texts)];
+  const Automaton unwanted = constraint::TextsStartingWith(starts, after_white_space, budget);
+  // This is the usual case, and much cheaper than a copy of many texts.
+  if (constraint::Intersection(all, unwanted, budget).empty()) return texts;
+  return impl_->AddTexts(constraint::Difference(all, unwanted, budget));
+}
+
+Rule GrammarBuilder::Characters(TextsId texts) {
+  const auto [entry, is_new] = impl_->rules_of_texts.try_emplace(texts);
+  if (is_new) {
+    Grammar& grammar = *impl_->grammar;
+    entry->second = impl_->LexemeRule(grammar.AddLexeme(constraint::UnquotedString::Create(
+        impl_->texts[static_cast<size_t>(texts)], {}, grammar.budget())));
+  }
+  return entry->second;
+}
 
 Rule GrammarBuilder::Sequence(const std::vector<Rule>& parts) {
   return impl_->Add([=, this](NodeId next) {
@@ -106,20 +162,27 @@ Rule GrammarBuilder::Repeat(Rule rule) {
 
 absl::StatusOr<Rule> GrammarBuilder::Json(std::string_view schema, Root root) {
   ASSIGN_OR_RETURN(const auto* value, impl_->json.Compile(schema, root == Root::kObject));
-  return impl_->Add([=, this](NodeId next) { return impl_->json.Read(*value, next); });
+  return impl_->ValueRule(value);
 }
 
 absl::StatusOr<Rule> GrammarBuilder::LenientJson(std::string_view schema, const std::string& name) {
-  Grammar& grammar = *impl_->grammar;
-  ASSIGN_OR_RETURN(auto reading, impl_->lenient_reader.Read(schema, grammar.budget()));
-  ASSIGN_OR_RETURN(const auto* value, impl_->json.Compile(reading.schema, /*object_only=*/true));
-  grammar.SetUnchecked(name, std::move(reading.unchecked));
-  return impl_->Add([=, this](NodeId next) { return impl_->json.Read(*value, next); });
+  ASSIGN_OR_RETURN(const auto* value, impl_->CompileLeniently(schema, name));
+  return impl_->ValueRule(value);
+}
+
+absl::StatusOr<Rule> GrammarBuilder::XmlParameters(std::string_view schema, const std::string& name,
+                                                   bool strict) {
+  ASSIGN_OR_RETURN(const auto* object, strict ? impl_->json.Compile(schema, /*object_only=*/true)
+                                              : impl_->CompileLeniently(schema, name));
+  ASSIGN_OR_RETURN(const auto* parameters, impl_->xml.Compile(*object, name));
+  return impl_->ValueRule(parameters);
 }
 
 Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer,
-                                   const std::optional<EarlyAnswer>& early) {
-  if (block == ThinkingBlock::kNone) return answer;
+                                   const std::optional<EarlyAnswer>& early,
+                                   std::optional<Rule> without_thinking) {
+  const Rule at_once = without_thinking.value_or(answer);
+  if (block == ThinkingBlock::kNone) return at_once;
   const auto find = [&](const auto& wanted) {
     std::vector<int32_t> found;
     for (int32_t token = 0; token < vocabulary.size(); ++token) {
@@ -178,7 +241,7 @@ Rule GrammarBuilder::AfterThinking(const Vocabulary& vocabulary, ThinkingBlock b
   }
   const Rule rest = Sequence({thoughts, Choice(endings)});
   if (block == ThinkingBlock::kOpen) return rest;
-  return Choice({Sequence({Space(), mark(marks.open), rest}), answer});
+  return Choice({Sequence({Space(), mark(marks.open), rest}), at_once});
 }
 
 absl::StatusOr<std::shared_ptr<const Grammar>> GrammarBuilder::Build(Rule start) && {

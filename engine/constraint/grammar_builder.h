@@ -22,8 +22,12 @@ class Grammar;
 // that made it.
 using Rule = int32_t;
 
+// A handle to a set of texts in UTF-8, likewise.
+enum class TextsId : int32_t {};
+
 // Text is matched by its bytes, however it is split into tokens. An added token is matched by its
-// bytes too, except inside JSON, where it is never allowed. A special token never matches as text.
+// bytes too, except inside JSON and Characters, where it is never allowed. A special token never
+// matches as text.
 class GrammarBuilder {
  public:
   // Which values a schema's root may take.
@@ -39,6 +43,17 @@ class GrammarBuilder {
   Rule Space();
   // Exactly this token, which may be special. Other tokens that spell the same bytes do not match.
   Rule Token(int32_t token);
+
+  // The texts that match `pattern` from end to end. INVALID_ARGUMENT if the pattern is malformed,
+  // unsupported or too costly, or if nothing matches it.
+  absl::StatusOr<TextsId> Matching(std::string_view pattern);
+  TextsId OneOf(std::span<const std::string> texts);
+  // Those of `texts` that start with none of `starts`. With `after_white_space`, ASCII white space
+  // before a start makes no difference.
+  TextsId NotStartingWith(TextsId texts, std::span<const std::string> starts,
+                          bool after_white_space = false);
+  // Any one of `texts`.
+  Rule Characters(TextsId texts);
 
   Rule Sequence(const std::vector<Rule>& parts);
   Rule Choice(const std::vector<Rule>& options);
@@ -56,6 +71,10 @@ class GrammarBuilder {
   // Matcher::Unchecked.
   absl::StatusOr<Rule> LenientJson(std::string_view schema, const std::string& name);
 
+  // The object of LenientJson, or with `strict` of Json, written as schema/xml_compiler.h
+  // describes. The grammar keeps the parameters' types under `name`, for Matcher::TypesOfParameter.
+  absl::StatusOr<Rule> XmlParameters(std::string_view schema, const std::string& name, bool strict);
+
   // An answer, such as a tool call, that may start inside the thinking block and so end it without
   // the closing mark. It starts with `mark` followed by one of `cues`; without a cue, the model is
   // only mentioning the mark. Every text that `rest` matches must start with a cue.
@@ -66,10 +85,11 @@ class GrammarBuilder {
   };
 
   // The thinking that `block` allows, delimited as OutputDecoder reads it, and then `answer`.
-  // `answer` should start with Space() or Text(), to allow the line breaks after the block and
-  // SentencePiece's leading space.
+  // `answer` should allow the line breaks after the block and SentencePiece's leading space, as
+  // Space() and Text() do. If there is no block, `without_thinking` takes its place.
   Rule AfterThinking(const Vocabulary& vocabulary, ThinkingBlock block, Rule answer,
-                     const std::optional<EarlyAnswer>& early = {});
+                     const std::optional<EarlyAnswer>& early = {},
+                     std::optional<Rule> without_thinking = {});
 
   // Consumes the builder. INVALID_ARGUMENT if nothing matches `start`, or a limit was exceeded.
   absl::StatusOr<std::shared_ptr<const Grammar>> Build(Rule start) &&;

@@ -13,7 +13,7 @@
 
 namespace reprise::constraint {
 
-// How far a lexeme has been read. The default is its start. Only JsonString uses the fields after
+// How far a lexeme has been read. The default is its start. Only strings use the fields after
 // `state`.
 struct Cursor {
   Automaton::State state = Automaton::kStart;
@@ -39,8 +39,8 @@ static_assert(std::has_unique_object_representations_v<Cursor>);
 class Lexeme {
  public:
   enum class Kind {
-    kText,  // Text outside JSON, which added tokens may spell.
-    kJson,  // A part of JSON, which only ordinary tokens may spell.
+    kText,  // Free text or markup, which added tokens may spell.
+    kJson,  // A part of JSON, or constrained text, which only ordinary tokens may spell.
   };
 
   explicit Lexeme(Kind kind);

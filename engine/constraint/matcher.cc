@@ -53,10 +53,33 @@ bool Matcher::Accept(int32_t token) {
   return true;
 }
 
+absl::Status Matcher::AcceptText(std::string_view text) {
+  constexpr int32_t kOrdinaryToken = -1;  // No node of a grammar lists it.
+  if (text.empty()) return absl::OkStatus();
+  Budget budget(kMaxTextSteps);
+  IncrementalParser parser(*grammar_, budget);
+  ParseState state = *state_;
+  for (size_t i = 0; i < text.size() && !state.is_dead(); ++i) {
+    state = parser.AfterToken(state, kOrdinaryToken, text.substr(i, 1),
+                              constraint::Spelling::kAnything);
+    budget.Spend(state.paths.size());
+  }
+  MoveTo(std::move(state), 0);
+  if (!budget.exhausted() && state_bytes_ <= kMaxBytes) return absl::OkStatus();
+  return InvalidArgument("following the text through the grammar takes more than the limit of ",
+                         kMaxTextSteps, " steps or ", kMaxBytes >> 20, " MiB; shorten the text");
+}
+
+bool Matcher::is_dead() const { return state_->is_dead(); }
+
 bool Matcher::MayEnd() const { return state_->may_end; }
 
 std::span<const std::string> Matcher::Unchecked(const std::string& name) const {
   return grammar_->Unchecked(name);
+}
+
+uint8_t Matcher::TypesOfParameter(const std::string& tool, const std::string& parameter) const {
+  return grammar_->TypesOfParameter(tool, parameter);
 }
 
 int64_t Matcher::grammar_bytes() const { return grammar_->bytes(); }

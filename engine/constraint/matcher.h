@@ -17,6 +17,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 
@@ -35,6 +36,8 @@ class Matcher {
  public:
   // The limit on accepting one token and making the next mask, in a Budget's steps of about 10 ns.
   static constexpr int64_t kMaxSteps = 20'000'000;
+  // The limit on AcceptText.
+  static constexpr int64_t kMaxTextSteps = 100'000'000;
   // The limit on the parse state's memory. The grammar does not count.
   static constexpr int64_t kMaxBytes = 8 << 20;
 
@@ -55,11 +58,20 @@ class Matcher {
   // FillMask fails.
   [[nodiscard]] bool Accept(int32_t token);
 
+  // Advances past `text` as if ordinary tokens had spelled it. If no answer starts like that, the
+  // matcher is then dead. INVALID_ARGUMENT if a limit is exceeded.
+  absl::Status AcceptText(std::string_view text);
+  // A dead matcher accepts no token.
+  bool is_dead() const;
+
   // Whether the tokens so far are a complete answer.
   bool MayEnd() const;
 
   // The paths of the keywords that GrammarBuilder::LenientJson left out of the schema `name`.
   std::span<const std::string> Unchecked(const std::string& name) const;
+
+  // The set of constraint::Type that GrammarBuilder::XmlParameters allows for a parameter.
+  uint8_t TypesOfParameter(const std::string& tool, const std::string& parameter) const;
 
   // Identifies the grammar, so that a caller can count the bytes of a shared grammar once.
   std::shared_ptr<const void> grammar() const { return grammar_; }

@@ -11,10 +11,11 @@
 namespace reprise {
 namespace {
 
-absl::Status FailureOf(const NewToken& token) {
+absl::Status FailureOf(const NewToken& token, std::string_view constraining_field) {
   if (!token.mask_status.ok()) {
-    return Error(ErrorReason::kBadRequest,
-                 Cat("json_schema or tools: ", token.mask_status.message()));
+    return WithField(
+        Error(ErrorReason::kBadRequest, Cat("json_schema or tools: ", token.mask_status.message())),
+        constraining_field);
   }
   const char* what = token.sample->token == SampledToken::kNotFinite
                          ? "the model's logits for this request are not finite"
@@ -25,10 +26,10 @@ absl::Status FailureOf(const NewToken& token) {
 }
 
 absl::Status ArgumentsTooLong(const ToolCall& call) {
-  return Error(ErrorReason::kBadRequest,
-               Cat("tools: the model called ", call.name, " with ", call.arguments.size(),
-                   " bytes of arguments; the limit is ", kMaxArgumentBytes,
-                   ", so bound their length in the tool's parameters"));
+  return FieldError(ErrorReason::kBadRequest,
+                    Cat("tools: the model called ", call.name, " with ", call.arguments.size(),
+                        " bytes of arguments; the limit is ", kMaxArgumentBytes,
+                        ", so bound their length in the tool's parameters"));
 }
 
 // The paths of a tool's unenforced keywords. If they are too long for one message, "#", the root of
@@ -47,9 +48,10 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
                std::optional<Matcher> call_matcher, Observer& observer)
     : codec_(&codec),
       observer_(&observer),
-      decoder_(codec.NewDecoder(prompt, request.stop, request.rules(), seed)),
+      decoder_(codec.NewDecoder(prompt, request.stop, request.rules(), seed, matcher)),
       matcher_(std::move(matcher)),
       call_matcher_(std::move(call_matcher)),
+      constraining_field_(ConstrainingField(request.rules())),
       eos_tokens_(request.ignore_eos ? std::span<const int32_t>() : eos_tokens),
       stop_token_ids_(request.stop_token_ids),
       max_tokens_(request.max_tokens),
@@ -59,11 +61,12 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
       arrival_(request.arrival),
       finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()), .seed = seed} {
   std::ranges::sort(stop_token_ids_);
+  if (call_matcher_ && call_matcher_->is_dead()) RuleOutCalls();
 }
 
 Event Answer::Add(const NewToken& token, Clock::time_point now) {
   const SampledToken& sample = *token.sample;
-  if (token.kind == NewToken::Kind::kFailure) return {.end = FailureOf(token)};
+  if (token.kind == NewToken::Kind::kFailure) return {.end = FailureOf(token, constraining_field_)};
   if (token.kind == NewToken::Kind::kScore) {
     Event event = {.prompt_logprobs = {ScoresOf(sample, top_prompt_logprobs_)}};
     if (!token.is_last) return event;
@@ -124,10 +127,7 @@ std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedT
   const bool is_stop = std::ranges::binary_search(stop_token_ids_, static_cast<uint32_t>(token));
   const bool is_eos = std::ranges::find(eos_tokens_, token) != eos_tokens_.end();
   if (!is_stop && !is_eos) {
-    if (call_matcher_ && !call_matcher_->Accept(token)) {
-      call_matcher_.reset();
-      decoder_.RuleOutCalls();
-    }
+    if (call_matcher_ && !call_matcher_->Accept(token)) RuleOutCalls();
     decoder_.Add(token, out);
     if (!is_last && !decoder_.matched_stop()) return std::nullopt;
   }
@@ -142,6 +142,11 @@ std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedT
   }
   if (is_eos) return decoder_.called_tools() ? FinishReason::kToolCalls : FinishReason::kEos;
   return LimitReached();
+}
+
+void Answer::RuleOutCalls() {
+  call_matcher_.reset();
+  decoder_.RuleOutCalls();
 }
 
 FinishReason Answer::LimitReached() const {

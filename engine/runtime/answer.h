@@ -1,10 +1,11 @@
-// One answer of a request, while it is generated. Turns each of the scheduler's tokens into an Event,
-// with its text, tool calls and log-probabilities, and decides when the answer ends.
+// One answer of a request, while it is generated. Turns each of the scheduler's tokens into an
+// Event, with its text, tool calls and log-probabilities, and decides when the answer ends.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "engine/chat/text_codec.h"
@@ -39,6 +40,7 @@ class Answer {
   void RecordLatency(Clock::time_point now, int later_in_step);
   TokenScores ScoresOf(const SampledToken& sample, int top_logprobs) const;
   std::optional<FinishReason> Decode(int32_t token, bool is_last, DecodedText& out);
+  void RuleOutCalls();
   FinishReason LimitReached() const;
   Finish MakeFinish(FinishReason reason, int cached_tokens, Clock::time_point now);
 
@@ -49,6 +51,7 @@ class Answer {
   std::optional<Matcher> matcher_;
   // Follows the answer for as long as the answer could be a valid tool call, and is then reset.
   std::optional<Matcher> call_matcher_;
+  std::string_view constraining_field_;
   std::span<const int32_t> eos_tokens_;   // Empty with ignore_eos.
   std::vector<uint32_t> stop_token_ids_;  // Sorted.
   std::optional<uint32_t> max_tokens_;

@@ -16,20 +16,22 @@
 namespace reprise {
 namespace {
 
-absl::Status PromptTooLong(std::string_view length, int context) {
-  return Error(ErrorReason::kContextLength,
-               Cat("the prompt has ", length, ", and the context holds ", context,
-                   " with the output; shorten the prompt"));
+absl::Status PromptTooLong(const Input& input, std::string_view length, int context) {
+  const char* raw_field = input.prompt.empty() ? "prompt_token_ids" : "prompt";
+  return WithField(
+      Error(ErrorReason::kContextLength, Cat("the prompt has ", length, ", and the context holds ",
+                                             context, " with the output; shorten the prompt")),
+      input.messages.empty() ? raw_field : "messages");
 }
 
 // Turns an error of the codec or of a grammar into one of engine/errors.h. The message begins with
 // `field`, unless it names a part of the request already.
 absl::Status ErrorIn(std::string_view field, const absl::Status& status) {
   const std::string message(status.message());
-  constexpr std::array kNamedParts = {"messages[", "tools", "chat_template_kwargs",
+  constexpr std::array kNamedParts = {"messages", "tools", "chat_template_kwargs",
                                       "continue_final_message", "reasoning_effort"};
-  const bool is_named = std::ranges::any_of(
-      kNamedParts, [&](const char* part) { return message.starts_with(part); });
+  const bool is_named =
+      std::ranges::any_of(kNamedParts, [&](const char* part) { return message.starts_with(part); });
   return FieldError(
       absl::IsFailedPrecondition(status) ? ErrorReason::kUnsupported : ErrorReason::kBadRequest,
       is_named ? message : Cat(field, ": ", message));
@@ -39,7 +41,7 @@ absl::Status ErrorIn(std::string_view field, const absl::Status& status) {
 // room for an output.
 absl::StatusOr<int> MaxLength(const Request& request, int64_t prompt_tokens, int context) {
   if (prompt_tokens + (request.prompt_logprobs ? 0 : 1) > context) {
-    return PromptTooLong(Cat(prompt_tokens, " tokens"), context);
+    return PromptTooLong(request.input, Cat(prompt_tokens, " tokens"), context);
   }
   return std::min<int64_t>(prompt_tokens + request.max_tokens.value_or(context), context);
 }
@@ -86,14 +88,15 @@ absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
   ASSIGN_OR_RETURN(const SamplingSettings settings,
                    ResolveSampling(request, defaults_, info_.vocab_size));
   ASSIGN_OR_RETURN(std::vector<LogitBias> biases, ResolveBiases(request, info_.vocab_size));
+  RETURN_IF_ERROR(CheckDocumentFields(request));
   RETURN_IF_ERROR(CheckCacheSalt(request.cache_salt));
   return TokenizedRequest{std::move(request), settings, std::move(biases)};
 }
 
 absl::StatusOr<std::optional<PreparedRequest>> Preparer::Build(
     std::span<const TokenizedRequest> prompts, CompileEffort effort) const {
+  RETURN_IF_ERROR(CheckAnswerCount(prompts.size(), prompts.empty() ? 1 : prompts[0].request.n));
   const Request& first = prompts.front().request;
-  RETURN_IF_ERROR(CheckAnswerCount(prompts.size(), first.n));
   GrammarCache grammars = grammars_.ScopedView(first.cache_scope, CompileBudget(effort));
   PreparedRequest prepared;
   for (const TokenizedRequest& tokenized : prompts) {
@@ -157,10 +160,10 @@ absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> c
               : codec_.EncodePrompt(input.prompt, context);
   if (prompt.ok() && !prompt->tokens.empty()) return prompt;
   if (context && absl::IsOutOfRange(prompt.status())) {
-    return PromptTooLong(Cat(prompt.status().message()), *context);
+    return PromptTooLong(input, Cat(prompt.status().message()), *context);
   }
   return ErrorIn(is_chat ? "messages" : "prompt",
-                    prompt.ok() ? InvalidArgument("no tokens came of it") : prompt.status());
+                 prompt.ok() ? InvalidArgument("no tokens came of it") : prompt.status());
 }
 
 absl::StatusOr<std::optional<Constraint>> Preparer::MakeConstraint(const Request& request,
@@ -171,9 +174,10 @@ absl::StatusOr<std::optional<Constraint>> Preparer::MakeConstraint(const Request
   if (!matcher.ok()) return FieldError(ErrorReason::kBadRequest, Cat(matcher.status().message()));
   if (!*matcher) return std::nullopt;
   if (info_.eos_token_ids.empty()) {
-    return Error(ErrorReason::kUnsupported,
-                 "json_schema, regex, choices and tools need an EOS token to end the answer with, "
-                 "and the model names none; set eos_token_id in its generation_config.json");
+    return FieldError(ErrorReason::kUnsupported,
+                      Cat(ConstrainingField(request.rules()),
+                          ": a constrained answer needs an EOS token to end with, and the model "
+                          "names none; set eos_token_id in its generation_config.json"));
   }
   return Constraint{**std::move(matcher), MaskWords(info_.vocab_size)};
 }

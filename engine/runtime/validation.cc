@@ -47,6 +47,9 @@ absl::Status CheckMessages(std::span<const ChatMessage> messages, bool continues
   if (continues && !ends_with_assistant) {
     return BadRequest("continue_final_message needs messages that end with the assistant");
   }
+  if (continues && !messages.back().tool_calls.empty()) {
+    return BadRequest("continue_final_message needs a last message without tool_calls");
+  }
   return absl::OkStatus();
 }
 
@@ -95,6 +98,7 @@ absl::Status CheckTokenIds(std::string_view field, std::span<const uint32_t> ids
 }
 
 absl::Status CheckAnswerCount(size_t prompts, uint32_t n) {
+  if (prompts == 0) return BadRequest("prompt is missing; a request needs at least one");
   if (n == 0) return BadRequest("n is 0; it must be 1 or more");
   if (prompts * n <= kMaxAnswers) return absl::OkStatus();
   return BadRequest(n > 1 ? "n" : "prompt", " asks for ", prompts * n,
@@ -116,6 +120,12 @@ absl::Status CheckInput(const Input& input, int vocab_size) {
   if (!input.tools.empty() && input.messages.empty()) {
     return BadRequest("tools need messages, because the chat template shows them to the model");
   }
+  if (!input.chat.reasoning_effort.empty() && input.messages.empty()) {
+    return BadRequest("reasoning_effort needs messages, because only the chat template reads it");
+  }
+  if (!input.chat.chat_template_kwargs.empty() && input.messages.empty()) {
+    return BadRequest("chat_template_kwargs need messages, because a raw prompt has no template");
+  }
   RETURN_IF_ERROR(CheckMessages(input.messages, input.chat.continue_final_message));
   return CheckTokenIds("prompt_token_ids", input.prompt_token_ids, vocab_size);
 }
@@ -134,6 +144,25 @@ absl::Status CheckStopping(const Request& request, int vocab_size) {
   RETURN_IF_ERROR(
       CheckAtMost("stop_token_ids", request.stop_token_ids.size(), kMaxStopTokenIds, "ids"));
   return CheckTokenIds("stop_token_ids", request.stop_token_ids, vocab_size);
+}
+
+absl::Status CheckDocumentFields(const Request& request) {
+  const int given =
+      !request.json_schema.empty() + !request.regex.empty() + !request.choices.empty();
+  if (given > 1) {
+    return BadRequest(DocumentField(request.rules()),
+                      ": set at most one of json_schema, regex and choices; found ", given);
+  }
+  RETURN_IF_ERROR(CheckAtMost("regex", request.regex.size(), kMaxRegexBytes, "bytes"));
+  if (!IsUtf8(request.regex)) return BadRequest("regex is not UTF-8");
+  RETURN_IF_ERROR(CheckAtMost("choices", request.choices.size(), kMaxChoices, "strings"));
+  size_t bytes = 0;
+  for (const std::string& choice : request.choices) bytes += choice.size();
+  RETURN_IF_ERROR(CheckAtMost("choices", bytes, kMaxChoicesBytes, "bytes in all"));
+  for (size_t i = 0; i < request.choices.size(); ++i) {
+    if (!IsUtf8(request.choices[i])) return BadRequest("choices[", i, "] is not UTF-8");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckCacheSalt(std::string_view salt) {

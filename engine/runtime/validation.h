@@ -25,6 +25,9 @@ absl::Status CheckInput(const Input& input, int vocab_size);
 // Checks max_tokens, stop and stop_token_ids.
 absl::Status CheckStopping(const Request& request, int vocab_size);
 
+// Checks that at most one of json_schema, regex and choices is set, and the sizes of the last two.
+absl::Status CheckDocumentFields(const Request& request);
+
 absl::Status CheckCacheSalt(std::string_view salt);
 
 // Fills in what the request leaves unset: a new seed, and the rest from `defaults`.

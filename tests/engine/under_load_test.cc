@@ -83,9 +83,7 @@ TEST_P(UnderLoadTest, AGrammarIsCachedForItsOwnScopeAlone) {
     request.json_schema = R"({"type": "integer"})";
     request.cache_scope = scope;
     const TokenizedRequest tokenized = engine_->Prepare(request).value();
-    return engine_->Submit({&tokenized, 1}, effort, [](const Event&) {})
-        .value()
-        .has_value();
+    return engine_->Submit({&tokenized, 1}, effort, [](const Event&) {}).value().has_value();
   };
   EXPECT_FALSE(is_accepted("a", CompileEffort::kNone));
   EXPECT_TRUE(is_accepted("a", CompileEffort::kBrief));

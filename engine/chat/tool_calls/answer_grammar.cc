@@ -6,62 +6,105 @@
 #include <vector>
 
 #include "engine/base/status.h"
-#include "engine/base/utf8.h"
+#include "engine/chat/tool_calls/call_grammar.h"
 #include "engine/chat/tool_calls/tool_checks.h"
 #include "engine/chat/tool_calls/tool_format.h"
 
 namespace reprise {
 namespace {
 
-// Must agree with CallReader: in every answer that the grammar allows, CallReader has to find the
-// same calls and text.
+// Must agree with OutputDecoder: in every answer that the grammar allows, the decoder has to find
+// the same thinking, text and calls.
 class AnswerGrammarBuilder {
  public:
-  // `format` is null if there are no tools.
-  AnswerGrammarBuilder(const AnswerRules& rules, const ToolFormat* format,
-                       const Vocabulary& vocabulary, GrammarBuilder& builder)
-      : rules_(rules), format_(format), vocabulary_(vocabulary), b_(builder) {}
+  AnswerGrammarBuilder(const AnswerRules& rules, const Prompt& prompt, const Vocabulary& vocabulary,
+                       GrammarBuilder& builder)
+      : rules_(rules),
+        prompt_(prompt),
+        format_(prompt.tool_format),
+        may_call_(format_ != nullptr && rules.tool_choice != ToolChoice::kNone),
+        vocabulary_(vocabulary),
+        b_(builder) {}
 
-  absl::StatusOr<Rule> Answer(ThinkingBlock thinking) {
-    // The schema is compiled even if a call is required, so that a faulty schema is always refused.
-    ASSIGN_OR_RETURN(const std::optional<Rule> document, Document());
-    if (format_ == nullptr || rules_.tool_choice == ToolChoice::kNone) {
-      return b_.AfterThinking(
-          vocabulary_, thinking,
-          document ? b_.Sequence({b_.Space(), *document}) : TextWithoutMarkup());
-    }
-    ASSIGN_OR_RETURN(const Rule object, CallObject());
-    const Rule after_open =
-        format_->close.empty() ? object : b_.Sequence({object, b_.Space(), Mark(format_->close)});
-    const Rule open = EachFollowedBySpace({Mark(format_->open)});
-    const Rule call = b_.Sequence({format_->bare ? b_.Optional(open) : open, after_open});
+  absl::StatusOr<Rule> Answer() {
+    // The document is compiled even if a call is required, so that a faulty one is always refused.
+    const absl::StatusOr<std::optional<Document>> found = FindDocument();
+    if (!found.ok()) return WithContext(found.status(), DocumentField(rules_));
+    const std::optional<Document>& document = *found;
+    if (!may_call_ && !document) return AfterThinking(TextWithoutMarkup(), {}, {});
+    if (!may_call_) return AfterThinking(document->after_thinking, {}, document->without_thinking);
 
-    Rule answer = 0;
-    Rule after_call = MoreCalls(call);
-    if (rules_.tool_choice == ToolChoice::kRequired) {
-      answer = b_.Sequence({b_.Space(), call, after_call});
-    } else if (document) {
-      answer = b_.Sequence({b_.Space(), b_.Choice({*document, b_.Sequence({call, after_call})})});
-    } else if (const Rule text = TextWithoutMarkup(); format_->several_calls) {
-      answer = after_call = b_.Sequence({text, b_.Repeat(b_.Sequence({call, text}))});
-    } else {
-      answer = b_.Sequence({text, b_.Optional(b_.Sequence({call, after_call}))});
+    ASSIGN_OR_RETURN(const CallRules calls, BuildCallRules(*format_, rules_, vocabulary_, b_));
+    Rule after_block = MoreCalls(calls);
+    Rule answer = b_.Sequence({b_.Space(), calls.block, after_block});
+    std::optional<Rule> without_thinking;
+    if (rules_.tool_choice == ToolChoice::kAuto && document) {
+      without_thinking = b_.Choice({document->without_thinking, answer});
+      answer = b_.Choice({document->after_thinking, answer});
+    } else if (rules_.tool_choice == ToolChoice::kAuto) {
+      const Rule text = TextWithoutMarkup();
+      if (calls.several) {
+        answer = after_block = b_.Sequence({text, b_.Repeat(b_.Sequence({calls.block, text}))});
+      } else {
+        answer = b_.Sequence({text, b_.Optional(b_.Sequence({calls.block, after_block}))});
+      }
     }
-    // The white space of a call that starts inside the thinking block. With the brace that follows,
-    // it starts with one of kCallCues.
-    const Rule blanks =
-        b_.Choice({b_.Sequence({b_.Literal("\n"), b_.Space()}), b_.Optional(b_.Literal(" "))});
-    return b_.AfterThinking(
-        vocabulary_, thinking, answer,
-        {{format_->open, kCallCues, b_.Sequence({blanks, after_open, after_call})}});
+    std::optional<GrammarBuilder::EarlyAnswer> early;
+    if (calls.after_mark_in_thinking) {
+      early = {format_->open, CallCues(*format_),
+               b_.Sequence({*calls.after_mark_in_thinking, after_block})};
+    }
+    return AfterThinking(answer, early, without_thinking);
   }
 
  private:
-  absl::StatusOr<std::optional<Rule>> Document() {
+  // The text that json_schema, regex or choices allow, with the white space that may come first.
+  struct Document {
+    Rule after_thinking;
+    Rule without_thinking;
+  };
+
+  Rule AfterThinking(Rule answer, const std::optional<GrammarBuilder::EarlyAnswer>& early,
+                     std::optional<Rule> without_thinking) {
+    return b_.AfterThinking(vocabulary_, prompt_.thinking, answer, early, without_thinking);
+  }
+
+  absl::StatusOr<std::optional<Document>> FindDocument() {
+    if (!rules_.choices.empty()) return PlainDocument(b_.OneOf(rules_.choices));
+    if (!rules_.regex.empty()) {
+      ASSIGN_OR_RETURN(const TextsId texts, b_.Matching(rules_.regex));
+      return PlainDocument(texts);
+    }
     if (rules_.json_schema.empty()) return std::nullopt;
-    const absl::StatusOr<Rule> document = b_.Json(rules_.json_schema);
-    if (!document.ok()) return WithContext(document.status(), "json_schema");
-    return *document;
+    ASSIGN_OR_RETURN(const Rule value, b_.Json(rules_.json_schema));
+    const Rule document = b_.Sequence({b_.Space(), value});
+    return Document{document, document};
+  }
+
+  // Unlike JSON, plain text may start with what the decoder drops or takes for a mark. So the
+  // grammar allows only the spellings that are decoded to one of `texts`.
+  Document PlainDocument(TextsId texts) {
+    if (may_call_) {
+      texts = b_.NotStartingWith(texts, CallOpenings(*format_, rules_.tools),
+                                 /*after_white_space=*/true);
+    }
+    const Rule after_thinking = AfterDropped("\n", kMaxNewlinesBeforePlainText, texts);
+    if (prompt_.thinking == ThinkingBlock::kMayOpen && !vocabulary_.has_thinking_tokens()) {
+      texts = b_.NotStartingWith(texts, {{std::string(vocabulary_.thinking_marks().open)}},
+                                 /*after_white_space=*/true);
+    }
+    return {after_thinking, AfterDropped(" ", prompt_.strips_first_space ? 1 : 0, texts)};
+  }
+
+  // One of `texts`, where the decoder drops up to `count` of `blank` at the start.
+  Rule AfterDropped(const std::string& blank, int count, TextsId texts) {
+    Rule rule = b_.Characters(texts);
+    if (count == 0) return rule;
+    const Rule unpadded = b_.Characters(b_.NotStartingWith(texts, {&blank, 1}));
+    for (int i = 0; i < count; ++i) {
+      rule = b_.Choice({unpadded, b_.Sequence({b_.Literal(blank), rule})});
+    }
+    return rule;
   }
 
   Rule TextWithoutMarkup() {
@@ -70,70 +113,34 @@ class AnswerGrammarBuilder {
     return b_.Text(markup);
   }
 
-  // What may follow a call in an answer without text: further calls, if they are allowed.
-  Rule MoreCalls(Rule call) {
-    if (!format_->several_calls || !rules_.tool_name.empty()) return b_.Space();
-    const Rule separator = format_->separator.empty()
-                               ? b_.Sequence({})
-                               : b_.Optional(EachFollowedBySpace({b_.Literal(format_->separator)}));
-    return b_.Sequence({b_.Space(), b_.Repeat(b_.Sequence({separator, call, b_.Space()}))});
-  }
-
-  absl::StatusOr<Rule> CallObject() {
-    std::vector<Rule> heads;
-    heads.reserve(kCallHeads.size());
-    for (const std::string_view head : kCallHeads) heads.push_back(b_.Literal(head));
-    const Rule key =
-        EachFollowedBySpace({b_.Literal("\""), b_.Literal(","),
-                             b_.Literal(Cat("\"", format_->arguments_key, "\"")), b_.Literal(":")});
-    std::vector<Rule> tools;
-    for (size_t i = 0; i < rules_.tools.size(); ++i) {
-      const Tool& tool = rules_.tools[i];
-      if (!rules_.tool_name.empty() && tool.name != rules_.tool_name) continue;
-      const absl::StatusOr<Rule> arguments = Arguments(tool);
-      if (!arguments.ok()) return WithContext(arguments.status(), Cat("tools[", i, "].parameters"));
-      tools.push_back(b_.Sequence({b_.Literal(tool.name), key, *arguments}));
-    }
-    return b_.Sequence({b_.Choice(heads), b_.Choice(tools), b_.Space(), b_.Literal("}")});
-  }
-
-  absl::StatusOr<Rule> Arguments(const Tool& tool) {
-    if (IsBlank(tool.parameters) || WithoutWhiteSpace(tool.parameters) == "{}")
-      return b_.Literal("{}");
-    return tool.strict ? b_.Json(tool.parameters, GrammarBuilder::Root::kObject)
-                       : b_.LenientJson(tool.parameters, tool.name);
-  }
-
-  // `mark` as text or as its own token. Literal() covers every token except special ones, which
-  // never match text, so those are listed.
-  Rule Mark(std::string_view mark) {
-    std::vector<Rule> forms = {b_.Literal(mark)};
-    for (int32_t token = 0; token < vocabulary_.size(); ++token) {
-      if (vocabulary_.is_special(token) && vocabulary_.bytes(token) == mark) {
-        forms.push_back(b_.Token(token));
-      }
-    }
-    return b_.Choice(forms);
-  }
-
-  Rule EachFollowedBySpace(const std::vector<Rule>& parts) {
-    std::vector<Rule> spaced;
-    for (const Rule part : parts) spaced.insert(spaced.end(), {part, b_.Space()});
-    return b_.Sequence(spaced);
+  // What may follow a block of calls in an answer without text: further ones, if they are allowed.
+  Rule MoreCalls(const CallRules& calls) {
+    if (!calls.several) return b_.Space();
+    const Rule separator =
+        format_->separator.empty()
+            ? b_.Sequence({})
+            : b_.Optional(b_.Sequence({b_.Literal(format_->separator), b_.Space()}));
+    return b_.Sequence({b_.Space(), b_.Repeat(b_.Sequence({separator, calls.block, b_.Space()}))});
   }
 
   const AnswerRules& rules_;
-  const ToolFormat* format_;
+  const Prompt& prompt_;
+  const ToolFormat* format_;  // Null if there are no tools.
+  bool may_call_;
   const Vocabulary& vocabulary_;
   GrammarBuilder& b_;
 };
 
 // Encodes everything of the request that its grammar depends on. Each text is preceded by its
 // length, so that different requests cannot share a key.
-std::string CacheKey(const AnswerRules& rules, ThinkingBlock thinking) {
-  std::string key = Cat(static_cast<int>(thinking), " ", static_cast<int>(rules.tool_choice));
+std::string CacheKey(const AnswerRules& rules, const Prompt& prompt) {
+  std::string key = Cat(static_cast<int>(prompt.thinking), " ", prompt.strips_first_space, " ",
+                        static_cast<int>(rules.tool_choice), " ", rules.single_tool_call, " ",
+                        rules.choices.size());
   const auto add = [&](std::string_view text) { key += Cat(" ", text.size(), " ", text); };
   add(rules.json_schema);
+  add(rules.regex);
+  for (const std::string& choice : rules.choices) add(choice);
   add(rules.tool_name);
   for (const Tool& tool : rules.tools) {
     add(tool.name);
@@ -143,31 +150,45 @@ std::string CacheKey(const AnswerRules& rules, ThinkingBlock thinking) {
   return key;
 }
 
+// A matcher that has read the text which the answer continues, and so may be dead.
+absl::StatusOr<Matcher> StartMatcher(const AnswerRules& rules, const Prompt& prompt,
+                                     const Vocabulary& vocabulary, GrammarCache& cache) {
+  bool error_names_field = false;
+  const auto compose = [&](GrammarBuilder& builder) {
+    absl::StatusOr<Rule> answer = AnswerGrammarBuilder(rules, prompt, vocabulary, builder).Answer();
+    error_names_field = !answer.ok();
+    return answer;
+  };
+  absl::StatusOr<Matcher> matcher = cache.Start(CacheKey(rules, prompt), compose);
+  if (error_names_field) return matcher;
+  RETURN_IF_ERROR(WithContext(matcher.status(), ConstrainingField(rules)));
+  RETURN_IF_ERROR(WithContext(matcher->AcceptText(prompt.continued_text), "messages"));
+  return matcher;
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<Matcher>> MatcherFor(const AnswerRules& rules, const Prompt& prompt,
                                                   const Vocabulary& vocabulary,
                                                   GrammarCache& cache) {
   RETURN_IF_ERROR(CheckToolChoice(rules));
-  if (rules.json_schema.empty() && prompt.tool_format == nullptr) return std::nullopt;
-  const auto compose = [&](GrammarBuilder& builder) -> absl::StatusOr<Rule> {
-    return AnswerGrammarBuilder(rules, prompt.tool_format, vocabulary, builder)
-        .Answer(prompt.thinking);
-  };
-  ASSIGN_OR_RETURN(Matcher matcher, cache.Start(CacheKey(rules, prompt.thinking), compose));
-  return matcher;
+  if (DocumentField(rules).empty() && prompt.tool_format == nullptr) return std::nullopt;
+  ASSIGN_OR_RETURN(Matcher matcher, StartMatcher(rules, prompt, vocabulary, cache));
+  if (!matcher.is_dead()) return matcher;
+  return InvalidArgument("messages: the last message cannot be continued, because no answer that ",
+                         "meets the request's ", ConstrainingField(rules), " starts with its text");
 }
 
 absl::StatusOr<std::optional<Matcher>> CallMatcherFor(const AnswerRules& rules,
                                                       const Prompt& prompt,
                                                       const Vocabulary& vocabulary,
                                                       GrammarCache& cache) {
-  const bool is_bare = prompt.tool_format != nullptr && prompt.tool_format->bare;
-  if (!is_bare || rules.json_schema.empty() || rules.tool_choice != ToolChoice::kAuto) {
+  if (prompt.tool_format == nullptr || !DocumentMayLookLikeCall(*prompt.tool_format, rules)) {
     return std::nullopt;
   }
-  return MatcherFor({.tools = rules.tools, .tool_choice = ToolChoice::kRequired}, prompt,
-                    vocabulary, cache);
+  const AnswerRules only_calls = {.tools = rules.tools, .tool_choice = ToolChoice::kRequired};
+  ASSIGN_OR_RETURN(Matcher matcher, StartMatcher(only_calls, prompt, vocabulary, cache));
+  return matcher;
 }
 
 }  // namespace reprise

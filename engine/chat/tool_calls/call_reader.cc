@@ -4,9 +4,10 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_format.h"
+#include "engine/base/check.h"
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
+#include "engine/chat/tool_calls/call_ids.h"
 #include "kernels/sampling.h"
 
 namespace reprise {
@@ -15,91 +16,164 @@ namespace {
 // The most white space before a call that is dropped with it. GrammarBuilder::Space allows no more.
 constexpr size_t kMaxSpacesBeforeCall = 80;
 
-}  // namespace
-
-uint64_t ConversationDigest(std::span<const ChatMessage> messages) {
-  uint64_t digest = 0;
-  const auto add = [&](std::string_view text) {
-    for (const unsigned char byte : text) digest = MixBits(digest ^ byte);
-    digest = MixBits(digest ^ 0x100);  // Ends the text with a value that no byte has.
-  };
-  for (const ChatMessage& message : messages) {
-    for (const std::string* text : {&message.content, &message.tool_call_id}) add(*text);
-    for (const ToolCall& call : message.tool_calls) {
-      for (const std::string* text : {&call.id, &call.name, &call.arguments}) add(*text);
-    }
-  }
-  return digest;
+// The part of `text` between its start, `before`, and its end, `after`.
+std::optional<std::string_view> Between(std::string_view text, std::string_view before,
+                                        std::string_view after) {
+  const size_t around = before.size() + after.size();
+  if (text.size() <= around || !text.starts_with(before) || !text.ends_with(after)) return {};
+  return text.substr(before.size(), text.size() - around);
 }
 
-CallReader::CallReader(const Prompt& prompt, const AnswerRules& rules, uint64_t seed)
-    : format_(prompt.tool_format),
-      openings_(CallOpenings(*format_, rules.tools)),
-      has_schema_(!rules.json_schema.empty()),
-      id_source_(prompt.conversation_digest ^ MixBits(seed)) {}
+}  // namespace
 
-std::optional<ToolCall> CallReader::Add(char byte, std::string& text) {
-  if (part_ == Part::kDocument) {
-    text += std::exchange(pending_, {}) + byte;
-    return std::nullopt;
-  }
+CallReader::CallReader(const Prompt& prompt, const AnswerRules& rules, uint64_t seed,
+                       std::optional<Matcher> matcher)
+    : format_(prompt.tool_format),
+      matcher_(std::move(matcher)),
+      openings_(CallOpenings(*format_, rules.tools)),
+      has_document_(!DocumentField(rules).empty()),
+      document_may_look_like_call_(DocumentMayLookLikeCall(*format_, rules)),
+      id_source_(prompt.conversation_digest ^ MixBits(seed)) {
+  REPRISE_CHECK(matcher_ || format_->syntax != CallSyntax::kXml);
+}
+
+CallReader::Output CallReader::Add(char byte) {
+  Output out;
   if (after_call_ && !absl::ascii_isspace(byte)) {
     after_call_ = false;
     if (format_->separator.starts_with(byte)) {
-      pending_.clear();
-      return std::nullopt;
+      DropPending();
+      return out;
     }
   }
-  pending_ += byte;
+  if (!in_call() || is_tentative_) pending_ += byte;
   if (part_ == Part::kText) {
-    ReadText(text);
-  } else if (part_ == Part::kObject) {
-    ReadObject(text);
+    ReadText(out);
+  } else if (in_call()) {
+    ReadCall(byte, out);
   }
-  if (part_ != Part::kClose || !pending_.ends_with(format_->close)) return std::nullopt;
-  part_ = Part::kText;
-  pending_.clear();
-  after_call_ = true;
-  call_.id = absl::StrFormat("call_%016x", MixBits(id_source_ + calls_++));
-  return std::move(call_);
+  if (part_ == Part::kDocument) Release(pending_.size(), out.text);
+  return out;
 }
 
 void CallReader::Finish(AnswerEnd ending, std::string& text) {
-  const bool is_markup = IsBlank(pending_) ? calls_ > 0 : ending == AnswerEnd::kCutOff;
-  if (!in_call() && !is_markup) text += pending_;
-  pending_.clear();
+  const bool is_markup =
+      IsBlank(pending_) ? after_call_ || calls_ > 0 : ending == AnswerEnd::kCutOff;
+  if (!in_call() && !is_markup) Release(pending_.size(), text);
+  DropPending();
 }
 
-void CallReader::ReadText(std::string& text) {
+bool CallReader::IsMark(std::string_view token) const {
+  if (token == format_->open || token == format_->other_open || token == format_->close)
+    return true;
+  return format_->syntax == CallSyntax::kNamed && (token == kIdMark || token == kArgumentsMark);
+}
+
+void CallReader::ReadText(Output& out) {
   const std::string_view held = pending_;
   size_t start = 0;  // Where a possible opening starts.
   while (start < held.size() && OpeningThatStartsWith(held.substr(start)) == nullptr) ++start;
-  if (has_schema_ && !IsBlank(held.substr(0, start))) {
-    part_ = Part::kDocument;
-    text += std::exchange(pending_, {});
-    return;
-  }
-  if (start < held.size() && *OpeningThatStartsWith(held.substr(start)) == held.substr(start)) {
-    part_ = Part::kObject;
-    for (const char byte : held.substr(start)) braces_.ClosesObject(byte);
-  }
+  if (has_document_ && !IsBlank(held.substr(0, start))) return Enter(Part::kDocument);
+  const std::string* opening =
+      start < held.size() ? OpeningThatStartsWith(held.substr(start)) : nullptr;
+  const bool is_whole = opening != nullptr && *opening == held.substr(start);
   size_t kept = start;
   while (kept > 0 && start - kept < kMaxSpacesBeforeCall && absl::ascii_isspace(held[kept - 1]))
     --kept;
-  text += held.substr(0, kept);
-  pending_.erase(0, kept);
+  Release(kept, out.text);
+  if (!is_whole) return;
+
+  Enter(Part::kName);
+  const bool is_bare = !IsMark(*opening);
+  is_tentative_ = is_bare && document_may_look_like_call_;
+  if (!is_tentative_) DropPending();
+  if (!is_bare) return;
+  for (const char byte : *opening) ReadName(byte, out);
 }
 
-void CallReader::ReadObject(std::string& text) {
-  if (!braces_.ClosesObject(pending_.back())) return;
-  if (std::optional<ToolCall> call = Parse()) {
-    part_ = Part::kClose;
-    call_ = *std::move(call);
-  } else {  // Not a call, but a document for the request's schema that began like a bare one.
-    part_ = Part::kDocument;
-    text += pending_;
+void CallReader::ReadCall(char byte, Output& out) {
+  if (part_ == Part::kName) {
+    ReadName(byte, out);
+  } else if (part_ == Part::kArguments) {
+    ReadArguments(byte, out);
+  } else if (part_ == Part::kBeforeArguments && byte == '{') {
+    const bool is_call =
+        !is_tentative_ || WithoutWhiteSpace(markup_) == Cat(",\"", format_->arguments_key, "\":");
+    Enter(is_call ? Part::kArguments : Part::kDocument);
+    if (is_call) ReadArguments(byte, out);
+  } else if (part_ == Part::kAfterArguments && byte == '}') {
+    if (is_tentative_ && !IsBlank(markup_)) return Enter(Part::kDocument);
+    const bool is_in_list = format_->syntax == CallSyntax::kList;
+    if (is_in_list) OutputCall(out);
+    Enter(is_in_list ? Part::kName : Part::kClose);
+  } else {
+    markup_ += byte;
   }
+  if (part_ != Part::kClose || !markup_.ends_with(format_->close)) return;
+  if (!call_.name.empty()) OutputCall(out);
+  Enter(Part::kText);
+  after_call_ = true;
+}
+
+void CallReader::ReadName(char byte, Output& out) {
+  if (markup_.empty() && format_->syntax != CallSyntax::kNamed) {
+    if (byte == ']') return Enter(Part::kClose);  // A list has ended.
+    if (byte != '{' && byte != '<') return;       // White space, or a list's punctuation.
+  }
+  markup_ += byte;
+  const std::optional<std::string_view> name = NameInMarkup();
+  if (!name) return;
+  call_ = {.id = MakeCallId(*format_, id_source_ + calls_), .name = std::string(*name)};
+  if (!is_tentative_) out.piece = {.id = call_.id, .name = call_.name};
+  if (format_->syntax == CallSyntax::kXml) xml_.emplace(*matcher_, call_.name);
+  Enter(xml_ ? Part::kArguments : Part::kBeforeArguments);
+}
+
+std::optional<std::string_view> CallReader::NameInMarkup() const {
+  if (format_->syntax == CallSyntax::kNamed) return Between(markup_, "", "[");
+  if (format_->syntax == CallSyntax::kXml) {
+    return Between(markup_, kFunctionOpen, kAfterFunctionName);
+  }
+  for (const std::string_view head : kCallHeads) {
+    if (const std::optional<std::string_view> name = Between(markup_, head, "\"")) return name;
+  }
+  return std::nullopt;
+}
+
+void CallReader::ReadArguments(char byte, Output& out) {
+  std::string json;
+  if (!xml_) json = byte;
+  const bool ends = xml_ ? xml_->Add(byte, json) : braces_.ClosesObject(byte);
+  call_.arguments += json;
+  if (!is_tentative_) out.piece.arguments = std::move(json);
+  if (!ends) return;
+  const bool is_in_object =
+      format_->syntax == CallSyntax::kObject || format_->syntax == CallSyntax::kList;
+  Enter(is_in_object ? Part::kAfterArguments : Part::kClose);
+}
+
+void CallReader::Enter(Part part) {
+  part_ = part;
+  markup_.clear();
+}
+
+void CallReader::OutputCall(Output& out) {
+  if (std::exchange(is_tentative_, false)) out.piece = {call_.id, call_.name, call_.arguments};
+  DropPending();
+  out.call = std::exchange(call_, {});
+  ++calls_;
+}
+
+void CallReader::Release(size_t bytes, std::string& text) {
+  const size_t given = std::min(given_bytes_, bytes);
+  text.append(pending_, given, bytes - given);
+  pending_.erase(0, bytes);
+  given_bytes_ -= given;
+}
+
+void CallReader::DropPending() {
   pending_.clear();
+  given_bytes_ = 0;
 }
 
 bool CallReader::BraceCounter::ClosesObject(char byte) {
@@ -111,27 +185,6 @@ bool CallReader::BraceCounter::ClosesObject(char byte) {
   }
   if (byte == '{') ++depth_;
   return byte == '}' && depth_ > 0 && --depth_ == 0;
-}
-
-std::optional<ToolCall> CallReader::Parse() const {
-  std::string_view rest = std::string_view(pending_).substr(pending_.find('{'));
-  const auto* head = std::ranges::find_if(kCallHeads, [&](auto h) { return rest.starts_with(h); });
-  if (head == kCallHeads.end()) return std::nullopt;
-  rest.remove_prefix(head->size());
-  const std::string_view name = rest.substr(0, rest.find('"'));
-  rest.remove_prefix(name.size());
-
-  const size_t begin = rest.find('{');
-  if (begin == rest.npos ||
-      WithoutWhiteSpace(rest.substr(0, begin)) != Cat(R"(",")", format_->arguments_key, R"(":)")) {
-    return std::nullopt;
-  }
-  BraceCounter braces;
-  size_t end = begin;
-  while (end < rest.size() && !braces.ClosesObject(rest[end++])) continue;
-  if (WithoutWhiteSpace(rest.substr(end)) != "}") return std::nullopt;
-  return ToolCall{.name = std::string(name),
-                  .arguments = std::string(rest.substr(begin, end - begin))};
 }
 
 const std::string* CallReader::OpeningThatStartsWith(std::string_view text) const {

@@ -4,50 +4,61 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/chat/prompt.h"
 #include "engine/chat/tool_calls/tool_format.h"
+#include "engine/chat/tool_calls/xml_arguments.h"
+#include "engine/constraint/matcher.h"
 
 namespace reprise {
 
 // Whether the model ended the answer itself, or a limit or a stop condition cut it off.
 enum class AnswerEnd { kWhole, kCutOff };
 
-// A hash of the messages' contents, calls and ids, which is the same in every process.
-uint64_t ConversationDigest(std::span<const ChatMessage> messages);
-
 // Reads bytes, so the way that they were split into tokens does not matter. It only locates the
 // parts of a call. The answer's grammar (answer_grammar.h) ensures that they are valid.
 class CallReader {
  public:
-  // `prompt.tool_format` must be set, and must outlive the reader.
-  CallReader(const Prompt& prompt, const AnswerRules& rules, uint64_t seed);
+  // What one byte settles.
+  struct Output {
+    std::string text;  // Can no longer be part of a call.
+    CallPiece piece;   // Often empty. Its arguments may end inside a character.
+    std::optional<ToolCall> call;
+  };
 
-  // Appends to `text` what can no longer be part of a call. Returns the call that `byte` completes,
-  // if any.
-  std::optional<ToolCall> Add(char byte, std::string& text);
+  // `prompt.tool_format` must be set, and must outlive the reader. Calls in XML need a `matcher`
+  // with the answer's grammar.
+  CallReader(const Prompt& prompt, const AnswerRules& rules, uint64_t seed,
+             std::optional<Matcher> matcher);
+
+  Output Add(char byte);
   // Appends what was held back, except an unfinished call, white space after a call, and, if the
   // answer was cut off, what may have been the start of a call.
   void Finish(AnswerEnd ending, std::string& text);
   // Treats the held-back bytes and all later ones as text, even if they look like a call.
   void RuleOutCalls() { part_ = Part::kDocument; }
+  // The client has the bytes added so far, so those that are held back will not be output as text.
+  void MarkAsGiven() { given_bytes_ = pending_.size(); }
 
-  bool IsMark(std::string_view token) const {
-    return token == format_->open || token == format_->close;
-  }
-  bool in_call() const { return part_ == Part::kObject || part_ == Part::kClose; }
-  // Whether a call has ended, and only white space has followed it.
+  bool IsMark(std::string_view token) const;
+  bool in_call() const { return part_ != Part::kText && part_ != Part::kDocument; }
+  // Whether a block of calls has ended, and only white space has followed it.
   bool after_call() const { return after_call_; }
-  int calls() const { return calls_; }
 
  private:
-  // What is being read: text, a call's JSON object, a call's closing mark, or a JSON document for
-  // the request's schema.
-  enum class Part { kText, kObject, kClose, kDocument };
+  // What is being read.
+  enum class Part {
+    kText,
+    kName,             // From the opening mark or the list's previous call to the tool's name.
+    kBeforeArguments,  // Up to the brace that opens them.
+    kArguments,
+    kAfterArguments,  // Up to the brace that closes a call's JSON object.
+    kClose,           // The closing mark.
+    kDocument,        // Text that the request constrains. It is not searched for calls.
+  };
 
   // Tracks the nesting of braces in JSON text, ignoring those inside strings.
   class BraceCounter {
@@ -61,27 +72,41 @@ class CallReader {
     bool escaped_ = false;
   };
 
-  // ReadText and ReadObject process the last byte of pending_.
-  void ReadText(std::string& text);
-  void ReadObject(std::string& text);
-  // Parses pending_, which ends with a whole JSON object. Returns nothing if that is not a call.
-  std::optional<ToolCall> Parse() const;
+  // Processes the last byte of pending_.
+  void ReadText(Output& out);
+  void ReadCall(char byte, Output& out);
+  void ReadName(char byte, Output& out);
+  void ReadArguments(char byte, Output& out);
+  // The tool's name, if markup_ has just reached its end.
+  std::optional<std::string_view> NameInMarkup() const;
+  // Goes on to `part`, whose markup is still to come.
+  void Enter(Part part);
+  void OutputCall(Output& out);
+  // Outputs the first `bytes` of pending_ as text.
+  void Release(size_t bytes, std::string& text);
+  void DropPending();
   // The opening that starts with `text`, or null.
   const std::string* OpeningThatStartsWith(std::string_view text) const;
 
   const ToolFormat* format_;
+  std::optional<Matcher> matcher_;
   std::vector<std::string> openings_;
-  // With a json_schema, the answer is either calls or one document, which is never searched for
-  // calls.
-  bool has_schema_;
+  bool has_document_;  // The answer is either calls or one document.
+  bool document_may_look_like_call_;
   uint64_t id_source_;
   int calls_ = 0;
 
   Part part_ = Part::kText;
-  std::string pending_;  // White space, then the start of an opening or the call read so far.
+  // White space, then the start of an opening or, while is_tentative_, the call so far.
+  std::string pending_;
+  size_t given_bytes_ = 0;  // How many bytes at the start of pending_ the client has.
+  // The call may yet turn out to be a document, so it is output in one piece when it ends.
+  bool is_tentative_ = false;
   bool after_call_ = false;
-  ToolCall call_;  // A parsed call whose closing mark has not come yet.
+  std::string markup_;  // What has been read of part_, unless that is text or arguments.
+  ToolCall call_;       // The call so far. Its name is empty between calls.
   BraceCounter braces_;
+  std::optional<XmlArguments> xml_;
 };
 
 }  // namespace reprise

@@ -12,11 +12,36 @@ namespace reprise {
 namespace {
 
 constexpr std::array kFormats = {
-    // Qwen and Hermes.
-    ToolFormat{.open = "<tool_call>", .close = "</tool_call>", .arguments_key = "arguments"},
-    // Llama 3.
-    ToolFormat{
-        .open = "<|python_tag|>", .arguments_key = "parameters", .separator = ";", .bare = true},
+    ToolFormat{.description = "Qwen's <tool_call> blocks of JSON",
+               .open = "<tool_call>",
+               .close = "</tool_call>"},
+    ToolFormat{.description = "a JSON list in <tool_call>",
+               .syntax = CallSyntax::kList,
+               .open = "<tool_call>",
+               .close = "</tool_call>"},
+    ToolFormat{.description = "Qwen3-Coder's XML",
+               .syntax = CallSyntax::kXml,
+               .open = "<tool_call>",
+               .close = "</tool_call>",
+               .bare = true},
+    ToolFormat{.description = "Llama 3's bare JSON",
+               .open = "<|python_tag|>",
+               .arguments_key = "parameters",
+               .separator = ";",
+               .bare = true},
+    ToolFormat{.description = "Mistral's [TOOL_CALLS] with a list",
+               .syntax = CallSyntax::kList,
+               .open = "[TOOL_CALLS]",
+               .short_ids = true},
+    ToolFormat{.description = "Mistral's [TOOL_CALLS] with [ARGS]",
+               .syntax = CallSyntax::kNamed,
+               .open = "[TOOL_CALLS]",
+               .short_ids = true},
+    ToolFormat{.description = "Granite's <|tool_call|> with a list",
+               .syntax = CallSyntax::kList,
+               .open = "<|tool_call|>",
+               .other_open = "<tool_call>",
+               .known_by_mention = true},
 };
 
 // Text that no template contains, so that it can be located in a rendering.
@@ -27,28 +52,45 @@ absl::Status Unsupported(const Pieces&... pieces) {
   return absl::FailedPreconditionError(Cat("the model's chat template ", pieces...));
 }
 
+std::string ProbeId(int call) { return Cat("callcall", call); }  // Has kShortIdLength characters.
+
 // A question, an answer of `calls` calls, and their results. With no calls, the answer is kProbe.
 std::vector<ChatMessage> ProbeConversation(int calls) {
   std::vector<ChatMessage> messages = {{"user", "Question"},
                                        {"assistant", calls == 0 ? Cat(kProbe) : ""}};
   for (int i = 0; i < calls; ++i) {
-    const std::string id = Cat("callcall", i);  // Some templates insist on nine characters.
-    messages[1].tool_calls.push_back({id, "lookup", R"({"key": "value"})"});
-    messages.push_back({.role = "tool", .content = "Result", .tool_call_id = id});
+    messages[1].tool_calls.push_back({ProbeId(i), "lookup", R"({"key": "value"})"});
+    messages.push_back({.role = "tool", .content = "Result", .tool_call_id = ProbeId(i)});
   }
   if (calls == 0) messages.push_back({"user", "Thanks"});
   return messages;
 }
 
+// The call of ProbeConversation(1) in `format`, without the marks around it and white space.
+std::string ProbeCall(const ToolFormat& format, bool with_id) {
+  constexpr std::string_view kArguments = R"({"key":"value"})";
+  if (format.syntax == CallSyntax::kXml) {
+    return "<function=lookup><parameter=key>value</parameter></function>";
+  }
+  if (format.syntax == CallSyntax::kNamed) {
+    return Cat("lookup", with_id ? Cat(kIdMark, ProbeId(0)) : "", kArgumentsMark, kArguments);
+  }
+  const std::string object = Cat(R"({"name":"lookup",")", format.arguments_key, "\":", kArguments,
+                                 with_id ? Cat(R"(,"id":")", ProbeId(0), "\"}") : "}");
+  return format.syntax == CallSyntax::kList ? Cat("[", object, "]") : object;
+}
+
 // `call` and `answer` are renderings of ProbeConversation(1) and ProbeConversation(0), without
 // white space.
 bool IsWrittenIn(const ToolFormat& format, std::string_view call, std::string_view answer) {
-  const std::string object =
-      Cat(R"({"name":"lookup",")", format.arguments_key, R"(":{"key":"value"}})");
-  if (call.find(Cat(format.open, object, format.close)) != std::string_view::npos) return true;
-  // A bare object must start exactly where a plain answer would. Otherwise it is inside unknown
+  for (const bool with_id : {false, format.short_ids}) {
+    const std::string block = Cat(format.open, ProbeCall(format, with_id), format.close);
+    if (call.find(block) != std::string_view::npos) return true;
+  }
+  // A bare call must start exactly where a plain answer would. Otherwise it is inside unknown
   // markup.
-  return format.bare && call.starts_with(Cat(answer.substr(0, answer.find(kProbe)), object));
+  return format.bare && call.starts_with(Cat(answer.substr(0, answer.find(kProbe)),
+                                             ProbeCall(format, false), format.close));
 }
 
 }  // namespace
@@ -59,14 +101,39 @@ std::string WithoutWhiteSpace(std::string_view text) {
   return rest;
 }
 
+std::span<const std::string_view> CallCues(const ToolFormat& format) {
+  static constexpr std::array<std::string_view, 3> kObjectCues = {"\n", "{", " {"};
+  static constexpr std::array<std::string_view, 3> kListCues = {"\n", "[", " ["};
+  static constexpr std::array<std::string_view, 1> kXmlCues = {"\n"};
+  switch (format.syntax) {
+    case CallSyntax::kObject:
+      return kObjectCues;
+    case CallSyntax::kList:
+      return kListCues;
+    case CallSyntax::kXml:
+      return kXmlCues;
+    default:
+      return {};
+  }
+}
+
 std::vector<std::string> CallOpenings(const ToolFormat& format, std::span<const Tool> tools) {
   std::vector<std::string> openings = {std::string(format.open)};
-  if (!format.bare) return openings;
-  for (const std::string_view head : kCallHeads) {
-    for (const Tool& tool : tools) openings.push_back(Cat(head, tool.name, "\""));
+  if (!format.other_open.empty()) openings.emplace_back(format.other_open);
+  for (const Tool& tool : format.bare ? tools : std::span<const Tool>()) {
+    if (format.syntax == CallSyntax::kXml) {
+      openings.push_back(Cat(kFunctionOpen, tool.name, kAfterFunctionName));
+    } else {
+      for (const std::string_view head : kCallHeads) openings.push_back(Cat(head, tool.name, "\""));
+    }
   }
   std::ranges::sort(openings);
   return openings;
+}
+
+bool DocumentMayLookLikeCall(const ToolFormat& format, const AnswerRules& rules) {
+  return format.bare && format.syntax == CallSyntax::kObject && !rules.json_schema.empty() &&
+         rules.tool_choice == ToolChoice::kAuto;
 }
 
 absl::StatusOr<ToolFormat> LearnToolFormat(const ChatTemplate& chat_template) {
@@ -78,21 +145,31 @@ absl::StatusOr<ToolFormat> LearnToolFormat(const ChatTemplate& chat_template) {
     const absl::StatusOr<MarkedText> chat = chat_template.Render(messages, {}, tools);
     if (chat.ok()) return WithoutWhiteSpace(chat->view());
     return absl::FailedPreconditionError(
-        Cat("tools cannot be used, because a trial with one failed in ", chat.status().message()));
+        Cat("a trial with a tool failed in ", chat.status().message()));
+  };
+  const auto renders_calls = [&](int calls) {
+    const auto render_chat = [&](std::span<const ChatMessage> chat, std::span<const Tool> offered) {
+      return chat_template.Render(chat, {}, offered);
+    };
+    return CheckNothingIsDropped(render_chat, ProbeConversation(calls), tools).ok();
   };
   ASSIGN_OR_RETURN(const std::string answer, render(0));
   if (answer.find(tools[0].name) == std::string::npos) {
     return Unsupported("has no tools; leave them out, or serve a model that has");
   }
   ASSIGN_OR_RETURN(const std::string call, render(1));
+  std::string known;
   for (ToolFormat format : kFormats) {
-    if (!IsWrittenIn(format, call, answer)) continue;
-    format.several_calls =
-        CheckNothingIsDropped(chat_template, ProbeConversation(2), {}, tools).ok();
-    return format;
+    format.calls_in_content = format.known_by_mention &&
+                              answer.find(format.open) != std::string::npos && !renders_calls(1);
+    if (format.calls_in_content || IsWrittenIn(format, call, answer)) {
+      format.several_calls = format.calls_in_content || renders_calls(2);
+      return format;
+    }
+    known += Cat(known.empty() ? "" : "; ", format.description);
   }
-  return Unsupported("does not write calls of tools in a format that can be read back; those are ",
-                     "Qwen's <tool_call> blocks of JSON, and Llama 3's bare JSON");
+  return Unsupported("does not write calls of tools in a format that can be read back. Those are: ",
+                     known);
 }
 
 }  // namespace reprise

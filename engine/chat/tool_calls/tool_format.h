@@ -1,8 +1,8 @@
-// How a model writes tool calls. It is learned from the model's chat template.
+// The table of the formats in which models write tool calls. A model's is learned from its chat
+// template. call_grammar.h allows the calls of a format, and call_reader.h reads them back.
 #pragma once
 
 #include <array>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,20 +15,44 @@ namespace reprise {
 
 class ChatTemplate;
 
-// A call is the mark `open`, a JSON object and the mark `close`, with optional white space between
-// them. The object has the tool's name and then its arguments. A mark may be an added token, or be
-// spelled with ordinary tokens.
-struct ToolFormat {
-  std::string_view open;
-  std::string_view close;
-  std::string_view arguments_key;
-  std::string_view separator;  // One character that may follow a call, or none.
-  bool bare = false;           // `open` may be left out.
-  bool several_calls = false;  // The template can render a message with several calls.
-  bool open_is_token = false;  // The vocabulary has `open` as one token.
+// What stands between a format's opening and closing marks.
+enum class CallSyntax {
+  kObject,  // {"name": "f", "arguments": {...}}
+  kList,    // A JSON list of such objects.
+  kNamed,   // f[ARGS]{...}, or f[CALL_ID]id[ARGS]{...}
+  kXml,     // <function=f>, and parameters as in engine/constraint/schema/xml_compiler.h.
 };
 
-// The ways in which models begin the object, up to the tool's name.
+// A block of calls is the mark `open`, what `syntax` says, and the mark `close`. A mark may be an
+// added token, or be spelled with ordinary tokens.
+struct ToolFormat {
+  std::string_view description;  // For error messages.
+  CallSyntax syntax = CallSyntax::kObject;
+  std::string_view open;
+  std::string_view other_open;  // A mark that some of the models write instead, or none.
+  std::string_view close;       // May be empty.
+  std::string_view arguments_key = "arguments";
+  std::string_view separator;  // One character that may follow a block, or none.
+  bool bare = false;           // `open` may be left out.
+  // Ids are kShortIdLength letters and digits. The model may write one, which is not used, because
+  // a call is streamed with its id before that.
+  bool short_ids = false;
+  // A template need only mention `open` to have this format, even if it renders no calls.
+  bool known_by_mention = false;
+
+  // The rest is learned from the model.
+  bool calls_in_content = false;  // The template renders no calls, so they are added to `content`.
+  bool several_calls = false;     // The template can render a message with several calls.
+  bool open_is_token = false;     // The vocabulary has `open` as one token.
+};
+
+inline constexpr size_t kShortIdLength = 9;
+inline constexpr std::string_view kIdMark = "[CALL_ID]";
+inline constexpr std::string_view kArgumentsMark = "[ARGS]";
+inline constexpr std::string_view kFunctionOpen = "<function=";
+inline constexpr std::string_view kAfterFunctionName = ">\n";
+
+// The ways in which models begin a call's JSON object, up to the tool's name.
 inline constexpr std::array<std::string_view, 8> kCallHeads = {
     R"({"name": ")",
     R"({"name":")",
@@ -41,11 +65,14 @@ inline constexpr std::array<std::string_view, 8> kCallHeads = {
 
 // Inside the thinking block, the opening mark starts a call, and ends the thinking, only if one of
 // these follows it. Otherwise the model is only mentioning the mark.
-inline constexpr std::array<std::string_view, 3> kCallCues = {"\n", "{", " {"};
+std::span<const std::string_view> CallCues(const ToolFormat& format);
 
-// The texts that start a call: the opening mark and, in a bare format, the start of the object
+// The texts that start a call: the opening marks and, in a bare format, the start of the call
 // through each tool's name. They are sorted, and none is a prefix of another.
 std::vector<std::string> CallOpenings(const ToolFormat& format, std::span<const Tool> tools);
+
+// Whether a document that meets the request's json_schema may look like a call.
+bool DocumentMayLookLikeCall(const ToolFormat& format, const AnswerRules& rules);
 
 // Has the template render a call, and looks for it in each known format. FAILED_PRECONDITION says
 // why the model cannot use tools.

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "engine/constraint/automata/char_set.h"
+
 namespace reprise::constraint {
 namespace {
 
@@ -35,6 +37,29 @@ Automaton FreeText(std::span<const std::string> without, Budget& budget) {
   std::vector<std::u32string> marks;
   for (const std::string& mark : without) marks.push_back(Bytes(mark));
   return HoldingNoneOf(OneOf(std::move(marks), budget), budget);
+}
+
+Automaton TextsStartingWith(std::span<const std::string> starts, bool after_white_space,
+                            Budget& budget) {
+  constexpr Automaton::State kHasStarted = -2;
+  std::vector<std::u32string> texts;
+  for (const std::string& start : starts) texts.push_back(CodePoints(start));
+  const Automaton trie = OneOf(std::move(texts), budget);
+  return Automaton::Explore(trie.start(), budget, [&](Automaton::State state, const auto& edge) {
+    if (state == kHasStarted) {
+      edge(0, kLastCodePoint, kHasStarted);
+      return true;
+    }
+    std::vector<Automaton::Edge> steps(trie.edges(state).begin(), trie.edges(state).end());
+    if (after_white_space && state == Automaton::kStart) {
+      steps.insert(steps.end(), {{'\t', '\r', state}, {' ', ' ', state}});
+      std::ranges::sort(steps, {}, &Automaton::Edge::first);
+    }
+    for (const auto& [first, last, to] : steps) {
+      edge(first, last, trie.accepts(to) ? kHasStarted : to);
+    }
+    return false;
+  });
 }
 
 }  // namespace reprise::constraint

@@ -310,10 +310,19 @@ absl::StatusOr<Automaton> TextsContaining(std::string_view pattern, Match match,
   return texts;
 }
 
+absl::StatusOr<Automaton> WholeMatches(std::string_view pattern, Budget& budget) {
+  Regex whole;
+  ASSIGN_OR_RETURN(whole.parts.emplace_back(), ParseRegex(pattern, Match::kSurely, budget));
+  whole.parts.push_back({.kind = Kind::kNotAhead, .parts = {AnyCharacter()}});
+  Automaton texts = Compile(whole, budget);
+  RETURN_IF_ERROR(budget.Check());
+  return texts;
+}
+
 Automaton TextsMatching(std::string_view pattern, Budget& budget) {
-  const absl::StatusOr<Regex> regex = ParseRegex(Cat("(", pattern, ")$"), Match::kSurely, budget);
-  REPRISE_CHECK(regex.ok() || budget.exhausted());
-  return regex.ok() ? Compile(*regex, budget) : Automaton();
+  absl::StatusOr<Automaton> texts = WholeMatches(pattern, budget);
+  REPRISE_CHECK(texts.ok() || budget.exhausted());
+  return texts.ok() ? *std::move(texts) : Automaton();
 }
 
 }  // namespace reprise::constraint

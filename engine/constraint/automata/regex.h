@@ -14,8 +14,10 @@ namespace reprise::constraint {
 // means.
 absl::StatusOr<Automaton> TextsContaining(std::string_view pattern, Match match, Budget& budget);
 
-// The texts that match from end to end. Only for the project's own patterns: a malformed one
-// aborts.
+// The texts that surely match from end to end.
+absl::StatusOr<Automaton> WholeMatches(std::string_view pattern, Budget& budget);
+
+// WholeMatches for the project's own patterns. A malformed one aborts.
 Automaton TextsMatching(std::string_view pattern, Budget& budget);
 
 }  // namespace reprise::constraint

@@ -168,7 +168,8 @@ absl::Status JsonCompiler::Build(const Container& container, NodeId body) {
       needed_.emplace(body, i < std::ssize(array.prefix) ? array.prefix[i] : array.other);
     }
   } else {
-    ASSIGN_OR_RETURN(const ObjectLayout object, LayOutObject(container.second));
+    ObjectLayout& object = object_layouts_[body];
+    ASSIGN_OR_RETURN(object, LayOutObject(container.second));
     grammar_.AddOption(body, node_builder_.Body(object, body));
     if (IsAlwaysExtendable(object)) extendable_.insert(body);
     for (const Member& member : object.in_order) needed_.emplace(body, member.value);
@@ -265,7 +266,8 @@ absl::StatusOr<ObjectLayout> JsonCompiler::LayOutObject(const Schemas& schemas) 
     std::vector<Member>& members = in_order.contains(name)   ? layout.in_order
                                    : required.contains(name) ? layout.anywhere
                                                              : layout.optional;
-    members.push_back({std::ranges::any_of(names, allows) ? lexemes_.Name(name) : nullptr, value});
+    members.push_back(
+        {std::ranges::any_of(names, allows) ? lexemes_.Name(name) : nullptr, value, name});
   }
   if (layout.count.max > std::ssize(required) && std::ranges::none_of(schemas, IsClosed)) {
     RETURN_IF_ERROR(AddOtherMembers(schemas, declared, names, layout));
@@ -288,6 +290,11 @@ absl::Status JsonCompiler::AddOtherMembers(const Schemas& schemas,
     std::erase(others.names, nullptr);
   }
   return absl::OkStatus();
+}
+
+const ObjectLayout* JsonCompiler::LayoutOfObject(NodeId body) const {
+  const auto found = object_layouts_.find(body);
+  return found == object_layouts_.end() ? nullptr : &found->second;
 }
 
 bool JsonCompiler::IsPossible(const CompiledValue& value) const {

@@ -30,7 +30,11 @@ class JsonCompiler {
   absl::StatusOr<const CompiledValue*> Compile(const Schema* root, bool object_only);
   // Adds the nodes that read a compiled value and continue at `next`. Returns the first.
   NodeId Read(const CompiledValue& value, NodeId next) { return node_builder_.Read(value, next); }
-  const Lexeme* space() { return lexemes_.Space(); }
+  JsonLexemes& lexemes() { return lexemes_; }
+  // Null if `body` is that of an array.
+  const ObjectLayout* LayoutOfObject(NodeId body) const;
+  // Whether any text meets `value`. Grammar::ComputeDepths must have covered its containers.
+  bool IsPossible(const CompiledValue& value) const;
 
  private:
   // kArrayType or kObjectType, and the schemas that the container must meet.
@@ -53,7 +57,6 @@ class JsonCompiler {
   absl::Status AddOtherMembers(const Schemas& schemas, const std::vector<std::string>& declared,
                                const std::vector<Conjunction>& names, ObjectLayout& layout);
 
-  bool IsPossible(const CompiledValue& value) const;
   // For an error's path: the innermost impossible value that the impossible `value` requires.
   const CompiledValue* InnermostImpossible(const CompiledValue* value, int depth) const;
 
@@ -67,6 +70,7 @@ class JsonCompiler {
 
   std::map<Schemas, CompiledValue> values_;
   std::map<Container, NodeId> bodies_;
+  std::map<NodeId, ObjectLayout> object_layouts_;  // By body.
   std::deque<std::pair<Container, NodeId>> unbuilt_;
   std::multimap<NodeId, const CompiledValue*> needed_;  // By body: the values that it must contain.
   std::set<NodeId> extendable_;  // Bodies that can always take another element.

@@ -2,6 +2,7 @@
 
 #include "engine/constraint/automata/regex.h"
 #include "engine/constraint/json_string.h"
+#include "engine/constraint/unquoted_string.h"
 
 namespace reprise::constraint {
 namespace {
@@ -14,6 +15,21 @@ const Lexeme* Once(std::map<Key, const Lexeme*>& made, const Key& key, const Mak
   const auto [entry, is_new] = made.try_emplace(key);
   if (is_new) entry->second = make();
   return entry->second;
+}
+
+// The lexeme of the strings that meet `rules` and that `among` accepts.
+template <typename String>
+std::unique_ptr<String> MakeString(const StringRules& rules, Automaton among, Budget& budget) {
+  if (rules.enum_values == nullptr) {
+    return String::Create(rules.Filter(std::move(among), budget), rules.length, budget);
+  }
+  std::vector<std::u32string> texts;
+  for (const std::string& text : *rules.enum_values) {
+    if (rules.Allows(text, budget) && among.Accepts(CodePoints(text))) {
+      texts.push_back(CodePoints(text));
+    }
+  }
+  return String::Create(OneOf(std::move(texts), budget), {}, budget);
 }
 
 }  // namespace
@@ -38,22 +54,24 @@ const Lexeme* JsonLexemes::Name(const std::string& name) {
 }
 
 const Lexeme* JsonLexemes::Strings(const StringRules& rules) {
-  return Once(strings_, rules, [&] { return Strings(rules, AnyText(grammar_.budget())); });
+  return Once(strings_, rules, [&] {
+    const Lexeme* string = Strings(rules, AnyText(grammar_.budget()));
+    rules_of_strings_[string] = rules;
+    return string;
+  });
 }
 
 const Lexeme* JsonLexemes::Strings(const StringRules& rules, Automaton among) {
-  Budget& budget = grammar_.budget();
-  if (rules.enum_values != nullptr) {
-    std::vector<std::u32string> texts;
-    for (const std::string& text : *rules.enum_values) {
-      if (rules.Allows(text, budget) && among.Accepts(CodePoints(text))) {
-        texts.push_back(CodePoints(text));
-      }
-    }
-    return grammar_.AddLexeme(JsonString::Create(OneOf(std::move(texts), budget), {}, budget));
-  }
-  among = rules.Filter(std::move(among), budget);
-  return grammar_.AddLexeme(JsonString::Create(among, rules.length, budget));
+  return grammar_.AddLexeme(MakeString<JsonString>(rules, std::move(among), grammar_.budget()));
+}
+
+const Lexeme* JsonLexemes::UnquotedStrings(const StringRules& rules, Automaton among) {
+  return grammar_.AddLexeme(MakeString<UnquotedString>(rules, std::move(among), grammar_.budget()));
+}
+
+const StringRules* JsonLexemes::RulesOfString(const Lexeme* scalar) const {
+  const auto found = rules_of_strings_.find(scalar);
+  return found == rules_of_strings_.end() ? nullptr : &found->second;
 }
 
 const Lexeme* JsonLexemes::Numbers(const NumberRules& rules, bool integers_only) {

@@ -24,6 +24,10 @@ class JsonLexemes {
   const Lexeme* Strings(const StringRules& rules);
   // The strings that meet `rules` and that `among` accepts. The result is not reused.
   const Lexeme* Strings(const StringRules& rules, Automaton among);
+  // The same, written without quotes and escapes.
+  const Lexeme* UnquotedStrings(const StringRules& rules, Automaton among);
+  // The rules of a string from Scalars, or null for a scalar of another type.
+  const StringRules* RulesOfString(const Lexeme* scalar) const;
   const Lexeme* Numbers(const NumberRules& rules, bool integers_only);
   // One lexeme for each type of scalar that `rules` allow. The result has no null pointers.
   std::vector<const Lexeme*> Scalars(const ScalarRules& rules);
@@ -34,6 +38,7 @@ class JsonLexemes {
   std::map<std::string, const Lexeme*> words_;
   std::map<std::string, const Lexeme*> names_;
   std::map<StringRules, const Lexeme*> strings_;
+  std::map<const Lexeme*, StringRules> rules_of_strings_;
   std::map<std::pair<NumberRules, bool>, const Lexeme*> numbers_;
 };
 

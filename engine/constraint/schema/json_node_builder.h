@@ -33,6 +33,7 @@ struct ArrayLayout {
 struct Member {
   const Lexeme* name = nullptr;
   const CompiledValue* value = nullptr;
+  std::string key;  // The text that `name` matches.
 };
 
 // Members whose names the model makes up. No name is declared, or is in two OtherMembers.
