@@ -47,7 +47,8 @@ absl::StatusOr<RenderedChat> RenderForContinuing(RenderFunction render,
   std::vector<ChatMessage> marked(messages.begin(), messages.end());
   for (const auto field : {&ChatMessage::reasoning, &ChatMessage::content}) {
     std::string_view text = last.*field;
-    if (field == &ChatMessage::reasoning && (text.empty() || !last.content.empty())) continue;
+    const bool is_reasoning = field == &ChatMessage::reasoning;
+    if (is_reasoning && (text.empty() || !last.content.empty())) continue;
     marked.back() = last;
     marked.back().*field += Cat(kMarker, " ");
     ASSIGN_OR_RETURN(const MarkedText whole, render(marked, tools));
@@ -60,7 +61,9 @@ absl::StatusOr<RenderedChat> RenderForContinuing(RenderFunction render,
       while (text.starts_with('\n')) text.remove_prefix(1);
       start = StartOfLast(*chat, text);
     }
-    if (start) return RenderedChat{*std::move(chat), *start, std::string(text)};
+    if (!start) continue;
+    if (is_reasoning && !TrimEnd(chat->view().substr(0, *start)).ends_with(marks.open)) continue;
+    return RenderedChat{*std::move(chat), *start, std::string(text)};
   }
   return absl::FailedPreconditionError(
       "continue_final_message cannot be used, because the model's chat template changes or leaves "

@@ -22,8 +22,9 @@ struct RenderedChat {
 };
 
 // As in transformers, the message is rendered with a marker after its text, and cut there. A
-// message with reasoning and no content goes on with its reasoning, if the template renders that.
-// FAILED_PRECONDITION if the template changes the text. `render` must add no generation prompt.
+// message with reasoning and no content goes on with its reasoning, if the template renders that in
+// a thinking block. FAILED_PRECONDITION if the template changes the text. `render` must add no
+// generation prompt.
 absl::StatusOr<RenderedChat> RenderForContinuing(RenderFunction render,
                                                  std::span<const ChatMessage> messages,
                                                  std::span<const Tool> tools,

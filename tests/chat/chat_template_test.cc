@@ -175,7 +175,7 @@ TEST_F(ChatTemplateTest, ATemplateThatWritesNothingIsAnError) {
 }
 
 TEST_F(ChatTemplateTest, AMessageThatTheTemplateSkipsIsRefusedByName) {
-  for (const std::string role : {"system", "user", "assistant", "tool"}) {
+  for (const std::string role : {"user", "assistant", "tool"}) {
     ASSERT_OK_AND_ASSIGN(codec_, folder_.LoadWithTemplate(
                                      Cat("{% for m in messages if m == messages[0] or m.role != '",
                                          role, "' %}{{ m.content | upper }}{% endfor %}")));

@@ -161,3 +161,61 @@ OLD_THINKING = [
     [["user", "2 + 2?"], ANSWER, ["user", "Sure?"]],
     [["user", "2 + 2?"], ANSWER, ["tool", "Right"]],
 ]
+
+# Chats whose last message is continued.
+CONTINUED = [
+    [["user", "Hi"], ["assistant", content, *reasoning]]
+    for content, *reasoning in [
+        ["The cat"],
+        ["The cat "],
+        [" 東京\n\n"],
+        [""],
+        ["Hi", "Say hi."],
+        ["", "Let me"],
+    ]
+] + [[["user", "a"], ["assistant", "a"], ["user", "a"], ["assistant", "a"]]]
+
+VARIABLES_TEMPLATE = (
+    "{{ messages[0].name }}: {{ messages[0].content }} {{ reasoning_effort }} "
+    "{{ enable_thinking }} {{ style | default('plain') }} {{ documents | tojson }}"
+)
+VARIABLES = [
+    {},
+    {"reasoning_effort": "high", "enable_thinking": False},
+    {"style": {"z": [1, 2.5, None], "a": "é"}, "documents": [{"text": "A cat."}]},
+]
+
+# Each pattern is tried on each text.
+PATTERNS = [
+    r"yes|no",
+    r"[0-9]{3}-[0-9]{2}",
+    r"(?i)yes",
+    r'"[^"\\]*(\\.[^"\\]*)*"',
+    r"[\s\S]*",
+    r"\n* ?yes\s*",
+    r"[東京🗾é]+",
+    r"^(?!no).{1,3}$",
+    r"a*",
+    r"a\tb\x01",
+]
+PATTERN_TEXTS = [
+    "",
+    "yes",
+    "YES",
+    " yes",
+    "\nyes",
+    "\n\n\nyes \n",
+    "yesno",
+    "no",
+    "no\n",
+    '"yes"',
+    '"a\\"b"',
+    '"a"b"',
+    "123-45",
+    "123-456",
+    "東京🗾",
+    "é",
+    "\\u00e9",
+    "aaa",
+    "a\tb\x01",
+]

@@ -68,7 +68,7 @@ bool XmlArguments::ReadTag(std::string& json) {
   types_ = matcher_.TypesOfParameter(tool_, name);
   part_ = Part::kUndecided;
   if (types_ == constraint::kStringType) BeginString(json);
-  pending_ = "\n";  // If the value is empty, this may begin the closing tag.
+  pending_.assign(1, '\n');  // If the value is empty, this may begin the closing tag.
   at_value_start_ = true;
   return false;
 }

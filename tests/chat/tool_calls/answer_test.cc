@@ -2,129 +2,22 @@
 // and calls.
 #include <algorithm>
 #include <array>
-#include <random>
 #include <set>
 
-#include "engine/chat/tool_calls/answer_grammar.h"
 #include "nlohmann/json.hpp"
-#include "tests/chat/tool_calls/tool_codecs.h"
-#include "tests/support/status_matchers.h"
+#include "tests/chat/tool_calls/answer_fixture.h"
 #include "tests/tokenizer/tokenizer_folder.h"
 
 namespace reprise {
 namespace {
-
-using Tokens = std::vector<int32_t>;
 
 const std::string kParis = R"({"name": "weather", "arguments": {"city": "Paris"}})";
 const std::string kTaggedParis = "<tool_call>\n" + kParis + "\n</tool_call>";
 const std::string kTaggedClock = R"(<tool_call>{"name":"clock","arguments":{}}</tool_call>)";
 const std::string kBareParis = R"({"name": "weather", "parameters": {"city": "Paris"}})";
 const std::string kDecodedParis = R"([weather {"city": "Paris"}])";
-constexpr std::string_view kRefused = "refused";
 
-class AnswerTest : public testing::TestWithParam<CallMarks> {
- protected:
-  void UseCodec(std::string_view name, std::string_view source = "") {
-    cache_.reset();
-    codec_ = CodecWithTools(name, GetParam(), source);
-    cache_ = std::make_unique<GrammarCache>(codec_->vocabulary(), Tokens{*codec_->eos_token()});
-  }
-
-  AnswerRules rules() const { return {schema_, tools_, choice_, tool_name_}; }
-  Prompt NewPrompt() const {
-    Prompt prompt = codec_->EncodeChat(messages_, {}, {}, tools_).value();
-    prompt.thinking = thinking_.value_or(prompt.thinking);
-    return prompt;
-  }
-  absl::StatusOr<std::optional<Matcher>> StartMatcher() {
-    return MatcherFor(rules(), NewPrompt(), codec_->vocabulary(), *cache_);
-  }
-
-  // Tokenizes `text` as usual, with added tokens but no BOS.
-  Tokens Encode(std::string_view text) const {
-    Tokens tokens = codec_->EncodePrompt(text).value().tokens;
-    std::erase_if(tokens, [&](int32_t t) { return codec_->TokenBytes(t) == "<|begin_of_text|>"; });
-    return tokens;
-  }
-
-  // Tokenizes `text` without added tokens (ids from 800 on), choosing at random among the tokens
-  // that fit.
-  Tokens EncodeAsOrdinaryTokens(std::string_view text) {
-    Tokens tokens;
-    while (!text.empty()) {
-      Tokens fitting;
-      for (int32_t token = 0; token < 800; ++token) {
-        if (text.starts_with(codec_->TokenBytes(token))) fitting.push_back(token);
-      }
-      tokens.push_back(fitting[random_() % fitting.size()]);
-      text.remove_prefix(codec_->TokenBytes(tokens.back()).size());
-    }
-    return tokens;
-  }
-
-  DecodedText Decode(const Tokens& tokens, AnswerEnd end = AnswerEnd::kWhole) const {
-    OutputDecoder decoder = codec_->NewDecoder(NewPrompt(), stop_, rules(), seed_);
-    DecodedText out;
-    for (size_t i = 0; i < tokens.size() && !decoder.matched_stop(); ++i)
-      decoder.Add(tokens[i], out);
-    decoder.Finish(out, end);
-    EXPECT_EQ(decoder.called_tools(), !out.tool_calls.empty());
-    return out;
-  }
-
-  // Returns kRefused unless the grammar allows the whole answer. Otherwise returns the decoded
-  // answer as "(reasoning)text[name arguments]...".
-  std::string Read(const Tokens& tokens) {
-    Matcher matcher = StartMatcher().value().value();
-    const auto accept = [&](int32_t token) { return matcher.Accept(token); };
-    if (!std::ranges::all_of(tokens, accept) || !matcher.MayEnd()) return Cat(kRefused);
-    const DecodedText out = Decode(tokens);
-    std::string read = (out.reasoning.empty() ? "" : Cat("(", out.reasoning, ")")) + out.text;
-    for (const ToolCall& call : out.tool_calls)
-      read += Cat("[", call.name, " ", call.arguments, "]");
-    return read;
-  }
-
-  // Reads `answer` in several tokenizations, and expects the same result from all.
-  std::string Read(const std::string& answer) {
-    std::string read = Read(Encode(answer));
-    for (int i = 0; i < 3; ++i) EXPECT_EQ(Read(EncodeAsOrdinaryTokens(answer)), read) << answer;
-    return read;
-  }
-
-  // Picks among the allowed tokens at random. Wherever the answer may end, it does with probability
-  // 1/4.
-  Tokens RandomAllowedAnswer() {
-    Matcher matcher = StartMatcher().value().value();
-    std::vector<uint32_t> mask((codec_->vocab_size() + 31) / 32);
-    Tokens tokens;
-    while (!matcher.MayEnd() || random_() % 4 != 0) {
-      EXPECT_OK(matcher.FillMask(mask));
-      int32_t token = 0;
-      do token = random_() % codec_->vocab_size();
-      while ((mask[token / 32] >> (token % 32) & 1) == 0);
-      if (token == codec_->eos_token()) break;
-      EXPECT_TRUE(matcher.Accept(token));
-      tokens.push_back(token);
-    }
-    return tokens;
-  }
-
-  std::vector<ChatMessage> messages_ = {{"user", "Hi"}};
-  std::vector<Tool> tools_ = {{"weather", "", R"({"properties": {"city": {"type": "string",
-      "maxLength": 40}}, "required": ["city"], "additionalProperties": false})"},
-                              {"clock", "", ""}};
-  std::string schema_;
-  ToolChoice choice_ = ToolChoice::kAuto;
-  std::string tool_name_;
-  std::optional<ThinkingBlock> thinking_;
-  std::vector<std::string> stop_;
-  uint64_t seed_ = 1;
-  std::unique_ptr<TextCodec> codec_;
-  std::unique_ptr<GrammarCache> cache_;
-  std::mt19937 random_{1};
-};
+class AnswerTest : public AnswerFixture {};
 
 TEST_P(AnswerTest, TaggedCallsAreTakenOutOfTheText) {
   UseCodec("tagged");
@@ -439,15 +332,10 @@ TEST_P(AnswerTest, TheMostToolsWithTheLongestNamesAreWithinTheLimits) {
             ReplaceFirst(kDecodedParis, "weather", tools_[77].name));
 }
 
-std::string NameOf(const testing::TestParamInfo<CallMarks>& info) {
-  constexpr std::array kNames = {"spelled", "added", "special"};
-  return kNames[static_cast<int>(info.param)];
-}
-
 INSTANTIATE_TEST_SUITE_P(CallMarks, AnswerTest,
                          testing::Values(CallMarks::kSpelled, CallMarks::kAdded,
                                          CallMarks::kSpecial),
-                         NameOf);
+                         CallMarksName);
 
 }  // namespace
 }  // namespace reprise

@@ -1,4 +1,4 @@
-"""Writes data/prompts.json: conversations with tools, and transformers' ids for each.
+"""Writes data/prompts.json and formats.json: chats with tools, and transformers' ids for each.
 
 Usage: python tests/chat/tool_calls/make_expected.py
 """
@@ -110,6 +110,28 @@ def ids(tokenizer, template, conversation, **variables):
     )
 
 
+def format_cases():
+    """The conversations with tools, in the other templates that render calls."""
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(
+        HERE.parents[1] / "tokenizer/data/qwen_style"
+    )
+    paths = {
+        "xml": HERE / "data/xml.jinja",
+        "smollm2": HERE.parents[2] / "templates/smollm2-tools.jinja",
+    }
+    cases = []
+    for name, path in paths.items():
+        for each in CONVERSATIONS[1:3] + CONVERSATIONS[4:]:
+            found = ids(tokenizer, path.read_text("utf-8"), each)
+            case = {"template": name, "ids": found} | each
+            cases.append(json.dumps(case, separators=(",", ":")))
+    return cases
+
+
+def write(path, cases):
+    path.write_text('{"cases":[\n' + ",\n".join(cases) + "]}\n")
+
+
 def main():
     cases = []
     for name, style, conversations in (
@@ -124,7 +146,8 @@ def main():
             shown = split_content_from_calls(each) if name == "bare" else each
             case = {"template": name, "ids": ids(tokenizer, template, shown)} | each
             cases.append(json.dumps(case, separators=(",", ":")))
-    (HERE / "data/prompts.json").write_text('{"cases":[\n' + ",\n".join(cases) + "]}\n")
+    write(HERE / "data/prompts.json", cases)
+    write(HERE / "data/formats.json", format_cases())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 // Tools, calls and results in prompts: how they are rendered, and which are refused.
+#include <algorithm>
 #include <array>
 
+#include "absl/strings/ascii.h"
 #include "engine/base/file.h"
 #include "engine/tokenizer/gguf_vocabulary.h"
 #include "engine/tokenizer/vocabulary.h"
@@ -42,10 +44,10 @@ std::string Rendered(const TextCodec& codec, const absl::StatusOr<Prompt>& promp
   return text;
 }
 
-TEST(ToolPrompts, HaveTheIdsThatTransformersGives) {
+void ExpectRecordedIds(std::string_view file, size_t count) {
   const Json cases =
-      ReadJsonObject(SourcePath("tests/chat/tool_calls/data/prompts.json")).value().at("cases");
-  ASSERT_EQ(cases.size(), 11);
+      ReadJsonObject(SourcePath(Cat("tests/chat/tool_calls/data/", file))).value().at("cases");
+  ASSERT_EQ(cases.size(), count);
   for (const Json& each : cases) {
     Tools tools;
     for (const Json& t : each["tools"])
@@ -61,6 +63,46 @@ TEST(ToolPrompts, HaveTheIdsThatTransformersGives) {
     ASSERT_OK_AND_ASSIGN(const Prompt prompt, Encode(*codec, messages, tools));
     EXPECT_EQ(prompt.tokens, each["ids"].get<std::vector<int32_t>>()) << Rendered(*codec, prompt);
   }
+}
+
+TEST(ToolPrompts, HaveTheIdsThatTransformersGives) {
+  ExpectRecordedIds("prompts.json", 11);
+  ExpectRecordedIds("formats.json", 8);
+}
+
+TEST(ToolPrompts, MistralGetsIdsOfNineCharactersThatStillPairCallsWithResults) {
+  const auto codec = CodecWithTools("mistral_list");
+  const std::string shown = Rendered(
+      *codec,
+      Encode(*codec, ChatWithCalls({{"abcDEF123", "f", ""}, {"call_0123456789", "g", ""}})));
+  const std::string made = shown.substr(shown.rfind(R"("id": ")") + 7, 9);
+  EXPECT_TRUE(std::ranges::all_of(made, absl::ascii_isalnum)) << made;
+  EXPECT_TRUE(
+      shown.ends_with(Cat(R"([TOOL_CALLS][{"name": "f", "arguments": {}, "id": "abcDEF123"}, )",
+                          R"({"name": "g", "arguments": {}, "id": ")", made, R"("}])",
+                          "<|im_end|>[RESULT]abcDEF123: Done[RESULT]", made, ": Done")))
+      << shown;
+}
+
+TEST(ToolPrompts, ASystemMessageSurvivesARoundTripInMistralsOlderTemplates) {
+  const auto codec = CodecWithTools("mistral_list");
+  Messages messages = ChatWithCalls({{"1", "f", ""}});
+  messages.insert(messages.begin(), {"system", "Be brief."});
+  const std::string first = Rendered(*codec, Encode(*codec, {messages[0], messages[1]}));
+  EXPECT_TRUE(first.ends_with("[INST]Be brief.\n\nHi[/INST]")) << first;
+  EXPECT_TRUE(Rendered(*codec, Encode(*codec, messages)).starts_with(first + "[TOOL_CALLS]"));
+}
+
+TEST(ToolPrompts, CallsAreAddedToTheContentWhereGranitesTemplateRendersNone) {
+  const auto codec = CodecWithTools("granite", CallMarks::kSpecial);
+  Messages messages = ChatWithCalls({{"1", "f", R"({"a": "<|tool_call|>"})"}, {"2", "g", ""}});
+  messages[1].content = "Wait.";
+  const absl::StatusOr<Prompt> prompt = Encode(*codec, messages);
+  EXPECT_NE(Rendered(*codec, prompt)
+                .find(R"(assistant: Wait.<|tool_call|>[{"name": "f", "arguments": )"
+                      R"({"a": "<|tool_call|>"}}, {"name": "g", "arguments": {}}]<|im_end|>)"),
+            std::string::npos);
+  EXPECT_EQ(std::ranges::count(prompt->tokens, 812), 2) << "in the instructions and the calls";
 }
 
 TEST(ToolPrompts, EveryStringOfTheRequestStaysText) {

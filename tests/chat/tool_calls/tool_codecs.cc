@@ -8,6 +8,7 @@
 namespace reprise {
 
 std::string ToolTemplate(std::string_view name) {
+  if (name == "smollm2") return ReadFile(SourcePath("templates/smollm2-tools.jinja")).value();
   return ReadFile(SourcePath(Cat("tests/chat/tool_calls/data/", name, ".jinja"))).value();
 }
 
@@ -23,8 +24,12 @@ std::unique_ptr<TextCodec> CodecWithTools(std::string_view name, CallMarks marks
     folder.Replace("tokenizer_config.json", "{",
                    Cat(R"({"added_tokens_decoder": {)", token(804, "<|python_tag|>"), "},"));
   } else if (marks != CallMarks::kSpelled) {
-    folder.Replace("tokenizer_config.json", "\"811\"",
-                   Cat(token(812, "<tool_call>"), ",", token(813, "</tool_call>"), ",\"811\""));
+    std::vector<std::string_view> names = {"<tool_call>", "</tool_call>"};
+    if (name.starts_with("mistral")) names = {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"};
+    if (name == "granite") names = {"<|tool_call|>"};
+    std::string tokens;
+    for (size_t i = 0; i < names.size(); ++i) tokens += token(812 + i, names[i]) + ",";
+    folder.Replace("tokenizer_config.json", "\"811\"", tokens + "\"811\"");
   }
   return folder.LoadWithTemplate(source.empty() ? ToolTemplate(name) : source).value();
 }
