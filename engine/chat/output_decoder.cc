@@ -36,11 +36,13 @@ OutputDecoder::OutputDecoder(const Vocabulary& vocabulary, const Prompt& prompt,
 }
 
 void OutputDecoder::ReadGiven(std::string_view text) {
+  DecodedText given;
   // The text is made of ordinary tokens, so it has only the marks that may be spelled.
   Route(text,
         {.thinking_mark = !vocabulary_->has_thinking_tokens(), .call_mark = call_mark_is_spelled_},
-        given_calls_);
-  given_calls_.reasoning = given_calls_.text = std::string();
+        given);
+  given_calls_ = {.tool_calls = std::move(given.tool_calls),
+                  .call_pieces = std::move(given.call_pieces)};
   given_bytes_ = pending_.size();
   if (calls_) calls_->MarkAsGiven();
   reasoning_tokens_ = tokens_before_mark_ = 0;

@@ -219,6 +219,24 @@ TEST_P(BareCallsTest, ADocumentShapedLikeACallIsACallOnlyIfItFitsTheTool) {
   }
 }
 
+TEST_P(BareCallsTest, AContinuedMessageIsACallOnlyIfAllOfItFitsTheTool) {
+  request_.json_schema = R"({"type": "object"})";
+  request_.input.chat.continue_final_message = true;
+  request_.input.messages.push_back({"assistant"});
+  for (const std::string value : {"\"b\"", "1"}) {
+    const std::string whole = CallWith(Cat("{\"a\": ", value, "}"));
+    const bool is_call = value != "1";
+    for (const size_t given : {size_t{14}, whole.size() - 2, whole.size()}) {
+      request_.input.messages[1].content = whole.substr(0, given);
+      const Event answer = AskScripted(Bytes(whole.substr(given)) + Ids{kEndOfTurn}, request_);
+      EXPECT_EQ(answer.text, is_call ? "" : whole.substr(given));
+      EXPECT_EQ(answer.tool_calls.size(), is_call ? 1 : 0);
+      EXPECT_EQ(answer.end->value().reason,
+                is_call ? FinishReason::kToolCalls : FinishReason::kEos);
+    }
+  }
+}
+
 TEST_P(BareCallsTest, ArgumentsOverTheSizeLimitEndTheRequest) {
   const auto say = [&](size_t words) {
     return AskScripted(Bytes(R"({"name": "f", "parameters": {"a":")") + Ids(words, kLongWord) +

@@ -96,13 +96,12 @@ void CallReader::ReadCall(char byte, Output& out) {
     ReadName(byte, out);
   } else if (part_ == Part::kArguments) {
     ReadArguments(byte, out);
+  } else if (is_tentative_ && !ContinuesCallObject(byte)) {
+    Enter(Part::kDocument);
   } else if (part_ == Part::kBeforeArguments && byte == '{') {
-    const bool is_call =
-        !is_tentative_ || WithoutWhiteSpace(markup_) == Cat(",\"", format_->arguments_key, "\":");
-    Enter(is_call ? Part::kArguments : Part::kDocument);
-    if (is_call) ReadArguments(byte, out);
+    Enter(Part::kArguments);
+    ReadArguments(byte, out);
   } else if (part_ == Part::kAfterArguments && byte == '}') {
-    if (is_tentative_ && !IsBlank(markup_)) return Enter(Part::kDocument);
     const bool is_in_list = format_->syntax == CallSyntax::kList;
     if (is_in_list) OutputCall(out);
     Enter(is_in_list ? Part::kName : Part::kClose);
@@ -113,6 +112,12 @@ void CallReader::ReadCall(char byte, Output& out) {
   if (!call_.name.empty()) OutputCall(out);
   Enter(Part::kText);
   after_call_ = true;
+}
+
+bool CallReader::ContinuesCallObject(char byte) const {
+  const std::string expected =
+      part_ == Part::kBeforeArguments ? Cat(",\"", format_->arguments_key, "\":{") : "}";
+  return expected.starts_with(WithoutWhiteSpace(markup_ + byte));
 }
 
 void CallReader::ReadName(char byte, Output& out) {

@@ -77,6 +77,8 @@ class CallReader {
   void ReadCall(char byte, Output& out);
   void ReadName(char byte, Output& out);
   void ReadArguments(char byte, Output& out);
+  // Whether `byte`, before or after the arguments, is what a call's JSON object has there.
+  bool ContinuesCallObject(char byte) const;
   // The tool's name, if markup_ has just reached its end.
   std::optional<std::string_view> NameInMarkup() const;
   // Goes on to `part`, whose markup is still to come.

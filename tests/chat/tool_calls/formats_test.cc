@@ -220,6 +220,22 @@ TEST_P(FormatsTest, XmlParametersComeOnceInAnyOrder) {
                         "tools[0].parameters: #: no object meets this schema in this model's XML"));
 }
 
+TEST_P(FormatsTest, AnXmlMaskAllowsExactlyTheTokensThatAreAccepted) {
+  UseCodec("xml");
+  tools_[0].parameters = R"({"properties": {"city": {"type": ["string", "null"], "minLength": 2,
+      "maxLength": 30}, "days": {"type": "array", "uniqueItems": true}}})";
+  Matcher matcher = StartMatcher().value().value();
+  std::vector<uint32_t> mask((codec_->vocab_size() + 31) / 32);
+  for (const int32_t next : EncodeAsOrdinaryTokens(ReplaceFirst(
+           kXmlWeather, "東京", "\"東\\\n</param the\n</parameter>\n<parameter=days>\n[1, 12]"))) {
+    ASSERT_OK(matcher.FillMask(mask));
+    for (int32_t token = 0; token < codec_->vocab_size(); ++token) {
+      ASSERT_EQ((mask[token / 32] >> (token % 32) & 1) != 0, Matcher(matcher).Accept(token));
+    }
+    ASSERT_TRUE(matcher.Accept(next));
+  }
+}
+
 TEST_P(FormatsTest, WhateverTheGrammarAllowsIsReadAsValidCalls) {
   choice_ = ToolChoice::kRequired;
   thinking_ = ThinkingBlock::kNone;
