@@ -133,21 +133,27 @@ double CpuMillisecondsBesides(const Threads& threads) {
 void PrintMedian(std::vector<double> ratios) {
   std::ranges::sort(ratios);
   const double median = (ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2;
-  std::cout << absl::StrFormat("median ratio %.3f, from %.3f to %.3f\n", median, ratios.front(), ratios.back()) << std::flush;
+  std::cout << absl::StrFormat("median ratio %.3f, from %.3f to %.3f\n", median, ratios.front(),
+                               ratios.back())
+            << std::flush;
 }
 
 // The processor time of all threads but the engine's, for each token that `target` streams.
 double MicrosecondsPerToken(const std::string& target, const Threads& engine_threads) {
   constexpr int kOutputTokens = 48;
-  const std::filesystem::path reprise = std::filesystem::read_symlink("/proc/self/exe").replace_filename("reprise");
-  const std::string command = Cat("'", reprise.string(), "' bench --target ", target, " --prompt-tokens 1 --output-tokens ", kOutputTokens,
-                                  " --requests ", kStreams, " --concurrency ", kStreams, " --connections ", kStreams, " >/dev/null");
+  const std::filesystem::path reprise =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("reprise");
+  const std::string command =
+      Cat("'", reprise.string(), "' bench --target ", target, " --prompt-tokens 1 --output-tokens ",
+          kOutputTokens, " --requests ", kStreams, " --concurrency ", kStreams, " --connections ",
+          kStreams, " >/dev/null");
   const double before = CpuMillisecondsBesides(engine_threads);
   REPRISE_CHECK(std::system(command.c_str()) == 0);  // NOLINT(bugprone-command-processor)
   return 1e3 * (CpuMillisecondsBesides(engine_threads) - before) / (kStreams * kOutputTokens);
 }
 
-void CompareTransports(const Address& grpc, const Address& http, const Threads& engine_threads, int pairs) {
+void CompareTransports(const Address& grpc, const Address& http, const Threads& engine_threads,
+                       int pairs) {
   std::vector<double> ratios;
   std::cout << "gRPC µs a token  HTTP µs a token  ratio\n";
   for (int pair = 0; pair < pairs; ++pair) {

@@ -20,7 +20,8 @@ class LoadProgress {
     const auto now = std::chrono::steady_clock::now();
     if (now - logged_at_ < std::chrono::seconds(3)) return;
     logged_at_ = now;
-    spdlog::info("loading the weights: {}% of {:.2f} GB", 100 * loaded_bytes_ / total_bytes_, total_bytes_ / 1e9);
+    spdlog::info("loading the weights: {}% of {:.2f} GB", 100 * loaded_bytes_ / total_bytes_,
+                 total_bytes_ / 1e9);
   }
 
  private:

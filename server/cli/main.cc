@@ -103,14 +103,15 @@ class CommandLine {
 
   // Adds the flags for a local engine and for a server, which exclude each other. Returns --target.
   Flag AddModelOrTarget(Command command, const char* note = "") {
-    const Flag target = AddTargetFlags(command, target_, Cat("Ask this server instead of loading a model", note));
+    const Flag target =
+        AddTargetFlags(command, target_, Cat("Ask this server instead of loading a model", note));
     for (const Flag flag : AddEngineFlags(command, model_)) flag.Exclude(target);
     return target;
   }
 
   void AddServe() {
-    const Command command =
-        AddCommand("serve", "Serve a model over gRPC and HTTP", [&] { return Serve(model_, serve_); });
+    const Command command = AddCommand("serve", "Serve a model over gRPC and HTTP",
+                                       [&] { return Serve(model_, serve_); });
     AddEngineFlags(command, model_, "--model,MODEL");
     AddServeFlags(command, serve_, model_.engine);
     command.SetFooter(
@@ -145,7 +146,8 @@ class CommandLine {
     const auto set_prompt = [&messages](const std::string& text) {
       messages.back().content = text == "-" ? ReadStandardInput() : ReadText(text);
     };
-    command.Add("PROMPT", "TEXT", set_prompt, "What the user says, or - for standard input").Require();
+    command.Add("PROMPT", "TEXT", set_prompt, "What the user says, or - for standard input")
+        .Require();
     const auto add_system = [&messages](const std::string& text) {
       messages.insert(messages.begin(), {"system", ReadText(text)});
     };
@@ -172,7 +174,8 @@ class CommandLine {
       return target_.address.empty() ? Bench(model_, cases, bench_.json)
                                      : BenchAt(target_, cases, bench_.load, bench_.json);
     });
-    AddBenchFlags(command, bench_, AddModelOrTarget(command, ", or the URL of any OpenAI-style server"));
+    AddBenchFlags(command, bench_,
+                  AddModelOrTarget(command, ", or the URL of any OpenAI-style server"));
   }
 
   void AddVerify() {

@@ -179,7 +179,8 @@ struct Metrics::Collector {
   }
 
   Histogram& AddLengthHistogram(const char* name, const char* help) {
-    return AddHistogram(name, help, {1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5});
+    return AddHistogram(
+        name, help, {1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5});
   }
 
   const ServedModel& model;
@@ -194,8 +195,10 @@ struct Metrics::Collector {
       AddTimeHistogram("inter_token_latency_seconds", "One token to the next.");
   Histogram& end_to_end = AddTimeHistogram("e2e_request_latency_seconds", "Arrival to last token.");
   Histogram& queue_time = AddTimeHistogram("request_queue_time_seconds", "Arrival to first step.");
-  Histogram& prompt_length = AddLengthHistogram("request_prompt_tokens", "Tokens in an answer's prompt.");
-  Histogram& output_length = AddLengthHistogram("request_generation_tokens", "Tokens in an answer.");
+  Histogram& prompt_length =
+      AddLengthHistogram("request_prompt_tokens", "Tokens in an answer's prompt.");
+  Histogram& output_length =
+      AddLengthHistogram("request_generation_tokens", "Tokens in an answer.");
   Histogram& step_time = AddTimeHistogram("step_seconds", "Length of a step.");
   Histogram& step_tokens =
       AddHistogram("step_tokens", "Tokens in a step.",

@@ -91,11 +91,10 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Addres
                                                                     PageSource page) {
   auto impl = std::make_unique<Impl>();
   impl->page = std::move(page);
-  ASSIGN_OR_RETURN(
-      impl->listener,
-      Listener::Bind({.address = address,
-                      .flag = "--metrics-listen",
-                      .max_connections = LimitsOnConnections().metrics}));
+  ASSIGN_OR_RETURN(impl->listener,
+                   Listener::Bind({.address = address,
+                                   .flag = "--metrics-listen",
+                                   .max_connections = LimitsOnConnections().metrics}));
   impl->thread = std::jthread([&events = impl->events] {
     const auto keep_running_when_idle = asio::make_work_guard(events);
     events.run();

@@ -13,8 +13,8 @@ namespace reprise {
 
 inline constexpr size_t kMaxResponseBytes = 1 << 20;
 
-// Holds the events of one stream that have not been sent yet. The events of each answer are merged, so
-// that a slow reader gets fewer, longer messages, each within kMaxResponseBytes. A tool call is
+// Holds the events of one stream that have not been sent yet. The events of each answer are merged,
+// so that a slow reader gets fewer, longer messages, each within kMaxResponseBytes. A tool call is
 // never split: the engine produces none that would not fit in a message.
 class Outbox {
  public:

@@ -15,7 +15,8 @@ namespace {
 using prometheus::MetricType;
 
 prometheus::MetricFamily Metric(MetricType type, const char* name, const char* help, double value) {
-  return {.name = name, .help = help, .type = type, .metric = {{.counter = {value}, .gauge = {value}}}};
+  return {
+      .name = name, .help = help, .type = type, .metric = {{.counter = {value}, .gauge = {value}}}};
 }
 
 const std::time_t kStartTime = std::time(nullptr);
@@ -28,14 +29,20 @@ std::vector<prometheus::MetricFamily> ReadProcessMetrics() {
   std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
   const double page_bytes = sysconf(_SC_PAGESIZE);
   std::error_code error;
-  const auto descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd", error), {});
+  const auto descriptors =
+      std::distance(std::filesystem::directory_iterator("/proc/self/fd", error), {});
   return {
-      Metric(MetricType::Counter, "process_cpu_seconds_total", "Processor time, user and system.", static_cast<double>(std::clock()) / CLOCKS_PER_SEC),
-      Metric(MetricType::Gauge, "process_resident_memory_bytes", "Resident memory.", resident_pages * page_bytes),
-      Metric(MetricType::Gauge, "process_virtual_memory_bytes", "Virtual memory.", virtual_pages * page_bytes),
+      Metric(MetricType::Counter, "process_cpu_seconds_total", "Processor time, user and system.",
+             static_cast<double>(std::clock()) / CLOCKS_PER_SEC),
+      Metric(MetricType::Gauge, "process_resident_memory_bytes", "Resident memory.",
+             resident_pages * page_bytes),
+      Metric(MetricType::Gauge, "process_virtual_memory_bytes", "Virtual memory.",
+             virtual_pages * page_bytes),
       Metric(MetricType::Gauge, "process_open_fds", "Open descriptors.", descriptors),
-      Metric(MetricType::Gauge, "process_max_fds", "The limit on open descriptors.", DescriptorLimit()),
-      Metric(MetricType::Gauge, "process_start_time_seconds", "Unix time of the process's start.", kStartTime),
+      Metric(MetricType::Gauge, "process_max_fds", "The limit on open descriptors.",
+             DescriptorLimit()),
+      Metric(MetricType::Gauge, "process_start_time_seconds", "Unix time of the process's start.",
+             kStartTime),
   };
 }
 

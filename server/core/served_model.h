@@ -31,7 +31,9 @@ class ServedModel {
   // UNKNOWN_MODEL unless a request's `model` field is empty or names this model.
   absl::Status CheckName(std::string_view requested) const {
     if (requested.empty() || requested == name_) return absl::OkStatus();
-    return WithField(Error(ErrorReason::kUnknownModel, Cat("this server has the model ", name_, ", not ", Excerpt(requested, 200))), "model");
+    return WithField(Error(ErrorReason::kUnknownModel, Cat("this server has the model ", name_,
+                                                           ", not ", Excerpt(requested, 200))),
+                     "model");
   }
 
   // Returns the engine, or the reason why requests are refused.

@@ -25,7 +25,8 @@ std::string BlockWriter::Add(const Event& event) {
 
   const Finish& finish = **event.end;
   if (open_) {
-    const bool ran_out = finish.reason == FinishReason::kMaxTokens || finish.reason == FinishReason::kContextFull;
+    const bool ran_out =
+        finish.reason == FinishReason::kMaxTokens || finish.reason == FinishReason::kContextFull;
     open_->is_cut_off = open_->kind == Block::Kind::kCall ? unfinished_calls_ > 0 : ran_out;
   }
   Close();

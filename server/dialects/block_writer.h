@@ -1,5 +1,5 @@
-// Anthropic's messages and OpenAI's responses both show an answer as a list of blocks, each of which
-// is thinking, text or one tool call. This cuts the engine's events into such blocks.
+// Anthropic's messages and OpenAI's responses both show an answer as a list of blocks, each of
+// which is thinking, text or one tool call. This cuts the engine's events into such blocks.
 #pragma once
 
 #include <initializer_list>
@@ -30,7 +30,8 @@ class BlockWriter : public ResponseWriter {
   };
 
   // With `numbers_events`, each server-sent event has a sequence_number.
-  BlockWriter(bool stream, bool numbers_events) : stream_(stream), numbers_events_(numbers_events) {}
+  BlockWriter(bool stream, bool numbers_events)
+      : stream_(stream), numbers_events_(numbers_events) {}
 
   // Called in this order, with the three in the middle repeated for each block.
   virtual void OnStart() = 0;
@@ -48,7 +49,9 @@ class BlockWriter : public ResponseWriter {
 
   // Whether a block belongs in the list of the response's blocks. A call that was cut off has no
   // valid arguments, so it is left out unless a stream has already shown it.
-  bool IsListed(const Block& block) const { return stream_ || !(block.kind == Block::Kind::kCall && block.is_cut_off); }
+  bool IsListed(const Block& block) const {
+    return stream_ || !(block.kind == Block::Kind::kCall && block.is_cut_off);
+  }
   int prompt_tokens() const { return prompt_tokens_; }
   void CountAsKept(size_t bytes) { kept_bytes_ += bytes; }
 

@@ -14,7 +14,8 @@ namespace {
 class ChatWriter final : public ChoicesWriter {
  public:
   ChatWriter(const Field& body, const Generation& generation, const ServedModel& model)
-      : ChoicesWriter(body, generation, model, "chatcmpl-", generation.stream ? "chat.completion.chunk" : "chat.completion"),
+      : ChoicesWriter(body, generation, model, "chatcmpl-",
+                      generation.stream ? "chat.completion.chunk" : "chat.completion"),
         has_logprobs_(generation.request.logprobs.has_value()),
         shows_reasoning_(body["include_reasoning"].Bool() != false) {}
 
@@ -27,7 +28,9 @@ class ChatWriter final : public ChoicesWriter {
     JsonList tool_calls;
     JsonList logprobs;
 
-    size_t bytes() const { return text.size() + 2 * reasoning.size() + tool_calls.bytes() + logprobs.bytes(); }
+    size_t bytes() const {
+      return text.size() + 2 * reasoning.size() + tool_calls.bytes() + logprobs.bytes();
+    }
   };
 
   size_t Keep(const Event& event, bool is_first) override {
@@ -43,8 +46,10 @@ class ChatWriter final : public ChoicesWriter {
       }
     } else {
       for (const ToolCall& call : event.tool_calls) {
-        message.tool_calls.Add(Object({{"id", call.id}, {"type", "function"},
-            {"function", Object({{"name", call.name}, {"arguments", call.arguments}})}}));
+        message.tool_calls.Add(
+            Object({{"id", call.id},
+                    {"type", "function"},
+                    {"function", Object({{"name", call.name}, {"arguments", call.arguments}})}}));
       }
     }
     return message.bytes() - bytes_before;
@@ -56,7 +61,8 @@ class ChatWriter final : public ChoicesWriter {
     return Object({{"index", calls_begun - 1},
                    {"id", OnlyIf(begins, piece.id)},
                    {"type", OnlyIf(begins, "function")},
-                   {"function", Object({{"name", OnlyIf(begins, piece.name)}, {"arguments", piece.arguments}})}});
+                   {"function", Object({{"name", OnlyIf(begins, piece.name)},
+                                        {"arguments", piece.arguments}})}});
   }
 
   void TakeChoice(int index, JsonList& choice) override {
@@ -74,7 +80,9 @@ class ChatWriter final : public ChoicesWriter {
                         {"reasoning", OnlyIf(thinks, message.reasoning)},
                         {"reasoning_content", OnlyIf(thinks, message.reasoning)},
                         {"tool_calls", OnlyIf(has_calls, message.tool_calls.AsArray())}})});
-    choice.Add({"logprobs", has_logprobs_ ? Object({{"content", message.logprobs.AsArray()}, {"refusal", nullptr}}) : nullptr});
+    choice.Add({"logprobs", has_logprobs_ ? Object({{"content", message.logprobs.AsArray()},
+                                                    {"refusal", nullptr}})
+                                          : nullptr});
   }
 
   const bool has_logprobs_;
@@ -91,7 +99,8 @@ Generation ReadChatCompletion(const Field& body, const ServedModel& model) {
   ReadChatInput(body, request.input);
   ReadToolChoice(body, generation);
   ReadFormat(body["response_format"], body["response_format"]["json_schema"], generation);
-  ReadMaxTokens(body["max_completion_tokens"].Or(body["max_tokens"]).Or(body["n_predict"]), generation);
+  ReadMaxTokens(body["max_completion_tokens"].Or(body["max_tokens"]).Or(body["n_predict"]),
+                generation);
   ReadStop(body["stop"], generation);
   request.n = body["n"].Count().value_or(1);
 

@@ -11,7 +11,8 @@ namespace {
 JsonText ReasonJson(const std::optional<Finish>& finish) {
   if (!finish) return nullptr;
   if (finish->reason == FinishReason::kToolCalls) return "tool_calls";
-  const bool stopped = finish->reason == FinishReason::kEos || finish->reason == FinishReason::kStop;
+  const bool stopped =
+      finish->reason == FinishReason::kEos || finish->reason == FinishReason::kStop;
   return stopped ? "stop" : "length";
 }
 
@@ -25,7 +26,8 @@ std::string DataLine(const std::string& data) { return Cat("data: ", data, "\n\n
 
 }  // namespace
 
-ChoicesWriter::ChoicesWriter(const Field& body, const Generation& generation, const ServedModel& model, const char* id_prefix, const char* object)
+ChoicesWriter::ChoicesWriter(const Field& body, const Generation& generation,
+                             const ServedModel& model, const char* id_prefix, const char* object)
     : stream_(generation.stream),
       answers_per_prompt_(static_cast<int>(generation.request.n)),
       ends_with_usage_(body["stream_options"]["include_usage"].Bool() == true),
@@ -66,7 +68,8 @@ std::string ChoicesWriter::Add(const Event& event) {
   }
 
   if (stream_) {
-    std::string out = DataLine(Envelope(Array({Choice(event.index, is_first)}), usage_in_every_chunk_));
+    std::string out =
+        DataLine(Envelope(Array({Choice(event.index, is_first)}), usage_in_every_chunk_));
     if (!event.is_final()) return out;
     if (ends_with_usage_) out += DataLine(Envelope(Array({}), /*with_usage=*/true));
     return out + DataLine("[DONE]");

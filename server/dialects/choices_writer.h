@@ -24,7 +24,8 @@ class ChoicesWriter : public ResponseWriter {
 
  protected:
   // `object` is the response's type, or that of each chunk if it is streamed.
-  ChoicesWriter(const Field& body, const Generation& generation, const ServedModel& model, const char* id_prefix, const char* object);
+  ChoicesWriter(const Field& body, const Generation& generation, const ServedModel& model,
+                const char* id_prefix, const char* object);
 
   // Keeps what is new in one answer for TakeChoice, and returns about how many bytes that takes.
   virtual size_t Keep(const Event& event, bool is_first) = 0;

@@ -50,9 +50,16 @@ void ReadStructuredOutput(const Field& body, Generation& generation) {
 // Features of vLLM and llama-server that this server lacks. Clients often send their defaults.
 void RequireDefaults(const Field& body) {
   constexpr std::pair<std::string_view, std::string_view> kDefaults[] = {
-      {"bad_words", "[]"}, {"best_of", "1"}, {"grammar", "\"\""},
-      {"include_stop_str_in_output", "false"}, {"length_penalty", "1"}, {"min_tokens", "0"},
-      {"mirostat", "0"}, {"n_probs", "0"}, {"skip_special_tokens", "true"}, {"typical_p", "1"},
+      {"bad_words", "[]"},
+      {"best_of", "1"},
+      {"grammar", "\"\""},
+      {"include_stop_str_in_output", "false"},
+      {"length_penalty", "1"},
+      {"min_tokens", "0"},
+      {"mirostat", "0"},
+      {"n_probs", "0"},
+      {"skip_special_tokens", "true"},
+      {"typical_p", "1"},
       {"use_beam_search", "false"}};
   for (const auto& [name, value] : kDefaults) body[name].RequireDefault(value);
 }
@@ -69,12 +76,30 @@ Generation ReadCommonFields(const Field& body) {
   ReadStructuredOutput(body, generation);
   RequireDefaults(body);
   // These label, route, store or speed up a request, and never change its answer.
-  body.Ignore({"cache_control", "cache_prompt", "client_metadata", "diagnostics",
-               "guided_decoding_backend", "id_slot", "inference_geo", "metadata", "prediction",
-               "priority", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",
-               "request_id", "return_progress", "safety_identifier", "service_tier",
-               "spaces_between_special_tokens", "speed", "storage_routing", "store",
-               "stream_options", "timings_per_token", "user"});
+  body.Ignore({"cache_control",
+               "cache_prompt",
+               "client_metadata",
+               "diagnostics",
+               "guided_decoding_backend",
+               "id_slot",
+               "inference_geo",
+               "metadata",
+               "prediction",
+               "priority",
+               "prompt_cache_key",
+               "prompt_cache_options",
+               "prompt_cache_retention",
+               "request_id",
+               "return_progress",
+               "safety_identifier",
+               "service_tier",
+               "spaces_between_special_tokens",
+               "speed",
+               "storage_routing",
+               "store",
+               "stream_options",
+               "timings_per_token",
+               "user"});
   return generation;
 }
 
@@ -101,7 +126,8 @@ void ReadSchema(const Field& field, Generation& generation) {
 void ReadTemplateOptions(const Field& body, const Field& effort, Input& input) {
   const Field variables = body["chat_template_kwargs"];
   input.chat.chat_template_kwargs = variables.ObjectText();
-  const std::string level = effort.OneOf({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+  const std::string level =
+      effort.OneOf({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
   if (effort && !input.thinking) input.thinking = level != "none";
   if (level != "none") input.chat.reasoning_effort = level;
   if (variables["enable_thinking"]) input.thinking = variables["enable_thinking"].Bool();
@@ -118,8 +144,10 @@ std::string ReadTextPart(const Field& part) {
   if (part.is_string()) return part.String();
   const std::string type = part["type"].Required().String();
   if (type == "refusal") return part["refusal"].String();
-  if (type != "text" && type != "input_text" && type != "output_text" && type != "reasoning_text" && type != "summary_text") {
-    part.Refuse(Cat("has the type \"", Excerpt(type), "\", but this server reads only text: no images, audio or files"));
+  if (type != "text" && type != "input_text" && type != "output_text" && type != "reasoning_text" &&
+      type != "summary_text") {
+    part.Refuse(Cat("has the type \"", Excerpt(type),
+                    "\", but this server reads only text: no images, audio or files"));
   }
   return part["text"].Required().String();
 }

@@ -24,7 +24,8 @@ constexpr uint32_t kDefaultMaxTokens = 16;  // As in OpenAI's API and vLLM.
 std::string TokenName(std::string_view bytes) {
   if (IsUtf8(bytes)) return Cat(bytes);
   std::string name = "bytes:";
-  for (const char byte : bytes) absl::StrAppendFormat(&name, "\\x%02x", static_cast<unsigned char>(byte));
+  for (const char byte : bytes)
+    absl::StrAppendFormat(&name, "\\x%02x", static_cast<unsigned char>(byte));
   return name;
 }
 
@@ -43,7 +44,8 @@ JsonText LikeliestJson(const TokenScores& scores) {
 
 class CompletionWriter final : public ChoicesWriter {
  public:
-  CompletionWriter(const Field& body, const Generation& generation, const ServedModel& model, bool echoes)
+  CompletionWriter(const Field& body, const Generation& generation, const ServedModel& model,
+                   bool echoes)
       : ChoicesWriter(body, generation, model, "cmpl-", "text_completion"),
         engine_(*model.engine()),
         has_logprobs_(generation.request.logprobs.has_value()),
@@ -58,7 +60,9 @@ class CompletionWriter final : public ChoicesWriter {
       }
       echo_bytes_ += echo.text.size();
       if (echo_bytes_ > kMaxDetokenizedBytes) {
-        return FieldError(ErrorReason::kBadRequest, Cat("echo: the prompts' text exceeds the limit of ", kMaxDetokenizedBytes, " bytes"));
+        return FieldError(
+            ErrorReason::kBadRequest,
+            Cat("echo: the prompts' text exceeds the limit of ", kMaxDetokenizedBytes, " bytes"));
       }
     }
     return ChoicesWriter::Begin(prompts);
@@ -75,7 +79,9 @@ class CompletionWriter final : public ChoicesWriter {
     std::string text;
     JsonList tokens, logprobs, likeliest, offsets;
 
-    size_t bytes() const { return text.size() + tokens.bytes() + logprobs.bytes() + likeliest.bytes() + offsets.bytes(); }
+    size_t bytes() const {
+      return text.size() + tokens.bytes() + logprobs.bytes() + likeliest.bytes() + offsets.bytes();
+    }
   };
 
   size_t Keep(const Event& event, bool is_first) override {
@@ -89,13 +95,15 @@ class CompletionWriter final : public ChoicesWriter {
     completion.text += event.text;
     for (const auto* list : {&event.prompt_logprobs, &event.logprobs}) {
       for (const TokenScores& scores : *list) {
-        AddToken(event.index, scores.chosen.bytes, LogprobJson(scores.chosen.logprob), LikeliestJson(scores));
+        AddToken(event.index, scores.chosen.bytes, LogprobJson(scores.chosen.logprob),
+                 LikeliestJson(scores));
       }
     }
     return completion.bytes() - bytes_before;
   }
 
-  void AddToken(int index, std::string_view bytes, const JsonText& logprob, const JsonText& likeliest) {
+  void AddToken(int index, std::string_view bytes, const JsonText& logprob,
+                const JsonText& likeliest) {
     if (!has_logprobs_) return;
     Completion& completion = completions_[index];
     completion.tokens.Add(TokenName(bytes));
@@ -108,11 +116,12 @@ class CompletionWriter final : public ChoicesWriter {
   void TakeChoice(int index, JsonList& choice) override {
     const Completion completion = std::exchange(completions_[index], {});
     choice.Add({"text", completion.text});
-    choice.Add({"logprobs", has_logprobs_ ? Object({{"tokens", completion.tokens.AsArray()},
-                                                    {"token_logprobs", completion.logprobs.AsArray()},
-                                                    {"top_logprobs", completion.likeliest.AsArray()},
-                                                    {"text_offset", completion.offsets.AsArray()}})
-                                          : nullptr});
+    choice.Add({"logprobs", has_logprobs_
+                                ? Object({{"tokens", completion.tokens.AsArray()},
+                                          {"token_logprobs", completion.logprobs.AsArray()},
+                                          {"top_logprobs", completion.likeliest.AsArray()},
+                                          {"text_offset", completion.offsets.AsArray()}})
+                                : nullptr});
   }
 
   const Engine& engine_;
@@ -172,7 +181,9 @@ Generation ReadCompletion(const Field& body, const ServedModel& model) {
     prompts.erase(prompts.begin());
   }
   if (prompts.size() * ConstraintBytes(request) > kMaxRequestBytes) {
-    prompt.Refuse(Cat("has too many entries for so large a constraint: their product is limited to ", kMaxRequestBytes, " bytes"));
+    prompt.Refuse(
+        Cat("has too many entries for so large a constraint: their product is limited to ",
+            kMaxRequestBytes, " bytes"));
   }
 
   body["add_special_tokens"].RequireDefault("true");

@@ -46,7 +46,8 @@ absl::StatusOr<JsonText> Tokenize(const Field& body, const ServedModel& model) {
   const Engine& engine = *model.engine();
   ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, engine.Tokenize(input));
   JsonList strings;
-  for (size_t i = 0; with_strings && i < tokens.size(); ++i) strings.Add(engine.TokenBytes(tokens[i]));
+  for (size_t i = 0; with_strings && i < tokens.size(); ++i)
+    strings.Add(engine.TokenBytes(tokens[i]));
   return Object({{"count", tokens.size()},
                  {"max_model_len", engine.info().context_length},
                  {"tokens", ArrayOf(tokens)},
@@ -75,7 +76,8 @@ constexpr std::array<Endpoint, 9> kEndpoints = {{
     {"GET", kModelPath.data(), Dialect::kOpenAi, nullptr, DescribeModel},
 }};
 
-absl::StatusOr<std::unique_ptr<RequestJson>> ParseFor(const ServedModel& model, std::string_view body) {
+absl::StatusOr<std::unique_ptr<RequestJson>> ParseFor(const ServedModel& model,
+                                                      std::string_view body) {
   ASSIGN_OR_RETURN(std::unique_ptr<RequestJson> json, RequestJson::Parse(body));
   RETURN_IF_ERROR(model.CheckName(json->root()["model"].String()));
   return json;
@@ -94,7 +96,8 @@ const Endpoint* FindEndpoint(std::string_view path) {
   return nullptr;
 }
 
-absl::StatusOr<Generation> ReadGeneration(const Endpoint& endpoint, std::string_view body, const ServedModel& model) {
+absl::StatusOr<Generation> ReadGeneration(const Endpoint& endpoint, std::string_view body,
+                                          const ServedModel& model) {
   ASSIGN_OR_RETURN(const std::unique_ptr<RequestJson> json, ParseFor(model, body));
   Generation generation = endpoint.read(json->root(), model);
   RETURN_IF_ERROR(json->root().CheckAllRead());
@@ -102,7 +105,8 @@ absl::StatusOr<Generation> ReadGeneration(const Endpoint& endpoint, std::string_
   return generation;
 }
 
-absl::StatusOr<std::string> AnswerAtOnce(const Endpoint& endpoint, std::string_view body, const ServedModel& model) {
+absl::StatusOr<std::string> AnswerAtOnce(const Endpoint& endpoint, std::string_view body,
+                                         const ServedModel& model) {
   ASSIGN_OR_RETURN(const std::unique_ptr<RequestJson> json, ParseFor(model, body));
   ASSIGN_OR_RETURN(JsonText answer, endpoint.answer(json->root(), model));
   return std::move(answer).text();

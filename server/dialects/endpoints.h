@@ -32,9 +32,11 @@ std::span<const Endpoint> Endpoints();
 const Endpoint* FindEndpoint(std::string_view path);
 
 // For an endpoint with `read`.
-absl::StatusOr<Generation> ReadGeneration(const Endpoint& endpoint, std::string_view body, const ServedModel& model);
+absl::StatusOr<Generation> ReadGeneration(const Endpoint& endpoint, std::string_view body,
+                                          const ServedModel& model);
 // For an endpoint with `answer`.
-absl::StatusOr<std::string> AnswerAtOnce(const Endpoint& endpoint, std::string_view body, const ServedModel& model);
+absl::StatusOr<std::string> AnswerAtOnce(const Endpoint& endpoint, std::string_view body,
+                                         const ServedModel& model);
 
 // The table's functions, each in the file of its name.
 Generation ReadChatCompletion(const Field& body, const ServedModel& model);

@@ -82,7 +82,8 @@ JsonText OpenAiError(const absl::Status& status) {
 JsonText AnthropicError(const absl::Status& status) {
   // Anthropic's errors have no code, so its clients know a full context by these words.
   const char* lead = ReasonOf(status) == ErrorReason::kContextLength ? "prompt is too long: " : "";
-  return Object({{"type", TypeOf(Dialect::kAnthropic, HttpStatusOf(status))}, {"message", lead + MessageOf(status)}});
+  return Object({{"type", TypeOf(Dialect::kAnthropic, HttpStatusOf(status))},
+                 {"message", lead + MessageOf(status)}});
 }
 
 JsonText ErrorBody(Dialect dialect, const absl::Status& status) {
@@ -101,7 +102,8 @@ absl::Status FieldNames::Translate(const absl::Status& status) const {
   const auto& [engine_name, client_name] = *found;
   std::string message(status.message());
   if (message.starts_with(engine_name)) message.replace(0, engine_name.size(), client_name);
-  return WithField(Error(*ReasonOf(status), message), client_name + field.substr(engine_name.size()));
+  return WithField(Error(*ReasonOf(status), message),
+                   client_name + field.substr(engine_name.size()));
 }
 
 }  // namespace reprise

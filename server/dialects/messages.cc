@@ -69,7 +69,8 @@ void ReadConversation(const Field& body, Input& input) {
   // A last message of the assistant's is the beginning of the answer.
   if (input.messages.empty() || input.messages.back().role != "assistant") return;
   const ChatMessage& last = input.messages.back();
-  input.chat.continue_final_message = !last.content.empty() || !last.reasoning.empty() || !last.tool_calls.empty();
+  input.chat.continue_final_message =
+      !last.content.empty() || !last.reasoning.empty() || !last.tool_calls.empty();
   if (!input.chat.continue_final_message) input.messages.pop_back();
 }
 
@@ -87,7 +88,8 @@ void ReadTools(const Field& body, Generation& generation) {
   if (type == "any" || type == "tool") request.tool_choice = ToolChoice::kRequired;
   if (type == "tool") request.tool_name = choice["name"].Required().String();
   generation.names.Add("tool_name", "tool_choice.name");
-  request.single_tool_call = choice["disable_parallel_tool_use"].Bool() == true && !request.input.tools.empty();
+  request.single_tool_call =
+      choice["disable_parallel_tool_use"].Bool() == true && !request.input.tools.empty();
 }
 
 // The fields that the two endpoints share.
@@ -97,9 +99,11 @@ Generation ReadPrompt(const Field& body) {
   ReadConversation(body, input);
   ReadTools(body, generation);
 
-  // As in Anthropic's API, the model thinks only when asked to. budget_tokens is a mere target there.
+  // As in Anthropic's API, the model thinks only when asked to. budget_tokens is a mere target
+  // there.
   const Field thinking = body["thinking"];
-  input.thinking = thinking && thinking["type"].Required().OneOf({"enabled", "adaptive", "disabled"}) != "disabled";
+  input.thinking = thinking && thinking["type"].Required().OneOf(
+                                   {"enabled", "adaptive", "disabled"}) != "disabled";
   const Field output = body["output_config"];
   ReadTemplateOptions(body, output["effort"], input);
   if (const Field format = output["format"].Or(body["output_format"])) {

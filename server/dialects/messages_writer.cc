@@ -14,7 +14,8 @@ constexpr char kSignature[] = "unsigned";
 
 const char* StopReasonOf(const Finish& finish) {
   // In the order of FinishReason.
-  constexpr std::array kNames = {"end_turn", "stop_sequence", "max_tokens", "model_context_window_exceeded", "tool_use"};
+  constexpr std::array kNames = {"end_turn", "stop_sequence", "max_tokens",
+                                 "model_context_window_exceeded", "tool_use"};
   return finish.stop_token_id ? "end_turn" : kNames.at(static_cast<size_t>(finish.reason));
 }
 
@@ -34,7 +35,9 @@ JsonText UsageJson(const Finish& finish) {
 class MessagesWriter final : public BlockWriter {
  public:
   MessagesWriter(bool stream, std::string model, bool shows_thinking)
-      : BlockWriter(stream, /*numbers_events=*/false), model_(std::move(model)), shows_thinking_(shows_thinking) {}
+      : BlockWriter(stream, /*numbers_events=*/false),
+        model_(std::move(model)),
+        shows_thinking_(shows_thinking) {}
 
  private:
   using Kind = Block::Kind;
@@ -51,7 +54,8 @@ class MessagesWriter final : public BlockWriter {
   void OnDelta(const Block& block, const std::string& delta) override {
     if (block.kind == Kind::kText) EmitDelta(block, "text_delta", "text", delta);
     if (block.kind == Kind::kCall) EmitDelta(block, "input_json_delta", "partial_json", delta);
-    if (block.kind == Kind::kThinking && shows_thinking_) EmitDelta(block, "thinking_delta", "thinking", delta);
+    if (block.kind == Kind::kThinking && shows_thinking_)
+      EmitDelta(block, "thinking_delta", "thinking", delta);
   }
 
   void OnClose(const Block& block) override {
@@ -70,16 +74,22 @@ class MessagesWriter final : public BlockWriter {
     return MessageJson(finish, StopReasonOf(finish));
   }
 
-  void OnError(const absl::Status& status) override { Emit("error", {{"error", AnthropicError(status)}}); }
+  void OnError(const absl::Status& status) override {
+    Emit("error", {{"error", AnthropicError(status)}});
+  }
 
   void EmitDelta(const Block& block, const char* type, const char* name, std::string_view text) {
-    Emit("content_block_delta", {{"index", block.index}, {"delta", Object({{"type", type}, {name, text}})}});
+    Emit("content_block_delta",
+         {{"index", block.index}, {"delta", Object({{"type", type}, {name, text}})}});
   }
 
   JsonText BlockJson(const Block& block, const char* signature) const {
-    if (block.kind == Kind::kText) return Object({{"type", "text"}, {"text", block.text}, {"citations", nullptr}});
+    if (block.kind == Kind::kText)
+      return Object({{"type", "text"}, {"text", block.text}, {"citations", nullptr}});
     if (block.kind == Kind::kThinking) {
-      return Object({{"type", "thinking"}, {"thinking", shows_thinking_ ? block.text : ""}, {"signature", signature}});
+      return Object({{"type", "thinking"},
+                     {"thinking", shows_thinking_ ? block.text : ""},
+                     {"signature", signature}});
     }
     return Object({{"type", "tool_use"},
                    {"id", block.call_id},
@@ -109,7 +119,8 @@ class MessagesWriter final : public BlockWriter {
 
 }  // namespace
 
-std::unique_ptr<ResponseWriter> NewMessagesWriter(bool stream, std::string model, bool shows_thinking) {
+std::unique_ptr<ResponseWriter> NewMessagesWriter(bool stream, std::string model,
+                                                  bool shows_thinking) {
   return std::make_unique<MessagesWriter>(stream, std::move(model), shows_thinking);
 }
 

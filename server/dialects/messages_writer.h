@@ -9,6 +9,7 @@
 namespace reprise {
 
 // Without `shows_thinking`, thinking blocks have no text.
-std::unique_ptr<ResponseWriter> NewMessagesWriter(bool stream, std::string model, bool shows_thinking);
+std::unique_ptr<ResponseWriter> NewMessagesWriter(bool stream, std::string model,
+                                                  bool shows_thinking);
 
 }  // namespace reprise

@@ -57,11 +57,13 @@ void ReadChatInput(const Field& body, Input& input) {
   body["reasoning"].Ignore({"summary"});
   body["reasoning"].RefuseUnread();
   input.chat.continue_final_message = body["continue_final_message"].Bool().value_or(false);
-  body["add_generation_prompt"].RequireDefault(input.chat.continue_final_message ? "false" : "true");
+  body["add_generation_prompt"].RequireDefault(input.chat.continue_final_message ? "false"
+                                                                                 : "true");
 }
 
 std::string ReadRole(const Field& message) {
-  std::string role = message["role"].Required().OneOf({"system", "developer", "user", "assistant", "tool"});
+  std::string role =
+      message["role"].Required().OneOf({"system", "developer", "user", "assistant", "tool"});
   return role == "developer" ? "system" : role;
 }
 
@@ -73,7 +75,8 @@ bool IsFunction(const Field& tool) {
 
 void ReadToolChoice(const Field& body, Generation& generation) {
   Request& request = generation.request;
-  request.single_tool_call = body["parallel_tool_calls"].Bool() == false && !request.input.tools.empty();
+  request.single_tool_call =
+      body["parallel_tool_calls"].Bool() == false && !request.input.tools.empty();
   const Field choice = body["tool_choice"];
   if (choice.is_object()) {
     choice["type"].Required().OneOf({"function"});

@@ -15,7 +15,8 @@ namespace reprise {
 namespace {
 
 // In the order of RequestJson::Type.
-constexpr std::array kTypeNames = {"null", "true or false", "a number", "a string", "a list", "an object"};
+constexpr std::array kTypeNames = {"null",     "true or false", "a number",
+                                   "a string", "a list",        "an object"};
 
 template <typename T>
 std::optional<T> ParseNumber(std::string_view text) {
@@ -48,7 +49,8 @@ class RequestJson::Builder final : public nlohmann::json::json_sax_t {
   bool end_array() override { return Close(); }
 
   // Keeps the library's place and cause, without its code and its quotation of the input.
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const nlohmann::json::exception& error) override {
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& error) override {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);
     problem_ = "is not valid JSON: " + Excerpt(cause.substr(0, cause.find("; last read")), 300);
@@ -123,7 +125,8 @@ void RequestJson::Dump(uint32_t node, std::string& out) const {
 
 bool Field::Is(Type wanted) const {
   if (*this && type() != wanted) {
-    Refuse(Cat("must be ", kTypeNames.at(static_cast<size_t>(wanted)), ", and is ", kTypeNames.at(static_cast<size_t>(type()))));
+    Refuse(Cat("must be ", kTypeNames.at(static_cast<size_t>(wanted)), ", and is ",
+               kTypeNames.at(static_cast<size_t>(type()))));
   }
   return type() == wanted;
 }
@@ -222,7 +225,8 @@ std::vector<Field> Field::Items(size_t limit) const {
 }
 
 Field Field::First() const {
-  return is_array() && node().end > node_ + 1 ? Field(*json_, node_ + 1) : Field(*json_, node_, "0");
+  return is_array() && node().end > node_ + 1 ? Field(*json_, node_ + 1)
+                                              : Field(*json_, node_, "0");
 }
 
 std::vector<std::pair<std::string_view, Field>> Field::Members(size_t limit) const {
@@ -251,7 +255,9 @@ JsonText Field::AsJson() const {
 std::string Field::Path() const {
   const std::vector<RequestJson::Node>& nodes = json_->nodes_;
   std::string path;
-  const auto add_key = [&](std::string_view key) { path += Cat(path.empty() ? "" : ".", Excerpt(key)); };
+  const auto add_key = [&](std::string_view key) {
+    path += Cat(path.empty() ? "" : ".", Excerpt(key));
+  };
   for (uint32_t parent = 0; parent != node_;) {
     uint32_t child = parent + 1;
     int index = 0;

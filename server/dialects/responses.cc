@@ -26,7 +26,8 @@ ChatMessage& AssistantTurn(std::vector<ChatMessage>& messages) {
 }
 
 void ReadItem(const Field& item, std::vector<ChatMessage>& messages) {
-  const std::string type = item["type"].OneOf({"message", "reasoning", "function_call", "function_call_output"});
+  const std::string type =
+      item["type"].OneOf({"message", "reasoning", "function_call", "function_call_output"});
   if (type == "function_call") {
     AssistantTurn(messages).tool_calls.push_back(
         {.id = item["call_id"].Required().String(),
@@ -37,7 +38,8 @@ void ReadItem(const Field& item, std::vector<ChatMessage>& messages) {
                         .content = ReadContent(item["output"]),
                         .tool_call_id = item["call_id"].Required().String()});
   } else if (type == "reasoning") {
-    const std::string text = ReadContent(item["content"].First() ? item["content"] : item["summary"]);
+    const std::string text =
+        ReadContent(item["content"].First() ? item["content"] : item["summary"]);
     if (!text.empty()) AppendLine(AssistantTurn(messages).reasoning, text);
   } else if (std::string role = ReadRole(item); role == "assistant") {
     AppendLine(AssistantTurn(messages).content, ReadContent(item["content"]));
@@ -57,7 +59,8 @@ void ReadConversation(const Field& body, Input& input) {
 }
 
 // Adds the functions of a list of tools, which is that of the namespace `space` if there is one.
-void ReadTools(const Field& list, const std::string& space, std::vector<Tool>& tools, ResponseOptions& options) {
+void ReadTools(const Field& list, const std::string& space, std::vector<Tool>& tools,
+               ResponseOptions& options) {
   for (const Field& tool : list.Items(kMaxTools)) {
     if (space.empty() && tool["type"].String() == "namespace") {
       const std::string name = tool["name"].Required().String();
@@ -85,14 +88,17 @@ void ReadLogprobs(const Field& body, Generation& generation) {
 
 // A response repeats the request's settings, with defaults filled in.
 JsonList RepeatSettings(const Field& body, const Request& request, const ServedModel& model) {
-  const auto given_or = [](const Field& field, const JsonText& fallback) { return field ? field.AsJson() : fallback; };
+  const auto given_or = [](const Field& field, const JsonText& fallback) {
+    return field ? field.AsJson() : fallback;
+  };
   JsonList tools;
   for (const Tool& tool : request.input.tools) {
-    tools.Add(Object({{"type", "function"},
-                      {"name", tool.name},
-                      {"description", tool.description},
-                      {"parameters", tool.parameters.empty() ? nullptr : JsonText::Verbatim(tool.parameters)},
-                      {"strict", tool.strict}}));
+    tools.Add(Object(
+        {{"type", "function"},
+         {"name", tool.name},
+         {"description", tool.description},
+         {"parameters", tool.parameters.empty() ? nullptr : JsonText::Verbatim(tool.parameters)},
+         {"strict", tool.strict}}));
   }
   const EngineInfo& info = model.engine()->info();
   const Field reasoning = body["reasoning"];
@@ -104,12 +110,14 @@ JsonList RepeatSettings(const Field& body, const Request& request, const ServedM
            {"tools", tools.AsArray()},
            {"tool_choice", given_or(body["tool_choice"], "auto")},
            {"parallel_tool_calls", given_or(body["parallel_tool_calls"], true)},
-           {"text", Object({{"format", given_or(body["text"]["format"], Object({{"type", "text"}}))}})},
+           {"text",
+            Object({{"format", given_or(body["text"]["format"], Object({{"type", "text"}}))}})},
            {"reasoning", Object({{"effort", reasoning["effort"].AsJson()}, {"summary", nullptr}})},
            {"temperature", given_or(body["temperature"], info.defaults.temperature)},
            {"top_p", given_or(body["top_p"], info.defaults.top_p)},
            {"presence_penalty", given_or(body["presence_penalty"], info.defaults.presence_penalty)},
-           {"frequency_penalty", given_or(body["frequency_penalty"], info.defaults.frequency_penalty)},
+           {"frequency_penalty",
+            given_or(body["frequency_penalty"], info.defaults.frequency_penalty)},
            {"top_logprobs", request.logprobs.value_or(0)},
            {"max_output_tokens", request.max_tokens},
            {"max_tool_calls", nullptr},
@@ -130,7 +138,10 @@ JsonList RepeatSettings(const Field& body, const Request& request, const ServedM
 
 Generation ReadResponses(const Field& body, const ServedModel& model) {
   for (const char* name : {"previous_response_id", "conversation"}) {
-    if (body[name]) body[name].Refuse("cannot be used, because this server stores nothing; send the whole conversation in input");
+    if (body[name])
+      body[name].Refuse(
+          "cannot be used, because this server stores nothing; send the whole conversation in "
+          "input");
   }
   Generation generation = ReadCommonFields(body);
   Input& input = generation.request.input;

@@ -13,7 +13,8 @@ namespace {
 
 JsonText UsageJson(const Finish& finish) {
   return Object({{"input_tokens", finish.prompt_tokens},
-                 {"input_tokens_details", Object({{"cached_tokens", finish.cached_tokens}, {"cache_write_tokens", 0}})},
+                 {"input_tokens_details",
+                  Object({{"cached_tokens", finish.cached_tokens}, {"cache_write_tokens", 0}})},
                  {"output_tokens", finish.output_tokens},
                  {"output_tokens_details", Object({{"reasoning_tokens", finish.reasoning_tokens}})},
                  {"total_tokens", finish.prompt_tokens + finish.output_tokens}});
@@ -55,13 +56,15 @@ class ResponsesWriter final : public BlockWriter {
   }
 
   void OnOpen(const Block& block) override {
-    Emit("response.output_item.added", {{"output_index", block.index}, {"item", ItemJson(block, "in_progress", Array({}))}});
+    Emit("response.output_item.added",
+         {{"output_index", block.index}, {"item", ItemJson(block, "in_progress", Array({}))}});
     if (block.kind == Kind::kCall) return;
     EmitForItem("response.content_part.added", block, {"part", PartJson(block, Array({}))});
   }
 
   void OnDelta(const Block& block, const std::string& delta) override {
-    const JsonText scores = block.kind == Kind::kText ? std::exchange(unsent_scores_, {}).AsArray() : JsonText::Omitted();
+    const JsonText scores = block.kind == Kind::kText ? std::exchange(unsent_scores_, {}).AsArray()
+                                                      : JsonText::Omitted();
     EmitForItem(Cat(EventPrefix(block), ".delta"), block, {"delta", delta}, scores);
   }
 
@@ -72,10 +75,12 @@ class ResponsesWriter final : public BlockWriter {
       unsent_scores_ = {};
     }
     const bool is_call = block.kind == Kind::kCall;
-    EmitForItem(Cat(EventPrefix(block), ".done"), block, {is_call ? "arguments" : "text", block.text}, scores);
+    EmitForItem(Cat(EventPrefix(block), ".done"), block,
+                {is_call ? "arguments" : "text", block.text}, scores);
     const JsonText part = PartJson(block, scores);
     if (!is_call) EmitForItem("response.content_part.done", block, {"part", part});
-    const JsonText item = ItemJson(block, block.is_cut_off ? "incomplete" : "completed", Array({part}));
+    const JsonText item =
+        ItemJson(block, block.is_cut_off ? "incomplete" : "completed", Array({part}));
     Emit("response.output_item.done", {{"output_index", block.index}, {"item", item}});
     if (IsListed(block)) output_.Add(item);
   }
@@ -95,7 +100,9 @@ class ResponsesWriter final : public BlockWriter {
   void OnError(const absl::Status& status) override {
     const std::string message(status.message());
     const char* code = HttpStatusOf(status) == 400 ? "invalid_prompt" : "server_error";
-    Emit("error", {{"code", code}, {"message", message}, {"param", nullptr}, {"error", OpenAiError(status)}});
+    Emit(
+        "error",
+        {{"code", code}, {"message", message}, {"param", nullptr}, {"error", OpenAiError(status)}});
     const JsonText error = Object({{"code", code}, {"message", message}});
     Emit("response.failed", {{"response", ResponseJson({.status = "failed", .error = error})}});
   }
@@ -105,7 +112,8 @@ class ResponsesWriter final : public BlockWriter {
     return block.kind == Kind::kText ? "response.output_text" : "response.reasoning_text";
   }
 
-  void EmitForItem(std::string_view type, const Block& block, const JsonMember& payload, const JsonText& scores = JsonText::Omitted()) {
+  void EmitForItem(std::string_view type, const Block& block, const JsonMember& payload,
+                   const JsonText& scores = JsonText::Omitted()) {
     Emit(type, {{"item_id", ItemId(block)},
                 {"output_index", block.index},
                 {"content_index", OnlyIf(block.kind != Kind::kCall, 0)},
@@ -114,24 +122,39 @@ class ResponsesWriter final : public BlockWriter {
   }
 
   std::string ItemId(const Block& block) const {
-    const char* prefix = block.kind == Kind::kCall ? "fc_" : block.kind == Kind::kText ? "msg_" : "rs_";
+    const char* prefix = block.kind == Kind::kCall   ? "fc_"
+                         : block.kind == Kind::kText ? "msg_"
+                                                     : "rs_";
     return Cat(prefix, id_, "_", block.index);
   }
 
   static JsonText PartJson(const Block& block, const JsonText& scores) {
-    if (block.kind != Kind::kText) return Object({{"type", "reasoning_text"}, {"text", block.text}});
-    return Object({{"type", "output_text"}, {"text", block.text}, {"annotations", Array({})}, {"logprobs", scores}});
+    if (block.kind != Kind::kText)
+      return Object({{"type", "reasoning_text"}, {"text", block.text}});
+    return Object({{"type", "output_text"},
+                   {"text", block.text},
+                   {"annotations", Array({})},
+                   {"logprobs", scores}});
   }
 
   JsonText ItemJson(const Block& block, const char* status, const JsonText& parts) const {
     if (block.kind == Kind::kText) {
-      return Object({{"type", "message"}, {"id", ItemId(block)}, {"status", status}, {"role", "assistant"}, {"content", parts}});
+      return Object({{"type", "message"},
+                     {"id", ItemId(block)},
+                     {"status", status},
+                     {"role", "assistant"},
+                     {"content", parts}});
     }
     if (block.kind == Kind::kThinking) {
-      return Object({{"type", "reasoning"}, {"id", ItemId(block)}, {"status", status}, {"summary", Array({})}, {"content", parts}});
+      return Object({{"type", "reasoning"},
+                     {"id", ItemId(block)},
+                     {"status", status},
+                     {"summary", Array({})},
+                     {"content", parts}});
     }
     const auto found = options_.namespaced.find(block.name);
-    const NamespacedName name = found == options_.namespaced.end() ? NamespacedName{"", block.name} : found->second;
+    const NamespacedName name =
+        found == options_.namespaced.end() ? NamespacedName{"", block.name} : found->second;
     return Object({{"type", "function_call"},
                    {"id", ItemId(block)},
                    {"status", status},
@@ -147,7 +170,8 @@ class ResponsesWriter final : public BlockWriter {
              {"id", "resp_" + id_},
              {"object", "response"},
              {"created_at", created_},
-             {"completed_at", outcome.status == "completed" ? JsonText(std::time(nullptr)) : nullptr},
+             {"completed_at",
+              outcome.status == "completed" ? JsonText(std::time(nullptr)) : nullptr},
              {"status", outcome.status},
              {"incomplete_details", outcome.incomplete_details},
              {"error", outcome.error},

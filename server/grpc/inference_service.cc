@@ -22,7 +22,8 @@ void InferenceService::AdmitCall(const std::shared_ptr<ServerCall>& call,
   // The request is missing if a cancel overtook it, but gRPC reports that cancel only later.
   if (!admitted->request.Valid()) call->DeferRecordingUntilClosed();
   const auto accept = [&] {
-    ASSIGN_OR_RETURN(admitted->admission, front_end_.Admit(call, HeaderOf(context, kKeyHeader), ClientCertificateOf(context)));
+    ASSIGN_OR_RETURN(admitted->admission, front_end_.Admit(call, HeaderOf(context, kKeyHeader),
+                                                           ClientCertificateOf(context)));
     RETURN_IF_ERROR(CheckRequestSize(admitted->request));
     if (needs_queue) RETURN_IF_ERROR(admitted->admission.engine->CheckAdmission());
     return PostToLane(call, admitted, handler);
@@ -35,7 +36,8 @@ absl::Status InferenceService::PostToLane(const std::shared_ptr<ServerCall>& cal
                                           const Handler& handler) {
   const size_t bytes = admitted->request.Length();
   if (!IsCompressed(admitted->request)) {
-    return front_end_.intake().Post(LaneForSize(bytes), call, bytes, [=] { return handler(*admitted); });
+    return front_end_.intake().Post(LaneForSize(bytes), call, bytes,
+                                    [=] { return handler(*admitted); });
   }
   return front_end_.intake().Post(Lane::kCompressed, call, bytes, [=, this] {
     RETURN_IF_ERROR(Inflate(admitted->request, kMaxRequestBytes));
@@ -45,7 +47,8 @@ absl::Status InferenceService::PostToLane(const std::shared_ptr<ServerCall>& cal
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* InferenceService::Generate(
     grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) {
-  const auto call = std::make_shared<GenerateRpc>(front_end_, OriginOf("Generate", *context, connections_), *context, writers_);
+  const auto call = std::make_shared<GenerateRpc>(
+      front_end_, OriginOf("Generate", *context, connections_), *context, writers_);
   AdmitCall(call, *context, *request, /*needs_queue=*/true,
             std::bind_front(&InferenceService::HandleGenerate, this, call));
   return call.get();
@@ -59,12 +62,17 @@ absl::Status InferenceService::HandleGenerate(const std::shared_ptr<GenerateCall
   std::vector<TokenizedRequest> prompts(1);
   ASSIGN_OR_RETURN(prompts[0], admitted.admission.Prepare(*call, FromMessage(message)));
   // A Request takes about as much memory as the message that it was made from.
-  return front_end_.Submit(call, *admitted.admission.engine, std::move(prompts), message.SpaceUsedLong());
+  return front_end_.Submit(call, *admitted.admission.engine, std::move(prompts),
+                           message.SpaceUsedLong());
 }
 
 template <typename Message, typename Answer>
-grpc::ServerUnaryReactor* InferenceService::StartUnary(const char* method, grpc::CallbackServerContext& context, const grpc::ByteBuffer& request, grpc::ByteBuffer& response, Answer answer) {
-  const auto call = std::make_shared<UnaryRpc>(front_end_, OriginOf(method, context, connections_), context, response);
+grpc::ServerUnaryReactor* InferenceService::StartUnary(const char* method,
+                                                       grpc::CallbackServerContext& context,
+                                                       const grpc::ByteBuffer& request,
+                                                       grpc::ByteBuffer& response, Answer answer) {
+  const auto call = std::make_shared<UnaryRpc>(front_end_, OriginOf(method, context, connections_),
+                                               context, response);
   AdmitCall(call, context, request, /*needs_queue=*/false, [call, answer](Admitted& admitted) {
     Message message;
     RETURN_IF_ERROR(ParseRequest(admitted.request, message));
@@ -75,8 +83,11 @@ grpc::ServerUnaryReactor* InferenceService::StartUnary(const char* method, grpc:
   return call.get();
 }
 
-grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context, const grpc::ByteBuffer* request, grpc::ByteBuffer* response) {
-  const auto answer = [](const v1::TokenizeRequest& message, const Engine& engine) -> absl::StatusOr<v1::TokenizeResponse> {
+grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context,
+                                                     const grpc::ByteBuffer* request,
+                                                     grpc::ByteBuffer* response) {
+  const auto answer = [](const v1::TokenizeRequest& message,
+                         const Engine& engine) -> absl::StatusOr<v1::TokenizeResponse> {
     ASSIGN_OR_RETURN(const auto tokens, engine.Tokenize(FromMessage(message)));
     v1::TokenizeResponse result;
     result.mutable_token_ids()->Add(tokens.begin(), tokens.end());
@@ -85,18 +96,26 @@ grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext
   return StartUnary<v1::TokenizeRequest>("Tokenize", *context, *request, *response, answer);
 }
 
-grpc::ServerUnaryReactor* InferenceService::Detokenize(grpc::CallbackServerContext* context, const grpc::ByteBuffer* request, grpc::ByteBuffer* response) {
-  const auto answer = [](const v1::DetokenizeRequest& message, const Engine& engine) -> absl::StatusOr<v1::DetokenizeResponse> {
+grpc::ServerUnaryReactor* InferenceService::Detokenize(grpc::CallbackServerContext* context,
+                                                       const grpc::ByteBuffer* request,
+                                                       grpc::ByteBuffer* response) {
+  const auto answer = [](const v1::DetokenizeRequest& message,
+                         const Engine& engine) -> absl::StatusOr<v1::DetokenizeResponse> {
     v1::DetokenizeResponse result;
-    ASSIGN_OR_RETURN(*result.mutable_text(), engine.Detokenize(std::span(message.token_ids().data(), message.token_ids().size())));
+    ASSIGN_OR_RETURN(
+        *result.mutable_text(),
+        engine.Detokenize(std::span(message.token_ids().data(), message.token_ids().size())));
     return result;
   };
   return StartUnary<v1::DetokenizeRequest>("Detokenize", *context, *request, *response, answer);
 }
 
-grpc::ServerUnaryReactor* InferenceService::GetModel(grpc::CallbackServerContext* context, const grpc::ByteBuffer* request, grpc::ByteBuffer* response) {
+grpc::ServerUnaryReactor* InferenceService::GetModel(grpc::CallbackServerContext* context,
+                                                     const grpc::ByteBuffer* request,
+                                                     grpc::ByteBuffer* response) {
   const auto answer = [this](const v1::GetModelRequest& /*message*/, const Engine& engine) {
-    return absl::StatusOr<v1::GetModelResponse>(ToMessage(front_end_.model().name(), engine.info()));
+    return absl::StatusOr<v1::GetModelResponse>(
+        ToMessage(front_end_.model().name(), engine.info()));
   };
   return StartUnary<v1::GetModelRequest>("GetModel", *context, *request, *response, answer);
 }

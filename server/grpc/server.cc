@@ -47,7 +47,8 @@ int DeadPeerMilliseconds(const ReaderLimits& readers) {
          milliseconds(1);
 }
 
-void SetLimits(const RpcOptions& options, const ReaderLimits& readers, grpc::ServerBuilder& builder) {
+void SetLimits(const RpcOptions& options, const ReaderLimits& readers,
+               grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxTransportBytes);
   // The services inflate requests themselves; server/grpc/wire.h says why.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
@@ -87,7 +88,7 @@ struct RpcServer::Impl {
         inference(front, listener->connections()),
         health(front.model()),
         reflection(front.authenticator(), {v1::InferenceService::service_full_name(),
-                                   grpc::health::v1::Health::service_full_name()}) {}
+                                           grpc::health::v1::Health::service_full_name()}) {}
 
   void HandToGrpc(int socket, const std::string& /*peer*/) {
     // A keepalive ping that is queued behind unread data is never sent, and so never times out.
@@ -119,17 +120,17 @@ struct RpcServer::Impl {
   std::jthread watchdog;
 };
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options, FrontEnd& front_end) {
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
+                                                            FrontEnd& front_end) {
   gpr_set_log_function(LogForGrpc);
   // Protobuf's log of a malformed request would repeat the service's error.
   google::protobuf::SetLogHandler(nullptr);
 
-  ASSIGN_OR_RETURN(
-      std::unique_ptr<Listener> listener,
-      Listener::Bind({.address = options.listen,
-                      .flag = "--listen",
-                      .max_connections = LimitsOnConnections().grpc,
-                      .wildcard_takes_ipv6 = true}));
+  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
+                   Listener::Bind({.address = options.listen,
+                                   .flag = "--listen",
+                                   .max_connections = LimitsOnConnections().grpc,
+                                   .wildcard_takes_ipv6 = true}));
   auto impl = std::make_unique<Impl>(std::move(listener), front_end);
   grpc::ServerBuilder builder;
   impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(

@@ -20,7 +20,8 @@ struct RpcOptions {
 class RpcServer {
  public:
   // `front_end` must outlive the result.
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options, FrontEnd& front_end);
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
+                                                          FrontEnd& front_end);
   // Closes the front end, and gives clients a second to read what has been sent.
   ~RpcServer();
 

@@ -24,7 +24,8 @@ using Wire = pb::internal::WireFormatLite;
 constexpr std::pair<std::string_view, int> kListLimits[] = {
     {"messages", kMaxMessages},       {"stop", kMaxStops},
     {"logit_bias", kMaxLogitBiases},  {"tools", kMaxTools},
-    {"tool_calls", 4 * kMaxMessages}, {"unchecked", 4 * kMaxMessages}, {"choices", kMaxChoices}};
+    {"tool_calls", 4 * kMaxMessages}, {"unchecked", 4 * kMaxMessages},
+    {"choices", kMaxChoices}};
 
 bool HasExpectedWireType(const pb::FieldDescriptor& field, Wire::WireType found) {
   return found == pb::internal::WireFormat::WireTypeForFieldType(field.type()) ||
@@ -56,7 +57,7 @@ class WireChecker {
       for (const auto& [name, limit] : kListLimits) {
         if (field->name() != name || count <= limit) continue;
         return FieldError(ErrorReason::kBadRequest,
-                     Cat(name, " has ", count, " entries; the limit is ", limit));
+                          Cat(name, " has ", count, " entries; the limit is ", limit));
       }
     }
     return absl::OkStatus();

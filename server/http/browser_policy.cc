@@ -21,7 +21,8 @@ std::string_view AuthorityOf(std::string_view origin) {
 }
 
 std::string HostOf(std::string_view authority) {
-  return Cat(authority.substr(0, authority.starts_with('[') ? authority.find(']') + 1 : authority.find(':')));
+  return Cat(authority.substr(
+      0, authority.starts_with('[') ? authority.find(']') + 1 : authority.find(':')));
 }
 
 // No DNS server has a say in where these lead.
@@ -32,7 +33,8 @@ bool CannotBeRebound(const std::string& host) {
 }
 
 bool IsListed(const std::vector<std::string>& allowed, const std::string& origin) {
-  return std::ranges::any_of(allowed, [&](const std::string& entry) { return entry == "*" || entry == origin; });
+  return std::ranges::any_of(
+      allowed, [&](const std::string& entry) { return entry == "*" || entry == origin; });
 }
 
 }  // namespace
@@ -40,18 +42,23 @@ bool IsListed(const std::vector<std::string>& allowed, const std::string& origin
 absl::Status BrowserPolicy::Check(const RequestHead& request) const {
   const std::string authority = Lower(request.Header("host"));
   const std::string host = HostOf(authority);
-  const bool is_own_name =
-      has_credentials || host.empty() || CannotBeRebound(host) || host == Lower(loopback_host) ||
-      std::ranges::any_of(allowed_origins, [&](const std::string& entry) { return entry == "*" || HostOf(AuthorityOf(entry)) == host; });
+  const bool is_own_name = has_credentials || host.empty() || CannotBeRebound(host) ||
+                           host == Lower(loopback_host) ||
+                           std::ranges::any_of(allowed_origins, [&](const std::string& entry) {
+                             return entry == "*" || HostOf(AuthorityOf(entry)) == host;
+                           });
   if (!is_own_name && !loopback_host.empty()) {
-    return HttpError(403, Cat("this server listens on loopback without a key, so it does not answer to the name ",
-                              Excerpt(host), "; see --allow-origin"));
+    return HttpError(
+        403,
+        Cat("this server listens on loopback without a key, so it does not answer to the name ",
+            Excerpt(host), "; see --allow-origin"));
   }
   if (!request.headers.contains("origin")) return absl::OkStatus();
   const std::string origin = Lower(request.Header("origin"));
   const bool is_own_page = is_own_name && !authority.empty() && AuthorityOf(origin) == authority;
   if (is_own_page || IsListed(allowed_origins, origin)) return absl::OkStatus();
-  return HttpError(403, Cat("pages from ", Excerpt(origin), " may not use this server; see --allow-origin"));
+  return HttpError(
+      403, Cat("pages from ", Excerpt(origin), " may not use this server; see --allow-origin"));
 }
 
 HeaderList BrowserPolicy::CorsHeaders(const RequestHead& request) const {
@@ -63,7 +70,8 @@ HeaderList BrowserPolicy::CorsHeaders(const RequestHead& request) const {
     return headers;
   }
   headers.insert(headers.end(), {{"Access-Control-Allow-Methods", "GET, POST"},
-                                 {"Access-Control-Allow-Headers", Cat(request.Header("access-control-request-headers"))},
+                                 {"Access-Control-Allow-Headers",
+                                  Cat(request.Header("access-control-request-headers"))},
                                  {"Access-Control-Max-Age", "600"}});
   return headers;
 }

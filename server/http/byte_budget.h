@@ -29,7 +29,8 @@ class ByteBudget {
         return absl::OkStatus();
       }
       budget_.used_ -= more;
-      return QueueFull("the server's memory for HTTP bodies is full; try again later", std::chrono::seconds(1));
+      return QueueFull("the server's memory for HTTP bodies is full; try again later",
+                       std::chrono::seconds(1));
     }
 
     void Release() {

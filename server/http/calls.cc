@@ -25,25 +25,30 @@ Response Exchange::Json(std::string body) const {
 Response Exchange::Refusal(const absl::Status& status) const {
   Response response = Json(ErrorBody(dialect, status).text());
   response.status = HttpStatusOf(status);
-  if (const auto reason = ReasonOf(status)) response.headers.emplace_back(kReasonHeader, NameOf(*reason));
+  if (const auto reason = ReasonOf(status))
+    response.headers.emplace_back(kReasonHeader, NameOf(*reason));
   if (response.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (const auto wait = RetryAfter(status)) {
-    response.headers.emplace_back("Retry-After", Cat(std::chrono::ceil<std::chrono::seconds>(*wait).count()));
+    response.headers.emplace_back("Retry-After",
+                                  Cat(std::chrono::ceil<std::chrono::seconds>(*wait).count()));
     response.headers.emplace_back("retry-after-ms", Cat(wait->count()));  // The SDKs prefer it.
   }
   return response;
 }
 
 UnaryHttpCall::UnaryHttpCall(FrontEnd& front_end, CallOrigin origin, Exchange exchange)
-    : UnaryCall(front_end.calls(), std::move(origin)), loop_(exchange.connection->loop()), exchange_(std::move(exchange)) {}
+    : UnaryCall(front_end.calls(), std::move(origin)),
+      loop_(exchange.connection->loop()),
+      exchange_(std::move(exchange)) {}
 
 void UnaryHttpCall::Send(const absl::Status& status, std::string response) {
   loop_.Post([this, self = shared_from_this(), status, body = std::move(response)]() mutable {
-    exchange_.connection->Respond(status.ok() ? exchange_.Json(std::move(body)) : exchange_.Refusal(status),
-                                  [this, self](bool /*ok*/) {
-                                    exchange_.connection = nullptr;
-                                    Close();
-                                  });
+    exchange_.connection->Respond(
+        status.ok() ? exchange_.Json(std::move(body)) : exchange_.Refusal(status),
+        [this, self](bool /*ok*/) {
+          exchange_.connection = nullptr;
+          Close();
+        });
   });
 }
 
@@ -53,7 +58,8 @@ void UnaryHttpCall::Abort() {
   });
 }
 
-GenerateHttpCall::GenerateHttpCall(FrontEnd& front_end, CallOrigin origin, Exchange exchange, size_t max_response_bytes, ByteBudget& budget)
+GenerateHttpCall::GenerateHttpCall(FrontEnd& front_end, CallOrigin origin, Exchange exchange,
+                                   size_t max_response_bytes, ByteBudget& budget)
     : GenerateCall(front_end.calls(), std::move(origin), front_end.metrics()),
       front_end_(front_end),
       loop_(exchange.connection->loop()),
@@ -61,12 +67,14 @@ GenerateHttpCall::GenerateHttpCall(FrontEnd& front_end, CallOrigin origin, Excha
       exchange_(std::move(exchange)),
       share_(budget) {}
 
-absl::Status GenerateHttpCall::Start(const Endpoint& endpoint, const Admission& admission, const std::string& body) {
+absl::Status GenerateHttpCall::Start(const Endpoint& endpoint, const Admission& admission,
+                                     const std::string& body) {
   const auto generation = std::make_shared<Generation>();
   ASSIGN_OR_RETURN(*generation, ReadGeneration(endpoint, body, front_end_.model()));
-  ASSIGN_OR_RETURN(std::vector<TokenizedRequest> prompts, generation->PreparePrompts([&](Request request) {
-    return admission.Prepare(*this, std::move(request));
-  }));
+  ASSIGN_OR_RETURN(std::vector<TokenizedRequest> prompts,
+                   generation->PreparePrompts([&](Request request) {
+                     return admission.Prepare(*this, std::move(request));
+                   }));
   // This reaches the loop before any event does.
   loop_.Post([self = Self(), generation] { self->Adopt(std::move(*generation)); });
   // Each prompt of a batch has a copy of the other fields.
@@ -105,15 +113,17 @@ absl::Status GenerateHttpCall::CheckMemory() {
   const size_t bytes = generation_.writer->kept_bytes();
   if (bytes <= max_response_bytes_) return share_.GrowTo(bytes);
   return Error(ErrorReason::kBadRequest,
-               Cat("the response exceeds the limit of ", max_response_bytes_, " bytes; ask for fewer tokens or scores, or stream a chat or a completion"));
+               Cat("the response exceeds the limit of ", max_response_bytes_,
+                   " bytes; ask for fewer tokens or scores, or stream a chat or a completion"));
 }
 
 void GenerateHttpCall::BeginStreamOnce() {
   if (std::exchange(is_streaming_, true)) return;
   HeaderList headers = exchange_.headers;
-  headers.insert(headers.end(), {{"Content-Type", "text/event-stream; charset=utf-8"},
-                                 {"Cache-Control", "no-cache"},
-                                 {"X-Accel-Buffering", "no"}});  // Tells nginx not to hold tokens back.
+  headers.insert(headers.end(),
+                 {{"Content-Type", "text/event-stream; charset=utf-8"},
+                  {"Cache-Control", "no-cache"},
+                  {"X-Accel-Buffering", "no"}});  // Tells nginx not to hold tokens back.
   exchange_.connection->BeginStream(headers);
 }
 

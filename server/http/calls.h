@@ -41,14 +41,17 @@ class UnaryHttpCall final : public UnaryCall {
 // refused with 429.
 class GenerateHttpCall final : public GenerateCall {
  public:
-  GenerateHttpCall(FrontEnd& front_end, CallOrigin origin, Exchange exchange, size_t max_response_bytes, ByteBudget& budget);
+  GenerateHttpCall(FrontEnd& front_end, CallOrigin origin, Exchange exchange,
+                   size_t max_response_bytes, ByteBudget& budget);
 
   void OnDisconnect() { OnClientGone(); }
   // Reads the request, and submits it. It belongs on the intake's threads.
   absl::Status Start(const Endpoint& endpoint, const Admission& admission, const std::string& body);
 
  private:
-  std::shared_ptr<GenerateHttpCall> Self() { return std::static_pointer_cast<GenerateHttpCall>(shared_from_this()); }
+  std::shared_ptr<GenerateHttpCall> Self() {
+    return std::static_pointer_cast<GenerateHttpCall>(shared_from_this());
+  }
 
   void Schedule(std::function<void()> job) override { loop_.Post(std::move(job)); }
   void Write(Event event) override;

@@ -68,7 +68,8 @@ class Loop final : public EventLoop {
 
 std::string HeadText(int status, const HeaderList& headers) {
   namespace http = boost::beast::http;
-  std::string text = Cat("HTTP/1.1 ", status, " ", std::string(http::obsolete_reason(http::int_to_status(status))), "\r\n");
+  std::string text = Cat("HTTP/1.1 ", status, " ",
+                         std::string(http::obsolete_reason(http::int_to_status(status))), "\r\n");
   for (const auto& [name, value] : headers) text += Cat(name, ": ", value, "\r\n");
   return text;
 }
@@ -77,18 +78,24 @@ std::string HeadText(int status, const HeaderList& headers) {
 class Connection final : public HttpConnection, public std::enable_shared_from_this<Connection> {
  public:
   Connection(Loop& loop, Socket socket, std::string peer)
-      : loop_(loop), peer_(std::move(peer)), socket_(std::move(socket)), timer_(loop.events), body_share_(loop.budget) {}
+      : loop_(loop),
+        peer_(std::move(peer)),
+        socket_(std::move(socket)),
+        timer_(loop.events),
+        body_share_(loop.budget) {}
 
   void Start(const TlsContext& tls) {
     if (!tls) return AwaitRequest();
     SSL_CTX_up_ref(tls.get());  // For Asio's wrapper, which gives it up again.
     asio::ssl::context context(tls.get());
     StartTimer(loop_.limits.idle_time, &Connection::Abort);
-    tls_.emplace(socket_, context).async_handshake(asio::ssl::stream_base::server, [self = shared_from_this()](error_code error) {
-      if (!error) return self->AwaitRequest();
-      LogDebug(Cat("TLS: no handshake with ", self->peer_, ": ", error.message()));
-      self->Abort();
-    });
+    tls_.emplace(socket_, context)
+        .async_handshake(
+            asio::ssl::stream_base::server, [self = shared_from_this()](error_code error) {
+              if (!error) return self->AwaitRequest();
+              LogDebug(Cat("TLS: no handshake with ", self->peer_, ": ", error.message()));
+              self->Abort();
+            });
   }
 
   void CloseIfIdle() {
@@ -97,7 +104,9 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
 
   EventLoop& loop() const override { return loop_; }
   const std::string& peer() const override { return peer_; }
-  std::string ClientCertificate() override { return tls_ ? PeerCertificateOf(tls_->native_handle()) : ""; }
+  std::string ClientCertificate() override {
+    return tls_ ? PeerCertificateOf(tls_->native_handle()) : "";
+  }
   const RequestHead& request() const override { return reader_->head(); }
 
   void ReadBody(std::function<void(absl::StatusOr<std::string>)> done) override {
@@ -105,7 +114,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     on_body_ = std::move(done);
     StartTimer(loop_.limits.body_time, &Connection::OnBodyTimeout);
     ParseBody();
-    if (stage_ == Stage::kBody && absl::EqualsIgnoreCase(Cat(request().Header("expect")), "100-continue")) {
+    if (stage_ == Stage::kBody &&
+        absl::EqualsIgnoreCase(Cat(request().Header("expect")), "100-continue")) {
       Write(HeadText(100, {}) + "\r\n", nullptr);
     }
   }
@@ -114,11 +124,13 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
 
   void OnSilence(std::function<void()> handler) override {
     on_silence_ = std::move(handler);
-    if (stage_ != Stage::kClosed) StartTimer(loop_.limits.keep_alive_interval, &Connection::CheckSilence);
+    if (stage_ != Stage::kClosed)
+      StartTimer(loop_.limits.keep_alive_interval, &Connection::CheckSilence);
   }
 
   void Respond(Response response, WriteDone done) override {
-    if (response.status != 204) response.headers.emplace_back("Content-Length", Cat(response.body.size()));
+    if (response.status != 204)
+      response.headers.emplace_back("Content-Length", Cat(response.body.size()));
     if (request().method == "HEAD") response.body.clear();
     unsent_ += BeginResponse(response.status, response.headers);
     if (!done) StartTimer(loop_.limits.idle_time, &Connection::Abort);
@@ -133,7 +145,9 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     unsent_ += BeginResponse(200, all);
   }
 
-  void Stream(const std::string& bytes, WriteDone done) override { Write(Chunk(bytes), std::move(done)); }
+  void Stream(const std::string& bytes, WriteDone done) override {
+    Write(Chunk(bytes), std::move(done));
+  }
 
   void EndStream(const std::string& bytes, WriteDone done) override {
     response_is_complete_ = true;
@@ -150,7 +164,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     loop_.Forget(this);
     on_silence_ = nullptr;
     if (const auto handler = std::exchange(on_disconnect_, nullptr)) handler();
-    if (const auto done = std::exchange(on_body_, nullptr)) done(absl::CancelledError("the client has gone"));
+    if (const auto done = std::exchange(on_body_, nullptr))
+      done(absl::CancelledError("the client has gone"));
   }
 
  private:
@@ -171,7 +186,9 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     const bool has_enough = stage_ == Stage::kResponse && input_.size() >= kMaxHeadBytes;
     if (is_reading_ || has_enough || stage_ == Stage::kClosed) return;
     is_reading_ = true;
-    auto done = [self = shared_from_this()](error_code error, size_t bytes) { self->OnRead(error, bytes); };
+    auto done = [self = shared_from_this()](error_code error, size_t bytes) {
+      self->OnRead(error, bytes);
+    };
     if (tls_) return tls_->async_read_some(asio::buffer(chunk_), std::move(done));
     socket_.async_read_some(asio::buffer(chunk_), std::move(done));
   }
@@ -204,7 +221,9 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   }
 
   void OnBodyTimeout() {
-    EndBody(HttpError(408, Cat("the body did not arrive within ", std::chrono::duration<double>(loop_.limits.body_time).count(), " s")));
+    EndBody(
+        HttpError(408, Cat("the body did not arrive within ",
+                           std::chrono::duration<double>(loop_.limits.body_time).count(), " s")));
   }
 
   void EndBody(const absl::Status& status) {
@@ -226,7 +245,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
       on_body_ = nullptr;
       StopTimer();
     }
-    keeps_alive_ = request().keep_alive && !is_malformed_ && !loop_.is_stopping && reader_->ReadBody(input_).value_or(false);
+    keeps_alive_ = request().keep_alive && !is_malformed_ && !loop_.is_stopping &&
+                   reader_->ReadBody(input_).value_or(false);
     std::string().swap(reader_->body());
     body_share_.Release();
     return HeadText(status, headers) + (keeps_alive_ ? "\r\n" : "Connection: close\r\n\r\n");
@@ -249,7 +269,9 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     is_writing_ = true;
     was_silent_ = false;
     sending_ = std::exchange(unsent_, {});
-    auto done = [self = shared_from_this()](error_code error, size_t /*bytes*/) { self->OnWrite(error); };
+    auto done = [self = shared_from_this()](error_code error, size_t /*bytes*/) {
+      self->OnWrite(error);
+    };
     if (stage_ == Stage::kClosed) {
       return asio::post(loop_.events, [done] { done(asio::error::not_connected, 0); });
     }
@@ -289,9 +311,10 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   void StartTimer(Clock::duration time, void (Connection::*action)()) {
     if (stage_ == Stage::kClosed) return;
     timer_.expires_after(time);
-    timer_.async_wait([self = shared_from_this(), number = ++timers_, action](error_code /*error*/) {
-      if (self->timers_ == number) ((*self).*action)();
-    });
+    timer_.async_wait(
+        [self = shared_from_this(), number = ++timers_, action](error_code /*error*/) {
+          if (self->timers_ == number) ((*self).*action)();
+        });
   }
 
   void StopTimer() {
@@ -305,7 +328,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   std::optional<asio::ssl::stream<Socket&>> tls_;
   Stage stage_ = Stage::kHead;
   asio::steady_timer timer_;
-  uint64_t timers_ = 0;  // Cancelling misses a timer that has already expired, so each has a number.
+  uint64_t timers_ =
+      0;  // Cancelling misses a timer that has already expired, so each has a number.
 
   std::array<char, 8 << 10> chunk_{};  // What the pending read fills.
   std::string input_;                  // What has been read and not parsed.
@@ -347,7 +371,8 @@ void Loop::BeginStop(Clock::duration grace) {
   Post([this, grace] {
     is_stopping = true;
     keep_running_.reset();
-    for (Connection* connection : std::vector(open_.begin(), open_.end())) connection->CloseIfIdle();
+    for (Connection* connection : std::vector(open_.begin(), open_.end()))
+      connection->CloseIfIdle();
     if (open_.empty()) return;
     grace_timer_.expires_after(grace);
     grace_timer_.async_wait([this](error_code /*error*/) {
@@ -358,7 +383,8 @@ void Loop::BeginStop(Clock::duration grace) {
 
 }  // namespace
 
-std::unique_ptr<EventLoop> EventLoop::Start(const HttpLimits& limits, ByteBudget& budget, RequestHandler handler) {
+std::unique_ptr<EventLoop> EventLoop::Start(const HttpLimits& limits, ByteBudget& budget,
+                                            RequestHandler handler) {
   return std::make_unique<Loop>(limits, budget, std::move(handler));
 }
 

@@ -16,8 +16,9 @@ namespace reprise {
 
 class EventLoop;
 
-// It serves one request at a time. Only its loop's thread may use it, and every callback runs there.
-// Callbacks belong to the current request, and are dropped when its response has been written.
+// It serves one request at a time. Only its loop's thread may use it, and every callback runs
+// there. Callbacks belong to the current request, and are dropped when its response has been
+// written.
 class HttpConnection {
  public:
   // Gets whether the bytes were written. It is always called, and never before the method that took
@@ -40,8 +41,9 @@ class HttpConnection {
   // Call it once the body has been read.
   virtual void OnSilence(std::function<void()> handler) = 0;
 
-  // A request gets either one Respond, or BeginStream, any number of Stream, and one EndStream. Only
-  // one WriteDone may be pending at a time. Without one, the client has HttpLimits::idle_time to read.
+  // A request gets either one Respond, or BeginStream, any number of Stream, and one EndStream.
+  // Only one WriteDone may be pending at a time. Without one, the client has HttpLimits::idle_time
+  // to read.
   virtual void Respond(Response response, WriteDone done = nullptr) = 0;
   virtual void BeginStream(const HeaderList& headers) = 0;
   virtual void Stream(const std::string& bytes, WriteDone done) = 0;
@@ -56,10 +58,12 @@ class EventLoop {
  public:
   // Gets each request once its head has arrived, or with the error if that is malformed. It must
   // see to a response.
-  using RequestHandler = std::function<void(const std::shared_ptr<HttpConnection>&, const absl::Status&)>;
+  using RequestHandler =
+      std::function<void(const std::shared_ptr<HttpConnection>&, const absl::Status&)>;
 
   // `budget` must outlive the loop.
-  static std::unique_ptr<EventLoop> Start(const HttpLimits& limits, ByteBudget& budget, RequestHandler handler);
+  static std::unique_ptr<EventLoop> Start(const HttpLimits& limits, ByteBudget& budget,
+                                          RequestHandler handler);
   // Waits for the thread, which ends once BeginStop has been called and all work is done.
   virtual ~EventLoop() = default;
 

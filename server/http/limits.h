@@ -9,7 +9,8 @@
 namespace reprise {
 
 struct HttpLimits {
-  // For a connection to bring its next request's headers. Load balancers commonly reuse one for 60 s.
+  // For a connection to bring its next request's headers. Load balancers commonly reuse one for 60
+  // s.
   Clock::duration idle_time = std::chrono::seconds(75);
   Clock::duration body_time = std::chrono::seconds(60);
   // A stream that has started is silent for at most twice this long.

@@ -40,16 +40,21 @@ absl::Status RequestReader::Feed(std::string& input) {
   const bool is_in_head = !parser_->is_header_done();
   boost::system::error_code error;
   size_t used = 0;
-  while (!error && used < input.size() && !(is_in_head ? parser_->is_header_done() : parser_->is_done())) {
+  while (!error && used < input.size() &&
+         !(is_in_head ? parser_->is_header_done() : parser_->is_done())) {
     // The parser keeps each header whole, and throws for one of 64 KiB.
-    used += parser_->put(boost::asio::buffer(input.data() + used, std::min(input.size() - used, kMaxHeadBytes)), error);
+    used += parser_->put(
+        boost::asio::buffer(input.data() + used, std::min(input.size() - used, kMaxHeadBytes)),
+        error);
   }
   input.erase(0, used);
   if (is_in_head) head_bytes_ += used;
   if (error == http::error::header_limit || head_bytes_ > kMaxHeadBytes) return HeadTooLarge();
-  if (error == http::error::need_more) return input.size() < kMaxHeadBytes ? absl::OkStatus() : HeadTooLarge();
+  if (error == http::error::need_more)
+    return input.size() < kMaxHeadBytes ? absl::OkStatus() : HeadTooLarge();
   if (!error) return absl::OkStatus();
-  return HttpError(400, Cat("the request is not valid HTTP/1.1: ", error.message(), "; gRPC has a port of its own"));
+  return HttpError(400, Cat("the request is not valid HTTP/1.1: ", error.message(),
+                            "; gRPC has a port of its own"));
 }
 
 absl::StatusOr<bool> RequestReader::ReadHead(std::string& input) {
@@ -67,7 +72,8 @@ absl::StatusOr<bool> RequestReader::ReadHead(std::string& input) {
   // A proxy might find the end of such a body elsewhere than the parser does.
   const std::string coding = absl::AsciiStrToLower(Cat(head_.Header("transfer-encoding")));
   if (head_.headers.contains("transfer-encoding") && (coding != "chunked" || head_.is_http_1_0)) {
-    return HttpError(400, "the only Transfer-Encoding that this server reads is HTTP/1.1's chunked");
+    return HttpError(400,
+                     "the only Transfer-Encoding that this server reads is HTTP/1.1's chunked");
   }
   head_.keep_alive = request.keep_alive() && !head_.is_http_1_0;
   return true;

@@ -33,7 +33,8 @@ std::string AuthorizationOf(const RequestHead& request, const Authenticator& aut
 absl::Status CheckBodyIsJson(const RequestHead& request) {
   std::string type = absl::AsciiStrToLower(Cat(request.Header("content-type")));
   type = Cat(absl::StripAsciiWhitespace(type.substr(0, type.find(';'))));
-  if (type != "application/json") return HttpError(415, "send the header `Content-Type: application/json`");
+  if (type != "application/json")
+    return HttpError(415, "send the header `Content-Type: application/json`");
   const std::string_view encoding = request.Header("content-encoding");
   if (encoding.empty() || encoding == "identity") return absl::OkStatus();
   return HttpError(415, "this server reads no compressed bodies; leave Content-Encoding out");
@@ -43,7 +44,8 @@ absl::Status CheckBodyIsJson(const RequestHead& request) {
 std::string BodyForGet(std::string_view path) {
   if (!path.starts_with(kModelPath)) return "{}";
   const std::string escaped(path.substr(kModelPath.size()));
-  const std::unique_ptr<char, decltype(&curl_free)> name(curl_easy_unescape(nullptr, escaped.c_str(), 0, nullptr), curl_free);
+  const std::unique_ptr<char, decltype(&curl_free)> name(
+      curl_easy_unescape(nullptr, escaped.c_str(), 0, nullptr), curl_free);
   return Object({{"model", name ? name.get() : ""}}).text();
 }
 
@@ -52,19 +54,28 @@ absl::Status NoSuchPath(const std::string& path) {
   for (const Endpoint& endpoint : Endpoints()) {
     if (endpoint.path != kModelPath) paths.emplace_back(endpoint.path);
   }
-  return HttpError(404, Cat("this server has nothing at ", Excerpt(path), "; it has ", absl::StrJoin(paths, ", "), " and /health"));
+  return HttpError(404, Cat("this server has nothing at ", Excerpt(path), "; it has ",
+                            absl::StrJoin(paths, ", "), " and /health"));
 }
 
 }  // namespace
 
-Router::Router(FrontEnd& front_end, ConnectionTable& connections, BrowserPolicy policy, const HttpLimits& limits, ByteBudget& budget)
-    : front_end_(front_end), connections_(connections), policy_(std::move(policy)), limits_(limits), budget_(budget) {}
+Router::Router(FrontEnd& front_end, ConnectionTable& connections, BrowserPolicy policy,
+               const HttpLimits& limits, ByteBudget& budget)
+    : front_end_(front_end),
+      connections_(connections),
+      policy_(std::move(policy)),
+      limits_(limits),
+      budget_(budget) {}
 
-void Router::Handle(const std::shared_ptr<HttpConnection>& connection, const absl::Status& head_status) const {
+void Router::Handle(const std::shared_ptr<HttpConnection>& connection,
+                    const absl::Status& head_status) const {
   const RequestHead& request = connection->request();
   const Endpoint* endpoint = FindEndpoint(request.path);
-  const bool is_anthropic = request.headers.contains("anthropic-version") || (endpoint != nullptr && endpoint->dialect == Dialect::kAnthropic);
-  Exchange exchange = {connection, policy_.CorsHeaders(request), is_anthropic ? Dialect::kAnthropic : Dialect::kOpenAi};
+  const bool is_anthropic = request.headers.contains("anthropic-version") ||
+                            (endpoint != nullptr && endpoint->dialect == Dialect::kAnthropic);
+  Exchange exchange = {connection, policy_.CorsHeaders(request),
+                       is_anthropic ? Dialect::kAnthropic : Dialect::kOpenAi};
   std::string request_id = RequestIdFrom(request.Header(kRequestIdHeader));
   exchange.headers.emplace_back(kRequestIdHeader, request_id);
   if (is_anthropic) exchange.headers.emplace_back("request-id", request_id);
@@ -79,8 +90,10 @@ void Router::Handle(const std::shared_ptr<HttpConnection>& connection, const abs
 
 Response Router::RespondWithoutCall(const Exchange& exchange, const Endpoint* endpoint) const {
   const RequestHead& request = exchange.connection->request();
-  if (const absl::Status status = policy_.Check(request); !status.ok()) return exchange.Refusal(status);
-  if (endpoint == nullptr && request.path != "/" && request.path != "/health") return exchange.Refusal(NoSuchPath(request.path));
+  if (const absl::Status status = policy_.Check(request); !status.ok())
+    return exchange.Refusal(status);
+  if (endpoint == nullptr && request.path != "/" && request.path != "/health")
+    return exchange.Refusal(NoSuchPath(request.path));
   if (request.method == "OPTIONS") return {.status = 204, .headers = exchange.headers};
   if (endpoint != nullptr || (request.method != "GET" && request.method != "HEAD")) {
     const char* method = endpoint != nullptr ? endpoint->method : "GET";
@@ -90,7 +103,8 @@ Response Router::RespondWithoutCall(const Exchange& exchange, const Endpoint* en
   }
   if (request.path == "/health") {
     if (front_end_.model().ready()) return exchange.Json(R"({"status":"ok"})");
-    return exchange.Refusal(Error(ErrorReason::kNotReady, "the server is loading, stopping or has failed"));
+    return exchange.Refusal(
+        Error(ErrorReason::kNotReady, "the server is loading, stopping or has failed"));
   }
   Response page = {.headers = exchange.headers, .body = kPage};
   page.headers.emplace_back("Content-Type", "text/html; charset=utf-8");
@@ -111,22 +125,27 @@ void Router::StartCall(const Endpoint& endpoint, Exchange exchange, std::string 
     if (!status.ok()) call->Fail(status);
   };
   if (endpoint.read != nullptr) {
-    const auto call = std::make_shared<GenerateHttpCall>(front_end_, std::move(origin), std::move(exchange), limits_.response_bytes, budget_);
+    const auto call = std::make_shared<GenerateHttpCall>(
+        front_end_, std::move(origin), std::move(exchange), limits_.response_bytes, budget_);
     return admit(call, [call, &endpoint](const Admission& admission, const std::string& body) {
       return call->Start(endpoint, admission, body);
     });
   }
-  const auto call = std::make_shared<UnaryHttpCall>(front_end_, std::move(origin), std::move(exchange));
-  admit(call, [call, &endpoint, &model = front_end_.model()](const Admission& /*admission*/, const std::string& body) {
+  const auto call =
+      std::make_shared<UnaryHttpCall>(front_end_, std::move(origin), std::move(exchange));
+  admit(call, [call, &endpoint, &model = front_end_.model()](const Admission& /*admission*/,
+                                                             const std::string& body) {
     ASSIGN_OR_RETURN(std::string answer, AnswerAtOnce(endpoint, body, model));
     call->Answer(std::move(answer));
     return absl::OkStatus();
   });
 }
 
-absl::Status Router::AdmitCall(const Endpoint& endpoint, const std::shared_ptr<ServerCall>& call, HttpConnection& connection, BodyHandler handler) const {
+absl::Status Router::AdmitCall(const Endpoint& endpoint, const std::shared_ptr<ServerCall>& call,
+                               HttpConnection& connection, BodyHandler handler) const {
   const RequestHead& request = connection.request();
-  absl::StatusOr<Admission> admission = front_end_.Admit(call, AuthorizationOf(request, front_end_.authenticator()), connection.ClientCertificate());
+  absl::StatusOr<Admission> admission = front_end_.Admit(
+      call, AuthorizationOf(request, front_end_.authenticator()), connection.ClientCertificate());
   RETURN_IF_ERROR(policy_.Check(request));  // A foreign page learns nothing else.
   RETURN_IF_ERROR(admission.status());
   std::string stand_in;
@@ -137,12 +156,14 @@ absl::Status Router::AdmitCall(const Endpoint& endpoint, const std::shared_ptr<S
   }
   if (endpoint.read != nullptr) RETURN_IF_ERROR(admission->engine->CheckAdmission());
 
-  connection.ReadBody([this, call, admission = *std::move(admission), handler = std::move(handler), stand_in](absl::StatusOr<std::string> body) {
+  connection.ReadBody([this, call, admission = *std::move(admission), handler = std::move(handler),
+                       stand_in](absl::StatusOr<std::string> body) {
     if (!body.ok()) return call->Fail(body.status());
     if (!stand_in.empty()) *body = stand_in;
     const size_t bytes = body->size();
-    const absl::Status status = front_end_.intake().Post(
-        LaneForSize(bytes), call, bytes, [=, text = *std::move(body)] { return handler(admission, text); });
+    const absl::Status status =
+        front_end_.intake().Post(LaneForSize(bytes), call, bytes,
+                                 [=, text = *std::move(body)] { return handler(admission, text); });
     if (!status.ok()) call->Fail(status);
   });
   return absl::OkStatus();

@@ -15,10 +15,12 @@ namespace reprise {
 class Router {
  public:
   // The references must outlive the router.
-  Router(FrontEnd& front_end, ConnectionTable& connections, BrowserPolicy policy, const HttpLimits& limits, ByteBudget& budget);
+  Router(FrontEnd& front_end, ConnectionTable& connections, BrowserPolicy policy,
+         const HttpLimits& limits, ByteBudget& budget);
 
   // An EventLoop::RequestHandler.
-  void Handle(const std::shared_ptr<HttpConnection>& connection, const absl::Status& head_status) const;
+  void Handle(const std::shared_ptr<HttpConnection>& connection,
+              const absl::Status& head_status) const;
 
  private:
   // Runs on the intake's threads. An error ends the call.
@@ -27,7 +29,8 @@ class Router {
   Response RespondWithoutCall(const Exchange& exchange, const Endpoint* endpoint) const;
   void StartCall(const Endpoint& endpoint, Exchange exchange, std::string request_id) const;
   // Refuses the call before its body is read, or reads the body and queues `handler`.
-  absl::Status AdmitCall(const Endpoint& endpoint, const std::shared_ptr<ServerCall>& call, HttpConnection& connection, BodyHandler handler) const;
+  absl::Status AdmitCall(const Endpoint& endpoint, const std::shared_ptr<ServerCall>& call,
+                         HttpConnection& connection, BodyHandler handler) const;
 
   FrontEnd& front_end_;
   ConnectionTable& connections_;

@@ -31,16 +31,20 @@ struct HttpServer::Impl {
         listener(std::move(bound)),
         tls(front.authenticator()),
         budget(options.limits.budget_bytes),
-        router(front, listener->connections(), PolicyFor(options, front.authenticator().loaded()->credentials), options.limits, budget) {
+        router(front, listener->connections(),
+               PolicyFor(options, front.authenticator().loaded()->credentials), options.limits,
+               budget) {
     for (int i = 0; i < kThreads; ++i) {
-      loops.push_back(EventLoop::Start(options.limits, budget, std::bind_front(&Router::Handle, &router)));
+      loops.push_back(
+          EventLoop::Start(options.limits, budget, std::bind_front(&Router::Handle, &router)));
     }
   }
 
   // Runs on the listener's thread.
   void Accept(int socket, const std::string& peer) {
     absl::StatusOr<TlsContext> context = tls.Current();
-    if (context.ok()) return loops[accepted++ % loops.size()]->Serve(socket, peer, *std::move(context));
+    if (context.ok())
+      return loops[accepted++ % loops.size()]->Serve(socket, peer, *std::move(context));
     LogError(Cat(context.status().message()));
     close(socket);
   }
@@ -55,7 +59,8 @@ struct HttpServer::Impl {
   std::vector<std::unique_ptr<EventLoop>> loops;  // Last, because their threads use the rest.
 };
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HttpOptions& options, FrontEnd& front_end) {
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HttpOptions& options,
+                                                              FrontEnd& front_end) {
   ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
                    Listener::Bind({.address = options.listen,
                                    .flag = "--http-listen",

@@ -21,7 +21,8 @@ struct HttpOptions {
 class HttpServer {
  public:
   // `front_end` must outlive the result.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HttpOptions& options, FrontEnd& front_end);
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HttpOptions& options,
+                                                           FrontEnd& front_end);
   // Calls BeginStop, and waits until every connection has closed.
   ~HttpServer();
 

@@ -35,9 +35,11 @@ absl::StatusOr<TlsContext> MakeContext(const Credentials& credentials) {
   bool ok = raw != nullptr && SSL_CTX_set_min_proto_version(raw, TLS1_2_VERSION) == 1;
   const std::vector<Certificate> chain = CertificatesIn(credentials.chain);
   ok = ok && SSL_CTX_use_certificate(raw, chain.at(0).get()) == 1;
-  for (size_t i = 1; i < chain.size(); ++i) ok = ok && SSL_CTX_add1_chain_cert(raw, chain[i].get()) == 1;
+  for (size_t i = 1; i < chain.size(); ++i)
+    ok = ok && SSL_CTX_add1_chain_cert(raw, chain[i].get()) == 1;
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
-      PEM_read_bio_PrivateKey(Reading(credentials.private_key).get(), nullptr, nullptr, nullptr), EVP_PKEY_free);
+      PEM_read_bio_PrivateKey(Reading(credentials.private_key).get(), nullptr, nullptr, nullptr),
+      EVP_PKEY_free);
   ok = ok && SSL_CTX_use_PrivateKey(raw, key.get()) == 1;
   for (const Certificate& authority : CertificatesIn(credentials.authorities)) {
     ok = ok && X509_STORE_add_cert(SSL_CTX_get_cert_store(raw), authority.get()) == 1 &&
@@ -45,7 +47,8 @@ absl::StatusOr<TlsContext> MakeContext(const Credentials& credentials) {
   }
   if (!ok) {
     const char* reason = ERR_reason_error_string(ERR_get_error());
-    return absl::InternalError(Cat("OpenSSL cannot use the certificates: ", reason != nullptr ? reason : "no reason given"));
+    return absl::InternalError(Cat("OpenSSL cannot use the certificates: ",
+                                   reason != nullptr ? reason : "no reason given"));
   }
   if (!credentials.authorities.empty()) {
     SSL_CTX_set_verify(raw, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);

@@ -30,19 +30,29 @@ std::vector<std::string> Seeds() {
     return Cat("POST ", path, " HTTP/1.1\r\nHost: localhost\r\n\r\n", body);
   };
   return {
-      post("/v1/chat/completions", R"({"messages":[{"role":"user","content":[{"type":"text","text":"Hi"}]},)"
-           R"({"role":"assistant","reasoning":"r","tool_calls":[{"id":"i","function":{"name":"f","arguments":"{}"}}]},)"
-           R"({"role":"tool","tool_call_id":"i","content":"1"}],"tools":[{"type":"function","function":{"name":"f",)"
-           R"("parameters":{"properties":{"a":{"const":1}}}}}],"tool_choice":"required","stream":true,"n":2,"seed":1,"logprobs":true,"top_logprobs":2})"),
-      post("/v1/completions", R"({"prompt":[[1,2],"é"],"echo":true,"logprobs":1,"max_tokens":2,"seed":1,"stop":["a"],)"
-           R"("logit_bias":{"7":2},"temperature":0.5,"top_k":3,"stream":false,"guided_regex":"[ab]+","return_token_ids":true})"),
-      post("/v1/responses", R"({"instructions":"s","input":[{"role":"user","content":"Hi"}],"stream":true,"seed":1,"top_logprobs":1,)"
-           R"("reasoning":{"effort":"none"},"text":{"format":{"type":"json_schema","schema":{"enum":[1,"é"]}}},"max_output_tokens":9})"),
-      post("/v1/messages", R"({"system":"s","messages":[{"role":"user","content":"Hi"}],"max_tokens":40,"seed":1,"stream":false,)"
-           R"("tools":[{"name":"f","input_schema":{"type":"object"}}],"tool_choice":{"type":"any"},"stop_sequences":["zz"],"top_p":0.5})"),
-      post("/v1/messages/count_tokens", R"({"messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":"A"}]})"),
+      post(
+          "/v1/chat/completions",
+          R"({"messages":[{"role":"user","content":[{"type":"text","text":"Hi"}]},)"
+          R"({"role":"assistant","reasoning":"r","tool_calls":[{"id":"i","function":{"name":"f","arguments":"{}"}}]},)"
+          R"({"role":"tool","tool_call_id":"i","content":"1"}],"tools":[{"type":"function","function":{"name":"f",)"
+          R"("parameters":{"properties":{"a":{"const":1}}}}}],"tool_choice":"required","stream":true,"n":2,"seed":1,"logprobs":true,"top_logprobs":2})"),
+      post(
+          "/v1/completions",
+          R"({"prompt":[[1,2],"é"],"echo":true,"logprobs":1,"max_tokens":2,"seed":1,"stop":["a"],)"
+          R"("logit_bias":{"7":2},"temperature":0.5,"top_k":3,"stream":false,"guided_regex":"[ab]+","return_token_ids":true})"),
+      post(
+          "/v1/responses",
+          R"({"instructions":"s","input":[{"role":"user","content":"Hi"}],"stream":true,"seed":1,"top_logprobs":1,)"
+          R"("reasoning":{"effort":"none"},"text":{"format":{"type":"json_schema","schema":{"enum":[1,"é"]}}},"max_output_tokens":9})"),
+      post(
+          "/v1/messages",
+          R"({"system":"s","messages":[{"role":"user","content":"Hi"}],"max_tokens":40,"seed":1,"stream":false,)"
+          R"("tools":[{"name":"f","input_schema":{"type":"object"}}],"tool_choice":{"type":"any"},"stop_sequences":["zz"],"top_p":0.5})"),
+      post("/v1/messages/count_tokens",
+           R"({"messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":"A"}]})"),
       "POST /detokenize HTTP/1.1\r\nContent-Length: 14\r\nOrigin: http://a\r\n\r\n{\"tokens\":[1]}",
-      "POST /tokenize?x HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\ne\r\n{\"prompt\":\"a\"}\r\n0\r\n\r\n",
+      "POST /tokenize?x HTTP/1.1\r\nTransfer-Encoding: "
+      "chunked\r\n\r\ne\r\n{\"prompt\":\"a\"}\r\n0\r\n\r\n",
   };
 }
 
@@ -50,7 +60,8 @@ const ServedModel& Model() {
   static const std::unique_ptr<Engine> engine = [] {
     Checkpoint checkpoint = TinyCheckpoint();
     checkpoint.config.max_context = kContext;
-    return *Engine::Create({.backend = "cpu", .kv_cache_tokens = 2 * kContext}, checkpoint, nullptr);
+    return *Engine::Create({.backend = "cpu", .kv_cache_tokens = 2 * kContext}, checkpoint,
+                           nullptr);
   }();
   static ServedModel model("tiny");
   model.Open(*engine);
@@ -83,7 +94,8 @@ absl::StatusOr<std::vector<Event>> Generate(Generation& generation) {
   Engine& engine = *Model().engine();
   Request& request = generation.request;
   request.max_tokens = std::min(request.max_tokens.value_or(kMaxOutputTokens), kMaxOutputTokens);
-  ASSIGN_OR_RETURN(const auto prompts, generation.PreparePrompts(std::bind_front(&Engine::Prepare, &engine)));
+  ASSIGN_OR_RETURN(const auto prompts,
+                   generation.PreparePrompts(std::bind_front(&Engine::Prepare, &engine)));
   std::vector<Event> events;
   const auto ended = std::make_shared<std::promise<void>>();
   const auto sink = [&events, ended](Event event) {
@@ -98,7 +110,8 @@ absl::StatusOr<std::vector<Event>> Generate(Generation& generation) {
 absl::Status Serve(std::string_view input) {
   const absl::StatusOr<Received> in_pieces = Receive(input, 7);
   ASSIGN_OR_RETURN(const Received request, Receive(input, input.size()));
-  REPRISE_CHECK(in_pieces.ok() && in_pieces->body == request.body && in_pieces->head.headers == request.head.headers);
+  REPRISE_CHECK(in_pieces.ok() && in_pieces->body == request.body &&
+                in_pieces->head.headers == request.head.headers);
   const BrowserPolicy policy = {.allowed_origins = {"http://a"}, .loopback_host = "127.0.0.1"};
   RETURN_IF_ERROR(policy.Check(request.head));
   const Endpoint* endpoint = FindEndpoint(request.head.path);
@@ -114,9 +127,11 @@ absl::Status Serve(std::string_view input) {
   std::string response;
   for (const Event& event : *events) response += generation.writer->Add(event);
   REPRISE_CHECK(generation.stream || nlohmann::json::accept(response));
-  for (const absl::string_view line : absl::StrSplit(generation.stream ? response : "", '\n', absl::SkipEmpty())) {
+  for (const absl::string_view line :
+       absl::StrSplit(generation.stream ? response : "", '\n', absl::SkipEmpty())) {
     const std::string text(line);
-    REPRISE_CHECK(text.starts_with("event: ") || text == "data: [DONE]" || nlohmann::json::accept(text.substr(6)));
+    REPRISE_CHECK(text.starts_with("event: ") || text == "data: [DONE]" ||
+                  nlohmann::json::accept(text.substr(6)));
   }
   return absl::OkStatus();
 }

@@ -22,7 +22,7 @@ struct Target {
 };
 
 extern const Target kCheckpoint, kGguf, kHttp, kRequest, kSchema, kTemplate, kTokenizer;
-inline const std::vector<const Target*> kTargets = {&kCheckpoint, &kGguf, &kHttp,    &kRequest,
+inline const std::vector<const Target*> kTargets = {&kCheckpoint, &kGguf,     &kHttp,     &kRequest,
                                                     &kSchema,     &kTemplate, &kTokenizer};
 
 // Separates the parts of an input that stands for several files or values.

@@ -16,28 +16,32 @@ namespace reprise {
 std::vector<Json> HttpReply::Events() const {
   std::vector<Json> events;
   for (const std::string& line : Lines(body)) {
-    if (line.starts_with("data: ") && line != "data: [DONE]") events.push_back(Json::parse(line.substr(6)));
+    if (line.starts_with("data: ") && line != "data: [DONE]")
+      events.push_back(Json::parse(line.substr(6)));
   }
   return events;
 }
 
 std::string PostText(const std::string& path, const std::string& body, const std::string& headers) {
-  return Cat("POST ", path, " HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n", headers,
-             "Content-Length: ", body.size(), "\r\n\r\n", body);
+  return Cat("POST ", path, " HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n",
+             headers, "Content-Length: ", body.size(), "\r\n\r\n", body);
 }
 
 std::string GetText(const std::string& path, const std::string& headers) {
   return Cat("GET ", path, " HTTP/1.1\r\nHost: 127.0.0.1\r\n", headers, "\r\n");
 }
 
-HttpClient::HttpClient(const std::string& address) : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+HttpClient::HttpClient(const std::string& address)
+    : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   const int buffer_bytes = 64 << 10;
   setsockopt(socket_, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, sizeof(buffer_bytes));
   const size_t colon = address.find(':');
-  sockaddr_in peer = {.sin_family = AF_INET, .sin_port = htons(std::stoi(address.substr(colon + 1)))};
+  sockaddr_in peer = {.sin_family = AF_INET,
+                      .sin_port = htons(std::stoi(address.substr(colon + 1)))};
   inet_pton(AF_INET, address.substr(0, colon).c_str(), &peer.sin_addr);
   // A refused connection shows as a reply without a status.
-  if (connect(socket_, reinterpret_cast<sockaddr*>(&peer), sizeof(peer)) != 0 && errno != ECONNREFUSED && errno != ECONNRESET) {
+  if (connect(socket_, reinterpret_cast<sockaddr*>(&peer), sizeof(peer)) != 0 &&
+      errno != ECONNREFUSED && errno != ECONNRESET) {
     throw std::runtime_error("cannot connect to " + address);
   }
 }
@@ -99,7 +103,8 @@ bool HttpClient::ReadMore() {
     return !reply_.is_complete;
   }
   const std::optional<std::string> size = TakeLine();
-  const std::optional<std::string> chunk = size ? Take(std::stoul(*size, nullptr, 16)) : std::nullopt;
+  const std::optional<std::string> chunk =
+      size ? Take(std::stoul(*size, nullptr, 16)) : std::nullopt;
   if (!chunk || TakeLine() != "") return false;
   reply_.body += *chunk;
   reply_.is_complete = chunk->empty();

@@ -24,7 +24,8 @@ struct HttpReply {
 };
 
 // The text of a POST with a JSON body. Each of `headers` ends with CRLF.
-std::string PostText(const std::string& path, const std::string& body, const std::string& headers = "");
+std::string PostText(const std::string& path, const std::string& body,
+                     const std::string& headers = "");
 std::string GetText(const std::string& path, const std::string& headers = "");
 
 // One connection, whose small receive buffer soon causes backpressure.

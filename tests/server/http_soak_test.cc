@@ -23,14 +23,16 @@ constexpr int kTokens = 12;
 constexpr int kSeeds = 7;
 
 std::string RequestFor(int stream) {
-  const Json body = {{"prompt", "a"}, {"seed", stream % kSeeds}, {"max_tokens", kTokens}, {"ignore_eos", true}, {"logprobs", 0}, {"stream", true}};
+  const Json body = {{"prompt", "a"},      {"seed", stream % kSeeds}, {"max_tokens", kTokens},
+                     {"ignore_eos", true}, {"logprobs", 0},           {"stream", true}};
   return PostText("/v1/completions", body.dump());
 }
 
 Json ScoresOf(const HttpReply& reply) {
   Json all;
   for (const Json& event : reply.Events()) {
-    for (const Json& score : event["choices"][0]["logprobs"]["token_logprobs"]) all.push_back(score);
+    for (const Json& score : event["choices"][0]["logprobs"]["token_logprobs"])
+      all.push_back(score);
   }
   return all;
 }
@@ -41,7 +43,9 @@ int64_t ResidentBytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-int64_t Threads() { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); }
+int64_t Threads() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
 
 TEST(HttpSoakTest, TwoThousandOpenStreamsTakeNoThreadsAndLeaveNoMemory) {
   RaiseDescriptorLimit();
@@ -51,7 +55,10 @@ TEST(HttpSoakTest, TwoThousandOpenStreamsTakeNoThreadsAndLeaveNoMemory) {
   for (int i = 0; i < kSeeds; ++i) alone[i] = ScoresOf(SteppedHttpServer().Exchange(RequestFor(i)));
   ASSERT_EQ(alone[0].size(), kTokens);
 
-  SteppedHttpServer server({.engine = {.max_sequences = kStreams, .max_batch_tokens = 2048, .kv_cache_tokens = kStreams * kPageTokens, .max_queue = kStreams},
+  SteppedHttpServer server({.engine = {.max_sequences = kStreams,
+                                       .max_batch_tokens = 2048,
+                                       .kv_cache_tokens = kStreams * kPageTokens,
+                                       .max_queue = kStreams},
                             .holds_steps = true});
   const int64_t threads = Threads();
   std::vector<int64_t> resident;
@@ -66,7 +73,8 @@ TEST(HttpSoakTest, TwoThousandOpenStreamsTakeNoThreadsAndLeaveNoMemory) {
     }));
     while (server.gate.AwaitStep(), server.engine->stats().running < kStreams) server.gate.Allow(1);
     server.gate.Allow(1);
-    for (HttpClient& client : clients) ASSERT_TRUE(client.ReadHead().status == 200 && client.ReadMore());
+    for (HttpClient& client : clients)
+      ASSERT_TRUE(client.ReadHead().status == 200 && client.ReadMore());
     ASSERT_EQ(server.engine->stats().running, kStreams);
     EXPECT_EQ(Threads(), threads);
 
@@ -76,7 +84,8 @@ TEST(HttpSoakTest, TwoThousandOpenStreamsTakeNoThreadsAndLeaveNoMemory) {
       server.gate.AllowIfWaiting();
       return server.front_end->calls().All().empty() && server.OpenRequests() == 0;
     }));
-    for (size_t i = 0; i < clients.size(); ++i) ASSERT_EQ(ScoresOf(clients[i].ReadRest()), alone[i % kSeeds]);
+    for (size_t i = 0; i < clients.size(); ++i)
+      ASSERT_EQ(ScoresOf(clients[i].ReadRest()), alone[i % kSeeds]);
     resident.push_back(ResidentBytes());
     std::cout << "resident KiB after round " << round << ": " << resident.back() / 1024 << "\n";
   }

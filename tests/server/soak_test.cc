@@ -32,7 +32,8 @@ class SoakClient {
   std::optional<std::string> Ask(const std::string& id, int which, int tokens) {
     if (rpc_) {
       const Reply reply = ReadToEnd(StartRpc(id, which, tokens));
-      return reply.status.ok() || !reply.sizes.empty() ? std::optional(reply.Answer()) : std::nullopt;
+      return reply.status.ok() || !reply.sizes.empty() ? std::optional(reply.Answer())
+                                                       : std::nullopt;
     }
     SendHttp(id, which, tokens);
     const HttpReply reply = http_->Exchange("");
@@ -41,7 +42,8 @@ class SoakClient {
     std::string scores;
     for (Json& event : reply.Events()) {
       answer += event["choices"][0]["text"];
-      for (const Json& score : event["choices"][0]["logprobs"]["token_logprobs"]) scores += score.dump();
+      for (const Json& score : event["choices"][0]["logprobs"]["token_logprobs"])
+        scores += score.dump();
     }
     return answer + scores;
   }
@@ -61,16 +63,26 @@ class SoakClient {
   }
 
  private:
-  static std::string PromptOf(int which) { return Cat(std::string(which % 61, 'a' + which % 5), which); }
+  static std::string PromptOf(int which) {
+    return Cat(std::string(which % 61, 'a' + which % 5), which);
+  }
 
   ResponseStream<v1::GenerateResponse> StartRpc(const std::string& id, int which, int tokens) {
     rpc_->headers()["x-request-id"] = id;
-    return rpc_->Start(Parse(Cat("prompt: '", PromptOf(which), "' seed: ", which, " cache_salt: '", which % 3, "' logprobs: ", which % 2, " ignore_eos: true max_tokens: ", tokens)));
+    return rpc_->Start(
+        Parse(Cat("prompt: '", PromptOf(which), "' seed: ", which, " cache_salt: '", which % 3,
+                  "' logprobs: ", which % 2, " ignore_eos: true max_tokens: ", tokens)));
   }
 
   void SendHttp(const std::string& id, int which, int tokens) {
     if (!http_) http_.emplace(server_.http_address());
-    const Json body = {{"prompt", PromptOf(which)}, {"seed", which}, {"cache_salt", Cat(which % 3)}, {"logprobs", which % 2}, {"ignore_eos", true}, {"max_tokens", tokens}, {"stream", true}};
+    const Json body = {{"prompt", PromptOf(which)},
+                       {"seed", which},
+                       {"cache_salt", Cat(which % 3)},
+                       {"logprobs", which % 2},
+                       {"ignore_eos", true},
+                       {"max_tokens", tokens},
+                       {"stream", true}};
     http_->Send(PostText("/v1/completions", body.dump(), Cat("x-request-id: ", id, "\r\n")));
   }
 
@@ -228,7 +240,8 @@ TEST_P(SoakTest, SigtermLosesNoAcceptedStream) {
             << std::ranges::count(results_, CallResult::kRefused) << " calls were refused\n";
 }
 
-INSTANTIATE_TEST_SUITE_P(Over, SoakTest, testing::Bool(), [](const auto& info) { return info.param ? "http" : "grpc"; });
+INSTANTIATE_TEST_SUITE_P(Over, SoakTest, testing::Bool(),
+                         [](const auto& info) { return info.param ? "http" : "grpc"; });
 
 }  // namespace
 }  // namespace reprise

@@ -52,7 +52,8 @@ class StepGate {
 class SteppedFrontEnd {
  public:
   explicit SteppedFrontEnd(EngineOptions options, const ReaderLimits& readers = {},
-                           const Checkpoint& checkpoint = TinyCheckpoint(), const CredentialFlags& credentials = {})
+                           const Checkpoint& checkpoint = TinyCheckpoint(),
+                           const CredentialFlags& credentials = {})
       : authenticator_(credentials) {
     spy_.after_step = [this](auto&, auto&) {
       gate.Pass();
@@ -60,10 +61,13 @@ class SteppedFrontEnd {
     };
     options.kv_cache_tokens = options.kv_cache_tokens.value_or(1024);
     options.speculation = false;  // The tests count on a token for each step.
-    engine = Engine::Create(options, checkpoint, SpyOn(CreateBackend("cpu", {}).value(), false, spy_)).value();
+    engine =
+        Engine::Create(options, checkpoint, SpyOn(CreateBackend("cpu", {}).value(), false, spy_))
+            .value();
     model.Open(*engine);
     REPRISE_CHECK(authenticator_.Load().ok());
-    front_end.emplace(FrontEndOptions{readers, options.max_queue_time}, model, authenticator_, metrics_);
+    front_end.emplace(FrontEndOptions{readers, options.max_queue_time}, model, authenticator_,
+                      metrics_);
   }
   ~SteppedFrontEnd() { gate.Open(); }
 

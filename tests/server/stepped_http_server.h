@@ -23,14 +23,19 @@ struct SteppedHttpOptions {
 class SteppedHttpServer : public SteppedFrontEnd {
  public:
   explicit SteppedHttpServer(const SteppedHttpOptions& options = {})
-      : SteppedFrontEnd(options.engine, options.readers, WithContext(options.context), options.credentials),
-        http(HttpServer::Start({{"127.0.0.1", 0}, options.allowed_origins, options.limits}, *front_end).value()),
+      : SteppedFrontEnd(options.engine, options.readers, WithContext(options.context),
+                        options.credentials),
+        http(HttpServer::Start({{"127.0.0.1", 0}, options.allowed_origins, options.limits},
+                               *front_end)
+                 .value()),
         address(http->address().ToString()) {
     if (!options.holds_steps) gate.Open();
   }
 
   // Each has a connection of its own.
-  HttpReply Exchange(const std::string& request) const { return HttpClient(address).Exchange(request); }
+  HttpReply Exchange(const std::string& request) const {
+    return HttpClient(address).Exchange(request);
+  }
   HttpReply Post(const std::string& path, const Json& body, const std::string& headers = "") const {
     return HttpClient(address).Post(path, body, headers);
   }

@@ -32,7 +32,8 @@ void CompletionStream::ReadChunk(std::string_view data, Clock::time_point now) {
   const bool finishes = static_cast<bool>(choice["finish_reason"]);
   call_.has_finish |= finishes;
   constexpr uint32_t kMaxTokens = 1 << 30;
-  const int total = static_cast<int>(std::min(chunk["usage"]["completion_tokens"].Count().value_or(tokens_ + has_text), kMaxTokens));
+  const int total = static_cast<int>(std::min(
+      chunk["usage"]["completion_tokens"].Count().value_or(tokens_ + has_text), kMaxTokens));
   if (total <= tokens_) return;
   const int tokens = total - std::exchange(tokens_, total);
   if (choice || call_.deliveries.empty()) {

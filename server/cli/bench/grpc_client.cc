@@ -56,8 +56,8 @@ struct Call {
     }
     if (std::exchange(stage, Stage::kReading) == Stage::kReading) {
       if (response.token_ids_size() > 0) {
-result.deliveries.push_back({now, response.token_ids_size()});
-}
+        result.deliveries.push_back({now, response.token_ids_size()});
+      }
       result.has_finish = response.has_finish();
     }
     stream->Read(&response, this);
@@ -84,9 +84,11 @@ class GrpcClient final : public LoadClient {
       Channel& channel = channels_.emplace_back(std::move(connection));
       grpc::ClientContext context;
       channel.Prepare(context, options_);
-      RETURN_IF_ERROR(channel.connection.Explain(channel.stub.GetModel(&context, {}, &model), context));
+      RETURN_IF_ERROR(
+          channel.connection.Explain(channel.stub.GetModel(&context, {}, &model), context));
     }
-    model_ = {model.name(), model.backend(), model.device(), model.vocab_size(), model.context_length()};
+    model_ = {model.name(), model.backend(), model.device(), model.vocab_size(),
+              model.context_length()};
     return absl::OkStatus();
   }
 
@@ -113,7 +115,8 @@ class GrpcClient final : public LoadClient {
   std::optional<EndedCall> Advance(std::optional<Clock::time_point> deadline) override {
     void* tag = nullptr;
     bool ok = false;
-    const gpr_timespec until = deadline ? After(*deadline - Clock::now()) : gpr_inf_future(GPR_TIMESPAN);
+    const gpr_timespec until =
+        deadline ? After(*deadline - Clock::now()) : gpr_inf_future(GPR_TIMESPAN);
     if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) return std::nullopt;
     Call& call = *static_cast<Call*>(tag);
     const Clock::time_point now = Clock::now();
@@ -139,7 +142,8 @@ class GrpcClient final : public LoadClient {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverGrpc(const Target& target, const LoadOptions& options) {
+absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverGrpc(const Target& target,
+                                                            const LoadOptions& options) {
   auto client = std::make_unique<GrpcClient>(options);
   RETURN_IF_ERROR(client->Connect(target));
   return client;

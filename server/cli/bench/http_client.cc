@@ -31,7 +31,9 @@ struct Server {
   Clock::duration timeout;
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers{nullptr, curl_slist_free_all};
 
-  void AddHeader(const std::string& line) { headers.reset(curl_slist_append(headers.release(), line.c_str())); }
+  void AddHeader(const std::string& line) {
+    headers.reset(curl_slist_append(headers.release(), line.c_str()));
+  }
 };
 
 // One request. With a body it is a POST, whose response is a stream.
@@ -45,7 +47,8 @@ class Transfer {
     Set(CURLOPT_PROXY, "");  // The proxy that is set for downloads would be timed too.
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
-    Set(CURLOPT_TIMEOUT_MS, static_cast<long>(std::chrono::ceil<milliseconds>(server.timeout).count()));
+    Set(CURLOPT_TIMEOUT_MS,
+        static_cast<long>(std::chrono::ceil<milliseconds>(server.timeout).count()));
     SetPem(CURLOPT_CAINFO_BLOB, server.credentials.authorities);
     SetPem(CURLOPT_SSLCERT_BLOB, server.credentials.chain);
     SetPem(CURLOPT_SSLKEY_BLOB, server.credentials.private_key);
@@ -70,7 +73,8 @@ class Transfer {
       call.error_message = curl_easy_strerror(code);
     } else if (status() != 200) {
       curl_header* reason = nullptr;
-      const bool has_reason = curl_easy_header(handle(), kReasonHeader, 0, CURLH_HEADER, -1, &reason) == CURLHE_OK;
+      const bool has_reason =
+          curl_easy_header(handle(), kReasonHeader, 0, CURLH_HEADER, -1, &reason) == CURLHE_OK;
       call.error = has_reason ? reason->value : Cat("HTTP_", status());
       call.error_message = Excerpt(response_, 500);
     }
@@ -85,7 +89,9 @@ class Transfer {
 
  private:
   template <typename T>
-  void Set(CURLoption option, T value) { curl_easy_setopt(handle(), option, value); }
+  void Set(CURLoption option, T value) {
+    curl_easy_setopt(handle(), option, value);
+  }
 
   void SetPem(CURLoption option, const std::string& pem) {
     curl_blob blob = {const_cast<char*>(pem.data()), pem.size(), CURL_BLOB_NOCOPY};
@@ -97,7 +103,8 @@ class Transfer {
     if (response_.size() < kMaxKeptBytes) response_ += bytes;
   }
 
-  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(),
+                                                                  curl_easy_cleanup};
   const std::string body_;
   CompletionStream stream_;
   std::string response_;
@@ -108,40 +115,46 @@ absl::StatusOr<RemoteModel> AskForModel(const Server& server) {
   Transfer transfer(server, "/models", "", {});
   const EndedCall call = transfer.End(curl_easy_perform(transfer.handle()));
   if (!call.error.empty()) {
-    return absl::UnavailableError(Cat(call.error_message, transfer.status() == 401 ? "; see --api-key-file" : ""));
+    return absl::UnavailableError(
+        Cat(call.error_message, transfer.status() == 401 ? "; see --api-key-file" : ""));
   }
   const auto json = RequestJson::Parse(transfer.response());
   if (!json.ok() || !(*json)->root()["data"].First()["id"].is_string()) {
     return absl::UnavailableError("the response is no list of models");
   }
   const Field model = (*json)->root()["data"].First();
-  return RemoteModel{.name = model["id"].String(),
-                     .backend = model["backend"].String(),
-                     .device = model["device"].String(),
-                     .vocab_size = model["vocab_size"].Or(model["meta"]["n_vocab"]).Count().value_or(kAssumedVocabulary),
-                     .context_length = model["max_model_len"].Count()};
+  return RemoteModel{
+      .name = model["id"].String(),
+      .backend = model["backend"].String(),
+      .device = model["device"].String(),
+      .vocab_size =
+          model["vocab_size"].Or(model["meta"]["n_vocab"]).Count().value_or(kAssumedVocabulary),
+      .context_length = model["max_model_len"].Count()};
 }
 
 class HttpClient final : public LoadClient {
  public:
-  HttpClient(Server server, RemoteModel model) : server_(std::move(server)), model_(std::move(model)) {
+  HttpClient(Server server, RemoteModel model)
+      : server_(std::move(server)), model_(std::move(model)) {
     REPRISE_CHECK(multi_ != nullptr);
   }
 
   const RemoteModel& model() const override { return model_; }
 
   void Start(Clock::time_point due, const LoadRequest& request) override {
-    JsonText body = Object({{"model", model_.name},
-                            {"prompt", ArrayOf(request.prompt)},
-                            {"max_tokens", request.output_tokens},
-                            {"ignore_eos", true},
-                            {"temperature", 1},
-                            {"seed", request.seed},
-                            {"cache_salt", request.cache_salt},  // For Reprise and vLLM.
-                            {"cache_prompt", false},             // For llama-server.
-                            {"stream", true},
-                            {"stream_options", Object({{"include_usage", true}, {"continuous_usage_stats", true}})}});
-    auto transfer = std::make_unique<Transfer>(server_, "/completions", std::move(body).text(), due);
+    JsonText body = Object(
+        {{"model", model_.name},
+         {"prompt", ArrayOf(request.prompt)},
+         {"max_tokens", request.output_tokens},
+         {"ignore_eos", true},
+         {"temperature", 1},
+         {"seed", request.seed},
+         {"cache_salt", request.cache_salt},  // For Reprise and vLLM.
+         {"cache_prompt", false},             // For llama-server.
+         {"stream", true},
+         {"stream_options", Object({{"include_usage", true}, {"continuous_usage_stats", true}})}});
+    auto transfer =
+        std::make_unique<Transfer>(server_, "/completions", std::move(body).text(), due);
     CURL* const handle = transfer->handle();
     curl_multi_add_handle(multi_.get(), handle);
     transfers_.emplace(handle, std::move(transfer));
@@ -150,9 +163,11 @@ class HttpClient final : public LoadClient {
   std::optional<EndedCall> Advance(std::optional<Clock::time_point> deadline) override {
     if (std::optional<EndedCall> call = TakeEnded()) return call;
     constexpr milliseconds kLongestWait{1000};
-    const milliseconds wait = deadline ? std::chrono::ceil<milliseconds>(*deadline - Clock::now()) : kLongestWait;
+    const milliseconds wait =
+        deadline ? std::chrono::ceil<milliseconds>(*deadline - Clock::now()) : kLongestWait;
     int count = 0;
-    curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(std::clamp(wait, {}, kLongestWait).count()), &count);
+    curl_multi_poll(multi_.get(), nullptr, 0,
+                    static_cast<int>(std::clamp(wait, {}, kLongestWait).count()), &count);
     curl_multi_perform(multi_.get(), &count);
     return TakeEnded();
   }
@@ -170,15 +185,19 @@ class HttpClient final : public LoadClient {
 
   const Server server_;
   const RemoteModel model_;
-  const std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi_{curl_multi_init(), curl_multi_cleanup};
+  const std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi_{curl_multi_init(),
+                                                                     curl_multi_cleanup};
   std::unordered_map<CURL*, std::unique_ptr<Transfer>> transfers_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverHttp(const Target& target, const LoadOptions& options) {
+absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverHttp(const Target& target,
+                                                            const LoadOptions& options) {
   if (target.tls || !target.tls_server_name.empty()) {
-    return Error(ErrorReason::kBadRequest, "with a URL, its scheme and host stand for --tls and --tls-server-name; leave them out");
+    return Error(
+        ErrorReason::kBadRequest,
+        "with a URL, its scheme and host stand for --tls and --tls-server-name; leave them out");
   }
   RaiseDescriptorLimit();
   Server server = {.base_url = target.address, .timeout = options.timeout};

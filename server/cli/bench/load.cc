@@ -66,7 +66,10 @@ class ArrivalSchedule {
 class CaseRunner {
  public:
   CaseRunner(LoadClient& client, const LoadCase& load, const LoadOptions& options)
-      : client_(client), options_(options), load_(load), any_token_(0, client.model().vocab_size - 1) {}
+      : client_(client),
+        options_(options),
+        load_(load),
+        any_token_(0, client.model().vocab_size - 1) {}
 
   LoadResult Run() && {
     while (true) {
@@ -146,9 +149,12 @@ absl::Status CheckCase(const BenchCase& shape, const RemoteModel& model) {
 
 absl::Status RunLoad(const Target& target, const std::vector<LoadCase>& cases,
                      const LoadOptions& options, const LoadSink& sink) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<LoadClient> client, IsUrl(target.address) ? ConnectOverHttp(target, options) : ConnectOverGrpc(target, options));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<LoadClient> client,
+      IsUrl(target.address) ? ConnectOverHttp(target, options) : ConnectOverGrpc(target, options));
   for (const LoadCase& load : cases) RETURN_IF_ERROR(CheckCase(load.shape, client->model()));
-  for (const LoadCase& load : cases) sink(client->model(), load, CaseRunner(*client, load, options).Run());
+  for (const LoadCase& load : cases)
+    sink(client->model(), load, CaseRunner(*client, load, options).Run());
   return absl::OkStatus();
 }
 

@@ -31,7 +31,7 @@ struct LoadOptions {
   Clock::duration duration = std::chrono::seconds(10);
   std::optional<int> requests;
   Clock::duration timeout = std::chrono::seconds(600);  // For each call.
-  int connections = 4;  // Only for gRPC.
+  int connections = 4;                                  // Only for gRPC.
 };
 
 // The server's model, as it reports it. Other servers name no back end or device.

@@ -42,8 +42,10 @@ class LoadClient {
 };
 
 // Both ask the server for its model, and so fail if it cannot be reached.
-absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverGrpc(const Target& target, const LoadOptions& options);
+absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverGrpc(const Target& target,
+                                                            const LoadOptions& options);
 // For any server with OpenAI's /v1/completions. The target's address is a URL.
-absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverHttp(const Target& target, const LoadOptions& options);
+absl::StatusOr<std::unique_ptr<LoadClient>> ConnectOverHttp(const Target& target,
+                                                            const LoadOptions& options);
 
 }  // namespace reprise

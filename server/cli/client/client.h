@@ -19,7 +19,9 @@ struct Target {
   std::string tls_server_name;
 };
 
-inline bool IsUrl(const std::string& address) { return address.starts_with("http://") || address.starts_with("https://"); }
+inline bool IsUrl(const std::string& address) {
+  return address.starts_with("http://") || address.starts_with("https://");
+}
 
 using AnswerSink = std::function<void(const std::string& reasoning, const std::string& text)>;
 

@@ -11,7 +11,8 @@ namespace reprise {
 
 absl::StatusOr<Connection> Connection::Open(const Target& target) {
   if (IsUrl(target.address)) {
-    return Error(ErrorReason::kBadRequest, "--target: only bench takes a URL; give the HOST:PORT of the server's --listen");
+    return Error(ErrorReason::kBadRequest,
+                 "--target: only bench takes a URL; give the HOST:PORT of the server's --listen");
   }
   // gRPC's log would only repeat the call's status.
   gpr_set_log_function([](gpr_log_func_args*) {});
@@ -46,8 +47,7 @@ absl::Status Connection::Explain(const grpc::Status& result,
   if (status.ok() || ReasonOf(status)) return status;
   const char* hint = "";
   if (absl::IsUnauthenticated(status)) hint = "; see --api-key-file";
-  if (absl::IsUnavailable(status) &&
-      !context.GetServerTrailingMetadata().contains(kReasonHeader)) {
+  if (absl::IsUnavailable(status) && !context.GetServerTrailingMetadata().contains(kReasonHeader)) {
     hint = tls_ ? "; if it is up, check --tls-ca, --tls-server-name and --tls-cert"
                 : "; if it is up and has TLS, give --tls or --tls-ca";
   }

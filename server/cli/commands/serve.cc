@@ -76,7 +76,8 @@ void Reload(Authenticator& authenticator) {
 }
 
 // Null if HTTP is off, or if its default port is taken.
-absl::StatusOr<std::unique_ptr<HttpServer>> StartHttp(const ServeFlags& flags, FrontEnd& front_end) {
+absl::StatusOr<std::unique_ptr<HttpServer>> StartHttp(const ServeFlags& flags,
+                                                      FrontEnd& front_end) {
   if (!flags.http_listen) return nullptr;
   auto server = HttpServer::Start({*flags.http_listen, flags.allowed_origins}, front_end);
   if (server.ok() || !flags.http_listen_is_default) return server;
@@ -84,9 +85,13 @@ absl::StatusOr<std::unique_ptr<HttpServer>> StartHttp(const ServeFlags& flags, F
   return nullptr;
 }
 
-std::string DescribePorts(const RpcServer& rpc, const HttpServer* http, bool has_tls, const MetricsServer& metrics) {
-  const std::string http_part = http == nullptr ? "" : Cat("HTTP at ", has_tls ? "https" : "http", "://", http->address().ToString(), "/ and ");
-  return Cat("listening on ", rpc.address().ToString(), ", with ", http_part, "metrics at http://", metrics.address().ToString(), "/metrics");
+std::string DescribePorts(const RpcServer& rpc, const HttpServer* http, bool has_tls,
+                          const MetricsServer& metrics) {
+  const std::string http_part = http == nullptr ? ""
+                                                : Cat("HTTP at ", has_tls ? "https" : "http", "://",
+                                                      http->address().ToString(), "/ and ");
+  return Cat("listening on ", rpc.address().ToString(), ", with ", http_part, "metrics at http://",
+             metrics.address().ToString(), "/metrics");
 }
 
 // The clients of both get the same time to read.
@@ -144,7 +149,8 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
   ASSIGN_OR_RETURN(
       const auto metrics_server,
       MetricsServer::Start(flags.metrics_listen, [&metrics] { return metrics.Page(); }));
-  ASSIGN_OR_RETURN(auto http, StartHttp(flags, front_end));  // Last, so that it yields its default port.
+  ASSIGN_OR_RETURN(auto http,
+                   StartHttp(flags, front_end));  // Last, so that it yields its default port.
   const std::shared_ptr<const Authenticator::Loaded> access = authenticator.loaded();
   WarnOfExposure(rpc->address(), access->credentials);
   if (http) WarnOfExposure(http->address(), access->credentials);

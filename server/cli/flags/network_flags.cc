@@ -9,7 +9,9 @@
 namespace reprise {
 namespace {
 
-std::string ReadTarget(const std::string& text) { return IsUrl(text) ? text : ReadAddress(text).ToString(); }
+std::string ReadTarget(const std::string& text) {
+  return IsUrl(text) ? text : ReadAddress(text).ToString();
+}
 
 // Browsers write an origin in lower case, with no path and no default port.
 std::string ReadOrigin(const std::string& text) {
@@ -30,13 +32,17 @@ void AddHttpFlags(Command command, ServeFlags& serve) {
     serve.http_listen = text == "off" ? std::nullopt : std::optional(ReadAddress(text));
     serve.http_listen_is_default = false;
   };
-  command.Add("--http-listen", "HOST:PORT|off", set_address, "For the HTTP API. Default: " + serve.http_listen->ToString() + ", if it is free");
+  command.Add("--http-listen", "HOST:PORT|off", set_address,
+              "For the HTTP API. Default: " + serve.http_listen->ToString() + ", if it is free");
   const auto add_origins = [&serve](const std::string& text) {
     for (const auto origin : absl::StrSplit(text, ',')) {
       serve.allowed_origins.push_back(ReadOrigin(Cat(absl::StripAsciiWhitespace(origin))));
     }
   };
-  command.Add("--allow-origin", "ORIGIN,...", add_origins, "A site whose pages may call the HTTP API. May be repeated").AllowRepeats();
+  command
+      .Add("--allow-origin", "ORIGIN,...", add_origins,
+           "A site whose pages may call the HTTP API. May be repeated")
+      .AllowRepeats();
 }
 
 std::chrono::nanoseconds ReadAtLeastOneSecond(const std::string& text) {

@@ -49,7 +49,8 @@ std::string DescribeExtras(const CLI::App& command) {
   for (const std::string& word : command.remaining()) {
     if (!word.starts_with("--") || word == "--") continue;
     const std::string flag = word.substr(0, word.find('='));
-    flags += Cat(flags.empty() ? " " : ", ", flag, " (", AdviceForFlag(flag, FlagsOf(command)), ")");
+    flags +=
+        Cat(flags.empty() ? " " : ", ", flag, " (", AdviceForFlag(flag, FlagsOf(command)), ")");
   }
   return flags.empty() ? Cat(command.get_name(), " got a word too many, or an unknown flag")
                        : Cat(command.get_name(), " has no such flag:", flags);

@@ -32,7 +32,7 @@ std::chrono::nanoseconds ReadSeconds(const std::string& text);  // 0 or more, wi
 
 std::string ReadText(const std::string& text);      // UTF-8, and not empty.
 std::string ReadTextFile(const std::string& path);  // The contents, checked by ReadText.
-std::string ReadStandardInput();  // Like ReadTextFile.
+std::string ReadStandardInput();                    // Like ReadTextFile.
 std::string ReadPath(const std::string& text);
 std::string ReadChoice(const std::vector<std::string>& choices, const std::string& text);
 Address ReadAddress(const std::string& text);

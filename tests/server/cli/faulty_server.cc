@@ -26,7 +26,7 @@ absl::Status ServeUntilFault(bool hangs) {
   StartLogging(LogFormat::kText);
   const ServeFlags serve = {.listen = {"127.0.0.1", 0},
                             .http_listen = Address{"127.0.0.1", 0},
- .metrics_listen = {"127.0.0.1", 0},
+                            .metrics_listen = {"127.0.0.1", 0},
                             .engine_watch = {.time_to_recover = std::chrono::milliseconds(300)}};
   return Serve(model, serve, [&spy](const ModelFlags& flags) {
     return Engine::Create(flags.engine, TinyCheckpoint(),

@@ -24,7 +24,8 @@ struct FakePort {
 class FakeCall final : public GenerateCall {
  public:
   FakeCall(FrontEnd& front_end, FakePort& port, bool reads)
-      : GenerateCall(front_end.calls(), {"Fake", "id", "peer", &port.connections, "peer"}, front_end.metrics()),
+      : GenerateCall(front_end.calls(), {"Fake", "id", "peer", &port.connections, "peer"},
+                     front_end.metrics()),
         port_(port),
         reads_(reads) {}
 
@@ -80,7 +81,11 @@ class FakeCall final : public GenerateCall {
 };
 
 Request Seeded(int seed, uint32_t tokens, uint32_t n = 1) {
-  return {.input = {.prompt = Cat("prompt ", seed)}, .max_tokens = tokens, .ignore_eos = true, .seed = seed, .n = n};
+  return {.input = {.prompt = Cat("prompt ", seed)},
+          .max_tokens = tokens,
+          .ignore_eos = true,
+          .seed = seed,
+          .n = n};
 }
 
 class FrontEndTest : public testing::Test {
@@ -88,7 +93,9 @@ class FrontEndTest : public testing::Test {
   void SetUp() override { SetLogLevel(LogLevel::kWarning); }
   void TearDown() override { server_->front_end->Close(); }
 
-  void Start(const EngineOptions& options = {}, const ReaderLimits& readers = {}) { server_.emplace(options, readers); }
+  void Start(const EngineOptions& options = {}, const ReaderLimits& readers = {}) {
+    server_.emplace(options, readers);
+  }
 
   std::shared_ptr<FakeCall> Send(const Request& request, bool reads = true) {
     FrontEnd& front_end = *server_->front_end;
@@ -113,7 +120,8 @@ TEST_F(FrontEndTest, EveryCallEndsOnceWhateverItsClientDoes) {
   Start({.max_sequences = 4}, {.timeout = milliseconds(20)});
   server_->gate.Open();
   std::vector<std::vector<uint32_t>> alone(kSeeds);
-  for (int seed = 0; seed < kSeeds; ++seed) alone[seed] = Ask(*server_->engine, Seeded(seed, 12)).token_ids;
+  for (int seed = 0; seed < kSeeds; ++seed)
+    alone[seed] = Ask(*server_->engine, Seeded(seed, 12)).token_ids;
 
   std::atomic<int> answered = 0, cancelled = 0, dropped = 0;
   std::vector<std::jthread> clients(kClients);

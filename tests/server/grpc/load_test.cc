@@ -231,7 +231,8 @@ class SteppedServer : public SteppedFrontEnd {
  public:
   using SteppedFrontEnd::SteppedFrontEnd;
 
-  std::unique_ptr<RpcServer> rpc = RpcServer::Start({.listen = {"127.0.0.1", 0}}, *front_end).value();
+  std::unique_ptr<RpcServer> rpc =
+      RpcServer::Start({.listen = {"127.0.0.1", 0}}, *front_end).value();
   std::optional<Client> client{rpc->address().ToString()};
 };
 

@@ -1,4 +1,5 @@
-// HTTP itself: framing, limits, keys, browsers, and the promises that a call has over any transport.
+// HTTP itself: framing, limits, keys, browsers, and the promises that a call has over any
+// transport.
 
 #include <thread>
 
@@ -15,7 +16,11 @@ using std::chrono::milliseconds;
 constexpr char kPath[] = "/v1/completions";
 
 Json Completion(int tokens, bool stream = false) {
-  return {{"prompt", "Hi"}, {"max_tokens", tokens}, {"ignore_eos", true}, {"seed", 1}, {"stream", stream}};
+  return {{"prompt", "Hi"},
+          {"max_tokens", tokens},
+          {"ignore_eos", true},
+          {"seed", 1},
+          {"stream", stream}};
 }
 
 std::string StreamText(int tokens) { return PostText(kPath, Completion(tokens, true).dump()); }
@@ -28,14 +33,16 @@ std::string TextOf(const HttpReply& reply) {
 }
 
 testing::AssertionResult Refused(const HttpReply& reply, int status, const std::string& part) {
-  if (reply.status != status) return testing::AssertionFailure() << reply.status << " " << reply.body;
+  if (reply.status != status)
+    return testing::AssertionFailure() << reply.status << " " << reply.body;
   return Has(reply.json()["error"]["message"].get<std::string>(), part);
 }
 
 TEST(HttpFraming, OneConnectionServesPipelinedRequestsInOrder) {
   const SteppedHttpServer server;
   HttpClient client(server.address);
-  client.Send(StreamText(9) + GetText("/health") + PostText(kPath, "{") + PostText(kPath, Completion(9).dump()));
+  client.Send(StreamText(9) + GetText("/health") + PostText(kPath, "{") +
+              PostText(kPath, Completion(9).dump()));
   const HttpReply streamed = client.Exchange("");
   EXPECT_TRUE(streamed.is_complete && streamed.body.ends_with("data: [DONE]\n\n"));
   EXPECT_EQ(client.Exchange("").json()["status"], "ok");
@@ -47,14 +54,21 @@ TEST(HttpFraming, ARequestMayComeInAnyPieces) {
   const SteppedHttpServer server;
   const std::string body = Completion(5).dump();
   const std::string expected = TextOf(server.Exchange(PostText(kPath, body)));
-  const std::string head = Cat("POST ", kPath, "?beta=true HTTP/1.1\r\nCONTENT-TYPE: Application/JSON; charset=utf-8\r\n");
+  const std::string head = Cat(
+      "POST ", kPath, "?beta=true HTTP/1.1\r\nCONTENT-TYPE: Application/JSON; charset=utf-8\r\n");
   HttpClient client(server.address);
-  for (const char byte : Cat(head, "Transfer-Encoding: chunked\r\n\r\n3\r\n", body.substr(0, 3), "\r\n", absl::Hex(body.size() - 3), "\r\n", body.substr(3), "\r\n0\r\n\r\n")) {
+  for (const char byte :
+       Cat(head, "Transfer-Encoding: chunked\r\n\r\n3\r\n", body.substr(0, 3), "\r\n",
+           absl::Hex(body.size() - 3), "\r\n", body.substr(3), "\r\n0\r\n\r\n")) {
     client.Send({byte});
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
   EXPECT_EQ(TextOf(client.Exchange("")), expected);
-  EXPECT_EQ(client.Exchange(Cat(head, "Expect: 100-continue\r\nContent-Length: ", body.size(), "\r\n\r\n")).status, 100);
+  EXPECT_EQ(
+      client
+          .Exchange(Cat(head, "Expect: 100-continue\r\nContent-Length: ", body.size(), "\r\n\r\n"))
+          .status,
+      100);
   EXPECT_EQ(TextOf(client.Exchange(body)), expected);
   EXPECT_EQ(TextOf(client.Exchange(PostText(kPath, "\xEF\xBB\xBF" + body + "\r\n"))), expected);
 }
@@ -77,7 +91,8 @@ TEST(HttpFraming, MalformedAndOversizedRequestsGetTheirCauseAndEndTheConnection)
   const std::vector<std::tuple<std::string, int, std::string>> cases = {
       {"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400, "gRPC has a port of its own"},
       {head + "Content-Length: 1\r\nContent-Length: 2\r\n\r\n{}", 400, "not valid HTTP"},
-      {head + "Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400, "not valid HTTP"},
+      {head + "Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400,
+       "not valid HTTP"},
       {head + "Transfer-Encoding: gzip\r\n\r\n", 400, "Transfer-Encoding"},
       {chunked + "zz\r\n", 400, "not valid HTTP"},
       {chunked + "1;" + std::string(100'000, 'x'), 431, "32768"},
@@ -113,8 +128,10 @@ TEST(HttpFraming, WrongPathsAndMethodsSayWhatIsRight) {
 }
 
 TEST(HttpLimits, SilentClientsLoseTheirConnections) {
-  const SteppedHttpServer server({.limits = {.idle_time = milliseconds(300), .body_time = milliseconds(100)}});
-  HttpClient silent(server.address), in_head(server.address), in_body(server.address), after_one(server.address);
+  const SteppedHttpServer server(
+      {.limits = {.idle_time = milliseconds(300), .body_time = milliseconds(100)}});
+  HttpClient silent(server.address), in_head(server.address), in_body(server.address),
+      after_one(server.address);
   in_head.Send("GET / HT");
   in_body.Send(StreamText(1).substr(0, StreamText(1).size() - 1));
   after_one.Exchange(GetText("/health"));
@@ -123,7 +140,9 @@ TEST(HttpLimits, SilentClientsLoseTheirConnections) {
 }
 
 TEST(HttpLimits, ARequestThatWaitsForTheEngineOutlastsTheIdleTime) {
-  SteppedHttpServer server({.limits = {.idle_time = milliseconds(500), .body_time = milliseconds(500)}, .holds_steps = true});
+  SteppedHttpServer server(
+      {.limits = {.idle_time = milliseconds(500), .body_time = milliseconds(500)},
+       .holds_steps = true});
   HttpClient client(server.address);
   client.Send(PostText(kPath, Completion(3).dump()));
   server.gate.AwaitStep();
@@ -153,7 +172,8 @@ TEST(HttpKeys, EitherHeaderCarriesTheKeyAndOnlyThePageAndHealthNeedNone) {
   const SteppedHttpServer server({.credentials = {.api_key_file = folder.path() / "keys"}});
   const Json request = {{"prompt", std::string(100, 'q')}, {"max_tokens", 1}};
   const auto cached = [&](const std::string& headers) {
-    return server.Post(kPath, request, headers).json()["usage"]["prompt_tokens_details"]["cached_tokens"];
+    return server.Post(kPath, request, headers)
+        .json()["usage"]["prompt_tokens_details"]["cached_tokens"];
   };
   EXPECT_EQ(cached("Authorization: Bearer one\r\n"), 0);
   EXPECT_EQ(cached("X-Api-Key: one\r\nAuthorization: Bearer placeholder\r\n"), 96);
@@ -172,19 +192,24 @@ TEST(HttpKeys, EitherHeaderCarriesTheKeyAndOnlyThePageAndHealthNeedNone) {
 
 TEST(HttpBrowsers, OnlyTheOwnPageAndAllowedOriginsAreServed) {
   const SteppedHttpServer server({.allowed_origins = {"https://app.example"}});
-  EXPECT_TRUE(Refused(server.Post(kPath, Completion(1), "Origin: https://evil.example\r\n"), 403, "--allow-origin"));
+  EXPECT_TRUE(Refused(server.Post(kPath, Completion(1), "Origin: https://evil.example\r\n"), 403,
+                      "--allow-origin"));
   std::string form = StreamText(1);
   form.replace(form.find("application/json"), 16, "text/plain");
   EXPECT_TRUE(Refused(server.Exchange(form), 415, "Content-Type"));
-  EXPECT_EQ(server.Exchange("GET /v1/models HTTP/1.1\r\nHost: evil.example:8000\r\n\r\n").status, 403);
+  EXPECT_EQ(server.Exchange("GET /v1/models HTTP/1.1\r\nHost: evil.example:8000\r\n\r\n").status,
+            403);
   EXPECT_EQ(server.engine->stats().steps, 0);
 
   const auto preflight = [&](const char* origin) {
-    return server.Exchange(Cat("OPTIONS ", kPath, " HTTP/1.1\r\nOrigin: ", origin, "\r\nAccess-Control-Request-Headers: authorization\r\n\r\n"));
+    return server.Exchange(Cat("OPTIONS ", kPath, " HTTP/1.1\r\nOrigin: ", origin,
+                               "\r\nAccess-Control-Request-Headers: authorization\r\n\r\n"));
   };
   EXPECT_FALSE(preflight("https://evil.example").headers.contains("access-control-allow-origin"));
-  EXPECT_EQ(preflight("https://app.example").headers.at("access-control-allow-headers"), "authorization");
-  const HttpReply allowed = server.Post(kPath, Completion(1, true), "Origin: https://app.example\r\n");
+  EXPECT_EQ(preflight("https://app.example").headers.at("access-control-allow-headers"),
+            "authorization");
+  const HttpReply allowed =
+      server.Post(kPath, Completion(1, true), "Origin: https://app.example\r\n");
   EXPECT_EQ(allowed.status, 200);
   EXPECT_EQ(allowed.headers.at("access-control-allow-origin"), "https://app.example");
 }
@@ -209,7 +234,8 @@ TEST(HttpBrowsers, ARebindableNameCountsOnlyWithCredentials) {
            {"localhost:8000", "null", {false, false, false}}}) {
     RequestHead request = {.headers = {{"host", test.host}}};
     if (!test.origin.empty()) request.headers["origin"] = test.origin;
-    const std::array found = {loopback.Check(request).ok(), container.Check(request).ok(), with_keys.Check(request).ok()};
+    const std::array found = {loopback.Check(request).ok(), container.Check(request).ok(),
+                              with_keys.Check(request).ok()};
     EXPECT_EQ(found, test.allowed) << test.host << " from " << test.origin;
   }
 }
@@ -233,7 +259,8 @@ TEST(HttpCalls, AStreamThatWaitsTooLongInTheQueueStillGets429) {
 }
 
 TEST(HttpCalls, CommentsKeepALongPromptsStreamAlive) {
-  SteppedHttpServer server({.limits = {.keep_alive_interval = milliseconds(5)}, .holds_steps = true});
+  SteppedHttpServer server(
+      {.limits = {.keep_alive_interval = milliseconds(5)}, .holds_steps = true});
   HttpClient client(server.address);
   client.Send(StreamText(3));
   EXPECT_EQ(client.ReadHead().status, 200);
@@ -294,7 +321,8 @@ TEST(HttpCalls, AFaultInMidStreamIsAnErrorEventInEachDialect) {
     server.fault = absl::InternalError("the card fell out");
     server.gate.Open();
     const HttpReply reply = client.ReadRest();
-    EXPECT_TRUE(Has(reply.Events().back().at(Json::json_pointer(where)).get<std::string>(), "the card fell out"));
+    EXPECT_TRUE(Has(reply.Events().back().at(Json::json_pointer(where)).get<std::string>(),
+                    "the card fell out"));
     EXPECT_FALSE(Has(reply.body, "[DONE]") || Has(reply.body, "message_stop"));
     EXPECT_TRUE(Refused(server.Post(path, body), 500, "the card fell out"));
     EXPECT_EQ(server.Exchange(GetText("/health")).status, 503);
