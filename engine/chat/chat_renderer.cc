@@ -63,7 +63,7 @@ absl::StatusOr<RenderedChat> ChatRenderer::Render(std::span<const ChatMessage> m
   if (chat.text.size() == 0)
     return InvalidArgument("the model's chat template drops these messages");
   RETURN_IF_ERROR(check_length(chat.text));
-  const absl::Status dropped = CheckNothingIsDropped(render, messages, tools);
+  absl::Status dropped = CheckNothingIsDropped(render, messages, tools);
   if (dropped.ok()) return chat;
   std::optional<Messages> complete = RewriteToKeepAll(render, messages, tools);
   if (!complete) return dropped;
