@@ -6,6 +6,7 @@ install(TARGETS reprise DESTINATION lib/reprise)
 file(CREATE_LINK ../lib/reprise/reprise ${PROJECT_BINARY_DIR}/CMakeFiles/reprise SYMBOLIC)
 install(FILES ${PROJECT_BINARY_DIR}/CMakeFiles/reprise DESTINATION bin)
 install(FILES proto/reprise/v1/inference.proto DESTINATION include/reprise/v1)
+install(DIRECTORY templates DESTINATION share/reprise)
 install(FILES deploy/systemd/reprise.service deploy/systemd/reprise-nvidia.service
         DESTINATION lib/systemd/system)
 

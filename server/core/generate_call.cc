@@ -154,7 +154,7 @@ void GenerateCall::RecordEnd(const absl::Status& status) {
                       {"finish", FinishReasonName(totals_.first.reason)},
                       {"queue_ms", totals_.first.queue_time / milliseconds(1)},
                       {"first_token_ms", totals_.first.time_to_first_token / milliseconds(1)}});
-      if (totals_.answers > 1) details.push_back({"answers", totals_.answers});
+      if (totals_.answers > 1) details.insert(details.end(), {{"answers", totals_.answers}});
     }
   }
   if (LogEnd(status, details)) metrics_.CountRequest(status.code());

@@ -13,6 +13,7 @@ GPUS = [
 SERVER_FILES = {
     "bin/reprise",
     "include/reprise/v1/inference.proto",
+    "share/reprise/templates/smollm2-tools.jinja",
     "lib/reprise/reprise",
     "lib/systemd/system/reprise-nvidia.service",
     "lib/systemd/system/reprise.service",
