@@ -70,7 +70,7 @@ class MessagesTest(SdkCase):
         image = {"type": "image", "source": {"type": "url", "url": "x"}}
         for fields, kind, name, part in [
             ({"model": "claude"}, anthropic.NotFoundError, "not_found_error", "tiny"),
-            ({"extra_headers": {"X-Api-Key": "x"}}, anthropic.AuthenticationError, "authentication_error", "key"),
+            ({"extra_headers": {"X-Api-Key": "x", "Authorization": "Bearer x"}}, anthropic.AuthenticationError, "authentication_error", "key"),
             ({"messages": [{"role": "user", "content": [image]}]}, anthropic.BadRequestError, "invalid_request_error", "no images"),
             ({"system": "Nile ½ " * CONTEXT}, anthropic.BadRequestError, "invalid_request_error", "prompt is too long"),
         ]:

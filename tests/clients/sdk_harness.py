@@ -17,6 +17,20 @@ WEATHER = {
     "additionalProperties": False,
 }
 
+# When thinking is asked for, the prompt opens the block, so that the model has to think.
+TEMPLATE = """
+{%- for tool in tools or [] %}{{ tool.function.name }}: {{ tool.function.parameters | tojson }}
+{% endfor %}
+{%- for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}
+{%- for call in message.tool_calls %}<tool_call>
+{{ {"name": call.function.name, "arguments": call.function.arguments} | tojson }}
+</tool_call>{% endfor %}<|im_end|>
+{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant
+{% if enable_thinking is true %}<think>
+{% elif enable_thinking is false %}<think></think>{% endif %}{% endif %}"""
+
 
 class River(pydantic.BaseModel):
     """A river."""
@@ -31,10 +45,7 @@ class SdkCase(Case):
 
     def setUp(self):
         super().setUp()
-        # When thinking is asked for, the prompt opens the block, so that the model has to think.
-        template = self.model / "chat_template.jinja"
-        opening = "{%- if add_generation_prompt and enable_thinking is true %}<think>\n{% endif %}"
-        template.write_text(template.read_text() + opening)
+        (self.model / "chat_template.jinja").write_text(TEMPLATE)
         added = json.loads((self.model / "tokenizer.json").read_text())["added_tokens"]
         self.token_ids = {token["content"]: token["id"] for token in added}
         self.server = Server(self, "--api-key-file", self.save("keys", "secret\n"))
@@ -46,6 +57,8 @@ class SdkCase(Case):
         whole = inference_pb2.GenerateResponse()
         request = inference_pb2.GenerateRequest(**fields)
         for response in self.stub.Generate(request, metadata=self.metadata, timeout=TIMEOUT):
+            response.text = whole.text + response.text
+            response.reasoning = whole.reasoning + response.reasoning
             whole.MergeFrom(response)
         return whole
 

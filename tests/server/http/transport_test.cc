@@ -287,7 +287,7 @@ TEST(HttpCalls, ADisconnectCancelsARequestThatHasSentNothing) {
 }
 
 TEST(HttpCalls, AClientThatDoesNotReadIsDroppedAndDelaysNobody) {
-  const SteppedHttpServer server({.engine = {.max_sequences = 1, .kv_cache_tokens = 8192},
+  SteppedHttpServer server({.engine = {.max_sequences = 1, .kv_cache_tokens = 8192},
                                   .readers = {.timeout = milliseconds(400)},
                                   .context = 8192});
   Json huge = Completion(8000, true);
