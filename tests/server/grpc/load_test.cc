@@ -229,7 +229,9 @@ TEST(DrainTest, AnAnswerThatWasSentCanBeReadAfterTheExit) {
 
 class SteppedServer : public SteppedFrontEnd {
  public:
-  using SteppedFrontEnd::SteppedFrontEnd;
+  explicit SteppedServer(const EngineOptions& options, const ReaderLimits& readers = {},
+                         const Checkpoint& checkpoint = TinyCheckpoint())
+      : SteppedFrontEnd(options, readers, checkpoint) {}
 
   std::unique_ptr<RpcServer> rpc =
       RpcServer::Start({.listen = {"127.0.0.1", 0}}, *front_end).value();

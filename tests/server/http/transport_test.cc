@@ -288,8 +288,8 @@ TEST(HttpCalls, ADisconnectCancelsARequestThatHasSentNothing) {
 
 TEST(HttpCalls, AClientThatDoesNotReadIsDroppedAndDelaysNobody) {
   SteppedHttpServer server({.engine = {.max_sequences = 1, .kv_cache_tokens = 8192},
-                                  .readers = {.timeout = milliseconds(400)},
-                                  .context = 8192});
+                            .readers = {.timeout = milliseconds(400)},
+                            .context = 8192});
   Json huge = Completion(8000, true);
   huge["logprobs"] = 20;
   HttpClient stuck(server.address);
