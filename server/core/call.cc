@@ -8,11 +8,22 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "engine/base/status.h"
-#include "engine/base/utf8.h"
 #include "engine/errors.h"
 #include "server/core/open_calls.h"
 
 namespace reprise {
+namespace {
+
+// The name of an unknown field is the client's own text. So the log gets only what looks like a
+// path, such as "tools[1].name".
+bool IsPlainPath(const std::string& field) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '.' || c == '[' || c == ']';
+  };
+  return !field.empty() && field.size() <= 60 && std::ranges::all_of(field, is_plain);
+}
+
+}  // namespace
 
 std::string NewRandomId() {
   thread_local std::mt19937_64 random = [] {
@@ -77,8 +88,8 @@ bool ServerCall::LogEnd(const absl::Status& status, const std::vector<LogField>&
                                   {"peer", origin_.peer},
                                   {"code", absl::StatusCodeToString(status.code())}};
   if (const auto reason = ReasonOf(status)) fields.push_back({"reason", Cat(NameOf(*reason))});
-  if (const std::string field = FieldOf(status); !field.empty()) {
-    fields.push_back({"field", Excerpt(field)});
+  if (const std::string field = FieldOf(status); IsPlainPath(field)) {
+    fields.push_back({"field", field});
   }
   fields.insert(fields.end(), details.begin(), details.end());
   fields.push_back({"total_ms", (Clock::now() - arrival_) / std::chrono::milliseconds(1)});

@@ -131,6 +131,17 @@ void GenerateCall::OnWritten(bool ok) {
   End(dropped ? SlowReaderError() : ok ? absl::OkStatus() : ClientGoneError());
 }
 
+void GenerateCall::OnWriteRefused(const absl::Status& why) {
+  {
+    const MutexLock lock(mutex_);
+    writing_last_ = false;
+    failed_ = true;
+    outbox_ = {};
+    Enqueue({.end = why});
+  }
+  SendNext();
+}
+
 void GenerateCall::OnClientGone() {
   const MutexLock lock(mutex_);
   client_gone_ = true;

@@ -48,6 +48,9 @@ class GenerateCall : public ServerCall {
   // What a transport reports.
 
   void OnWritten(bool ok);
+  // In place of OnWritten, if the transport cannot take the results. The call ends with `why`, even
+  // if the engine has finished it.
+  void OnWriteRefused(const absl::Status& why);
   void OnClientGone();
 
   // Valid from the first Write on.

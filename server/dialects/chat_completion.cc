@@ -17,7 +17,10 @@ class ChatWriter final : public ChoicesWriter {
       : ChoicesWriter(body, generation, model, "chatcmpl-",
                       generation.stream ? "chat.completion.chunk" : "chat.completion"),
         has_logprobs_(generation.request.logprobs.has_value()),
-        shows_reasoning_(body["include_reasoning"].Bool() != false) {}
+        shows_reasoning_(body["include_reasoning"].Bool() != false) {
+    // The openai SDK counts the scores in the first chunk of a later answer twice.
+    opens_with_empty_chunk_ = stream_ && generation.request.n > 1;
+  }
 
  private:
   // The whole message, or in a stream what is new in it.

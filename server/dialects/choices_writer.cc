@@ -53,6 +53,10 @@ absl::Status ChoicesWriter::Begin(std::span<const TokenizedRequest> prompts) {
 
 std::string ChoicesWriter::Add(const Event& event) {
   Answer& answer = answers_[event.index];
+  if (opens_with_empty_chunk_ && !answer.has_begun && !event.token_ids.empty()) {
+    const std::string opening = Add({.index = event.index});
+    return opening + Add(event);
+  }
   const bool is_first = !std::exchange(answer.has_begun, true);
   const size_t bytes = Keep(event, is_first);
   if (!stream_) kept_bytes_ += bytes + sizeof(uint32_t) * event.token_ids.size();

@@ -13,8 +13,8 @@
 
 namespace reprise {
 
-// A stream has no chunk without a token before the last, because benchmarks count each chunk that
-// has choices as a token.
+// By default a stream has no chunk without a token before the last, because benchmarks count each
+// chunk that has choices as a token.
 class ChoicesWriter : public ResponseWriter {
  public:
   absl::Status Begin(std::span<const TokenizedRequest> prompts) override;
@@ -34,7 +34,10 @@ class ChoicesWriter : public ResponseWriter {
 
   int PromptOf(int index) const { return index / answers_per_prompt_; }
 
+  void CountAsKept(size_t bytes) { kept_bytes_ += bytes; }
+
   const bool stream_;
+  bool opens_with_empty_chunk_ = false;  // For each answer.
 
  private:
   struct Answer {

@@ -34,8 +34,9 @@ void ReadSampling(const Field& body, Request& request) {
 
 void ReadStructuredOutput(const Field& body, Generation& generation) {
   const Field wanted = body["structured_outputs"];
-  ReadSchema(wanted["json"].Or(body["guided_json"]).Or(body["json_schema"]), generation);
-  if (wanted["json_object"].Bool() == true) generation.request.json_schema = R"({"type":"object"})";
+  for (const Field& schema : {wanted["json"], body["guided_json"], body["json_schema"]})
+    ReadSchema(schema, generation);
+  if (wanted["json_object"].Bool() == true) RequireJsonObject(generation.request);
   const Field regex = wanted["regex"].Or(body["guided_regex"]);
   generation.request.regex = regex.String();
   if (regex && generation.request.regex.empty()) regex.Refuse("must not be empty");
@@ -118,9 +119,17 @@ void ReadStop(const Field& field, Generation& generation) {
 
 void ReadSchema(const Field& field, Generation& generation) {
   if (!field) return;
-  generation.request.json_schema = field.is_string() ? field.String() : field.ObjectText();
-  if (generation.request.json_schema.empty()) field.Refuse("must not be empty");
+  const std::string schema = field.is_string() ? field.String() : field.ObjectText();
+  std::string& kept = generation.request.json_schema;
+  if (schema.empty()) field.Refuse("must not be empty");
+  if (!kept.empty() && kept != schema)
+    field.Refuse("differs from the schema in another field; send only one");
+  kept = schema;
   generation.names.Add("json_schema", field.Path());
+}
+
+void RequireJsonObject(Request& request) {
+  if (request.json_schema.empty()) request.json_schema = R"({"type":"object"})";
 }
 
 void ReadTemplateOptions(const Field& body, const Field& effort, Input& input) {

@@ -15,6 +15,8 @@ Generation ReadCommonFields(const Field& body);
 void ReadMaxTokens(const Field& field, Generation& generation);
 void ReadStop(const Field& field, Generation& generation);
 void ReadSchema(const Field& field, Generation& generation);
+// Asks for any JSON object, unless the request has a schema already.
+void RequireJsonObject(Request& request);
 
 // Reads `chat_template_kwargs`, and `effort`, which also turns thinking on, or off with "none".
 void ReadTemplateOptions(const Field& body, const Field& effort, Input& input);

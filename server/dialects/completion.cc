@@ -65,6 +65,7 @@ class CompletionWriter final : public ChoicesWriter {
             Cat("echo: the prompts' text exceeds the limit of ", kMaxDetokenizedBytes, " bytes"));
       }
     }
+    CountAsKept(echo_bytes_);
     return ChoicesWriter::Begin(prompts);
   }
 
@@ -171,6 +172,7 @@ Generation ReadCompletion(const Field& body, const ServedModel& model) {
   // The engine takes a request for no tokens only if it has a prompt to score.
   if (echoes && (request.logprobs || request.max_tokens == 0U)) {
     request.prompt_logprobs = {.top = request.logprobs.value_or(0)};
+    generation.names.AddLoosely("prompt_logprobs", "echo");
   }
 
   const Field prompt = body["prompt"].Required();

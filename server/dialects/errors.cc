@@ -92,15 +92,25 @@ JsonText ErrorBody(Dialect dialect, const absl::Status& status) {
 }
 
 void FieldNames::Add(std::string engine_name, std::string client_name) {
-  client_names_[std::move(engine_name)] = std::move(client_name);
+  client_names_[std::move(engine_name)] = {std::move(client_name)};
+}
+
+void FieldNames::AddLoosely(std::string engine_name, std::string client_name) {
+  client_names_[std::move(engine_name)] = {std::move(client_name), /*is_loose=*/true};
 }
 
 absl::Status FieldNames::Translate(const absl::Status& status) const {
   const std::string field = FieldOf(status);
   const auto found = client_names_.find(field.substr(0, field.find_first_of(".[")));
   if (found == client_names_.end()) return status;
-  const auto& [engine_name, client_name] = *found;
+  const std::string& engine_name = found->first;
+  const auto& [client_name, is_loose] = found->second;
   std::string message(status.message());
+  if (is_loose) {
+    return WithField(
+        Error(*ReasonOf(status), Cat(client_name, ", as the model gets it: ", message)),
+        client_name);
+  }
   if (message.starts_with(engine_name)) message.replace(0, engine_name.size(), client_name);
   return WithField(Error(*ReasonOf(status), message),
                    client_name + field.substr(engine_name.size()));

@@ -25,10 +25,17 @@ JsonText ErrorBody(Dialect dialect, const absl::Status& status);
 class FieldNames {
  public:
   void Add(std::string engine_name, std::string client_name);
+  // For a field whose parts do not match the engine's one by one. An error names only the field.
+  void AddLoosely(std::string engine_name, std::string client_name);
   absl::Status Translate(const absl::Status& status) const;
 
  private:
-  std::map<std::string, std::string, std::less<>> client_names_;
+  struct ClientName {
+    std::string name;
+    bool is_loose = false;
+  };
+
+  std::map<std::string, ClientName, std::less<>> client_names_;
 };
 
 }  // namespace reprise

@@ -40,7 +40,8 @@ void ReadMessage(const Field& from, std::vector<ChatMessage>& messages) {
     }
     if (type == "tool_result") {
       messages.push_back({.role = "tool",
-                          .content = ReadContent(block["content"]),
+                          .content = (block["is_error"].Bool() == true ? "Error: " : "") +
+                                     ReadContent(block["content"]),
                           .tool_call_id = block["tool_use_id"].Required().String()});
       has_message = false;
       continue;
@@ -97,6 +98,7 @@ Generation ReadPrompt(const Field& body) {
   Generation generation = ReadCommonFields(body);
   Input& input = generation.request.input;
   ReadConversation(body, input);
+  generation.names.AddLoosely("messages", "messages");
   ReadTools(body, generation);
 
   // As in Anthropic's API, the model thinks only when asked to. budget_tokens is a mere target

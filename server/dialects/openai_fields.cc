@@ -11,10 +11,9 @@ namespace {
 ToolCall ReadCall(const Field& call) {
   call["type"].OneOf({"function"});
   const Field function = call["function"].Required();
-  const Field arguments = function["arguments"];
   return {.id = call["id"].String(),
           .name = function["name"].Required().String(),
-          .arguments = arguments.is_object() ? arguments.ObjectText() : arguments.String()};
+          .arguments = ReadArguments(function["arguments"])};
 }
 
 ChatMessage ReadMessage(const Field& from) {
@@ -67,6 +66,13 @@ std::string ReadRole(const Field& message) {
   return role == "developer" ? "system" : role;
 }
 
+std::string ReadArguments(const Field& arguments) {
+  if (arguments.is_object()) return arguments.ObjectText();
+  std::string text = arguments.String();
+  if (text.empty() || RequestJson::Parse(text).ok()) return text;
+  return Object({{"unfinished", text}}).text();
+}
+
 bool IsFunction(const Field& tool) {
   const std::string type = tool["type"].Required().String();
   if (type == "custom") tool.Refuse("is a custom tool, and this server calls only functions");
@@ -96,8 +102,8 @@ void ReadFormat(const Field& format, const Field& details, Generation& generatio
   const std::string type = format["type"].Required().OneOf({"text", "json_object", "json_schema"});
   if (type == "json_schema") ReadSchema(details.Required()["schema"].Required(), generation);
   if (type != "json_object") return;
-  generation.request.json_schema = R"({"type":"object"})";
   ReadSchema(format["schema"], generation);  // As llama-server allows.
+  RequireJsonObject(generation.request);
 }
 
 JsonText LogprobJson(float logprob) { return std::max<double>(-9999, logprob); }

@@ -13,6 +13,9 @@ void ReadChatInput(const Field& body, Input& input);
 
 // A message's role, as the engine names it.
 std::string ReadRole(const Field& message);
+// The arguments of an earlier call. A stream may have ended in the middle of them, and clients send
+// such a call back. Templates need an object, so it gets one with the member "unfinished".
+std::string ReadArguments(const Field& arguments);
 // Whether the tool is a function. A tool that OpenAI hosts, such as web_search, is not, and is left
 // out. A custom tool is a mistake, because the client expects calls of it.
 bool IsFunction(const Field& tool);

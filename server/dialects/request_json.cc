@@ -15,8 +15,8 @@ namespace reprise {
 namespace {
 
 // In the order of RequestJson::Type.
-constexpr std::array kTypeNames = {"null",     "true or false", "a number",
-                                   "a string", "a list",        "an object"};
+constexpr std::array kTypeNames = {"null",     "a boolean", "a number",
+                                   "a string", "a list",    "an object"};
 
 template <typename T>
 std::optional<T> ParseNumber(std::string_view text) {

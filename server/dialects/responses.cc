@@ -32,7 +32,7 @@ void ReadItem(const Field& item, std::vector<ChatMessage>& messages) {
     AssistantTurn(messages).tool_calls.push_back(
         {.id = item["call_id"].Required().String(),
          .name = FlatName(item["namespace"].String(), item["name"].Required().String()),
-         .arguments = item["arguments"].String()});
+         .arguments = ReadArguments(item["arguments"])});
   } else if (type == "function_call_output") {
     messages.push_back({.role = "tool",
                         .content = ReadContent(item["output"]),
@@ -147,6 +147,7 @@ Generation ReadResponses(const Field& body, const ServedModel& model) {
   Input& input = generation.request.input;
   ResponseOptions options = {.stream = generation.stream};
   ReadConversation(body, input);
+  generation.names.AddLoosely("messages", "input");
   input.chat.continue_final_message = body["continue_final_message"].Bool().value_or(false);
   ReadTools(body["tools"], "", input.tools, options);
   ReadToolChoice(body, generation);

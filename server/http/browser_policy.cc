@@ -25,11 +25,13 @@ std::string HostOf(std::string_view authority) {
       0, authority.starts_with('[') ? authority.find(']') + 1 : authority.find(':')));
 }
 
-// No DNS server has a say in where these lead.
+// No outsider's DNS server has a say in where these lead. Containers know their host by the last
+// two.
 bool CannotBeRebound(const std::string& host) {
   in_addr address = {};
   return host == "localhost" || host.ends_with(".localhost") || host.starts_with('[') ||
-         inet_pton(AF_INET, host.c_str(), &address) == 1;
+         inet_pton(AF_INET, host.c_str(), &address) == 1 || host == "host.docker.internal" ||
+         host == "host.containers.internal";
 }
 
 bool IsListed(const std::vector<std::string>& allowed, const std::string& origin) {
@@ -51,7 +53,7 @@ absl::Status BrowserPolicy::Check(const RequestHead& request) const {
     return HttpError(
         403,
         Cat("this server listens on loopback without a key, so it does not answer to the name ",
-            Excerpt(host), "; see --allow-origin"));
+            Excerpt(host), "; add --allow-origin http://", Excerpt(host)));
   }
   if (!request.headers.contains("origin")) return absl::OkStatus();
   const std::string origin = Lower(request.Header("origin"));

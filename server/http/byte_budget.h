@@ -49,4 +49,10 @@ class ByteBudget {
   std::atomic<size_t> used_ = 0;
 };
 
+// The limits of HttpLimits that all calls share.
+struct HttpBudgets {
+  ByteBudget requests;
+  ByteBudget output;
+};
+
 }  // namespace reprise

@@ -59,13 +59,14 @@ void UnaryHttpCall::Abort() {
 }
 
 GenerateHttpCall::GenerateHttpCall(FrontEnd& front_end, CallOrigin origin, Exchange exchange,
-                                   size_t max_response_bytes, ByteBudget& budget)
+                                   size_t max_response_bytes, HttpBudgets& budgets)
     : GenerateCall(front_end.calls(), std::move(origin), front_end.metrics()),
       front_end_(front_end),
       loop_(exchange.connection->loop()),
       max_response_bytes_(max_response_bytes),
       exchange_(std::move(exchange)),
-      share_(budget) {}
+      request_share_(budgets.requests),
+      output_share_(budgets.output) {}
 
 absl::Status GenerateHttpCall::Start(const Endpoint& endpoint, const Admission& admission,
                                      const std::string& body) {
@@ -85,33 +86,29 @@ absl::Status GenerateHttpCall::Start(const Endpoint& endpoint, const Admission& 
 void GenerateHttpCall::Adopt(Generation generation) {
   if (!exchange_.connection || has_responded_) return;
   generation_ = std::move(generation);
+  repeated_bytes_ = generation_.writer->kept_bytes();
+  if (const absl::Status status = request_share_.GrowTo(repeated_bytes_); !status.ok())
+    Fail(status);
   if (generation_.stream) exchange_.connection->OnSilence([self = Self()] { self->KeepAlive(); });
 }
 
 void GenerateHttpCall::Write(Event event) {
   has_left_queue_ = true;
-  std::string out;
-  if (!IsEmpty(event) && overflow_.ok()) {
-    out = generation_.writer->Add(event);
-    overflow_ = CheckMemory();
-  }
-  if (!overflow_.ok()) {
-    Fail(overflow_);
-  } else if (!out.empty()) {
-    NoteWrite(out.size());
-    auto done = [self = Self()](bool ok) { self->OnWritten(ok); };
-    HttpConnection& connection = *exchange_.connection;
-    has_responded_ = event.is_final();
-    if (!generation_.stream) return connection.Respond(exchange_.Json(std::move(out)), done);
-    BeginStreamOnce();
-    return has_responded_ ? connection.EndStream(out, done) : connection.Stream(out, done);
-  }
-  loop_.Post([self = Self()] { self->OnWritten(true); });
+  std::string out = IsEmpty(event) ? "" : generation_.writer->Add(event);
+  if (const absl::Status status = CheckMemory(); !status.ok()) return OnWriteRefused(status);
+  if (out.empty()) return loop_.Post([self = Self()] { self->OnWritten(true); });
+  NoteWrite(out.size());
+  const auto done = [self = Self()](bool ok) { self->OnWritten(ok); };
+  HttpConnection& connection = *exchange_.connection;
+  has_responded_ = event.is_final();
+  if (!generation_.stream) return connection.Respond(exchange_.Json(std::move(out)), done);
+  BeginStreamOnce();
+  has_responded_ ? connection.EndStream(out, done) : connection.Stream(out, done);
 }
 
 absl::Status GenerateHttpCall::CheckMemory() {
   const size_t bytes = generation_.writer->kept_bytes();
-  if (bytes <= max_response_bytes_) return share_.GrowTo(bytes);
+  if (bytes <= max_response_bytes_) return output_share_.GrowTo(bytes - repeated_bytes_);
   return Error(ErrorReason::kBadRequest,
                Cat("the response exceeds the limit of ", max_response_bytes_,
                    " bytes; ask for fewer tokens or scores, or stream a chat or a completion"));
@@ -153,7 +150,8 @@ void GenerateHttpCall::Abort() {
 void GenerateHttpCall::Release() {
   exchange_.connection = nullptr;
   generation_ = {};
-  share_.Release();
+  request_share_.Release();
+  output_share_.Release();
   Close();
 }
 

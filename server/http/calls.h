@@ -42,7 +42,7 @@ class UnaryHttpCall final : public UnaryCall {
 class GenerateHttpCall final : public GenerateCall {
  public:
   GenerateHttpCall(FrontEnd& front_end, CallOrigin origin, Exchange exchange,
-                   size_t max_response_bytes, ByteBudget& budget);
+                   size_t max_response_bytes, HttpBudgets& budgets);
 
   void OnDisconnect() { OnClientGone(); }
   // Reads the request, and submits it. It belongs on the intake's threads.
@@ -70,12 +70,13 @@ class GenerateHttpCall final : public GenerateCall {
 
   // Only the loop's thread uses the rest.
   Exchange exchange_;
-  Generation generation_;  // Without its request, which the engine has.
-  ByteBudget::Share share_;
+  Generation generation_;      // Without its request, which the engine has.
+  size_t repeated_bytes_ = 0;  // What the writer keeps of the request.
+  ByteBudget::Share request_share_;
+  ByteBudget::Share output_share_;
   bool has_left_queue_ = false;
   bool is_streaming_ = false;   // The status line has been sent.
   bool has_responded_ = false;  // The response's last byte has been handed to the connection.
-  absl::Status overflow_;       // Why the response was given up, if it outgrew its memory.
 };
 
 }  // namespace reprise

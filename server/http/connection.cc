@@ -154,6 +154,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     Write(Chunk(bytes) + (request().is_http_1_0 ? "" : "0\r\n\r\n"), std::move(done));
   }
 
+  void CloseAfterResponse() override { must_close_ = true; }
+
   void Abort() override {
     if (std::exchange(stage_, Stage::kClosed) == Stage::kClosed) return;
     const auto self = shared_from_this();
@@ -175,7 +177,6 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     if (stage_ == Stage::kClosed) return;
     stage_ = Stage::kHead;
     reader_.emplace();
-    is_malformed_ = false;
     StartTimer(loop_.limits.idle_time, &Connection::Abort);
     ParseHead();
     Read();
@@ -209,7 +210,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     const absl::StatusOr<bool> is_complete = reader_->ReadHead(input_);
     if (is_complete.ok() && !*is_complete) return;
     stage_ = Stage::kResponse;
-    is_malformed_ = !is_complete.ok();
+    must_close_ = !is_complete.ok();
     loop_.handler(shared_from_this(), is_complete.status());
   }
 
@@ -228,7 +229,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
 
   void EndBody(const absl::Status& status) {
     stage_ = Stage::kResponse;
-    is_malformed_ = !status.ok();
+    must_close_ |= !status.ok();
     StopTimer();
     body_share_.Release();
     std::string body = std::exchange(reader_->body(), {});
@@ -245,7 +246,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
       on_body_ = nullptr;
       StopTimer();
     }
-    keeps_alive_ = request().keep_alive && !is_malformed_ && !loop_.is_stopping &&
+    keeps_alive_ = request().keep_alive && !must_close_ && !loop_.is_stopping &&
                    reader_->ReadBody(input_).value_or(false);
     std::string().swap(reader_->body());
     body_share_.Release();
@@ -294,9 +295,14 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
 
   void Linger() {
     stage_ = Stage::kLinger;
-    error_code ignored;
-    // NOLINTNEXTLINE(bugprone-unused-return-value): the next read reports a broken connection.
-    socket_.shutdown(Socket::shutdown_send, ignored);
+    if (tls_ && request().is_http_1_0) {
+      // Only TLS's own closing tells this client that its stream is whole.
+      tls_->async_shutdown([self = shared_from_this()](error_code /*error*/) { self->Abort(); });
+    } else {
+      error_code ignored;
+      // NOLINTNEXTLINE(bugprone-unused-return-value): the next read reports a broken connection.
+      socket_.shutdown(Socket::shutdown_send, ignored);
+    }
     StartTimer(kLingerTime, &Connection::Abort);
     Read();
   }
@@ -312,13 +318,13 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     if (stage_ == Stage::kClosed) return;
     timer_.expires_after(time);
     timer_.async_wait(
-        [self = shared_from_this(), number = ++timers_, action](error_code /*error*/) {
-          if (self->timers_ == number) ((*self).*action)();
+        [self = shared_from_this(), number = ++timer_number_, action](error_code /*error*/) {
+          if (self->timer_number_ == number) ((*self).*action)();
         });
   }
 
   void StopTimer() {
-    ++timers_;
+    ++timer_number_;
     timer_.cancel();
   }
 
@@ -328,7 +334,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   std::optional<asio::ssl::stream<Socket&>> tls_;
   Stage stage_ = Stage::kHead;
   asio::steady_timer timer_;
-  uint64_t timers_ =
+  uint64_t timer_number_ =
       0;  // Cancelling misses a timer that has already expired, so each has a number.
 
   std::array<char, 8 << 10> chunk_{};  // What the pending read fills.
@@ -336,7 +342,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   std::optional<RequestReader> reader_;
   ByteBudget::Share body_share_;
   bool is_reading_ = false;
-  bool is_malformed_ = false;
+  bool must_close_ = false;  // After the current response.
 
   std::string sending_;  // What the pending write takes.
   std::string unsent_;

@@ -49,6 +49,8 @@ class HttpConnection {
   virtual void Stream(const std::string& bytes, WriteDone done) = 0;
   virtual void EndStream(const std::string& bytes, WriteDone done) = 0;
 
+  // Tells the client that the next response is this connection's last.
+  virtual void CloseAfterResponse() = 0;
   // Closes the connection now, and drops whatever has not been written.
   virtual void Abort() = 0;
 };

@@ -17,8 +17,10 @@ struct HttpLimits {
   Clock::duration keep_alive_interval = std::chrono::seconds(5);
   // What one call may gather for the end of its response.
   size_t response_bytes = 64 << 20;
-  // For all bodies that are arriving, and all that calls have gathered.
-  size_t budget_bytes = size_t{1} << 30;
+  // For all bodies that are arriving, and the parts of requests that responses will repeat.
+  size_t all_request_bytes = 512 << 20;
+  // For all output that calls have gathered. New requests cannot use it up.
+  size_t all_output_bytes = size_t{1} << 30;
 };
 
 }  // namespace reprise

@@ -29,7 +29,7 @@ std::string AuthorizationOf(const RequestHead& request, const Authenticator& aut
   return key.empty() || authenticator.Admit(header, "").ok() ? Cat(header) : Cat("Bearer ", key);
 }
 
-// A form can send neither of these headers, so this also stops a browser that sends no Origin.
+// A form cannot send JSON's Content-Type, so this also stops a browser that sends no Origin.
 absl::Status CheckBodyIsJson(const RequestHead& request) {
   std::string type = absl::AsciiStrToLower(Cat(request.Header("content-type")));
   type = Cat(absl::StripAsciiWhitespace(type.substr(0, type.find(';'))));
@@ -61,12 +61,12 @@ absl::Status NoSuchPath(const std::string& path) {
 }  // namespace
 
 Router::Router(FrontEnd& front_end, ConnectionTable& connections, BrowserPolicy policy,
-               const HttpLimits& limits, ByteBudget& budget)
+               const HttpLimits& limits, HttpBudgets& budgets)
     : front_end_(front_end),
       connections_(connections),
       policy_(std::move(policy)),
       limits_(limits),
-      budget_(budget) {}
+      budgets_(budgets) {}
 
 void Router::Handle(const std::shared_ptr<HttpConnection>& connection,
                     const absl::Status& head_status) const {
@@ -80,6 +80,9 @@ void Router::Handle(const std::shared_ptr<HttpConnection>& connection,
   exchange.headers.emplace_back(kRequestIdHeader, request_id);
   if (is_anthropic) exchange.headers.emplace_back("request-id", request_id);
   exchange.headers.emplace_back("X-Content-Type-Options", "nosniff");
+
+  // A client that reconnects can be sent to another replica.
+  if (!front_end_.model().ready()) connection->CloseAfterResponse();
 
   if (!head_status.ok()) return connection->Respond(exchange.Refusal(head_status));
   if (endpoint == nullptr || request.method != endpoint->method) {
@@ -126,7 +129,7 @@ void Router::StartCall(const Endpoint& endpoint, Exchange exchange, std::string 
   };
   if (endpoint.read != nullptr) {
     const auto call = std::make_shared<GenerateHttpCall>(
-        front_end_, std::move(origin), std::move(exchange), limits_.response_bytes, budget_);
+        front_end_, std::move(origin), std::move(exchange), limits_.response_bytes, budgets_);
     return admit(call, [call, &endpoint](const Admission& admission, const std::string& body) {
       return call->Start(endpoint, admission, body);
     });
@@ -148,18 +151,18 @@ absl::Status Router::AdmitCall(const Endpoint& endpoint, const std::shared_ptr<S
       call, AuthorizationOf(request, front_end_.authenticator()), connection.ClientCertificate());
   RETURN_IF_ERROR(policy_.Check(request));  // A foreign page learns nothing else.
   RETURN_IF_ERROR(admission.status());
-  std::string stand_in;
+  std::string get_body;
   if (request.method == "GET") {
-    stand_in = BodyForGet(request.path);
+    get_body = BodyForGet(request.path);
   } else {
     RETURN_IF_ERROR(CheckBodyIsJson(request));
   }
   if (endpoint.read != nullptr) RETURN_IF_ERROR(admission->engine->CheckAdmission());
 
   connection.ReadBody([this, call, admission = *std::move(admission), handler = std::move(handler),
-                       stand_in](absl::StatusOr<std::string> body) {
+                       get_body](absl::StatusOr<std::string> body) {
     if (!body.ok()) return call->Fail(body.status());
-    if (!stand_in.empty()) *body = stand_in;
+    if (!get_body.empty()) *body = get_body;
     const size_t bytes = body->size();
     const absl::Status status =
         front_end_.intake().Post(LaneForSize(bytes), call, bytes,

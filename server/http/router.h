@@ -16,7 +16,7 @@ class Router {
  public:
   // The references must outlive the router.
   Router(FrontEnd& front_end, ConnectionTable& connections, BrowserPolicy policy,
-         const HttpLimits& limits, ByteBudget& budget);
+         const HttpLimits& limits, HttpBudgets& budgets);
 
   // An EventLoop::RequestHandler.
   void Handle(const std::shared_ptr<HttpConnection>& connection,
@@ -36,7 +36,7 @@ class Router {
   ConnectionTable& connections_;
   const BrowserPolicy policy_;
   const HttpLimits limits_;
-  ByteBudget& budget_;
+  HttpBudgets& budgets_;
 };
 
 }  // namespace reprise

@@ -30,13 +30,14 @@ struct HttpServer::Impl {
       : front_end(front),
         listener(std::move(bound)),
         tls(front.authenticator()),
-        budget(options.limits.budget_bytes),
+        budgets{ByteBudget(options.limits.all_request_bytes),
+                ByteBudget(options.limits.all_output_bytes)},
         router(front, listener->connections(),
                PolicyFor(options, front.authenticator().loaded()->credentials), options.limits,
-               budget) {
+               budgets) {
     for (int i = 0; i < kThreads; ++i) {
-      loops.push_back(
-          EventLoop::Start(options.limits, budget, std::bind_front(&Router::Handle, &router)));
+      loops.push_back(EventLoop::Start(options.limits, budgets.requests,
+                                       std::bind_front(&Router::Handle, &router)));
     }
   }
 
@@ -52,7 +53,7 @@ struct HttpServer::Impl {
   FrontEnd& front_end;
   const std::unique_ptr<Listener> listener;
   TlsContexts tls;
-  ByteBudget budget;
+  HttpBudgets budgets;
   const Router router;
   size_t accepted = 0;
   bool is_stopping = false;

@@ -68,6 +68,10 @@ class ChatTest(OpenAiCase):
         for chunk in self.chat(n=3, stream=True, **SAMPLED):
             streamed[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
         self.assertEqual(streamed, expected)
+        fields = {"n": 3, "logprobs": True, **SAMPLED}
+        with self.client.chat.completions.stream(model="tiny", messages=QUESTION, **fields) as stream:
+            gathered = stream.until_done().current_completion_snapshot
+        self.assertEqual([c.logprobs.content for c in gathered.choices], [c.logprobs.content for c in self.chat(**fields).choices])
 
     def test_reasoning_has_both_names(self):
         fields, expected = self.brief_thinking()
@@ -116,6 +120,9 @@ class ChatTest(OpenAiCase):
         with self.assertRaises(openai.BadRequestError) as caught:
             self.chat(messages=[{"role": "user", "content": "Nile ½ " * CONTEXT}])
         self.assertEqual(caught.exception.code, "context_length_exceeded")
+        with self.assertRaises(openai.BadRequestError):
+            self.chat(extra_body={"The Nile is long": 1})
+        self.server.await_calls("INVALID_ARGUMENT", 3)
         self.assertNotIn("Nile", self.server.log())
 
 

@@ -182,8 +182,13 @@ Event Call::Wait() const {
 std::vector<Event> AskTogether(Engine& engine, std::span<const Request> requests) {
   // A request whose deadline has passed gets its final event without a step. Its sink is the gate.
   std::promise<void> all_in;
+  const auto is_blocked = std::make_shared<std::promise<void>>();
   EXPECT_OK(engine.Generate({.input = {.prompt = "gate"}, .deadline = Clock::now()},
-                            [gate = all_in.get_future().share()](const Event&) { gate.wait(); }));
+                            [is_blocked, gate = all_in.get_future().share()](const Event&) {
+                              is_blocked->set_value();
+                              gate.wait();
+                            }));
+  is_blocked->get_future().wait();  // Or else the engine could plan a step with only some of them.
   std::vector<Call> calls;
   for (const Request& request : requests) calls.emplace_back(engine, request);
   all_in.set_value();

@@ -57,7 +57,7 @@ TEST(HttpSoakTest, TwoThousandOpenStreamsTakeNoThreadsAndLeaveNoMemory) {
 
   SteppedHttpServer server({.engine = {.max_sequences = kStreams,
                                        .max_batch_tokens = 2048,
-                                       .kv_cache_tokens = kStreams * kPageTokens,
+                                       .kv_cache_tokens = 2 * kStreams * kPageTokens,
                                        .max_queue = kStreams},
                             .holds_steps = true});
   const int64_t threads = Threads();
@@ -71,8 +71,14 @@ TEST(HttpSoakTest, TwoThousandOpenStreamsTakeNoThreadsAndLeaveNoMemory) {
       return std::ssize(server.front_end->calls().All()) == kStreams &&
              Has(server.MetricsPage(), "reprise_lane_requests{lane=\"short\"} 0\n");
     }));
-    while (server.gate.AwaitStep(), server.engine->stats().running < kStreams) server.gate.Allow(1);
-    server.gate.Allow(1);
+    server.gate.AwaitStep();
+    // Prompts join a step only as fast as the streams can bear, so the last may need several steps.
+    const int64_t prompts_before = int64_t{round} * kStreams;
+    for (int step = 1; server.engine->stats().prompt_tokens < prompts_before + kStreams; ++step) {
+      ASSERT_LT(step, kTokens);
+      server.gate.Allow(1);
+      server.gate.AwaitStep();
+    }
     for (HttpClient& client : clients)
       ASSERT_TRUE(client.ReadHead().status == 200 && client.ReadMore());
     ASSERT_EQ(server.engine->stats().running, kStreams);

@@ -172,11 +172,11 @@ TEST_F(RpcTest, RefusesUnknownFieldsAtAnyDepth) {
   };
   const std::string chat = "messages {role: 'system'} messages {role: 'user' content: 'a'}";
   v1::GenerateRequest top = Parse(chat);
-  add_field(top, 26);
-  EXPECT_TRUE(refused(client().Generate(top), "GenerateRequest has field number 26"));
+  add_field(top, 99);
+  EXPECT_TRUE(refused(client().Generate(top), "GenerateRequest has field number 99"));
   v1::GenerateRequest nested = Parse(chat);
-  add_field(*nested.mutable_messages(1), 6);
-  EXPECT_TRUE(refused(client().Generate(nested), "messages[1] has field number 6"));
+  add_field(*nested.mutable_messages(1), 7);
+  EXPECT_TRUE(refused(client().Generate(nested), "messages[1] has field number 7"));
   v1::GenerateRequest deep =
       Parse("messages {tool_calls {}} messages {tool_calls {} tool_calls {}}");
   add_field(*deep.mutable_messages(1)->mutable_tool_calls(1), 5);
@@ -324,7 +324,8 @@ TEST(LoadingTest, ListensWithEveryMetricAtZeroUntilASignal) {
                                     "weight_upload_bytes_total"};
   for (const std::string histogram :
        {"time_to_first_token_seconds", "inter_token_latency_seconds", "e2e_request_latency_seconds",
-        "request_queue_time_seconds", "step_seconds", "step_tokens"}) {
+        "request_queue_time_seconds", "request_prompt_tokens", "request_generation_tokens",
+        "step_seconds", "step_tokens"}) {
     expected.insert({histogram + "_bucket", histogram + "_count", histogram + "_sum"});
   }
   EXPECT_EQ(names, expected);
@@ -347,13 +348,14 @@ TEST(LoadingTest, ListensWithEveryMetricAtZeroUntilASignal) {
 TEST(MessagesTest, EveryFieldOfARequestSurvivesConversionBothWays) {
   const v1::GenerateRequest message = Parse(R"(
       prompt: "p" prompt_token_ids: 1 max_tokens: 0 stop: "s" stop_token_ids: 2 ignore_eos: true
-      messages { role: "r" content: "c" reasoning: "t" tool_call_id: "i"
+      messages { role: "r" content: "c" reasoning: "t" tool_call_id: "i" name: "m"
                  tool_calls { id: "j" name: "n" arguments: "a" } }
       temperature: 1 top_k: 2 top_p: 3 min_p: 4 repetition_penalty: 5 presence_penalty: 6
       frequency_penalty: 7 seed: 8 logit_bias { key: 9 value: 10 } logprobs: 11 thinking: false
       prompt_logprobs { start: 12 top: 13 } cache_salt: "salt" json_schema: "schema"
       tools { name: "f" description: "d" parameters: "x" }
-      tool_choice: TOOL_CHOICE_NONE tool_name: "g")");
+      tool_choice: TOOL_CHOICE_NONE tool_name: "g" single_tool_call: true regex: "r" choices: "c"
+      n: 14 continue_final_message: true reasoning_effort: "e" chat_template_kwargs: "k")");
   std::vector<const google::protobuf::FieldDescriptor*> fields;
   v1::GenerateRequest::GetReflection()->ListFields(message, &fields);
   // The service, and not the engine, reads `model`.

@@ -129,6 +129,31 @@ TEST_F(Dialects, TheFieldsOfVllmAreRead) {
   EXPECT_EQ(Read(kCompletions, R"("prompt": "a", "guided_regex": "b+")").request.regex, "b+");
 }
 
+TEST_F(Dialects, ASchemaIsNeverDroppedForAnother) {
+  const std::string guided = Cat(kHi, R"(, "guided_json": {"required": ["a"]}, )");
+  EXPECT_EQ(
+      Read(kChat, guided + R"("response_format": {"type": "json_object"})").request.json_schema,
+      R"({"required":["a"]})");
+  EXPECT_EQ(
+      server_.Exchange(PostText(kChat, "{" + guided + R"("json_schema": {"required": ["b"]}})"))
+          .status,
+      400);
+}
+
+TEST_F(Dialects, ACallThatWasCutOffAndAFailedResultCanBeSentBack) {
+  EXPECT_THAT(
+      Summary(
+          Read(
+              kResponses,
+              R"("input": [{"type": "function_call", "call_id": "c", "name": "f", "arguments": "{\"a"}])")
+              .request.input),
+      ElementsAre(R"(assistant|||c:f{"unfinished":"{\"a"})"));
+  EXPECT_THAT(Summary(Read(kMessages, R"("max_tokens": 1, "messages": [{"role": "user", "content": [
+      {"type": "tool_result", "tool_use_id": "c", "is_error": true}]}])")
+                          .request.input),
+              ElementsAre("tool|Error: ||c"));
+}
+
 TEST_F(Dialects, AnAssistantsLastMessageBeginsTheAnswerForAnthropic) {
   const auto input = [&](const char* text) {
     return Read(
@@ -176,6 +201,7 @@ TEST_F(Dialects, ARefusalNamesItsFieldAsTheClientWroteIt) {
       {kResponses, R"("input": [{"type": "item_reference"}])", "input[0].type", "item_reference"},
       {kResponses, R"("input": "Hi", "text": {"verbosity": "low"})", "text.verbosity",
        "not supported"},
+      {kResponses, R"("input": [{"role": "assistant", "content": "a"}])", "input", "must not end"},
       {"/detokenize", R"("tokens": [99999])", "tokens[0]", "vocab_size"},
   };
   for (const auto& [path, members, field, cause] : cases) {

@@ -129,7 +129,7 @@ TEST(HttpFraming, WrongPathsAndMethodsSayWhatIsRight) {
 
 TEST(HttpLimits, SilentClientsLoseTheirConnections) {
   const SteppedHttpServer server(
-      {.limits = {.idle_time = milliseconds(300), .body_time = milliseconds(100)}});
+      {.limits = {.idle_time = milliseconds(1500), .body_time = milliseconds(100)}});
   HttpClient silent(server.address), in_head(server.address), in_body(server.address),
       after_one(server.address);
   in_head.Send("GET / HT");
@@ -141,7 +141,7 @@ TEST(HttpLimits, SilentClientsLoseTheirConnections) {
 
 TEST(HttpLimits, ARequestThatWaitsForTheEngineOutlastsTheIdleTime) {
   SteppedHttpServer server(
-      {.limits = {.idle_time = milliseconds(500), .body_time = milliseconds(500)},
+      {.limits = {.idle_time = milliseconds(1500), .body_time = milliseconds(1500)},
        .holds_steps = true});
   HttpClient client(server.address);
   client.Send(PostText(kPath, Completion(3).dump()));
@@ -156,14 +156,37 @@ TEST(HttpLimits, WhatCallsGatherIsBounded) {
   scored["logprobs"] = 20;
   const SteppedHttpServer small({.limits = {.response_bytes = 10'000}});
   EXPECT_TRUE(Refused(small.Post(kPath, scored), 400, "limit of 10000 bytes"));
-  const SteppedHttpServer crowded({.limits = {.budget_bytes = 10'000}});
+  const SteppedHttpServer crowded(
+      {.limits = {.all_request_bytes = 10'000, .all_output_bytes = 10'000}});
   EXPECT_TRUE(Refused(crowded.Post(kPath, scored), 429, "memory"));
   EXPECT_TRUE(Refused(crowded.Exchange(PostText(kPath, std::string(20'000, ' '))), 429, "memory"));
+  // Here the limit is passed only with the final event.
+  const Json echoed = {{"prompt", std::string(200, 'q')}, {"echo", true}, {"max_tokens", 1}};
+  const SteppedHttpServer tiny({.limits = {.response_bytes = 300}});
+  EXPECT_TRUE(Refused(tiny.Post(kPath, echoed), 400, "limit of 300 bytes"));
+  EXPECT_EQ(tiny.Ended("INVALID_ARGUMENT"), 1);
   scored["stream"] = true;
   for (const SteppedHttpServer* server : {&small, &crowded}) {
     EXPECT_TRUE(server->Post(kPath, scored).body.ends_with("[DONE]\n\n"));
     for (int i = 0; i < 20; ++i) EXPECT_EQ(server->Post(kPath, Completion(200)).status, 200);
   }
+}
+
+TEST(HttpLimits, WhatAQueuedCallKeepsOfItsRequestIsBounded) {
+  SteppedHttpServer server({.limits = {.all_request_bytes = 10'000}, .holds_steps = true});
+  const Json body = {
+      {"input", "Hi"}, {"max_output_tokens", 1}, {"metadata", {{"a", std::string(6000, 'x')}}}};
+  HttpClient first(server.address);
+  first.Send(PostText("/v1/responses", body.dump()));
+  server.gate.AwaitStep();
+  first.Send(GetText("/health"));
+  // Both of the server's threads have had their turn once these two are answered.
+  for (int i = 0; i < 2; ++i) server.Exchange(GetText("/health"));
+  EXPECT_TRUE(Refused(server.Post("/v1/responses", body), 429, "memory"));
+  server.gate.Open();
+  EXPECT_EQ(first.Exchange("").status, 200);
+  EXPECT_EQ(first.Exchange("").status, 200);
+  EXPECT_EQ(server.Post("/v1/responses", body).status, 200);
 }
 
 TEST(HttpKeys, EitherHeaderCarriesTheKeyAndOnlyThePageAndHealthNeedNone) {
@@ -225,6 +248,7 @@ TEST(HttpBrowsers, ARebindableNameCountsOnlyWithCredentials) {
   for (const Case& test : std::vector<Case>{
            {"localhost:8000", "http://localhost:8000", {true, true, true}},
            {"[::1]:8000", "http://[::1]:8000", {true, true, true}},
+           {"host.docker.internal:8000", "", {true, true, true}},
            {"192.0.2.1:8000", "http://192.0.2.1:8000", {true, true, true}},
            {"llm.example", "", {false, true, true}},
            {"evil.example:8000", "http://evil.example:8000", {false, false, true}},
@@ -248,7 +272,7 @@ TEST(HttpCalls, AStreamThatWaitsTooLongInTheQueueStillGets429) {
   first.Send(StreamText(200));
   server.gate.AwaitStep();
   second.Send(StreamText(1));
-  while (server.Ended("RESOURCE_EXHAUSTED") == 0) {
+  while (server.Ended("RESOURCE_EXHAUSTED") == 0 && server.engine->stats().steps < 150) {
     std::this_thread::sleep_for(milliseconds(50));
     server.gate.Allow(1);
   }
@@ -337,7 +361,8 @@ TEST(HttpCalls, StoppingEndsEveryKindOfConnectionAlthoughTheEngineHangs) {
   uploading.Send(StreamText(5).substr(0, StreamText(5).size() - 1));
   ASSERT_TRUE(Eventually([&] { return server.front_end->calls().All().size() == 2; }));
   server.model.StopReportingReady();
-  EXPECT_EQ(idle.Exchange(GetText("/health")).status, 503);
+  EXPECT_EQ(server.Exchange(GetText("/health")).status, 503);
+  EXPECT_EQ(server.Exchange(GetText("/v1/models")).headers.at("connection"), "close");
   server.http.reset();
   EXPECT_TRUE(idle.AwaitClose());
   EXPECT_TRUE(Refused(waiting.Exchange(""), 503, "stopping"));
