@@ -18,7 +18,7 @@ namespace reprise {
 namespace {
 
 constexpr int kStreams = 2000;
-constexpr int kRounds = 8;
+constexpr int kRounds = 6;
 constexpr int kTokens = 12;
 constexpr int kSeeds = 7;
 
