@@ -36,7 +36,7 @@ struct Input {
   std::vector<ChatMessage> messages;
   std::vector<uint32_t> prompt_token_ids;
   std::optional<bool> thinking;
-  // The last two fields need messages.
+  // `tools` and `chat` need `messages`.
   std::vector<Tool> tools;
   ChatOptions chat;
 };

@@ -31,37 +31,37 @@ OutputDecoder::OutputDecoder(const Vocabulary& vocabulary, const Prompt& prompt,
     }
     call_mark_is_spelled_ = !format.open_is_token || !vocabulary.has_thinking_tokens();
   }
-  ReadGiven(prompt.continued_text);
+  ReadContinuedText(prompt.continued_text);
   stop_strings_ = StopStrings(std::move(stop));
 }
 
-void OutputDecoder::ReadGiven(std::string_view text) {
-  DecodedText given;
+void OutputDecoder::ReadContinuedText(std::string_view text) {
+  DecodedText continued;
   // The text is made of ordinary tokens, so it has only the marks that may be spelled.
   Route(text,
         {.thinking_mark = !vocabulary_->has_thinking_tokens(), .call_mark = call_mark_is_spelled_},
-        given);
-  given_calls_ = {.tool_calls = std::move(given.tool_calls),
-                  .call_pieces = std::move(given.call_pieces)};
-  given_bytes_ = pending_.size();
-  if (calls_) calls_->MarkAsGiven();
+        continued);
+  continued_calls_ = {.tool_calls = std::move(continued.tool_calls),
+                      .call_pieces = std::move(continued.call_pieces)};
+  continued_bytes_ = pending_.size();
+  if (calls_) calls_->MarkAsContinued();
   reasoning_tokens_ = tokens_before_mark_ = 0;
 }
 
-void OutputDecoder::OutputGivenCalls(DecodedText& out) {
-  if (given_calls_.call_pieces.empty()) return;
-  DecodedText given = std::exchange(given_calls_, {});
-  std::ranges::move(given.call_pieces, std::back_inserter(out.call_pieces));
-  std::ranges::move(given.tool_calls, std::back_inserter(out.tool_calls));
+void OutputDecoder::OutputContinuedCalls(DecodedText& out) {
+  if (continued_calls_.call_pieces.empty()) return;
+  DecodedText continued = std::exchange(continued_calls_, {});
+  std::ranges::move(continued.call_pieces, std::back_inserter(out.call_pieces));
+  std::ranges::move(continued.tool_calls, std::back_inserter(out.tool_calls));
 }
 
 void OutputDecoder::RuleOutCalls() {
   if (calls_) calls_->RuleOutCalls();
-  if (!std::exchange(given_calls_, {}).tool_calls.empty()) called_tools_ = false;
+  if (!std::exchange(continued_calls_, {}).tool_calls.empty()) called_tools_ = false;
 }
 
 void OutputDecoder::Add(int32_t token, DecodedText& out) {
-  OutputGivenCalls(out);
+  OutputContinuedCalls(out);
   ++tokens_;
   if (part_ == Part::kReasoning) reasoning_tokens_ = tokens_;
   std::string_view bytes = token < vocabulary_->size() ? vocabulary_->bytes(token) : "";
@@ -97,7 +97,7 @@ void OutputDecoder::AddHidden(std::string_view name, DecodedText& out) {
 }
 
 void OutputDecoder::Finish(DecodedText& out, AnswerEnd ending) {
-  OutputGivenCalls(out);
+  OutputContinuedCalls(out);
   FlushToStopStrings(ending, out);
   stop_strings_.Flush(out.text);
 }
@@ -200,26 +200,26 @@ bool OutputDecoder::MayEndReasoning(std::string_view start, AllowedMarks allowed
 }
 
 void OutputDecoder::FlushPending(DecodedText& out) {
-  const std::string_view given = std::string_view(pending_).substr(0, given_bytes_);
-  const std::string_view generated = std::string_view(pending_).substr(given.size());
+  const std::string_view continued = std::string_view(pending_).substr(0, continued_bytes_);
+  const std::string_view generated = std::string_view(pending_).substr(continued.size());
   if (part_ == Part::kReasoning) {
     out.reasoning += generated;
     reasoning_began_ = true;
   } else {
-    if (calls_ && !given.empty()) {  // It may be the start of a call's opening.
-      for (const char byte : given) calls_->Add(byte);
-      calls_->MarkAsGiven();
+    if (calls_ && !continued.empty()) {  // It may be the start of a call's opening.
+      for (const char byte : continued) calls_->Add(byte);
+      calls_->MarkAsContinued();
     }
     AddAnswer(generated, out);
   }
-  given_bytes_ -= given.size();
+  continued_bytes_ -= continued.size();
   pending_.clear();
   mark_bytes_ = 0;
 }
 
 void OutputDecoder::DropPending() {
   pending_.clear();
-  mark_bytes_ = given_bytes_ = 0;
+  mark_bytes_ = continued_bytes_ = 0;
 }
 
 }  // namespace reprise

@@ -76,9 +76,9 @@ class OutputDecoder {
   };
 
   // Reads the text that the answer continues.
-  void ReadGiven(std::string_view text);
-  // Moves given_calls_ to `out`.
-  void OutputGivenCalls(DecodedText& out);
+  void ReadContinuedText(std::string_view text);
+  // Moves continued_calls_ to `out`.
+  void OutputContinuedCalls(DecodedText& out);
   // Handles a token that gives no text: a special token, or one whose `name` is empty.
   void AddHidden(std::string_view name, DecodedText& out);
   // Sends complete characters to the reasoning or to AddAnswer, according to part_.
@@ -112,10 +112,11 @@ class OutputDecoder {
   // A call ended the thinking block. A closing thinking mark just after a call is to be dropped.
   bool awaits_closing_mark_ = false;
   StopStrings stop_strings_;
-  std::string pending_;      // White space, and then what may be the start of a mark.
-  size_t mark_bytes_ = 0;    // How many bytes at the end of pending_ may start a mark.
-  size_t given_bytes_ = 0;   // How many bytes at the start of pending_ the client has.
-  DecodedText given_calls_;  // The calls and pieces in the given text, until they are output.
+  std::string pending_;         // White space, and then what may be the start of a mark.
+  size_t mark_bytes_ = 0;       // How many bytes at the end of pending_ may start a mark.
+  size_t continued_bytes_ = 0;  // How many bytes at the start of pending_ the client has.
+  DecodedText
+      continued_calls_;  // The calls and pieces in the continued text, until they are output.
   // How many more line breaks after the thinking block may be dropped.
   int newlines_to_drop_;
   bool called_tools_ = false;

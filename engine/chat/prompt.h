@@ -70,8 +70,8 @@ struct AnswerRules {
   std::span<const std::string> choices;
 };
 
-// Which of json_schema, regex and choices is set, or "". The text that it allows is the document.
-inline std::string_view DocumentField(const AnswerRules& rules) {
+// Which of json_schema, regex and choices is set, or "". What it allows is "structured output".
+inline std::string_view StructuredOutputField(const AnswerRules& rules) {
   if (!rules.choices.empty()) return "choices";
   if (!rules.regex.empty()) return "regex";
   return rules.json_schema.empty() ? "" : "json_schema";
@@ -79,7 +79,7 @@ inline std::string_view DocumentField(const AnswerRules& rules) {
 
 // The field to blame for a fault of the answer's grammar as a whole.
 inline std::string_view ConstrainingField(const AnswerRules& rules) {
-  return DocumentField(rules).empty() ? "tools" : DocumentField(rules);
+  return StructuredOutputField(rules).empty() ? "tools" : StructuredOutputField(rules);
 }
 
 // Under regex or choices, only this many line breaks after the thinking block are dropped, so that

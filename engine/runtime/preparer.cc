@@ -88,7 +88,7 @@ absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
   ASSIGN_OR_RETURN(const SamplingSettings settings,
                    ResolveSampling(request, defaults_, info_.vocab_size));
   ASSIGN_OR_RETURN(std::vector<LogitBias> biases, ResolveBiases(request, info_.vocab_size));
-  RETURN_IF_ERROR(CheckDocumentFields(request));
+  RETURN_IF_ERROR(CheckStructuredOutputFields(request));
   RETURN_IF_ERROR(CheckCacheSalt(request.cache_salt));
   return TokenizedRequest{std::move(request), settings, std::move(biases)};
 }

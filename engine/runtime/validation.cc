@@ -146,11 +146,11 @@ absl::Status CheckStopping(const Request& request, int vocab_size) {
   return CheckTokenIds("stop_token_ids", request.stop_token_ids, vocab_size);
 }
 
-absl::Status CheckDocumentFields(const Request& request) {
+absl::Status CheckStructuredOutputFields(const Request& request) {
   const int given =
       !request.json_schema.empty() + !request.regex.empty() + !request.choices.empty();
   if (given > 1) {
-    return BadRequest(DocumentField(request.rules()),
+    return BadRequest(StructuredOutputField(request.rules()),
                       ": set at most one of json_schema, regex and choices; found ", given);
   }
   RETURN_IF_ERROR(CheckAtMost("regex", request.regex.size(), kMaxRegexBytes, "bytes"));

@@ -26,7 +26,7 @@ absl::Status CheckInput(const Input& input, int vocab_size);
 absl::Status CheckStopping(const Request& request, int vocab_size);
 
 // Checks that at most one of json_schema, regex and choices is set, and the sizes of the last two.
-absl::Status CheckDocumentFields(const Request& request);
+absl::Status CheckStructuredOutputFields(const Request& request);
 
 absl::Status CheckCacheSalt(std::string_view salt);
 

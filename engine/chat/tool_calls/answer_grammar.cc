@@ -27,20 +27,22 @@ class AnswerGrammarBuilder {
         b_(builder) {}
 
   absl::StatusOr<Rule> Answer() {
-    // The document is compiled even if a call is required, so that a faulty one is always refused.
-    const absl::StatusOr<std::optional<Document>> found = FindDocument();
-    if (!found.ok()) return WithContext(found.status(), DocumentField(rules_));
-    const std::optional<Document>& document = *found;
-    if (!may_call_ && !document) return AfterThinking(TextWithoutMarkup(), {}, {});
-    if (!may_call_) return AfterThinking(document->after_thinking, {}, document->without_thinking);
+    // Structured output is compiled even if a call is required, so that a faulty one is always
+    // refused.
+    const absl::StatusOr<std::optional<StructuredOutput>> found = FindStructuredOutput();
+    if (!found.ok()) return WithContext(found.status(), StructuredOutputField(rules_));
+    const std::optional<StructuredOutput>& structured = *found;
+    if (!may_call_ && !structured) return AfterThinking(TextWithoutMarkup(), {}, {});
+    if (!may_call_)
+      return AfterThinking(structured->after_thinking, {}, structured->without_thinking);
 
     ASSIGN_OR_RETURN(const CallRules calls, BuildCallRules(*format_, rules_, vocabulary_, b_));
     Rule after_block = MoreCalls(calls);
     Rule answer = b_.Sequence({b_.Space(), calls.block, after_block});
     std::optional<Rule> without_thinking;
-    if (rules_.tool_choice == ToolChoice::kAuto && document) {
-      without_thinking = b_.Choice({document->without_thinking, answer});
-      answer = b_.Choice({document->after_thinking, answer});
+    if (rules_.tool_choice == ToolChoice::kAuto && structured) {
+      without_thinking = b_.Choice({structured->without_thinking, answer});
+      answer = b_.Choice({structured->after_thinking, answer});
     } else if (rules_.tool_choice == ToolChoice::kAuto) {
       const Rule text = TextWithoutMarkup();
       if (calls.several) {
@@ -59,7 +61,7 @@ class AnswerGrammarBuilder {
 
  private:
   // The text that json_schema, regex or choices allow, with the white space that may come first.
-  struct Document {
+  struct StructuredOutput {
     Rule after_thinking;
     Rule without_thinking;
   };
@@ -69,35 +71,35 @@ class AnswerGrammarBuilder {
     return b_.AfterThinking(vocabulary_, prompt_.thinking, answer, early, without_thinking);
   }
 
-  absl::StatusOr<std::optional<Document>> FindDocument() {
-    if (!rules_.choices.empty()) return PlainDocument(b_.OneOf(rules_.choices));
+  absl::StatusOr<std::optional<StructuredOutput>> FindStructuredOutput() {
+    if (!rules_.choices.empty()) return PlainText(b_.OneOf(rules_.choices));
     if (!rules_.regex.empty()) {
       ASSIGN_OR_RETURN(const TextsId texts, b_.Matching(rules_.regex));
-      return PlainDocument(texts);
+      return PlainText(texts);
     }
     if (rules_.json_schema.empty()) return std::nullopt;
     ASSIGN_OR_RETURN(const Rule value, b_.Json(rules_.json_schema));
     const Rule document = b_.Sequence({b_.Space(), value});
-    return Document{document, document};
+    return StructuredOutput{document, document};
   }
 
   // Unlike JSON, plain text may start with what the decoder drops or takes for a mark. So the
   // grammar allows only the spellings that are decoded to one of `texts`.
-  Document PlainDocument(TextsId texts) {
+  StructuredOutput PlainText(TextsId texts) {
     if (may_call_) {
       texts = b_.NotStartingWith(texts, CallOpenings(*format_, rules_.tools),
                                  /*after_white_space=*/true);
     }
-    const Rule after_thinking = AfterDropped("\n", kMaxNewlinesBeforePlainText, texts);
+    const Rule after_thinking = WithStrippedPadding("\n", kMaxNewlinesBeforePlainText, texts);
     if (prompt_.thinking == ThinkingBlock::kMayOpen && !vocabulary_.has_thinking_tokens()) {
       texts = b_.NotStartingWith(texts, {{std::string(vocabulary_.thinking_marks().open)}},
                                  /*after_white_space=*/true);
     }
-    return {after_thinking, AfterDropped(" ", prompt_.strips_first_space ? 1 : 0, texts)};
+    return {after_thinking, WithStrippedPadding(" ", prompt_.strips_first_space ? 1 : 0, texts)};
   }
 
-  // One of `texts`, where the decoder drops up to `count` of `blank` at the start.
-  Rule AfterDropped(const std::string& blank, int count, TextsId texts) {
+  // One of `texts`, after up to `count` of `blank`, which the decoder strips.
+  Rule WithStrippedPadding(const std::string& blank, int count, TextsId texts) {
     Rule rule = b_.Characters(texts);
     if (count == 0) return rule;
     const Rule unpadded = b_.Characters(b_.NotStartingWith(texts, {&blank, 1}));
@@ -172,7 +174,7 @@ absl::StatusOr<std::optional<Matcher>> MatcherFor(const AnswerRules& rules, cons
                                                   const Vocabulary& vocabulary,
                                                   GrammarCache& cache) {
   RETURN_IF_ERROR(CheckToolChoice(rules));
-  if (DocumentField(rules).empty() && prompt.tool_format == nullptr) return std::nullopt;
+  if (StructuredOutputField(rules).empty() && prompt.tool_format == nullptr) return std::nullopt;
   ASSIGN_OR_RETURN(Matcher matcher, StartMatcher(rules, prompt, vocabulary, cache));
   if (!matcher.is_dead()) return matcher;
   return InvalidArgument("messages: the last message cannot be continued, because no answer that ",

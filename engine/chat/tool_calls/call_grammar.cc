@@ -101,7 +101,7 @@ class CallGrammarBuilder {
       items = b_.Sequence({items, b_.Repeat(EachFollowedBySpace({b_.Literal(","), call}))});
     }
     // Some models open a list before they find that no tool fits.
-    if (rules_.tool_choice == ToolChoice::kAuto && DocumentField(rules_).empty()) {
+    if (rules_.tool_choice == ToolChoice::kAuto && StructuredOutputField(rules_).empty()) {
       items = b_.Optional(items);
     }
     return b_.Sequence({b_.Literal("["), b_.Space(), items, b_.Literal("]")});

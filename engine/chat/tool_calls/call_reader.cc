@@ -31,7 +31,7 @@ CallReader::CallReader(const Prompt& prompt, const AnswerRules& rules, uint64_t 
     : format_(prompt.tool_format),
       matcher_(std::move(matcher)),
       openings_(CallOpenings(*format_, rules.tools)),
-      has_document_(!DocumentField(rules).empty()),
+      has_structured_output_(!StructuredOutputField(rules).empty()),
       document_may_look_like_call_(DocumentMayLookLikeCall(*format_, rules)),
       id_source_(prompt.conversation_digest ^ MixBits(seed)) {
   REPRISE_CHECK(matcher_ || format_->syntax != CallSyntax::kXml);
@@ -52,7 +52,7 @@ CallReader::Output CallReader::Add(char byte) {
   } else if (in_call()) {
     ReadCall(byte, out);
   }
-  if (part_ == Part::kDocument) Release(pending_.size(), out.text);
+  if (part_ == Part::kStructuredOutput) Release(pending_.size(), out.text);
   return out;
 }
 
@@ -73,7 +73,8 @@ void CallReader::ReadText(Output& out) {
   const std::string_view held = pending_;
   size_t start = 0;  // Where a possible opening starts.
   while (start < held.size() && OpeningThatStartsWith(held.substr(start)) == nullptr) ++start;
-  if (has_document_ && !IsBlank(held.substr(0, start))) return Enter(Part::kDocument);
+  if (has_structured_output_ && !IsBlank(held.substr(0, start)))
+    return Enter(Part::kStructuredOutput);
   const std::string* opening =
       start < held.size() ? OpeningThatStartsWith(held.substr(start)) : nullptr;
   const bool is_whole = opening != nullptr && *opening == held.substr(start);
@@ -97,7 +98,7 @@ void CallReader::ReadCall(char byte, Output& out) {
   } else if (part_ == Part::kArguments) {
     ReadArguments(byte, out);
   } else if (is_tentative_ && !ContinuesCallObject(byte)) {
-    Enter(Part::kDocument);
+    Enter(Part::kStructuredOutput);
   } else if (part_ == Part::kBeforeArguments && byte == '{') {
     Enter(Part::kArguments);
     ReadArguments(byte, out);
@@ -170,15 +171,15 @@ void CallReader::OutputCall(Output& out) {
 }
 
 void CallReader::Release(size_t bytes, std::string& text) {
-  const size_t given = std::min(given_bytes_, bytes);
-  text.append(pending_, given, bytes - given);
+  const size_t continued = std::min(continued_bytes_, bytes);
+  text.append(pending_, continued, bytes - continued);
   pending_.erase(0, bytes);
-  given_bytes_ -= given;
+  continued_bytes_ -= continued;
 }
 
 void CallReader::DropPending() {
   pending_.clear();
-  given_bytes_ = 0;
+  continued_bytes_ = 0;
 }
 
 bool CallReader::BraceCounter::ClosesObject(char byte) {

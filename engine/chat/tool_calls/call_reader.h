@@ -39,12 +39,12 @@ class CallReader {
   // answer was cut off, what may have been the start of a call.
   void Finish(AnswerEnd ending, std::string& text);
   // Treats the held-back bytes and all later ones as text, even if they look like a call.
-  void RuleOutCalls() { part_ = Part::kDocument; }
+  void RuleOutCalls() { part_ = Part::kStructuredOutput; }
   // The client has the bytes added so far, so those that are held back will not be output as text.
-  void MarkAsGiven() { given_bytes_ = pending_.size(); }
+  void MarkAsContinued() { continued_bytes_ = pending_.size(); }
 
   bool IsMark(std::string_view token) const;
-  bool in_call() const { return part_ != Part::kText && part_ != Part::kDocument; }
+  bool in_call() const { return part_ != Part::kText && part_ != Part::kStructuredOutput; }
   // Whether a block of calls has ended, and only white space has followed it.
   bool after_call() const { return after_call_; }
 
@@ -55,9 +55,9 @@ class CallReader {
     kName,             // From the opening mark or the list's previous call to the tool's name.
     kBeforeArguments,  // Up to the brace that opens them.
     kArguments,
-    kAfterArguments,  // Up to the brace that closes a call's JSON object.
-    kClose,           // The closing mark.
-    kDocument,        // Text that the request constrains. It is not searched for calls.
+    kAfterArguments,    // Up to the brace that closes a call's JSON object.
+    kClose,             // The closing mark.
+    kStructuredOutput,  // It is not searched for calls.
   };
 
   // Tracks the nesting of braces in JSON text, ignoring those inside strings.
@@ -93,7 +93,7 @@ class CallReader {
   const ToolFormat* format_;
   std::optional<Matcher> matcher_;
   std::vector<std::string> openings_;
-  bool has_document_;  // The answer is either calls or one document.
+  bool has_structured_output_;  // The answer is either calls or structured output.
   bool document_may_look_like_call_;
   uint64_t id_source_;
   int calls_ = 0;
@@ -101,8 +101,8 @@ class CallReader {
   Part part_ = Part::kText;
   // White space, then the start of an opening or, while is_tentative_, the call so far.
   std::string pending_;
-  size_t given_bytes_ = 0;  // How many bytes at the start of pending_ the client has.
-  // The call may yet turn out to be a document, so it is output in one piece when it ends.
+  size_t continued_bytes_ = 0;  // How many bytes at the start of pending_ the client has.
+  // The call may yet turn out to be a JSON document, so it is output in one piece when it ends.
   bool is_tentative_ = false;
   bool after_call_ = false;
   std::string markup_;  // What has been read of part_, unless that is text or arguments.

@@ -41,7 +41,7 @@ constexpr std::array kFormats = {
                .syntax = CallSyntax::kList,
                .open = "<|tool_call|>",
                .other_open = "<tool_call>",
-               .known_by_mention = true},
+               .template_may_omit_calls = true},
 };
 
 // Text that no template contains, so that it can be located in a rendering.
@@ -160,7 +160,7 @@ absl::StatusOr<ToolFormat> LearnToolFormat(const ChatTemplate& chat_template) {
   ASSIGN_OR_RETURN(const std::string call, render(1));
   std::string known;
   for (ToolFormat format : kFormats) {
-    format.calls_in_content = format.known_by_mention &&
+    format.calls_in_content = format.template_may_omit_calls &&
                               answer.find(format.open) != std::string::npos && !renders_calls(1);
     if (format.calls_in_content || IsWrittenIn(format, call, answer)) {
       format.several_calls = format.calls_in_content || renders_calls(2);

@@ -38,7 +38,7 @@ struct ToolFormat {
   // a call is streamed with its id before that.
   bool short_ids = false;
   // A template need only mention `open` to have this format, even if it renders no calls.
-  bool known_by_mention = false;
+  bool template_may_omit_calls = false;
 
   // The rest is learned from the model.
   bool calls_in_content = false;  // The template renders no calls, so they are added to `content`.
