@@ -43,9 +43,32 @@ void OutputDecoder::ReadContinuedText(std::string_view text) {
         continued);
   continued_calls_ = {.tool_calls = std::move(continued.tool_calls),
                       .call_pieces = std::move(continued.call_pieces)};
+  pending_.erase(0, pending_.size() - mark_bytes_);  // White space that is never output.
   continued_bytes_ = pending_.size();
   if (calls_) calls_->MarkAsContinued();
   reasoning_tokens_ = tokens_before_mark_ = 0;
+}
+
+void OutputDecoder::SetSeed(uint64_t seed) {
+  if (!calls_) return;
+  calls_->SetSeed(seed);
+  // Each call has one piece, and only the last call may be unfinished.
+  std::vector<ToolCall>& whole = continued_calls_.tool_calls;
+  std::vector<CallPiece>& pieces = continued_calls_.call_pieces;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    pieces[i].id = calls_->CallId(i);
+    if (i < whole.size()) whole[i].id = pieces[i].id;
+  }
+}
+
+size_t OutputDecoder::kept_bytes() const {
+  size_t bytes = pending_.size() + (calls_ ? calls_->kept_bytes() : 0);
+  const auto count = [&bytes](const auto& call) {
+    bytes += sizeof(call) + call.id.size() + call.name.size() + call.arguments.size();
+  };
+  std::ranges::for_each(continued_calls_.tool_calls, count);
+  std::ranges::for_each(continued_calls_.call_pieces, count);
+  return bytes;
 }
 
 void OutputDecoder::OutputContinuedCalls(DecodedText& out) {

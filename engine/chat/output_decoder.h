@@ -43,6 +43,12 @@ class OutputDecoder {
                 const AnswerRules& rules = {}, uint64_t seed = 0,
                 std::optional<Matcher> matcher = {});
 
+  // Makes this the decoder that `seed` would have given, so that several answers can copy one
+  // decoder and the continued text is read once. Call it before the first Add.
+  void SetSeed(uint64_t seed);
+  // The memory that the decoder keeps for text and calls that it has read but not yet output.
+  size_t kept_bytes() const;
+
   // Appends to `out` the output that `token` settles. An incomplete character, or text that may be
   // the start of a stop string or of a call, is held back. Do not call it once matched_stop() is
   // set.

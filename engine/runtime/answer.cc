@@ -64,6 +64,13 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
   if (call_matcher_ && call_matcher_->is_dead()) RuleOutCalls();
 }
 
+Answer Answer::WithSeed(uint64_t seed) const {
+  Answer answer = *this;
+  answer.decoder_.SetSeed(seed);
+  answer.finish_.seed = seed;
+  return answer;
+}
+
 Event Answer::Add(const NewToken& token, Clock::time_point now) {
   const SampledToken& sample = *token.sample;
   if (token.kind == NewToken::Kind::kFailure) return {.end = FailureOf(token, constraining_field_)};

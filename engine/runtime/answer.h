@@ -25,6 +25,11 @@ class Answer {
          std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
          std::optional<Matcher> call_matcher, Observer& observer);
 
+  // Another answer to the same prompt. This one must have had no token yet.
+  Answer WithSeed(uint64_t seed) const;
+  // The memory that the answer keeps for the text that it continues.
+  int64_t kept_bytes() const { return static_cast<int64_t>(decoder_.kept_bytes()); }
+
   // Called when the request starts to run.
   void EndQueueTime(Clock::time_point now) { finish_.queue_time = now - arrival_; }
 

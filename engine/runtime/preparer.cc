@@ -56,7 +56,7 @@ Footprint::Shared GrammarFootprint(const Matcher& matcher) {
 }
 
 // An estimate of the memory that a request's Sequence and Answer hold, apart from grammars.
-int64_t OwnBytes(const Request& request, const Sequence& sequence) {
+int64_t OwnBytes(const Request& request, const Sequence& sequence, const Answer& answer) {
   constexpr int64_t kFixedBytes = 4 << 10;
   constexpr int64_t kBytesPerSeenToken = 32;  // In a list, and in its index.
   constexpr int64_t kBytesPerStopByte = 9;    // With its entry in the search's table.
@@ -64,7 +64,7 @@ int64_t OwnBytes(const Request& request, const Sequence& sequence) {
   int64_t bytes = kFixedBytes + std::span(sequence.tokens()).size_bytes() +
                   sequence.biases().size_bytes() + kBytesPerSeenToken * sequence.seen().size() +
                   std::span(request.stop_token_ids).size_bytes() + request.cache_salt.size() +
-                  kBytesPerTool * request.input.tools.size();
+                  kBytesPerTool * request.input.tools.size() + answer.kept_bytes();
   for (const std::string& stop : request.stop) bytes += kBytesPerStopByte * stop.size();
   return bytes;
 }
@@ -125,13 +125,14 @@ absl::Status Preparer::AddAnswers(const TokenizedRequest& tokenized, GrammarCach
   if (matcher) footprint.shared.push_back(GrammarFootprint(*matcher));
   if (*call_matcher) footprint.shared.push_back(GrammarFootprint(**call_matcher));
   const std::optional<std::string> salt = SaltFor(request);
+  const Answer original(request, prompt, settings.seed, codec_, info_.eos_token_ids, matcher,
+                        *call_matcher, observer_);
   for (uint32_t i = 0; i < request.n; ++i) {
     SamplingSettings seeded = settings;
     seeded.seed = SeedOfAnswer(settings.seed, i);
-    prepared.answers.emplace_back(request, prompt, seeded.seed, codec_, info_.eos_token_ids,
-                                  matcher, *call_matcher, observer_);
+    prepared.answers.push_back(original.WithSeed(seeded.seed));
     prepared.sequences.emplace_back(prompt.tokens, max_length, seeded, salt, options);
-    footprint.own_bytes += OwnBytes(request, prepared.sequences.back());
+    footprint.own_bytes += OwnBytes(request, prepared.sequences.back(), original);
     if (prepared.answers.size() > 1 && footprint.own_bytes > max_request_bytes_) {
       return FieldError(ErrorReason::kBadRequest,
                         Cat("n: the prompts of so many answers take more than ", max_request_bytes_,

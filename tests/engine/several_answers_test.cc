@@ -222,6 +222,31 @@ TEST_P(SeveralAnswersTest, TheAnswersOfAllPromptsAreLimitedTogether) {
   EXPECT_TRUE(refusal(1, 100).ends_with("(--request-memory); ask for fewer"));
 }
 
+TEST_P(SeveralAnswersTest, EachAnswersCopyOfAContinuedCallIsCounted) {
+  checkpoint_.config.max_context = 2048;
+  options_.kv_cache_tokens = 2048;
+  ASSERT_OK(Start());
+  constexpr int kAnswers = 3, kLength = 1000;
+  // The memory of a request that continues `start` and kLength letters.
+  const auto request_bytes = [&](const std::string& start) {
+    Request request = Asking(kAnswers, 1);
+    request.input = {.messages = {{"user", "?"}, {"assistant", start + std::string(kLength, 'x')}},
+                     .tools = {{"f", "", R"({"type": "object"})"}},
+                     .chat = {.continue_final_message = true}};
+    request.reports_progress = true;
+    int64_t bytes = 0;
+    Submission(*engine_, {request}, [&](RequestId id, const Event&) {
+      bytes = std::max(bytes, engine_->stats().request_bytes);
+      engine_->Cancel(id);
+    }).Wait();
+    return bytes;
+  };
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": {"a": ")";
+  // The arguments are kept twice: for the call's first piece, and for the whole call.
+  EXPECT_GE(request_bytes(call) - request_bytes(std::string(call.size(), 'x')),
+            kAnswers * 2 * kLength);
+}
+
 TEST_P(SeveralAnswersTest, CallsComeInPiecesOnlyWithReportsOfProgress) {
   checkpoint_.config.max_context = 512;
   ASSERT_OK(Start());

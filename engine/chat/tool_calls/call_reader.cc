@@ -33,7 +33,8 @@ CallReader::CallReader(const Prompt& prompt, const AnswerRules& rules, uint64_t 
       openings_(CallOpenings(*format_, rules.tools)),
       has_structured_output_(!StructuredOutputField(rules).empty()),
       document_may_look_like_call_(DocumentMayLookLikeCall(*format_, rules)),
-      id_source_(prompt.conversation_digest ^ MixBits(seed)) {
+      conversation_digest_(prompt.conversation_digest),
+      seed_(seed) {
   REPRISE_CHECK(matcher_ || format_->syntax != CallSyntax::kXml);
 }
 
@@ -63,6 +64,20 @@ void CallReader::Finish(AnswerEnd ending, std::string& text) {
   DropPending();
 }
 
+void CallReader::SetSeed(uint64_t seed) {
+  seed_ = seed;
+  if (!call_.id.empty()) call_.id = CallId(calls_);
+}
+
+std::string CallReader::CallId(size_t number) const {
+  return MakeCallId(*format_, (conversation_digest_ ^ MixBits(seed_)) + number);
+}
+
+size_t CallReader::kept_bytes() const {
+  return pending_.size() + markup_.size() + call_.arguments.size() +
+         (xml_ ? xml_->kept_bytes() : 0);
+}
+
 bool CallReader::IsMark(std::string_view token) const {
   if (token == format_->open || token == format_->other_open || token == format_->close)
     return true;
@@ -71,17 +86,22 @@ bool CallReader::IsMark(std::string_view token) const {
 
 void CallReader::ReadText(Output& out) {
   const std::string_view held = pending_;
-  size_t start = 0;  // Where a possible opening starts.
-  while (start < held.size() && OpeningThatStartsWith(held.substr(start)) == nullptr) ++start;
-  if (has_structured_output_ && !IsBlank(held.substr(0, start)))
+  const size_t first = spaces_;  // No opening starts with white space.
+  size_t start = first;          // Where a possible opening starts.
+  size_t spaces = first;         // How much white space comes just before `start`.
+  const std::string* opening = nullptr;
+  for (; start < held.size(); ++start) {
+    opening = OpeningThatStartsWith(held.substr(start));
+    if (opening != nullptr) break;
+    spaces = absl::ascii_isspace(held[start]) ? spaces + 1 : 0;
+  }
+  if (has_structured_output_ && !IsBlank(held.substr(first, start - first))) {
     return Enter(Part::kStructuredOutput);
-  const std::string* opening =
-      start < held.size() ? OpeningThatStartsWith(held.substr(start)) : nullptr;
+  }
   const bool is_whole = opening != nullptr && *opening == held.substr(start);
-  size_t kept = start;
-  while (kept > 0 && start - kept < kMaxSpacesBeforeCall && absl::ascii_isspace(held[kept - 1]))
-    --kept;
-  Release(kept, out.text);
+  spaces = std::min(spaces, kMaxSpacesBeforeCall);
+  Release(start - spaces, out.text);
+  spaces_ = spaces;
   if (!is_whole) return;
 
   Enter(Part::kName);
@@ -129,7 +149,7 @@ void CallReader::ReadName(char byte, Output& out) {
   markup_ += byte;
   const std::optional<std::string_view> name = NameInMarkup();
   if (!name) return;
-  call_ = {.id = MakeCallId(*format_, id_source_ + calls_), .name = std::string(*name)};
+  call_ = {.id = CallId(calls_), .name = std::string(*name)};
   if (!is_tentative_) out.piece = {.id = call_.id, .name = call_.name};
   if (format_->syntax == CallSyntax::kXml) xml_.emplace(*matcher_, call_.name);
   Enter(xml_ ? Part::kArguments : Part::kBeforeArguments);
@@ -175,11 +195,12 @@ void CallReader::Release(size_t bytes, std::string& text) {
   text.append(pending_, continued, bytes - continued);
   pending_.erase(0, bytes);
   continued_bytes_ -= continued;
+  spaces_ -= std::min(spaces_, bytes);
 }
 
 void CallReader::DropPending() {
   pending_.clear();
-  continued_bytes_ = 0;
+  spaces_ = continued_bytes_ = 0;
 }
 
 bool CallReader::BraceCounter::ClosesObject(char byte) {

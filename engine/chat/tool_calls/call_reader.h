@@ -43,6 +43,13 @@ class CallReader {
   // The client has the bytes added so far, so those that are held back will not be output as text.
   void MarkAsContinued() { continued_bytes_ = pending_.size(); }
 
+  // Changes the ids of the call that is being read and of later ones to those that `seed` gives.
+  void SetSeed(uint64_t seed);
+  // The id of the answer's call with that `number`, counted from 0.
+  std::string CallId(size_t number) const;
+  // The bytes of the answer that the reader keeps.
+  size_t kept_bytes() const;
+
   bool IsMark(std::string_view token) const;
   bool in_call() const { return part_ != Part::kText && part_ != Part::kStructuredOutput; }
   // Whether a block of calls has ended, and only white space has followed it.
@@ -95,12 +102,14 @@ class CallReader {
   std::vector<std::string> openings_;
   bool has_structured_output_;  // The answer is either calls or structured output.
   bool document_may_look_like_call_;
-  uint64_t id_source_;
+  uint64_t conversation_digest_;
+  uint64_t seed_;
   int calls_ = 0;
 
   Part part_ = Part::kText;
   // White space, then the start of an opening or, while is_tentative_, the call so far.
   std::string pending_;
+  size_t spaces_ = 0;  // How many bytes at the start of pending_ are known to be white space.
   size_t continued_bytes_ = 0;  // How many bytes at the start of pending_ the client has.
   // The call may yet turn out to be a JSON document, so it is output in one piece when it ends.
   bool is_tentative_ = false;

@@ -2,6 +2,7 @@
 // they are written.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -18,6 +19,9 @@ class XmlArguments {
 
   // Appends to `json` what `byte` settles. Returns whether `byte` ends the arguments.
   bool Add(char byte, std::string& json);
+
+  // The bytes that are not settled yet.
+  size_t kept_bytes() const { return pending_.size() + undecided_.size(); }
 
  private:
   // What is being read: a tag between values, or a value. A value is kUndecided while it may still

@@ -147,6 +147,36 @@ TEST_P(PlainTextTest, OnlyWhatIsAddedToAMessageIsOutput) {
   }
 }
 
+TEST_P(PlainTextTest, OnlyTheLast80SpacesBeforeACallAreDropped) {
+  tools_ = offered_;
+  const std::string spaces(200, ' ');
+  EXPECT_EQ(Read(Cat("a", spaces, "<tool b", spaces, kClockCall)),
+            Cat("a", spaces, "<tool b", spaces.substr(80), "[clock {}]"));
+  Continue(spaces);
+  EXPECT_EQ(NewDecoder().kept_bytes(), 0);
+  EXPECT_EQ(Read(" b"), " b");
+  EXPECT_EQ(Read(" " + kClockCall), "[clock {}]");
+}
+
+TEST_P(PlainTextTest, ADecoderWithANewSeedGivesThatSeedsIds) {
+  tools_ = offered_;
+  const std::string calls = kClockCall + kClockCall + kClockCall;
+  for (size_t cut = 0; cut <= calls.size(); cut += 3) {
+    Continue(calls.substr(0, cut));
+    const Tokens rest = EncodeAsOrdinaryTokens(calls.substr(cut));
+    seed_ = 1;
+    OutputDecoder decoder = NewDecoder();
+    decoder.SetSeed(seed_ = 2);
+    DecodedText out;
+    for (const int32_t token : rest) decoder.Add(token, out);
+    decoder.Finish(out);
+    const DecodedText expected = Decode(rest);
+    ASSERT_EQ(out.tool_calls.size(), 3);
+    EXPECT_EQ(out.tool_calls, expected.tool_calls) << cut;
+    EXPECT_TRUE(out.call_pieces == expected.call_pieces) << cut;
+  }
+}
+
 TEST_P(PlainTextTest, ThinkingGoesOnFromWhereTheMessageLeavesIt) {
   UseCodec(TextCodec::Load(TokenizerDataPath("qwen_style")).value());
   Continue("", "Let me");
