@@ -64,10 +64,8 @@ absl::Status Loop::ReadMail() {
   for (auto& [sequences, request] : mail.arrivals) {
     queue_.Add(request->id, request->arrival);
     deadlines_.emplace(request->deadline, request->id);
-    for (size_t i = 0; i < sequences.size(); ++i) {
-      scheduler_.Add(request->id + i, std::move(sequences[i]));
-      requests_[request->id + i] = request;
-    }
+    for (size_t i = 0; i < sequences.size(); ++i) requests_[request->id + i] = request;
+    scheduler_.AddGroup(request->id, std::move(sequences));
   }
   for (const Command& command : mail.commands) Apply(command);
   return mail.close_reason;

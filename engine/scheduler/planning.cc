@@ -53,7 +53,7 @@ void Scheduler::DropMaskDebtors(Candidates& candidates) {
   if (!candidates.some_constrained) return;
   std::erase_if(streams, is_debtor);
   std::ranges::sort(streams, {},
-                    [](auto entry) { return std::pair(entry->last_mask_work, entry->id); });
+                    [](auto entry) { return std::pair(entry->last_mask_work, entry->ticket); });
 }
 
 // A draft length for each stream. All are zero if there is a prompt, which can use every spare row.
@@ -128,7 +128,7 @@ void Scheduler::PlanPrompts(std::vector<Queue::iterator> prompts, int rows) {
   std::ranges::for_each(running_, note_page_in_flight);
   if (shortest_first_) {
     std::ranges::sort(prompts, {},
-                      [](auto entry) { return std::pair(entry->rows_left(), entry->id); });
+                      [](auto entry) { return std::pair(entry->rows_left(), entry->ticket); });
   }
   for (const auto entry : prompts) {
     if (rows == 0) break;

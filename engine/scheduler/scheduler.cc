@@ -35,8 +35,21 @@ Scheduler::Scheduler(const StepLimits& limits, int pages, PagePool::Hash hash)
 }
 
 void Scheduler::Add(SequenceId id, Sequence sequence) {
-  REPRISE_CHECK(sequence.max_length() <= limits_.context && !live_.contains(id));
-  live_[id] = waiting_.emplace(waiting_.end(), id, std::move(sequence), waiting_, pool_);
+  std::vector<Sequence> group;
+  group.push_back(std::move(sequence));
+  AddGroup(id, std::move(group));
+}
+
+void Scheduler::AddGroup(SequenceId first_id, std::vector<Sequence> sequences) {
+  for (size_t i = 0; i < sequences.size(); ++i) {
+    const SequenceId id = first_id + i;
+    REPRISE_CHECK(sequences[i].max_length() <= limits_.context && !live_.contains(id));
+    const auto entry =
+        deferred_.emplace(deferred_.end(), id, std::move(sequences[i]), deferred_, pool_);
+    entry->followers = static_cast<int>(sequences.size() - 1 - i);
+    live_[id] = entry;
+    if (i == 0) JoinLine(entry);
+  }
 }
 
 void Scheduler::Cancel(SequenceId id) {
@@ -48,7 +61,8 @@ void Scheduler::SetSuspended(SequenceId id, bool suspended) {
   if (found == live_.end() || found->second->suspended == suspended) return;
   const Queue::iterator entry = found->second;
   entry->suspended = suspended;
-  if (entry->queue != &running_) Move(entry, suspended ? waiting_suspended_ : waiting_);
+  if (entry->queue == &running_ || entry->queue == &deferred_) return;
+  Move(entry, suspended ? waiting_suspended_ : waiting_);
 }
 
 const PlannedStep& Scheduler::Plan(int prompt_rows, const std::optional<DraftPrice>& draft_price) {
@@ -132,6 +146,19 @@ bool Scheduler::GrowPageTables() {
   return true;
 }
 
+void Scheduler::JoinLine(Queue::iterator entry) {
+  entry->ticket = next_ticket_++;
+  Move(entry, entry->suspended ? waiting_suspended_ : waiting_);
+}
+
+// Called when `entry` leaves the line. Skips the followers that have been cancelled.
+void Scheduler::LetFollowerJoinLine(Entry& entry) {
+  const SequenceId last = entry.id + std::exchange(entry.followers, 0);
+  for (SequenceId id = entry.id + 1; id <= last; ++id) {
+    if (const auto found = live_.find(id); found != live_.end()) return JoinLine(found->second);
+  }
+}
+
 // Starts the oldest waiting sequence, if there are pages for all its tokens and one more for each
 // running sequence. Without that margin, its prompt might be computed only to be preempted at once.
 // Returns whether it started one.
@@ -154,6 +181,7 @@ bool Scheduler::StartNext() {
   entry->table.Grow(entry->plannable_end());
   Move(entry, running_);
   step_.started.push_back(entry->id);
+  LetFollowerJoinLine(*entry);
   return true;
 }
 
@@ -236,6 +264,7 @@ void Scheduler::Preempt(Queue::iterator entry) {
 // Ends a sequence. Its entry and its pages stay until no step in flight uses them.
 void Scheduler::Retire(Queue::iterator entry) {
   if (entry->queue != &waiting_ || entry == waiting_.begin()) lacks_pages_ = false;
+  if (entry->queue != &deferred_) LetFollowerJoinLine(*entry);
   live_.erase(entry->id);
   Move(entry, ended_);
   EraseIfUnused(entry);
@@ -262,7 +291,7 @@ void Scheduler::ReleasePages(Entry& entry) {
 // Keeps `to` sorted by age. The search is short even in a long queue, because a preempted sequence
 // is older than all that have never started.
 void Scheduler::Move(Queue::iterator entry, Queue& to) {
-  const auto is_younger = [&](const Entry& other) { return other.id > entry->id; };
+  const auto is_younger = [&](const Entry& other) { return other.ticket > entry->ticket; };
   const bool goes_last = &to == &waiting_suspended_ || to.empty() || !is_younger(to.back());
   const auto before = goes_last ? to.end() : std::ranges::find_if(to, is_younger);
   to.splice(before, *entry->queue, entry);

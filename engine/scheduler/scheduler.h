@@ -4,6 +4,11 @@
 // tokens that they have. A running sequence that needs one row is called a stream, and one that
 // needs more a prompt. In a step, streams come first, and prompts share the remaining rows.
 //
+// A sequence's age counts from when it joins the line. Of a group, such as the answers of one
+// request, only one sequence that has never started is in the line, and the next joins at the back
+// when that one starts. So a large group takes turns with later arrivals, and still starts all at
+// once if there is room.
+//
 // When pages run out, a suspended sequence, or else the youngest, is preempted: it releases its
 // pages, and later reuses what the prefix cache still has and recomputes the rest. The oldest is
 // never preempted unless it is suspended, and nothing overtakes a waiting sequence, so every
@@ -42,7 +47,7 @@
 
 namespace reprise {
 
-using SequenceId = uint64_t;  // A younger sequence has a higher id.
+using SequenceId = uint64_t;
 
 struct PlannedStep {
   StepBatch batch;
@@ -81,6 +86,9 @@ class Scheduler {
 
   // `sequence` must fit the context.
   void Add(SequenceId id, Sequence sequence);
+  // Adds a group, whose ids count up from `first_id`. A sequence that is suspended before it starts
+  // also keeps the rest of its group waiting.
+  void AddGroup(SequenceId first_id, std::vector<Sequence> sequences);
 
   // Both do nothing if the sequence has ended. A cancelled sequence gets no more rows or tokens. A
   // suspended one gets no more rows, and is preempted as soon as another sequence needs its pages
@@ -112,7 +120,9 @@ class Scheduler {
   void Discard();
 
   int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size() + waiting_suspended_.size()); }
+  int waiting() const {
+    return static_cast<int>(waiting_.size() + waiting_suspended_.size() + deferred_.size());
+  }
   // How many sequences could start without waiting for another to end, judging by the last plan.
   int vacancies() const;
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
@@ -136,7 +146,10 @@ class Scheduler {
     SequenceId id;
     Sequence sequence;
     PageTable table;
-    Queue* queue;      // The queue that holds this entry.
+    Queue* queue;         // The queue that holds this entry.
+    uint64_t ticket = 0;  // Its place in the line. A younger sequence has a higher one.
+    // How many ids after its own are in its group. Zero once it has let the next one join the line.
+    int followers = 0;
     int computed = 0;  // Positions whose keys and values are in its pages.
     int planned = 0;   // `computed`, plus the positions in the steps in flight.
     int furthest = 0;  // The highest that `planned` has been, even before a preemption.
@@ -190,6 +203,8 @@ class Scheduler {
 
   // In scheduler.cc: starting, preempting and committing.
   bool GrowPageTables();
+  void JoinLine(Queue::iterator entry);
+  void LetFollowerJoinLine(Entry& entry);
   bool StartNext();
   void SkipCachedPages(Entry& entry);
   void CommitSpan(const PlannedSpan& span, std::span<const SampledToken> samples,
@@ -210,9 +225,10 @@ class Scheduler {
   int max_running_;  // Small enough that every running sequence can have a row in every step.
   PagePool pool_;
 
-  // Every entry is in one of these four queues.
-  Queue running_;            // Oldest first. A suspended sequence stays here until it is preempted.
-  Queue waiting_;            // Oldest first: new and preempted sequences, which hold no pages.
+  // Every entry is in one of these five queues.
+  Queue deferred_;  // Not in the line yet, because an earlier one of their group has to start.
+  Queue running_;   // Oldest first. A suspended sequence stays here until it is preempted.
+  Queue waiting_;   // Oldest first: new and preempted sequences, which hold no pages.
   Queue waiting_suspended_;  // Like waiting_, but suspended, so they may not start.
   Queue ended_;              // Complete or cancelled, but a step in flight still uses their pages.
   absl::flat_hash_map<SequenceId, Queue::iterator> live_;  // All entries but those in ended_.
@@ -227,6 +243,7 @@ class Scheduler {
   PlannedStep step_;                                // Reused for every step, to avoid allocating.
   std::vector<PlannedSpan> spans_;                  // Of step_, while it is being planned.
   int64_t mask_work_ = 0;                           // Of step_.
+  uint64_t next_ticket_ = 0;
   int64_t preemptions_ = 0;
   DraftTotals draft_totals_;
 };

@@ -196,6 +196,21 @@ TEST_P(SeveralAnswersTest, ARequestWaitsAndIsRefusedAsAWhole) {
   EXPECT_TRUE(FailsWith(*events[0].end, absl::StatusCode::kResourceExhausted, "--max-queue-time"));
 }
 
+TEST_P(SeveralAnswersTest, ALaterRequestWaitsForOneTurnAndNotForAllAnswers) {
+  options_.max_sequences = 1;
+  ASSERT_OK(Start());
+  Request many = Asking(8);
+  many.reports_progress = true;
+  std::string order;  // The answers of `many` by index, and the later request as L.
+  bool has_sent = false;
+  Submission(*engine_, {many}, [&](RequestId, const Event& event) {
+    if (event.end) order += Cat(event.index);
+    if (std::exchange(has_sent, true)) return;
+    EXPECT_OK(engine_->Generate(Asking(1, 1), [&](const Event&) { order += 'L'; }));
+  }).Wait();
+  EXPECT_EQ(order, "01L234567");
+}
+
 TEST_P(SeveralAnswersTest, TheStartIsReportedOnceAndOnlyIfAskedFor) {
   ASSERT_OK(Start());
   const auto is_empty = [](const Event& event) { return event.token_ids.empty() && !event.end; };

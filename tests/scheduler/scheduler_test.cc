@@ -78,6 +78,40 @@ TEST(Scheduler, ChunksAPromptAndSamplesOnlyItsLastRow) {
   EXPECT_EQ(scheduler.free_pages(), 4);
 }
 
+using Ids = std::vector<SequenceId>;
+
+// Runs one step, and returns the sequences that it started.
+Ids Started(Scheduler& scheduler) {
+  const PlannedStep& step = scheduler.Plan();
+  if (step.batch.rows() > 0) Commit(scheduler, step.batch.outputs.size());
+  return step.started;
+}
+
+TEST(Scheduler, AGroupTakesTurnsWithLaterArrivals) {
+  Scheduler scheduler(kLimits, 16);
+  const Sequence brief = Uncached(1, 2);
+  scheduler.AddGroup(10, std::vector(10, brief));
+  EXPECT_EQ(Started(scheduler), (Ids{10, 11, 12, 13}));
+  scheduler.AddGroup(20, std::vector(2, brief));
+  scheduler.Add(30, brief);
+  EXPECT_EQ(scheduler.waiting(), 9);
+  EXPECT_EQ(Started(scheduler), (Ids{14, 20, 30, 15}));
+  scheduler.Add(40, brief);
+  EXPECT_EQ(Started(scheduler), (Ids{21, 16, 40, 17}));
+  EXPECT_EQ(Started(scheduler), (Ids{18, 19}));
+}
+
+TEST(Scheduler, AGroupGoesOnPastCancelledSequences) {
+  Scheduler scheduler(kLimits, 16);
+  scheduler.AddGroup(0, std::vector(5, Uncached(1, 2)));
+  for (SequenceId id = 0; id < 5; ++id) scheduler.SetSuspended(id, true);
+  for (const SequenceId id : {1, 0, 3}) scheduler.Cancel(id);
+  EXPECT_EQ(Started(scheduler), Ids{});
+  for (const SequenceId id : {4, 2}) scheduler.SetSuspended(id, false);
+  EXPECT_EQ(Started(scheduler), (Ids{2, 4}));
+  EXPECT_EQ(scheduler.waiting(), 0);
+}
+
 TEST(Scheduler, StreamsShareAStepWithAPromptAndComeFirst) {
   Scheduler scheduler(kLimits, 16);
   scheduler.Add(1, Uncached(2, 64));

@@ -1,6 +1,6 @@
 // Drives the scheduler with seeded random traffic and a fake model: arrivals with shared prefixes,
-// drafts, grammars, scored prompts, cancels, deadlines, slow and stuck readers, tiny caches,
-// colliding hashes and failed steps. Each answer must equal one computed without pages, a
+// groups, drafts, grammars, scored prompts, cancels, deadlines, slow and stuck readers, tiny
+// caches, colliding hashes and failed steps. Each answer must equal one computed without pages, a
 // token at a time, and in the end every page must be free.
 #include <unistd.h>
 
@@ -137,11 +137,17 @@ class Simulation {
         client.max_length = client.prompt_tokens;
       }
     }
-    scheduler_.Add(clients_.size(),
-                   {client.tokens, static_cast<int>(client.max_length), client.settings,
-                    bug_ == PlantedBug::kIgnoredSalt ? "" : client.salt, client.options});
-    live_.push_back(clients_.size());
-    clients_.push_back(client);
+    const SequenceId first_id = clients_.size();
+    std::vector<Sequence> group;
+    for (int answers = OneIn(8) ? Between(2, 4) : 1; answers > 0; --answers) {
+      group.emplace_back(client.tokens, static_cast<int>(client.max_length), client.settings,
+                         bug_ == PlantedBug::kIgnoredSalt ? "" : client.salt, client.options);
+      live_.push_back(clients_.size());
+      clients_.push_back(client);
+      client.settings.seed ^= 1;
+    }
+    tally_["groups"] += group.size() > 1 ? 1 : 0;
+    scheduler_.AddGroup(first_id, std::move(group));
   }
 
   void End(SequenceId id, const char* why) {
@@ -348,7 +354,7 @@ void ExpectRightAnswersAndNoLostPage(uint32_t seeds) {
   for (const char* hard_case :
        {"answers", "hits", "preemptions", "cancels", "deadlines", "suspensions", "resumptions",
         "stuck readers", "failed samples", "failed steps", "overlapped steps", "stops", "scores",
-        "masks", "accepted drafts", "rejected drafts"}) {
+        "masks", "groups", "accepted drafts", "rejected drafts"}) {
     EXPECT_GT(tally[hard_case], seeds / 5) << hard_case;
   }
 }
