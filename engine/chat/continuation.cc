@@ -1,5 +1,6 @@
 #include "engine/chat/continuation.h"
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -29,12 +30,25 @@ std::optional<size_t> StartOfLast(const MarkedText& chat, std::string_view text)
   return is_request ? std::optional(start) : std::nullopt;
 }
 
-// `chat` up to the marker. Nothing if the marker is not there.
-std::optional<MarkedText> CutAtMarker(const MarkedText& chat) {
+// `chat` up to the marker, or nothing if the marker is not there. The marker keeps the template
+// from trimming the end of the message's `text`, so the model sees the white space that the client
+// has.
+std::optional<MarkedText> CutAtMarker(const MarkedText& chat, std::string_view text) {
   const size_t at = chat.view().rfind(kMarker);
   if (at == std::string_view::npos) return std::nullopt;
-  const bool trims = !chat.view().substr(at + kMarker.size()).starts_with(' ');
-  return chat.Slice(0, trims ? TrimEnd(chat.view().substr(0, at)).size() : at);
+  if (text.empty()) {  // As in transformers, a template that trims loses its own white space too.
+    const bool trims = !chat.view().substr(at + kMarker.size()).starts_with(' ');
+    return chat.Slice(0, trims ? TrimEnd(chat.view().substr(0, at)).size() : at);
+  }
+  if (!TrimEnd(text).empty()) return chat.Slice(0, at);
+  // The template may have trimmed a blank text from the front, so replace what is left of it.
+  size_t start = at;
+  const size_t blanks =
+      std::min(text.size(), TrailingBytes(chat.view().substr(0, at), IsWhiteSpace));
+  while (at - start < blanks && chat.origin(start - 1) == Origin::kRequest) --start;
+  MarkedText cut = chat.Slice(0, start);
+  cut.Append(text, Origin::kRequest);
+  return cut;
 }
 
 }  // namespace
@@ -52,7 +66,7 @@ absl::StatusOr<RenderedChat> RenderForContinuing(RenderFunction render,
     marked.back() = last;
     marked.back().*field += Cat(kMarker, " ");
     ASSIGN_OR_RETURN(const MarkedText whole, render(marked, tools));
-    std::optional<MarkedText> chat = CutAtMarker(whole);
+    std::optional<MarkedText> chat = CutAtMarker(whole, text);
     if (!chat) continue;
     std::optional<size_t> start = StartOfLast(*chat, text);
     // Some templates take a thinking block out of the content, and render it with their own marks.

@@ -1,6 +1,7 @@
 // What a request adds to a chat: a message to continue, variables for the template, names, and
 // system messages in mid-conversation.
 #include <algorithm>
+#include <map>
 
 #include "engine/base/file.h"
 #include "tests/support/status_matchers.h"
@@ -44,9 +45,32 @@ TEST_F(ChatOptionsTest, AContinuedMessageHasTheIdsThatTransformersGives) {
   options_.continue_final_message = true;
   const Json cases = Expected()["continued"];
   ASSERT_EQ(cases.size(), 21);
+  // The white space that these two templates trim in transformers, and that Reprise keeps.
+  const std::map<std::string, std::string> trimmed = {{"The cat ", " "}, {" 東京\n\n", "\n\n"}};
   for (const Json& row : cases) {
     codec_ = TextCodec::Load(TokenizerDataPath(row[0].get<std::string>())).value();
-    ExpectTokens(Encode(MessagesFromJson(row[1])), row[2], row);
+    const Messages messages = MessagesFromJson(row[1]);
+    absl::StatusOr<Prompt> prompt = Encode(messages);
+    ASSERT_OK(prompt);
+    std::string rest;
+    for (; prompt->tokens.size() > row[2].size(); prompt->tokens.pop_back()) {
+      rest.insert(0, codec_->TokenBytes(prompt->tokens.back()));
+    }
+    ExpectTokens(prompt, row[2], row);
+    const bool trims = row[0] != "qwen_style" && trimmed.contains(messages.back().content);
+    EXPECT_EQ(rest, trims ? trimmed.at(messages.back().content) : "") << row;
+  }
+}
+
+TEST_F(ChatOptionsTest, TheModelSeesTheWhiteSpaceThatAContinuedMessageEndsWith) {
+  options_.continue_final_message = true;
+  for (const char* shown : {"m.content", "m.content | trim", "m.content.lstrip('\\n')"}) {
+    UseTemplate(Cat("{% for m in messages %}{{ m.role[0] }}: {{ ", shown, " }};{% endfor %}"));
+    for (const std::string text : {"It is ", "It is\n\t", " ", "\n \n"}) {
+      const Messages messages = {{"user", "Hi"}, {"assistant", text}};
+      EXPECT_EQ(Rendered(messages), "u: Hi;a: " + text) << shown;
+      EXPECT_EQ(Encode(messages)->continued_text, text) << shown;
+    }
   }
 }
 

@@ -200,6 +200,19 @@ TEST_P(PlainTextTest, ThinkingGoesOnFromWhereTheMessageLeavesIt) {
   EXPECT_EQ(Decoded("s"), "()s");
 }
 
+TEST_P(PlainTextTest, TheTemplateDecidesWhetherContentHoldsReasoning) {
+  choices_ = {"yes"};
+  UseCodec(TextCodec::Load(TokenizerDataPath("qwen_style")).value());
+  Continue("ye", "no");
+  const Tokens with_reasoning = NewPrompt().tokens;
+  Continue("no</think>ye");
+  EXPECT_EQ(NewPrompt().tokens, with_reasoning);
+  EXPECT_EQ(Read("s"), "s");
+
+  UseCodec("tagged", "{% for m in messages %}{{ m.content }};{% endfor %}");
+  EXPECT_TRUE(FailsWith(StartMatcher(), kInvalid, "meets the request's choices starts with"));
+}
+
 INSTANTIATE_TEST_SUITE_P(CallMarks, PlainTextTest, testing::Values(CallMarks::kAdded),
                          CallMarksName);
 
