@@ -34,7 +34,10 @@ std::optional<std::string> AsScalar(const std::string& text, uint8_t types) {
     const bool is_named = text == constant.json || text == constant.python;
     if (is_named && (types & constant.type) != 0) return constant.json;
   }
-  const bool may_be_number = (types & constraint::kNumberTypes) != 0 && !text.empty() &&
+  const constraint::Type number_type = text.find_first_of(".eE") == std::string::npos
+                                           ? constraint::kIntegerType
+                                           : constraint::kFractionType;
+  const bool may_be_number = (types & number_type) != 0 && !text.empty() &&
                              (text[0] == '-' || absl::ascii_isdigit(text[0]));
   if (may_be_number && nlohmann::json::accept(text)) return text;
   return std::nullopt;

@@ -1,5 +1,8 @@
 #include "engine/constraint/schema/json_lexemes.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "engine/constraint/automata/regex.h"
 #include "engine/constraint/json_string.h"
 #include "engine/constraint/unquoted_string.h"
@@ -76,8 +79,13 @@ const StringRules* JsonLexemes::RulesOfString(const Lexeme* scalar) const {
 
 const Lexeme* JsonLexemes::Numbers(const NumberRules& rules, bool integers_only) {
   return Once(numbers_, {rules, integers_only}, [&] {
-    return grammar_.AddLexeme(Lexeme::Kind::kJson,
-                              Numerals(rules, integers_only, grammar_.budget()));
+    const Lexeme* numbers =
+        grammar_.AddLexeme(Lexeme::Kind::kJson, Numerals(rules, integers_only, grammar_.budget()));
+    const auto is_whole = [](Number value) { return value == std::floor(value); };
+    if (integers_only || (rules.enum_values && std::ranges::all_of(*rules.enum_values, is_whole))) {
+      integers_.insert(numbers);
+    }
+    return numbers;
   });
 }
 

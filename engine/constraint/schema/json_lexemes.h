@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,6 +30,8 @@ class JsonLexemes {
   // The rules of a string from Scalars, or null for a scalar of another type.
   const StringRules* RulesOfString(const Lexeme* scalar) const;
   const Lexeme* Numbers(const NumberRules& rules, bool integers_only);
+  // Whether `scalar` is from Numbers, and has no numeral with a point or an exponent.
+  bool HasOnlyIntegers(const Lexeme* scalar) const { return integers_.contains(scalar); }
   // One lexeme for each type of scalar that `rules` allow. The result has no null pointers.
   std::vector<const Lexeme*> Scalars(const ScalarRules& rules);
 
@@ -40,6 +43,7 @@ class JsonLexemes {
   std::map<StringRules, const Lexeme*> strings_;
   std::map<const Lexeme*, StringRules> rules_of_strings_;
   std::map<std::pair<NumberRules, bool>, const Lexeme*> numbers_;
+  std::set<const Lexeme*> integers_;
 };
 
 }  // namespace reprise::constraint

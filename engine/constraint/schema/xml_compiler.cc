@@ -16,7 +16,10 @@ std::string NotAString(uint8_t types) {
   for (const XmlConstant& constant : kXmlConstants) {
     if (types & constant.type) pattern += Cat("|^(", constant.json, "|", constant.python, ")$");
   }
-  if (types & kNumberTypes) pattern += R"(|^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?$)";
+  if (types & kIntegerType) {
+    const char* rest = types & kFractionType ? R"((\.[0-9]+)?([eE][+-]?[0-9]+)?)" : "";
+    pattern += Cat("|^-?(0|[1-9][0-9]*)", rest, "$");
+  }
   if (types & kArrayType) pattern += R"(|^\[)";
   if (types & kObjectType) pattern += R"(|^\{)";
   return pattern;
@@ -60,6 +63,7 @@ uint8_t XmlCompiler::TypesOf(const CompiledValue& value) const {
   uint8_t types = 0;
   for (const Lexeme* scalar : value.scalars) {
     Type type = lexemes.RulesOfString(scalar) != nullptr ? kStringType : kNumberTypes;
+    if (lexemes.HasOnlyIntegers(scalar)) type = kIntegerType;
     for (const XmlConstant& constant : kXmlConstants) {
       if (scalar == lexemes.Word(constant.json)) type = constant.type;
     }

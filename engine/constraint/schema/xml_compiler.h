@@ -7,7 +7,8 @@
 //
 // A string is written without quotes, and any other value as JSON or as Python's True, False or
 // None. So only the schema tells the string 12 from the number. Where it allows both, such a text
-// is the number: no string looks like another value that its parameter allows.
+// is the number: no string looks like another value that its parameter allows. A numeral with a
+// point or an exponent does not look like an integer.
 //
 // Only declared properties are written, in any order.
 #pragma once

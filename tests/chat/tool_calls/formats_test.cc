@@ -199,6 +199,33 @@ TEST_P(FormatsTest, TheSchemaTypesXmlValues) {
             R"([f {"text": ""}])");
 }
 
+TEST_P(FormatsTest, AnXmlValueWithAPointOrAnExponentIsNoInteger) {
+  UseCodec("xml");
+  tools_ = {{"f", "", R"({"properties": {
+      "integer": {"type": ["string", "integer"]}, "number": {"type": ["string", "number"]},
+      "whole": {"enum": ["1.5", 1, "2"]}, "mixed": {"enum": ["1.5", 2.5]},
+      "either": {"anyOf": [{"const": "1"}, {"type": "integer"}]}}})"}};
+  for (const auto& [name, value, json] :
+       std::vector<std::array<std::string, 3>>{{"integer", "-12", "-12"},
+                                               {"integer", "1.5", R"("1.5")"},
+                                               {"integer", "1.0", R"("1.0")"},
+                                               {"integer", "1e5", R"("1e5")"},
+                                               {"integer", "1E5", R"("1E5")"},
+                                               {"number", "1.0", "1.0"},
+                                               {"number", "1e5", "1e5"},
+                                               {"whole", "1.5", R"("1.5")"},
+                                               {"whole", "1", "1"},
+                                               {"whole", "1.0", ""},
+                                               {"whole", "2", ""},
+                                               {"mixed", "2.5", "2.5"},
+                                               {"mixed", "1.5", ""},
+                                               {"either", "1", "1"}}) {
+    EXPECT_EQ(XmlArguments({{name, value}}),
+              json.empty() ? Cat(kRefused) : Cat("{\"", name, "\": ", json, "}"))
+        << name << " " << value;
+  }
+}
+
 TEST_P(FormatsTest, XmlParametersComeOnceInAnyOrder) {
   UseCodec("xml");
   tools_ = {{"f", "", R"({"properties": {"a": {}, "b": {}, "c": {}, "d": {}},
