@@ -47,9 +47,12 @@ absl::StatusOr<RenderedChat> ChatRenderer::Render(std::span<const ChatMessage> m
   if (tool_format != nullptr && tool_format->short_ids) {
     messages = rewritten = WithShortIds(messages);
   }
+  std::vector<MessageSource> sources;  // Empty while `messages` have their own indices.
   if (HasLateSystemMessage(messages) && !KeepsLateSystemMessages(render, tools)) {
     RETURN_IF_ERROR(ChatTemplate::CheckMessages(messages));  // While they have their own indices.
-    messages = rewritten = FoldLateSystemMessages(messages);
+    FoldedMessages folded = FoldLateSystemMessages(messages);
+    messages = rewritten = std::move(folded.messages);
+    sources = std::move(folded.sources);
   }
   const auto render_prompt = [&]() -> absl::StatusOr<RenderedChat> {
     if (options.continue_final_message) {
@@ -63,7 +66,7 @@ absl::StatusOr<RenderedChat> ChatRenderer::Render(std::span<const ChatMessage> m
   if (chat.text.size() == 0)
     return InvalidArgument("the model's chat template drops these messages");
   RETURN_IF_ERROR(check_length(chat.text));
-  absl::Status dropped = CheckNothingIsDropped(render, messages, tools);
+  absl::Status dropped = CheckNothingIsDropped(render, messages, tools, sources);
   if (dropped.ok()) return chat;
   std::optional<Messages> complete = RewriteToKeepAll(render, messages, tools);
   if (!complete) return dropped;

@@ -21,7 +21,8 @@ constexpr std::string_view kProbe = "_7305_1946_";
 // Renders a copy of the conversation in which every tool, message and call holds a numbered probe,
 // and looks for each probe in the output.
 absl::Status CheckNothingIsDropped(RenderFunction render, std::span<const ChatMessage> messages,
-                                   std::span<const Tool> tools) {
+                                   std::span<const Tool> tools,
+                                   std::span<const MessageSource> sources) {
   std::vector<std::string> missing;  // [i]: the field with probe i. Cleared when found.
   const auto probe = [&](std::string field) {
     missing.push_back(std::move(field));
@@ -32,18 +33,20 @@ absl::Status CheckNothingIsDropped(RenderFunction render, std::span<const ChatMe
   std::vector<ChatMessage> probed(messages.begin(), messages.end());
   for (size_t i = 0; i < probed.size(); ++i) {
     ChatMessage& message = probed[i];
+    const MessageSource source = sources.empty() ? MessageSource{i, message.role} : sources[i];
     const bool is_result = message.role == "tool";
     const bool is_continued =
         message.role == "assistant" && i + 1 == probed.size() && message.tool_calls.empty();
     if (is_result || is_continued || !IsBlank(message.content)) {
       // The probe goes at both ends, because a template may keep only the text before or after a
       // tag such as </think>.
-      const std::string probe_text = probe(Cat(
-          "messages[", i, "], ", is_result ? "a result" : Cat("from the ", Excerpt(message.role))));
+      const std::string probe_text =
+          probe(Cat("messages[", source.index, "], ",
+                    is_result ? "a result" : Cat("from the ", Excerpt(source.role))));
       message.content = Cat(probe_text, message.content, probe_text);
     }
     for (size_t j = 0; j < message.tool_calls.size(); ++j) {
-      message.tool_calls[j].name = probe(Cat("messages[", i, "].tool_calls[", j, "]"));
+      message.tool_calls[j].name = probe(Cat("messages[", source.index, "].tool_calls[", j, "]"));
     }
   }
   ASSIGN_OR_RETURN(const MarkedText chat, render(probed, probed_tools));

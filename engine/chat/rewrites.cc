@@ -28,24 +28,27 @@ bool HasLateSystemMessage(std::span<const ChatMessage> messages) {
          std::ranges::count(messages.subspan(1), "system", &ChatMessage::role) > 0;
 }
 
-std::vector<ChatMessage> FoldLateSystemMessages(std::span<const ChatMessage> messages) {
+FoldedMessages FoldLateSystemMessages(std::span<const ChatMessage> messages) {
   std::vector<ChatMessage> folded;
   std::string carried;  // System text that follows the assistant.
-  for (const ChatMessage& message : messages) {
+  std::vector<MessageSource> sources;
+  const auto add_carried_as_user = [&] {
+    folded.push_back({"user", std::exchange(carried, {})});
+    sources.push_back({sources.back().index + 1, "system"});
+  };
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const ChatMessage& message = messages[i];
     if (message.role == "system" && !folded.empty()) {
       AppendParagraph(folded.back().role == "assistant" ? carried : folded.back().content,
                       message.content);
       continue;
     }
-    if (message.role == "assistant" && !carried.empty()) {
-      folded.push_back({"user", std::exchange(carried, {})});
-    }
+    if (message.role == "assistant" && !carried.empty()) add_carried_as_user();
+    sources.push_back({i, message.role});
     PrependParagraph(folded.emplace_back(message).content, std::exchange(carried, {}));
   }
-  if (messages.back().role == "system" && folded.back().role == "assistant") {
-    folded.push_back({"user", carried});
-  }
-  return folded;
+  if (messages.back().role == "system" && folded.back().role == "assistant") add_carried_as_user();
+  return {std::move(folded), std::move(sources)};
 }
 
 std::vector<ChatMessage> SplitContentFromCalls(std::span<const ChatMessage> messages) {

@@ -1,12 +1,25 @@
 // Rewrites of a conversation for templates that cannot render it as it is. Each keeps all its text.
 #pragma once
 
+#include <cstddef>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/chat/prompt.h"
 
 namespace reprise {
+
+// The message of the request that a rewritten message began as.
+struct MessageSource {
+  size_t index;
+  std::string role;
+};
+
+struct FoldedMessages {
+  std::vector<ChatMessage> messages;
+  std::vector<MessageSource> sources;  // One for each of `messages`.
+};
 
 bool HasLateSystemMessage(std::span<const ChatMessage> messages);
 
@@ -14,7 +27,7 @@ bool HasLateSystemMessage(std::span<const ChatMessage> messages);
 // before it, unless that is the assistant's. Then it starts the next message, or becomes the user's
 // if the assistant is next or nobody is. So the text keeps its place, roles still alternate, and
 // the messages before it do not change as the conversation grows.
-std::vector<ChatMessage> FoldLateSystemMessages(std::span<const ChatMessage> messages);
+FoldedMessages FoldLateSystemMessages(std::span<const ChatMessage> messages);
 
 // Splits each message that has both content and tool calls in two: the content, then the calls.
 // Some templates, such as Llama 3's, render only one or the other of a message.

@@ -14,7 +14,7 @@ namespace {
 absl::Status FailureOf(const NewToken& token, std::string_view constraining_field) {
   if (!token.mask_status.ok()) {
     return WithField(
-        Error(ErrorReason::kBadRequest, Cat("json_schema or tools: ", token.mask_status.message())),
+        Error(ErrorReason::kBadRequest, Cat(constraining_field, ": ", token.mask_status.message())),
         constraining_field);
   }
   const char* what = token.sample->token == SampledToken::kNotFinite

@@ -171,5 +171,18 @@ TEST_F(ChatOptionsTest, ALateSystemMessageReachesTheModelInItsPlace) {
   EXPECT_EQ(Rendered({user, assistant, system, user}), "u:U;a:A;late:S;u:U;");
 }
 
+TEST_F(ChatOptionsTest, ADroppedMessageIsNamedAsInTheRequest) {
+  const ChatMessage user = {"user", "U"}, assistant = {"assistant", "A"}, system = {"system", "S"};
+  const ChatMessage lost = {"system", "lost"};
+  UseTemplate(
+      "{% for m in messages if m.role != 'system' and 'lost' not in m.content %}"
+      "{{ m.content }}{% endfor %}");
+  constexpr auto kUnsupported = absl::StatusCode::kFailedPrecondition;
+  EXPECT_TRUE(FailsWith(Encode({user, system, system, {"assistant", "lost"}, user}), kUnsupported,
+                        "leaves out messages[3], from the assistant"));
+  EXPECT_TRUE(FailsWith(Encode({user, system, assistant, lost}), kUnsupported,
+                        "leaves out messages[3], from the system"));
+}
+
 }  // namespace
 }  // namespace reprise

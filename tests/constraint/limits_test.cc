@@ -132,7 +132,7 @@ TEST(MatcherLimits, FailOnlyTheRequestThatExceedsThem) {
   const std::vector<Event> answers = AskTogether(*engine, {{costly, nested, plain, costly}});
   for (const Event& failed : {answers[0], answers[3], Ask(*engine, costly)}) {
     EXPECT_TRUE(FailsWith(*failed.end, absl::StatusCode::kInvalidArgument,
-                          "json_schema or tools: following the answer"));
+                          "json_schema: following the answer"));
     EXPECT_EQ(failed.text, "[[");
   }
   EXPECT_EQ(answers[1].text, std::string(40, '['));
