@@ -43,6 +43,12 @@ class OutputDecoder {
                 const AnswerRules& rules = {}, uint64_t seed = 0,
                 std::optional<Matcher> matcher = {});
 
+  // Makes this the decoder that `seed` would have given, so that several answers can copy one
+  // decoder and the continued text is read once. Call it before the first Add.
+  void SetSeed(uint64_t seed);
+  // The memory that the decoder keeps for text and calls that it has read but not yet output.
+  size_t kept_bytes() const;
+
   // Appends to `out` the output that `token` settles. An incomplete character, or text that may be
   // the start of a stop string or of a call, is held back. Do not call it once matched_stop() is
   // set.
@@ -76,9 +82,9 @@ class OutputDecoder {
   };
 
   // Reads the text that the answer continues.
-  void ReadGiven(std::string_view text);
-  // Moves given_calls_ to `out`.
-  void OutputGivenCalls(DecodedText& out);
+  void ReadContinuedText(std::string_view text);
+  // Moves continued_calls_ to `out`.
+  void OutputContinuedCalls(DecodedText& out);
   // Handles a token that gives no text: a special token, or one whose `name` is empty.
   void AddHidden(std::string_view name, DecodedText& out);
   // Sends complete characters to the reasoning or to AddAnswer, according to part_.
@@ -112,10 +118,11 @@ class OutputDecoder {
   // A call ended the thinking block. A closing thinking mark just after a call is to be dropped.
   bool awaits_closing_mark_ = false;
   StopStrings stop_strings_;
-  std::string pending_;      // White space, and then what may be the start of a mark.
-  size_t mark_bytes_ = 0;    // How many bytes at the end of pending_ may start a mark.
-  size_t given_bytes_ = 0;   // How many bytes at the start of pending_ the client has.
-  DecodedText given_calls_;  // The calls and pieces in the given text, until they are output.
+  std::string pending_;         // White space, and then what may be the start of a mark.
+  size_t mark_bytes_ = 0;       // How many bytes at the end of pending_ may start a mark.
+  size_t continued_bytes_ = 0;  // How many bytes at the start of pending_ the client has.
+  DecodedText
+      continued_calls_;  // The calls and pieces in the continued text, until they are output.
   // How many more line breaks after the thinking block may be dropped.
   int newlines_to_drop_;
   bool called_tools_ = false;

@@ -14,7 +14,7 @@ namespace {
 absl::Status FailureOf(const NewToken& token, std::string_view constraining_field) {
   if (!token.mask_status.ok()) {
     return WithField(
-        Error(ErrorReason::kBadRequest, Cat("json_schema or tools: ", token.mask_status.message())),
+        Error(ErrorReason::kBadRequest, Cat(constraining_field, ": ", token.mask_status.message())),
         constraining_field);
   }
   const char* what = token.sample->token == SampledToken::kNotFinite
@@ -62,6 +62,13 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
       finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()), .seed = seed} {
   std::ranges::sort(stop_token_ids_);
   if (call_matcher_ && call_matcher_->is_dead()) RuleOutCalls();
+}
+
+Answer Answer::WithSeed(uint64_t seed) const {
+  Answer answer = *this;
+  answer.decoder_.SetSeed(seed);
+  answer.finish_.seed = seed;
+  return answer;
 }
 
 Event Answer::Add(const NewToken& token, Clock::time_point now) {

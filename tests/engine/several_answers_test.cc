@@ -196,6 +196,21 @@ TEST_P(SeveralAnswersTest, ARequestWaitsAndIsRefusedAsAWhole) {
   EXPECT_TRUE(FailsWith(*events[0].end, absl::StatusCode::kResourceExhausted, "--max-queue-time"));
 }
 
+TEST_P(SeveralAnswersTest, ALaterRequestWaitsForOneTurnAndNotForAllAnswers) {
+  options_.max_sequences = 1;
+  ASSERT_OK(Start());
+  Request many = Asking(8);
+  many.reports_progress = true;
+  std::string order;  // The answers of `many` by index, and the later request as L.
+  bool has_sent = false;
+  Submission(*engine_, {many}, [&](RequestId, const Event& event) {
+    if (event.end) order += Cat(event.index);
+    if (std::exchange(has_sent, true)) return;
+    EXPECT_OK(engine_->Generate(Asking(1, 1), [&](const Event&) { order += 'L'; }));
+  }).Wait();
+  EXPECT_EQ(order, "01L234567");
+}
+
 TEST_P(SeveralAnswersTest, TheStartIsReportedOnceAndOnlyIfAskedFor) {
   ASSERT_OK(Start());
   const auto is_empty = [](const Event& event) { return event.token_ids.empty() && !event.end; };
@@ -220,6 +235,31 @@ TEST_P(SeveralAnswersTest, TheAnswersOfAllPromptsAreLimitedTogether) {
   EXPECT_EQ(refusal(257, 1), "prompt | prompt asks for 257 answers in all; the limit is 256");
   EXPECT_TRUE(refusal(0, 1).starts_with("prompt | prompt is missing"));
   EXPECT_TRUE(refusal(1, 100).ends_with("(--request-memory); ask for fewer"));
+}
+
+TEST_P(SeveralAnswersTest, EachAnswersCopyOfAContinuedCallIsCounted) {
+  checkpoint_.config.max_context = 2048;
+  options_.kv_cache_tokens = 2048;
+  ASSERT_OK(Start());
+  constexpr int kAnswers = 3, kLength = 1000;
+  // The memory of a request that continues `start` and kLength letters.
+  const auto request_bytes = [&](const std::string& start) {
+    Request request = Asking(kAnswers, 1);
+    request.input = {.messages = {{"user", "?"}, {"assistant", start + std::string(kLength, 'x')}},
+                     .tools = {{"f", "", R"({"type": "object"})"}},
+                     .chat = {.continue_final_message = true}};
+    request.reports_progress = true;
+    int64_t bytes = 0;
+    Submission(*engine_, {request}, [&](RequestId id, const Event&) {
+      bytes = std::max(bytes, engine_->stats().request_bytes);
+      engine_->Cancel(id);
+    }).Wait();
+    return bytes;
+  };
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": {"a": ")";
+  // The arguments are kept twice: for the call's first piece, and for the whole call.
+  EXPECT_GE(request_bytes(call) - request_bytes(std::string(call.size(), 'x')),
+            kAnswers * 2 * kLength);
 }
 
 TEST_P(SeveralAnswersTest, CallsComeInPiecesOnlyWithReportsOfProgress) {
