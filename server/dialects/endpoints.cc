@@ -73,7 +73,7 @@ constexpr std::array<Endpoint, 9> kEndpoints = {{
     {"POST", "/tokenize", Dialect::kOpenAi, nullptr, Tokenize},
     {"POST", "/detokenize", Dialect::kOpenAi, nullptr, Detokenize},
     {"GET", "/v1/models", Dialect::kOpenAi, nullptr, ListModels},
-    {"GET", kModelPath.data(), Dialect::kOpenAi, nullptr, DescribeModel},
+    {"GET", kModelPath, Dialect::kOpenAi, nullptr, DescribeModel},
 }};
 
 absl::StatusOr<std::unique_ptr<RequestJson>> ParseFor(const ServedModel& model,

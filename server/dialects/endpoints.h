@@ -25,7 +25,7 @@ struct Endpoint {
 };
 
 // The path of the one endpoint that has a model's name after it, and takes that name as `model`.
-inline constexpr std::string_view kModelPath = "/v1/models/";
+inline constexpr char kModelPath[] = "/v1/models/";
 
 std::span<const Endpoint> Endpoints();
 // Null if no endpoint has that path.

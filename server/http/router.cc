@@ -43,7 +43,7 @@ absl::Status CheckBodyIsJson(const RequestHead& request) {
 // A GET has no body, so one is made for it, with the model's name if the path has one.
 std::string BodyForGet(std::string_view path) {
   if (!path.starts_with(kModelPath)) return "{}";
-  const std::string escaped(path.substr(kModelPath.size()));
+  const std::string escaped(path.substr(std::string_view(kModelPath).size()));
   const std::unique_ptr<char, decltype(&curl_free)> name(
       curl_easy_unescape(nullptr, escaped.c_str(), 0, nullptr), curl_free);
   return Object({{"model", name ? name.get() : ""}}).text();
@@ -52,7 +52,7 @@ std::string BodyForGet(std::string_view path) {
 absl::Status NoSuchPath(const std::string& path) {
   std::vector<std::string> paths;
   for (const Endpoint& endpoint : Endpoints()) {
-    if (endpoint.path != kModelPath) paths.emplace_back(endpoint.path);
+    if (std::string_view(endpoint.path) != kModelPath) paths.emplace_back(endpoint.path);
   }
   return HttpError(404, Cat("this server has nothing at ", Excerpt(path), "; it has ",
                             absl::StrJoin(paths, ", "), " and /health"));

@@ -54,14 +54,21 @@ class RealServerTest(BenchCase):
     def test_a_url_gives_the_same_counts(self):
         certificate, key = self.make_certificate()
         keys = self.save("keys", "secret\n")
-        server = Server(self, "--tls-cert", certificate, "--tls-key", key, "--api-key-file", keys)
+        server = Server(
+            self, "--tls-cert", certificate, "--tls-key", key, "--api-key-file", keys
+        )
         url = f"https://{server.http_address}"
         flags = f"--prompt-tokens 40 --output-tokens 20 --concurrency 3 --requests 7 --tls-ca {certificate}"
         self.assertIn("--api-key-file", self.run_bench(url, flags, 1).stderr)
         for base in (url, f"{url}/v1/"):
             (result,) = self.bench(base, f"{flags} --api-key-file {keys}")
-            self.assertEqual((result["model"], result["completed"], result["errors"]), ("tiny", 7, {}))
-            self.assertAlmostEqual(result["output_tokens_per_second"] * result["seconds"], 140)
+            self.assertEqual(
+                (result["model"], result["completed"], result["errors"]),
+                ("tiny", 7, {}),
+            )
+            self.assertAlmostEqual(
+                result["output_tokens_per_second"] * result["seconds"], 140
+            )
         self.assertEqual(server.metric("generation_tokens_total"), 280)
         self.assertEqual(server.metric("prefix_cache_hit_tokens_total"), 0)
 
@@ -134,7 +141,10 @@ class PlainCompletions(http.server.BaseHTTPRequestHandler):
         if seed > 3:
             chunks.append({"choices": [{"text": "", "finish_reason": "length"}]})
             chunks.append({"choices": [], "usage": {"completion_tokens": 5}})
-        self.respond(429 if seed == 1 else 200, "".join(f"data: {json.dumps(x)}\r\n\r\n" for x in chunks))
+        self.respond(
+            429 if seed == 1 else 200,
+            "".join(f"data: {json.dumps(x)}\r\n\r\n" for x in chunks),
+        )
 
     def log_message(self, *_):
         pass
@@ -142,12 +152,21 @@ class PlainCompletions(http.server.BaseHTTPRequestHandler):
 
 class ScriptedServerTest(BenchCase):
     def test_times_another_server_by_its_url(self):
-        server = self.enterContext(http.server.HTTPServer(("127.0.0.1", 0), PlainCompletions))
+        server = self.enterContext(
+            http.server.HTTPServer(("127.0.0.1", 0), PlainCompletions)
+        )
         threading.Thread(target=server.serve_forever).start()
         self.addCleanup(server.shutdown)
-        (result,) = self.bench(f"http://127.0.0.1:{server.server_port}", "--requests 5", status=1)
-        self.assertEqual(result["errors"], {"HTTP_429": 1, "STREAM_ERROR": 1, "NO_FINISH": 1})
-        self.assertEqual((result["model"], result["completed"], result["tokens_per_message"]), ("other", 2, 2.5))
+        (result,) = self.bench(
+            f"http://127.0.0.1:{server.server_port}", "--requests 5", status=1
+        )
+        self.assertEqual(
+            result["errors"], {"HTTP_429": 1, "STREAM_ERROR": 1, "NO_FINISH": 1}
+        )
+        self.assertEqual(
+            (result["model"], result["completed"], result["tokens_per_message"]),
+            ("other", 2, 2.5),
+        )
 
     def test_tokens_that_share_a_message_come_at_once(self):
         def answer(number, context):

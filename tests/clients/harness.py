@@ -63,7 +63,9 @@ def http_post(address, path, body, headers=()):
 
 def open_post(address, path, body, headers=()):
     headers = {"Content-Type": "application/json"} | dict(headers)
-    request = urllib.request.Request(f"http://{address}{path}", json.dumps(body).encode(), headers)
+    request = urllib.request.Request(
+        f"http://{address}{path}", json.dumps(body).encode(), headers
+    )
     return HTTP.open(request, timeout=TIMEOUT)
 
 
@@ -241,7 +243,9 @@ class Server(Daemon):
 
     def __init__(self, case, *flags, host="127.0.0.1", ports=None, **variables):
         self.host, self.ports = host, ports or (free_port(), free_port(), free_port())
-        self.address, self.metrics_address, self.http_address = (f"{host}:{port}" for port in self.ports)
+        self.address, self.metrics_address, self.http_address = (
+            f"{host}:{port}" for port in self.ports
+        )
         super().__init__(
             *(case, BINARY, "serve", "--model", case.model, "--backend", "cpu"),
             *("--threads", 1, "--kv-cache-tokens", 4 * CONTEXT, *flags),

@@ -30,7 +30,10 @@ class PageTest(SdkCase):
         playwright = self.enterContext(sync_playwright())
         # One name leads to loopback, as after DNS rebinding, and no other name leads anywhere.
         rules = "MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[f"--host-resolver-rules={rules}", "--no-proxy-server"])
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=[f"--host-resolver-rules={rules}", "--no-proxy-server"],
+        )
         self.addCleanup(browser.close)
         self.page = browser.new_page()
         self.page.set_default_timeout(1000 * TIMEOUT)
@@ -60,7 +63,9 @@ class PageTest(SdkCase):
 
     def test_shows_thinking_text_probabilities_and_speed(self):
         sampling, _ = self.brief_thinking()
-        expected = self.over_grpc(messages=QUESTION, thinking=True, max_tokens=200, logprobs=0, **sampling)
+        expected = self.over_grpc(
+            messages=QUESTION, thinking=True, max_tokens=200, logprobs=0, **sampling
+        )
         urls = []
         self.page.on("request", lambda request: urls.append(request.url))
         self.open_chat(**sampling)
@@ -70,10 +75,19 @@ class PageTest(SdkCase):
         self.assertEqual(answer.locator(".thinking").text_content(), expected.reasoning)
         self.assertEqual(answer.locator(".text").text_content(), expected.text)
         titles = answer.locator(".token").evaluate_all("all => all.map(x => x.title)")
-        self.assertEqual([title.split("%")[0] for title in titles], [f"{100 * math.exp(x.logprob):.1f}" for x in expected.logprobs])
-        self.assertRegex(answer.locator(".speed").text_content(), rf"^{len(titles)} tokens.* the first after \d+ ms, \d+ of {expected.finish.prompt_tokens} prompt")
+        self.assertEqual(
+            [title.split("%")[0] for title in titles],
+            [f"{100 * math.exp(x.logprob):.1f}" for x in expected.logprobs],
+        )
+        self.assertRegex(
+            answer.locator(".speed").text_content(),
+            rf"^{len(titles)} tokens.* the first after \d+ ms, \d+ of {expected.finish.prompt_tokens} prompt",
+        )
         self.say("Another.")
-        self.assertEqual([message["content"] for message in self.requests[-1]["messages"]], ["Name a river.", expected.text, "Another."])
+        self.assertEqual(
+            [message["content"] for message in self.requests[-1]["messages"]],
+            ["Name a river.", expected.text, "Another."],
+        )
         self.assertEqual([url for url in urls if not url.startswith(self.url)], [])
 
     def test_markup_stays_text_and_an_error_is_shown(self):
@@ -81,16 +95,24 @@ class PageTest(SdkCase):
         self.page.locator("#thinking").select_option("off")
         self.assertEqual(self.say(MARKUP).locator(".text").text_content(), MARKUP)
         self.assertEqual(self.page.locator(".user").text_content(), MARKUP)
-        self.assertEqual((self.page.locator("main img, main b").count(), self.page.title()), (0, "tiny"))
+        self.assertEqual(
+            (self.page.locator("main img, main b").count(), self.page.title()),
+            (0, "tiny"),
+        )
         self.page.get_by_label("Most tokens").fill("0")
         expect(self.say("Again.").locator(".error")).to_contain_text("max_tokens")
 
     def test_another_site_cannot_drive_a_server_without_a_key(self):
-        site = self.enterContext(http.server.ThreadingHTTPServer(("127.0.0.1", 0), OtherSite))
+        site = self.enterContext(
+            http.server.ThreadingHTTPServer(("127.0.0.1", 0), OtherSite)
+        )
         threading.Thread(target=site.serve_forever).start()
         self.addCleanup(site.shutdown)
         origin = f"http://127.0.0.1:{site.server_port}"
-        closed, opened = Server(self), Server(self, "--allow-origin", f"{origin.upper()}/")
+        closed, opened = (
+            Server(self),
+            Server(self, "--allow-origin", f"{origin.upper()}/"),
+        )
 
         def post(url, content_type, mode="cors"):
             return self.page.evaluate(
@@ -102,9 +124,15 @@ class PageTest(SdkCase):
 
         self.page.goto(origin)
         self.assertEqual(post(f"http://{opened.http_address}", "application/json"), 200)
-        self.assertEqual(post(f"http://{closed.http_address}", "application/json"), "blocked")
-        post(f"http://{closed.http_address}", "text/plain", "no-cors")  # What a form can send.
+        self.assertEqual(
+            post(f"http://{closed.http_address}", "application/json"), "blocked"
+        )
+        post(
+            f"http://{closed.http_address}", "text/plain", "no-cors"
+        )  # What a form can send.
         closed.await_calls("INVALID_ARGUMENT", 1)
-        self.assertEqual(self.page.goto(f"http://rebound.test:{closed.ports[2]}/").status, 403)
+        self.assertEqual(
+            self.page.goto(f"http://rebound.test:{closed.ports[2]}/").status, 403
+        )
         self.assertEqual(post("", "application/json"), 403)
         self.assertEqual(closed.metric("steps_total"), 0)

@@ -56,7 +56,9 @@ class SdkCase(Case):
         """All responses to a request, merged."""
         whole = inference_pb2.GenerateResponse()
         request = inference_pb2.GenerateRequest(**fields)
-        for response in self.stub.Generate(request, metadata=self.metadata, timeout=TIMEOUT):
+        for response in self.stub.Generate(
+            request, metadata=self.metadata, timeout=TIMEOUT
+        ):
             response.text = whole.text + response.text
             response.reasoning = whole.reasoning + response.reasoning
             whole.MergeFrom(response)
@@ -65,7 +67,9 @@ class SdkCase(Case):
     def brief_thinking(self):
         """Sampling fields under which the model thinks for some tokens and then answers."""
         fields = {"seed": 3, "logit_bias": {self.token_ids["</think>"]: 4}}
-        expected = self.over_grpc(messages=QUESTION, thinking=True, max_tokens=200, **fields)
+        expected = self.over_grpc(
+            messages=QUESTION, thinking=True, max_tokens=200, **fields
+        )
         self.assertTrue(expected.reasoning and expected.text)
         return fields, expected
 
@@ -101,4 +105,6 @@ def scores_of(entries):
     def likeliest(entry):
         return entry.top if isinstance(entry.token, bytes) else entry.top_logprobs
 
-    return [(score(entry), [score(top) for top in likeliest(entry)]) for entry in entries]
+    return [
+        (score(entry), [score(top) for top in likeliest(entry)]) for entry in entries
+    ]

@@ -60,7 +60,9 @@ def stream_over_http(address, request, headers=()):
         with response:
             for line in response:
                 if line.startswith(b"data: {"):
-                    yield from json.loads(line[6:])["choices"][0]["logprobs"]["token_logprobs"]
+                    yield from json.loads(line[6:])["choices"][0]["logprobs"][
+                        "token_logprobs"
+                    ]
 
     return scores()
 
@@ -97,7 +99,12 @@ class ProxyCase(Case):
 
     def http_routing(self):
         body = {"prompt": "a", "max_tokens": 1}
-        return [http_post(self.http_address, "/v1/completions", body, conversation(number))["model"] for number in range(60)]
+        return [
+            http_post(self.http_address, "/v1/completions", body, conversation(number))[
+                "model"
+            ]
+            for number in range(60)
+        ]
 
     @contextlib.contextmanager
     def load(self, expected):
@@ -110,7 +117,9 @@ class ProxyCase(Case):
             while not stop.wait(0.05):
                 metadata = conversation(count) if number % 2 else ()
                 self.assertEqual(answer(self.stub, metadata), expected)
-                self.assertEqual(list(stream_over_http(self.http_address, SEEDED, metadata)), scores)
+                self.assertEqual(
+                    list(stream_over_http(self.http_address, SEEDED, metadata)), scores
+                )
                 count += 1
             return count
 
@@ -178,7 +187,9 @@ class ThreeReplicasTest(ProxyCase):
                 self.assertEqual(moved, {name})
                 new = self.start_replica(name, ports=old.ports)
                 new.await_true(lambda new=new: new.calls("OK") > 0, "it has traffic")
-                new.await_true(lambda name=name: name in self.http_routing(), "it has HTTP traffic")
+                new.await_true(
+                    lambda name=name: name in self.http_routing(), "it has HTTP traffic"
+                )
                 self.assertEqual(answer(self.connect(new.address)), expected)
         self.assertEqual(self.routing(), routing)
 
@@ -221,7 +232,10 @@ class ThreeReplicasTest(ProxyCase):
         self.assertEqual(refusal(), ("UNAVAILABLE", "NOT_READY"))
         with self.assertRaises(urllib.error.HTTPError) as caught:
             self.http_routing()
-        self.assertEqual((caught.exception.code, json.load(caught.exception)["error"]["code"]), (503, "not_ready"))
+        self.assertEqual(
+            (caught.exception.code, json.load(caught.exception)["error"]["code"]),
+            (503, "not_ready"),
+        )
 
 
 class NameServer(socketserver.UDPServer):
@@ -282,7 +296,9 @@ class ChartProxyTest(ProxyCase):
     def await_routing(self):
         def settled():
             with contextlib.suppress(grpc.RpcError, urllib.error.HTTPError):
-                return set(self.routing()) == set(self.http_routing()) == set(self.hosts)
+                return (
+                    set(self.routing()) == set(self.http_routing()) == set(self.hosts)
+                )
 
         eventually(settled, "the proxy has every replica")
 

@@ -51,8 +51,8 @@ std::vector<std::string> Seeds() {
       post("/v1/messages/count_tokens",
            R"({"messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":"A"}]})"),
       "POST /detokenize HTTP/1.1\r\nContent-Length: 14\r\nOrigin: http://a\r\n\r\n{\"tokens\":[1]}",
-      "POST /tokenize?x HTTP/1.1\r\nTransfer-Encoding: "
-      "chunked\r\n\r\ne\r\n{\"prompt\":\"a\"}\r\n0\r\n\r\n",
+      Cat("POST /tokenize?x HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n",
+          "e\r\n{\"prompt\":\"a\"}\r\n0\r\n\r\n"),
   };
 }
 

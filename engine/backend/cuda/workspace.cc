@@ -36,10 +36,10 @@ int64_t BytesFor(const Op& plain, const Graph& graph, const StepLimits& limits) 
 LinearWorkspace LinearWorkspaceOf(const Program& program, const Slot& x, int64_t columns) {
   const int64_t rows = program.limits.RowsOf(x);
   auto* start = AddressOf<float>(program.workspace);
-  float* products = start + FloatBytes(rows, x.shape.width) / sizeof(float);
-  return {start,
-          start + rows * x.shape.width / 2,
-          {products, products + FloatBytes(rows, columns) / sizeof(float)}};
+  const int64_t input_floats = FloatBytes(rows, x.shape.width) / sizeof(float);
+  const int64_t product_floats = FloatBytes(rows, columns) / sizeof(float);
+  float* products = start + input_floats;
+  return {start, start + rows * x.shape.width / 2, {products, products + product_floats}};
 }
 
 int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) {

@@ -70,9 +70,9 @@ Result Format(const Call& call) {
   if (!positional.empty() && !named.empty()) {
     return TemplateError("expected arguments with names or without, found both");
   }
-  return InterpolatePercents(
-      format, named.empty() ? Value::Tuple(std::move(positional)) : Value(std::move(named)),
-      call.budget);
+  const Value arguments =
+      named.empty() ? Value::Tuple(std::move(positional)) : Value(std::move(named));
+  return InterpolatePercents(format, arguments, call.budget);
 }
 
 Result Indent(const Call& call) {
