@@ -7,3 +7,11 @@ set_source_files_properties(paths.cc PROPERTIES COMPILE_DEFINITIONS
 reprise_library(host_backends SOURCES host_backends.cc DEPS reprise_cpu_backend reprise_reference)
 reprise_library(model_folder SOURCES model_folder.cc DEPS reprise_models)
 reprise_library(random_blocks SOURCES random_blocks.cc DEPS reprise_verify)
+
+if(REPRISE_SANITIZE STREQUAL thread)
+  set(release _ZN4absl7debian36Status15UnrefNonInlinedEm) # absl::Status::UnrefNonInlined
+  target_sources(reprise_test_support PRIVATE status_references.cc)
+  set_source_files_properties(status_references.cc PROPERTIES
+                              COMPILE_DEFINITIONS REPRISE_STATUS_RELEASE="${release}")
+  target_link_options(reprise_test_support INTERFACE LINKER:--wrap=${release},-u,__wrap_${release})
+endif()
