@@ -152,15 +152,17 @@ TEST_P(EngineOnBackend, AnAnswerKeepsItsBitsWhenBatchedChunkedCachedOrPreempted)
     }
   };
 
+  // A prompt of one token would count as a stream, and a step with streams takes only as many
+  // prompt rows as the clock allows. With two tokens each, all prompts fit in the first step.
   std::vector<Request> crowd = pair;
   for (uint32_t i = 0; i < 64; ++i) {
     crowd.push_back(Hello({.temperature = i % 2 * 0.8F}, i));
-    crowd.back().input = RandomPrompt(i, 1);
+    crowd.back().input = RandomPrompt(i, 2);
     crowd.back().max_tokens = 2;
   }
   ASSERT_NO_FATAL_FAILURE(Start({.backend_options = {.threads = 2},
                                  .max_sequences = 66,
-                                 .max_batch_tokens = 256,
+                                 .max_batch_tokens = 300,
                                  .kv_cache_tokens = 4096}));
   const auto [widest, answers] = AskAndWatch(crowd);
   EXPECT_EQ(widest, 66);
