@@ -9,10 +9,11 @@ function(reprise_cpu_path path)
   target_compile_definitions(reprise_cpu_${path} PRIVATE REPRISE_CPU_PATH=${path} REPRISE_CPU_${path})
   target_compile_options(reprise_cpu_${path} PRIVATE -O2 -fno-math-errno ${ARGN})
   if(REPRISE_SANITIZE STREQUAL address)
-    # Only accesses to buffers are checked. With every check, GCC takes five minutes or more for the
-    # unrolled loops of each path.
-    target_compile_options(reprise_cpu_${path} PRIVATE -fno-sanitize=undefined --param=asan-stack=0
-                           -fno-sanitize-address-use-after-scope -U_GLIBCXX_ASSERTIONS -g0)
+    # GCC takes five minutes or more to instrument the unrolled loops of each path. The fuzzers'
+    # build has them instrumented, by Clang.
+    get_target_property(options reprise_cpu_${path} COMPILE_OPTIONS)
+    list(REMOVE_ITEM options ${REPRISE_SANITIZER_FLAGS})
+    set_target_properties(reprise_cpu_${path} PROPERTIES COMPILE_OPTIONS "${options}")
   endif()
   target_sources(reprise_cpu_kernels PRIVATE $<TARGET_OBJECTS:reprise_cpu_${path}>)
 endfunction()
