@@ -186,10 +186,10 @@ class ThreeReplicasTest(ProxyCase):
                 moved = {was for was, now in zip(routing, self.routing()) if was != now}
                 self.assertEqual(moved, {name})
                 new = self.start_replica(name, ports=old.ports)
-                new.await_true(lambda new=new: new.calls("OK") > 0, "it has traffic")
-                new.await_true(
-                    lambda name=name: name in self.http_routing(), "it has HTTP traffic"
-                )
+                for ask in (self.routing, self.http_routing):
+                    new.await_true(
+                        lambda name=name, ask=ask: name in ask(), "it has traffic"
+                    )
                 self.assertEqual(answer(self.connect(new.address)), expected)
         self.assertEqual(self.routing(), routing)
 
