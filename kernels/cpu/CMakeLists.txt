@@ -8,9 +8,12 @@ function(reprise_cpu_path path)
   add_library(reprise_cpu_${path} OBJECT kernels.cc)
   target_compile_definitions(reprise_cpu_${path} PRIVATE REPRISE_CPU_PATH=${path} REPRISE_CPU_${path})
   target_compile_options(reprise_cpu_${path} PRIVATE -O2 -fno-math-errno ${ARGN})
-  if(REPRISE_SANITIZE STREQUAL address)
-    # GCC takes five minutes or more to instrument the unrolled loops of each path. The fuzzers'
-    # build has them instrumented, by Clang.
+  # With all the checks of AddressSanitizer and UBSan, the unrolled loops of each path take five
+  # minutes or more to compile. The paths share their source, so one has its buffers checked.
+  if(REPRISE_SANITIZE STREQUAL address AND path STREQUAL avx2)
+    target_compile_options(reprise_cpu_${path} PRIVATE -fno-sanitize=undefined --param=asan-stack=0
+                           -fno-sanitize-address-use-after-scope -U_GLIBCXX_ASSERTIONS -g0)
+  elseif(REPRISE_SANITIZE MATCHES "address|fuzz")
     get_target_property(options reprise_cpu_${path} COMPILE_OPTIONS)
     list(REMOVE_ITEM options ${REPRISE_SANITIZER_FLAGS})
     set_target_properties(reprise_cpu_${path} PROPERTIES COMPILE_OPTIONS "${options}")
