@@ -35,6 +35,23 @@ std::optional<AdmissionQueue::Refusal> AdmissionQueue::PopOverLimit(Clock::time_
   return std::nullopt;
 }
 
+void AdmissionQueue::SetTakingTurns(RequestId id, Clock::time_point arrival, bool takes_turns) {
+  if (takes_turns) {
+    taking_turns_.emplace(arrival, id);
+  } else {
+    taking_turns_.erase({arrival, id});
+  }
+}
+
+absl::Status AdmissionQueue::CheckRoomForSeveralAnswers(Clock::time_point now) const {
+  if (taking_turns_.empty()) return absl::OkStatus();
+  const Clock::duration longest_wait = now - taking_turns_.begin()->first;
+  if (longest_wait >= max_queue_time_)
+    return WaitedTooLong("start all its answers", max_queue_time_);
+  return std::ssize(taking_turns_) < max_queue_ ? absl::OkStatus()
+                                                : QueueTooLong(max_queue_, longest_wait);
+}
+
 Backlog AdmissionQueue::Snapshot(int vacancies) const {
   Backlog backlog = {.size = static_cast<int>(by_arrival_.size()),
                      .vacancies = vacancies,

@@ -47,6 +47,13 @@ class AdmissionQueue {
   // or else the newest if the queue is too long.
   std::optional<Refusal> PopOverLimit(Clock::time_point now);
 
+  // Says whether a request that has started has answers that wait for their turn. Such a request is
+  // never refused, but new requests for several answers are held to the limits in its place.
+  void SetTakingTurns(RequestId id, Clock::time_point arrival, bool takes_turns);
+  // QUEUE_FULL if too many requests take turns, or one has done so for too long. Without this,
+  // each new one would start after a single round, however much work was already waiting.
+  absl::Status CheckRoomForSeveralAnswers(Clock::time_point now) const;
+
   bool empty() const { return by_arrival_.empty(); }
   Backlog Snapshot(int vacancies) const;
 
@@ -54,6 +61,7 @@ class AdmissionQueue {
   const int max_queue_;
   const Clock::duration max_queue_time_;
   std::set<std::pair<Clock::time_point, RequestId>> by_arrival_;
+  std::set<std::pair<Clock::time_point, RequestId>> taking_turns_;
 };
 
 }  // namespace reprise

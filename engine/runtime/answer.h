@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/chat/text_codec.h"
@@ -30,8 +31,12 @@ class Answer {
   // The memory that the answer keeps for the text that it continues.
   int64_t kept_bytes() const { return static_cast<int64_t>(decoder_.kept_bytes()); }
 
-  // Called when the request starts to run.
-  void EndQueueTime(Clock::time_point now) { finish_.queue_time = now - arrival_; }
+  // Called whenever the answer starts to run. Returns false after a preemption.
+  bool EndQueueTime(Clock::time_point now) {
+    if (std::exchange(has_started_, true)) return false;
+    finish_.queue_time = now - arrival_;
+    return true;
+  }
 
   // Must not be called once the answer has ended.
   Event Add(const NewToken& token, Clock::time_point now);
@@ -63,6 +68,7 @@ class Answer {
   std::optional<uint32_t> logprobs_;
   int top_prompt_logprobs_;
   bool reports_pieces_;
+  bool has_started_ = false;
   bool has_ended_ = false;
   Clock::time_point arrival_;
   std::optional<Clock::time_point> last_token_time_;

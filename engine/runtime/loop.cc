@@ -65,7 +65,10 @@ absl::Status Loop::ReadMail() {
     queue_.Add(request->id, request->arrival);
     deadlines_.emplace(request->deadline, request->id);
     for (size_t i = 0; i < sequences.size(); ++i) requests_[request->id + i] = request;
+    const absl::Status room =
+        sequences.size() > 1 ? queue_.CheckRoomForSeveralAnswers(Clock::now()) : absl::OkStatus();
     scheduler_.AddGroup(request->id, std::move(sequences));
+    if (!room.ok()) QueueEvent(request->id, {.end = room});
   }
   for (const Command& command : mail.commands) Apply(command);
   return mail.close_reason;
@@ -77,8 +80,11 @@ void Loop::Apply(const Command& command) {
   if (command.kind == Command::Kind::kCancel) {
     return QueueEvent(command.id, {.end = absl::CancelledError("the request was cancelled")});
   }
-  for (size_t i = 0; i < found->second->answers.size(); ++i) {
-    scheduler_.SetSuspended(command.id + i, command.kind == Command::Kind::kSuspend);
+  ActiveRequest& request = *found->second;
+  request.is_suspended = command.kind == Command::Kind::kSuspend;
+  queue_.SetTakingTurns(request.id, request.arrival, request.takes_turns());
+  for (size_t i = 0; i < request.answers.size(); ++i) {
+    scheduler_.SetSuspended(command.id + i, request.is_suspended);
   }
 }
 
@@ -96,10 +102,12 @@ void Loop::UpdateQueue(const PlannedStep& step) {
   const Clock::time_point now = Clock::now();
   for (const SequenceId id : step.started) {
     ActiveRequest& request = *requests_.at(id);
-    // A request leaves the queue with its first sequence, and not again after a preemption.
-    if (!queue_.Remove(request.id, request.arrival)) continue;
-    for (Answer& answer : request.answers) answer.EndQueueTime(now);
-    if (request.reports_start) QueueEvent(request.id, {});
+    if (!request.answers[id - request.id].EndQueueTime(now)) continue;
+    ++request.started_answers;
+    queue_.SetTakingTurns(request.id, request.arrival, request.takes_turns());
+    // A request leaves the queue with its first answer.
+    if (queue_.Remove(request.id, request.arrival) && request.reports_start)
+      QueueEvent(request.id, {});
   }
   if (queue_.empty() || scheduler_.vacancies() > 0) return;
   while (const auto refusal = queue_.PopOverLimit(now)) {
@@ -140,6 +148,7 @@ void Loop::QueueEvent(RequestId id, Event event) {
   if (event.is_final()) {
     deadlines_.erase({request->deadline, id});
     queue_.Remove(id, request->arrival);
+    queue_.SetTakingTurns(id, request->arrival, false);
     for (size_t i = 0; i < request->answers.size(); ++i) {
       scheduler_.Cancel(id + i);
       requests_.erase(id + i);

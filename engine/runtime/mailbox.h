@@ -29,7 +29,14 @@ struct ActiveRequest {
   bool reports_start = false;
   // The sequence of answer i has the id `id + i`. Mailbox::Add sets it.
   RequestId id = 0;
+  int started_answers = 0;
   int ended_answers = 0;
+  bool is_suspended = false;
+
+  // A suspended request waits for its client, and not for a turn.
+  bool takes_turns() const {
+    return started_answers > 0 && started_answers < std::ssize(answers) && !is_suspended;
+  }
 };
 
 // A call of Engine::Cancel, Suspend or Resume.

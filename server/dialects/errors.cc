@@ -107,9 +107,9 @@ absl::Status FieldNames::Translate(const absl::Status& status) const {
   const auto& [client_name, is_loose] = found->second;
   std::string message(status.message());
   if (is_loose) {
-    return WithField(
-        Error(*ReasonOf(status), Cat(client_name, ", as the model gets it: ", message)),
-        client_name);
+    if (message.starts_with(engine_name))
+      message.insert(0, client_name + ", as the model gets it: ");
+    return WithField(Error(*ReasonOf(status), message), client_name);
   }
   if (message.starts_with(engine_name)) message.replace(0, engine_name.size(), client_name);
   return WithField(Error(*ReasonOf(status), message),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/base/utf8.h"
 #include "engine/chat/tool_calls/tool_checks.h"
 #include "server/dialects/common_fields.h"
 
@@ -69,7 +70,8 @@ std::string ReadRole(const Field& message) {
 std::string ReadArguments(const Field& arguments) {
   if (arguments.is_object()) return arguments.ObjectText();
   std::string text = arguments.String();
-  if (text.empty() || RequestJson::Parse(text).ok()) return text;
+  if (IsBlank(text) || text == "null") return "";
+  if (RequestJson::Parse(text).ok()) return text;
   return Object({{"unfinished", text}}).text();
 }
 

@@ -41,8 +41,12 @@ class Connection;
 
 class Loop final : public EventLoop {
  public:
-  Loop(const HttpLimits& http_limits, ByteBudget& byte_budget, RequestHandler request_handler)
-      : limits(http_limits), budget(byte_budget), handler(std::move(request_handler)) {}
+  Loop(const HttpLimits& http_limits, ByteBudget& byte_budget, RequestHandler request_handler,
+       std::function<bool()> keep_alive_test)
+      : limits(http_limits),
+        budget(byte_budget),
+        handler(std::move(request_handler)),
+        may_keep_alive(std::move(keep_alive_test)) {}
 
   void Serve(int socket, std::string peer, TlsContext tls) override;
   void Post(std::function<void()> job) override { asio::post(events, std::move(job)); }
@@ -56,6 +60,7 @@ class Loop final : public EventLoop {
   const HttpLimits limits;
   ByteBudget& budget;
   const RequestHandler handler;
+  const std::function<bool()> may_keep_alive;
   asio::io_context events{1};
   bool is_stopping = false;
 
@@ -154,8 +159,6 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     Write(Chunk(bytes) + (request().is_http_1_0 ? "" : "0\r\n\r\n"), std::move(done));
   }
 
-  void CloseAfterResponse() override { must_close_ = true; }
-
   void Abort() override {
     if (std::exchange(stage_, Stage::kClosed) == Stage::kClosed) return;
     const auto self = shared_from_this();
@@ -229,7 +232,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
 
   void EndBody(const absl::Status& status) {
     stage_ = Stage::kResponse;
-    must_close_ |= !status.ok();
+    must_close_ = !status.ok();
     StopTimer();
     body_share_.Release();
     std::string body = std::exchange(reader_->body(), {});
@@ -247,7 +250,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
       StopTimer();
     }
     keeps_alive_ = request().keep_alive && !must_close_ && !loop_.is_stopping &&
-                   reader_->ReadBody(input_).value_or(false);
+                   loop_.may_keep_alive() && reader_->ReadBody(input_).value_or(false);
     std::string().swap(reader_->body());
     body_share_.Release();
     return HeadText(status, headers) + (keeps_alive_ ? "\r\n" : "Connection: close\r\n\r\n");
@@ -390,8 +393,9 @@ void Loop::BeginStop(Clock::duration grace) {
 }  // namespace
 
 std::unique_ptr<EventLoop> EventLoop::Start(const HttpLimits& limits, ByteBudget& budget,
-                                            RequestHandler handler) {
-  return std::make_unique<Loop>(limits, budget, std::move(handler));
+                                            RequestHandler handler,
+                                            std::function<bool()> may_keep_alive) {
+  return std::make_unique<Loop>(limits, budget, std::move(handler), std::move(may_keep_alive));
 }
 
 }  // namespace reprise

@@ -49,8 +49,6 @@ class HttpConnection {
   virtual void Stream(const std::string& bytes, WriteDone done) = 0;
   virtual void EndStream(const std::string& bytes, WriteDone done) = 0;
 
-  // Tells the client that the next response is this connection's last.
-  virtual void CloseAfterResponse() = 0;
   // Closes the connection now, and drops whatever has not been written.
   virtual void Abort() = 0;
 };
@@ -63,9 +61,11 @@ class EventLoop {
   using RequestHandler =
       std::function<void(const std::shared_ptr<HttpConnection>&, const absl::Status&)>;
 
-  // `budget` must outlive the loop.
+  // `budget` must outlive the loop. While `may_keep_alive` gives false, each response is its
+  // connection's last.
   static std::unique_ptr<EventLoop> Start(const HttpLimits& limits, ByteBudget& budget,
-                                          RequestHandler handler);
+                                          RequestHandler handler,
+                                          std::function<bool()> may_keep_alive);
   // Waits for the thread, which ends once BeginStop has been called and all work is done.
   virtual ~EventLoop() = default;
 

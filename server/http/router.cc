@@ -81,9 +81,6 @@ void Router::Handle(const std::shared_ptr<HttpConnection>& connection,
   if (is_anthropic) exchange.headers.emplace_back("request-id", request_id);
   exchange.headers.emplace_back("X-Content-Type-Options", "nosniff");
 
-  // A client that reconnects can be sent to another replica.
-  if (!front_end_.model().ready()) connection->CloseAfterResponse();
-
   if (!head_status.ok()) return connection->Respond(exchange.Refusal(head_status));
   if (endpoint == nullptr || request.method != endpoint->method) {
     return connection->Respond(RespondWithoutCall(exchange, endpoint));

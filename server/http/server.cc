@@ -35,9 +35,11 @@ struct HttpServer::Impl {
         router(front, listener->connections(),
                PolicyFor(options, front.authenticator().loaded()->credentials), options.limits,
                budgets) {
+    // While the server is not ready, a client that has to reconnect can be sent to another replica.
+    const auto is_ready = std::bind_front(&ServedModel::ready, &front.model());
     for (int i = 0; i < kThreads; ++i) {
       loops.push_back(EventLoop::Start(options.limits, budgets.requests,
-                                       std::bind_front(&Router::Handle, &router)));
+                                       std::bind_front(&Router::Handle, &router), is_ready));
     }
   }
 

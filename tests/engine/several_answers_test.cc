@@ -211,6 +211,31 @@ TEST_P(SeveralAnswersTest, ALaterRequestWaitsForOneTurnAndNotForAllAnswers) {
   EXPECT_EQ(order, "01L234567");
 }
 
+TEST_P(SeveralAnswersTest, AnswersThatWaitForTheirTurnHoldOtherGroupsToTheQueuesLimits) {
+  using std::chrono::hours;
+  // The first request arrived two hours ago. It breaks neither limit, the count, or the time.
+  for (const auto& [max_queue, max_time, is_refused] :
+       {std::tuple(9, hours(3), false), {1, hours(3), true}, {9, hours(1), true}}) {
+    options_.max_sequences = 1;
+    options_.max_queue = max_queue;
+    options_.max_queue_time = max_time;
+    ASSERT_OK(Start());
+    Request first = Asking(8);
+    first.arrival -= hours(2);
+    std::optional<Submission> later;
+    const std::vector<Event> events = Submission(*engine_, {first}, [&](RequestId, const Event&) {
+                                        if (!later) later.emplace(*engine_, std::vector{Asking(2)});
+                                      }).Wait();
+    ASSERT_OK(*events.back().end);
+    EXPECT_EQ(absl::IsResourceExhausted(later->Wait().back().end->status()), is_refused);
+    // The last answer's queue time includes the whole of the first answer.
+    const Event& earliest =
+        *std::ranges::find_if(events, [](const Event& event) { return event.end.has_value(); });
+    EXPECT_GE(events.back().end->value().queue_time, earliest.end->value().total_time);
+    EXPECT_OK(*Submission(*engine_, {Asking(2)}).Wait().back().end);
+  }
+}
+
 TEST_P(SeveralAnswersTest, TheStartIsReportedOnceAndOnlyIfAskedFor) {
   ASSERT_OK(Start());
   const auto is_empty = [](const Event& event) { return event.token_ids.empty() && !event.end; };

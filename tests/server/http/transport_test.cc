@@ -353,6 +353,19 @@ TEST(HttpCalls, AFaultInMidStreamIsAnErrorEventInEachDialect) {
   }
 }
 
+TEST(HttpCalls, ACallThatEndsDuringADrainEndsItsConnection) {
+  SteppedHttpServer server({.holds_steps = true});
+  HttpClient client(server.address);
+  client.Send(PostText(kPath, Completion(3).dump()));
+  server.gate.AwaitStep();
+  server.model.StopReportingReady();
+  server.gate.Open();
+  const HttpReply reply = client.Exchange("");
+  EXPECT_EQ(reply.status, 200);
+  EXPECT_EQ(reply.headers.at("connection"), "close");
+  EXPECT_TRUE(client.AwaitClose());
+}
+
 TEST(HttpCalls, StoppingEndsEveryKindOfConnectionAlthoughTheEngineHangs) {
   SteppedHttpServer server({.holds_steps = true});
   HttpClient idle(server.address), waiting(server.address), uploading(server.address);
