@@ -32,12 +32,16 @@ class SoakClient {
   std::optional<std::string> Ask(const std::string& id, int which, int tokens) {
     if (rpc_) {
       const Reply reply = ReadToEnd(StartRpc(id, which, tokens));
+      last_message_ = reply.status.error_message();
       return reply.status.ok() || !reply.sizes.empty() ? std::optional(reply.Answer())
                                                        : std::nullopt;
     }
     SendHttp(id, which, tokens);
     const HttpReply reply = http_->Exchange("");
-    if (reply.status != 200) return std::nullopt;
+    if (reply.status != 200) {
+      last_message_ = Cat(reply.status, " ", reply.body);
+      return std::nullopt;
+    }
     std::string answer = reply.body.ends_with("[DONE]\n\n") ? "" : "unfinished";
     std::string scores;
     for (Json& event : reply.Events()) {
@@ -61,6 +65,9 @@ class SoakClient {
     EXPECT_TRUE(!reads || http_->ReadHead().status == 200);
     http_.reset();
   }
+
+  // Why the last Ask was refused.
+  const std::string& last_message() const { return last_message_; }
 
  private:
   static std::string PromptOf(int which) {
@@ -89,6 +96,7 @@ class SoakClient {
   const RunningServer& server_;
   std::optional<Client> rpc_;
   std::optional<HttpClient> http_;
+  std::string last_message_;
 };
 
 // The parameter is whether the clients use HTTP.
@@ -166,6 +174,7 @@ TEST_P(SoakTest, AccountsForEveryRequestInFlatMemory) {
   const auto start = std::chrono::steady_clock::now();
   auto clients = StartClients([&](SoakClient& client, int number) {
     results_[number] = number % 5 == 0 ? Cancel(client, number) : GenerateAndCheck(client, number);
+    EXPECT_NE(results_[number], CallResult::kRefused) << client.last_message();
     return true;
   });
   std::vector<int64_t> resident;
