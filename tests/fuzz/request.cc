@@ -60,6 +60,7 @@ bool Run(std::string_view input) {
 
   Request request = FromMessage(message);
   request.max_tokens = std::min(request.max_tokens.value_or(kMaxOutputTokens), kMaxOutputTokens);
+  request.n = std::min(request.n, 1U);  // Ask gathers one answer. The http target has several.
   const Event answer = Ask(*engine, request);
   if (const absl::Status& status = answer.end->status(); !status.ok()) {
     REPRISE_CHECK((absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)) &&
