@@ -13,7 +13,7 @@ absl::Status BlockWriter::Begin(std::span<const TokenizedRequest> prompts) {
 
 std::string BlockWriter::Add(const Event& event) {
   StartOnce();
-  kept_bytes_ += OnScores(event.logprobs);
+  CountAsKept(OnScores(event.logprobs));
   // The rest of an open call comes before the event's text, and new calls after it.
   auto piece = event.call_pieces.begin();
   for (; piece != event.call_pieces.end() && piece->name.empty(); ++piece) AddPiece(*piece);
@@ -57,7 +57,7 @@ void BlockWriter::AddText(Block::Kind kind, const std::string& text) {
   if (text.empty()) return;
   if (!open_ || open_->kind != kind) Open({.kind = kind});
   open_->text += text;
-  kept_bytes_ += text.size();
+  CountAsKept(text.size());
   OnDelta(*open_, text);
 }
 

@@ -15,7 +15,6 @@ class BlockWriter : public ResponseWriter {
   absl::Status Begin(std::span<const TokenizedRequest> prompts) final;
   std::string Add(const Event& event) final;
   std::string Fail(const absl::Status& status) final;
-  size_t kept_bytes() const final { return kept_bytes_; }
 
  protected:
   struct Block {
@@ -53,7 +52,6 @@ class BlockWriter : public ResponseWriter {
     return stream_ || !(block.kind == Block::Kind::kCall && block.is_cut_off);
   }
   int prompt_tokens() const { return prompt_tokens_; }
-  void CountAsKept(size_t bytes) { kept_bytes_ += bytes; }
 
  private:
   void StartOnce();
@@ -70,7 +68,6 @@ class BlockWriter : public ResponseWriter {
   int blocks_ = 0;
   int unfinished_calls_ = 0;
   int events_ = 0;
-  size_t kept_bytes_ = 0;
   std::string out_;  // What Emit has written since Add last returned.
 };
 

@@ -46,7 +46,7 @@ absl::Status ChoicesWriter::Begin(std::span<const TokenizedRequest> prompts) {
     prompt_tokens_ += std::ssize(tokenized.prompt.tokens);
     if (!returns_token_ids_) continue;
     prompt_token_ids_.push_back(ArrayOf(tokenized.prompt.tokens));
-    kept_bytes_ += prompt_token_ids_.back().text().size() * (stream_ ? 1 : answers_per_prompt_);
+    CountAsKept(prompt_token_ids_.back().text().size() * (stream_ ? 1 : answers_per_prompt_));
   }
   return absl::OkStatus();
 }
@@ -59,7 +59,7 @@ std::string ChoicesWriter::Add(const Event& event) {
   }
   const bool is_first = !std::exchange(answer.has_begun, true);
   const size_t bytes = Keep(event, is_first);
-  if (!stream_) kept_bytes_ += bytes + sizeof(uint32_t) * event.token_ids.size();
+  if (!stream_) CountAsKept(bytes + sizeof(uint32_t) * event.token_ids.size());
   output_tokens_ += std::ssize(event.token_ids);
   if (returns_token_ids_) {
     for (const uint32_t token : event.token_ids) answer.token_ids.Add(token);

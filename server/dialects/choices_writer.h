@@ -20,7 +20,6 @@ class ChoicesWriter : public ResponseWriter {
   absl::Status Begin(std::span<const TokenizedRequest> prompts) override;
   std::string Add(const Event& event) final;
   std::string Fail(const absl::Status& status) final;
-  size_t kept_bytes() const final { return kept_bytes_; }
 
  protected:
   // `object` is the response's type, or that of each chunk if it is streamed.
@@ -33,8 +32,6 @@ class ChoicesWriter : public ResponseWriter {
   virtual void TakeChoice(int index, JsonList& choice) = 0;
 
   int PromptOf(int index) const { return index / answers_per_prompt_; }
-
-  void CountAsKept(size_t bytes) { kept_bytes_ += bytes; }
 
   const bool stream_;
   bool opens_with_empty_chunk_ = false;  // For each answer.
@@ -62,7 +59,6 @@ class ChoicesWriter : public ResponseWriter {
   int64_t cached_tokens_ = 0;
   int64_t output_tokens_ = 0;
   int64_t reasoning_tokens_ = 0;
-  size_t kept_bytes_ = 0;
 };
 
 }  // namespace reprise

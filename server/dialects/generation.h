@@ -28,7 +28,13 @@ class ResponseWriter {
   // The server-sent events that end a stream with an error.
   virtual std::string Fail(const absl::Status& status) = 0;
   // About how much memory the writer holds for the end of the response.
-  virtual size_t kept_bytes() const = 0;
+  size_t kept_bytes() const { return kept_bytes_; }
+
+ protected:
+  void CountAsKept(size_t bytes) { kept_bytes_ += bytes; }
+
+ private:
+  size_t kept_bytes_ = 0;
 };
 
 struct Generation {
