@@ -30,6 +30,14 @@ class BenchCase(Case):
 
 
 class RealServerTest(BenchCase):
+    def serve_with_tls_and_keys(self):
+        certificate, key = self.make_certificate()
+        keys = self.save("keys", "secret\n")
+        server = Server(
+            self, "--tls-cert", certificate, "--tls-key", key, "--api-key-file", keys
+        )
+        return server, certificate, keys
+
     def test_counts_what_the_server_counts(self):
         server = Server(self)
         flags = "--prompt-tokens 40 --output-tokens 1,20 --concurrency 1,3 --requests 7"
@@ -52,11 +60,7 @@ class RealServerTest(BenchCase):
         self.assertEqual(server.metric("prefix_cache_hit_tokens_total"), 0)
 
     def test_a_url_gives_the_same_counts(self):
-        certificate, key = self.make_certificate()
-        keys = self.save("keys", "secret\n")
-        server = Server(
-            self, "--tls-cert", certificate, "--tls-key", key, "--api-key-file", keys
-        )
+        server, certificate, keys = self.serve_with_tls_and_keys()
         url = f"https://{server.http_address}"
         flags = f"--prompt-tokens 40 --output-tokens 20 --concurrency 3 --requests 7 --tls-ca {certificate}"
         self.assertIn("--api-key-file", self.run_bench(url, flags, 1).stderr)
@@ -85,11 +89,7 @@ class RealServerTest(BenchCase):
         self.assertLessEqual(slow["requests_per_second"], 1)
 
     def test_takes_tls_and_keys(self):
-        certificate, key = self.make_certificate()
-        keys = self.save("keys", "secret\n")
-        server = Server(
-            self, "--tls-cert", certificate, "--tls-key", key, "--api-key-file", keys
-        )
+        server, certificate, keys = self.serve_with_tls_and_keys()
         flags = f"--requests 2 --tls-ca {certificate}"
         (result,) = self.bench(server.address, f"{flags} --api-key-file {keys}")
         self.assertEqual(result["completed"], 2)
