@@ -32,8 +32,6 @@ if(can_build_cuda)
 endif()
 file(WRITE ${PROJECT_BINARY_DIR}/why-no-cuda.txt "${REPRISE_NO_CUDA_BECAUSE}") # For scripts/build.
 
-option(REPRISE_HOPPER_KERNELS "Offer the kernels for sm_90a, which have yet to pass on a card" OFF)
-
 if(REPRISE_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES 80) # Only for CMake's test of the compiler.
   enable_language(CUDA)

@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/backend/kernel_report.h"
+#include "engine/base/status.h"
 #include "engine/graph/fusion.h"
 #include "engine/graph/program.h"
 #include "engine/graph/step_batch.h"
@@ -22,6 +24,7 @@ struct BackendOptions {
   int threads = 1;           // Host threads: for kernels on the CPU, and for loading everywhere.
   bool eager = false;        // Op by op, unfused, with no device graph.
   bool fast_matmul = false;  // Allows matmuls whose bits depend on the batch.
+  bool experimental_kernels = false;  // Also offers kernels that have not passed on a card.
   std::string device;        // A card's index, or part of its name. Empty for the best one.
   std::string cache_folder;  // For compiled shaders and kernel choices. Empty to save nothing.
 };
@@ -56,6 +59,8 @@ struct BackendInfo {
   // firmware reserves for the device. That memory is used first.
   int64_t dedicated_bytes = 0;
   Fusions fusions;
+  // Whether the matrices of one FusedLinear should be uploaded together, by UploadStack.
+  bool stacks_matrices = false;
   Rounding rounding;
   int kv_value_bytes = 0;  // The size of one number in the KV cache.
   // The largest KV pool that one layer can have.
@@ -96,6 +101,16 @@ class Backend {
   virtual absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) = 0;
   // May repack the matrix. Embed and Linear can share the result.
   virtual absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) = 0;
+  // UploadMatrix for each source. A back end may place the matrices one after another in memory, so
+  // that it can multiply by all of them as one.
+  virtual absl::StatusOr<std::vector<std::unique_ptr<Buffer>>> UploadStack(
+      std::span<const WeightSource> sources) {
+    std::vector<std::unique_ptr<Buffer>> buffers;
+    for (const WeightSource& source : sources) {
+      ASSIGN_OR_RETURN(buffers.emplace_back(), UploadMatrix(source));
+    }
+    return buffers;
+  }
 
   // Copies to and from a plain buffer, while no step is in flight.
   virtual absl::Status Write(const Binding& to, std::span<const std::byte> bytes) = 0;
@@ -112,6 +127,10 @@ class Backend {
   // Compiles a program that Link has fused, bound and checked, and that outlives the result. An op
   // or a shape that the back end does not support is an error here.
   virtual absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) = 0;
+
+  // The kernels that an earlier Compile on this card chose for a fused program. Only matrices need
+  // be bound, and only their descriptions are read.
+  virtual KernelReport SavedKernels(const Program& /*program*/) const { return {}; }
 };
 
 }  // namespace reprise

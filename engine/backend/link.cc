@@ -1,11 +1,26 @@
 #include "engine/backend/link.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/base/status.h"
 
 namespace reprise {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Buffer>> UploadVector(Backend& backend, const WeightSource& source) {
+  std::vector<std::byte> stored(source.bytes());
+  RETURN_IF_ERROR(source.read(0, source.shape.rows, stored.data()));
+  std::vector<float> values(source.shape.rows * source.shape.width);
+  Decode(source.encoding, stored.data(), values);
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+  ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, backend.Allocate(std::ssize(bytes)));
+  RETURN_IF_ERROR(backend.Write({buffer.get()}, bytes));
+  return buffer;
+}
+
+}  // namespace
 
 ArenaPlan PlanArena(const Backend& backend, std::span<const Graph> graphs,
                     const StepLimits& limits) {
@@ -41,17 +56,36 @@ absl::StatusOr<LinkedProgram> Link(Backend& backend, Program program) {
   return linked;
 }
 
-absl::StatusOr<std::unique_ptr<Buffer>> UploadWeight(Backend& backend, SlotKind kind,
-                                                     const WeightSource& source) {
-  if (kind == SlotKind::kMatrix) return backend.UploadMatrix(source);
-  std::vector<std::byte> stored(source.bytes());
-  RETURN_IF_ERROR(source.read(0, source.shape.rows, stored.data()));
-  std::vector<float> values(source.shape.rows * source.shape.width);
-  Decode(source.encoding, stored.data(), values);
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
-  ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, backend.Allocate(std::ssize(bytes)));
-  RETURN_IF_ERROR(backend.Write({buffer.get()}, bytes));
-  return buffer;
+std::vector<std::vector<SlotId>> UploadGroupsOf(const Backend& backend, const Graph& graph) {
+  std::vector<std::vector<SlotId>> groups;
+  std::set<SlotId> grouped;
+  if (backend.info().stacks_matrices) {
+    for (const Op& op : Fuse(graph, backend.info().fusions).ops) {
+      const auto* fused = std::get_if<op::FusedLinear>(&op);
+      if (fused == nullptr) continue;
+      std::vector<SlotId> group;
+      for (const op::Linear& linear : fused->linears) {
+        if (grouped.insert(linear.weight).second) group.push_back(linear.weight);
+      }
+      if (!group.empty()) groups.push_back(std::move(group));
+    }
+  }
+  for (const SlotKind kind : {SlotKind::kMatrix, SlotKind::kVector}) {
+    for (const SlotId id : graph.SlotsOf(kind)) {
+      if (!grouped.contains(id)) groups.push_back({id});
+    }
+  }
+  return groups;
+}
+
+absl::StatusOr<std::vector<std::unique_ptr<Buffer>>> UploadGroup(
+    Backend& backend, SlotKind kind, std::span<const WeightSource> sources) {
+  if (kind == SlotKind::kMatrix) return backend.UploadStack(sources);
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  for (const WeightSource& source : sources) {
+    ASSIGN_OR_RETURN(buffers.emplace_back(), UploadVector(backend, source));
+  }
+  return buffers;
 }
 
 }  // namespace reprise

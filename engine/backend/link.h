@@ -37,8 +37,12 @@ struct LinkedProgram {
 // checks every binding and compiles it.
 absl::StatusOr<LinkedProgram> Link(Backend& backend, Program program);
 
-// Uploads the weight of a matrix or vector slot. A vector is widened to FP32.
-absl::StatusOr<std::unique_ptr<Buffer>> UploadWeight(Backend& backend, SlotKind kind,
-                                                     const WeightSource& source);
+// The matrix and vector slots of an unfused graph, in the groups that are uploaded together. A
+// group is one slot, or the matrices of one FusedLinear if the back end stacks them.
+std::vector<std::vector<SlotId>> UploadGroupsOf(const Backend& backend, const Graph& graph);
+
+// Uploads the weights of one group, whose slots are all of `kind`. A vector is widened to FP32.
+absl::StatusOr<std::vector<std::unique_ptr<Buffer>>> UploadGroup(
+    Backend& backend, SlotKind kind, std::span<const WeightSource> sources);
 
 }  // namespace reprise

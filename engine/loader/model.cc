@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "engine/base/status.h"
 #include "engine/loader/load_progress.h"
 
@@ -13,6 +14,27 @@ namespace {
 // The replays between embed and head.
 std::span<const Replay> LayerReplaysOf(const Program& program) {
   return std::span(program.replays).subspan(1, program.replays.size() - 2);
+}
+
+// The name of every weight, once, in the groups that are uploaded together.
+std::vector<std::vector<std::string>> TensorGroupsOf(const Backend& backend,
+                                                     const RecordedModel& recorded) {
+  std::vector<std::vector<std::string>> groups;
+  std::set<std::string> grouped;
+  for (int graph = 0; graph < std::ssize(recorded.graphs); ++graph) {
+    const auto slot_groups = UploadGroupsOf(backend, recorded.graphs[graph]);
+    for (int layer = 0; layer < recorded.ReplaysOf(graph); ++layer) {
+      for (const std::vector<SlotId>& slots : slot_groups) {
+        std::vector<std::string> names;
+        for (const SlotId id : slots) {
+          std::string name = recorded.TensorName(graph, layer, id);
+          if (grouped.insert(name).second) names.push_back(std::move(name));
+        }
+        if (!names.empty()) groups.push_back(std::move(names));
+      }
+    }
+  }
+  return groups;
 }
 
 }  // namespace
@@ -61,16 +83,22 @@ Replay Model::Bind(const RecordedModel& recorded, int graph, int layer, Buffer* 
 
 absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorded) {
   LoadProgress progress(recorded);
-  for (const auto& [name, weight] : recorded.weights) {
-    WeightSource counted = weight.source;
-    counted.read = [this, source = weight.source](int64_t first_row, int64_t rows, std::byte* out) {
-      weight_upload_bytes_ += rows * source.row_bytes();
-      return source.read(first_row, rows, out);
-    };
-    absl::StatusOr<std::unique_ptr<Buffer>> buffer = UploadWeight(backend, weight.kind, counted);
-    RETURN_IF_ERROR(WithContext(buffer.status(), Cat("loading ", name)));
-    weights_[name] = *std::move(buffer);
-    progress.Add(weight.source.bytes());
+  for (const std::vector<std::string>& names : TensorGroupsOf(backend, recorded)) {
+    std::vector<WeightSource> sources;
+    for (const std::string& name : names) {
+      const WeightSource& source = recorded.weights.at(name).source;
+      sources.emplace_back(source).read = [this, source](int64_t first_row, int64_t rows,
+                                                         std::byte* out) {
+        weight_upload_bytes_ += rows * source.row_bytes();
+        return source.read(first_row, rows, out);
+      };
+    }
+    auto buffers = UploadGroup(backend, recorded.weights.at(names[0]).kind, sources);
+    RETURN_IF_ERROR(WithContext(buffers.status(), Cat("loading ", absl::StrJoin(names, ", "))));
+    for (size_t i = 0; i < names.size(); ++i) {
+      weights_[names[i]] = std::move((*buffers)[i]);
+      progress.Add(sources[i].bytes());
+    }
   }
   return absl::OkStatus();
 }

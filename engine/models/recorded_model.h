@@ -38,6 +38,9 @@ struct RecordedModel {
   // By tensor name. Slots that share a weight, as tied embeddings do, share its entry.
   std::map<std::string, Weight> weights;
 
+  // How many times a step replays a graph.
+  int ReplaysOf(int graph) const { return graph == kLayer ? config.layers : 1; }
+
   // The Hugging Face name of the tensor for a matrix or vector slot. `layer` is ignored unless
   // `graph` is kLayer.
   std::string TensorName(int graph, int layer, SlotId slot) const;

@@ -42,9 +42,13 @@ SampledToken KeepWhatWasAsked(const SampledToken& sample, int top_logprobs, int 
 absl::StatusOr<SlotBuffers> UploadWeights(Backend& backend, const Graph& graph,
                                           const SlotWeights& weights) {
   SlotBuffers buffers;
-  for (const auto& [id, source] : weights) {
-    if (!graph.LifetimeOf(id)) continue;
-    ASSIGN_OR_RETURN(buffers[id], UploadWeight(backend, graph[id].kind, source));
+  for (const std::vector<SlotId>& group : UploadGroupsOf(backend, graph)) {
+    if (!graph.LifetimeOf(group[0])) continue;
+    std::vector<WeightSource> sources;
+    sources.reserve(group.size());
+    for (const SlotId id : group) sources.push_back(weights.at(id));
+    ASSIGN_OR_RETURN(auto uploaded, UploadGroup(backend, graph[group[0]].kind, sources));
+    for (size_t i = 0; i < group.size(); ++i) buffers[group[i]] = std::move(uploaded[i]);
   }
   return buffers;
 }

@@ -2,7 +2,8 @@
 add_library(reprise_cuda_host_sources INTERFACE)
 target_sources(reprise_cuda_host_sources INTERFACE
   cuda_backend.cc executable.cc launch.cc launch_linear.cc
-  library_matmul.cc linear_tuning.cc operands.cc runtime.cc uploader.cc workspace.cc)
+  library_matmul.cc linear_tuning.cc operands.cc program_launcher.cc
+  runtime.cc uploader.cc workspace.cc)
 
 if(REPRISE_CUDA)
   # A module, so that one binary runs with or without CUDA. Linking cuBLASLt into the binary would
@@ -11,8 +12,6 @@ if(REPRISE_CUDA)
   target_link_libraries(reprise_cuda PRIVATE
     reprise_cuda_host_sources reprise_cuda_kernels reprise_gpu CUDA::cublasLt Threads::Threads)
   target_include_directories(reprise_cuda PRIVATE ${PROJECT_BINARY_DIR})
-  set_source_files_properties(cuda_backend.cc PROPERTIES
-    COMPILE_DEFINITIONS REPRISE_HOPPER_KERNELS=$<BOOL:${REPRISE_HOPPER_KERNELS}>)
   add_dependencies(reprise_cuda reprise_build_id)
   target_link_options(reprise_cuda PRIVATE LINKER:--no-undefined)
 endif()

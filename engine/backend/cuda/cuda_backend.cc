@@ -14,6 +14,7 @@
 #include "engine/base/available_memory.h"
 #include "engine/base/status.h"
 #include "engine/build_id.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace cuda {
@@ -26,10 +27,6 @@ constexpr int64_t kReservedBytes = int64_t{1536} << 20;
 // The significant bits of a decoded weight. It is rounded to BF16's 8 bits twice: first its scale,
 // then the product.
 constexpr int kQuantizedBits = 7;
-
-// The Hopper kernels are opt-in, because they have not passed on a card, and comparing their bits
-// with the baseline's cannot catch a fault at a hardware barrier.
-constexpr bool kOffersHopperKernels = REPRISE_HOPPER_KERNELS != 0;
 
 struct Card {
   int index;
@@ -74,6 +71,7 @@ BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options
           .is_accelerator = true,
           .shares_host_memory = device.integrated != 0,
           .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
+          .stacks_matrices = true,
           .rounding = {.with_f32 = 24,
                        .with_f16 = 11,
                        .with_bf16 = 8,
@@ -110,7 +108,7 @@ class CudaBackend final : public Backend {
                .multiprocessors = card.properties.multiProcessorCount,
                .shared_bytes = static_cast<int>(card.properties.sharedMemPerBlockOptin),
                .l2_cache_bytes = card.properties.l2CacheSize,
-               .is_hopper = kOffersHopperKernels && card.properties.major == 9,
+               .is_hopper = options.experimental_kernels && card.properties.major == 9,
                .overlap = card.properties.major >= 9 && !options.eager},
         uploader_(std::move(uploader)),
         choices_(LoadKernelChoices(card, options)) {}
@@ -145,13 +143,32 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> UploadMatrix(const WeightSource& source) override {
-    ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer,
-                     NewBuffer({.kind = Buffer::Kind::kMatrix,
-                                .bytes = Uploader::DeviceBytes(source),
-                                .shape = source.shape,
-                                .encoding = source.encoding}));
-    RETURN_IF_ERROR(uploader_.Upload(source, AddressOf({buffer.get()})));
-    return buffer;
+    ASSIGN_OR_RETURN(auto buffers, UploadStack({&source, 1}));
+    return std::move(buffers[0]);
+  }
+
+  absl::StatusOr<std::vector<std::unique_ptr<Buffer>>> UploadStack(
+      std::span<const WeightSource> sources) override {
+    const auto room_for = [](const WeightSource& source) {
+      return RoundUp(Uploader::DeviceBytes(source), Binding::kAlignment);
+    };
+    int64_t bytes = Uploader::DeviceBytes(sources.back());
+    for (const WeightSource& source : sources.first(sources.size() - 1)) bytes += room_for(source);
+    RETURN_IF_ERROR(UseCard(queue_.card));
+    ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> stack, AllocateDevice(bytes));
+    std::vector<std::unique_ptr<Buffer>> buffers;
+    int64_t offset = 0;
+    for (const WeightSource& source : sources) {
+      const std::shared_ptr<std::byte> memory(stack, stack.get() + offset);
+      RETURN_IF_ERROR(uploader_.Upload(source, memory.get()));
+      const Buffer::Description description = {.kind = Buffer::Kind::kMatrix,
+                                               .bytes = Uploader::DeviceBytes(source),
+                                               .shape = source.shape,
+                                               .encoding = source.encoding};
+      buffers.push_back(std::make_unique<DeviceBuffer>(description, memory));
+      offset += room_for(source);
+    }
+    return buffers;
   }
 
   absl::Status Write(const Binding& to, std::span<const std::byte> bytes) override {

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "engine/backend/cuda/linear_tuning.h"
+#include "engine/backend/cuda/program_launcher.h"
 #include "engine/backend/gpu/step_packer.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
@@ -13,16 +13,12 @@ namespace {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(const Queue& queue, const Program& program, const AttentionGeometry& geometry,
-                 bool fast_matmul)
+  CudaExecutable(const Queue& queue, const Program& program,
+                 std::unique_ptr<ProgramLauncher> launcher)
       : queue_(queue),
         program_(program),
-        library_(queue.stream, fast_matmul),
-        packer_(program.graphs, program.limits, geometry) {
-    for (const auto& [graph, bindings] : program.replays) {
-      replays_.emplace_back(program.graphs[graph], bindings);
-    }
-  }
+        launcher_(std::move(launcher)),
+        packer_(program.graphs, program.limits, launcher_->finest_geometry()) {}
 
   ~CudaExecutable() override { Releaser<cudaStreamSynchronize>()(queue_.stream); }
 
@@ -35,11 +31,6 @@ class CudaExecutable final : public Executable {
       ASSIGN_OR_RETURN(buffers.host_samples, AllocatePinned(sample_bytes));
       ASSIGN_OR_RETURN(buffers.done, CreateEvent());
     }
-    return absl::OkStatus();
-  }
-
-  absl::Status ChooseKernels(KernelChoices& choices) {
-    ASSIGN_OR_RETURN(routes_, ChooseLinearRoutes(queue_, program_, replays_, library_, choices));
     return absl::OkStatus();
   }
 
@@ -89,12 +80,8 @@ class CudaExecutable final : public Executable {
 
   // Launches every replay of the program: the embedding, each layer and the head.
   absl::Status LaunchAll(const Bucket& bucket) const {
-    const LaunchContext context = {queue_, program_, library_,
-                                   reinterpret_cast<const DeviceStep*>(device_step_.get()), bucket};
-    for (const Operands& replay : replays_) {
-      RETURN_IF_ERROR(LaunchReplay(context, replay, routes_));
-    }
-    return absl::OkStatus();
+    return launcher_->Launch(reinterpret_cast<const DeviceStep*>(device_step_.get()), bucket,
+                             StepPart::kWhole);
   }
 
   // Copies the step to the device, launches its bucket's graph, and copies the samples back.
@@ -102,11 +89,12 @@ class CudaExecutable final : public Executable {
                        const StepBuffers& buffers) {
     const DeviceStep step = {.previous_samples = AsSamples(previous.device_samples.get()),
                              .samples = AsSamples(buffers.device_samples.get())};
-    const int64_t bytes = packer_.Pack(batch, step, buffers.step.get());
+    const Bucket bucket = BucketFor(batch.rows(), std::ssize(batch.outputs), program_.limits);
+    const int64_t bytes =
+        packer_.Pack(batch, launcher_->GeometryFor(bucket), step, buffers.step.get());
     RETURN_IF_ERROR(Check(cudaMemcpyAsync(device_step_.get(), buffers.step.get(), bytes,
                                           cudaMemcpyHostToDevice, queue_.stream),
                           "sending a step"));
-    const Bucket bucket = BucketFor(batch.rows(), std::ssize(batch.outputs), program_.limits);
     RETURN_IF_ERROR(
         graphs_.empty()
             ? LaunchAll(bucket)
@@ -120,9 +108,7 @@ class CudaExecutable final : public Executable {
 
   const Queue queue_;
   const Program& program_;
-  LibraryMatmul library_;
-  std::vector<Operands> replays_;
-  LinearRoutes routes_;
+  const std::unique_ptr<ProgramLauncher> launcher_;
   StepPacker packer_;
   DeviceMemory device_step_;
   std::array<StepBuffers, kMaxStepsInFlight> step_buffers_;
@@ -137,12 +123,9 @@ absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(const Queue& queue,
                                                            const Program& program,
                                                            const BackendOptions& options,
                                                            KernelChoices& choices) {
-  for (const Graph& graph : program.graphs) RETURN_IF_ERROR(CheckSupported(graph));
-  ASSIGN_OR_RETURN(const AttentionGeometry geometry,
-                   GeometryOf(program.graphs, AttentionBlocks(queue)));
   RETURN_IF_ERROR(UseCard(queue.card));
-  auto executable = std::make_unique<CudaExecutable>(queue, program, geometry, options.fast_matmul);
-  RETURN_IF_ERROR(executable->ChooseKernels(choices));
+  ASSIGN_OR_RETURN(auto launcher, ProgramLauncher::Create(queue, program, options, choices));
+  auto executable = std::make_unique<CudaExecutable>(queue, program, std::move(launcher));
   RETURN_IF_ERROR(executable->AllocateStaging());
   if (!options.eager) RETURN_IF_ERROR(executable->BuildGraphs());
   return executable;

@@ -162,15 +162,12 @@ absl::Status CheckSupported(const Graph& graph) {
   return absl::OkStatus();
 }
 
-absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands,
-                          const LinearRoutes& routes) {
+absl::Status LaunchOp(const LaunchContext& context, const Operands& operands, const Op& op,
+                      const LinearRoutes& routes) {
   const OpLauncher launcher(context, operands, routes);
-  for (const Op& op : operands.graph().ops) {
-    const Signature signature = SignatureOf(op);
-    if (launcher.RowsOf(signature.writes.front()).max_rows == 0) continue;
-    RETURN_IF_ERROR(WithContext(std::visit(launcher, op), signature.name));
-  }
-  return absl::OkStatus();
+  const Signature signature = SignatureOf(op);
+  if (launcher.RowsOf(signature.writes.front()).max_rows == 0) return absl::OkStatus();
+  return WithContext(std::visit(launcher, op), signature.name);
 }
 
 }  // namespace reprise::cuda

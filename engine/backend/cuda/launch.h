@@ -33,7 +33,7 @@ struct LinearRoute;
 // The chosen route for each Linear, keyed by DescribeLinear (see launch_linear.h).
 using LinearRoutes = std::map<std::string, LinearRoute>;
 
-absl::Status LaunchReplay(const LaunchContext& context, const Operands& operands,
-                          const LinearRoutes& routes);
+absl::Status LaunchOp(const LaunchContext& context, const Operands& operands, const Op& op,
+                      const LinearRoutes& routes);
 
 }  // namespace reprise::cuda

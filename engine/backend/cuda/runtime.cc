@@ -94,4 +94,10 @@ absl::StatusOr<std::unique_ptr<Buffer>> DeviceBuffer::Create(const Description& 
   return std::make_unique<DeviceBuffer>(description, std::move(memory));
 }
 
+bool DeviceBuffer::Follows(const DeviceBuffer& previous) const {
+  const bool shares_allocation =
+      !memory_.owner_before(previous.memory_) && !previous.memory_.owner_before(memory_);
+  return shares_allocation && data() == previous.data() + previous.description().bytes;
+}
+
 }  // namespace reprise::cuda

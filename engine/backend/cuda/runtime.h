@@ -62,13 +62,16 @@ class DeviceBuffer final : public Buffer {
  public:
   static absl::StatusOr<std::unique_ptr<Buffer>> Create(const Description& description);
 
-  DeviceBuffer(const Description& description, DeviceMemory memory)
+  // `memory` may point into an allocation that it shares with other buffers.
+  DeviceBuffer(const Description& description, std::shared_ptr<std::byte> memory)
       : Buffer(description), memory_(std::move(memory)) {}
 
   std::byte* data() const { return memory_.get(); }
+  // Whether this buffer starts where `previous` ends, in the same allocation.
+  bool Follows(const DeviceBuffer& previous) const;
 
  private:
-  DeviceMemory memory_;
+  std::shared_ptr<std::byte> memory_;
 };
 
 template <typename T = std::byte>

@@ -45,7 +45,8 @@ int64_t StepPacker::MaxBytes() const {
          SectionBytes<uint32_t>(outputs * MaskWords(vocabulary_));
 }
 
-int64_t StepPacker::Pack(const StepBatch& batch, DeviceStep step, std::byte* staging) {
+int64_t StepPacker::Pack(const StepBatch& batch, const AttentionGeometry& geometry, DeviceStep step,
+                         std::byte* staging) {
   rows_.clear();
   for (const StepBatch::Span& span : batch.spans) {
     for (int i = 0; i < span.rows; ++i) {
@@ -58,7 +59,7 @@ int64_t StepPacker::Pack(const StepBatch& batch, DeviceStep step, std::byte* sta
                         output.settings, output.first_bias, output.bias_count,
                         output.first_mask_word});
   }
-  PlanAttention(geometry_, limits_, batch, attention_);
+  PlanAttention(geometry, limits_, batch, attention_);
 
   int64_t used = sizeof step;
   const auto append = [&]<typename T>(const std::vector<T>& items) -> Section<T> {

@@ -23,7 +23,12 @@ class StepPacker {
 
   // Writes `batch` to `staging`, and returns the number of bytes used. Only the two sample pointers
   // of `step` need to be set.
-  int64_t Pack(const StepBatch& batch, DeviceStep step, std::byte* staging);
+  int64_t Pack(const StepBatch& batch, DeviceStep step, std::byte* staging) {
+    return Pack(batch, geometry_, step, staging);
+  }
+  // The same with another geometry, whose tasks are at least as large as the constructor's.
+  int64_t Pack(const StepBatch& batch, const AttentionGeometry& geometry, DeviceStep step,
+               std::byte* staging);
 
  private:
   int vocabulary_;  // 0 if no graph has a Sample op.

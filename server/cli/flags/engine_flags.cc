@@ -60,7 +60,9 @@ std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char
       command.Add("--threads", "N", engine.backend_options.threads,
                   ReadInteger<int, 1, kMaxThreads>, "Default: what affinity and cgroups allow"),
       command.AddSwitch("--fast-matmul", engine.backend_options.fast_matmul,
-                        "On cuda, faster prompts, but answers may depend on the batch"),
+                        "On cuda, also try matmuls whose answers depend on the batch"),
+      command.AddSwitch("--experimental-kernels", engine.backend_options.experimental_kernels,
+                        "On cuda, also try kernels that have not yet passed on a card"),
   };
 }
 

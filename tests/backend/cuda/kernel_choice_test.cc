@@ -144,7 +144,8 @@ TEST_F(KernelChoiceTest, HopperKernelsAreChosenAndClustersThatCannotRunAreSkippe
       clustered += launch.cluster_blocks > 1 ? 1 : 0;
     };
     device.algorithms.clear();
-    EmulatedModel::Options options = SmallOptions({.cache_folder = folder_});
+    EmulatedModel::Options options =
+        SmallOptions({.experimental_kernels = true, .cache_folder = folder_});
     options.limits.max_batch_tokens = 16;
     EXPECT_EQ(Run(device, options).bits, baseline_bits_);
     EXPECT_THAT(*ReadFile(CacheFile()), HasSubstr(R"("kernel": "hopper 8x)"));

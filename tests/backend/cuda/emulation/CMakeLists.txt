@@ -28,8 +28,6 @@ reprise_use_emulation(reprise_emulated_kernels)
 reprise_library(emulated_backend SOURCES ${host} DEPS reprise_emulated_kernels reprise_gpu)
 target_compile_options(reprise_emulated_backend PRIVATE -O0)
 target_include_directories(reprise_emulated_backend PRIVATE ${PROJECT_BINARY_DIR})
-list(FILTER host INCLUDE REGEX cuda_backend)
-set_source_files_properties(${host} PROPERTIES COMPILE_DEFINITIONS REPRISE_HOPPER_KERNELS=1)
 add_dependencies(reprise_emulated_backend reprise_build_id)
 reprise_use_emulation(reprise_emulated_backend)
 if(REPRISE_CUDA) # clang-tidy then reads the host code once, with its real flags.
