@@ -1,7 +1,63 @@
-# Sets REPRISE_CUDA if there is a compiler for the CUDA back end, and REPRISE_CUDA_CODE to the flags
-# that name the cards to compile for.
+# Sets REPRISE_CUDA if there is a compiler for the CUDA back end, REPRISE_CUDA_CODE to the flags that
+# name the cards to compile for, and REPRISE_CUDA_HAS_HOPPER if Hopper is among them.
 
 set(REPRISE_LEAST_CUDA 12.3)
+
+set(REPRISE_CUDA_ARCHITECTURES all CACHE STRING
+    "The cards to compile for: all, native (those in this machine), or a list such as 86;90")
+
+# Sets `cards` to the architectures, such as 86, that nvidia-smi lists and nvcc knows.
+function(reprise_find_native_cards)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE listed ERROR_QUIET)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" listed "${listed}")
+  string(REPLACE "." "" listed "${listed}")
+  set(cards "")
+  foreach(card IN LISTS listed)
+    if(card GREATER_EQUAL 80 AND known MATCHES "sm_${card}\n")
+      list(APPEND cards ${card})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES cards)
+  set(cards "${cards}" PARENT_SCOPE)
+endfunction()
+
+function(reprise_choose_cuda_code)
+  # PTX serves cards that are newer than any below, if the driver is as new as the toolkit. It is
+  # never Ampere's, which lacks the wait that overlapping kernels need from Hopper on.
+  set(code -gencode=arch=compute_90,code=compute_90)
+  if(REPRISE_CUDA_ARCHITECTURES STREQUAL all)
+    set(cards 80 89 90)
+    if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+      list(APPEND cards 100 120)
+    endif()
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+      list(APPEND cards 87) # Jetson Orin, which cannot run sm_80's code.
+    endif()
+  elseif(REPRISE_CUDA_ARCHITECTURES STREQUAL native)
+    reprise_find_native_cards()
+    if(cards)
+      set(code "")
+    else()
+      set(cards 80) # With the PTX, the least that any card can run.
+    endif()
+  else()
+    set(cards ${REPRISE_CUDA_ARCHITECTURES})
+  endif()
+  foreach(card IN LISTS cards)
+    # The kernels use nothing newer than Hopper's instructions, so one pass serves all from there on.
+    set(virtual 90)
+    if(card LESS 90)
+      set(virtual 80)
+    endif()
+    list(APPEND code -gencode=arch=compute_${virtual},code=sm_${card})
+  endforeach()
+  set(REPRISE_CUDA_CODE ${code} PARENT_SCOPE)
+  if(90 IN_LIST cards)
+    set(REPRISE_CUDA_HAS_HOPPER ON PARENT_SCOPE)
+  endif()
+endfunction()
 
 # nvcc is asked for its version first, because an old one may fail CMake's own test of a compiler.
 find_program(REPRISE_NVCC NAMES ${CMAKE_CUDA_COMPILER} $ENV{CUDACXX} nvcc PATHS ENV CUDA_PATH
@@ -42,23 +98,5 @@ if(REPRISE_CUDA)
   add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
   find_package(CUDAToolkit ${REPRISE_LEAST_CUDA} REQUIRED)
 
-  # Machine code for Ampere and Ada, Hopper, and both kinds of Blackwell: a driver that is older
-  # than the toolkit cannot compile its PTX. That PTX is for whatever is newer still.
-  set(architectures 80 90)
-  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
-    list(APPEND architectures 100 120)
-  endif()
-  if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-    list(APPEND architectures 87) # Jetson Orin, which cannot run sm_80's code.
-  endif()
-  set(REPRISE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The cards to make machine code for")
-  set(REPRISE_CUDA_CODE -gencode=arch=compute_90,code=compute_90)
-  foreach(real IN LISTS REPRISE_CUDA_ARCHITECTURES)
-    # The kernels use nothing newer than Hopper's instructions, so one pass serves all from there on.
-    set(virtual 90)
-    if(real LESS 90)
-      set(virtual 80)
-    endif()
-    list(APPEND REPRISE_CUDA_CODE -gencode=arch=compute_${virtual},code=sm_${real})
-  endforeach()
+  reprise_choose_cuda_code()
 endif()

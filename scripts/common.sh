@@ -73,12 +73,12 @@ install_python_packages() {
   echo "$wanted" >"$prefix/installed"
 }
 
-# configure ON|OFF: makes build/ a Ninja build, with or without the tests.
+# configure ON|OFF [CMAKE ARG...]: makes build/ a Ninja build, with or without the tests.
 configure() {
   if [[ -f $root/build/build.ninja ]] && grep -qx "REPRISE_TESTS:BOOL=$1" "$root/build/CMakeCache.txt"; then
     return
   fi
-  cmake -S "$root" -B "$root/build" -G Ninja -DREPRISE_TESTS="$1" --log-level=WARNING >/dev/null
+  cmake -S "$root" -B "$root/build" -G Ninja -DREPRISE_TESTS="$1" "${@:2}" --log-level=WARNING >/dev/null
 }
 
 # build_sanitized address|thread|fuzz TARGET...: builds in build-address/, build-thread/ or build-fuzz/.

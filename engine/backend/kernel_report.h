@@ -3,15 +3,32 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace reprise {
 
+// One op of one shape in one bucket. A kernel is chosen for each job.
+struct KernelJob {
+  std::string op;  // Holds everything else on which the choice depends, such as shapes.
+  int rows = 0;
+
+  auto operator<=>(const KernelJob&) const = default;
+};
+
 // What any kernel for a job has to do, at the least.
 struct Work {
-  double bytes = 0;       // Read from device memory, or written to it.
+  double bytes = 0;       // Read from device memory.
   double operations = 0;  // Multiplications and additions.
+};
+
+struct KernelChoice {
+  std::string kernel;
+  double microseconds = 0;
+  double baseline_microseconds = 0;
+  Work work;  // What was done in that time.
 };
 
 // The rates that the card reached in a plain copy, and in one large matmul. 0 if not measured.
@@ -26,23 +43,14 @@ struct CardLimits {
   }
 };
 
-struct KernelChoice {
-  std::string kernel;
-  double microseconds = 0;
-  double baseline_microseconds = 0;
-};
-
 struct KernelReport {
-  // One op of one shape, in one bucket.
-  struct Job {
-    std::string op;
-    int rows = 0;
-    Work work;
-    KernelChoice choice;  // Its kernel is empty if the job has not been timed on this card.
+  struct Entry {
+    KernelJob job;
+    std::optional<KernelChoice> choice;  // Empty if the job has not been timed on this card.
   };
 
   CardLimits limits;
-  std::vector<Job> jobs;  // None if the back end has no kernels to choose among.
+  std::vector<Entry> entries;  // None if the back end has no kernels to choose among.
 };
 
 }  // namespace reprise

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/ptx.cuh"
@@ -12,6 +13,12 @@ namespace reprise::cuda {
 inline constexpr int kWarpSize = 32;
 
 constexpr int CountTiles(int size, int tile) { return (size + tile - 1) / tile; }
+
+// Part of a kernel's name.
+inline std::string TileName(int rows, int columns, int stages) {
+  return std::to_string(rows) + "x" + std::to_string(columns) + ", " + std::to_string(stages) +
+         " stages";
+}
 
 // Each group of `cluster_blocks` consecutive blocks is a cluster: its blocks run at the same time,
 // and can access each other's shared memory.

@@ -11,7 +11,8 @@ constexpr int kThreadValues = 8;
 __global__ void __launch_bounds__(kThreads)
     EpilogueKernel(const __grid_constant__ ApplyEpilogueArgs args) {
   ReleaseNextKernel();
-  const int width = args.epilogue.out.width;
+  const Products& products = args.products;
+  const int width = products.epilogue.out.width;
   const int blocks_per_row = CountTiles(width, kThreads * kThreadValues);
   const int row = blockIdx.x / blocks_per_row;
   const int first = blockIdx.x % blocks_per_row * kThreads * kThreadValues + threadIdx.x;
@@ -24,20 +25,22 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kThreadValues; ++i) {
     const int column = min(first + i * kThreads, width - 1);
-    values[i] = args.values[int64_t{row} * width + column];
-    others[i] = LoadOther(args.epilogue, row, column);
+    const int64_t at = int64_t{row} * products.stride + column;
+    values[i] = products.values[at];
+    others[i] =
+        products.ups != nullptr ? products.ups[at] : LoadOther(products.epilogue, row, column);
   }
 #pragma unroll
   for (int i = 0; i < kThreadValues; ++i) {
     const int column = first + i * kThreads;
-    if (column < width) Finish(args.epilogue, row, column, values[i], others[i]);
+    if (column < width) Finish(products.epilogue, row, column, values[i], others[i]);
   }
 }
 
 }  // namespace
 
 cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args) {
-  const int blocks_per_row = CountTiles(args.epilogue.out.width, kThreads * kThreadValues);
+  const int blocks_per_row = CountTiles(args.products.epilogue.out.width, kThreads * kThreadValues);
   return Launch(queue, EpilogueKernel, dim3(args.rows.max_rows * blocks_per_row), kThreads, 0,
                 args);
 }

@@ -1,4 +1,4 @@
-// The arithmetic of an Epilogue. Our matmuls and the kernel that follows a cuBLASLt matmul both
+// The arithmetic of an Epilogue. Our matmuls and the kernels that follow a cuBLASLt matmul all
 // call these functions, so they agree to the bit.
 #pragma once
 

@@ -1,4 +1,4 @@
-// What Hopper's matmuls share: a ring of pipeline stages in shared memory. One warp fills the
+// What Hopper's kernels share: a ring of pipeline stages in shared memory. One warp fills the
 // stages through the copy engine (TMA) while other warps multiply.
 #pragma once
 
@@ -12,6 +12,11 @@ inline constexpr int kBoxWidth = 64;
 inline constexpr int kBoxRowBytes = kBoxWidth * sizeof(uint16_t);
 inline constexpr int kBoxRowMultiple = 8;  // A box has to start where the swizzle does.
 inline constexpr int kWarpgroupWarps = 4;
+
+// For kernels whose last warpgroup only loads, and leaves most of its registers to the two that
+// multiply.
+inline constexpr int kLoadingWarp = 2 * kWarpgroupWarps;
+inline constexpr int kSpecializedThreads = 3 * kWarpgroupWarps * kWarpSize;
 
 inline constexpr int kMinStages = 3;
 inline constexpr int kMaxStages = 16;

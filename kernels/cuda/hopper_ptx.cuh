@@ -127,6 +127,12 @@ __device__ inline void CopyBytes(void* shared, const void* global, int bytes,
       : "memory");
 }
 
+// The whole warp makes its plain stores to shared memory visible to wgmma, and waits for its lanes.
+__device__ inline void PublishSharedStores() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncwarp();
+}
+
 // A whole warpgroup changes how many registers each of its threads has.
 template <int kRegisters>
 __device__ void GiveUpRegisters() {
@@ -176,8 +182,14 @@ __device__ void TakeRegisters() {
   } else { \
     REPRISE_STEP(width, f16, inputs ", 1, 1, 1, 0, 0", "l"(a), "l"(b)); \
   }
-#define REPRISE_STEP_FROM_REGISTERS(width, inputs) \
-  REPRISE_STEP(width, bf16, inputs ", 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define REPRISE_STEP_WITH_REGISTERS(width, type, text) \
+  REPRISE_STEP(width, type, text, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define REPRISE_STEP_FROM_REGISTERS(width, inputs, transposed) \
+  if constexpr (kType == Encoding::kBf16) { \
+    REPRISE_STEP_WITH_REGISTERS(width, bf16, inputs ", 1, 1, 1, " #transposed); \
+  } else { \
+    REPRISE_STEP_WITH_REGISTERS(width, f16, inputs ", 1, 1, 1, " #transposed); \
+  }
 // clang-format on
 
 // The wgmma matrix descriptor for columns 16 * step to 16 * step + 15 of a box. Its fields count in
@@ -211,9 +223,9 @@ __device__ void StartProduct(float (&sums)[kTiles][4], const void* left, const v
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// StartProduct for BF16 with `left` in registers: each warp has its 16 rows in MultiplyTiles'
-// layout.
-template <int kTiles>
+// StartProduct with `left` in registers: each warp has its 16 rows in MultiplyTiles' layout. With
+// kTransposed it starts sums += left * right instead, where `right` is a box of 64 rows.
+template <Encoding kType, bool kTransposed = false, int kTiles>
 __device__ void StartProduct(float (&sums)[kTiles][4], uint32_t (&left)[4][4], const void* right) {
 #pragma unroll
   for (int i = 0; i < 16; ++i) asm volatile("" : "+r"(left[i / 4][i % 4])::"memory");
@@ -221,10 +233,18 @@ __device__ void StartProduct(float (&sums)[kTiles][4], uint32_t (&left)[4][4], c
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
     const uint32_t(&a)[4] = left[step];
-    const uint64_t b = DescribeStep(right, step);
-    REPRISE_STEP_FROM_REGISTERS(32, "{%16, %17, %18, %19}, %20");
-    REPRISE_STEP_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36");
-    REPRISE_STEP_FROM_REGISTERS(128, "{%64, %65, %66, %67}, %68");
+    if constexpr (kTransposed) {
+      static_assert(kTiles == 8);
+      // A step takes 16 rows. The same descriptor serves, since its groups of 8 rows are then
+      // terms.
+      const uint64_t b = DescribeStep(right, 0) + step * (16 * 128 / 16);
+      REPRISE_STEP_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36", 1)
+    } else {
+      const uint64_t b = DescribeStep(right, step);
+      REPRISE_STEP_FROM_REGISTERS(32, "{%16, %17, %18, %19}, %20", 0)
+      REPRISE_STEP_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36", 0)
+      REPRISE_STEP_FROM_REGISTERS(128, "{%64, %65, %66, %67}, %68", 0)
+    }
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }

@@ -28,6 +28,12 @@ struct Queue {
   bool is_hopper = false;  // Whether the kernels for sm_90a may be used.
   // Programmatic dependent launch: a kernel may start before the previous one ends.
   bool overlap = false;
+
+  Queue WithoutOverlap() const {
+    Queue queue = *this;
+    queue.overlap = false;
+    return queue;
+  }
 };
 
 struct RowCount {
@@ -67,6 +73,8 @@ cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args);
 
 // A quantised matrix is stored in panels of this many rows. panels.cuh describes the layout.
 inline constexpr int kPanelRows = 8;
+// A panel is stored in slabs of this many values of each row.
+inline constexpr int kSlabDepth = 128;
 int64_t PackedBytes(Encoding encoding, int64_t rows, int depth);
 
 struct PackArgs {
@@ -80,21 +88,6 @@ struct PackArgs {
 cudaError_t Pack(const Queue& queue, const PackArgs& args);
 
 cudaError_t EmbedQuantized(const Queue& queue, const EmbedArgs& args);
-
-// norm.cu
-
-struct Norm {
-  const float* x;
-  const float* weight;
-  int width;  // The weight's width, a multiple of 4.
-  float epsilon;
-};
-struct RmsNormArgs {
-  RowCount rows;
-  Norm norm;
-  OutputRows out;
-};
-cudaError_t RmsNorm(const Queue& queue, const RmsNormArgs& args);
 
 // epilogue.cu
 
@@ -113,12 +106,37 @@ struct Epilogue {
   const float* other_bias = nullptr;
   OutputRows out;
 };
-struct ApplyEpilogueArgs {
-  RowCount rows;
-  const float* values;
+
+// Values that have yet to go through their epilogue, such as the sums that cuBLASLt leaves.
+struct Products {
+  const float* values = nullptr;
+  int stride = 0;              // From one row to the next.
+  const float* ups = nullptr;  // If not null, laid out like `values`, and used for Epilogue::other.
   Epilogue epilogue;
 };
+struct ApplyEpilogueArgs {
+  RowCount rows;
+  Products products;
+};
 cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args);
+
+// norm.cu
+
+struct Norm {
+  const float* x;
+  const float* weight;
+  int width;  // The weight's width, a multiple of 4.
+  float epsilon;
+};
+struct RmsNormArgs {
+  RowCount rows;
+  Norm norm;
+  OutputRows out;
+  // If it has values, the kernel first computes norm.x from them. The epilogue must be a kAdd whose
+  // `out` is norm.x, and a row must be one run of the norm.
+  Products products = {};
+};
+cudaError_t RmsNorm(const Queue& queue, const RmsNormArgs& args);
 
 // matmul*.cu
 
@@ -130,6 +148,32 @@ inline Encoding InputTypeFor(Encoding weight) {
 
 // Rows of weights and activations are read 16 bytes at a time.
 inline constexpr int kDepthMultiple = 8;
+
+// How a dot product with quantised weights is divided into partial sums ("chains"), which are then
+// added from left to right. Chain k adds up slabs k, k + count and so on.
+//
+// Decoding is slow, so with few rows a card needs many warps. A matmul with few weight rows gets
+// them by giving each chain its own warp. One with many has enough warps without, and its single
+// chain is one call of cuBLASLt in a prompt.
+struct Chains {
+  static constexpr int kMost = 4;
+
+  static constexpr Chains For(int64_t weight_rows, int depth) {
+    constexpr int kRowsThatFillACard = 16384;
+    return {weight_rows >= kRowsThatFillACard ? 1 : kMost, (depth + kSlabDepth - 1) / kSlabDepth};
+  }
+
+  constexpr int padded_depth() const { return slabs * kSlabDepth; }
+  // How many slabs the chains before `chain` have.
+  constexpr int SlabsBefore(int chain) const {
+    return chain * (slabs / count) + (chain < slabs % count ? chain : slabs % count);
+  }
+  // The place of a slab when the chains follow each other.
+  constexpr int PlaceOf(int slab) const { return SlabsBefore(slab % count) + slab / count; }
+
+  int count;
+  int slabs;
+};
 
 // Multiplies one input by up to three weights ("parts"), such as Q, K and V, in one launch.
 struct MatmulArgs {
@@ -145,8 +189,9 @@ struct MatmulArgs {
   RowCount rows;
   Encoding type;  // The type of x: F16 or BF16.
   int depth;
+  Chains chains;  // Only for quantised weights.
   const void* x;  // [rows, depth]. Null if the kernel computes x from `norm`.
-  void* spare_x;  // Scratch memory of x's size, for kernels that reorder x.
+  void* spare_x;  // Room for ReorderInput's result.
   Norm norm;
   Part parts[kMaxParts];
   int part_count;
@@ -164,7 +209,7 @@ struct MatmulKernel {
 // is the baseline: the default, with which the others are compared.
 //
 // For 16-bit weights, each sum is one chain of tensor-core steps, 16 terms at a time from left to
-// right. Quantised weights are decoded to BF16, and each sum is four chains, added in order.
+// right. Quantised weights are decoded to BF16, and each sum is MatmulArgs::chains such chains.
 std::vector<MatmulKernel> MatmulKernels(const Queue& queue, const MatmulArgs& args);
 
 // out = x * weight^T, with all operands in FP32.
@@ -176,6 +221,31 @@ struct MatmulF32Args {
   OutputRows out;
 };
 cudaError_t MatmulF32(const Queue& queue, const MatmulF32Args& args);
+
+// decode.cu
+//
+// These kernels turn a quantised matmul into plain BF16 products with the same bits, one for each
+// chain. Their results are [rows, chains.padded_depth()], with one chain's terms after another's,
+// each in the order in which the quantised kernels hand them to the tensor cores.
+
+struct ReorderInputArgs {
+  RowCount rows;
+  int depth;
+  Chains chains;
+  const void* x;
+  void* out;
+};
+cudaError_t ReorderInput(const Queue& queue, const ReorderInputArgs& args);
+
+struct DecodeWeightsArgs {
+  Encoding encoding;
+  const std::byte* panels;
+  int first_row;
+  int rows;
+  Chains chains;
+  uint16_t* out;
+};
+cudaError_t DecodeWeights(const Queue& queue, const DecodeWeightsArgs& args);
 
 // probe.cu
 
@@ -207,6 +277,7 @@ struct KvPool {
   uint16_t* data;
   int heads;
   int head_size;
+  int pages;
 
   enum Half { kKeys, kValues };
   constexpr uint16_t* Page(int page, int head, Half half) const {
@@ -217,8 +288,13 @@ struct KvPool {
 // Applies an optional RMS norm and an optional RoPE rotation to each head of up to three inputs,
 // and writes the heads to a slot or to the KV cache.
 struct TransformHeadsArgs {
+  struct Input {
+    const float* values;
+    int stride;                   // From one row to the next.
+    const float* bias = nullptr;  // Added first.
+  };
   struct Part {
-    const float* x;
+    Input x;
     int heads;
     const float* norm_weight = nullptr;
     float epsilon = 0;
@@ -243,8 +319,6 @@ constexpr bool AttentionHasHeadSize(int64_t size) { return size == 64 || size ==
 // A partial is the attention over some of a row's positions. For each head it holds the
 // unnormalised output, then the softmax's maximum and sum.
 constexpr int PartialFloats(int head_size) { return head_size + 2; }
-// How many blocks share a step's tasks.
-int AttentionBlocks(const Queue& queue);
 
 struct AttentionArgs {
   const DeviceStep* step;
@@ -257,8 +331,19 @@ struct AttentionArgs {
   float* partials;
   OutputRows out;
 };
-// Two launches: the step's attention tasks, then its fold tasks.
-cudaError_t Attention(const Queue& queue, const AttentionArgs& args);
+
+// One way to compute a step's attention tasks. All give the same bits.
+struct AttentionKernel {
+  std::string name;
+  std::function<cudaError_t(const Queue&, const AttentionArgs&)> launch;
+  int task_queries;  // The most queries that a task may have: kTaskQueries or more.
+  int blocks;        // How many blocks share the tasks.
+};
+// The kernels that suit this card, with the baseline first.
+std::vector<AttentionKernel> AttentionKernels(const Queue& queue, int largest_head_size);
+
+// Runs the step's fold tasks, after its attention tasks.
+cudaError_t FoldPartials(const Queue& queue, const AttentionArgs& args);
 
 // sample.cu
 

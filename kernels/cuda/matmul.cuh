@@ -6,14 +6,13 @@
 // from many thin tiles with deep pipelines.
 #pragma once
 
-#include <type_traits>
+#include <algorithm>
+#include <string>
 
 #include "kernels/cuda/matmul_tile.cuh"
 #include "kernels/cuda/norm.cuh"
 
 namespace reprise::cuda {
-
-inline constexpr int kMatmulThreads = kNormThreads;
 
 // One block's work: the tiles blockIdx.x, blockIdx.x + gridDim.x and so on, as one long pipeline.
 //
@@ -25,6 +24,10 @@ template <Encoding kType, int kWeights, int kRows, int kDepth, int kStages, int 
           int kRowWarps, bool kNormalizes = false>
 class MatmulBlock {
  public:
+  static constexpr int kTileRows = kRows;
+  static constexpr int kThreads = std::max(kNormThreads, kWeightWarps* kRowWarps* kWarpSize);
+  static_assert(!kNormalizes || kThreads == kNormThreads);
+
   static constexpr int CountBlockTiles(const MatmulArgs& args, int rows) {
     return CountTiles(rows, kRows) * CountWeightTiles(args, kWeights);
   }
@@ -90,7 +93,7 @@ class MatmulBlock {
   using Sums = float[kWarpWeights / 16][kWarpRows / 8][4];
 
   // A thread copies the same piece of every kCopyStride-th row.
-  static constexpr int kCopyStride = kMatmulThreads / WeightTile::kRowPieces;
+  static constexpr int kCopyStride = kThreads / WeightTile::kRowPieces;
   static_assert(kWeights % kCopyStride == 0 && kRows % kCopyStride == 0);
 
   // The slice of a tile's depth that is to be loaded next.
@@ -181,7 +184,7 @@ class MatmulBlock {
   __device__ void NormalizeInputRow() const {
     auto* pairs = AfterWeights<uint32_t>();
     const int padded_pairs = slices_ * kDepth / 2;
-    for (int i = args_.depth / 2 + threadIdx.x; i < padded_pairs; i += kMatmulThreads) pairs[i] = 0;
+    for (int i = args_.depth / 2 + threadIdx.x; i < padded_pairs; i += kThreads) pairs[i] = 0;
     NormalizeRow(args_.norm, 0, reinterpret_cast<float*>(pairs + padded_pairs),
                  [&](int i, float a, float b) { pairs[i / 2] = RoundPair<kType>(a, b); });
   }
@@ -227,7 +230,7 @@ class MatmulBlock {
 };
 
 template <typename Block>
-__global__ void __launch_bounds__(kMatmulThreads, 1)
+__global__ void __launch_bounds__(Block::kThreads, 1)
     FloatMatmulKernel(const __grid_constant__ MatmulArgs args) {
   Block(args).Run();
 }

@@ -4,17 +4,15 @@
 // panels.cuh) into BF16 registers. The terms of a tensor-core step may come in any order as long as
 // both operands agree, so the lane takes from x the same 32 terms that its run has.
 //
-// Decoding is too slow to give each tile of weights only one warp. So every dot product is four
-// partial sums ("chains"): chain k adds up slabs k, k + 4 and so on, and the chains are then added
-// from left to right. With few rows each chain has its own warp, and with many rows one warp
-// computes all four in turn. Both ways give the same bits.
+// A dot product is one or four chains (see Chains in kernels.h). Either each of four chains has its
+// own warp, or one warp computes every chain in turn. Both ways give the same bits.
 #include "kernels/cuda/matmul_tile.cuh"
 #include "kernels/cuda/run_decoder.cuh"
 
 namespace reprise::cuda {
 namespace {
 
-constexpr int kWarps = kChains;
+constexpr int kWarps = Chains::kMost;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kRunPieces = kRunValues / kPieceValues;
 constexpr int kSlabPieces = kSlabDepth / kPieceValues;
@@ -45,7 +43,7 @@ class QuantizedBlock {
             LocateTile<kWeights, kRows>(args_, blockIdx.x, CountTiles(args_.rows.max_rows, kRows))),
         live_rows_(*args_.rows.live),
         stored_rows_(StoredRows(args_.rows.max_rows)),
-        slabs_(CountTiles(args_.depth, kSlabDepth)) {}
+        slabs_(args_.chains.slabs) {}
 
   __device__ void Run() const {
     if (position_.first_row >= live_rows_) return WaitForPreviousKernel();
@@ -62,7 +60,7 @@ class QuantizedBlock {
   static constexpr bool kSharesChains = kSharing == Warps::kShareChains;
   static constexpr int kWeights = kSharesChains ? kWarpWeights : kWarps * kWarpWeights;
   static constexpr int kPanels = kWarpWeights / kPanelRows;  // Panels per warp.
-  static constexpr int kRowPieces = (kSharesChains ? kChains : 1) * kSlabPieces;
+  static constexpr int kRowPieces = (kSharesChains ? kWarps : 1) * kSlabPieces;
   static constexpr int kRowBytes = kRowPieces * sizeof(uint4);  // One row of x in a stage.
   using Sums = float[kWarpWeights / 16][kRows / 8][4];
 
@@ -74,13 +72,14 @@ class QuantizedBlock {
   }
 
   __device__ static int FirstWarpWeight() { return kSharesChains ? 0 : Warp() * kWarpWeights; }
+  __device__ int ChainCount() const { return kSharesChains ? kWarps : args_.chains.count; }
   // The slab that this warp takes from the stage whose first slab is `slab`.
   __device__ static int WarpSlab(int slab) { return kSharesChains ? slab + Warp() : slab; }
   // The next stage's first slab, or at least slabs_ if there is none.
   __device__ int NextSlab(int slab) const {
-    if (kSharesChains || slab + kChains < slabs_ || slab >= slabs_) return slab + kChains;
-    const int chain = slab % kChains + 1;
-    return chain < kChains ? chain : slabs_;
+    if (kSharesChains || slab + ChainCount() < slabs_ || slab >= slabs_) return slab + ChainCount();
+    const int chain = slab % kWarps + 1;
+    return chain < ChainCount() ? chain : slabs_;
   }
 
   // The byte offset of a piece of x in a stage, swizzled so that the pieces that eight lanes read
@@ -89,7 +88,7 @@ class QuantizedBlock {
     return row * kRowBytes + (piece ^ ((piece >> 2 & 2) | (row & 1))) * sizeof(uint4);
   }
 
-  // Adds the warp's chain, or all four chains, to `totals`. A stage is identified by its byte
+  // Adds the warp's chain, or all the chains, to `totals`. A stage is identified by its byte
   // offset in shared memory.
   template <typename F>
   __device__ void AddChains(Sums& totals) const {
@@ -112,17 +111,17 @@ class QuantizedBlock {
     int stage = 0;
     int free_stage = last_stage;
 #pragma unroll 1
-    for (int chain = 0; chain < (kSharesChains ? 1 : kChains); ++chain) {
+    for (int chain = 0; chain < (kSharesChains ? 1 : ChainCount()); ++chain) {
       Sums sums = {};
 #pragma unroll 1
-      for (int slab = chain; slab < slabs_; slab += kChains, ahead = NextSlab(ahead)) {
+      for (int slab = chain; slab < slabs_; slab += ChainCount(), ahead = NextSlab(ahead)) {
         WaitForCopies<kStages - 2>();
         __syncthreads();  // This stage is loaded, and every warp is done with the previous one.
         loader.LoadWeights(ahead, free_stage);
         loader.LoadRows(ahead, free_stage);
         CommitCopies();
         if (ahead >= slabs_) ReleaseNextKernel();
-        if (WarpSlab(slab) < slabs_) Multiply<F>(stage, WarpSlab(chain), sums);
+        if (WarpSlab(slab) < slabs_) Multiply<F>(stage, WarpSlab(kSharesChains ? 0 : slab), sums);
         free_stage = stage;
         stage = stage == last_stage ? 0 : stage + stage_bytes;
       }
@@ -205,15 +204,15 @@ class QuantizedBlock {
     uint32_t first_pieces_[kPanels];  // Offsets, because pointers would not fit in the registers.
   };
 
-  // Format::Load needs only the parity of the slab's number, which is that of `chain`.
+  // Only the parity of `slab` matters.
   template <typename F>
-  __device__ void Multiply(int stage, int chain, Sums& sums) const {
+  __device__ void Multiply(int stage, int slab, Sums& sums) const {
     const std::byte* shared = SharedMemory<std::byte>() + stage;
     RunDecoder<F> runs[kPanels];
 #pragma unroll
     for (int p = 0; p < kPanels; ++p) {
       runs[p] =
-          RunDecoder<F>(F::Load(shared + WeightsOffset<F>() + p * F::kExtentBytes, chain, Lane()));
+          RunDecoder<F>(F::Load(shared + WeightsOffset<F>() + p * F::kExtentBytes, slab, Lane()));
     }
     const int row = min(Lane() / kSlabRuns, stored_rows_ - 1);
     const int first_piece = WarpSlab(0) * kSlabPieces + Lane() % kSlabRuns * kRunPieces;
@@ -269,10 +268,14 @@ class QuantizedBlock {
 
 // Each tiling stays within 99 KB of shared memory, which every supported card gives a block. The
 // numbers are kWarpWeights, kRows and kStages.
-using UpTo8 = QuantizedBlock<Warps::kShareChains, 16, 8, 4>;
-using UpTo16 = QuantizedBlock<Warps::kShareChains, 32, 16, 3>;
-using Small = QuantizedBlock<Warps::kShareWeights, 16, 32, 4>;
-using Large = QuantizedBlock<Warps::kShareWeights, 32, 64, 3>;
+using ChainsOf8 = QuantizedBlock<Warps::kShareChains, 16, 8, 4>;
+using ChainsOf16 = QuantizedBlock<Warps::kShareChains, 32, 16, 3>;
+using ChainsOf32 = QuantizedBlock<Warps::kShareChains, 32, 32, 2>;
+using TilesOf8 = QuantizedBlock<Warps::kShareWeights, 16, 8, 5>;
+using TilesOf16 = QuantizedBlock<Warps::kShareWeights, 16, 16, 4>;
+using TilesOf32 = QuantizedBlock<Warps::kShareWeights, 16, 32, 4>;
+using NarrowTilesOf64 = QuantizedBlock<Warps::kShareWeights, 16, 64, 3>;
+using TilesOf64 = QuantizedBlock<Warps::kShareWeights, 32, 64, 3>;
 
 template <typename Block>
 __global__ void __launch_bounds__(kThreads, 1)
@@ -296,10 +299,15 @@ MatmulKernel KernelOf() {
 std::vector<MatmulKernel> QuantizedMatmuls(const MatmulArgs& args) {
   const int rows = args.rows.max_rows;
   std::vector<MatmulKernel> kernels;
-  if (rows <= 8) kernels.push_back(KernelOf<UpTo8>());
-  if (rows > 32) kernels.push_back(KernelOf<Large>());
-  if (rows > 16) kernels.push_back(KernelOf<Small>());
-  if (rows <= 128) kernels.push_back(KernelOf<UpTo16>());
+  const bool has_four_chains = args.chains.count == kWarps;
+  if (rows <= 8 && has_four_chains) kernels.push_back(KernelOf<ChainsOf8>());
+  if (rows > 32) kernels.push_back(KernelOf<TilesOf64>());
+  if (rows > 32) kernels.push_back(KernelOf<NarrowTilesOf64>());
+  if (rows <= 128 && has_four_chains) kernels.push_back(KernelOf<ChainsOf16>());
+  if (rows > 16 && rows <= 128 && has_four_chains) kernels.push_back(KernelOf<ChainsOf32>());
+  if (rows <= 8) kernels.push_back(KernelOf<TilesOf8>());
+  if (rows <= 32) kernels.push_back(KernelOf<TilesOf16>());
+  if (rows > 8 && rows <= 256) kernels.push_back(KernelOf<TilesOf32>());
   return kernels;
 }
 

@@ -4,7 +4,7 @@
 // One warp of a block asks the copy engine for slabs (see panels.cuh) of x and of the weights. In
 // each of one or two warpgroups, a warp decodes 16 weight rows into registers, and the warpgroup
 // multiplies them by x in shared memory. A lane's weights are 32 consecutive terms, but wgmma reads
-// x in another order, so ReorderKernel first makes a copy of x in the matching order.
+// x in another order, so ReorderInput first makes a copy of x in the matching order.
 #include <algorithm>
 #include <string>
 
@@ -15,33 +15,8 @@
 namespace reprise::cuda {
 namespace {
 
-constexpr int kReorderThreads = 256;
-constexpr int kRunPairs = kRunValues / 2;
-
-struct ReorderArgs {
-  RowCount rows;
-  int depth;
-  const uint32_t* pairs;
-  uint4* reordered;
-};
-
-// In each slab, pair j of run c becomes pair 4j + c. A thread moves one pair of each run.
-__global__ void __launch_bounds__(kReorderThreads)
-    ReorderKernel(const __grid_constant__ ReorderArgs args) {
-  ReleaseNextKernel();
-  const int64_t piece = int64_t{blockIdx.x} * kReorderThreads + threadIdx.x;
-  const bool live = piece < int64_t{*args.rows.live} * (args.depth / kPieceValues);
-  WaitForPreviousKernel();
-  if (!live) return;
-  const uint32_t* from = args.pairs + piece / kRunPairs * (kSlabDepth / 2) + piece % kRunPairs;
-  args.reordered[piece] = {from[0], from[kRunPairs], from[2 * kRunPairs], from[3 * kRunPairs]};
-}
-
 constexpr int kWarpWeights = 2 * kPanelRows;
 constexpr int kSlabBoxes = kSlabDepth / kBoxWidth;
-// The last warpgroup loads, and leaves most of its registers to the two that multiply.
-constexpr int kLoadingWarp = 2 * kWarpgroupWarps;
-constexpr int kThreads = 3 * kWarpgroupWarps * kWarpSize;
 
 struct Tiling {
   int weights;  // Weight rows in a tile: 64 or 128.
@@ -69,7 +44,7 @@ template <int kRows>
 class QuantizedHopperBlock {
  public:
   __device__ explicit QuantizedHopperBlock(const QuantizedHopperArgs& args)
-      : args_(args), tiling_(args.tiling), slabs_(args.matmul.depth / kSlabDepth) {}
+      : args_(args), tiling_(args.tiling), chains_(args.matmul.chains) {}
 
   __device__ void Run() const {
     const int multiplying_warps = tiling_.weights / kWarpWeights;
@@ -129,10 +104,11 @@ class QuantizedHopperBlock {
         static_cast<const std::byte*>(is_up ? position.part->up_weight : position.part->weight) +
         column / kPanelRows * F::PanelBytes(args_.matmul.depth);
     const int row = Rank() * (kRows / tiling_.x_sharers);
+    int place = 0;  // Of the slab in the reordered x.
 #pragma unroll 1
-    for (int chain = 0; chain < kChains; ++chain) {
+    for (int chain = 0; chain < chains_.count; ++chain) {
 #pragma unroll 1
-      for (int slab = chain; slab < slabs_; slab += kChains, ring.Advance()) {
+      for (int slab = chain; slab < chains_.slabs; slab += chains_.count, ++place, ring.Advance()) {
         ring.WaitUntilEmptied();
         PhaseBarrier& filled = ring.Filled(ring.stage());
         if (Lane() == 0) {
@@ -140,7 +116,7 @@ class QuantizedHopperBlock {
                           kSlabBoxes * kRows * kBoxRowBytes + tiling_.panels() * F::kExtentBytes);
           for (int box = 0; box < kSlabBoxes; ++box) {
             CopyBox(XRow(ring.stage(), box, row), args_.reordered_x, position.first_row + row,
-                    slab * kSlabDepth + box * kBoxWidth, filled, (1 << tiling_.x_sharers) - 1,
+                    place * kSlabDepth + box * kBoxWidth, filled, (1 << tiling_.x_sharers) - 1,
                     /*read_once=*/false);
           }
         }
@@ -164,12 +140,12 @@ class QuantizedHopperBlock {
   template <typename F>
   __device__ void AddChains(StageRing& ring, Sums& totals) const {
 #pragma unroll 1
-    for (int chain = 0; chain < kChains; ++chain) {
+    for (int chain = 0; chain < chains_.count; ++chain) {
       Sums sums = {};
 #pragma unroll 1
-      for (int slab = chain; slab < slabs_; slab += kChains, ring.Advance()) {
+      for (int slab = chain; slab < chains_.slabs; slab += chains_.count, ring.Advance()) {
         ring.WaitUntilFilled();
-        AddSlab<F>(ring.stage(), chain, sums);
+        AddSlab<F>(ring.stage(), slab, sums);
         ring.Free(ring.stage());
       }
 #pragma unroll
@@ -177,30 +153,29 @@ class QuantizedHopperBlock {
     }
   }
 
-  // Format::Load needs only the parity of the slab's number, which is that of `chain`. The second
-  // box's weights are decoded while the first box's are multiplied.
+  // The second box's weights are decoded while the first box's are multiplied.
   template <typename F>
-  __device__ void AddSlab(int stage, int chain, Sums& sums) const {
+  __device__ void AddSlab(int stage, int slab, Sums& sums) const {
     const RunDecoder<F> runs[2] = {
-        RunDecoder<F>(F::Load(Extent(stage, 2 * Warp()), chain, Lane())),
-        RunDecoder<F>(F::Load(Extent(stage, 2 * Warp() + 1), chain, Lane()))};
+        RunDecoder<F>(F::Load(Extent(stage, 2 * Warp()), slab, Lane())),
+        RunDecoder<F>(F::Load(Extent(stage, 2 * Warp() + 1), slab, Lane()))};
     uint32_t weights[kSlabBoxes][4][4];
 #pragma unroll
     for (int box = 0; box < kSlabBoxes; ++box) {
 #pragma unroll
       for (int i = 0; i < 16; ++i) weights[box][i / 4][i % 4] = runs[i % 2].Pair(8 * box + i / 2);
-      StartProduct(sums, weights[box], XRow(stage, box, 0));
+      StartProduct<Encoding::kBf16>(sums, weights[box], XRow(stage, box, 0));
     }
     WaitForProducts<0>(sums);
   }
 
   const QuantizedHopperArgs& args_;
   const Tiling& tiling_;
-  const int slabs_;  // Slabs in the whole depth.
+  const Chains& chains_;
 };
 
 template <int kRows>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kSpecializedThreads, 1)
     QuantizedHopperKernel(const __grid_constant__ QuantizedHopperArgs args) {
   QuantizedHopperBlock<kRows>(args).Run();
 }
@@ -208,20 +183,18 @@ __global__ void __launch_bounds__(kThreads, 1)
 template <int kRows>
 cudaError_t LaunchTiled(const Queue& queue, const MatmulArgs& matmul, const Tiling& tiling) {
   const int rows = matmul.rows.max_rows;
-  const ReorderArgs reorder = {matmul.rows, matmul.depth, static_cast<const uint32_t*>(matmul.x),
-                               static_cast<uint4*>(matmul.spare_x)};
-  const dim3 reorder_grid(CountTiles(rows * (matmul.depth / kPieceValues), kReorderThreads));
   QuantizedHopperArgs args = {.matmul = matmul, .tiling = tiling};
-  cudaError_t error =
-      MakeTensorMap(matmul.spare_x, rows, matmul.depth, kRows / tiling.x_sharers, args.reordered_x);
+  cudaError_t error = MakeTensorMap(matmul.spare_x, rows, matmul.chains.padded_depth(),
+                                    kRows / tiling.x_sharers, args.reordered_x);
   if (error == cudaSuccess) {
-    error = Launch(queue, ReorderKernel, reorder_grid, kReorderThreads, 0, reorder);
+    error =
+        ReorderInput(queue, {matmul.rows, matmul.depth, matmul.chains, matmul.x, matmul.spare_x});
   }
   if (error != cudaSuccess) return error;
   return Launch(
       queue, QuantizedHopperKernel<kRows>,
       GridFor(queue, tiling.CountPatches(matmul, CountTiles(rows, kRows)), tiling.x_sharers),
-      kThreads, tiling.stages * tiling.StageBytes(kRows), args, tiling.x_sharers);
+      kSpecializedThreads, tiling.stages * tiling.StageBytes(kRows), args, tiling.x_sharers);
 }
 
 template <int kRows>
@@ -244,7 +217,6 @@ void AddTilings(const Queue& queue, const MatmulArgs& args, std::vector<MatmulKe
 
 std::vector<MatmulKernel> QuantizedHopperMatmuls(const Queue& queue, const MatmulArgs& args) {
   std::vector<MatmulKernel> kernels;
-  if (args.depth % kSlabDepth != 0) return kernels;
   const int rows = args.rows.max_rows;
   if (rows > 8 && rows <= 128) AddTilings<32>(queue, args, kernels);
   if (rows > 32 && rows <= 512) AddTilings<64>(queue, args, kernels);

@@ -2,8 +2,6 @@
 // applying the epilogue to a tile's sums.
 #pragma once
 
-#include <string>
-
 #include "kernels/cuda/epilogue.cuh"
 
 namespace reprise::cuda {
@@ -58,12 +56,6 @@ __device__ TilePosition LocateTile(const MatmulArgs& args, int tile, int row_til
 std::vector<MatmulKernel> HopperMatmuls(const Queue& queue, const MatmulArgs& args);
 std::vector<MatmulKernel> QuantizedMatmuls(const MatmulArgs& args);
 std::vector<MatmulKernel> QuantizedHopperMatmuls(const Queue& queue, const MatmulArgs& args);
-
-// Part of a MatmulKernel's name.
-inline std::string TileName(int rows, int weights, int stages) {
-  return std::to_string(rows) + "x" + std::to_string(weights) + ", " + std::to_string(stages) +
-         " stages";
-}
 
 // Applies the epilogue to a warp's sums and stores them. `sums` have MultiplyTiles' layout, and
 // start at weight row `first_weight` and row `first_row` of the tile.

@@ -17,26 +17,30 @@ __device__ inline void PrefetchNormWeight(const Norm& norm) {
   }
 }
 
+// Loads in flight for each thread: 5,120 values in one round.
+inline constexpr int kNormBatch = 10;
+
+// Loads every kNormThreads-th group of four values of a row, from group `first`. Groups past the
+// row's end are zeros.
+__device__ inline void LoadQuads(const float* row, int width, int first,
+                                 float4 (&batch)[kNormBatch]) {
+#pragma unroll
+  for (int i = 0; i < kNormBatch; ++i) {
+    const int at = first + i * kNormThreads;
+    batch[i] = at < width / 4 ? reinterpret_cast<const float4*>(row)[at] : make_float4(0, 0, 0, 0);
+  }
+}
+
 // Calls store(i, a, b) with results i and i + 1, for each even i. `per_warp` is shared memory.
 template <typename StoreTwo>
 __device__ void NormalizeRow(const Norm& norm, int64_t row, float* per_warp, StoreTwo store) {
-  constexpr int kBatch = 10;  // Loads in flight for each thread: 5,120 values in one round.
-  const auto* x = reinterpret_cast<const float4*>(norm.x + row * norm.width);
-  const auto* weight = reinterpret_cast<const float4*>(norm.weight);
+  const float* x = norm.x + row * norm.width;
   const int quads = norm.width / 4;
-  const auto load = [&](const float4* from, int first, float4(&batch)[kBatch]) {
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int at = first + i * kNormThreads;
-      batch[i] = at < quads ? from[at] : make_float4(0, 0, 0, 0);
-    }
-  };
-
-  float4 values[kBatch];
-  float4 weights[kBatch];
+  float4 values[kNormBatch];
+  float4 weights[kNormBatch];
   float squares = 0;
-  for (int first = threadIdx.x; first < quads; first += kBatch * kNormThreads) {
-    load(x, first, values);
+  for (int first = threadIdx.x; first < quads; first += kNormBatch * kNormThreads) {
+    LoadQuads(x, norm.width, first, values);
 #pragma unroll
     for (const float4& v : values) {
       squares += fmaf(v.x, v.x, v.y * v.y) + fmaf(v.z, v.z, v.w * v.w);
@@ -45,11 +49,11 @@ __device__ void NormalizeRow(const Norm& norm, int64_t row, float* per_warp, Sto
   const float mean = BlockReduce<kNormThreads>(squares, Plus(), per_warp) / norm.width;
   const float scale = 1.0F / sqrtf(mean + norm.epsilon);
 
-  for (int first = threadIdx.x; first < quads; first += kBatch * kNormThreads) {
-    load(x, first, values);
-    load(weight, first, weights);
+  for (int first = threadIdx.x; first < quads; first += kNormBatch * kNormThreads) {
+    LoadQuads(x, norm.width, first, values);
+    LoadQuads(norm.weight, norm.width, first, weights);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
+    for (int i = 0; i < kNormBatch; ++i) {
       const int at = first + i * kNormThreads;
       if (at >= quads) break;
       store(4 * at, values[i].x * scale * weights[i].x, values[i].y * scale * weights[i].y);

@@ -20,7 +20,7 @@ namespace reprise::cuda {
 
 inline constexpr int kRunValues = 32;
 inline constexpr int kSlabRuns = kWarpSize / kPanelRows;  // In each row.
-inline constexpr int kSlabDepth = kSlabRuns * kRunValues;
+static_assert(kSlabRuns * kRunValues == kSlabDepth);
 
 constexpr uint32_t InBothHalves(uint32_t half) { return half << 16 | half; }
 

@@ -73,13 +73,17 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   }
   WaitForPreviousKernel();
 
-  const float* x = part->x + (int64_t{row} * part->heads + head) * args.head_size;
+  const auto load = [&](int i) {
+    const int column = head * args.head_size + i;
+    const float value = part->x.values[int64_t{row} * part->x.stride + column];
+    return part->x.bias != nullptr ? value + part->x.bias[column] : value;
+  };
   float2 pairs[kLanePairs];
   float squares = 0;
 #pragma unroll
   for (int p = 0; p < kLanePairs; ++p) {
     const int i = Lane() + p * kWarpSize;
-    pairs[p] = i < half ? make_float2(x[i], x[i + half]) : make_float2(0, 0);
+    pairs[p] = i < half ? make_float2(load(i), load(i + half)) : make_float2(0, 0);
     squares += fmaf(pairs[p].x, pairs[p].x, pairs[p].y * pairs[p].y);
   }
   float scale = 1;

@@ -1,5 +1,5 @@
 // What the matmuls for quantised weights must share to give the same bits: how a run of 32 weights
-// (see panels.cuh) is decoded, and how a dot product is split.
+// (see panels.cuh) is decoded.
 #pragma once
 
 #include <algorithm>
@@ -7,10 +7,6 @@
 #include "kernels/cuda/panels.cuh"
 
 namespace reprise::cuda {
-
-// A dot product is this many partial sums ("chains"). Chain k adds up slabs k, k + kChains and so
-// on.
-inline constexpr int kChains = 4;
 
 // Decodes a run's weights to BF16, two at a time, as scale * (code - zero) + rest. `zero` is the
 // code whose weight is nearest to 0. In this form no large terms cancel, so each weight's rounding

@@ -185,9 +185,9 @@ class CommandLine {
   }
 
   void AddInspect() {
-    const Command command =
-        AddCommand("inspect", "Print the recorded layer, its bindings and the memory plan",
-                   [&] { return Inspect(model_, dot_); });
+    const Command command = AddCommand(
+        "inspect", "Print the recorded layer, its bindings, the memory plan and the kernels",
+        [&] { return Inspect(model_, dot_); });
     AddEngineFlags(command, model_);
     command.AddSwitch("--dot", dot_, "For Graphviz");
   }

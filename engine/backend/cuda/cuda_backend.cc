@@ -7,6 +7,7 @@
 
 #include "engine/backend/cuda/executable.h"
 #include "engine/backend/cuda/runtime.h"
+#include "engine/backend/cuda/tuning.h"
 #include "engine/backend/cuda/uploader.h"
 #include "engine/backend/cuda/workspace.h"
 #include "engine/backend/gpu/device_choice.h"
@@ -21,7 +22,7 @@ namespace cuda {
 namespace {
 
 // Device memory that FreeBytes leaves out: for the CUDA graphs, cuBLASLt's kernels and workspace,
-// and the rounding up of each allocation.
+// the weights that are decoded for it, trials, and the rounding up of each allocation.
 constexpr int64_t kReservedBytes = int64_t{1536} << 20;
 
 // The significant bits of a decoded weight. It is rounded to BF16's 8 bits twice: first its scale,
@@ -94,7 +95,7 @@ KernelChoices LoadKernelChoices(const Card& card, const BackendOptions& options)
   return {file,
           Cat(device.name, ", driver ", card.driver_version, ", cuBLASLt ", cublasLtGetVersion(),
               ", build ", kBuildId),
-          options.fast_matmul};
+          options};
 }
 
 class CudaBackend final : public Backend {
@@ -150,7 +151,7 @@ class CudaBackend final : public Backend {
   absl::StatusOr<std::vector<std::unique_ptr<Buffer>>> UploadStack(
       std::span<const WeightSource> sources) override {
     const auto room_for = [](const WeightSource& source) {
-      return RoundUp(Uploader::DeviceBytes(source), Binding::kAlignment);
+      return RoundUp(Uploader::DeviceBytes(source), 16);  // Kernels read 16 bytes at a time.
     };
     int64_t bytes = Uploader::DeviceBytes(sources.back());
     for (const WeightSource& source : sources.first(sources.size() - 1)) bytes += room_for(source);
@@ -193,6 +194,10 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
     return CompileProgram(queue_, program, options_, choices_);
+  }
+
+  KernelReport SavedKernels(const Program& program) const override {
+    return choices_.Report(KernelJobsOf(program));
   }
 
  private:

@@ -1,6 +1,5 @@
 #include "engine/backend/cuda/launch.h"
 
-#include "engine/backend/cuda/launch_linear.h"
 #include "engine/backend/gpu/attention_plan.h"
 #include "engine/base/status.h"
 
@@ -11,8 +10,13 @@ using HeadPart = TransformHeadsArgs::Part;
 
 class OpLauncher {
  public:
-  OpLauncher(const LaunchContext& context, const Operands& operands, const LinearRoutes& routes)
-      : context_(context), queue_(context.queue), operands_(operands), routes_(routes) {}
+  OpLauncher(const LaunchContext& context, const Operands& operands, const ChosenKernels& kernels,
+             PendingEpilogues& pending)
+      : context_(context),
+        queue_(context.queue),
+        operands_(operands),
+        kernels_(kernels),
+        pending_(pending) {}
 
   absl::Status operator()(const op::Embed& op) const {
     const Binding& table = operands_.binding(op.table);
@@ -36,39 +40,30 @@ class OpLauncher {
   }
 
   absl::Status operator()(const op::FusedLinear& op) const {
-    const std::string description = DescribeLinear(operands_, op, RowsOf(op.input()).max_rows);
-    return LaunchLinear(context_, operands_, op, routes_.at(description));
+    const KernelJob job = {DescribeLinear(operands_, op), RowsOf(op.input()).max_rows};
+    return LaunchLinear(context_, operands_, op, kernels_.linears.at(job), pending_);
   }
 
-  absl::Status operator()(const op::Rope& op) const {
+  absl::Status operator()(const op::Rope& op) {
     HeadPart part = Rotated(op, std::nullopt);
     part.out = operands_.Output(op.out);
     return Launched(TransformHeads(
         queue_, {context_.step, context_.bucket.rows, HeadSize(op), KvPool{}, {part}}));
   }
 
-  absl::Status operator()(const op::KvWrite& op) const {
-    const KvPool pool = operands_.Pool(op.pool);
-    return WriteKv(op, {.x = operands_.Floats(op.key), .heads = pool.heads}, {});
+  absl::Status operator()(const op::KvWrite& op) {
+    return WriteKv(op, {.x = HeadsOf(op.key), .heads = operands_.Pool(op.pool).heads}, {});
   }
 
-  absl::Status operator()(const op::FusedRopeKvWrite& op) const {
+  absl::Status operator()(const op::FusedRopeKvWrite& op) {
     HeadPart query = Rotated(op.query_rope, op.query_norm);
     query.out = operands_.Output(op.query_rope.out);
     return WriteKv(op.write, Rotated(op.key_rope, op.key_norm), query);
   }
 
   absl::Status operator()(const op::Attention& op) const {
-    const KvPool pool = operands_.Pool(op.pool);
-    return Launched(Attention(queue_, {.step = context_.step,
-                                       .max_folds = MaxFolds(context_.bucket.rows),
-                                       .query = operands_.Floats(op.query),
-                                       .heads = operands_.width(op.query) / pool.head_size,
-                                       .scale = op.scale,
-                                       .window = op.window,
-                                       .pool = pool,
-                                       .partials = Workspace(),
-                                       .out = operands_.Output(op.out)}));
+    return LaunchAttention(queue_, kernels_.attention.at(context_.bucket.rows),
+                           AttentionArgsOf(context_, operands_, op));
   }
 
   absl::Status operator()(const op::SwiGlu& op) const {
@@ -88,23 +83,32 @@ class OpLauncher {
   RowCount RowsOf(SlotId id) const { return context_.RowsOf(operands_.graph()[id]); }
 
  private:
-  static absl::Status Launched(cudaError_t error) { return Check(error, "launching a kernel"); }
-
   float* Workspace() const { return AddressOf<float>(context_.program.workspace); }
   int HeadSize(const op::Rope& rope) const { return 2 * operands_.width(rope.frequencies); }
 
-  HeadPart Rotated(const op::Rope& rope, const std::optional<op::RmsNorm>& norm) const {
-    return {.x = operands_.Floats(norm ? norm->x : rope.x),
+  // Reads a matmul's sums from the workspace if they are still there, and otherwise from the slot.
+  TransformHeadsArgs::Input HeadsOf(SlotId id) {
+    const float* slot = operands_.Floats(id);
+    const std::optional<Products> products = operands_.IsScratchWithOneUse(id)
+                                                 ? pending_.Take(Epilogue::Kind::kStore, slot)
+                                                 : std::nullopt;
+    if (!products) return {slot, operands_.width(id)};
+    queue_ = AfterLibrary(queue_);
+    return {products->values, products->stride, products->epilogue.bias};
+  }
+
+  HeadPart Rotated(const op::Rope& rope, const std::optional<op::RmsNorm>& norm) {
+    return {.x = HeadsOf(norm ? norm->x : rope.x),
             .heads = operands_.width(rope.x) / HeadSize(rope),
             .norm_weight = norm ? operands_.Floats(norm->weight) : nullptr,
             .epsilon = norm ? norm->epsilon : 0,
             .frequencies = operands_.Floats(rope.frequencies)};
   }
 
-  absl::Status WriteKv(const op::KvWrite& op, const HeadPart& key, const HeadPart& query) const {
+  absl::Status WriteKv(const op::KvWrite& op, const HeadPart& key, const HeadPart& query) {
     const KvPool pool = operands_.Pool(op.pool);
-    const HeadPart value = {
-        .x = operands_.Floats(op.value), .heads = pool.heads, .half = KvPool::kValues};
+    const HeadPart value = {.x = HeadsOf(op.value), .heads = pool.heads, .half = KvPool::kValues};
+    RETURN_IF_ERROR(pending_.Flush(queue_));
     return Launched(TransformHeads(
         queue_, {context_.step, context_.bucket.rows, pool.head_size, pool, {key, value, query}}));
   }
@@ -112,13 +116,16 @@ class OpLauncher {
   absl::Status Combine(Epilogue::Kind kind, SlotId value, SlotId other, SlotId out) const {
     const Epilogue epilogue = {
         .kind = kind, .other = operands_.Floats(other), .out = operands_.Output(out)};
-    return Launched(ApplyEpilogue(queue_, {RowsOf(out), operands_.Floats(value), epilogue}));
+    return Launched(ApplyEpilogue(
+        queue_,
+        {RowsOf(out), {operands_.Floats(value), operands_.width(value), nullptr, epilogue}}));
   }
 
   const LaunchContext& context_;
-  const Queue& queue_;
+  Queue queue_;
   const Operands& operands_;
-  const LinearRoutes& routes_;
+  const ChosenKernels& kernels_;
+  PendingEpilogues& pending_;
 };
 
 absl::Status CheckSupported(const Graph& graph, const Op& plain) {
@@ -163,11 +170,34 @@ absl::Status CheckSupported(const Graph& graph) {
 }
 
 absl::Status LaunchOp(const LaunchContext& context, const Operands& operands, const Op& op,
-                      const LinearRoutes& routes) {
-  const OpLauncher launcher(context, operands, routes);
+                      const ChosenKernels& kernels, PendingEpilogues& pending) {
+  OpLauncher launcher(context, operands, kernels, pending);
   const Signature signature = SignatureOf(op);
   if (launcher.RowsOf(signature.writes.front()).max_rows == 0) return absl::OkStatus();
+  const bool may_take_epilogues = std::holds_alternative<op::FusedLinear>(op) ||
+                                  std::holds_alternative<op::FusedRopeKvWrite>(op);
+  if (!may_take_epilogues) RETURN_IF_ERROR(pending.Flush(context.queue));
   return WithContext(std::visit(launcher, op), signature.name);
+}
+
+AttentionArgs AttentionArgsOf(const LaunchContext& context, const Operands& operands,
+                              const op::Attention& op) {
+  const KvPool pool = operands.Pool(op.pool);
+  return {.step = context.step,
+          .max_folds = MaxFolds(context.bucket.rows),
+          .query = operands.Floats(op.query),
+          .heads = operands.width(op.query) / pool.head_size,
+          .scale = op.scale,
+          .window = op.window,
+          .pool = pool,
+          .partials = AddressOf<float>(context.program.workspace),
+          .out = operands.Output(op.out)};
+}
+
+absl::Status LaunchAttention(const Queue& queue, const AttentionKernel& kernel,
+                             const AttentionArgs& args) {
+  RETURN_IF_ERROR(Launched(kernel.launch(queue, args)));
+  return Launched(FoldPartials(queue, args));
 }
 
 }  // namespace reprise::cuda

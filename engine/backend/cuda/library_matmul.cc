@@ -21,9 +21,9 @@ absl::Status CheckLibrary(cublasStatus_t status, std::string_view doing) {
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
 // cuBLASLt is column-major, so it sees each of our arrays transposed: out^T = weight * x^T.
-absl::StatusOr<Layout> DescribeRows(cudaDataType type, int64_t rows, int64_t width) {
+absl::StatusOr<Layout> DescribeRows(cudaDataType type, int rows, int width, int stride) {
   cublasLtMatrixLayout_t layout = nullptr;
-  RETURN_IF_ERROR(CheckLibrary(cublasLtMatrixLayoutCreate(&layout, type, width, rows, width),
+  RETURN_IF_ERROR(CheckLibrary(cublasLtMatrixLayoutCreate(&layout, type, width, rows, stride),
                                "describing a matrix"));
   return Layout(layout);
 }
@@ -33,7 +33,7 @@ struct Problem {
   Layout weight, x, out;
 };
 
-absl::StatusOr<Problem> Describe(const Binding& weight, int rows) {
+absl::StatusOr<Problem> Describe(const LibraryShape& shape) {
   Problem problem;
   cublasLtMatmulDesc_t operation = nullptr;
   RETURN_IF_ERROR(CheckLibrary(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
@@ -44,11 +44,12 @@ absl::StatusOr<Problem> Describe(const Binding& weight, int rows) {
       CheckLibrary(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA,
                                                   &transpose, sizeof transpose),
                    "describing a matmul"));
-  const cudaDataType type = weight.encoding() == Encoding::kBf16 ? CUDA_R_16BF : CUDA_R_16F;
-  const auto [columns, depth] = weight.buffer->description().shape;
-  ASSIGN_OR_RETURN(problem.weight, DescribeRows(type, columns, depth));
-  ASSIGN_OR_RETURN(problem.x, DescribeRows(type, rows, depth));
-  ASSIGN_OR_RETURN(problem.out, DescribeRows(CUDA_R_32F, rows, columns));
+  const cudaDataType type = shape.type == Encoding::kBf16 ? CUDA_R_16BF : CUDA_R_16F;
+  ASSIGN_OR_RETURN(problem.weight,
+                   DescribeRows(type, shape.columns, shape.depth, shape.input_stride));
+  ASSIGN_OR_RETURN(problem.x, DescribeRows(type, shape.rows, shape.depth, shape.input_stride));
+  ASSIGN_OR_RETURN(problem.out,
+                   DescribeRows(CUDA_R_32F, shape.rows, shape.columns, shape.out_stride));
   return problem;
 }
 
@@ -64,11 +65,9 @@ absl::Status LibraryMatmul::EnsureInitialized() {
 }
 
 absl::StatusOr<std::vector<LibraryMatmul::Algorithm>> LibraryMatmul::Algorithms(
-    const Binding& weight, int rows) {
-  std::vector<Algorithm> algorithms;
-  if (!Is16Bit(weight.encoding())) return algorithms;
+    const LibraryShape& shape) {
   RETURN_IF_ERROR(EnsureInitialized());
-  ASSIGN_OR_RETURN(const Problem problem, Describe(weight, rows));
+  ASSIGN_OR_RETURN(const Problem problem, Describe(shape));
   cublasLtMatmulPreference_t preference = nullptr;
   RETURN_IF_ERROR(CheckLibrary(cublasLtMatmulPreferenceCreate(&preference), "making a preference"));
   const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(preference);
@@ -91,22 +90,33 @@ absl::StatusOr<std::vector<LibraryMatmul::Algorithm>> LibraryMatmul::Algorithms(
                                      preference, kMaxCandidates, results.data(), &count),
       "listing algorithms");
   if (!status.ok() && !absl::IsUnimplemented(status)) return status;
+  std::vector<Algorithm> algorithms;
   for (int i = 0; i < count; ++i) {
     if (results[i].state == CUBLAS_STATUS_SUCCESS) algorithms.push_back(results[i].algo);
   }
   return algorithms;
 }
 
-absl::Status LibraryMatmul::Multiply(const Algorithm& algorithm, const Binding& weight, int rows,
-                                     const void* x, float* out) const {
-  ASSIGN_OR_RETURN(const Problem problem, Describe(weight, rows));
+absl::Status LibraryMatmul::Multiply(const Algorithm& algorithm, const LibraryShape& shape,
+                                     const void* weight, const void* x, float* out,
+                                     bool accumulate) const {
+  ASSIGN_OR_RETURN(const Problem problem, Describe(shape));
   const float one = 1;
-  const float zero = 0;
+  const float out_factor = accumulate ? 1 : 0;
   return CheckLibrary(
-      cublasLtMatmul(handle_.get(), problem.operation.get(), &one, AddressOf(weight),
-                     problem.weight.get(), x, problem.x.get(), &zero, out, problem.out.get(), out,
-                     problem.out.get(), &algorithm, workspace_.get(), kWorkspaceBytes, stream_),
+      cublasLtMatmul(handle_.get(), problem.operation.get(), &one, weight, problem.weight.get(), x,
+                     problem.x.get(), &out_factor, out, problem.out.get(), out, problem.out.get(),
+                     &algorithm, workspace_.get(), kWorkspaceBytes, stream_),
       "multiplying");
+}
+
+absl::Status LibraryMatmul::ReserveDecodedWeights(int64_t bytes) {
+  if (bytes <= decoded_bytes_) return absl::OkStatus();
+  decoded_weights_.reset();
+  decoded_bytes_ = 0;
+  ASSIGN_OR_RETURN(decoded_weights_, AllocateDevice(bytes));
+  decoded_bytes_ = bytes;
+  return absl::OkStatus();
 }
 
 }  // namespace reprise::cuda

@@ -30,13 +30,22 @@ Operands Operands::WithF32(std::span<const SlotId> ids) const {
   return copy;
 }
 
+bool Operands::IsScratchWithOneUse(SlotId id) const {
+  int64_t uses = 0;
+  for (const Op& op : graph().ops) {
+    for (const Op& part : PartsOf(op)) uses += std::ranges::count(SignatureOf(part).reads, id);
+  }
+  return uses == 1 && graph()[id].kind == SlotKind::kScratch;
+}
+
 const float* Operands::Floats(SlotId id) const {
   REPRISE_CHECK(type(id) == Encoding::kF32);
   return AddressOf<float>(binding(id));
 }
 
 KvPool Operands::Pool(SlotId id) const {
-  return {AddressOf<uint16_t>(binding(id)), static_cast<int>(graph()[id].shape.rows), width(id)};
+  return {AddressOf<uint16_t>(binding(id)), static_cast<int>(graph()[id].shape.rows), width(id),
+          binding(id).buffer->description().pages};
 }
 
 Norm Operands::NormOf(const op::RmsNorm& norm) const {

@@ -26,6 +26,9 @@ class Operands {
   // A copy in which the slots `ids` are FP32. Every slot has room for FP32.
   Operands WithF32(std::span<const SlotId> ids) const;
 
+  // If so, the one op that reads the slot may get its values some other way.
+  bool IsScratchWithOneUse(SlotId id) const;
+
   const float* Floats(SlotId id) const;
   const float* Floats(std::optional<SlotId> id) const { return id ? Floats(*id) : nullptr; }
   OutputRows Output(SlotId id) const { return {AddressOf(binding(id)), width(id), type(id)}; }

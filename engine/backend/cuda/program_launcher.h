@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/backend/backend.h"
-#include "engine/backend/cuda/launch_linear.h"
+#include "engine/backend/cuda/launch.h"
 #include "engine/backend/gpu/attention_plan.h"
 #include "engine/backend/gpu/kernel_choices.h"
 
@@ -24,7 +24,7 @@ class ProgramLauncher {
                                                                  KernelChoices& choices);
 
   // How a step in `bucket` must divide its attention into tasks.
-  const AttentionGeometry& GeometryFor(const Bucket& bucket) const;
+  AttentionGeometry GeometryFor(const Bucket& bucket) const;
   // The geometry with the smallest tasks, and so the most.
   const AttentionGeometry& finest_geometry() const { return geometry_; }
 
@@ -37,9 +37,9 @@ class ProgramLauncher {
   const Queue queue_;
   const Program& program_;
   LibraryMatmul library_;
-  std::vector<Operands> replays_;
+  const std::vector<Operands> replays_;
   AttentionGeometry geometry_;
-  LinearRoutes routes_;
+  ChosenKernels kernels_;
 };
 
 }  // namespace reprise::cuda

@@ -9,6 +9,10 @@ namespace reprise::cuda {
 
 absl::Status Check(cudaError_t error, std::string_view doing) {
   if (error == cudaSuccess) return absl::OkStatus();
+  if (error == cudaErrorNoKernelImageForDevice) {
+    return absl::FailedPreconditionError(
+        "this build has no code for the card; scripts/build compiles for every card");
+  }
   const absl::StatusCode code = error == cudaErrorMemoryAllocation
                                     ? absl::StatusCode::kResourceExhausted
                                     : absl::StatusCode::kInternal;
@@ -70,23 +74,6 @@ absl::StatusOr<GraphExec> Capture(cudaStream_t stream,
   GraphExec owner(instance);
   RETURN_IF_ERROR(Check(cudaGraphUpload(instance, stream), "uploading a graph"));
   return owner;
-}
-
-// Only the second run is timed. The first keeps the card busy while the host enqueues the second.
-absl::StatusOr<double> TimeGraph(cudaGraphExec_t graph, cudaStream_t stream) {
-  constexpr std::string_view kDoing = "timing a graph";
-  Event ends[2];
-  for (Event& end : ends) {
-    cudaEvent_t event = nullptr;
-    RETURN_IF_ERROR(Check(cudaEventCreateWithFlags(&event, cudaEventDefault), kDoing));
-    end.reset(event);
-    RETURN_IF_ERROR(Check(cudaGraphLaunch(graph, stream), kDoing));
-    RETURN_IF_ERROR(Check(cudaEventRecord(event, stream), kDoing));
-  }
-  RETURN_IF_ERROR(Check(cudaEventSynchronize(ends[1].get()), kDoing));
-  float milliseconds = 0;
-  RETURN_IF_ERROR(Check(cudaEventElapsedTime(&milliseconds, ends[0].get(), ends[1].get()), kDoing));
-  return 1000.0 * milliseconds;
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> DeviceBuffer::Create(const Description& description) {

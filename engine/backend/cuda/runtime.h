@@ -55,9 +55,6 @@ absl::Status CopyAndWait(void* to, const void* from, int64_t bytes, cudaMemcpyKi
 absl::StatusOr<GraphExec> Capture(cudaStream_t stream,
                                   const std::function<absl::Status()>& enqueue);
 
-// Runs the graph twice, and gives the microseconds that the second run took on the card.
-absl::StatusOr<double> TimeGraph(cudaGraphExec_t graph, cudaStream_t stream);
-
 class DeviceBuffer final : public Buffer {
  public:
   static absl::StatusOr<std::unique_ptr<Buffer>> Create(const Description& description);

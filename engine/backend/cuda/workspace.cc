@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/backend/cuda/runtime.h"
+#include "engine/backend/cuda/linear_route.h"
 #include "engine/backend/gpu/attention_plan.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cuda/kernels.h"
@@ -14,18 +14,36 @@ int64_t FloatBytes(int64_t rows, int64_t width) {
   return RoundUp(rows * width * sizeof(float), Binding::kAlignment);
 }
 
-int64_t BytesFor(const Op& plain, const Graph& graph, const StepLimits& limits) {
-  if (const auto* linear = std::get_if<op::Linear>(&plain)) {
-    const int64_t rows = limits.RowsOf(graph[linear->x]);
-    return FloatBytes(rows, graph.width(linear->x)) +
-           2 * FloatBytes(rows, graph.width(linear->out));
+// Byte offsets in the workspace.
+struct LinearLayout {
+  int64_t spare_x;
+  std::vector<int64_t> products;
+  int64_t end;
+};
+
+LinearLayout LayoutOf(const op::FusedLinear& op, const Graph& graph, const StepLimits& limits) {
+  const int64_t rows = limits.RowsOf(graph[op.input()]);
+  // The next op's norm may read a residual's products while it writes its own x, so the products
+  // start past that x too.
+  const int64_t x_width = std::max<int64_t>(RoundUp(graph.width(op.input()), kSlabDepth),
+                                            op.residual ? graph.width(op.residual->out) : 0);
+  LinearLayout layout = {.spare_x = FloatBytes(rows, CeilDiv(x_width, 2))};
+  layout.end = 2 * layout.spare_x;
+  for (const op::Linear& linear : op.linears) {
+    layout.products.push_back(layout.end);
+    layout.end += FloatBytes(rows, graph.width(linear.out));
   }
-  if (const auto* attention = std::get_if<op::Attention>(&plain)) {
+  return layout;
+}
+
+int64_t BytesFor(const Op& op, const Graph& graph, const StepLimits& limits) {
+  if (const auto linear = AsFusedLinear(op)) return LayoutOf(*linear, graph, limits).end;
+  if (const auto* attention = std::get_if<op::Attention>(&op)) {
     const int64_t head_size = graph.width(attention->pool);
     const int64_t heads = graph.width(attention->query) / head_size;
     return FloatBytes(MaxPartials(limits), heads * PartialFloats(head_size));
   }
-  if (const auto* sample = std::get_if<op::Sample>(&plain)) {
+  if (const auto* sample = std::get_if<op::Sample>(&op)) {
     return FloatBytes(limits.outputs, sample->vocabulary);
   }
   return 0;
@@ -33,20 +51,20 @@ int64_t BytesFor(const Op& plain, const Graph& graph, const StepLimits& limits) 
 
 }  // namespace
 
-LinearWorkspace LinearWorkspaceOf(const Program& program, const Slot& x, int64_t columns) {
-  const int64_t rows = program.limits.RowsOf(x);
-  auto* start = AddressOf<float>(program.workspace);
-  const int64_t input_floats = FloatBytes(rows, x.shape.width) / sizeof(float);
-  const int64_t product_floats = FloatBytes(rows, columns) / sizeof(float);
-  float* products = start + input_floats;
-  return {start, start + rows * x.shape.width / 2, {products, products + product_floats}};
+LinearWorkspace LinearWorkspaceOf(const Program& program, const Graph& graph,
+                                  const op::FusedLinear& op) {
+  const LinearLayout layout = LayoutOf(op, graph, program.limits);
+  std::byte* start = AddressOf(program.workspace);
+  LinearWorkspace workspace = {start, reinterpret_cast<uint16_t*>(start + layout.spare_x)};
+  for (const int64_t offset : layout.products) {
+    workspace.products.push_back(reinterpret_cast<float*>(start + offset));
+  }
+  return workspace;
 }
 
 int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) {
   int64_t bytes = 0;
-  for (const Op& op : graph.ops) {
-    for (const Op& part : PartsOf(op)) bytes = std::max(bytes, BytesFor(part, graph, limits));
-  }
+  for (const Op& op : graph.ops) bytes = std::max(bytes, BytesFor(op, graph, limits));
   return bytes;
 }
 

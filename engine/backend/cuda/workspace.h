@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "engine/graph/program.h"
 
@@ -9,13 +10,15 @@ namespace reprise::cuda {
 
 // How a Linear divides the workspace.
 struct LinearWorkspace {
-  void* x;             // The input, normalised or rounded: up to FP32 [rows, depth].
-  void* spare_x;       // The second half of x's room, which a 16-bit input leaves free.
-  float* products[2];  // Sums that wait for their epilogue: [rows, the weight's rows] each.
+  void* x;            // The input, normalised or rounded: up to FP32 [rows, depth].
+  uint16_t* spare_x;  // The second half of x's room, which a 16-bit input leaves free.
+  // Room for each linear's sums until their epilogue: [rows, the weight's rows]. The rooms follow
+  // each other, so the first also holds the sums of all the weights as one stack.
+  std::vector<float*> products;
 };
 
-// The layout for a Linear that reads `x`, with weights of up to `columns` rows.
-LinearWorkspace LinearWorkspaceOf(const Program& program, const Slot& x, int64_t columns);
+LinearWorkspace LinearWorkspaceOf(const Program& program, const Graph& graph,
+                                  const op::FusedLinear& op);
 
 int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits);
 

@@ -5,6 +5,7 @@
 #include "engine/backend/registry.h"
 #include "engine/base/status.h"
 #include "engine/loader/inspect.h"
+#include "engine/loader/kernel_table.h"
 #include "engine/loader/loading.h"
 #include "engine/verify/verify.h"
 #include "server/base/log.h"
@@ -28,7 +29,8 @@ absl::Status Inspect(const ModelFlags& model, bool dot) {
   ASSIGN_OR_RETURN(const auto backend, CreateBackend(options.backend, options.backend_options));
   ASSIGN_OR_RETURN(const RecordedModel recorded, Record(model));
   ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(*backend, recorded, LimitsOf(options)));
-  std::cout << (dot ? InspectAsDot(recorded, plan) : InspectAsText(recorded, plan));
+  std::cout << (dot ? InspectAsDot(recorded, plan)
+                    : InspectAsText(recorded, plan) + KernelTable(*backend, recorded, plan));
   return absl::OkStatus();
 }
 

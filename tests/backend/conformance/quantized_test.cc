@@ -110,6 +110,12 @@ TEST_P(Quantized, LinearAtEveryOutputWidth) {
   });
 }
 
+// From 16,384 weight rows, CUDA adds in another order.
+TEST_P(Quantized, LinearOfVeryManyOutputs) {
+  if (OnLavapipe()) GTEST_SKIP() << "it is slow there, and Vulkan has no such threshold";
+  EXPECT_OK(Check(OneLinear({16384, 256}, Encoding::kQ4_K, false), Prompts({1, 9})));
+}
+
 // A real residual stream has a few huge outliers, and a gate may zero a whole run of activations.
 TEST_P(Quantized, LinearOfZerosAndOfOutliers) {
   ForEachEncoding([&](Encoding e) {

@@ -198,7 +198,9 @@ TEST_F(BackendTest, RunningOutOfPartialsChangesNoBit) {
   verify::Random random(1);
   const verify::Sequences sequences({{0, kPast, kRows}}, random);
   const StepBatch batch = sequences.Batch({{0, kPast, kRows}, {0, kPast, kRows}});
-  const int blocks = cuda::AttentionBlocks({.multiprocessors = Device().multiprocessors});
+  const cuda::Queue queue = {.multiprocessors = Device().multiprocessors,
+                             .shared_bytes = kSm90.shared_bytes};
+  const int blocks = cuda::AttentionKernels(queue, kHeadSize)[0].blocks;
   AttentionPlan plan;
   PlanAttention({1, 1, blocks}, kLimits, batch, plan);
   ASSERT_EQ(std::ssize(plan.folds), kRows);

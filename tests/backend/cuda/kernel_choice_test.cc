@@ -1,4 +1,4 @@
-// Autotuning of matmuls: the fastest route is chosen and cached, and no choice changes an answer.
+// Autotuning: the fastest kernel is chosen and cached, and no choice changes an answer.
 #include <any>
 #include <filesystem>
 #include <fstream>
@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/backend/cuda/cuda_backend.h"
 #include "engine/base/file.h"
+#include "engine/loader/kernel_table.h"
 #include "gmock/gmock.h"
 #include "spdlog/sinks/ostream_sink.h"
 #include "spdlog/spdlog.h"
@@ -19,18 +21,18 @@ namespace {
 using testing::HasSubstr;
 
 constexpr int kRows = 8;
-constexpr int kMatmuls = 8;  // The layer's seven, and the head.
+constexpr int kMatmuls = 5;  // The layer's four, and the head.
 
 // A device whose L2 cache is too small for any model, so that kernels are timed. On it, a cuBLASLt
-// matmul plus its epilogue is slower than any of our kernels.
+// matmul is slower than any of our kernels.
 Device TimedDevice(Architecture architecture = kSm80) {
-  return {.architecture = architecture, .l2_cache_bytes = 1024};
+  return {.architecture = architecture, .l2_cache_bytes = 1024, .library_microseconds = 20};
 }
 
 bool IsMatmul(const KernelLaunch& launch) { return launch.args.type() == typeid(cuda::MatmulArgs); }
 
-// Tests plant changes in the tiling for up to 16 rows, which is the only one with this much shared
-// memory.
+// Tests plant changes in one tiling of 16 rows, which no other in a step of 8 rows matches in
+// shared memory.
 bool IsThePlantedKernel(const KernelLaunch& launch) {
   return IsMatmul(launch) && launch.shared_bytes == 3 * (48 + 16) * 256 * 2;
 }
@@ -93,6 +95,7 @@ class KernelChoiceTest : public EmulatedTest {
   static Device WithFastLibrary(std::vector<Algorithm> algorithms) {
     Device device = TimedDevice();
     device.algorithms = std::move(algorithms);
+    device.library_microseconds = 1;
     device.on_launch = [](KernelLaunch& launch) {
       launch.microseconds = IsMatmul(launch) ? 100 : 1;
     };
@@ -132,6 +135,85 @@ TEST_F(KernelChoiceTest, AKernelThatIsWrongInOneBitIsRejectedAndLogged) {
   EXPECT_EQ(outcome.planted_matmuls, 0);
   EXPECT_EQ(outcome.bits, baseline_bits_);
   EXPECT_THAT(log_.str(), HasSubstr("mma 16x48, 3 stages is rejected"));
+}
+
+// The planted kernel is the attention kernel with 8 warps and the most shared memory.
+TEST_F(KernelChoiceTest, AttentionIsChosenLikeAMatmul) {
+  for (const auto& [microseconds, is_wrong] : {std::pair{5, false}, {15, false}, {5, true}}) {
+    int runs = 0;
+    Device device = TimedDevice();
+    device.on_launch = [&, microseconds = microseconds, is_wrong = is_wrong](KernelLaunch& launch) {
+      const auto* args = std::any_cast<cuda::AttentionArgs>(&launch.args);
+      if (args == nullptr || launch.shared_bytes != 4 * 128 * 64 * 2) return;
+      launch.microseconds = microseconds;
+      launch.grid = dim3(1);
+      launch.thread = [&runs, is_wrong, real = launch.thread, out = args->out.data] {
+        real();
+        __syncthreads();
+        if (threadIdx.x != 0) return;
+        ++runs;
+        if (is_wrong) *static_cast<uint32_t*>(out) ^= 1;
+      };
+    };
+    InstallDevice(device);
+    EmulatedModel::Options options = SmallOptions();
+    options.limits.max_context = 100;  // One chunk, so no partial hides the wrong bit.
+    ASSERT_OK_AND_ASSIGN(EmulatedModel model, EmulatedModel::Load(options));
+    runs = 0;
+    ASSERT_OK_AND_ASSIGN(const auto bits, model.Run(BatchOf({{0, 0, kRows}})));
+    EXPECT_EQ(bits, baseline_bits_);
+    EXPECT_EQ(runs, microseconds < 10 && !is_wrong ? 1 : 0);
+    EXPECT_EQ(log_.str().find("mma 128x128, 4 stages is rejected") != std::string::npos, is_wrong);
+  }
+}
+
+// Every matmul takes 0.2 s, at which rate trying every candidate would take over 30 s.
+TEST_F(KernelChoiceTest, ASlowCardStopsTimingWithinItsBudget) {
+  double microseconds = 0;
+  Device device = TimedDevice();
+  device.algorithms.clear();
+  device.on_launch = [&](KernelLaunch& launch) {
+    if (!IsMatmul(launch)) return;
+    launch.microseconds = 0.2e6;
+    launch.thread = [&microseconds, real = launch.thread] {
+      if (blockIdx.x + threadIdx.x == 0) microseconds += 0.2e6;
+      real();
+    };
+  };
+  EXPECT_EQ(Run(device).bits, baseline_bits_);
+  EXPECT_GT(microseconds, 10e6);
+  EXPECT_LT(microseconds, 30e6);
+}
+
+TEST_F(KernelChoiceTest, InspectPrintsTheChoicesOfAnEarlierStart) {
+  const EmulatedModel::Options options = SmallOptions({.cache_folder = folder_});
+  const auto table = [&](const BackendOptions& backend_options) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const auto backend, CreateCudaBackend(backend_options));
+    ASSIGN_OR_RETURN(const RecordedModel model, RecordRandom(options.config));
+    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(*backend, model, options.limits));
+    return KernelTable(*backend, model, plan);
+  };
+  EXPECT_THAT(*table(options.backend), HasSubstr("none has been timed"));
+
+  Device device = TimedDevice();
+  device.bytes_per_microsecond = 10000;
+  Run(device, options, [](KernelLaunch& launch) { launch.microseconds = 5; });
+  const std::string text = *table(options.backend);
+  EXPECT_THAT(text, HasSubstr("copies 10 GB/s"));
+  // The output projection's 72 x 128 weights take 1.84 us to read, which is 37% of 5 us.
+  EXPECT_THAT(text, HasSubstr("  128 to 72 bf16, residual\n"
+                              "       1        5.0       10.0       37%  mma 16x48, 3 stages\n"
+                              "       8        5.0       10.0       37%  mma 16x48, 3 stages\n"));
+  EXPECT_THAT(text, HasSubstr("  attention, 2 heads of 64 on 1\n"));
+  EXPECT_THAT(text, testing::Not(HasSubstr("not timed")));
+  EXPECT_THAT(*table({.experimental_kernels = true, .cache_folder = folder_}),
+              HasSubstr("none has been timed"));
+}
+
+TEST_F(KernelChoiceTest, HopperKernelsAreOfferedOnlyOnRequest) {
+  Run(TimedDevice(kSm90));
+  EXPECT_THAT(log_.str(), HasSubstr("mma 16x48"));
+  EXPECT_THAT(log_.str(), testing::Not(HasSubstr("hopper")));
 }
 
 TEST_F(KernelChoiceTest, HopperKernelsAreChosenAndClustersThatCannotRunAreSkipped) {
@@ -195,6 +277,7 @@ TEST_F(KernelChoiceTest, ProbeInputsAreMadeForTheWeightThatIsCompared) {
     } else if (const auto* matmul = std::any_cast<cuda::MatmulArgs>(&launch.args)) {
       multiplied = matmul->parts[0].weight;
     } else if (launch.args.type() == typeid(cuda::DigestArgs)) {
+      if (input_made_for == nullptr) return;  // A trial of attention.
       ++comparisons;
       EXPECT_EQ(multiplied, input_made_for);
     }
@@ -215,7 +298,7 @@ TEST_F(KernelChoiceTest, FastMatmulAllowsOtherBitsAndItsChoicesAreNotReusedWitho
 }
 
 // With Q4_K, only the down projection, whose depth is no multiple of a block, stays BF16.
-TEST_F(KernelChoiceTest, TheLibraryGetsNoQuantizedWeight) {
+TEST_F(KernelChoiceTest, WithFewRowsTheLibraryGetsNoQuantizedWeight) {
   for (const bool fast_matmul : {false, true}) {
     EmulatedModel::Options options = SmallOptions({.fast_matmul = fast_matmul});
     options.quantize = Encoding::kQ4_K;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/backend/cuda/uploader.h"
+#include "engine/backend/gpu/buckets.h"
 #include "engine/checkpoint/random.h"
 #include "kernels/arithmetic.h"
 #include "tests/backend/cuda/emulated_test.h"
@@ -28,6 +29,7 @@ struct Problem {
   int max_rows;
   int live_rows;
   Architecture architecture = kSm90;
+  int chains = cuda::Chains::kMost;
 };
 
 class MatmulKernelsTest : public KernelTest {
@@ -49,7 +51,8 @@ class MatmulKernelsTest : public KernelTest {
     for (size_t i = 1; i < kernels.size(); i += stride) {
       EXPECT_TRUE(Run(queue, kernels[i], args) == expected)
           << kernels[i].name << ", " << problem.live_rows << " of " << problem.max_rows << " rows";
-      names.insert(kernels[i].name);
+      // A choice is remembered by its name.
+      EXPECT_TRUE(kernels[i].name != kernels[0].name && names.insert(kernels[i].name).second);
     }
     return names;
   }
@@ -76,11 +79,15 @@ class MatmulKernelsTest : public KernelTest {
   MatmulArgs MakeArgs(const Problem& problem) {
     *words<int32_t>() = problem.live_rows;
     const Encoding type = cuda::InputTypeFor(problem.encoding);
-    MatmulArgs args = {.rows = {words<int32_t>(), problem.max_rows},
-                       .type = type,
-                       .depth = problem.depth,
-                       .x = Upload({problem.max_rows, problem.depth}, type),
-                       .spare_x = Allocate(sizeof(uint16_t) * problem.max_rows * problem.depth)};
+    cuda::Chains chains = cuda::Chains::For(0, problem.depth);
+    chains.count = problem.chains;
+    MatmulArgs args = {
+        .rows = {words<int32_t>(), problem.max_rows},
+        .type = type,
+        .depth = problem.depth,
+        .chains = chains,
+        .x = Upload({problem.max_rows, problem.depth}, type),
+        .spare_x = Allocate(sizeof(uint16_t) * problem.max_rows * chains.padded_depth())};
     const bool has_three = problem.form == Form::kThreeParts;
     for (const int width : has_three ? std::vector{90, 26, 42} : std::vector{170}) {
       MatmulArgs::Part& part = args.parts[args.part_count++];
@@ -128,6 +135,33 @@ TEST_F(MatmulKernelsTest, FewRowsOfFloats) {
   }
 }
 
+// Each bucket offers its own tilings. Its fullest step, and its emptiest, have the edges.
+TEST_F(MatmulKernelsTest, EveryBucketOffersSeveralTilingsOnAnyCard) {
+  int previous = 0;
+  for (const int max_rows : PaddedSizes(384)) {
+    for (const int live_rows : std::set{previous + 1, max_rows}) {
+      const Form form = live_rows == max_rows ? Form::kGate : Form::kThreeParts;
+      const Architecture card = live_rows == max_rows ? kSm80 : kSm86;
+      const size_t least = max_rows >= 16 && max_rows <= 128 ? 4 : 2;
+      EXPECT_GE(ExpectEqualBits({form, Encoding::kBf16, 72, max_rows, live_rows, card}).size(),
+                least);
+      for (const int chains : {1, 4}) {
+        EXPECT_FALSE(
+            ExpectEqualBits({form, Encoding::kQ5_0, 288, max_rows, live_rows, card, chains})
+                .empty());
+      }
+    }
+    previous = max_rows;
+  }
+}
+
+// The depth exceeds the deepest pipeline, 5 stages of 256 terms.
+TEST_F(MatmulKernelsTest, EveryTilingsPipelineWrapsAround) {
+  for (const int rows : {16, 64, 256}) {
+    ExpectEqualBits({Form::kResidual, Encoding::kF16, 1544, rows, rows / 2 + 1, kSm80});
+  }
+}
+
 TEST_F(MatmulKernelsTest, ManyRowsOfFloats) {
   EXPECT_GT(ExpectEqualBits({Form::kThreeParts, Encoding::kBf16, 72, 100, 100}).size(), 30);
   EXPECT_GT(ExpectEqualBits({Form::kResidual, Encoding::kF16, 72, 384, 131}).size(), 30);
@@ -152,7 +186,16 @@ TEST_F(MatmulKernelsTest, QuantizedWeights) {
   }
 }
 
+TEST_F(MatmulKernelsTest, QuantizedWeightsInOneChain) {
+  for (const auto& [max_rows, live_rows] : {std::pair{1, 1}, {16, 9}, {64, 33}}) {
+    EXPECT_FALSE(
+        ExpectEqualBits({Form::kGate, Encoding::kQ4_K, 1280, max_rows, live_rows, kSm90, 1})
+            .empty());
+  }
+}
+
 TEST_F(MatmulKernelsTest, QuantizedWeightsOnHopper) {
+  EXPECT_GT(ExpectEqualBits({Form::kResidual, Encoding::kQ8_0, 576, 16, 11}).size(), 3);
   for (const Encoding encoding : kEncodings) {
     if (!IsQuantized(encoding)) continue;
     EXPECT_GT(ExpectEqualBits({Form::kResidual, encoding, 256, 16, 11}).size(), 3);

@@ -1,4 +1,5 @@
-// The stand-in for cuBLASLt. It knows one problem: D = A^T * B, from 16-bit values to FP32.
+// The stand-in for cuBLASLt. It knows one problem: D = A^T * B, or D plus that, from 16-bit values
+// to FP32.
 #include <cublasLt.h>
 
 #include <algorithm>
@@ -103,7 +104,8 @@ constexpr int kPanel = 8;  // Columns of A that are multiplied at once.
   for (int i = 0; i < kPanel; ++i) out[i] += sums[i];
 }
 
-void Multiply(const Matrix& a, const Matrix& b, bool split, float* d, const Layout& d_layout) {
+void Multiply(const Matrix& a, const Matrix& b, bool split, bool accumulate, float* d,
+              const Layout& d_layout) {
   const int64_t depth = RoundUp(a.layout.rows, kMmaDepth);
   const int64_t cut = split ? RoundUp(depth / 2, kMmaDepth) : depth;
   std::vector<float> columns(d_layout.columns * depth);
@@ -117,7 +119,10 @@ void Multiply(const Matrix& a, const Matrix& b, bool split, float* d, const Layo
       float sums[kPanel] = {};
       AddChain(panel.data(), &columns[n * depth], 0, cut, sums);
       if (split) AddChain(panel.data(), &columns[n * depth], cut, depth, sums);
-      std::copy_n(sums, std::min<int64_t>(kPanel, d_layout.rows - m), d + n * d_layout.stride + m);
+      float* out = d + n * d_layout.stride + m;
+      for (int i = 0; i < std::min<int64_t>(kPanel, d_layout.rows - m); ++i) {
+        out[i] = accumulate ? out[i] + sums[i] : sums[i];
+      }
     }
   }
 }
@@ -215,14 +220,16 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const void* alpha,
                               const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
-                              cublasLtMatrixLayout_t b_layout, const void* beta, const void*,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
                               cublasLtMatrixLayout_t c_layout, void* d,
                               cublasLtMatrixLayout_t d_layout,
                               const cublasLtMatmulAlgo_t* algorithm, void* workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
   return emulation::Call([&](Machine& machine) {
+    const bool accumulate = *static_cast<const float*>(beta) == 1 && c == d;
     if (!emulation::IsSupportedProblem(*operation, *a_layout, *b_layout, *c_layout, *d_layout) ||
-        *static_cast<const float*>(alpha) != 1 || *static_cast<const float*>(beta) != 0 ||
+        *static_cast<const float*>(alpha) != 1 ||
+        (*static_cast<const float*>(beta) != 0 && !accumulate) ||
         !emulation::IsOnDevice(machine, a, *a_layout) ||
         !emulation::IsOnDevice(machine, b, *b_layout) ||
         !emulation::IsOnDevice(machine, d, *d_layout) ||
@@ -233,13 +240,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
     if (kind == Algorithm::kUnsupported) return CUBLAS_STATUS_NOT_SUPPORTED;
     const bool split = kind == Algorithm::kSplitDepth ||
                        (kind == Algorithm::kSplitDepthBelow8Rows && d_layout->columns < 8);
-    const auto multiply = [&machine, split, d, left = emulation::Matrix{a, *a_layout},
+    const auto multiply = [&machine, split, accumulate, d, left = emulation::Matrix{a, *a_layout},
                            right = emulation::Matrix{b, *b_layout}, layout = *d_layout] {
       ++machine.counts.library_matmuls;
       machine.microseconds += machine.device.library_microseconds;
-      emulation::Multiply(left, right, split, static_cast<float*>(d), layout);
+      emulation::Multiply(left, right, split, accumulate, static_cast<float*>(d), layout);
     };
-    return machine.Enqueue(stream, multiply) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
-                                                            : CUBLAS_STATUS_EXECUTION_FAILED;
+    if (machine.Enqueue(stream, multiply) != cudaSuccess) return CUBLAS_STATUS_EXECUTION_FAILED;
+    stream->ends_with_library_call = true;
+    return CUBLAS_STATUS_SUCCESS;
   });
 }

@@ -54,7 +54,8 @@ struct Device {
   uint64_t seed = 0;  // Decides the order in which blocks, warps and lanes run.
   // What cuBLASLt offers, best first.
   std::vector<Algorithm> algorithms = {Algorithm::kTensorCoreOrder};
-  double library_microseconds = 1;  // The duration of each cuBLASLt matmul.
+  double library_microseconds = 1;     // The duration of each cuBLASLt matmul.
+  double bytes_per_microsecond = 1e6;  // Read or written by a copy within the device.
   // Called for each launch as it is enqueued or captured. It may change or replace the kernel.
   std::function<void(KernelLaunch&)> on_launch;
 };

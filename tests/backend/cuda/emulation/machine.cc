@@ -21,6 +21,11 @@ cudaError_t Machine::PendingError() {
 }
 
 cudaError_t Machine::Enqueue(cudaStream_t stream, Work work) {
+  // What a card makes of this is not documented.
+  const auto* launch = std::get_if<KernelLaunch>(&work);
+  if (std::exchange(stream->ends_with_library_call, false) && launch && launch->overlaps) {
+    return cudaErrorNotSupported;
+  }
   if (!streams.contains(stream)) return cudaErrorInvalidValue;
   auto shared = std::make_shared<const Work>(std::move(work));
   if (!stream->capture) {

@@ -36,6 +36,7 @@ struct Capture {
 struct CUstream_st {
   std::deque<std::shared_ptr<const reprise::emulation::Work>> pending;
   std::optional<reprise::emulation::Capture> capture;
+  bool ends_with_library_call = false;
 };
 
 namespace reprise::emulation {

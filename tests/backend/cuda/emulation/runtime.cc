@@ -91,6 +91,18 @@ cudaError_t Free(Machine& machine, Heap& heap, void* start) {
   return cudaSuccess;
 }
 
+cudaError_t CopyOnDevice(Machine& machine, void* to, const void* from, size_t bytes,
+                         cudaStream_t stream) {
+  if (machine.device_memory.Find(to, bytes) == nullptr ||
+      machine.device_memory.Find(from, bytes) == nullptr) {
+    return cudaErrorInvalidValue;
+  }
+  return machine.Enqueue(stream, [&machine, to, from, bytes] {
+    std::memcpy(to, from, bytes);
+    machine.microseconds += 2 * bytes / machine.device.bytes_per_microsecond;
+  });
+}
+
 cudaError_t CheckLaunch(Machine& machine, const cudaLaunchConfig_t& config, const void* kernel) {
   constexpr size_t kSharedBytesWithoutAsking = 48 << 10;
   const auto within = [](const dim3& size, const dim3& limit) {
@@ -129,6 +141,8 @@ const char* cudaGetErrorString(cudaError_t error) {
     case cudaErrorNoDevice:
     case cudaErrorInvalidDevice:
       return "no such device";
+    case cudaErrorNoKernelImageForDevice:
+      return "no kernel image";
     case cudaErrorIllegalState:
       return "not possible in the present state";
     case cudaErrorLaunchFailure:
@@ -284,6 +298,7 @@ cudaError_t cudaFreeHost(void* memory) {
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   return Call([&](Machine& machine) {
+    if (kind == cudaMemcpyDeviceToDevice) return CopyOnDevice(machine, to, from, bytes, stream);
     const bool inward = kind == cudaMemcpyHostToDevice;
     const void* host = inward ? from : to;
     if (bytes == 0) return cudaSuccess;
@@ -311,6 +326,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
     if (stream->capture) return cudaErrorIllegalState;
     ++machine.counts.captures;
     stream->capture.emplace();
+    stream->ends_with_library_call = false;
     return cudaSuccess;
   });
 }

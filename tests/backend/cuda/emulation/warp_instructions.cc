@@ -95,6 +95,7 @@ void LoadTiles(Registers& registers) {
 
 }  // namespace
 
+const SyncPoint kSyncWarp = {"__syncwarp", [](Registers&) {}};
 const SyncPoint kShuffle = {"a shuffle", Shuffle};
 const SyncPoint kLoadTiles = {"ldmatrix", LoadTiles<false>};
 const SyncPoint kLoadTilesTransposed = {"ldmatrix.trans", LoadTiles<true>};

@@ -24,6 +24,7 @@ struct SyncPoint {
 // A shuffle replaces registers 0 and 1 by those of the lane that kSourceLaneRegister names.
 inline constexpr int kSourceLaneRegister = 2;
 extern const SyncPoint kShuffle;
+extern const SyncPoint kSyncWarp;  // Changes no register.
 
 // Register 0 has an offset in shared memory. The tiles come back in registers 0 to 3.
 extern const SyncPoint kLoadTiles, kLoadTilesTransposed;

@@ -30,6 +30,19 @@ inline uint32_t LanePair(const void* box, int row, int column) {
   return bits;
 }
 
+// LanePair for the transpose of a box: `row` and `column` count along the box's columns and rows.
+inline uint32_t TransposedLanePair(const void* box, int row, int column) {
+  const int lane = threadIdx.x % kLanes;
+  uint16_t halves[2];
+  for (int i = 0; i < 2; ++i) {
+    std::memcpy(&halves[i],
+                static_cast<const std::byte*>(box) +
+                    SwizzledOffset(column + lane % 4 * 2 + i, row + lane / 4),
+                sizeof halves[i]);
+  }
+  return std::bit_cast<uint32_t>(halves);
+}
+
 // The offset of `shared` in shared memory. Faults unless a box of `rows` rows fits there, aligned.
 inline uint32_t BoxOffset(const void* shared, int rows, SourceLocation site) {
   const Block& block = Block::running();
@@ -120,6 +133,11 @@ inline void CopyBytes(void* shared, const void* global, int bytes, PhaseBarrier&
                              {from, from + bytes});
 }
 
+inline void PublishSharedStores(
+    emulation::SourceLocation site = emulation::SourceLocation::current()) {
+  emulation::SyncWarpAt(emulation::kSyncWarp, site);
+}
+
 template <int kRegisters>
 void GiveUpRegisters() {}
 template <int kRegisters>
@@ -128,17 +146,18 @@ void TakeRegisters() {}
 // Queues a wgmma, which reads its operands as late as PTX allows: when it is waited for. As on a
 // card, it adds in the same order as MultiplyTiles. left(step, i) is register i of the first
 // operand in tensor-core step `step`.
-template <Encoding kType, int kTiles, typename Left>
+template <Encoding kType, bool kTransposed, int kTiles, typename Left>
 void DeferProduct(float (&sums)[kTiles][4], Left left, const void* right,
                   emulation::SourceLocation site) {
   emulation::BoxOffset(right, 8 * kTiles, site);
   // Flattened for the same reasons as a kernel: see __global__ in builtins.h.
   const auto multiply = [&sums, left, right, site]() __attribute__((flatten)) {
+    constexpr auto kPair = kTransposed ? emulation::TransposedLanePair : emulation::LanePair;
     for (int step = 0; step < 4; ++step) {
       const uint32_t a[] = {left(step, 0), left(step, 1), left(step, 2), left(step, 3)};
       for (int tile = 0; tile < kTiles; ++tile) {
-        MultiplyTiles<kType>(sums[tile], a, emulation::LanePair(right, 8 * tile, 16 * step),
-                             emulation::LanePair(right, 8 * tile, 16 * step + 8), site);
+        MultiplyTiles<kType>(sums[tile], a, kPair(right, 8 * tile, 16 * step),
+                             kPair(right, 8 * tile, 16 * step + 8), site);
       }
     }
   };
@@ -153,13 +172,13 @@ void StartProduct(float (&sums)[kTiles][4], const void* left, const void* right,
   const auto fragment = [=](int step, int i) {
     return emulation::LanePair(left, row + i % 2 * 8, 16 * step + i / 2 * 8);
   };
-  DeferProduct<kType>(sums, fragment, right, site);
+  DeferProduct<kType, false>(sums, fragment, right, site);
 }
 
-template <int kTiles>
+template <Encoding kType, bool kTransposed = false, int kTiles>
 void StartProduct(float (&sums)[kTiles][4], uint32_t (&left)[4][4], const void* right,
                   emulation::SourceLocation site = emulation::SourceLocation::current()) {
-  DeferProduct<Encoding::kBf16>(
+  DeferProduct<kType, kTransposed>(
       sums, [&left](int step, int i) { return left[step][i]; }, right, site);
 }
 

@@ -1,0 +1,29 @@
+// Tries the attention kernels on the card.
+#pragma once
+
+#include <span>
+
+#include "engine/backend/cuda/launch.h"
+#include "engine/backend/gpu/attention_plan.h"
+#include "engine/backend/gpu/kernel_choices.h"
+
+namespace reprise::cuda {
+
+// An Attention op in one replay.
+struct AttentionUse {
+  const Operands* operands;
+  op::Attention op;
+};
+
+// `geometry`, for the tasks and blocks of one kernel.
+AttentionGeometry GeometryOfKernel(AttentionGeometry geometry, const AttentionKernel& kernel);
+
+// Chooses among `kernels` on a step that is typical of the job's bucket. Overwrites the op's query
+// and result, but not its KV cache.
+absl::StatusOr<AttentionKernel> ChooseAttention(const Queue& queue, const Program& program,
+                                                const KernelJob& job, const AttentionUse& use,
+                                                std::span<const AttentionKernel> kernels,
+                                                const LibraryMatmul& library,
+                                                KernelChoices& choices);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,43 @@
+// A matmul that leaves its sums in the workspace, as cuBLASLt does, also leaves its epilogues to
+// the next op. The norm that follows a residual add, and the RoPE that follows QKV, apply them as
+// they read. Any other op first launches them on their own.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engine/backend/cuda/launch_context.h"
+#include "engine/base/status.h"
+
+namespace reprise::cuda {
+
+class PendingEpilogues {
+ public:
+  void Add(RowCount rows, const Products& products) { pending_.push_back({rows, products}); }
+
+  // Hands over the products whose epilogue is of this kind and would write to `out`.
+  std::optional<Products> Take(Epilogue::Kind kind, const void* out) {
+    const auto found = std::ranges::find_if(pending_, [&](const ApplyEpilogueArgs& args) {
+      return args.products.epilogue.kind == kind && args.products.epilogue.out.data == out;
+    });
+    if (found == pending_.end()) return std::nullopt;
+    const Products products = found->products;
+    pending_.erase(found);
+    return products;
+  }
+
+  // Launches the epilogues that were not taken.
+  absl::Status Flush(const Queue& queue) {
+    for (const ApplyEpilogueArgs& args : std::exchange(pending_, {})) {
+      RETURN_IF_ERROR(Launched(ApplyEpilogue(AfterLibrary(queue), args)));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<ApplyEpilogueArgs> pending_;
+};
+
+}  // namespace reprise::cuda

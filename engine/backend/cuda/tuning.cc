@@ -1,0 +1,115 @@
+#include "engine/backend/cuda/tuning.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/backend/cuda/attention_trial.h"
+#include "engine/backend/cuda/card_limits.h"
+#include "engine/backend/cuda/linear_trial.h"
+#include "engine/base/status.h"
+
+namespace reprise::cuda {
+namespace {
+
+// A program's jobs, and the ops that belong to them.
+struct Jobs {
+  std::vector<KernelJob> all;  // With the fewest rows first.
+  std::map<KernelJob, std::vector<LinearUse>> linears;
+  // Every other job is attention, which is tried on the op with the largest heads.
+  std::optional<AttentionUse> attention;
+};
+
+int HeadSizeOf(const AttentionUse& use) { return use.operands->width(use.op.pool); }
+
+std::string DescribeAttention(const AttentionUse& use) {
+  const auto& [operands, op] = use;
+  return Cat("attention, ", operands->width(op.query) / HeadSizeOf(use), " heads of ",
+             HeadSizeOf(use), " on ", operands->graph()[op.pool].shape.rows,
+             op.window > 0 ? Cat(", window ", op.window) : "");
+}
+
+Jobs JobsOf(const Program& program, std::span<const Operands> replays) {
+  Jobs jobs;
+  for (const Operands& operands : replays) {
+    for (const Op& op : operands.graph().ops) {
+      if (const auto* attention = std::get_if<op::Attention>(&op)) {
+        const AttentionUse use = {&operands, *attention};
+        if (!jobs.attention || HeadSizeOf(use) > HeadSizeOf(*jobs.attention)) jobs.attention = use;
+      }
+      const std::optional<op::FusedLinear> linear = AsFusedLinear(op);
+      if (!linear) continue;
+      const std::string description = DescribeLinear(operands, *linear);
+      for (const int rows : PaddedSizes(program.limits.RowsOf(operands.graph()[linear->input()]))) {
+        jobs.linears[{description, rows}].push_back({&operands, *linear});
+      }
+    }
+  }
+  for (const auto& [job, uses] : jobs.linears) jobs.all.push_back(job);
+  if (jobs.attention) {
+    for (const int rows : PaddedSizes(program.limits.rows)) {
+      jobs.all.push_back({DescribeAttention(*jobs.attention), rows});
+    }
+  }
+  std::ranges::stable_sort(jobs.all, {}, &KernelJob::rows);
+  return jobs;
+}
+
+bool IsWorthTiming(const Queue& queue, const Program& program) {
+  std::set<const Buffer*> matrices;
+  for (const auto& [graph, bindings] : program.replays) {
+    for (const SlotId id : program.graphs[graph].SlotsOf(SlotKind::kMatrix)) {
+      // A slot that no op uses need not be bound.
+      if (bindings[id].buffer != nullptr) matrices.insert(bindings[id].buffer);
+    }
+  }
+  int64_t bytes = 0;
+  for (const Buffer* matrix : matrices) bytes += matrix->description().bytes;
+  return program.replays.size() > 1 && bytes > queue.l2_cache_bytes;
+}
+
+}  // namespace
+
+std::vector<Operands> OperandsOf(const Program& program) {
+  std::vector<Operands> replays;
+  replays.reserve(program.replays.size());
+  for (const auto& [graph, bindings] : program.replays) {
+    replays.emplace_back(program.graphs[graph], bindings);
+  }
+  return replays;
+}
+
+std::vector<KernelJob> KernelJobsOf(const Program& program) {
+  return JobsOf(program, OperandsOf(program)).all;
+}
+
+absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& program,
+                                            std::span<const Operands> replays,
+                                            LibraryMatmul& library, KernelChoices& choices) {
+  const Jobs jobs = JobsOf(program, replays);
+  const bool is_worth_timing = IsWorthTiming(queue, program);
+  choices.AllowTiming(is_worth_timing ? static_cast<int>(jobs.all.size()) : 0);
+  ChosenKernels chosen;
+  for (const KernelJob& job : jobs.all) {
+    const bool needs_trial = is_worth_timing || choices.Knows(job);
+    if (const auto linear = jobs.linears.find(job); linear != jobs.linears.end()) {
+      const std::vector<LinearUse>& uses = linear->second;
+      ASSIGN_OR_RETURN(chosen.linears[job],
+                       needs_trial ? ChooseRoute(queue, program, job, uses, library, choices)
+                                   : OwnRoutes(queue, *uses[0].operands, uses[0].op, job.rows)[0]);
+    } else if (jobs.attention) {
+      const AttentionUse& use = *jobs.attention;
+      const std::vector<AttentionKernel> kernels = AttentionKernels(queue, HeadSizeOf(use));
+      ASSIGN_OR_RETURN(chosen.attention[job.rows],
+                       needs_trial
+                           ? ChooseAttention(queue, program, job, use, kernels, library, choices)
+                           : kernels[0]);
+    }
+  }
+  if (choices.has_unsaved_choices()) {
+    ASSIGN_OR_RETURN(const CardLimits limits, MeasureLimits(queue, library));
+    choices.Save(limits);
+  }
+  return chosen;
+}
+
+}  // namespace reprise::cuda

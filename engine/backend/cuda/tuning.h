@@ -1,0 +1,26 @@
+// Chooses a kernel for each of a program's jobs: every Linear, and attention, in every bucket.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/backend/cuda/launch.h"
+#include "engine/backend/gpu/kernel_choices.h"
+
+namespace reprise::cuda {
+
+std::vector<Operands> OperandsOf(const Program& program);
+
+// Only the descriptions of the program's matrices are read.
+std::vector<KernelJob> KernelJobsOf(const Program& program);
+
+// `replays` are OperandsOf(program). Overwrites the program's hidden and scratch memory.
+//
+// Only a model whose weights overflow the L2 cache is timed. Timing a smaller model, or one of the
+// single ops that `verify` compiles, would measure the cache instead of memory. Those programs use
+// what `choices` already knows, or else the baseline.
+absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& program,
+                                            std::span<const Operands> replays,
+                                            LibraryMatmul& library, KernelChoices& choices);
+
+}  // namespace reprise::cuda
