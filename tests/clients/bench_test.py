@@ -76,6 +76,19 @@ class RealServerTest(BenchCase):
         self.assertEqual(server.metric("generation_tokens_total"), 280)
         self.assertEqual(server.metric("prefix_cache_hit_tokens_total"), 0)
 
+    def test_one_stream_at_a_time_gets_the_schema(self):
+        server = Server(self)
+        schema = self.save("schema.json", '{"type": "no such type"}')
+        flags = f"--json-schema {schema} --requests 3"
+        # Each request that has this schema is refused, which counts them.
+        together, in_turn = self.bench(server.address, f"{flags} --concurrency 3,1", 1)
+        self.assertEqual((together["failed"], in_turn["failed"]), (1, 3))
+        schema.write_text('{"type": "string", "minLength": 999}')
+        (result,) = self.bench(server.address, flags)
+        self.assertEqual(result["completed"], 3)
+        result = self.run_bench(f"http://{server.http_address}", flags, 2)
+        self.assertIn("--json-schema", result.stderr)
+
     def test_prints_a_table_after_its_duration(self):
         table = self.run_bench(Server(self).address, "--duration 0.2").stdout
         self.assertRegex(

@@ -102,11 +102,13 @@ class GrpcClient final : public LoadClient {
     message.set_temperature(1);
     message.set_seed(request.seed);
     message.set_cache_salt(request.cache_salt);
+    message.set_json_schema(request.json_schema);
 
     auto call = std::make_unique<Call>();
     Call* const tag = call.get();
     Channel& channel = channels_[started_++ % channels_.size()];
     call->result.due = due;
+    call->result.has_schema = !request.json_schema.empty();
     channel.Prepare(call->context, options_);
     call->stream = channel.stub.AsyncGenerate(&call->context, message, &queue_, tag);
     calls_.emplace(tag, std::move(call));

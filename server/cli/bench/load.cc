@@ -94,6 +94,7 @@ class CaseRunner {
                            .seed = started_,
                            .cache_salt = Cat(salt_, "/", started_)};
     for (uint32_t& token : request.prompt) token = any_token_(random_);
+    if (!std::exchange(schema_is_taken_, true)) request.json_schema = options_.json_schema;
     return request;
   }
 
@@ -117,6 +118,7 @@ class CaseRunner {
       tally_.AddError(call.error, call.error_message);
     }
     schedule_.NoteEnd(call.end, completed);
+    if (call.has_schema) schema_is_taken_ = false;
     --open_calls_;
   }
 
@@ -129,6 +131,7 @@ class CaseRunner {
   const uint32_t salt_ = std::random_device()();
   uint64_t started_ = 0;
   int open_calls_ = 0;
+  bool schema_is_taken_ = false;  // By an open call.
   Tally tally_;
   const Clock::time_point start_ = Clock::now();
   ArrivalSchedule schedule_{load_, options_, start_};
@@ -149,6 +152,11 @@ absl::Status CheckCase(const BenchCase& shape, const RemoteModel& model) {
 
 absl::Status RunLoad(const Target& target, const std::vector<LoadCase>& cases,
                      const LoadOptions& options, const LoadSink& sink) {
+  if (IsUrl(target.address) && !options.json_schema.empty()) {
+    return Error(ErrorReason::kBadRequest,
+                 "--json-schema: servers differ in how HTTP takes a schema; give the HOST:PORT of "
+                 "the server's --listen as --target");
+  }
   ASSIGN_OR_RETURN(
       const std::unique_ptr<LoadClient> client,
       IsUrl(target.address) ? ConnectOverHttp(target, options) : ConnectOverGrpc(target, options));

@@ -32,6 +32,8 @@ struct LoadOptions {
   std::optional<int> requests;
   Clock::duration timeout = std::chrono::seconds(600);  // For each call.
   int connections = 4;                                  // Only for gRPC.
+  // If not empty, a request gets this JSON Schema whenever no open call has it.
+  std::string json_schema;
 };
 
 // The server's model, as it reports it. Other servers name no back end or device.

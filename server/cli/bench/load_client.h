@@ -18,12 +18,14 @@ struct LoadRequest {
   int output_tokens = 0;
   uint64_t seed = 0;
   std::string cache_salt;
+  std::string json_schema;  // Empty for none.
 };
 
 struct EndedCall {
   Clock::time_point due;
   Clock::time_point end;
   std::vector<Delivery> deliveries;
+  bool has_schema = false;
   bool has_finish = false;
   // Empty unless the call failed: the server's reason, or else the name of its status.
   std::string error;

@@ -79,7 +79,11 @@ void AddBenchFlags(Command command, BenchFlags& bench, Flag target) {
   const Flag connections =
       command.Add("--connections", "N", load.connections, ReadInteger<int, 1, kMaxConnections>,
                   Cat("gRPC's calls take them in turn. Default: ", load.connections));
-  for (const Flag flag : {rate, duration, requests, timeout, connections}) flag.Need(target);
+  const Flag schema = command.Add("--json-schema", "FILE", load.json_schema, ReadTextFile,
+                                  "One stream at a time gets this schema. Only over gRPC");
+  for (const Flag flag : {rate, duration, requests, timeout, connections, schema}) {
+    flag.Need(target);
+  }
 
   command.AddSwitch("--json", bench.json, "One JSON object a line");
   command.SetFooter("Lists of equal length, or of one, run several cases in turn.");
