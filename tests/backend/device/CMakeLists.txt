@@ -1,5 +1,5 @@
-# The suites that every back end must pass, on a real GPU, and programs that measure the card's copy
-# rate and the host's time. They need a GPU, so scripts/gpu-check runs them and CTest does not.
+# The programs that scripts/gpu-check runs on a card: the suites that every back end must pass, and
+# those that measure the card's rates, its kernels and the host's time.
 add_executable(device_test device_backends.cc every_bucket_test.cc)
 target_compile_options(device_test PRIVATE -O0)
 target_link_libraries(device_test PRIVATE
@@ -11,8 +11,14 @@ target_link_libraries(host_time PRIVATE reprise_bench)
 
 if(REPRISE_CUDA)
   add_dependencies(device_test reprise_cuda)
-  add_executable(cuda_copy_rate cuda_copy_rate.cc)
-  target_link_libraries(cuda_copy_rate PRIVATE CUDA::cudart_static)
+  add_executable(cuda_rates cuda_rates.cc)
+  target_link_libraries(cuda_rates PRIVATE reprise_gpu CUDA::cublasLt CUDA::cudart_static)
+endif()
+
+if(TARGET CUDA::cupti)
+  add_executable(kernel_times kernel_times.cc kernel_trace.cc)
+  target_compile_options(kernel_times PRIVATE -O0)
+  target_link_libraries(kernel_times PRIVATE reprise_loader reprise_registry CUDA::cupti)
 endif()
 
 if(REPRISE_VULKAN)

@@ -1,6 +1,7 @@
-// host_time BACKEND: prints the processor time that the engine's thread takes for one decode step
-// of a 40-layer model: to schedule, pack, submit, wait and deliver. The model is narrow, because
-// widths do not affect the host's work. A driver that spins while it waits adds that time.
+// host_time BACKEND [LAYERS]: prints the processor time that the engine's thread takes for one
+// decode step of a model, by default of 40 layers: to schedule, pack, submit, wait and deliver. The
+// model is narrow, because widths do not affect the host's work. A driver that spins while it waits
+// adds that time.
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
@@ -9,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "engine/base/mutex.h"
 #include "engine/base/status.h"
 #include "engine/bench/in_process.h"
@@ -43,9 +45,9 @@ class StepClock final : public Observer {
   std::map<int, std::vector<double>> microseconds_ ABSL_GUARDED_BY(mutex_);
 };
 
-absl::Status PrintHostTimes(const char* backend) {
+absl::Status PrintHostTimes(const char* backend, int layers) {
   const Checkpoint checkpoint =
-      RandomCheckpoint(SmallConfig({.layers = 40, .mlp_size = 64}), Encoding::kBf16);
+      RandomCheckpoint(SmallConfig({.layers = layers, .mlp_size = 64}), Encoding::kBf16);
   StepClock clock;
   EngineOptions options;
   options.backend = backend;
@@ -66,8 +68,12 @@ absl::Status PrintHostTimes(const char* backend) {
 }  // namespace reprise
 
 int main(int argc, char** argv) {
-  const absl::Status status = argc == 2 ? reprise::PrintHostTimes(argv[1])
-                                        : absl::InvalidArgumentError("usage: host_time BACKEND");
+  int layers = 40;
+  const bool is_valid =
+      argc == 2 || (argc == 3 && absl::SimpleAtoi(argv[2], &layers) && layers > 0);
+  const absl::Status status = is_valid
+                                  ? reprise::PrintHostTimes(argv[1], layers)
+                                  : absl::InvalidArgumentError("usage: host_time BACKEND [LAYERS]");
   if (!status.ok()) std::cerr << "host_time: " << status.message() << '\n';
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,22 +1,23 @@
-// Prints the card's rate for large copies within its own memory, counting reads and writes. That is
-// the bandwidth with which decoding speed is compared.
+// vulkan_copy_rate [MIB]: prints the card's rate for copies of that size, by default 1,024 MiB,
+// within its own memory, counting reads and writes. Decoding speed is compared with that rate.
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
 
+#include "absl/strings/numbers.h"
 #include "engine/backend/vulkan/commands.h"
 #include "tests/backend/device/wanted_device.h"
 
 namespace reprise::vulkan {
 namespace {
 
-absl::Status PrintCopyRate() {
+absl::Status PrintCopyRate(int64_t mebibytes) {
   constexpr int kCopies = 4;
   constexpr int kRuns = 5;
   ASSIGN_OR_RETURN(const auto device, Device::Open(WantedDevice(), /*allow_software=*/true));
   ASSIGN_OR_RETURN(const int64_t free, device->FreeBytes());
-  const int64_t bytes = std::min<int64_t>(1 << 30, free / 16 * 4);
+  const int64_t bytes = std::min<int64_t>(mebibytes << 20, free / 16 * 4);
   ASSIGN_OR_RETURN(const auto from,
                    Allocation::Create(*device, Allocation::Location::kDevice, bytes));
   ASSIGN_OR_RETURN(const auto to,
@@ -38,16 +39,20 @@ absl::Status PrintCopyRate() {
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
     best = std::max(best, 2e-9 * kCopies * bytes / seconds.count());
   }
-  std::cout << "copy rate: " << static_cast<int>(best) << " GB/s on " << device->card().name()
-            << '\n';
+  std::cout << "copy rate: " << best << " GB/s on " << device->card().name() << '\n';
   return absl::OkStatus();
 }
 
 }  // namespace
 }  // namespace reprise::vulkan
 
-int main() {
-  const absl::Status status = reprise::vulkan::PrintCopyRate();
+int main(int argc, char** argv) {
+  int mebibytes = 1024;
+  const bool is_valid =
+      argc == 1 || (argc == 2 && absl::SimpleAtoi(argv[1], &mebibytes) && mebibytes > 0);
+  const absl::Status status = is_valid
+                                  ? reprise::vulkan::PrintCopyRate(mebibytes)
+                                  : absl::InvalidArgumentError("usage: vulkan_copy_rate [MIB]");
   if (!status.ok()) std::cerr << "vulkan_copy_rate: " << status.message() << '\n';
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

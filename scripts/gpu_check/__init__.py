@@ -1,0 +1,1 @@
+"""The code of scripts/gpu-check. plan.toml says what runs, and main.py runs it."""

@@ -1,0 +1,152 @@
+"""Reads a plan such as plan.toml: for each back end, its weights, its cells and its steps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomllib
+
+from gpu_check.shaped_gguf import MIXES, Shape
+
+DEFAULT_PLAN = Path(__file__).with_name("plan.toml")
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A card's limits. 0 where unknown."""
+
+    copy: float = 0  # GB/s, counting reads and writes.
+    matrix: float = 0  # TFLOP/s in BF16.
+
+
+@dataclass(frozen=True)
+class Weights:
+    shape: Shape
+    mix: str  # One of shaped_gguf.MIXES.
+    model: str = ""  # For `reprise --model`. If empty, gpu-check writes a GGUF file.
+    quantize: str = ""  # For `reprise --quantize`, if the user names a model.
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One timed piece of work: a decode step around `position`, or else a whole `prompt`."""
+
+    weights: str
+    streams: int = 1
+    position: int = 0
+    prompt: int = 0
+    repeats: int = 1  # The figure is their median.
+    target_ms: float = 0  # On a card with the back end's reference rates.
+    target_copy_share: float = 0  # The share of the copy rate at which to read.
+    # How many times as fast as each peer Reprise is to be.
+    peer_ratios: Mapping[str, float] = field(default_factory=dict, compare=False)
+
+    @property
+    def decode_steps(self) -> int:
+        return min(64, self.position)
+
+    @property
+    def prompt_tokens(self) -> int:
+        """Of each stream. The decode steps then have `position` as their mean."""
+        return self.prompt or self.position - self.decode_steps // 2
+
+    @property
+    def work(self) -> str:
+        if self.prompt:
+            return f"a prompt of {self.prompt:,}"
+        streams = "1 stream" if self.streams == 1 else f"{self.streams} streams"
+        return f"{streams} at {self.position:,}"
+
+
+@dataclass(frozen=True)
+class Load:
+    """What `serve` is checked with. The cell with the same first three fields is its rate in process."""
+
+    weights: str
+    streams: int
+    position: int
+    rounds: int = 2
+    answer_tokens: int = 64  # Of each answer whose bits are compared.
+    # Targets for the rate through gRPC when one stream has a schema.
+    share_of_plain: float = 0
+    share_of_in_process: float = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    action: str  # A key of main.ACTIONS.
+    seconds: (
+        float  # A step that takes longer fails, unless the budget has time to spare.
+    )
+    parts: Sequence[
+        str
+    ] = ()  # The step runs with any of these. If none, with every part.
+    last: bool = False  # Runs after the other steps of every back end.
+    reserved_seconds: float = (
+        0  # The share of the budget that earlier steps leave to it.
+    )
+
+    # What the actions take.
+    command: Sequence[
+        str
+    ] = ()  # A program of the bundle or on PATH, and its arguments.
+    weights: str = ""
+    flag: str = ""  # A switch of `reprise`. Its figures get a column of their own.
+    inspect: bool = False  # Whether to print `reprise inspect` afterwards.
+    patterns: Sequence[str] = ()  # Names of device_test's tests, without the back end.
+    sanitizer: str = ""  # A tool of compute-sanitizer.
+    models: Sequence[str] = ()  # Each is a model and its flags.
+    at_once: int = 1  # The most processes.
+    profiled: Sequence[Sequence[int]] = ()  # Streams, rows of each, and first position.
+
+
+@dataclass(frozen=True)
+class BackendPlan:
+    name: str
+    weights: Mapping[str, Weights]
+    cells: Sequence[Cell]
+    load: Load
+    steps: Sequence[Step]
+    reference_rates: Rates
+
+
+def read_backend(
+    name: str, table: dict[str, Any], shapes: Mapping[str, Shape]
+) -> BackendPlan:
+    plan = BackendPlan(
+        name=name,
+        weights={
+            label: Weights(**(weights | {"shape": shapes[weights["shape"]]}))
+            for label, weights in table["weights"].items()
+        },
+        cells=[Cell(**cell) for cell in table["cells"]],
+        load=Load(**table["load"]),
+        steps=[Step(**step) for step in table["steps"]],
+        reference_rates=Rates(**table.get("reference_rates", {})),
+    )
+    used = {plan.load.weights} | {cell.weights for cell in plan.cells}
+    used |= {step.weights for step in plan.steps if step.weights}
+    if unknown := used - plan.weights.keys():
+        raise ValueError(f"{name} has no weights named {min(unknown)}")
+    if unknown := {weights.mix for weights in plan.weights.values()} - set(MIXES):
+        raise ValueError(f"expected a mix among {MIXES}, found {min(unknown)}")
+    if any(bool(cell.position) == bool(cell.prompt) for cell in plan.cells):
+        raise ValueError("each cell needs either a position or a prompt")
+    return plan
+
+
+def read_plan(path: Path) -> dict[str, BackendPlan]:
+    """By back end. Raises ValueError if the file cannot be used."""
+    try:
+        document = tomllib.loads(path.read_text())
+        shapes = {name: Shape(**table) for name, table in document["shapes"].items()}
+        return {
+            name: read_backend(name, table, shapes)
+            for name, table in document["backends"].items()
+        }
+    except KeyError as error:
+        raise ValueError(f"{path}: {error} is missing") from error
+    except (OSError, TypeError, ValueError) as error:
+        raise ValueError(f"{path}: {error}") from error

@@ -1,0 +1,130 @@
+"""Sets a back end's figures beside their targets, which are scaled to the card's rates."""
+
+from collections.abc import Sequence
+from statistics import mean
+
+from gpu_check.context import Figures
+from gpu_check.plan import BackendPlan, Cell, Rates, Weights
+from gpu_check.shaped_gguf import tensors_of
+
+NOT_MEASURED = "not run"
+KV_VALUE_BYTES = 2
+
+
+def bytes_and_operations(cell: Cell, weights: Weights) -> tuple[float, float]:
+    """What the cell has to read, and to multiply and add, at the least."""
+    shape = weights.shape
+    _embedding, *tensors = tensors_of(shape, weights.mix)
+    in_layers = sum(t.rows * t.width for t in tensors if t.name.startswith("blk."))
+    rows = cell.streams * (cell.prompt or 1)
+    attended = cell.prompt / 2 or cell.position  # Positions, for the mean row.
+    operations = 2 * (rows * in_layers + cell.streams * shape.vocabulary * shape.hidden)
+    keys_and_values = 2 * shape.layers * shape.head_size  # For one head and position.
+    cache = cell.streams * cell.position * shape.kv_heads * keys_and_values
+    return (
+        sum(tensor.size for tensor in tensors) + KV_VALUE_BYTES * cache,
+        operations + 2 * rows * attended * shape.query_heads * keys_and_values,
+    )
+
+
+def floor_ms(cell: Cell, weights: Weights, rates: Rates) -> float:
+    """The time that the card's rates allow. 0 if the rate that matters is unknown."""
+    if not (rates.matrix if cell.prompt else rates.copy):
+        return 0
+    size, operations = bytes_and_operations(cell, weights)
+    return max(
+        size / rates.copy / 1e6, rates.matrix and operations / rates.matrix / 1e9
+    )
+
+
+def target_ms(cell: Cell, plan: BackendPlan, rates: Rates) -> float:
+    """Keeps the share of the card's limit that the target has on the reference card. 0 if none."""
+    weights = plan.weights[cell.weights]
+    if cell.target_copy_share and rates.copy:
+        size = bytes_and_operations(cell, weights)[0]
+        return size / (cell.target_copy_share * rates.copy) / 1e6
+    if reference := floor_ms(cell, weights, plan.reference_rates):
+        return cell.target_ms * floor_ms(cell, weights, rates) / reference
+    return 0
+
+
+def judged(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [" | ".join(map(str.ljust, row, widths)).rstrip(" |") for row in rows]
+
+
+def other_column(cell: Cell, column: str, figures: Figures, has_targets: bool) -> str:
+    """A peer's or a flag's time, and that time over Reprise's with default flags."""
+    theirs, ours = figures.times[column].get(cell), figures.times[""].get(cell)
+    if not theirs or not ours:
+        return f"{theirs:.2f}" if theirs else ""
+    text = f"{theirs:.2f} ({theirs / ours:.2f}x"
+    if has_targets and (wanted := cell.peer_ratios.get(column)):
+        text += f", {wanted:g}x {judged(theirs / ours >= wanted)}"
+    return text + ")"
+
+
+def cell_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
+    others = [column for column, times in figures.times.items() if column and times]
+    rates = figures.rates if has_targets else Rates()
+    rows = [["weights", "work", "ms", "of the limit", "target", *others]]
+    for cell in plan.cells:
+        time = figures.times[""].get(cell)
+        floor = floor_ms(cell, plan.weights[cell.weights], rates)
+        target = target_ms(cell, plan, rates)
+        verdict = f" {judged(time <= target)}" if time else ""
+        rows.append(
+            [cell.weights, cell.work, f"{time:.2f}" if time else NOT_MEASURED]
+            + [f"{floor / time:.0%}" if time and floor else ""]
+            + [f"{target:.2f}{verdict}" if target else ""]
+            + [other_column(cell, column, figures, has_targets) for column in others]
+        )
+    return aligned(rows)
+
+
+def load_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
+    load = plan.load
+    plain, with_schema = (mean(figures.grpc_rates[key] or [0]) for key in (False, True))
+    in_process = 0.0
+    for cell, time in figures.times[""].items():
+        if (cell.weights, cell.streams, cell.position) == (
+            load.weights,
+            load.streams,
+            load.position,
+        ):
+            in_process = load.streams * 1000 / time
+    rows = [[f"{load.streams} streams", "tok/s", "with a schema, as a share", "target"]]
+    for name, rate, wanted in [
+        ("gRPC, one with a schema", with_schema, None),
+        ("gRPC, none with a schema", plain, load.share_of_plain),
+        ("in process", in_process, load.share_of_in_process),
+    ]:
+        share = with_schema / rate if rate and wanted is not None else 0
+        verdict = f" {judged(share >= wanted)}" if share and wanted else ""
+        rows.append(
+            [
+                name,
+                f"{rate:.0f}" if rate else NOT_MEASURED,
+                f"{share:.1%}" if share else "",
+            ]
+            + [f"{wanted:.0%}{verdict}" if wanted and has_targets else ""]
+        )
+    return aligned(rows)
+
+
+def summary(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
+    """The lines of the report. Targets and limits hold only for the plan's own shapes."""
+    lines = [f"rejected kernels: {len(figures.rejections)}", *figures.rejections, ""]
+    if figures.seconds_to_ready:
+        lines.append(f"first start: ready after {figures.seconds_to_ready:.1f} s")
+    if figures.rates.copy:
+        lines.append(f"copy rate: {figures.rates.copy:g} GB/s")
+    if figures.rates.matrix:
+        lines.append(f"matrix rate: {figures.rates.matrix:g} TFLOP/s")
+    lines += ["", *cell_table(plan, figures, has_targets)]
+    lines += ["", *load_table(plan, figures, has_targets)]
+    return lines
