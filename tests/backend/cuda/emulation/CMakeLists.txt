@@ -33,3 +33,23 @@ reprise_use_emulation(reprise_emulated_backend)
 if(REPRISE_CUDA) # clang-tidy then reads the host code once, with its real flags.
   set_target_properties(reprise_emulated_backend PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()
+
+# What gpu-check's test uses in place of the module and of CUPTI. They are kept out of bin/, where
+# the real binary would find them.
+add_library(emulated_module MODULE module.cc)
+target_compile_options(emulated_module PRIVATE -O0)
+target_link_libraries(emulated_module PRIVATE reprise_emulated_backend ${CMAKE_DL_LIBS})
+target_link_options(emulated_module PRIVATE LINKER:--no-undefined)
+reprise_use_emulation(emulated_module)
+set_target_properties(emulated_module PROPERTIES
+  OUTPUT_NAME reprise_cuda LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulated)
+
+if(TARGET CUDA::cupti)
+  add_library(emulated_cupti SHARED cupti.cc)
+  target_include_directories(emulated_cupti SYSTEM PRIVATE
+    $<TARGET_PROPERTY:CUDA::cupti,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_options(emulated_cupti PRIVATE LINKER:--default-symver) # As the real one has.
+  set_target_properties(emulated_cupti PROPERTIES
+    OUTPUT_NAME cupti SOVERSION ${CUDAToolkit_VERSION_MAJOR} CXX_VISIBILITY_PRESET default
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulated)
+endif()
