@@ -18,9 +18,8 @@ from gpu_check.plan import BackendPlan, Cell, Rates
 from gpu_check.processes import POLL_SECONDS, Process
 from gpu_check.report import Failure, Report
 
-REJECTION = (
-    "is rejected"  # In the log, of a kernel whose bits differ from the baseline's.
-)
+# In the log, of a kernel whose bits differ from the baseline's.
+REJECTION = "is rejected"
 LineFilter = Callable[[str], bool]
 
 

@@ -27,6 +27,7 @@ ACTIONS: dict[str, Callable[[Context, Step], object]] = {
     "verify": suites.verify,
 }
 SOME_FAILED, SOME_DID_NOT_RUN = 1, 3  # Exit statuses. Wrong usage is 2.
+DEFAULT_BUDGET = 480
 # The end of the budget is kept for killing programs, removing files and closing the report.
 CLOSING_SECONDS, MAX_CLOSING_SHARE = 10, 0.25
 MAX_RESERVED_SHARE = 0.25
@@ -74,7 +75,7 @@ def read_arguments() -> tuple[argparse.Namespace, list[BackendPlan]]:
     add(
         "--budget",
         type=float,
-        default=480,
+        default=DEFAULT_BUDGET,
         metavar="SECONDS",
         help="Default: %(default)s",
     )
@@ -214,9 +215,8 @@ class Runner:
         name = f"{context.plan.name} {step.name}"
         reserved = sum(other.reserved_seconds for other in later)
         room = self._budget.left() - min(reserved, MAX_RESERVED_SHARE * self._seconds)
-        allowed = max(
-            step.seconds, self._budget.left() - sum(other.seconds for other in later)
-        )
+        own = step.seconds * max(1, self._seconds / DEFAULT_BUDGET)
+        allowed = max(own, self._budget.left() - sum(other.seconds for other in later))
         if room <= 0:
             self._report.add_verdict(NOT_RUN, f"{name}: {self._why_no_time()}")
             return
@@ -228,13 +228,13 @@ class Runner:
         except OutOfTime:
             context.show_output(of_all=True)
             cut = f"{name}: cut off after {time.monotonic() - start:.0f} s"
-            if self._budget.stopped_by or room < step.seconds:
+            if self._budget.stopped_by or room < own:
                 self._report.add_verdict(
                     NOT_RUN, f"{cut}, because {self._why_no_time()}"
                 )
             else:
                 self._report.add_verdict(
-                    FAIL, f"{cut}, though it should take under {step.seconds:g}"
+                    FAIL, f"{cut}, though it should take under {own:.0f} s"
                 )
         finally:
             self._clean_up(context)

@@ -36,9 +36,12 @@ class Cell:
     streams: int = 1
     position: int = 0
     prompt: int = 0
-    repeats: int = 1  # The figure is their median.
-    target_ms: float = 0  # On a card with the back end's reference rates.
-    target_copy_share: float = 0  # The share of the copy rate at which to read.
+    # The fields below take no part in comparing cells.
+    repeats: int = field(default=1, compare=False)  # The figure is their median.
+    # On a card with the back end's reference rates.
+    target_ms: float = field(default=0, compare=False)
+    # The share of the copy rate at which the step is to read.
+    target_copy_share: float = field(default=0, compare=False)
     # How many times as fast as each peer Reprise is to be.
     peer_ratios: Mapping[str, float] = field(default_factory=dict, compare=False)
 
@@ -77,16 +80,12 @@ class Load:
 class Step:
     name: str
     action: str  # A key of main.ACTIONS.
-    seconds: (
-        float  # A step that takes longer fails, unless the budget has time to spare.
-    )
-    parts: Sequence[
-        str
-    ] = ()  # The step runs with any of these. If none, with every part.
+    # A step that takes longer fails. A budget above the default raises this in proportion.
+    seconds: float
+    # The step runs with any of these parts. If there are none, it runs with every part.
+    parts: Sequence[str] = ()
     last: bool = False  # Runs after the other steps of every back end.
-    reserved_seconds: float = (
-        0  # The share of the budget that earlier steps leave to it.
-    )
+    reserved_seconds: float = 0  # What earlier steps leave to it of the budget.
 
     # What the actions take.
     command: Sequence[

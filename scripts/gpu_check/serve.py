@@ -31,9 +31,8 @@ def time_load(context: Context, server: Server) -> None:
     load = context.plan.load
     schema = context.options.scratch / "schema.json"
     schema.write_text(json.dumps(LOAD_SCHEMA))
-    output = 2 * (
-        load.position - LOAD_PROMPT_TOKENS
-    )  # The mean position is then the cell's.
+    # The mean position is then the cell's.
+    output = 2 * (load.position - LOAD_PROMPT_TOKENS)
     command = server.load_command(LOAD_PROMPT_TOKENS, output, load.streams)
     for has_schema in (False, True) * load.rounds:
         lines = context.run(command + (["--json-schema", schema] if has_schema else []))

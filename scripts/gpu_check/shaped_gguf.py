@@ -231,9 +231,8 @@ def copy_into(descriptor: int, offset: int, piece: memoryview) -> None:
     with mmap.mmap(descriptor, lead + len(piece), offset=offset - lead) as mapping:
         target = ctypes.addressof(ctypes.c_char.from_buffer(mapping, lead))
         source = ctypes.addressof(ctypes.c_char.from_buffer(piece))
-        ctypes.memmove(
-            target, source, len(piece)
-        )  # It lets other threads run meanwhile.
+        # Unlike an assignment to a slice, this lets other threads run meanwhile.
+        ctypes.memmove(target, source, len(piece))
 
 
 def write_file(shape: Shape, mix: str, path: str) -> None:

@@ -1,5 +1,6 @@
 """Sets a back end's figures beside their targets, which are scaled to the card's rates."""
 
+import math
 from collections.abc import Sequence
 from statistics import mean
 
@@ -89,14 +90,8 @@ def cell_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[s
 def load_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
     load = plan.load
     plain, with_schema = (mean(figures.grpc_rates[key] or [0]) for key in (False, True))
-    in_process = 0.0
-    for cell, time in figures.times[""].items():
-        if (cell.weights, cell.streams, cell.position) == (
-            load.weights,
-            load.streams,
-            load.position,
-        ):
-            in_process = load.streams * 1000 / time
+    cell = Cell(load.weights, load.streams, load.position)
+    in_process = load.streams * 1000 / figures.times[""].get(cell, math.inf)
     rows = [[f"{load.streams} streams", "tok/s", "with a schema, as a share", "target"]]
     for name, rate, wanted in [
         ("gRPC, one with a schema", with_schema, None),

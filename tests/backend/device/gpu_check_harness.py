@@ -23,7 +23,7 @@ TIMEOUT = 800  # Seconds. It only ends a test that would otherwise hang.
 FLOAT_SHAPE = {"layers": 1, "hidden": 64, "mlp": 64, "query_heads": 1, "kv_heads": 1}
 FLOAT_SHAPE |= {"head_size": 64, "vocabulary": 320, "context": 1024}
 QUANTISED_SHAPE = FLOAT_SHAPE | {"hidden": 256, "mlp": 256, "query_heads": 4}
-# In place of each step's patterns, a quick test or two that they match.
+# In place of each step's patterns, a quick test or two.
 QUICK_TESTS = {
     "conformance": ["Conformance.Add", "Sampling.CutsComeInOrder"],
     "40-layer model": ["*/ParityTest.LlamaInF16WithBiases"],
