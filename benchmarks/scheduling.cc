@@ -59,7 +59,8 @@ Times TimeScheduler(int prompt_tokens, int waiting) {
 
 class IdleExecutable final : public Executable {
  public:
-  absl::Status Submit(const StepBatch& batch) override {
+  absl::Status SubmitBody(const StepBatch&) override { return absl::OkStatus(); }
+  absl::Status SubmitTail(const StepBatch& batch) override {
     outputs_ = batch.outputs.size();
     return absl::OkStatus();
   }

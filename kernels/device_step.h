@@ -1,7 +1,7 @@
 // The description of one step that GPU kernels read. A CUDA graph or a Vulkan command buffer fixes
 // kernel arguments when it is recorded, so everything that changes between steps lives in one
 // buffer at a fixed address: a DeviceStep, followed by the arrays that it refers to. The host fills
-// that buffer with one copy before each step.
+// that buffer with one copy before each step, but may send the masks later.
 #pragma once
 
 #include <cstddef>
@@ -86,6 +86,8 @@ struct DeviceStep {
   Section<LogitBias> biases;
   Section<uint32_t> masks;
   // Two arrays that swap roles at each step. Both are null on Vulkan, which binds them as buffers.
+  // On CUDA, Sample does nothing while `samples` is null, so that one graph can also run a step's
+  // body alone.
   const SampledToken* previous_samples;
   SampledToken* samples;
 

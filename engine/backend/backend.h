@@ -79,7 +79,18 @@ class Executable {
 
   // Starts a step that is within the program's limits, after those already submitted. `batch` is
   // not needed once this returns. A batch with no rows runs nothing.
-  virtual absl::Status Submit(const StepBatch& batch) = 0;
+  virtual absl::Status Submit(const StepBatch& batch) {
+    const absl::Status body = SubmitBody(batch);
+    return body.ok() ? SubmitTail(batch) : body;
+  }
+
+  // Submit in two parts, so that a step can start before its token masks are known. The tail is the
+  // Sample op, and the body is all before it. Both get the same batch, except that the body ignores
+  // the values in batch.masks. Between the two there may be a Wait for an earlier step, but nothing
+  // else may be submitted, because the logits are in scratch memory. An executable may be destroyed
+  // with a tail missing.
+  virtual absl::Status SubmitBody(const StepBatch& batch) = 0;
+  virtual absl::Status SubmitTail(const StepBatch& batch) = 0;
 
   // Waits for the oldest step in flight. Returns a sample for each of its outputs if the program
   // has a Sample op, and otherwise none.

@@ -55,7 +55,7 @@ struct StepBatch {
   // Outputs refer to ranges of `seen`, `biases` and `masks`, and may share a range.
   std::vector<SeenToken> seen;
   std::vector<LogitBias> biases;
-  std::vector<uint32_t> masks;
+  std::vector<uint32_t> masks;  // Its words may be written late: see Executable::SubmitBody.
 
   int rows() const { return static_cast<int>(tokens.size()); }
 };

@@ -124,8 +124,22 @@ absl::Status Model::AllocateState(Backend& backend, const RecordedModel& recorde
 
 absl::Status Model::Submit(const StepBatch& batch) {
   RETURN_IF_ERROR(linked_.executable->Submit(batch));
-  if (batch.rows() > 0) layer_replays_ += std::ssize(LayerReplaysOf(program()));
+  CountReplays(batch);
   return absl::OkStatus();
+}
+
+absl::Status Model::SubmitBody(const StepBatch& batch) {
+  return linked_.executable->SubmitBody(batch);
+}
+
+absl::Status Model::SubmitTail(const StepBatch& batch) {
+  RETURN_IF_ERROR(linked_.executable->SubmitTail(batch));
+  CountReplays(batch);
+  return absl::OkStatus();
+}
+
+void Model::CountReplays(const StepBatch& batch) {
+  if (batch.rows() > 0) layer_replays_ += std::ssize(LayerReplaysOf(program()));
 }
 
 absl::StatusOr<std::vector<SampledToken>> Model::Wait() { return linked_.executable->Wait(); }

@@ -37,6 +37,8 @@ class Model final : public Executable {
                                                      const ModelOptions& options);
 
   absl::Status Submit(const StepBatch& batch) override;
+  absl::Status SubmitBody(const StepBatch& batch) override;
+  absl::Status SubmitTail(const StepBatch& batch) override;
   absl::StatusOr<std::vector<SampledToken>> Wait() override;
 
   const StepLimits& limits() const { return program().limits; }
@@ -60,6 +62,7 @@ class Model final : public Executable {
   Replay Bind(const RecordedModel& recorded, int graph, int layer, Buffer* input,
               Buffer* output) const;
   std::vector<Replay> BindReplays(const RecordedModel& recorded) const;
+  void CountReplays(const StepBatch& batch);
 
   std::atomic<int64_t> layer_replays_ = 0;
   std::atomic<int64_t> weight_upload_bytes_ = 0;

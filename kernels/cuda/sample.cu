@@ -230,7 +230,7 @@ __global__ void __launch_bounds__(kThreads) SampleKernel(const __grid_constant__
   WaitForPreviousKernel();
   const DeviceStep& step = *args.step;
   const int index = blockIdx.x;
-  if (index >= step.outputs.count) return;
+  if (index >= step.outputs.count || step.samples == nullptr) return;
   const StepOutput& output = step[step.outputs][index];
   const int top = output.settings.top_logprobs;
   SampledToken& sample = step.samples[index];

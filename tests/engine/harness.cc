@@ -26,10 +26,21 @@ class SpiedExecutable final : public Executable {
   ~SpiedExecutable() override { EXPECT_TRUE(in_flight_.empty()); }
 
   absl::Status Submit(const StepBatch& batch) override {
+    NoteStart(batch);
     in_flight_.push_back(batch);
-    EXPECT_LE(in_flight_.size(), kMaxStepsInFlight);
-    spy_.rows_on_unseen_samples += std::ranges::count_if(batch.tokens, IsPreviousSample);
     return inner_->Submit(batch);
+  }
+
+  absl::Status SubmitBody(const StepBatch& batch) override {
+    NoteStart(batch);
+    lacks_tail_ = true;
+    return inner_->SubmitBody(batch);
+  }
+
+  absl::Status SubmitTail(const StepBatch& batch) override {
+    EXPECT_TRUE(std::exchange(lacks_tail_, false));
+    in_flight_.push_back(batch);
+    return inner_->SubmitTail(batch);
   }
 
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
@@ -41,9 +52,16 @@ class SpiedExecutable final : public Executable {
   }
 
  private:
+  void NoteStart(const StepBatch& batch) {
+    EXPECT_FALSE(lacks_tail_);
+    EXPECT_LT(in_flight_.size(), kMaxStepsInFlight);
+    spy_.rows_on_unseen_samples += std::ranges::count_if(batch.tokens, IsPreviousSample);
+  }
+
   std::unique_ptr<Executable> inner_;
   Spy& spy_;
   std::deque<StepBatch> in_flight_;
+  bool lacks_tail_ = false;
 };
 
 class SpiedBackend final : public Backend {

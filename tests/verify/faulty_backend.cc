@@ -15,7 +15,9 @@ class FaultyExecutable : public Executable {
                    const Faults& faults)
       : inner_(std::move(inner)), backend_(backend), program_(program), faults_(faults) {}
 
-  absl::Status Submit(const StepBatch& batch) override {
+  absl::Status SubmitBody(const StepBatch&) override { return absl::OkStatus(); }
+
+  absl::Status SubmitTail(const StepBatch& batch) override {
     batch_ = batch;
     if (faults_.submit) faults_.submit(program_.graphs[0], batch_);
     return inner_->Submit(batch_);

@@ -10,12 +10,16 @@ namespace reprise::cpu {
 CpuExecutable::CpuExecutable(const Program& program, const Kernels& kernels, ThreadPool& pool)
     : pool_(pool), launches_(ResolveProgram(program, kernels, pool.threads())) {}
 
-absl::Status CpuExecutable::Submit(const StepBatch& batch) {
+absl::Status CpuExecutable::SubmitBody(const StepBatch& batch) {
   REPRISE_CHECK(in_flight_.size() < kMaxStepsInFlight);
   ResolveRows(batch);
   samples_.clear();
-  const Step step{pool_, batch, tokens_, places_, samples_};
-  for (const Launch& launch : launches_) launch(step);
+  Run(launches_.body, batch);
+  return absl::OkStatus();
+}
+
+absl::Status CpuExecutable::SubmitTail(const StepBatch& batch) {
+  Run(launches_.tail, batch);
   in_flight_.push(samples_);
   return absl::OkStatus();
 }
@@ -25,6 +29,11 @@ absl::StatusOr<std::vector<SampledToken>> CpuExecutable::Wait() {
   std::vector<SampledToken> samples = std::move(in_flight_.front());
   in_flight_.pop();
   return samples;
+}
+
+void CpuExecutable::Run(const std::vector<Launch>& launches, const StepBatch& batch) {
+  const Step step{pool_, batch, tokens_, places_, samples_};
+  for (const Launch& launch : launches) launch(step);
 }
 
 void CpuExecutable::ResolveRows(const StepBatch& batch) {

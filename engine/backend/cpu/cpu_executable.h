@@ -10,19 +10,21 @@
 
 namespace reprise::cpu {
 
-// The thread that submits a step works on it too, so the step is over when Submit returns.
+// The thread that submits a step works on it too, so each part is over when its call returns.
 class CpuExecutable : public Executable {
  public:
   CpuExecutable(const Program& program, const Kernels& kernels, ThreadPool& pool);
 
-  absl::Status Submit(const StepBatch& batch) override;
+  absl::Status SubmitBody(const StepBatch& batch) override;
+  absl::Status SubmitTail(const StepBatch& batch) override;
   absl::StatusOr<std::vector<SampledToken>> Wait() override;
 
  private:
   void ResolveRows(const StepBatch& batch);
+  void Run(const std::vector<Launch>& launches, const StepBatch& batch);
 
   ThreadPool& pool_;
-  std::vector<Launch> launches_;
+  Launches launches_;
   std::vector<int32_t> tokens_;
   std::vector<RowPlace> places_;
   std::vector<SampledToken> samples_;  // The latest step's samples.

@@ -51,16 +51,18 @@ int64_t WorkspaceBytes(const WorkspaceInputs& inputs) {
   return EncodedBytes(Encoding::kF32, floats);
 }
 
-std::vector<Launch> ResolveProgram(const Program& program, const Kernels& kernels, int threads) {
+Launches ResolveProgram(const Program& program, const Kernels& kernels, int threads) {
   auto* base = reinterpret_cast<float*>(CpuBuffer::At(program.workspace));
-  std::vector<Launch> launches;
+  Launches launches;
+  std::vector<Launch>* part = &launches.body;
   for (const Replay& replay : program.replays) {
     const Graph& graph = program.graphs[replay.graph];
     for (const Op& any : graph.ops) {
       const int64_t stride = WorkspaceOfAny(any, {graph, program.limits, threads}).thread_stride();
       const OpContext context{&kernels, graph, replay.bindings, program.limits,
                               Scratch{base, stride, base + threads * stride}};
-      launches.push_back(std::visit([&](const auto& op) { return Resolve(op, context); }, any));
+      if (std::holds_alternative<op::Sample>(any)) part = &launches.tail;
+      part->push_back(std::visit([&](const auto& op) { return Resolve(op, context); }, any));
     }
   }
   return launches;

@@ -120,6 +120,11 @@ Workspace WorkspaceOf(const op::Attention& op, const WorkspaceInputs& inputs);
 // The largest workspace that any op of the graph needs.
 int64_t WorkspaceBytes(const WorkspaceInputs& inputs);
 
-std::vector<Launch> ResolveProgram(const Program& program, const Kernels& kernels, int threads);
+// In the order in which they run. The tail starts at the Sample op.
+struct Launches {
+  std::vector<Launch> body, tail;
+};
+
+Launches ResolveProgram(const Program& program, const Kernels& kernels, int threads);
 
 }  // namespace reprise::cpu

@@ -1,6 +1,7 @@
 #include "engine/backend/cuda/executable.h"
 
 #include <array>
+#include <cstring>
 #include <map>
 
 #include "engine/backend/cuda/program_launcher.h"
@@ -27,6 +28,7 @@ class CudaExecutable final : public Executable {
     ASSIGN_OR_RETURN(device_step_, AllocateDevice(packer_.MaxBytes()));
     for (StepBuffers& buffers : step_buffers_) {
       ASSIGN_OR_RETURN(buffers.step, AllocatePinned(packer_.MaxBytes()));
+      ASSIGN_OR_RETURN(buffers.tail_header, AllocatePinned(sizeof(DeviceStep)));
       ASSIGN_OR_RETURN(buffers.device_samples, AllocateDevice(sample_bytes));
       ASSIGN_OR_RETURN(buffers.host_samples, AllocatePinned(sample_bytes));
       ASSIGN_OR_RETURN(buffers.done, CreateEvent());
@@ -36,21 +38,23 @@ class CudaExecutable final : public Executable {
 
   absl::Status BuildGraphs() {
     for (const Bucket& bucket : AllBuckets(program_.limits)) {
-      ASSIGN_OR_RETURN(graphs_[bucket], Capture(queue_.stream, [&] { return LaunchAll(bucket); }));
+      ASSIGN_OR_RETURN(graphs_[bucket],
+                       Capture(queue_.stream, [&] { return Launch(bucket, StepPart::kWhole); }));
     }
     return absl::OkStatus();
   }
 
   absl::Status Submit(const StepBatch& batch) override {
-    REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
+    RETURN_IF_ERROR(Begin(batch, StepPart::kWhole));
+    return End(batch);
+  }
+
+  absl::Status SubmitBody(const StepBatch& batch) override { return Begin(batch, StepPart::kBody); }
+
+  absl::Status SubmitTail(const StepBatch& batch) override {
     RETURN_IF_ERROR(UseCard(queue_.card));
-    const StepBuffers& previous = BuffersOf(submitted_ + 1);
-    StepBuffers& buffers = BuffersOf(submitted_);
-    buffers.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
-    if (batch.rows() > 0) RETURN_IF_ERROR(Enqueue(batch, previous, buffers));
-    RETURN_IF_ERROR(Check(cudaEventRecord(buffers.done.get(), queue_.stream), "ending a step"));
-    ++submitted_;
-    return absl::OkStatus();
+    if (SampleCount(batch) > 0) RETURN_IF_ERROR(SendMasksAndSample(batch));
+    return End(batch);
   }
 
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
@@ -66,6 +70,7 @@ class CudaExecutable final : public Executable {
   // The buffers that belong to one step from Submit until Wait.
   struct StepBuffers {
     PinnedMemory step;
+    PinnedMemory tail_header;  // A DeviceStep, which replaces the body's.
     DeviceMemory device_samples;
     PinnedMemory host_samples;
     Event done;
@@ -78,32 +83,74 @@ class CudaExecutable final : public Executable {
 
   StepBuffers& BuffersOf(int64_t step) { return step_buffers_[step % kMaxStepsInFlight]; }
 
-  // Launches every replay of the program: the embedding, each layer and the head.
-  absl::Status LaunchAll(const Bucket& bucket) const {
-    return launcher_->Launch(reinterpret_cast<const DeviceStep*>(device_step_.get()), bucket,
-                             StepPart::kWhole);
+  int SampleCount(const StepBatch& batch) const {
+    return packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
+  }
+  Bucket BucketOf(const StepBatch& batch) const {
+    return BucketFor(batch.rows(), std::ssize(batch.outputs), program_.limits);
   }
 
-  // Copies the step to the device, launches its bucket's graph, and copies the samples back.
-  absl::Status Enqueue(const StepBatch& batch, const StepBuffers& previous,
-                       const StepBuffers& buffers) {
-    const DeviceStep step = {.previous_samples = AsSamples(previous.device_samples.get()),
-                             .samples = AsSamples(buffers.device_samples.get())};
-    const Bucket bucket = BucketFor(batch.rows(), std::ssize(batch.outputs), program_.limits);
-    const int64_t bytes =
-        packer_.Pack(batch, launcher_->GeometryFor(bucket), step, buffers.step.get());
-    RETURN_IF_ERROR(Check(cudaMemcpyAsync(device_step_.get(), buffers.step.get(), bytes,
-                                          cudaMemcpyHostToDevice, queue_.stream),
-                          "sending a step"));
-    RETURN_IF_ERROR(
-        graphs_.empty()
-            ? LaunchAll(bucket)
-            : Check(cudaGraphLaunch(graphs_.at(bucket).get(), queue_.stream), "launching a graph"));
-    if (buffers.outputs == 0) return absl::OkStatus();
-    return Check(cudaMemcpyAsync(buffers.host_samples.get(), buffers.device_samples.get(),
-                                 buffers.outputs * sizeof(SampledToken), cudaMemcpyDeviceToHost,
+  absl::Status Launch(const Bucket& bucket, StepPart part) const {
+    return launcher_->Launch(reinterpret_cast<const DeviceStep*>(device_step_.get()), bucket, part);
+  }
+
+  // Copies `bytes` bytes to the device's copy of the step, at `offset`.
+  absl::Status Send(const std::byte* from, int64_t offset, int64_t bytes) const {
+    return Check(cudaMemcpyAsync(device_step_.get() + offset, from, bytes, cudaMemcpyHostToDevice,
                                  queue_.stream),
-                 "fetching samples");
+                 "sending a step");
+  }
+
+  // Copies the step to the device and launches its bucket's graph. A body runs the same graph,
+  // whose Sample op does nothing until it is told where the samples go.
+  absl::Status Begin(const StepBatch& batch, StepPart part) {
+    REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
+    RETURN_IF_ERROR(UseCard(queue_.card));
+    if (batch.rows() == 0) return absl::OkStatus();
+    const StepBuffers& previous = BuffersOf(submitted_ + 1);
+    const StepBuffers& buffers = BuffersOf(submitted_);
+    const bool is_whole = part == StepPart::kWhole;
+    const DeviceStep step = {
+        .previous_samples = AsSamples(previous.device_samples.get()),
+        .samples = is_whole ? AsSamples(buffers.device_samples.get()) : nullptr};
+    const Bucket bucket = BucketOf(batch);
+    const AttentionGeometry& geometry = launcher_->GeometryFor(bucket);
+    std::byte* const staging = buffers.step.get();
+    const int64_t bytes = is_whole ? packer_.Pack(batch, geometry, step, staging)
+                                   : packer_.PackBody(batch, geometry, step, staging);
+    RETURN_IF_ERROR(Send(staging, 0, bytes));
+    if (graphs_.empty()) return Launch(bucket, part);
+    return Check(cudaGraphLaunch(graphs_.at(bucket).get(), queue_.stream), "launching a graph");
+  }
+
+  // The body's copy may not have run yet, so none of the bytes that it reads are changed.
+  absl::Status SendMasksAndSample(const StepBatch& batch) {
+    const StepBuffers& buffers = BuffersOf(submitted_);
+    DeviceStep step;
+    std::memcpy(&step, buffers.step.get(), sizeof step);
+    step.samples = AsSamples(buffers.device_samples.get());
+    std::memcpy(buffers.tail_header.get(), &step, sizeof step);
+    RETURN_IF_ERROR(Send(buffers.tail_header.get(), 0, sizeof step));
+    const int64_t begin = step.masks.offset;
+    const int64_t end = packer_.PackMasks(batch, buffers.step.get());
+    if (end > begin) RETURN_IF_ERROR(Send(buffers.step.get() + begin, begin, end - begin));
+    return Launch(BucketOf(batch), StepPart::kSample);
+  }
+
+  // Copies the samples back. The step is then in flight.
+  absl::Status End(const StepBatch& batch) {
+    StepBuffers& buffers = BuffersOf(submitted_);
+    buffers.outputs = SampleCount(batch);
+    if (buffers.outputs > 0) {
+      RETURN_IF_ERROR(
+          Check(cudaMemcpyAsync(buffers.host_samples.get(), buffers.device_samples.get(),
+                                buffers.outputs * sizeof(SampledToken), cudaMemcpyDeviceToHost,
+                                queue_.stream),
+                "fetching samples"));
+    }
+    RETURN_IF_ERROR(Check(cudaEventRecord(buffers.done.get(), queue_.stream), "ending a step"));
+    ++submitted_;
+    return absl::OkStatus();
   }
 
   const Queue queue_;

@@ -47,6 +47,12 @@ int64_t StepPacker::MaxBytes() const {
 
 int64_t StepPacker::Pack(const StepBatch& batch, const AttentionGeometry& geometry, DeviceStep step,
                          std::byte* staging) {
+  PackBody(batch, geometry, step, staging);
+  return PackMasks(batch, staging);
+}
+
+int64_t StepPacker::PackBody(const StepBatch& batch, const AttentionGeometry& geometry,
+                             DeviceStep step, std::byte* staging) {
   rows_.clear();
   for (const StepBatch::Span& span : batch.spans) {
     for (int i = 0; i < span.rows; ++i) {
@@ -77,10 +83,19 @@ int64_t StepPacker::Pack(const StepBatch& batch, const AttentionGeometry& geomet
   if (samples()) {
     step.seen = append(batch.seen);
     step.biases = append(batch.biases);
-    step.masks = append(batch.masks);
   }
+  step.masks = {static_cast<int32_t>(used),
+                samples() ? static_cast<int32_t>(batch.masks.size()) : 0};
   std::memcpy(staging, &step, sizeof step);
   return used;
+}
+
+int64_t StepPacker::PackMasks(const StepBatch& batch, std::byte* staging) const {
+  const auto [offset, count] = reinterpret_cast<const DeviceStep*>(staging)->masks;
+  const int64_t end = offset + SectionBytes<uint32_t>(count);
+  REPRISE_CHECK(end <= MaxBytes() && count <= std::ssize(batch.masks));
+  std::ranges::copy(std::as_bytes(std::span(batch.masks).first(count)), staging + offset);
+  return end;
 }
 
 int64_t RequestBytesOf(std::span<const Graph> graphs, const StepLimits& limits, int task_queries) {

@@ -30,6 +30,12 @@ class StepPacker {
   int64_t Pack(const StepBatch& batch, const AttentionGeometry& geometry, DeviceStep step,
                std::byte* staging);
 
+  // Pack in two parts. The masks come last, so the result of PackBody is where they start, and it
+  // writes nothing from there on. PackMasks writes only the masks, and returns where they end.
+  int64_t PackBody(const StepBatch& batch, const AttentionGeometry& geometry, DeviceStep step,
+                   std::byte* staging);
+  int64_t PackMasks(const StepBatch& batch, std::byte* staging) const;
+
  private:
   int vocabulary_;  // 0 if no graph has a Sample op.
   StepLimits limits_;

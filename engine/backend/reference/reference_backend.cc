@@ -17,13 +17,15 @@ namespace {
 using BufferOr = absl::StatusOr<std::unique_ptr<Buffer>>;
 using reference::HostBuffer;
 
-// A step is over by the time Submit returns.
+// Nothing is gained by starting early here, so the whole step runs when its tail is submitted.
 class ReferenceExecutable : public Executable {
  public:
   ReferenceExecutable(const Program& program, const Rounding& rounding)
       : program_(program), rounding_(rounding) {}
 
-  absl::Status Submit(const StepBatch& batch) override {
+  absl::Status SubmitBody(const StepBatch&) override { return absl::OkStatus(); }
+
+  absl::Status SubmitTail(const StepBatch& batch) override {
     REPRISE_CHECK(results_.size() < kMaxStepsInFlight);
     latest_ = reference::RunStep(program_, rounding_, batch, latest_);
     results_.push(latest_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <iterator>
 #include <map>
 #include <utility>
 #include <vector>
@@ -74,15 +75,9 @@ class VulkanExecutable final : public Executable {
     return absl::OkStatus();
   }
 
-  absl::Status Submit(const StepBatch& batch) override {
-    REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
-    StepBuffers& buffers = BuffersOf(submitted_);
-    buffers.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
-    if (batch.rows() > 0) RETURN_IF_ERROR(Start(batch, buffers));
-    buffers.queue_end = queue_.added();
-    ++submitted_;
-    return absl::OkStatus();
-  }
+  absl::Status Submit(const StepBatch& batch) override { return Start(batch, Part::kWhole); }
+  absl::Status SubmitBody(const StepBatch& batch) override { return Start(batch, Part::kBody); }
+  absl::Status SubmitTail(const StepBatch& batch) override { return Start(batch, Part::kTail); }
 
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
     REPRISE_CHECK(finished_ < submitted_);
@@ -93,6 +88,8 @@ class VulkanExecutable final : public Executable {
   }
 
  private:
+  enum class Part { kWhole, kBody, kTail };
+
   // The buffers that belong to one step from Submit until Wait.
   struct StepBuffers {
     Allocation request;
@@ -107,7 +104,8 @@ class VulkanExecutable final : public Executable {
 
   // A Submission that was recorded at load. Its `work` excludes attention.
   struct RecordedSubmission {
-    VkCommandBuffer commands;
+    VkCommandBuffer body;  // Either may be null.
+    VkCommandBuffer tail;
     int64_t work;
     int64_t chunk_work;
   };
@@ -142,35 +140,50 @@ class VulkanExecutable final : public Executable {
     return PlanSubmissions(device_.card(), program_, request, bucket, attention, work_limit);
   }
 
-  CommandPool::Body BodyOf(Submission submission) const {
-    return [this, submission = std::move(submission)](VkCommandBuffer commands) {
-      return AddSubmission(commands, device_, pipelines_, submission);
+  CommandPool::Body RecorderOf(std::vector<Submission::Command> list) const {
+    return [this, list = std::move(list)](VkCommandBuffer commands) {
+      return AddCommands(commands, device_, pipelines_, list);
     };
+  }
+
+  // Compiles the shaders of `list`. Returns a command buffer if `is_reused` and the list has any
+  // commands, and otherwise null.
+  absl::StatusOr<VkCommandBuffer> Prerecord(const std::vector<Submission::Command>& list,
+                                            bool is_reused) {
+    for (const Submission::Command& command : list) {
+      RETURN_IF_ERROR(pipelines_.Get(command.dispatch.variant).status());
+    }
+    if (!is_reused || list.empty()) return VkCommandBuffer{};
+    return pool_.Record(RecorderOf(list));
   }
 
   // Half of each submission's work limit is left for attention, whose work depends on the step's
   // context lengths.
   absl::Status RecordBucket(Bucket bucket) {
     const std::vector<Submission> submissions = Plan(bucket, {}, work_limit_ / 2);
+    const bool is_reused = std::ssize(submissions) <= kMaxReusedSubmissions;
     for (const Submission& submission : submissions) {
-      // Compile the shaders now, even for a bucket that will be recorded when it runs.
-      for (const Submission::Command& command : submission.commands) {
-        RETURN_IF_ERROR(pipelines_.Get(command.dispatch.variant).status());
-      }
-      if (std::ssize(submissions) > kMaxReusedSubmissions) continue;
-      ASSIGN_OR_RETURN(VkCommandBuffer commands, pool_.Record(BodyOf(submission)));
-      buckets_[bucket].push_back({commands, submission.work, submission.chunk_work});
+      ASSIGN_OR_RETURN(VkCommandBuffer body, Prerecord(submission.body, is_reused));
+      ASSIGN_OR_RETURN(VkCommandBuffer tail, Prerecord(submission.tail, is_reused));
+      if (is_reused)
+        buckets_[bucket].push_back({body, tail, submission.work, submission.chunk_work});
     }
     return absl::OkStatus();
   }
 
   // Returns how many bytes of `staging` are in use.
-  int64_t Pack(const StepBatch& batch, std::byte* staging) {
-    const int64_t bytes = packer_.Pack(batch, {}, staging + kStepOffset);
-    const DeviceStep& step = StepIn(staging);
+  //
+  // A tail adds the masks, and all of `staging` is then copied again. The body's copy has a rounded
+  // size, so it may be reading where the masks go, but nothing uses what it finds there.
+  int64_t Pack(const StepBatch& batch, Part part, std::byte* staging) {
+    std::byte* const step = staging + kStepOffset;
+    if (part == Part::kTail) return kStepOffset + packer_.PackMasks(batch, step);
+    const int64_t bytes = part == Part::kWhole ? packer_.Pack(batch, {}, step)
+                                               : packer_.PackBody(batch, geometry_, {}, step);
     const int64_t kv_heads = geometry_.kv_heads;
-    const Grids grids = {device_.GridFor(step.attention_tasks.count * kv_heads),
-                         device_.GridFor(step.fold_tasks.count * kv_heads * geometry_.group)};
+    const Grids grids = {
+        device_.GridFor(StepIn(staging).attention_tasks.count * kv_heads),
+        device_.GridFor(StepIn(staging).fold_tasks.count * kv_heads * geometry_.group)};
     std::memcpy(staging, &grids, sizeof grids);
     return kStepOffset + bytes;
   }
@@ -188,33 +201,51 @@ class VulkanExecutable final : public Executable {
     return fits ? &found->second : nullptr;
   }
 
-  std::vector<SubmissionQueue::Entry> EntriesFor(const StepBatch& batch,
+  // At least one entry, for the copies to go with.
+  std::vector<SubmissionQueue::Entry> EntriesFor(const StepBatch& batch, Part part,
                                                  const AttentionLoad& attention) const {
     Bucket bucket = {batch.rows(), static_cast<int>(batch.outputs.size())};
     if (!eager_) bucket = BucketFor(bucket.rows, bucket.outputs, program_.limits);
     std::vector<SubmissionQueue::Entry> entries;
     if (const std::vector<RecordedSubmission>* reusable = ReusableFor(bucket, attention)) {
       for (const RecordedSubmission& submission : *reusable) {
-        entries.push_back({.program = submission.commands});
+        VkCommandBuffer body = part != Part::kTail ? submission.body : nullptr;
+        VkCommandBuffer tail = part != Part::kBody ? submission.tail : nullptr;
+        if (body != nullptr || tail != nullptr) entries.push_back({.program = body, .tail = tail});
       }
-      return entries;
+    } else {
+      for (Submission& submission : Plan(bucket, attention, work_limit_)) {
+        std::vector<Submission::Command> list;
+        if (part != Part::kTail) list = std::move(submission.body);
+        if (part != Part::kBody) std::ranges::copy(submission.tail, std::back_inserter(list));
+        if (!list.empty()) entries.push_back({.program = RecorderOf(std::move(list))});
+      }
     }
-    for (Submission& submission : Plan(bucket, attention, work_limit_)) {
-      entries.push_back({.program = BodyOf(std::move(submission))});
-    }
+    if (entries.empty()) entries.emplace_back();
     return entries;
   }
 
   // The copy in goes with the first submission, and the copy out with the last.
-  absl::Status Start(const StepBatch& batch, StepBuffers& buffers) {
-    const int64_t bytes = Pack(batch, buffers.request.mapped());
+  absl::Status Enqueue(const StepBatch& batch, Part part, StepBuffers& buffers) {
+    const int64_t bytes = Pack(batch, part, buffers.request.mapped());
     const DeviceStep& step = StepIn(buffers.request.mapped());
     const AttentionLoad attention = {
         std::span(step[step.attention_tasks], step.attention_tasks.count), geometry_.kv_heads};
-    std::vector<SubmissionQueue::Entry> entries = EntriesFor(batch, attention);
+    std::vector<SubmissionQueue::Entry> entries = EntriesFor(batch, part, attention);
     entries.front().copy_in = buffers.copies_in.lower_bound(bytes)->second;
-    if (buffers.outputs > 0) entries.back().copy_out = buffers.copy_out;
+    if (part != Part::kBody && buffers.outputs > 0) entries.back().copy_out = buffers.copy_out;
     for (SubmissionQueue::Entry& entry : entries) RETURN_IF_ERROR(queue_.Add(std::move(entry)));
+    return absl::OkStatus();
+  }
+
+  absl::Status Start(const StepBatch& batch, Part part) {
+    REPRISE_CHECK(submitted_ - finished_ < kMaxStepsInFlight);
+    StepBuffers& buffers = BuffersOf(submitted_);
+    buffers.outputs = packer_.samples() ? static_cast<int>(batch.outputs.size()) : 0;
+    if (batch.rows() > 0) RETURN_IF_ERROR(Enqueue(batch, part, buffers));
+    if (part == Part::kBody) return absl::OkStatus();
+    buffers.queue_end = queue_.added();
+    ++submitted_;
     return absl::OkStatus();
   }
 

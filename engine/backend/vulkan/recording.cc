@@ -27,9 +27,9 @@ void Bind(VkCommandBuffer commands, const Device& device, VkPipelineLayout layou
 
 }  // namespace
 
-absl::Status AddSubmission(VkCommandBuffer commands, const Device& device, Pipelines& pipelines,
-                           const Submission& submission) {
-  for (const auto& [follows_barrier, dispatch] : submission.commands) {
+absl::Status AddCommands(VkCommandBuffer commands, const Device& device, Pipelines& pipelines,
+                         std::span<const Submission::Command> list) {
+  for (const auto& [follows_barrier, dispatch] : list) {
     if (follows_barrier) AddBarrier(commands);
     ASSIGN_OR_RETURN(VkPipeline pipeline, pipelines.Get(dispatch.variant));
     vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);

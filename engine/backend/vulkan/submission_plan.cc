@@ -54,6 +54,7 @@ class Planner {
 
   void Add(const ReplayContext& context, const Op& op) {
     const std::vector<Access> accesses = AccessesOf(context, op);
+    is_in_tail_ |= std::holds_alternative<op::Sample>(op);
     // Each stage is taken to make all of the op's accesses, which also puts a barrier between the
     // stages of one op.
     for (const Stage& stage : Lower(context, op)) {
@@ -80,11 +81,12 @@ class Planner {
   }
 
   void Append(const Dispatch& dispatch, int64_t work) {
-    if (!submissions_.back().commands.empty() && submissions_.back().work + work > work_limit_) {
-      submissions_.emplace_back();
-    }
+    const Submission& open = submissions_.back();
+    const bool is_empty = open.body.empty() && open.tail.empty();
+    if (!is_empty && open.work + work > work_limit_) submissions_.emplace_back();
     Submission& last = submissions_.back();
-    last.commands.push_back({std::exchange(needs_barrier_, false), dispatch});
+    (is_in_tail_ ? last.tail : last.body)
+        .push_back({std::exchange(needs_barrier_, false), dispatch});
     last.work += work;
     last.chunk_work += dispatch.chunk_work;
   }
@@ -116,6 +118,7 @@ class Planner {
   std::vector<Submission> submissions_ = {Submission()};
   std::vector<Access> recent_accesses_;  // The accesses since the last barrier between ops.
   bool needs_barrier_ = false;           // Before the next dispatch.
+  bool is_in_tail_ = false;
 };
 
 }  // namespace

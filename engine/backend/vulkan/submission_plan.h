@@ -33,7 +33,9 @@ struct Submission {
     Dispatch dispatch;
   };
 
-  std::vector<Command> commands;
+  // The Sample op's commands are apart, and run last, so that they can wait for a step's masks.
+  std::vector<Command> body;
+  std::vector<Command> tail;
   int64_t work = 0;
   int64_t chunk_work = 0;  // What `work` would grow by with each further chunk of attention.
 };

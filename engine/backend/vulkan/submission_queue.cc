@@ -41,7 +41,7 @@ void SubmissionQueue::StartWhatFits() {
 }
 
 absl::Status SubmissionQueue::Start(const Entry& entry, Slot& slot) {
-  std::array<VkCommandBuffer, 3> commands = {entry.copy_in, nullptr, entry.copy_out};
+  std::array<VkCommandBuffer, 4> commands = {entry.copy_in, nullptr, entry.tail, entry.copy_out};
   if (const auto* body = std::get_if<CommandPool::Body>(&entry.program)) {
     ASSIGN_OR_RETURN(commands[1], slot.pool.RecordOneShot(*body));
   } else {

@@ -18,11 +18,12 @@ class SubmissionQueue {
   // amdgpu blocks a thread that has more unfinished submissions than this.
   static constexpr int kMaxRunning = 32;
 
-  // The command buffers of one submission. The copies may be null.
+  // The command buffers of one submission. Any may be null.
   struct Entry {
     VkCommandBuffer copy_in = nullptr;
     // A command buffer, or what to record in one when the entry's turn comes.
     std::variant<VkCommandBuffer, CommandPool::Body> program;
+    VkCommandBuffer tail = nullptr;  // Submission::tail, unless that is part of `program`.
     VkCommandBuffer copy_out = nullptr;
   };
 

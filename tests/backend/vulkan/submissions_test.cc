@@ -217,23 +217,26 @@ class SmallLimit : public Submissions {
   }
 
   // Two prompts and then their decoding, with two steps in flight. Gives every sampled token, and
-  // the bits of the last step's logits.
-  absl::StatusOr<std::vector<int32_t>> RunPromptsAndDecode() {
+  // the bits of the last step's logits. With `in_parts`, a step's tail waits for the step before.
+  absl::StatusOr<std::vector<int32_t>> RunPromptsAndDecode(bool in_parts = false) {
     const std::vector<Step> steps = {
         {{0, 0, 70}}, {{0, 70, 66}, {1, 0, 4}}, {{0, 136, 1}, {1, 4, 1}}, {{0, 137, 1}, {1, 5, 1}}};
     verify::Random random(1);
     const verify::Sequences sequences(steps.back(), random);
     std::vector<int32_t> results;
     for (size_t i = 0; i <= steps.size(); ++i) {
+      StepBatch batch;
       if (i < steps.size()) {
-        StepBatch batch = sequences.Batch(steps[i]);
+        batch = sequences.Batch(steps[i]);
         std::iota(batch.tokens.begin(), batch.tokens.end(), 50 * i);
         if (batch.rows() == 2) batch.tokens = {SampleOfPreviousStep(0), SampleOfPreviousStep(1)};
-        RETURN_IF_ERROR(model_->Submit(batch));
+        RETURN_IF_ERROR(in_parts ? model_->SubmitBody(batch) : model_->Submit(batch));
       }
-      if (i == 0) continue;
-      ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, model_->Wait());
-      for (const SampledToken& sample : samples) results.push_back(sample.token);
+      if (i > 0) {
+        ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, model_->Wait());
+        for (const SampledToken& sample : samples) results.push_back(sample.token);
+      }
+      if (in_parts && i < steps.size()) RETURN_IF_ERROR(model_->SubmitTail(batch));
     }
     results.resize(results.size() + 2 * kVocabulary);
     RETURN_IF_ERROR(backend_->Read(
@@ -273,6 +276,16 @@ TEST_F(SmallLimit, ChangesNoBitOfEagerSteps) {
   ASSERT_OK(LoadWith(kSlicesOfEveryShader, /*eager=*/true));
   EXPECT_EQ(RunPromptsAndDecode().value(), whole);
   EXPECT_GT(TakeUsage().submissions.size(), 4 * SubmissionQueue::kMaxRunning);
+}
+
+TEST_F(SmallLimit, ChangesNoBitOfStepsInTwoParts) {
+  ASSERT_OK(LoadWith(std::nullopt));
+  ASSERT_OK_AND_ASSIGN(const std::vector<int32_t> whole, RunPromptsAndDecode());
+  for (const int64_t limit : {kSeveralReusedBuffers, kSlicesOfEveryShader}) {
+    ASSERT_OK(LoadWith(limit));
+    EXPECT_EQ(RunPromptsAndDecode(/*in_parts=*/true).value(), whole) << limit;
+    EXPECT_EQ(TakeUsage().calls["vkCmdBindPipeline"] == 0, limit == kSeveralReusedBuffers);
+  }
 }
 
 // Shows that synchronisation validation, which is silent in the tests above, does see hazards from
