@@ -25,6 +25,7 @@ struct EngineStats {
   int64_t draft_tokens = 0;
   int64_t accepted_draft_tokens = 0;
   int64_t preemptions = 0;
+  int64_t late_masks = 0;  // Times that a step went on without a stream's token mask.
   int64_t steps = 0;
   int64_t layer_recordings = 0;
   int64_t layer_replays = 0;
@@ -38,12 +39,20 @@ struct StepReport {
   int rows = 0;
 };
 
-// Called on the engine's thread, so a method must not wait for anything.
+// About the token masks that one step needs for one answer.
+struct MaskReport {
+  Clock::duration time{};  // From when a worker began them.
+  bool is_slow = false;    // A worker for quick masks had given them up.
+};
+
+// All methods but OnMasks are called on the engine's thread, so they must not wait for anything.
 class Observer {
  public:
   virtual ~Observer() = default;
 
   virtual void OnStep(const StepReport& /*step*/) {}
+  // Called on the workers that make masks, several at once, before the engine gets the masks.
+  virtual void OnMasks(const MaskReport& /*masks*/) {}
   virtual void OnFirstToken(Clock::duration /*queue_time*/, Clock::duration /*since_arrival*/) {}
   // If one step gives a request several tokens, the time since the request's previous token is
   // divided evenly among them.

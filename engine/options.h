@@ -31,6 +31,9 @@ struct EngineOptions {
   // What one drafted token adds to the time of a step, as a fraction of that time. If unset, the
   // engine measures it.
   std::optional<double> draft_row_cost;
+  // How long a step's sampling waits for token masks while other requests could go on. If unset, it
+  // is half the measured time of a step.
+  std::optional<Clock::duration> mask_wait;
   // How many requests may wait to start, and for how long, counted from Request::arrival. Either
   // may be zero. Neither applies to a request that can start at once, or to one that has started
   // and was then preempted.

@@ -2,6 +2,7 @@
 // mask both charge their work to a Budget.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -19,11 +20,21 @@ class Budget {
 
   Budget() = default;
   explicit Budget(int64_t steps) : left_(steps) {}
+  // For a caller that would rather give up than wait: the budget is also exhausted once `allowance`
+  // steps of work have really been done.
+  Budget(int64_t steps, int64_t allowance)
+      : left_(std::min(steps, allowance)), withheld_(steps - left_) {}
 
   // Returns false once the budget is exhausted.
   bool Spend(int64_t steps) { return (left_ -= steps) >= 0; }
+  // Says that `steps` of the next charge are for a cached result, and so are not really done.
+  void Excuse(int64_t steps) {
+    const int64_t released = std::min(steps, withheld_);
+    left_ += released;
+    withheld_ -= released;
+  }
   bool exhausted() const { return left_ < 0; }
-  int64_t left() const { return left_; }
+  int64_t left() const { return left_ + withheld_; }
 
   absl::Status Check() const {
     if (!exhausted()) return absl::OkStatus();
@@ -33,6 +44,7 @@ class Budget {
 
  private:
   int64_t left_ = kMaxSteps;
+  int64_t withheld_ = 0;  // The part of the limit that lies beyond the allowance.
 };
 
 }  // namespace reprise::constraint

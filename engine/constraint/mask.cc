@@ -202,8 +202,11 @@ int64_t FillMask(const Grammar& grammar, const TokenIndex& index, const ParseSta
   int64_t steps_saved = 0;
   bool has_text = false;
   for (const PathGroup& group : GroupPaths(grammar, index, state)) {
+    int64_t saved = 0;
     const std::shared_ptr<const TokenFit> fit =
-        index.FitAt(*group.lexeme, group.representative, steps_saved);
+        index.FitAt(*group.lexeme, group.representative, saved);
+    budget.Excuse(saved);
+    steps_saved += saved;
     const int64_t words = fit->plain_mask.size() + fit->mask.size() + fit->tokens.size();
     if (!budget.Spend(fit->steps + words / 16)) return steps_saved;
     fit->AllowInside(mask);

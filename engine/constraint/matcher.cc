@@ -13,9 +13,13 @@ namespace reprise {
 using constraint::Budget;
 using constraint::IncrementalParser;
 
-// For estimating the cost of the next Accept. A cheap mask does not imply a cheap token, because
-// each byte of the token advances every parse path.
-constexpr int64_t kStepsPerPathToAccept = 64;
+namespace {
+
+Budget BudgetOf(int64_t steps, const int64_t* allowance) {
+  return {steps, allowance != nullptr ? *allowance : steps};
+}
+
+}  // namespace
 
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index)
     : grammar_(std::move(grammar)), index_(std::move(index)) {
@@ -24,10 +28,11 @@ Matcher::Matcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const T
   MoveTo(std::move(start), kMaxSteps - budget.left());
 }
 
-absl::Status Matcher::FillMask(std::span<uint32_t> mask, int64_t* steps) const {
-  Budget budget(kMaxSteps - steps_to_state_);
+absl::Status Matcher::FillMask(std::span<uint32_t> mask, int64_t* allowance) const {
+  const int64_t limit = kMaxSteps - steps_to_state_;
+  Budget budget = BudgetOf(limit, allowance);
   const int64_t saved = constraint::FillMask(*grammar_, *index_, *state_, budget, mask);
-  if (steps != nullptr) *steps += kMaxSteps - budget.left() - saved;
+  if (allowance != nullptr) *allowance -= limit - budget.left() - saved;
   if (state_bytes_ > kMaxBytes) {
     return InvalidArgument("following the answer through the schema takes more than the limit of ",
                            kMaxBytes >> 20, " MiB; use fewer alternatives that overlap, or allow ",
@@ -38,18 +43,20 @@ absl::Status Matcher::FillMask(std::span<uint32_t> mask, int64_t* steps) const {
                            kMaxSteps, " steps; use fewer alternatives that overlap, for example ",
                            "by starting each with a required property that has its own const");
   }
-  if (steps != nullptr) *steps += kStepsPerPathToAccept * state_->paths.size();
   return absl::OkStatus();
 }
 
-bool Matcher::Accept(int32_t token) {
+bool Matcher::Accept(int32_t token, int64_t* allowance) {
   if (token < 0 || token >= index_->size()) return false;
   if (index_->role(token) == TokenIndex::Role::kEnd) return MayEnd();
-  Budget budget(kMaxSteps);
+  Budget budget = BudgetOf(kMaxSteps, allowance);
   IncrementalParser parser(*grammar_, budget);
   ParseState next = AfterToken(parser, *index_, *state_, token);
+  const int64_t steps = kMaxSteps - budget.left();
+  if (allowance != nullptr) *allowance -= steps;
+  if (allowance != nullptr && *allowance < 0) return false;
   if (next.is_dead() && !budget.exhausted()) return false;
-  MoveTo(std::move(next), kMaxSteps - budget.left());
+  MoveTo(std::move(next), steps);
   return true;
 }
 

@@ -32,6 +32,10 @@ struct ParseState;
 //
 // A matcher's work and memory are limited. Whether an answer exceeds a limit depends only on the
 // grammar and the tokens, never on what is cached.
+//
+// A caller in a hurry passes an `allowance`, from which a method subtracts the steps of work that
+// it really does. Once the allowance is negative the method gives up: its result means nothing, and
+// the matcher is unchanged.
 class Matcher {
  public:
   // The limit on accepting one token and making the next mask, in a Budget's steps of about 10 ns.
@@ -48,15 +52,13 @@ class Matcher {
   // vocabulary. It allows exactly the tokens that Accept would take, so it depends only on the
   // grammar and the tokens so far. After any allowed token the answer can still be completed.
   //
-  // Returns INVALID_ARGUMENT, and an invalid mask, if a limit is exceeded. Either way it adds to
-  // `*steps` the work really done for this mask and for the last token. On success it also adds an
-  // estimate for accepting the next token.
-  absl::Status FillMask(std::span<uint32_t> mask, int64_t* steps = nullptr) const;
+  // Returns INVALID_ARGUMENT, and an invalid mask, if a limit is exceeded.
+  absl::Status FillMask(std::span<uint32_t> mask, int64_t* allowance = nullptr) const;
 
   // Advances past `token`, or returns false and changes nothing. An end token is accepted if
   // MayEnd(), and changes nothing. A token that exceeds a limit is accepted too, but the next
   // FillMask fails.
-  [[nodiscard]] bool Accept(int32_t token);
+  [[nodiscard]] bool Accept(int32_t token, int64_t* allowance = nullptr);
 
   // Advances past `text` as if ordinary tokens had spelled it. If no answer starts like that, the
   // matcher is then dead. INVALID_ARGUMENT if a limit is exceeded.

@@ -45,12 +45,11 @@ std::vector<std::string> BoundUncheckedPaths(std::span<const std::string> paths)
 
 Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
                std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
-               std::optional<Matcher> call_matcher, Observer& observer)
+               Observer& observer)
     : codec_(&codec),
       observer_(&observer),
       decoder_(codec.NewDecoder(prompt, request.stop, request.rules(), seed, matcher)),
       matcher_(std::move(matcher)),
-      call_matcher_(std::move(call_matcher)),
       constraining_field_(ConstrainingField(request.rules())),
       eos_tokens_(request.ignore_eos ? std::span<const int32_t>() : eos_tokens),
       stop_token_ids_(request.stop_token_ids),
@@ -61,7 +60,6 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
       arrival_(request.arrival),
       finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()), .seed = seed} {
   std::ranges::sort(stop_token_ids_);
-  if (call_matcher_ && call_matcher_->is_dead()) RuleOutCalls();
 }
 
 Answer Answer::WithSeed(uint64_t seed) const {
@@ -85,7 +83,7 @@ Event Answer::Add(const NewToken& token, Clock::time_point now) {
   ++finish_.output_tokens;
   RecordLatency(now, token.later_in_step);
   DecodedText decoded;
-  const std::optional<FinishReason> reason = Decode(sample.token, token.is_last, decoded);
+  const std::optional<FinishReason> reason = Decode(token, decoded);
   for (ToolCall& call : decoded.tool_calls) {
     if (call.arguments.size() > kMaxArgumentBytes) return {.end = ArgumentsTooLong(call)};
     if (matcher_) call.unchecked = BoundUncheckedPaths(matcher_->Unchecked(call.name));
@@ -128,15 +126,16 @@ TokenScores Answer::ScoresOf(const SampledToken& sample, int top_logprobs) const
   return scores;
 }
 
-// Appends the text of `token` to `out`, and returns a reason if the answer ends here. An EOS token
+// Appends the token's text to `out`, and returns a reason if the answer ends here. An EOS token
 // or a stop token adds no text.
-std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedText& out) {
+std::optional<FinishReason> Answer::Decode(const NewToken& new_token, DecodedText& out) {
+  const int32_t token = new_token.sample->token;
   const bool is_stop = std::ranges::binary_search(stop_token_ids_, static_cast<uint32_t>(token));
   const bool is_eos = std::ranges::find(eos_tokens_, token) != eos_tokens_.end();
   if (!is_stop && !is_eos) {
-    if (call_matcher_ && !call_matcher_->Accept(token)) RuleOutCalls();
+    if (new_token.rules_out_calls) RuleOutCalls();
     decoder_.Add(token, out);
-    if (!is_last && !decoder_.matched_stop()) return std::nullopt;
+    if (!new_token.is_last && !decoder_.matched_stop()) return std::nullopt;
   }
   // The text that the decoder has held back may complete a stop string.
   decoder_.Finish(out, is_eos ? AnswerEnd::kWhole : AnswerEnd::kCutOff);
@@ -149,11 +148,6 @@ std::optional<FinishReason> Answer::Decode(int32_t token, bool is_last, DecodedT
   }
   if (is_eos) return decoder_.called_tools() ? FinishReason::kToolCalls : FinishReason::kEos;
   return LimitReached();
-}
-
-void Answer::RuleOutCalls() {
-  call_matcher_.reset();
-  decoder_.RuleOutCalls();
 }
 
 FinishReason Answer::LimitReached() const {

@@ -20,12 +20,13 @@ namespace reprise {
 
 class Answer {
  public:
-  // `codec`, `eos_tokens` and `observer` must outlive the answer. `matcher` is from MatcherFor and
-  // `call_matcher` from CallMatcherFor (engine/chat/tool_calls/answer_grammar.h).
+  // `codec`, `eos_tokens` and `observer` must outlive the answer. `matcher` is from MatcherFor
+  // (engine/chat/tool_calls/answer_grammar.h).
   Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
-         std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
-         std::optional<Matcher> call_matcher, Observer& observer);
+         std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher, Observer& observer);
 
+  // From now on the answer is text, even if it looks like a tool call.
+  void RuleOutCalls() { decoder_.RuleOutCalls(); }
   // Another answer to the same prompt. This one must have had no token yet.
   Answer WithSeed(uint64_t seed) const;
   // The memory that the answer keeps for the text that it continues.
@@ -49,8 +50,7 @@ class Answer {
  private:
   void RecordLatency(Clock::time_point now, int later_in_step);
   TokenScores ScoresOf(const SampledToken& sample, int top_logprobs) const;
-  std::optional<FinishReason> Decode(int32_t token, bool is_last, DecodedText& out);
-  void RuleOutCalls();
+  std::optional<FinishReason> Decode(const NewToken& new_token, DecodedText& out);
   FinishReason LimitReached() const;
   Finish MakeFinish(FinishReason reason, int cached_tokens, Clock::time_point now);
 
@@ -59,8 +59,6 @@ class Answer {
   OutputDecoder decoder_;
   // Never advanced. It is only asked which keywords of a tool's schema are not enforced.
   std::optional<Matcher> matcher_;
-  // Follows the answer for as long as the answer could be a valid tool call, and is then reset.
-  std::optional<Matcher> call_matcher_;
   std::string_view constraining_field_;
   std::span<const int32_t> eos_tokens_;   // Empty with ignore_eos.
   std::vector<uint32_t> stop_token_ids_;  // Sorted.

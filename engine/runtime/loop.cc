@@ -1,5 +1,7 @@
 #include "engine/runtime/loop.h"
 
+#include <algorithm>
+
 #include "engine/base/status.h"
 #include "engine/errors.h"
 
@@ -14,14 +16,18 @@ Loop::Loop(Model& model, const EngineOptions& options, int vocab_size, bool over
       stepper_(model, options, vocab_size, overlap, watchdog_, observer),
       queue_(options.max_queue, options.max_queue_time),
       mailbox_(queue_.Snapshot(scheduler_.vacancies()), options.max_request_bytes),
+      mask_workers_(
+          options.backend_options.threads, observer,
+          [this](SequenceId id, Masks masks) { mailbox_.PostMasks(id, std::move(masks)); }),
       thread_([this] { Run(); }) {}
 
 void Loop::Run() {
   while (true) {
-    if (idle_) SleepUntilMailOrDeadline();
+    if (wake_time_) SleepUntilMailOr(*std::exchange(wake_time_, std::nullopt));
     if (const absl::Status closed = ReadMail(); !closed.ok()) return EndAllRequests(closed);
     EndRequestsPastDeadline();
-    if (const absl::Status status = Advance(); !status.ok()) {
+    const absl::Status status = scheduler_.has_open_step() ? FinishOpenStep() : StartStep();
+    if (!status.ok()) {
       mailbox_.CloseWithFault(
           Error(ErrorReason::kEngineFault, Cat("the back end failed: ", status.message())));
     }
@@ -29,19 +35,39 @@ void Loop::Run() {
   }
 }
 
-// Plans a step and submits it, if it has rows. Then completes the oldest step in flight, unless
-// another step can be submitted first.
-absl::Status Loop::Advance() {
+// Plans a step and submits it, if it has rows: only its body, if it is open. Then completes the
+// oldest step in flight, unless another step can be submitted first.
+absl::Status Loop::StartStep() {
   const PlannedStep& step = scheduler_.Plan(stepper_.prompt_rows(), stepper_.draft_price());
   UpdateQueue(step);
+  mask_workers_.Add(scheduler_.TakeMaskJobs());
   PublishAndDeliver();  // The step may be long, so first report which requests ended or started.
-  idle_ = step.batch.rows() == 0 && !stepper_.has_step_in_flight();
-  if (idle_) return absl::OkStatus();
-  if (step.batch.rows() > 0) {
+  if (scheduler_.has_open_step()) {
+    RETURN_IF_ERROR(stepper_.SubmitBody(step.batch));
+  } else if (step.batch.rows() > 0) {
     RETURN_IF_ERROR(stepper_.Submit(step.batch));
     if (stepper_.can_submit()) return absl::OkStatus();
+  } else if (!stepper_.has_step_in_flight()) {
+    wake_time_ = Clock::time_point::max();
   }
-  return CompleteStep();
+  return stepper_.has_step_in_flight() ? CompleteStep() : absl::OkStatus();
+}
+
+// Submits the open step's tail, unless it is better to wait for more masks. The step before it has
+// been completed. Masks come as mail, so the loop serves commands and deadlines while it waits.
+absl::Status Loop::FinishOpenStep() {
+  if (std::exchange(is_stalled_, false)) stepper_.EndStall();
+  if (scheduler_.lacks_masks()) {
+    is_stalled_ = scheduler_.all_wait_for_masks();
+    const Clock::time_point deadline =
+        is_stalled_ ? Clock::time_point::max() : stepper_.mask_deadline();
+    if (Clock::now() < deadline) {
+      wake_time_ = deadline;
+      return absl::OkStatus();
+    }
+  }
+  RETURN_IF_ERROR(stepper_.SubmitTail(scheduler_.Seal()));
+  return stepper_.can_submit() ? absl::OkStatus() : CompleteStep();
 }
 
 absl::Status Loop::CompleteStep() {
@@ -49,12 +75,15 @@ absl::Status Loop::CompleteStep() {
   ++stats_.steps;
   stats_.last_step = std::chrono::system_clock::now();
   for (const NewToken& token : scheduler_.Commit(step.samples)) AddToAnswer(token, step.end);
+  mask_workers_.Add(scheduler_.TakeMaskJobs());
   return absl::OkStatus();
 }
 
-void Loop::SleepUntilMailOrDeadline() {
+// Also wakes at the first deadline of a request.
+void Loop::SleepUntilMailOr(Clock::time_point wake_time) {
   watchdog_.Disarm();
-  mailbox_.WaitForMail(deadlines_.empty() ? Clock::time_point::max() : deadlines_.begin()->first);
+  mailbox_.WaitForMail(deadlines_.empty() ? wake_time
+                                          : std::min(wake_time, deadlines_.begin()->first));
 }
 
 // Once the mailbox is closed, this reads the last mail and returns the reason for the closing.
@@ -71,6 +100,7 @@ absl::Status Loop::ReadMail() {
     if (!room.ok()) QueueEvent(request->id, {.end = room});
   }
   for (const Command& command : mail.commands) Apply(command);
+  for (auto& [id, masks] : mail.masks) scheduler_.AddMasks(id, std::move(masks));
   return mail.close_reason;
 }
 
@@ -136,10 +166,15 @@ void Loop::AddToAnswer(const NewToken& token, Clock::time_point now) {
   }
   event.index = index;
   if (answer.has_ended()) {
-    scheduler_.Cancel(token.id);
+    EndSequence(token.id);
     event.more_answers = ++request.ended_answers < std::ssize(request.answers);
   }
   QueueEvent(request.id, std::move(event));
+}
+
+void Loop::EndSequence(SequenceId id) {
+  scheduler_.Cancel(id);
+  mask_workers_.Cancel(id);
 }
 
 // A final event removes its request from every table, so no request can get a second one.
@@ -150,7 +185,7 @@ void Loop::QueueEvent(RequestId id, Event event) {
     queue_.Remove(id, request->arrival);
     queue_.SetTakingTurns(id, request->arrival, false);
     for (size_t i = 0; i < request->answers.size(); ++i) {
-      scheduler_.Cancel(id + i);
+      EndSequence(id + i);
       requests_.erase(id + i);
     }
   }
@@ -164,6 +199,7 @@ void Loop::PublishAndDeliver() {
   stats_.waiting = scheduler_.waiting();
   stats_.kv_cache_usage = static_cast<double>(scheduler_.live_pages()) / model_.pages();
   stats_.preemptions = scheduler_.preemptions();
+  stats_.late_masks = scheduler_.late_masks();
   stats_.drafts = scheduler_.draft_totals().drafts;
   stats_.draft_tokens = scheduler_.draft_totals().tokens;
   stats_.accepted_draft_tokens = scheduler_.draft_totals().accepted;

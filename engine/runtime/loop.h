@@ -1,10 +1,12 @@
 // The engine's one thread, the loop thread. It takes requests and commands from the Mailbox, has
 // the Scheduler plan steps and the Stepper run them, turns the samples into events, and sleeps when
-// there is no work. The AdmissionQueue bounds the waiting, and the Watchdog notices a hang.
+// there is no work. MaskWorkers make token masks while steps run. The AdmissionQueue bounds the
+// waiting, and the Watchdog notices a hang.
 #pragma once
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 #include <utility>
@@ -18,6 +20,7 @@
 #include "engine/request.h"
 #include "engine/runtime/admission_queue.h"
 #include "engine/runtime/mailbox.h"
+#include "engine/runtime/mask_workers.h"
 #include "engine/runtime/stepper.h"
 #include "engine/runtime/watchdog.h"
 #include "engine/scheduler/scheduler.h"
@@ -48,14 +51,16 @@ class Loop {
   };
 
   void Run();
-  absl::Status Advance();
-  void SleepUntilMailOrDeadline();
+  absl::Status StartStep();
+  absl::Status FinishOpenStep();
+  void SleepUntilMailOr(Clock::time_point wake_time);
   absl::Status ReadMail();
   void Apply(const Command& command);
   void EndRequestsPastDeadline();
   void UpdateQueue(const PlannedStep& step);
   absl::Status CompleteStep();
   void AddToAnswer(const NewToken& token, Clock::time_point now);
+  void EndSequence(SequenceId id);
   void QueueEvent(RequestId id, Event event);
   void PublishAndDeliver();
   void EndAllRequests(const absl::Status& reason);
@@ -74,9 +79,12 @@ class Loop {
   std::set<std::pair<Clock::time_point, RequestId>> deadlines_;  // One for each request.
   std::vector<PendingEvent> pending_events_;
   EngineStats stats_;
-  bool idle_ = true;  // No step is in flight, and none can be planned until there is mail.
+  // Set when there is nothing to do until that time, unless mail comes.
+  std::optional<Clock::time_point> wake_time_ = Clock::time_point::max();
+  bool is_stalled_ = false;  // The open step waits for masks with no deadline.
 
-  Mailbox mailbox_;  // Shared with other threads.
+  Mailbox mailbox_;           // Shared with other threads.
+  MaskWorkers mask_workers_;  // After the mailbox, to which they post.
   std::once_flag joined_;
   std::thread thread_;  // Last, so that it starts when all other members are ready.
 };

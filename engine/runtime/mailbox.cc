@@ -36,6 +36,12 @@ void Mailbox::Post(Command command) {
   mail_or_close_.NotifyOne();
 }
 
+void Mailbox::PostMasks(SequenceId id, Masks masks) {
+  const MutexLock lock(mutex_);
+  if (close_reason_.ok()) masks_.push_back({id, std::move(masks)});
+  mail_or_close_.NotifyOne();
+}
+
 void Mailbox::Close() {
   const MutexLock lock(mutex_);
   close_reason_.Update(Error(ErrorReason::kNotReady, "the engine is shutting down"));
@@ -56,14 +62,15 @@ EngineStats Mailbox::stats() const {
 
 void Mailbox::WaitForMail(Clock::time_point deadline) {
   const MutexLock lock(mutex_);
-  while (arrivals_.empty() && commands_.empty() && close_reason_.ok()) {
+  while (arrivals_.empty() && commands_.empty() && masks_.empty() && close_reason_.ok()) {
     if (!mail_or_close_.WaitUntil(mutex_, deadline)) return;
   }
 }
 
 Mailbox::Mail Mailbox::TakeMail() {
   const MutexLock lock(mutex_);
-  return {std::exchange(arrivals_, {}), std::exchange(commands_, {}), close_reason_};
+  return {std::exchange(arrivals_, {}), std::exchange(commands_, {}), std::exchange(masks_, {}),
+          close_reason_};
 }
 
 void Mailbox::Publish(const EngineStats& stats, const Backlog& backlog,

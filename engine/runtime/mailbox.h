@@ -1,6 +1,6 @@
-// The state that callers' threads share with the loop thread. New requests and commands go in, and
-// statistics and the backlog come out. One lock covers it all, so that a request is admitted and
-// counted in one move. The lock is never held during a step or a call of a sink.
+// The state that other threads share with the loop thread. New requests, commands and masks go in,
+// and statistics and the backlog come out. One lock covers it all, so that a request is admitted
+// and counted in one move. The lock is never held during a step or a call of a sink.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 #include "engine/runtime/admission_queue.h"
 #include "engine/runtime/answer.h"
 #include "engine/runtime/request_memory.h"
-#include "engine/scheduler/sequence.h"
+#include "engine/scheduler/scheduler.h"
 
 namespace reprise {
 
@@ -53,10 +53,15 @@ class Mailbox {
     std::vector<Sequence> sequences;
     std::shared_ptr<ActiveRequest> request;
   };
+  struct MadeMasks {
+    SequenceId id;
+    Masks masks;
+  };
   struct Mail {
     std::vector<Arrival> arrivals;
     std::vector<Command> commands;  // In the order of the calls.
-    absl::Status close_reason;      // If it is an error, no more mail will come.
+    std::vector<MadeMasks> masks;
+    absl::Status close_reason;  // If it is an error, no more mail will come.
   };
 
   Mailbox(const Backlog& backlog, int64_t max_request_bytes)
@@ -69,8 +74,9 @@ class Mailbox {
   // Fails as CheckAdmission does, and also if the request's memory does not fit.
   absl::StatusOr<RequestId> Add(std::vector<Sequence> sequences, ActiveRequest request)
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // Does nothing once the mailbox is closed.
+  // Both do nothing once the mailbox is closed.
   void Post(Command command) ABSL_LOCKS_EXCLUDED(mutex_);
+  void PostMasks(SequenceId id, Masks masks) ABSL_LOCKS_EXCLUDED(mutex_);
   // Refuses all later requests with NOT_READY, unless the mailbox is closed already.
   void Close() ABSL_LOCKS_EXCLUDED(mutex_);
   // The error that was given to CloseWithFault, or OK.
@@ -96,6 +102,7 @@ class Mailbox {
   CondVar mail_or_close_;
   std::vector<Arrival> arrivals_ ABSL_GUARDED_BY(mutex_);
   std::vector<Command> commands_ ABSL_GUARDED_BY(mutex_);
+  std::vector<MadeMasks> masks_ ABSL_GUARDED_BY(mutex_);
   absl::Status close_reason_ ABSL_GUARDED_BY(mutex_);  // OK while the mailbox is open.
   RequestId next_id_ ABSL_GUARDED_BY(mutex_) = 1;
   // Both include arrivals_, which the loop thread has not seen yet.

@@ -125,8 +125,12 @@ absl::Status Preparer::AddAnswers(const TokenizedRequest& tokenized, GrammarCach
   if (matcher) footprint.shared.push_back(GrammarFootprint(*matcher));
   if (*call_matcher) footprint.shared.push_back(GrammarFootprint(**call_matcher));
   const std::optional<std::string> salt = SaltFor(request);
-  const Answer original(request, prompt, settings.seed, codec_, info_.eos_token_ids, matcher,
-                        *call_matcher, observer_);
+  Answer original(request, prompt, settings.seed, codec_, info_.eos_token_ids, matcher, observer_);
+  if (*call_matcher && (*call_matcher)->is_dead()) {
+    original.RuleOutCalls();
+  } else if (options.constraint) {
+    options.constraint->call_matcher = *std::move(call_matcher);
+  }
   for (uint32_t i = 0; i < request.n; ++i) {
     SamplingSettings seeded = settings;
     seeded.seed = SeedOfAnswer(settings.seed, i);

@@ -20,6 +20,8 @@ constexpr double kMaxDraftRowCost = 0.5;
 // How much one step can raise the estimated time of a decode-only step. A slow step is more often a
 // hiccup than a lasting change, and would make drafted rows look cheap.
 constexpr double kMaxDecodeTimeGrowth = 1.25;
+// Time for a worker to wake up and make a few masks, however short the steps are.
+constexpr Seconds kMinMaskWait = std::chrono::microseconds(500);
 
 }  // namespace
 
@@ -64,6 +66,10 @@ double StepCostModel::DraftRowCost() const {
   if (decode_seconds_ == 0) return kMaxDraftRowCost;
   return std::min(kOutputRowFactor * seconds_per_work_ * row_work_ / decode_seconds_,
                   kMaxDraftRowCost);
+}
+
+Clock::duration StepCostModel::MaskWait() const {
+  return std::chrono::ceil<Clock::duration>(std::max(Seconds(decode_seconds_ / 2), kMinMaskWait));
 }
 
 // A step has a fixed cost, and a cost that grows with its work. So a step smaller than the last one

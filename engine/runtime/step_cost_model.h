@@ -1,5 +1,6 @@
 // Predicts the cost of the next step from the measured times of recent ones: how many prompt rows a
-// step can afford, what a drafted row costs, and when a step counts as hung. It reads no clock.
+// step can afford, what a drafted row costs, how long to wait for masks, and when a step counts as
+// hung. It reads no clock.
 #pragma once
 
 #include <cstdint>
@@ -36,6 +37,10 @@ class StepCostModel {
   // The estimate errs on the high side: it charges what a row costs in a wide step, where a row's
   // arithmetic is not hidden behind reading the weights.
   double DraftRowCost() const;
+
+  // How long after a step starts its sampling should stop waiting for token masks. On a GPU the
+  // rest of the step is still running then, with time left to plan the next, so waiting is free.
+  Clock::duration MaskWait() const;
 
   // Far more time than `work` can take on a device that has not hung.
   Clock::duration TimeLimit(double work) const;

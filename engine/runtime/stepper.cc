@@ -41,6 +41,7 @@ Stepper::Stepper(Model& model, const EngineOptions& options, int vocab_size, boo
       vocab_size_(vocab_size),
       max_in_flight_(overlap ? Executable::kMaxStepsInFlight : 1),
       fixed_draft_row_cost_(options.draft_row_cost),
+      fixed_mask_wait_(options.mask_wait),
       costs_(model.memory().weights, model.memory().kv_cache / model.pages() / kPageTokens) {}
 
 DraftPrice Stepper::draft_price() const {
@@ -48,16 +49,43 @@ DraftPrice Stepper::draft_price() const {
           .min_gain = max_in_flight_ > 1 ? kMinDraftGainWithOverlap : 0};
 }
 
-absl::Status Stepper::Submit(const StepBatch& batch) {
+Stepper::StepInFlight Stepper::Begin(const StepBatch& batch) {
   StepInFlight step = {.submitted = Clock::now(), .size = costs_.Describe(batch)};
   step.top_logprobs.reserve(batch.outputs.size());
   for (const StepBatch::Output& output : batch.outputs) {
     step.top_logprobs.push_back(output.settings.top_logprobs);
   }
   ArmWatchdog(step.size.work);
+  return step;
+}
+
+absl::Status Stepper::Submit(const StepBatch& batch) {
+  StepInFlight step = Begin(batch);
   RETURN_IF_ERROR(model_.Submit(batch));
   in_flight_.push_back(std::move(step));
   return absl::OkStatus();
+}
+
+absl::Status Stepper::SubmitBody(const StepBatch& batch) {
+  without_tail_ = Begin(batch);
+  return model_.SubmitBody(batch);
+}
+
+absl::Status Stepper::SubmitTail(const StepBatch& batch) {
+  RETURN_IF_ERROR(model_.SubmitTail(batch));
+  in_flight_.push_back(*std::exchange(without_tail_, std::nullopt));
+  return absl::OkStatus();
+}
+
+Clock::time_point Stepper::mask_deadline() const {
+  return std::max({without_tail_->submitted, last_step_end_, last_stall_end_}) +
+         fixed_mask_wait_.value_or(costs_.MaskWait());
+}
+
+void Stepper::EndStall() {
+  const Clock::time_point now = Clock::now();
+  if (now > mask_deadline()) without_tail_->is_timed = false;
+  last_stall_end_ = now;
 }
 
 absl::StatusOr<Stepper::CompletedStep> Stepper::Complete() {
@@ -69,7 +97,7 @@ absl::StatusOr<Stepper::CompletedStep> Stepper::Complete() {
   const Clock::time_point now = Clock::now();
   const Clock::duration time = now - std::max(step.submitted, last_step_end_);
   observer_.OnStep({.time = time, .rows = step.size.rows});
-  costs_.Record(step.size, time);
+  if (step.is_timed) costs_.Record(step.size, time);
   last_step_end_ = now;
   return CompletedStep{std::move(samples), now};
 }
@@ -79,7 +107,7 @@ void Stepper::Drain() {
 }
 
 void Stepper::ArmWatchdog(double new_work) {
-  double work = new_work;
+  double work = new_work + (without_tail_ ? without_tail_->size.work : 0);
   for (const StepInFlight& step : in_flight_) work += step.size.work;
   watchdog_.Arm(costs_.TimeLimit(work));
 }

@@ -35,10 +35,20 @@ class Stepper {
   int prompt_rows() const { return costs_.prompt_rows(); }
   DraftPrice draft_price() const;
 
+  // A step is in flight once all of it has been submitted.
   bool has_step_in_flight() const { return !in_flight_.empty(); }
   bool can_submit() const { return in_flight_.size() < max_in_flight_; }
 
   absl::Status Submit(const StepBatch& batch);
+  // Submit in two parts, for a step whose masks are still being made (Executable::SubmitBody).
+  absl::Status SubmitBody(const StepBatch& batch);
+  absl::Status SubmitTail(const StepBatch& batch);
+  // When to submit the tail even if masks are missing. For when no step is in flight.
+  Clock::time_point mask_deadline() const;
+  // Says that until now the tail has waited for masks with no deadline, because no request could go
+  // on without one. The wait for the other masks starts again.
+  void EndStall();
+
   // Waits for the oldest step in flight.
   absl::StatusOr<CompletedStep> Complete();
   // Waits for all steps in flight and ignores their results. Call it before the model is destroyed,
@@ -53,7 +63,10 @@ class Stepper {
     Clock::time_point submitted;
     StepCostModel::Step size;
     std::vector<int> top_logprobs;  // How many each output asked for.
+    bool is_timed = true;           // False if its time is that of a slow mask.
   };
+
+  StepInFlight Begin(const StepBatch& batch);
 
   Model& model_;
   Watchdog& watchdog_;
@@ -61,9 +74,12 @@ class Stepper {
   const int vocab_size_;
   const size_t max_in_flight_;
   const std::optional<double> fixed_draft_row_cost_;
+  const std::optional<Clock::duration> fixed_mask_wait_;
   StepCostModel costs_;
   std::deque<StepInFlight> in_flight_;  // Oldest first.
+  std::optional<StepInFlight> without_tail_;
   Clock::time_point last_step_end_;
+  Clock::time_point last_stall_end_;
 };
 
 }  // namespace reprise

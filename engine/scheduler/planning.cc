@@ -1,4 +1,4 @@
-// The half of Scheduler that chooses a step's rows among the running sequences.
+// The part of Scheduler that chooses a step's rows among the running sequences.
 #include <algorithm>
 #include <utility>
 
@@ -21,12 +21,10 @@ Scheduler::Candidates Scheduler::FindCandidates() {
   Candidates found;
   found.streams.reserve(running_.size());
   for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    if (entry->suspended) continue;
-    const bool constrained = entry->sequence.constraint().has_value();
-    if (entry->awaits_draft()) (constrained ? found.must_wait : found.some_await_drafts) = true;
-    if (entry->rows_left() <= 0) continue;
-    found.must_wait |= constrained && entry->awaits_sample();
-    found.some_constrained |= constrained && entry->rows_left() == 1;
+    if (entry->suspended || entry->has_dropped_row) continue;
+    found.some_await_drafts |= entry->awaits_draft();
+    // A row is not sampled while its mask, which was late once, is still being made.
+    if (entry->rows_left() <= (entry->awaits_mask() ? 1 : 0)) continue;
     const int seen = Size(entry->sequence.seen());
     if (seen > found.spare_seen) break;
     found.spare_seen -= seen;
@@ -35,30 +33,9 @@ Scheduler::Candidates Scheduler::FindCandidates() {
   return found;
 }
 
-// Pays off one step's worth of mask debts, drops the streams that still have a debt, and sorts the
-// others cheapest mask first. If that would leave the step with no rows, it pays off more, because
-// an empty step helps nobody.
-void Scheduler::DropMaskDebtors(Candidates& candidates) {
-  std::vector<int64_t*> debts;
-  for (Entry& entry : running_) {
-    if (entry.mask_debt > 0) debts.push_back(&entry.mask_debt);
-  }
-  std::vector<Queue::iterator>& streams = candidates.streams;
-  const auto is_debtor = [](Queue::iterator entry) { return entry->mask_debt > 0; };
-  const bool has_only_streams =
-      !streams.empty() && candidates.prompts.empty() && !candidates.some_await_drafts;
-  do {
-    PayMaskDebts(debts);
-  } while (has_only_streams && std::ranges::all_of(streams, is_debtor));
-  if (!candidates.some_constrained) return;
-  std::erase_if(streams, is_debtor);
-  std::ranges::sort(streams, {},
-                    [](auto entry) { return std::pair(entry->last_mask_work, entry->ticket); });
-}
-
 // A draft length for each stream. All are zero if there is a prompt, which can use every spare row.
-std::vector<int> Scheduler::DraftLengths(const Candidates& candidates, DraftPrice price) const {
-  if (candidates.some_constrained) price.min_gain = 0;  // Masks rule out overlap anyway.
+std::vector<int> Scheduler::DraftLengths(const Candidates& candidates,
+                                         const DraftPrice& price) const {
   const int streams = Size(candidates.streams);
   const int spare_rows = std::min(limits_.rows, limits_.outputs) - streams;
   if (!candidates.prompts.empty() || spare_rows == 0 || !DraftsCanPay(streams, price)) {
@@ -89,7 +66,6 @@ bool Scheduler::PlanStreams(Candidates& candidates, const std::optional<DraftPri
   if (some_wait && !some_overlap) return false;
 
   for (size_t i = 0; i < streams.size(); ++i) {
-    if (streams[i]->sequence.constraint() && !has_time_for_masks()) continue;
     if (lengths[i] == 0) {
       PlanRows(streams[i], 1);
     } else if (!streams[i]->awaits_sample()) {
@@ -112,6 +88,10 @@ std::vector<int32_t> Scheduler::FitDraft(Entry& entry, int length, int& spare_se
     spare_seen -= length * seen_by_each;
   }
   std::vector<int32_t> draft = sequence.Draft(length);
+  if (const MaskState* masks = sequence.masks();
+      masks != nullptr && masks->stage() == MaskState::Stage::kReady) {
+    draft.resize(masks->CountCovered(draft));
+  }
   entry.table.Grow(sequence.length() + Size(draft));
   return draft;
 }
@@ -139,10 +119,7 @@ void Scheduler::PlanPrompts(std::vector<Queue::iterator> prompts, int rows) {
     if (wants_page && pages_in_flight.contains(table.NextKey())) continue;
     // Each row from the first wanted one on has an output.
     const int spare_outputs = limits_.outputs - Size(step_.batch.outputs);
-    // The last row of a constrained prompt needs a mask, so it waits if the step has no time left
-    // for one.
-    const int withheld = entry->sequence.constraint() && !has_time_for_masks() ? 1 : 0;
-    const int taken = std::min({rows, entry->rows_left() - withheld,
+    const int taken = std::min({rows, entry->rows_left() - (entry->awaits_mask() ? 1 : 0),
                                 std::max(first_wanted - entry->planned, 0) + spare_outputs});
     if (taken == 0) continue;
     PlanRows(entry, taken);
@@ -158,9 +135,6 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
   const Sequence& sequence = entry->sequence;
   const int begin = entry->planned;
   const bool is_sampled = begin + rows >= sequence.length();
-  const int32_t first_mask_word = Size(batch.masks);
-  absl::Status mask_status;
-  if (is_sampled && sequence.constraint()) mask_status = PlanMasks(*entry, draft);
   const int end = begin + rows + Size(draft);
 
   batch.spans.push_back({.first_row = batch.rows(),
@@ -179,39 +153,20 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
 
   const int scores = AddScores(sequence, batch);
   const int samples = is_sampled ? 1 + Size(draft) : 0;
+  int32_t first_mask_word = kNoMask;
   if (samples > 0) {
     entry->last_output = Size(batch.outputs);
     AddSamples(sequence, draft, batch);
-  }
-  for (int i = 0; i < samples && sequence.constraint() && mask_status.ok(); ++i) {
-    batch.outputs[entry->last_output + i].first_mask_word =
-        first_mask_word + i * sequence.constraint()->mask_words;
+    if (const MaskState* masks = sequence.masks()) {
+      first_mask_word = AddBlankMasks(samples, masks->mask_words(), batch);
+    }
   }
 
   entry->cached_tokens += std::max(begin - entry->furthest, 0);
   entry->furthest = std::max(entry->furthest, end);
   entry->planned = end;
   ++entry->steps_in_flight;
-  spans_.push_back({entry, end, scores, samples, std::move(draft), std::move(mask_status)});
-}
-
-// Adds the masks for the sequence's next token and for the token after each drafted one. The draft
-// is cut where the constraint refuses it, where the time for masks runs out, or where a mask fails.
-// So only the first mask can fail the sequence, at the same token as without drafts.
-absl::Status Scheduler::PlanMasks(Entry& entry, std::vector<int32_t>& draft) {
-  Constraint constraint = *entry.sequence.constraint();
-  const int64_t work_before = mask_work_;
-  absl::Status status = AddMask(constraint, step_.batch, mask_work_);
-  entry.last_mask_work = mask_work_ - work_before;
-  size_t kept = 0;
-  while (status.ok() && kept < draft.size() && mask_work_ < kMaskWorkPaidPerStep &&
-         constraint.matcher.Accept(draft[kept]) &&
-         AddMask(constraint, step_.batch, mask_work_).ok()) {
-    ++kept;
-  }
-  draft.resize(kept);
-  entry.mask_debt += mask_work_ - work_before;
-  return status;
+  spans_.push_back({entry, end, scores, samples, std::move(draft), first_mask_word, samples});
 }
 
 }  // namespace reprise

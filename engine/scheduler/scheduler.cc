@@ -66,15 +66,13 @@ void Scheduler::SetSuspended(SequenceId id, bool suspended) {
 }
 
 const PlannedStep& Scheduler::Plan(int prompt_rows, const std::optional<DraftPrice>& draft_price) {
-  REPRISE_CHECK(steps_in_flight() <= 1);
+  REPRISE_CHECK(steps_in_flight() <= 1 && !has_open_step_);
   Clear(step_);
-  mask_work_ = 0;
   if (!GrowPageTables()) return step_;
   while (StartNext()) continue;
 
   Candidates candidates = FindCandidates();
-  if (!candidates.must_wait) DropMaskDebtors(candidates);
-  if (!candidates.must_wait && PlanStreams(candidates, draft_price)) {
+  if (PlanStreams(candidates, draft_price)) {
     const int streams = step_.batch.rows();
     const int spare = limits_.rows - streams;
     PlanPrompts(std::move(candidates.prompts),
@@ -83,11 +81,13 @@ const PlannedStep& Scheduler::Plan(int prompt_rows, const std::optional<DraftPri
 
   if (in_flight_.empty()) pool_.Release(std::exchange(replaced_pages_, {}));
   if (!spans_.empty()) in_flight_.push_back(std::exchange(spans_, {}));
+  has_open_step_ = !step_.batch.masks.empty();
+  if (has_open_step_ && !lacks_masks()) Seal();
   return step_;
 }
 
 std::vector<NewToken> Scheduler::Commit(std::span<const SampledToken> samples) {
-  REPRISE_CHECK(!in_flight_.empty());
+  REPRISE_CHECK(steps_in_flight() > (has_open_step_ ? 1 : 0));
   pool_.Release(std::exchange(replaced_pages_, {}));
   std::vector<NewToken> tokens;
   tokens.reserve(samples.size());
@@ -103,9 +103,11 @@ std::vector<NewToken> Scheduler::Commit(std::span<const SampledToken> samples) {
 }
 
 void Scheduler::Discard() {
+  has_open_step_ = false;
   for (const std::vector<PlannedSpan>& step : std::exchange(in_flight_, {})) {
     for (const PlannedSpan& span : step) {
       span.entry->planned = span.entry->computed;
+      span.entry->has_dropped_row = false;
       --span.entry->steps_in_flight;
       EraseIfUnused(span.entry);
     }
@@ -197,8 +199,12 @@ void Scheduler::CommitSpan(const PlannedSpan& span, std::span<const SampledToken
   for (const SampledToken& score : samples.first(span.scores)) {
     Accept(entry, score, NewToken::Kind::kScore, tokens);
   }
-  const int accepted = AcceptSamples(span, samples.subspan(span.scores), tokens);
-  const int rejected = static_cast<int>(span.draft.size()) - accepted;
+  const int accepted =
+      AcceptSamples(span, samples.subspan(span.scores, span.usable_samples), tokens);
+  // A row whose sample was dropped counts as never run, like those of a rejected draft.
+  const bool is_dropped = span.samples > 0 && span.usable_samples == 0;
+  if (is_dropped) entry->has_dropped_row = false;
+  const int rejected = static_cast<int>(span.draft.size()) - accepted + (is_dropped ? 1 : 0);
   entry->planned -= rejected;
   // A row past the sequence's length was planned on a sample that the sequence did not take.
   entry->computed =
@@ -216,8 +222,8 @@ int Scheduler::AcceptSamples(const PlannedSpan& span, std::span<const SampledTok
   const size_t first = tokens.size();
   const int drafted = static_cast<int>(span.draft.size());
   int accepted = 0;
-  while (Accept(span.entry, samples[accepted], NewToken::Kind::kSample, tokens, span.mask_status) &&
-         accepted < drafted && samples[accepted].token == span.draft[accepted]) {
+  while (Accept(span.entry, samples[accepted], NewToken::Kind::kSample, tokens) &&
+         accepted + 1 < std::ssize(samples) && samples[accepted].token == span.draft[accepted]) {
     ++accepted;
   }
   for (size_t i = first; i < tokens.size(); ++i) {
@@ -234,23 +240,25 @@ int Scheduler::AcceptSamples(const PlannedSpan& span, std::span<const SampledTok
 // Gives one sample or score to a sequence, and reports it in `tokens`. Returns whether the sequence
 // continues.
 bool Scheduler::Accept(Queue::iterator entry, const SampledToken& sample, NewToken::Kind kind,
-                       std::vector<NewToken>& tokens, const absl::Status& mask_status) {
+                       std::vector<NewToken>& tokens) {
   bool failed = sample.token == SampledToken::kNotFinite;
   // The fault may be in any of the sequence's pages, and would fail every request with that prefix.
   if (failed) entry->table.Withdraw();
   if (entry->queue == &ended_) return false;
+  NewToken token = {.id = entry->id, .sample = &sample, .cached_tokens = entry->cached_tokens};
   if (kind == NewToken::Kind::kScore) {
     entry->sequence.CountScore();
   } else {
-    failed = failed || !mask_status.ok() || !entry->sequence.Append(sample.token);
+    if (const MaskState* masks = entry->sequence.masks()) {
+      token.mask_status = masks->status();
+      token.rules_out_calls = !failed && masks->RulesOutCalls(sample.token);
+    }
+    failed = failed || !token.mask_status.ok() || !entry->sequence.Append(sample.token);
   }
   const bool is_last = failed || entry->sequence.is_complete();
-  tokens.push_back({.id = entry->id,
-                    .sample = &sample,
-                    .kind = failed ? NewToken::Kind::kFailure : kind,
-                    .is_last = is_last,
-                    .cached_tokens = entry->cached_tokens,
-                    .mask_status = mask_status});
+  token.kind = failed ? NewToken::Kind::kFailure : kind;
+  token.is_last = is_last;
+  tokens.push_back(std::move(token));
   if (is_last) Retire(entry);
   return !is_last;
 }

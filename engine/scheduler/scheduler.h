@@ -19,8 +19,11 @@
 // guess, which are exactly those that it would have got one step at a time. The later rows count as
 // never run.
 //
-// The work on token masks is limited for each step, and a stream whose masks are costly skips steps
-// (mask_debts.h). A mask that exceeds its matcher's limits fails only its own sequence.
+// The scheduler makes no token masks. A constrained sequence's rows are planned like any others,
+// and their step is then open: all of it can run but the sampling. The caller has the masks made as
+// their tokens become known, and seals the step when it has them all or will wait no longer. A
+// sample whose mask is late is dropped, and its row is planned again once the mask has come. A mask
+// that exceeds its matcher's limits fails only its own sequence.
 //
 // A page enters the prefix cache when the step that fills it commits, and is never written again.
 // So no span reads what another writes, and nothing from a failed step is ever shared.
@@ -40,7 +43,6 @@
 #include "engine/graph/program.h"
 #include "engine/graph/step_batch.h"
 #include "engine/scheduler/draft_policy.h"
-#include "engine/scheduler/mask_debts.h"
 #include "engine/scheduler/page_pool.h"
 #include "engine/scheduler/page_table.h"
 #include "engine/scheduler/sequence.h"
@@ -55,6 +57,11 @@ struct PlannedStep {
   std::vector<SequenceId> started;
 };
 
+struct SequenceMaskJob {
+  SequenceId id;
+  MaskJob job;
+};
+
 // What a committed step gave one sequence. A sequence may get several from one step.
 struct NewToken {
   enum class Kind {
@@ -66,10 +73,11 @@ struct NewToken {
   SequenceId id;
   const SampledToken* sample;  // Points into the argument of Commit.
   Kind kind;
-  bool is_last;              // The sequence has ended: it is complete, or has failed.
-  int cached_tokens;         // Prompt tokens that the sequence never had to compute.
-  int later_in_step = 0;     // How many more tokens the same step gave the sequence.
-  absl::Status mask_status;  // An error if the failure is that of computing the mask.
+  bool is_last;                  // The sequence has ended: it is complete, or has failed.
+  int cached_tokens;             // Prompt tokens that the sequence never had to compute.
+  int later_in_step = 0;         // How many more tokens the same step gave the sequence.
+  absl::Status mask_status;      // An error if the failure is that of computing the mask.
+  bool rules_out_calls = false;  // Constraint::call_matcher refuses the token.
 };
 
 // Totals over all committed steps.
@@ -97,8 +105,9 @@ class Scheduler {
   void SetSuspended(SequenceId id, bool suspended);
 
   // Plans the next step. The result is valid until the next call. At most one other step may be in
-  // flight, and the new step is in flight until its Commit. A batch with no rows is not a step, and
-  // means that a step must be committed first or that all sequences are suspended.
+  // flight, which must not be open, and the new step is in flight until its Commit. A batch with no
+  // rows is not a step, and means that a step must be committed first or that all sequences are
+  // suspended or wait for masks.
   //
   // If the step has streams, prompts get at most `prompt_rows` rows, or as many as the streams have
   // if that is more.
@@ -106,14 +115,25 @@ class Scheduler {
   // Without a `draft_price` there are no drafts. A stream skips the step that is planned while its
   // draft is in flight. It also skips a step if it is about to draft and its last token is still in
   // flight.
-  //
-  // A mask depends on the token before it, so nothing is planned while a constrained stream's token
-  // is in flight. That makes all streams wait for the host between steps, but skipping steps would
-  // halve the constrained stream's speed.
   const PlannedStep& Plan(int prompt_rows = std::numeric_limits<int>::max(),
                           const std::optional<DraftPrice>& draft_price = std::nullopt);
 
-  // Ends the oldest step in flight, given a sample for each of its outputs.
+  // Whether the newest step in flight is open: the words of its batch's masks are not yet written.
+  bool has_open_step() const { return has_open_step_; }
+  // The jobs that the open step needs and that can start now. Call it after Plan and after Commit.
+  // Each job's result must come to AddMasks, however late, unless its sequence ends. A sequence has
+  // one job at a time.
+  std::vector<SequenceMaskJob> TakeMaskJobs();
+  // Does nothing if the sequence has ended.
+  void AddMasks(SequenceId id, Masks masks);
+  // Whether Seal would drop a sample.
+  bool lacks_masks() const;
+  // Whether no sequence can get further until a mask comes, so that waiting for one delays nobody.
+  bool all_wait_for_masks() const;
+  // Writes the masks that have come into the open step's batch, the one that Plan returned.
+  const StepBatch& Seal();
+
+  // Ends the oldest step in flight, which must not be open, given a sample for each of its outputs.
   std::vector<NewToken> Commit(std::span<const SampledToken> samples);
 
   // Ends the steps in flight as if they had never been planned, whatever they wrote.
@@ -131,8 +151,8 @@ class Scheduler {
   // The held pages, without those that are held only because a step in flight uses them.
   int live_pages() const;
   int64_t preemptions() const { return preemptions_; }
-  // The work that the masks of the last plan took (mask_debts.h).
-  int64_t mask_work() const { return mask_work_; }
+  // How many times Seal has dropped a sequence's samples.
+  int64_t late_masks() const { return late_masks_; }
   const DraftTotals& draft_totals() const { return draft_totals_; }
 
  private:
@@ -156,14 +176,17 @@ class Scheduler {
     int cached_tokens = 0;
     int last_output = 0;  // The index of its output in the last step that sampled it.
     int steps_in_flight = 0;
-    int64_t mask_debt = 0;
-    int64_t last_mask_work = 0;
     bool suspended = false;
+    bool has_dropped_row = false;  // The step in flight samples it without its mask.
 
     // Whether its next token is a sample that the step in flight has yet to give.
     bool awaits_sample() const { return planned == sequence.length(); }
     // Whether the step in flight has a draft of this sequence.
     bool awaits_draft() const { return planned > sequence.length(); }
+    bool awaits_mask() const {
+      return sequence.masks() != nullptr &&
+             sequence.masks()->stage() == MaskState::Stage::kBeingMade;
+    }
     // The position up to which rows can be planned now, without a draft. The token that completes
     // the sequence needs no row.
     int plannable_end() const;
@@ -177,7 +200,14 @@ class Scheduler {
     int scores;   // Outputs that score prompt tokens. They come first.
     int samples;  // Outputs that are sampled: none, or one more than the draft has tokens.
     std::vector<int32_t> draft;
-    absl::Status mask_status;  // If it is an error, the sample was drawn unmasked and is useless.
+    int32_t first_mask_word;  // Where the masks of its samples start in the batch, or kNoMask.
+    int usable_samples;       // The first of `samples`. Seal leaves out those that got no mask.
+
+    // Whether the sequence has the token of the row that the span samples first.
+    bool follows_known_token() const { return entry->sequence.length() == end - std::ssize(draft); }
+    bool has_mask() const {
+      return follows_known_token() && entry->sequence.masks()->stage() == MaskState::Stage::kReady;
+    }
   };
 
   // The running sequences that could have rows in the next step.
@@ -185,21 +215,19 @@ class Scheduler {
     std::vector<Queue::iterator> streams, prompts;
     // The room that is left in StepBatch::seen once every candidate has an output.
     int spare_seen = StepLimits::kSeenTokens;
-    bool some_constrained = false;   // One of `streams` has a constraint.
-    bool must_wait = false;          // A constrained stream's token is in flight.
     bool some_await_drafts = false;  // A stream is left out because its draft is in flight.
   };
 
   // In planning.cc: which rows a step gets.
   Candidates FindCandidates();
-  void DropMaskDebtors(Candidates& candidates);
-  std::vector<int> DraftLengths(const Candidates& candidates, DraftPrice price) const;
+  std::vector<int> DraftLengths(const Candidates& candidates, const DraftPrice& price) const;
   bool PlanStreams(Candidates& candidates, const std::optional<DraftPrice>& draft_price);
   std::vector<int32_t> FitDraft(Entry& entry, int length, int& spare_seen);
   void PlanPrompts(std::vector<Queue::iterator> prompts, int rows);
   void PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> draft = {});
-  absl::Status PlanMasks(Entry& entry, std::vector<int32_t>& draft);
-  bool has_time_for_masks() const { return mask_work_ < kMaxMaskWorkPerStep; }
+
+  // In masking.cc, with the public methods for the open step.
+  bool NeedsMask(const PlannedSpan& span) const;
 
   // In scheduler.cc: starting, preempting and committing.
   bool GrowPageTables();
@@ -212,7 +240,7 @@ class Scheduler {
   int AcceptSamples(const PlannedSpan& span, std::span<const SampledToken> samples,
                     std::vector<NewToken>& tokens);
   bool Accept(Queue::iterator entry, const SampledToken& sample, NewToken::Kind kind,
-              std::vector<NewToken>& tokens, const absl::Status& mask_status = {});
+              std::vector<NewToken>& tokens);
   void Preempt(Queue::iterator entry);
   void Retire(Queue::iterator entry);
   void EraseIfUnused(Queue::iterator entry);
@@ -242,9 +270,10 @@ class Scheduler {
   std::deque<std::vector<PlannedSpan>> in_flight_;  // Oldest step first.
   PlannedStep step_;                                // Reused for every step, to avoid allocating.
   std::vector<PlannedSpan> spans_;                  // Of step_, while it is being planned.
-  int64_t mask_work_ = 0;                           // Of step_.
+  bool has_open_step_ = false;
   uint64_t next_ticket_ = 0;
   int64_t preemptions_ = 0;
+  int64_t late_masks_ = 0;
   DraftTotals draft_totals_;
 };
 

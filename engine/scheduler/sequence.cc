@@ -15,7 +15,7 @@ Sequence::Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSe
       top_prompt_logprobs_(options.scoring ? options.scoring->top_logprobs : 0),
       settings_(settings),
       biases_(std::move(options.biases)),
-      constraint_(std::move(options.constraint)),
+      masks_(std::move(options.constraint)),
       cache_salt_(std::move(cache_salt)) {
   REPRISE_CHECK(next_scored_ > 0 && length() <= max_length && !is_complete());
   if (options.drafts) drafter_.emplace();
@@ -25,7 +25,7 @@ Sequence::Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSe
 }
 
 bool Sequence::Append(int32_t token) {
-  if (constraint_ && !constraint_->matcher.Accept(token)) return false;
+  if (masks_ && !masks_->Accept(token)) return false;
   tokens_.push_back(token);
   if (settings_.has_penalties()) CountForPenalties(token, 1);
   return true;

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "engine/constraint/matcher.h"
 #include "engine/scheduler/drafter.h"
+#include "engine/scheduler/mask_state.h"
 #include "kernels/sampling.h"
 
 namespace reprise {
@@ -18,12 +18,6 @@ namespace reprise {
 struct PromptScoring {
   int start = 1;  // A position, from 1 to the prompt's length.
   int top_logprobs = 0;
-};
-
-// Limits the output to what a grammar allows.
-struct Constraint {
-  Matcher matcher;  // Has accepted the output so far.
-  int mask_words = 0;
 };
 
 struct SequenceOptions {
@@ -41,7 +35,7 @@ class Sequence {
   Sequence(std::vector<int32_t> prompt, int max_length, const SamplingSettings& settings,
            std::optional<std::string> cache_salt, SequenceOptions options = {});
 
-  // Fails, and changes nothing, if the constraint does not allow `token`.
+  // Fails, and changes nothing, if the token's mask, which must be ready, does not allow it.
   [[nodiscard]] bool Append(int32_t token);
   // Records that the next prompt token to be scored has got its score.
   void CountScore() { ++next_scored_; }
@@ -65,7 +59,9 @@ class Sequence {
   int top_prompt_logprobs() const { return top_prompt_logprobs_; }
   const SamplingSettings& settings() const { return settings_; }
   std::span<const LogitBias> biases() const { return biases_; }
-  const std::optional<Constraint>& constraint() const { return constraint_; }
+  // Null if the sequence has no constraint.
+  MaskState* masks() { return masks_ ? &*masks_ : nullptr; }
+  const MaskState* masks() const { return masks_ ? &*masks_ : nullptr; }
   const std::optional<std::string>& cache_salt() const { return cache_salt_; }
   // The tokens that penalties apply to. Empty unless the settings have penalties.
   std::span<const SeenToken> seen() const { return seen_; }
@@ -80,7 +76,7 @@ class Sequence {
   int top_prompt_logprobs_;
   SamplingSettings settings_;
   std::vector<LogitBias> biases_;
-  std::optional<Constraint> constraint_;
+  std::optional<MaskState> masks_;
   std::optional<std::string> cache_salt_;
   std::vector<SeenToken> seen_;
   absl::flat_hash_map<int32_t, int32_t> seen_index_;  // From a token to its index in seen_.

@@ -58,12 +58,13 @@ void AddSamples(const Sequence& sequence, std::span<const int32_t> draft, StepBa
   }
 }
 
-absl::Status AddMask(const Constraint& constraint, StepBatch& batch, int64_t& work) {
-  const size_t first = batch.masks.size();
-  batch.masks.resize(first + constraint.mask_words);
-  absl::Status status = constraint.matcher.FillMask(std::span(batch.masks).subspan(first), &work);
-  if (!status.ok()) batch.masks.resize(first);
-  return status;
+int32_t AddBlankMasks(int outputs, int words, StepBatch& batch) {
+  const auto first = static_cast<int32_t>(batch.masks.size());
+  for (StepBatch::Output& output : std::span(batch.outputs).last(outputs)) {
+    output.first_mask_word = static_cast<int32_t>(batch.masks.size());
+    batch.masks.resize(batch.masks.size() + words, ~uint32_t{0});
+  }
+  return first;
 }
 
 }  // namespace reprise

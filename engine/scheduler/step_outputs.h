@@ -15,12 +15,11 @@ namespace reprise {
 int AddScores(const Sequence& sequence, StepBatch& batch);
 
 // The span must end with the sequence's last token and then `draft`. Each of those rows gets an
-// output that samples as if the draft's tokens up to that row had been appended. The caller sets
-// the outputs' masks.
+// output that samples as if the draft's tokens up to that row had been appended.
 void AddSamples(const Sequence& sequence, std::span<const int32_t> draft, StepBatch& batch);
 
-// Appends the mask for the constraint's next token to batch.masks, unless computing it fails.
-// Either way, adds the work that it took to `work`.
-absl::Status AddMask(const Constraint& constraint, StepBatch& batch, int64_t& work);
+// Gives each of the last `outputs` outputs a mask of `words` words, which allows every token until
+// it is overwritten. Returns where the first starts in batch.masks. The others follow it.
+int32_t AddBlankMasks(int outputs, int words, StepBatch& batch);
 
 }  // namespace reprise

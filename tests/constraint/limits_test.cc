@@ -38,9 +38,9 @@ std::string ArraysOfManyStrings(int kinds_of_array = 400) {
   return Cat(R"({"type": "array", "minItems": 1, "items": )", arrays, "}");
 }
 
-absl::Status MaskStatus(const Matcher& matcher, int64_t* steps = nullptr) {
+absl::Status MaskStatus(const Matcher& matcher, int64_t* allowance = nullptr) {
   std::vector<uint32_t> mask(MaskWords(vocabulary.size()));
-  return matcher.FillMask(mask, steps);
+  return matcher.FillMask(mask, allowance);
 }
 
 bool AcceptAll(Matcher& matcher, std::string_view text) {
@@ -52,10 +52,10 @@ TEST(MatcherLimits, LeaveAmpleRoomForRecursiveAlternatives) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, NestedArrays()));
   for (const char bracket : std::string(64, '[') + std::string(64, ']')) {
-    int64_t steps = 0;
-    ASSERT_OK(MaskStatus(matcher, &steps));
-    EXPECT_LT(steps, Matcher::kMaxSteps / 10);
-    ASSERT_TRUE(matcher.Accept(bracket));
+    int64_t allowance = Matcher::kMaxSteps / 10;
+    ASSERT_OK(MaskStatus(matcher, &allowance));
+    ASSERT_TRUE(matcher.Accept(bracket, &allowance));
+    EXPECT_GT(allowance, 0);
   }
   EXPECT_TRUE(matcher.MayEnd());
 }
@@ -88,10 +88,10 @@ TEST(MatcherLimits, BoundWork) {
   GrammarCache cache(vocabulary, {kEos});
   ASSERT_OK_AND_ASSIGN(Matcher matcher, StartDocument(cache, ArraysOfManyStrings(160)));
   ASSERT_TRUE(AcceptAll(matcher, "[[\"a"));
-  int64_t steps = 0;
-  EXPECT_TRUE(FailsWith(MaskStatus(matcher, &steps), absl::StatusCode::kInvalidArgument,
+  int64_t allowance = Matcher::kMaxSteps + Matcher::kMaxSteps / 10;
+  EXPECT_TRUE(FailsWith(MaskStatus(matcher, &allowance), absl::StatusCode::kInvalidArgument,
                         "limit of 20000000 steps"));
-  EXPECT_LT(steps, 1.1 * Matcher::kMaxSteps);
+  EXPECT_GT(allowance, 0);
 }
 
 TEST(MatcherLimits, AreChargedTheSameWhateverTheIndexHasCached) {

@@ -309,6 +309,7 @@ std::vector<Request> MixedRequests() {
   requests[1].input = {.messages = {{"user", "?"}}, .tools = {{.name = "f"}}};
   requests[1].tool_choice = ToolChoice::kRequired;
   requests[1].tool_name = "f";
+  requests[3].max_tokens = 35;  // Its sixth page does not fit beside the first two requests.
   requests[3].prompt_logprobs = {.top = 3};
   requests[4].prompt_logprobs = {.start = 20};
   requests[4].max_tokens = 0;
@@ -338,7 +339,8 @@ TEST_P(EngineOnBackend, SchemasToolsBiasesAndScoresKeepTheirBitsInOneBatch) {
   for (const bool overlap : {false, true}) {
     ASSERT_NO_FATAL_FAILURE(Start({.max_batch_tokens = overlap ? 23 : 64,
                                    .kv_cache_tokens = overlap ? 20 * kPageTokens : 1024,
-                                   .draft_row_cost = 0},
+                                   .draft_row_cost = 0,
+                                   .mask_wait = std::chrono::hours(1)},
                                   overlap, checkpoint));
     const int calls_at_load = spy_.loading_calls;
     int mixed_steps = 0, masked_drafts = 0;

@@ -90,9 +90,13 @@ class ScriptedEngine : public testing::TestWithParam<bool> {
     });
   }
 
-  // Speculation is off, because the outputs of rejected drafts would use up a script's tokens.
-  EngineOptions options_ = {
-      .max_sequences = 4, .max_batch_tokens = 16, .kv_cache_tokens = 1024, .speculation = false};
+  // Speculation is off and no mask is ever late, because the outputs that are dropped would use up
+  // a script's tokens.
+  EngineOptions options_ = {.max_sequences = 4,
+                            .max_batch_tokens = 16,
+                            .kv_cache_tokens = 1024,
+                            .speculation = false,
+                            .mask_wait = std::chrono::hours(1)};
   Checkpoint checkpoint_ = TinyCheckpoint();
   std::map<uint64_t, std::deque<int32_t>> scripts_;  // The tokens still to give, by request seed.
   uint64_t last_seed_ = 0;

@@ -293,10 +293,12 @@ TEST_P(SeveralAnswersTest, CallsComeInPiecesOnlyWithReportsOfProgress) {
   const Ids said =
       Bytes(R"(<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>)") + Ids{kTinyEos};
   for (const bool reports : {false, true}) {
-    RunOnEngineThread([&] { scripts_[1].assign(said.begin(), said.end()); });
+    // A step may outlive the first request, and must not take a token of the second's script.
+    const uint64_t seed = reports ? 2 : 1;
+    RunOnEngineThread([&] { scripts_[seed].assign(said.begin(), said.end()); });
     const Request request = {
         .input = {.messages = {{"user", "?"}}, .tools = {{"f", "", R"({"type": "object"})"}}},
-        .seed = 1,
+        .seed = seed,
         .single_tool_call = true,
         .reports_progress = reports};
     std::vector<CallPiece> pieces;

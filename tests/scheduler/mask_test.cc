@@ -1,5 +1,4 @@
-// How the work on token masks is divided among steps, and what happens to a sequence whose mask
-// fails.
+// How steps get their token masks, and what happens to a sequence whose mask is late or fails.
 #include <map>
 #include <string>
 #include <vector>
@@ -11,99 +10,155 @@
 namespace reprise {
 namespace {
 
-constexpr StepLimits kLimits = {.rows = 128, .sequences = 64, .outputs = 64, .context = 64};
-constexpr int32_t kLetter = 0;
+using Tokens = std::vector<int32_t>;
 
-// A grammar that takes the letter `cheap` times, and from then on matches each letter in `ways`
-// ways at once. The work of a mask grows with `ways`.
-Constraint Ambiguous(int cheap, int ways) {
+constexpr StepLimits kLimits = {.rows = 128, .sequences = 64, .outputs = 64, .context = 64};
+constexpr int32_t kA = 0, kB = 1;  // The vocabulary.
+constexpr int kPrompt = 8;
+constexpr uint32_t kOnlyA = 1 << kA, kOnlyB = 1 << kB, kBlank = ~uint32_t{0};
+
+template <typename Compose>
+Constraint ConstraintOf(const std::string& key, Compose compose) {
   static const Vocabulary vocabulary = [] {
-    Vocabulary one;
-    one.Set(kLetter, "A");
-    return one;
+    Vocabulary letters;
+    letters.Set(kA, "A");
+    letters.Set(kB, "B");
+    return letters;
   }();
   static GrammarCache cache(vocabulary, {});
-  const auto compose = [&](GrammarBuilder& b) {
-    std::vector<Rule> options(ways);
-    for (Rule& option : options) option = b.Token(kLetter);
-    return b.Sequence({b.Literal(std::string(cheap, 'A')), b.Repeat(b.Choice(options))});
-  };
-  return {cache.Start(std::to_string(cheap) + " " + std::to_string(ways), compose).value(), 1};
+  return {cache.Start(key, compose).value(), 1};
+}
+
+Constraint Repeating(const std::string& text) {
+  return ConstraintOf(text, [&](GrammarBuilder& b) { return b.Repeat(b.Literal(text)); });
+}
+
+// Takes A twenty times, and then matches it in more ways at once than a matcher's limits allow.
+Constraint Doomed() {
+  return ConstraintOf("doomed", [](GrammarBuilder& b) {
+    std::vector<Rule> options(140'000);
+    for (Rule& option : options) option = b.Token(kA);
+    return b.Sequence({b.Literal(std::string(20, 'A')), b.Repeat(b.Choice(options))});
+  });
 }
 
 Sequence Letters(int tokens, SequenceOptions options = {}) {
-  return {std::vector<int32_t>(8, kLetter), 8 + tokens, {}, std::nullopt, std::move(options)};
+  return {Tokens(kPrompt, kA), kPrompt + tokens, {}, std::nullopt, std::move(options)};
 }
 
-// Runs a scheduler until it is empty, with the letter as every sample, and records what happened.
-struct Outcome {
-  explicit Outcome(Scheduler& scheduler) {
-    for (int step = 0; scheduler.running() + scheduler.waiting() > 0; ++step) {
-      const StepBatch& batch = scheduler.Plan(128, DraftPrice{}).batch;
-      if (batch.rows() == 0) {
-        ADD_FAILURE() << "step " << step << " has no rows";
-        return;
-      }
-      most_work = std::max(most_work, scheduler.mask_work());
-      const std::vector<SampledToken> samples(batch.outputs.size(), {.token = kLetter});
-      for (const NewToken& token : scheduler.Commit(samples)) {
-        if (token.kind == NewToken::Kind::kSample) steps[token.id].push_back(step);
-        if (token.kind == NewToken::Kind::kFailure) failures[token.id] = token.mask_status;
-      }
+class OpenSteps : public testing::Test {
+ protected:
+  StepBatch Plan() { return scheduler_.Plan(128, DraftPrice{}).batch; }
+
+  void Finish(const std::vector<SequenceMaskJob>& jobs) {
+    for (const auto& [id, job] : jobs) scheduler_.AddMasks(id, MakeMasks(job));
+  }
+
+  // Commits a step whose samples are `tokens`, and counts what each sequence got.
+  void Commit(const Tokens& tokens) {
+    std::vector<SampledToken> samples;
+    for (const int32_t token : tokens) samples.push_back({.token = token});
+    for (const NewToken& token : scheduler_.Commit(samples)) {
+      if (token.kind == NewToken::Kind::kSample) ++generated_[token.id];
+      if (token.kind == NewToken::Kind::kFailure) failures_[token.id] = token.mask_status;
     }
   }
 
-  std::map<SequenceId, std::vector<int>> steps;  // The step of each token, by sequence.
-  std::map<SequenceId, absl::Status> failures;
-  int64_t most_work = 0;
+  // Runs one step, in which every mask is in time and every sample is A. Returns its batch.
+  StepBatch RunStep() {
+    StepBatch batch = Plan();
+    Finish(scheduler_.TakeMaskJobs());
+    if (scheduler_.has_open_step()) batch = scheduler_.Seal();
+    Commit(Tokens(batch.outputs.size(), kA));
+    return batch;
+  }
+
+  Scheduler scheduler_{kLimits, 256};
+  std::map<SequenceId, int> generated_;
+  std::map<SequenceId, absl::Status> failures_;
 };
 
-TEST(Masks, CostlyOnesDelayNeitherUnconstrainedStreamsNorCheapMasks) {
-  constexpr int kCostly = 48;
-  const Constraint costly = Ambiguous(0, 10'000);
-  int64_t one_mask = 0;
-  uint32_t mask = 0;
-  ASSERT_TRUE(costly.matcher.FillMask({&mask, 1}, &one_mask).ok());
-  ASSERT_GT(kCostly * one_mask, 10 * kMaxMaskWorkPerStep);
-
-  Scheduler scheduler(kLimits, 256);
-  for (int id = 0; id < kCostly; ++id) scheduler.Add(id, Letters(3, {.constraint = costly}));
-  scheduler.Add(100, Letters(50));
-  scheduler.Add(101, Letters(50, {.constraint = Ambiguous(0, 1)}));
-  Outcome outcome(scheduler);
-
-  EXPECT_LT(outcome.most_work, kMaxMaskWorkPerStep + 2 * one_mask);
-  EXPECT_EQ(outcome.steps[100].back() - outcome.steps[100].front(), 49);
-  // No mask is known to be cheap until it has been made.
-  EXPECT_LE(outcome.steps[101].back() - outcome.steps[101][1], 48 + kCostly);
-  EXPECT_EQ(outcome.steps[101].back() - outcome.steps[101][25], 24);
-  for (int id = 0; id < kCostly; ++id) EXPECT_EQ(outcome.steps[id].size(), 3) << id;
+TEST_F(OpenSteps, AStepWithoutMasksIsNeverOpen) {
+  scheduler_.Add(1, Letters(5));
+  Plan();
+  EXPECT_FALSE(scheduler_.has_open_step());
+  EXPECT_TRUE(scheduler_.TakeMaskJobs().empty());
 }
 
-TEST(Masks, CostlyOnesWaitOnlyWhileOthersHaveRows) {
-  const Constraint costly = Ambiguous(0, 40'000);
-  Scheduler scheduler(kLimits, 256);
-  scheduler.Add(1, Letters(4, {.constraint = costly}));
-  EXPECT_EQ(Outcome(scheduler).steps[1], (std::vector{0, 1, 2, 3}));
-  scheduler.Add(2, Letters(4, {.constraint = costly}));
-  scheduler.Add(3, Letters(50));
-  EXPECT_GE(Outcome(scheduler).steps[2].back(), 9);
+TEST_F(OpenSteps, AConstrainedRowIsPlannedBeforeItsTokenIsKnown) {
+  scheduler_.Add(1, Letters(5, {.constraint = Repeating("AB")}));
+  Plan();
+  Finish(scheduler_.TakeMaskJobs());
+  EXPECT_EQ(scheduler_.Seal().masks, std::vector{kOnlyA});
+
+  EXPECT_EQ(Plan().tokens, Tokens{SampleOfPreviousStep(0)});
+  EXPECT_TRUE(scheduler_.TakeMaskJobs().empty());
+  EXPECT_TRUE(scheduler_.lacks_masks());
+  Commit({kA});
+  Finish(scheduler_.TakeMaskJobs());
+  EXPECT_FALSE(scheduler_.lacks_masks());
+  EXPECT_EQ(scheduler_.Seal().masks, std::vector{kOnlyB});
 }
 
-TEST(Masks, FailASequenceAtTheSameTokenWithDraftsOrWithout) {
-  const Constraint doomed = Ambiguous(20, 140'000);
-  Scheduler scheduler(kLimits, 256);
-  scheduler.Add(1, Letters(50, {.constraint = doomed}));
-  scheduler.Add(2, Letters(50, {.constraint = doomed, .drafts = true}));
-  scheduler.Add(3, Letters(50));
-  Outcome outcome(scheduler);
+TEST_F(OpenSteps, ALateMaskCostsItsOwnSequenceOneRowAndOthersNothing) {
+  scheduler_.Add(1, Letters(30, {.constraint = Repeating("A")}));
+  scheduler_.Add(2, Letters(30, {.constraint = Repeating("A")}));
+  scheduler_.Add(3, Letters(30));
+  Plan();
+  const std::vector<SequenceMaskJob> jobs = scheduler_.TakeMaskJobs();
+  Finish({jobs.at(1)});
+  EXPECT_FALSE(scheduler_.all_wait_for_masks());
+  EXPECT_EQ(scheduler_.Seal().masks, (std::vector{kBlank, kOnlyA}));
+  Commit({kB, kA, kA});
+  for (int step = 0; step < 10; ++step) EXPECT_EQ(RunStep().rows(), 2);
+  EXPECT_EQ(generated_, (std::map<SequenceId, int>{{2, 11}, {3, 11}}));
+
+  Finish({jobs.at(0)});
+  const StepBatch again = RunStep();
+  EXPECT_EQ(again.spans.at(0).first_position, kPrompt - 1);
+  EXPECT_EQ(again.spans.at(0).rows, 1);
+  EXPECT_EQ(generated_[1], 1);
+  EXPECT_EQ(scheduler_.late_masks(), 1);
+  EXPECT_TRUE(failures_.empty());
+}
+
+TEST_F(OpenSteps, WaitingIsFreeOnlyWhileNobodyElseCanGoOn) {
+  scheduler_.Add(1, Letters(5, {.constraint = Repeating("A")}));
+  Plan();
+  EXPECT_EQ(scheduler_.TakeMaskJobs().size(), 1);
+  EXPECT_TRUE(scheduler_.all_wait_for_masks());
+  scheduler_.Add(2, Letters(5));
+  EXPECT_FALSE(scheduler_.all_wait_for_masks());
+  scheduler_.SetSuspended(2, true);
+  EXPECT_TRUE(scheduler_.all_wait_for_masks());
+}
+
+TEST_F(OpenSteps, ASequenceThatEndsNeedsNoMask) {
+  scheduler_.Add(1, Letters(5, {.constraint = Repeating("A")}));
+  Plan();
+  const std::vector<SequenceMaskJob> jobs = scheduler_.TakeMaskJobs();
+  scheduler_.Cancel(1);
+  EXPECT_FALSE(scheduler_.lacks_masks());
+  scheduler_.Seal();
+  Commit({kA});
+  Finish(jobs);
+  EXPECT_TRUE(generated_.empty());
+  EXPECT_EQ(scheduler_.late_masks(), 0);
+  EXPECT_EQ(scheduler_.free_pages(), 256);
+}
+
+TEST_F(OpenSteps, MasksFailASequenceAtTheSameTokenWithDraftsOrWithout) {
+  scheduler_.Add(1, Letters(50, {.constraint = Doomed()}));
+  scheduler_.Add(2, Letters(50, {.constraint = Doomed(), .drafts = true}));
+  scheduler_.Add(3, Letters(50));
+  while (scheduler_.running() + scheduler_.waiting() > 0) RunStep();
   for (const SequenceId id : {1, 2}) {
-    EXPECT_EQ(outcome.steps[id].size(), 20);
-    EXPECT_TRUE(absl::IsInvalidArgument(outcome.failures[id]));
+    EXPECT_EQ(generated_[id], 20);
+    EXPECT_TRUE(absl::IsInvalidArgument(failures_[id]));
   }
-  EXPECT_GT(scheduler.draft_totals().accepted, 0);
-  EXPECT_EQ(outcome.steps[3].size(), 50);
-  EXPECT_EQ(scheduler.free_pages(), 256);
+  EXPECT_GT(scheduler_.draft_totals().accepted, 0);
+  EXPECT_EQ(generated_[3], 50);
+  EXPECT_EQ(scheduler_.free_pages(), 256);
 }
 
 }  // namespace

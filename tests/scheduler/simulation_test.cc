@@ -1,7 +1,7 @@
 // Drives the scheduler with seeded random traffic and a fake model: arrivals with shared prefixes,
-// groups, drafts, grammars, scored prompts, cancels, deadlines, slow and stuck readers, tiny
-// caches, colliding hashes and failed steps. Each answer must equal one computed without pages, a
-// token at a time, and in the end every page must be free.
+// groups, drafts, grammars, late and failed masks, scored prompts, cancels, deadlines, slow and
+// stuck readers, tiny caches, colliding hashes and failed steps. Each answer must equal one
+// computed without pages, a token at a time, and in the end every page must be free.
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,12 +21,20 @@
 #include "engine/constraint/grammar_cache.h"
 #include "engine/scheduler/scheduler.h"
 #include "gtest/gtest.h"
+#include "tests/scheduler/fake_mask_workers.h"
 #include "tests/scheduler/fake_model.h"
 
 namespace reprise {
 namespace {
 
-enum class PlantedBug { kNone, kSwappedPages, kAliasedPage, kIgnoredSalt, kCommittedFailure };
+enum class PlantedBug {
+  kNone,
+  kSwappedPages,
+  kAliasedPage,
+  kIgnoredSalt,
+  kCommittedFailure,
+  kBlankMasks
+};
 
 struct Client {
   SamplingSettings settings;
@@ -36,14 +44,16 @@ struct Client {
   size_t prompt_tokens = 0;
   size_t max_length = 0;
   size_t next_scored = 0;  // A position, or prompt_tokens if no score is due.
+  int failing_length = 0;  // With so many tokens, its next mask fails. 0 for never.
   int deadline = 0;        // The turn in which it is cancelled.
   int read_percent = 0;    // The chance that it reads in a turn.
   size_t unread = 0;       // Steps that gave it tokens since it last read.
   std::optional<int> suspended_since;
 };
 
-// Token t is the letter 'A' + t. The grammar follows the fake model's cycle, or cuts it short.
-Constraint NewConstraint() {
+// Token t is the letter 'A' + t. The grammar follows the fake model's cycle, or cuts it short. Only
+// whole cycles are a call.
+Constraint NewConstraint(bool may_call) {
   static const Vocabulary vocabulary = [] {
     Vocabulary letters;
     for (int t = 0; t < FakeModel::kVocabulary; ++t) letters.Set(t, std::string(1, 'A' + t));
@@ -53,7 +63,11 @@ Constraint NewConstraint() {
   const auto compose = [](GrammarBuilder& b) {
     return b.Repeat(b.Choice({b.Literal("ABCDE"), b.Literal("ABCZ"), b.Literal("KL")}));
   };
-  return {cache.Start("cycle", compose).value(), MaskWords(FakeModel::kVocabulary)};
+  Constraint constraint = {cache.Start("cycle", compose).value(),
+                           MaskWords(FakeModel::kVocabulary)};
+  const auto calls = [](GrammarBuilder& b) { return b.Repeat(b.Literal("ABCDE")); };
+  if (may_call) constraint.call_matcher = cache.Start("calls", calls).value();
+  return constraint;
 }
 
 // How often each kind of event happened, by name.
@@ -81,6 +95,7 @@ class Simulation {
     Require(scheduler_.free_pages() == pages_, "a page is lost");
     Require(scheduler_.Plan().batch.rows() == 0, "rows are planned for nobody");
     tally_["preemptions"] += scheduler_.preemptions();
+    tally_["late masks"] += scheduler_.late_masks();
     const DraftTotals& drafted = scheduler_.draft_totals();
     tally_["accepted drafts"] += drafted.accepted;
     tally_["rejected drafts"] += drafted.tokens - drafted.accepted;
@@ -129,7 +144,10 @@ class Simulation {
     client.max_length = std::min<size_t>(client.prompt_tokens + Between(1, 50), limits_.context);
     client.next_scored = client.prompt_tokens;
     if (OneIn(5)) client.options.biases = {{.token = Between(0, 9)}};
-    if (OneIn(8)) client.options.constraint = NewConstraint();
+    if (OneIn(constrained_one_in_)) {
+      client.options.constraint = NewConstraint(OneIn(3));
+      if (OneIn(4)) client.failing_length = static_cast<int>(client.prompt_tokens) + Between(0, 20);
+    }
     if (OneIn(5)) {
       client.next_scored = Between(1, client.prompt_tokens);
       client.options.scoring = {.start = static_cast<int>(client.next_scored)};
@@ -152,7 +170,9 @@ class Simulation {
 
   void End(SequenceId id, const char* why) {
     scheduler_.Cancel(id);
-    tally_[why] += static_cast<int64_t>(std::erase(live_, id));
+    if (std::erase(live_, id) == 0) return;
+    ++tally_[why];
+    tally_["ends during masks"] += workers_.Has(id) ? 1 : 0;
   }
 
   // Does what the server does: suspends a stream whose buffer is full, and cancels it if its client
@@ -160,30 +180,56 @@ class Simulation {
   void ServeClient(SequenceId id) {
     Client& client = clients_[id];
     if (Between(0, 99) < client.read_percent) client.unread = 0;
+    // The request's other answers share the buffer, and may fill it while this one has no mask.
+    if (workers_.Has(id) && OneIn(8)) client.unread = std::max(client.unread, kBufferSteps);
     const bool full = client.unread >= kBufferSteps;
     if (full != client.suspended_since.has_value()) {
       scheduler_.SetSuspended(id, full);
       client.suspended_since = full ? std::optional(turn_) : std::nullopt;
       ++tally_[full ? "suspensions" : "resumptions"];
+      tally_["suspensions during masks"] += full && workers_.Has(id) ? 1 : 0;
     }
     if (turn_ >= client.deadline) End(id, "deadlines");
     if (full && turn_ > *client.suspended_since + kStuckTurns) End(id, "stuck readers");
   }
 
+  // Does what the engine's loop does, but decides at random how long to wait for masks.
   void Turn() {
-    StepBatch batch = scheduler_.Plan(Between(1, 40), draft_price_).batch;
-    const bool planned = batch.rows() > 0;
-    if (planned) Submit(std::move(batch));
-    const auto is_suspended = [this](SequenceId id) {
-      return clients_[id].suspended_since.has_value();
-    };
-    Require(!in_flight_.empty() || std::ranges::all_of(live_, is_suspended),
-            "the scheduler is stuck");
-    if (!in_flight_.empty() && (!planned || in_flight_.size() == max_in_flight_ || OneIn(10))) {
-      OneIn(150) ? Fail() : Commit();
+    workers_.Deliver(turn_, scheduler_);
+    const bool has_planned = scheduler_.has_open_step() || Plan();
+    if (scheduler_.has_open_step() && in_flight_.size() == 2) CommitOrFail();
+    if (scheduler_.has_open_step()) SealOrWait();
+    if (!in_flight_.empty() && !scheduler_.has_open_step() &&
+        (!has_planned || in_flight_.size() == max_in_flight_ || OneIn(10))) {
+      CommitOrFail();
     }
     Require(scheduler_.running() + scheduler_.waiting() == std::ssize(live_), "a count is wrong");
     Require((scheduler_.live_pages() == 0) == (scheduler_.running() == 0), "live pages are wrong");
+  }
+
+  // The live sequences that are neither suspended nor have a mask being made.
+  int64_t CountUnhindered() const {
+    return std::ranges::count_if(live_, [this](SequenceId id) {
+      return !clients_[id].suspended_since && !workers_.Has(id);
+    });
+  }
+
+  // Returns whether the step has rows.
+  bool Plan() {
+    const PlannedStep& step = scheduler_.Plan(Between(1, 40), draft_price_);
+    for (const SequenceId id : step.started) {
+      tally_["restarts during masks"] += workers_.Has(id) ? 1 : 0;
+    }
+    if (step.batch.rows() == 0) {
+      // Only a sequence that waits for a place or for pages may be held up by another's mask.
+      const bool some_masks =
+          std::ranges::any_of(live_, [this](SequenceId id) { return workers_.Has(id); });
+      Require(!in_flight_.empty() || CountUnhindered() <= (some_masks ? scheduler_.waiting() : 0),
+              "the scheduler is stuck");
+      return false;
+    }
+    Submit(step.batch);
+    return true;
   }
 
   void Submit(StepBatch batch) {
@@ -194,9 +240,43 @@ class Simulation {
     CheckShape(batch);
     CheckOwnership(batch);
     overlapped_steps_ += std::ssize(in_flight_);
-    std::vector<SampledToken> samples = model_.Run(batch);
-    in_flight_.push_back({std::move(batch), std::move(samples)});
+    if (!batch.masks.empty()) tally_["overlapped steps with masks"] += std::ssize(in_flight_);
+    in_flight_.push_back({std::move(batch)});
+    if (!scheduler_.has_open_step())
+      in_flight_.back().samples = model_.Run(in_flight_.back().batch);
+    StartMaskJobs();
   }
+
+  void StartMaskJobs() {
+    for (SequenceMaskJob& job : scheduler_.TakeMaskJobs()) {
+      const Client& client = clients_[job.id];
+      const FakeMaskWorkers::Fate fate = {
+          .due = turn_ + (OneIn(5) ? Between(1, Between(1, 30)) : 0),
+          .good_masks = client.failing_length - static_cast<int>(client.tokens.size())};
+      ++mask_jobs_;
+      tally_["drafts with masks"] += job.job.draft.empty() ? 0 : 1;
+      Require(workers_.Add(std::move(job), fate), "a sequence has two mask jobs");
+    }
+  }
+
+  void SealOrWait() {
+    workers_.Deliver(turn_, scheduler_);
+    if (scheduler_.lacks_masks() && scheduler_.all_wait_for_masks()) {
+      // A group's later sequences count as waiting while its first one is suspended.
+      Require(CountUnhindered() <= scheduler_.waiting(), "a step waits for a mask at others' cost");
+      ++tally_["stalls"];
+      if (OneIn(40)) Fail();
+      return;
+    }
+    if (scheduler_.lacks_masks() && OneIn(4)) return;
+    InFlight& step = in_flight_.back();
+    const std::vector<uint32_t>& masks = scheduler_.Seal().masks;
+    if (bug_ != PlantedBug::kBlankMasks) step.batch.masks = masks;
+    step.samples = model_.Run(step.batch);
+    Require(scheduler_.late_masks() <= mask_jobs_, "a row is run again before its mask has come");
+  }
+
+  void CommitOrFail() { OneIn(150) ? Fail() : Commit(); }
 
   void CheckShape(const StepBatch& batch) {
     Require(batch.rows() <= limits_.rows && std::ssize(batch.spans) <= limits_.sequences &&
@@ -236,7 +316,8 @@ class Simulation {
   // Fails the steps in flight. Some requests are then cancelled, and the others continue.
   void Fail() {
     for (const InFlight& step : in_flight_) model_.Corrupt(step.batch);
-    if (bug_ == PlantedBug::kCommittedFailure) return Commit();
+    if (bug_ == PlantedBug::kCommittedFailure && !scheduler_.has_open_step()) return Commit();
+    tally_["discarded open steps"] += scheduler_.has_open_step() ? 1 : 0;
     scheduler_.Discard();
     in_flight_.clear();
     ++tally_["failed steps"];
@@ -253,6 +334,7 @@ class Simulation {
       if (!token.is_last && OneIn(100)) End(*(stopped = token.id), "stops");
     }
     in_flight_.pop_front();
+    StartMaskJobs();
   }
 
   static SampledToken ExpectedNext(const Client& client) {
@@ -271,6 +353,12 @@ class Simulation {
   void Receive(const NewToken& token) {
     using Kind = NewToken::Kind;
     Client& client = clients_.at(token.id);
+    if (client.failing_length == std::ssize(client.tokens) &&
+        client.next_scored == client.prompt_tokens) {
+      Require(token.kind == Kind::kFailure && token.is_last && !token.mask_status.ok(),
+              "a failed mask goes unreported");
+      return End(token.id, "failed masks");
+    }
     const SampledToken expected = ExpectedNext(client);
     const bool failed = expected.token == SampledToken::kNotFinite;
     const Kind kind = client.next_scored < client.prompt_tokens ? Kind::kScore : Kind::kSample;
@@ -290,13 +378,23 @@ class Simulation {
       ++tally_["scores"];
     } else if (!failed) {
       client.tokens.push_back(expected.token);
-      std::optional<Constraint>& constraint = client.options.constraint;
-      if (constraint) tally_["masks"] += constraint->matcher.Accept(expected.token) ? 1 : 0;
+      if (client.options.constraint) Follow(*client.options.constraint, token);
     }
     const bool complete =
         client.tokens.size() == client.max_length && client.next_scored == client.prompt_tokens;
     Require(token.is_last == (failed || complete), "an answer ends in the wrong place");
     if (token.is_last) End(token.id, failed ? "failed samples" : "answers");
+  }
+
+  void Follow(Constraint& constraint, const NewToken& token) {
+    Require(constraint.matcher.Accept(token.sample->token), "a token is forbidden");
+    ++tally_["masks"];
+    if (!constraint.call_matcher) return;
+    const bool is_call = constraint.call_matcher->Accept(token.sample->token);
+    Require(token.rules_out_calls != is_call, "calls are ruled out at the wrong token");
+    if (is_call) return;
+    constraint.call_matcher.reset();
+    ++tally_["calls ruled out"];
   }
 
   // The longest prefix that `client` has in common with another client of the same salt.
@@ -317,6 +415,7 @@ class Simulation {
   Tally& tally_;
   int64_t& overlapped_steps_ = tally_["overlapped steps"];
   size_t max_in_flight_ = Between(1, 2);
+  int constrained_one_in_ = OneIn(3) ? Between(1, 2) : 8;
   DraftPrice draft_price_ = {.row_cost = Between(0, 2) * 0.1, .min_gain = Between(0, 1) * 1.5};
   StepLimits limits_ = {.rows = Between(1, 60),
                         .sequences = Between(1, 8),
@@ -325,6 +424,8 @@ class Simulation {
   int pages_ = (limits_.context + kPageTokens - 1) / kPageTokens + Between(0, Between(0, 20));
   Scheduler scheduler_{limits_, pages_, OneIn(3) ? CollidingHash : PageKey::Hash};
   FakeModel model_{pages_};
+  FakeMaskWorkers workers_;
+  int64_t mask_jobs_ = 0;
   std::vector<Client> clients_;  // By id.
   std::vector<SequenceId> live_;
   std::deque<InFlight> in_flight_;
@@ -357,6 +458,12 @@ void ExpectRightAnswersAndNoLostPage(uint32_t seeds) {
         "masks", "groups", "accepted drafts", "rejected drafts"}) {
     EXPECT_GT(tally[hard_case], seeds / 5) << hard_case;
   }
+  for (const char* hard_case :
+       {"overlapped steps with masks", "late masks", "failed masks", "stalls", "drafts with masks",
+        "calls ruled out", "ends during masks", "suspensions during masks", "restarts during masks",
+        "discarded open steps"}) {
+    EXPECT_GT(tally[hard_case], seeds / 5) << hard_case;
+  }
 }
 
 TEST(Simulation, AnswersAreRightAndEveryPageComesBack) { ExpectRightAnswersAndNoLostPage(500); }
@@ -366,8 +473,9 @@ TEST(SlowSimulation, AnswersAreRightAndEveryPageComesBack) {
 }
 
 TEST(Simulation, CatchesPlantedBugs) {
-  for (const PlantedBug bug : {PlantedBug::kSwappedPages, PlantedBug::kAliasedPage,
-                               PlantedBug::kIgnoredSalt, PlantedBug::kCommittedFailure}) {
+  for (const PlantedBug bug :
+       {PlantedBug::kSwappedPages, PlantedBug::kAliasedPage, PlantedBug::kIgnoredSalt,
+        PlantedBug::kCommittedFailure, PlantedBug::kBlankMasks}) {
     Tally tally;
     EXPECT_TRUE(FirstFault(50, bug, tally).starts_with("seed ")) << static_cast<int>(bug);
   }
