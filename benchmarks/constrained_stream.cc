@@ -16,14 +16,6 @@ namespace {
 
 constexpr uint32_t kTokens = 48;
 
-// The bounds move even a random model on from field to field, and keep it from ending early.
-constexpr char kSchema[] = R"({"type": "array", "minItems": 20, "items": {
-    "type": "object", "additionalProperties": false, "required": ["name", "age", "role", "note"],
-    "properties": {"name": {"type": "string", "maxLength": 24},
-                   "age": {"type": "integer", "minimum": 0, "maximum": 120},
-                   "role": {"enum": ["admin", "editor", "reader"]},
-                   "note": {"type": "string", "maxLength": 60}}}})";
-
 // Sums the time of the decode steps. The rest of the decoding time is the loop's work between
 // steps.
 struct StepClock final : Observer {
@@ -62,7 +54,7 @@ absl::Status Run(const char* model, int threads, int rounds) {
     request.seed = round;
     request.sampling.temperature = round % 4 < 2 ? 0 : 0.8F;
     for (const bool is_free : {round % 2 == 0, round % 2 != 0}) {
-      request.json_schema = is_free ? "" : kSchema;
+      request.json_schema = is_free ? "" : kPeopleSchema;
       RETURN_IF_ERROR(Measure(*engine, clock, request, is_free ? free : constrained));
     }
     ratios.push_back(constrained.rates.back() / free.rates.back());

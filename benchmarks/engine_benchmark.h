@@ -16,6 +16,14 @@
 
 namespace reprise {
 
+// The bounds move even a random model on from field to field, and keep it from ending early.
+inline constexpr char kPeopleSchema[] = R"({"type": "array", "minItems": 20, "items": {
+    "type": "object", "additionalProperties": false, "required": ["name", "age", "role", "note"],
+    "properties": {"name": {"type": "string", "maxLength": 24},
+                   "age": {"type": "integer", "minimum": 0, "maximum": 120},
+                   "role": {"enum": ["admin", "editor", "reader"]},
+                   "note": {"type": "string", "maxLength": 60}}}})";
+
 struct FinishedAnswer {
   std::string text;
   Finish finish;
