@@ -81,7 +81,12 @@ TEST_P(Vulkan, ValidationReportsAnyBarrierThatIsLeftOut) {
     std::vector<std::string> messages;
     faults() = {.dropped_barrier = dropped, .messages = &messages};
     TakeUsage();
-    EXPECT_OK(LoadTiny(*backend_, kOneRow));
+    ASSERT_OK_AND_ASSIGN(const auto model, LoadTiny(*backend_, kOneRow));
+    // The barrier before Sample is between two command buffers, so only a submission shows that it
+    // is missing. The validation layer may refuse that submission.
+    const conformance::Step step = {{.rows = 1}};
+    model->Submit(verify::Sequences(step, random_).Batch(step)).IgnoreError();
+    model->Wait().IgnoreError();
     faults() = {};
     EXPECT_TRUE(std::ranges::any_of(
         messages, [](const std::string& text) { return absl::StrContains(text, "SYNC-HAZARD"); }))
