@@ -19,8 +19,8 @@ class FakeMaskWorkers {
   };
 
   // Returns false if the sequence has a job already.
-  bool Add(SequenceMaskJob job, const Fate& fate) {
-    return jobs_.try_emplace(job.id, std::move(job.job), fate).second;
+  bool Add(const SequenceMaskJob& job, const Fate& fate) {
+    return jobs_.try_emplace(job.id, job.job, fate).second;
   }
   bool Has(SequenceId id) const { return jobs_.contains(id); }
 

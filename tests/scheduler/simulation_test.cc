@@ -248,14 +248,14 @@ class Simulation {
   }
 
   void StartMaskJobs() {
-    for (SequenceMaskJob& job : scheduler_.TakeMaskJobs()) {
+    for (const SequenceMaskJob& job : scheduler_.TakeMaskJobs()) {
       const Client& client = clients_[job.id];
       const FakeMaskWorkers::Fate fate = {
           .due = turn_ + (OneIn(5) ? Between(1, Between(1, 30)) : 0),
           .good_masks = client.failing_length - static_cast<int>(client.tokens.size())};
       ++mask_jobs_;
       tally_["drafts with masks"] += job.job.draft.empty() ? 0 : 1;
-      Require(workers_.Add(std::move(job), fate), "a sequence has two mask jobs");
+      Require(workers_.Add(job, fate), "a sequence has two mask jobs");
     }
   }
 
