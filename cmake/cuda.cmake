@@ -27,20 +27,21 @@ function(reprise_choose_cuda_code)
   # PTX serves cards that are newer than any below, if the driver is as new as the toolkit. It is
   # never Ampere's, which lacks the wait that overlapping kernels need from Hopper on.
   set(code -gencode=arch=compute_90,code=compute_90)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    set(jetson 87) # Orin, which cannot run sm_80's code.
+  endif()
   if(REPRISE_CUDA_ARCHITECTURES STREQUAL all)
     set(cards 80 89 90)
     if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
       list(APPEND cards 100 120)
     endif()
-    if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-      list(APPEND cards 87) # Jetson Orin, which cannot run sm_80's code.
-    endif()
+    list(APPEND cards ${jetson})
   elseif(REPRISE_CUDA_ARCHITECTURES STREQUAL native)
     reprise_find_native_cards()
     if(cards)
       set(code "")
     else()
-      set(cards 80) # With the PTX, the least that any card can run.
+      set(cards 80 ${jetson}) # With the PTX, the least that any card can run.
     endif()
   else()
     set(cards ${REPRISE_CUDA_ARCHITECTURES})

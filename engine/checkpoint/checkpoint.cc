@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <set>
 #include <utility>
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/expert_tensors.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/gguf/gguf.h"
 #include "engine/checkpoint/identity.h"
@@ -66,11 +68,13 @@ absl::Status RefuseAdapter(const std::filesystem::path& folder) {
 // An unused tensor of the decoder, such as a bias or an adapter's matrix, means that part of the
 // model's computation would be skipped. Tensors outside the decoder, such as a value head's, change
 // no logit.
-absl::Status CheckAllUsed(const StoredTensors& tensors, const std::string& architecture,
+absl::Status CheckAllUsed(const ExpertTensors& tensors, const std::string& architecture,
                           const std::vector<std::string>& used) {
-  std::set<std::string> harmless(used.begin(), used.end());
-  harmless.insert(kOutputTensor);  // If unused, it is a copy of the tied embeddings.
-  for (const auto& [name, tensor] : tensors.table()) {
+  std::set<std::string> harmless = {kOutputTensor};  // If unused, a copy of the tied embeddings.
+  for (const std::string& name : used) {
+    std::ranges::move(tensors.StoredNamesOf(name), std::inserter(harmless, harmless.end()));
+  }
+  for (const auto& [name, tensor] : tensors.stored().table()) {
     const bool is_in_decoder = name.starts_with("model.layers.") || name.starts_with("lm_head.") ||
                                name.starts_with("model.embed_") ||
                                name.starts_with("model.norm.") || name.find("lora_") != name.npos;
@@ -84,7 +88,19 @@ absl::Status CheckAllUsed(const StoredTensors& tensors, const std::string& archi
   return absl::OkStatus();
 }
 
-absl::StatusOr<Checkpoint> FolderCheckpoint(const std::filesystem::path& folder, Configs configs,
+// The family's own names for experts, and then the two usual ones: as most models are published,
+// and as transformers holds them.
+std::vector<ExpertNames> ExpertSpellingsOf(const FamilyFormat& family) {
+  std::vector<ExpertNames> spellings = family.experts.value_or(ExpertFormat()).names;
+  spellings.push_back({kRouterTensor, "mlp.experts.#.gate_proj.weight",
+                       "mlp.experts.#.up_proj.weight", "mlp.experts.#.down_proj.weight"});
+  spellings.push_back({kRouterTensor, "mlp.experts.gate_up_proj", "mlp.experts.gate_up_proj",
+                       "mlp.experts.down_proj"});
+  return spellings;
+}
+
+absl::StatusOr<Checkpoint> FolderCheckpoint(FamilyTable families,
+                                            const std::filesystem::path& folder, Configs configs,
                                             StoredTensors tensors) {
   RETURN_IF_ERROR(tensors.CheckLayers("model.layers.", configs.model.layers));
   Checkpoint checkpoint{.config = std::move(configs.model),
@@ -92,15 +108,16 @@ absl::StatusOr<Checkpoint> FolderCheckpoint(const std::filesystem::path& folder,
                         .folder = folder,
                         .warnings = std::move(configs.warnings)};
   checkpoint.identity = IdentityOf(checkpoint);
-  checkpoint.check_all_used =
-      std::bind_front(CheckAllUsed, tensors, checkpoint.config.architecture);
 
   // Tied embeddings that are stored once may be under either name.
   const bool is_renamed = checkpoint.config.tied_embeddings && !tensors.Has(kEmbeddingTensor) &&
                           tensors.Has(kOutputTensor);
-  checkpoint.find_tensor = [tensors = std::move(tensors), is_renamed](const std::string& name,
-                                                                      Shape shape) {
-    return tensors.Find(is_renamed && name == kEmbeddingTensor ? kOutputTensor : name, shape);
+  ASSIGN_OR_RETURN(const int family, FindFamily(families, checkpoint.config.architecture));
+  const ExpertTensors all(std::move(tensors), ExpertSpellingsOf(families[family]),
+                          checkpoint.config.experts.count);
+  checkpoint.check_all_used = std::bind_front(CheckAllUsed, all, checkpoint.config.architecture);
+  checkpoint.find_tensor = [all, is_renamed](const std::string& name, Shape shape) {
+    return all.Find(is_renamed && name == kEmbeddingTensor ? kOutputTensor : name, shape);
   };
   return checkpoint;
 }
@@ -114,7 +131,7 @@ absl::StatusOr<Checkpoint> OpenFolder(FamilyTable families, const std::filesyste
     ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
     configs.model.tied_embeddings = !is_untied;
   }
-  return FolderCheckpoint(folder, std::move(configs), std::move(tensors));
+  return FolderCheckpoint(families, folder, std::move(configs), std::move(tensors));
 }
 
 }  // namespace
@@ -124,7 +141,7 @@ absl::StatusOr<Checkpoint> OpenFolderFromHeaders(FamilyTable families,
                                                  const std::vector<FileStart>& files) {
   ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(families, folder));
   ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensorsHeaders(files));
-  return FolderCheckpoint(folder, std::move(configs), std::move(tensors));
+  return FolderCheckpoint(families, folder, std::move(configs), std::move(tensors));
 }
 
 bool IsRandomModel(std::string_view model) { return model.starts_with(kRandomPrefix); }

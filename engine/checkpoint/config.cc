@@ -55,6 +55,25 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
   config.tied_embeddings = fields.Bool("tie_word_embeddings", false);
 }
 
+Experts ReadExperts(JsonFields& fields, const ExpertFormat& format, int layers) {
+  Experts experts;
+  // transformers takes either name in every family.
+  experts.count =
+      fields.Integer(fields.Has("num_experts") ? "num_experts" : "num_local_experts", kCount);
+  experts.chosen = fields.Integer("num_experts_per_tok", {1, experts.count});
+  experts.mlp_size = fields.Integer(format.size_key, kWidth);
+  experts.normalize = format.normalize_key.empty() || fields.Bool(format.normalize_key, false);
+  if (!format.may_have_dense_layers) return experts;
+  const std::vector<int64_t> listed = fields.Integers("mlp_only_layers", {0, kCount.max});
+  const int64_t period = fields.Integer("decoder_sparse_step", kCount, 1);
+  for (int layer = 0; layer < layers; ++layer) {
+    if (std::ranges::count(listed, layer) > 0 || (layer + 1) % period != 0) {
+      experts.dense_layers.push_back(layer);
+    }
+  }
+  return experts;
+}
+
 Llama3RopeScaling ReadLlama3Scaling(JsonFields& rope, int original_context) {
   Llama3RopeScaling scaling{.original_context = original_context};
   scaling.factor = rope.Number("factor", kFactor);
@@ -165,7 +184,7 @@ int ReadSlidingWindow(JsonFields& fields, const SlidingWindowRule& rule,
   }
   const int window =
       fields.Integer("sliding_window", {1, kLongestContext}, rule.default_sliding_window);
-  if (sliding_layers == 0 || window >= config.max_context) return 0;
+  if (sliding_layers == 0 || window == 0 || window >= config.max_context) return 0;
   fields.Expect(rule.applies != SlidingWindowRule::kNever, "sliding_window", "none in this family");
   fields.Expect(sliding_layers == config.layers,
                 fields.Has("layer_types") ? "layer_types" : "max_window_layers",
@@ -187,6 +206,7 @@ ModelConfig ReadModel(JsonFields& fields, const FamilyFormat& family) {
   config.family_settings =
       ReadFamilySettings(fields, family, &FamilySetting::key, kUnsupportedModelSettings);
   ReadShapes(fields, config);
+  if (family.experts) config.experts = ReadExperts(fields, *family.experts, config.layers);
   fields.Choice("hidden_act", {"silu", "swish"});
   config.norm_epsilon = fields.Number("rms_norm_eps", kEpsilon, family.default_norm_epsilon);
   ReadRope(fields, family.default_rope_theta, config);

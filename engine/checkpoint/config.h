@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <compare>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -50,6 +51,22 @@ inline double YarnAttentionFactor(double factor, double strength = 1) {
   return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1;
 }
 
+// A mixture of experts: a layer has several MLPs, and a router chooses a few for each row.
+struct Experts {
+  int count = 0;  // 0 in a dense model.
+  int chosen = 0;
+  int mlp_size = 0;
+  bool normalize = true;          // Whether the chosen experts' weights add up to 1.
+  std::vector<int> dense_layers;  // In rising order. These have one MLP instead.
+};
+
+// All that may differ between a model's layers, besides their weights.
+struct LayerKind {
+  bool has_experts = false;
+
+  auto operator<=>(const LayerKind&) const = default;
+};
+
 // The settings that decide a model's logits. Every field is part of the fingerprint (identity.cc).
 struct ModelConfig {
   std::string architecture;  // The family's model_type.
@@ -71,8 +88,14 @@ struct ModelConfig {
   // In every layer a row attends to this many positions, its own included. 0 means no limit.
   int sliding_window = 0;
   bool tied_embeddings = false;
+  Experts experts;
   // The values of FamilyFormat::settings, by key. A flag is 0 or 1.
   std::map<std::string, double> family_settings;
+
+  LayerKind KindOf(int layer) const {
+    return {.has_experts =
+                experts.count > 0 && !std::ranges::binary_search(experts.dense_layers, layer)};
+  }
 };
 
 struct GenerationConfig {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@ struct SlidingWindowRule {
     kNever,  // A window shorter than the context is refused.
     kUnlessNull,
     kIfSwitchedOn,  // By use_sliding_window, and only from layer max_window_layers on.
+    kIfSwitchedOnInAllLayers,
   };
 
   Applies applies = kNever;
@@ -43,9 +45,26 @@ struct FamilySetting {
   std::string gguf_tensor;  // For a flag: a tensor that the file has exactly if the flag is on.
 };
 
+// One way to store a layer's experts: the tensors' names within the layer. A name with # in place
+// of the expert's number stands for a tensor for each expert, and any other for one tensor
+// [experts, rows, width]. If `gate` and `up` are the same, an expert's up rows follow its gate
+// rows.
+struct ExpertNames {
+  std::string router, gate, up, down;
+};
+
+struct ExpertFormat {
+  std::string size_key = "intermediate_size";  // Of config.json, for Experts::mlp_size.
+  std::string
+      normalize_key;  // Of a flag that is off by default. With none, weights are normalised.
+  bool may_have_dense_layers = false;  // By mlp_only_layers and decoder_sparse_step.
+  std::vector<ExpertNames> names;      // In folders, besides the names that most families use.
+};
+
 // How llama.cpp's converter writes a family.
 struct GgufFormat {
-  // general.architecture. Empty if no GGUF file has the family under a name of its own.
+  // general.architecture. Empty if no GGUF file has the family under a name of its own. A dense
+  // family and one with experts may share a name.
   std::string architecture;
   // Whether the converter reorders Q and K so that the two rows which RoPE rotates together are
   // adjacent. Hugging Face, and Reprise, have them half a head apart.
@@ -60,6 +79,7 @@ struct FamilyFormat {
   double default_norm_epsilon = 1e-6;  // If config.json has no rms_norm_eps.
   double default_rope_theta = 1e4;     // If config.json has no rope_theta.
   std::vector<FamilySetting> settings;
+  std::optional<ExpertFormat> experts;
   GgufFormat gguf;
 };
 

@@ -22,7 +22,7 @@ std::string ExactText(Numbers... numbers) {
 std::string SettingsText(const ModelConfig& config) {
   const auto& [architecture, layers, hidden_size, mlp_size, query_heads, kv_heads, head_size,
                embedding_rows, max_context, norm_epsilon, rope_theta, rope_scaling, yarn,
-               linear_rope_factor, rope_divisors, sliding_window, tied_embeddings,
+               linear_rope_factor, rope_divisors, sliding_window, tied_embeddings, experts,
                family_settings] = config;
   std::string text = architecture + " " +
                      ExactText(layers, hidden_size, mlp_size, query_heads, kv_heads, head_size,
@@ -35,6 +35,10 @@ std::string SettingsText(const ModelConfig& config) {
   if (yarn) {
     const auto& [factor, context, beta_fast, beta_slow, truncate, attention_factor] = *yarn;
     text += "yarn " + ExactText(factor, context, beta_fast, beta_slow, truncate, attention_factor);
+  }
+  if (const auto& [count, chosen, size, normalize, dense_layers] = experts; count > 0) {
+    text += "experts " + ExactText(count, chosen, size, normalize) + "dense " +
+            absl::StrJoin(dense_layers, " ");
   }
   for (const float divisor : rope_divisors) text += "divisor " + ExactText(divisor);
   for (const auto& [key, value] : family_settings) text += key + " " + ExactText(value);

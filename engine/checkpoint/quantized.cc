@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/expert_tensors.h"
 #include "engine/checkpoint/identity.h"
 
 namespace reprise {
@@ -50,7 +51,8 @@ absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding) {
                                Shape shape) -> absl::StatusOr<WeightSource> {
     ASSIGN_OR_RETURN(WeightSource source, find(name, shape));
     const std::optional<Encoding> fitting = EncodingFor(shape.width, encoding);
-    if (shape.rows == 1 || !fitting) return source;
+    // A router is small, and an error in it changes which experts run.
+    if (shape.rows == 1 || !fitting || name.ends_with(kRouterTensor)) return source;
     return Quantized(source, *fitting);
   };
   return checkpoint;
@@ -58,8 +60,11 @@ absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding) {
 
 std::string FallbackNote(const ModelConfig& config, Encoding encoding) {
   std::vector<std::string> notes;
-  for (const int width :
-       std::set{config.hidden_size, config.mlp_size, config.query_heads * config.head_size}) {
+  std::set widths = {config.hidden_size, config.query_heads * config.head_size};
+  for (int layer = 0; layer < config.layers; ++layer) {
+    widths.insert(config.KindOf(layer).has_experts ? config.experts.mlp_size : config.mlp_size);
+  }
+  for (const int width : widths) {
     const std::optional<Encoding> fitting = EncodingFor(width, encoding);
     if (fitting == encoding) continue;
     notes.push_back(Cat("matrices of width ", width, ", not a multiple of ",

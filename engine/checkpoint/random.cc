@@ -76,30 +76,34 @@ struct Qwen3Size {
   const char* name;
   int layers, hidden_size, mlp_size, query_heads;
   bool tied_embeddings;
+  bool has_experts = false;
 };
 
-constexpr std::array<Qwen3Size, 6> kQwen3Sizes = {{
+constexpr std::array<Qwen3Size, 7> kQwen3Sizes = {{
     {"qwen3-0.6b", 28, 1024, 3072, 16, true},
     {"qwen3-1.7b", 28, 2048, 6144, 16, true},
     {"qwen3-4b", 36, 2560, 9728, 32, true},
     {"qwen3-8b", 36, 4096, 12288, 32, false},
     {"qwen3-14b", 40, 5120, 17408, 40, false},
     {"qwen3-32b", 64, 5120, 25600, 64, false},
+    {"qwen3-30b-a3b", 48, 2048, 6144, 32, false, true},
 }};
 
 ModelConfig ConfigOf(const Qwen3Size& size) {
-  return {.architecture = "qwen3",
+  return {.architecture = size.has_experts ? "qwen3_moe" : "qwen3",
           .layers = size.layers,
           .hidden_size = size.hidden_size,
           .mlp_size = size.mlp_size,
           .query_heads = size.query_heads,
-          .kv_heads = 8,
+          .kv_heads = size.has_experts ? 4 : 8,
           .head_size = 128,
           .embedding_rows = 151936,
           .max_context = 40960,
           .norm_epsilon = 1e-6F,
           .rope_theta = 1e6F,
-          .tied_embeddings = size.tied_embeddings};
+          .tied_embeddings = size.tied_embeddings,
+          .experts =
+              size.has_experts ? Experts{.count = 128, .chosen = 8, .mlp_size = 768} : Experts{}};
 }
 
 }  // namespace

@@ -57,7 +57,8 @@ absl::Status StoredTensors::Add(const std::shared_ptr<const StoredFile>& file,
                          table_.at(name).file->path());
 }
 
-absl::StatusOr<WeightSource> StoredTensors::Find(const std::string& name, Shape shape) const {
+absl::StatusOr<WeightSource> StoredTensors::Find(const std::string& name, Shape shape,
+                                                 int stacked) const {
   if (!Has(name)) return absl::NotFoundError(Cat(terms_.origin, ": no tensor named ", name));
   const StoredTensor& tensor = table_.at(name);
   const auto fail = [&](const auto&... pieces) {
@@ -67,6 +68,7 @@ absl::StatusOr<WeightSource> StoredTensors::Find(const std::string& name, Shape 
 
   std::vector<int64_t> expected = {shape.rows, shape.width};
   if (shape.rows == 1 && tensor.dimensions.size() == 1) expected = {shape.width};
+  if (stacked > 0) expected = {stacked, shape.rows / stacked, shape.width};
   if (tensor.dimensions != expected) {
     return fail("the shape ", DimensionsText(expected), " from ", terms_.settings, ", found ",
                 DimensionsText(tensor.dimensions));

@@ -46,8 +46,9 @@ class StoredTensors {
 
   const TensorTable& table() const { return table_; }
   bool Has(const std::string& name) const { return table_.contains(name); }
-  // Has the contract of a TensorFinder (checkpoint.h), but takes the name that the file uses.
-  absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape) const;
+  // Has the contract of a TensorFinder (checkpoint.h), but takes the name that the file uses. With
+  // `stacked`, the tensor has three dimensions: that many matrices, which together have `shape`.
+  absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape, int stacked = 0) const;
 
   // Fails if a tensor's name begins with `prefix` and then a layer number of `layers` or more.
   absl::Status CheckLayers(std::string_view prefix, int layers) const;

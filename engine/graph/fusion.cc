@@ -18,6 +18,7 @@ class Fuser {
   void FuseLinears() {
     for (int i = 0; i < std::ssize(ops_); ++i) {
       if (Get<op::Linear>(i) != nullptr) FuseLinearsFrom(i);
+      if (Get<op::SwiGlu>(i) != nullptr) FuseExpertsBefore(i);
     }
   }
 
@@ -102,6 +103,20 @@ class Fuser {
       if (fused.residual->b != a) std::swap(fused.residual->a, fused.residual->b);
     }
     ops_[last] = std::move(fused);
+  }
+
+  void FuseExpertsBefore(int gate_index) {
+    const op::SwiGlu gate = *Get<op::SwiGlu>(gate_index);
+    const int first = WriterOfSingleUse(gate.gate);
+    const int second = WriterOfSingleUse(gate.up);
+    const auto* a = Get<op::ExpertLinear>(first);
+    const auto* b = Get<op::ExpertLinear>(second);
+    if (a == nullptr || b == nullptr || a == b || a->x != b->x || a->routes != b->routes ||
+        graph_[a->weights].shape != graph_[b->weights].shape) {
+      return;
+    }
+    ops_[gate_index] = op::FusedExpertLinear{
+        {Take<op::ExpertLinear>(first), Take<op::ExpertLinear>(second)}, gate};
   }
 
   std::optional<op::RmsNorm> TakeHeadNorm(const op::Rope& rope) {

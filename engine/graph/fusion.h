@@ -7,7 +7,9 @@ namespace reprise {
 
 // The fused ops that a back end implements.
 struct Fusions {
-  bool linear = false;         // Every Linear becomes part of an op::FusedLinear.
+  // Every Linear becomes part of an op::FusedLinear, and the experts' gate an
+  // op::FusedExpertLinear.
+  bool linear = false;
   bool rope_kv_write = false;  // RoPE and the KV write become an op::FusedRopeKvWrite.
 };
 

@@ -11,7 +11,7 @@ bool Contains(const std::vector<SlotId>& slots, SlotId id) {
 
 // A fused op reads the slots that its parts read and no part wrote. It writes the results that no
 // part reads.
-Signature Combine(std::string_view name, const std::vector<Op>& parts) {
+Signature SignatureOfParts(std::string_view name, const std::vector<Op>& parts) {
   Signature whole{name};
   std::vector<SlotId> inner;
   for (const Op& part : parts) {
@@ -50,18 +50,42 @@ Signature SignatureFor(const op::Attention& o) {
 }
 Signature SignatureFor(const op::SwiGlu& o) { return {"swiglu", {o.gate, o.up}, {o.out}}; }
 Signature SignatureFor(const op::Add& o) { return {"add", {o.a, o.b}, {o.out}}; }
+Signature SignatureFor(const op::Scale& o) { return {"scale", {o.x}, {o.out}}; }
+Signature SignatureFor(const op::Route& o) { return {"route", {o.logits}, {o.out}}; }
+Signature SignatureFor(const op::ExpertLinear& o) {
+  return {"expert_linear", {o.x, o.weights, o.routes}, {o.out}};
+}
+Signature SignatureFor(const op::Combine& o) { return {"combine", {o.x, o.routes}, {o.out}}; }
 Signature SignatureFor(const op::Sample& o) {
   return {"sample", {o.logits, o.settings}, {o.samples}};
 }
-Signature SignatureFor(const op::FusedLinear& o) { return Combine("fused_linear", PartsOf(o)); }
+Signature SignatureFor(const op::FusedLinear& o) {
+  return SignatureOfParts("fused_linear", PartsOf(o));
+}
+Signature SignatureFor(const op::FusedExpertLinear& o) {
+  return SignatureOfParts("fused_expert_linear", PartsOf(o));
+}
 Signature SignatureFor(const op::FusedRopeKvWrite& o) {
-  return Combine("fused_rope_kv_write", PartsOf(o));
+  return SignatureOfParts("fused_rope_kv_write", PartsOf(o));
 }
 
 }  // namespace
 
 Signature SignatureOf(const Op& op) {
   return std::visit([](const auto& o) { return SignatureFor(o); }, op);
+}
+
+std::optional<op::FusedLinear> AsFusedLinear(const Op& op) {
+  if (const auto* plain = std::get_if<op::Linear>(&op)) return op::FusedLinear{.linears = {*plain}};
+  if (const auto* fused = std::get_if<op::FusedLinear>(&op)) return *fused;
+  return std::nullopt;
+}
+
+std::optional<op::FusedExpertLinear> AsFusedExpertLinear(const Op& op) {
+  if (const auto* plain = std::get_if<op::ExpertLinear>(&op))
+    return op::FusedExpertLinear{{*plain}};
+  if (const auto* fused = std::get_if<op::FusedExpertLinear>(&op)) return *fused;
+  return std::nullopt;
 }
 
 std::vector<Op> PartsOf(const Op& op) {
@@ -74,6 +98,9 @@ std::vector<Op> PartsOf(const Op& op) {
     for (const op::Linear& part : linear->linears) parts.emplace_back(part);
     add_if_present(linear->gate);
     add_if_present(linear->residual);
+  } else if (const auto* experts = std::get_if<op::FusedExpertLinear>(&op)) {
+    for (const op::ExpertLinear& part : experts->linears) parts.emplace_back(part);
+    add_if_present(experts->gate);
   } else if (const auto* rope = std::get_if<op::FusedRopeKvWrite>(&op)) {
     add_if_present(rope->query_norm);
     add_if_present(rope->key_norm);

@@ -67,6 +67,36 @@ struct Add {
   SlotId a, b, out;
 };
 
+// out = factor * x
+struct Scale {
+  SlotId x, out;
+  float factor;
+};
+
+// Chooses for each row the `chosen` experts with the largest logits. A tie goes to the lower
+// expert, and NaN counts as minus infinity. A row of `out`, the "routes", holds the experts'
+// numbers from best to worst, and then their weights: the softmax of their logits, taken over the
+// chosen experts with `normalize`, and otherwise over all.
+struct Route {
+  SlotId logits, out;
+  int chosen;
+  bool normalize;
+};
+
+// A Linear by each of a row's chosen experts. `weights` is the experts' matrices, one below the
+// other. A row of `out` has the results side by side, in the routes' order. A row of `x` is one
+// input for all its experts, or an input for each, side by side.
+struct ExpertLinear {
+  SlotId x, weights, routes, out;
+  int experts;
+};
+
+// Adds up a row's results, which lie side by side in `x`, times their weights and in the routes'
+// order.
+struct Combine {
+  SlotId x, routes, out;
+};
+
 // Picks a token from the first `vocabulary` logits of each row, as kernels/sampling.h specifies.
 struct Sample {
   SlotId logits, settings, samples;
@@ -84,6 +114,14 @@ struct FusedLinear {
   SlotId input() const { return norm ? norm->x : linears.front().x; }
 };
 
+// One ExpertLinear, or two of one shape with the SwiGlu that consumes their results.
+struct FusedExpertLinear {
+  std::vector<ExpertLinear> linears;
+  std::optional<SwiGlu> gate;  // If set, `linears` is {gate, up}.
+
+  SlotId result() const { return gate ? gate->out : linears.front().out; }
+};
+
 // Everything between the QKV projection and attention. The norms work on one head at a time.
 struct FusedRopeKvWrite {
   std::optional<RmsNorm> query_norm, key_norm;
@@ -97,8 +135,9 @@ struct FusedRopeKvWrite {
 }  // namespace op
 
 using Op = std::variant<op::Embed, op::GatherOutputs, op::RmsNorm, op::Linear, op::Rope,
-                        op::KvWrite, op::Attention, op::SwiGlu, op::Add, op::Sample,
-                        op::FusedLinear, op::FusedRopeKvWrite>;
+                        op::KvWrite, op::Attention, op::SwiGlu, op::Add, op::Scale, op::Route,
+                        op::ExpertLinear, op::Combine, op::Sample, op::FusedLinear,
+                        op::FusedExpertLinear, op::FusedRopeKvWrite>;
 
 // An op's name and the slots that it reads and writes.
 struct Signature {
@@ -109,6 +148,10 @@ struct Signature {
 
 // For a fused op, the slots that pass between its parts are left out.
 Signature SignatureOf(const Op& op);
+
+// These return a fused op as it is, and wrap a plain one. They are empty for any other kind of op.
+std::optional<op::FusedLinear> AsFusedLinear(const Op& op);
+std::optional<op::FusedExpertLinear> AsFusedExpertLinear(const Op& op);
 
 // The parts of a fused op, in the order in which they run. For a plain op, the op itself.
 std::vector<Op> PartsOf(const Op& op);

@@ -115,6 +115,44 @@ SlotId Recorder::Add(SlotId a, SlotId b) {
   return op.out;
 }
 
+SlotId Recorder::Scale(SlotId x, float factor) {
+  const op::Scale op{x, NewResultLike(x), factor};
+  Record(op, IsRows(x), "rows");
+  return op.out;
+}
+
+SlotId Recorder::Route(SlotId logits, int chosen, bool normalize) {
+  const op::Route op{logits, NewResult(Extent::kBatch, int64_t{2} * chosen), chosen, normalize};
+  Record(op, IsRows(logits, Extent::kBatch) && chosen > 0 && chosen <= graph_.width(logits),
+         Cat("rows of at least ", chosen, " logits"));
+  return op.out;
+}
+
+SlotId Recorder::ExpertLinear(SlotId x, SlotId weights, SlotId routes) {
+  const op::Route route = RouteOf(routes);
+  const int64_t experts = graph_.width(route.logits);
+  const Shape shape = graph_[weights].shape;
+  const bool is_stack = Is(weights, SlotKind::kMatrix) && Divides(experts, shape.rows);
+  const op::ExpertLinear op{
+      x, weights, routes,
+      NewResult(Extent::kBatch, is_stack ? route.chosen * shape.rows / experts : 0),
+      static_cast<int>(experts)};
+  const bool x_fits =
+      graph_.width(x) == shape.width || graph_.width(x) == route.chosen * shape.width;
+  Record(op, route.chosen > 0 && is_stack && IsRows(x, Extent::kBatch) && x_fits,
+         "routes, a matrix for each of their experts, and rows of one input or of one for each "
+         "chosen expert");
+  return op.out;
+}
+
+SlotId Recorder::Combine(SlotId x, SlotId routes) {
+  const int chosen = RouteOf(routes).chosen;
+  const bool fits = IsRows(x, Extent::kBatch) && Divides(chosen, graph_.width(x));
+  const op::Combine op{x, routes, NewResult(Extent::kBatch, fits ? graph_.width(x) / chosen : 0)};
+  Record(op, fits, "routes, and rows with a result for each chosen expert");
+  return op.out;
+}
+
 void Recorder::Sample(SlotId logits, int vocabulary) {
   Record(op::Sample{logits, RequestSlot("sampling", Extent::kOutputs),
                     RequestSlot("samples", Extent::kOutputs), vocabulary},
@@ -163,6 +201,14 @@ bool Recorder::IsRows(SlotId id) const {
 
 bool Recorder::IsRows(SlotId id, Extent extent) const {
   return IsRows(id) && graph_[id].extent == extent;
+}
+
+op::Route Recorder::RouteOf(SlotId routes) const {
+  for (const Op& op : graph_.ops) {
+    const auto* route = std::get_if<op::Route>(&op);
+    if (route != nullptr && route->out == routes) return *route;
+  }
+  return {.logits = routes, .out = routes, .chosen = 0};
 }
 
 bool Recorder::AreRowsOfOneShape(SlotId a, SlotId b) const {

@@ -36,6 +36,10 @@ class Recorder {
   SlotId Attention(SlotId query, SlotId pool, float scale, int window = 0);
   SlotId SwiGlu(SlotId gate, SlotId up);
   SlotId Add(SlotId a, SlotId b);
+  SlotId Scale(SlotId x, float factor);
+  SlotId Route(SlotId logits, int chosen, bool normalize);
+  SlotId ExpertLinear(SlotId x, SlotId weights, SlotId routes);
+  SlotId Combine(SlotId x, SlotId routes);
   void Sample(SlotId logits, int vocabulary);
 
   absl::StatusOr<Graph> Finish() &&;
@@ -49,6 +53,8 @@ class Recorder {
   // Whether the slot holds activations, as a hidden or scratch slot does.
   bool IsRows(SlotId id) const;
   bool IsRows(SlotId id, Extent extent) const;
+  // The Route op whose result is `routes`. If there is none, an op that chooses nothing.
+  op::Route RouteOf(SlotId routes) const;
   bool AreRowsOfOneShape(SlotId a, SlotId b) const;
   // Appends `op`. If its operands are invalid, the recording fails with `expected` in the message.
   void Record(const Op& op, bool is_valid, std::string_view expected);

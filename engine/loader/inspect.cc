@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <vector>
 
@@ -13,7 +14,10 @@
 namespace reprise {
 namespace {
 
-constexpr int kLayer = RecordedModel::kLayer;
+// The indices of the graphs between the embedding and the head.
+auto LayerGraphsOf(const RecordedModel& model) {
+  return std::views::iota(1, static_cast<int>(model.graphs.size()) - 1);
+}
 
 std::string NamesOf(const Graph& graph, const std::vector<SlotId>& slots) {
   return absl::StrJoin(slots, ", ", [&](std::string* out, SlotId id) { *out += graph[id].name; });
@@ -44,12 +48,13 @@ std::string OpsText(const Graph& graph) {
   return text;
 }
 
-std::string WeightText(const RecordedModel& model, SlotId id) {
+std::string WeightText(const RecordedModel& model, int graph, SlotId id) {
   std::set<std::string> encodings;
-  for (int layer = 0; layer < model.config.layers; ++layer) {
-    encodings.emplace(EncodingName(model.WeightOf(kLayer, layer, id).loaded_encoding()));
+  for (const RecordedModel::Part& part : model.parts) {
+    if (part.graph != graph) continue;
+    encodings.emplace(EncodingName(model.WeightOf(part, id).loaded_encoding()));
   }
-  const std::string name = absl::StrReplaceAll(model.TensorName(kLayer, 0, id), {{".0.", ".i."}});
+  const std::string name = absl::StrReplaceAll(model.TensorName({graph, 0}, id), {{".0.", ".i."}});
   return Cat(name, ", ", absl::StrJoin(encodings, " or "));
 }
 
@@ -60,18 +65,18 @@ std::string ScratchText(const ScratchPlan& scratch, SlotId id) {
              found->lifetime.first_op, " to ", found->lifetime.last_op);
 }
 
-// What a slot of the layer is bound to in replay i.
-std::string BindingText(const RecordedModel& model, const MemoryPlan& plan, SlotId id) {
-  const Slot& slot = model.graphs[kLayer][id];
+// What a slot of a layer graph is bound to in layer i.
+std::string BindingText(const RecordedModel& model, const MemoryPlan& plan, int graph, SlotId id) {
+  const Slot& slot = model.graphs[graph][id];
   if (slot.kind == SlotKind::kKvPool) return Cat("KV pool i, ", plan.pages, " pages");
   if (slot.kind == SlotKind::kRequest) return "the step's batch";
-  if (slot.kind == SlotKind::kScratch) return ScratchText(plan.arena.scratch[kLayer], id);
-  if (slot.kind != SlotKind::kHidden) return WeightText(model, id);
+  if (slot.kind == SlotKind::kScratch) return ScratchText(plan.arena.scratch[graph], id);
+  if (slot.kind != SlotKind::kHidden) return WeightText(model, graph, id);
   return slot.name == RecordedModel::kInput ? "hidden[i % 2]" : "hidden[(i + 1) % 2]";
 }
 
-std::string BindingsText(const RecordedModel& model, const MemoryPlan& plan) {
-  const Graph& graph = model.graphs[kLayer];
+std::string BindingsText(const RecordedModel& model, const MemoryPlan& plan, int index) {
+  const Graph& graph = model.graphs[index];
   std::vector<SlotId> slots = WeightSlotsOf(graph);
   for (const SlotKind kind :
        {SlotKind::kKvPool, SlotKind::kRequest, SlotKind::kHidden, SlotKind::kScratch}) {
@@ -80,7 +85,7 @@ std::string BindingsText(const RecordedModel& model, const MemoryPlan& plan) {
   std::string text;
   for (const SlotId id : slots) {
     absl::StrAppendFormat(&text, "  %-32s %-15s %s\n", graph[id].name, ShapeText(graph[id]),
-                          BindingText(model, plan, id));
+                          BindingText(model, plan, index, id));
   }
   return text;
 }
@@ -109,26 +114,38 @@ std::string MemoryText(const RecordedModel& model, const MemoryPlan& plan) {
     return absl::StrFormat("  %-9s %10s  %s\n", use, BytesText(bytes), note);
   };
   const StepLimits& limits = plan.limits;
-  return Cat("Memory, for steps of ", limits.rows, " rows and ", limits.sequences,
-             " sequences, and a context of ", limits.context, ":\n",
-             line("weights", plan.bytes.weights, EncodingsText(model)),
-             line("KV cache", plan.bytes.kv_cache,
-                  Cat(plan.pages * kPageTokens, " tokens, in pages of ", kPageTokens)),
-             line("hidden", plan.bytes.hidden, "two buffers"),
-             line("scratch", plan.bytes.scratch,
-                  Cat("one arena: the layer uses ", BytesText(plan.arena.scratch[kLayer].bytes),
-                      ", the head ", BytesText(plan.arena.scratch[RecordedModel::kHead].bytes),
-                      ", the back end ", BytesText(plan.arena.bytes - plan.arena.workspace_offset),
-                      plan.arena.request_bytes > 0
-                          ? Cat("; a step's inputs ", BytesText(plan.arena.request_bytes))
-                          : "")),
-             absl::StrFormat("  %-9s %10s\n", "total", BytesText(plan.bytes.total())),
-             plan.fit.ok() ? "" : Cat("It does not fit: ", plan.fit.message(), "\n"));
+  std::string scratch_uses;
+  for (const int graph : LayerGraphsOf(model)) {
+    scratch_uses += Cat("the ", model.graphs[graph].name, " uses ",
+                        BytesText(plan.arena.scratch[graph].bytes), ", ");
+  }
+  return Cat(
+      "Memory, for steps of ", limits.rows, " rows and ", limits.sequences,
+      " sequences, and a context of ", limits.context, ":\n",
+      line("weights", plan.bytes.weights, EncodingsText(model)),
+      model.config.experts.count > 0
+          ? line("", model.ActiveWeightBytes(), "of them for one token, with its experts")
+          : "",
+      line("KV cache", plan.bytes.kv_cache,
+           Cat(plan.pages * kPageTokens, " tokens, in pages of ", kPageTokens)),
+      line("hidden", plan.bytes.hidden, "two buffers"),
+      line("scratch", plan.bytes.scratch,
+           Cat("one arena: ", scratch_uses, "the head ", BytesText(plan.arena.scratch.back().bytes),
+               ", the back end ", BytesText(plan.arena.bytes - plan.arena.workspace_offset),
+               plan.arena.request_bytes > 0
+                   ? Cat("; a step's inputs ", BytesText(plan.arena.request_bytes))
+                   : "")),
+      absl::StrFormat("  %-9s %10s\n", "total", BytesText(plan.bytes.total())),
+      plan.fit.ok() ? "" : Cat("It does not fit: ", plan.fit.message(), "\n"));
 }
 
 std::string Title(const RecordedModel& model) {
-  return Cat(model.config.architecture, ": embed, one layer replayed ", model.config.layers,
-             " times, head\n");
+  std::string title = Cat(model.config.architecture, ": embed, ");
+  for (const int graph : LayerGraphsOf(model)) {
+    title += Cat("one ", model.graphs[graph].name, " replayed ",
+                 std::ranges::count(model.parts, graph, &RecordedModel::Part::graph), " times, ");
+  }
+  return title + "head\n";
 }
 
 // Draws ops as boxes and slots in the "note" shape. `describe` gives extra text for a slot's label.
@@ -156,23 +173,29 @@ std::string DotCluster(std::string_view name, const Graph& graph, Describe descr
 }  // namespace
 
 std::string InspectAsText(const RecordedModel& model, const MemoryPlan& plan) {
-  const Graph& recorded = model.graphs[kLayer];
-  const Graph& fused = plan.arena.graphs[kLayer];
-  return Cat(Title(model),  //
-             "\nThe layer as recorded, ", recorded.ops.size(), " ops:\n", OpsText(recorded),
-             "\nThe layer as the back end runs it, ", fused.ops.size(), " ops:\n", OpsText(fused),
-             "\nBindings for layer i:\n", BindingsText(model, plan),  //
-             "\n", MemoryText(model, plan));
+  std::string text = Title(model);
+  for (const int graph : LayerGraphsOf(model)) {
+    const Graph& recorded = model.graphs[graph];
+    const Graph& fused = plan.arena.graphs[graph];
+    text += Cat("\nThe ", recorded.name, " as recorded, ", recorded.ops.size(), " ops:\n",
+                OpsText(recorded), "\nThe ", recorded.name, " as the back end runs it, ",
+                fused.ops.size(), " ops:\n", OpsText(fused), "\nBindings for layer i:\n",
+                BindingsText(model, plan, graph));
+  }
+  return Cat(text, "\n", MemoryText(model, plan));
 }
 
 std::string InspectAsDot(const RecordedModel& model, const MemoryPlan& plan) {
   const std::string caption =
       absl::StrReplaceAll(Title(model) + MemoryText(model, plan), {{"\n", "\\l"}, {"\"", "\\\""}});
-  return Cat("digraph layer {\n  fontname=monospace;\n  label=\"", caption, "\";\n",
-             DotCluster("recorded", model.graphs[kLayer], [](SlotId) { return ""; }),
-             DotCluster("bound", plan.arena.graphs[kLayer],
-                        [&](SlotId id) { return "\\n" + BindingText(model, plan, id); }),
-             "}\n");
+  std::string dot = Cat("digraph layer {\n  fontname=monospace;\n  label=\"", caption, "\";\n");
+  for (const int graph : LayerGraphsOf(model)) {
+    const std::string number = graph == 1 ? "" : Cat(graph);
+    dot += DotCluster("recorded" + number, model.graphs[graph], [](SlotId) { return ""; });
+    dot += DotCluster("bound" + number, plan.arena.graphs[graph],
+                      [&](SlotId id) { return "\\n" + BindingText(model, plan, graph, id); });
+  }
+  return dot + "}\n";
 }
 
 }  // namespace reprise

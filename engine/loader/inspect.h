@@ -8,7 +8,7 @@
 
 namespace reprise {
 
-// The layer as recorded and as the back end fuses it, its bindings, and the memory plan.
+// Each kind of layer as recorded and as the back end fuses it, its bindings, and the memory plan.
 std::string InspectAsText(const RecordedModel& model, const MemoryPlan& plan);
 
 // The same information as a Graphviz graph.

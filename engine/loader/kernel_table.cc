@@ -12,17 +12,15 @@ namespace {
 KernelReport ReportFor(const Backend& backend, const RecordedModel& model, const MemoryPlan& plan) {
   std::deque<Buffer> matrices;  // Descriptions, with no memory behind them.
   Program program = {.graphs = plan.arena.graphs, .limits = plan.limits};
-  for (int index = 0; index < std::ssize(program.graphs); ++index) {
-    const Graph& graph = program.graphs[index];
-    for (int layer = 0; layer < model.ReplaysOf(index); ++layer) {
-      Bindings bindings(graph);
-      for (const SlotId id : graph.SlotsOf(SlotKind::kMatrix)) {
-        const WeightSource& source = model.WeightOf(index, layer, id).source;
-        bindings[id] = {&matrices.emplace_back(Buffer::Description{
-            .kind = Buffer::Kind::kMatrix, .shape = source.shape, .encoding = source.encoding})};
-      }
-      program.replays.push_back({index, std::move(bindings)});
+  for (const RecordedModel::Part& part : model.parts) {
+    const Graph& graph = program.graphs[part.graph];
+    Bindings bindings(graph);
+    for (const SlotId id : graph.SlotsOf(SlotKind::kMatrix)) {
+      const WeightSource& source = model.WeightOf(part, id).source;
+      bindings[id] = {&matrices.emplace_back(Buffer::Description{
+          .kind = Buffer::Kind::kMatrix, .shape = source.shape, .encoding = source.encoding})};
     }
+    program.replays.push_back({part.graph, std::move(bindings)});
   }
   return backend.SavedKernels(program);
 }

@@ -59,17 +59,27 @@ int64_t WeightBytes(const RecordedModel& model) {
   return bytes;
 }
 
-// The size of one page of the KV cache, summed over all layers.
-int64_t PageBytes(const BackendInfo& backend, const ModelConfig& config) {
-  const int64_t keys_and_values = int64_t{2} * config.kv_heads * config.head_size;
-  return keys_and_values * backend.kv_value_bytes * kPageTokens * config.layers;
+// The size of one page of the KV cache.
+struct PageBytes {
+  int64_t in_all_pools = 0;
+  int64_t in_largest_pool = 0;
+};
+
+PageBytes PageBytesOf(const BackendInfo& backend, const RecordedModel& model) {
+  PageBytes page;
+  for (const Shape& heads : KvPoolsOf(model)) {
+    const int64_t bytes = 2 * heads.rows * heads.width * backend.kv_value_bytes * kPageTokens;
+    page.in_all_pools += bytes;
+    page.in_largest_pool = std::max(page.in_largest_pool, bytes);
+  }
+  return page;
 }
 
 // The default size of the KV cache, when everything else takes `other_bytes` of `free_bytes`.
-int64_t AffordablePages(const BackendInfo& backend, const ModelConfig& config,
-                        const StepLimits& limits, int64_t free_bytes, int64_t other_bytes) {
+int64_t AffordablePages(const BackendInfo& backend, const PageBytes& page, const StepLimits& limits,
+                        int64_t free_bytes, int64_t other_bytes) {
   const auto pages_in = [&](int64_t bytes, double share) -> int64_t {
-    const int64_t spare_pages = (bytes - other_bytes) / PageBytes(backend, config);
+    const int64_t spare_pages = (bytes - other_bytes) / page.in_all_pools;
     return spare_pages * share;
   };
   if (backend.is_accelerator && !backend.shares_host_memory) {
@@ -80,11 +90,10 @@ int64_t AffordablePages(const BackendInfo& backend, const ModelConfig& config,
                   pages_in(std::min(backend.dedicated_bytes, free_bytes), kAcceleratorKvShare));
 }
 
-int ChoosePages(const BackendInfo& backend, const ModelConfig& config, const ModelOptions& options,
+int ChoosePages(const BackendInfo& backend, const PageBytes& page, const ModelOptions& options,
                 int64_t affordable) {
   if (options.kv_cache_tokens > 0) return CeilDiv(options.kv_cache_tokens, kPageTokens);
-  const int64_t pages = std::min(
-      affordable, backend.max_kv_pool_bytes / (PageBytes(backend, config) / config.layers));
+  const int64_t pages = std::min(affordable, backend.max_kv_pool_bytes / page.in_largest_pool);
   const int64_t least = std::max<int64_t>(CeilDiv(options.max_context, kPageTokens), 1);
   return std::clamp(pages, least, kMaxKvTokens / kPageTokens);
 }
@@ -93,10 +102,10 @@ MemoryPlan PlanFor(const Backend& backend, const RecordedModel& model, const Ste
                    int pages) {
   MemoryPlan plan{.limits = limits, .pages = pages};
   plan.arena = PlanArena(backend, model.graphs, limits);
-  const Graph& layer = model.graphs[RecordedModel::kLayer];
+  const Graph& embed = model.graphs.front();
   plan.bytes = {.weights = WeightBytes(model),
-                .kv_cache = pages * PageBytes(backend.info(), model.config),
-                .hidden = 2 * limits.BytesOf(layer[layer.SlotsOf(SlotKind::kHidden).front()]),
+                .kv_cache = pages * PageBytesOf(backend.info(), model).in_all_pools,
+                .hidden = 2 * limits.BytesOf(embed[embed.SlotsOf(SlotKind::kHidden).front()]),
                 .scratch = plan.arena.bytes + plan.arena.request_bytes};
   return plan;
 }
@@ -125,9 +134,9 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedMode
   // context limit, which may shrink those buffers, so they are planned a second time.
   StepLimits limits = WantedLimits(info, model.config, options);
   const int64_t other_bytes = PlanFor(backend, model, limits, 0).bytes.total();
-  const int pages =
-      ChoosePages(info, model.config, options,
-                  AffordablePages(info, model.config, limits, free_bytes, other_bytes));
+  const PageBytes page = PageBytesOf(info, model);
+  const int pages = ChoosePages(info, page, options,
+                                AffordablePages(info, page, limits, free_bytes, other_bytes));
   limits.context = std::min(limits.context, pages * kPageTokens);
 
   MemoryPlan plan = PlanFor(backend, model, limits, pages);

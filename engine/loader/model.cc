@@ -21,17 +21,14 @@ std::vector<std::vector<std::string>> TensorGroupsOf(const Backend& backend,
                                                      const RecordedModel& recorded) {
   std::vector<std::vector<std::string>> groups;
   std::set<std::string> grouped;
-  for (int graph = 0; graph < std::ssize(recorded.graphs); ++graph) {
-    const auto slot_groups = UploadGroupsOf(backend, recorded.graphs[graph]);
-    for (int layer = 0; layer < recorded.ReplaysOf(graph); ++layer) {
-      for (const std::vector<SlotId>& slots : slot_groups) {
-        std::vector<std::string> names;
-        for (const SlotId id : slots) {
-          std::string name = recorded.TensorName(graph, layer, id);
-          if (grouped.insert(name).second) names.push_back(std::move(name));
-        }
-        if (!names.empty()) groups.push_back(std::move(names));
+  for (const RecordedModel::Part& part : recorded.parts) {
+    for (const std::vector<SlotId>& slots : UploadGroupsOf(backend, recorded.graphs[part.graph])) {
+      std::vector<std::string> names;
+      for (const SlotId id : slots) {
+        std::string name = recorded.TensorName(part, id);
+        if (grouped.insert(name).second) names.push_back(std::move(name));
       }
+      if (!names.empty()) groups.push_back(std::move(names));
     }
   }
   return groups;
@@ -44,6 +41,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const Recor
   ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, options));
   RETURN_IF_ERROR(plan.fit);
   std::unique_ptr<Model> model(new Model());
+  model->active_weight_bytes_ = recorded.ActiveWeightBytes();
   RETURN_IF_ERROR(model->UploadWeights(backend, recorded));
   RETURN_IF_ERROR(model->AllocateState(backend, recorded, plan));
   ASSIGN_OR_RETURN(model->linked_, Link(backend, {.graphs = recorded.graphs,
@@ -52,33 +50,27 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const Recor
   return model;
 }
 
-// The whole model is one recorded layer, replayed. Only the bindings differ from replay to replay:
-// the layer's weights and KV pool, and which of the two hidden buffers it reads.
+// The whole model is a few recorded graphs, replayed. Only the bindings differ between replays of a
+// graph: the layer's weights and KV pool, and which of the two hidden buffers it reads.
 std::vector<Replay> Model::BindReplays(const RecordedModel& recorded) const {
-  Buffer* input = hidden_[0].get();
-  Buffer* output = hidden_[1].get();
+  Buffer* input = hidden_[1].get();
+  Buffer* output = hidden_[0].get();
+  auto next_pool = kv_pools_.begin();
   std::vector<Replay> replays;
-  replays.push_back(Bind(recorded, RecordedModel::kEmbed, 0, nullptr, input));
-  for (int layer = 0; layer < recorded.config.layers; ++layer) {
-    replays.push_back(Bind(recorded, RecordedModel::kLayer, layer, input, output));
+  for (const RecordedModel::Part& part : recorded.parts) {
+    const Graph& graph = recorded.graphs[part.graph];
+    Bindings bindings(graph);
+    for (const SlotId id : WeightSlotsOf(graph)) {
+      bindings[id] = {weights_.at(recorded.TensorName(part, id)).get()};
+    }
+    for (const SlotId id : graph.SlotsOf(SlotKind::kKvPool)) bindings[id] = {next_pool++->get()};
+    for (const SlotId id : graph.SlotsOf(SlotKind::kHidden)) {
+      bindings[id] = {graph[id].name == RecordedModel::kInput ? input : output};
+    }
+    replays.push_back({part.graph, std::move(bindings)});
     std::swap(input, output);
   }
-  replays.push_back(Bind(recorded, RecordedModel::kHead, 0, input, nullptr));
   return replays;
-}
-
-Replay Model::Bind(const RecordedModel& recorded, int graph, int layer, Buffer* input,
-                   Buffer* output) const {
-  const Graph& slots = recorded.graphs[graph];
-  Bindings bindings(slots);
-  for (const SlotId id : WeightSlotsOf(slots)) {
-    bindings[id] = {weights_.at(recorded.TensorName(graph, layer, id)).get()};
-  }
-  for (const SlotId id : slots.SlotsOf(SlotKind::kKvPool)) bindings[id] = {kv_pools_[layer].get()};
-  for (const SlotId id : slots.SlotsOf(SlotKind::kHidden)) {
-    bindings[id] = {slots[id].name == RecordedModel::kInput ? input : output};
-  }
-  return {graph, std::move(bindings)};
 }
 
 absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorded) {
@@ -108,16 +100,14 @@ absl::Status Model::AllocateState(Backend& backend, const RecordedModel& recorde
   for (std::unique_ptr<Buffer>& hidden : hidden_) {
     ASSIGN_OR_RETURN(hidden, backend.Allocate(plan.bytes.hidden / 2));
   }
-  const ModelConfig& config = recorded.config;
-  kv_pools_.resize(config.layers);
-  for (std::unique_ptr<Buffer>& pool : kv_pools_) {
-    auto buffer = backend.AllocateKvPool({config.kv_heads, config.head_size}, plan.pages);
+  for (const Shape& heads : KvPoolsOf(recorded)) {
+    auto buffer = backend.AllocateKvPool(heads, plan.pages);
     // This can fail though the plan fits: the plan knows the free memory, but not limits on address
     // space or overcommit.
     RETURN_IF_ERROR(WithContext(buffer.status(),
                                 Cat("allocating a KV cache of ", BytesText(plan.bytes.kv_cache),
                                     ", which --kv-cache-tokens can make smaller")));
-    pool = *std::move(buffer);
+    kv_pools_.push_back(*std::move(buffer));
   }
   return absl::OkStatus();
 }

@@ -1,4 +1,4 @@
-// A model on a device, ready to run steps. BindReplays in model.cc turns the one recorded layer
+// A model on a device, ready to run steps. BindReplays in model.cc turns the recorded graphs
 // into a whole model.
 #pragma once
 
@@ -46,9 +46,10 @@ class Model final : public Executable {
   int pages() const { return kv_pools_.front()->description().pages; }
   // The sizes of the buffers as allocated, which may be less than planned.
   MemoryUse memory() const;
+  int64_t active_weight_bytes() const { return active_weight_bytes_; }  // See RecordedModel.
   ModelCounters counters() const;
 
-  // Fused and bound. Replay 0 is embed, replay 1 + i is layer i, and the last is head.
+  // Fused and bound. There is a replay for each of RecordedModel::parts.
   const Program& program() const { return *linked_.program; }
   // The last step's logits, valid until the next step: FP32 [outputs, config.embedding_rows].
   Binding logits() const;
@@ -59,15 +60,14 @@ class Model final : public Executable {
   absl::Status UploadWeights(Backend& backend, const RecordedModel& recorded);
   absl::Status AllocateState(Backend& backend, const RecordedModel& recorded,
                              const MemoryPlan& plan);
-  Replay Bind(const RecordedModel& recorded, int graph, int layer, Buffer* input,
-              Buffer* output) const;
   std::vector<Replay> BindReplays(const RecordedModel& recorded) const;
   void CountReplays(const StepBatch& batch);
 
+  int64_t active_weight_bytes_ = 0;
   std::atomic<int64_t> layer_replays_ = 0;
   std::atomic<int64_t> weight_upload_bytes_ = 0;
   std::map<std::string, std::unique_ptr<Buffer>> weights_;  // By tensor name.
-  std::vector<std::unique_ptr<Buffer>> kv_pools_;           // One for each layer.
+  std::vector<std::unique_ptr<Buffer>> kv_pools_;           // As KvPoolsOf lists them.
   std::unique_ptr<Buffer> hidden_[2];
   LinkedProgram linked_;  // Declared last, so that it is destroyed before the buffers it uses.
 };

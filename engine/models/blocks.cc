@@ -5,6 +5,7 @@
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/expert_tensors.h"
 #include "engine/models/rope.h"
 
 namespace reprise {
@@ -38,13 +39,13 @@ SlotId Blocks::Rope(SlotId heads) {
   return recorder_.Rope(heads, recorder_.Vector(kRopeFrequencies, config_.head_size / 2));
 }
 
-SlotId Blocks::Attend(std::string_view name, Qkv qkv, bool has_bias) {
+SlotId Blocks::Attend(std::string_view name, Qkv qkv, bool has_bias, std::optional<double> scale) {
   const SlotId pool = recorder_.KvPool(config_.kv_heads, config_.head_size);
   recorder_.KvWrite(qkv.key, qkv.value, pool);
   // YaRN multiplies both queries and keys by its factor, so their products get its square.
   const double yarn_scale = config_.yarn ? std::pow(config_.yarn->attention_factor, 2) : 1;
-  const float scale = yarn_scale / std::sqrt(config_.head_size);
-  const SlotId heads = recorder_.Attention(qkv.query, pool, scale, config_.sliding_window);
+  const float factor = scale ? yarn_scale * *scale : yarn_scale / std::sqrt(config_.head_size);
+  const SlotId heads = recorder_.Attention(qkv.query, pool, factor, config_.sliding_window);
   return Linear(Cat(name, ".o_proj"), heads, {config_.hidden_size, WidthOf(config_.query_heads)},
                 has_bias);
 }
@@ -55,6 +56,23 @@ SlotId Blocks::GatedMlp(std::string_view name, SlotId x, bool has_bias) {
   const SlotId gate = Linear(Cat(name, ".gate_proj"), x, widen, has_bias);
   const SlotId up = Linear(Cat(name, ".up_proj"), x, widen, has_bias);
   return Linear(Cat(name, ".down_proj"), recorder_.SwiGlu(gate, up), narrow, has_bias);
+}
+
+SlotId Blocks::ExpertsOrMlp(SlotId x) {
+  if (!kind_.has_experts) return GatedMlp("mlp", x, /*has_bias=*/false);
+  const Experts& experts = config_.experts;
+  const SlotId router = recorder_.Matrix(kRouterTensor, experts.count, config_.hidden_size);
+  const SlotId routes =
+      recorder_.Route(recorder_.Linear(x, router), experts.chosen, experts.normalize);
+  const auto project = [&](const char* name, SlotId input, int64_t rows, int64_t width) {
+    return recorder_.ExpertLinear(input, recorder_.Matrix(name, experts.count * rows, width),
+                                  routes);
+  };
+  const SlotId gate = project(kExpertGatesTensor, x, experts.mlp_size, config_.hidden_size);
+  const SlotId up = project(kExpertUpsTensor, x, experts.mlp_size, config_.hidden_size);
+  const SlotId gated = recorder_.SwiGlu(gate, up);
+  return recorder_.Combine(
+      project(kExpertDownsTensor, gated, config_.hidden_size, experts.mlp_size), routes);
 }
 
 }  // namespace reprise

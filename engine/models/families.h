@@ -12,9 +12,13 @@ namespace reprise {
 class Blocks;
 
 struct Family {
-  // Records the decoder layer: takes the layer's input rows, and returns its output rows.
-  SlotId (*layer)(Blocks& b, SlotId x);
+  // Records some ops: takes their input rows, and returns their output rows.
+  using Record = SlotId (*)(Blocks& b, SlotId x);
+
+  Record layer;  // Called once for each kind of layer that the model has.
   FamilyFormat format;
+  Record after_embedding = nullptr;
+  Record before_output = nullptr;  // Between the last norm and the output matrix.
 };
 
 std::span<const Family> Families();

@@ -1,8 +1,9 @@
-// A model's three graphs (embed, layer and head), and where to read each weight that they declare.
-// No weight has been read yet, and no back end is involved.
+// A model's graphs, the order in which a step replays them, and where to read each weight that they
+// declare. No weight has been read yet, and no back end is involved.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,30 +29,39 @@ struct Weight {
 };
 
 struct RecordedModel {
-  // Indices into `graphs`. A graph's hidden slots are named kInput and kOutput: embed has only the
-  // output, and head only the input.
-  static constexpr int kEmbed = 0, kLayer = 1, kHead = 2;
+  // One replay of a graph.
+  struct Part {
+    int graph;
+    std::optional<int> layer;  // Empty for the embedding and the head.
+  };
+
+  // The names of a graph's hidden slots. A part's input is the output of the part before it.
   static constexpr std::string_view kInput = "hidden_in", kOutput = "hidden_out";
 
   ModelConfig config;
-  std::vector<Graph> graphs;  // Unfused.
+  // Unfused: the embedding, each kind of layer, and last the head.
+  std::vector<Graph> graphs;
+  std::vector<Part> parts;  // In the order in which they run.
   // By tensor name. Slots that share a weight, as tied embeddings do, share its entry.
   std::map<std::string, Weight> weights;
 
-  // How many times a step replays a graph.
-  int ReplaysOf(int graph) const { return graph == kLayer ? config.layers : 1; }
-
-  // The Hugging Face name of the tensor for a matrix or vector slot. `layer` is ignored unless
-  // `graph` is kLayer.
-  std::string TensorName(int graph, int layer, SlotId slot) const;
-  const Weight& WeightOf(int graph, int layer, SlotId slot) const {
-    return weights.at(TensorName(graph, layer, slot));
+  // The name of the tensor for a matrix or vector slot, as a TensorFinder takes it.
+  std::string TensorName(const Part& part, SlotId slot) const;
+  const Weight& WeightOf(const Part& part, SlotId slot) const {
+    return weights.at(TensorName(part, slot));
   }
+
+  // The bytes of weights that one row is computed with: all but the experts that it does not
+  // choose.
+  int64_t ActiveWeightBytes() const;
 };
 
 // Records the graphs, and finds and checks every weight that they declare. `vocabulary` is the
 // tokenizer's size: the rows of the output matrix past it are never sampled.
 absl::StatusOr<RecordedModel> RecordModel(const Checkpoint& checkpoint, int vocabulary);
+
+// The heads of each KV pool that the model needs, in the order of its parts.
+std::vector<Shape> KvPoolsOf(const RecordedModel& model);
 
 // The matrix and vector slots of a graph.
 std::vector<SlotId> WeightSlotsOf(const Graph& graph);

@@ -42,7 +42,7 @@ Stepper::Stepper(Model& model, const EngineOptions& options, int vocab_size, boo
       max_in_flight_(overlap ? Executable::kMaxStepsInFlight : 1),
       fixed_draft_row_cost_(options.draft_row_cost),
       fixed_mask_wait_(options.mask_wait),
-      costs_(model.memory().weights, model.memory().kv_cache / model.pages() / kPageTokens) {}
+      costs_(model.active_weight_bytes(), model.memory().kv_cache / model.pages() / kPageTokens) {}
 
 DraftPrice Stepper::draft_price() const {
   return {.row_cost = fixed_draft_row_cost_.value_or(costs_.DraftRowCost()),

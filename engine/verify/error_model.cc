@@ -124,28 +124,64 @@ class Propagation {
   }
 
   void operator()(const op::Linear& o) const {
-    const Rows& x = Values(o.x);
-    const Encoding encoding = sources_.at(o.weight).encoding;
-    const float of_sum = SumVariance(x.width);
-    Rows x_squares = x;
-    x_squares.values = Squares(x.values);
-    // What each term adds to the variance, for a weight of 1.
-    Rows terms = ActivationVariances(o.x, encoding);
-    for (size_t i = 0; i < terms.values.size(); ++i)
-      terms.values[i] += x_squares.values[i] * of_sum;
+    const ProductModel product(*this, o.x, o.weight);
     const Rows& out = Values(o.out);
-    Rows& variances = Variances(o.out);
     for (int64_t n = 0; n < out.width; ++n) {
-      const Floats weights = weights_.at(o.weight)[n];
-      const std::vector<float> squares = Squares(weights);
+      const ProductModel::WeightRow weights = product.WeightRowAt(n);
       const float bias = o.bias ? weights_.at(*o.bias)[0][n] : 0;
       for (int64_t r = 0; r < out.count; ++r) {
-        variances[r][n] = Dot(terms[r], squares) + (Square(out[r][n]) + Square(bias)) * of_sum;
+        Variances(o.out)[r][n] = product.Variance(r, weights, out[r][n], bias);
       }
-      if (!IsQuantized(encoding)) continue;
-      const std::vector<float> of_weights = QuantizedVariances(
-          weights, rounding_.integer_run > 0 ? kF32Bits : rounding_.with_quantized);
-      for (int64_t r = 0; r < out.count; ++r) variances[r][n] += Dot(x_squares[r], of_weights);
+    }
+  }
+
+  void operator()(const op::ExpertLinear& o) const {
+    const ExpertShape shape(graph_, o);
+    const ProductModel product(*this, o.x, o.weights);
+    for (const auto& [expert, choices] :
+         reference::ChoicesByExpert(shape, Values(o.routes).values)) {
+      for (int64_t n = 0; n < shape.columns; ++n) {
+        const ProductModel::WeightRow weights = product.WeightRowAt(expert * shape.columns + n);
+        for (const int64_t choice : choices) {
+          const int64_t at = choice * shape.columns + n;
+          Variances(o.out).values[at] = product.Variance(choice / shape.choices_per_input, weights,
+                                                         Values(o.out).values[at], /*bias=*/0);
+        }
+      }
+    }
+  }
+
+  // No bound covers a near tie between experts, so the logits must be exact inputs. The experts'
+  // numbers are then exact too.
+  void operator()(const op::Route& o) const {
+    for (int64_t r = 0; r < Values(o.out).count; ++r) {
+      const auto [least, most] = std::ranges::minmax(Values(o.logits)[r]);
+      const float units = 2 * (4 + most - least) + std::sqrt(graph_.width(o.logits));
+      for (int i = o.chosen; i < 2 * o.chosen; ++i) {
+        Variances(o.out)[r][i] = Square(Values(o.out)[r][i] * units * kUnit);
+      }
+    }
+  }
+
+  void operator()(const op::Combine& o) const {
+    const int64_t chosen = graph_.width(o.routes) / 2;
+    const int64_t width = graph_.width(o.out);
+    for (int64_t r = 0; r < Values(o.out).count; ++r) {
+      for (int64_t i = 0; i < chosen * width; ++i) {
+        const float x = Values(o.x)[r][i];
+        const float weight = Values(o.routes)[r][chosen + i / width];
+        Variances(o.out)[r][i % width] += Square(weight) * Variances(o.x)[r][i] +
+                                          Square(x) * Variances(o.routes)[r][chosen + i / width] +
+                                          Square(weight * x) * SumVariance(chosen);
+      }
+    }
+  }
+
+  void operator()(const op::Scale& o) const {
+    const Floats x_variance = Variances(o.x).values, out = Values(o.out).values;
+    std::vector<float>& variance = Variances(o.out).values;
+    for (size_t i = 0; i < out.size(); ++i) {
+      variance[i] = Square(o.factor) * x_variance[i] + Square(2 * kUnit * out[i]);
     }
   }
 
@@ -210,9 +246,52 @@ class Propagation {
 
   // Graphs come here unfused.
   void operator()(const op::FusedLinear&) const { REPRISE_CHECK(false); }
+  void operator()(const op::FusedExpertLinear&) const { REPRISE_CHECK(false); }
   void operator()(const op::FusedRopeKvWrite&) const { REPRISE_CHECK(false); }
 
  private:
+  // The variances of dot products between a slot's inputs and a matrix's rows.
+  class ProductModel {
+   public:
+    struct WeightRow {
+      std::vector<float> squares;
+      std::vector<float> variances;  // Empty unless the weights are quantised.
+    };
+
+    ProductModel(const Propagation& all, SlotId x, SlotId matrix)
+        : weights_(all.weights_.at(matrix)),
+          encoding_(all.sources_.at(matrix).encoding),
+          weight_bits_(all.rounding_.integer_run > 0 ? kF32Bits : all.rounding_.with_quantized),
+          of_sum_(SumVariance(weights_.width)),
+          x_squares_(Squares(all.Values(x).values)),
+          terms_(all.ActivationVariances(x, encoding_).values) {
+      for (size_t i = 0; i < terms_.size(); ++i) terms_[i] += x_squares_[i] * of_sum_;
+    }
+
+    WeightRow WeightRowAt(int64_t row) const {
+      return {Squares(weights_[row]), IsQuantized(encoding_)
+                                          ? QuantizedVariances(weights_[row], weight_bits_)
+                                          : std::vector<float>()};
+    }
+
+    // An input is as wide as the matrix.
+    float Variance(int64_t input, const WeightRow& row, float result, float bias) const {
+      const auto of_input = [&](Floats all) {
+        return all.subspan(input * weights_.width, weights_.width);
+      };
+      return Dot(of_input(terms_), row.squares) + (Square(result) + Square(bias)) * of_sum_ +
+             (row.variances.empty() ? 0 : Dot(of_input(x_squares_), row.variances));
+    }
+
+   private:
+    const Rows& weights_;
+    const Encoding encoding_;
+    const int weight_bits_;
+    const float of_sum_;
+    const std::vector<float> x_squares_;
+    std::vector<float> terms_;  // What each term adds to the variance, for a weight of 1.
+  };
+
   // Attention for one head of one row. The head starts at column `start` of the row, and its KV
   // head at column `kv_start` of the cache.
   void Attend(const op::Attention& o, int64_t row, int64_t start, int64_t kv_start) const {

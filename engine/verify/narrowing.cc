@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engine/base/status.h"
+#include "engine/graph/expert_shape.h"
 
 namespace reprise::verify {
 namespace {
@@ -85,6 +86,30 @@ absl::Status NarrowLinears(Problem& problem, Random& random) {
   return absl::OkStatus();
 }
 
+// The same `columns` of each of `count` ranges of `width` that follow each other.
+Indices InEach(int count, int64_t width, const Indices& columns) {
+  Indices all;
+  for (int i = 0; i < count; ++i) {
+    for (const int64_t column : columns) all.push_back(i * width + column);
+  }
+  return all;
+}
+
+absl::Status NarrowExperts(Problem& problem, const op::ExpertLinear& first, Random& random) {
+  const Graph whole = problem.graph;
+  const ExpertShape shape(whole, first);
+  const Indices columns = SampleColumns(shape.columns, random);
+  for (const Op& op : whole.ops) {
+    RETURN_IF_ERROR(KeepSlotColumns(problem, SignatureOf(op).writes[0],
+                                    InEach(shape.chosen, shape.columns, columns)));
+    if (const auto* linear = std::get_if<op::ExpertLinear>(&op)) {
+      RETURN_IF_ERROR(
+          KeepMatrixRows(problem, linear->weights, InEach(shape.experts, shape.columns, columns)));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<int64_t> SampleColumns(int64_t width, Random& random) {
@@ -104,6 +129,9 @@ absl::Status Narrow(Problem& problem, Random& random) {
   for (const Op& op : problem.graph.ops) {
     if (const auto* embed = std::get_if<op::Embed>(&op)) return NarrowEmbed(problem, *embed);
     if (std::holds_alternative<op::Linear>(op)) return NarrowLinears(problem, random);
+    if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) {
+      return NarrowExperts(problem, *experts, random);
+    }
   }
   return absl::OkStatus();
 }

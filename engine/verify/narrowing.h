@@ -25,7 +25,7 @@ struct Problem {
 // widths of 8 to 256, and some at random.
 std::vector<int64_t> SampleColumns(int64_t width, Random& random);
 
-// Cuts down a problem whose ops are the parts of one (possibly fused) op. Linears keep a sample of
+// Cuts down a problem whose ops are the parts of one (possibly fused) op. Matmuls keep a sample of
 // their columns, and an embedding keeps the rows that the step looks up. Other ops are unchanged.
 absl::Status Narrow(Problem& problem, Random& random);
 

@@ -9,6 +9,7 @@
 #include "engine/verify/harness.h"
 #include "engine/verify/sampler_cases.h"
 #include "engine/verify/sequences.h"
+#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {
@@ -22,22 +23,20 @@ using verify::Stretch;
 // Each step is repeated, because a race does not show in every run.
 constexpr int kRuns = 3;
 
-// Prompt lengths. The reference's time grows with a prompt's rows, so only the first layer gets the
-// long one. None is a multiple of a tile's rows.
+// Prompt lengths. The reference's time grows with a prompt's rows, so only the first layer of a
+// kind gets the long one. None is a multiple of a tile's rows.
 constexpr int kShortPrompt = 35, kBriefPrompt = 70, kLongPrompt = 261;
 
-// One replay of the model.
-struct Part {
-  std::string name;
-  int graph;
-  int layer = 0;
-};
+using Part = RecordedModel::Part;
 
-std::vector<Part> PartsOfModel(int layers) {
-  std::vector<Part> parts = {{"embedding", RecordedModel::kEmbed}};
-  for (int i = 0; i < layers; ++i) parts.push_back({Cat("layer ", i), RecordedModel::kLayer, i});
-  parts.push_back({"head", RecordedModel::kHead});
-  return parts;
+std::string NameOf(const RecordedModel& model, const Part& part) {
+  if (part.layer) return Cat("layer ", *part.layer);
+  return &part == &model.parts.front() ? "embedding" : "head";
+}
+
+// Whether no earlier part replays the same graph.
+bool IsFirstOfItsKind(const RecordedModel& model, const Part& part) {
+  return &*std::ranges::find(model.parts, part.graph, &Part::graph) == &part;
 }
 
 // Three steps: one row, a few rows, and a prompt. No two stretches share a sequence. With a sliding
@@ -89,7 +88,7 @@ class PartCheck {
         model_(model),
         part_(part),
         graph_(model.graphs[part.graph]),
-        random_(part.layer) {}
+        random_(part.layer.value_or(0)) {}
 
   // Returns the number of ops.
   absl::StatusOr<int> Run(int prompt_rows) {
@@ -111,8 +110,8 @@ class PartCheck {
   };
 
   absl::StatusOr<Harness> Prepare(int prompt_rows) {
-    // Positions past the window are slow in `reference`, and all layers treat them alike.
-    const int window = part_.layer == 0 ? model_.config.sliding_window : 0;
+    // Positions past the window are slow in `reference`, and layers of a kind treat them alike.
+    const int window = IsFirstOfItsKind(model_, part_) ? model_.config.sliding_window : 0;
     const std::vector<std::vector<Stretch>> steps = StepsWith(prompt_rows, window);
     std::vector<Stretch> all;
     for (const auto& step : steps) all.insert(all.end(), step.begin(), step.end());
@@ -121,10 +120,12 @@ class PartCheck {
 
     verify::SlotWeights weights;
     for (const SlotId id : WeightSlotsOf(graph_)) {
-      weights[id] = model_.WeightOf(part_.graph, part_.layer, id).source;
+      weights[id] = model_.WeightOf(part_, id).source;
     }
-    const StepLimits limits{
-        .rows = prompt_rows, .sequences = 8, .outputs = 8, .context = window + 512};
+    // A GPU's largest bucket is cut to the limit. With a limit that a server has as a bucket too,
+    // the prompt runs on the kernels that were chosen for it there.
+    const auto rows = static_cast<int>(prompt_rows <= 64 ? 64 : RoundUp(prompt_rows, 128));
+    const StepLimits limits{.rows = rows, .sequences = 8, .outputs = 8, .context = window + 512};
     ASSIGN_OR_RETURN(Harness harness, Harness::Create(backend_, graph_, std::move(weights), limits,
                                                       sequences.pages()));
     RETURN_IF_ERROR(harness.FillCache(sequences.History(all), random_));
@@ -135,7 +136,7 @@ class PartCheck {
   void AskForSamples(StepBatch& batch) {
     std::vector<verify::SamplerCase> sampler_cases = verify::PlainSamplerCases();
     if (batch.spans[0].rows > 1) {
-      const auto& sample = std::get<op::Sample>(model_.graphs[RecordedModel::kHead].ops.back());
+      const auto& sample = std::get<op::Sample>(model_.graphs.back().ops.back());
       sampler_cases = verify::SteeredSamplerCases(sample.vocabulary, random_);
       while (batch.outputs.size() < sampler_cases.size()) {
         const StepBatch::Output next = batch.outputs.front();
@@ -201,20 +202,22 @@ absl::StatusOr<int> CheckPart(Backend& backend, const RecordedModel& model, cons
 
 absl::Status Verify(Backend& fused, Backend& eager, const RecordedModel& model,
                     const VerifyProgress& progress) {
-  for (const Part& part : PartsOfModel(model.config.layers)) {
-    const int prompt_rows = part.layer == 0 ? kLongPrompt : kShortPrompt;
+  for (const Part& part : model.parts) {
+    const std::string name = NameOf(model, part);
+    const int prompt_rows = IsFirstOfItsKind(model, part) ? kLongPrompt : kShortPrompt;
     ASSIGN_OR_RETURN(const int fused_ops,
-                     CheckPart(fused, model, part, prompt_rows, Cat(part.name, ", fused")));
+                     CheckPart(fused, model, part, prompt_rows, Cat(name, ", fused")));
     ASSIGN_OR_RETURN(const int eager_ops,
-                     CheckPart(eager, model, part, prompt_rows, Cat(part.name, ", eager")));
-    progress(Cat(part.name, ": ", fused_ops + eager_ops, " ops agree with the reference"));
+                     CheckPart(eager, model, part, prompt_rows, Cat(name, ", eager")));
+    progress(Cat(name, ": ", fused_ops + eager_ops, " ops agree with the reference"));
   }
   return absl::OkStatus();
 }
 
 absl::Status VerifyBriefly(Backend& backend, const RecordedModel& model) {
-  for (const Part& part : PartsOfModel(1)) {
-    RETURN_IF_ERROR(CheckPart(backend, model, part, kBriefPrompt, part.name).status());
+  for (const Part& part : model.parts) {
+    if (!IsFirstOfItsKind(model, part)) continue;
+    RETURN_IF_ERROR(CheckPart(backend, model, part, kBriefPrompt, NameOf(model, part)).status());
   }
   return absl::OkStatus();
 }

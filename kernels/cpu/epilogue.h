@@ -12,10 +12,11 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
 // Turns one group's `sums`, [rows, kGroupRows], into results.
 [[gnu::flatten]] inline void FinishGroup(const Product& product, Range rows, int64_t group,
                                          float* sums) {
-  const int64_t first = group * kGroupRows;
-  const int64_t count = std::min<int64_t>(kGroupRows, product.layout.rows - first);
+  const int64_t first = std::max(group * kGroupRows, product.columns.first);
+  const int64_t count = std::min((group + 1) * kGroupRows, product.columns.end()) - first;
+  sums += first % kGroupRows;
   for (int64_t row = rows.first; row < rows.end(); ++row, sums += kGroupRows) {
-    const int64_t at = row * product.layout.rows + first;
+    const int64_t at = product.OutIndex(row, first);
     if (product.bias != nullptr) Add(sums, product.bias + first, count, sums);
     switch (product.epilogue) {
       case Product::Epilogue::kStore:
@@ -34,7 +35,7 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
 // Rows of results lie far apart in memory, so without a prefetch each would be a cache miss.
 inline void PrefetchResults(const Product& product, Range rows, int64_t group) {
   for (int64_t row = rows.first; row < rows.end(); ++row) {
-    const int64_t at = row * product.layout.rows + group * kGroupRows;
+    const int64_t at = product.OutIndex(row, std::max(group * kGroupRows, product.columns.first));
     REPRISE_UNROLL
     for (int i = 0; i < kGroupRows; i += 16) {
       __builtin_prefetch(product.out + at + i, /*rw=*/1);

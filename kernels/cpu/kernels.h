@@ -40,7 +40,16 @@ struct Product {
   const float* bias = nullptr;  // [layout.rows], or null.
   Epilogue epilogue = Epilogue::kStore;
   const float* other = nullptr;  // Shaped like `out`, and may alias it.
-  float* out = nullptr;          // [rows, layout.rows]
+  float* out = nullptr;          // [rows, columns.count]
+  // For experts: the weight's rows whose results are stored, and the row of `out` for each row of
+  // x.
+  Range columns = {0, layout.rows};
+  const int32_t* out_rows = nullptr;
+
+  // Where a row's result for this row of the weight goes in `out`.
+  [[gnu::always_inline]] constexpr int64_t OutIndex(int64_t row, int64_t weight_row) const {
+    return (out_rows != nullptr ? out_rows[row] : row) * columns.count + weight_row - columns.first;
+  }
 };
 
 // The distance in floats between prepared rows, which are activations in the form that a matmul
@@ -112,6 +121,8 @@ struct Kernels {
   void (*normalize)(const float* x, int64_t width, Norm norm, float* out);
   void (*add)(const float* a, const float* b, int64_t width, float* out);
   void (*swiglu)(const float* gate, const float* up, int64_t width, float* out);
+  void (*scale)(const float* x, float factor, int64_t width, float* out);
+  void (*add_scaled)(const float* x, float factor, int64_t width, float* sums);
   // Applies RoPE to one head. `cos_sin` holds `half` cosines and then as many sines.
   void (*rotate)(const float* x, const float* cos_sin, int64_t half, float* out);
 

@@ -56,6 +56,19 @@ inline void Add(const float* a, const float* b, int64_t width, float* out) {
   }
 }
 
+inline void Scale(const float* x, float factor, int64_t width, float* out) {
+  for (int64_t i = 0; i < width; i += kLanes) {
+    StoreUpTo(LoadUpTo(x + i, width - i) * factor, out + i, width - i);
+  }
+}
+
+inline void AddScaled(const float* x, float factor, int64_t width, float* sums) {
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const int64_t left = width - i;
+    StoreUpTo(LoadUpTo(sums + i, left) + LoadUpTo(x + i, left) * factor, sums + i, left);
+  }
+}
+
 inline Vec Silu(Vec x) {
   const Vec decay = Exp(Min(x, -x));
   return (x < 0 ? x * decay : x) / (1 + decay);

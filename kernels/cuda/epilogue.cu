@@ -1,5 +1,5 @@
 // Applies an Epilogue in a launch of its own. This kernel also serves as the unfused Add and SwiGlu
-// ops, and to round a matmul's input to 16 bits.
+// ops and as Scale, and to round a matmul's input to 16 bits.
 #include "kernels/cuda/epilogue.cuh"
 
 namespace reprise::cuda {
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kThreadValues; ++i) {
     const int column = min(first + i * kThreads, width - 1);
     const int64_t at = int64_t{row} * products.stride + column;
-    values[i] = products.values[at];
+    values[i] = products.values[at] * args.factor;
     others[i] =
         products.ups != nullptr ? products.ups[at] : LoadOther(products.epilogue, row, column);
   }

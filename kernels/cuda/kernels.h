@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/arithmetic.h"
 #include "kernels/device_step.h"
 #include "kernels/encodings/encoding.h"
 
@@ -35,6 +36,9 @@ struct Queue {
     return queue;
   }
 };
+
+// Whether the build has the kernels for sm_90a.
+bool HasHopperCode();
 
 struct RowCount {
   const int32_t* live;  // The number of rows that are not padding.
@@ -117,6 +121,7 @@ struct Products {
 struct ApplyEpilogueArgs {
   RowCount rows;
   Products products;
+  float factor = 1;  // Multiplies the values first.
 };
 cudaError_t ApplyEpilogue(const Queue& queue, const ApplyEpilogueArgs& args);
 
@@ -137,6 +142,57 @@ struct RmsNormArgs {
   Products products = {};
 };
 cudaError_t RmsNorm(const Queue& queue, const RmsNormArgs& args);
+
+// experts.cu
+
+struct RouteArgs {
+  RowCount rows;
+  const float* logits;
+  int experts;
+  int chosen;
+  bool normalize;
+  float* routes;
+};
+cudaError_t Route(const Queue& queue, const RouteArgs& args);
+
+// A step's choices, sorted by expert and cut into tiles of one expert each. A choice is one row's
+// use of one expert, and has the number row * chosen + rank.
+struct SortedChoices {
+  struct Tile {
+    int32_t expert;
+    int32_t first;  // A range of `choices`.
+    int32_t end;
+  };
+
+  constexpr int MaxTiles(int count, int tile_rows) const {
+    return static_cast<int>(MaxExpertTiles(count, experts, tile_rows));
+  }
+
+  int experts = 0;            // 0 for a dense matmul.
+  int choices_per_input = 1;  // A choice reads row choice / choices_per_input of x.
+  int32_t* tile_count = nullptr;
+  Tile* tiles = nullptr;
+  int32_t* choices = nullptr;
+};
+
+struct SortChoicesArgs {
+  RowCount rows;
+  const float* routes;
+  int experts;
+  int chosen;
+  int tile_rows;
+  SortedChoices sorted;
+};
+cudaError_t SortChoices(const Queue& queue, const SortChoicesArgs& args);
+
+struct CombineArgs {
+  RowCount rows;
+  const float* x;
+  const float* routes;
+  int chosen;
+  OutputRows out;
+};
+cudaError_t Combine(const Queue& queue, const CombineArgs& args);
 
 // matmul*.cu
 
@@ -195,6 +251,9 @@ struct MatmulArgs {
   Norm norm;
   Part parts[kMaxParts];
   int part_count;
+  // With experts, the part's weight is a stack of matrices, its result has a row for each choice,
+  // and rows.max_rows counts choices.
+  SortedChoices sorted = {};
 };
 
 // One way to run a matmul. All the kernels for one matmul give the same bits, and differ only in
@@ -203,6 +262,7 @@ struct MatmulKernel {
   std::string name;
   std::function<cudaError_t(const Queue&, const MatmulArgs&)> launch;
   bool normalizes = false;  // Whether it computes x itself, from MatmulArgs::norm.
+  int tile_rows = 0;        // For experts: the tiles into which the choices must be cut.
 };
 
 // The kernels that suit this card and the sizes in `args`, whose pointers are not used. The first
@@ -212,13 +272,19 @@ struct MatmulKernel {
 // right. Quantised weights are decoded to BF16, and each sum is MatmulArgs::chains such chains.
 std::vector<MatmulKernel> MatmulKernels(const Queue& queue, const MatmulArgs& args);
 
+// The same for a matmul with experts, whose sums are added in the same order.
+std::vector<MatmulKernel> ExpertMatmulKernels(const MatmulArgs& args);
+
 // out = x * weight^T, with all operands in FP32.
 struct MatmulF32Args {
+  static constexpr int kTileRows = 8;
+
   RowCount rows;
   int depth;
   const float* x;
   const float* weight;
   OutputRows out;
+  SortedChoices sorted = {};  // As in MatmulArgs.
 };
 cudaError_t MatmulF32(const Queue& queue, const MatmulF32Args& args);
 

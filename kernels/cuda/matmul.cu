@@ -16,7 +16,7 @@ cudaError_t LaunchTiled(const Queue& queue, const MatmulArgs& args) {
   const int shared_bytes = Block::SharedBytes(args.depth);
   const bool two_fit = 2 * shared_bytes < queue.shared_bytes && Block::kThreads == kNormThreads;
   const int resident = queue.multiprocessors * (two_fit ? 2 : 1);
-  const int tiles = Block::CountBlockTiles(args, args.rows.max_rows);
+  const int tiles = Block::MaxTiles(args);
   const dim3 grid(CountTiles(tiles, CountTiles(tiles, resident)));
   return Launch(queue, FloatMatmulKernel<Block>, grid, Block::kThreads, shared_bytes, args);
 }
@@ -40,7 +40,7 @@ std::vector<MatmulKernel> FloatMatmuls(const Queue& queue, const MatmulArgs& arg
   const int rows = args.rows.max_rows;
   // A normalising kernel repeats the norm in every block, which is worthwhile only for a single
   // row.
-  using OneRow = MatmulBlock<kType, 48, 8, 256, 3, 3, 1, true>;
+  using OneRow = MatmulBlock<kType, 48, 8, 256, 3, 3, 1, MatmulInput::kNormalized>;
   if (rows == 1 && args.norm.width > 0 && OneRow::SharedBytes(args.depth) <= queue.shared_bytes) {
     kernels.push_back({OneRow::Name(), LaunchTiled<OneRow>, /*normalizes=*/true});
   }
@@ -71,6 +71,21 @@ std::vector<MatmulKernel> FloatMatmuls(const Queue& queue, const MatmulArgs& arg
   return kernels;
 }
 
+template <typename... Blocks>
+std::vector<MatmulKernel> ExpertKernelsOf() {
+  return {
+      {.name = Blocks::Name(), .launch = LaunchTiled<Blocks>, .tile_rows = Blocks::kTileRows}...};
+}
+
+template <Encoding kType>
+std::vector<MatmulKernel> FloatExpertMatmuls() {
+  constexpr MatmulInput kSorted = MatmulInput::kSortedChoices;
+  return ExpertKernelsOf<MatmulBlock<kType, 64, 8, 128, 5, 4, 1, kSorted>,
+                         MatmulBlock<kType, 128, 32, 64, 4, 4, 1, kSorted>,
+                         MatmulBlock<kType, 128, 64, 64, 4, 4, 1, kSorted>,
+                         MatmulBlock<kType, 128, 128, 64, 3, 4, 2, kSorted>>();
+}
+
 }  // namespace
 
 std::vector<MatmulKernel> MatmulKernels(const Queue& queue, const MatmulArgs& args) {
@@ -85,6 +100,20 @@ std::vector<MatmulKernel> MatmulKernels(const Queue& queue, const MatmulArgs& ar
                       std::back_inserter(kernels));
   }
 #endif
+  return kernels;
+}
+
+std::vector<MatmulKernel> ExpertMatmulKernels(const MatmulArgs& args) {
+  // From the lowest tiles to the tallest.
+  std::vector<MatmulKernel> kernels =
+      IsQuantized(args.parts[0].encoding) ? QuantizedExpertMatmuls(args)
+      : args.type == Encoding::kBf16      ? FloatExpertMatmuls<Encoding::kBf16>()
+                                          : FloatExpertMatmuls<Encoding::kF16>();
+  // The baseline has the lowest tiles that hold twice an expert's mean number of rows.
+  const auto baseline = std::find_if(kernels.begin(), kernels.end() - 1, [&](const auto& kernel) {
+    return kernel.tile_rows * args.sorted.experts >= 2 * args.rows.max_rows;
+  });
+  std::rotate(kernels.begin(), baseline, baseline + 1);
   return kernels;
 }
 

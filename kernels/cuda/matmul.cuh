@@ -14,22 +14,32 @@
 
 namespace reprise::cuda {
 
+// Where a matmul's rows come from.
+enum class MatmulInput {
+  kPlain,
+  kNormalized,     // A single row, which the block computes from MatmulArgs::norm.
+  kSortedChoices,  // The rows that MatmulArgs::sorted gives each expert.
+};
+
 // One block's work: the tiles blockIdx.x, blockIdx.x + gridDim.x and so on, as one long pipeline.
 //
 // A tile is kWeights weight rows by kRows rows of the step, shared among kWeightWarps x kRowWarps
 // warps. Any other warps only load. The pipeline has kStages stages, each a slice of kDepth terms,
-// and all but one are loading at any time. With kNormalizes there is a single row, which the block
-// computes from MatmulArgs::norm.
+// and all but one are loading at any time.
 template <Encoding kType, int kWeights, int kRows, int kDepth, int kStages, int kWeightWarps,
-          int kRowWarps, bool kNormalizes = false>
+          int kRowWarps, MatmulInput kInput = MatmulInput::kPlain>
 class MatmulBlock {
  public:
+  static constexpr bool kNormalizes = kInput == MatmulInput::kNormalized;
+  static constexpr bool kHasExperts = kInput == MatmulInput::kSortedChoices;
   static constexpr int kTileRows = kRows;
   static constexpr int kThreads = std::max(kNormThreads, kWeightWarps* kRowWarps* kWarpSize);
   static_assert(!kNormalizes || kThreads == kNormThreads);
 
-  static constexpr int CountBlockTiles(const MatmulArgs& args, int rows) {
-    return CountTiles(rows, kRows) * CountWeightTiles(args, kWeights);
+  static constexpr int MaxTiles(const MatmulArgs& args) {
+    const int rows = args.rows.max_rows;
+    return (kHasExperts ? args.sorted.MaxTiles(rows, kRows) : CountTiles(rows, kRows)) *
+           CountWeightTiles(args, kWeights);
   }
 
   static constexpr int SharedBytes(int depth) {
@@ -45,8 +55,8 @@ class MatmulBlock {
   __device__ explicit MatmulBlock(const MatmulArgs& args)
       : args_(args),
         live_rows_(*args.rows.live),
-        row_tiles_(CountTiles(live_rows_, kRows)),
-        tiles_(CountBlockTiles(args, live_rows_)),
+        row_tiles_(kHasExperts ? *args.sorted.tile_count : CountTiles(live_rows_, kRows)),
+        tiles_(row_tiles_ * CountWeightTiles(args, kWeights)),
         slices_(CountTiles(args.depth, kDepth)) {}
 
   __device__ void Run() {
@@ -78,7 +88,9 @@ class MatmulBlock {
         stage = stage + 1 == kStages ? 0 : stage + 1;
       }
       if (Warp() < kWarps) {
-        FinishTile(Locate(tile), FirstWarpWeight(), FirstWarpRow(), live_rows_, sums);
+        const TilePosition position = Locate(tile);
+        FinishTile(position, FirstWarpWeight(), FirstWarpRow(),
+                   kHasExperts ? position.end_row : live_rows_, sums);
       }
     }
   }
@@ -101,6 +113,7 @@ class MatmulBlock {
     int tile;
     int slice;
     int first_row;
+    int input_rows[kRows / kCopyStride];  // With experts: rows of x, or -1 past the tile's last.
     const uint16_t* weight_rows[kWeights / kCopyStride];
   };
 
@@ -115,6 +128,7 @@ class MatmulBlock {
   }
 
   __device__ TilePosition Locate(int tile) const {
+    if constexpr (kHasExperts) return LocateExpertTile<kWeights>(args_, tile, row_tiles_);
     return LocateTile<kWeights, kRows>(args_, tile, row_tiles_);
   }
 
@@ -127,11 +141,17 @@ class MatmulBlock {
 #pragma unroll
     for (int i = 0; i < kWeights / kCopyStride; ++i) {
       const bool up = position.gated() && CopyRow(i) % 16 >= 8;
-      // Past the last column, that column is repeated and its sums are dropped.
-      const int column = min(position.Column(CopyRow(i)), position.part->epilogue.out.width - 1);
       cursor.weight_rows[i] =
           static_cast<const uint16_t*>(up ? position.part->up_weight : position.part->weight) +
-          int64_t{column} * args_.depth;
+          int64_t{position.WeightRow(position.Column(CopyRow(i)))} * args_.depth;
+    }
+    if constexpr (kHasExperts) {
+#pragma unroll
+      for (int i = 0; i < kRows / kCopyStride; ++i) {
+        const int row = position.first_row + CopyRow(i);
+        cursor.input_rows[i] =
+            row < position.end_row ? position.choices[row] / args_.sorted.choices_per_input : -1;
+      }
     }
   }
 
@@ -173,8 +193,8 @@ class MatmulBlock {
     if (cursor.tile >= tiles_) return;
 #pragma unroll
     for (int i = 0; i < kRows / kCopyStride; ++i) {
-      const int row = cursor.first_row + CopyRow(i);
-      if (row >= live_rows_) break;
+      const int row = kHasExperts ? cursor.input_rows[i] : cursor.first_row + CopyRow(i);
+      if (kHasExperts ? row < 0 : row >= live_rows_) break;
       CopyPieceOfRow(AfterWeights<RowTile>()[stage].Piece(CopyRow(i), CopyPiece()),
                      static_cast<const uint16_t*>(args_.x) + int64_t{row} * args_.depth,
                      cursor.slice);
@@ -232,6 +252,7 @@ class MatmulBlock {
 template <typename Block>
 __global__ void __launch_bounds__(Block::kThreads, 1)
     FloatMatmulKernel(const __grid_constant__ MatmulArgs args) {
+  if constexpr (Block::kHasExperts) WaitForPreviousKernel();  // It decides which weights to load.
   Block(args).Run();
 }
 

@@ -6,26 +6,40 @@ namespace reprise::cuda {
 namespace {
 
 constexpr int kWarps = 8;
-constexpr int kTileRows = 8;
+constexpr int kTileRows = MatmulF32Args::kTileRows;
 
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     MatmulF32Kernel(const __grid_constant__ MatmulF32Args args) {
   WaitForPreviousKernel();
   const int column = blockIdx.x * kWarps + Warp();
-  const int first_row = blockIdx.y * kTileRows;
-  const int rows = *args.rows.live - first_row;
-  if (column >= args.out.width || rows <= 0) return;
+  const SortedChoices& sorted = args.sorted;
+  const int index = blockIdx.y;
+  if (column >= args.out.width || (sorted.experts > 0 && index >= *sorted.tile_count)) return;
+  const SortedChoices::Tile tile = sorted.experts > 0
+                                       ? sorted.tiles[index]
+                                       : SortedChoices::Tile{0, index * kTileRows, *args.rows.live};
+  const int rows = tile.end - tile.first;
+  const auto row_of = [&](int r) {
+    return sorted.experts > 0 ? sorted.choices[tile.first + r] : tile.first + r;
+  };
 
-  const int quads = args.depth / 4;
-  const float4* weight = reinterpret_cast<const float4*>(args.weight) + int64_t{column} * quads;
-  const float4* x = reinterpret_cast<const float4*>(args.x) + int64_t{first_row} * quads;
+  const int64_t quads = args.depth / 4;
+  const float4* weight = reinterpret_cast<const float4*>(args.weight) +
+                         (tile.expert * args.out.width + column) * quads;
+  const float4* x[kTileRows] = {};
+#pragma unroll
+  for (int r = 0; r < kTileRows; ++r) {
+    if (r >= rows) break;
+    x[r] = reinterpret_cast<const float4*>(args.x) + row_of(r) / sorted.choices_per_input * quads;
+  }
+  if (rows <= 0) return;
   float sums[kTileRows] = {};
   for (int i = Lane(); i < quads; i += kWarpSize) {
     const float4 w = weight[i];
 #pragma unroll
     for (int r = 0; r < kTileRows; ++r) {
       if (r >= rows) break;
-      const float4 v = x[r * quads + i];
+      const float4 v = x[r][i];
       sums[r] = fmaf(w.w, v.w, fmaf(w.z, v.z, fmaf(w.y, v.y, fmaf(w.x, v.x, sums[r]))));
     }
   }
@@ -33,14 +47,17 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   for (int r = 0; r < kTileRows; ++r) {
     if (r >= rows) break;
     const float sum = WarpReduce(sums[r], Plus());
-    if (Lane() == 0) Store(args.out, first_row + r, column, sum);
+    if (Lane() == 0) Store(args.out, row_of(r), column, sum);
   }
 }
 
 }  // namespace
 
 cudaError_t MatmulF32(const Queue& queue, const MatmulF32Args& args) {
-  const dim3 grid(CountTiles(args.out.width, kWarps), CountTiles(args.rows.max_rows, kTileRows));
+  const int rows = args.rows.max_rows;
+  const dim3 grid(CountTiles(args.out.width, kWarps), args.sorted.experts > 0
+                                                          ? args.sorted.MaxTiles(rows, kTileRows)
+                                                          : CountTiles(rows, kTileRows));
   return Launch(queue, MatmulF32Kernel, grid, kWarps * kWarpSize, 0, args);
 }
 

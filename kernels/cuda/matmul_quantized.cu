@@ -22,11 +22,19 @@ enum class Warps { kShareChains, kShareWeights };
 
 // One block's work: a tile of kWeights weight rows by kRows rows of the step. In each of the
 // pipeline's kStages stages, a warp has one slab of its kWarpWeights rows.
-template <Warps kSharing, int kWarpWeights, int kRows, int kStages>
+template <Warps kSharing, int kWarpWeights, int kRows, int kStages, bool kExperts = false>
 class QuantizedBlock {
  public:
+  static constexpr bool kHasExperts = kExperts;
+  static constexpr int kTileRows = kRows;
+
+  static constexpr int MaxRowTiles(const MatmulArgs& args) {
+    const int rows = args.rows.max_rows;
+    return kHasExperts ? args.sorted.MaxTiles(rows, kRows) : CountTiles(rows, kRows);
+  }
+
   static constexpr int CountBlocks(const MatmulArgs& args) {
-    return CountTiles(args.rows.max_rows, kRows) * CountWeightTiles(args, kWeights);
+    return MaxRowTiles(args) * CountWeightTiles(args, kWeights);
   }
 
   static constexpr int SharedBytes(int max_rows, int extent_bytes) {
@@ -39,9 +47,9 @@ class QuantizedBlock {
 
   __device__ explicit QuantizedBlock(const MatmulArgs& args)
       : args_(args),
-        position_(
-            LocateTile<kWeights, kRows>(args_, blockIdx.x, CountTiles(args_.rows.max_rows, kRows))),
-        live_rows_(*args_.rows.live),
+        position_(kHasExperts ? LocateExpertTile<kWeights>(args_, blockIdx.x, MaxRowTiles(args_))
+                              : LocateTile<kWeights, kRows>(args_, blockIdx.x, MaxRowTiles(args_))),
+        live_rows_(kHasExperts ? position_.end_row : *args_.rows.live),
         stored_rows_(StoredRows(args_.rows.max_rows)),
         slabs_(args_.chains.slabs) {}
 
@@ -146,7 +154,7 @@ class QuantizedBlock {
           weights_offset_(block.template WeightsOffset<F>() + Lane() * sizeof(uint4)),
           rows_(block.live_rows_ - block.position_.first_row - FirstRow()),
           x_(static_cast<const uint16_t*>(block.args_.x) +
-             int64_t{block.position_.first_row + FirstRow()} * depth_) {
+             (kHasExperts ? 0 : int64_t{block.position_.first_row + FirstRow()} * depth_)) {
       const TilePosition& position = block.position_;
       matrices_[0] = static_cast<const uint4*>(position.part->weight);
       matrices_[1] =
@@ -154,10 +162,16 @@ class QuantizedBlock {
       const uint32_t panel_pieces = F::PanelBytes(depth_) / sizeof(uint4);
 #pragma unroll
       for (int p = 0; p < kPanels; ++p) {
-        // Past the last panel, that panel is repeated and its sums are dropped.
-        const int column = min(position.Column(FirstWarpWeight() + p * kPanelRows),
-                               position.part->epilogue.out.width - 1);
-        first_pieces_[p] = column / kPanelRows * panel_pieces + Lane();
+        const int row = position.WeightRow(position.Column(FirstWarpWeight() + p * kPanelRows));
+        first_pieces_[p] = row / kPanelRows * panel_pieces + Lane();
+      }
+      if constexpr (kHasExperts) {
+#pragma unroll
+        for (int row = 0; row < kRows; row += kRowStride) {
+          const int place = min(position.first_row + FirstRow() + row, position.end_row - 1);
+          input_rows_[row / kRowStride] =
+              position.choices[place] / block.args_.sorted.choices_per_input;
+        }
       }
     }
 
@@ -184,8 +198,10 @@ class QuantizedBlock {
       const uint16_t* from = x_ + min(term, depth_ - kPieceValues);
       std::byte* to = SharedMemory<std::byte>() + stage + PieceOffset(FirstRow(), piece);
 #pragma unroll
-      for (int row = 0; row < kRows; row += kRowStride, from += kRowStride * depth_) {
-        CopyAsyncIf(slab < slabs_ && row < rows_, to + row * kRowBytes, from, term < depth_);
+      for (int row = 0; row < kRows; row += kRowStride) {
+        const int64_t input_row = kHasExperts ? input_rows_[row / kRowStride] : row;
+        CopyAsyncIf(slab < slabs_ && row < rows_, to + row * kRowBytes, from + input_row * depth_,
+                    term < depth_);
       }
     }
 
@@ -202,6 +218,7 @@ class QuantizedBlock {
     const uint16_t* const x_;
     const uint4* matrices_[2];  // The matrix of the even panels, and of the odd (`up`, if gated).
     uint32_t first_pieces_[kPanels];  // Offsets, because pointers would not fit in the registers.
+    int input_rows_[kRows / kRowStride];  // With experts: this thread's rows of x.
   };
 
   // Only the parity of `slab` matters.
@@ -280,6 +297,7 @@ using TilesOf64 = QuantizedBlock<Warps::kShareWeights, 32, 64, 3>;
 template <typename Block>
 __global__ void __launch_bounds__(kThreads, 1)
     QuantizedMatmulKernel(const __grid_constant__ MatmulArgs args) {
+  if constexpr (Block::kHasExperts) WaitForPreviousKernel();  // It decides which weights to load.
   Block(args).Run();
 }
 
@@ -291,7 +309,7 @@ cudaError_t LaunchTiled(const Queue& queue, const MatmulArgs& args) {
 
 template <typename Block>
 MatmulKernel KernelOf() {
-  return {Block::Name(), LaunchTiled<Block>};
+  return {.name = Block::Name(), .launch = LaunchTiled<Block>, .tile_rows = Block::kTileRows};
 }
 
 }  // namespace
@@ -308,6 +326,17 @@ std::vector<MatmulKernel> QuantizedMatmuls(const MatmulArgs& args) {
   if (rows <= 8) kernels.push_back(KernelOf<TilesOf8>());
   if (rows <= 32) kernels.push_back(KernelOf<TilesOf16>());
   if (rows > 8 && rows <= 256) kernels.push_back(KernelOf<TilesOf32>());
+  return kernels;
+}
+
+std::vector<MatmulKernel> QuantizedExpertMatmuls(const MatmulArgs& args) {
+  std::vector<MatmulKernel> kernels;
+  if (args.chains.count == kWarps) {
+    kernels.push_back(KernelOf<QuantizedBlock<Warps::kShareChains, 16, 8, 3, true>>());
+  }
+  kernels.push_back(KernelOf<QuantizedBlock<Warps::kShareWeights, 16, 8, 5, true>>());
+  kernels.push_back(KernelOf<QuantizedBlock<Warps::kShareWeights, 32, 32, 3, true>>());
+  kernels.push_back(KernelOf<QuantizedBlock<Warps::kShareWeights, 16, 64, 3, true>>());
   return kernels;
 }
 

@@ -12,7 +12,18 @@ struct TilePosition {
   const MatmulArgs::Part* part;
   int first_column;
   int first_row;
+  // With experts, a tile's rows are places in SortedChoices::choices.
+  int end_row = 0;
+  int expert = 0;
+  const int32_t* choices = nullptr;
 
+  __device__ int OutputRow(int row) const { return choices != nullptr ? choices[row] : row; }
+  // The row of the weight, or of the stack of experts, that gives a column. Past the last column,
+  // that column is repeated and its sums are dropped.
+  __device__ int WeightRow(int column) const {
+    const int width = part->epilogue.out.width;
+    return expert * width + min(column, width - 1);
+  }
   __device__ bool gated() const { return part->up_weight != nullptr; }
   __device__ int Column(int weight_row) const {
     return first_column + (gated() ? weight_row / 16 * 8 + weight_row % 8 : weight_row);
@@ -52,9 +63,23 @@ __device__ TilePosition LocateTile(const MatmulArgs& args, int tile, int row_til
   return LocateTile(args, kWeights, tile / row_tiles, tile % row_tiles * kRows);
 }
 
+// LocateTile for a matmul with experts. A tile past the sorted choices' last has no rows. Call it
+// only after WaitForPreviousKernel.
+template <int kWeights>
+__device__ TilePosition LocateExpertTile(const MatmulArgs& args, int tile, int row_tiles) {
+  const SortedChoices& sorted = args.sorted;
+  const int index = tile % row_tiles;
+  const SortedChoices::Tile rows =
+      index < *sorted.tile_count ? sorted.tiles[index] : SortedChoices::Tile{};
+  return {args.parts,  tile / row_tiles * TileColumns(args.parts[0], kWeights),
+          rows.first,  rows.end,
+          rows.expert, sorted.choices};
+}
+
 // The candidates that the other matmul files contribute to MatmulKernels.
 std::vector<MatmulKernel> HopperMatmuls(const Queue& queue, const MatmulArgs& args);
 std::vector<MatmulKernel> QuantizedMatmuls(const MatmulArgs& args);
+std::vector<MatmulKernel> QuantizedExpertMatmuls(const MatmulArgs& args);
 std::vector<MatmulKernel> QuantizedHopperMatmuls(const Queue& queue, const MatmulArgs& args);
 
 // Applies the epilogue to a warp's sums and stores them. `sums` have MultiplyTiles' layout, and
@@ -85,8 +110,8 @@ __device__ void FinishTile(const TilePosition& position, int first_weight, int f
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const int row = row_of(first + i);
-        if (row >= live_rows) break;
+        if (row_of(first + i) >= live_rows) break;
+        const int row = position.OutputRow(row_of(first + i));
         const float(&tile)[4] = sums[w][(first + i) / 2];
         const float second = tile[2 + i % 2];
         if (has_second) Finish(epilogue, row, column + 8, second, others[i][1]);

@@ -37,6 +37,14 @@ __global__ void __launch_bounds__(kThreads) DigestKernel(const __grid_constant__
 
 }  // namespace
 
+bool HasHopperCode() {
+#ifdef REPRISE_NO_HOPPER_CODE
+  return false;
+#else
+  return true;
+#endif
+}
+
 cudaError_t MakeProbeRows(const Queue& queue, const ProbeRowsArgs& args) {
   return Launch(queue, ProbeRowsKernel, dim3(args.rows), kThreads, 0, args);
 }

@@ -45,6 +45,13 @@ const uint kTileRows = 64;
 const uint kTileColumns = 128;  // With a gate, half come from each matrix.
 const uint kAttentionQueries = 16;
 const uint kMaxHeadSize = 128;
+const uint kRouteThreads = 128;
+const uint kMaxExperts = 1024;
+
+// A step's choices (see engine/graph/expert_shape.h), sorted by expert and cut into tiles of one
+// expert each, are a list of words: the number of tiles, the tiles, and then the choices' numbers.
+// A tile is its expert, the word at which its choices start, and how many it has.
+const uint kFirstTileWord = 1, kTileWords = 3;
 
 // Push constants, by shader. `section` is the part of the step that says how many rows are live.
 
@@ -66,26 +73,47 @@ struct NormArgs {
   float epsilon;
 };
 
-struct CombineArgs {
+const uint kAddOperation = 0, kGateOperation = 1, kScaleOperation = 2;
+struct ElementwiseArgs {
   uint section;
   uint width;
-  uint is_gate;  // SwiGlu, or else Add.
+  uint operation;
+  float factor;  // For kScaleOperation.
+};
+
+struct RouteArgs {
+  uint experts;
+  uint chosen;
+  uint summed;  // How many of the best experts the softmax is taken over.
+};
+
+struct SortChoicesArgs {
+  uint experts;
+  uint chosen;
+  uint tile_rows;
+  uint max_tiles;
+};
+
+struct CombineArgs {
+  uint width;
+  uint chosen;
 };
 
 struct LinearArgs {
   uint section;
-  uint row_tiles;  // Workgroups that share each piece of the weights.
+  uint row_tiles;  // Workgroups for each range of the result's columns.
   uint depth;      // The input's width.
   uint segments;   // Parts of each dot product: a power of 2, up to kThreads / kPanelRows.
   uint segment_units;
   uint width;         // Of the result.
-  uint first_column;  // The range of result columns that this slab of the weights gives.
+  uint first_column;  // The range of the weights' rows that this slab has.
   uint columns;
   RowLayout first;  // The only matrix, or the gate's.
   RowLayout second;
   uint has_first_bias;
   uint has_second_bias;
   uint has_residual;
+  uint choices_per_input;  // For experts.
 };
 
 struct HeadArgs {

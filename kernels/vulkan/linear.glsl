@@ -10,6 +10,8 @@
 layout(constant_id = 2) const bool kGated = false;
 // Whether the last unit runs past the end of a row.
 layout(constant_id = 3) const bool kRagged = false;
+// Whether the matrices are stacks of experts. There is then no bias and no residual.
+layout(constant_id = 6) const bool kHasExperts = false;
 
 layout(local_size_x = kThreads) in;
 PUSH_CONSTANTS(LinearArgs)
@@ -18,6 +20,43 @@ layout(binding = 4) writeonly buffer Result { float result[]; };
 layout(binding = 5) readonly buffer FirstBias { float first_bias[]; };
 layout(binding = 6) readonly buffer SecondBias { float second_bias[]; };
 layout(binding = 7) readonly buffer Residual { float residual[]; };
+layout(binding = 7) readonly buffer Sorted { uint sorted[]; };
+
+// A workgroup's part of the result.
+struct Tile {
+  uint first_row;  // With experts, a word of `sorted`.
+  uint rows;       // 0 if there is nothing to do.
+  // Columns count from the slab's first weight row. An expert may begin before the slab, and its
+  // columns there wrap around to numbers past the slab's end.
+  uint first_column;
+  uint result_offset;  // What a column adds to become a column of the result.
+};
+Tile tile;
+
+void LocateTile(uint tile_rows, uint tile_columns) {
+  const uint index = Workgroup() % args.row_tiles;
+  const uint column = Workgroup() / args.row_tiles * tile_columns;
+  tile = Tile(index * tile_rows, 0, column, args.first_column);
+  if (!kHasExperts) {
+    const uint live_rows = CountOf(args.section);
+    if (tile.first_row >= live_rows || column >= args.columns) return;
+    tile.rows = min(live_rows - tile.first_row, tile_rows);
+  } else if (index < sorted[0] && column < args.width) {
+    const uint at = kFirstTileWord + index * kTileWords;
+    const uint weight_row = sorted[at] * args.width + column;
+    if (weight_row + tile_columns <= args.first_column) return;
+    if (weight_row >= args.first_column + args.columns) return;
+    const uint first_column = weight_row - args.first_column;
+    tile = Tile(sorted[at + 1], sorted[at + 2], first_column, column - first_column);
+  }
+}
+
+// `row` counts from the tile's first. Past the last, that row is repeated.
+uint ResultRow(uint row) {
+  const uint place = tile.first_row + min(row, tile.rows - 1);
+  return kHasExperts ? sorted[place] : place;
+}
+uint InputRow(uint row) { return kHasExperts ? ResultRow(row) / args.choices_per_input : ResultRow(row); }
 
 // The first unit of a segment, and the end of the one before.
 uint SegmentStart(uint segment) {
@@ -30,7 +69,7 @@ vec4 Input(uint row, uint vector) {
   return x[row * vectors + (kRagged ? min(vector, vectors - 1) : vector)];
 }
 
-// Here and below, `column` counts from the slab's first. Threads past the last column repeat it,
+// Here and below, `column` is as in Tile. Threads past the slab's last column repeat it,
 // and Finish drops their results.
 WeightRow WeightsOf(bool is_second, uint column) {
   const uint row = min(column, args.columns - 1);
@@ -45,11 +84,11 @@ vec2 BiasesOf(uint column) {
   return biases;
 }
 
-// Applies the biases and the gate or residual, and stores the result. `sums` and `biases` have one
-// component for each matrix.
+// Applies the biases and the gate or residual, and stores the result. `row` counts from the tile's
+// first. `sums` and `biases` have one component for each matrix.
 void Finish(uint row, uint column, vec2 sums, vec2 biases) {
-  if (column >= args.columns) return;
-  const uint at = row * args.width + args.first_column + column;
+  if (column >= args.columns || column + tile.result_offset >= args.width) return;
+  const uint at = ResultRow(row) * args.width + column + tile.result_offset;
   float value = Plus(sums.x, biases.x);
   if (kGated) {
     value = SwiGlu(value, Plus(sums.y, biases.y));

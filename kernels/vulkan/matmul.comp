@@ -14,9 +14,9 @@ shared vec4 inputs[kUnitVectors][kTileRows + 1];  // The padding spreads stores 
 
 // Fills shared memory with one unit. Half of the threads decode a column of weights each, and the
 // others load the inputs. Past the last row they repeat it, and those results are dropped.
-void Stage(uint first_row, uint rows, uint first_column, uint unit) {
+void Stage(uint unit) {
   if (Thread() < kTileColumns) {
-    const uint column = first_column + Thread() % kResultColumns;
+    const uint column = tile.first_column + Thread() % kResultColumns;
     vec4 values[kUnitVectors];
     if (kGated && Thread() >= kResultColumns) {
       Decode(WeightsOf(true, column), unit, values);
@@ -29,7 +29,7 @@ void Stage(uint first_row, uint rows, uint first_column, uint unit) {
     const uint i = Thread() % kUnitVectors;
     [[unroll]] for (uint done = 0; done < kTileRows; done += kRowsAtOnce) {
       const uint row = done + (Thread() - kTileColumns) / kUnitVectors;
-      inputs[i][row] = Input(first_row + min(row, rows - 1), unit * kUnitVectors + i);
+      inputs[i][row] = Input(InputRow(row), unit * kUnitVectors + i);
     }
   }
 }
@@ -48,11 +48,8 @@ void AddStagedUnit(uint own_row, uint own_column, inout vec4 sums[kThreadRows]) 
 }
 
 void main() {
-  const uint first_row = Workgroup() % args.row_tiles * kTileRows;
-  const uint first_column = Workgroup() / args.row_tiles * kResultColumns;
-  const uint live_rows = CountOf(args.section);
-  if (first_row >= live_rows || first_column >= args.columns) return;
-  const uint rows = min(live_rows - first_row, kTileRows);
+  LocateTile(kTileRows, kResultColumns);
+  if (tile.rows == 0) return;
   const uint own_row = Thread() / kColumnThreads * kThreadRows;
   const uint own_column = Thread() % kColumnThreads;
 
@@ -62,9 +59,9 @@ void main() {
     vec4 sums[kThreadRows];
     [[unroll]] for (uint r = 0; r < kThreadRows; ++r) sums[r] = vec4(0);
     for (uint unit = SegmentStart(segment); unit < SegmentStart(segment + 1); ++unit) {
-      Stage(first_row, rows, first_column, unit);
+      Stage(unit);
       barrier();
-      if (own_row < rows) AddStagedUnit(own_row, own_column, sums);
+      if (own_row < tile.rows) AddStagedUnit(own_row, own_column, sums);
       barrier();
     }
     [[unroll]] for (uint r = 0; r < kThreadRows; ++r) totals[r] += sums[r];
@@ -72,11 +69,11 @@ void main() {
 
   // With a gate, a thread's last two columns are the second matrix's.
   [[dont_unroll]] for (uint c = 0; c < kResultColumns / kColumnThreads; ++c) {
-    const uint column = first_column + own_column + c * kColumnThreads;
+    const uint column = tile.first_column + own_column + c * kColumnThreads;
     const vec2 biases = BiasesOf(column);
     [[unroll]] for (uint r = 0; r < kThreadRows; ++r) {
       const vec2 sums = vec2(totals[r][c], totals[r][c | 2]);
-      if (own_row + r < rows) Finish(first_row + own_row + r, column, sums, biases);
+      if (own_row + r < tile.rows) Finish(own_row + r, column, sums, biases);
     }
   }
 }

@@ -16,16 +16,17 @@ const bool kPaired = kGated || kTwoPanels;
 const uint kThreadPanels = kTwoPanels ? 2 : 1;
 
 vec2 sums[kRows];  // This thread's sums for its segment.
+uint input_rows[kRows];
 shared vec2 segment_sums[kRows * kThreads];
 
-void AddUnit(WeightRow a, WeightRow b, uint first_row, uint rows, uint unit) {
+void AddUnit(WeightRow a, WeightRow b, uint unit) {
   vec4 first[kUnitVectors], second[kUnitVectors];
   Decode(a, unit, first);
   if (kPaired) Decode(b, unit, second);
   [[unroll]] for (uint r = 0; r < kRows; ++r) {
-    if (r > 0 && r >= rows) continue;
+    if (r > 0 && r >= tile.rows) continue;
     [[unroll]] for (uint i = 0; i < kUnitVectors; ++i) {
-      const vec4 inputs = Input(first_row + r, unit * kUnitVectors + i);
+      const vec4 inputs = Input(input_rows[r], unit * kUnitVectors + i);
       sums[r].x = Accumulate(sums[r].x, first[i], inputs);
       if (kPaired) sums[r].y = Accumulate(sums[r].y, second[i], inputs);
     }
@@ -33,23 +34,22 @@ void AddUnit(WeightRow a, WeightRow b, uint first_row, uint rows, uint unit) {
 }
 
 void main() {
-  const uint columns = kThreads / args.segments * kThreadPanels;  // For each workgroup.
-  const uint first_column = Workgroup() / args.row_tiles * columns;
-  const uint first_row = Workgroup() % args.row_tiles * kRows;
-  const uint live_rows = CountOf(args.section);
-  if (first_row >= live_rows || first_column >= args.columns) return;
-  const uint rows = min(live_rows - first_row, kRows);
+  LocateTile(kRows, kThreads / args.segments * kThreadPanels);
+  if (tile.rows == 0) return;
   const uint segment = Thread() / kPanelRows % args.segments;
   const uint panel = Thread() / kPanelRows / args.segments * kThreadPanels;
-  const uint column = first_column + panel * kPanelRows + Thread() % kPanelRows;
+  const uint column = tile.first_column + panel * kPanelRows + Thread() % kPanelRows;
 
   const WeightRow a = WeightsOf(false, column);
   const WeightRow b = WeightsOf(kGated, kGated ? column : column + kPanelRows);
-  [[unroll]] for (uint r = 0; r < kRows; ++r) sums[r] = vec2(0);
+  [[unroll]] for (uint r = 0; r < kRows; ++r) {
+    sums[r] = vec2(0);
+    input_rows[r] = InputRow(r);
+  }
   const uint end = SegmentStart(segment + 1) / kUnitsAtOnce;
   for (uint group = SegmentStart(segment) / kUnitsAtOnce; group < end; ++group) {
     [[unroll]] for (uint i = 0; i < kUnitsAtOnce; ++i) {
-      AddUnit(a, b, first_row, rows, group * kUnitsAtOnce + i);
+      AddUnit(a, b, group * kUnitsAtOnce + i);
     }
   }
   [[unroll]] for (uint r = 0; r < kRows; ++r) segment_sums[r * kThreads + Thread()] = sums[r];
@@ -57,13 +57,13 @@ void main() {
 
   // The threads that computed a column's segments divide its rows among them, to add the segments
   // up.
-  for (uint row = segment; row < rows; row += args.segments) {
+  for (uint row = segment; row < tile.rows; row += args.segments) {
     const uint first_sum = row * kThreads + Thread() - segment * kPanelRows;
     precise vec2 totals = vec2(0);
     for (uint s = 0; s < args.segments; ++s) totals += segment_sums[first_sum + s * kPanelRows];
-    Finish(first_row + row, column, totals, BiasesOf(column));
+    Finish(row, column, totals, BiasesOf(column));
     if (kTwoPanels) {
-      Finish(first_row + row, column + kPanelRows, totals.yy, BiasesOf(column + kPanelRows));
+      Finish(row, column + kPanelRows, totals.yy, BiasesOf(column + kPanelRows));
     }
   }
 }

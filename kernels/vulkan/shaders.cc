@@ -45,6 +45,9 @@ constexpr uint32_t kAttention[] =
 constexpr uint32_t kCombine[] =
 #include "kernels/vulkan/combine.inc"
     ;
+constexpr uint32_t kElementwise[] =
+#include "kernels/vulkan/elementwise.inc"
+    ;
 constexpr uint32_t kEmbed[] =
 #include "kernels/vulkan/embed.inc"
     ;
@@ -69,13 +72,19 @@ constexpr uint32_t kNorm[] =
 constexpr uint32_t kRope[] =
 #include "kernels/vulkan/rope.inc"
     ;
+constexpr uint32_t kRoute[] =
+#include "kernels/vulkan/route.inc"
+    ;
 constexpr uint32_t kSample[] =
 #include "kernels/vulkan/sample.inc"
     ;
+constexpr uint32_t kSortChoices[] =
+#include "kernels/vulkan/sort_choices.inc"
+    ;
 
-constexpr std::span<const uint32_t> kCode[] = {kAttention, kCombine, kEmbed,  kFold,
-                                               kGather,    kKvWrite, kMatmul, kMatvec,
-                                               kNorm,      kRope,    kSample};
+constexpr std::span<const uint32_t> kCode[] = {
+    kAttention, kCombine, kElementwise, kEmbed, kFold,  kGather, kKvWrite,
+    kMatmul,    kMatvec,  kNorm,        kRope,  kRoute, kSample, kSortChoices};
 static_assert(std::size(kCode) == kShaderCount);
 
 }  // namespace

@@ -9,6 +9,7 @@ namespace reprise::vulkan {
 enum class Shader {
   kAttention,
   kCombine,
+  kElementwise,
   kEmbed,
   kFold,
   kGather,
@@ -17,9 +18,11 @@ enum class Shader {
   kMatvec,
   kNorm,
   kRope,
+  kRoute,
   kSample,
+  kSortChoices,
 };
-inline constexpr int kShaderCount = 11;
+inline constexpr int kShaderCount = 14;
 
 std::span<const uint32_t> CodeOf(Shader shader);
 

@@ -99,8 +99,8 @@ std::vector<float> SecondRow(const WeightSource& source) {
 }
 
 std::vector<float> OutputMatrixRow(const RecordedModel& model) {
-  const SlotId slot = model.graphs[RecordedModel::kHead].SlotsOf(SlotKind::kMatrix).at(0);
-  return SecondRow(model.WeightOf(RecordedModel::kHead, 0, slot).source);
+  const SlotId slot = model.graphs.back().SlotsOf(SlotKind::kMatrix).at(0);
+  return SecondRow(model.WeightOf(model.parts.back(), slot).source);
 }
 
 class CheckpointTest : public testing::Test {

@@ -17,6 +17,7 @@ the attention factor.
 import argparse
 import json
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -61,22 +62,30 @@ def value_range(name: str, width: int, layers: int) -> tuple[float, float]:
         return 0, 0.5
     if name == "model.embed_tokens.weight":
         return 0, math.sqrt(layers)
-    if name.endswith("q_proj.weight"):
+    if name.endswith(("q_proj.weight", "mlp.gate.weight")):
         return 0, 3 * math.sqrt(3 / width)
     return 0, math.sqrt(3 / width)
+
+
+def random_values(name: str, shape: torch.Size, layers: int) -> torch.Tensor:
+    """The values that the tests draw for a parameter. They know experts by other names."""
+    name = name.replace("block_sparse_moe", "mlp").replace(".router.", ".gate.")
+    if name.endswith("experts.gate_up_proj"):
+        half = torch.Size((shape[0], shape[1] // 2, shape[2]))
+        names = [name.replace("gate_up", part) for part in ("gate", "up")]
+        return torch.cat([random_values(each, half, layers) for each in names], dim=1)
+    name = re.sub("_proj$", "_proj.weight", name)
+    center, reach = value_range(name, shape[-1], layers)
+    values = center + reach * (2.0 * random_bytes(name, shape.numel()) / 255 - 1)
+    return torch.from_numpy(values).float().view(shape)
 
 
 def random_model(config: transformers.PreTrainedConfig, stored: torch.dtype) -> Build:
     def build(dtype: torch.dtype) -> transformers.PreTrainedModel:
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
         for name, weight in model.named_parameters():
-            center, reach = value_range(
-                name, weight.shape[-1], config.num_hidden_layers
-            )
-            values = center + reach * (
-                2.0 * random_bytes(name, weight.numel()) / 255 - 1
-            )
-            weight.copy_(torch.from_numpy(values).float().to(stored).view_as(weight))
+            values = random_values(name, weight.shape, config.num_hidden_layers)
+            weight.copy_(values.to(stored))
         return model.eval()
 
     return build

@@ -56,13 +56,15 @@ absl::StatusOr<ExpectedLogits> ReadExpected(std::string_view name) {
 
 // The distribution of a weight's random values. Large queries make attention peaked, so that a
 // wrong key changes the logits. Embeddings about as large as all the layers' updates together keep
-// rounding errors too small to hide a fault.
+// rounding errors too small to hide a fault. Large router logits give little weight to the last
+// expert that is chosen, which rounding may swap for the next.
 ValueRange RangeOf(std::string_view name, Shape shape, int layers) {
   if (name.ends_with("q_norm.weight")) return {3, 1.5};
   if (name.ends_with("norm.weight")) return {1, 0.75};
   if (name.ends_with(".bias")) return {0, 0.5};
   if (name == kEmbeddingTensor) return {0, std::sqrt(layers)};
-  return {0, (name.ends_with("q_proj.weight") ? 3 : 1) * std::sqrt(3.0 / shape.width)};
+  const bool is_large = name.ends_with("q_proj.weight") || name.ends_with("mlp.gate.weight");
+  return {0, (is_large ? 3 : 1) * std::sqrt(3.0 / shape.width)};
 }
 
 constexpr int kVocabulary = 67;

@@ -94,6 +94,26 @@ TEST_P(ParityTest, FailsIfF16WeightsAreRoundedToBf16) {
   ExpectCaught(faulty);
 }
 
+ConfigEdit Setting(const char* key, double value) {
+  return [=](ModelConfig& config) { config.family_settings.at(key) = value; };
+}
+
+TEST_P(ParityTest, FailsIfTwoExpertsAreSwapped) {
+  ASSERT_OK_AND_ASSIGN(ParityCase faulty, ConfigCase("qwen3_moe"));
+  for (auto& [name, weight] : faulty.model.weights) {
+    if (!name.starts_with("model.layers.2.mlp.experts.")) continue;
+    const WeightSource right = weight.source;
+    const int64_t each = right.shape.rows / faulty.model.config.experts.count;
+    weight.source.read = [=](int64_t first_row, int64_t rows, std::byte* out) {
+      for (int64_t row = first_row; row < first_row + rows; ++row, out += right.row_bytes()) {
+        RETURN_IF_ERROR(right.read(row < 2 * each ? (row + each) % (2 * each) : row, 1, out));
+      }
+      return absl::OkStatus();
+    };
+  }
+  ExpectCaught(faulty);
+}
+
 // Each file in configs/ is there for some feature. Its comparison must fail without that feature.
 TEST_P(ParityTest, FailsWithoutTheFeatureThatAConfigTests) {
   const std::tuple<const char*, const char*, ConfigEdit> faults[] = {
@@ -106,6 +126,13 @@ TEST_P(ParityTest, FailsWithoutTheFeatureThatAConfigTests) {
       {"qwen3_yarn", "plain frequencies", [](ModelConfig& c) { c.yarn.value().factor = 1; }},
       {"qwen3_yarn", "plain attention",
        [](ModelConfig& c) { c.yarn.value().attention_factor = 1; }},
+      {"qwen3_moe", "an expert too few", [](ModelConfig& c) { --c.experts.chosen; }},
+      {"qwen3_moe_unnormalized", "normalised", [](ModelConfig& c) { c.experts.normalize = true; }},
+      {"mixtral", "no normalising", [](ModelConfig& c) { c.experts.normalize = false; }},
+      {"granitemoe", "plain attention", Setting("attention_multiplier", 0.125)},
+      {"granitemoe", "plain embeddings", Setting("embedding_multiplier", 1)},
+      {"granitemoe", "plain logits", Setting("logits_scaling", 1)},
+      {"granitemoe", "plain residuals", Setting("residual_multiplier", 1)},
   };
   for (const auto& [name, fault, edit] : faults) {
     SCOPED_TRACE(Cat(name, " with ", fault));
@@ -140,7 +167,7 @@ absl::StatusOr<WeightSource> OnePositionRotation(const ModelConfig& config) {
 // Inserts OnePositionRotation between each layer's RoPE and its KV write. Queries are unchanged.
 absl::Status RotateKeysOnePositionOff(RecordedModel& model) {
   ASSIGN_OR_RETURN(const WeightSource rotation, OnePositionRotation(model.config));
-  Graph& graph = model.graphs[RecordedModel::kLayer];
+  Graph& graph = model.graphs[1];
   const auto matrix = static_cast<SlotId>(graph.slots.size());
   graph.slots.push_back({"rotation", SlotKind::kMatrix, Extent::kFixed, rotation.shape});
   const auto rotated = static_cast<SlotId>(graph.slots.size());
@@ -150,8 +177,7 @@ absl::Status RotateKeysOnePositionOff(RecordedModel& model) {
   const SlotId key = std::exchange(std::get<op::KvWrite>(*write).key, rotated);
   graph.ops.insert(write, op::Linear{key, matrix, std::nullopt, rotated});
   for (int layer = 0; layer < model.config.layers; ++layer) {
-    model.weights[model.TensorName(RecordedModel::kLayer, layer, matrix)] = {SlotKind::kMatrix,
-                                                                             rotation};
+    model.weights[model.TensorName({1, layer}, matrix)] = {SlotKind::kMatrix, rotation};
   }
   return absl::OkStatus();
 }

@@ -4,6 +4,8 @@
 #include <fstream>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
 #include "engine/models/families.h"
@@ -37,6 +39,68 @@ std::string RopeScalingJson(const ModelConfig& config) {
   return Cat(R"({"rope_type": "linear")", Member("factor", config.linear_rope_factor), "}");
 }
 
+std::string ExpertsJson(const ModelConfig& config) {
+  const Experts& experts = config.experts;
+  if (experts.count == 0) return "";
+  return Cat(Member("num_local_experts", experts.count),
+             Member("num_experts_per_tok", experts.chosen),
+             Member("moe_intermediate_size", experts.mlp_size),
+             FlagMember("norm_topk_prob", experts.normalize), R"(, "mlp_only_layers": [)",
+             absl::StrJoin(experts.dense_layers, ", "), "]");
+}
+
+struct Tensor {
+  std::vector<int64_t> dimensions;
+  std::string bytes;
+};
+
+std::string RowsOf(const WeightSource& source, int64_t first, int64_t rows) {
+  std::string bytes(rows * source.row_bytes(), '\0');
+  REPRISE_CHECK(source.read(first, rows, reinterpret_cast<std::byte*>(bytes.data())).ok());
+  return bytes;
+}
+
+// The model's tensors, with the experts as each family publishes them.
+std::map<std::string, Tensor> PublishedTensorsOf(const RecordedModel& model) {
+  const bool is_granite = model.config.architecture == "granitemoe";
+  const int experts = model.config.experts.count;
+  const auto published_name = [&](const std::string& name) {
+    if (is_granite) {
+      return absl::StrReplaceAll(name,
+                                 {{"mlp.gate.", "block_sparse_moe.router.layer."},
+                                  {"mlp.experts.gate_proj", "block_sparse_moe.input_linear"},
+                                  {"mlp.experts.up_proj", "block_sparse_moe.input_linear"},
+                                  {"mlp.experts.down_proj", "block_sparse_moe.output_linear"}});
+    }
+    if (model.config.architecture != "mixtral") return name;
+    return absl::StrReplaceAll(
+        name,
+        {{"mlp", "block_sparse_moe"}, {"gate_proj", "w1"}, {"down_proj", "w2"}, {"up_proj", "w3"}});
+  };
+  std::map<std::string, Tensor> tensors;
+  for (const auto& [name, weight] : model.weights) {
+    const auto [rows, width] = weight.source.shape;
+    if (name == kRopeFrequencies || name.find(".experts.") != name.npos) continue;
+    tensors[published_name(name)] = {rows > 1 ? std::vector{rows, width} : std::vector{width},
+                                     RowsOf(weight.source, 0, rows)};
+  }
+  // Names are sorted, so in Granite's joint tensor an expert's gate comes before its up.
+  for (int expert = 0; expert < experts; ++expert) {
+    for (const auto& [name, weight] : model.weights) {
+      if (name.find(".experts.") == name.npos) continue;
+      const auto [all_rows, width] = weight.source.shape;
+      const int64_t rows = all_rows / experts;
+      Tensor& tensor = tensors[absl::StrReplaceAll(published_name(name),
+                                                   {{".experts.", Cat(".experts.", expert, ".")}})];
+      tensor.bytes += RowsOf(weight.source, expert * rows, rows);
+      tensor.dimensions = {rows, width};
+      if (is_granite)
+        tensor.dimensions = {experts, name.ends_with("down_proj.weight") ? rows : 2 * rows, width};
+    }
+  }
+  return tensors;
+}
+
 }  // namespace
 
 std::string ConfigJsonOf(const ModelConfig& config) {
@@ -66,22 +130,17 @@ std::string ConfigJsonOf(const ModelConfig& config) {
     json += setting.type == FamilySetting::kFlag ? FlagMember(setting.key, value != 0)
                                                  : Member(setting.key, value);
   }
-  return json + "}";
+  return json + ExpertsJson(config) + "}";
 }
 
 std::string SafetensorsOf(const RecordedModel& model) {
   std::string header;
   std::string data;
-  for (const auto& [name, weight] : model.weights) {
-    const WeightSource& source = weight.source;
-    if (name == kRopeFrequencies) continue;
-    const size_t start = data.size();
-    data.resize(start + source.bytes());
-    REPRISE_CHECK(
-        source.read(0, source.shape.rows, reinterpret_cast<std::byte*>(&data[start])).ok());
+  for (const auto& [name, tensor] : PublishedTensorsOf(model)) {
     header += Cat(header.empty() ? "{\"" : ", \"", name, R"(": {"dtype": "BF16", "shape": [)",
-                  source.shape.rows > 1 ? Cat(source.shape.rows, ", ") : "", source.shape.width,
-                  R"(], "data_offsets": [)", start, ", ", data.size(), "]}");
+                  absl::StrJoin(tensor.dimensions, ", "), R"(], "data_offsets": [)", data.size(),
+                  ", ", data.size() + tensor.bytes.size(), "]}");
+    data += tensor.bytes;
   }
   header += "}";
   const uint64_t length = header.size();

@@ -47,12 +47,6 @@ class LinearLaunch {
   }
 
  private:
-  // The input rows in the form that one kind of matmul reads. Weights of different encodings share
-  // a PreparedInput if they have the same `prepare`.
-  struct PreparedInput {
-    decltype(MatmulKernels::prepare) prepare;
-    Rows rows;
-  };
   struct Part {
     decltype(MatmulKernels::multiply) multiply;
     Product product;

@@ -78,6 +78,13 @@ struct Rows {
   float* operator[](int64_t row) const { return data + row * width; }
 };
 
+// The input rows in the form that one kind of matmul reads. Weights of different encodings share
+// a PreparedInput if they have the same `prepare`.
+struct PreparedInput {
+  decltype(MatmulKernels::prepare) prepare;
+  Rows rows;
+};
+
 // What Resolve needs to turn one op of one replay into a Launch.
 struct OpContext {
   const Kernels* kernels;
@@ -99,6 +106,7 @@ Launch Resolve(const op::GatherOutputs& op, const OpContext& context);
 Launch Resolve(const op::RmsNorm& op, const OpContext& context);
 Launch Resolve(const op::SwiGlu& op, const OpContext& context);
 Launch Resolve(const op::Add& op, const OpContext& context);
+Launch Resolve(const op::Scale& op, const OpContext& context);
 Launch Resolve(const op::Sample& op, const OpContext& context);
 Workspace WorkspaceOf(const op::Sample& op, const WorkspaceInputs& inputs);
 
@@ -107,6 +115,15 @@ Launch Resolve(const op::Linear& op, const OpContext& context);
 Launch Resolve(const op::FusedLinear& op, const OpContext& context);
 Workspace WorkspaceOf(const op::Linear& op, const WorkspaceInputs& inputs);
 Workspace WorkspaceOf(const op::FusedLinear& op, const WorkspaceInputs& inputs);
+
+// expert_ops.cc
+Launch Resolve(const op::Route& op, const OpContext& context);
+Launch Resolve(const op::ExpertLinear& op, const OpContext& context);
+Launch Resolve(const op::FusedExpertLinear& op, const OpContext& context);
+Launch Resolve(const op::Combine& op, const OpContext& context);
+Workspace WorkspaceOf(const op::Route& op, const WorkspaceInputs& inputs);
+Workspace WorkspaceOf(const op::ExpertLinear& op, const WorkspaceInputs& inputs);
+Workspace WorkspaceOf(const op::FusedExpertLinear& op, const WorkspaceInputs& inputs);
 
 // attention_ops.cc
 Launch Resolve(const op::Rope& op, const OpContext& context);

@@ -70,6 +70,14 @@ Launch Resolve(const op::Add& op, const OpContext& context) {
                             context.RowsOf(op.out));
 }
 
+Launch Resolve(const op::Scale& op, const OpContext& context) {
+  return [scale = context.kernels->scale, factor = op.factor, x = context.RowsOf(op.x),
+          out = context.RowsOf(op.out)](const Step& step) {
+    step.ForEachRow(out.extent, out.width,
+                    [&](int64_t row, int) { scale(x[row], factor, out.width, out[row]); });
+  };
+}
+
 Workspace WorkspaceOf(const op::Sample& op, const WorkspaceInputs& /*inputs*/) {
   return {.thread_floats = SamplerScratchFloats(op.vocabulary)};
 }

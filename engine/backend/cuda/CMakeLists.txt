@@ -1,9 +1,9 @@
 # The list of sources is a target of its own, because tests/backend/cuda/emulation also compiles it.
 add_library(reprise_cuda_host_sources INTERFACE)
 target_sources(reprise_cuda_host_sources INTERFACE
-  attention_trial.cc card_limits.cc cuda_backend.cc executable.cc launch.cc launch_linear.cc
-  library_matmul.cc linear_route.cc linear_trial.cc operands.cc program_launcher.cc runtime.cc
-  trial.cc tuning.cc uploader.cc workspace.cc)
+  attention_trial.cc card_limits.cc cuda_backend.cc executable.cc expert_trial.cc launch.cc
+  launch_experts.cc launch_linear.cc library_matmul.cc linear_route.cc linear_trial.cc operands.cc
+  program_launcher.cc runtime.cc trial.cc tuning.cc uploader.cc workspace.cc)
 
 if(REPRISE_CUDA)
   # A module, so that one binary runs with or without CUDA. Linking cuBLASLt into the binary would

@@ -132,6 +132,12 @@ AttentionGeometry GeometryOfKernel(AttentionGeometry geometry, const AttentionKe
   return geometry;
 }
 
+std::string DescribeTypicalStep(int rows, const StepLimits& limits) {
+  if (rows <= limits.sequences)
+    return Cat("streams at ", std::min(kStreamPosition, limits.context - 1));
+  return Cat("a prompt at ", std::clamp(limits.context - rows, 0, kPromptPosition));
+}
+
 absl::StatusOr<AttentionKernel> ChooseAttention(const Queue& queue, const Program& program,
                                                 const KernelJob& job, const AttentionUse& use,
                                                 std::span<const AttentionKernel> kernels,

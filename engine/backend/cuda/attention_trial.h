@@ -18,6 +18,9 @@ struct AttentionUse {
 // `geometry`, for the tasks and blocks of one kernel.
 AttentionGeometry GeometryOfKernel(AttentionGeometry geometry, const AttentionKernel& kernel);
 
+// Such as "streams at 1000": the kind of step on which attention is tried for this many rows.
+std::string DescribeTypicalStep(int rows, const StepLimits& limits);
+
 // Chooses among `kernels` on a step that is typical of the job's bucket. Overwrites the op's query
 // and result, but not its KV cache.
 absl::StatusOr<AttentionKernel> ChooseAttention(const Queue& queue, const Program& program,

@@ -16,6 +16,7 @@
 #include "engine/base/status.h"
 #include "engine/build_id.h"
 #include "kernels/arithmetic.h"
+#include "spdlog/spdlog.h"
 
 namespace reprise {
 namespace cuda {
@@ -83,9 +84,15 @@ BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options
           .default_step_sequences = 256};
 }
 
+bool UsesHopperKernels(const cudaDeviceProp& device, const BackendOptions& options) {
+  return options.experimental_kernels && device.major == 9 && HasHopperCode();
+}
+
 // There is a file for each kind of card, since one machine may have several.
 KernelChoices LoadKernelChoices(const Card& card, const BackendOptions& options) {
   const cudaDeviceProp& device = card.properties;
+  BackendOptions used = options;
+  used.experimental_kernels = UsesHopperKernels(device, options);
   std::filesystem::path file;
   if (!options.cache_folder.empty()) {
     file = std::filesystem::path(options.cache_folder) / Cat("cuda-sm", device.major, device.minor,
@@ -95,7 +102,7 @@ KernelChoices LoadKernelChoices(const Card& card, const BackendOptions& options)
   return {file,
           Cat(device.name, ", driver ", card.driver_version, ", cuBLASLt ", cublasLtGetVersion(),
               ", build ", kBuildId),
-          options};
+          used};
 }
 
 class CudaBackend final : public Backend {
@@ -109,7 +116,7 @@ class CudaBackend final : public Backend {
                .multiprocessors = card.properties.multiProcessorCount,
                .shared_bytes = static_cast<int>(card.properties.sharedMemPerBlockOptin),
                .l2_cache_bytes = card.properties.l2CacheSize,
-               .is_hopper = options.experimental_kernels && card.properties.major == 9,
+               .is_hopper = UsesHopperKernels(card.properties, options),
                .overlap = card.properties.major >= 9 && !options.eager},
         uploader_(std::move(uploader)),
         choices_(LoadKernelChoices(card, options)) {}
@@ -219,6 +226,10 @@ class CudaBackend final : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(const BackendOptions& options) {
   ASSIGN_OR_RETURN(const cuda::Card card, cuda::FindCard(options.device));
+  if (options.experimental_kernels && !cuda::UsesHopperKernels(card.properties, options)) {
+    spdlog::warn("--experimental-kernels has no effect: this build has none for {}",
+                 card.properties.name);
+  }
   RETURN_IF_ERROR(cuda::UseCard(card.index));
   ASSIGN_OR_RETURN(cuda::Stream stream, cuda::CreateStream());
   ASSIGN_OR_RETURN(cuda::Uploader uploader, cuda::Uploader::Create(card.index, options.threads));

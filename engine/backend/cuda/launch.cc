@@ -2,6 +2,7 @@
 
 #include "engine/backend/gpu/attention_plan.h"
 #include "engine/base/status.h"
+#include "engine/graph/expert_shape.h"
 
 namespace reprise::cuda {
 namespace {
@@ -67,11 +68,39 @@ class OpLauncher {
   }
 
   absl::Status operator()(const op::SwiGlu& op) const {
-    return Combine(Epilogue::Kind::kGate, op.gate, op.up, op.out);
+    return Elementwise(Epilogue::Kind::kGate, op.gate, op.up, op.out);
   }
 
   absl::Status operator()(const op::Add& op) const {
-    return Combine(Epilogue::Kind::kAdd, op.a, op.b, op.out);
+    return Elementwise(Epilogue::Kind::kAdd, op.a, op.b, op.out);
+  }
+
+  absl::Status operator()(const op::Scale& op) const {
+    const Products products = {.values = operands_.Floats(op.x),
+                               .stride = operands_.width(op.x),
+                               .epilogue = {.out = operands_.Output(op.out)}};
+    return Launched(ApplyEpilogue(queue_, {RowsOf(op.x), products, op.factor}));
+  }
+
+  absl::Status operator()(const op::Route& op) const {
+    return Launched(
+        Route(queue_, {RowsOf(op.logits), operands_.Floats(op.logits), operands_.width(op.logits),
+                       op.chosen, op.normalize, AddressOf<float>(operands_.binding(op.out))}));
+  }
+
+  absl::Status operator()(const op::ExpertLinear& op) const {
+    return (*this)(op::FusedExpertLinear{.linears = {op}});
+  }
+
+  absl::Status operator()(const op::FusedExpertLinear& op) const {
+    const KernelJob job = {DescribeExperts(operands_, op), context_.bucket.rows};
+    return LaunchExperts(context_, operands_, op, kernels_.experts.at(job));
+  }
+
+  absl::Status operator()(const op::Combine& op) const {
+    return Launched(
+        Combine(queue_, {RowsOf(op.x), operands_.Floats(op.x), operands_.Floats(op.routes),
+                         operands_.width(op.routes) / 2, operands_.Output(op.out)}));
   }
 
   absl::Status operator()(const op::Sample& op) const {
@@ -113,7 +142,7 @@ class OpLauncher {
         queue_, {context_.step, context_.bucket.rows, pool.head_size, pool, {key, value, query}}));
   }
 
-  absl::Status Combine(Epilogue::Kind kind, SlotId value, SlotId other, SlotId out) const {
+  absl::Status Elementwise(Epilogue::Kind kind, SlotId value, SlotId other, SlotId out) const {
     const Epilogue epilogue = {
         .kind = kind, .other = operands_.Floats(other), .out = operands_.Output(out)};
     return Launched(ApplyEpilogue(
@@ -142,6 +171,13 @@ absl::Status CheckSupported(const Graph& graph, const Op& plain) {
     const int64_t depth = graph.width(linear->x);
     return need(depth % kDepthMultiple == 0,
                 Cat("an input width that is a multiple of ", kDepthMultiple), depth);
+  }
+  if (const auto* experts = std::get_if<op::ExpertLinear>(&plain)) {
+    const ExpertShape shape(graph, *experts);
+    static_assert(kDepthMultiple == kPanelRows);
+    const int uneven = shape.depth % kDepthMultiple != 0 ? shape.depth : shape.columns;
+    return need(uneven % kDepthMultiple == 0, Cat("widths that are multiples of ", kDepthMultiple),
+                uneven);
   }
   if (const auto* norm = std::get_if<op::RmsNorm>(&plain)) {
     const int64_t width = graph.width(norm->weight);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "absl/status/status.h"
+#include "engine/backend/cuda/launch_experts.h"
 #include "engine/backend/cuda/launch_linear.h"
 #include "engine/backend/kernel_report.h"
 
@@ -15,6 +16,7 @@ absl::Status CheckSupported(const Graph& graph);
 
 struct ChosenKernels {
   std::map<KernelJob, LinearRoute> linears;  // A job's op is DescribeLinear's text.
+  std::map<KernelJob, ExpertRoute> experts;  // A job's op is DescribeExperts' text.
   // By the bucket's rows. All attention ops share one kernel, because they share the step's tasks.
   std::map<int, AttentionKernel> attention;
 };

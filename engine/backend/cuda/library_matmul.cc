@@ -112,8 +112,6 @@ absl::Status LibraryMatmul::Multiply(const Algorithm& algorithm, const LibrarySh
 
 absl::Status LibraryMatmul::ReserveDecodedWeights(int64_t bytes) {
   if (bytes <= decoded_bytes_) return absl::OkStatus();
-  decoded_weights_.reset();
-  decoded_bytes_ = 0;
   ASSIGN_OR_RETURN(decoded_weights_, AllocateDevice(bytes));
   decoded_bytes_ = bytes;
   return absl::OkStatus();

@@ -46,7 +46,8 @@ class LibraryMatmul {
   absl::Status Multiply(const Algorithm& algorithm, const LibraryShape& shape, const void* weight,
                         const void* x, float* out, bool accumulate = false) const;
 
-  // Room for quantised weights that have been decoded for the library. It may move when it grows.
+  // Room for quantised weights that have been decoded for the library. It may move when it grows,
+  // and stays as it was if it cannot.
   absl::Status ReserveDecodedWeights(int64_t bytes);
   uint16_t* decoded_weights() const { return reinterpret_cast<uint16_t*>(decoded_weights_.get()); }
 

@@ -55,12 +55,6 @@ int BandRowsFor(const Queue& queue, int weight_rows, int64_t row_bytes) {
 
 }  // namespace
 
-std::optional<op::FusedLinear> AsFusedLinear(const Op& op) {
-  if (const auto* plain = std::get_if<op::Linear>(&op)) return op::FusedLinear{.linears = {*plain}};
-  if (const auto* fused = std::get_if<op::FusedLinear>(&op)) return *fused;
-  return std::nullopt;
-}
-
 std::string DescribeLinear(const Operands& operands, const op::FusedLinear& op) {
   std::string text = Cat(op.norm ? "norm, " : "", operands.width(op.input()), " to");
   for (const op::Linear& linear : op.linears) {
@@ -153,7 +147,9 @@ absl::StatusOr<std::vector<LinearRoute>> LibraryRoutes(const Queue& queue, Libra
   } else if (rows >= kLeastRowsToDecode && std::ranges::all_of(op.linears, is_quantized)) {
     const int64_t row_bytes = ChainsOf(operands, op).padded_depth() * sizeof(uint16_t);
     const int band_rows = BandRowsFor(queue, WeightRowsOf(operands, op), row_bytes);
-    RETURN_IF_ERROR(library.ReserveDecodedWeights(band_rows * row_bytes));
+    const absl::Status room = library.ReserveDecodedWeights(band_rows * row_bytes);
+    if (absl::IsResourceExhausted(room)) return routes;
+    RETURN_IF_ERROR(room);
     ASSIGN_OR_RETURN(const auto algorithms,
                      library.Algorithms(DecodedShapeOf(operands, op, rows, band_rows, 0)));
     for (const LibraryMatmul::Algorithm& algorithm : algorithms) {

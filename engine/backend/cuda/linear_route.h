@@ -34,9 +34,6 @@ struct LinearRoute {
   std::variant<MatmulKernel, EachProduct, StackedProduct, DecodedProduct> way;
 };
 
-// Returns a FusedLinear as it is, and wraps a plain Linear in one. Empty for any other op.
-std::optional<op::FusedLinear> AsFusedLinear(const Op& op);
-
 // Everything but the rows on which the best route depends: shapes, encodings and fusions.
 std::string DescribeLinear(const Operands& operands, const op::FusedLinear& op);
 

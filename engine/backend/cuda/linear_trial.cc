@@ -1,10 +1,7 @@
 #include "engine/backend/cuda/linear_trial.h"
 
-#include <algorithm>
-
 #include "engine/backend/cuda/trial.h"
 #include "engine/base/status.h"
-#include "kernels/arithmetic.h"
 
 namespace reprise::cuda {
 namespace {
@@ -29,12 +26,10 @@ bool FeedsRope(const LinearUse& use) {
 class LinearTrial {
  public:
   LinearTrial(const LaunchContext& context, std::span<const LinearUse> uses)
-      : context_(context), queue_(context.queue), rows_(context.bucket.rows) {
-    // Use enough layers that each one's weights have left the L2 cache before they are used again.
-    const auto weight_bytes = static_cast<int64_t>(WorkOf(uses[0], rows_).bytes);
-    const int64_t layers = std::max<int64_t>(CeilDiv(4 * queue_.l2_cache_bytes, weight_bytes), 2);
-    uses_ = uses.first(std::min<size_t>(uses.size(), layers));
-  }
+      : context_(context),
+        queue_(context.queue),
+        rows_(context.bucket.rows),
+        uses_(uses.first(UsesToTime(queue_, WorkOf(uses[0], rows_), uses.size()))) {}
 
   int runs_per_timing() const { return kTimingRuns * std::ssize(uses_); }
 
@@ -106,11 +101,7 @@ absl::StatusOr<LinearRoute> ChooseRoute(const Queue& queue, const Program& progr
   // Time runs short only for the widest steps, where the library is the likeliest to win.
   routes.insert(routes.begin() + 1, library_routes.begin(), library_routes.end());
 
-  DeviceStep counts = {};  // A Linear reads nothing else of a step.
-  counts.rows.count = counts.outputs.count = job.rows;
-  ASSIGN_OR_RETURN(const DeviceMemory step, AllocateDevice(sizeof counts));
-  RETURN_IF_ERROR(
-      CopyAndWait(step.get(), &counts, sizeof counts, cudaMemcpyHostToDevice, queue.stream));
+  ASSIGN_OR_RETURN(const DeviceMemory step, StepOfRows(queue, job.rows));
   const LaunchContext context = {
       queue, program, library, reinterpret_cast<DeviceStep*>(step.get()), {job.rows, job.rows}};
   const LinearTrial trial(context, uses);

@@ -6,16 +6,27 @@
 #include "engine/base/check.h"
 
 namespace reprise::cuda {
+namespace {
+
+Encoding TypeReadBy(const Op& plain, SlotId id, const Bindings& bindings) {
+  if (const auto* linear = std::get_if<op::Linear>(&plain)) {
+    return InputTypeFor(bindings[linear->weight].encoding());
+  }
+  const auto* experts = std::get_if<op::ExpertLinear>(&plain);
+  if (experts == nullptr || id != experts->x) return Encoding::kF32;
+  return InputTypeFor(bindings[experts->weights].encoding());
+}
+
+}  // namespace
 
 Operands::Operands(const Graph& graph, const Bindings& bindings)
     : graph_(&graph), bindings_(&bindings), types_(graph.slots.size(), Encoding::kF32) {
   std::vector<std::set<Encoding>> wanted(graph.slots.size());
   for (const Op& op : graph.ops) {
     for (const Op& part : PartsOf(op)) {
-      const auto* linear = std::get_if<op::Linear>(&part);
-      const Encoding type =
-          linear ? InputTypeFor(bindings[linear->weight].encoding()) : Encoding::kF32;
-      for (const SlotId id : SignatureOf(part).reads) wanted[static_cast<size_t>(id)].insert(type);
+      for (const SlotId id : SignatureOf(part).reads) {
+        wanted[static_cast<size_t>(id)].insert(TypeReadBy(part, id, bindings));
+      }
     }
   }
   for (const SlotId id : graph.SlotsOf(SlotKind::kScratch)) {

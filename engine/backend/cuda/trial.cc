@@ -1,5 +1,8 @@
 #include "engine/backend/cuda/trial.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "engine/base/status.h"
 
 namespace reprise::cuda {
@@ -44,6 +47,20 @@ absl::StatusOr<double> MicrosecondsOf(const Queue& queue, const Enqueue& enqueue
   float milliseconds = 0;
   RETURN_IF_ERROR(Check(cudaEventElapsedTime(&milliseconds, ends[0].get(), ends[1].get()), kDoing));
   return 1000.0 * milliseconds;
+}
+
+size_t UsesToTime(const Queue& queue, const Work& work, size_t uses) {
+  const auto wanted = static_cast<size_t>(std::ceil(4.0 * queue.l2_cache_bytes / work.bytes));
+  return std::min(uses, std::max<size_t>(wanted, 2));
+}
+
+absl::StatusOr<DeviceMemory> StepOfRows(const Queue& queue, int rows) {
+  DeviceStep counts = {};
+  counts.rows.count = counts.outputs.count = rows;
+  ASSIGN_OR_RETURN(DeviceMemory step, AllocateDevice(sizeof counts));
+  RETURN_IF_ERROR(
+      CopyAndWait(step.get(), &counts, sizeof counts, cudaMemcpyHostToDevice, queue.stream));
+  return step;
 }
 
 absl::Status FillRows(const Queue& queue, const OutputRows& out, int rows, int byte) {

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/backend/cuda/launch_context.h"
+#include "engine/backend/kernel_report.h"
 
 namespace reprise::cuda {
 
@@ -21,6 +22,13 @@ absl::StatusOr<uint64_t> DigestOf(const Queue& queue, std::span<const OutputRows
 // keeps the card busy while the host enqueues the second.
 inline constexpr int kTimingRuns = 2;
 absl::StatusOr<double> MicrosecondsOf(const Queue& queue, const Enqueue& enqueue);
+
+// How many of a matmul's `uses` to time in a row, so that each one's weights have left the L2 cache
+// before they are used again.
+size_t UsesToTime(const Queue& queue, const Work& work, size_t uses);
+
+// A DeviceStep with only its counts of rows and outputs, which is all that a matmul reads of it.
+absl::StatusOr<DeviceMemory> StepOfRows(const Queue& queue, int rows);
 
 // Sets every byte of `rows` rows of FP32.
 absl::Status FillRows(const Queue& queue, const OutputRows& out, int rows, int byte);

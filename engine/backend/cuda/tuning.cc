@@ -5,6 +5,7 @@
 
 #include "engine/backend/cuda/attention_trial.h"
 #include "engine/backend/cuda/card_limits.h"
+#include "engine/backend/cuda/expert_trial.h"
 #include "engine/backend/cuda/linear_trial.h"
 #include "engine/base/status.h"
 
@@ -15,17 +16,19 @@ namespace {
 struct Jobs {
   std::vector<KernelJob> all;  // With the fewest rows first.
   std::map<KernelJob, std::vector<LinearUse>> linears;
+  std::map<KernelJob, std::vector<ExpertUse>> experts;
   // Every other job is attention, which is tried on the op with the largest heads.
   std::optional<AttentionUse> attention;
 };
 
 int HeadSizeOf(const AttentionUse& use) { return use.operands->width(use.op.pool); }
 
-std::string DescribeAttention(const AttentionUse& use) {
+std::string DescribeAttention(const AttentionUse& use, int rows, const StepLimits& limits) {
   const auto& [operands, op] = use;
   return Cat("attention, ", operands->width(op.query) / HeadSizeOf(use), " heads of ",
              HeadSizeOf(use), " on ", operands->graph()[op.pool].shape.rows,
-             op.window > 0 ? Cat(", window ", op.window) : "");
+             op.window > 0 ? Cat(", window ", op.window) : "", ", ",
+             DescribeTypicalStep(rows, limits));
 }
 
 Jobs JobsOf(const Program& program, std::span<const Operands> replays) {
@@ -36,6 +39,12 @@ Jobs JobsOf(const Program& program, std::span<const Operands> replays) {
         const AttentionUse use = {&operands, *attention};
         if (!jobs.attention || HeadSizeOf(use) > HeadSizeOf(*jobs.attention)) jobs.attention = use;
       }
+      if (const auto experts = AsFusedExpertLinear(op)) {
+        for (const int rows : PaddedSizes(program.limits.rows)) {
+          jobs.experts[{DescribeExperts(operands, *experts), rows}].push_back(
+              {&operands, *experts});
+        }
+      }
       const std::optional<op::FusedLinear> linear = AsFusedLinear(op);
       if (!linear) continue;
       const std::string description = DescribeLinear(operands, *linear);
@@ -45,9 +54,10 @@ Jobs JobsOf(const Program& program, std::span<const Operands> replays) {
     }
   }
   for (const auto& [job, uses] : jobs.linears) jobs.all.push_back(job);
+  for (const auto& [job, uses] : jobs.experts) jobs.all.push_back(job);
   if (jobs.attention) {
     for (const int rows : PaddedSizes(program.limits.rows)) {
-      jobs.all.push_back({DescribeAttention(*jobs.attention), rows});
+      jobs.all.push_back({DescribeAttention(*jobs.attention, rows, program.limits), rows});
     }
   }
   std::ranges::stable_sort(jobs.all, {}, &KernelJob::rows);
@@ -96,6 +106,11 @@ absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& p
       ASSIGN_OR_RETURN(chosen.linears[job],
                        needs_trial ? ChooseRoute(queue, program, job, uses, library, choices)
                                    : OwnRoutes(queue, *uses[0].operands, uses[0].op, job.rows)[0]);
+    } else if (const auto experts = jobs.experts.find(job); experts != jobs.experts.end()) {
+      const std::vector<ExpertUse>& uses = experts->second;
+      ASSIGN_OR_RETURN(chosen.experts[job],
+                       needs_trial ? ChooseExpertRoute(queue, program, job, uses, library, choices)
+                                   : ExpertRoutes(*uses[0].operands, uses[0].op, job.rows)[0]);
     } else if (jobs.attention) {
       const AttentionUse& use = *jobs.attention;
       const std::vector<AttentionKernel> kernels = AttentionKernels(queue, HeadSizeOf(use));
@@ -106,8 +121,11 @@ absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& p
     }
   }
   if (choices.has_unsaved_choices()) {
-    ASSIGN_OR_RETURN(const CardLimits limits, MeasureLimits(queue, library));
-    choices.Save(limits);
+    // Only `inspect` needs the limits, so a card without room to measure them still starts.
+    const absl::StatusOr<CardLimits> limits = MeasureLimits(queue, library);
+    if (!limits.ok() && !absl::IsResourceExhausted(limits.status())) return limits.status();
+    cudaGetLastError();
+    choices.Save(limits.value_or(CardLimits()));
   }
   return chosen;
 }

@@ -1,4 +1,4 @@
-// Chooses a kernel for each of a program's jobs: every Linear, and attention, in every bucket.
+// Chooses a kernel for each of a program's jobs: every matmul, and attention, in every bucket.
 #pragma once
 
 #include <span>

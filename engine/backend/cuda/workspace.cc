@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/backend/cuda/linear_route.h"
+#include "engine/backend/cuda/runtime.h"
 #include "engine/backend/gpu/attention_plan.h"
+#include "engine/graph/expert_shape.h"
 #include "kernels/arithmetic.h"
-#include "kernels/cuda/kernels.h"
 
 namespace reprise::cuda {
 namespace {
@@ -36,8 +36,27 @@ LinearLayout LayoutOf(const op::FusedLinear& op, const Graph& graph, const StepL
   return layout;
 }
 
+// Byte offsets in the workspace, which starts with the count of tiles.
+struct ExpertLayout {
+  int64_t tiles, choices, x, products, product_bytes, end;
+};
+
+ExpertLayout LayoutOf(const op::FusedExpertLinear& op, const Graph& graph,
+                      const StepLimits& limits) {
+  const ExpertShape shape(graph, op.linears[0]);
+  ExpertLayout layout = {.tiles = Binding::kAlignment};
+  // No tile is empty, so there are no more tiles than choices.
+  layout.choices = layout.tiles + FloatBytes(limits.rows, int64_t{3} * shape.chosen);
+  layout.x = layout.choices + FloatBytes(limits.rows, shape.chosen);
+  layout.products = layout.x + FloatBytes(limits.rows, CeilDiv(graph.width(op.linears[0].x), 2));
+  layout.product_bytes = FloatBytes(limits.rows, graph.width(op.result()));
+  layout.end = layout.products + std::ssize(op.linears) * layout.product_bytes;
+  return layout;
+}
+
 int64_t BytesFor(const Op& op, const Graph& graph, const StepLimits& limits) {
   if (const auto linear = AsFusedLinear(op)) return LayoutOf(*linear, graph, limits).end;
+  if (const auto experts = AsFusedExpertLinear(op)) return LayoutOf(*experts, graph, limits).end;
   if (const auto* attention = std::get_if<op::Attention>(&op)) {
     const int64_t head_size = graph.width(attention->pool);
     const int64_t heads = graph.width(attention->query) / head_size;
@@ -60,6 +79,18 @@ LinearWorkspace LinearWorkspaceOf(const Program& program, const Graph& graph,
     workspace.products.push_back(reinterpret_cast<float*>(start + offset));
   }
   return workspace;
+}
+
+ExpertWorkspace ExpertWorkspaceOf(const Program& program, const Graph& graph,
+                                  const op::FusedExpertLinear& op) {
+  const ExpertLayout layout = LayoutOf(op, graph, program.limits);
+  std::byte* start = AddressOf(program.workspace);
+  return {reinterpret_cast<int32_t*>(start),
+          reinterpret_cast<SortedChoices::Tile*>(start + layout.tiles),
+          reinterpret_cast<int32_t*>(start + layout.choices),
+          start + layout.x,
+          {reinterpret_cast<float*>(start + layout.products),
+           reinterpret_cast<float*>(start + layout.products + layout.product_bytes)}};
 }
 
 int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/graph/program.h"
+#include "kernels/cuda/kernels.h"
 
 namespace reprise::cuda {
 
@@ -19,6 +20,18 @@ struct LinearWorkspace {
 
 LinearWorkspace LinearWorkspaceOf(const Program& program, const Graph& graph,
                                   const op::FusedLinear& op);
+
+// How an ExpertLinear divides the workspace.
+struct ExpertWorkspace {
+  int32_t* tile_count;  // The first three are those of SortedChoices.
+  SortedChoices::Tile* tiles;
+  int32_t* choices;
+  void* x;             // The input, rounded to 16 bits.
+  float* products[2];  // Sums that wait for their epilogue.
+};
+
+ExpertWorkspace ExpertWorkspaceOf(const Program& program, const Graph& graph,
+                                  const op::FusedExpertLinear& op);
 
 int64_t WorkspaceBytes(const Graph& graph, const StepLimits& limits);
 

@@ -18,7 +18,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardLimits, bytes_per_microsecond, operations
 namespace {
 
 // The card's time for all of a program's trials. With the host's time, a first start should take at
-// most 30 s longer than a later one.
+// most 30 s longer than a later one. Only a card that needs longer for each job's first two
+// candidates exceeds it.
 constexpr double kBudgetMicroseconds = 20e6;
 
 // One timing is noisy, so the few that come close to the best are timed again, in turn.
@@ -111,7 +112,10 @@ absl::StatusOr<int> KernelChoices::FindFastest(const KernelJob& job, const Candi
 
   ASSIGN_OR_RETURN(const double baseline_microseconds, time(0));
   std::vector<Timing> timings = {{baseline_microseconds, 0}};
-  for (int candidate = 1; candidate < std::ssize(candidates.names) && has_time(); ++candidate) {
+  microseconds_left_ -= baseline_microseconds;  // For the run of its digest.
+  // The likeliest rival is tried however short time is: a wide step's baseline can be very slow.
+  for (int candidate = 1; candidate < std::ssize(candidates.names); ++candidate) {
+    if (candidate > 1 && !has_time()) break;
     microseconds_left_ -= baseline_microseconds;  // An estimate for the digest's run.
     ASSIGN_OR_RETURN(const bool fit,
                      MayReplaceBaseline(job, candidates, candidate, baseline_digest));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <variant>
 
 #include "engine/backend/reference/dot.h"
@@ -64,10 +65,7 @@ class Ops {
 
   void operator()(const op::Linear& o) const {
     if (RowsOf(o.x) == 0) return;
-    std::vector<float> x(All(o.x).begin(), All(o.x).end());
-    if (step_.rounding.integer_run > 0 && IsQuantized(bindings_[o.weight].encoding())) {
-      RoundToIntegerRuns(x, step_.rounding);
-    }
+    std::vector<float> x = MatmulInput(o.x, o.weight);
     std::vector<float> weights(graph_.width(o.x));
     for (int64_t n = 0; n < graph_.width(o.out); ++n) {
       DecodeRow(o.weight, n, weights);
@@ -123,6 +121,53 @@ class Ops {
     std::ranges::transform(All(o.a), All(o.b), All(o.out).begin(), std::plus());
   }
 
+  void operator()(const op::Scale& o) const {
+    std::ranges::transform(All(o.x), All(o.out).begin(), [&](float x) { return o.factor * x; });
+  }
+
+  void operator()(const op::Route& o) const {
+    for (int r = 0; r < RowsOf(o.out); ++r) {
+      const Floats logits = Row(o.logits, r);
+      std::vector<int> experts(logits.size());
+      std::iota(experts.begin(), experts.end(), 0);
+      std::ranges::stable_sort(experts, std::greater(), [&](int expert) {
+        return std::isnan(logits[expert]) ? -INFINITY : logits[expert];
+      });
+      if (o.normalize) experts.resize(o.chosen);
+      std::vector<float> weights(experts.size());
+      std::ranges::transform(experts, weights.begin(), [&](int expert) { return logits[expert]; });
+      Softmax(weights);
+      std::copy_n(experts.begin(), o.chosen, Row(o.out, r).begin());
+      std::copy_n(weights.begin(), o.chosen, Row(o.out, r).begin() + o.chosen);
+    }
+  }
+
+  void operator()(const op::ExpertLinear& o) const {
+    const ExpertShape shape(graph_, o);
+    std::vector<float> x = MatmulInput(o.x, o.weights);
+    std::vector<float> weights(shape.depth);
+    for (const auto& [expert, choices] : ChoicesByExpert(shape, All(o.routes))) {
+      for (int64_t n = 0; n < shape.columns; ++n) {
+        DecodeRow(o.weights, expert * shape.columns + n, weights);
+        for (const int64_t choice : choices) {
+          const Floats input =
+              Floats(x).subspan(choice / shape.choices_per_input * shape.depth, shape.depth);
+          All(o.out)[choice * shape.columns + n] = Dot(input, weights);
+        }
+      }
+    }
+  }
+
+  void operator()(const op::Combine& o) const {
+    for (int r = 0; r < RowsOf(o.out); ++r) {
+      const Floats weights = Row(o.routes, r).last(graph_.width(o.routes) / 2);
+      const Floats x = Row(o.x, r);
+      const Floats out = Row(o.out, r);
+      std::ranges::fill(out, 0.0F);
+      for (size_t i = 0; i < x.size(); ++i) out[i % out.size()] += weights[i / out.size()] * x[i];
+    }
+  }
+
   void operator()(const op::Sample& o) const {
     step_.samples.clear();
     const StepBatch& batch = step_.batch;
@@ -143,12 +188,21 @@ class Ops {
 
   // This back end asks for no fusion.
   void operator()(const op::FusedLinear&) const { REPRISE_CHECK(false); }
+  void operator()(const op::FusedExpertLinear&) const { REPRISE_CHECK(false); }
   void operator()(const op::FusedRopeKvWrite&) const { REPRISE_CHECK(false); }
 
  private:
   struct Cached {
     Floats keys, values;  // Each is [KV heads * head size].
   };
+
+  std::vector<float> MatmulInput(SlotId id, SlotId weight) const {
+    std::vector<float> x(All(id).begin(), All(id).end());
+    if (step_.rounding.integer_run > 0 && IsQuantized(bindings_[weight].encoding())) {
+      RoundToIntegerRuns(x, step_.rounding);
+    }
+    return x;
+  }
 
   void Attend(const op::Attention& o, int row, int64_t head, int64_t kv_head) const {
     const int64_t size = graph_.width(o.pool);
@@ -217,6 +271,15 @@ std::vector<RowPlace> PlacesOf(const StepBatch& batch) {
     for (int i = 0; i < span.rows; ++i) places.push_back({span.first_position + i, pages});
   }
   return places;
+}
+
+std::map<int64_t, std::vector<int64_t>> ChoicesByExpert(const ExpertShape& shape,
+                                                        std::span<const float> routes) {
+  std::map<int64_t, std::vector<int64_t>> choices;
+  for (int64_t choice = 0; choice < std::ssize(routes) / 2; ++choice) {
+    choices[static_cast<int64_t>(routes[shape.RouteIndex(choice)])].push_back(choice);
+  }
+  return choices;
 }
 
 std::vector<SampledToken> RunStep(const Program& program, const Rounding& rounding,

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "engine/backend/backend.h"
+#include "engine/graph/expert_shape.h"
 #include "engine/graph/program.h"
 #include "engine/graph/step_batch.h"
 
@@ -29,6 +31,10 @@ struct RowPlace {
 
 // A RowPlace for each row. The results point into `batch`.
 std::vector<RowPlace> PlacesOf(const StepBatch& batch);
+
+// The choices in the live rows of `routes`, for each expert that has any.
+std::map<int64_t, std::vector<int64_t>> ChoicesByExpert(const ExpertShape& shape,
+                                                        std::span<const float> routes);
 
 // Runs every replay of an unfused program. `previous` is the previous step's samples. Only the
 // integer quantisation in `rounding` is applied; all else stays FP32.

@@ -7,6 +7,7 @@
 
 #include "engine/backend/gpu/attention_plan.h"
 #include "engine/backend/vulkan/matrix.h"
+#include "engine/graph/expert_shape.h"
 #include "kernels/arithmetic.h"
 
 namespace reprise::vulkan {
@@ -95,6 +96,25 @@ int64_t WorkOfTile(Shape tile, const Matrix& matrix) {
                   matrix.BytesOf(tile.width) * kWorkPerByte);
 }
 
+// The rows for which an ExpertLinear's tiles are chosen. Routes are uneven, so that is twice an
+// expert's mean.
+int64_t TypicalExpertRows(const ExpertShape& shape, int64_t rows) {
+  return rows == 1 ? 1 : std::max<int64_t>(2, 2 * rows * shape.chosen / shape.experts);
+}
+
+// The arguments that depend only on the weights.
+LinearArgs SlabArgs(const Matrix& first, const Matrix& second, size_t slab) {
+  const int64_t depth = first.description().shape.width;
+  const Segments segments = SegmentsOf(depth);
+  return {.depth = static_cast<uint>(depth),
+          .segments = segments.count,
+          .segment_units = segments.units,
+          .first_column = static_cast<uint>(first.slabs()[slab].first_row),
+          .columns = static_cast<uint>(first.slabs()[slab].rows),
+          .first = first.layout(),
+          .second = second.layout()};
+}
+
 class Lowering {
  public:
   Lowering(const ReplayContext& context, const Range& workspace)
@@ -168,8 +188,67 @@ class Lowering {
     return {{tasks}, {folds}};
   }
 
-  Stages operator()(const op::SwiGlu& op) const { return Combine(true, op.gate, op.up, op.out); }
-  Stages operator()(const op::Add& op) const { return Combine(false, op.a, op.b, op.out); }
+  Stages operator()(const op::SwiGlu& op) const {
+    return Elementwise(kGateOperation, op.gate, op.up, op.out);
+  }
+  Stages operator()(const op::Add& op) const {
+    return Elementwise(kAddOperation, op.a, op.b, op.out);
+  }
+  Stages operator()(const op::Scale& op) const {
+    return Elementwise(kScaleOperation, op.x, op.x, op.out, op.factor);
+  }
+
+  Stages operator()(const op::Route& op) const {
+    const uint experts = Width(op.logits);
+    const auto chosen = static_cast<uint>(op.chosen);
+    return {{MakeDispatch(
+        {Shader::kRoute}, RouteArgs{experts, chosen, op.normalize ? chosen : experts},
+        {RowsOf(op.out), int64_t{4} * experts * experts}, {step_, At(op.logits), At(op.out)})}};
+  }
+
+  Stages operator()(const op::ExpertLinear& op) const {
+    return (*this)(op::FusedExpertLinear{.linears = {op}});
+  }
+
+  // The workspace gets the sorted choices.
+  Stages operator()(const op::FusedExpertLinear& op) const {
+    const op::ExpertLinear& linear = op.linears.front();
+    const ExpertShape shape(context_.graph, linear);
+    const Matrix& first = Matrix::Of(context_.bindings[linear.weights]);
+    const Matrix& second = Matrix::Of(context_.bindings[op.linears.back().weights]);
+    const int64_t choices = RowsOf(linear.x) * shape.chosen;
+    auto [variant, tile] =
+        TilingFor(TypicalExpertRows(shape, RowsOf(linear.x)), first, second, op.gate.has_value());
+    variant.constants[6] = 1;
+    const auto max_tiles = static_cast<uint>(MaxExpertTiles(choices, shape.experts, tile.rows));
+    const SortChoicesArgs sort = {static_cast<uint>(shape.experts), static_cast<uint>(shape.chosen),
+                                  static_cast<uint>(tile.rows), max_tiles};
+    Stages stages = {{MakeDispatch({Shader::kSortChoices}, sort, {1, WorkToMove(3 * choices)},
+                                   {step_, At(linear.routes), workspace_})}};
+    for (size_t slab = 0; slab < first.slabs().size(); ++slab) {
+      LinearArgs args = SlabArgs(first, second, slab);
+      args.row_tiles = max_tiles;
+      args.width = shape.columns;
+      args.choices_per_input = shape.choices_per_input;
+      const int64_t work = WorkOfTile(tile, first) + (op.gate ? WorkOfTile(tile, second) : 0);
+      stages.push_back(
+          {MakeDispatch(variant, args, {max_tiles * CeilDiv(shape.columns, tile.width), work},
+                        {step_,
+                         At(linear.x),
+                         first.slabs()[slab].allocation.range(),
+                         second.slabs()[slab].allocation.range(),
+                         At(op.result()),
+                         {},
+                         {},
+                         workspace_})});
+    }
+    return stages;
+  }
+
+  Stages operator()(const op::Combine& op) const {
+    return {{MakeDispatch({Shader::kCombine}, CombineArgs{Width(op.out), Width(op.routes) / 2},
+                          ThreadForEach(op.out), {step_, At(op.x), At(op.routes), At(op.out)})}};
+  }
 
   Stages operator()(const op::Sample& op) const {
     const VkPhysicalDeviceLimits& limits = context_.card.limits();
@@ -215,21 +294,14 @@ class Lowering {
     const Matrix& first = Matrix::Of(context_.bindings[linear.weight]);
     const Matrix& second = Matrix::Of(context_.bindings[up.weight]);
     const int64_t columns = first.slabs()[slab].rows;
-    const Segments segments = SegmentsOf(Width(linear.x));
     const auto [variant, tile] = TilingFor(RowsOf(linear.x), first, second, op.gate.has_value());
-    const LinearArgs args = {.section = SectionOf(linear.x),
-                             .row_tiles = static_cast<uint>(CeilDiv(RowsOf(linear.x), tile.rows)),
-                             .depth = Width(linear.x),
-                             .segments = segments.count,
-                             .segment_units = segments.units,
-                             .width = Width(linear.out),
-                             .first_column = static_cast<uint>(first.slabs()[slab].first_row),
-                             .columns = static_cast<uint>(columns),
-                             .first = first.layout(),
-                             .second = second.layout(),
-                             .has_first_bias = linear.bias.has_value(),
-                             .has_second_bias = up.bias.has_value(),
-                             .has_residual = op.residual.has_value()};
+    LinearArgs args = SlabArgs(first, second, slab);
+    args.section = SectionOf(linear.x);
+    args.row_tiles = CeilDiv(RowsOf(linear.x), tile.rows);
+    args.width = Width(linear.out);
+    args.has_first_bias = linear.bias.has_value();
+    args.has_second_bias = up.bias.has_value();
+    args.has_residual = op.residual.has_value();
     const int64_t work = WorkOfTile(tile, first) + (op.gate ? WorkOfTile(tile, second) : 0);
     SlotId result = linear.out;
     if (op.gate) result = op.gate->out;
@@ -267,9 +339,10 @@ class Lowering {
     return dispatch;
   }
 
-  Stages Combine(bool is_gate, SlotId a, SlotId b, SlotId out) const {
-    return {{MakeDispatch({Shader::kCombine}, CombineArgs{SectionOf(out), Width(out), is_gate},
-                          ThreadForEach(out), {step_, At(a), At(b), At(out)})}};
+  Stages Elementwise(uint operation, SlotId a, SlotId b, SlotId out, float factor = 1) const {
+    const ElementwiseArgs args = {SectionOf(out), Width(out), operation, factor};
+    return {{MakeDispatch({Shader::kElementwise}, args, ThreadForEach(out),
+                          {step_, At(a), At(b), At(out)})}};
   }
 
   const ReplayContext& context_;
@@ -292,6 +365,12 @@ absl::Status CheckShape(const Card& card, const Graph& graph, const Op& plain,
   };
   if (const auto* embed = std::get_if<op::Embed>(&plain)) return need_vectors(embed->out);
   if (const auto* linear = std::get_if<op::Linear>(&plain)) return need_vectors(linear->x);
+  if (const auto* route = std::get_if<op::Route>(&plain)) {
+    const int64_t experts = graph.width(route->logits);
+    return need(experts <= kMaxExperts, Cat("at most ", kMaxExperts, " experts"), experts);
+  }
+  if (const auto* experts = std::get_if<op::ExpertLinear>(&plain))
+    return need_vectors(experts->weights);
   if (const auto* norm = std::get_if<op::RmsNorm>(&plain)) return need_vectors(norm->weight);
   if (const auto* rope = std::get_if<op::Rope>(&plain)) {
     return need_head(2 * graph.width(rope->frequencies));
@@ -346,6 +425,11 @@ std::vector<Stage> Lower(const ReplayContext& context, const Op& op) {
 int64_t WorkspaceBytes(const Graph& graph, const Op& op, const StepLimits& limits) {
   if (const auto* linear = std::get_if<op::FusedLinear>(&op)) {
     return linear->norm ? limits.BytesOf(graph[linear->norm->out]) : 0;
+  }
+  if (const auto experts = AsFusedExpertLinear(op)) {
+    // No tile is empty, so there are no more tiles than choices.
+    const int64_t choices = limits.rows * graph.width(experts->linears[0].routes) / 2;
+    return (kFirstTileWord + (kTileWords + 1) * choices) * sizeof(uint);
   }
   if (const auto* attention = std::get_if<op::Attention>(&op)) {
     const int64_t head_size = graph.width(attention->pool);

@@ -19,13 +19,13 @@ namespace reprise::vulkan {
 // The host's side of PUSH_CONSTANTS in kernels/vulkan/common.glsl.
 struct PushConstants {
   uint32_t first_workgroup = 0;
-  std::array<std::byte, 60> arguments = {};
+  std::array<std::byte, 64> arguments = {};
 };
 
 // A shader with values for its specialisation constants.
 struct Variant {
   Shader shader;
-  std::array<uint32_t, 6> constants = {};  // By constant_id.
+  std::array<uint32_t, 7> constants = {};  // By constant_id.
 
   auto operator<=>(const Variant&) const = default;
 };

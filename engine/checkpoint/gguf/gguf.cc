@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <set>
 #include <type_traits>
@@ -105,6 +106,11 @@ absl::Status InferFromTensors(const StoredTensors& tensors, const FamilyFormat& 
     if (setting.gguf_tensor.empty()) continue;
     config.family_settings[setting.key] = tensors.Has(setting.gguf_tensor) ? 1 : 0;
   }
+  for (int layer = 0; layer < config.layers && config.experts.count > 0; ++layer) {
+    if (tensors.Has(Cat(kLayerPrefix, layer, ".ffn_gate.weight"))) {
+      config.experts.dense_layers.push_back(layer);
+    }
+  }
   if (!tensors.Has(kRopeDivisors)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const WeightSource source,
                    tensors.Find(kRopeDivisors, {1, config.head_size / 2}));
@@ -120,11 +126,14 @@ absl::Status InferFromTensors(const StoredTensors& tensors, const FamilyFormat& 
 }
 
 // An unused tensor means that part of the model's computation would be skipped.
-absl::Status CheckAllUsed(const StoredTensors& tensors, const FamilyFormat& family,
+absl::Status CheckAllUsed(const ExpertTensors& tensors, const FamilyFormat& family,
                           const std::vector<std::string>& used) {
   std::set<std::string> names = {kRopeDivisors};
-  for (const std::string& name : used) names.insert(StoredName(family.gguf, name));
-  for (const auto& [name, tensor] : tensors.table()) {
+  for (const std::string& name : used) {
+    std::ranges::move(tensors.StoredNamesOf(StoredName(family.gguf, name)),
+                      std::inserter(names, names.end()));
+  }
+  for (const auto& [name, tensor] : tensors.stored().table()) {
     if (names.contains(name)) continue;
     return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), " has no place in the ",
                            family.model_type, " model that the rest of the file describes");
@@ -160,12 +169,13 @@ absl::StatusOr<Checkpoint> CheckpointOf(FamilyTable families, const std::vector<
       .generation = settings->generation,
       .vocabulary = std::make_shared<const GgufVocabulary>(std::move(settings->vocabulary)),
       .vocabulary_file = parts.front().file->path()};
-  checkpoint.find_tensor = [tensors, format = settings->family.gguf,
+  const ExpertTensors all(tensors, ExpertSpellings(), settings->model.experts.count);
+  checkpoint.find_tensor = [all, format = settings->family.gguf,
                             head_size = settings->model.head_size](const std::string& name,
                                                                    Shape shape) {
-    return FindWeight(tensors, format, head_size, name, shape);
+    return FindWeight(all, format, head_size, name, shape);
   };
-  checkpoint.check_all_used = std::bind_front(CheckAllUsed, tensors, settings->family);
+  checkpoint.check_all_used = std::bind_front(CheckAllUsed, all, settings->family);
   checkpoint.is_quantized = std::ranges::any_of(tensors.table(), [](const auto& entry) {
     return IsQuantized(entry.second.encoding.value_or(Encoding::kF32));
   });

@@ -22,7 +22,7 @@ constexpr UnsupportedSetting kUnsupportedModelSettings[] = {
     {"attention.clamp_kqv"},         {"attention.max_alibi_bias"}, {"attention.output_scale"},
     {"attention.temperature_scale"}, {"attn_logit_softcapping"},   {"embedding_scale", 1},
     {"final_logit_softcapping"},     {"logit_scale", 1},           {"residual_scale", 1},
-    {"rope.scaling.alpha"},          {"use_parallel_residual"}};
+    {"rope.scaling.alpha"},          {"attention.scale"},          {"use_parallel_residual"}};
 constexpr UnsupportedSetting kUnsupportedSamplingSettings[] = {{"sampling.mirostat"},
                                                                {"sampling.xtc_probability"}};
 
@@ -52,17 +52,22 @@ absl::Status ReadKeys(const Metadata& metadata, const std::string& prefix, Read 
   return status;
 }
 
-FamilyFormat ReadFamily(FamilyTable families, JsonFields& general) {
+FamilyFormat ReadFamily(FamilyTable families, const Metadata& metadata, JsonFields& general) {
   general.Choice("type", {"model"});
   const std::string architecture = general.String("architecture");
-  std::vector<std::string> names;
+  const bool has_experts =
+      ToJson(metadata, architecture + ".").value("expert_count", nlohmann::json(0)) != 0;
+  std::optional<FamilyFormat> found;
+  std::set<std::string> names;
   for (const FamilyFormat& family : families) {
     if (family.gguf.architecture.empty()) continue;
-    if (family.gguf.architecture == architecture) return family;
-    names.push_back(family.gguf.architecture);
+    names.insert(family.gguf.architecture);
+    if (family.gguf.architecture != architecture) continue;
+    if (!found || family.experts.has_value() == has_experts) found = family;
   }
-  general.Expect(false, "architecture", Cat("\"", absl::StrJoin(names, "\" or \""), "\""));
-  return {};
+  general.Expect(found.has_value(), "architecture",
+                 Cat("\"", absl::StrJoin(names, "\" or \""), "\""));
+  return found.value_or(FamilyFormat());
 }
 
 SamplingSettings ReadSampling(JsonFields& general) {
@@ -83,9 +88,7 @@ void ExpectOnly(JsonFields& fields, const std::string& key, double usual, std::s
 }
 
 void RefuseOtherKindsOfModel(JsonFields& fields) {
-  ExpectOnly(fields, "expert_count", 0, "Reprise runs dense models only");
   ExpectOnly(fields, "pooling_type", 0, "Reprise runs no embedding models or rerankers");
-  ExpectOnly(fields, "attention.scale", 0, "Reprise scales attention by the head size");
   fields.Expect(fields.Bool("attention.causal", true), "attention.causal", "true");
   for (const char* key : {"attention.sliding_window_pattern", "attention.rope_pattern"}) {
     fields.Expect(!fields.Has(key), key, "none, because Reprise needs all layers alike");
@@ -108,6 +111,17 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
   config.max_context = fields.Integer("context_length", kContext);
   config.sliding_window = fields.Integer("attention.sliding_window", {0, kContext.max}, 0);
   config.norm_epsilon = fields.Number("attention.layer_norm_rms_epsilon", kEpsilon);
+}
+
+void ReadExperts(JsonFields& fields, const FamilyFormat& family, ModelConfig& config) {
+  if (!family.experts) return ExpectOnly(fields, "expert_count", 0, "this family has no experts");
+  Experts& experts = config.experts;
+  experts.count = fields.Integer("expert_count", kCount);
+  experts.chosen = fields.Integer("expert_used_count", {1, experts.count});
+  experts.mlp_size = fields.Integer("expert_feed_forward_length", kWidth, config.mlp_size);
+  experts.normalize = fields.Bool("expert_weights_norm", true);
+  ExpectOnly(fields, "expert_gating_func", 1, "Reprise routes by a softmax");
+  ExpectOnly(fields, "expert_weights_scale", 1, "Reprise does not scale the experts' weights");
 }
 
 // llama.cpp's converter writes either of two settings of config.json as yarn_attn_factor:
@@ -243,7 +257,7 @@ absl::StatusOr<Settings> ReadSettings(FamilyTable families, const Metadata& meta
   Settings settings;
   ModelConfig& model = settings.model;
   RETURN_IF_ERROR(ReadKeys(metadata, "general.", [&](JsonFields& fields) {
-    settings.family = ReadFamily(families, fields);
+    settings.family = ReadFamily(families, metadata, fields);
     settings.generation.sampling = ReadSampling(fields);
     const std::string warning = fields.IgnoredDefaultsWarning(kUnsupportedSamplingSettings);
     if (!warning.empty()) settings.warnings.push_back(warning);
@@ -259,6 +273,7 @@ absl::StatusOr<Settings> ReadSettings(FamilyTable families, const Metadata& meta
         model.family_settings = ReadFamilySettings(
             fields, settings.family, &FamilySetting::gguf_key, kUnsupportedModelSettings);
         ReadShapes(fields, model);
+        ReadExperts(fields, settings.family, model);
         ReadRope(fields, model, settings.warnings);
       }));
   RETURN_IF_ERROR(ReadKeys(metadata, "tokenizer.", [&](JsonFields& fields) {

@@ -67,7 +67,7 @@ std::string StoredName(const GgufFormat& format, const std::string& name) {
                                        {"mlp.down_proj", "ffn_down"}});
 }
 
-absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const GgufFormat& format,
+absl::StatusOr<WeightSource> FindWeight(const ExpertTensors& tensors, const GgufFormat& format,
                                         int head_size, const std::string& name, Shape shape) {
   ASSIGN_OR_RETURN(WeightSource source, tensors.Find(StoredName(format, name), shape));
   if (!format.interleaves_rope_pairs) return source;
@@ -78,6 +78,13 @@ absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const Gguf
     return DeinterleavedValues(source, head_size);
   }
   return source;
+}
+
+std::vector<ExpertNames> ExpertSpellings() {
+  constexpr char kRouter[] = "ffn_gate_inp.weight";
+  return {{kRouter, "ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight"},
+          {kRouter, "ffn_gate_up_exps.weight", "ffn_gate_up_exps.weight", "ffn_down_exps.weight"},
+          {kRouter, "ffn_gate.#.weight", "ffn_up.#.weight", "ffn_down.#.weight"}};
 }
 
 }  // namespace reprise::gguf

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/checkpoint/expert_tensors.h"
 #include "engine/checkpoint/family_format.h"
 #include "engine/checkpoint/stored_tensors.h"
 
@@ -20,7 +21,10 @@ std::string StoredName(const GgufFormat& format, const std::string& name);
 absl::StatusOr<std::vector<float>> ReadValues(const WeightSource& vector);
 
 // Has the contract of a TensorFinder (checkpoint.h).
-absl::StatusOr<WeightSource> FindWeight(const StoredTensors& tensors, const GgufFormat& format,
+absl::StatusOr<WeightSource> FindWeight(const ExpertTensors& tensors, const GgufFormat& format,
                                         int head_size, const std::string& name, Shape shape);
+
+// The ways in which converters have stored experts.
+std::vector<ExpertNames> ExpertSpellings();
 
 }  // namespace reprise::gguf

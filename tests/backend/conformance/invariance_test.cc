@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/verify/sampler_cases.h"
+#include "tests/backend/conformance/expert_cases.h"
 #include "tests/backend/conformance/linear_cases.h"
 
 namespace reprise::conformance {
@@ -233,6 +234,14 @@ TEST_P(Invariance, OfQuantizedLinears) {
     EXPECT_OK(CheckOtherWeights(OneLinear({9, 2304}, e, true))) << EncodingName(e);
     EXPECT_OK(CheckOtherWeights(Gated({19, 256}, {e, e}, false, true)))
         << EncodingName(e) << ", gated";
+  }
+}
+
+// Cutting the rows otherwise changes which rows share an expert's tile, and which tiling runs.
+TEST_P(Invariance, OfExperts) {
+  using enum Encoding;
+  for (const Mix& mix : {Mix{kBf16, kBf16, kBf16}, Mix{kQ8_0, kQ8_0, kQ4_0}}) {
+    EXPECT_OK(CheckOtherWeights(ExpertMlp({.experts = 4, .width = 544}, mix))) << NameOf(mix);
   }
 }
 

@@ -69,6 +69,8 @@ class AttentionKernelsTest : public KernelTest {
     };
     const std::vector<cuda::AttentionKernel> kernels = cuda::AttentionKernels(queue, heads.size);
     const std::vector<uint32_t> expected = run(kernels[0]);
+    EXPECT_EQ(std::ranges::count(expected, 7), width);
+    EXPECT_EQ(std::ranges::count(std::span(expected).last(width), 7), width);
     EXPECT_TRUE(std::ranges::all_of(
         expected, [](uint32_t bits) { return std::isfinite(std::bit_cast<float>(bits)); }));
     for (const cuda::AttentionKernel& kernel : std::span(kernels).subspan(1)) {

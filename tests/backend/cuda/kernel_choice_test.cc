@@ -9,6 +9,7 @@
 #include "engine/backend/cuda/cuda_backend.h"
 #include "engine/base/file.h"
 #include "engine/loader/kernel_table.h"
+#include "engine/verify/verify.h"
 #include "gmock/gmock.h"
 #include "spdlog/sinks/ostream_sink.h"
 #include "spdlog/spdlog.h"
@@ -204,10 +205,67 @@ TEST_F(KernelChoiceTest, InspectPrintsTheChoicesOfAnEarlierStart) {
   EXPECT_THAT(text, HasSubstr("  128 to 72 bf16, residual\n"
                               "       1        5.0       10.0       37%  mma 16x48, 3 stages\n"
                               "       8        5.0       10.0       37%  mma 16x48, 3 stages\n"));
-  EXPECT_THAT(text, HasSubstr("  attention, 2 heads of 64 on 1\n"));
+  EXPECT_THAT(text, HasSubstr("  attention, 2 heads of 64 on 1, streams at 319\n"));
   EXPECT_THAT(text, testing::Not(HasSubstr("not timed")));
   EXPECT_THAT(*table({.experimental_kernels = true, .cache_folder = folder_}),
               HasSubstr("none has been timed"));
+}
+
+// The fault is in the norm's reading of the library's sums, which no trial runs.
+TEST_F(KernelChoiceTest, TheCheckAtStartRunsTheSavedChoicesForAPrompt) {
+  EmulatedModel::Options options = SmallOptions({.cache_folder = folder_});
+  options.limits.max_batch_tokens = 128;
+  Device device = WithFastLibrary({Algorithm::kTensorCoreOrder});
+  Run(device, options);
+  for (const bool is_faulty : {false, true}) {
+    device.on_launch = [&](KernelLaunch& launch) {
+      const auto* args = std::any_cast<cuda::RmsNormArgs>(&launch.args);
+      if (!is_faulty || args == nullptr || args->products.values == nullptr) return;
+      launch.thread = [real = launch.thread, args = *args] {
+        real();
+        if (*args.rows.live > kRows) *static_cast<float*>(args.products.epilogue.out.data) = 1;
+      };
+    };
+    InstallDevice(device);
+    ASSERT_OK_AND_ASSIGN(const auto backend, CreateCudaBackend(options.backend));
+    EXPECT_EQ(VerifyBriefly(*backend, *RecordRandom(options.config)).ok(), !is_faulty);
+  }
+}
+
+TEST_F(KernelChoiceTest, TheFirstRivalIsTriedHoweverSlowTheBaselineIs) {
+  Device device = TimedDevice();
+  device.on_launch = [](KernelLaunch& launch) {
+    launch.microseconds = IsMatmul(launch) ? 60e6 : 1;
+  };
+  EXPECT_EQ(Run(device).library_matmuls, kMatmuls);
+}
+
+// The planted kernel has the tallest tiles, and is no baseline for so few rows.
+TEST_F(KernelChoiceTest, TheExpertsKernelsAreChosenToo) {
+  EmulatedModel::Options options = SmallOptions();
+  options.config.architecture = "qwen3_moe";
+  options.config.experts = {.count = 4, .chosen = 2, .mlp_size = 40};
+  int runs = 0;
+  Device device = TimedDevice();
+  device.on_launch = [&](KernelLaunch& launch) {
+    const auto* args = std::any_cast<cuda::MatmulArgs>(&launch.args);
+    if (args == nullptr || args->sorted.experts == 0 || launch.threads != 256) return;
+    launch.microseconds = 5;
+    launch.thread = [&runs, real = launch.thread] {
+      if (blockIdx.x + threadIdx.x == 0) ++runs;
+      real();
+    };
+  };
+  const std::vector<uint32_t> expected = Run({}, options).bits;
+  InstallDevice(device);
+  ASSERT_OK_AND_ASSIGN(EmulatedModel model, EmulatedModel::Load(options));
+  runs = 0;
+  TakeCounts();
+  ASSERT_OK_AND_ASSIGN(const auto bits, model.Run(BatchOf({{0, 0, kRows}})));
+  EXPECT_EQ(bits, expected);
+  EXPECT_EQ(runs, 2);
+  EXPECT_EQ(TakeCounts().graph_launches, 1);
+  EXPECT_THAT(log_.str(), testing::Not(HasSubstr("is rejected")));
 }
 
 TEST_F(KernelChoiceTest, HopperKernelsAreOfferedOnlyOnRequest) {

@@ -57,6 +57,33 @@ class MatmulKernelsTest : public KernelTest {
     return names;
   }
 
+  // Multiplies the decoded weights by the reordered input, with a kernel for 16-bit weights.
+  void ExpectDecodingKeepsBits(Encoding encoding, int depth) {
+    const cuda::Queue queue = {
+        .stream = stream(), .multiprocessors = 2, .shared_bytes = kSm80.shared_bytes};
+    const MatmulArgs args = MakeArgs({Form::kResidual, encoding, depth, 8, 5, kSm80, /*chains=*/1});
+    const std::vector<uint32_t> expected = Run(queue, cuda::MatmulKernels(queue, args)[0], args);
+
+    MatmulArgs plain = args;
+    plain.depth = args.chains.padded_depth();
+    plain.x = args.spare_x;
+    const int rows = args.parts[0].epilogue.out.width;
+    auto* decoded = reinterpret_cast<uint16_t*>(Allocate(sizeof(uint16_t) * rows * plain.depth));
+    plain.parts[0].weight = decoded;
+    plain.parts[0].encoding = Encoding::kBf16;
+    EXPECT_EQ(cuda::ReorderInput(queue, {args.rows, depth, args.chains, args.x, args.spare_x}),
+              cudaSuccess);
+    // In two bands, which meet inside a panel.
+    for (const auto& [first, count] : {std::pair{0, 21}, {21, rows - 21}}) {
+      const auto* panels = static_cast<const std::byte*>(args.parts[0].weight);
+      EXPECT_EQ(cuda::DecodeWeights(queue, {encoding, panels, first, count, args.chains,
+                                            decoded + first * plain.depth}),
+                cudaSuccess);
+    }
+    EXPECT_TRUE(Run(queue, cuda::MatmulKernels(queue, plain)[0], plain) == expected)
+        << EncodingName(encoding);
+  }
+
  private:
   std::byte* Allocate(int64_t bytes) {
     return memory_.emplace_back(*cuda::AllocateDevice(bytes)).get();
@@ -191,6 +218,13 @@ TEST_F(MatmulKernelsTest, QuantizedWeightsInOneChain) {
     EXPECT_FALSE(
         ExpectEqualBits({Form::kGate, Encoding::kQ4_K, 1280, max_rows, live_rows, kSm90, 1})
             .empty());
+  }
+}
+
+TEST_F(MatmulKernelsTest, DecodedWeightsGiveTheQuantizedKernelsBits) {
+  for (const Encoding encoding : kEncodings) {
+    if (IsQuantized(encoding))
+      ExpectDecodingKeepsBits(encoding, BlockValues(encoding) == 32 ? 416 : 512);
   }
 }
 

@@ -202,7 +202,7 @@ TEST_F(GgufTest, RefusesUnsupportedOrInvalidSettings) {
       {key(R"("general.architecture": null)"), "general.architecture: expected a string"},
       {key(R"("general.type": "adapter")"), R"(general.type: expected "model")"},
       {key(R"("general.sampling.top_p": 2.0)"), "general.sampling.top_p: expected a number"},
-      {key(R"("llama.expert_count": 8)"), "llama.expert_count: expected 0"},
+      {key(R"("llama.expert_count": 8)"), "llama.expert_used_count"},
       {key(R"("llama.pooling_type": 3)"), "llama.pooling_type: expected 0"},
       {key(R"("llama.attention.causal": false)"), "llama.attention.causal"},
       {key(R"("llama.attention.scale": 0.5)"), "llama.attention.scale"},

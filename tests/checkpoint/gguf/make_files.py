@@ -27,7 +27,8 @@ def finish(writer):
 
 
 def architecture_of(c):
-    return "llama" if c["model_type"] == "mistral" else c["model_type"]
+    renamed = {"mistral": "llama", "mixtral": "llama", "qwen3_moe": "qwen3moe"}
+    return renamed.get(c["model_type"], c["model_type"])
 
 
 def rope_scaling_of(c, rope_type):
@@ -50,6 +51,16 @@ def add_settings(writer, c):
     writer.add_layer_norm_rms_eps(c["rms_norm_eps"])
     if c["sliding_window"]:
         writer.add_sliding_window(c["sliding_window"])
+    if "num_local_experts" in c:
+        writer.add_expert_count(c["num_local_experts"])
+        writer.add_expert_used_count(c["num_experts_per_tok"])
+    if c["model_type"] == "qwen3_moe":
+        writer.add_expert_feed_forward_length(c["moe_intermediate_size"])
+    if c["model_type"] == "granitemoe":
+        writer.add_attention_scale(c["attention_multiplier"])
+        writer.add_embedding_scale(c["embedding_multiplier"])
+        writer.add_logit_scale(c["logits_scaling"])
+        writer.add_residual_scale(c["residual_multiplier"])
     if linear := rope_scaling_of(c, "linear"):
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(linear["factor"])
@@ -94,8 +105,10 @@ def interleave(values, head):
 def stored_tensors(model, weights):
     """By GGUF name: the values, and the type to store them in."""
     c = model["config"]
-    architecture = gguf.MODEL_ARCH[architecture_of(c).upper()]
-    names = gguf.get_tensor_name_map(architecture, c["num_hidden_layers"])
+    # Llama's names cover dense layers and experts, and Qwen3's the norms of heads.
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, c["num_hidden_layers"])
+    qwen3_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, c["num_hidden_layers"])
+    interleaves = architecture_of(c) in ("llama", "granitemoe")
     tensors = {}
     if rope_scaling_of(c, "llama3"):
         tensors["rope_freqs.weight"] = llama3_divisors(c), Type.F32
@@ -103,9 +116,12 @@ def stored_tensors(model, weights):
         values, weights = np.split(weights, [np.prod(shape)])
         is_matrix = shape[0] > 1
         values = values.reshape(shape) if is_matrix else values
-        if architecture_of(c) == "llama" and ("q_proj" in name or "k_proj" in name):
+        if ".experts." in name:
+            values = values.reshape(c["num_local_experts"], -1, shape[1])
+        if interleaves and ("q_proj" in name or "k_proj" in name):
             values = interleave(values, c["head_dim"])
-        stored = names.get_name(name, try_suffixes=(".weight", ".bias"))
+        suffixes = (".weight", ".bias")
+        stored = names.get_name(name, suffixes) or qwen3_names.get_name(name, suffixes)
         tensors[stored] = values, Type[type_name.upper()] if is_matrix else Type.F32
     return tensors
 

@@ -71,6 +71,9 @@ TEST_F(GgufParityTest, Qwen2) { Check(ConfigCase("qwen2")); }
 TEST_F(GgufParityTest, Llama3) { Check(ConfigCase("llama3")); }
 TEST_F(GgufParityTest, LlamaWithLinearRope) { Check(ConfigCase("llama_linear")); }
 TEST_F(GgufParityTest, Mistral) { Check(ConfigCase("mistral")); }
+TEST_F(GgufParityTest, Qwen3Moe) { Check(ConfigCase("qwen3_moe")); }
+TEST_F(GgufParityTest, Mixtral) { Check(ConfigCase("mixtral")); }
+TEST_F(GgufParityTest, GraniteMoe) { Check(ConfigCase("granitemoe")); }
 TEST_F(GgufParityTest, Qwen3WithYarn) { Check(ConfigCase("qwen3_yarn")); }
 
 // A parity case whose expected logits are those that `reference` gives for `model`.

@@ -21,12 +21,12 @@ cudaError_t Machine::PendingError() {
 }
 
 cudaError_t Machine::Enqueue(cudaStream_t stream, Work work) {
+  if (!streams.contains(stream)) return cudaErrorInvalidValue;
   // What a card makes of this is not documented.
   const auto* launch = std::get_if<KernelLaunch>(&work);
   if (std::exchange(stream->ends_with_library_call, false) && launch && launch->overlaps) {
     return cudaErrorNotSupported;
   }
-  if (!streams.contains(stream)) return cudaErrorInvalidValue;
   auto shared = std::make_shared<const Work>(std::move(work));
   if (!stream->capture) {
     stream->pending.push_back(std::move(shared));

@@ -1,0 +1,53 @@
+// Finds a layer's experts however a file stores them, and hands them over as the stacked matrices
+// that ExpertLinear takes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/checkpoint/family_format.h"
+#include "engine/checkpoint/stored_tensors.h"
+
+namespace reprise {
+
+// The names, within a layer, under which a model asks for the weights. Each but the router is all
+// experts' matrices, one below the other.
+inline constexpr char kRouterTensor[] = "mlp.gate.weight";
+inline constexpr char kExpertGatesTensor[] = "mlp.experts.gate_proj.weight";
+inline constexpr char kExpertUpsTensor[] = "mlp.experts.up_proj.weight";
+inline constexpr char kExpertDownsTensor[] = "mlp.experts.down_proj.weight";
+
+// StoredTensors::Find, extended to the four names above.
+class ExpertTensors {
+ public:
+  // Each layer is read by the first of `spellings` that it has. A dense model has 0 experts.
+  ExpertTensors(StoredTensors tensors, std::vector<ExpertNames> spellings, int experts)
+      : tensors_(std::move(tensors)), spellings_(std::move(spellings)), experts_(experts) {}
+
+  const StoredTensors& stored() const { return tensors_; }
+
+  absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape) const;
+  // The tensors that Find reads for `name`.
+  std::vector<std::string> StoredNamesOf(const std::string& name) const;
+
+ private:
+  struct Place {
+    enum Layout { kPlain, kTensorEach, kStacked, kFirstHalves, kSecondHalves };
+
+    std::string name;  // With kTensorEach, it has ExpertNames' # in it.
+    Layout layout;
+  };
+
+  Place PlaceOf(const std::string& name) const;
+  const ExpertNames& SpellingOf(const std::string& layer) const;
+  absl::StatusOr<WeightSource> JoinTensors(const std::string& name, Shape shape) const;
+
+  StoredTensors tensors_;
+  std::vector<ExpertNames> spellings_;
+  int experts_;
+};
+
+}  // namespace reprise
