@@ -19,7 +19,8 @@ from gpu_check.processes import POLL_SECONDS, Process
 from gpu_check.report import Failure, Report
 
 # In the log, of a kernel whose bits differ from the baseline's.
-REJECTION = "is rejected"
+REJECTION = "is rejected, because its bits differ"
+LIBRARY = "cuBLASLt"  # In the names of kernels that are not Reprise's own.
 LineFilter = Callable[[str], bool]
 
 
@@ -29,7 +30,15 @@ class Options:
     scratch: Path  # Is removed at the end.
     model: str  # If not empty, replaces the plan's models.
     llama_cpp: str
+    llama_cpp_on_cpu: bool
     peer: Sequence[str]
+
+
+@dataclass(frozen=True)
+class LoadRound:
+    rate: float  # Tokens a second.
+    slowest_ms: float  # The slowest stream's time for a token.
+    late_masks: float
 
 
 @dataclass
@@ -39,12 +48,13 @@ class Figures:
     times: dict[str, dict[Cell, float]] = field(
         default_factory=lambda: defaultdict(dict)
     )
-    # Tokens a second through gRPC in each round, by whether one stream had a schema.
-    grpc_rates: dict[bool, list[float]] = field(
+    # The load through gRPC, by whether one stream had a schema.
+    load_rounds: dict[bool, list[LoadRound]] = field(
         default_factory=lambda: defaultdict(list)
     )
     seconds_to_ready: float = 0
-    rejections: list[str] = field(default_factory=list)
+    own_rejections: list[str] = field(default_factory=list)
+    library_rejections: list[str] = field(default_factory=list)
 
 
 def is_not_debug(line: str) -> bool:
@@ -110,12 +120,15 @@ class Context:
             for line in watched.process.lines[watched.lines_done :]:
                 watched.lines_done += 1
                 if REJECTION in line:
-                    message = line.partition("debug: ")[2] or line
-                    self.figures.rejections.append(f"{self.step_name}: {message}")
+                    self._note_rejection(line.partition("debug: ")[2] or line)
                 if REJECTION in line or watched.is_shown(line):
                     self.report.write(line)
             if has_ended:
                 self._watched.remove(watched)
+
+    def _note_rejection(self, message: str) -> None:
+        own, library = self.figures.own_rejections, self.figures.library_rejections
+        (library if LIBRARY in message else own).append(f"{self.step_name}: {message}")
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -152,6 +165,10 @@ class Context:
             self.wait_until(lambda: any(p.poll() is not None for p in running.values()))
             for index in [i for i, p in running.items() if p.poll() is not None]:
                 on_end(index, running.pop(index))
+
+    def leaves_out(self, label: str) -> bool:
+        """`--model` replaces the dense model. In the experts' place, it would only run twice."""
+        return bool(self.options.model and self.plan.weights[label].shape.experts)
 
     def model_flags(self, label: str) -> list[str]:
         """The flags of `reprise` for the weights of that name. Writes their file if need be."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from gpu_check import peers, serve, suites, table, timing
 from gpu_check.context import Context, Options
 from gpu_check.plan import DEFAULT_PLAN, BackendPlan, Step, read_plan
-from gpu_check.processes import Budget, OutOfTime, adopt_orphans, end_descendants
-from gpu_check.report import FAIL, NOT_RUN, SKIP, Report
+from gpu_check.processes import Budget, OutOfTime, continue_in_child, end_descendants
+from gpu_check.report import FAIL, NOT_RUN, SKIP, Report, Skip
 
 ACTIONS: dict[str, Callable[[Context, Step], object]] = {
     "cells": timing.time_cells,
@@ -32,6 +32,7 @@ DEFAULT_BUDGET = 480
 CLOSING_SECONDS, MAX_CLOSING_SHARE = 10, 0.25
 MAX_RESERVED_SHARE = 0.25
 PROBE_SECONDS = 30
+EXPERIMENTAL_FLAG = "--experimental-kernels"
 # Weights are written to memory if this much of it is free, because a disk may be slow.
 SHARED_MEMORY, ROOMY_BYTES = Path("/dev/shm"), 60e9
 
@@ -84,6 +85,11 @@ def read_arguments() -> tuple[argparse.Namespace, list[BackendPlan]]:
         default="",
         metavar="PATH",
         help=f"{peers.LLAMA_CPP_PROGRAM}, or its folder",
+    )
+    add(
+        "--llama-cpp-on-cpu",
+        action="store_true",
+        help="Times llama.cpp even if it uses no GPU",
     )
     add(
         "--peer",
@@ -216,14 +222,22 @@ class Runner:
         reserved = sum(other.reserved_seconds for other in later)
         room = self._budget.left() - min(reserved, MAX_RESERVED_SHARE * self._seconds)
         own = step.seconds * max(1, self._seconds / DEFAULT_BUDGET)
-        allowed = max(own, self._budget.left() - sum(other.seconds for other in later))
+        spare = self._budget.left() - sum(other.seconds for other in later)
+        room = min(room, max(step.share_of_rest * room, spare))
         if room <= 0:
             self._report.add_verdict(NOT_RUN, f"{name}: {self._why_no_time()}")
             return
         self.heading(name)
         context.step_name, start = step.name, time.monotonic()
+        rejections = context.figures.own_rejections
+        rejected_before = len(rejections)
         try:
-            with self._report.check(name), self._budget.limit(min(room, allowed)):
+            with (
+                self._report.check(name),
+                self._budget.limit(min(room, max(own, spare))),
+            ):
+                if step.weights and context.leaves_out(step.weights):
+                    raise Skip("--model is given")
                 ACTIONS[step.action](context, step)
         except OutOfTime:
             context.show_output(of_all=True)
@@ -238,6 +252,11 @@ class Runner:
                 )
         finally:
             self._clean_up(context)
+        if len(rejections) > rejected_before and step.flag != EXPERIMENTAL_FLAG:
+            count = len(rejections) - rejected_before
+            self._report.add_verdict(
+                FAIL, f"{name}, Reprise's own kernels: {count} rejected for their bits"
+            )
 
     def _why_no_time(self) -> str:
         signal = self._budget.stopped_by
@@ -254,7 +273,12 @@ def check_backends(
     scratch: Path,
 ) -> None:
     options = Options(
-        find_programs(), scratch, arguments.model, arguments.llama_cpp, arguments.peer
+        find_programs(),
+        scratch,
+        arguments.model,
+        arguments.llama_cpp,
+        arguments.llama_cpp_on_cpu,
+        arguments.peer,
     )
     contexts = [Context(plan, options, report) for plan in plans]
     if not arguments.backend:
@@ -280,7 +304,7 @@ def main() -> int:
         report = Report(arguments.report)
     except OSError as error:
         raise SystemExit(f"gpu-check: cannot write the report: {error}") from error
-    adopt_orphans()
+    continue_in_child()
     runner = Runner(report, arguments.budget)
     with tempfile.TemporaryDirectory(
         prefix="gpu-check-", dir=scratch_parent()

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from gpu_check.context import Context, json_objects
 from gpu_check.plan import Cell, Step
-from gpu_check.report import Failure, Skip
+from gpu_check.report import FAIL, Failure, Skip
 
 LLAMA_CPP, PEER = "llama.cpp", "peer"
 LLAMA_CPP_PROGRAM = "llama-batched-bench"
 # The whole model on the card, flash attention, and steps as wide as Reprise's.
 LLAMA_CPP_SETTINGS = ("-ngl", 999, "-fa", "on", "-b", 2048, "-ub", 2048)
 LLAMA_CPP_RUNS = 3  # Its own warm-up leaves the first run slow.
+OFFLOADED = r"offloaded (\d+)/(\d+) layers to GPU"
+# Others are CPU_Mapped, CUDA_Host and so on. A trial load, which only plans, has sizes of 0.
+GPU_BUFFER = r"\b(CUDA|Vulkan|ROCm|SYCL)\d+ (model )?buffer size = +[1-9]"
 
 
 def note_time(context: Context, peer: str, cell: Cell, milliseconds: float) -> None:
@@ -21,7 +24,18 @@ def note_time(context: Context, peer: str, cell: Cell, milliseconds: float) -> N
 
 def is_llama_result(line: str) -> bool:
     """Keeps the figures and errors, and the lines that tell whether the card was used."""
-    return bool(re.search(r'^\{"|offloaded|using device|error|failed|warning', line))
+    wanted = r'^\{"|offloaded|using device|model buffer size|error|failed|warning'
+    return bool(re.search(wanted, line))
+
+
+def require_gpu(context: Context, file: str) -> None:
+    """Takes a run that is not timed, because only a verbose llama.cpp says where its weights are."""
+    command = [context.options.llama_cpp, "-m", file, *LLAMA_CPP_SETTINGS, "-v"]
+    command += ["-c", 256, "-npp", 1, "-ntg", 1, "-npl", 1]
+    log = "\n".join(context.finish(context.start(command, is_shown=is_llama_result)))
+    layers = re.findall(OFFLOADED, log)
+    if not (layers and layers[-1][0] == layers[-1][1] and re.search(GPU_BUFFER, log)):
+        raise Failure("its log does not show every layer on a GPU")
 
 
 def time_llama_cell(context: Context, cell: Cell, file: str) -> None:
@@ -44,15 +58,24 @@ def time_llama_cell(context: Context, cell: Cell, file: str) -> None:
         note_time(context, LLAMA_CPP, cell, 1000 * seconds)
 
 
-def time_llama_cpp(context: Context, _: Step) -> None:
+def time_llama_cpp(context: Context, step: Step) -> None:
     """On the cells whose weights are a GGUF file, which is the file that Reprise is timed on."""
     if not context.options.llama_cpp:
         raise Skip("--llama-cpp is not given")
+    has_file = False
     for cell in context.plan.cells:
         model, *quantize = context.model_flags(cell.weights)[1:]
-        if not quantize and Path(model).is_file():
+        if quantize or not Path(model).is_file() or context.leaves_out(cell.weights):
+            continue
+        if not has_file and not context.options.llama_cpp_on_cpu:
+            require_gpu(context, model)
+        has_file = True
+        try:
             time_llama_cell(context, cell, model)
-    if not context.figures.times[LLAMA_CPP]:
+        except Failure as failure:
+            name = f"{context.plan.name} {step.name}, {cell.weights}, {cell.work}"
+            context.report.add_verdict(FAIL, f"{name}: {failure}")
+    if not has_file:
         raise Skip("the model is no GGUF file")
 
 

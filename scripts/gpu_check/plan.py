@@ -86,6 +86,8 @@ class Step:
     parts: Sequence[str] = ()
     last: bool = False  # Runs after the other steps of every back end.
     reserved_seconds: float = 0  # What earlier steps leave to it of the budget.
+    # The most that it takes of the time that is left, if later steps may need that time.
+    share_of_rest: float = 1
 
     # What the actions take.
     command: Sequence[
@@ -94,6 +96,7 @@ class Step:
     weights: str = ""
     flag: str = ""  # A switch of `reprise`. Its figures get a column of their own.
     inspect: bool = False  # Whether to print `reprise inspect` afterwards.
+    may_not_fit: bool = False  # If so, weights too large for the card are no failure.
     patterns: Sequence[str] = ()  # Names of device_test's tests, without the back end.
     sanitizer: str = ""  # A tool of compute-sanitizer.
     models: Sequence[str] = ()  # Each is a model and its flags.
@@ -108,6 +111,7 @@ class BackendPlan:
     cells: Sequence[Cell]
     load: Load
     steps: Sequence[Step]
+    reference_card: str  # The card that the targets are set for.
     reference_rates: Rates
 
 
@@ -123,6 +127,7 @@ def read_backend(
         cells=[Cell(**cell) for cell in table["cells"]],
         load=Load(**table["load"]),
         steps=[Step(**step) for step in table["steps"]],
+        reference_card=table.get("reference_card", ""),
         reference_rates=Rates(**table.get("reference_rates", {})),
     )
     used = {plan.load.weights} | {cell.weights for cell in plan.cells}
@@ -131,6 +136,8 @@ def read_backend(
         raise ValueError(f"{name} has no weights named {min(unknown)}")
     if unknown := {weights.mix for weights in plan.weights.values()} - set(MIXES):
         raise ValueError(f"expected a mix among {MIXES}, found {min(unknown)}")
+    if any(w.shape.experts and not w.model for w in plan.weights.values()):
+        raise ValueError("weights with experts need a model")
     if any(bool(cell.position) == bool(cell.prompt) for cell in plan.cells):
         raise ValueError("each cell needs either a position or a prompt")
     return plan

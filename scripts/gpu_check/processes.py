@@ -15,6 +15,7 @@ from pathlib import Path
 
 POLL_SECONDS = 0.02
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 prctl = ctypes.CDLL(None).prctl
 
 
@@ -29,7 +30,7 @@ class Budget:
         self.stopped_by = ""  # The signal's name.
         self._end = time.monotonic() + seconds
         self._may_interrupt = False
-        for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGALRM, *STOP_SIGNALS):
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGALRM:
                 signal.signal(number, self._on_signal)
 
@@ -93,9 +94,26 @@ class Process:
         self._process.terminate()
 
 
-def adopt_orphans() -> None:
-    """Makes a process whose parent ends a child of this one, so that end_descendants finds it."""
+def continue_in_child() -> None:
+    """Returns in a new process, whose only children will be those it starts and their orphans.
+
+    This process may have children from before its exec, such as a shell's `>(tee log)`, which
+    end_descendants must not find. It stays to pass on signals and the exit status.
+    """
+    parent, awaited = os.getpid(), {*STOP_SIGNALS, signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    if child := os.fork():
+        while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+            if (number := signal.sigwait(awaited)) != signal.SIGCHLD:
+                os.kill(child, number)
+        status = os.waitstatus_to_exitcode(ended[1])
+        os._exit(status if status >= 0 else 128 - status)
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # It was killed before the line above.
+        os._exit(1)
     prctl(PR_SET_CHILD_SUBREAPER, 1)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def children() -> list[int]:

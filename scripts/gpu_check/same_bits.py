@@ -1,11 +1,14 @@
 """Checks that a server gives seeded requests the same tokens and scores, whatever shares their steps.
 
 Each probe is answered alone, then scored as a prompt, which takes no draft and no decode step, and
-then answered beside the other probes and a crowd of streams.
+then answered beside the other probes and a crowd of streams. Drafts seldom pay there, so the probes
+that draft are also answered beside a few streams.
 """
 
 import json
+import time
 from collections.abc import Mapping
+from contextlib import ExitStack, closing
 
 from gpu_check.context import Context
 from gpu_check.report import Failure
@@ -15,6 +18,12 @@ TOP_SCORES = 3
 CROWD_PROMPT_TOKENS = 8
 CROWD_OUTPUT_TOKENS = 4096  # Enough to outlast the probes. The crowd is cancelled then.
 SCHEMA_TOKENS = 512  # Enough for a document with all the white space that it may have.
+FEW_STREAMS = 2
+START_SECONDS = 30  # If they do not run by then, the check fails for lack of them.
+RIGHT_DRAFTS, WRONG_DRAFTS = "right drafts", "some wrong drafts"
+SCHEMA_DRAFTS = "drafts under a schema"
+MUST_DRAFT = (SCHEMA_DRAFTS, RIGHT_DRAFTS)
+STRING_LENGTH = 60  # The string ends within a draft, whose rest the masks then forbid.
 CITIES = ["Oslo", "Lima"]
 SCHEMA = {
     "type": "object",
@@ -27,8 +36,11 @@ SCHEMA = {
 }
 
 
-def make_probes(tokens: int) -> dict[str, Json]:
-    """By name. Biases make any model repeat itself, and so draft, and change no score."""
+def make_probes(tokens: int, letter: int) -> dict[str, Json]:
+    """By name. Biases make any model repeat itself, and so draft, and change no score.
+
+    `letter` is a token that a JSON string may repeat.
+    """
     free = {"max_tokens": tokens, "ignore_eos": True}
     probes: dict[str, Json] = {
         "free text": free | {"prompt": "Tell a story about a lighthouse."},
@@ -39,13 +51,23 @@ def make_probes(tokens: int) -> dict[str, Json]:
             "top_p": 0.9,
             "presence_penalty": 0.5,
         },
-        "right drafts": free | {"prompt": [100] * 20, "logit_bias": {"100": 100}},
-        "some wrong drafts": free
+        RIGHT_DRAFTS: free | {"prompt": [100] * 20, "logit_bias": {"100": 100}},
+        WRONG_DRAFTS: free
         | {"prompt": [100] * 20, "logit_bias": {"100": 100, "101": 98}},
         "a schema": {
             "prompt": "Name a city.",
             "max_tokens": SCHEMA_TOKENS,
             "guided_json": SCHEMA,
+        },
+        SCHEMA_DRAFTS: {
+            "prompt": [letter] * 20,
+            "logit_bias": {str(letter): 100},
+            "max_tokens": SCHEMA_TOKENS,
+            "guided_json": {
+                "type": "string",
+                "minLength": STRING_LENGTH,
+                "maxLength": STRING_LENGTH,
+            },
         },
     }
     shared = {"temperature": 1, "logprobs": TOP_SCORES, "return_token_ids": True}
@@ -88,6 +110,15 @@ def require_document(text: str) -> None:
         raise Failure(f"the answer breaks its schema: {text!r}")
 
 
+def require_string(text: str) -> None:
+    try:
+        document = json.loads(text)
+    except ValueError:
+        document = None
+    if not isinstance(document, str) or len(document) != STRING_LENGTH:
+        raise Failure(f"the answer breaks its schema: {text!r}")
+
+
 def describe_drafts(
     before: Mapping[str, float], after: Mapping[str, float]
 ) -> tuple[float, str]:
@@ -124,22 +155,32 @@ def require_crowd(
     return evidence
 
 
+def answer_in_turn(
+    server: Server, probes: dict[str, Json], where: str
+) -> dict[str, Json]:
+    """One probe at a time, so that the metrics tell whose drafts were accepted."""
+    answers = {}
+    for name, probe in probes.items():
+        before = server.metrics()
+        answers[name] = server.complete([probe | {"cache_salt": f"{where}, {name}"}])[0]
+        accepted, drafts = describe_drafts(before, server.metrics())
+        if name in MUST_DRAFT and accepted == 0:
+            raise Failure(f"{name}: {where}, drafts went untested: {drafts}")
+    return answers
+
+
 def answer_alone(
     context: Context, server: Server, probes: dict[str, Json]
 ) -> dict[str, Json]:
     before = server.metrics()
-    answers = {
-        name: server.complete([probe | {"cache_salt": f"alone, {name}"}])[0]
-        for name, probe in probes.items()
-    }
-    accepted, drafts = describe_drafts(before, server.metrics())
+    answers = answer_in_turn(server, probes, "alone")
+    drafts = describe_drafts(before, server.metrics())[1]
     tokens = sum(len(answer["token_ids"]) for answer in answers.values())
     context.report.write(
         f"alone: {len(answers)} answers with {tokens} tokens; {drafts}"
     )
-    if accepted == 0:
-        raise Failure(f"drafts went untested: {drafts}")
     require_document(answers["a schema"]["text"])
+    require_string(answers[SCHEMA_DRAFTS]["text"])
     return answers
 
 
@@ -155,11 +196,43 @@ def compare_with_prompts(server: Server, answers: dict[str, Json]) -> None:
         require_equal(f"{name}: as a prompt, the scores", scores_of(answer), scores)
 
 
+def crowd_output_tokens(server: Server) -> int:
+    return min(CROWD_OUTPUT_TOKENS, server.context_length() - CROWD_PROMPT_TOKENS)
+
+
+def compare_beside_few(
+    context: Context, server: Server, probes: dict[str, Json], alone: dict[str, Json]
+) -> None:
+    where = f"beside {FEW_STREAMS} streams"
+    drafting = {name: probes[name] for name in (*MUST_DRAFT, WRONG_DRAFTS)}
+    # These do not repeat themselves, so the accepted drafts are the probes'.
+    other: Json = {"prompt": [100], "temperature": 2, "frequency_penalty": 2}
+    other |= {"max_tokens": crowd_output_tokens(server), "ignore_eos": True}
+    with ExitStack() as others:
+        for seed in range(FEW_STREAMS):
+            others.enter_context(closing(server.send(other | {"seed": seed})))
+        deadline = time.monotonic() + START_SECONDS
+        context.wait_until(
+            lambda: (
+                time.monotonic() > deadline
+                or server.metrics()["num_requests_running"] >= FEW_STREAMS
+            )
+        )
+        before = server.metrics()
+        answers = answer_in_turn(server, drafting, where)
+        after = server.metrics()
+    context.wait_until(lambda: server.metrics()["num_requests_running"] == 0)
+    for name, answer in answers.items():
+        require_same_answer(f"{name}: {where}", alone[name], answer)
+    evidence = require_crowd(before, after, list(answers.values()), FEW_STREAMS)
+    context.report.write(f"{where}: {evidence}; {describe_drafts(before, after)[1]}")
+
+
 def compare_in_crowd(
     context: Context, server: Server, probes: dict[str, Json], alone: dict[str, Json]
 ) -> None:
     streams = context.plan.load.streams
-    output = min(CROWD_OUTPUT_TOKENS, server.context_length() - CROWD_PROMPT_TOKENS)
+    output = crowd_output_tokens(server)
     crowd = context.start(server.load_command(CROWD_PROMPT_TOKENS, output, streams))
     try:
         context.wait_until(
@@ -185,7 +258,10 @@ def compare_in_crowd(
 
 
 def check_same_bits(context: Context, server: Server) -> None:
-    probes = make_probes(context.plan.load.answer_tokens)
+    request = {"prompt": "a", "max_tokens": 1, "return_token_ids": True}
+    letter = server.complete([request])[0]["prompt_token_ids"][-1]
+    probes = make_probes(context.plan.load.answer_tokens, letter)
     alone = answer_alone(context, server, probes)
     compare_with_prompts(server, alone)
     compare_in_crowd(context, server, probes, alone)
+    compare_beside_few(context, server, probes, alone)

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from gpu_check.context import Context, json_objects
+from gpu_check.context import Context, LoadRound, json_objects
 from gpu_check.plan import Step
 from gpu_check.same_bits import check_same_bits
 from gpu_check.server import Server
@@ -35,10 +35,14 @@ def time_load(context: Context, server: Server) -> None:
     output = 2 * (load.position - LOAD_PROMPT_TOKENS)
     command = server.load_command(LOAD_PROMPT_TOKENS, output, load.streams)
     for has_schema in (False, True) * load.rounds:
+        late_before = server.metrics()["late_masks_total"]
         lines = context.run(command + (["--json-schema", schema] if has_schema else []))
         result: Any = json_objects(lines)[0]
-        rate = load.streams * 1000 / result["time_per_token_ms"]["mean"]
-        context.figures.grpc_rates[has_schema].append(rate)
+        times = result["time_per_token_ms"]
+        late = server.metrics()["late_masks_total"] - late_before
+        context.figures.load_rounds[has_schema].append(
+            LoadRound(load.streams * 1000 / times["mean"], times["max"], late)
+        )
 
 
 def check_serve(context: Context, _: Step) -> None:

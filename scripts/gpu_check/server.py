@@ -74,12 +74,16 @@ class Server:
             sums[name] = sums.get(name, 0) + float(value)
         return sums
 
-    def complete(self, requests: Sequence[Json]) -> list[Json]:
-        """Sends requests to /v1/completions at once, and returns the first choice of each."""
-        connections = [HTTPConnection(self._http) for _ in requests]
+    def send(self, request: Json) -> HTTPConnection:
+        """Starts a request to /v1/completions. Closing the connection cancels it."""
+        connection = HTTPConnection(self._http)
         headers = {"Content-Type": "application/json"}
-        for connection, request in zip(connections, requests, strict=True):
-            connection.request("POST", "/v1/completions", json.dumps(request), headers)
+        connection.request("POST", "/v1/completions", json.dumps(request), headers)
+        return connection
+
+    def complete(self, requests: Sequence[Json]) -> list[Json]:
+        """Sends the requests at once, and returns the first choice of each."""
+        connections = [self.send(request) for request in requests]
         return [json.loads(read_response(c))["choices"][0] for c in connections]
 
     def load_command(self, prompt: int, output: int, streams: int) -> list[object]:

@@ -35,6 +35,9 @@ class Shape:
     head_size: int
     vocabulary: int
     context: int
+    # Each expert is `mlp` wide. Such a shape serves to count bytes, and cannot be written.
+    experts: int = 0
+    chosen_experts: int = 0
 
 
 @dataclass(frozen=True)

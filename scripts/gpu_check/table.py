@@ -4,12 +4,18 @@ import math
 from collections.abc import Sequence
 from statistics import mean
 
-from gpu_check.context import Figures
+from gpu_check.context import LIBRARY, Figures
 from gpu_check.plan import BackendPlan, Cell, Rates, Weights
-from gpu_check.shaped_gguf import tensors_of
+from gpu_check.shaped_gguf import Shape, tensors_of
 
 NOT_MEASURED = "not run"
 KV_VALUE_BYTES = 2
+EXPERT_MATRICES = ("ffn_gate", "ffn_up", "ffn_down")
+
+
+def experts_read(shape: Shape, rows: int) -> float:
+    """How many of a layer's experts a step can expect to read, if its rows choose evenly."""
+    return shape.experts * (1 - (1 - shape.chosen_experts / shape.experts) ** rows)
 
 
 def bytes_and_operations(cell: Cell, weights: Weights) -> tuple[float, float]:
@@ -17,13 +23,23 @@ def bytes_and_operations(cell: Cell, weights: Weights) -> tuple[float, float]:
     shape = weights.shape
     _embedding, *tensors = tensors_of(shape, weights.mix)
     in_layers = sum(t.rows * t.width for t in tensors if t.name.startswith("blk."))
+    size: float = sum(tensor.size for tensor in tensors)
     rows = cell.streams * (cell.prompt or 1)
+    if shape.experts:  # `tensors` has one expert for each layer, and no router.
+        expert = [t for t in tensors if t.name.endswith(EXPERT_MATRICES)]
+        values, expert_size = (
+            sum(t.rows * t.width for t in expert),
+            sum(t.size for t in expert),
+        )
+        routers = shape.layers * shape.experts * shape.hidden
+        in_layers += (shape.chosen_experts - 1) * values + routers
+        size += (experts_read(shape, rows) - 1 + routers / values) * expert_size
     attended = cell.prompt / 2 or cell.position  # Positions, for the mean row.
     operations = 2 * (rows * in_layers + cell.streams * shape.vocabulary * shape.hidden)
     keys_and_values = 2 * shape.layers * shape.head_size  # For one head and position.
     cache = cell.streams * cell.position * shape.kv_heads * keys_and_values
     return (
-        sum(tensor.size for tensor in tensors) + KV_VALUE_BYTES * cache,
+        size + KV_VALUE_BYTES * cache,
         operations + 2 * rows * attended * shape.query_heads * keys_and_values,
     )
 
@@ -72,16 +88,21 @@ def other_column(cell: Cell, column: str, figures: Figures, has_targets: bool) -
 def cell_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
     others = [column for column, times in figures.times.items() if column and times]
     rates = figures.rates if has_targets else Rates()
-    rows = [["weights", "work", "ms", "of the limit", "target", *others]]
+    unscaled = (
+        [f"{plan.reference_card} target"] if has_targets and plan.reference_card else []
+    )
+    rows = [["weights", "work", "ms", "of the limit", "target", *unscaled, *others]]
     for cell in plan.cells:
         time = figures.times[""].get(cell)
         floor = floor_ms(cell, plan.weights[cell.weights], rates)
         target = target_ms(cell, plan, rates)
+        reference = target_ms(cell, plan, plan.reference_rates)
         verdict = f" {judged(time <= target)}" if time else ""
         rows.append(
             [cell.weights, cell.work, f"{time:.2f}" if time else NOT_MEASURED]
             + [f"{floor / time:.0%}" if time and floor else ""]
             + [f"{target:.2f}{verdict}" if target else ""]
+            + [f"{reference:.2f}" if reference else "" for _ in unscaled]
             + [other_column(cell, column, figures, has_targets) for column in others]
         )
     return aligned(rows)
@@ -89,14 +110,18 @@ def cell_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[s
 
 def load_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
     load = plan.load
-    plain, with_schema = (mean(figures.grpc_rates[key] or [0]) for key in (False, True))
+    plain, masked = figures.load_rounds[False], figures.load_rounds[True]
+    plain_rate, with_schema = (
+        mean([r.rate for r in rounds] or [0]) for rounds in (plain, masked)
+    )
     cell = Cell(load.weights, load.streams, load.position)
     in_process = load.streams * 1000 / figures.times[""].get(cell, math.inf)
     rows = [[f"{load.streams} streams", "tok/s", "with a schema, as a share", "target"]]
-    for name, rate, wanted in [
-        ("gRPC, one with a schema", with_schema, None),
-        ("gRPC, none with a schema", plain, load.share_of_plain),
-        ("in process", in_process, load.share_of_in_process),
+    rows[0] += ["slowest stream, ms a token", "late masks"]
+    for name, rate, wanted, rounds in [
+        ("gRPC, one with a schema", with_schema, None, masked),
+        ("gRPC, none with a schema", plain_rate, load.share_of_plain, plain),
+        ("in process", in_process, load.share_of_in_process, []),
     ]:
         share = with_schema / rate if rate and wanted is not None else 0
         verdict = f" {judged(share >= wanted)}" if share and wanted else ""
@@ -105,15 +130,19 @@ def load_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[s
                 name,
                 f"{rate:.0f}" if rate else NOT_MEASURED,
                 f"{share:.1%}" if share else "",
+                f"{wanted:.0%}{verdict}" if wanted and has_targets else "",
+                f"{max(r.slowest_ms for r in rounds):.2f}" if rounds else "",
+                f"{sum(r.late_masks for r in rounds):.0f}" if rounds else "",
             ]
-            + [f"{wanted:.0%}{verdict}" if wanted and has_targets else ""]
         )
     return aligned(rows)
 
 
 def summary(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
     """The lines of the report. Targets and limits hold only for the plan's own shapes."""
-    lines = [f"rejected kernels: {len(figures.rejections)}", *figures.rejections, ""]
+    own, library = figures.own_rejections, figures.library_rejections
+    lines = [f"rejected kernels of Reprise: {len(own)}", *own]
+    lines += [f"rejected kernels of {LIBRARY}: {len(library)}", *library, ""]
     if figures.seconds_to_ready:
         lines.append(f"first start: ready after {figures.seconds_to_ready:.1f} s")
     if figures.rates.copy:

@@ -13,6 +13,7 @@ from gpu_check.report import SKIP, Failure, Skip
 TOO_LARGE = (
     r"(a stream has \d+ tokens|\d+ streams cannot share|the streams need \d+ tokens).*"
 )
+DOES_NOT_FIT = r"the model needs .* free"
 QUANTISED_ALREADY = "quantised already"
 
 
@@ -51,7 +52,10 @@ def run_bench(context: Context, step: Step, cases: list[Cell]) -> list[Cell]:
         context.finish(process)
     except Failure:
         skip_if_quantised_already(process.lines)
-        if not (reason := re.search(TOO_LARGE, "\n".join(process.lines))):
+        output = "\n".join(process.lines)
+        if step.may_not_fit and (reason := re.search(DOES_NOT_FIT, output)):
+            raise Skip(reason[0]) from None
+        if not (reason := re.search(TOO_LARGE, output)):
             raise
         refused, *later = cases[len(json_objects(process.lines)) :]
         name = f"{context.plan.name} {step.name}, {refused.work}"

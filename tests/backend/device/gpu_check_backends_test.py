@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import unittest
+from fnmatch import fnmatchcase
 
 import tomllib
 from gpu_check.plan import DEFAULT_PLAN, read_plan
@@ -12,6 +13,9 @@ from gpu_check.suites import names_in_listing, tests_matching
 from tests.backend.device.gpu_check_harness import HAS_CUPTI, HAS_VULKAN, Case
 
 LLAMA_CPP = shutil.which("llama-batched-bench")
+ON_CPU = "--llama-cpp-on-cpu"
+# The tests of device_test that no step is to run: each one's pattern, and the reason.
+EXCLUDED_TESTS: dict[str, str] = {}
 PEER = """#!/bin/sh
 [ "$1" = "two words" ] || exit 1
 echo "Emulated GPU torch 2.11.0"
@@ -33,7 +37,13 @@ class EveryPartTest(Case):
         )
         self.assertEqual(outcome.status, 0, outcome.report)
         self.assertRegex(
-            outcome.report, r"alone: 5 answers .*; [1-9]\d* of \d+ drafted"
+            outcome.report, r"alone: 6 answers .*; [1-9]\d* of \d+ drafted"
+        )
+        self.assertRegex(
+            outcome.report, r"beside 2 streams: .*; [1-9]\d* of \d+ drafted"
+        )
+        self.assertRegex(
+            outcome.report, r"\ngRPC, one with a schema .*\| [\d.]+ +\| \d+\n"
         )
         self.assertRegex(outcome.report, r"in the crowd: \d other streams ran")
         self.assertIn("The layer as recorded", outcome.report)
@@ -69,7 +79,7 @@ class EveryPartTest(Case):
 
     def test_cuda(self):
         flags = ["--peer", f"{self.save_program('peer', PEER)} 'two words'"]
-        flags += ["--llama-cpp", LLAMA_CPP] if LLAMA_CPP else []
+        flags += ["--llama-cpp", LLAMA_CPP, ON_CPU] if LLAMA_CPP else []
         outcome = self.gpu_check(
             *flags, VK_ICD_FILENAMES=self.folder / "no-driver.json"
         )
@@ -81,7 +91,9 @@ class EveryPartTest(Case):
         if HAS_CUPTI:
             self.assert_kernels_add_up(outcome.report)
         rows = outcome.rows()
-        self.assertTrue(all(row["--experimental-kernels"] for row in rows))
+        for row in rows:
+            is_dense = row["weights"] != "BF16 experts"
+            self.assertEqual(bool(row["--experimental-kernels"]), is_dense)
         self.assertRegex(rows[0]["target"], r"^[\d.]+ (met|MISSED)$")
         self.assertEqual(
             {row["work"]: row["peer"].split()[0] for row in rows if row["peer"]},
@@ -90,7 +102,9 @@ class EveryPartTest(Case):
 
     @unittest.skipUnless(HAS_VULKAN, "the build has no vulkan back end")
     def test_vulkan(self):
-        flags = ["--llama-cpp", LLAMA_CPP.rpartition("/")[0]] if LLAMA_CPP else []
+        flags = (
+            ["--llama-cpp", LLAMA_CPP.rpartition("/")[0], ON_CPU] if LLAMA_CPP else []
+        )
         outcome = self.gpu_check("--backend", "vulkan", "--device", "llvmpipe", *flags)
         self.assert_every_step_passes(outcome, "vulkan", [])
 
@@ -126,6 +140,23 @@ class OptionsTest(Case):
         )
         self.assertEqual({row["target"] + row["of the limit"] for row in rows}, {""})
 
+    def test_a_named_model_does_not_stand_in_for_the_experts(self):
+        names = ("bench BF16 experts", "verify experts")
+        self.plan["backends"]["cuda"]["steps"] = [self.step(name) for name in names]
+        outcome = self.gpu_check("--backend", "cuda", "--model", self.model)
+        self.assertEqual(outcome.verdicts, {f"cuda {name}": "SKIP" for name in names})
+
+    def test_only_the_experts_may_be_too_large_for_the_card(self):
+        cuda = self.plan["backends"]["cuda"]
+        cuda["steps"] = [self.step("bench BF16"), self.step("bench BF16 experts")]
+        for label in ("BF16", "BF16 experts"):
+            cuda["weights"][label]["model"] = "random:qwen3-30b-a3b"
+        outcome = self.gpu_check("--backend", "cuda")
+        self.assertEqual(outcome.verdicts["cuda bench BF16"], "FAIL")
+        self.assertRegex(
+            outcome.report, "SKIP cuda bench BF16 experts.* the model needs"
+        )
+
     def test_wrong_usage_runs_nothing(self):
         for words, cause in [
             (["sevre"], "unknown part: sevre"),
@@ -159,6 +190,21 @@ class RealPlanTest(Case):
                         tests_matching(names_in_listing(listing), step, plan.name)
                     )
 
+    def test_each_test_is_in_a_step_or_excluded(self):
+        names = names_in_listing(
+            self.output_of("device_test", "--gtest_list_tests").splitlines()
+        )
+        left = set(names)
+        for plan in read_plan(DEFAULT_PLAN).values():
+            for step in plan.steps:
+                if step.action == "tests" and not step.sanitizer:
+                    left -= set(tests_matching(names, step, plan.name))
+        for pattern, reason in EXCLUDED_TESTS.items():
+            excluded = {name for name in left if fnmatchcase(name, pattern)}
+            self.assertTrue(excluded and reason, pattern)
+            left -= excluded
+        self.assertEqual(left, set())
+
     def test_each_model_exists(self):
         plans = read_plan(DEFAULT_PLAN).values()
         for model in {m for plan in plans for step in plan.steps for m in step.models}:
@@ -174,6 +220,6 @@ class RealPlanTest(Case):
             for tensor, rows in [
                 ("q_proj", s["query_heads"] * s["head_size"]),
                 ("k_proj", s["kv_heads"] * s["head_size"]),
-                ("up_proj", s["mlp"]),
+                ("up_proj", s["mlp"] * s.get("experts", 1)),
             ]:
                 self.assertRegex(text, rf"{tensor}.weight +\[{rows}, {s['hidden']}\]")

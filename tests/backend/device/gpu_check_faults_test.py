@@ -1,8 +1,11 @@
 """gpu-check with planted faults: each must show in the verdicts, and none may outlast the budget."""
 
 import os
+import shutil
 import signal
 import time
+import unittest
+from pathlib import Path
 
 from tests.backend.device.gpu_check_harness import TIMEOUT, Case
 
@@ -14,6 +17,31 @@ trap '' TERM
 echo "decode, 1 streams at 6: 12.5 ms"
 exec sleep 900
 """
+LLAMA_CPP_STAND_IN = """#!/bin/sh
+case "$* " in
+  *" -npl $FAILING_STREAMS "*) exit 1 ;;
+  *" -v "*)
+    echo "0.01.574.501 I load_tensors: offloaded $LAYERS layers to GPU"
+    echo "0.01.574.503 I load_tensors:      $BUFFER model buffer size =  8161.41 MiB" ;;
+esac
+echo '{"tg": 2, "t_pp": 0.5, "t_tg": 0.01}'
+"""
+# It hands gpu-check two children: tee, and one that leaves an orphan while the peer runs.
+LAUNCHER = """#!/bin/bash
+here=$PWD
+(
+  cd /
+  for _ in {1..2000}; do [ -e "$here/go" ] || sleep 0.05; done
+  (sleep 900 & echo $! >"$here/pid")
+  mv "$here/pid" "$here/orphan"
+) 2>/dev/null &
+exec "$@" > >(cd / && exec tee "$here/log")
+"""
+AWAITING_PEER = """#!/bin/sh
+touch go
+for _ in $(seq 400); do [ -e orphan ] && break; sleep 0.05; done
+echo "decode, 1 streams at 6: 12.5 ms"
+"""
 
 
 class FailureTest(Case):
@@ -23,7 +51,7 @@ class FailureTest(Case):
             "--backend", "cuda", *parts, REPRISE_TEST_DEVICE="wrong"
         )
         self.assertEqual(outcome.verdicts.pop("cuda device"), "PASS")
-        self.assertEqual(list(outcome.verdicts.values()), ["FAIL"] * 7, outcome.report)
+        self.assertEqual(list(outcome.verdicts.values()), ["FAIL"] * 8, outcome.report)
         self.assertEqual(outcome.status, 1)
 
     def test_bits_that_depend_on_the_batch_fail(self):
@@ -70,8 +98,73 @@ class FailureTest(Case):
         )
         self.assertRegex(
             outcome.report,
-            r"\nrejected kernels: [1-9]\d*\nbench BF16 --experimental-kernels: .* is rejected",
+            r"\nrejected kernels of Reprise: 0\nrejected kernels of cuBLASLt: [1-9]\d*\n"
+            r"bench BF16 --experimental-kernels: .* is rejected",
         )
+
+    def test_a_rejected_kernel_of_our_own_fails_unless_it_is_experimental(self):
+        def rejecting(name, kernel, flag=""):
+            line = f"0 debug: job: {kernel} is rejected, because its bits differ from the baseline's"
+            step = {"name": name, "action": "program", "seconds": TIMEOUT}
+            return step | {"command": ["echo", line], "flag": flag}
+
+        self.plan["backends"]["cuda"]["steps"] = [
+            rejecting("ours", "tile 64"),
+            rejecting("theirs", "decoded, cuBLASLt 3"),
+            rejecting("new", "tile 128", "--experimental-kernels"),
+        ]
+        outcome = self.gpu_check("--backend", "cuda")
+        failed = [
+            name for name, verdict in outcome.verdicts.items() if verdict != "PASS"
+        ]
+        self.assertEqual(failed, ["cuda ours, Reprise's own kernels"])
+        self.assertRegex(
+            outcome.report,
+            r"of Reprise: 2\nours: .*\nnew: .*\n.* of cuBLASLt: 1\ntheirs: ",
+        )
+        self.assertEqual(outcome.status, 1)
+
+
+class LlamaCppTest(Case):
+    def time(self, program, **variables):
+        cuda = self.plan["backends"]["cuda"]
+        cuda["steps"], cuda["cells"] = [self.step("llama.cpp")], cuda["cells"][:3]
+        return self.gpu_check("--backend", "cuda", "--llama-cpp", program, **variables)
+
+    def time_stand_in(self, layers, buffer, **variables):
+        program = self.save_program("llama", LLAMA_CPP_STAND_IN)
+        return self.time(program, LAYERS=layers, BUFFER=buffer, **variables)
+
+    def assert_refused(self, outcome):
+        self.assertRegex(outcome.report, "FAIL cuda llama.cpp.* every layer on a GPU")
+        self.assertNotIn("llama.cpp", outcome.rows()[0])
+
+    @unittest.skipUnless(
+        shutil.which("llama-batched-bench"), "llama.cpp is not on PATH"
+    )
+    def test_the_real_one_on_the_cpu_is_no_peer(self):
+        self.assert_refused(self.time(shutil.which("llama-batched-bench")))
+
+    def test_every_layer_must_be_in_a_gpus_memory(self):
+        for layers, buffer in [
+            ("0/41", "CUDA0"),
+            ("40/41", "CUDA0"),
+            ("41/41", "CPU_Mapped"),
+        ]:
+            with self.subTest(f"{layers} in {buffer}"):
+                self.assert_refused(self.time_stand_in(layers, buffer))
+        self.assertEqual(self.time_stand_in("41/41", "Vulkan0").status, 0)
+
+    def test_a_failed_cell_drops_no_other(self):
+        streams = self.plan["backends"]["cuda"]["cells"][1]["streams"]
+        outcome = self.time_stand_in("41/41", "CUDA0", FAILING_STREAMS=streams)
+        self.assertEqual(
+            [row["llama.cpp"] for row in outcome.rows()], ["5.00", "", "5.00"]
+        )
+        self.assertRegex(
+            outcome.report, f"FAIL cuda llama.cpp, BF16, {streams} streams .* status 1"
+        )
+        self.assertEqual(outcome.verdicts["cuda llama.cpp"], "FAIL")
 
 
 class BudgetTest(Case):
@@ -114,6 +207,31 @@ class BudgetTest(Case):
         self.assertEqual(outcome.verdicts["cuda peer"], "FAIL")
         self.assertEqual(outcome.verdicts["cuda conformance"], "PASS")
         self.assertEqual(outcome.rows()[0]["peer"], "12.50")
+
+    def test_a_slow_peer_leaves_time_for_later_steps(self):
+        self.plan["backends"]["cuda"]["steps"] = [
+            self.step("peer"),
+            self.step("device"),
+        ]
+        outcome = self.finish(self.start_hanging_peer("--budget", 8))
+        self.assertEqual(
+            outcome.verdicts, {"cuda peer": "NOT RUN", "cuda device": "PASS"}
+        )
+        self.assertEqual(outcome.rows()[0]["peer"], "12.50")
+
+    def test_processes_that_it_did_not_start_are_left_alone(self):
+        flags = ["--peer", self.save_program("peer", AWAITING_PEER)]
+        launcher = [self.save_program("launcher", LAUNCHER)]
+        outcome = self.gpu_check(
+            "--backend", "cuda", *flags, "peers", launcher=launcher
+        )
+        orphan = int((self.folder / "orphan").read_text())
+        self.assertEqual(
+            Path(f"/proc/{orphan}/cmdline").read_text(), "sleep\x00900\x00"
+        )
+        os.kill(orphan, signal.SIGKILL)
+        self.assertEqual((self.folder / "log").read_text(), outcome.report)
+        self.assertEqual((outcome.verdicts["cuda peer"], outcome.status), ("PASS", 0))
 
     def test_a_signal_closes_the_report(self):
         process = self.start_hanging_peer("peers", "verify")

@@ -8,9 +8,10 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from gpu_check import same_bits, shaped_gguf, table
-from gpu_check.context import Figures
+from gpu_check.context import Figures, LoadRound
 from gpu_check.plan import DEFAULT_PLAN, Rates, read_plan
 from gpu_check.report import Failure
 
@@ -70,18 +71,40 @@ class TargetTest(unittest.TestCase):
         one, many = CELLS["BF16", "1 stream at 200"], CELLS["BF16", "32 streams at 200"]
         figures.times[""] = {one: 10, many: 10}
         figures.times["peer"] = {one: 12, many: 9}
-        figures.grpc_rates |= {False: [3000, 3100], True: [3000]}
+        figures.load_rounds[False] = [LoadRound(3000, 11, 0), LoadRound(3100, 10.5, 0)]
+        figures.load_rounds[True] = [LoadRound(2900, 14.25, 7), LoadRound(3100, 12, 2)]
         text = "\n".join(table.summary(CUDA, figures, has_targets=True))
         self.assertEqual(
             [list(row.values())[2:] for row in Outcome(0, text).rows()[:3]],
             [
-                ["10.00", "93%", "9.70 MISSED", "12.00 (1.20x, 1x met)"],
-                ["10.00", "97%", "11.00 met", "9.00 (0.90x, 1x MISSED)"],
-                ["not run", "", "12.00", ""],
+                ["10.00", "93%", "9.70 MISSED", "9.70", "12.00 (1.20x, 1x met)"],
+                ["10.00", "97%", "11.00 met", "11.00", "9.00 (0.90x, 1x MISSED)"],
+                ["not run", "", "12.00", "12.00", ""],
             ],
         )
         self.assertRegex(text, r"none with a schema +\| 3050 +\| 98.4% +\| 97% met")
         self.assertRegex(text, r"in process +\| 3200 +\| 93.8% +\| 95% MISSED")
+        self.assertRegex(text, r"one with a schema +\| 3000 [ |]+ 14.25 +\| 9\n")
+
+    def test_the_unscaled_target_stands_beside_the_scaled_one(self):
+        lines = table.summary(CUDA, Figures(rates=Rates(1500, 790)), has_targets=True)
+        row = Outcome(0, "\n".join(lines)).rows()[0]
+        self.assertEqual((row["target"], row["H100 target"]), ("19.40", "9.70"))
+
+    def test_only_the_experts_that_a_step_reads_count(self):
+        # Qwen3-30B-A3B has 28.99e9 weights in its experts, 1.230e9 in its attention, routers and
+        # head, and 96 KiB a token. A row takes a sixteenth of the experts, and 128 take nearly all.
+        for streams, work, share in [
+            (1, "1 stream at 200", 1 / 16),
+            (128, "128 streams at 200", 0.9997),
+        ]:
+            size, operations = table.bytes_and_operations(
+                CELLS["BF16 experts", work], CUDA.weights["BF16 experts"]
+            )
+            expected = 2 * (1.230e9 + share * 28.99e9) + streams * 200 * 98_304
+            self.assertAlmostEqual(size / expected, 1, places=3)
+            expected = streams * (2 * (1.230e9 + 28.99e9 / 16) + 200 * 786_432)
+            self.assertAlmostEqual(operations / expected, 1, places=3)
 
 
 class SameBitsTest(unittest.TestCase):
@@ -104,6 +127,28 @@ class SameBitsTest(unittest.TestCase):
         ]:
             with self.subTest(change), self.assertRaises(Failure):
                 same_bits.require_same_answer("", answer, answer | change)
+
+    def test_each_probe_that_is_to_draft_must_do_so_itself(self):
+        def answer(*accepted):
+            """The server has accepted that many tokens at each scrape."""
+            names = [
+                f"spec_decode_num_{kind}_tokens_total" for kind in ("draft", "accepted")
+            ]
+            server = mock.MagicMock()
+            server.metrics.side_effect = [dict.fromkeys(names, n) for n in accepted]
+            same_bits.answer_in_turn(
+                server, {name: {} for name in same_bits.MUST_DRAFT}, "there"
+            )
+
+        answer(0, 5, 5, 9)
+        with self.assertRaisesRegex(
+            Failure, "under a schema: there, drafts went untested"
+        ):
+            answer(0, 0, 0, 9)
+        with self.assertRaisesRegex(
+            Failure, "right drafts: there, drafts went untested"
+        ):
+            answer(0, 5, 5, 5)
 
     def test_a_crowd_must_share_the_steps_to_their_end(self):
         def metrics(steps, tokens, running):

@@ -97,10 +97,13 @@ def shrink_step(step, model):
 
 def small_plan(model):
     plan = tomllib.loads(DEFAULT_PLAN.read_text())
+    with_experts = [name for name, s in plan["shapes"].items() if "experts" in s]
     plan["shapes"] = {"float": FLOAT_SHAPE, "quantised": QUANTISED_SHAPE}
+    plan["shapes"]["experts"] = FLOAT_SHAPE | {"experts": 4, "chosen_experts": 2}
     for backend in plan["backends"].values():
         for weights in backend["weights"].values():
-            weights["shape"] = "float" if weights["mix"] == "BF16" else "quantised"
+            dense = "float" if weights["mix"] == "BF16" else "quantised"
+            weights["shape"] = "experts" if weights["shape"] in with_experts else dense
             if "model" in weights:
                 weights["model"] = str(model)
         shrink_cells(backend)
@@ -170,7 +173,7 @@ class Case(unittest.TestCase):
             s for s in self.plan["backends"][backend]["steps"] if s["name"] == name
         )
 
-    def start(self, *arguments, stdout=subprocess.DEVNULL, **variables):
+    def start(self, *arguments, stdout=subprocess.DEVNULL, launcher=(), **variables):
         plan = self.folder / "plan.toml"
         plan.write_text("\n".join(f"{k} = {as_toml(v)}" for k, v in self.plan.items()))
         user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -187,6 +190,7 @@ class Case(unittest.TestCase):
             "REPRISE_KV_CACHE_TOKENS": 8192,
         }
         command = [
+            *launcher,
             self.folder / "gpu-check",
             "--plan",
             plan,
