@@ -57,7 +57,7 @@ void ReadShapes(JsonFields& fields, ModelConfig& config) {
 
 Experts ReadExperts(JsonFields& fields, const ExpertFormat& format, int layers) {
   Experts experts;
-  // transformers takes either name in every family.
+  // Qwen publishes the first name, and transformers saves the second.
   experts.count =
       fields.Integer(fields.Has("num_experts") ? "num_experts" : "num_local_experts", kCount);
   experts.chosen = fields.Integer("num_experts_per_tok", {1, experts.count});
@@ -155,6 +155,7 @@ void ReadRope(JsonFields& fields, double default_theta, ModelConfig& config) {
 
 // How many layers use the sliding window, supposing that the model has one.
 int CountSlidingLayers(JsonFields& fields, const SlidingWindowRule& rule, int layers) {
+  if (!rule.is_per_layer) return layers;
   if (!fields.Has("layer_types")) {
     if (rule.applies != SlidingWindowRule::kIfSwitchedOn) return layers;
     return layers - std::min<int>(layers, fields.Integer("max_window_layers", {0, kWidth.max},
@@ -178,8 +179,8 @@ int ReadSlidingWindow(JsonFields& fields, const SlidingWindowRule& rule,
   const bool is_on = rule.applies == SlidingWindowRule::kUnlessNull ||
                      fields.Bool("use_sliding_window", rule.applies == SlidingWindowRule::kNever);
   if (!is_stated || !is_on) {
-    fields.Expect(!fields.Has("layer_types") || sliding_layers == 0, "layer_types",
-                  "no sliding layer, as no sliding_window is in use");
+    fields.Expect(!rule.is_per_layer || !fields.Has("layer_types") || sliding_layers == 0,
+                  "layer_types", "no sliding layer, as no sliding_window is in use");
     return 0;
   }
   const int window =

@@ -23,12 +23,12 @@ struct SlidingWindowRule {
     kNever,  // A window shorter than the context is refused.
     kUnlessNull,
     kIfSwitchedOn,  // By use_sliding_window, and only from layer max_window_layers on.
-    kIfSwitchedOnInAllLayers,
   };
 
   Applies applies = kNever;
   int default_sliding_window = 0;
   int default_max_window_layers = 0;
+  bool is_per_layer = true;  // If not, layer_types and max_window_layers mean nothing.
 };
 
 // A setting that not every family has. The readers store its value in ModelConfig::family_settings,
@@ -55,8 +55,8 @@ struct ExpertNames {
 
 struct ExpertFormat {
   std::string size_key = "intermediate_size";  // Of config.json, for Experts::mlp_size.
-  std::string
-      normalize_key;  // Of a flag that is off by default. With none, weights are normalised.
+  // The key of a flag that is off by default. With no key, the weights are always normalised.
+  std::string normalize_key;
   bool may_have_dense_layers = false;  // By mlp_only_layers and decoder_sparse_step.
   std::vector<ExpertNames> names;      // In folders, besides the names that most families use.
 };

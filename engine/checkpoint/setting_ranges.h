@@ -9,8 +9,8 @@
 
 namespace reprise {
 
-inline constexpr JsonFields::Range<int64_t> kCount = {1,
-                                                      1024};  // Layers, heads, head size, experts.
+// Layers, heads, head size and experts.
+inline constexpr JsonFields::Range<int64_t> kCount = {1, 1024};
 inline constexpr JsonFields::Range<int64_t> kWidth = {1, 1 << 20};
 inline constexpr JsonFields::Range<int64_t> kContext = {2, kLongestContext};
 inline constexpr JsonFields::Range<double> kFactor = {1e-6, 1e6};

@@ -15,7 +15,7 @@ namespace reprise {
 struct Constraint {
   Matcher matcher;
   int mask_words = 0;
-  // Limits nothing. It follows the answer for as long as the answer could be a valid tool call
+  // Forbids no token. It follows the answer for as long as the answer could be a valid tool call
   // (CallMatcherFor in engine/chat/tool_calls/answer_grammar.h).
   std::optional<Matcher> call_matcher;
 };

@@ -124,7 +124,9 @@ std::string MemoryText(const RecordedModel& model, const MemoryPlan& plan) {
       " sequences, and a context of ", limits.context, ":\n",
       line("weights", plan.bytes.weights, EncodingsText(model)),
       model.config.experts.count > 0
-          ? line("", model.ActiveWeightBytes(), "of them for one token, with its experts")
+          ? line("", model.ExpertBytes(),
+                 Cat("of them are experts, of which a token reads ", model.config.experts.chosen,
+                     " in ", model.config.experts.count))
           : "",
       line("KV cache", plan.bytes.kv_cache,
            Cat(plan.pages * kPageTokens, " tokens, in pages of ", kPageTokens)),

@@ -45,7 +45,10 @@ std::string KernelTable(const Backend& backend, const RecordedModel& model,
     return "\nKernels: none has been timed for this model on this card. The first `serve` or "
            "`bench` with the same flags does that, unless the model fits in the card's L2 cache.\n";
   }
-  std::string text = absl::StrFormat(
+  const bool has_limits = report.limits.bytes_per_microsecond > 0;
+  std::string text =
+      has_limits ? "" : "\nThe card had no room to measure its limits, so they show as 0.";
+  text += absl::StrFormat(
       "\nKernels, on a card that copies %.0f GB/s and multiplies at %.0f TFLOP/s:\n"
       "  %6s  %9s  %9s  %8s  %s\n",
       report.limits.bytes_per_microsecond / 1e3, report.limits.operations_per_microsecond / 1e6,

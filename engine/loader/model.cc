@@ -41,7 +41,10 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const Recor
   ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, options));
   RETURN_IF_ERROR(plan.fit);
   std::unique_ptr<Model> model(new Model());
-  model->active_weight_bytes_ = recorded.ActiveWeightBytes();
+  if (const Experts& experts = recorded.config.experts; experts.count > 0) {
+    model->experts_ = {static_cast<double>(recorded.ExpertBytes()) / plan.bytes.weights,
+                       static_cast<double>(experts.chosen) / experts.count};
+  }
   RETURN_IF_ERROR(model->UploadWeights(backend, recorded));
   RETURN_IF_ERROR(model->AllocateState(backend, recorded, plan));
   ASSIGN_OR_RETURN(model->linked_, Link(backend, {.graphs = recorded.graphs,

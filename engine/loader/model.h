@@ -23,6 +23,12 @@ struct ModelCounters {
   int64_t weight_upload_bytes = 0;  // Bytes that the back end has read from the checkpoint.
 };
 
+// Both are 0 in a dense model.
+struct ExpertShares {
+  double weights_share = 0;  // Of the weights' bytes, how much is experts.
+  double chosen_share = 0;   // Of a layer's experts, how many one row chooses.
+};
+
 //   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), "random:qwen3-14b"));
 //   ASSIGN_OR_RETURN(RecordedModel recorded, RecordModel(checkpoint, vocabulary));
 //   ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Model::Load(backend, recorded, {}));
@@ -46,7 +52,7 @@ class Model final : public Executable {
   int pages() const { return kv_pools_.front()->description().pages; }
   // The sizes of the buffers as allocated, which may be less than planned.
   MemoryUse memory() const;
-  int64_t active_weight_bytes() const { return active_weight_bytes_; }  // See RecordedModel.
+  const ExpertShares& experts() const { return experts_; }
   ModelCounters counters() const;
 
   // Fused and bound. There is a replay for each of RecordedModel::parts.
@@ -63,7 +69,7 @@ class Model final : public Executable {
   std::vector<Replay> BindReplays(const RecordedModel& recorded) const;
   void CountReplays(const StepBatch& batch);
 
-  int64_t active_weight_bytes_ = 0;
+  ExpertShares experts_;
   std::atomic<int64_t> layer_replays_ = 0;
   std::atomic<int64_t> weight_upload_bytes_ = 0;
   std::map<std::string, std::unique_ptr<Buffer>> weights_;  // By tensor name.

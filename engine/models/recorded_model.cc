@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "engine/graph/expert_shape.h"
 #include "engine/graph/recorder.h"
 #include "engine/models/blocks.h"
 #include "engine/models/families.h"
@@ -96,16 +95,12 @@ std::string RecordedModel::TensorName(const Part& part, SlotId slot) const {
                                                 : name;
 }
 
-int64_t RecordedModel::ActiveWeightBytes() const {
+int64_t RecordedModel::ExpertBytes() const {
   int64_t bytes = 0;
-  for (const auto& [name, weight] : weights) bytes += weight.loaded_bytes();
   for (const Part& part : parts) {
     for (const Op& op : graphs[part.graph].ops) {
       const auto* linear = std::get_if<op::ExpertLinear>(&op);
-      if (linear == nullptr) continue;
-      const ExpertShape shape(graphs[part.graph], *linear);
-      bytes -= WeightOf(part, linear->weights).loaded_bytes() / shape.experts *
-               (shape.experts - shape.chosen);
+      if (linear != nullptr) bytes += WeightOf(part, linear->weights).loaded_bytes();
     }
   }
   return bytes;

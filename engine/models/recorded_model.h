@@ -51,9 +51,8 @@ struct RecordedModel {
     return weights.at(TensorName(part, slot));
   }
 
-  // The bytes of weights that one row is computed with: all but the experts that it does not
-  // choose.
-  int64_t ActiveWeightBytes() const;
+  // How many of the weights' bytes are experts.
+  int64_t ExpertBytes() const;
 };
 
 // Records the graphs, and finds and checks every weight that they declare. `vocabulary` is the

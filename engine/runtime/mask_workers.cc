@@ -1,7 +1,6 @@
 #include "engine/runtime/mask_workers.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 namespace reprise {
@@ -30,7 +29,7 @@ void MaskWorkers::Add(std::vector<SequenceMaskJob> jobs) {
   if (jobs.empty()) return;
   {
     const MutexLock lock(mutex_);
-    std::ranges::move(jobs, std::back_inserter(jobs_[kQuick]));
+    for (SequenceMaskJob& job : jobs) jobs_[kQuick].Push(std::move(job));
   }
   jobs.size() == 1 ? job_or_stop_[kQuick].NotifyOne() : job_or_stop_[kQuick].NotifyAll();
 }
@@ -38,9 +37,7 @@ void MaskWorkers::Add(std::vector<SequenceMaskJob> jobs) {
 void MaskWorkers::Cancel(SequenceId id) {
   const MutexLock lock(mutex_);
   std::ranges::replace(taken_, std::optional(id), std::nullopt);
-  for (const Lane lane : {kQuick, kSlow}) {
-    std::erase_if(jobs_[lane], [id](const SequenceMaskJob& job) { return job.id == id; });
-  }
+  for (const Lane lane : {kQuick, kSlow}) jobs_[lane].Remove(id);
 }
 
 void MaskWorkers::Work(int worker, Lane lane) {
@@ -61,8 +58,7 @@ std::optional<SequenceMaskJob> MaskWorkers::Take(int worker, Lane lane) {
   const MutexLock lock(mutex_);
   while (jobs_[lane].empty() && !stopping_) job_or_stop_[lane].Wait(mutex_);
   if (stopping_) return std::nullopt;
-  std::optional<SequenceMaskJob> job = std::move(jobs_[lane].front());
-  jobs_[lane].pop_front();
+  std::optional<SequenceMaskJob> job = jobs_[lane].Pop();
   taken_[worker] = job->id;
   return job;
 }
@@ -70,7 +66,7 @@ std::optional<SequenceMaskJob> MaskWorkers::Take(int worker, Lane lane) {
 void MaskWorkers::MoveToSlowLane(int worker, SequenceMaskJob job) {
   const MutexLock lock(mutex_);
   if (!taken_[worker]) return;
-  jobs_[kSlow].push_back(std::move(job));
+  jobs_[kSlow].Push(std::move(job));
   job_or_stop_[kSlow].NotifyOne();
 }
 

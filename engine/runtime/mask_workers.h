@@ -3,10 +3,10 @@
 // Nothing tells beforehand what a mask will cost, and the slowest takes ten thousand times as long
 // as most. So there are two lanes, each with its own threads. Every job starts in the quick lane,
 // which gives it up after kQuickMaskSteps, and it then starts again in the slow lane. However many
-// slow masks there are, none keeps a thread from the quick ones for long.
+// slow masks there are, none keeps a thread from the quick ones for long. An ordinary grammar
+// has a slow mask now and then, which waits only for those that are already being made.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <optional>
 #include <thread>
@@ -14,6 +14,7 @@
 
 #include "engine/base/mutex.h"
 #include "engine/observer.h"
+#include "engine/runtime/fair_queue.h"
 #include "engine/scheduler/scheduler.h"
 
 namespace reprise {
@@ -38,7 +39,7 @@ class MaskWorkers {
   enum Lane { kQuick, kSlow, kLanes };
 
   void Work(int worker, Lane lane);
-  // Waits for the lane's oldest job. Returns none when the workers are stopping.
+  // Waits for the lane's next job. Returns none when the workers are stopping.
   std::optional<SequenceMaskJob> Take(int worker, Lane lane) ABSL_LOCKS_EXCLUDED(mutex_);
   void MoveToSlowLane(int worker, SequenceMaskJob job) ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -46,7 +47,7 @@ class MaskWorkers {
   const Sink sink_;
   Mutex mutex_;
   CondVar job_or_stop_[kLanes];
-  std::deque<SequenceMaskJob> jobs_[kLanes] ABSL_GUARDED_BY(mutex_);
+  FairQueue<SequenceMaskJob> jobs_[kLanes] ABSL_GUARDED_BY(mutex_);
   // For each worker, the sequence of the last job that it took, unless that has been cancelled.
   std::vector<std::optional<SequenceId>> taken_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

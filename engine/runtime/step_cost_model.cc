@@ -1,6 +1,7 @@
 #include "engine/runtime/step_cost_model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace reprise {
@@ -25,8 +26,10 @@ constexpr Seconds kMinMaskWait = std::chrono::microseconds(500);
 
 }  // namespace
 
-StepCostModel::StepCostModel(int64_t weight_bytes, int64_t kv_bytes_per_token)
-    : weight_bytes_(weight_bytes),
+StepCostModel::StepCostModel(int64_t weight_bytes, int64_t kv_bytes_per_token,
+                             ExpertWeights experts)
+    : experts_(experts),
+      weight_bytes_(weight_bytes - experts.bytes * (1 - experts.chosen_share)),
       kv_bytes_per_token_(kv_bytes_per_token),
       last_work_(weight_bytes_),
       last_seconds_(weight_bytes_ / kSlowestBytesPerSecond),
@@ -45,6 +48,7 @@ void StepCostModel::Record(const Step& step, Clock::duration time) {
   last_work_ = step.work;
   last_seconds_ = Seconds(time).count();
   row_work_ = step.work / step.rows;
+  if (step.is_decode_only) decode_rows_ = step.rows;
   if (step.is_decode_only && decode_seconds_ == 0) decode_seconds_ = last_seconds_;
   decode_seconds_ =
       std::min(last_seconds_, decode_seconds_ * (step.is_decode_only ? kMaxDecodeTimeGrowth : 1));
@@ -64,18 +68,34 @@ void StepCostModel::Record(const Step& step, Clock::duration time) {
 
 double StepCostModel::DraftRowCost() const {
   if (decode_seconds_ == 0) return kMaxDraftRowCost;
-  return std::min(kOutputRowFactor * seconds_per_work_ * row_work_ / decode_seconds_,
-                  kMaxDraftRowCost);
+  const double arithmetic = kOutputRowFactor * seconds_per_work_ * row_work_ / decode_seconds_;
+  return std::min(std::max(arithmetic, NewExpertsShare()), kMaxDraftRowCost);
 }
 
-Clock::duration StepCostModel::MaskWait() const {
-  return std::chrono::ceil<Clock::duration>(std::max(Seconds(decode_seconds_ / 2), kMinMaskWait));
+// What one more row adds to the weights that a decode-only step reads, as a fraction of those, if
+// rows choose their experts independently.
+double StepCostModel::NewExpertsShare() const {
+  const double chosen = experts_.bytes * experts_.chosen_share;
+  const double unread_share = std::pow(1 - experts_.chosen_share, decode_rows_);
+  return chosen * unread_share / (weight_bytes_ - chosen + experts_.bytes * (1 - unread_share));
+}
+
+Clock::duration StepCostModel::MaskWait(const Step& step) const {
+  double seconds = decode_seconds_;
+  if (step.rows >= kMinPromptRows && !step.is_decode_only && std::isfinite(seconds_per_work_)) {
+    const double expected =
+        std::min(seconds_per_work_ * step.work, Seconds(kTargetStepTime).count());
+    seconds = std::max(seconds, expected);
+  }
+  return std::chrono::ceil<Clock::duration>(std::max(Seconds(seconds / 2), kMinMaskWait));
 }
 
 // A step has a fixed cost, and a cost that grows with its work. So a step smaller than the last one
-// takes no longer than it did, and a larger step takes at most proportionally longer.
+// takes no longer than it did, and a larger step takes at most proportionally longer. With experts,
+// equal work may read all of them where the last step read a few.
 Clock::duration StepCostModel::TimeLimit(double work) const {
-  const Seconds expected(last_seconds_ * std::max(work / last_work_, 1.0));
+  const Seconds expected(last_seconds_ * std::max(work / last_work_, 1.0) *
+                         (1 + experts_.bytes / weight_bytes_));
   return std::chrono::ceil<Clock::duration>(std::min(kTimeLimitFactor * expected, kMaxTimeLimit));
 }
 

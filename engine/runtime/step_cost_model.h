@@ -25,7 +25,13 @@ class StepCostModel {
     double work = 0;
   };
 
-  StepCostModel(int64_t weight_bytes, int64_t kv_bytes_per_token);
+  // The part of the weights that is experts, and the share of them that one row chooses.
+  struct ExpertWeights {
+    int64_t bytes;
+    double chosen_share;
+  };
+
+  StepCostModel(int64_t weight_bytes, int64_t kv_bytes_per_token, ExpertWeights experts = {});
 
   Step Describe(const StepBatch& batch) const;
   void Record(const Step& step, Clock::duration time);
@@ -35,18 +41,22 @@ class StepCostModel {
 
   // What a drafted token would add to the time of a decode-only step, as a fraction of that time.
   // The estimate errs on the high side: it charges what a row costs in a wide step, where a row's
-  // arithmetic is not hidden behind reading the weights.
+  // arithmetic is not hidden behind reading the weights. With experts, it is at least the time to
+  // read those that no other row of the step has chosen.
   double DraftRowCost() const;
 
   // How long after a step starts its sampling should stop waiting for token masks. On a GPU the
   // rest of the step is still running then, with time left to plan the next, so waiting is free.
-  Clock::duration MaskWait() const;
+  Clock::duration MaskWait(const Step& step) const;
 
   // Far more time than `work` can take on a device that has not hung.
   Clock::duration TimeLimit(double work) const;
 
  private:
-  double weight_bytes_;
+  double NewExpertsShare() const;
+
+  ExpertWeights experts_;
+  double weight_bytes_;  // That one row works on.
   double kv_bytes_per_token_;
   double last_work_;     // Of the last step.
   double last_seconds_;  // Of the last step.
@@ -54,6 +64,7 @@ class StepCostModel {
   double seconds_per_work_;    // In a wide step.
   double row_work_ = 0;        // The mean work of a row in the last step.
   double decode_seconds_ = 0;  // Of a decode-only step. 0 until one has been timed.
+  int decode_rows_ = 1;        // Of the last decode-only step.
 };
 
 }  // namespace reprise

@@ -31,6 +31,15 @@ absl::Status CheckSamples(std::span<const SampledToken> samples, std::span<const
   return absl::OkStatus();
 }
 
+StepCostModel CostModelOf(const Model& model) {
+  const MemoryUse memory = model.memory();
+  // A back end may hold weights in fewer bytes than their files do.
+  const auto expert_bytes = static_cast<int64_t>(memory.weights * model.experts().weights_share);
+  return {memory.weights,
+          memory.kv_cache / model.pages() / kPageTokens,
+          {expert_bytes, model.experts().chosen_share}};
+}
+
 }  // namespace
 
 Stepper::Stepper(Model& model, const EngineOptions& options, int vocab_size, bool overlap,
@@ -42,7 +51,7 @@ Stepper::Stepper(Model& model, const EngineOptions& options, int vocab_size, boo
       max_in_flight_(overlap ? Executable::kMaxStepsInFlight : 1),
       fixed_draft_row_cost_(options.draft_row_cost),
       fixed_mask_wait_(options.mask_wait),
-      costs_(model.active_weight_bytes(), model.memory().kv_cache / model.pages() / kPageTokens) {}
+      costs_(CostModelOf(model)) {}
 
 DraftPrice Stepper::draft_price() const {
   return {.row_cost = fixed_draft_row_cost_.value_or(costs_.DraftRowCost()),
@@ -79,7 +88,7 @@ absl::Status Stepper::SubmitTail(const StepBatch& batch) {
 
 Clock::time_point Stepper::mask_deadline() const {
   return std::max({without_tail_->submitted, last_step_end_, last_stall_end_}) +
-         fixed_mask_wait_.value_or(costs_.MaskWait());
+         fixed_mask_wait_.value_or(costs_.MaskWait(without_tail_->size));
 }
 
 void Stepper::EndStall() {

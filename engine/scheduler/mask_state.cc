@@ -40,7 +40,7 @@ bool MaskState::Accept(int32_t token) {
   tokens_.push_back(token);
   if (!was_guessed) {
     stage_ = Stage::kNeeded;
-    masks_ = {.constraint = std::move(masks_.constraint)};  // A suspended sequence keeps no masks.
+    masks_ = {.constraint = std::move(masks_.constraint)};  // Frees the masks.
   }
   return true;
 }

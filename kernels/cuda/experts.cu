@@ -51,17 +51,17 @@ __global__ void __launch_bounds__(kSortThreads)
     SortChoicesKernel(const __grid_constant__ SortChoicesArgs args) {
   ReleaseNextKernel();
   auto* counts = SharedMemory<uint32_t>();
-  uint32_t* next_places = counts + args.experts;
+  uint32_t* next_places = counts + args.sorted.experts;
   const int choices = *args.rows.live * args.chosen;
   const auto expert_of = [&](int choice) {
     return static_cast<int>(args.routes[choice / args.chosen * args.chosen + choice]);
   };
-  for (int i = threadIdx.x; i < args.experts; i += kSortThreads) counts[i] = 0;
+  for (int i = threadIdx.x; i < args.sorted.experts; i += kSortThreads) counts[i] = 0;
   __syncthreads();
   WaitForPreviousKernel();
   for (int i = threadIdx.x; i < choices; i += kSortThreads) atomicAdd(&counts[expert_of(i)], 1);
   __syncthreads();
-  for (int expert = threadIdx.x; expert < args.experts; expert += kSortThreads) {
+  for (int expert = threadIdx.x; expert < args.sorted.experts; expert += kSortThreads) {
     int place = 0;
     int tile = 0;
     for (int earlier = 0; earlier < expert; ++earlier) {
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kSortThreads)
     for (const int end = place + counts[expert]; place < end; place += args.tile_rows) {
       args.sorted.tiles[tile++] = {expert, place, min(place + args.tile_rows, end)};
     }
-    if (expert == args.experts - 1) *args.sorted.tile_count = tile;
+    if (expert == args.sorted.experts - 1) *args.sorted.tile_count = tile;
   }
   __syncthreads();
   for (int i = threadIdx.x; i < choices; i += kSortThreads) {
@@ -110,7 +110,7 @@ cudaError_t Route(const Queue& queue, const RouteArgs& args) {
 
 cudaError_t SortChoices(const Queue& queue, const SortChoicesArgs& args) {
   return Launch(queue, SortChoicesKernel, dim3(1), kSortThreads,
-                2 * args.experts * sizeof(uint32_t), args);
+                2 * args.sorted.experts * sizeof(uint32_t), args);
 }
 
 cudaError_t Combine(const Queue& queue, const CombineArgs& args) {

@@ -178,7 +178,6 @@ struct SortedChoices {
 struct SortChoicesArgs {
   RowCount rows;
   const float* routes;
-  int experts;
   int chosen;
   int tile_rows;
   SortedChoices sorted;

@@ -11,9 +11,10 @@ constexpr int kTileRows = MatmulF32Args::kTileRows;
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     MatmulF32Kernel(const __grid_constant__ MatmulF32Args args) {
   WaitForPreviousKernel();
-  const int column = blockIdx.x * kWarps + Warp();
+  const int column_tiles = CountTiles(args.out.width, kWarps);
+  const int column = blockIdx.x % column_tiles * kWarps + Warp();
   const SortedChoices& sorted = args.sorted;
-  const int index = blockIdx.y;
+  const int index = blockIdx.x / column_tiles;
   if (column >= args.out.width || (sorted.experts > 0 && index >= *sorted.tile_count)) return;
   const SortedChoices::Tile tile = sorted.experts > 0
                                        ? sorted.tiles[index]
@@ -55,9 +56,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 cudaError_t MatmulF32(const Queue& queue, const MatmulF32Args& args) {
   const int rows = args.rows.max_rows;
-  const dim3 grid(CountTiles(args.out.width, kWarps), args.sorted.experts > 0
-                                                          ? args.sorted.MaxTiles(rows, kTileRows)
-                                                          : CountTiles(rows, kTileRows));
+  const int row_tiles =
+      args.sorted.experts > 0 ? args.sorted.MaxTiles(rows, kTileRows) : CountTiles(rows, kTileRows);
+  const dim3 grid(CountTiles(args.out.width, kWarps) * row_tiles);
   return Launch(queue, MatmulF32Kernel, grid, kWarps * kWarpSize, 0, args);
 }
 

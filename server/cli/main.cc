@@ -186,7 +186,7 @@ class CommandLine {
 
   void AddInspect() {
     const Command command = AddCommand(
-        "inspect", "Print the recorded layer, its bindings, the memory plan and the kernels",
+        "inspect", "Print the recorded layers, their bindings, the memory plan and the kernels",
         [&] { return Inspect(model_, dot_); });
     AddEngineFlags(command, model_);
     command.AddSwitch("--dot", dot_, "For Graphviz");

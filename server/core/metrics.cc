@@ -108,6 +108,8 @@ std::vector<MetricFamily> ReadEngine(const ServedModel& model, const LaneLoads& 
       Counter("spec_decode_num_accepted_tokens_total", "Tokens in drafts that were right.",
               stats.accepted_draft_tokens),
       Counter("num_preemptions_total", "Preemptions to free pages.", stats.preemptions),
+      Counter("late_masks_total", "Samples dropped because their token mask was late.",
+              stats.late_masks),
       Counter("steps_total", "Steps run.", stats.steps),
       Counter("graph_recordings_total", "Graphs recorded.", stats.layer_recordings,
               {{"graph", "layer"}}),

@@ -316,5 +316,17 @@ TEST(StepCostModel, PricesADraftedRowByWhatWideStepsTake) {
   EXPECT_NEAR(gpu.DraftRowCost(), 0.00625, 1e-9);
 }
 
+// A row reads 2 GB of dense weights, and 1 GB of the 16 GB of experts. A second row would read
+// 15/16 GB more.
+TEST(StepCostModel, ChargesADraftedRowForTheExpertsThatItAloneReads) {
+  StepCostModel costs(18e9, 0, {.bytes = 16'000'000'000, .chosen_share = 1.0 / 16});
+  EXPECT_EQ(Rows(costs, 1).work, 3e9);
+  costs.Record(Rows(costs, 2000), 40ms);
+  costs.Record(Rows(costs, 1), 4ms);
+  EXPECT_NEAR(costs.DraftRowCost(), 15.0 / 16 / 3, 1e-9);
+  costs.Record({.rows = 64, .is_decode_only = true, .work = Rows(costs, 64).work}, 8ms);
+  EXPECT_LT(costs.DraftRowCost(), 0.01);
+}
+
 }  // namespace
 }  // namespace reprise

@@ -37,10 +37,11 @@ Work WorkOf(const ExpertUse& use, const ExpertShape& shape, std::span<const floa
 
 }  // namespace
 
-absl::StatusOr<ExpertRoute> ChooseExpertRoute(const Queue& queue, const Program& program,
-                                              const KernelJob& job, std::span<const ExpertUse> uses,
-                                              const LibraryMatmul& library,
-                                              KernelChoices& choices) {
+absl::StatusOr<ExpertKernel> ChooseExpertKernel(const Queue& queue, const Program& program,
+                                                const KernelJob& job,
+                                                std::span<const ExpertUse> uses,
+                                                const LibraryMatmul& library,
+                                                KernelChoices& choices) {
   const op::FusedExpertLinear& op = uses[0].op;
   const ExpertShape shape(uses[0].operands->graph(), op.linears[0]);
   const std::vector<float> random_routes = RandomRoutes(shape, job.rows);
@@ -56,18 +57,18 @@ absl::StatusOr<ExpertRoute> ChooseExpertRoute(const Queue& queue, const Program&
   const LaunchContext context = {
       queue, program, library, reinterpret_cast<DeviceStep*>(step.get()), {job.rows, job.rows}};
 
-  const std::vector<ExpertRoute> routes = ExpertRoutes(*uses[0].operands, op, job.rows);
+  const std::vector<ExpertKernel> kernels = ExpertKernels(*uses[0].operands, op, job.rows);
   const SlotId result = op.result();
   const Operands in_f32 = uses[0].operands->WithF32({&result, 1});
   const OutputRows out = in_f32.Output(result);
   const auto digest = [&](int i) {
     return DigestOf(queue, {&out, 1}, job.rows,
-                    [&] { return LaunchExperts(context, in_f32, op, routes[i]); });
+                    [&] { return LaunchExperts(context, in_f32, op, kernels[i]); });
   };
   const auto microseconds = [&](int i) -> absl::StatusOr<double> {
     ASSIGN_OR_RETURN(const double all, MicrosecondsOf(queue, [&] {
                        for (const ExpertUse& use : uses) {
-                         RETURN_IF_ERROR(LaunchExperts(context, *use.operands, use.op, routes[i]));
+                         RETURN_IF_ERROR(LaunchExperts(context, *use.operands, use.op, kernels[i]));
                        }
                        return absl::OkStatus();
                      }));
@@ -77,9 +78,9 @@ absl::StatusOr<ExpertRoute> ChooseExpertRoute(const Queue& queue, const Program&
                            .digest = digest,
                            .microseconds = microseconds,
                            .runs_per_timing = kTimingRuns * static_cast<int>(uses.size())};
-  for (const ExpertRoute& route : routes) candidates.names.push_back(route.name);
+  for (const ExpertKernel& kernel : kernels) candidates.names.push_back(kernel.name);
   ASSIGN_OR_RETURN(const int chosen, choices.Choose(job, candidates));
-  return routes[chosen];
+  return kernels[chosen];
 }
 
 }  // namespace reprise::cuda

@@ -1,4 +1,4 @@
-// Tries the routes of an ExpertLinear on the card.
+// Tries the kernels of an ExpertLinear on the card.
 #pragma once
 
 #include <span>
@@ -14,10 +14,12 @@ struct ExpertUse {
   op::FusedExpertLinear op;
 };
 
-// Chooses one route for `uses`, the ops that share a job, on rows that choose their experts at
+// Chooses one kernel for `uses`, the ops that share a job, on rows that choose their experts at
 // random. Overwrites the ops' inputs, routes and results.
-absl::StatusOr<ExpertRoute> ChooseExpertRoute(const Queue& queue, const Program& program,
-                                              const KernelJob& job, std::span<const ExpertUse> uses,
-                                              const LibraryMatmul& library, KernelChoices& choices);
+absl::StatusOr<ExpertKernel> ChooseExpertKernel(const Queue& queue, const Program& program,
+                                                const KernelJob& job,
+                                                std::span<const ExpertUse> uses,
+                                                const LibraryMatmul& library,
+                                                KernelChoices& choices);
 
 }  // namespace reprise::cuda

@@ -15,8 +15,8 @@ namespace reprise::cuda {
 absl::Status CheckSupported(const Graph& graph);
 
 struct ChosenKernels {
-  std::map<KernelJob, LinearRoute> linears;  // A job's op is DescribeLinear's text.
-  std::map<KernelJob, ExpertRoute> experts;  // A job's op is DescribeExperts' text.
+  std::map<KernelJob, LinearRoute> linears;   // A job's op is DescribeLinear's text.
+  std::map<KernelJob, ExpertKernel> experts;  // A job's op is DescribeExperts' text.
   // By the bucket's rows. All attention ops share one kernel, because they share the step's tasks.
   std::map<int, AttentionKernel> attention;
 };

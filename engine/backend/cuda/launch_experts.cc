@@ -47,16 +47,15 @@ class ExpertLauncher {
   }
 
   absl::Status LaunchEachProduct() const {
+    const OutputRows out = operands_.Output(op_.result());
+    if (!op_.gate) return Multiply(Weights(0), {out.data, shape_.columns, out.type});
     for (size_t i = 0; i < op_.linears.size(); ++i) {
       RETURN_IF_ERROR(Multiply(Weights(i), {workspace_.products[i], shape_.columns}));
     }
-    const OutputRows out = operands_.Output(op_.result());
-    const Products products = {
-        .values = workspace_.products[0],
-        .stride = out.width,
-        .ups = op_.gate ? workspace_.products[1] : nullptr,
-        .epilogue = {.kind = op_.gate ? Epilogue::Kind::kGate : Epilogue::Kind::kStore,
-                     .out = out}};
+    const Products products = {.values = workspace_.products[0],
+                               .stride = out.width,
+                               .ups = workspace_.products[1],
+                               .epilogue = {.kind = Epilogue::Kind::kGate, .out = out}};
     return Launched(ApplyEpilogue(queue_, {rows_, products}));
   }
 
@@ -78,9 +77,8 @@ class ExpertLauncher {
     args.sorted.tile_count = workspace_.tile_count;
     args.sorted.tiles = workspace_.tiles;
     args.sorted.choices = workspace_.choices;
-    RETURN_IF_ERROR(
-        Launched(SortChoices(queue_, {rows_, operands_.Floats(op_.linears[0].routes),
-                                      shape_.experts, shape_.chosen, tile_rows, args.sorted})));
+    RETURN_IF_ERROR(Launched(SortChoices(queue_, {rows_, operands_.Floats(op_.linears[0].routes),
+                                                  shape_.chosen, tile_rows, args.sorted})));
     return args;
   }
 
@@ -116,25 +114,25 @@ std::string DescribeExperts(const Operands& operands, const op::FusedExpertLinea
   return Cat(text, op.gate ? ", gate" : "");
 }
 
-std::vector<ExpertRoute> ExpertRoutes(const Operands& operands, const op::FusedExpertLinear& op,
-                                      int rows) {
+std::vector<ExpertKernel> ExpertKernels(const Operands& operands, const op::FusedExpertLinear& op,
+                                        int rows) {
   const Binding& first = operands.binding(op.linears.front().weights);
   if (first.encoding() == Encoding::kF32 ||
       first.encoding() != operands.binding(op.linears.back().weights).encoding()) {
     return {{"each product apart"}};
   }
-  std::vector<ExpertRoute> routes;
+  std::vector<ExpertKernel> kernels;
   for (const MatmulKernel& kernel :
        ExpertMatmulKernels(ArgsOf(operands, op, first, {nullptr, rows}))) {
-    routes.push_back({kernel.name, kernel});
+    kernels.push_back({kernel.name, kernel});
   }
-  return routes;
+  return kernels;
 }
 
 absl::Status LaunchExperts(const LaunchContext& context, const Operands& operands,
-                           const op::FusedExpertLinear& op, const ExpertRoute& route) {
+                           const op::FusedExpertLinear& op, const ExpertKernel& kernel) {
   const ExpertLauncher launcher(context, operands, op);
-  return route.kernel ? launcher.LaunchWhole(*route.kernel) : launcher.LaunchEachProduct();
+  return kernel.whole ? launcher.LaunchWhole(*kernel.whole) : launcher.LaunchEachProduct();
 }
 
 }  // namespace reprise::cuda

@@ -13,18 +13,18 @@ namespace reprise::cuda {
 // Everything but the rows on which the best kernel depends.
 std::string DescribeExperts(const Operands& operands, const op::FusedExpertLinear& op);
 
-struct ExpertRoute {
+struct ExpertKernel {
   std::string name;
-  // Empty for F32 weights, and for a gate whose two weights differ in encoding. Each weight then
-  // takes its baseline.
-  std::optional<MatmulKernel> kernel;
+  // One launch for all of the op. Empty for F32 weights, and for a gate whose two weights differ in
+  // encoding. Each weight then takes its baseline.
+  std::optional<MatmulKernel> whole;
 };
 
 // The ways to run the op in a bucket of `rows` rows, with the baseline first.
-std::vector<ExpertRoute> ExpertRoutes(const Operands& operands, const op::FusedExpertLinear& op,
-                                      int rows);
+std::vector<ExpertKernel> ExpertKernels(const Operands& operands, const op::FusedExpertLinear& op,
+                                        int rows);
 
 absl::Status LaunchExperts(const LaunchContext& context, const Operands& operands,
-                           const op::FusedExpertLinear& op, const ExpertRoute& route);
+                           const op::FusedExpertLinear& op, const ExpertKernel& kernel);
 
 }  // namespace reprise::cuda

@@ -27,8 +27,9 @@ absl::Status UseCard(int index) { return Check(cudaSetDevice(index), "choosing a
 
 absl::StatusOr<DeviceMemory> AllocateDevice(int64_t bytes) {
   void* memory = nullptr;
-  RETURN_IF_ERROR(Check(cudaMalloc(&memory, std::max<int64_t>(bytes, 1)),
-                        Cat("allocating ", bytes, " bytes of device memory")));
+  const cudaError_t error = cudaMalloc(&memory, std::max<int64_t>(bytes, 1));
+  if (error == cudaErrorMemoryAllocation) cudaGetLastError();  // Some callers go on without.
+  RETURN_IF_ERROR(Check(error, Cat("allocating ", bytes, " bytes of device memory")));
   return DeviceMemory(static_cast<std::byte*>(memory));
 }
 

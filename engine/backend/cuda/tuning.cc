@@ -109,8 +109,8 @@ absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& p
     } else if (const auto experts = jobs.experts.find(job); experts != jobs.experts.end()) {
       const std::vector<ExpertUse>& uses = experts->second;
       ASSIGN_OR_RETURN(chosen.experts[job],
-                       needs_trial ? ChooseExpertRoute(queue, program, job, uses, library, choices)
-                                   : ExpertRoutes(*uses[0].operands, uses[0].op, job.rows)[0]);
+                       needs_trial ? ChooseExpertKernel(queue, program, job, uses, library, choices)
+                                   : ExpertKernels(*uses[0].operands, uses[0].op, job.rows)[0]);
     } else if (jobs.attention) {
       const AttentionUse& use = *jobs.attention;
       const std::vector<AttentionKernel> kernels = AttentionKernels(queue, HeadSizeOf(use));
@@ -124,7 +124,6 @@ absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& p
     // Only `inspect` needs the limits, so a card without room to measure them still starts.
     const absl::StatusOr<CardLimits> limits = MeasureLimits(queue, library);
     if (!limits.ok() && !absl::IsResourceExhausted(limits.status())) return limits.status();
-    cudaGetLastError();
     choices.Save(limits.value_or(CardLimits()));
   }
   return chosen;

@@ -49,8 +49,8 @@ ExpertLayout LayoutOf(const op::FusedExpertLinear& op, const Graph& graph,
   layout.choices = layout.tiles + FloatBytes(limits.rows, int64_t{3} * shape.chosen);
   layout.x = layout.choices + FloatBytes(limits.rows, shape.chosen);
   layout.products = layout.x + FloatBytes(limits.rows, CeilDiv(graph.width(op.linears[0].x), 2));
-  layout.product_bytes = FloatBytes(limits.rows, graph.width(op.result()));
-  layout.end = layout.products + std::ssize(op.linears) * layout.product_bytes;
+  layout.product_bytes = !op.gate ? 0 : FloatBytes(limits.rows, graph.width(op.result()));
+  layout.end = layout.products + 2 * layout.product_bytes;
   return layout;
 }
 

@@ -27,7 +27,7 @@ struct ExpertWorkspace {
   SortedChoices::Tile* tiles;
   int32_t* choices;
   void* x;             // The input, rounded to 16 bits.
-  float* products[2];  // Sums that wait for their epilogue.
+  float* products[2];  // A gate's sums, if its two weights need different kernels.
 };
 
 ExpertWorkspace ExpertWorkspaceOf(const Program& program, const Graph& graph,

@@ -121,7 +121,8 @@ void ReadExperts(JsonFields& fields, const FamilyFormat& family, ModelConfig& co
   experts.mlp_size = fields.Integer("expert_feed_forward_length", kWidth, config.mlp_size);
   experts.normalize = fields.Bool("expert_weights_norm", true);
   ExpectOnly(fields, "expert_gating_func", 1, "Reprise routes by a softmax");
-  ExpectOnly(fields, "expert_weights_scale", 1, "Reprise does not scale the experts' weights");
+  const double scale = fields.Number("expert_weights_scale", {0, kFactor.max}, 0);
+  fields.Expect(scale == 0 || scale == 1, "expert_weights_scale", "none");
 }
 
 // llama.cpp's converter writes either of two settings of config.json as yarn_attn_factor:

@@ -18,6 +18,7 @@
 #include "engine/errors.h"
 #include "engine/loader/model.h"
 #include "kernels/vulkan/shaders.h"
+#include "tests/backend/conformance/expert_cases.h"
 #include "tests/backend/conformance/linear_cases.h"
 #include "tests/backend/vulkan/driver_shim.h"
 #include "tests/engine/harness.h"
@@ -83,10 +84,10 @@ TEST_P(Vulkan, ValidationReportsAnyBarrierThatIsLeftOut) {
     TakeUsage();
     ASSERT_OK_AND_ASSIGN(const auto model, LoadTiny(*backend_, kOneRow));
     // The barrier before Sample is between two command buffers, so only a submission shows that it
-    // is missing. The validation layer may refuse that submission.
+    // is missing.
     const conformance::Step step = {{.rows = 1}};
-    model->Submit(verify::Sequences(step, random_).Batch(step)).IgnoreError();
-    model->Wait().IgnoreError();
+    ASSERT_OK(model->Submit(verify::Sequences(step, random_).Batch(step)));
+    ASSERT_OK(model->Wait());
     faults() = {};
     EXPECT_TRUE(std::ranges::any_of(
         messages, [](const std::string& text) { return absl::StrContains(text, "SYNC-HAZARD"); }))
@@ -191,6 +192,9 @@ TEST_P(Vulkan, MatricesBeyondTheBufferRangeAndTheWorkgroupCount) {
   EXPECT_OK(Check(conformance::NormAndQkv(512, {kBf16, kQ4_K, kBf16}, true), Prompts({1, 17})));
   EXPECT_OK(Check(conformance::Gated({200, 256}, {kBf16, kBf16}, true, true), steps));
   EXPECT_OK(Check(conformance::WithResidual({283, 256}, kQ4_K, true), steps));
+  // The slabs end inside experts, for each of the three matmul shaders.
+  const conformance::ExpertSizes sizes = {.experts = 2, .chosen = 1, .width = 256};
+  EXPECT_OK(Check(conformance::ExpertMlp(sizes, {kBf16, kBf16, kBf16}), steps));
   Case embed;
   embed.Keep(embed.Embed(embed.NewMatrix(200, 256, kBf16)));
   EXPECT_OK(Check(std::move(embed), steps, [](StepBatch& batch, verify::SlotRows&) {

@@ -74,7 +74,7 @@ class LargeSteps : public Submissions {
     faults() = {.describe =
                     [type](VkPhysicalDeviceProperties& card) {
                       card.deviceType = type;
-                      // So that no matrix is cut into slabs, as on a real card.
+                      // As on a real card, so that these matrices are not cut into slabs.
                       card.limits.maxStorageBufferRange = 2'000'000'000;
                     },
                 .heap_bytes = int64_t{64} << 30,

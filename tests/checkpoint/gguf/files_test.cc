@@ -117,6 +117,30 @@ TEST_F(GgufTest, ReadsOptionalSettings) {
             std::tuple(256, 16, 2, false, 1.5));
 }
 
+TEST_F(GgufTest, ReadsOrRefusesTheSettingsOfExperts) {
+  ModelConfig config = model_.config;
+  config.architecture = "mixtral";
+  config.experts = {.count = 4, .chosen = 2, .mlp_size = config.mlp_size};
+  WriteVariants(
+      RandomModel(config),
+      {{"plain",
+        R"("keys": {"llama.expert_weights_scale": 0.0, "llama.expert_weights_norm": false})"},
+       {"expert_weights_scale", R"("keys": {"llama.expert_weights_scale": 2.5})"},
+       {"expert_gating_func", R"("keys": {"llama.expert_gating_func": 2})"},
+       {"ffn_up_shexp", R"("tensors": {"blk.0.ffn_up_shexp.weight": [32, 32]})"}});
+  ASSERT_OK_AND_ASSIGN(const RecordedModel plain, RecordFile(Path("plain")));
+  EXPECT_EQ(plain.config.architecture, "mixtral");
+  EXPECT_FALSE(plain.config.experts.normalize);
+  WriteVariants(RandomModel("qwen3", 1, 32),
+                {{"expert_count", R"("keys": {"qwen3.expert_count": 8})"}});
+  for (const auto& [file, part] : {std::pair{"expert_weights_scale", "llama.expert_weights_scale"},
+                                   {"expert_gating_func", "llama.expert_gating_func"},
+                                   {"ffn_up_shexp", "blk.0.ffn_up_shexp"},
+                                   {"expert_count", "qwen3.expert_count: expected 0"}}) {
+    EXPECT_TRUE(FailsWith(RecordFile(Path(file)), absl::StatusCode::kInvalidArgument, part));
+  }
+}
+
 TEST_F(GgufTest, AFactorWithNoTypeIsLinearScaling) {
   WriteVariants(model_, {{"new", R"("keys": {"llama.rope.scaling.factor": 4.0})"},
                          {"old", R"("keys": {"llama.rope.scale_linear": 4.0})"},
