@@ -184,7 +184,8 @@ TEST(FamiliesTest, EachOpensFromAFolderAndRunsAPrompt) {
   for (const FamilyFormat& family : FamilyFormats()) {
     SCOPED_TRACE(family.model_type);
     EXPECT_TRUE(model_types.insert(family.model_type).second) << "two families have this name";
-    const ModelConfig config = SmallConfig({.architecture = family.model_type.c_str()});
+    ModelConfig config = SmallConfig({.architecture = family.model_type.c_str()});
+    if (family.experts) config.experts = {.count = 3, .chosen = 2, .mlp_size = config.mlp_size};
     ASSERT_OK_AND_ASSIGN(
         const RecordedModel random,
         RecordModel(RandomCheckpoint(config, Encoding::kBf16), config.embedding_rows));

@@ -58,10 +58,11 @@ FamilyFormat ReadFamily(FamilyTable families, const Metadata& metadata, JsonFiel
   const bool has_experts =
       ToJson(metadata, architecture + ".").value("expert_count", nlohmann::json(0)) != 0;
   std::optional<FamilyFormat> found;
-  std::set<std::string> names;
+  std::vector<std::string> names;
   for (const FamilyFormat& family : families) {
     if (family.gguf.architecture.empty()) continue;
-    names.insert(family.gguf.architecture);
+    if (std::ranges::count(names, family.gguf.architecture) == 0)
+      names.push_back(family.gguf.architecture);
     if (family.gguf.architecture != architecture) continue;
     if (!found || family.experts.has_value() == has_experts) found = family;
   }

@@ -207,7 +207,7 @@ TEST_F(KernelChoiceTest, InspectPrintsTheChoicesOfAnEarlierStart) {
                               "       8        5.0       10.0       37%  mma 16x48, 3 stages\n"));
   EXPECT_THAT(text, HasSubstr("  attention, 2 heads of 64 on 1, streams at 319\n"));
   EXPECT_THAT(text, testing::Not(HasSubstr("not timed")));
-  EXPECT_THAT(*table({.experimental_kernels = true, .cache_folder = folder_}),
+  EXPECT_THAT(*table({.fast_matmul = true, .cache_folder = folder_}),
               HasSubstr("none has been timed"));
 }
 

@@ -107,7 +107,9 @@ def stored_tensors(model, weights):
     c = model["config"]
     # Llama's names cover dense layers and experts, and Qwen3's the norms of heads.
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, c["num_hidden_layers"])
-    qwen3_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, c["num_hidden_layers"])
+    qwen3_names = gguf.get_tensor_name_map(
+        gguf.MODEL_ARCH.QWEN3, c["num_hidden_layers"]
+    )
     interleaves = architecture_of(c) in ("llama", "granitemoe")
     tensors = {}
     if rope_scaling_of(c, "llama3"):
