@@ -1,12 +1,13 @@
-// A queue in which a sequence that seldom needs a turn does not wait behind those that always do.
+// A queue in which a sequence with cheap jobs does not wait behind all those with costly ones, and
+// no job waits for ever.
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <deque>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "engine/request.h"
 
 namespace reprise {
 
@@ -19,27 +20,31 @@ class FairQueue {
   bool empty() const { return jobs_.empty(); }
   void Push(Job job) { jobs_.push_back(std::move(job)); }
 
-  // Takes the job of the sequence whose last turn is the longest ago, or that has had none. Among
-  // those, it takes the oldest job.
+  // Takes, by turns, the job of the sequence that has used the least time, and the oldest job. The
+  // second rule keeps a flow of new sequences from starving those that have run.
   Job Pop() {
-    const auto next =
-        std::ranges::min_element(jobs_, {}, [this](const Job& job) { return last_turns_[job.id]; });
+    auto next = jobs_.begin();
+    if (!oldest_is_next_) {
+      next = std::ranges::min_element(jobs_, {}, [this](const Job& job) { return used_[job.id]; });
+    }
+    oldest_is_next_ = !oldest_is_next_;
     Job job = std::move(*next);
     jobs_.erase(next);
-    last_turns_[job.id] = ++turns_;
     return job;
   }
 
-  // Drops the sequence's jobs, and forgets it.
+  void Charge(Id id, Clock::duration time) { used_[id] += time; }
+
+  // Drops the sequence's jobs, and forgets the time that it has used.
   void Remove(Id id) {
     std::erase_if(jobs_, [id](const Job& job) { return job.id == id; });
-    last_turns_.erase(id);
+    used_.erase(id);
   }
 
  private:
   std::deque<Job> jobs_;
-  absl::flat_hash_map<Id, int64_t> last_turns_;
-  int64_t turns_ = 0;
+  absl::flat_hash_map<Id, Clock::duration> used_;
+  bool oldest_is_next_ = false;
 };
 
 }  // namespace reprise

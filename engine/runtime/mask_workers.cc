@@ -29,7 +29,7 @@ void MaskWorkers::Add(std::vector<SequenceMaskJob> jobs) {
   if (jobs.empty()) return;
   {
     const MutexLock lock(mutex_);
-    for (SequenceMaskJob& job : jobs) jobs_[kQuick].Push(std::move(job));
+    for (SequenceMaskJob& job : jobs) quick_jobs_.push_back(std::move(job));
   }
   jobs.size() == 1 ? job_or_stop_[kQuick].NotifyOne() : job_or_stop_[kQuick].NotifyAll();
 }
@@ -37,7 +37,8 @@ void MaskWorkers::Add(std::vector<SequenceMaskJob> jobs) {
 void MaskWorkers::Cancel(SequenceId id) {
   const MutexLock lock(mutex_);
   std::ranges::replace(taken_, std::optional(id), std::nullopt);
-  for (const Lane lane : {kQuick, kSlow}) jobs_[lane].Remove(id);
+  std::erase_if(quick_jobs_, [id](const SequenceMaskJob& job) { return job.id == id; });
+  slow_jobs_.Remove(id);
 }
 
 void MaskWorkers::Work(int worker, Lane lane) {
@@ -49,25 +50,35 @@ void MaskWorkers::Work(int worker, Lane lane) {
       MoveToSlowLane(worker, *std::move(next));
       continue;
     }
-    observer_.OnMasks({.time = Clock::now() - start, .is_slow = lane == kSlow});
+    const Clock::duration time = Clock::now() - start;
+    if (lane == kSlow) ChargeSlowJob(worker, time);
+    observer_.OnMasks({.time = time, .is_slow = lane == kSlow});
     sink_(next->id, *std::move(masks));
   }
 }
 
 std::optional<SequenceMaskJob> MaskWorkers::Take(int worker, Lane lane) {
   const MutexLock lock(mutex_);
-  while (jobs_[lane].empty() && !stopping_) job_or_stop_[lane].Wait(mutex_);
+  while ((lane == kQuick ? quick_jobs_.empty() : slow_jobs_.empty()) && !stopping_) {
+    job_or_stop_[lane].Wait(mutex_);
+  }
   if (stopping_) return std::nullopt;
-  std::optional<SequenceMaskJob> job = jobs_[lane].Pop();
-  taken_[worker] = job->id;
+  SequenceMaskJob job = lane == kQuick ? std::move(quick_jobs_.front()) : slow_jobs_.Pop();
+  if (lane == kQuick) quick_jobs_.pop_front();
+  taken_[worker] = job.id;
   return job;
 }
 
 void MaskWorkers::MoveToSlowLane(int worker, SequenceMaskJob job) {
   const MutexLock lock(mutex_);
   if (!taken_[worker]) return;
-  jobs_[kSlow].Push(std::move(job));
+  slow_jobs_.Push(std::move(job));
   job_or_stop_[kSlow].NotifyOne();
+}
+
+void MaskWorkers::ChargeSlowJob(int worker, Clock::duration time) {
+  const MutexLock lock(mutex_);
+  if (const std::optional<SequenceId> id = taken_[worker]) slow_jobs_.Charge(*id, time);
 }
 
 }  // namespace reprise

@@ -4,9 +4,10 @@
 // as most. So there are two lanes, each with its own threads. Every job starts in the quick lane,
 // which gives it up after kQuickMaskSteps, and it then starts again in the slow lane. However many
 // slow masks there are, none keeps a thread from the quick ones for long. An ordinary grammar
-// has a slow mask now and then, which waits only for those that are already being made.
+// has a slow mask now and then, which the FairQueue lets pass those of costly grammars.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <optional>
 #include <thread>
@@ -42,12 +43,14 @@ class MaskWorkers {
   // Waits for the lane's next job. Returns none when the workers are stopping.
   std::optional<SequenceMaskJob> Take(int worker, Lane lane) ABSL_LOCKS_EXCLUDED(mutex_);
   void MoveToSlowLane(int worker, SequenceMaskJob job) ABSL_LOCKS_EXCLUDED(mutex_);
+  void ChargeSlowJob(int worker, Clock::duration time) ABSL_LOCKS_EXCLUDED(mutex_);
 
   Observer& observer_;
   const Sink sink_;
   Mutex mutex_;
   CondVar job_or_stop_[kLanes];
-  FairQueue<SequenceMaskJob> jobs_[kLanes] ABSL_GUARDED_BY(mutex_);
+  std::deque<SequenceMaskJob> quick_jobs_ ABSL_GUARDED_BY(mutex_);
+  FairQueue<SequenceMaskJob> slow_jobs_ ABSL_GUARDED_BY(mutex_);
   // For each worker, the sequence of the last job that it took, unless that has been cancelled.
   std::vector<std::optional<SequenceId>> taken_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

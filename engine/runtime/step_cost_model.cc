@@ -48,7 +48,7 @@ void StepCostModel::Record(const Step& step, Clock::duration time) {
   last_work_ = step.work;
   last_seconds_ = Seconds(time).count();
   row_work_ = step.work / step.rows;
-  if (step.is_decode_only) decode_rows_ = step.rows;
+  if (step.is_decode_only || step.rows < decode_rows_) decode_rows_ = step.rows;
   if (step.is_decode_only && decode_seconds_ == 0) decode_seconds_ = last_seconds_;
   decode_seconds_ =
       std::min(last_seconds_, decode_seconds_ * (step.is_decode_only ? kMaxDecodeTimeGrowth : 1));
@@ -62,6 +62,10 @@ void StepCostModel::Record(const Step& step, Clock::duration time) {
     seconds_per_work_ = seconds_per_work;
   }
   if (!is_wide) return;
+  if (!step.is_decode_only) {
+    wide_work_ = step.work;
+    wide_seconds_ = last_seconds_;
+  }
   const double fitting = step.rows * Seconds(kTargetStepTime).count() / last_seconds_;
   prompt_rows_ = static_cast<int>(std::clamp<double>(fitting, kMinPromptRows, kMaxPromptRows));
 }
@@ -80,12 +84,14 @@ double StepCostModel::NewExpertsShare() const {
   return chosen * unread_share / (weight_bytes_ - chosen + experts_.bytes * (1 - unread_share));
 }
 
+// A wait that outlasts the step idles the device, so this takes the least that the step can last. A
+// step with more work than an earlier one may take no longer, as that one may have been mostly
+// fixed cost.
 Clock::duration StepCostModel::MaskWait(const Step& step) const {
   double seconds = decode_seconds_;
-  if (step.rows >= kMinPromptRows && !step.is_decode_only && std::isfinite(seconds_per_work_)) {
-    const double expected =
-        std::min(seconds_per_work_ * step.work, Seconds(kTargetStepTime).count());
-    seconds = std::max(seconds, expected);
+  if (step.rows >= kMinPromptRows && !step.is_decode_only) {
+    const double least = wide_seconds_ * std::min(step.work / wide_work_, 1.0);
+    seconds = std::max(seconds, std::min(least, Seconds(kTargetStepTime).count()));
   }
   return std::chrono::ceil<Clock::duration>(std::max(Seconds(seconds / 2), kMinMaskWait));
 }

@@ -64,7 +64,10 @@ class StepCostModel {
   double seconds_per_work_;    // In a wide step.
   double row_work_ = 0;        // The mean work of a row in the last step.
   double decode_seconds_ = 0;  // Of a decode-only step. 0 until one has been timed.
-  int decode_rows_ = 1;        // Of the last decode-only step.
+  int decode_rows_ = 1;        // Of the last decode-only step, or of a narrower step since.
+  // Of the last wide step with prompts or drafts.
+  double wide_work_ = 1;
+  double wide_seconds_ = 0;
 };
 
 }  // namespace reprise

@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "engine/base/status.h"
-#include "engine/runtime/fair_queue.h"
 #include "engine/runtime/step_cost_model.h"
 #include "tests/engine/mask_gate.h"
 #include "tests/engine/scripted_engine.h"
@@ -181,7 +180,7 @@ TEST_P(LateMasks, AFailureOfTheBackEndBetweenBodyAndTailEndsEveryRequest) {
 
 INSTANTIATE_TEST_SUITE_P(Steps, LateMasks, testing::Bool(), OverlapName);
 
-TEST(MaskWait, IsHalfTheStepsExpectedTime) {
+TEST(MaskWait, IsHalfOfTheLeastThatTheStepCanTake) {
   const StepCostModel::Step streams = {.rows = 4, .is_decode_only = true, .work = 4000};
   StepCostModel costs(1000, 1);
   EXPECT_EQ(costs.MaskWait(streams), std::chrono::microseconds(500));
@@ -192,23 +191,11 @@ TEST(MaskWait, IsHalfTheStepsExpectedTime) {
   };
   EXPECT_NEAR(in_seconds(streams), 1.0 / 128, 1e-6);
   EXPECT_NEAR(in_seconds({.rows = 32, .work = 32000}), 1.0 / 32, 1e-6);
-  EXPECT_NEAR(in_seconds({.rows = 2048, .work = 2048000}), 0.1, 1e-6);
-}
-
-TEST(FairQueue, ANewcomerGoesBeforeSequencesThatHaveHadTurns) {
-  struct Job {
-    int id;
-  };
-  FairQueue<Job> queue;
-  for (const int id : {1, 2, 3}) queue.Push({id});
-  for (const int id : {1, 2, 3}) {
-    EXPECT_EQ(queue.Pop().id, id);
-    queue.Push({id});
-  }
-  queue.Push({4});
-  queue.Remove(2);
-  for (const int id : {4, 1, 3}) EXPECT_EQ(queue.Pop().id, id);
-  EXPECT_TRUE(queue.empty());
+  // A GPU may run this step as fast as the one of 64 rows.
+  const StepCostModel::Step prompt = {.rows = 2048, .work = 2048000};
+  EXPECT_NEAR(in_seconds(prompt), 1.0 / 16, 1e-6);
+  costs.Record(prompt, milliseconds(4000));
+  EXPECT_NEAR(in_seconds(prompt), 0.1, 1e-6);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/constraint/grammar_cache.h"
+#include "engine/runtime/fair_queue.h"
 #include "gtest/gtest.h"
 #include "tests/engine/mask_gate.h"
 
@@ -48,6 +49,50 @@ TEST(MaskWorkers, ACancelledJobNeverRunsInTheSlowLane) {
     last_is_done.get_future().wait();
   }
   EXPECT_EQ(done, (std::vector{kFirst, kLast}));
+}
+
+// Sequences 1 to 3 have costly jobs queued.
+class FairQueueTest : public testing::Test {
+ protected:
+  struct Job {
+    int id;
+  };
+
+  FairQueueTest() {
+    for (const int id : {1, 2, 3}) {
+      queue_.Charge(id, std::chrono::milliseconds(100));
+      queue_.Push({id});
+    }
+  }
+
+  FairQueue<Job> queue_;
+};
+
+TEST_F(FairQueueTest, CheapJobsWaitForOneCostlyJobEach) {
+  constexpr int kCheap = 4;
+  for (const int costly : {1, 2, 3}) {
+    queue_.Push({kCheap});
+    EXPECT_EQ(queue_.Pop().id, kCheap);
+    queue_.Charge(kCheap, std::chrono::milliseconds(5));
+    EXPECT_EQ(queue_.Pop().id, costly);
+  }
+  EXPECT_TRUE(queue_.empty());
+}
+
+TEST_F(FairQueueTest, AFlowOfNewSequencesStarvesNobody) {
+  std::vector<int> order;
+  for (int newcomer = 10; newcomer < 16; ++newcomer) {
+    queue_.Push({newcomer});
+    order.push_back(queue_.Pop().id);
+  }
+  EXPECT_EQ(order, (std::vector{10, 1, 11, 2, 12, 3}));
+}
+
+TEST_F(FairQueueTest, ARemovedSequenceIsForgotten) {
+  queue_.Remove(2);
+  queue_.Push({2});
+  for (const int id : {2, 1, 3}) EXPECT_EQ(queue_.Pop().id, id);
+  EXPECT_TRUE(queue_.empty());
 }
 
 }  // namespace

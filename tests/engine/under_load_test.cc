@@ -326,6 +326,16 @@ TEST(StepCostModel, ChargesADraftedRowForTheExpertsThatItAloneReads) {
   EXPECT_NEAR(costs.DraftRowCost(), 15.0 / 16 / 3, 1e-9);
   costs.Record({.rows = 64, .is_decode_only = true, .work = Rows(costs, 64).work}, 8ms);
   EXPECT_LT(costs.DraftRowCost(), 0.01);
+  costs.Record(Rows(costs, 3), 4ms);  // One stream is left, which drafts in every step.
+  EXPECT_GT(costs.DraftRowCost(), 0.1);
+}
+
+// The rows of one step may all choose the same experts, and those of the next may choose them all.
+TEST(StepCostModel, AllowsForAStepThatReadsEveryExpert) {
+  StepCostModel costs(18e9, 0, {.bytes = 16'000'000'000, .chosen_share = 1.0 / 16});
+  const StepCostModel::Step step = Rows(costs, 16);
+  costs.Record(step, 3s);  // For 3 GB of the 18.
+  EXPECT_GE(costs.TimeLimit(step.work), 10 * 18s);
 }
 
 }  // namespace

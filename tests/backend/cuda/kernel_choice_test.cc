@@ -290,6 +290,8 @@ TEST_F(KernelChoiceTest, HopperKernelsAreChosenAndClustersThatCannotRunAreSkippe
     EXPECT_EQ(Run(device, options).bits, baseline_bits_);
     EXPECT_THAT(*ReadFile(CacheFile()), HasSubstr(R"("kernel": "hopper 8x)"));
     EXPECT_EQ(clustered > 0, max_cluster_blocks > 1);
+    options.backend.experimental_kernels = false;
+    EXPECT_GT(Run(device, options).timings, 0) << "the experimental choices were reused";
     std::filesystem::remove_all(folder_);
   }
 }

@@ -318,6 +318,7 @@ TEST(LoadingTest, ListensWithEveryMetricAtZeroUntilASignal) {
                                     "spec_decode_num_draft_tokens_total",
                                     "spec_decode_num_accepted_tokens_total",
                                     "num_preemptions_total",
+                                    "late_masks_total",
                                     "steps_total",
                                     "graph_recordings_total",
                                     "graph_replays_total",
