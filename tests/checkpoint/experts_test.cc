@@ -178,8 +178,8 @@ TEST(ExpertsTest, QuantizingSparesTheRouterAndEachKindOfLayerIsRecordedOnce) {
                        Quantized(RandomCheckpoint(config, Encoding::kBf16), Encoding::kQ8_0));
   ASSERT_OK_AND_ASSIGN(const RecordedModel model, RecordModel(checkpoint, 1));
   EXPECT_EQ(model.weights.at("model.layers.1.mlp.gate.weight").source.encoding, Encoding::kBf16);
-  std::vector<int> graphs;
-  for (const RecordedModel::Part& part : model.parts) graphs.push_back(part.graph);
+  std::vector<int> graphs(model.parts.size());
+  std::ranges::transform(model.parts, graphs.begin(), &RecordedModel::Part::graph);
   EXPECT_THAT(graphs, ElementsAre(0, 1, 2, 2, 1, 2, 3));
   // Three layers of three projections, in blocks of 32 values and 34 bytes.
   EXPECT_EQ(model.ExpertBytes(), 3 * 3 * (4 * 32 * 64) / 32 * 34);

@@ -130,8 +130,9 @@ class Ops {
       const Floats logits = Row(o.logits, r);
       std::vector<int> experts(logits.size());
       std::iota(experts.begin(), experts.end(), 0);
-      std::ranges::stable_sort(experts, std::greater(), [&](int expert) {
-        return std::isnan(logits[expert]) ? -INFINITY : logits[expert];
+      // The highest logit comes first, and in a tie the lowest expert.
+      std::ranges::sort(experts, {}, [&](int expert) {
+        return std::pair(std::isnan(logits[expert]) ? INFINITY : -logits[expert], expert);
       });
       if (o.normalize) experts.resize(o.chosen);
       std::vector<float> weights(experts.size());
