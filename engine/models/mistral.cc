@@ -13,7 +13,7 @@ SlotId Layer(Blocks& b, SlotId x) {
   x = b.Add(x, b.Attend("self_attn", {b.Rope(query), b.Rope(key), value}, /*has_bias=*/false));
 
   normed = b.Norm("post_attention_layernorm", x, config.hidden_size);
-  return b.Add(x, b.GatedMlp("mlp", normed, /*has_bias=*/false));
+  return b.Add(x, b.ExpertsOrMlp(normed));
 }
 
 }  // namespace

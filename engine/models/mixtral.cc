@@ -1,22 +1,9 @@
 // Mixtral: Mistral's layer, with experts in place of the MLP.
-#include "engine/models/blocks.h"
 #include "engine/models/families.h"
 
 namespace reprise {
-namespace {
 
-SlotId Layer(Blocks& b, SlotId x) {
-  const ModelConfig& config = b.config();
-
-  SlotId normed = b.Norm("input_layernorm", x, config.hidden_size);
-  const auto [query, key, value] = b.ProjectQkv("self_attn", normed, /*has_bias=*/false);
-  x = b.Add(x, b.Attend("self_attn", {b.Rope(query), b.Rope(key), value}, /*has_bias=*/false));
-
-  normed = b.Norm("post_attention_layernorm", x, config.hidden_size);
-  return b.Add(x, b.ExpertsOrMlp(normed));
-}
-
-}  // namespace
+Family MistralFamily();  // mistral.cc
 
 Family MixtralFamily() {
   const ExpertNames names = {.router = "block_sparse_moe.gate.weight",
@@ -31,7 +18,7 @@ Family MixtralFamily() {
       .experts = ExpertFormat{.names = {names}},
       .gguf = {.architecture = "llama", .interleaves_rope_pairs = true},
   };
-  return {Layer, format};
+  return {MistralFamily().layer, format};
 }
 
 }  // namespace reprise
