@@ -95,7 +95,7 @@ class IdleBackend final : public Backend {
   }
 
  private:
-  BackendInfo info_ = {.name = "idle", .kv_value_bytes = 2};
+  BackendInfo info_ = {.name = "idle"};
 };
 
 // Times whole iterations of the engine's loop, counting only those in which every stream decodes.

@@ -17,6 +17,7 @@
 #include "engine/graph/program.h"
 #include "engine/graph/step_batch.h"
 #include "engine/graph/weight_source.h"
+#include "kernels/encodings/kv_cache_type.h"
 
 namespace reprise {
 
@@ -25,6 +26,7 @@ struct BackendOptions {
   bool eager = false;        // Op by op, unfused, with no device graph.
   bool fast_matmul = false;  // Allows matmuls whose bits depend on the batch.
   bool experimental_kernels = false;  // Also offers kernels that have not passed on a card.
+  KvCacheType kv_cache_type = KvCacheType::kF16;
   std::string device;        // A card's index, or part of its name. Empty for the best one.
   std::string cache_folder;  // For compiled shaders and kernel choices. Empty to save nothing.
 };
@@ -34,21 +36,36 @@ struct BackendOptions {
 struct Rounding {
   // A matmul's activations, by the weight's encoding.
   int with_f32 = 24, with_f16 = 24, with_bf16 = 24;
-  // A matmul's activations and decoded weights, when the weights are quantised.
+  // A matmul's activations and decoded weights, when the weights are FP8.
+  int with_fp8 = 24;
+  // The same, when the weights' codes are integers.
   int with_quantized = 24;
-  // If not 0, quantised weights stay exact instead, and each run of this many activations is
+  // If not 0, such weights stay exact instead, and each run of this many activations is
   // quantised to integers of `with_quantized` bits, sign included. The run's largest magnitude sets
   // its scale.
   int integer_run = 0;
   // Keys and values in the cache; queries and probabilities in attention.
   int attention = 24;
+  // With kFp8, keys and values are rounded as kernels/encodings/kv_cache_type.h says instead.
+  KvCacheType kv_cache_type = KvCacheType::kF16;
+
+  bool RoundsToIntegers(Encoding weights) const {
+    return integer_run > 0 && HasIntegerCodes(weights);
+  }
+
+  // The bits of a matmul's activations.
+  int BitsWith(Encoding weights) const {
+    if (IsQuantized(weights)) return IsFp8(weights) ? with_fp8 : with_quantized;
+    if (weights == Encoding::kBf16) return with_bf16;
+    return weights == Encoding::kF16 ? with_f16 : with_f32;
+  }
 };
 
 struct BackendInfo {
   std::string name;    // As --backend takes it.
   std::string device;  // A description for logs and status output.
-  // Identifies everything that decides the bits of a result, besides the build and the model. Empty
-  // when the bits may also depend on the batch.
+  // Identifies everything that decides the bits of a result, besides the build, the model and the
+  // type of the KV cache. Empty when the bits may also depend on the batch.
   std::string numerics;
   // Whether steps run asynchronously on a device with its own memory. The engine then submits a
   // step before the previous one has ended, and runs a short verification at start-up to catch a
@@ -62,12 +79,19 @@ struct BackendInfo {
   // Whether the matrices of one FusedLinear should be uploaded together, by UploadStack.
   bool stacks_matrices = false;
   Rounding rounding;
-  int kv_value_bytes = 0;  // The size of one number in the KV cache.
+  bool caches_fp32 = false;  // Whether the KV cache holds FP32 numbers, whatever their rounding.
   // The largest KV pool that one layer can have.
   int64_t max_kv_pool_bytes = std::numeric_limits<int64_t>::max();
   // The most rows and sequences in a step, unless the engine's options say otherwise.
   int default_step_rows = 0;
   int default_step_sequences = 0;
+
+  // The size of one page of a KV pool.
+  int64_t KvPageBytes(Shape heads) const {
+    const int64_t head_bytes = caches_fp32 ? EncodedBytes(Encoding::kF32, heads.width)
+                                           : KvHeadBytes(rounding.kv_cache_type, heads.width);
+    return 2 * heads.rows * head_bytes * kPageTokens;
+  }
 };
 
 // A compiled program. One thread at a time uses it.

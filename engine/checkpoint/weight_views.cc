@@ -11,7 +11,7 @@ absl::StatusOr<std::vector<float>> ReadValues(const WeightSource& source) {
   std::vector<std::byte> bytes(source.bytes());
   RETURN_IF_ERROR(source.read(0, source.shape.rows, bytes.data()));
   std::vector<float> values(source.shape.rows * source.shape.width);
-  Decode(source.encoding, bytes.data(), values);
+  DecodeRows(source.encoding, source.shape.width, bytes.data(), values);
   return values;
 }
 

@@ -1,4 +1,4 @@
-// The sizes of an ExpertLinear, as back ends need them.
+// The sizes of the ops that work on experts, as back ends need them.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +27,17 @@ struct ExpertShape {
   int columns;            // Of one choice's result.
   int depth;              // Of one choice's input.
   int choices_per_input;  // A choice's input is row choice / choices_per_input of [any, depth].
+};
+
+// The sizes of a Permute. Without routes, each row counts as having one choice, of expert 0.
+struct PermuteShape {
+  PermuteShape(const Graph& graph, const op::Permute& op)
+      : chosen(op.routes ? static_cast<int>(graph.width(*op.routes) / 2) : 1),
+        depth(static_cast<int>(graph.width(op.out) / chosen)),
+        choices_per_input(graph.width(op.x) == depth ? chosen : 1) {}
+
+  // As in ExpertShape.
+  int chosen, depth, choices_per_input;
 };
 
 }  // namespace reprise

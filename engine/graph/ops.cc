@@ -72,6 +72,9 @@ Signature SignatureFor(const op::Route& o) {
 Signature SignatureFor(const op::ExpertLinear& o) {
   return AlsoReading(o.biases, {"expert_linear", {o.x, o.weights, o.routes}, {o.out}});
 }
+Signature SignatureFor(const op::Permute& o) {
+  return AlsoReading(o.routes, {"permute", {o.x, o.order}, {o.out}});
+}
 Signature SignatureFor(const op::Combine& o) { return {"combine", {o.x, o.routes}, {o.out}}; }
 Signature SignatureFor(const op::Sample& o) {
   return {"sample", {o.logits, o.settings}, {o.samples}};

@@ -122,6 +122,15 @@ struct ExpertLinear {
   std::optional<SlotId> biases;  // A vector with a value for each row of `weights`.
 };
 
+// out[i] = x[order[i]], where `order` is a vector of whole numbers. It prepares the input of a
+// matrix that has a WeightSource::column_order. With `routes`, the matrix is an ExpertLinear's:
+// `order` has each expert's order in turn, `x` is as that op takes it, and `out` has an input for
+// each chosen expert.
+struct Permute {
+  SlotId x, order, out;
+  std::optional<SlotId> routes;
+};
+
 // Adds up a row's results, which lie side by side in `x`, times their weights and in the routes'
 // order.
 struct Combine {
@@ -165,10 +174,11 @@ struct FusedRopeKvWrite {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::GatherOutputs, op::RmsNorm, op::Linear, op::Rope,
-                        op::KvWrite, op::Attention, op::DeltaNet, op::Gate, op::SigmoidGate,
-                        op::Add, op::Scale, op::SoftCap, op::Route, op::ExpertLinear, op::Combine,
-                        op::Sample, op::FusedLinear, op::FusedExpertLinear, op::FusedRopeKvWrite>;
+using Op =
+    std::variant<op::Embed, op::GatherOutputs, op::RmsNorm, op::Linear, op::Rope, op::KvWrite,
+                 op::Attention, op::DeltaNet, op::Gate, op::SigmoidGate, op::Add, op::Scale,
+                 op::SoftCap, op::Route, op::ExpertLinear, op::Permute, op::Combine, op::Sample,
+                 op::FusedLinear, op::FusedExpertLinear, op::FusedRopeKvWrite>;
 
 // An op's name and the slots that it reads and writes.
 struct Signature {

@@ -12,10 +12,12 @@
 namespace reprise {
 
 std::string Fingerprint(const Checkpoint& checkpoint, uint64_t weights_digest, int context,
-                        std::string_view numerics) {
-  if (numerics.empty()) return "";
+                        const BackendInfo& backend) {
+  if (backend.numerics.empty()) return "";
   uint64_t digest =
-      Digest(Cat(kBuildId, " ", checkpoint.identity, " ", context, " ", numerics), weights_digest);
+      Digest(Cat(kBuildId, " ", checkpoint.identity, " ", context, " ", backend.numerics, " ",
+                 KvCacheTypeName(backend.rounding.kv_cache_type)),
+             weights_digest);
   const auto add_file = [&](const char* name) {
     const absl::StatusOr<std::string> contents = ReadFile(*checkpoint.folder / name);
     if (contents.ok()) digest = Digest(*contents, Digest(name, digest));

@@ -4,16 +4,17 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
+#include "engine/backend/backend.h"
 #include "engine/checkpoint/checkpoint.h"
 
 namespace reprise {
 
 // Covers this build, the model's settings, tokenizer and templates, a WeightHasher's digest, the
-// context length at which answers are cut, and a back end's `numerics`. Returns an empty string if
-// `numerics` is empty, because the back end's results are then not reproducible.
+// context length at which answers are cut, and a back end's `numerics` and type of KV cache.
+// Returns an empty string if `numerics` is empty, because the back end's results are then not
+// reproducible.
 std::string Fingerprint(const Checkpoint& checkpoint, uint64_t weights_digest, int context,
-                        std::string_view numerics);
+                        const BackendInfo& backend);
 
 }  // namespace reprise

@@ -35,8 +35,7 @@ class KvCacheSizer {
     for (const KvPoolShape& pool : KvPoolsOf(model)) {
       const bool slides = pool.window > 0 && pool.window < limits.context;
       if (slides) window_ = pool.window;
-      const int64_t bytes =
-          2 * pool.heads.rows * pool.heads.width * backend.kv_value_bytes * kPageTokens;
+      const int64_t bytes = backend.KvPageBytes(pool.heads);
       Pools& kind = slides ? sliding_ : full_;
       kind.page_bytes += bytes;
       kind.most_pages = std::min(kind.most_pages, backend.max_kv_pool_bytes / bytes);

@@ -6,6 +6,7 @@
 
 #include "engine/base/status.h"
 #include "engine/checkpoint/weight_views.h"
+#include "engine/graph/permute_input.h"
 #include "engine/graph/recorder.h"
 #include "engine/models/blocks.h"
 #include "engine/models/families.h"
@@ -133,6 +134,28 @@ std::vector<std::string> ExpectedTensorsOf(const RecordedModel& model) {
   return names;
 }
 
+// Permutes the input of each of a graph's matrices that has a column order in some layer. In the
+// other layers, the order leaves every column in its place.
+void AddColumnOrders(RecordedModel& model, int graph) {
+  auto parts = model.parts | std::views::filter([=](const auto& p) { return p.graph == graph; });
+  for (const SlotId matrix : model.graphs[graph].SlotsOf(SlotKind::kMatrix)) {
+    const auto order_in = [&](const RecordedModel::Part& part) {
+      return model.WeightOf(part, matrix).source.column_order.get();
+    };
+    if (std::ranges::none_of(parts, order_in)) continue;
+    const SlotId order = PermuteInputOf(matrix, model.graphs[graph]);
+    std::vector<float> unchanged(model.graphs[graph].width(order));
+    for (size_t i = 0; i < unchanged.size(); ++i)
+      unchanged[i] = i % model.graphs[graph].width(matrix);
+    for (const RecordedModel::Part& part : parts) {
+      const WeightSource* own = order_in(part);
+      model.weights.emplace(
+          model.TensorName(part, order),
+          Weight{SlotKind::kVector, own != nullptr ? *own : ConstantVector(unchanged)});
+    }
+  }
+}
+
 }  // namespace
 
 std::string RecordedModel::TensorName(const Part& part, SlotId slot) const {
@@ -160,6 +183,7 @@ absl::StatusOr<RecordedModel> RecordModel(const Checkpoint& checkpoint, int voca
   }
   if (checkpoint.check_all_used)
     RETURN_IF_ERROR(checkpoint.check_all_used(ExpectedTensorsOf(model)));
+  for (int graph = 0; graph < std::ssize(model.graphs); ++graph) AddColumnOrders(model, graph);
   return model;
 }
 

@@ -5,17 +5,15 @@
 #include <cmath>
 
 #include "engine/backend/reference/integer_runs.h"
+#include "engine/verify/error_model.h"
 
 namespace reprise::verify {
 namespace {
 
 constexpr int kSize = kDeltaHeadSize;
-constexpr float kUnit = 0x1p-24F;
 // The relative error, in length, of a head after the convolution, SiLU and normalisation, together
 // with that of a sum over the head. It holds unless the head's largest products cancel.
 constexpr float kHeadError = 32 * kUnit;
-
-float Square(float x) { return x * x; }
 
 // A prepared row, and the errors of its heads.
 //

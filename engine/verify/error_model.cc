@@ -10,6 +10,7 @@
 #include "engine/backend/reference/ops.h"
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "engine/verify/coarse_rounding.h"
 #include "engine/verify/delta_net_errors.h"
 
 namespace reprise::verify {
@@ -20,10 +21,7 @@ using reference::RowPlace;
 using Floats = std::span<const float>;
 
 constexpr float kDeviations = 3;
-constexpr float kUnit = 0x1p-24F;  // The relative error of one rounding to FP32.
 constexpr int kF16Bits = 11, kF32Bits = 24;
-
-float Square(float x) { return x * x; }
 
 std::vector<float> Squares(Floats values) {
   std::vector<float> squares(values.size());
@@ -46,24 +44,6 @@ bool SurvivesRounding(float value, int bits) {
 // cores truncate, so their errors all have one sign and grow with the length, not only with its
 // root.
 float SumVariance(int64_t terms) { return Square(kUnit * (4 + std::sqrt(terms) + terms / 8.0F)); }
-
-// Updates the variances of a run of activations for their quantisation to integers. `reference`
-// quantises too, so the sides differ only where a value is close to halfway between two integers.
-void RoundToIntegers(Floats run, const Rounding& rounding, std::span<float> variances) {
-  const float step = reference::IntegerStep(run, rounding);
-  if (step == 0) return;
-  // The relative variance of the step. An error in the run's largest value moves every rounding
-  // boundary, and scales all values of the run together.
-  const float of_step =
-      Square(std::sqrt(std::ranges::max(variances)) / reference::LargestMagnitude(run)) +
-      Square(2 * kUnit);
-  for (size_t i = 0; i < run.size(); ++i) {
-    const float moved = Square(run[i]) * of_step;
-    const float from_tie = step / 2 - std::abs(run[i] - std::rint(run[i] / step) * step);
-    const bool may_differ = from_tie <= ToleranceOf(variances[i] + moved);
-    variances[i] = (may_differ ? variances[i] + Square(step) : 0) + run.size() * moved;
-  }
-}
 
 // The variances of a row of decoded weights that are rounded to `bits`. A back end may also sum a
 // group's codes and its offset separately, and those sums are as large as if each weight were the
@@ -165,6 +145,14 @@ class Propagation {
     }
   }
 
+  void operator()(const op::Permute& o) const {
+    for (int64_t r = 0; r < Values(o.out).count; ++r) {
+      reference::PermuteRow(PermuteShape(graph_, o), weights_.at(o.order)[0],
+                            o.routes ? Values(*o.routes)[r] : Floats(), Variances(o.x)[r],
+                            Variances(o.out)[r]);
+    }
+  }
+
   void operator()(const op::Combine& o) const {
     const int64_t chosen = graph_.width(o.routes) / 2;
     const int64_t width = graph_.width(o.out);
@@ -213,10 +201,9 @@ class Propagation {
     const std::vector<RowPlace> places = reference::PlacesOf(batch_, o.window);
     for (int64_t r = 0; r < std::ssize(places); ++r) {
       const int64_t index = places[r].CacheIndex(places[r].position);
-      std::ranges::copy(Values(o.key)[r], cache_.keys[index].begin());
-      std::ranges::copy(Values(o.value)[r], cache_.values[index].begin());
-      RoundForAttention(Values(o.key)[r], Variances(o.key)[r], cache_.key_variances[index]);
-      RoundForAttention(Values(o.value)[r], Variances(o.value)[r], cache_.value_variances[index]);
+      const int64_t size = graph_.width(o.pool);
+      Store(o.key, r, size, cache_.keys[index], cache_.key_variances[index]);
+      Store(o.value, r, size, cache_.values[index], cache_.value_variances[index]);
     }
   }
 
@@ -299,7 +286,9 @@ class Propagation {
     ProductModel(const Propagation& all, SlotId x, SlotId matrix)
         : weights_(all.weights_.at(matrix)),
           encoding_(all.sources_.at(matrix).encoding),
-          weight_bits_(all.rounding_.integer_run > 0 ? kF32Bits : all.rounding_.with_quantized),
+          weight_bits_(all.rounding_.RoundsToIntegers(encoding_)
+                           ? kF32Bits
+                           : all.rounding_.BitsWith(encoding_)),
           of_sum_(SumVariance(weights_.width)),
           x_squares_(Squares(all.Values(x).values)),
           terms_(all.ActivationVariances(x, encoding_).values) {
@@ -383,6 +372,18 @@ class Propagation {
     for (int64_t i = 0; i < size; ++i) variance[i] += Square(out[i]) * (of_sum + of_sink);
   }
 
+  // Copies a row of keys or values, and their variances, into the model's cache.
+  void Store(SlotId id, int64_t row, int64_t head_size, std::span<float> numbers,
+             std::span<float> variances) const {
+    std::ranges::copy(Values(id)[row], numbers.begin());
+    std::ranges::copy(Variances(id)[row], variances.begin());
+    if (rounding_.kv_cache_type != KvCacheType::kFp8)
+      return RoundForAttention(numbers, variances, variances);
+    for (size_t i = 0; i < numbers.size(); i += head_size) {
+      RoundToFp8(numbers.subspan(i, head_size), variances.subspan(i, head_size));
+    }
+  }
+
   void RoundForAttention(Floats values, Floats variances, std::span<float> result) const {
     for (size_t i = 0; i < values.size(); ++i) {
       result[i] = variances[i] + RoundingVariance(values[i], rounding_.attention);
@@ -394,32 +395,18 @@ class Propagation {
     const Floats x = Values(id).values;
     Rows result = Variances(id);
     const std::span<float> variances = result.values;
-    if (const size_t run = rounding_.integer_run; run > 0 && IsQuantized(encoding)) {
+    if (const size_t run = rounding_.integer_run; rounding_.RoundsToIntegers(encoding)) {
       for (size_t i = 0; i < x.size(); i += run) {
         RoundToIntegers(x.subspan(i, run), rounding_, variances.subspan(i, run));
       }
       return result;
     }
-    const int bits = ActivationBits(encoding);
+    const int bits = rounding_.BitsWith(encoding);
     for (size_t i = 0; i < x.size(); ++i) {
       const bool exact = variances[i] == 0 && SurvivesRounding(x[i], bits);
       if (!exact) variances[i] += RoundingVariance(x[i], bits);
     }
     return result;
-  }
-
-  int ActivationBits(Encoding encoding) const {
-    switch (encoding) {
-      case Encoding::kF32:
-        return rounding_.with_f32;
-      case Encoding::kF16:
-        return rounding_.with_f16;
-      case Encoding::kBf16:
-        return rounding_.with_bf16;
-      default:
-        break;
-    }
-    return rounding_.with_quantized;
   }
 
   const Rows& Values(SlotId id) const {

@@ -7,7 +7,7 @@
 //
 // Activations that become 8-bit integers would put the tolerance near 2% of a result, and hide a
 // wrong weight. So the reference rounds them the same way, and the model counts only the values
-// that are near enough to a tie for the two sides to differ.
+// that are near enough to a tie for the two sides to differ. The same goes for an FP8 cache.
 #pragma once
 
 #include <span>
@@ -16,6 +16,10 @@
 #include "engine/verify/rows.h"
 
 namespace reprise::verify {
+
+inline constexpr float kUnit = 0x1p-24F;  // The relative error of one rounding to FP32.
+
+inline float Square(float x) { return x * x; }
 
 // The largest allowed difference for an element with this variance.
 float ToleranceOf(float variance);

@@ -69,8 +69,9 @@ WeightSource WeightInMemory(Shape shape, Encoding encoding, std::vector<std::byt
 }
 
 WeightSource ToWeight(const Rows& rows, Encoding encoding) {
-  std::vector<std::byte> bytes(EncodedBytes(encoding, std::ssize(rows.values)));
-  Encode(encoding, rows.values, bytes.data());
+  const int64_t row_bytes = EncodedBytes(encoding, rows.width);
+  std::vector<std::byte> bytes(rows.count * row_bytes);
+  for (int64_t r = 0; r < rows.count; ++r) Encode(encoding, rows[r], &bytes[r * row_bytes]);
   return WeightInMemory({rows.count, rows.width}, encoding, std::move(bytes));
 }
 
@@ -78,7 +79,7 @@ absl::StatusOr<Rows> ToRows(const WeightSource& weight) {
   std::vector<std::byte> bytes(weight.bytes());
   RETURN_IF_ERROR(weight.read(0, weight.shape.rows, bytes.data()));
   Rows rows(weight.shape.rows, weight.shape.width);
-  Decode(weight.encoding, bytes.data(), rows.values);
+  DecodeRows(weight.encoding, rows.width, bytes.data(), rows.values);
   return rows;
 }
 

@@ -1,9 +1,11 @@
-// The quantised encodings, block by block, as GGUF stores them. Plain data and constexpr functions,
-// so that device code can include it.
+// The quantised encodings, block by block. Those that GGUF has are laid out as it stores them.
+// Plain data and constexpr functions, so that device code can include it.
 //
-// In every encoding, a block holds kValues small integers (codes), in groups of kGroup:
+// In every encoding, a block holds kValues codes, in groups of kGroup:
 //   value i = Scale(i / kGroup) * Code(i), plus Offset(i / kGroup) if the block has offsets.
-// The product is exact in FP32, so a fused multiply-add gives the same value.
+// Codes are small integers, except in FP8. Where there is an offset, the product is exact in FP32,
+// so a fused multiply-add gives the same value. If a block has kHasRowScale, its row begins with
+// one FP32 number, which multiplies each Scale of the row.
 // Fields named `low` and `high` hold the codes' low four bits, or two, and their remaining bits.
 #pragma once
 
@@ -12,6 +14,7 @@
 #include <cstdint>
 
 #include "kernels/encodings/float16.h"
+#include "kernels/encodings/float8.h"
 
 namespace reprise::block {
 
@@ -200,38 +203,99 @@ struct Iq4_Xs {
   constexpr int Code(int i) const { return Iq4Code(Nibble<16>(low, i)); }
 };
 
-// Four-bit floats (E2M1) that share a power of two. Twice such a float is an integer, so the codes
-// are doubled and the scale is halved.
+// The code of a four-bit float (E2M1), which is a sign bit and then three bits of magnitude. Twice
+// such a float is an integer, so the codes are doubled and the scales are halved.
+constexpr int Fp4Code(int nibble) {
+  constexpr uint32_t kMagnitudes = 0xc8643210;  // 0, 1, 2, 3, 4, 6, 8 and 12, a nibble each.
+  const int magnitude = static_cast<int>(kMagnitudes >> (nibble % 8 * 4) & 15);
+  return nibble < 8 ? magnitude : -magnitude;
+}
+
+// Four-bit floats that share a power of two.
 struct Mxfp4 {
   static constexpr int kValues = 32, kGroup = 32;
-  // Nibble m is the code of the magnitude m: 0, 1, 2, 3, 4, 6, 8 and 12.
-  static constexpr uint32_t kMagnitudes = 0xc8643210;
   uint8_t exponent;
-  Bytes<16> low;  // A sign bit, and then three bits of magnitude.
+  Bytes<16> low;
 
   // 2^(exponent - 128), which is subnormal for the two smallest exponents.
   constexpr float Scale(int /*group*/) const {
     return std::bit_cast<float>(exponent < 2 ? 0x200000U << exponent : (exponent - 1U) << 23);
   }
-  constexpr int Code(int i) const {
-    const int bits = Nibble<16>(low, i);
-    const int magnitude = static_cast<int>(kMagnitudes >> (bits % 8 * 4) & 15);
-    return bits < 8 ? magnitude : -magnitude;
+  constexpr int Code(int i) const { return Fp4Code(Nibble<16>(low, i)); }
+};
+
+// Four-bit floats with an E4M3 scale for each 16. The row's scale is its tensor's, or its expert's.
+struct Nvfp4 {
+  static constexpr int kValues = 64, kGroup = 16;
+  static constexpr bool kHasRowScale = true;
+  Bytes<4> scales;  // Their sign bits are ignored.
+  Bytes<32> low;
+
+  constexpr float Scale(int group) const { return E4m3ToFloat(scales[group] & 0x7f) / 2; }
+  constexpr int Code(int i) const { return Fp4Code(Nibble<8>(low, i)); }
+};
+
+// FP8 with one scale for a whole row, or for the whole tensor.
+struct Fp8 {
+  static constexpr int kValues = 32, kGroup = 32;
+  static constexpr bool kHasRowScale = true;
+  Bytes<32> codes;
+
+  static constexpr float Scale(int /*group*/) { return 1; }
+  constexpr float Code(int i) const { return E4m3ToFloat(codes[i]); }
+};
+
+// One row of a square of FP8 values that share a scale.
+struct Fp8Block {
+  static constexpr int kValues = 128, kGroup = 128;
+  float scale;
+  Bytes<128> codes;
+
+  constexpr float Scale(int /*group*/) const { return scale; }
+  constexpr float Code(int i) const { return E4m3ToFloat(codes[i]); }
+};
+
+// A scale of Int4 is never negative, so its sign bit is free to say that it is a BF16, not an F16.
+inline constexpr uint16_t kBf16ScaleFlag = 0x8000;
+
+constexpr float Int4Scale(uint16_t bits) {
+  return bits >= kBf16ScaleFlag ? Bf16ToFloat(bits - kBf16ScaleFlag) : F16ToFloat(bits);
+}
+
+// AWQ, GPTQ and W4A16, in which a value is scale * (code - zero). A block is two groups, so that
+// their zeros fill a byte.
+template <int kGroupValues>
+struct Int4 {
+  static constexpr int kValues = 2 * kGroupValues, kGroup = kGroupValues;
+  Bytes<kValues / 2> low;
+  Bytes<4> scales;  // Two of 16 bits, low byte first.
+  uint8_t zeros;    // The first group's is the low nibble.
+
+  constexpr uint16_t ScaleBits(int group) const {
+    return scales[2 * group + 1] << 8 | scales[2 * group];
   }
+  constexpr int Zero(int group) const { return zeros >> (4 * group) & 15; }
+  constexpr float Scale(int group) const { return Int4Scale(ScaleBits(group)); }
+  constexpr float Offset(int group) const { return -(Scale(group) * Zero(group)); }
+  constexpr int Code(int i) const { return Nibble<16>(low, i); }
 };
 
 static_assert(sizeof(Q8_0) == 34 && sizeof(Q4_0) == 18 && sizeof(Q4_1) == 20);
 static_assert(sizeof(Q5_0) == 22 && sizeof(Q5_1) == 24 && sizeof(Mxfp4) == 17);
 static_assert(sizeof(Q4_K) == 144 && sizeof(Q5_K) == 176 && sizeof(Q6_K) == 210);
 static_assert(sizeof(Q2_K) == 84 && sizeof(Q3_K) == 110);
-static_assert(sizeof(Iq4_Nl) == 18 && sizeof(Iq4_Xs) == 136);
+static_assert(sizeof(Iq4_Nl) == 18 && sizeof(Iq4_Xs) == 136 && sizeof(Nvfp4) == 36);
+static_assert(sizeof(Fp8) == 32 && sizeof(Fp8Block) == 132 && sizeof(Int4<128>) == 133);
 
 template <typename Block>
 inline constexpr bool kHasOffsets = requires(Block block) { block.Offset(0); };
 
 template <typename Block>
-constexpr float Value(const Block& block, int i) {
-  const float product = block.Scale(i / Block::kGroup) * block.Code(i);
+inline constexpr bool kHasRowScale = requires { Block::kHasRowScale; };
+
+template <typename Block>
+constexpr float Value(const Block& block, int i, float row_scale = 1) {
+  const float product = block.Scale(i / Block::kGroup) * row_scale * block.Code(i);
   if constexpr (kHasOffsets<Block>) {
     return product + block.Offset(i / Block::kGroup);
   } else {

@@ -33,11 +33,17 @@ void EncodeEach(std::span<const float> values, std::byte* bytes) {
 
 template <typename Block>
 void DecodeBlocks(const std::byte* bytes, std::span<float> values) {
+  float row_scale = 1;
+  if constexpr (block::kHasRowScale<Block>) {
+    std::memcpy(&row_scale, bytes, sizeof row_scale);
+    bytes += sizeof row_scale;
+  }
   for (; !values.empty(); values = values.subspan(Block::kValues), bytes += sizeof(Block)) {
     Block stored;
     std::memcpy(&stored, bytes, sizeof stored);
     for (int first = 0; first < Block::kValues; first += Block::kGroup) {
-      for (int i = first; i < first + Block::kGroup; ++i) values[i] = block::Value(stored, i);
+      for (int i = first; i < first + Block::kGroup; ++i)
+        values[i] = block::Value(stored, i, row_scale);
     }
   }
 }
@@ -50,17 +56,25 @@ void EncodeBlocks(std::span<const float> values, std::byte* bytes) {
   }
 }
 
+void EncodeFp8Row(std::span<const float> values, std::byte* bytes) {
+  const float scale = QuantizeFp8(values, reinterpret_cast<uint8_t*>(bytes) + sizeof scale);
+  std::memcpy(bytes, &scale, sizeof scale);
+}
+
 struct Codec {
   std::string_view name;
   int block_values;
   int block_bytes;
   void (*decode)(const std::byte*, std::span<float>);
   void (*encode)(std::span<const float>, std::byte*);  // Null if only decoding exists.
+  int row_scale_bytes = 0;
 };
 
 template <typename Block>
 constexpr Codec Quantized(std::string_view name, decltype(Codec::encode) encode = nullptr) {
-  return {name, Block::kValues, sizeof(Block), DecodeBlocks<Block>, encode};
+  return {name,          Block::kValues,
+          sizeof(Block), DecodeBlocks<Block>,
+          encode,        block::kHasRowScale<Block> ? int{sizeof(float)} : 0};
 }
 
 // Indexed by Encoding.
@@ -81,6 +95,12 @@ constexpr std::array<Codec, kEncodings.size()> kCodecs = {{
     Quantized<block::Q3_K>("q3_k"),
     Quantized<block::Iq4_Nl>("iq4_nl"),
     Quantized<block::Iq4_Xs>("iq4_xs"),
+    Quantized<block::Nvfp4>("nvfp4"),
+    Quantized<block::Fp8>("fp8", EncodeFp8Row),
+    Quantized<block::Fp8Block>("fp8_block", EncodeBlocks<block::Fp8Block, QuantizeFp8Block>),
+    Quantized<block::Int4<32>>("int4_g32"),
+    Quantized<block::Int4<64>>("int4_g64"),
+    Quantized<block::Int4<128>>("int4_g128"),
 }};
 
 const Codec& CodecOf(Encoding encoding) { return kCodecs[static_cast<size_t>(encoding)]; }
@@ -91,12 +111,22 @@ std::string_view EncodingName(Encoding encoding) { return CodecOf(encoding).name
 
 int BlockValues(Encoding encoding) { return CodecOf(encoding).block_values; }
 
-int64_t EncodedBytes(Encoding encoding, int64_t count) {
-  return count / BlockValues(encoding) * CodecOf(encoding).block_bytes;
+int BlockBytes(Encoding encoding) { return CodecOf(encoding).block_bytes; }
+
+int RowScaleBytes(Encoding encoding) { return CodecOf(encoding).row_scale_bytes; }
+
+int64_t EncodedBytes(Encoding encoding, int64_t width) {
+  return RowScaleBytes(encoding) + width / BlockValues(encoding) * BlockBytes(encoding);
 }
 
 void Decode(Encoding encoding, const std::byte* bytes, std::span<float> values) {
   CodecOf(encoding).decode(bytes, values);
+}
+
+void DecodeRows(Encoding encoding, int64_t width, const std::byte* bytes, std::span<float> values) {
+  for (; !values.empty(); values = values.subspan(width), bytes += EncodedBytes(encoding, width)) {
+    Decode(encoding, bytes, values.first(width));
+  }
 }
 
 void Encode(Encoding encoding, std::span<const float> values, std::byte* bytes) {

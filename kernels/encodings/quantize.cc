@@ -184,4 +184,17 @@ block::Q4_K QuantizeQ4_K(std::span<const float, block::Q4_K::kValues> values) {
   return block;
 }
 
+float QuantizeFp8(std::span<const float> values, uint8_t* codes) {
+  const float scale = LargestMagnitude(values) / kLargestE4m3;
+  const float divisor = scale > 0 ? scale : 1;
+  std::ranges::transform(values, codes, [=](float value) { return FloatToE4m3(value / divisor); });
+  return scale;
+}
+
+block::Fp8Block QuantizeFp8Block(std::span<const float, block::Fp8Block::kValues> values) {
+  block::Fp8Block block{};
+  block.scale = QuantizeFp8(values, block.codes.data());
+  return block;
+}
+
 }  // namespace reprise

@@ -40,7 +40,7 @@ struct PlanCase {
 // For a GPU, and a window of 1,024.
 KvCachePlan PlanOf(const PlanCase& c) {
   const RecordedModel model = RecordModel(SixLayers(1024, c.full_layers), kTinyVocabulary).value();
-  BackendInfo backend = {.is_accelerator = true, .kv_value_bytes = 2};
+  BackendInfo backend = {.is_accelerator = true};
   backend.max_kv_pool_bytes = c.pool_tokens * kLayerTokenBytes;
   return PlanKvCache(backend, model, c.options,
                      {.rows = 512, .sequences = c.sequences, .context = c.context},

@@ -270,7 +270,7 @@ class MemoryPlanTest : public testing::Test {
                               .device = "H100",
                               .is_accelerator = true,
                               .fusions = {true, true},
-                              .kv_value_bytes = 2,
+
                               .default_step_rows = 512,
                               .default_step_sequences = 8};
   }

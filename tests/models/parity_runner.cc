@@ -12,12 +12,6 @@
 namespace reprise {
 namespace {
 
-int MatmulBits(const Rounding& rounding, Encoding weights) {
-  if (IsQuantized(weights)) return rounding.with_quantized;
-  if (weights == Encoding::kBf16) return rounding.with_bf16;
-  return weights == Encoding::kF16 ? rounding.with_f16 : rounding.with_f32;
-}
-
 // The relative RMS error that a back end may have in `model`'s logits, given the error that
 // transformers has in the same logits when it runs in BF16.
 //
@@ -39,7 +33,7 @@ double AllowedError(const Rounding& rounding, const RecordedModel& model, double
   int64_t longest_sum = 0;
   for (const auto& [name, weight] : model.weights) {
     if (weight.kind != SlotKind::kMatrix) continue;
-    fewest_bits = std::min(fewest_bits, MatmulBits(rounding, weight.source.encoding));
+    fewest_bits = std::min(fewest_bits, rounding.BitsWith(weight.source.encoding));
     longest_sum = std::max(longest_sum, weight.source.shape.width);
   }
   const auto error_with = [&](int bits) { return std::ldexp(bf16_error, kBf16Bits - bits); };

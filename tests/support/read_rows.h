@@ -12,7 +12,7 @@ inline std::vector<float> ReadRows(const WeightSource& source, int64_t first_row
   std::vector<std::byte> bytes(rows * source.row_bytes());
   EXPECT_OK(source.read(first_row, rows, bytes.data()));
   std::vector<float> values(rows * source.shape.width);
-  Decode(source.encoding, bytes.data(), values);
+  DecodeRows(source.encoding, source.shape.width, bytes.data(), values);
   return values;
 }
 

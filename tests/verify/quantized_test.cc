@@ -46,7 +46,7 @@ class Projection {
 
   std::vector<float> ValuesOf(const Bytes& bytes) const {
     std::vector<float> values(shape_.rows * shape_.width);
-    Decode(encoding_, bytes.data(), values);
+    DecodeRows(encoding_, shape_.width, bytes.data(), values);
     return values;
   }
 

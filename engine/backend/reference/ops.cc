@@ -7,6 +7,7 @@
 
 #include "engine/backend/reference/delta_net.h"
 #include "engine/backend/reference/dot.h"
+#include "engine/backend/reference/fp8_cache.h"
 #include "engine/backend/reference/host_buffer.h"
 #include "engine/backend/reference/integer_runs.h"
 #include "engine/backend/reference/sampler.h"
@@ -103,6 +104,10 @@ class Ops {
       const Cached cached = CachedAt(o.pool, place.CacheIndex(place.position));
       std::ranges::copy(Row(o.key, r), cached.keys.begin());
       std::ranges::copy(Row(o.value, r), cached.values.begin());
+      if (step_.rounding.kv_cache_type == KvCacheType::kFp8) {
+        for (const Floats heads : {cached.keys, cached.values})
+          RoundHeadsToFp8(heads, graph_.width(o.pool));
+      }
     }
   }
 
@@ -191,6 +196,13 @@ class Ops {
     }
   }
 
+  void operator()(const op::Permute& o) const {
+    for (int r = 0; r < RowsOf(o.out); ++r) {
+      PermuteRow(PermuteShape(graph_, o), Row(o.order, 0), o.routes ? Row(*o.routes, r) : Floats(),
+                 Row(o.x, r), Row(o.out, r));
+    }
+  }
+
   void operator()(const op::Combine& o) const {
     for (int r = 0; r < RowsOf(o.out); ++r) {
       const Floats weights = Row(o.routes, r).last(graph_.width(o.routes) / 2);
@@ -231,7 +243,7 @@ class Ops {
 
   std::vector<float> MatmulInput(SlotId id, SlotId weight) const {
     std::vector<float> x(All(id).begin(), All(id).end());
-    if (step_.rounding.integer_run > 0 && IsQuantized(bindings_[weight].encoding())) {
+    if (step_.rounding.RoundsToIntegers(bindings_[weight].encoding())) {
       RoundToIntegerRuns(x, step_.rounding);
     }
     return x;
@@ -314,6 +326,17 @@ std::map<int64_t, std::vector<int64_t>> ChoicesByExpert(const ExpertShape& shape
     choices[static_cast<int64_t>(routes[shape.RouteIndex(choice)])].push_back(choice);
   }
   return choices;
+}
+
+void PermuteRow(const PermuteShape& shape, std::span<const float> order,
+                std::span<const float> routes, std::span<const float> x, std::span<float> out) {
+  for (int64_t rank = 0; rank < shape.chosen; ++rank) {
+    const int64_t expert = routes.empty() ? 0 : static_cast<int64_t>(routes[rank]);
+    const auto input = x.subspan(rank / shape.choices_per_input * shape.depth, shape.depth);
+    for (int64_t i = 0; i < shape.depth; ++i) {
+      out[rank * shape.depth + i] = input[static_cast<int64_t>(order[expert * shape.depth + i])];
+    }
+  }
 }
 
 std::vector<SampledToken> RunStep(const Program& program, const Rounding& rounding,

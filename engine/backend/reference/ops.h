@@ -36,8 +36,12 @@ std::vector<RowPlace> PlacesOf(const StepBatch& batch, int window = 0);
 std::map<int64_t, std::vector<int64_t>> ChoicesByExpert(const ExpertShape& shape,
                                                         std::span<const float> routes);
 
+// Permute, for one row. `routes` is that row's, or empty.
+void PermuteRow(const PermuteShape& shape, std::span<const float> order,
+                std::span<const float> routes, std::span<const float> x, std::span<float> out);
+
 // Runs every replay of an unfused program. `previous` is the previous step's samples. Only the
-// integer quantisation in `rounding` is applied; all else stays FP32.
+// integer quantisation and the FP8 cache in `rounding` are applied; all else stays FP32.
 std::vector<SampledToken> RunStep(const Program& program, const Rounding& rounding,
                                   const StepBatch& batch, std::span<const SampledToken> previous);
 

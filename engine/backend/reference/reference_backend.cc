@@ -49,9 +49,10 @@ class ReferenceExecutable : public Executable {
 class ReferenceBackend : public Backend {
  public:
   explicit ReferenceBackend(const Rounding& rounding) {
+    info_.rounding.kv_cache_type = rounding.kv_cache_type;
     if (rounding.integer_run == 0) return;
-    info_.rounding = {.with_quantized = rounding.with_quantized,
-                      .integer_run = rounding.integer_run};
+    info_.rounding.with_quantized = rounding.with_quantized;
+    info_.rounding.integer_run = rounding.integer_run;
   }
 
   const BackendInfo& info() const override { return info_; }
@@ -61,9 +62,8 @@ class ReferenceBackend : public Backend {
   BufferOr Allocate(int64_t bytes) override { return NewBuffer({.bytes = bytes}); }
 
   BufferOr AllocateKvPool(Shape heads, int pages) override {
-    const int64_t token_bytes = 2 * heads.rows * heads.width * info_.kv_value_bytes;
     return NewBuffer({.kind = Buffer::Kind::kKvPool,
-                      .bytes = token_bytes * kPageTokens * pages,
+                      .bytes = info_.KvPageBytes(heads) * pages,
                       .shape = heads,
                       .pages = pages});
   }
@@ -105,15 +105,15 @@ class ReferenceBackend : public Backend {
   BackendInfo info_{.name = "reference",
                     .device = "one CPU thread, scalar FP32",
                     .numerics = "reference",
-                    .kv_value_bytes = sizeof(float),
+                    .caches_fp32 = true,
                     .default_step_rows = 64,
                     .default_step_sequences = 16};
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> CreateReferenceBackend(const BackendOptions&) {
-  return CreateReferenceLike({});
+absl::StatusOr<std::unique_ptr<Backend>> CreateReferenceBackend(const BackendOptions& options) {
+  return CreateReferenceLike({.kv_cache_type = options.kv_cache_type});
 }
 
 std::unique_ptr<Backend> CreateReferenceLike(const Rounding& rounding) {

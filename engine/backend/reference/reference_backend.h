@@ -10,8 +10,8 @@ namespace reprise {
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateReferenceBackend(const BackendOptions& options);
 
-// A reference back end that quantises activations to integers as `rounding` says, if it has an
-// integer_run. That rounding is too coarse to be covered by a tolerance.
+// A reference back end that quantises activations to integers, and the KV cache to FP8, if
+// `rounding` does. Those roundings are too coarse to be covered by a tolerance.
 std::unique_ptr<Backend> CreateReferenceLike(const Rounding& rounding);
 
 }  // namespace reprise

@@ -29,6 +29,7 @@ std::string AsJson(const EngineOptions& options, const EngineInfo& info, const B
       {"threads", options.backend_options.threads},
       {"eager", options.backend_options.eager},
       {"fast_matmul", options.backend_options.fast_matmul},
+      {"kv_cache_type", KvCacheTypeName(options.backend_options.kv_cache_type)},
       {"weight_bytes", info.weight_bytes},
       {"prompt_tokens", bench.prompt_tokens},
       {"output_tokens", bench.output_tokens},

@@ -23,8 +23,13 @@ std::string ReadRevision(const std::string& text) {
 std::string ReadBackend(const std::string& text) { return ReadChoice(BackendNames(), text); }
 
 Encoding ReadQuantize(const std::string& text) {
-  const std::string choice = ReadChoice({"q8_0", "q4_k"}, absl::AsciiStrToLower(text));
-  return choice == "q8_0" ? Encoding::kQ8_0 : Encoding::kQ4_K;
+  const std::string choice = ReadChoice({"fp8", "q8_0", "q4_k"}, absl::AsciiStrToLower(text));
+  return *std::ranges::find(kEncodings, choice, EncodingName);
+}
+
+KvCacheType ReadKvCacheType(const std::string& text) {
+  const std::string choice = ReadChoice({"f16", "fp8"}, absl::AsciiStrToLower(text));
+  return choice == "fp8" ? KvCacheType::kFp8 : KvCacheType::kF16;
 }
 
 }  // namespace
@@ -51,8 +56,10 @@ std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char
           "Default: " +
               engine.model),
       AddRevision(command, model),
-      command.Add("--quantize", "q8_0|q4_k", engine.quantize, ReadQuantize,
+      command.Add("--quantize", "fp8|q8_0|q4_k", engine.quantize, ReadQuantize,
                   "Quantise float weights while loading. Default: keep them as stored"),
+      command.Add("--kv-cache-type", "f16|fp8", engine.backend_options.kv_cache_type,
+                  ReadKvCacheType, "fp8 fits nearly twice the tokens, less exactly. Default: f16"),
       command.Add("--backend", "NAME", engine.backend, ReadBackend,
                   absl::StrJoin(BackendNames(), ", ") + ". Default: " + engine.backend),
       command.Add("--device", "CARD", engine.backend_options.device, ReadText,

@@ -1,9 +1,9 @@
 # The conformance suite. A test program runs it by linking this library with a definition of
 # BackendsUnderTest().
 add_library(reprise_conformance OBJECT
-  attention_test.cc body_and_tail_test.cc conformance.cc delta_net_test.cc experts_test.cc
-  invariance_test.cc linear_cases.cc linear_test.cc masks_and_biases_test.cc quantized_test.cc
-  rowwise_test.cc sample_test.cc)
+  attention_test.cc body_and_tail_test.cc column_order_test.cc conformance.cc delta_net_test.cc
+  experts_test.cc fp8_cache_test.cc invariance_test.cc linear_cases.cc linear_test.cc
+  masks_and_biases_test.cc quantized_test.cc rowwise_test.cc sample_test.cc)
 target_compile_options(reprise_conformance PRIVATE -O0)
 target_link_libraries(reprise_conformance PUBLIC reprise_random_blocks reprise_verify GTest::gtest)
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/backend/reference/ops.h"
+#include "engine/graph/permute_input.h"
 #include "tests/support/random_blocks.h"
 
 namespace reprise::conformance {
@@ -28,9 +29,9 @@ StepLimits LimitsFor(const std::vector<StepBatch>& batches) {
 }  // namespace
 
 std::vector<Encoding> QuantizedEncodings() {
-  using enum Encoding;
-  return {kQ8_0, kQ4_0,  kQ4_1, kQ5_0, kQ5_1,   kQ4_K,  kQ5_K,
-          kQ6_K, kMxfp4, kQ2_K, kQ3_K, kIq4_Nl, kIq4_Xs};
+  std::vector<Encoding> quantized;
+  std::ranges::copy_if(kEncodings, std::back_inserter(quantized), IsQuantized);
+  return quantized;
 }
 
 SlotId Case::NewInput(int width) { return Input(NewName("in"), width); }
@@ -146,9 +147,19 @@ void Conformance::UseThreads(int threads) {
                        GetParam().backend.create({.threads = threads, .eager = GetParam().eager}));
 }
 
+void Conformance::UseKvCache(KvCacheType type) {
+  ASSERT_OK_AND_ASSIGN(
+      backend_,
+      GetParam().backend.create({.threads = 2, .eager = GetParam().eager, .kv_cache_type = type}));
+}
+
 absl::StatusOr<CompiledCase> Conformance::Compile(Case c, const StepLimits& limits, int pages) {
-  const verify::SlotWeights weights = c.weights();
-  ASSIGN_OR_RETURN(const Graph graph, std::move(c).Finish());
+  verify::SlotWeights weights = c.weights();
+  ASSIGN_OR_RETURN(Graph graph, std::move(c).Finish());
+  for (const SlotId matrix : graph.SlotsOf(SlotKind::kMatrix)) {
+    if (const auto order = weights[matrix].column_order)
+      weights[PermuteInputOf(matrix, graph)] = *order;
+  }
   ASSIGN_OR_RETURN(verify::Harness harness,
                    verify::Harness::Create(*backend_, graph, weights, limits, pages));
   ASSIGN_OR_RETURN(verify::GraphRunner runner, harness.Compile(graph));

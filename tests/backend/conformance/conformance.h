@@ -130,6 +130,8 @@ class Conformance : public testing::TestWithParam<Variant> {
   void SetUp() override { UseThreads(2); }
   // Replaces backend_ with one that has this many threads.
   void UseThreads(int threads);
+  // Replaces backend_ with one that has this type of KV cache.
+  void UseKvCache(KvCacheType type);
 
   absl::StatusOr<CompiledCase> Compile(Case c, const StepLimits& limits, int pages = 0);
 

@@ -75,7 +75,7 @@ TEST_P(ConformanceOfExperts, AtEveryRowCount) {
 
 TEST_P(ConformanceOfExperts, InEveryEncoding) {
   for (const Encoding e : reprise::kEncodings) {
-    if (OnLavapipe() && e != kF16 && e != kQ4_K && e != kQ6_K) continue;
+    if (OnLavapipe() && e != kF16 && e != kQ4_K && e != kQ6_K && e != kNvfp4 && e != kFp8) continue;
     EXPECT_OK(
         Check(ExpertMlp({.experts = 3, .width = 256, .inner = 256}, {e, e, e}), Prompts({1, 5})))
         << EncodingName(e);

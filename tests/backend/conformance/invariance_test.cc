@@ -279,6 +279,13 @@ TEST_P(Invariance, OfAttentionWithSinksOrWideHeads) {
   EXPECT_OK(CheckChunkings(AttentionOf({1, 2, 512}), /*history=*/230, kShortPlan));
 }
 
+TEST_P(Invariance, OfAttentionToAnFp8Cache) {
+  ASSERT_NO_FATAL_FAILURE(UseKvCache(KvCacheType::kFp8));
+  EXPECT_OK(CheckChunkings(AttentionOf({1, 2, 128}), /*history=*/270));
+  EXPECT_OK(CheckChunkings(AttentionOf({1, 2, 256, 50}), /*history=*/100, kShortPlan));
+  EXPECT_OK(CheckOtherWeights(Layer(Encoding::kBf16)));
+}
+
 TEST_P(InvarianceAlsoEager, OfALayer) { EXPECT_OK(CheckChunkings(Layer(Encoding::kBf16))); }
 
 TEST_P(Invariance, OfLayersInF16AndF32) {

@@ -12,7 +12,9 @@ namespace {
 using enum Encoding;
 
 // A width that is no multiple of 256 where the encoding allows one.
-int SmallWidth(Encoding encoding) { return BlockValues(encoding) == 32 ? 96 : 256; }
+int SmallWidth(Encoding encoding) {
+  return BlockValues(encoding) < 256 ? 3 * BlockValues(encoding) : 256;
+}
 
 // Each quantised encoding appears once in each position of a Mix, beside other quantised encodings.
 // The last three mixes combine quantised and float encodings.
@@ -134,8 +136,8 @@ TEST_P(Quantized, LinearOfZerosAndOfOutliers) {
 // have the same error, and the error model assumes independent errors.
 TEST_P(Quantized, LinearOfExtremeCodes) {
   const Rounding& rounding = backend_->info().rounding;
-  const bool rounds_weights = rounding.integer_run == 0 && rounding.with_quantized < 24;
   ForEachEncoding([&](Encoding e) {
+    const bool rounds_weights = !rounding.RoundsToIntegers(e) && rounding.BitsWith(e) < 24;
     Case c;
     const SlotId x = c.NewInput(256);
     for (const uint8_t fill : {0x00, 0x7f, 0x80, 0xff}) {

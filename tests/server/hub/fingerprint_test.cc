@@ -100,8 +100,12 @@ TEST(GivenTemplateTest, ReplacesTheFoldersTemplate) {
 }
 
 TEST_F(FingerprintTest, ChangesWithTheNumericsAndIsEmptyWithoutThem) {
-  EXPECT_NE(Fingerprint({}, 0, 64, "avx2"), Fingerprint({}, 0, 64, "avx512"));
-  EXPECT_EQ(Fingerprint({}, 0, 64, ""), "");
+  EXPECT_NE(Fingerprint({}, 0, 64, {.numerics = "avx2"}),
+            Fingerprint({}, 0, 64, {.numerics = "avx512"}));
+  EXPECT_NE(Fingerprint({}, 0, 64, {.numerics = "avx2"}),
+            Fingerprint({}, 0, 64,
+                        {.numerics = "avx2", .rounding = {.kv_cache_type = KvCacheType::kFp8}}));
+  EXPECT_EQ(Fingerprint({}, 0, 64, {}), "");
 }
 
 }  // namespace
