@@ -8,6 +8,7 @@
 #include <span>
 
 #include "engine/base/status.h"
+#include "engine/checkpoint/expert_tensors.h"
 #include "engine/checkpoint/hybrid_tensors.h"
 #include "engine/checkpoint/identity.h"
 #include "kernels/encodings/blocks.h"
@@ -131,7 +132,7 @@ ModelConfig Qwen35Config(bool has_experts) {
   return config;
 }
 
-// The models that come in BF16, or with ":f16" in F16.
+// The models that come in BF16, or with ":f16" in F16 and with ":fp8" in FP8.
 std::vector<std::pair<std::string, ModelConfig>> FloatModels() {
   std::vector<std::pair<std::string, ModelConfig>> models;
   models.reserve(kQwen3Sizes.size() + 2);
@@ -194,6 +195,41 @@ Checkpoint RandomGptOss() {
   return checkpoint;
 }
 
+// Random codes from 2 to 30 of either sign, with the scale that gives a variance of 1 / width.
+WeightSource RandomFp8Block(std::string_view name, Shape shape) {
+  using block::Fp8Block;
+  constexpr double kCodeDeviation = 13.51;
+  constexpr uint64_t kRandomBits = 0x9f9f9f9f9f9f9f9f, kSetBits = 0x4040404040404040;
+  const auto scale = static_cast<float>(1 / (kCodeDeviation * std::sqrt(shape.width)));
+  const auto read = [seed = SeedOf(name), blocks = shape.width / Fp8Block::kValues, scale](
+                        int64_t first_row, int64_t rows, std::byte* out) {
+    std::array<uint64_t, Fp8Block::kValues / kValuesPerDraw> draws;
+    for (int64_t i = first_row * blocks; i < (first_row + rows) * blocks; ++i) {
+      for (size_t d = 0; d < draws.size(); ++d)
+        draws[d] = (MixBits(seed + i * draws.size() + d) & kRandomBits) | kSetBits;
+      const Fp8Block block = {scale, std::bit_cast<block::Bytes<Fp8Block::kValues>>(draws)};
+      out = std::ranges::copy(std::as_bytes(std::span(&block, 1)), out).out;
+    }
+    return absl::OkStatus();
+  };
+  return {shape, Encoding::kFp8Block, read};
+}
+
+// As Qwen publishes FP8: the layers' matrices, except routers and gates, and all else in BF16.
+Checkpoint RandomFp8(const ModelConfig& config) {
+  Checkpoint checkpoint = RandomCheckpoint(config, Encoding::kBf16);
+  checkpoint.is_quantized = true;
+  checkpoint.identity = IdentityOf(checkpoint, Digest(EncodingName(Encoding::kFp8Block)));
+  checkpoint.find_tensor = [find = std::move(checkpoint.find_tensor)](
+                               const std::string& name,
+                               Shape shape) -> absl::StatusOr<WeightSource> {
+    const bool is_fp8 = name.starts_with("model.layers.") && shape.rows > 1 &&
+                        !name.ends_with(kRouterTensor) && !name.ends_with(kDeltaGatesTensor);
+    return is_fp8 ? RandomFp8Block(name, shape) : find(name, shape);
+  };
+  return checkpoint;
+}
+
 }  // namespace
 
 WeightSource RandomTensor(std::string_view name, Shape shape, Encoding encoding, ValueRange range) {
@@ -219,10 +255,11 @@ absl::StatusOr<Checkpoint> NamedRandomCheckpoint(std::string_view name) {
   for (const auto& [known, config] : FloatModels()) {
     if (name == known) return RandomCheckpoint(config, Encoding::kBf16);
     if (name == known + ":f16") return RandomCheckpoint(config, Encoding::kF16);
+    if (name == known + ":fp8") return RandomFp8(config);
     names += known + ", ";
   }
   return InvalidArgument("there is no random model \"", name, "\"; expected one of ", names,
-                         "alone or with :f16, or ", kGptOss);
+                         "alone or with :f16 or :fp8, or ", kGptOss);
 }
 
 }  // namespace reprise

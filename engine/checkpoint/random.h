@@ -21,7 +21,7 @@ WeightSource RandomTensor(std::string_view name, Shape shape, Encoding encoding,
 // weights of norms lie around 1.
 Checkpoint RandomCheckpoint(const ModelConfig& config, Encoding encoding);
 
-// A random model with a published model's shapes, by a name such as "qwen3-14b" or "qwen3-14b:f16".
+// A random model with a published model's shapes, by a name such as "qwen3-14b" or "qwen3-14b:fp8".
 absl::StatusOr<Checkpoint> NamedRandomCheckpoint(std::string_view name);
 
 }  // namespace reprise
