@@ -1,6 +1,6 @@
 set(compiler ${CMAKE_CURRENT_SOURCE_DIR}/compile_shader.cmake)
 foreach(shader attention combine delta_prepare delta_recur elementwise embed fold gather kv_write
-               matmul matvec norm rope route sample sort_choices)
+               matmul matvec norm permute rope route sample sort_choices)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/${shader}.comp)
   set(words ${CMAKE_CURRENT_BINARY_DIR}/${shader}.inc)
   add_custom_command(OUTPUT ${words} DEPENDS ${source} ${compiler} DEPFILE ${words}.d VERBATIM

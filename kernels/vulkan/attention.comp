@@ -9,6 +9,8 @@
 // sequence is split among tasks, the first task stores the fold of its chunks, the others store
 // each chunk, and fold.comp joins those partials. Both ways do the same arithmetic, so they give
 // the same bits.
+//
+// An FP8 cache changes only LoadKey and LoadValue, whose products are exact.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/kv_layout.glsl"
 #include "kernels/vulkan/softmax.glsl"
@@ -18,6 +20,8 @@ layout(binding = 2) buffer Partials { vec4 partials[]; };
 layout(binding = 3) readonly buffer Query { vec4 query[]; };
 layout(binding = 4) readonly buffer Keys { uvec4 keys[]; };
 layout(binding = 4) readonly buffer Values { uvec2 values[]; };
+layout(binding = 4) readonly buffer Fp8Keys { uvec2 fp8_keys[]; };
+layout(binding = 4) readonly buffer Fp8Words { uint fp8_words[]; };  // Values and scales.
 
 layout(constant_id = 0) const uint kHeadCapacity = kMinHeadCapacity;
 
@@ -31,6 +35,7 @@ shared vec4 queries[kQueries][kHeadCapacity / 4];
 shared vec4 scores[kQuads][kChunkLength];  // Exponentiate overwrites the scores with weights.
 shared vec4 maxima[kQuads][kMaximumParts];
 shared uint value_offsets[kChunkLength];
+shared float value_scales[kFp8Cache ? kChunkLength : 1];
 
 struct AttentionTask {
   int first_row, first_query, queries, first_chunk, end_chunk, base_chunk;
@@ -69,15 +74,32 @@ void LoadQueries() {
   }
 }
 
-vec4 DotWithKey(uint quad, uint key) {
+// The 8 numbers of a piece.
+vec4[2] LoadKey(uint piece, float scale) {
+  if (kFp8Cache) {
+    const uvec2 codes = fp8_keys[piece];
+    return vec4[2](scale * UnpackE4m3(codes.x), scale * UnpackE4m3(codes.y));
+  }
+  const uvec4 bits = keys[piece];
+  return vec4[2](UnpackF16(bits.xy), UnpackF16(bits.zw));
+}
+
+// Four columns of the value at a position, which counts from the chunk's first.
+vec4 LoadValue(int position, uint vector) {
+  const uint at = value_offsets[position] + vector;
+  if (kFp8Cache) return value_scales[position] * UnpackE4m3(fp8_words[at]);
+  return UnpackF16(values[at]);
+}
+
+vec4 DotWithKey(uint quad, uint key, float scale) {
   vec4 dots = vec4(0);
   for (uint first = 0; first < args.head_size / 8; first += 4) {
     [[unroll]] for (uint i = 0; i < 4; ++i) {
       const uint piece = first + i;
-      const uvec4 bits = keys[key + piece * kPageLength];
+      const vec4 numbers[2] = LoadKey(key + piece * kPageLength, scale);
       [[unroll]] for (uint q = 0; q < 4; ++q) {
-        dots[q] = Accumulate(dots[q], queries[4 * quad + q][2 * piece], UnpackF16(bits.xy));
-        dots[q] = Accumulate(dots[q], queries[4 * quad + q][2 * piece + 1], UnpackF16(bits.zw));
+        dots[q] = Accumulate(dots[q], queries[4 * quad + q][2 * piece], numbers[0]);
+        dots[q] = Accumulate(dots[q], queries[4 * quad + q][2 * piece + 1], numbers[1]);
       }
     }
   }
@@ -91,9 +113,16 @@ void Score(int chunk) {
   const KvOffsets offsets =
       KvOffsetsOf(page_table, nearest, kv_head, args.kv_heads, args.head_size);
   value_offsets[Thread()] = offsets.value;
+  vec2 scales = vec2(1);
+  if (kFp8Cache) {
+    scales = unpackHalf2x16(fp8_words[offsets.scales]);
+    value_scales[Thread()] = scales.y;
+  }
   for (uint quad = 0; quad < quads; ++quad) {
     precise vec4 scaled = vec4(0);
-    if (position == nearest) scaled = DotWithKey(quad, offsets.key) * (args.scale * kLog2OfE);
+    if (position == nearest) {
+      scaled = DotWithKey(quad, offsets.key, scales.x) * (args.scale * kLog2OfE);
+    }
     [[unroll]] for (uint q = 0; q < 4; ++q) {
       const int own = PositionOf(4 * quad + q);
       if (position > own || position < OldestSeenFrom(own)) scaled[q] = kMasked;
@@ -136,7 +165,7 @@ void FoldValues(int chunk, uint quad, uint vector, inout Partial totals[4]) {
   precise vec4 columns[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};
   for (int page = first; page <= last; page += kPageLength) {
     [[unroll]] for (int i = 0; i < kPageLength; ++i) {
-      const vec4 value = UnpackF16(values[value_offsets[page + i] + vector]);
+      const vec4 value = LoadValue(page + i, vector);
       const vec4 weights = scores[quad][page + i];
       sums += weights;
       [[unroll]] for (uint q = 0; q < 4; ++q) columns[q] = fma(vec4(weights[q]), value, columns[q]);

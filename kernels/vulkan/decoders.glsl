@@ -1,6 +1,7 @@
 // A decoder for each encoding. It gives one unit (32 values) of a matrix's row, exactly as
 // kernels/encodings does. interface.h describes pieces, bodies and tails. A shader reads up to two
 // matrices, each in its own encoding. It calls PrepareDecoders before Decode.
+#include "kernels/vulkan/float8.glsl"
 
 layout(constant_id = 0) const uint kFirstEncoding = kF32;
 layout(constant_id = 1) const uint kSecondEncoding = kF32;
@@ -50,6 +51,8 @@ uint TailHalf(WeightRow row, uint offset) {
 }
 
 float TailF16(WeightRow row, uint offset) { return unpackHalf2x16(TailHalf(row, offset)).x; }
+
+float TailF32(WeightRow row, uint offset) { return uintBitsToFloat(TailWord(row, offset)); }
 
 // A quantised unit, as two runs of 16 values: scale * code + offset, with a byte for each code.
 struct Quantized {
@@ -175,6 +178,22 @@ Quantized DecodeQ6_K(WeightRow row, uint unit) {
                  TailF16(row, unit / 8 * 2) * scale_units, 32);
 }
 
+// block::Int4Scale. unpackHalf2x16 may flush a subnormal.
+float Int4Scale(uint bits) {
+  if (bits >= 0x8000) return uintBitsToFloat((bits - 0x8000) << 16);
+  return bits < 0x400 ? bits * (1.0 / 16777216) : unpackHalf2x16(bits).x;
+}
+
+// A block's tail has five bytes, so it lies in two words wherever it starts.
+Quantized DecodeInt4(uint encoding, WeightRow row, uint unit) {
+  const uint group = unit / (encoding == kInt4G32 ? 1 : encoding == kInt4G64 ? 2 : 4);
+  const uint tail = group / 2 * 5, shift = tail % 4 * 8;
+  const uint low = TailWord(row, tail), high = TailWord(row, tail + 4);
+  const uint scales = low >> shift | (high << 1) << (31 - shift), zeros = high >> shift;
+  return Centred(Nibbles(Piece(row, unit)), vec2(Int4Scale((scales >> (group % 2 * 16)) & 0xffff)),
+                 (zeros >> (group % 2 * 4)) & 15u);
+}
+
 Quantized DecodeQuantized(uint encoding, WeightRow row, uint unit) {
   if (encoding == kQ8_0) return DecodeQ8_0(row, unit);
   if (encoding == kQ4_0) return DecodeQ4_0(row, unit);
@@ -185,27 +204,54 @@ Quantized DecodeQuantized(uint encoding, WeightRow row, uint unit) {
   if (encoding == kQ3_K) return DecodeQ3_K(row, unit);
   if (encoding == kQ4_K) return DecodeQ4_K(row, unit);
   if (encoding == kQ5_K) return DecodeQ5_K(row, unit);
-  return DecodeQ6_K(row, unit);
+  if (encoding == kQ6_K) return DecodeQ6_K(row, unit);
+  return DecodeInt4(encoding, row, unit);
 }
 
 vec4 UnpackBytes(uint word) { return vec4((uvec4(word) >> uvec4(0, 8, 16, 24)) & 255u); }
 
-// The codes of block::Mxfp4 plus 12, from a nibble in each byte. The magnitudes 0 to 4 stand for
+// block::Fp4Code plus 12, from a nibble in each byte. The magnitudes 0 to 4 stand for
 // themselves, and 5, 6 and 7 for 1, 2 and 5 more.
-uvec4 Mxfp4Codes(uvec4 nibbles) {
+uvec4 Fp4Codes(uvec4 nibbles) {
   const uvec4 past_four = nibbles & (Bits(nibbles, 2, 1) * 3u);
   const uvec4 sizes = Bits(nibbles, 0, 3) + past_four + (past_four & (past_four << 1));
   return 0x0c0c0c0cu + sizes - 2u * (sizes & (Bits(nibbles, 3, 1) * 255u));
 }
 
-// This is no Quantized, because an offset of 12 times the largest scales would overflow.
-void DecodeMxfp4(WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
+float Mxfp4Scale(WeightRow row, uint unit) {
   const uint exponent = (TailWord(row, unit) >> (unit % 4 * 8)) & 255u;
-  const float scale = uintBitsToFloat(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
-  const uvec4 nibbles[2] = Nibbles(Piece(row, unit));
-  const uvec4 codes[2] = {Mxfp4Codes(nibbles[0]), Mxfp4Codes(nibbles[1])};
+  return uintBitsToFloat(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
+}
+
+// Those of a unit's two groups, times the row's scale.
+vec2 Nvfp4Scales(WeightRow row, uint unit) {
+  const vec2 doubled = UnpackE4m3(TailHalf(row, 4 + 2 * unit) & 0x7f7fu).xy;
+  precise vec2 scales = doubled * 0.5 * TailF32(row, 0);
+  return scales;
+}
+
+// This is no Quantized, because an offset of 12 times the scale would overflow with MXFP4's largest
+// scales, and be rounded with NVFP4's.
+void DecodeFp4(uint encoding, WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
+  const vec2 scales = encoding == kMxfp4 ? vec2(Mxfp4Scale(row, unit)) : Nvfp4Scales(row, unit);
+  uvec4 runs[2] = Nibbles(Piece(row, unit));
+  // In NVFP4, each run has both nibbles of eight bytes.
+  if (encoding == kNvfp4) {
+    runs = uvec4[2](uvec4(runs[0].xy, runs[1].xy), uvec4(runs[0].zw, runs[1].zw));
+  }
+  const uvec4 codes[2] = {Fp4Codes(runs[0]), Fp4Codes(runs[1])};
   [[unroll]] for (uint i = 0; i < 8; ++i) {
-    precise vec4 decoded = scale * (UnpackBytes(codes[i / 4][i % 4]) - 12);
+    precise vec4 decoded = scales[i / 4] * (UnpackBytes(codes[i / 4][i % 4]) - 12);
+    values[i] = decoded;
+  }
+}
+
+// The scale is the row's, or that of a block of four units.
+void DecodeFp8(uint encoding, WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
+  const float scale = TailF32(row, encoding == kFp8 ? 0 : unit / 4 * 4);
+  const uvec4 codes[2] = {Piece(row, 2 * unit), Piece(row, 2 * unit + 1)};
+  [[unroll]] for (uint i = 0; i < 8; ++i) {
+    precise vec4 decoded = scale * UnpackE4m3(codes[i / 4][i % 4]);
     values[i] = decoded;
   }
 }
@@ -266,8 +312,10 @@ void Decode(WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
       values[2 * i] = encoding == kF16 ? UnpackF16(bits.xy) : UnpackBf16(bits.xy);
       values[2 * i + 1] = encoding == kF16 ? UnpackF16(bits.zw) : UnpackBf16(bits.zw);
     }
-  } else if (encoding == kMxfp4) {
-    DecodeMxfp4(row, unit, values);
+  } else if (encoding == kMxfp4 || encoding == kNvfp4) {
+    DecodeFp4(encoding, row, unit, values);
+  } else if (encoding == kFp8 || encoding == kFp8Block) {
+    DecodeFp8(encoding, row, unit, values);
   } else if (IsIq4(encoding)) {
     DecodeIq4(encoding, row, unit, values);
   } else {

@@ -13,7 +13,8 @@ using uint = uint32_t;
 // The values of Encoding.
 const uint kF32 = 0, kF16 = 1, kBf16 = 2, kQ8_0 = 3, kQ4_0 = 4, kQ4_1 = 5, kQ5_0 = 6, kQ5_1 = 7,
            kQ4_K = 8, kQ5_K = 9, kQ6_K = 10, kMxfp4 = 11, kQ2_K = 12, kQ3_K = 13, kIq4_Nl = 14,
-           kIq4_Xs = 15;
+           kIq4_Xs = 15, kNvfp4 = 16, kFp8 = 17, kFp8Block = 18, kInt4G32 = 19, kInt4G64 = 20,
+           kInt4G128 = 21;
 
 // The values of block::Iq4Code, as the signed bytes of four words.
 const uint kIq4Codes0To3 = 0xbfad9881, kIq4Codes4To7 = 0xf6eaddcf, kIq4Codes8To11 = 0x26190d01,
@@ -44,7 +45,8 @@ const uint kUnitValues = 32;
 
 // A quantised block is split into a body of whole pieces and a tail of the few remaining bytes. A
 // panel stores all its bodies and then all its tails, so that every load is aligned. A row's tails
-// are cut into half pieces, which pads them less and keeps a panel a multiple of 128 bytes.
+// are cut into half pieces, which pads them less and keeps a panel a multiple of 128 bytes. If a
+// row has a scale of its own, that scale is the first word of its tails.
 struct RowLayout {
   uint panel_pieces;  // The size of a whole panel.
   uint body_pieces;   // The size of one row's bodies.
@@ -122,6 +124,15 @@ struct SortChoicesArgs {
   uint chosen;
   uint tile_rows;
   uint max_tiles;
+};
+
+// As in PermuteShape.
+struct PermuteArgs {
+  uint section;
+  uint chosen;
+  uint depth;
+  uint choices_per_input;
+  uint has_routes;
 };
 
 struct CombineArgs {

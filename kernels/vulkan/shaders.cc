@@ -41,12 +41,14 @@ static_assert(kNoMask == -1 && kNotGiven == -1 && kMaskWordBits == 32, "as sampl
 static_assert(kPageLength == kPagePositions && kChunkLength == kChunkPositions);
 static_assert(kDeltaSize == kDeltaHeadSize && kDeltaTail == kTailRows);
 static_assert(StateUse::kNone == -1, "as delta_net.glsl has it");
-static_assert(kEncodings == std::array{Encoding{kF32}, Encoding{kF16}, Encoding{kBf16},
-                                       Encoding{kQ8_0}, Encoding{kQ4_0}, Encoding{kQ4_1},
-                                       Encoding{kQ5_0}, Encoding{kQ5_1}, Encoding{kQ4_K},
-                                       Encoding{kQ5_K}, Encoding{kQ6_K}, Encoding{kMxfp4},
-                                       Encoding{kQ2_K}, Encoding{kQ3_K}, Encoding{kIq4_Nl},
-                                       Encoding{kIq4_Xs}},
+static_assert(kEncodings == std::array{Encoding{kF32},      Encoding{kF16},     Encoding{kBf16},
+                                       Encoding{kQ8_0},     Encoding{kQ4_0},    Encoding{kQ4_1},
+                                       Encoding{kQ5_0},     Encoding{kQ5_1},    Encoding{kQ4_K},
+                                       Encoding{kQ5_K},     Encoding{kQ6_K},    Encoding{kMxfp4},
+                                       Encoding{kQ2_K},     Encoding{kQ3_K},    Encoding{kIq4_Nl},
+                                       Encoding{kIq4_Xs},   Encoding{kNvfp4},   Encoding{kFp8},
+                                       Encoding{kFp8Block}, Encoding{kInt4G32}, Encoding{kInt4G64},
+                                       Encoding{kInt4G128}},
               "each encoding needs a number in interface.h and a decoder in decoders.glsl");
 
 constexpr bool AreIq4Codes(std::array<uint, 4> words) {
@@ -94,6 +96,9 @@ constexpr uint32_t kMatvec[] =
 constexpr uint32_t kNorm[] =
 #include "kernels/vulkan/norm.inc"
     ;
+constexpr uint32_t kPermute[] =
+#include "kernels/vulkan/permute.inc"
+    ;
 constexpr uint32_t kRope[] =
 #include "kernels/vulkan/rope.inc"
     ;
@@ -108,8 +113,9 @@ constexpr uint32_t kSortChoices[] =
     ;
 
 constexpr std::span<const uint32_t> kCode[] = {
-    kAttention, kCombine, kDeltaPrepare, kDeltaRecur, kElementwise, kEmbed, kFold,   kGather,
-    kKvWrite,   kMatmul,  kMatvec,       kNorm,       kRope,        kRoute, kSample, kSortChoices};
+    kAttention, kCombine, kDeltaPrepare, kDeltaRecur, kElementwise, kEmbed,
+    kFold,      kGather,  kKvWrite,      kMatmul,     kMatvec,      kNorm,
+    kPermute,   kRope,    kRoute,        kSample,     kSortChoices};
 static_assert(std::size(kCode) == kShaderCount);
 
 }  // namespace

@@ -19,12 +19,13 @@ enum class Shader {
   kMatmul,
   kMatvec,
   kNorm,
+  kPermute,
   kRope,
   kRoute,
   kSample,
   kSortChoices,
 };
-inline constexpr int kShaderCount = 16;
+inline constexpr int kShaderCount = 17;
 
 std::span<const uint32_t> CodeOf(Shader shader);
 

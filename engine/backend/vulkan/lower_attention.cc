@@ -22,6 +22,10 @@ Dispatch TransformHeads(const ReplayContext& context, Shader shader, SlotId x, u
        context.RangeOf(frequencies)});
 }
 
+bool HoldsFp8(const ReplayContext& context, SlotId pool) {
+  return context.bindings[pool].encoding() == Encoding::kFp8;
+}
+
 }  // namespace
 
 Dispatch Rotate(const ReplayContext& context, const op::Rope& op,
@@ -36,6 +40,7 @@ Dispatch WriteKv(const ReplayContext& context, const op::KvWrite& op, SlotId key
                  const std::optional<op::RmsNorm>& norm, std::optional<SlotId> frequencies) {
   Dispatch dispatch = TransformHeads(context, Shader::kKvWrite, key, context.WidthOf(op.pool), norm,
                                      frequencies, op.window);
+  dispatch.variant.constants[1] = HoldsFp8(context, op.pool);
   dispatch.buffers[4] = context.RangeOf(op.value);
   dispatch.buffers[5] = context.RangeOf(op.pool);
   return dispatch;
@@ -54,20 +59,21 @@ Stages LowerAttention(const ReplayContext& context, const op::Attention& op,
                               .geometry = static_cast<uint>(index),
                               .has_sinks = op.sinks.has_value()};
   const uint capacity = HeadCapacityFor(geometry.head_size);
+  const bool is_fp8 = HoldsFp8(context, op.pool);
   const auto grid_at = [&](size_t offset) {
     return request.grids.Part(index * sizeof(AttentionGrids) + offset,
                               sizeof(VkDispatchIndirectCommand));
   };
   Dispatch tasks =
-      MakeDispatch({Shader::kAttention, {capacity}}, args, {},
+      MakeDispatch({Shader::kAttention, {capacity, is_fp8}}, args, {},
                    {request.step, context.RangeOf(op.out), workspace, context.RangeOf(op.query),
                     context.RangeOf(op.pool), context.RangeOf(op.sinks)});
   tasks.grid = grid_at(offsetof(AttentionGrids, tasks));
   tasks.geometry = index;
   // Reading a chunk's keys and values takes about as long as the arithmetic of kAttentionQueries
   // on them, and no task has more. Folding is not counted, because a partial is small beside the
-  // chunk that it came from.
-  tasks.chunk_work = int64_t{4} * kAttentionQueries * kChunkLength * args.head_size;
+  // chunk that it came from. Widening FP8 takes about as long again.
+  tasks.chunk_work = int64_t{is_fp8 ? 8 : 4} * kAttentionQueries * kChunkLength * args.head_size;
   Dispatch folds = MakeDispatch(
       {Shader::kFold, {capacity / 4}}, args, {},
       {request.step, context.RangeOf(op.out), workspace, {}, {}, context.RangeOf(op.sinks)});

@@ -116,6 +116,15 @@ class Lowering {
     return LowerExperts(context_, op, workspace_);
   }
 
+  Stages operator()(const op::Permute& op) const {
+    const PermuteShape shape(context_.graph, op);
+    const PermuteArgs args = {context_.SectionOf(op.out), static_cast<uint>(shape.chosen),
+                              static_cast<uint>(shape.depth),
+                              static_cast<uint>(shape.choices_per_input), op.routes.has_value()};
+    return {{MakeDispatch({Shader::kPermute}, args, ThreadForEach(op.out),
+                          {step_, At(op.x), At(op.order), At(op.routes), At(op.out)})}};
+  }
+
   Stages operator()(const op::Combine& op) const {
     return {{MakeDispatch({Shader::kCombine}, CombineArgs{Width(op.out), Width(op.routes) / 2},
                           ThreadForEach(op.out), {step_, At(op.x), At(op.routes), At(op.out)})}};

@@ -1,6 +1,7 @@
 #include "engine/backend/vulkan/matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "kernels/arithmetic.h"
@@ -17,15 +18,22 @@ struct Blocks {
   int64_t count;
   int64_t body_bytes;
   int64_t tail_bytes;
-  bool tail_is_last;  // Whether the tail follows the body in the file's block.
+  bool tail_is_last;        // Whether the tail follows the body in the file's block.
+  int64_t row_scale_bytes;  // What comes before the first block.
 };
 
+bool IsTailLast(Encoding encoding) {
+  constexpr std::array kWithTailLast = {Encoding::kQ2_K,    Encoding::kQ3_K,
+                                        Encoding::kQ6_K,    Encoding::kInt4G32,
+                                        Encoding::kInt4G64, Encoding::kInt4G128};
+  return std::ranges::count(kWithTailLast, encoding) > 0;
+}
+
 Blocks BlocksOf(Encoding encoding, int64_t width) {
-  if (!IsQuantized(encoding)) return {1, EncodedBytes(encoding, width), 0, false};
-  const int64_t bytes = EncodedBytes(encoding, BlockValues(encoding));
-  return {
-      width / BlockValues(encoding), bytes / kPieceBytes * kPieceBytes, bytes % kPieceBytes,
-      encoding == Encoding::kQ2_K || encoding == Encoding::kQ3_K || encoding == Encoding::kQ6_K};
+  if (!IsQuantized(encoding)) return {1, EncodedBytes(encoding, width), 0, false, 0};
+  const int64_t bytes = BlockBytes(encoding);
+  return {width / BlockValues(encoding), bytes / kPieceBytes * kPieceBytes, bytes % kPieceBytes,
+          IsTailLast(encoding), RowScaleBytes(encoding)};
 }
 
 int64_t PanelBytes(Encoding encoding, int64_t width) {
@@ -33,7 +41,9 @@ int64_t PanelBytes(Encoding encoding, int64_t width) {
 }
 
 void PutBodiesFirst(const Blocks& blocks, const std::byte* stored, std::byte* row) {
-  std::byte* tails = row + blocks.count * blocks.body_bytes;
+  std::byte* tails =
+      std::copy_n(stored, blocks.row_scale_bytes, row + blocks.count * blocks.body_bytes);
+  stored += blocks.row_scale_bytes;
   for (int64_t b = 0; b < blocks.count; ++b) {
     const std::byte* block = stored + b * (blocks.body_bytes + blocks.tail_bytes);
     std::copy_n(block + (blocks.tail_is_last ? 0 : blocks.tail_bytes), blocks.body_bytes,
@@ -89,7 +99,7 @@ int64_t Matrix::BytesOf(int64_t rows) const {
 
 void Matrix::ReorderIntoPanels(const std::byte* stored, int64_t rows, std::byte* panels) const {
   const Blocks blocks = BlocksOf(description().encoding, description().shape.width);
-  const int64_t stored_bytes = blocks.count * (blocks.body_bytes + blocks.tail_bytes);
+  const int64_t stored_bytes = EncodedBytes(description().encoding, description().shape.width);
   const int64_t panel_bytes = BytesOf(kPanelRows);
   std::vector<std::byte> row(panel_bytes / kPanelRows);  // Its padding stays 0.
   const auto bodies = std::span(row).first(layout().body_pieces * kPieceBytes);

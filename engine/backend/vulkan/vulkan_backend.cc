@@ -38,8 +38,7 @@ BackendInfo Describe(const Card& card, const BackendOptions& options,
       .shares_host_memory = card.shares_host_memory(),
       .dedicated_bytes = DedicatedBytes(card, root),
       .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
-      .rounding = {.attention = 11},
-      .kv_value_bytes = sizeof(uint16_t),
+      .rounding = {.attention = 11, .kv_cache_type = options.kv_cache_type},
       .max_kv_pool_bytes = card.max_range_bytes(),
       .default_step_rows = 512,
       .default_step_sequences = 64};
@@ -70,16 +69,19 @@ class VulkanBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
-    const int64_t page_bytes = 2 * heads.rows * heads.width * kPageTokens * info_.kv_value_bytes;
+    const int64_t page_bytes = info_.KvPageBytes(heads);
     if (pages * page_bytes > info_.max_kv_pool_bytes) {
       return absl::ResourceExhaustedError(
           Cat("the largest buffer that ", info_.device, " allows holds a layer's cache for ",
               info_.max_kv_pool_bytes / page_bytes * kPageTokens, " tokens, and ",
               int64_t{pages} * kPageTokens, " were asked for"));
     }
+    // The pool's encoding chooses the shaders that write and read it.
+    const bool is_fp8 = info_.rounding.kv_cache_type == KvCacheType::kFp8;
     return DeviceBuffer::Create(*device_, {.kind = Buffer::Kind::kKvPool,
                                            .bytes = pages * page_bytes,
                                            .shape = heads,
+                                           .encoding = is_fp8 ? Encoding::kFp8 : Encoding::kF16,
                                            .pages = pages});
   }
 

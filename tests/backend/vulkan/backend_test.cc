@@ -172,6 +172,33 @@ TEST_P(Vulkan, AQuantizedMatrixTakesAtMostFivePercentMoreThanInItsFile) {
   }
 }
 
+// These encodings' blocks are larger than what the published files hold, before any padding. The
+// files' sizes here leave out the scales of whole rows, tensors and squares.
+TEST_P(Vulkan, ARepackedMatrixTakesAtMostFivePercentMoreThanAsPublished) {
+  using enum Encoding;
+  constexpr std::pair<Encoding, int> kBytesFor128Values[] = {{kNvfp4, 72},       {kFp8, 128},
+                                                             {kFp8Block, 128},   {kInt4G32, 4 * 18},
+                                                             {kInt4G64, 2 * 34}, {kInt4G128, 66}};
+  for (const auto& [encoding, bytes] : kBytesFor128Values) {
+    // Padding repeats every 8 blocks, so it costs less at any greater width.
+    for (int width = 384; width <= 2560; width += 32) {
+      if (width % BlockValues(encoding) != 0) continue;
+      ASSERT_OK_AND_ASSIGN(const auto buffer, backend_->UploadMatrix(RandomBlocks(
+                                                  random_, {kPanelRows, width}, encoding, 1)));
+      EXPECT_LE(buffer->description().bytes * 100, kPanelRows * width * bytes / 128 * 105)
+          << EncodingName(encoding) << ", width " << width;
+    }
+  }
+}
+
+// The decoder has a case for such scales, because a driver may flush a subnormal F16.
+TEST_P(Vulkan, DecodesInt4WithSubnormalScales) {
+  Case c;
+  c.Keep(c.Embed(c.NewMatrix(RandomBlocks(random_, {1, 2048}, Encoding::kInt4G32, 3e-4F))));
+  EXPECT_OK(Check(std::move(c), Prompts({1}),
+                  [](StepBatch& batch, verify::SlotRows&) { batch.tokens = {0}; }));
+}
+
 // At a width of 256, a buffer of 80 KiB holds 80 rows of a matrix.
 TEST_P(Vulkan, MatricesBeyondTheBufferRangeAndTheWorkgroupCount) {
   ASSERT_NO_FATAL_FAILURE(UseCard([](VkPhysicalDeviceProperties& card) {
