@@ -4,35 +4,50 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "kernels/cpu/float_decoders.h"
+#include "kernels/cpu/fp8.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/tile.h"
-#include "kernels/encodings/float16.h"
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
 inline constexpr int kChunkPages = kChunkPositions / kKvPageTokens;
-inline constexpr int64_t kKvStepBytes = kPanelRows * kKvValueBytes;
 
-// NaN stays NaN.
-inline Vec SaturateToF16(Vec x) { return Min(Splat(kLargestF16), Max(Splat(-kLargestF16), x)); }
+// The decoder of an FP8 cache. Each code is multiplied by its token's scale before it is used, so
+// the arithmetic is that of an F16 cache, whose decoder is F16Decoder.
+struct Fp8CacheDecoder {
+  using Activations = F32Activations;
+  static constexpr Unit kUnit = {1, 1};
+  static constexpr int kTerms = 1;
 
-inline void StoreKv(const float* key, const float* value, KvLayout layout, int slot,
-                    std::byte* head) {
-  std::byte* keys = head + slot * kKvValueBytes;
-  std::byte* values = head + layout.key_bytes() + slot * kKvStepBytes;
-  for (int64_t i = 0; i < layout.head_size; i += kLanes) {
-    const int64_t left = layout.head_size - i;
-    std::byte halves[kLanes * kKvValueBytes];
-    StoreF16(SaturateToF16(LoadUpTo(key + i, left)), halves);
-    for (int64_t lane = 0; lane < std::min<int64_t>(kLanes, left); ++lane) {
-      std::memcpy(keys + (i + lane) * kKvStepBytes, halves + lane * kKvValueBytes, kKvValueBytes);
-    }
-    StoreF16(SaturateToF16(LoadUpTo(value + i, left)),
-             values + i / kPanelRows * KvLayout::kValuePanelBytes + i % kPanelRows * kKvValueBytes);
+  static Vec Decode(const std::byte* units, int /*term*/) { return LoadE4m3(units); }
+};
+
+// Tile::Add's `scaled` for the keys of kPages pages, of which each lane is a token.
+template <int kPages>
+[[gnu::always_inline]] inline auto KeyScales(const std::byte* const* pages,
+                                             const KvLayout& layout) {
+  std::array<Vec, kPages * kPanelVectors> scales;
+  REPRISE_UNROLL
+  for (int v = 0; v < kPages * kPanelVectors; ++v) {
+    const int64_t at = layout.key_scales_at() + v % kPanelVectors * kLanes * kKvScaleBytes;
+    scales[v] = LoadF16(pages[v / kPanelVectors] + at) * kLoadedE4m3Factor;
+  }
+  return [=](Vec keys, int v, int64_t /*unit*/) { return keys * scales[v]; };
+}
+
+// Widens the scales of a page's values.
+[[gnu::always_inline]] inline void LoadValueScales(const std::byte* page, const KvLayout& layout,
+                                                   float* scales) {
+  REPRISE_UNROLL
+  for (int i = 0; i < kKvPageTokens; i += kLanes) {
+    Store(LoadF16(page + layout.value_scales_at() + i * kKvScaleBytes) * kLoadedE4m3Factor,
+          scales + i);
   }
 }
 
@@ -53,6 +68,7 @@ struct Chunk {
         page = owner->chunks().first * kChunkPages;
       }
       address = owner->pool + owner->pages[page++] * layout.page_bytes();
+      if (layout.is_fp8()) __builtin_prefetch(address + layout.key_scales_at());
     }
   }
 
@@ -68,17 +84,21 @@ struct Chunk {
 };
 
 // Writes scores, [kRows, kChunkPositions], for whole pages that cover `positions` of the chunk.
-template <int kRows>
+template <typename Decoder, int kRows>
 [[gnu::noinline]] void ScoreKeys(const Chunk& chunk, const float* queries, int64_t stride,
                                  Range positions, float* scores) {
-  using KeyTile = Tile<F16Decoder, kRows>;
-  const Prefetch values = {chunk.layout.key_bytes(), kKvStepBytes};
+  using KeyTile = Tile<Decoder, kRows>;
+  const Prefetch values = {chunk.layout.values_at(), KeyTile::kStepBytes};
   const int64_t first = positions.first / (KeyTile::kPanels * kKvPageTokens) * KeyTile::kPanels;
   for (int64_t page = first; page * kKvPageTokens < positions.end(); page += KeyTile::kPanels) {
     KeyTile tile;
-    tile.Add(
-        queries, stride, [&](int p) { return chunk.pages[page + p]; }, chunk.layout.head_size,
-        values);
+    const auto panel_at = [&](int p) { return chunk.pages[page + p]; };
+    if constexpr (std::is_same_v<Decoder, Fp8CacheDecoder>) {
+      tile.Add(queries, stride, panel_at, chunk.layout.head_size, values,
+               KeyScales<KeyTile::kPanels>(chunk.pages + page, chunk.layout));
+    } else {
+      tile.Add(queries, stride, panel_at, chunk.layout.head_size, values);
+    }
     tile.StoreSums(scores + page * kKvPageTokens, kChunkPositions);
   }
 }
@@ -104,24 +124,34 @@ inline void WeighScores(float* scores, Range seen, float* partial, int64_t float
 }
 
 // Adds the weighted values at `positions` of the chunk to kRows partials, or to zeros if `fresh`.
-template <int kRows>
+template <typename Decoder, int kRows>
 [[gnu::noinline]] void MixValues(const Chunk& chunk, const float* weights, Range positions,
                                  bool fresh, float* partials, int64_t floats) {
-  using ValueTile = Tile<F16Decoder, kRows>;
+  using ValueTile = Tile<Decoder, kRows>;
+  constexpr int64_t kStepBytes = ValueTile::kStepBytes;
   const int64_t panels = chunk.layout.value_panels();
-  const int64_t key_bytes = chunk.layout.key_bytes();
+  const int64_t values_at = chunk.layout.values_at();
   for (int64_t first = 0; first < panels; first += ValueTile::kPanels) {
     ValueTile tile;
     if (!fresh) tile.LoadSums(partials + first * kPanelRows, floats);
     for (int64_t at = positions.first; at < positions.end();) {
       const int64_t page = at / kKvPageTokens;
       const int64_t end = std::min((page + 1) * kKvPageTokens, positions.end());
-      const std::byte* values = chunk.pages[page] + key_bytes + at % kKvPageTokens * kKvStepBytes;
+      const std::byte* values = chunk.pages[page] + values_at + at % kKvPageTokens * kStepBytes;
       const auto panel_at = [&](int p) {
-        return values + std::min(first + p, panels - 1) * KvLayout::kValuePanelBytes;
+        return values + std::min(first + p, panels - 1) * kKvPageTokens * kStepBytes;
       };
-      const Prefetch next_keys = {chunk.pages[page + kChunkPages] - values, kKvStepBytes};
-      tile.Add(weights + at, kChunkPositions, panel_at, end - at, next_keys);
+      const Prefetch next_keys = {chunk.pages[page + kChunkPages] - values, kStepBytes};
+      if constexpr (std::is_same_v<Decoder, Fp8CacheDecoder>) {
+        alignas(64) float scales[kKvPageTokens];
+        LoadValueScales(chunk.pages[page], chunk.layout, scales);
+        tile.Add(weights + at, kChunkPositions, panel_at, end - at, next_keys,
+                 [of_tokens = scales + at % kKvPageTokens](Vec codes, int /*v*/, int64_t token) {
+                   return codes * of_tokens[token];
+                 });
+      } else {
+        tile.Add(weights + at, kChunkPositions, panel_at, end - at, next_keys);
+      }
       at = end;
     }
     tile.StoreSums(partials + first * kPanelRows, floats);
@@ -135,8 +165,9 @@ inline Range Seen(const QueryBlock& block, const Chunk& chunk, int64_t i) {
 }
 
 // Writes a partial for each query of `tile`. Every query must see some of the chunk.
-inline void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile,
-                       const float* queries, float* partials) {
+template <typename Decoder>
+void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile, const float* queries,
+                float* partials) {
   const int64_t floats = PartialFloats(block.layout.head_size);
   Range seen[kMaxTileRows];  // Neither end decreases from one query to the next.
   for (int64_t r = 0; r < tile.count; ++r) seen[r] = Seen(block, chunk, tile.first + r);
@@ -146,19 +177,21 @@ inline void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile,
   const int64_t together = seen[0].first == last.first ? seen[0].count : 0;
   alignas(64) float scores[kMaxTileRows * kChunkPositions];
   WithConstantRows(tile.count, [&]<int kRows>() {
-    ScoreKeys<kRows>(chunk, queries, floats, {seen[0].first, last.end() - seen[0].first}, scores);
+    ScoreKeys<Decoder, kRows>(chunk, queries, floats, {seen[0].first, last.end() - seen[0].first},
+                              scores);
     for (int r = 0; r < kRows; ++r) {
       WeighScores(scores + r * kChunkPositions, seen[r], partials + r * floats, floats);
     }
-    MixValues<kRows>(chunk, scores, {seen[0].first, together}, /*fresh=*/true, partials, floats);
+    MixValues<Decoder, kRows>(chunk, scores, {seen[0].first, together}, /*fresh=*/true, partials,
+                              floats);
   });
   // Each query does its remaining positions alone. Masking with a weight of zero would not work,
   // because a NaN among the masked values would still reach the sum.
   for (int64_t r = 0; r < tile.count; ++r) {
     if (seen[r].count == together) continue;
-    MixValues<1>(chunk, scores + r * kChunkPositions,
-                 {seen[r].first + together, seen[r].count - together}, /*fresh=*/false,
-                 partials + r * floats, floats);
+    MixValues<Decoder, 1>(chunk, scores + r * kChunkPositions,
+                          {seen[r].first + together, seen[r].count - together}, /*fresh=*/false,
+                          partials + r * floats, floats);
   }
 }
 
@@ -226,7 +259,11 @@ inline void AttendGathered(const QueryBlock& block, int64_t index, const float* 
   const Chunk chunk(block, index);
   ForEachTile(QueriesSeeing(block, index), [&](Range tile, int64_t /*index*/) {
     const int64_t at = (tile.first - block.queries.first) * PartialFloats(block.layout.head_size);
-    AttendTile(block, chunk, tile, queries + at, partials + at);
+    if (block.layout.is_fp8()) {
+      AttendTile<Fp8CacheDecoder>(block, chunk, tile, queries + at, partials + at);
+    } else {
+      AttendTile<F16Decoder>(block, chunk, tile, queries + at, partials + at);
+    }
   });
 }
 

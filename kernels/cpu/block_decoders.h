@@ -1,4 +1,4 @@
-// The decoders of the quantised encodings, which are all that the integer matmul knows of them. A
+// The decoders of encodings with integer codes, which are all that their matmul knows of them. A
 // decoder is a view of one run of 32 values in the blocks of kLanes rows of a panel. It gives their
 // Codes word by word, their Scale, and each part's Factors and Offset if its Form (a RunForm) has
 // them. kernels/encodings/blocks.h describes the fields.
@@ -227,13 +227,11 @@ struct Q3Decoder : BlockLanes {
   }
 };
 
-struct Mxfp4Decoder : BlockLanes {
-  using Block = block::Mxfp4;
+// The base of the decoders of four-bit floats.
+struct Fp4Lanes : BlockLanes {
   static constexpr uint8_t kZero = 12;  // The largest magnitude.
-  using Form = RunForm<ByteDots<kZero>, false>;
 
-  [[gnu::always_inline]] Ints Codes(int word) const {
-    const Ints nibbles = MoveBits(Word(offsetof(Block, low) + word % 4 * 4), 4, word / 4 * 4);
+  [[gnu::always_inline]] static Ints CodesOf(Ints nibbles) {
 #ifdef REPRISE_CPU_HAS_BYTE_TABLES
     static constexpr uint8_t kCodes[] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
     return LookUpBytes(LoadTable(kCodes), nibbles);
@@ -244,10 +242,59 @@ struct Mxfp4Decoder : BlockLanes {
     return reinterpret_cast<Ints>(bits < 8 ? kZero + magnitudes : kZero - magnitudes);
 #endif
   }
+};
+
+struct Mxfp4Decoder : Fp4Lanes {
+  using Block = block::Mxfp4;
+  using Form = RunForm<ByteDots<kZero>, false>;
+
+  [[gnu::always_inline]] Ints Codes(int word) const {
+    return CodesOf(MoveBits(Word(offsetof(Block, low) + word % 4 * 4), 4, word / 4 * 4));
+  }
   [[gnu::always_inline]] Vec Scale() const {
     const Ints exponent = Byte(offsetof(Block, exponent));
     return reinterpret_cast<Vec>(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
   }
+};
+
+// The factors are the E4M3 scales times 2^-8. The epilogue applies the row's scale.
+struct Nvfp4Decoder : Fp4Lanes {
+  using Block = block::Nvfp4;
+  using Form = RunForm<ByteDots<kZero>, false, 2, /*kHasFloatFactors=*/true>;
+  static constexpr bool kUnrollsRuns = false;
+
+  [[gnu::always_inline]] Ints Codes(int word) const {
+    const Ints bytes = Word(offsetof(Block, low) + run * 16 + word / 4 * 8 + word % 2 * 4);
+    return CodesOf(MoveBits(bytes, 4, word % 4 / 2 * 4));
+  }
+  [[gnu::always_inline]] static Vec Scale() { return Splat(0x1p8F / 2); }
+  [[gnu::always_inline]] Vec Factors(int part) const {
+    const Ints bits = Word(offsetof(Block, scales)) >> (run * 16 + part * 8);
+    const auto as_normal = reinterpret_cast<Vec>((bits << 20 & 0x7f << 20) | 112 << 23);
+    // The second operand is the value of a subnormal, and is the smaller one only for those.
+    return Min(as_normal, MulAdd(as_normal, Splat(2), Splat(-0x1p-14F)));
+  }
+};
+
+template <int kGroup>
+struct Int4Decoder : BlockLanes {
+  using Block = block::Int4<kGroup>;
+  using Form = FormWithOffset<4>;
+  static constexpr bool kUnrollsRuns = false;
+
+  [[gnu::always_inline]] Ints Codes(int word) const {
+    return MoveBits(Word(offsetof(Block, low) + run * 16 + word % 4 * 4), 4, word / 4 * 4);
+  }
+  [[gnu::always_inline]] Vec Scale() const {
+    const int at = offsetof(Block, scales) + group() * 2;
+    const Ints flagged = Short(at) << 16;
+    return flagged < 0 ? reinterpret_cast<Vec>(flagged & INT32_MAX) : Half(at);
+  }
+  [[gnu::always_inline]] Vec Offset(int /*part*/) const {
+    return -Scale() * ToFloats(Byte(offsetof(Block, zeros)) >> group() * 4 & 15);
+  }
+
+  [[gnu::always_inline]] int group() const { return run >= kGroup / kRunValues ? 1 : 0; }
 };
 
 // A decoder's results, stored so that many rows can use them.
@@ -270,13 +317,13 @@ class DecodedRun {
 
   Ints Codes(int word) const { return codes_[word]; }
   Vec Scale() const { return scale_; }
-  Ints Factors(int part) const { return factors_[part]; }
+  typename Form::Factor Factors(int part) const { return factors_[part]; }
   Vec Offset(int part) const { return offsets_[part]; }
 
  private:
   Ints codes_[Form::kWords];
   Vec scale_, offsets_[std::max(Form::kOffsets, 1)];
-  std::array<Ints, Form::kParts == 2 ? 2 : 0> factors_;
+  std::array<typename Form::Factor, Form::kParts == 2 ? 2 : 0> factors_;
 };
 
 }  // namespace reprise::cpu::REPRISE_CPU_PATH

@@ -1,4 +1,4 @@
-// The epilogue of every matmul: adds the bias, applies Product::epilogue and stores the results.
+// The epilogue of every matmul: applies row scales, the bias and Product::epilogue, and stores.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +17,7 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
   sums += first % kGroupRows;
   for (int64_t row = rows.first; row < rows.end(); ++row, sums += kGroupRows) {
     const int64_t at = product.OutIndex(row, first);
+    if (product.row_scales != nullptr) MultiplyEach(sums, product.row_scales + first, count, sums);
     if (product.bias != nullptr) Add(sums, product.bias + first, count, sums);
     switch (product.epilogue) {
       case Product::Epilogue::kStore:

@@ -74,9 +74,11 @@ struct Int8Dots {
 
 // The arithmetic of one run, which is kRunValues weights times as many activations: weight = scale
 // * (code - kZero) + offset. A run may have two equal parts. Each part then has an offset of its
-// own, and an integer factor that multiplies the scale.
-template <typename DotsOfRun, bool kHasOffsets, int kPartCount = 1>
+// own, and a factor that multiplies the scale. Factors are integers, unless kHasFloatFactors.
+template <typename DotsOfRun, bool kHasOffsets, int kPartCount = 1, bool kHasFloatFactors = false>
 struct RunForm : DotsOfRun {
+  static constexpr bool kFloatFactors = kHasFloatFactors;
+  using Factor = std::conditional_t<kFloatFactors, Vec, Ints>;
   static constexpr int kParts = kPartCount;
   static constexpr int kOffsets = kHasOffsets ? kParts : 0;
   static constexpr int kWords = kRunValues * sizeof(typename DotsOfRun::Value) / 4;

@@ -1,4 +1,4 @@
-// The matmul for quantised weights, generic over the decoders of block_decoders.h. One call
+// The matmul for integer codes, generic over the decoders of block_decoders.h. One call
 // computes one group of outputs. It walks the group's panels side by side, one run of kRunValues
 // columns at a time.
 #pragma once

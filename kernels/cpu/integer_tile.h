@@ -20,7 +20,7 @@ class IntegerTile {
   // DecodedRun for output vector v.
   template <typename Weights>
   [[gnu::always_inline]] void Add(Weights weights, float* sums) const {
-    Ints totals[kRows * kVectors] = {};
+    Total totals[kRows * kVectors] = {};
     REPRISE_UNROLL
     for (int part = 0; part < Form::kParts; ++part) {
       // Makes the compiler load operands where they are used. Keeping them would spill the dots.
@@ -33,6 +33,10 @@ class IntegerTile {
         const auto dot = dots[i / kVectors][i % kVectors];
         if constexpr (Form::kParts == 1) {
           totals[i] = InOrder(Form::Total(dot));
+        } else if constexpr (Form::kFloatFactors) {
+          const Vec factors = weights(i % kVectors).Factors(part);
+          const Vec whole = ToFloats(Form::Total(dot));
+          totals[i] = InOrder(part == 0 ? whole * factors : MulAdd(whole, factors, totals[i]));
         } else {
           totals[i] =
               InOrder(Form::AddMultiple(dot, weights(i % kVectors).Factors(part), totals[i]));
@@ -44,6 +48,7 @@ class IntegerTile {
 
  private:
   using Dots = typename Form::Sums[kRows][kVectors];
+  using Total = typename Form::Factor;
   static constexpr int kPartWords = Form::kWords / Form::kParts;
 
   const IntegerRun<Form>& Row(int r) const {
@@ -72,10 +77,11 @@ class IntegerTile {
   }
 
   template <typename Weights>
-  [[gnu::always_inline]] void Accumulate(Weights weights, const Ints* wholes, float* sums) const {
+  [[gnu::always_inline]] void Accumulate(Weights weights, const Total* wholes, float* sums) const {
     Vec totals[kRows * kVectors];
     REPRISE_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) totals[i] = InOrder(ToFloats(wholes[i]));
+    for (int i = 0; i < kRows * kVectors; ++i)
+      totals[i] = InOrder(__builtin_convertvector(wholes[i], Vec));
     Vec scales[kVectors], offsets[kVectors][Form::kParts];
     REPRISE_UNROLL
     for (int v = 0; v < kVectors; ++v) {

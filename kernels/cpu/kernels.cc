@@ -6,6 +6,7 @@
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/logits.h"
 #include "kernels/cpu/rowwise.h"
+#include "kernels/cpu/store_kv.h"
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 

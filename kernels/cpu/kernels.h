@@ -27,7 +27,7 @@ struct Norm {
   float epsilon = 0;
 };
 
-// The operands of one matmul: out = x * weight^T + bias, followed by the epilogue.
+// The operands of one matmul: out = x * weight^T * row_scales + bias, then the epilogue.
 struct Product {
   enum class Epilogue {
     kStore,
@@ -37,6 +37,7 @@ struct Product {
 
   const std::byte* weight = nullptr;
   PanelLayout layout;
+  const float* row_scales = RowScalesOf(layout, weight);
   const float* x = nullptr;  // [rows, x_stride], prepared rows from MatmulKernels::prepare.
   int64_t x_stride = 0;
   const float* bias = nullptr;  // [layout.rows], or null.
@@ -59,7 +60,7 @@ struct Product {
 // reads. One extra cache line keeps the rows in different cache sets.
 constexpr int64_t PreparedStride(int64_t width) { return RoundUp(width, 32) + 16; }
 
-// For a matmul with quantised weights, each run of this many activations becomes 8-bit integers and
+// For a matmul with integer codes, each run of this many activations becomes 8-bit integers and
 // one FP32 scale. An outlier then costs precision only in its own run.
 inline constexpr int kRunValues = 32;
 

@@ -1,5 +1,5 @@
 // The matmul of prepared rows with a packed weight matrix: the version for float weights, and the
-// choice between it, strip_matmul.h and integer_matmul.h for each encoding.
+// choice between it, strip_matmul.h, fp8_matmul.h and integer_matmul.h for each encoding.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/float_decoders.h"
+#include "kernels/cpu/fp8_matmul.h"
 #include "kernels/cpu/integer_matmul.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/rowwise.h"
@@ -119,6 +120,17 @@ inline MatmulKernels MatmulFor(const PanelLayout& layout) {
       return kIntegerMatmul<Iq4Decoder<block::Iq4_Nl>>;
     case Encoding::kIq4_Xs:
       return kIntegerMatmul<Iq4Decoder<block::Iq4_Xs>>;
+    case Encoding::kNvfp4:
+      return kIntegerMatmul<Nvfp4Decoder>;
+    case Encoding::kFp8:
+    case Encoding::kFp8Block:
+      return {kMatmul<Bf16Decoder>.prepare, MultiplyFp8, kMatmul<Bf16Decoder>.activation_bits};
+    case Encoding::kInt4G32:
+      return kIntegerMatmul<Int4Decoder<32>>;
+    case Encoding::kInt4G64:
+      return kIntegerMatmul<Int4Decoder<64>>;
+    case Encoding::kInt4G128:
+      return kIntegerMatmul<Int4Decoder<128>>;
   }
   return {};
 }

@@ -119,12 +119,13 @@ void SplitQ3Codes(std::byte* block) {
 
 // The byte offsets of a block's special fields: a single first byte, `halves` consecutive 16-bit
 // fields, and any high bits that SpreadHighBits reorders. The rest of a block is copied in 4-byte
-// words.
+// words, and then any last byte.
 struct Fields {
   int halves_at = 0;
   int halves = 1;
   int high_bits_at = -1;
   bool starts_with_byte = false;
+  int fp8_codes_at = -1;  // FP8's codes, which reach to the end of the block.
 };
 
 Fields FieldsOf(Encoding encoding) {
@@ -146,6 +147,16 @@ Fields FieldsOf(Encoding encoding) {
       return {.halves_at = offsetof(block::Q3_K, scale_unit)};
     case Encoding::kMxfp4:
       return {.halves = 0, .starts_with_byte = true};
+    case Encoding::kNvfp4:
+      return {.halves = 0};
+    case Encoding::kFp8:
+      return {.halves = 0, .fp8_codes_at = offsetof(block::Fp8, codes)};
+    case Encoding::kFp8Block:
+      return {.halves = 0, .fp8_codes_at = offsetof(block::Fp8Block, codes)};
+    case Encoding::kInt4G32:
+    case Encoding::kInt4G64:
+    case Encoding::kInt4G128:
+      return {.halves_at = BlockValues(encoding) / 2, .halves = 2};
     default:
       return {};
   }
@@ -163,6 +174,18 @@ void MoveField(const std::byte* from, std::byte* to, int at, int64_t row, bool h
   std::memcpy(to + (kPack ? interleaved : at), &field, sizeof(field));
 }
 
+// Copies one word of a row's FP8 codes, in the order that panels.h describes.
+template <Direction kDirection>
+void MoveFp8Codes(const std::byte* from, std::byte* to, int at, int64_t row) {
+  constexpr bool kPack = kDirection == Direction::kPack;
+#pragma GCC unroll 2
+  for (int pair = 0; pair < 2; ++pair) {
+    const int64_t dense = at + pair * 2;
+    const int64_t interleaved = at * kPanelRows + row / 4 * 16 + pair * 8 + row % 4 * 2;
+    std::memcpy(to + (kPack ? interleaved : dense), from + (kPack ? dense : interleaved), 2);
+  }
+}
+
 // Copies one row's block into or out of the interleaved blocks of a panel.
 template <Direction kDirection>
 void MoveBlock(Fields fields, int bytes, int64_t row, const std::byte* from, std::byte* to) {
@@ -171,18 +194,21 @@ void MoveBlock(Fields fields, int bytes, int64_t row, const std::byte* from, std
   for (; at < fields.halves_at; at += 4) MoveField<kDirection, uint32_t>(from, to, at, row);
   for (int i = 0; i < fields.halves; ++i, at += 2)
     MoveField<kDirection, uint16_t>(from, to, at, row);
-  for (; at < bytes; at += 4) {
+  for (; at + 4 <= bytes && at != fields.fp8_codes_at; at += 4) {
     MoveField<kDirection, uint32_t>(from, to, at, row, at == fields.high_bits_at);
   }
+  for (; at + 4 <= bytes; at += 4) MoveFp8Codes<kDirection>(from, to, at, row);
+  if (at < bytes) MoveField<kDirection, uint8_t>(from, to, at, row);
 }
 
 void InterleaveBlocks(Encoding encoding, const std::byte* dense, int64_t rows, int64_t row_bytes,
                       std::byte* panel) {
   const Fields fields = FieldsOf(encoding);
   const int bytes = UnitOf(encoding).bytes;
-  for (int64_t at = 0; at < row_bytes; at += bytes) {
+  const int scale_bytes = RowScaleBytes(encoding);
+  for (int64_t at = 0; at < row_bytes - scale_bytes; at += bytes) {
     for (int64_t row = 0; row < rows; ++row) {
-      const std::byte* from = dense + row * row_bytes + at;
+      const std::byte* from = dense + row * row_bytes + scale_bytes + at;
       std::byte joined[sizeof(block::Q3_K)];
       if (encoding == Encoding::kQ3_K) {
         std::memcpy(joined, from, sizeof(joined));
@@ -211,6 +237,21 @@ void PackPanel(const PanelLayout& layout, const std::byte* dense, int64_t rows, 
   }
 }
 
+void PackRowScales(const PanelLayout& layout, const std::byte* dense, int64_t first_row,
+                   int64_t rows, std::byte* matrix) {
+  if (RowScaleBytes(layout.encoding) == 0) return;
+  const int64_t row_bytes = EncodedBytes(layout.encoding, layout.width);
+  std::byte* scales = matrix + layout.row_scales_at() + first_row * sizeof(float);
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memcpy(scales + row * sizeof(float), dense + row * row_bytes, sizeof(float));
+  }
+}
+
+const float* RowScalesOf(const PanelLayout& layout, const std::byte* matrix) {
+  if (RowScaleBytes(layout.encoding) == 0) return nullptr;
+  return reinterpret_cast<const float*>(matrix + layout.row_scales_at());
+}
+
 void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, float* values) {
   const Unit unit = UnitOf(layout.encoding);
   const std::byte* units =
@@ -219,11 +260,15 @@ void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, 
   const int64_t lane = row % kPanelRows;
   if (layout.in_strips) return UnpackRowOfStrips(layout, units, lane, values);
   const bool quantized = IsQuantized(layout.encoding);
-  std::byte whole[sizeof(block::Q6_K)];  // The largest block.
+  // Each block is decoded as a row of its own: any row scale, and then at most the largest block.
+  std::byte whole[sizeof(float) + sizeof(block::Q6_K)];
+  std::byte* block = whole + RowScaleBytes(layout.encoding);
+  if (const float* scales = RowScalesOf(layout, matrix))
+    std::memcpy(whole, scales + row, sizeof(float));
   for (int64_t i = 0; i < layout.width; i += unit.values, units += kPanelRows * unit.bytes) {
     if (quantized) {
-      MoveBlock<Direction::kUnpack>(FieldsOf(layout.encoding), unit.bytes, lane, units, whole);
-      if (layout.encoding == Encoding::kQ3_K) SplitQ3Codes(whole);
+      MoveBlock<Direction::kUnpack>(FieldsOf(layout.encoding), unit.bytes, lane, units, block);
+      if (layout.encoding == Encoding::kQ3_K) SplitQ3Codes(block);
     }
     const size_t count = std::min<int64_t>(unit.values, layout.width - i);
     Decode(layout.encoding, quantized ? whole : units + lane * unit.bytes, {values + i, count});

@@ -6,7 +6,7 @@
 // in the same order whatever else is computed with it.
 //
 // A quantised encoding's unit is its block, and the blocks of the 16 rows are in turn interleaved
-// field by field: 16-bit fields and MXFP4's exponent whole, and the rest in words of 4 bytes.
+// field by field: 16-bit fields and lone bytes whole, and the rest in words of 4 bytes.
 // Blocks get no extra fields, so they take as many bytes as in a file. Some bits move within their
 // block, to be decoded in fewer instructions:
 // - In Q5_0 and Q5_1, the high bit of value i moves to bit i / 4 of byte i % 4, where one shift
@@ -14,6 +14,10 @@
 // - In Q3_K, each 32 codes take three words, and code i is in byte i % 4. With q = i / 4, a code
 //   with q < 6 is whole, at bit 3 * (q % 2) of word q / 2. The others have their low bits at bit 6
 //   of word q % 2, and their high bit at bit q of word 2.
+// - FP8's words are split in two, to suit instructions that interleave bytes. Each 16 bytes hold
+//   the first two codes of four rows, and then those rows' other two.
+//
+// If rows have scales, those follow the last panel, in the order of the rows.
 #pragma once
 
 #include <algorithm>
@@ -45,8 +49,7 @@ constexpr Unit UnitOf(Encoding encoding) {
     case Encoding::kBf16:
       return {2, 4};  // The pair that a BF16 dot product takes.
     default:
-      return {BlockValues(encoding),
-              static_cast<int>(EncodedBytes(encoding, BlockValues(encoding)))};
+      return {BlockValues(encoding), BlockBytes(encoding)};
   }
 }
 
@@ -69,7 +72,8 @@ struct PanelLayout {
     if (in_strips) return table_bytes() + width / Slice::kValues * sizeof(Slice);
     return units() * kPanelRows * UnitOf(encoding).bytes;
   }
-  constexpr int64_t bytes() const { return panels() * panel_bytes(); }
+  constexpr int64_t row_scales_at() const { return panels() * panel_bytes(); }
+  int64_t bytes() const { return row_scales_at() + rows * RowScaleBytes(encoding); }
 
   // The index in memory of a group's panel p. Memory is fastest in a few long streams, so the first
   // panels of all groups come first, then the second ones, and so on. A group that reaches past the
@@ -84,6 +88,13 @@ struct PanelLayout {
 // A panel of strips may then hold pointers into `spills`, which must outlive it.
 void PackPanel(const PanelLayout& layout, const std::byte* dense, int64_t rows, std::byte* panel,
                Spills& spills);
+
+// Copies the scales of `rows` rows from `dense` into `matrix`, if the encoding has row scales.
+void PackRowScales(const PanelLayout& layout, const std::byte* dense, int64_t first_row,
+                   int64_t rows, std::byte* matrix);
+
+// A packed matrix's row scales, or null if its encoding has none.
+const float* RowScalesOf(const PanelLayout& layout, const std::byte* matrix);
 
 // Decodes one row of a packed matrix into layout.width values.
 void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, float* values);

@@ -56,6 +56,12 @@ inline void Add(const float* a, const float* b, int64_t width, float* out) {
   }
 }
 
+inline void MultiplyEach(const float* a, const float* b, int64_t width, float* out) {
+  for (int64_t i = 0; i < width; i += kLanes) {
+    StoreUpTo(LoadUpTo(a + i, width - i) * LoadUpTo(b + i, width - i), out + i, width - i);
+  }
+}
+
 inline void Scale(const float* x, float factor, int64_t width, float* out) {
   for (int64_t i = 0; i < width; i += kLanes) {
     StoreUpTo(LoadUpTo(x + i, width - i) * factor, out + i, width - i);

@@ -37,25 +37,35 @@ constexpr int PanelsFor(int rows) {
   return FitsRegisters(rows, 4) ? 4 : FitsRegisters(rows, 2) ? 2 : 1;
 }
 
+struct Unscaled {
+  [[gnu::always_inline]] Vec operator()(Vec weights, int /*vector*/, int64_t /*unit*/) const {
+    return weights;
+  }
+};
+
 template <typename Decoder, int kRows, int kPanelCount = PanelsFor(kRows)>
 class Tile {
  public:
   static constexpr int kPanels = kPanelCount;
   static constexpr int64_t kStepBytes = kPanelRows * Decoder::kUnit.bytes;
 
-  // Adds the products of `units` units. panel_at(p) gives the address of panel p.
-  template <typename PanelAt>
+  // Adds the products of `units` units. panel_at(p) gives the address of panel p, and
+  // scaled(weights, v, u) may scale the tile's vector v of unit u after it is decoded.
+  template <typename PanelAt, typename Scaled = Unscaled>
   [[gnu::always_inline]] void Add(const float* x, int64_t x_stride, PanelAt panel_at, int64_t units,
-                                  Prefetch prefetch) {
+                                  Prefetch prefetch, Scaled scaled = {}) {
     const std::byte* panels[kPanels];
     REPRISE_UNROLL
     for (int p = 0; p < kPanels; ++p) panels[p] = panel_at(p);
     int64_t ahead = prefetch.offset;
-    for (int64_t at = 0; at < units * kStepBytes; at += kStepBytes, ahead += prefetch.advance) {
+    for (int64_t at = 0, unit = 0; at < units * kStepBytes;
+         at += kStepBytes, ++unit, ahead += prefetch.advance) {
       REPRISE_UNROLL
       for (int p = 0; p < kPanels; ++p) __builtin_prefetch(panels[p] + ahead);
       REPRISE_UNROLL
-      for (int term = 0; term < Decoder::kTerms; ++term) AddTerm(x++, x_stride, panels, at, term);
+      for (int term = 0; term < Decoder::kTerms; ++term) {
+        AddTerm(x++, x_stride, panels, at, term, unit, scaled);
+      }
     }
   }
 
@@ -78,6 +88,15 @@ class Tile {
   [[gnu::always_inline]] void StoreSums(float* to, int64_t stride) const {
     ForEachSum([&](int r, int v) { Store(sums_[r][v], to + r * stride + v * kLanes); });
   }
+  // Adds the sums to those at `to`. scales[p] has an FP32 factor for each row of panel p.
+  [[gnu::always_inline]] void AddSumsTo(const std::byte* const* scales, float* to,
+                                        int64_t stride) const {
+    ForEachSum([&](int r, int v) {
+      const Vec scale = Load(scales[v / kPanelVectors] + v % kPanelVectors * sizeof(Vec));
+      float* at = to + r * stride + v * kLanes;
+      Store(MulAdd(sums_[r][v], scale, Load(at)), at);
+    });
+  }
 
  private:
   static constexpr int kVectors = kPanels * kPanelVectors;
@@ -91,15 +110,17 @@ class Tile {
     }
   }
 
+  template <typename Scaled>
   [[gnu::always_inline]] void AddTerm(const float* x, int64_t x_stride,
-                                      const std::byte* const* panels, int64_t at, int term) {
+                                      const std::byte* const* panels, int64_t at, int term,
+                                      int64_t unit, Scaled scaled) {
     // Makes the compiler reload a unit for each term. Keeping it in a register would spill a sum.
     asm volatile("" ::: "memory");
     Vec weights[kVectors];
     REPRISE_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const int64_t lanes = v % kPanelVectors * kLanes * Decoder::kUnit.bytes;
-      weights[v] = Decoder::Decode(panels[v / kPanelVectors] + at + lanes, term);
+      weights[v] = scaled(Decoder::Decode(panels[v / kPanelVectors] + at + lanes, term), v, unit);
     }
     Accumulate(x, x_stride, weights, 0);
   }

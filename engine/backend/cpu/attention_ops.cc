@@ -12,7 +12,7 @@ static_assert(kKvPageTokens == kPageTokens);
 struct KvPool {
   KvPool(const OpContext& context, SlotId id, int window)
       : data(context.BytesOf(id)),
-        layout{context.graph[id].shape.rows, context.graph.width(id)},
+        layout{context.graph[id].shape.rows, context.graph.width(id), context.kv_cache_type},
         window(window) {}
 
   // Stores one head of a row.

@@ -52,10 +52,11 @@ BackendInfo Describe(const Path& path, const BackendOptions& options) {
       .rounding = {.with_f32 = bits(Encoding::kF32),
                    .with_f16 = bits(Encoding::kF16),
                    .with_bf16 = bits(Encoding::kBf16),
+                   .with_fp8 = bits(Encoding::kFp8),
                    .with_quantized = bits(Encoding::kQ8_0),
                    .integer_run = kRunValues,
-                   .attention = kF16Bits},
-      .kv_value_bytes = kKvValueBytes,
+                   .attention = kF16Bits,
+                   .kv_cache_type = options.kv_cache_type},
       .default_step_rows = 256,
       .default_step_sequences = 64};
 }
@@ -77,8 +78,9 @@ class CpuBackend : public Backend {
   BufferOr Allocate(int64_t bytes) override { return MappedBuffer::Create({.bytes = bytes}); }
 
   BufferOr AllocateKvPool(Shape heads, int pages) override {
+    const KvLayout layout = {heads.rows, heads.width, info_.rounding.kv_cache_type};
     return MappedBuffer::Create({.kind = Buffer::Kind::kKvPool,
-                                 .bytes = pages * KvLayout{heads.rows, heads.width}.page_bytes(),
+                                 .bytes = pages * layout.page_bytes(),
                                  .shape = heads,
                                  .pages = pages});
   }
@@ -102,7 +104,7 @@ class CpuBackend : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
-    return std::make_unique<CpuExecutable>(program, kernels_, *pool_);
+    return std::make_unique<CpuExecutable>(program, kernels_, info_.rounding.kv_cache_type, *pool_);
   }
 
  private:

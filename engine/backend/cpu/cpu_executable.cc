@@ -7,8 +7,9 @@
 
 namespace reprise::cpu {
 
-CpuExecutable::CpuExecutable(const Program& program, const Kernels& kernels, ThreadPool& pool)
-    : pool_(pool), launches_(ResolveProgram(program, kernels, pool.threads())) {}
+CpuExecutable::CpuExecutable(const Program& program, const Kernels& kernels,
+                             KvCacheType kv_cache_type, ThreadPool& pool)
+    : pool_(pool), launches_(ResolveProgram(program, kernels, kv_cache_type, pool.threads())) {}
 
 absl::Status CpuExecutable::SubmitBody(const StepBatch& batch) {
   REPRISE_CHECK(in_flight_.size() < kMaxStepsInFlight);

@@ -13,7 +13,8 @@ namespace reprise::cpu {
 // The thread that submits a step works on it too, so each part is over when its call returns.
 class CpuExecutable : public Executable {
  public:
-  CpuExecutable(const Program& program, const Kernels& kernels, ThreadPool& pool);
+  CpuExecutable(const Program& program, const Kernels& kernels, KvCacheType kv_cache_type,
+                ThreadPool& pool);
 
   absl::Status SubmitBody(const StepBatch& batch) override;
   absl::Status SubmitTail(const StepBatch& batch) override;

@@ -30,6 +30,7 @@ struct Packer {
     const int64_t rows = std::min<int64_t>(kGroupRows, layout.rows - first);
     dense.resize(rows * source.row_bytes());
     RETURN_IF_ERROR(source.read(first, rows, dense.data()));
+    PackRowScales(layout, dense.data(), first, rows, matrix);
     for (int64_t row = 0; row < rows; row += kPanelRows) {
       PackPanel(layout, dense.data() + row * source.row_bytes(),
                 std::min<int64_t>(kPanelRows, rows - row),

@@ -51,7 +51,8 @@ int64_t WorkspaceBytes(const WorkspaceInputs& inputs) {
   return EncodedBytes(Encoding::kF32, floats);
 }
 
-Launches ResolveProgram(const Program& program, const Kernels& kernels, int threads) {
+Launches ResolveProgram(const Program& program, const Kernels& kernels, KvCacheType kv_cache_type,
+                        int threads) {
   auto* base = reinterpret_cast<float*>(CpuBuffer::At(program.workspace));
   Launches launches;
   std::vector<Launch>* part = &launches.body;
@@ -59,8 +60,9 @@ Launches ResolveProgram(const Program& program, const Kernels& kernels, int thre
     const Graph& graph = program.graphs[replay.graph];
     for (const Op& any : graph.ops) {
       const int64_t stride = WorkspaceOfAny(any, {graph, program.limits, threads}).thread_stride();
-      const OpContext context{&kernels, graph, replay.bindings, program.limits,
-                              Scratch{base, stride, base + threads * stride}};
+      const OpContext context{&kernels,       kv_cache_type,
+                              graph,          replay.bindings,
+                              program.limits, Scratch{base, stride, base + threads * stride}};
       if (std::holds_alternative<op::Sample>(any)) part = &launches.tail;
       part->push_back(std::visit([&](const auto& op) { return Resolve(op, context); }, any));
     }

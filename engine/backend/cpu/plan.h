@@ -88,6 +88,7 @@ struct PreparedInput {
 // What Resolve needs to turn one op of one replay into a Launch.
 struct OpContext {
   const Kernels* kernels;
+  KvCacheType kv_cache_type;
   const Graph& graph;
   const Bindings& bindings;
   const StepLimits& limits;
@@ -104,6 +105,7 @@ struct OpContext {
 // row_ops.cc
 Launch Resolve(const op::Embed& op, const OpContext& context);
 Launch Resolve(const op::GatherOutputs& op, const OpContext& context);
+Launch Resolve(const op::Permute& op, const OpContext& context);
 Launch Resolve(const op::RmsNorm& op, const OpContext& context);
 Launch Resolve(const op::Gate& op, const OpContext& context);
 Launch Resolve(const op::SigmoidGate& op, const OpContext& context);
@@ -149,6 +151,7 @@ struct Launches {
   std::vector<Launch> body, tail;
 };
 
-Launches ResolveProgram(const Program& program, const Kernels& kernels, int threads);
+Launches ResolveProgram(const Program& program, const Kernels& kernels, KvCacheType kv_cache_type,
+                        int threads);
 
 }  // namespace reprise::cpu

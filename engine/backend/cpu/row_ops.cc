@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engine/backend/cpu/plan.h"
+#include "engine/graph/expert_shape.h"
 #include "kernels/cpu/sampler.h"
 
 namespace reprise::cpu {
@@ -36,6 +37,23 @@ Launch Resolve(const op::GatherOutputs& op, const OpContext& context) {
   return [x = context.RowsOf(op.x), out = context.RowsOf(op.out)](const Step& step) {
     step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
       std::copy_n(x[step.batch.outputs[row].row], out.width, out[row]);
+    });
+  };
+}
+
+Launch Resolve(const op::Permute& op, const OpContext& context) {
+  return [shape = PermuteShape(context.graph, op), x = context.RowsOf(op.x),
+          orders = context.FloatsOf(op.order), routes = context.FloatsOrNull(op.routes),
+          out = context.RowsOf(op.out)](const Step& step) {
+    step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
+      for (int64_t rank = 0; rank < shape.chosen; ++rank) {
+        const auto expert =
+            static_cast<int64_t>(routes != nullptr ? routes[2 * row * shape.chosen + rank] : 0);
+        const float* order = orders + expert * shape.depth;
+        const float* from = x[row] + rank / shape.choices_per_input * shape.depth;
+        std::transform(order, order + shape.depth, out[row] + rank * shape.depth,
+                       [=](float column) { return from[static_cast<int64_t>(column)]; });
+      }
     });
   };
 }
