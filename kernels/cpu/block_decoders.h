@@ -8,7 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <type_traits>
 
 #include "kernels/cpu/integer_dots.h"
 #include "kernels/cpu/panels.h"
@@ -37,14 +37,10 @@ struct BlockLanes {
     return LoadF16(units + at * kPanelRows + first_row * 2);
   }
   [[gnu::always_inline]] Ints Short(int at) const {
-    uint16_t __attribute__((vector_size(2 * kLanes))) shorts;
-    std::memcpy(&shorts, units + at * kPanelRows + first_row * 2, sizeof(shorts));
-    return __builtin_convertvector(shorts, Ints);
+    return LoadUint16(units + at * kPanelRows + first_row * 2);
   }
   [[gnu::always_inline]] Ints Byte(int at) const {
-    uint8_t __attribute__((vector_size(kLanes))) bytes;
-    std::memcpy(&bytes, units + at * kPanelRows + first_row, sizeof(bytes));
-    return __builtin_convertvector(bytes, Ints);
+    return LoadUint8(units + at * kPanelRows + first_row);
   }
 };
 
@@ -260,7 +256,7 @@ struct Mxfp4Decoder : Fp4Lanes {
 // The factors are the E4M3 scales times 2^-8. The epilogue applies the row's scale.
 struct Nvfp4Decoder : Fp4Lanes {
   using Block = block::Nvfp4;
-  using Form = RunForm<ByteDots<kZero>, false, 2, /*kHasFloatFactors=*/true>;
+  using Form = FloatFactorForm<ByteDots<kZero>>;
   static constexpr bool kUnrollsRuns = false;
 
   [[gnu::always_inline]] Ints Codes(int word) const {
@@ -279,7 +275,7 @@ struct Nvfp4Decoder : Fp4Lanes {
 template <int kGroup>
 struct Int4Decoder : BlockLanes {
   using Block = block::Int4<kGroup>;
-  using Form = FormWithOffset<4>;
+  using Form = CodeOffsetForm;
   static constexpr bool kUnrollsRuns = false;
 
   [[gnu::always_inline]] Ints Codes(int word) const {
@@ -291,7 +287,7 @@ struct Int4Decoder : BlockLanes {
     return flagged < 0 ? reinterpret_cast<Vec>(flagged & INT32_MAX) : Half(at);
   }
   [[gnu::always_inline]] Vec Offset(int /*part*/) const {
-    return -Scale() * ToFloats(Byte(offsetof(Block, zeros)) >> group() * 4 & 15);
+    return -ToFloats(Byte(offsetof(Block, zeros)) >> group() * 4 & 15);
   }
 
   [[gnu::always_inline]] int group() const { return run >= kGroup / kRunValues ? 1 : 0; }

@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "kernels/cpu/simd.h"
 #include "kernels/encodings/float8.h"
@@ -29,10 +28,7 @@ inline constexpr float kLoadedE4m3Factor = 256;
 
 // Widens kLanes codes, by way of F16.
 [[gnu::always_inline]] inline Vec LoadE4m3(const std::byte* from) {
-  using Halves = int16_t __attribute__((vector_size(2 * kLanes)));
-  int8_t __attribute__((vector_size(kLanes))) codes;
-  std::memcpy(&codes, from, sizeof(codes));
-  const Halves halves = __builtin_convertvector(codes, Halves) << 7 & ~0x4000;
+  const HalfShorts halves = LoadInt8(from) << 7 & ~0x4000;
   return LoadF16(reinterpret_cast<const std::byte*>(&halves));
 }
 

@@ -8,7 +8,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd.h"
@@ -74,14 +73,26 @@ struct Int8Dots {
 
 // The arithmetic of one run, which is kRunValues weights times as many activations: weight = scale
 // * (code - kZero) + offset. A run may have two equal parts. Each part then has an offset of its
-// own, and a factor that multiplies the scale. Factors are integers, unless kHasFloatFactors.
-template <typename DotsOfRun, bool kHasOffsets, int kPartCount = 1, bool kHasFloatFactors = false>
+// own, and an integer factor that multiplies the scale.
+template <typename DotsOfRun, bool kHasOffsets, int kPartCount = 1>
 struct RunForm : DotsOfRun {
-  static constexpr bool kFloatFactors = kHasFloatFactors;
-  using Factor = std::conditional_t<kFloatFactors, Vec, Ints>;
+  using Factor = Ints;
+  static constexpr bool kOffsetsCodes = false;
   static constexpr int kParts = kPartCount;
   static constexpr int kOffsets = kHasOffsets ? kParts : 0;
   static constexpr int kWords = kRunValues * sizeof(typename DotsOfRun::Value) / 4;
+};
+
+// Two parts whose factors are floats.
+template <typename DotsOfRun>
+struct FloatFactorForm : RunForm<DotsOfRun, false, 2> {
+  using Factor = Vec;
+};
+
+// weight = scale * (code + offset), where the offset is a whole number. The offset is added before
+// anything is rounded, so a weight of zero adds nothing to a sum.
+struct CodeOffsetForm : RunForm<ByteDots<0>, true> {
+  static constexpr bool kOffsetsCodes = true;
 };
 
 }  // namespace reprise::cpu::REPRISE_CPU_PATH

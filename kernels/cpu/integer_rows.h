@@ -21,7 +21,8 @@ struct [[gnu::may_alias]] IntegerRun {
 
   int32_t words[Form::kWords];
   float scale;  // NaN if a value was not finite.
-  // Each part's sum of quantised values, times `scale`. The weights' offsets multiply these.
+  // Each part's sum of quantised values, times `scale` unless Form::kOffsetsCodes. The weights'
+  // offsets multiply these.
   float sums[kSums];
   int32_t starts[2];  // Form::Start for each part: the initial value of its dot product.
 };
@@ -77,7 +78,7 @@ void PrepareIntegers(const float* x, int64_t width, Norm norm, float* out) {
     }
     run->scale = largest / kLargestInteger + sum * 0;  // A NaN in the sum makes the scale NaN.
     for (int part = 0; part < Form::kOffsets; ++part)
-      run->sums[part] = part_sums[part] * run->scale;
+      run->sums[part] = Form::kOffsetsCodes ? part_sums[part] : part_sums[part] * run->scale;
   }
 }
 

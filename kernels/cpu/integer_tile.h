@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/cpu/integer_rows.h"
 #include "kernels/cpu/simd.h"
@@ -33,7 +34,7 @@ class IntegerTile {
         const auto dot = dots[i / kVectors][i % kVectors];
         if constexpr (Form::kParts == 1) {
           totals[i] = InOrder(Form::Total(dot));
-        } else if constexpr (Form::kFloatFactors) {
+        } else if constexpr (std::is_same_v<Total, Vec>) {
           const Vec factors = weights(i % kVectors).Factors(part);
           const Vec whole = ToFloats(Form::Total(dot));
           totals[i] = InOrder(part == 0 ? whole * factors : MulAdd(whole, factors, totals[i]));
@@ -101,10 +102,14 @@ class IntegerTile {
       REPRISE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         float* at = sums + r * kGroupRows + v * kLanes;
-        Vec sum = MulAdd(totals[r * kVectors + v], scales[v] * x_scale, Load(at));
-        REPRISE_UNROLL
-        for (int part = 0; part < Form::kOffsets; ++part) {
-          sum = MulAddInPlace(offsets[v][part], x_sums[part], sum);
+        Vec total = totals[r * kVectors + v];
+        if constexpr (Form::kOffsetsCodes) total = MulAddInPlace(offsets[v][0], x_sums[0], total);
+        Vec sum = MulAdd(total, scales[v] * x_scale, Load(at));
+        if constexpr (!Form::kOffsetsCodes) {
+          REPRISE_UNROLL
+          for (int part = 0; part < Form::kOffsets; ++part) {
+            sum = MulAddInPlace(offsets[v][part], x_sums[part], sum);
+          }
         }
         Store(sum, at);
       }

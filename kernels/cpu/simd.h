@@ -1,7 +1,7 @@
 // The SIMD vector type that every kernel is written in. `Vec` is kLanes floats and has C++'s
 // operators; comparing two gives `Ints`, which `?:` takes. Each simd_*.h supplies those types,
-// Splat, MulAdd, MulAddInPlace, InOrder, AnyAtLeast, LoadF16 and StoreF16, and for integers either
-// DotQuads, or DotBytePairs and DotShortPairs.
+// Splat, MulAdd, MulAddInPlace, InOrder, AnyAtLeast, LoadF16, StoreF16, the widening loads of
+// integers, and either DotQuads, or DotBytePairs and DotShortPairs.
 //
 // The build names the instruction set in REPRISE_CPU_PATH, and everything compiled for that set
 // lives in a namespace of that name. Otherwise the linker could pick a function's AVX copy for

@@ -13,6 +13,7 @@ inline constexpr int kRegisters = 16;
 using Vec = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
 using Shorts = uint16_t __attribute__((vector_size(32)));
+using HalfShorts = int16_t __attribute__((vector_size(16)));
 
 inline Vec Splat(float value) { return _mm256_set1_ps(value); }
 inline Vec MulAdd(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
@@ -39,6 +40,20 @@ inline Vec LoadF16(const std::byte* from) {
 inline void StoreF16(Vec values, std::byte* to) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                    _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+// Loads that widen kLanes integers. GCC would compile __builtin_convertvector lane by lane.
+inline Ints LoadUint8(const std::byte* from) {
+  return reinterpret_cast<Ints>(
+      _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+}
+inline Ints LoadUint16(const std::byte* from) {
+  return reinterpret_cast<Ints>(
+      _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+}
+inline HalfShorts LoadInt8(const std::byte* from) {
+  return reinterpret_cast<HalfShorts>(
+      _mm_cvtepi8_epi16(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 }
 
 // Multiplies unsigned bytes of `codes` with signed bytes of `values`, and adds each adjacent pair

@@ -13,6 +13,7 @@ inline constexpr int kRegisters = 32;
 using Vec = float __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
 using Shorts = uint16_t __attribute__((vector_size(64)));
+using HalfShorts = int16_t __attribute__((vector_size(32)));
 
 // The mask for masked intrinsics, used because GCC 12 warns of an uninitialised value inside the
 // unmasked conversions.
@@ -35,6 +36,19 @@ inline Vec LoadF16(const std::byte* from) {
 inline void StoreF16(Vec values, std::byte* to) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                       _mm512_maskz_cvtps_ph(kEveryLane, values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+inline Ints LoadUint8(const std::byte* from) {
+  return reinterpret_cast<Ints>(_mm512_maskz_cvtepu8_epi32(
+      kEveryLane, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+}
+inline Ints LoadUint16(const std::byte* from) {
+  return reinterpret_cast<Ints>(_mm512_maskz_cvtepu16_epi32(
+      kEveryLane, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+}
+inline HalfShorts LoadInt8(const std::byte* from) {
+  return reinterpret_cast<HalfShorts>(
+      _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 
 #define REPRISE_CPU_HAS_BF16_DOT

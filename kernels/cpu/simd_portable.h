@@ -19,6 +19,7 @@ inline constexpr int kLanes = 4;
 using Vec = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
 using Shorts = uint16_t __attribute__((vector_size(16)));
+using HalfShorts = int16_t __attribute__((vector_size(8)));
 
 #ifdef __aarch64__
 inline constexpr int kRegisters = 32;
@@ -52,8 +53,7 @@ inline bool AnyAtLeast(Vec a, Vec b) {
 
 // F16ToFloat, a vector at a time.
 inline Vec LoadF16(const std::byte* from) {
-  using Halves = int16_t __attribute__((vector_size(8)));
-  Halves halves;
+  HalfShorts halves;
   std::memcpy(&halves, from, sizeof(halves));
   const Ints bits = __builtin_convertvector(halves, Ints);
   const Ints magnitude = (bits & 0x7fff) << 13;
@@ -66,6 +66,23 @@ inline void StoreF16(Vec values, std::byte* to) {
   uint16_t halves[kLanes];
   for (int i = 0; i < kLanes; ++i) halves[i] = FloatToF16(values[i]);
   std::memcpy(to, halves, sizeof(halves));
+}
+
+// Loads that widen kLanes integers.
+inline Ints LoadUint16(const std::byte* from) {
+  uint16_t __attribute__((vector_size(8))) shorts;
+  std::memcpy(&shorts, from, sizeof(shorts));
+  return __builtin_convertvector(shorts, Ints);
+}
+inline HalfShorts LoadInt8(const std::byte* from) {
+  using Signed = int8_t __attribute__((vector_size(8)));
+  uint32_t word = 0;
+  std::memcpy(&word, from, sizeof(word));
+  const auto b = reinterpret_cast<Signed>(uint64_t{word});
+  return reinterpret_cast<HalfShorts>(__builtin_shufflevector(b, b, 0, 0, 1, 1, 2, 2, 3, 3)) >> 8;
+}
+inline Ints LoadUint8(const std::byte* from) {
+  return __builtin_convertvector(LoadInt8(from), Ints) & 0xff;
 }
 
 // Multiplies the bytes of `codes`, all below 128, with signed bytes of `values`, and adds each

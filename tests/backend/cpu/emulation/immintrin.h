@@ -96,6 +96,18 @@ inline __m128i _mm_loadu_si128(const void* from) {
   return values;
 }
 
+inline __m512i _mm512_maskz_cvtepu8_epi32(__mmask16 mask, __m128i a) {
+  return EachLane<__m512i>([&](int i) { return mask >> i & 1 ? a[i] : 0; });
+}
+
+inline __m512i _mm512_maskz_cvtepu16_epi32(__mmask16 mask, __m256i a) {
+  return EachLane<__m512i>([&](int i) { return mask >> i & 1 ? a[i] : 0; });
+}
+
+inline __m256i _mm256_cvtepi8_epi16(__m128i a) {
+  return EachLane<__m256i>([&](int i) { return a[i] < 128 ? a[i] : a[i] | 0xff00; });
+}
+
 inline __m512i _mm512_maskz_broadcast_i32x4(__mmask16 mask, __m128i a) {
   return reinterpret_cast<__m512i>(
       EachLane<Bytes512>([&](int i) { return mask >> i / 4 & 1 ? a[i % 16] : 0; }));
