@@ -1,6 +1,7 @@
 // The tolerances for quantised weights are tight enough to catch decoding faults, under each
 // Rounding.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "engine/backend/reference/reference_backend.h"
@@ -17,8 +18,8 @@ using verify::Rows;
 
 constexpr Rounding kExact = {};
 constexpr Rounding kIntegers = {.with_quantized = 8, .integer_run = 32};
-constexpr Rounding kToF16 = {.with_quantized = 11};
-constexpr Rounding kToBf16 = {.with_quantized = 8};
+constexpr Rounding kToF16 = {.with_fp8 = 11, .with_quantized = 11};
+constexpr Rounding kToBf16 = {.with_fp8 = 8, .with_quantized = 8};
 
 // A norm and a Linear, so that the matmul's inputs are not exact, as in a real layer.
 class Projection {
@@ -76,18 +77,34 @@ class Projection {
   verify::Problem problem_;
 };
 
+// The low bits of an FP32 scale, and the bits of a tiny E4M3 number, can change a row of n weights
+// by less than n * 2^-24 of its length. Summing in FP32 may itself err by that much, so no
+// tolerance catches such a change. Other encodings have no such bits.
+bool HidesInRounding(Encoding encoding, const std::vector<float>& right,
+                     const std::vector<float>& wrong) {
+  if (!IsFp8(encoding) && encoding != Encoding::kNvfp4) return false;
+  double length = 0, change = 0;
+  for (size_t i = 0; i < right.size(); ++i) {
+    length = std::hypot(length, right[i]);
+    change = std::hypot(change, wrong[i] - right[i]);
+  }
+  return change < std::ldexp(length * right.size(), -24);
+}
+
 TEST(QuantizedTolerance, CatchesEachWrongBitOfABlock) {
   for (const Encoding encoding : kEncodings) {
     if (!IsQuantized(encoding)) continue;
     const Projection projection({1, 256}, encoding, 12);
     const Bytes right = projection.bytes();
+    const std::vector<float> right_values = projection.ValuesOf(right);
     for (const Rounding& rounding : {kExact, kIntegers}) {
       ASSERT_OK(projection.Judge(right, rounding, rounding));
       for (int bit = 0; bit < 8 * EncodedBytes(encoding, BlockValues(encoding)); ++bit) {
         Bytes wrong = right;
         wrong[bit / 8] ^= std::byte{1} << bit % 8;
+        const std::vector<float> values = projection.ValuesOf(wrong);
         // A code does not matter under a scale of zero.
-        if (projection.ValuesOf(wrong) == projection.ValuesOf(right)) continue;
+        if (values == right_values || HidesInRounding(encoding, right_values, values)) continue;
         EXPECT_TRUE(projection.Catches(wrong, rounding))
             << EncodingName(encoding) << ", bit " << bit << ", runs of " << rounding.integer_run;
       }
@@ -101,7 +118,7 @@ TEST(QuantizedTolerance, CatchesAWrongNibbleHighBitOrScaleInTheLongestSum) {
   struct Fault {
     const char* what;
     Encoding encoding;
-    int byte;
+    int byte;  // Of a block.
     uint8_t flipped;
   };
   using enum Encoding;
@@ -121,14 +138,26 @@ TEST(QuantizedTolerance, CatchesAWrongNibbleHighBitOrScaleInTheLongestSum) {
                              {"a high bit", kQ3_K, 7, 0x20},
                              {"a nibble", kIq4_Nl, 9, 0x08},
                              {"the top of a 6-bit scale", kIq4_Xs, 3, 0x08},
-                             {"an 8-bit scale", kQ6_K, 199, 0x40}}) {
+                             {"an 8-bit scale", kQ6_K, 199, 0x40},
+                             {"a nibble", kNvfp4, 9, 0xf0},
+                             {"an E4M3 scale", kNvfp4, 2, 0x08},
+                             {"the sign of a code", kFp8, 9, 0x80},
+                             {"the exponent of a code", kFp8Block, 77, 0x10},
+                             {"an FP32 scale", kFp8Block, 2, 0x40},
+                             {"a nibble", kInt4G32, 20, 0x0f},
+                             {"a zero", kInt4G64, 68, 0x10},
+                             {"a 16-bit scale", kInt4G128, 130, 0x80}}) {
     SCOPED_TRACE(Cat(fault.what, " in ", EncodingName(fault.encoding)));
     constexpr Shape kShape = {8, 17408};
     const Projection projection(kShape, fault.encoding, 6);
     const auto wrong_every = [&](int64_t values) {
       Bytes bytes = projection.bytes();
-      for (size_t at = fault.byte; at < bytes.size(); at += EncodedBytes(fault.encoding, values)) {
-        bytes[at] ^= std::byte{fault.flipped};
+      const int64_t row_bytes = EncodedBytes(fault.encoding, kShape.width);
+      for (int64_t row = 0; row < kShape.rows; ++row) {
+        for (int64_t before = 0; before < kShape.width; before += values) {
+          bytes[row * row_bytes + EncodedBytes(fault.encoding, before) + fault.byte] ^=
+              std::byte{fault.flipped};
+        }
       }
       return bytes;
     };

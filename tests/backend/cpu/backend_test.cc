@@ -1,6 +1,7 @@
 // Tests of the CPU back end beyond the conformance suite: odd shapes, memory use and errors.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -86,6 +87,18 @@ TEST_P(CpuPath, AwkwardShapesAndMixedEncodingsAgreeWithTheReference) {
   EXPECT_LT(std::sqrt(error / size), tolerance);
 }
 
+// The size of a head is no multiple of a SIMD vector.
+TEST_P(CpuPath, BitsWithAnFp8CacheDependNeitherOnThreadsNorOnSteps) {
+  const auto logits_of = [](int threads, int step_rows) {
+    return LogitsOf(
+        CreateCpuBackend({.threads = threads, .kv_cache_type = KvCacheType::kFp8}, GetParam()),
+        step_rows);
+  };
+  ASSERT_OK_AND_ASSIGN(const auto whole, logits_of(1, kPrompt));
+  ASSERT_OK_AND_ASSIGN(const auto in_steps, logits_of(2, 3));
+  EXPECT_EQ(in_steps, whole);
+}
+
 TEST_P(CpuPath, BitsDependNeitherOnThreadsNorOnStepsNorOnFusion) {
   ASSERT_OK_AND_ASSIGN(const auto expected, LogitsOf(CreateCpuBackend({}, GetParam()), kPrompt));
   struct Case {
@@ -114,8 +127,8 @@ TEST_P(CpuPath, AnActivationThatIsNotFiniteAffectsOnlyItsOwnRowOfAQuantizedProdu
   rows[0][3] = NAN;
   rows[1][255] = -INFINITY;
   std::ranges::fill(rows[2], 1e-42F);
-  for (const Encoding encoding :
-       {Encoding::kQ8_0, Encoding::kQ4_K, Encoding::kQ6_K, Encoding::kQ2_K}) {
+  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K, Encoding::kQ6_K,
+                                  Encoding::kQ2_K, Encoding::kNvfp4, Encoding::kFp8Block}) {
     const verify::SlotWeights sources = {{matrix, RandomBlocks(random, {1, 256}, encoding, 1)}};
     ASSERT_OK_AND_ASSIGN(const auto weights, verify::UploadWeights(*backend, graph, sources));
     ASSERT_OK_AND_ASSIGN(
@@ -123,6 +136,38 @@ TEST_P(CpuPath, AnActivationThatIsNotFiniteAffectsOnlyItsOwnRowOfAQuantizedProdu
     ASSERT_OK_AND_ASSIGN(const auto result, runner.Run({.tokens = {0, 0, 0, 0}}, {{x, rows}}));
     const verify::Rows& out = result.rows.begin()->second;
     for (int r = 0; r < 4; ++r) EXPECT_EQ(std::isfinite(out[r][0]), r >= 2) << r;
+  }
+}
+
+// A tolerance would hide a subnormal code that became zero, as BF16 dot products could make it.
+// Row r of the matrix has the code r in column r % 32, and zeros elsewhere.
+TEST_P(CpuPath, MultipliesWithEveryFp8CodeExactly) {
+  constexpr int kCodes = 256, kWidth = 32, kRowBytes = sizeof(float) + kWidth;
+  std::vector<std::byte> bytes(kCodes * kRowBytes);
+  std::vector<float> expected;
+  for (int code = 0; code < kCodes; ++code) {
+    constexpr float kScale = 3;
+    std::memcpy(&bytes[code * kRowBytes], &kScale, sizeof(kScale));
+    bytes[code * kRowBytes + sizeof(kScale) + code % kWidth] = static_cast<std::byte>(code);
+    const int exponent = code / 8 % 16, mantissa = code % 8;
+    expected.push_back(std::ldexp(code < 128 ? kScale : -kScale, exponent - 10) *
+                       static_cast<float>(exponent == 0 ? 2 * mantissa : 8 + mantissa));
+  }
+  ASSERT_OK_AND_ASSIGN(const auto backend, CreateCpuBackend({}, GetParam()));
+  Recorder recorder("product");
+  const SlotId x = recorder.Input("x", kWidth), matrix = recorder.Matrix("matrix", kCodes, kWidth);
+  recorder.Output("out", recorder.Linear(x, matrix));
+  ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(recorder).Finish());
+  const verify::SlotWeights sources = {
+      {matrix, verify::WeightInMemory({kCodes, kWidth}, Encoding::kFp8, bytes)}};
+  ASSERT_OK_AND_ASSIGN(const auto weights, verify::UploadWeights(*backend, graph, sources));
+  ASSERT_OK_AND_ASSIGN(auto runner,
+                       verify::GraphRunner::Create(*backend, graph, weights, nullptr, {.rows = 9}));
+  for (const int rows : {1, 9}) {
+    ASSERT_OK_AND_ASSIGN(const auto result, runner.Run({.tokens = std::vector<int32_t>(rows)},
+                                                       {{x, verify::Rows(rows, kWidth, 1)}}));
+    const std::span<const float> last = result.rows.begin()->second[rows - 1];
+    EXPECT_EQ(std::vector(last.begin(), last.end()), expected) << rows << " rows";
   }
 }
 
