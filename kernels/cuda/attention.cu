@@ -4,16 +4,24 @@
 #include <iterator>
 
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/fp8_cache.cuh"
 
 namespace reprise::cuda {
 namespace {
 
 // One HeadTask, on a block of kWarps warps. Shared memory holds the keys and values of kStages
 // chunks. The more warps share a chunk, the less a prompt reads from the L2 cache.
-template <int kHeadSize, int kWarps, int kStages>
+//
+// With an FP8 cache the stages hold codes. Those are widened to one F16 tile just before their use,
+// which frees their stage at once.
+template <int kHeadSize, int kWarps, int kStages, KvCacheType kCache>
 class AttentionBlock {
  public:
   using Tile = SharedTile<kChunkPositions, kHeadSize>;
+  using Fp8Chunk = SharedFp8Page<kHeadSize>[kChunkPages];
+  static constexpr bool kIsFp8 = kCache == KvCacheType::kFp8;
+  static constexpr int kSharedBytes =
+      kIsFp8 ? sizeof(Tile) + 2 * kStages * sizeof(Fp8Chunk) : 2 * kStages * sizeof(Tile);
 
   __device__ AttentionBlock(const AttentionArgs& args, const HeadTask& head_task)
       : args_(args), head_task_(head_task), task_(head_task.task), warp_(args, head_task) {}
@@ -35,20 +43,16 @@ class AttentionBlock {
     // Later keys load while the values are in use, and later values while the keys are.
     for (int chunk = task_.first_chunk; chunk < task_.end_chunk; ++chunk) {
       typename State::Scores scores = {};
-      WaitForCopies<2 * kStages - 1>();
-      __syncthreads();
+      Acquire(KvPool::kKeys, chunk);
       if (has_queries) Score(Shared(KvPool::kKeys, chunk), scores);
-      __syncthreads();
-      LoadChunk(KvPool::kKeys, chunk + kStages);
+      Release(KvPool::kKeys, chunk);
 
       typename State::Weights weights =
           {};  // Left unset, they would keep their registers throughout.
       if (has_queries) warp_.Weigh(chunk, scores, weights);
-      WaitForCopies<2 * kStages - 1>();
-      __syncthreads();
+      Acquire(KvPool::kValues, chunk);
       if (has_queries) FoldValues(Shared(KvPool::kValues, chunk), weights);
-      __syncthreads();
-      LoadChunk(KvPool::kValues, chunk + kStages);
+      Release(KvPool::kValues, chunk);
       if (has_queries) warp_.EndChunk(chunk);
     }
     if (has_queries) warp_.EndTask();
@@ -57,21 +61,66 @@ class AttentionBlock {
  private:
   using State = WarpQueries<kHeadSize>;
 
+  static constexpr int kWarpPages = kChunkPages / kWarps;
+
   __device__ static Tile& Shared(KvPool::Half half, int chunk) {
-    return SharedMemory<Tile>()[chunk % kStages * 2 + half];
+    return SharedMemory<Tile>()[kIsFp8 ? 0 : chunk % kStages * 2 + half];
+  }
+  __device__ static Fp8Chunk& SharedCodes(KvPool::Half half, int chunk) {
+    return reinterpret_cast<Fp8Chunk*>(SharedMemory<Tile>() + 1)[chunk % kStages * 2 + half];
   }
 
-  __device__ void LoadChunk(KvPool::Half half, int chunk) const {
-    constexpr int kWarpPages = kChunkPages / kWarps;
+  // Shared(half, chunk) may be read between Acquire and Release. One of the two refills the stage.
+  __device__ void Acquire(KvPool::Half half, int chunk) const {
+    WaitForCopies<2 * kStages - 1>();
+    __syncthreads();
+    if constexpr (kIsFp8) {
+#pragma unroll 1
+      for (int page = Warp() * kWarpPages; page < (Warp() + 1) * kWarpPages; ++page) {
+        const int place = page * kPagePositions;
+        SharedCodes(half, chunk)[page].Widen(
+            Shared(half, chunk), place, head_task_.SeenInPage(chunk * kChunkPositions + place));
+      }
+      __syncthreads();
+      LoadChunk(half, chunk + kStages);
+    }
+  }
+
+  __device__ void Release(KvPool::Half half, int chunk) const {
+    __syncthreads();  // With FP8, it only keeps the compiler from a schedule that spills.
+    if constexpr (!kIsFp8) LoadChunk(half, chunk + kStages);
+  }
+
+  __device__ void LoadChunk(KvPool::Half half, int chunk) const
+    requires(kIsFp8)
+  {
+    if (chunk < task_.end_chunk) {
+      const int first_position = chunk * kChunkPositions + Warp() * kWarpPages * kPagePositions;
+      int pages[kWarpPages];
+#pragma unroll
+      for (int p = 0; p < kWarpPages; ++p)
+        pages[p] = head_task_.PageAt(first_position + p * kPagePositions);
+#pragma unroll
+      for (int p = 0; p < kWarpPages; ++p) {
+        SharedCodes(half, chunk)[Warp() * kWarpPages + p].Load(
+            args_.pool.PageOfFp8(pages[p], head_task_.kv_head, half), kHeadSize, 0,
+            head_task_.SeenInPage(first_position + p * kPagePositions));
+      }
+    }
+    CommitCopies();
+  }
+
+  __device__ void LoadChunk(KvPool::Half half, int chunk) const
+    requires(!kIsFp8)
+  {
     if (chunk < task_.end_chunk) {
       const int first_place = Warp() * kWarpPages * kPagePositions;
       const int first_position = chunk * kChunkPositions + first_place;
       const uint16_t* pages[kWarpPages];
 #pragma unroll
       for (int p = 0; p < kWarpPages; ++p) {
-        const int position = min(first_position + p * kPagePositions, head_task_.end_position - 1);
-        pages[p] =
-            args_.pool.Page(head_task_.pages[position / kPagePositions], head_task_.kv_head, half);
+        pages[p] = args_.pool.Page(head_task_.PageAt(first_position + p * kPagePositions),
+                                   head_task_.kv_head, half);
       }
 #pragma unroll
       for (int p = 0; p < kWarpPages; ++p) {
@@ -130,11 +179,11 @@ class AttentionBlock {
 // A multiprocessor has the registers for this many warps of attention.
 constexpr int kResidentWarps = 8;
 
-template <int kHeadSize, int kWarps, int kStages>
+template <int kHeadSize, int kWarps, int kStages, KvCacheType kCache>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kResidentWarps / kWarps)
     AttentionTasksKernel(const __grid_constant__ AttentionArgs args) {
   ForEachHeadTask(args, [&](const HeadTask& head_task) {
-    AttentionBlock<kHeadSize, kWarps, kStages>(args, head_task).Run();
+    AttentionBlock<kHeadSize, kWarps, kStages, kCache>(args, head_task).Run();
   });
   WaitForPreviousKernel();
 }
@@ -178,19 +227,18 @@ __global__ void __launch_bounds__(kFoldThreads)
   StorePair(args.out, task.row, column, pair.x * scale, pair.y * scale);
 }
 
-constexpr int SharedBytes(int head_size, int stages) {
-  return 2 * stages * kChunkPositions * head_size * sizeof(uint16_t);
-}
-
-template <int kWarps, int kStages>
+template <int kWarps, int kStages, KvCacheType kCache = KvCacheType::kF16>
 void AddKernel(const Queue& queue, int head_size, std::vector<AttentionKernel>& kernels) {
-  if (SharedBytes(head_size, kStages) > queue.shared_bytes) return;
+  const int shared_bytes = head_size == 64
+                               ? AttentionBlock<64, kWarps, kStages, kCache>::kSharedBytes
+                               : AttentionBlock<128, kWarps, kStages, kCache>::kSharedBytes;
+  if (shared_bytes > queue.shared_bytes) return;
   const int blocks = kResidentWarps / kWarps * queue.multiprocessors;
-  const auto launch = [blocks, head_size](const Queue& on, const AttentionArgs& args) {
+  const auto launch = [=](const Queue& on, const AttentionArgs& args) {
     return Launch(on,
-                  head_size == 64 ? AttentionTasksKernel<64, kWarps, kStages>
-                                  : AttentionTasksKernel<128, kWarps, kStages>,
-                  dim3(blocks), kWarps * kWarpSize, SharedBytes(head_size, kStages), args);
+                  head_size == 64 ? AttentionTasksKernel<64, kWarps, kStages, kCache>
+                                  : AttentionTasksKernel<128, kWarps, kStages, kCache>,
+                  dim3(blocks), kWarps * kWarpSize, shared_bytes, args);
   };
   kernels.push_back({"mma " + TileName(kWarps * kWarpQueries, kChunkPositions, 2 * kStages), launch,
                      kWarps * kWarpQueries, blocks});
@@ -198,9 +246,16 @@ void AddKernel(const Queue& queue, int head_size, std::vector<AttentionKernel>& 
 
 }  // namespace
 
-std::vector<AttentionKernel> AttentionKernels(const Queue& queue, int head_size) {
-  if (IsWideHead(head_size)) return {WideHeadsKernel(queue, head_size)};
+std::vector<AttentionKernel> AttentionKernels(const Queue& queue, int head_size,
+                                              KvCacheType cache) {
+  if (IsWideHead(head_size)) return {WideHeadsKernel(queue, head_size, cache)};
   std::vector<AttentionKernel> kernels;
+  if (cache == KvCacheType::kFp8) {
+    // Two stages of codes fit on every card. Hopper's kernel has no step in which to widen them.
+    AddKernel<kTaskQueries / kWarpQueries, 1, KvCacheType::kFp8>(queue, head_size, kernels);
+    AddKernel<8, 2, KvCacheType::kFp8>(queue, head_size, kernels);
+    return kernels;
+  }
   AddKernel<kTaskQueries / kWarpQueries, 1>(queue, head_size, kernels);
   AddKernel<8, 1>(queue, head_size, kernels);
   AddKernel<8, 2>(queue, head_size, kernels);

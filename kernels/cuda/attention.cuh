@@ -20,7 +20,7 @@ inline constexpr int kChunkPages = kChunkPositions / kPagePositions;
 
 // The candidates that attention_hopper.cu and attention_wide.cu contribute to AttentionKernels.
 std::vector<AttentionKernel> HopperAttentionKernels(const Queue& queue);
-AttentionKernel WideHeadsKernel(const Queue& queue, int head_size);
+AttentionKernel WideHeadsKernel(const Queue& queue, int head_size, KvCacheType cache);
 
 // The earliest position that a row sees. A window of 0 has no limit.
 constexpr int WindowStart(int position, int window) {
@@ -82,6 +82,19 @@ struct HeadTask {
   // the cache may hold NaN there.
   __device__ bool Sees(int position) const {
     return position >= start_position && position < end_position;
+  }
+
+  // A bit for each position of the page from `first` that Sees accepts.
+  __device__ uint32_t SeenInPage(int first) const {
+    const auto before = [&](int position) {
+      return (1U << min(max(position - first, 0), kPagePositions)) - 1;
+    };
+    return before(end_position) & ~before(start_position);
+  }
+
+  // Past the last position, the last page.
+  __device__ int PageAt(int position) const {
+    return pages[min(position, end_position - 1) / kPagePositions];
   }
 
   const AttentionTask& task;  // Not a copy, for which the kernels have no registers to spare.

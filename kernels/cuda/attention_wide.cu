@@ -7,7 +7,10 @@
 // Each of the four warps scores a quarter of the chunk's positions, adding over the whole head from
 // left to right. The warps exchange their scores, and all compute the same weights. Each warp then
 // computes a quarter of the columns of every slice of the output.
+#include <type_traits>
+
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/fp8_cache.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -22,19 +25,26 @@ static_assert(kTeams * kSharers == kChunkPages, "each warp loads one page of a s
 
 using Slice = SharedTile<kChunkPositions, kSliceWidth>;
 
-// A block's shared memory. The queries and scores are stored as the lanes hold them.
-template <int kHeadSize>
-struct WideStorage {
-  static constexpr int kStages = kHeadSize == 256 ? 4 : 3;
+// With an FP8 cache the stages hold codes, and a slice is widened just before its use.
+template <int kStages>
+struct Fp8Slices {
+  Slice widened;
+  SharedFp8Page<kSliceWidth> pages[kStages][kChunkPages];
+};
 
-  Slice stages[kStages];
+// A block's shared memory. The queries and scores are stored as the lanes hold them.
+template <int kHeadSize, KvCacheType kCache>
+struct WideStorage {
+  static constexpr bool kIsFp8 = kCache == KvCacheType::kFp8;
+  static constexpr int kStages = (kHeadSize == 256 ? 4 : 3) + (kIsFp8 ? 1 : 0);
+
+  std::conditional_t<kIsFp8, Fp8Slices<kStages>, Slice[kStages]> stages;
   uint4 queries[kTeams][kHeadSize / 16][kWarpSize];
   float4 scores[kTeams][kScoreTiles][kWarpSize];
 };
-static_assert(sizeof(WideStorage<256>) <= 99 * 1024 && sizeof(WideStorage<512>) <= 99 * 1024);
 
 // One HeadTask. Its slices are numbered from the first of chunk 0's keys.
-template <int kHeadSize>
+template <int kHeadSize, KvCacheType kCache>
 class WideAttentionBlock {
  public:
   __device__ WideAttentionBlock(const AttentionArgs& args, const HeadTask& head_task)
@@ -73,7 +83,8 @@ class WideAttentionBlock {
 
  private:
   using State = WarpQueries<kHeadSize, kSharers>;
-  using Storage = WideStorage<kHeadSize>;
+  using Storage = WideStorage<kHeadSize, kCache>;
+  static_assert(sizeof(Storage) <= 99 * 1024);
   static constexpr int kStages = Storage::kStages;
   static constexpr int kSlices = kHeadSize / kSliceWidth;  // In a chunk's keys, or its values.
   static_assert(kStages - 1 <= kSlices, "only the first chunk loads early");
@@ -88,17 +99,22 @@ class WideAttentionBlock {
     if (chunk < task_.end_chunk) {
       const int first_place = Warp() * kPagePositions;
       const int first_position = chunk * kChunkPositions + first_place;
-      const int page =
-          head_task_.pages[min(first_position, head_task_.end_position - 1) / kPagePositions];
+      const int page = head_task_.PageAt(first_position);
       const KvPool::Half half = slice / kSlices % 2 == 0 ? KvPool::kKeys : KvPool::kValues;
-      const int piece = Lane() % Slice::kRowPieces;
-      const uint16_t* from = args_.pool.Page(page, head_task_.kv_head, half) +
-                             slice % kSlices * kSliceWidth + piece * kPieceValues;
+      if constexpr (Storage::kIsFp8) {
+        Shared().stages.pages[slice % kStages][Warp()].Load(
+            args_.pool.PageOfFp8(page, head_task_.kv_head, half), kHeadSize,
+            slice % kSlices * kSliceWidth, head_task_.SeenInPage(first_position));
+      } else {
+        const int piece = Lane() % Slice::kRowPieces;
+        const uint16_t* from = args_.pool.Page(page, head_task_.kv_head, half) +
+                               slice % kSlices * kSliceWidth + piece * kPieceValues;
 #pragma unroll
-      for (int first = 0; first < kPagePositions; first += kWarpSize / Slice::kRowPieces) {
-        const int place = first + Lane() / Slice::kRowPieces;
-        CopyAsync(Shared().stages[slice % kStages].Piece(first_place + place, piece),
-                  from + place * kHeadSize, head_task_.Sees(first_position + place));
+        for (int first = 0; first < kPagePositions; first += kWarpSize / Slice::kRowPieces) {
+          const int place = first + Lane() / Slice::kRowPieces;
+          CopyAsync(Shared().stages[slice % kStages].Piece(first_place + place, piece),
+                    from + place * kHeadSize, head_task_.Sees(first_position + place));
+        }
       }
     }
     CommitCopies();
@@ -110,7 +126,18 @@ class WideAttentionBlock {
     WaitForCopies<kStages - 2>();
     __syncthreads();
     LoadSlice(next_slice_ + kStages - 1);
-    return Shared().stages[next_slice_++ % kStages];
+    const int slice = next_slice_++;
+    auto& stages = Shared().stages;
+    if constexpr (Storage::kIsFp8) {
+      const int place = Warp() * kPagePositions;
+      stages.pages[slice % kStages][Warp()].Widen(
+          stages.widened, place,
+          head_task_.SeenInPage(slice / (2 * kSlices) * kChunkPositions + place));
+      __syncthreads();
+      return stages.widened;
+    } else {
+      return stages[slice % kStages];
+    }
   }
 
   __device__ void ShareQueries() const {
@@ -187,20 +214,20 @@ class WideAttentionBlock {
   int next_slice_;  // To be used. The kStages - 2 after it are loading too.
 };
 
-template <int kHeadSize>
+template <int kHeadSize, KvCacheType kCache>
 __global__ void __launch_bounds__(kThreads, 1)
     WideAttentionKernel(const __grid_constant__ AttentionArgs args) {
   ForEachHeadTask(args, [&](const HeadTask& head_task) {
-    WideAttentionBlock<kHeadSize>(args, head_task).Run();
+    WideAttentionBlock<kHeadSize, kCache>(args, head_task).Run();
   });
   WaitForPreviousKernel();
 }
 
-template <int kHeadSize>
+template <int kHeadSize, KvCacheType kCache>
 AttentionKernel KernelOf(const Queue& queue) {
-  using Storage = WideStorage<kHeadSize>;
+  using Storage = WideStorage<kHeadSize, kCache>;
   const auto launch = [](const Queue& on, const AttentionArgs& args) {
-    return Launch(on, WideAttentionKernel<kHeadSize>, dim3(on.multiprocessors), kThreads,
+    return Launch(on, WideAttentionKernel<kHeadSize, kCache>, dim3(on.multiprocessors), kThreads,
                   sizeof(Storage), args);
   };
   return {"wide " + TileName(kWideTaskQueries, kChunkPositions, Storage::kStages), launch,
@@ -209,8 +236,11 @@ AttentionKernel KernelOf(const Queue& queue) {
 
 }  // namespace
 
-AttentionKernel WideHeadsKernel(const Queue& queue, int head_size) {
-  return head_size == 256 ? KernelOf<256>(queue) : KernelOf<512>(queue);
+AttentionKernel WideHeadsKernel(const Queue& queue, int head_size, KvCacheType cache) {
+  constexpr KvCacheType kF16 = KvCacheType::kF16, kFp8 = KvCacheType::kFp8;
+  if (cache == kFp8)
+    return head_size == 256 ? KernelOf<256, kFp8>(queue) : KernelOf<512, kFp8>(queue);
+  return head_size == 256 ? KernelOf<256, kF16>(queue) : KernelOf<512, kF16>(queue);
 }
 
 }  // namespace reprise::cuda

@@ -15,6 +15,8 @@ inline constexpr float kLog2E = 1.4426950408889634F;
 
 constexpr int CountTiles(int size, int tile) { return (size + tile - 1) / tile; }
 
+constexpr uint32_t InBothHalves(uint32_t half) { return half << 16 | half; }
+
 // Part of a kernel's name.
 inline std::string TileName(int rows, int columns, int stages) {
   return std::to_string(rows) + "x" + std::to_string(columns) + ", " + std::to_string(stages) +

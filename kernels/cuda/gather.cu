@@ -1,5 +1,5 @@
-// The kernels that copy selected rows: embedding lookup, and gathering the rows to be sampled. One
-// block copies one row.
+// The kernels that copy selected values: embedding lookup, gathering the rows to be sampled, and
+// reordering columns. One block copies one row.
 #include "kernels/cuda/common.cuh"
 #include "kernels/encodings/float16.h"
 
@@ -51,6 +51,22 @@ __global__ void __launch_bounds__(kThreads)
   CopyRow(args.out, output, [&](int i) { return x[i]; });
 }
 
+__global__ void __launch_bounds__(kThreads)
+    PermuteKernel(const __grid_constant__ PermuteArgs args) {
+  ReleaseNextKernel();
+  WaitForPreviousKernel();
+  const int choice = blockIdx.x;
+  const int row = choice / args.chosen;
+  if (row >= *args.rows.live) return;
+  const int64_t depth = args.out.width;
+  // A row's routes are its experts, and then as many weights.
+  const int expert =
+      args.routes != nullptr ? static_cast<int>(args.routes[row * args.chosen + choice]) : 0;
+  const float* order = args.order + expert * depth;
+  const float* x = args.x + choice / args.choices_per_input * depth;
+  CopyRow(args.out, choice, [&](int i) { return x[static_cast<int>(order[i])]; });
+}
+
 }  // namespace
 
 cudaError_t Embed(const Queue& queue, const EmbedArgs& args) {
@@ -59,6 +75,10 @@ cudaError_t Embed(const Queue& queue, const EmbedArgs& args) {
 
 cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args) {
   return Launch(queue, GatherOutputsKernel, dim3(args.max_rows), kThreads, 0, args);
+}
+
+cudaError_t Permute(const Queue& queue, const PermuteArgs& args) {
+  return Launch(queue, PermuteKernel, dim3(args.rows.max_rows * args.chosen), kThreads, 0, args);
 }
 
 }  // namespace reprise::cuda

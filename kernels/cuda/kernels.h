@@ -16,6 +16,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/device_step.h"
 #include "kernels/encodings/encoding.h"
+#include "kernels/encodings/kv_cache_type.h"
 #include "kernels/gating.h"
 
 namespace reprise::cuda {
@@ -86,6 +87,18 @@ struct GatherOutputsArgs {
 };
 cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args);
 
+// op::Permute, with the sizes of PermuteShape.
+struct PermuteArgs {
+  RowCount rows;
+  int chosen;
+  int choices_per_input;
+  const float* x;
+  const float* order;
+  const float* routes;  // May be null.
+  OutputRows out;       // A row for each choice.
+};
+cudaError_t Permute(const Queue& queue, const PermuteArgs& args);
+
 // panels.cu
 
 // A quantised matrix is stored in panels of this many rows. panels.cuh describes the layout.
@@ -98,7 +111,7 @@ struct PackArgs {
   Encoding encoding;
   int rows;
   int depth;
-  const void* blocks;  // The input, in GGUF's layout.
+  const void* blocks;  // The input: rows as kernels/encodings/blocks.h lays them out.
   std::byte* panels;
 };
 // Reorders quantised blocks into panels. Queue::overlap must be false.
@@ -343,41 +356,35 @@ struct DecodeWeightsArgs {
 };
 cudaError_t DecodeWeights(const Queue& queue, const DecodeWeightsArgs& args);
 
-// probe.cu
-
-// Makes matmul inputs whose results are sensitive to the order of additions, because the values'
-// magnitudes differ widely. Given a 16-bit `weight`, the signs are chosen so that the dot product
-// of row r with the weight's row r cancels: its terms are positive for half the depth, then
-// negative.
-struct ProbeRowsArgs {
-  const uint16_t* weight;  // May be null.
-  int weight_rows;
-  int rows;
-  OutputRows out;
-};
-cudaError_t MakeProbeRows(const Queue& queue, const ProbeRowsArgs& args);
-
-// Adds to *digest a hash of the values' bits and indices.
-struct DigestArgs {
-  const uint32_t* values;
-  int64_t count;
-  uint64_t salt;
-  uint64_t* digest;
-};
-cudaError_t AddDigest(const Queue& queue, const DigestArgs& args);
-
 // rope.cu
 
-// F16, laid out as [page][KV head][keys, values][position in page][head size].
+// Laid out as [page][KV head][keys, values][position in page][head size]. In FP8, the page's scales
+// follow each head's keys, and its values.
 struct KvPool {
   uint16_t* data;
   int heads;
   int head_size;
   int pages;
+  KvCacheType type = KvCacheType::kF16;
+
+  constexpr int64_t page_bytes() const {
+    return heads * 2 * kPagePositions * KvHeadBytes(type, head_size);
+  }
 
   enum Half { kKeys, kValues };
   constexpr uint16_t* Page(int page, int head, Half half) const {
     return data + ((int64_t{page} * heads + head) * 2 + half) * kPagePositions * head_size;
+  }
+
+  struct Fp8Page {
+    void* codes;
+    uint16_t* scales;  // See StoredFp8Scale.
+  };
+  constexpr Fp8Page PageOfFp8(int page, int head, Half half) const {
+    const int code_words = kPagePositions * head_size / 2;
+    uint16_t* start =
+        data + ((int64_t{page} * heads + head) * 2 + half) * (code_words + kPagePositions);
+    return {start, start + code_words};
   }
 };
 
@@ -440,7 +447,8 @@ struct AttentionKernel {
   int blocks;        // How many blocks share the tasks.
 };
 // The kernels that suit this card, with the baseline first.
-std::vector<AttentionKernel> AttentionKernels(const Queue& queue, int head_size);
+std::vector<AttentionKernel> AttentionKernels(const Queue& queue, int head_size,
+                                              KvCacheType cache = KvCacheType::kF16);
 
 // Runs the step's fold tasks, after its attention tasks.
 cudaError_t FoldPartials(const Queue& queue, const AttentionArgs& args);
@@ -475,6 +483,32 @@ struct DeltaNetArgs {
 // A DeltaNet op is these two launches, in this order.
 cudaError_t PrepareDeltaRows(const Queue& queue, const DeltaNetArgs& args);
 cudaError_t RunDeltaRecurrence(const Queue& queue, const DeltaNetArgs& args);
+
+// probe.cu
+
+// Makes matmul inputs whose results are sensitive to the order of additions, because the values'
+// magnitudes differ widely. Given a 16-bit `weight`, the signs are chosen so that the dot product
+// of row r with the weight's row r cancels: its terms are positive for half the depth, then
+// negative.
+struct ProbeRowsArgs {
+  const uint16_t* weight;  // May be null.
+  int weight_rows;
+  int rows;
+  OutputRows out;
+};
+cudaError_t MakeProbeRows(const Queue& queue, const ProbeRowsArgs& args);
+
+// Fills an FP8 pool with numbers of the same range.
+cudaError_t MakeFp8ProbePool(const Queue& queue, const KvPool& pool);
+
+// Adds to *digest a hash of the values' bits and indices.
+struct DigestArgs {
+  const uint32_t* values;
+  int64_t count;
+  uint64_t salt;
+  uint64_t* digest;
+};
+cudaError_t AddDigest(const Queue& queue, const DigestArgs& args);
 
 // sample.cu
 

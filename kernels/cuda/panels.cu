@@ -14,9 +14,10 @@ constexpr int64_t ExtentOf(int row, int slab, int depth) {
 constexpr int LaneOf(int row, int run) { return row % kPanelRows * kSlabRuns + run % kSlabRuns; }
 
 // One thread packs one row of one slab, because neighbouring runs may share a byte of factors.
-template <typename F>
+template <typename F, typename Block = typename F::Block>
 __global__ void __launch_bounds__(kThreads) PackKernel(const __grid_constant__ PackArgs args) {
-  constexpr int kBlockRuns = F::Block::kValues / kRunValues;
+  constexpr int kBlockRuns = Block::kValues / kRunValues;
+  constexpr int kScaleBytes = block::kHasRowScale<Block> ? sizeof(float) : 0;
   WaitForPreviousKernel();
   const int slabs = CountTiles(args.depth, kSlabDepth);
   const int index = blockIdx.x * kThreads + threadIdx.x;
@@ -24,11 +25,14 @@ __global__ void __launch_bounds__(kThreads) PackKernel(const __grid_constant__ P
   const int slab = index % slabs;
   if (row >= args.rows) return;
   const int runs = args.depth / kRunValues;
-  const auto* blocks = static_cast<const typename F::Block*>(args.blocks) + row * runs / kBlockRuns;
+  const std::byte* start = static_cast<const std::byte*>(args.blocks) +
+                           row * (kScaleBytes + runs / kBlockRuns * sizeof(Block));
+  const float row_scale = kScaleBytes > 0 ? *reinterpret_cast<const float*>(start) : 1;
+  const auto* blocks = reinterpret_cast<const Block*>(start + kScaleBytes);
   std::byte* extent = args.panels + ExtentOf<F>(row, slab, args.depth);
 #pragma unroll 1
   for (int run = slab * kSlabRuns; run < min(runs, (slab + 1) * kSlabRuns); ++run) {
-    F::Store(extent, slab, LaneOf(row, run), blocks[run / kBlockRuns], run % kBlockRuns);
+    F::Store(extent, slab, LaneOf(row, run), blocks[run / kBlockRuns], row_scale);
   }
 }
 
@@ -52,9 +56,10 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(const __grid_constant__ 
     float values[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float code = Bf16ToFloat(pair >> 16 * half) + F::kMiddleCode;
-      values[half] = stored.factors.scales[2 * i / kRunValues] * code;
-      if constexpr (F::kHasOffsets) values[half] += stored.factors.offsets[2 * i / kRunValues];
+      const float code = Bf16ToFloat(pair >> 16 * half);
+      const float scale = stored.factors.scales[2 * i / kRunValues];
+      const float offset = stored.factors.offsets[2 * i / kRunValues];
+      values[half] = F::kHasOffsets ? scale * (code + F::kMiddleCode) + offset : scale * code;
     }
     StorePair(args.out, row, run * kRunValues + i, values[0], values[1]);
   }
@@ -72,6 +77,9 @@ cudaError_t Pack(const Queue& queue, const PackArgs& args) {
       args.panels, 0, PackedBytes(args.encoding, args.rows, args.depth), queue.stream);
   if (error != cudaSuccess) return error;
   const dim3 grid(CountTiles(args.rows * CountTiles(args.depth, kSlabDepth), kThreads));
+  if (args.encoding == Encoding::kFp8) {
+    return Launch(queue, PackKernel<Fp8Format, block::Fp8>, grid, kThreads, 0, args);
+  }
   return WithFormat(args.encoding, [&]<typename F>(F) {
     return Launch(queue, PackKernel<F>, grid, kThreads, 0, args);
   });

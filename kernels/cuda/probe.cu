@@ -1,6 +1,6 @@
-// The kernels that check whether two matmuls give the same bits: one makes test inputs, and one
-// hashes the results.
-#include "kernels/cuda/common.cuh"
+// The kernels that check whether two others give the same bits: they make test inputs, and hash the
+// results.
+#include "kernels/cuda/fp8_cache.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -20,6 +20,19 @@ __global__ void __launch_bounds__(kThreads)
                               ? bits >> 63 != 0
                               : (args.weight[first_weight + i] >> 15 != 0) != (i >= depth / 2);
     Store(args.out, row, i, negative ? -size : size);
+  }
+}
+
+// A block fills one head's keys, or its values, in one page.
+__global__ void __launch_bounds__(kThreads) ProbePoolKernel(const __grid_constant__ KvPool pool) {
+  WaitForPreviousKernel();
+  const KvPool::Fp8Page page =
+      pool.PageOfFp8(blockIdx.x, blockIdx.y / 2, static_cast<KvPool::Half>(blockIdx.y % 2));
+  const int codes = kPagePositions * pool.head_size;
+  for (int i = threadIdx.x; i < codes; i += kThreads) {
+    const uint64_t bits = MixBits((int64_t{blockIdx.x} * 2 * pool.heads + blockIdx.y) * codes + i);
+    static_cast<uint8_t*>(page.codes)[i] = bits;
+    if (i < kPagePositions) page.scales[i] = StoredFp8Scale(1.0F / (8 << (bits >> 62)));
   }
 }
 
@@ -47,6 +60,10 @@ bool HasHopperCode() {
 
 cudaError_t MakeProbeRows(const Queue& queue, const ProbeRowsArgs& args) {
   return Launch(queue, ProbeRowsKernel, dim3(args.rows), kThreads, 0, args);
+}
+
+cudaError_t MakeFp8ProbePool(const Queue& queue, const KvPool& pool) {
+  return Launch(queue, ProbePoolKernel, dim3(pool.pages, 2 * pool.heads), kThreads, 0, pool);
 }
 
 cudaError_t AddDigest(const Queue& queue, const DigestArgs& args) {

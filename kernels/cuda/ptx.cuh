@@ -130,6 +130,13 @@ __device__ inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) 
   return pair;
 }
 
+// a * b for both F16 values in each word, rounded to nearest.
+__device__ inline uint32_t MultiplyF16Pairs(uint32_t a, uint32_t b) {
+  uint32_t pair;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+  return pair;
+}
+
 // (bits & mask) ^ flip in one instruction. The compiler emits two when `mask` and `flip` are both
 // constants.
 __device__ inline uint32_t MaskAndFlip(uint32_t bits, uint32_t mask, uint32_t flip) {

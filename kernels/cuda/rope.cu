@@ -1,5 +1,5 @@
 // Per-head norm, RoPE and the KV write: a warp for each head of each row.
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/fp8_cache.cuh"
 
 namespace reprise::cuda {
 namespace {
@@ -35,7 +35,11 @@ __device__ PairFactors FactorsOf(const Part& part, int position, int i, int half
   return factors;
 }
 
-// Where one head goes, described as a single row of head_size values.
+__device__ int PageOfRow(const TransformHeadsArgs& args, const StepRow& row) {
+  return args.step->PagesFor(args.window)[row.first_page + row.position / kPagePositions];
+}
+
+// Where one head goes, unless to an FP8 cache, described as a single row of head_size values.
 __device__ OutputRows Destination(const TransformHeadsArgs& args, const Part& part, int row,
                                   int head) {
   if (part.out.data != nullptr) {
@@ -46,12 +50,38 @@ __device__ OutputRows Destination(const TransformHeadsArgs& args, const Part& pa
   }
   const DeviceStep& step = *args.step;
   const StepRow& place = step[step.rows][row];
-  const int page = step.PagesFor(args.window)[place.first_page + place.position / kPagePositions];
+  const int page = PageOfRow(args, place);
   return {args.pool.Page(page, head, part.half) + place.position % kPagePositions * args.head_size,
           args.head_size, Encoding::kF16};
 }
 
-template <int kMaxHeadSize>
+// Stores a head at one place of a page. Of each kWarpSize pairs, a lane has one.
+template <int kLanePairs>
+__device__ void StoreFp8(const float2 (&pairs)[kLanePairs], int half, const KvPool::Fp8Page& page,
+                         int place) {
+  // As integers, magnitudes keep their order, and NaN is the largest.
+  const auto magnitude = [](float x) { return static_cast<int>(__float_as_uint(x) & 0x7fffffff); };
+  int largest = 0;
+#pragma unroll
+  for (int p = 0; p < kLanePairs; ++p) {
+    if (Lane() + p * kWarpSize >= half) break;
+    largest = max(largest, max(magnitude(pairs[p].x), magnitude(pairs[p].y)));
+  }
+  largest = WarpReduce(largest, [](int a, int b) { return max(a, b); });
+  const float scale = Fp8CacheScale(__uint_as_float(largest));
+  if (Lane() == 0) page.scales[place] = StoredFp8Scale(scale);
+  const float inverse = 1 / scale;  // Exact.
+  uint8_t* codes = static_cast<uint8_t*>(page.codes) + place * 2 * half;
+#pragma unroll
+  for (int p = 0; p < kLanePairs; ++p) {
+    const int i = Lane() + p * kWarpSize;
+    if (i >= half) break;
+    codes[i] = FloatToE4m3(pairs[p].x * inverse);
+    codes[i + half] = FloatToE4m3(pairs[p].y * inverse);
+  }
+}
+
+template <int kMaxHeadSize, KvCacheType kCache>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     TransformHeadsKernel(const __grid_constant__ TransformHeadsArgs args) {
   constexpr int kLanePairs = kMaxHeadSize / 2 / kWarpSize;
@@ -66,7 +96,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
   const int half = args.head_size / 2;
   const int position = step[step.rows][row].position;
-  const OutputRows out = Destination(args, *part, row, head);
+  const bool goes_to_fp8 = kCache == KvCacheType::kFp8 && part->out.data == nullptr;
+  const OutputRows out = goes_to_fp8 ? OutputRows{} : Destination(args, *part, row, head);
+  const int page = goes_to_fp8 ? PageOfRow(args, step[step.rows][row]) : 0;
   PairFactors factors[kLanePairs];
 #pragma unroll
   for (int p = 0; p < kLanePairs; ++p) {
@@ -95,20 +127,32 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     const float a = pairs[p].x * scale * f.weights[0];
     const float b = pairs[p].y * scale * f.weights[1];
     const bool turn = part->frequencies != nullptr;
-    Store(out, 0, i, turn ? fmaf(a, f.cosine, -b * f.sine) : a);
-    Store(out, 0, i + half, turn ? fmaf(b, f.cosine, a * f.sine) : b);
+    pairs[p] = make_float2(turn ? fmaf(a, f.cosine, -b * f.sine) : a,
+                           turn ? fmaf(b, f.cosine, a * f.sine) : b);
+    if (goes_to_fp8) continue;
+    Store(out, 0, i, pairs[p].x);
+    Store(out, 0, i + half, pairs[p].y);
   }
+  if (goes_to_fp8) {
+    StoreFp8(pairs, half, args.pool.PageOfFp8(page, head, part->half), position % kPagePositions);
+  }
+}
+
+// The smallest that fits, because a kernel computes the rotations for its largest head.
+template <KvCacheType kCache>
+auto KernelFor(int head_size) {
+  if (head_size <= 128) return TransformHeadsKernel<128, kCache>;
+  if (head_size <= 256) return TransformHeadsKernel<256, kCache>;
+  return TransformHeadsKernel<TransformHeadsArgs::kMaxHeadSize, kCache>;
 }
 
 }  // namespace
 
 cudaError_t TransformHeads(const Queue& queue, const TransformHeadsArgs& args) {
   const dim3 grid(CountTiles(args.max_rows * CountHeads(args), kWarps));
-  // The smallest that fits, because a kernel computes the rotations for its largest head.
-  const auto kernel = args.head_size <= 128 ? TransformHeadsKernel<128>
-                      : args.head_size <= 256
-                          ? TransformHeadsKernel<256>
-                          : TransformHeadsKernel<TransformHeadsArgs::kMaxHeadSize>;
+  const auto kernel = args.pool.type == KvCacheType::kFp8
+                          ? KernelFor<KvCacheType::kFp8>(args.head_size)
+                          : KernelFor<KvCacheType::kF16>(args.head_size);
   return Launch(queue, kernel, grid, kWarps * kWarpSize, 0, args);
 }
 

@@ -9,8 +9,6 @@
 
 namespace reprise::cuda {
 
-constexpr uint32_t InBothHalves(uint32_t half) { return half << 16 | half; }
-
 // A run's codes as unsigned integers. The low halves of the words form one bit stream with the
 // even-numbered codes, and the high halves another with the odd-numbered, so one shift and one mask
 // extract a pair.
@@ -53,8 +51,8 @@ struct alignas(kBits % 4 == 0   ? 16
   uint32_t words[kBits];
 };
 
-// A run's MXFP4 codes, with the interface of Codes. Each half of a word holds four floats (E2M1):
-// their magnitudes in its low 12 bits, and then their signs.
+// A run's MXFP4 or NVFP4 codes, with the interface of Codes. Each half of a word holds four floats
+// (E2M1): their magnitudes in its low 12 bits, and then their signs.
 struct alignas(16) FloatCodes {
   static constexpr int kMiddle = 0;
   static constexpr uint32_t kCentering = 0;
@@ -85,6 +83,34 @@ struct alignas(16) FloatCodes {
   static constexpr int SignShift(int place) { return place ^ 2; }
 
   uint32_t words[4];
+};
+
+// A run's FP8 codes, with the interface of Codes. Each half of a word holds two floats (E4M3). The
+// first lies where Pair needs it, and the second fills the gaps.
+struct alignas(16) Fp8Codes {
+  static constexpr int kMiddle = 0;
+  static constexpr uint32_t kCentering = 0;
+
+  __device__ void Set(int i, uint32_t e4m3) {
+    const uint32_t sign = e4m3 >> 7, magnitude = e4m3 & 0x7f;
+    const uint32_t half = i / 2 % 2 == 0 ? sign << 15 | magnitude << 4
+                                         : magnitude >> 4 << 12 | sign << 11 | (magnitude & 15);
+    words[i / 4] |= half << i % 2 * 16;
+  }
+
+  // Codes 2i and 2i + 1, exactly, in BF16. A magnitude's bits become the lowest four of the
+  // exponent and the highest three of the mantissa, which gives 2^-120 times the code, subnormal or
+  // not.
+  __device__ uint32_t Pair(int i, uint32_t /*bias*/) const {
+    constexpr uint32_t kTwoTo120 = 0x7b80, kMinusZero = 0x8000;  // In BF16.
+    const uint32_t word = words[i / 2];
+    const uint32_t pair =
+        i % 2 == 0 ? word & InBothHalves(0x87f0)
+                   : MaskAndFlip(word << 4, InBothHalves(0x80f0), word >> 4 & InBothHalves(0x0700));
+    return MultiplyAddPairs(pair, InBothHalves(kTwoTo120), InBothHalves(kMinusZero));
+  }
+
+  uint32_t words[8];
 };
 
 // A run's codes from 0 to 3, with the interface of Codes. Each word has 16 codes: bit pair p of its

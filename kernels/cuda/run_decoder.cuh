@@ -17,9 +17,11 @@ class RunDecoder {
  public:
   RunDecoder() = default;
   __device__ explicit RunDecoder(const typename F::Run& run) : codes_(run.codes) {
-    const auto& [scales, offsets] = run.factors;
+    const auto& [scales, offsets, zero] = run.factors;
     for (int half = 0; half < 2; ++half) scales_[half] = BothHalves(scales[half]);
-    if constexpr (F::kHasOffsets) {
+    if constexpr (F::kHasZeros) {
+      bias_ = InBothHalves(F::RunCodes::kSign | F::RunCodes::k128 | zero);
+    } else if constexpr (F::kHasOffsets) {
       static_assert(F::Block::kGroup == kRunValues, "both halves have the same factors");
       constexpr float kCodes = 2 * F::RunCodes::kMiddle;
       // Rounding to BF16 makes `zero` a whole number. With a scale of 0, `zero` saturates at one

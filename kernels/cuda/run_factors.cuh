@@ -1,8 +1,9 @@
 // The ways in which a slab (see panels.cuh) stores its runs' factors.
 //
-// In each, Set copies the factors of run `run` of a GGUF block into zeroed memory, and Get returns
-// them. `units` are the kUnits 16-bit words that all the runs of a block of 256 values share:
-// usually F16 multipliers.
+// In each, Set copies a run's factors from its block into zeroed memory, and Get returns them.
+// `run` counts the row's eight runs in a pair of slabs. `units` are the kUnits 16-bit words that
+// those runs share: usually the F16 multipliers of a block of 256 values. Set also takes the row's
+// scale if the block has one.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +18,12 @@ namespace reprise::cuda {
 struct Factors {
   float scales[2];
   float offsets[2] = {};
+  int zero = 0;  // The code whose value is 0, in an encoding that stores it.
 };
+
+inline constexpr int kRunValues = 32;
+inline constexpr int kSlabRuns = kWarpSize / kPanelRows;  // In each row.
+static_assert(kSlabRuns * kRunValues == kSlabDepth);
 
 // Twelve bits for each lane.
 struct TwelveBitFields {
@@ -164,5 +170,72 @@ struct SplitScales {
 
   uint8_t nibbles[kWarpSize / 2];
 };
+
+// Two E4M3 scales for each run. The units are the row's FP32 scale.
+struct Nvfp4Factors {
+  static constexpr int kUnits = 2;
+
+  __device__ void Set(int lane, uint16_t* units, const block::Nvfp4& block, int run,
+                      float row_scale) {
+    const int group = run % 2 * 2;
+    pairs[lane] = (block.scales[group + 1] << 8 | block.scales[group]) & 0x7f7f;
+    if (run == 0) *reinterpret_cast<float*>(units) = row_scale;
+  }
+  __device__ Factors Get(int lane, const uint16_t* units, int /*run*/) const {
+    const float row_scale = *reinterpret_cast<const float*>(units);
+    // As an F16, a scale is 2^-7 times block::Nvfp4::Scale.
+    const auto scale = [&](int f16) { return WidenF16(f16 & 0x3f80) * 128 * row_scale; };
+    return {{scale(pairs[lane] << 7), scale(pairs[lane] >> 1)}};
+  }
+
+  uint16_t pairs[kWarpSize];
+};
+
+// An FP32 scale for each row of the slab.
+struct Fp8Factors {
+  static constexpr int kUnits = 0;
+
+  template <typename Block>
+  __device__ void Set(int lane, uint16_t* /*units*/, const Block& block, int /*run*/,
+                      float row_scale = 1) {
+    scales[lane / kSlabRuns] = block.Scale(0) * row_scale;
+  }
+  __device__ Factors Get(int lane, const uint16_t* /*units*/, int /*run*/) const {
+    return {{scales[lane / kSlabRuns], scales[lane / kSlabRuns]}};
+  }
+
+  float scales[kPanelRows];
+};
+
+// A 16-bit scale for each group. The zeros would not fill whole pieces of 16 bytes, so they are in
+// the units: a nibble for each run or two runs, which repeats the zero of a group of 128.
+template <int kGroup>
+struct Int4Factors {
+  static constexpr int kGroupRuns = kGroup / kRunValues;
+  static constexpr int kNibbleRuns = kGroupRuns == 1 ? 1 : 2;
+  static constexpr int kUnits = 2 / kNibbleRuns;
+
+  // Two threads pack a pair of slabs, so each writes only its own bytes.
+  __device__ void Set(int lane, uint16_t* units, const block::Int4<kGroup>& block, int run) {
+    const int group = run / kGroupRuns % 2, nibble = run / kNibbleRuns;
+    scales[lane / kGroupRuns] = block.ScaleBits(group);
+    reinterpret_cast<uint8_t*>(units)[nibble / 2] |= block.Zero(group) << nibble % 2 * 4;
+  }
+  __device__ Factors Get(int lane, const uint16_t* units, int run) const {
+    using Zeros = std::conditional_t<kUnits == 2, uint32_t, uint16_t>;
+    const int zero = *reinterpret_cast<const Zeros*>(units) >> run / kNibbleRuns * 4 & 15;
+    const uint16_t bits = scales[lane / kGroupRuns];
+    const float scale = bits >= block::kBf16ScaleFlag ? block::Int4Scale(bits) : WidenF16(bits);
+    return {{scale, scale}, {-(scale * zero), -(scale * zero)}, zero};
+  }
+
+  uint16_t scales[kWarpSize / kGroupRuns];
+};
+
+// Whether Factors::zero is set.
+template <typename SlabFactors>
+inline constexpr bool kStoresZeros = false;
+template <int kGroup>
+inline constexpr bool kStoresZeros<Int4Factors<kGroup>> = true;
 
 }  // namespace reprise::cuda

@@ -41,7 +41,7 @@ Work WorkOf(const StepBatch& batch, const AttentionArgs& args) {
   const auto seen_of = [&](int positions) {
     return args.window > 0 ? std::min(positions, args.window) : positions;
   };
-  const double position_bytes = 2.0 * args.pool.heads * args.pool.head_size * sizeof(uint16_t);
+  const double position_bytes = static_cast<double>(args.pool.page_bytes()) / kPagePositions;
   Work work;
   for (const StepBatch::Span& span : batch.spans) {
     work.bytes += position_bytes * (seen_of(span.first_position + 1) + span.rows - 1);
@@ -73,14 +73,16 @@ class AttentionTrial {
 
     // The trial has its own pool. Pages repeat once they have left the L2 cache.
     KvPool& pool = args_.pool;
-    const int page_values = pool.heads * 2 * kPagePositions * pool.head_size;
-    const int64_t page_bytes = page_values * sizeof(uint16_t);
+    const int64_t page_bytes = pool.page_bytes();
     pool.pages = std::min<int64_t>(
         std::ssize(batch_.pages),
         kChunkPositions / kPagePositions + CeilDiv(3 * queue_.l2_cache_bytes, page_bytes));
     for (int32_t& page : batch_.pages) page %= pool.pages;
     ASSIGN_OR_RETURN(pool_, AllocateDevice(pool.pages * page_bytes));
     pool.data = reinterpret_cast<uint16_t*>(pool_.get());
+    if (pool.type == KvCacheType::kFp8)
+      return Launched(MakeFp8ProbePool(queue_.WithoutOverlap(), pool));
+    const int page_values = page_bytes / sizeof(uint16_t);
     return FillWithProbes(queue_, {pool.data, page_values, Encoding::kF16}, pool.pages);
   }
 

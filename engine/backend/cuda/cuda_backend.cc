@@ -78,9 +78,10 @@ BackendInfo Describe(const cudaDeviceProp& device, const BackendOptions& options
           .rounding = {.with_f32 = 24,
                        .with_f16 = 11,
                        .with_bf16 = 8,
+                       .with_fp8 = kQuantizedBits,
                        .with_quantized = kQuantizedBits,
-                       .attention = 11},
-          .kv_value_bytes = sizeof(uint16_t),
+                       .attention = 11,
+                       .kv_cache_type = options.kv_cache_type},
           .default_step_rows = 2048,
           .default_step_sequences = 256};
 }
@@ -144,9 +145,8 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateKvPool(Shape heads, int pages) override {
-    const int64_t values = 2 * heads.rows * heads.width * kPageTokens * pages;
     return NewBuffer({.kind = Buffer::Kind::kKvPool,
-                      .bytes = values * info_.kv_value_bytes,
+                      .bytes = pages * info_.KvPageBytes(heads),
                       .shape = heads,
                       .pages = pages});
   }
@@ -207,7 +207,7 @@ class CudaBackend final : public Backend {
   }
 
   KernelReport SavedKernels(const Program& program) const override {
-    return choices_.Report(KernelJobsOf(program));
+    return choices_.Report(KernelJobsOf(program, options_.kv_cache_type));
   }
 
  private:

@@ -143,6 +143,15 @@ class OpLauncher {
     return LaunchExperts(context_, operands_, op, kernels_.experts.at(job));
   }
 
+  absl::Status operator()(const op::Permute& op) const {
+    const PermuteShape shape(operands_.graph(), op);
+    OutputRows out = operands_.Output(op.out);
+    out.width = shape.depth;
+    return Launched(Permute(
+        queue_, {RowsOf(op.x), shape.chosen, shape.choices_per_input, operands_.Floats(op.x),
+                 operands_.Floats(op.order), operands_.Floats(op.routes), out}));
+  }
+
   absl::Status operator()(const op::Combine& op) const {
     return Launched(
         Combine(queue_, {RowsOf(op.x), operands_.Floats(op.x), operands_.Floats(op.routes),

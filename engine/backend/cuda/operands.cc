@@ -19,8 +19,11 @@ Encoding TypeReadBy(const Op& plain, SlotId id, const Bindings& bindings) {
 
 }  // namespace
 
-Operands::Operands(const Graph& graph, const Bindings& bindings)
-    : graph_(&graph), bindings_(&bindings), types_(graph.slots.size(), Encoding::kF32) {
+Operands::Operands(const Graph& graph, const Bindings& bindings, KvCacheType kv_cache_type)
+    : graph_(&graph),
+      bindings_(&bindings),
+      kv_cache_type_(kv_cache_type),
+      types_(graph.slots.size(), Encoding::kF32) {
   std::vector<std::set<Encoding>> wanted(graph.slots.size());
   for (const Op& op : graph.ops) {
     for (const Op& part : PartsOf(op)) {
@@ -56,7 +59,7 @@ const float* Operands::Floats(SlotId id) const {
 
 KvPool Operands::Pool(SlotId id) const {
   return {AddressOf<uint16_t>(binding(id)), static_cast<int>(graph()[id].shape.rows), width(id),
-          binding(id).buffer->description().pages};
+          binding(id).buffer->description().pages, kv_cache_type_};
 }
 
 Norm Operands::NormOf(const op::RmsNorm& norm) const {

@@ -13,10 +13,11 @@ namespace reprise::cuda {
 
 class Operands {
  public:
-  Operands(const Graph& graph, const Bindings& bindings);
+  Operands(const Graph& graph, const Bindings& bindings, KvCacheType kv_cache_type);
 
   const Graph& graph() const { return *graph_; }
   const Binding& binding(SlotId id) const { return (*bindings_)[id]; }
+  KvCacheType kv_cache_type() const { return kv_cache_type_; }
   int width(SlotId id) const { return static_cast<int>(graph_->width(id)); }
 
   // The type of a slot's values. It is FP32, except that a scratch slot is stored in 16 bits if
@@ -38,6 +39,7 @@ class Operands {
  private:
   const Graph* graph_;
   const Bindings* bindings_;
+  KvCacheType kv_cache_type_;
   std::vector<Encoding> types_;  // By slot.
 };
 

@@ -14,7 +14,7 @@ ProgramLauncher::ProgramLauncher(const Queue& queue, const Program& program,
     : queue_(queue),
       program_(program),
       library_(queue.stream, options.fast_matmul),
-      replays_(OperandsOf(program)) {}
+      replays_(OperandsOf(program, options.kv_cache_type)) {}
 
 absl::StatusOr<std::unique_ptr<ProgramLauncher>> ProgramLauncher::Create(
     const Queue& queue, const Program& program, const BackendOptions& options,

@@ -26,7 +26,8 @@ std::string DescribeAttention(const AttentionUse& use, int rows, const StepLimit
   const auto& [operands, op] = use;
   return Cat("attention, ", operands->width(op.query) / HeadSizeOf(use), " heads of ",
              HeadSizeOf(use), " on ", operands->graph()[op.pool].shape.rows,
-             op.window > 0 ? Cat(", window ", op.window) : "", ", ",
+             op.window > 0 ? Cat(", window ", op.window) : "",
+             operands->kv_cache_type() == KvCacheType::kFp8 ? ", fp8 cache, " : ", ",
              DescribeTypicalStep(rows, limits));
 }
 
@@ -79,17 +80,17 @@ bool IsWorthTiming(const Queue& queue, const Program& program) {
 
 }  // namespace
 
-std::vector<Operands> OperandsOf(const Program& program) {
+std::vector<Operands> OperandsOf(const Program& program, KvCacheType kv_cache_type) {
   std::vector<Operands> replays;
   replays.reserve(program.replays.size());
   for (const auto& [graph, bindings] : program.replays) {
-    replays.emplace_back(program.graphs[graph], bindings);
+    replays.emplace_back(program.graphs[graph], bindings, kv_cache_type);
   }
   return replays;
 }
 
-std::vector<KernelJob> KernelJobsOf(const Program& program) {
-  return JobsOf(program, OperandsOf(program)).all;
+std::vector<KernelJob> KernelJobsOf(const Program& program, KvCacheType kv_cache_type) {
+  return JobsOf(program, OperandsOf(program, kv_cache_type)).all;
 }
 
 absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& program,
@@ -116,7 +117,8 @@ absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& p
       const AttentionUse& use = jobs.attention.at(job);
       std::vector<AttentionKernel>& by_geometry = chosen.attention[job.rows];
       by_geometry.resize(chosen.geometries.size());
-      const std::vector<AttentionKernel> kernels = AttentionKernels(queue, HeadSizeOf(use));
+      const std::vector<AttentionKernel> kernels =
+          AttentionKernels(queue, HeadSizeOf(use), use.operands->kv_cache_type());
       ASSIGN_OR_RETURN(
           by_geometry[GeometryIndexOf(chosen.geometries, use.operands->graph(), use.op)],
           needs_trial ? ChooseAttention(queue, program, job, use, kernels, library, choices)

@@ -9,12 +9,12 @@
 
 namespace reprise::cuda {
 
-std::vector<Operands> OperandsOf(const Program& program);
+std::vector<Operands> OperandsOf(const Program& program, KvCacheType kv_cache_type);
 
 // Only the descriptions of the program's matrices are read.
-std::vector<KernelJob> KernelJobsOf(const Program& program);
+std::vector<KernelJob> KernelJobsOf(const Program& program, KvCacheType kv_cache_type);
 
-// `replays` are OperandsOf(program). Overwrites the program's hidden and scratch memory.
+// `replays` come from OperandsOf. Overwrites the program's hidden and scratch memory.
 //
 // Only a model whose weights overflow the L2 cache is timed. Timing a smaller model, or one of the
 // single ops that `verify` compiles, would measure the cache instead of memory. Those programs use

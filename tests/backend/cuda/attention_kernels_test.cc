@@ -21,6 +21,7 @@ struct Heads {
   int kv_heads = 2;
   int window = 0;
   bool has_sinks = false;
+  KvCacheType cache = KvCacheType::kF16;
 };
 
 class AttentionKernelsTest : public KernelTest {
@@ -45,7 +46,8 @@ class AttentionKernelsTest : public KernelTest {
     std::generate_n(queries, batch.rows() * width, [&] { return Uniform(); });
     const AttentionGeometry geometry = {
         .kv_heads = heads.kv_heads, .group = heads.group, .window = heads.window};
-    std::vector<cuda::AttentionKernel> kernels = cuda::AttentionKernels(queue, heads.size);
+    std::vector<cuda::AttentionKernel> kernels =
+        cuda::AttentionKernels(queue, heads.size, heads.cache);
     const AttentionGeometry finest = cuda::GeometryOfKernel(geometry, kernels[0]);
     StepPacker packer({}, limits, {&finest, 1});
     auto* sinks = Allocate<float>(width / heads.size);
@@ -104,17 +106,24 @@ class AttentionKernelsTest : public KernelTest {
 
   // Positions that no row sees keep the NaN of fresh memory.
   cuda::KvPool PoolFor(const Heads& heads, const StepBatch& batch, int pages) {
-    const cuda::KvPool pool = {
-        Allocate<uint16_t>(pages * heads.kv_heads * 2 * kPagePositions * heads.size),
-        heads.kv_heads, heads.size, pages};
+    cuda::KvPool pool = {nullptr, heads.kv_heads, heads.size, pages, heads.cache};
+    pool.data = Allocate<uint16_t>(pages * pool.page_bytes() / 2);
     for (const StepBatch::Span& span : batch.spans) {
       const int first = heads.window > 0 ? std::max(span.first_position + 1 - heads.window, 0) : 0;
       for (int position = first; position < span.first_position + span.rows; ++position) {
         const int page = batch.pages[span.first_page + position / kPagePositions];
         for (int i = 0; i < 2 * heads.kv_heads; ++i) {
           const auto half = i % 2 == 0 ? cuda::KvPool::kKeys : cuda::KvPool::kValues;
-          std::generate_n(pool.Page(page, i / 2, half) + position % kPagePositions * heads.size,
-                          heads.size, [&] { return FloatToF16(Uniform()); });
+          const int place = position % kPagePositions;
+          if (heads.cache == KvCacheType::kFp8) {
+            const auto [codes, scales] = pool.PageOfFp8(page, i / 2, half);
+            std::generate_n(static_cast<uint8_t*>(codes) + place * heads.size, heads.size,
+                            [&] { return FloatToE4m3(kLargestE4m3 * Uniform()); });
+            scales[place] = FloatToF16(Uniform() < 0 ? 0.25F : 0.5F);
+          } else {
+            std::generate_n(pool.Page(page, i / 2, half) + place * heads.size, heads.size,
+                            [&] { return FloatToF16(Uniform()); });
+          }
         }
       }
     }
@@ -174,6 +183,18 @@ TEST_F(AttentionKernelsTest, WideHeadsFitTheSmallestSharedMemory) {
     ExpectEqualBits({.size = size, .group = 1, .kv_heads = 1},
                     {{0, 120, 16}, {1, 0, 17}, {2, 250, 32}, {3, 100, 33}}, kSm86);
   }
+}
+
+// Windows begin and end within pages, whose other positions have NaN for a scale.
+TEST_F(AttentionKernelsTest, AnFp8CacheHasTwoKernelsOnEveryCard) {
+  other_blocks_ = {100};
+  Heads heads = {.size = 128, .group = 5, .kv_heads = 1, .window = 300, .cache = KvCacheType::kFp8};
+  const std::vector<Stretch> step = {{0, 400, 27}, {1, 127, 1}, {2, 3, 2}};
+  EXPECT_EQ(ExpectEqualBits(heads, step, kSm86), 1);
+  heads.size = 64;
+  EXPECT_EQ(ExpectEqualBits(heads, step), 1);
+  heads.size = 512;
+  ExpectEqualBits(heads, {{0, 400, 1}}, kSm86);
 }
 
 TEST_F(AttentionKernelsTest, OnlyKernelsThatFitTheCardAreOffered) {

@@ -165,6 +165,12 @@ TEST_F(EmulatedPtxTest, PairsAreMultipliedAndAddedWithOneRounding) {
   EXPECT_EQ(cuda::MultiplyAddPairs(pair(7, 7), pair(37, 37), pair(-0x1p-40F, 0)), pair(258, 260));
 }
 
+// "mul.f16x2" without ".ftz" keeps subnormal inputs and results.
+TEST_F(EmulatedPtxTest, F16PairsAreMultipliedApartAndKeepSubnormals) {
+  // 3 * -2, and 2^-17 * 2^-6.
+  EXPECT_EQ(cuda::MultiplyF16Pairs(0x42000080, 0xc0002400), 0xc6000002U);
+}
+
 // "prmt": the bytes of {b, a} are numbered from 7 down to 0, the low 16 bits of c are four
 // selectors, and a selector's top bit replicates the sign of its byte.
 TEST_F(EmulatedPtxTest, PermutingBytesCopiesThemOrTheirSigns) {

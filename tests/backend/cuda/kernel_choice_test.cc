@@ -168,6 +168,21 @@ TEST_F(KernelChoiceTest, AttentionIsChosenLikeAMatmul) {
   }
 }
 
+TEST_F(KernelChoiceTest, AnFp8CacheHasTrialsOfItsOwn) {
+  EmulatedModel::Options options = SmallOptions({.cache_folder = folder_});
+  options.limits.max_context = 100;
+  Run(TimedDevice(), options);
+  options.backend.kv_cache_type = KvCacheType::kFp8;
+  const Outcome first = Run(TimedDevice(), options);
+  EXPECT_GT(first.timings, 0);
+  EXPECT_NE(first.bits, baseline_bits_);
+  EXPECT_THAT(log_.str(), HasSubstr("fp8 cache"));
+  EXPECT_THAT(log_.str(), testing::Not(HasSubstr("is rejected")));
+  const Outcome later = Run(TimedDevice(), options);
+  EXPECT_EQ(later.timings, 0);
+  EXPECT_EQ(later.bits, first.bits);
+}
+
 // Every matmul takes 0.2 s, at which rate trying every candidate would take over 30 s.
 TEST_F(KernelChoiceTest, ASlowCardStopsTimingWithinItsBudget) {
   double microseconds = 0;

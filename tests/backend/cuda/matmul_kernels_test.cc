@@ -224,8 +224,10 @@ TEST_F(MatmulKernelsTest, QuantizedWeightsInOneChain) {
 
 TEST_F(MatmulKernelsTest, DecodedWeightsGiveTheQuantizedKernelsBits) {
   for (const Encoding encoding : kEncodings) {
-    if (IsQuantized(encoding))
-      ExpectDecodingKeepsBits(encoding, BlockValues(encoding) == 32 ? 416 : 512);
+    if (!IsQuantized(encoding)) continue;
+    // Where the blocks allow it, the last slab is partial, or else has no partner.
+    ExpectDecodingKeepsBits(
+        encoding, RoundUp(BlockValues(encoding) == 32 ? 416 : 320, BlockValues(encoding)));
   }
 }
 

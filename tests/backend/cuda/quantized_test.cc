@@ -1,6 +1,7 @@
 // What the CUDA back end promises of quantised weights beyond the conformance suite.
 #include <any>
 #include <cmath>
+#include <map>
 
 #include "tests/backend/conformance/linear_cases.h"
 #include "tests/backend/cuda/emulated_test.h"
@@ -26,9 +27,18 @@ TEST_P(Panels, AreAsLargeAsTheFileExceptForPadding) {
     const auto buffer = backend_->UploadMatrix(RandomBlocks(random_, shape, encoding, 1));
     return buffer.ok() ? (*buffer)->description().bytes : -1;
   };
-  for (const Encoding encoding : reprise::kEncodings) {
-    if (!IsQuantized(encoding)) continue;
-    EXPECT_EQ(bytes({24, 768}, encoding), 24 * EncodedBytes(encoding, 768));
+  // For the encodings that come from safetensors, the bytes of 256 values in the smallest file.
+  const std::map<Encoding, int> published = {{kNvfp4, 144},   {kFp8, 256},     {kFp8Block, 256},
+                                             {kInt4G32, 144}, {kInt4G64, 132}, {kInt4G128, 128}};
+  for (const Encoding encoding : QuantizedEncodings()) {
+    const int64_t found = bytes({24, 768}, encoding);
+    if (published.contains(encoding)) {
+      const int least = 24 * 3 * published.at(encoding);
+      EXPECT_TRUE(found >= least && found <= 1.05 * least)
+          << EncodingName(encoding) << ": " << found;
+    } else {
+      EXPECT_EQ(found, 24 * EncodedBytes(encoding, 768));
+    }
   }
   EXPECT_EQ(bytes({17, 576}, kQ8_0), 24 * EncodedBytes(kQ8_0, 640));
 }
@@ -64,7 +74,6 @@ TEST_P(Panels, TakeActivationsBeyondTheRangeOfF16) {
 // the bound, because RunDecoder rounds their weights a third time.
 TEST_P(Panels, DecodeEachWeightToTheStatedBits) {
   constexpr int kRows = 16, kWidth = 256;
-  const int bits = backend_->info().rounding.with_quantized;
   const Step step = {{.rows = kWidth}};
   const StepBatch batch = verify::Sequences(step, random_).Batch(step);
   Rows one_hot(kWidth, kWidth);
@@ -72,6 +81,7 @@ TEST_P(Panels, DecodeEachWeightToTheStatedBits) {
   for (const Encoding encoding : QuantizedEncodings()) {
     const bool rounds_thrice =
         encoding == kQ4_1 || encoding == kQ5_1 || encoding == kQ4_K || encoding == kQ5_K;
+    const int bits = backend_->info().rounding.BitsWith(encoding);
     const float bound = std::ldexp(rounds_thrice ? 2.0F : 1.0F, -bits);
     const WeightSource source = RandomBlocks(random_, {kRows, kWidth}, encoding, 1);
     ASSERT_OK_AND_ASSIGN(const Rows weights, verify::ToRows(source));

@@ -109,6 +109,14 @@ inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
   return half(16) << 16 | half(0);
 }
 
+// Not inlined, like PermuteBytes. The product of two F16 values is exact in FP32.
+[[gnu::noinline]] static inline uint32_t MultiplyF16Pairs(uint32_t a, uint32_t b) {
+  const auto half = [&](int shift) -> uint32_t {
+    return FloatToF16(F16ToFloat(a >> shift) * F16ToFloat(b >> shift));
+  };
+  return half(16) << 16 | half(0);
+}
+
 inline uint32_t MaskAndFlip(uint32_t bits, uint32_t mask, uint32_t flip) {
   return (bits & mask) ^ flip;
 }
