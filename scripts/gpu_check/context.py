@@ -174,10 +174,17 @@ class Context:
     def model_flags(self, label: str) -> list[str]:
         """The flags of `reprise` for the weights of that name. Writes their file if need be."""
         weights = self.plan.weights[label]
+        cache = (
+            ["--kv-cache-type", weights.kv_cache_type] if weights.kv_cache_type else []
+        )
         if not self.options.model:
-            return ["--model", weights.model or self._gguf_file(label)]
+            return [
+                "--model",
+                *(weights.model.split() or [self._gguf_file(label)]),
+                *cache,
+            ]
         quantize = ["--quantize", weights.quantize] if weights.quantize else []
-        return ["--model", self.options.model, *quantize]
+        return ["--model", self.options.model, *quantize, *cache]
 
     def _gguf_file(self, label: str) -> str:
         weights = self.plan.weights[label]

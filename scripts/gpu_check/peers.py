@@ -64,8 +64,8 @@ def time_llama_cpp(context: Context, step: Step) -> None:
         raise Skip("--llama-cpp is not given")
     has_file = False
     for cell in context.plan.cells:
-        model, *quantize = context.model_flags(cell.weights)[1:]
-        if quantize or not Path(model).is_file() or context.leaves_out(cell.weights):
+        model, *flags = context.model_flags(cell.weights)[1:]
+        if flags or not Path(model).is_file() or context.leaves_out(cell.weights):
             continue
         if not has_file and not context.options.llama_cpp_on_cpu:
             require_gpu(context, model)

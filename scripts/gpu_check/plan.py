@@ -7,7 +7,7 @@ from typing import Any
 
 import tomllib
 
-from gpu_check.shaped_gguf import MIXES, Shape
+from gpu_check.shaped_gguf import FP8_MIX, MIXES, Shape
 
 DEFAULT_PLAN = Path(__file__).with_name("plan.toml")
 
@@ -23,9 +23,10 @@ class Rates:
 @dataclass(frozen=True)
 class Weights:
     shape: Shape
-    mix: str  # One of shaped_gguf.MIXES.
-    model: str = ""  # For `reprise --model`. If empty, gpu-check writes a GGUF file.
+    mix: str  # One of shaped_gguf.MIXES, or with a `model` also FP8_MIX.
+    model: str = ""  # A model and its flags. If empty, gpu-check writes a GGUF file.
     quantize: str = ""  # For `reprise --quantize`, if the user names a model.
+    kv_cache_type: str = ""  # For `reprise --kv-cache-type`.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Cell:
     target_copy_share: float = field(default=0, compare=False)
     # How many times as fast as each peer Reprise is to be.
     peer_ratios: Mapping[str, float] = field(default_factory=dict, compare=False)
+    # The weights to compare with on the same work, and how many times as fast these are to be.
+    baseline: str = field(default="", compare=False)
+    baseline_ratio: float = field(default=0, compare=False)
 
     @property
     def decode_steps(self) -> int:
@@ -132,9 +136,11 @@ def read_backend(
     )
     used = {plan.load.weights} | {cell.weights for cell in plan.cells}
     used |= {step.weights for step in plan.steps if step.weights}
+    used |= {cell.baseline for cell in plan.cells if cell.baseline}
     if unknown := used - plan.weights.keys():
         raise ValueError(f"{name} has no weights named {min(unknown)}")
-    if unknown := {weights.mix for weights in plan.weights.values()} - set(MIXES):
+    mixes = {w.mix for w in plan.weights.values() if not (w.model and w.mix == FP8_MIX)}
+    if unknown := mixes - set(MIXES):
         raise ValueError(f"expected a mix among {MIXES}, found {min(unknown)}")
     if any(bool(cell.position) == bool(cell.prompt) for cell in plan.cells):
         raise ValueError("each cell needs either a position or a prompt")

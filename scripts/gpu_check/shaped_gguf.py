@@ -21,6 +21,8 @@ from dataclasses import dataclass
 from itertools import count, islice, product
 
 MIXES = ("BF16", "Q8_0", "Q4_K_M", "MXFP4")  # MXFP4 is for experts, beside BF16.
+# GGUF has no FP8, so this mix can be counted but not written. Its embedding and head are BF16.
+FP8_MIX = "FP8"
 ALIGNMENT = 32
 DELTA_HEAD_SIZE = 128
 # A prime above any tensor's number of rows, so that no two rows of a tensor are equal.
@@ -63,7 +65,7 @@ class Encoding:
 
 F32, BF16 = Encoding(0, 1, 4), Encoding(30, 1, 2)
 Q8_0, Q4_K, Q6_K = Encoding(8, 32, 34), Encoding(12, 256, 144), Encoding(14, 256, 210)
-MXFP4 = Encoding(39, 32, 17)
+MXFP4, FP8 = Encoding(39, 32, 17), Encoding(-1, 128, 132)
 
 
 @dataclass(frozen=True)
@@ -135,13 +137,15 @@ def delta_net_tensors(
 
 def tensors_of(shape: Shape, mix: str) -> list[Tensor]:
     """The embedding comes first."""
-    plain = {"BF16": BF16, "Q8_0": Q8_0, "Q4_K_M": Q4_K, "MXFP4": BF16}[mix]
+    plain = {"BF16": BF16, "Q8_0": Q8_0, "Q4_K_M": Q4_K, "MXFP4": BF16, FP8_MIX: FP8}[
+        mix
+    ]
     fine = Q6_K if mix == "Q4_K_M" else plain
     hidden, is_hybrid = shape.hidden, shape.delta_value_heads > 0
     tensors = [
-        Tensor("token_embd", shape.vocabulary, hidden, plain),
+        Tensor("token_embd", shape.vocabulary, hidden, BF16 if plain == FP8 else plain),
         Tensor("output_norm", 1, hidden, F32),
-        Tensor("output", shape.vocabulary, hidden, fine),
+        Tensor("output", shape.vocabulary, hidden, BF16 if plain == FP8 else fine),
     ]
     for layer in range(shape.layers):
         varying = fine if gets_more_bits(layer, shape.layers) else plain

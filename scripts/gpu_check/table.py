@@ -1,5 +1,6 @@
 """Sets a back end's figures beside their targets, which are scaled to the card's rates."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from statistics import mean
@@ -9,7 +10,6 @@ from gpu_check.plan import BackendPlan, Cell, Rates, Weights
 from gpu_check.shaped_gguf import DELTA_HEAD_SIZE, Shape, tensors_of
 
 NOT_MEASURED = "not run"
-KV_VALUE_BYTES = 2
 STATE_VALUE_BYTES = 4
 
 
@@ -41,8 +41,10 @@ def bytes_and_operations(cell: Cell, weights: Weights) -> tuple[float, float]:
     # A step reads each sequence's state once, and writes it once.
     state = shape.recurrent_layers * shape.delta_value_heads * DELTA_HEAD_SIZE**2
     size += 2 * cell.streams * STATE_VALUE_BYTES * state
+    # An FP8 key or value has a byte for each number, and two for their scale.
+    value_bytes = 1 + 2 / shape.head_size if weights.kv_cache_type == "fp8" else 2
     return (
-        size + KV_VALUE_BYTES * cache,
+        size + value_bytes * cache,
         operations + 2 * rows * shape.query_heads * attended,
     )
 
@@ -88,14 +90,39 @@ def other_column(cell: Cell, column: str, figures: Figures, has_targets: bool) -
     return text + ")"
 
 
+def baseline_column(cell: Cell, figures: Figures, has_targets: bool) -> str:
+    """The time of the same work with the cell's baseline, over the cell's own."""
+    times = figures.times[""]
+    theirs = times.get(dataclasses.replace(cell, weights=cell.baseline))
+    if not theirs or not (ours := times.get(cell)):
+        return ""
+    text = f"{theirs / ours:.2f}x {cell.baseline}"
+    if has_targets and (wanted := cell.baseline_ratio):
+        text += f", {wanted:g}x {judged(theirs / ours >= wanted)}"
+    return text
+
+
 def cell_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[str]:
     others = [column for column, times in figures.times.items() if column and times]
     rates = figures.rates if has_targets else Rates()
     unscaled = (
         [f"{plan.reference_card} target"] if has_targets and plan.reference_card else []
     )
-    rows = [["weights", "work", "ms", "of the limit", "target", *unscaled, *others]]
-    for cell in plan.cells:
+    baselines = [baseline_column(cell, figures, has_targets) for cell in plan.cells]
+    compared = ["speed"] if any(baselines) else []
+    rows = [
+        [
+            "weights",
+            "work",
+            "ms",
+            "of the limit",
+            "target",
+            *unscaled,
+            *compared,
+            *others,
+        ]
+    ]
+    for cell, baseline in zip(plan.cells, baselines, strict=True):
         time = figures.times[""].get(cell)
         floor = floor_ms(cell, plan.weights[cell.weights], rates)
         target = target_ms(cell, plan, rates)
@@ -106,6 +133,7 @@ def cell_table(plan: BackendPlan, figures: Figures, has_targets: bool) -> list[s
             + [f"{floor / time:.0%}" if time and floor else ""]
             + [f"{target:.2f}{verdict}" if target else ""]
             + [f"{reference:.2f}" if reference else "" for _ in unscaled]
+            + [baseline for _ in compared]
             + [other_column(cell, column, figures, has_targets) for column in others]
         )
     return aligned(rows)

@@ -59,7 +59,10 @@ class EveryPartTest(Case):
         )
         for row in outcome.rows():
             self.assertGreater(float(row["ms"]), 0)
-            if LLAMA_CPP:
+            if "FP8" in row["weights"]:
+                self.assertRegex(row["speed"], r"^[\d.]+x BF16")
+                self.assertFalse(row.get("llama.cpp"))
+            elif LLAMA_CPP:
                 self.assertRegex(row["llama.cpp"], r"^[\d.]+ \([\d.]+x")
 
     def assert_kernels_add_up(self, report):
@@ -94,8 +97,9 @@ class EveryPartTest(Case):
             self.assert_kernels_add_up(outcome.report)
         rows = outcome.rows()
         for row in rows:
-            is_dense = not re.search("experts|hybrid", row["weights"])
-            self.assertEqual(bool(row["--experimental-kernels"]), is_dense)
+            is_plain = not re.search("experts|hybrid|cache", row["weights"])
+            self.assertEqual(bool(row["--experimental-kernels"]), is_plain)
+        self.assertRegex(outcome.report, r"\$ \S+ bench .* --kv-cache-type fp8")
         self.assertRegex(rows[0]["target"], r"^[\d.]+ (met|MISSED)$")
         self.assertEqual(
             {row["work"]: row["peer"].split()[0] for row in rows if row["peer"]},

@@ -86,6 +86,30 @@ class TargetTest(unittest.TestCase):
         self.assertRegex(text, r"in process +\| 3200 +\| 93.8% +\| 95% MISSED")
         self.assertRegex(text, r"one with a schema +\| 3000 [ |]+ 14.25 +\| 9\n")
 
+    def test_fp8_is_set_beside_bf16(self):
+        figures = Figures(rates=H100)
+        for work, bf16, fp8 in [
+            ("1 stream at 200", 9, 6),
+            ("a prompt of 2,048", 90, 120),
+        ]:
+            figures.times[""] |= {CELLS["BF16", work]: bf16, CELLS["FP8", work]: fp8}
+        text = "\n".join(table.summary(CUDA, figures, has_targets=True))
+        self.assertEqual(
+            [(r["target"], r["speed"]) for r in Outcome(0, text).rows() if r["speed"]],
+            [("6.06 met", "1.50x BF16, 1x met"), ("", "0.75x BF16, 0.85x MISSED")],
+        )
+
+    def test_fp8_takes_a_byte_for_each_number_beside_its_scales(self):
+        # Qwen3-14B's head stays in BF16. A token has 640 keys and values of 128 numbers.
+        for label, work, expected in [
+            ("FP8", "1 stream at 200", 13.212e9 * 132 / 128 + 1.556e9 + 200 * 163_840),
+            ("BF16, FP8 cache", "16 streams at 3,500", 27.98e9 + 56_000 * 640 * 130),
+        ]:
+            size = table.bytes_and_operations(CELLS[label, work], CUDA.weights[label])[
+                0
+            ]
+            self.assertAlmostEqual(size / expected, 1, places=3)
+
     def test_the_unscaled_target_stands_beside_the_scaled_one(self):
         lines = table.summary(CUDA, Figures(rates=Rates(1500, 790)), has_targets=True)
         row = Outcome(0, "\n".join(lines)).rows()[0]

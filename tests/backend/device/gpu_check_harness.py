@@ -88,7 +88,9 @@ def shrink_step(step, model):
     if "patterns" in step:
         step["patterns"] = QUICK_TESTS[step["name"]]
     if "models" in step:
-        step["models"] = [str(model), f"{model} --quantize q8_0"]
+        has_fp8 = any("fp8" in real for real in step["models"])
+        flags = "fp8 --kv-cache-type fp8" if has_fp8 else "q8_0"
+        step["models"] = [str(model), f"{model} --quantize {flags}"]
     if "profiled" in step:
         step["profiled"] = [[1, 1, 4], [3, 1, 4], [1, 9, 0]]
     if "command" in step:
@@ -113,7 +115,8 @@ def small_plan(model):
                 is_dense = weights["shape"] not in with_experts
                 weights["shape"] = dense if is_dense else "experts"
             if "model" in weights:
-                weights["model"] = str(model)
+                is_fp8 = weights["mix"] == shaped_gguf.FP8_MIX
+                weights["model"] = f"{model} --quantize fp8" if is_fp8 else str(model)
         shrink_cells(backend)
         for step in backend["steps"]:
             shrink_step(step, model)
