@@ -46,7 +46,8 @@ class QuantizedHopperBlock {
   __device__ explicit QuantizedHopperBlock(const QuantizedHopperArgs& args)
       : args_(args), tiling_(args.tiling), chains_(args.matmul.chains) {}
 
-  __device__ void Run() const {
+  // With so many formats, nvcc would call this and Multiply, which would serialise the products.
+  __device__ __forceinline__ void Run() const {
     const int multiplying_warps = tiling_.weights / kWarpWeights;
     StageRing ring(Extent(tiling_.stages, 0), tiling_.stages, multiplying_warps, tiling_.x_sharers);
     WaitForPreviousKernel();
@@ -128,7 +129,7 @@ class QuantizedHopperBlock {
     }
   }
 
-  __device__ void Multiply(StageRing& ring) const {
+  __device__ __forceinline__ void Multiply(StageRing& ring) const {
     for (int patch = FirstPatch(); patch < Patches(); patch += Clusters()) {
       float totals[1][kRows / 8][4] = {};
       WithFormat(Locate(patch).part->encoding,

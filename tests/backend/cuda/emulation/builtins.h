@@ -13,6 +13,7 @@
 // Everything that a kernel calls is inlined, because the CPU mispredicts a return that follows a
 // fiber switch, and because a call could link to a test's unoptimised copy of an inline function.
 #define __global__ [[gnu::flatten]]
+#define __forceinline__
 #define __grid_constant__
 #define __launch_bounds__(...)
 
