@@ -78,8 +78,8 @@ class Projection {
 };
 
 // The low bits of an FP32 scale, and the bits of a tiny E4M3 number, can change a row of n weights
-// by less than n * 2^-24 of its length. Summing in FP32 may itself err by that much, so no
-// tolerance catches such a change. Other encodings have no such bits.
+// by less than n * 2^-23 of its length. The FP32 sums of a back end and of `reference` may each err
+// by half of that, so no tolerance can be relied on to catch it. Other encodings have no such bits.
 bool HidesInRounding(Encoding encoding, const std::vector<float>& right,
                      const std::vector<float>& wrong) {
   if (!IsFp8(encoding) && encoding != Encoding::kNvfp4) return false;
@@ -88,7 +88,7 @@ bool HidesInRounding(Encoding encoding, const std::vector<float>& right,
     length = std::hypot(length, right[i]);
     change = std::hypot(change, wrong[i] - right[i]);
   }
-  return change < std::ldexp(length * right.size(), -24);
+  return change < std::ldexp(length * right.size(), -23);
 }
 
 TEST(QuantizedTolerance, CatchesEachWrongBitOfABlock) {
