@@ -23,11 +23,22 @@ namespace {
 
 constexpr std::string_view kRandomPrefix = "random:";
 
+bool HasBothEnds(const PackedTensors& tensors) {
+  return tensors.Has(kEmbeddingTensor) && tensors.Has(kOutputTensor);
+}
+
+// Quantising only the output matrix, or both, unties the two.
+bool IsUntiedByPacking(const PackedTensors& tensors) {
+  return HasBothEnds(tensors) &&
+         (tensors.IsPacked(kEmbeddingTensor) || tensors.IsPacked(kOutputTensor));
+}
+
 // A fine-tune may train the output matrix separately and leave tie_word_embeddings on. If the two
 // stored matrices differ, transformers uses both, and so does Reprise.
-absl::StatusOr<bool> HasOwnOutputMatrix(const StoredTensors& tensors, const ModelConfig& config) {
+absl::StatusOr<bool> HasOwnOutputMatrix(const PackedTensors& tensors, const ModelConfig& config) {
   constexpr int64_t kRowsAtOnce = 32;
-  if (!tensors.Has(kEmbeddingTensor) || !tensors.Has(kOutputTensor)) return false;
+  if (!HasBothEnds(tensors)) return false;
+  if (IsUntiedByPacking(tensors)) return true;
   const Shape shape{config.embedding_rows, config.hidden_size};
   ASSIGN_OR_RETURN(const WeightSource embedding, tensors.Find(kEmbeddingTensor, shape));
   ASSIGN_OR_RETURN(const WeightSource output, tensors.Find(kOutputTensor, shape));
@@ -80,6 +91,7 @@ absl::Status CheckAllUsed(const PublishedTensors& tensors, const std::vector<std
     // Old checkpoints store RoPE's frequencies, which follow from config.json.
     const bool is_computed = name.find(".rotary_emb.") != name.npos;
     if (!is_in_decoder || is_computed || harmless.contains(name)) continue;
+    if (tensors.packed().IsBiasOfZeros(name)) continue;
     return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), " has no place in the ",
                            tensors.config().architecture,
                            " model that config.json describes; are the two of one model?");
@@ -115,15 +127,17 @@ StoredTensors TextModelOf(StoredTensors tensors) {
 
 absl::StatusOr<Checkpoint> FolderCheckpoint(FamilyTable families,
                                             const std::filesystem::path& folder, Configs configs,
-                                            StoredTensors tensors) {
-  RETURN_IF_ERROR(tensors.CheckLayers("model.layers.", configs.model.layers));
+                                            PackedTensors tensors) {
+  RETURN_IF_ERROR(tensors.stored().CheckLayers("model.layers.", configs.model.layers));
   Checkpoint checkpoint{.config = std::move(configs.model),
                         .generation = std::move(configs.generation),
                         .folder = folder,
                         .warnings = std::move(configs.warnings)};
   checkpoint.identity = IdentityOf(checkpoint);
-  checkpoint.is_quantized = std::ranges::any_of(
-      tensors.table(), [](const auto& entry) { return entry.first.ends_with(kMxfp4Codes); });
+  checkpoint.is_quantized = tensors.HasPackedModules() ||
+                            std::ranges::any_of(tensors.stored().table(), [](const auto& entry) {
+                              return entry.first.ends_with(kMxfp4Codes);
+                            });
 
   // Tied embeddings that are stored once may be under either name.
   const bool is_renamed = checkpoint.config.tied_embeddings && !tensors.Has(kEmbeddingTensor) &&
@@ -143,8 +157,8 @@ absl::StatusOr<Checkpoint> OpenFolder(FamilyTable families, const std::filesyste
   RETURN_IF_ERROR(RefuseAdapter(folder));
   RETURN_IF_ERROR(RefuseGgufFolder(folder));
   ASSIGN_OR_RETURN(Configs configs, ReadConfigs(families, folder));
-  ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensors(folder));
-  tensors = TextModelOf(std::move(tensors));
+  ASSIGN_OR_RETURN(StoredTensors stored, OpenSafetensors(folder));
+  PackedTensors tensors(TextModelOf(std::move(stored)), configs.packing);
   if (configs.model.tied_embeddings) {
     ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
     configs.model.tied_embeddings = !is_untied;
@@ -158,8 +172,10 @@ absl::StatusOr<Checkpoint> OpenFolderFromHeaders(FamilyTable families,
                                                  const std::filesystem::path& folder,
                                                  const std::vector<FileStart>& files) {
   ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(families, folder));
-  ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensorsHeaders(files));
-  return FolderCheckpoint(families, folder, std::move(configs), TextModelOf(std::move(tensors)));
+  ASSIGN_OR_RETURN(StoredTensors stored, OpenSafetensorsHeaders(files));
+  PackedTensors tensors(TextModelOf(std::move(stored)), configs.packing);
+  if (IsUntiedByPacking(tensors)) configs.model.tied_embeddings = false;
+  return FolderCheckpoint(families, folder, std::move(configs), std::move(tensors));
 }
 
 bool IsRandomModel(std::string_view model) { return model.starts_with(kRandomPrefix); }

@@ -16,6 +16,7 @@ namespace reprise {
 namespace {
 
 constexpr char kTextConfig[] = "text_config";
+constexpr char kQuantizationConfig[] = "quantization_config";
 
 // Models that ship their own code may use these settings under a supported model_type. A family
 // that lists one in FamilyFormat::settings is exempt from its refusal.
@@ -30,7 +31,6 @@ constexpr UnsupportedSetting kUnsupportedModelSettings[] = {{"alibi"},
                                                             {"logit_scale", 1},
                                                             {"logits_scaling", 1},
                                                             {"no_rope_layer_interval"},
-                                                            {"quantization"},
                                                             {"residual_multiplier", 1},
                                                             {"rope_traditional"},
                                                             {"rotary_pct", 1},
@@ -82,20 +82,14 @@ Experts ReadExperts(JsonFields& fields, const ExpertFormat& format, int layers) 
 }
 
 // Refuses a checkpoint that is no text generator, or whose weights Reprise cannot read.
-void CheckKindOfCheckpoint(JsonFields& fields, const FamilyFormat& family) {
+void CheckKindOfCheckpoint(JsonFields& fields) {
   for (const std::string& name : fields.Strings("architectures")) {
     const bool wraps_text = fields.Has(kTextConfig) && name.ends_with("ForConditionalGeneration");
     fields.Expect(wraps_text || name.ends_with("ForCausalLM"), "architectures",
                   "a model that generates text (a name that ends in ForCausalLM)");
   }
-  if (family.experts && family.experts->may_be_mxfp4 && fields.Has("quantization_config")) {
-    JsonFields quantization = fields.Object("quantization_config");
-    quantization.Expect(quantization.String("quant_method") == "mxfp4", "quant_method",
-                        R"("mxfp4")");
-  } else {
-    fields.Expect(!fields.Has("quantization_config"), "quantization_config",
-                  "none, because Reprise reads float weights only (use the unquantized model)");
-  }
+  fields.Expect(!fields.Has("quantization"), "quantization",
+                "none, because Reprise does not read MLX's formats");
   // Each tensor states its own type, so this only serves to refuse a model early.
   fields.Choice(fields.Has("dtype") ? "dtype" : "torch_dtype", {"bfloat16", "float16", "float32"});
   fields.Choice("transformers_weights", {kWeightsFile, kShardIndexFile});
@@ -156,17 +150,23 @@ absl::StatusOr<Configs> ParseConfig(FamilyTable families, const nlohmann::json& 
   status.Update(index.status());
   RETURN_IF_ERROR(status);
   const FamilyFormat& family = families[*index];
-  CheckKindOfCheckpoint(whole, family);
+  CheckKindOfCheckpoint(whole);
 
   const bool is_nested = whole.Has(kTextConfig) && !family.other_model_types.empty();
   const nlohmann::json settings = WithDefaults(is_nested ? json[kTextConfig] : json, family);
   JsonFields text(settings, status, is_nested ? Cat(kTextConfig, ".") : "");
   if (is_nested) {
-    CheckKindOfCheckpoint(text, family);
+    CheckKindOfCheckpoint(text);
     text.Expect(FindFamily(families, text.String("model_type", family.model_type)) == index,
                 "model_type", Quoted(family.model_type));
   }
-  Configs configs{.model = ReadTextModel(text, family)};
+  Configs configs;
+  if (JsonFields& fields = whole.Has(kQuantizationConfig) ? whole : text;
+      fields.Has(kQuantizationConfig)) {
+    configs.packing = ReadPacking(fields.Object(kQuantizationConfig),
+                                  family.experts && family.experts->may_be_mxfp4);
+  }
+  configs.model = ReadTextModel(text, family);
   configs.model.tied_embeddings = whole.Bool("tie_word_embeddings", configs.model.tied_embeddings);
   for (JsonFields* fields : {&whole, &text}) {
     ReadEosTokens(*fields, configs.model, configs.generation.eos_tokens);
@@ -182,6 +182,7 @@ absl::StatusOr<Configs> ReadModelConfig(FamilyTable families, const std::filesys
   ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(path));
   absl::StatusOr<Configs> configs = ParseConfig(families, json);
   RETURN_IF_ERROR(WithContext(configs.status(), path.string()));
+  RETURN_IF_ERROR(ReadModelOptFile(folder, configs->packing));
   return configs;
 }
 

@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/family_format.h"
+#include "engine/checkpoint/packed/packing.h"
 #include "kernels/delta_net.h"
 #include "kernels/sampling.h"
 
@@ -143,14 +144,15 @@ struct GenerationConfig {
 struct Configs {
   ModelConfig model;
   GenerationConfig generation;
+  Packing packing;
   std::vector<std::string> warnings;  // See Checkpoint::warnings.
 };
 
-// Reads config.json only. A setting that would change the model's logits, and that Reprise does not
-// implement, is an error.
+// Reads config.json, and hf_quant_config.json if the folder has one. A setting that would change
+// the model's logits, and that Reprise does not implement, is an error.
 absl::StatusOr<Configs> ReadModelConfig(FamilyTable families, const std::filesystem::path& folder);
 
-// Reads config.json, and generation_config.json if the folder has one.
+// ReadModelConfig, and generation_config.json if the folder has one.
 absl::StatusOr<Configs> ReadConfigs(FamilyTable families, const std::filesystem::path& folder);
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/expert_tensors.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/status.h"
@@ -62,10 +63,12 @@ std::vector<std::string> ExpertTensors::StoredNamesOf(const std::string& name) c
   if (place.has_gpt_oss_layout && tensors_.Has(place.name + kMxfp4Codes)) {
     return {place.name + kMxfp4Codes, place.name + kMxfp4Exponents};
   }
-  if (place.layout != Place::kTensorEach) return {place.name};
+  if (place.layout != Place::kTensorEach) return tensors_.StoredNamesOf(place.name);
   std::vector<std::string> names;
-  names.reserve(experts_);
-  for (int expert = 0; expert < experts_; ++expert) names.push_back(Numbered(place.name, expert));
+  for (int expert = 0; expert < experts_; ++expert) {
+    std::ranges::move(tensors_.StoredNamesOf(Numbered(place.name, expert)),
+                      std::back_inserter(names));
+  }
   return names;
 }
 
@@ -77,9 +80,10 @@ absl::StatusOr<WeightSource> ExpertTensors::JoinTensors(const std::string& name,
     ASSIGN_OR_RETURN(each.emplace_back(),
                      tensors_.Find(stored, {shape.rows / experts_, shape.width}));
     if (each.back().encoding == each.front().encoding) continue;
-    return InvalidArgument(tensors_.table().at(stored).file->path(), ": ", stored, ": expected ",
-                           EncodingName(each.front().encoding), ", as the first expert has, found ",
-                           EncodingName(each.back().encoding));
+    const std::string codes = tensors_.StoredNamesOf(stored).front();
+    return Unexpected(codes, tensors_.stored().table().at(codes),
+                      EncodingName(each.front().encoding), ", as the first expert has, found ",
+                      EncodingName(each.back().encoding));
   }
   return Stacked(std::move(each));
 }
@@ -103,7 +107,7 @@ absl::StatusOr<WeightSource> ExpertTensors::FindStacked(const Place& place, Shap
   const Shape stored_shape = {stored_count, shape.width};
   ASSIGN_OR_RETURN(const WeightSource stored,
                    place.has_gpt_oss_layout
-                       ? FindGptOssStack(tensors_, place.name, stored_shape, experts_)
+                       ? FindGptOssStack(tensors_.stored(), place.name, stored_shape, experts_)
                        : tensors_.Find(place.name, stored_shape, experts_));
   return place.rows == Place::kAll ? stored : PickedRows(stored, count, stored_index);
 }

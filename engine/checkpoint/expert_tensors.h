@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/family_format.h"
-#include "engine/checkpoint/stored_tensors.h"
+#include "engine/checkpoint/packed/packed_tensors.h"
 
 namespace reprise {
 
@@ -21,14 +21,14 @@ inline constexpr char kExpertGatesTensor[] = "mlp.experts.gate_proj.weight";
 inline constexpr char kExpertUpsTensor[] = "mlp.experts.up_proj.weight";
 inline constexpr char kExpertDownsTensor[] = "mlp.experts.down_proj.weight";
 
-// StoredTensors::Find, extended to the names above.
+// PackedTensors::Find, extended to the names above.
 class ExpertTensors {
  public:
   // Each layer is read by the first of `spellings` that it has. A dense model has 0 experts.
-  ExpertTensors(StoredTensors tensors, std::vector<ExpertNames> spellings, int experts)
+  ExpertTensors(PackedTensors tensors, std::vector<ExpertNames> spellings, int experts)
       : tensors_(std::move(tensors)), spellings_(std::move(spellings)), experts_(experts) {}
 
-  const StoredTensors& stored() const { return tensors_; }
+  const PackedTensors& packed() const { return tensors_; }
 
   absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape) const;
   // The tensors that Find reads for `name`.
@@ -52,7 +52,7 @@ class ExpertTensors {
   absl::StatusOr<WeightSource> JoinTensors(const std::string& name, Shape shape) const;
   absl::StatusOr<WeightSource> FindStacked(const Place& place, Shape shape) const;
 
-  StoredTensors tensors_;
+  PackedTensors tensors_;
   std::vector<ExpertNames> spellings_;
   int experts_;
 };

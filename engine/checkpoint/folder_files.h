@@ -8,6 +8,7 @@ namespace reprise {
 
 inline constexpr char kConfigFile[] = "config.json";
 inline constexpr char kGenerationConfigFile[] = "generation_config.json";
+inline constexpr char kModelOptFile[] = "hf_quant_config.json";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kShardIndexFile[] = "model.safetensors.index.json";
 

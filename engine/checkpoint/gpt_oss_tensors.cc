@@ -33,10 +33,10 @@ absl::StatusOr<WeightSource> FindMxfp4(const StoredTensors& tensors, const std::
                            ", found ", shape.width);
   }
   const int64_t each = shape.rows / experts, blocks = shape.width / Mxfp4::kValues;
-  ASSIGN_OR_RETURN(const StoredTensor codes,
-                   tensors.FindBytes(name + kMxfp4Codes, {experts, each, blocks, kCodeBytes}));
+  ASSIGN_OR_RETURN(const StoredTensor codes, tensors.FindRaw(name + kMxfp4Codes, {"U8"},
+                                                             {experts, each, blocks, kCodeBytes}));
   ASSIGN_OR_RETURN(const StoredTensor exponents,
-                   tensors.FindBytes(name + kMxfp4Exponents, {experts, each, blocks}));
+                   tensors.FindRaw(name + kMxfp4Exponents, {"U8"}, {experts, each, blocks}));
   const auto read = [=](int64_t first_row, int64_t rows, std::byte* out) {
     std::vector<uint8_t> code_bytes(rows * blocks * kCodeBytes), exponent_bytes(rows * blocks);
     RETURN_IF_ERROR(codes.file->Read(codes.offset + first_row * blocks * kCodeBytes,

@@ -34,8 +34,8 @@ Recipe ValuesOf(const PublishedTensors& tensors, const std::string& source,
 WeightOr FindTaps(const PublishedTensors& tensors, const std::string& source, Shape shape) {
   const int channels = shape.width / kConvolutionTaps;
   const std::string name = tensors.StoredName(source);
-  const bool is_flat =
-      tensors.Has(source) && tensors.stored().table().at(name).dimensions.size() == 2;
+  ASSIGN_OR_RETURN(const StoredTensor tensor, tensors.stored().Get(name));
+  const bool is_flat = tensor.dimensions.size() == 2;
   ASSIGN_OR_RETURN(
       const WeightSource stored,
       tensors.stored().Find(name, {channels, kConvolutionTaps}, is_flat ? 0 : channels));
@@ -49,7 +49,7 @@ WeightOr StackGates(const PublishedTensors& tensors, const std::vector<std::stri
   const Shape each = {shape.rows / 2, shape.width};
   ASSIGN_OR_RETURN(const WeightSource b, tensors.Find(sources[0], each));
   ASSIGN_OR_RETURN(const WeightSource a, tensors.Find(sources[1], each));
-  if (a.encoding == b.encoding) return Stacked({b, a});
+  if (a.encoding == b.encoding && !a.column_order && !b.column_order) return Stacked({b, a});
   return Stacked({Converted(b, Encoding::kF32), Converted(a, Encoding::kF32)});
 }
 

@@ -35,6 +35,8 @@ bool JsonFields::Has(const std::string& key) const { return !Get(key).is_null();
 
 bool JsonFields::IsNull(const std::string& key) const { return object_.contains(key) && !Has(key); }
 
+bool JsonFields::IsString(const std::string& key) const { return Get(key).is_string(); }
+
 std::vector<std::string> JsonFields::Keys() const {
   std::vector<std::string> keys;
   if (!object_.is_object()) return keys;

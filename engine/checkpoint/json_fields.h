@@ -39,6 +39,7 @@ class JsonFields {
   bool Has(const std::string& key) const;
   // Whether the key is present and null, for the few fields where that differs from being absent.
   bool IsNull(const std::string& key) const;
+  bool IsString(const std::string& key) const;
   std::vector<std::string> Keys() const;
 
   bool Bool(const std::string& key, bool fallback);

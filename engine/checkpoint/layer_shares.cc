@@ -14,7 +14,7 @@ absl::StatusOr<WeightSource> FindShare(const PublishedTensors& tensors, const st
                                        int layer, Shape shape) {
   const int layers = tensors.config().layers;
   if (whole.ends_with(kLayerEmbeddingTensor)) {
-    return tensors.stored().FindColumns(tensors.StoredName(whole),
+    return tensors.packed().FindColumns(tensors.StoredName(whole),
                                         {shape.rows, layers * shape.width}, layer * shape.width,
                                         shape.width);
   }

@@ -31,11 +31,12 @@ class PublishedTensors {
       : tensors_(std::move(tensors)), config_(std::move(config)), format_(std::move(format)) {}
 
   const ModelConfig& config() const { return config_; }
-  const StoredTensors& stored() const { return tensors_.stored(); }
+  const PackedTensors& packed() const { return tensors_.packed(); }
+  const StoredTensors& stored() const { return packed().stored(); }
   std::string StoredName(const std::string& name) const { return format_.stored_name(name); }
 
   // These two take a published name.
-  bool Has(const std::string& name) const { return stored().Has(StoredName(name)); }
+  bool Has(const std::string& name) const { return packed().Has(StoredName(name)); }
   absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape) const;
 
   // Has the contract of a TensorFinder (checkpoint.h).

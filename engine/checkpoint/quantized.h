@@ -9,7 +9,7 @@
 
 namespace reprise {
 
-// Quantises every matrix to `encoding`, which must be Q8_0 or Q4_K. One whose width is not a
+// Quantises every matrix to `encoding`, which must be FP8, Q8_0 or Q4_K. One whose width is not a
 // multiple of the block size of `encoding` falls back to Q8_0 or, failing that, stays float.
 // Vectors stay float. A checkpoint that is quantised already is refused.
 absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding);

@@ -11,19 +11,15 @@
 #include "engine/checkpoint/json_fields.h"
 
 namespace reprise {
-namespace {
 
 std::string DimensionsText(const std::vector<int64_t>& dimensions) {
   return Cat("[", absl::StrJoin(dimensions, ", "), "]");
 }
 
-template <typename... Pieces>
-absl::Status Unexpected(const std::string& name, const StoredTensor& tensor,
-                        const Pieces&... pieces) {
-  return InvalidArgument(tensor.file->path(), ": ", name, ": expected ", pieces...);
+std::vector<int64_t> StackDimensions(Shape shape, int stacked) {
+  if (stacked == 0) return {shape.rows, shape.width};
+  return {stacked, shape.rows / stacked, shape.width};
 }
-
-}  // namespace
 
 absl::Status CheckExtents(const TensorTable& tensors, int64_t file_size, int64_t alignment) {
   std::vector<std::tuple<int64_t, int64_t, const std::string*>> extents;
@@ -66,14 +62,12 @@ absl::Status StoredTensors::Add(const std::shared_ptr<const StoredFile>& file,
 
 absl::StatusOr<WeightSource> StoredTensors::Find(const std::string& name, Shape shape,
                                                  int stacked) const {
-  if (!Has(name)) return absl::NotFoundError(Cat(terms_.origin, ": no tensor named ", name));
-  const StoredTensor& tensor = table_.at(name);
+  ASSIGN_OR_RETURN(const StoredTensor tensor, Get(name));
   if (!tensor.encoding)
     return Unexpected(name, tensor, terms_.types, ", found ", Quoted(tensor.type));
 
-  std::vector<int64_t> expected = {shape.rows, shape.width};
-  if (shape.rows == 1 && tensor.dimensions.size() == 1) expected = {shape.width};
-  if (stacked > 0) expected = {stacked, shape.rows / stacked, shape.width};
+  std::vector<int64_t> expected = StackDimensions(shape, stacked);
+  if (stacked == 0 && shape.rows == 1 && tensor.dimensions.size() == 1) expected = {shape.width};
   WeightSource source{shape, *tensor.encoding};
   RETURN_IF_ERROR(CheckDimensions(name, expected, source.bytes()));
   source.read = [file = tensor.file, offset = tensor.offset, row_bytes = source.row_bytes()](
@@ -104,15 +98,23 @@ absl::StatusOr<WeightSource> StoredTensors::FindColumns(const std::string& name,
   return source;
 }
 
-absl::StatusOr<StoredTensor> StoredTensors::FindBytes(
-    const std::string& name, const std::vector<int64_t>& dimensions) const {
-  if (!Has(name)) return absl::NotFoundError(Cat(terms_.origin, ": no tensor named ", name));
-  const StoredTensor& tensor = table_.at(name);
-  if (tensor.type != "U8") return Unexpected(name, tensor, "U8, found ", Quoted(tensor.type));
+absl::StatusOr<StoredTensor> StoredTensors::FindRaw(const std::string& name,
+                                                    const std::vector<std::string>& types,
+                                                    const std::vector<int64_t>& dimensions) const {
+  ASSIGN_OR_RETURN(StoredTensor tensor, Get(name));
+  if (std::ranges::count(types, tensor.type) == 0) {
+    return Unexpected(name, tensor, absl::StrJoin(types, " or "), ", found ", Quoted(tensor.type));
+  }
+  const int64_t value_bytes = tensor.type.ends_with("32") ? 4 : tensor.type.ends_with("16") ? 2 : 1;
   RETURN_IF_ERROR(CheckDimensions(
       name, dimensions,
-      std::reduce(dimensions.begin(), dimensions.end(), int64_t{1}, std::multiplies())));
+      std::reduce(dimensions.begin(), dimensions.end(), value_bytes, std::multiplies())));
   return tensor;
+}
+
+absl::StatusOr<StoredTensor> StoredTensors::Get(const std::string& name) const {
+  if (!Has(name)) return absl::NotFoundError(Cat(terms_.origin, ": no tensor named ", name));
+  return table_.at(name);
 }
 
 absl::Status StoredTensors::CheckDimensions(const std::string& name,

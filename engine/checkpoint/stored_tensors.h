@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/base/status.h"
 #include "engine/checkpoint/stored_file.h"
 #include "engine/graph/weight_source.h"
 
@@ -26,6 +27,19 @@ struct StoredTensor {
 };
 
 using TensorTable = std::map<std::string, StoredTensor>;
+
+// The error "FILE: NAME: expected PIECES".
+template <typename... Pieces>
+absl::Status Unexpected(const std::string& name, const StoredTensor& tensor,
+                        const Pieces&... pieces) {
+  return InvalidArgument(tensor.file->path(), ": ", name, ": expected ", pieces...);
+}
+
+// Such as "[3, 4]".
+std::string DimensionsText(const std::vector<int64_t>& dimensions);
+
+// The dimensions of a matrix or, if `stacked` is not 0, of that many which together have `shape`.
+std::vector<int64_t> StackDimensions(Shape shape, int stacked);
 
 // Checks that the tensors of one file end inside the file and do not overlap. If `alignment` is not
 // 0, also checks that the gaps between tensors are no more than padding to that alignment.
@@ -51,12 +65,19 @@ class StoredTensors {
   // `stacked`, the tensor has three dimensions: that many matrices, which together have `shape`.
   absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape, int stacked = 0) const;
 
-  // Find, for `count` columns of a matrix from column `first` on.
+  // Find, for `count` columns of a matrix from column `first` on. Its rows must have no row scale.
   absl::StatusOr<WeightSource> FindColumns(const std::string& name, Shape shape, int64_t first,
                                            int64_t count, int stacked = 0) const;
-  // A tensor of type U8, whose meaning is the caller's to know.
-  absl::StatusOr<StoredTensor> FindBytes(const std::string& name,
-                                         const std::vector<int64_t>& dimensions) const;
+  // A tensor whose meaning is the caller's to know. Its type must be one of `types`, which are
+  // among BF16, F16, F32, F8_E4M3, I32 and U8.
+  absl::StatusOr<StoredTensor> FindRaw(const std::string& name,
+                                       const std::vector<std::string>& types,
+                                       const std::vector<int64_t>& dimensions) const;
+  // The table's entry, unchecked, or NOT_FOUND.
+  absl::StatusOr<StoredTensor> Get(const std::string& name) const;
+  // Fails unless the tensor, which must exist, has these dimensions and this size.
+  absl::Status CheckDimensions(const std::string& name, const std::vector<int64_t>& expected,
+                               int64_t bytes) const;
 
   // Gives each tensor the name that `rename` returns, and drops those for which it returns none.
   void Rename(const std::function<std::optional<std::string>(const std::string&)>& rename);
@@ -65,9 +86,6 @@ class StoredTensors {
   absl::Status CheckLayers(std::string_view prefix, int layers) const;
 
  private:
-  absl::Status CheckDimensions(const std::string& name, const std::vector<int64_t>& expected,
-                               int64_t bytes) const;
-
   ErrorTerms terms_;
   TensorTable table_;
 };

@@ -1,5 +1,6 @@
 #include "engine/checkpoint/weight_hasher.h"
 
+#include <memory>
 #include <span>
 #include <utility>
 
@@ -29,11 +30,20 @@ Checkpoint WeightHasher::Watch(Checkpoint checkpoint) {
   checkpoint.find_tensor = [this, find = std::move(checkpoint.find_tensor)](
                                const std::string& name,
                                Shape shape) -> absl::StatusOr<WeightSource> {
+    const auto watched = [this](const std::string& label, const WeightSource& source) {
+      std::vector<uint64_t>& hashes =
+          row_hashes_[Cat(label, " ", EncodingName(source.encoding), " ", source.shape.rows, " ",
+                          source.shape.width)];
+      hashes.resize(source.shape.rows);
+      return Hashed(source, hashes);
+    };
     ASSIGN_OR_RETURN(const WeightSource source, find(name, shape));
-    std::vector<uint64_t>& hashes = row_hashes_[Cat(name, " ", EncodingName(source.encoding), " ",
-                                                    shape.rows, " ", shape.width)];
-    hashes.resize(shape.rows);
-    return Hashed(source, hashes);
+    WeightSource result = watched(name, source);
+    if (source.column_order != nullptr) {
+      result.column_order =
+          std::make_shared<const WeightSource>(watched(name + " order", *source.column_order));
+    }
+    return result;
   };
   return checkpoint;
 }

@@ -116,7 +116,11 @@ Family Gemma4Family() {
                     .names = {{.router = "router.proj.weight",
                                .gate = "experts.gate_up_proj",
                                .up = "experts.gate_up_proj",
-                               .down = "experts.down_proj"}}};
+                               .down = "experts.down_proj"},
+                              {.router = "router.proj.weight",
+                               .gate = "experts.#.gate_proj.weight",
+                               .up = "experts.#.up_proj.weight",
+                               .down = "experts.#.down_proj.weight"}}};
   format.gguf.architecture = "gemma4";
   format.gguf.module_names.insert(format.gguf.module_names.end(),
                                   {{"layer_scalar", "layer_output_scale.weight"},

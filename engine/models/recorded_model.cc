@@ -107,6 +107,15 @@ absl::Status RecordGraphs(RecordedModel& model, int vocabulary) {
   return absl::OkStatus();
 }
 
+// Only such a matrix can have its input permuted.
+bool IsForOneMatmul(const Graph& graph, SlotId id) {
+  const std::vector<int> readers = graph.ReadersOf(id);
+  if (graph[id].kind != SlotKind::kMatrix || readers.size() != 1) return false;
+  const Op& reader = graph.ops[readers.front()];
+  return std::holds_alternative<op::Linear>(reader) ||
+         std::holds_alternative<op::ExpertLinear>(reader);
+}
+
 // Adds to `model.weights` the weights that one part needs.
 absl::Status FindWeights(const Checkpoint& checkpoint, const RecordedModel::Part& part,
                          RecordedModel& model) {
@@ -115,6 +124,10 @@ absl::Status FindWeights(const Checkpoint& checkpoint, const RecordedModel::Part
     const std::string name = model.TensorName(part, id);
     if (model.weights.contains(name)) continue;
     ASSIGN_OR_RETURN(WeightSource source, checkpoint.find_tensor(name, slot.shape));
+    if (source.column_order != nullptr && !IsForOneMatmul(model.graphs[part.graph], id)) {
+      return InvalidArgument(name, ": expected no activation order (g_idx) in an embedding or a ",
+                             "vector, found one");
+    }
     model.weights.emplace(name, Weight{slot.kind, std::move(source)});
   }
   return absl::OkStatus();
@@ -144,14 +157,14 @@ void AddColumnOrders(RecordedModel& model, int graph) {
     };
     if (std::ranges::none_of(parts, order_in)) continue;
     const SlotId order = PermuteInputOf(matrix, model.graphs[graph]);
-    std::vector<float> unchanged(model.graphs[graph].width(order));
-    for (size_t i = 0; i < unchanged.size(); ++i)
-      unchanged[i] = i % model.graphs[graph].width(matrix);
+    const int64_t width = model.graphs[graph].width(matrix);
     for (const RecordedModel::Part& part : parts) {
       const WeightSource* own = order_in(part);
       model.weights.emplace(
           model.TensorName(part, order),
-          Weight{SlotKind::kVector, own != nullptr ? *own : ConstantVector(unchanged)});
+          Weight{SlotKind::kVector,
+                 own != nullptr ? *own
+                                : UnchangedOrder(width, model.graphs[graph].width(order) / width)});
     }
   }
 }

@@ -56,7 +56,7 @@ class Progress {
 }  // namespace
 
 std::vector<std::string> OptionalFiles() {
-  std::vector<std::string> files = {kGenerationConfigFile};
+  std::vector<std::string> files = {kGenerationConfigFile, kModelOptFile};
   files.insert(files.end(), kOptionalTokenizerFiles.begin(), kOptionalTokenizerFiles.end());
   return files;
 }
@@ -114,6 +114,8 @@ absl::StatusOr<fs::path> Download::PullFolder(const std::string& revision) {
   RETURN_IF_ERROR(Fetch(kConfigFile));
   RETURN_IF_ERROR(ReadModelConfig(FamilyFormats(), folder).status());
   RETURN_IF_ERROR(FetchOptionalFiles(commit_));
+  // Again, because ModelOpt's settings may be in one of those files.
+  RETURN_IF_ERROR(ReadModelConfig(FamilyFormats(), folder).status());
   RETURN_IF_ERROR(Fetch(kTokenizerFile));
   ASSIGN_OR_RETURN(const std::vector<std::string> weights, FindWeightFiles());
   RETURN_IF_ERROR(FetchWeights(weights, std::bind_front(CheckFolderHeaders, folder)));

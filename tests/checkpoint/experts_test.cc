@@ -172,7 +172,8 @@ TEST(ExpertsTest, GgufsOlderAndJoinedNamesAreKnown) {
         GateAndUpJoined("ffn_gate_up_exps.weight", "ffn_down_exps.weight")}) {
     const ModelFolder folder("{}");
     SaveLayer(folder, tensors);
-    const ExpertTensors experts(OpenSafetensors(folder.path()).value(), gguf::ExpertSpellings(), 2);
+    const ExpertTensors experts(PackedTensors(OpenSafetensors(folder.path()).value()),
+                                gguf::ExpertSpellings(), 2);
     ExpectStacks([&](const std::string& name, Shape shape) { return experts.Find(name, shape); });
   }
 }

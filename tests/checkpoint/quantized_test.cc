@@ -49,6 +49,14 @@ TEST(QuantizedTest, EachMatrixTakesWhatItsWidthAllowsAndVectorsStay) {
             "");
 }
 
+TEST(QuantizedTest, Fp8TakesEveryWidthThatIsAMultipleOf32) {
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, Quantized(MixedWidths(), Encoding::kFp8));
+  EXPECT_EQ(checkpoint.find_tensor("a", {2, 96}).value().encoding, Encoding::kFp8);
+  EXPECT_EQ(checkpoint.find_tensor("b", {2, 48}).value().encoding, Encoding::kBf16);
+  EXPECT_EQ(FallbackNote(checkpoint.config, Encoding::kFp8),
+            "--quantize fp8: matrices of width 48, not a multiple of 32, stay float");
+}
+
 TEST(QuantizedTest, ReadsOneFloatRowAtATimeAndStaysWithinAQuantizationStep) {
   const WeightSource floats = RandomTensor("w", {9, 512}, Encoding::kBf16, {});
   WeightSource watched = floats;
@@ -57,8 +65,9 @@ TEST(QuantizedTest, ReadsOneFloatRowAtATimeAndStaysWithinAQuantizationStep) {
     return floats.read(first_row, rows, out);
   };
   const std::vector<float> expected = ReadRows(floats, 3, 5);
-  for (const auto& [encoding, step] :
-       {std::pair(Encoding::kQ8_0, 1.0 / 127), {Encoding::kQ4_K, 2.0 / 15}}) {
+  for (const auto& [encoding, step] : {std::pair(Encoding::kQ8_0, 1.0 / 127),
+                                       {Encoding::kQ4_K, 2.0 / 15},
+                                       {Encoding::kFp8, 16.0 / 448}}) {
     const std::vector<float> found = ReadRows(Converted(watched, encoding), 3, 5);
     for (size_t i = 0; i < found.size(); ++i) ASSERT_NEAR(found[i], expected[i], step) << i;
   }

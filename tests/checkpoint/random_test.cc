@@ -38,12 +38,33 @@ TEST(RandomTest, MatricesKeepTheVarianceOfTheirInput) {
   EXPECT_NEAR(std::accumulate(row.begin(), row.end(), 0.0), 0, 4);
 }
 
+TEST(RandomTest, Fp8IsForTheLayersMatricesAndKeepsTheVariance) {
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint,
+                       OpenCheckpoint(FamilyFormats(), "random:qwen3.5-35b-a3b:fp8"));
+  EXPECT_TRUE(checkpoint.is_quantized);
+  const auto find = [&](const char* name) {
+    return checkpoint.find_tensor(name, {4, 17408}).value();
+  };
+  for (const char* name : {kEmbeddingTensor, kOutputTensor, "model.layers.0.mlp.gate.weight",
+                           "model.layers.0.linear_attn.gates.weight"}) {
+    EXPECT_EQ(find(name).encoding, Encoding::kBf16) << name;
+  }
+  const WeightSource source = find("model.layers.0.mlp.experts.up_proj.weight");
+  EXPECT_EQ(source.encoding, Encoding::kFp8Block);
+  const std::vector<float> row = ReadRows(source, 3, 1);
+  EXPECT_TRUE(std::ranges::equal(row, std::span<const float>(AllValues(source)).last(row.size())));
+  // Four standard deviations of each sum.
+  EXPECT_NEAR(std::inner_product(row.begin(), row.end(), row.begin(), 0.0), 1, 0.042);
+  EXPECT_NEAR(std::accumulate(row.begin(), row.end(), 0.0), 0, 4);
+}
+
 TEST(RandomTest, IdentityTellsSizesAndEncodingsApart) {
   const auto identity = [](const char* name) {
     return OpenCheckpoint(FamilyFormats(), name).value().identity;
   };
   EXPECT_EQ(identity("random:qwen3-4b"), identity("random:qwen3-4b"));
   EXPECT_NE(identity("random:qwen3-4b"), identity("random:qwen3-4b:f16"));
+  EXPECT_NE(identity("random:qwen3-4b"), identity("random:qwen3-4b:fp8"));
   EXPECT_NE(identity("random:qwen3-4b"), identity("random:qwen3-8b"));
 }
 

@@ -16,7 +16,7 @@ namespace reprise::fuzz {
 namespace {
 
 constexpr int kWidth = 4;  // The width of every tensor, and the height of every matrix.
-constexpr int kDataBytes = 1024;
+constexpr int kDataBytes = 32 << 10;
 
 std::string Header() {
   std::string header = R"({"__metadata__":{"format":"pt"})";
@@ -38,6 +38,39 @@ std::string Header() {
   return header + "}";
 }
 
+// A model of width 64, with a matrix in each packed format.
+std::string PackedSeed(const char* quantization, bool is_awq) {
+  std::vector<std::string> entries;
+  int offset = 0;
+  const auto add = [&](const std::string& name, const char* type, const char* shape, int bytes) {
+    entries.push_back(Cat("\"model.", name, R"(":{"dtype":")", type, R"(","shape":[)", shape,
+                          R"(],"data_offsets":[)", offset, ",", offset + bytes, "]}"));
+    offset += bytes;
+  };
+  add("embed_tokens.weight", "BF16", "4,64", 512);
+  for (const char* norm : {"norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"})
+    add(Cat(norm, ".weight"), "BF16", "64", 128);
+  for (const char* part : {"q", "k", "v", "o"}) {
+    const std::string module = Cat("layers.0.self_attn.", part, "_proj.");
+    add(module + "qweight", "I32", is_awq ? "64,8" : "8,64", 2048);
+    add(module + "qzeros", "I32", "2,8", 64);
+    add(module + "scales", "F16", "2,64", 256);
+  }
+  add("layers.0.mlp.gate_proj.weight", "F8_E4M3", "64,64", 4096);
+  add("layers.0.mlp.gate_proj.weight_scale", "F32", "64,1", 256);
+  add("layers.0.mlp.up_proj.weight_packed", "I32", "64,8", 2048);
+  add("layers.0.mlp.up_proj.weight_scale", "BF16", "64,2", 256);
+  add("layers.0.mlp.up_proj.weight_zero_point", "I32", "8,2", 64);
+  add("layers.0.mlp.down_proj.weight_packed", "U8", "64,32", 2048);
+  add("layers.0.mlp.down_proj.weight_scale", "F8_E4M3", "64,4", 256);
+  add("layers.0.mlp.down_proj.weight_global_scale", "F32", "1", 4);
+  return Cat(R"({"model_type":"llama","num_hidden_layers":1,"hidden_size":64,"vocab_size":4,)",
+             R"("intermediate_size":64,"num_attention_heads":1,"max_position_embeddings":64,)",
+             R"("tie_word_embeddings":true,"quantization_config":{"bits":4,"group_size":32,)",
+             quantization, "}}", kSeparator, kSeparator, kSeparator, "{",
+             absl::StrJoin(entries, ","), "}");
+}
+
 std::vector<std::string> Seeds() {
   const auto seed = [](const char* settings, const char* index) {
     return Cat("{", settings, R"(,"hidden_act":"silu","rms_norm_eps":1e-6,"num_hidden_layers":1,)",
@@ -53,6 +86,8 @@ std::vector<std::string> Seeds() {
            R"("factor":8,"low_freq_factor":1,"high_freq_factor":4,)"
            R"("original_max_position_embeddings":16})",
            R"({"weight_map":{"model.norm.weight":"shard"}})"),
+      PackedSeed(R"("quant_method":"awq","version":"gemm")", /*is_awq=*/true),
+      PackedSeed(R"("quant_method":"gptq","dynamic":{"a":{"desc_act":true}})", /*is_awq=*/false),
   };
 }
 

@@ -12,7 +12,10 @@ bool CheckWeightsAreReadable(const Checkpoint& checkpoint) {
   for (const auto& [name, weight] : model->weights) {
     const WeightSource& source = weight.source;
     std::vector<std::byte> bytes(source.bytes());
-    REPRISE_CHECK(source.read(0, source.shape.rows, bytes.data()).ok());
+    const absl::Status status = source.read(0, source.shape.rows, bytes.data());
+    // Only a quantised weight's values are checked, and may be refused.
+    if (IsQuantized(source.encoding) && absl::IsInvalidArgument(status)) return false;
+    REPRISE_CHECK(status.ok());
     std::vector<float> last_row(source.shape.width);
     Decode(source.encoding, &bytes[bytes.size() - source.row_bytes()], last_row);
   }

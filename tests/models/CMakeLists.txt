@@ -9,8 +9,27 @@ foreach(file ${files})
 endforeach()
 file(CONFIGURE OUTPUT parity_files.inc CONTENT "${entries}")
 
+# The assembler includes the quantised checkpoints, which are binary.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} quantized/*/*)
+set(symbols)
+set(entries)
+foreach(file ${files})
+  string(MAKE_C_IDENTIFIER ${file} name)
+  string(APPEND symbols "extern \"C\" const char ${name}[], ${name}_end[];
+asm(R\"(.pushsection .rodata
+.globl ${name}, ${name}_end
+${name}: .incbin \"${CMAKE_CURRENT_SOURCE_DIR}/${file}\"
+${name}_end: .popsection)\");\n")
+  string(APPEND entries "{\"${file}\", {${name}, ${name}_end}},\n")
+endforeach()
+file(CONFIGURE OUTPUT quantized_files.cc CONTENT "#include \"tests/models/quantized_files.h\"
+${symbols}reprise::FileViews reprise::QuantizedFiles() { return {${entries}}; }\n")
+set(quantized_files ${CMAKE_CURRENT_BINARY_DIR}/quantized_files.cc)
+list(TRANSFORM files PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set_source_files_properties(${quantized_files} PROPERTIES OBJECT_DEPENDS "${files}")
+
 reprise_library(parity_runner
-  SOURCES parity_cases.cc parity_runner.cc
+  SOURCES parity_cases.cc parity_runner.cc ${quantized_files}
   DEPS reprise_loader reprise_model_folder)
 target_include_directories(reprise_parity_runner PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 

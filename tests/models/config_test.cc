@@ -161,7 +161,7 @@ TEST(ConfigTest, RefusesUnsupportedAndContradictorySettings) {
       {"gemma4_e", R"("text_config": {"model_type": "llama"})", "text_config.model_type"},
       {"gemma4_e", R"("text_config": {"quantization_config": {"bits": 4}})",
        "text_config.quantization_config"},
-      {"gpt_oss", R"("quantization_config": {"quant_method": "awq"})", "quant_method"},
+      {"gpt_oss", R"("quantization_config": {"quant_method": "hqq"})", "quant_method"},
       {"mixtral", R"("quantization_config": {"quant_method": "mxfp4"})", "quantization_config"},
       {"mistral", R"("layer_types": ["full_attention", "linear_attention"])", "for each layer"},
       {"mistral", R"("layer_types": ["sliding_attention"])", "for each layer"},

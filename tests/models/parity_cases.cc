@@ -10,6 +10,7 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/random.h"
 #include "engine/models/families.h"
+#include "tests/models/quantized_files.h"
 #include "tests/support/model_folder.h"
 #include "tests/support/small_config.h"
 
@@ -174,6 +175,28 @@ absl::StatusOr<ParityCase> ConfigCase(std::string_view name, const ConfigEdit& e
 absl::StatusOr<ParityCase> LongConfigCase(std::string_view name) {
   ASSIGN_OR_RETURN(ParityCase parity_case, ConfigCase(name));
   ASSIGN_OR_RETURN(parity_case.expected, ReadExpected(Cat(name, "_long")));
+  return parity_case;
+}
+
+std::vector<std::string> QuantizedCaseNames() {
+  std::vector<std::string> names;
+  for (const auto& [path, bytes] : QuantizedFiles()) {
+    if (path.filename() == "decoded.json") names.push_back(path.parent_path().filename());
+  }
+  return names;
+}
+
+absl::StatusOr<ParityCase> QuantizedCase(std::string_view name) {
+  const ModelFolder folder("");
+  std::filesystem::path model = folder.path();
+  for (const auto& [path, bytes] : QuantizedFiles()) {
+    if (path.parent_path().filename() != name) continue;
+    folder.Save(path.filename().string(), bytes);
+    if (path.extension() == ".gguf") model /= path.filename();
+  }
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), model.string()));
+  ASSIGN_OR_RETURN(ParityCase parity_case, MakeCase(checkpoint, kVocabulary, name));
+  parity_case.allows_for_integers = true;
   return parity_case;
 }
 

@@ -36,6 +36,8 @@ struct ParityCase {
   RecordedModel model;
   int vocabulary = 0;
   ExpectedLogits expected;
+  // Whether a back end that rounds activations to integers may be that much worse than BF16.
+  bool allows_for_integers = false;
 };
 
 // 40 layers in BF16, with five query heads to a KV head. Its sequences have 132, 23 and 17 tokens.
@@ -52,6 +54,9 @@ absl::StatusOr<ParityCase> ConfigCase(std::string_view name, const ConfigEdit& e
 absl::StatusOr<std::string> SafetensorsOfConfigCase(std::string_view name);
 // ConfigCase for a model with recurrent layers, with one sequence of 2,048 tokens.
 absl::StatusOr<ParityCase> LongConfigCase(std::string_view name);
+// The NAME of each folder quantized/NAME, and its checkpoint. make_quantized.py describes them.
+std::vector<std::string> QuantizedCaseNames();
+absl::StatusOr<ParityCase> QuantizedCase(std::string_view name);
 // HuggingFaceTB/SmolLM2-135M-Instruct.
 absl::StatusOr<ParityCase> SmolLm2Case(std::string_view folder);
 

@@ -12,7 +12,17 @@
 namespace reprise {
 namespace {
 
-// The relative RMS error that a back end may have in `model`'s logits, given the error that
+// How many times the RMS error of rounding to BF16 it costs to round a run of normally distributed
+// activations to integers: about 3.6 for runs of 32 in 8 bits. The largest of n is at most about
+// sqrt(2 ln n) times their RMS, and sets the step. Rounding is off by step / sqrt(12).
+double IntegersOverBf16(const Rounding& rounding) {
+  constexpr double kBf16Error = 0.425 * 0x1p-8;  // Relative, and averaged over the mantissas.
+  const double step = std::sqrt(2 * std::log(rounding.integer_run)) /
+                      (std::ldexp(1, rounding.with_quantized - 1) - 1);
+  return step / std::sqrt(12) / kBf16Error;
+}
+
+// The relative RMS error that a back end may have in a case's logits, given the error that
 // transformers has in the same logits when it runs in BF16.
 //
 // To first order, the error in the logits is proportional to the size of the roundings, and
@@ -24,15 +34,18 @@ namespace {
 //     orders. A running sum of n terms has about sqrt(n / 2) times the error of one rounding to 24
 //     bits, and two independent sums differ by sqrt(n) times that rounding.
 //   - The expected files keep 7 significant digits, so each logit may be off by 5e-7 of itself.
-// No back end may be worse than transformers in BF16.
-double AllowedError(const Rounding& rounding, const RecordedModel& model, double bf16_error) {
+// No back end may be worse than transformers in BF16, unless it rounds activations to integers.
+double AllowedError(const Rounding& rounding, const ParityCase& parity_case, double bf16_error) {
   constexpr int kBf16Bits = 8;
   constexpr int kF32Bits = 24;
   constexpr double kFileError = 5e-7;
   int fewest_bits = rounding.attention;
   int64_t longest_sum = 0;
-  for (const auto& [name, weight] : model.weights) {
+  for (const auto& [name, weight] : parity_case.model.weights) {
     if (weight.kind != SlotKind::kMatrix) continue;
+    if (parity_case.allows_for_integers && rounding.RoundsToIntegers(weight.source.encoding)) {
+      return bf16_error * IntegersOverBf16(rounding);
+    }
     fewest_bits = std::min(fewest_bits, rounding.BitsWith(weight.source.encoding));
     longest_sum = std::max(longest_sum, weight.source.shape.width);
   }
@@ -178,7 +191,7 @@ ParityErrors ParityRunner::errors() const {
     }
   }
   return {.found = std::sqrt(squared_errors / squares),
-          .allowed = AllowedError(backend_->info().rounding, case_->model,
+          .allowed = AllowedError(backend_->info().rounding, *case_,
                                   std::sqrt(bf16_squared_errors / squares))};
 }
 

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "engine/checkpoint/weight_views.h"
 #include "engine/models/rope.h"
 #include "gtest/gtest.h"
 #include "kernels/encodings/float16.h"
@@ -20,6 +21,10 @@ namespace {
 // test's name, because scripts/gpu-check selects by it.
 using ConfigParityTest = testing::TestWithParam<std::tuple<std::string, BackendUnderTest>>;
 
+std::string NameOfCase(const testing::TestParamInfo<ConfigParityTest::ParamType>& test) {
+  return Cat(std::get<1>(test.param).name, "_", std::get<0>(test.param));
+}
+
 TEST_P(ConfigParityTest, MatchesTransformers) {
   const auto& [name, backend] = GetParam();
   ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, ConfigCase(name));
@@ -29,9 +34,21 @@ TEST_P(ConfigParityTest, MatchesTransformers) {
 INSTANTIATE_TEST_SUITE_P(Backends, ConfigParityTest,
                          testing::Combine(testing::ValuesIn(ConfigCaseNames()),
                                           testing::ValuesIn(BackendsUnderTest())),
-                         [](const auto& test) {
-                           return Cat(std::get<1>(test.param).name, "_", std::get<0>(test.param));
-                         });
+                         NameOfCase);
+
+// The same for each folder in quantized/. transformers ran the weights that the tool decoded.
+using QuantizedParityTest = ConfigParityTest;
+
+TEST_P(QuantizedParityTest, MatchesTransformers) {
+  const auto& [name, backend] = GetParam();
+  ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, QuantizedCase(name));
+  ExpectParity(backend, /*eager=*/false, parity_case);
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, QuantizedParityTest,
+                         testing::Combine(testing::ValuesIn(QuantizedCaseNames()),
+                                          testing::ValuesIn(BackendsUnderTest())),
+                         NameOfCase);
 
 using EagerParityTest = testing::TestWithParam<BackendUnderTest>;
 
@@ -125,6 +142,13 @@ TEST_P(ParityTest, FailsIfOneLayersSinksAreDropped) {
 TEST_P(ParityTest, FailsIfALayerSharesTheWrongPool) {
   ASSERT_OK_AND_ASSIGN(ParityCase faulty, ConfigCase("gemma4_e"));
   ASSERT_EQ(std::exchange(faulty.model.parts[4].kv_pool, 0), 1);
+  ExpectCaught(faulty);
+}
+
+TEST_P(ParityTest, FailsIfOneMatrixLosesItsColumnOrder) {
+  ASSERT_OK_AND_ASSIGN(ParityCase faulty, QuantizedCase("gptq_ordered"));
+  faulty.model.weights.at("model.layers.0.mlp.experts.down_proj.weight.order").source =
+      UnchangedOrder(faulty.model.config.experts.mlp_size, faulty.model.config.experts.count);
   ExpectCaught(faulty);
 }
 

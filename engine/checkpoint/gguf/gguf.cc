@@ -177,8 +177,9 @@ absl::StatusOr<Checkpoint> CheckpointOf(FamilyTable families, const std::vector<
       .vocabulary = std::make_shared<const GgufVocabulary>(std::move(settings->vocabulary)),
       .vocabulary_file = parts.front().file->path()};
   const GgufFormat& format = settings->family.gguf;
-  const PublishedTensors all({tensors, ExpertSpellings(), settings->model.experts.count},
-                             settings->model, {.stored_name = std::bind_front(StoredName, format)});
+  const PublishedTensors all(
+      {PackedTensors(tensors, {Packing::kGguf}), ExpertSpellings(), settings->model.experts.count},
+      settings->model, {.stored_name = std::bind_front(StoredName, format)});
   checkpoint.find_tensor = std::bind_front(FindWeight, all, format);
   checkpoint.check_all_used = std::bind_front(CheckAllUsed, all);
   checkpoint.is_quantized = std::ranges::any_of(tensors.table(), [](const auto& entry) {

@@ -207,7 +207,8 @@ absl::StatusOr<StoredTensor> ReadTensor(Cursor& cursor, int64_t alignment) {
     return InvalidArgument("expected a width that is a multiple of ", block, " for ", tensor.type,
                            ", found ", tensor.dimensions.back());
   }
-  tensor.bytes = EncodedBytes(*tensor.encoding, values);
+  // A file's rows have no row scale.
+  tensor.bytes = values / BlockValues(*tensor.encoding) * BlockBytes(*tensor.encoding);
   return tensor;
 }
 
@@ -320,8 +321,12 @@ bool EndsInHeader(std::string_view start) {
 }
 
 std::string SupportedTypes() {
-  const auto append = [](std::string* out, Encoding encoding) { *out += TypeOf(encoding); };
-  return absl::StrJoin(kEncodings, ", ", append);
+  std::vector<std::string> types;
+  for (const Encoding encoding : kEncodings) {
+    std::string type = TypeOf(encoding);
+    if (std::ranges::count(kTensorTypes, type) > 0) types.push_back(std::move(type));
+  }
+  return absl::StrJoin(types, ", ");
 }
 
 }  // namespace reprise::gguf

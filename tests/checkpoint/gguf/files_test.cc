@@ -297,9 +297,10 @@ TEST_F(GgufTest, NamesTheTensorThatDoesNotFitTheModel) {
 
 TEST_F(GgufTest, AnUnsupportedTensorTypeListsTheSupportedOnes) {
   const std::string path = Quantize(Write(RandomModel("llama", 1, 256)), "TQ2_0");
-  EXPECT_TRUE(FailsWith(OpenCheckpoint(FamilyFormats(), path), kInvalid,
-                        R"(.weight": expected one of F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, )"
-                        "Q5_1, Q4_K, Q5_K, Q6_K, MXFP4, Q2_K, Q3_K, IQ4_NL, IQ4_XS, found TQ2_0"));
+  EXPECT_TRUE(
+      FailsWith(OpenCheckpoint(FamilyFormats(), path), kInvalid,
+                R"(.weight": expected one of F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, )"
+                "Q5_1, Q4_K, Q5_K, Q6_K, MXFP4, Q2_K, Q3_K, IQ4_NL, IQ4_XS, NVFP4, found TQ2_0"));
 }
 
 TEST_F(GgufTest, EveryTruncationIsAnErrorThatNamesTheTensor) {

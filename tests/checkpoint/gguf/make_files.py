@@ -19,6 +19,7 @@ import numpy as np
 Type = gguf.GGMLQuantizationType
 TYPES = (
     "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K MXFP4 Q2_K Q3_K IQ4_NL IQ4_XS"
+    " NVFP4"
 )
 names_of = functools.cache(gguf.get_tensor_name_map)
 
@@ -247,6 +248,9 @@ def write_blocks(path):
     for name in TYPES.split():
         shape = gguf.quant_shape_to_byte_shape((256, 1024), Type[name])
         data = generator.integers(0, 256, shape, np.uint8)
+        if name == "NVFP4":  # Reprise refuses the scale 0xff, which is NaN.
+            scales = data.reshape(-1, 36)[:, :4]
+            scales[scales == 0xFF] = 0x7F
         writer.add_tensor(name, data, raw_dtype=Type[name])
     finish(writer)
 

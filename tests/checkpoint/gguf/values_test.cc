@@ -7,41 +7,46 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "engine/checkpoint/gguf/parser.h"
+#include "engine/checkpoint/packed/packed_tensors.h"
 #include "engine/models/families.h"
 #include "nlohmann/json.hpp"
 #include "tests/checkpoint/gguf/files.h"
 #include "tests/models/expect_parity.h"
 #include "tests/models/parity_runner.h"
 #include "tests/support/model_folder.h"
+#include "tests/support/read_rows.h"
 #include "tests/support/status_matchers.h"
 
 namespace reprise {
 namespace {
 
-std::vector<float> Decoded(const std::string& file, const StoredTensor& tensor) {
-  int64_t count = 1;
-  for (const int64_t dimension : tensor.dimensions) count *= dimension;
-  std::vector<float> values(count);
-  Decode(tensor.encoding.value(), reinterpret_cast<const std::byte*>(&file[tensor.offset]), values);
-  return values;
+PackedTensors TensorsOf(const std::string& path) {
+  StoredTensors tensors({});
+  EXPECT_OK(
+      tensors.Add(StoredFile::Open(path).value(), gguf::Parse(Contents(path)).value().tensors));
+  return PackedTensors(std::move(tensors), {Packing::kGguf});
+}
+
+// Of a vector or a matrix.
+std::vector<float> Decoded(const PackedTensors& tensors, const std::string& name) {
+  const std::vector<int64_t>& dimensions = tensors.stored().table().at(name).dimensions;
+  const Shape shape = {dimensions.size() == 1 ? 1 : dimensions.front(), dimensions.back()};
+  return AllValues(tensors.Find(name, shape).value());
 }
 
 // Compares the files' decoded tensors bit for bit, except that all NaNs count as equal. Returns the
 // encodings in the first file.
 std::set<Encoding> ExpectSameValues(const std::string& path, const std::string& f32_path) {
-  const std::string file = Contents(path);
-  const std::string f32_file = Contents(f32_path);
-  const TensorTable tensors = gguf::Parse(file).value().tensors;
-  const TensorTable f32_tensors = gguf::Parse(f32_file).value().tensors;
+  const PackedTensors tensors = TensorsOf(path);
+  const PackedTensors f32_tensors = TensorsOf(f32_path);
   std::set<Encoding> encodings;
-  for (const auto& [name, tensor] : tensors) {
-    EXPECT_EQ(f32_tensors.at(name).type, "F32");
+  for (const auto& [name, tensor] : tensors.stored().table()) {
+    EXPECT_EQ(f32_tensors.stored().table().at(name).type, "F32");
     const auto same = [](float a, float b) {
       return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b) ||
              (std::isnan(a) && std::isnan(b));
     };
-    EXPECT_TRUE(
-        std::ranges::equal(Decoded(file, tensor), Decoded(f32_file, f32_tensors.at(name)), same))
+    EXPECT_TRUE(std::ranges::equal(Decoded(tensors, name), Decoded(f32_tensors, name), same))
         << name << " in " << tensor.type;
     encodings.insert(tensor.encoding.value());
   }
@@ -50,7 +55,12 @@ std::set<Encoding> ExpectSameValues(const std::string& path, const std::string& 
 
 TEST_F(GgufFilesTest, DecodersAgreeWithThePackageOnRandomBytes) {
   const std::string path = WriteRandomBlocks();
-  EXPECT_EQ(ExpectSameValues(path, Dequantize(path)).size(), kEncodings.size());
+  std::set<Encoding> expected(kEncodings.begin(), kEncodings.end());
+  for (const Encoding of_folders : {Encoding::kFp8, Encoding::kFp8Block, Encoding::kInt4G32,
+                                    Encoding::kInt4G64, Encoding::kInt4G128}) {
+    expected.erase(of_folders);
+  }
+  EXPECT_EQ(ExpectSameValues(path, Dequantize(path)), expected);
 }
 
 // The parity cases, written as GGUF files and read back. tests/models covers the schedules.

@@ -76,8 +76,10 @@ class HubRefusalTest : public HubTest {
 
 TEST_F(HubRefusalTest, RefusesAFolderByItsConfiguration) {
   ExpectRefused(WithConfig(R"("qwen3")", R"("gemma2")"), R"(found "gemma2")", 0);
-  ExpectRefused(WithConfig("{", R"({"quantization_config": {"quant_method": "awq"}, )"),
-                "quantization_config", 0);
+  ExpectRefused(WithConfig("{", R"({"quantization_config": {"quant_method": "hqq"}, )"),
+                R"(found "hqq")", 0);
+  ExpectRefused(WithConfig("{", R"({"quantization_config": {"quant_method": "gptq", "bits": 8}, )"),
+                "quantization_config.bits", 0);
   ExpectRefused(WithConfig("{", R"({"dtype": "float8_e4m3fn", )"), "float8_e4m3fn", 0);
 }
 
@@ -89,6 +91,23 @@ TEST_F(HubRefusalTest, RefusesAFolderByItsHeadersOrItsTokenizer) {
   ExpectRefused(With({{kWeights, std::string(kLarge, '<')}}), "not a safetensors", kMebibyte);
   ExpectRefused(With({{"tokenizer.json", R"({"model": {"type": "Unigram"}})"}}), "Unigram",
                 kMebibyte);
+}
+
+TEST_F(HubRefusalTest, FetchesModelOptsSettingsAndRefusesByThem) {
+  const auto with_algorithm = [&](const char* name) {
+    return With(
+        {{"hf_quant_config.json", Cat(R"({"quantization": {"quant_algo": ")", name, "\"}}")}});
+  };
+  ExpectRefused(with_algorithm("NVFP4_AWQ"), R"(found "NVFP4_AWQ")", 0);
+  files_ = with_algorithm("NVFP4");
+  mock_.Publish(kCommit, files_);
+  ExpectPulled(Pull());
+}
+
+TEST_F(HubRefusalTest, RefusesAPackedMatrixByItsHeader) {
+  Files files = WithConfig("{", R"({"quantization_config": {"quant_method": "fp8"}, )");
+  files[kWeights] = LargeSafetensors("model.embed_tokens.weight", "F8_E5M2");
+  ExpectRefused(files, "F8_E5M2", kMebibyte);
 }
 
 TEST_F(HubRefusalTest, ReadsTheHeadersOfAllShardsBeforeTheWeightsOfAny) {

@@ -1,0 +1,1 @@
+reprise_test(packed DEPS reprise_model_folder)
