@@ -51,7 +51,7 @@ class FailureTest(Case):
             "--backend", "cuda", *parts, REPRISE_TEST_DEVICE="wrong"
         )
         self.assertEqual(outcome.verdicts.pop("cuda device"), "PASS")
-        self.assertEqual(list(outcome.verdicts.values()), ["FAIL"] * 9, outcome.report)
+        self.assertEqual(list(outcome.verdicts.values()), ["FAIL"] * 10, outcome.report)
         self.assertEqual(outcome.status, 1)
 
     def test_bits_that_depend_on_the_batch_fail(self):
