@@ -17,6 +17,8 @@ namespace {
 
 constexpr int kWidth = 4;  // The width of every tensor, and the height of every matrix.
 constexpr int kDataBytes = 32 << 10;
+constexpr char kGenerationConfig[] =
+    R"({"do_sample":true,"temperature":0.5,"top_k":2,"top_p":0.9,"eos_token_id":3})";
 
 std::string Header() {
   std::string header = R"({"__metadata__":{"format":"pt"})";
@@ -67,7 +69,7 @@ std::string PackedSeed(const char* quantization, bool is_awq) {
   return Cat(R"({"model_type":"llama","num_hidden_layers":1,"hidden_size":64,"vocab_size":4,)",
              R"("intermediate_size":64,"num_attention_heads":1,"max_position_embeddings":64,)",
              R"("tie_word_embeddings":true,"quantization_config":{"bits":4,"group_size":32,)",
-             quantization, "}}", kSeparator, kSeparator, kSeparator, "{",
+             quantization, "}}", kSeparator, kGenerationConfig, kSeparator, kSeparator, "{",
              absl::StrJoin(entries, ","), "}");
 }
 
@@ -76,8 +78,7 @@ std::vector<std::string> Seeds() {
     return Cat("{", settings, R"(,"hidden_act":"silu","rms_norm_eps":1e-6,"num_hidden_layers":1,)",
                R"("hidden_size":4,"intermediate_size":4,"num_attention_heads":1,"vocab_size":4,)",
                R"("num_key_value_heads":1,"head_dim":4,"max_position_embeddings":64,)",
-               R"("tie_word_embeddings":true,"eos_token_id":[1,2]})", kSeparator,
-               R"({"do_sample":true,"temperature":0.5,"top_k":2,"top_p":0.9,"eos_token_id":3})",
+               R"("tie_word_embeddings":true,"eos_token_id":[1,2]})", kSeparator, kGenerationConfig,
                kSeparator, index, kSeparator, Header());
   };
   return {
@@ -87,7 +88,7 @@ std::vector<std::string> Seeds() {
            R"("original_max_position_embeddings":16})",
            R"({"weight_map":{"model.norm.weight":"shard"}})"),
       PackedSeed(R"("quant_method":"awq","version":"gemm")", /*is_awq=*/true),
-      PackedSeed(R"("quant_method":"gptq","dynamic":{"a":{"desc_act":true}})", /*is_awq=*/false),
+      PackedSeed(R"("quant_method":"gptq","dynamic":{"a":{"group_size":-1}})", /*is_awq=*/false),
   };
 }
 

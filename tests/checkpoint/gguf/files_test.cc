@@ -400,7 +400,7 @@ TEST_F(GgufTest, CommandsTakeAFile) {
   EXPECT_TRUE(Has(plan, "5 q6_k (172.3 KiB)"));
   EXPECT_TRUE(Has(run({"inspect", "--quantize", "Q8_0"}, path).out, "down_proj.weight, q8_0\n"));
   EXPECT_TRUE(Failed(run({"inspect", "--quantize", "q8_0"}, mixed), 1, "quantised already"));
-  EXPECT_TRUE(Failed(run({"inspect", "--quantize", "q6_k"}, path), 2, "one of q8_0, q4_k"));
+  EXPECT_TRUE(Failed(run({"inspect", "--quantize", "q6_k"}, path), 2, "one of fp8, q8_0, q4_k"));
   EXPECT_EQ(run({"generate", "Hi", "--max-tokens", "4"}, mixed).status, 0);
 }
 

@@ -99,6 +99,7 @@ TEST_F(HubRefusalTest, FetchesModelOptsSettingsAndRefusesByThem) {
         {{"hf_quant_config.json", Cat(R"({"quantization": {"quant_algo": ")", name, "\"}}")}});
   };
   ExpectRefused(with_algorithm("NVFP4_AWQ"), R"(found "NVFP4_AWQ")", 0);
+  fs::remove_all(Repo());
   files_ = with_algorithm("NVFP4");
   mock_.Publish(kCommit, files_);
   ExpectPulled(Pull());
