@@ -42,7 +42,12 @@ using QuantizedParityTest = ConfigParityTest;
 TEST_P(QuantizedParityTest, MatchesTransformers) {
   const auto& [name, backend] = GetParam();
   ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, QuantizedCase(name));
-  ExpectParity(backend, /*eager=*/false, parity_case);
+  // Conformance covers each encoding's invariance, so one model with column orders is enough here.
+  if (name == "gptq_ordered") {
+    ExpectParity(backend, /*eager=*/false, parity_case);
+  } else {
+    ExpectParityInOneRun(backend, parity_case);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, QuantizedParityTest,
