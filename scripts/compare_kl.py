@@ -149,8 +149,9 @@ def main() -> None:
     args = parse_arguments()
     baseline = PeerScores(args, args.original, FULL_PRECISION)
 
-    def measure(*model: str) -> Floats:
-        return divergences(baseline, reprise_logprobs(args, baseline, list(model)))
+    def measure(model: str, *quantize: str, kv_cache_type: str = "f16") -> Floats:
+        words = [model, kv_cache_type, *quantize]
+        return divergences(baseline, reprise_logprobs(args, baseline, words))
 
     print(f"{baseline.rows.size} tokens, in nats:\n")
     print("| Weights | Reprise | llama.cpp | Ratio |\n|---|---|---|---|")
@@ -168,9 +169,11 @@ def main() -> None:
             ratio_text(ours, theirs),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
-    for encoding in ["q8_0", "q4_k"]:
+    for encoding in ["fp8", "q8_0", "q4_k"]:
         ours = measure(args.original, encoding)
         print(f"| `--quantize {encoding}` | {mean_text(ours)} | | |", flush=True)
+    ours = measure(args.original, kv_cache_type="fp8")
+    print(f"| `--kv-cache-type fp8` | {mean_text(ours)} | | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -183,6 +183,15 @@ TEST_P(EngineOnBackend, AModelWithExpertsKeepsItsBitsHoweverScheduled) {
   ExpectSameBitsHoweverScheduled(GetParam(), config);
 }
 
+TEST_P(EngineOnBackend, AnFp8CacheKeepsItsBitsHoweverScheduled) {
+  BackendUnderTest with_fp8 = GetParam();
+  with_fp8.create = [create = GetParam().create](BackendOptions options) {
+    options.kv_cache_type = KvCacheType::kFp8;
+    return create(options);
+  };
+  ExpectSameBitsHoweverScheduled(with_fp8, SmallConfig());
+}
+
 TEST_P(EngineOnBackend, SlidingAndFullLayersKeepTheirBitsHoweverScheduled) {
   ModelConfig config = SmallConfig({.architecture = "mistral"});
   config.sliding_window = 20;

@@ -1,7 +1,8 @@
 // The CPU back end's side of scripts/compare_kl.py.
 //
-//   write_logits THREADS MODEL [q8_0|q4_k] < tokens > logits
+//   write_logits THREADS MODEL KV_CACHE_TYPE [ENCODING] < tokens > logits
 //
+// The last two arguments are values of --kv-cache-type and --quantize.
 // Each line of the input is a sequence of token ids. The output is the FP32 logits of every token.
 #include <algorithm>
 #include <cstdio>
@@ -19,6 +20,7 @@
 #include "engine/loader/model.h"
 #include "engine/models/families.h"
 #include "kernels/arithmetic.h"
+#include "spdlog/spdlog.h"
 
 namespace reprise {
 namespace {
@@ -28,10 +30,10 @@ constexpr int kContext = 4096;
 absl::StatusOr<Checkpoint> Open(const std::string& model, const std::string& quantize) {
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), model));
   if (quantize.empty()) return checkpoint;
-  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K}) {
+  for (const Encoding encoding : {Encoding::kFp8, Encoding::kQ8_0, Encoding::kQ4_K}) {
     if (quantize == EncodingName(encoding)) return Quantized(std::move(checkpoint), encoding);
   }
-  return InvalidArgument("expected q8_0 or q4_k, found \"", quantize, "\"");
+  return InvalidArgument("expected fp8, q8_0 or q4_k, found \"", quantize, "\"");
 }
 
 absl::Status WriteLogits(Backend& backend, Model& model, int vocabulary,
@@ -62,10 +64,13 @@ absl::Status WriteLogits(Backend& backend, Model& model, int vocabulary,
 
 absl::Status Run(const std::vector<std::string>& args) {
   BackendOptions options;
-  if (args.size() < 2 || args.size() > 3 || !absl::SimpleAtoi(args[0], &options.threads)) {
-    return InvalidArgument("usage: write_logits THREADS MODEL [q8_0|q4_k] < tokens > logits");
+  if (args.size() < 3 || args.size() > 4 || (args[2] != "f16" && args[2] != "fp8") ||
+      !absl::SimpleAtoi(args[0], &options.threads)) {
+    return InvalidArgument(
+        "usage: write_logits THREADS MODEL f16|fp8 [ENCODING] < tokens > logits");
   }
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Open(args[1], args.size() == 3 ? args[2] : ""));
+  if (args[2] == "fp8") options.kv_cache_type = KvCacheType::kFp8;
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Open(args[1], args.size() == 4 ? args[3] : ""));
   const int vocabulary = checkpoint.config.embedding_rows;
   ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocabulary));
   ASSIGN_OR_RETURN(const auto backend, CreateCpuBackend(options));
@@ -82,6 +87,7 @@ absl::Status Run(const std::vector<std::string>& args) {
 }  // namespace reprise
 
 int main(int argc, char** argv) {
+  spdlog::set_level(spdlog::level::off);  // A slow load would log its progress among the logits.
   const absl::Status status = reprise::Run({argv + 1, argv + argc});
   if (status.ok()) return 0;
   std::cerr << "write_logits: " << status.message() << "\n";

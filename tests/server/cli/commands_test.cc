@@ -172,6 +172,17 @@ TEST_F(CommandTest, InspectPrintsTextOrDot) {
   EXPECT_TRUE(Run({"inspect", "--dot"}).out.starts_with("digraph"));
 }
 
+TEST_F(CommandTest, Fp8WeightsAndCacheAreOffUnlessAskedFor) {
+  const Arguments bench = {"bench", "--json", "--prompt-tokens", "4", "--output-tokens", "2"};
+  const Arguments fp8 = {"--quantize", "fp8", "--kv-cache-type", "fp8"};
+  const Json plain = Json::parse(Run(bench).out), small = Json::parse(Run(Join(bench, fp8)).out);
+  EXPECT_EQ(plain["kv_cache_type"], "f16");
+  EXPECT_EQ(small["kv_cache_type"], "fp8");
+  EXPECT_LT(small["weight_bytes"], plain["weight_bytes"]);
+  EXPECT_TRUE(Has(Run(Join({"verify"}, fp8)).out, "agrees with reference"));
+  EXPECT_TRUE(Failed(Run(bench, {{"REPRISE_KV_CACHE_TYPE", "fp8_e5m2"}}), 2, "f16, fp8"));
+}
+
 TEST_F(CommandTest, VerifyPassesTheCpuBackend) {
   const Outcome outcome = Run({"verify"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
