@@ -32,7 +32,9 @@ def output_of(*command: str | Path) -> str:
 @functools.cache
 def name_and_digest(build: Path, name: str) -> str:
     path = (build / name).resolve()
-    return f"{path} {hashlib.sha256(path.read_bytes()).hexdigest()}"
+    # Names are sorted, so they must not depend on where the checkout is.
+    shown = path.relative_to(ROOT) if path.is_relative_to(ROOT) else path
+    return f"{shown} {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 
 def inputs_by_object(build: Path) -> dict[str, list[str]]:
