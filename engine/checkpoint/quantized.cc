@@ -22,6 +22,14 @@ std::optional<Encoding> EncodingFor(int64_t width, Encoding wanted) {
   return std::nullopt;
 }
 
+bool StaysFloat(const std::string& name, Encoding wanted) {
+  // These are small. An error in a router changes which experts run, and one in a DeltaNet's gates
+  // stays in its state.
+  if (name.ends_with(kRouterTensor) || name.ends_with(kDeltaGatesTensor)) return true;
+  // As in published FP8 checkpoints. FP8's four significant bits would go straight into the logits.
+  return IsFp8(wanted) && (name == kEmbeddingTensor || name == kOutputTensor);
+}
+
 }  // namespace
 
 absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding) {
@@ -37,10 +45,7 @@ absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding) {
                                Shape shape) -> absl::StatusOr<WeightSource> {
     ASSIGN_OR_RETURN(WeightSource source, find(name, shape));
     const std::optional<Encoding> fitting = EncodingFor(shape.width, encoding);
-    // These are small. An error in a router changes which experts run, and one in a DeltaNet's
-    // gates stays in its state.
-    const bool is_sensitive = name.ends_with(kRouterTensor) || name.ends_with(kDeltaGatesTensor);
-    if (shape.rows == 1 || !fitting || is_sensitive) return source;
+    if (shape.rows == 1 || !fitting || StaysFloat(name, encoding)) return source;
     return Converted(source, *fitting);
   };
   return checkpoint;

@@ -57,6 +57,13 @@ TEST(QuantizedTest, Fp8TakesEveryWidthThatIsAMultipleOf32) {
             "--quantize fp8: matrices of width 48, not a multiple of 32, stay float");
 }
 
+TEST(QuantizedTest, Fp8LeavesTheEmbeddingsAndTheOutputMatrix) {
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, Quantized(MixedWidths(), Encoding::kFp8));
+  for (const char* name : {kEmbeddingTensor, kOutputTensor}) {
+    EXPECT_EQ(checkpoint.find_tensor(name, {10, 256}).value().encoding, Encoding::kBf16);
+  }
+}
+
 TEST(QuantizedTest, ReadsOneFloatRowAtATimeAndStaysWithinAQuantizationStep) {
   const WeightSource floats = RandomTensor("w", {9, 512}, Encoding::kBf16, {});
   WeightSource watched = floats;
