@@ -60,6 +60,16 @@ std::vector<float> QuantizedVariances(Floats weights, int bits) {
   return variances;
 }
 
+// The variance of a dot product, relative to its square, from decoded weights that share a scale.
+// Their rounding errors are not independent, and can move the whole sum by one part in 2^bits. That
+// is a bound, so it counts once in the tolerance. Files may repeat a row's scale in Int4's groups.
+float SharedScaleVariance(Encoding encoding, int bits) {
+  using enum Encoding;
+  const bool is_int4 = encoding == kInt4G32 || encoding == kInt4G64 || encoding == kInt4G128;
+  if (!is_int4 && !IsFp8(encoding) && encoding != kNvfp4) return 0;
+  return Square(std::ldexp(1 / kDeviations, -bits));
+}
+
 // Computes the variance of each op's result from those of its operands. A local named `of_x` is the
 // variance of x.
 class Propagation {
@@ -290,6 +300,7 @@ class Propagation {
                            ? kF32Bits
                            : all.rounding_.BitsWith(encoding_)),
           of_sum_(SumVariance(weights_.width)),
+          of_scale_(SharedScaleVariance(encoding_, weight_bits_)),
           x_squares_(Squares(all.Values(x).values)),
           terms_(all.ActivationVariances(x, encoding_).values) {
       for (size_t i = 0; i < terms_.size(); ++i) terms_[i] += x_squares_[i] * of_sum_;
@@ -307,6 +318,7 @@ class Propagation {
         return all.subspan(input * weights_.width, weights_.width);
       };
       return Dot(of_input(terms_), row.squares) + (Square(result) + Square(bias)) * of_sum_ +
+             (of_scale_ > 0 ? Square(result - bias) * of_scale_ : 0) +
              (row.variances.empty() ? 0 : Dot(of_input(x_squares_), row.variances));
     }
 
@@ -315,6 +327,7 @@ class Propagation {
     const Encoding encoding_;
     const int weight_bits_;
     const float of_sum_;
+    const float of_scale_;
     const std::vector<float> x_squares_;
     std::vector<float> terms_;  // What each term adds to the variance, for a weight of 1.
   };

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "kernels/encodings/blocks.h"
 #include "tests/backend/conformance/linear_cases.h"
 #include "tests/backend/cuda/emulated_test.h"
 #include "tests/support/random_blocks.h"
@@ -100,6 +101,30 @@ TEST_P(Panels, DecodeEachWeightToTheStatedBits) {
             << EncodingName(encoding) << ", weight " << i << " of row " << row;
       }
     }
+  }
+}
+
+// The rounding of a scale that a whole row shares moves every term the same way. That shows where
+// terms agree in sign, as they do for some outputs of a trained MLP.
+TEST_P(Panels, PassWhenTheTermsThatShareAScaleAgreeInSign) {
+  constexpr int kWidth = 1024;
+  Rows positive(16, kWidth);
+  for (int row = 0; row < positive.count; ++row) {
+    for (float& value : positive[row]) value = (1 + row / 16.0F) * std::abs(random_.Signed());
+  }
+  block::Int4<128> block = {.scales = {0x04, 0x3c, 0x04, 0x3c}};  // 1 + 2^-8, a tie in BF16.
+  block.low.fill(0x21);
+  const std::vector blocks(kWidth / BlockValues(kInt4G128), block);
+  const auto bytes = std::as_bytes(std::span(blocks));
+  for (const WeightSource& source :
+       {verify::ToWeight(positive, kFp8),
+        verify::WeightInMemory({1, kWidth}, kInt4G128, {bytes.begin(), bytes.end()})}) {
+    Case c;
+    const SlotId x = c.NewInput(kWidth);
+    c.Keep(c.Linear(x, c.NewMatrix(source)));
+    EXPECT_OK(Check(std::move(c), Prompts({2}), [](StepBatch&, SlotRows& inputs) {
+      for (float& value : inputs.begin()->second.values) value = std::abs(value);
+    })) << EncodingName(source.encoding);
   }
 }
 
