@@ -1,5 +1,5 @@
-// The conversions of kernels/encodings/float8.h, a vector at a time. None takes a subnormal FP32 or
-// BF16 number on the way: some processors are slow with those, and BF16 dot products flush them.
+// The conversions of kernels/encodings/float8.h, a vector at a time. Weights never become subnormal
+// FP32 or BF16 numbers: some processors are slow with those, and BF16 dot products flush them.
 #pragma once
 
 #include <array>

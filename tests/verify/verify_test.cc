@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <utility>
 
 #include "engine/backend/registry.h"
 #include "engine/checkpoint/quantized.h"
 #include "engine/checkpoint/random.h"
+#include "engine/checkpoint/weight_views.h"
 #include "engine/verify/narrowing.h"
 #include "kernels/encodings/float16.h"
 #include "tests/support/small_config.h"
@@ -86,11 +88,52 @@ TEST_F(VerifyTest, PassesCpuInEachEncodingWithBiasesAndTiedEmbeddings) {
 TEST_F(VerifyTest, PassesAQuantizedModel) {
   config_.hidden_size = 256;
   config_.mlp_size = 512;
-  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K}) {
+  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kQ4_K, Encoding::kFp8}) {
     const RecordedModel model =
         *RecordModel(*Quantized(RandomCheckpoint(config_, encoding_), encoding), 500);
     EXPECT_OK(VerifyBriefly(*Cpu({}, false), model)) << EncodingName(encoding);
   }
+}
+
+// The first layer slides, the second has heads that fill no whole SIMD vector, and the third reads
+// the first one's pool.
+TEST_F(VerifyTest, PassesAnFp8CacheWithOddHeadsAndSharedPools) {
+  config_.architecture = "gemma4_text";
+  config_.head_size = 22;
+  config_.sliding_window = 20;
+  config_.full_layers = {1};
+  config_.sliding_heads = {.kv_heads = 1, .head_size = 40, .rope = config_.rope};
+  config_.kv_sharing = {.layers = 1, .mlp_size = 96};
+  ASSERT_OK_AND_ASSIGN(const auto backend,
+                       CreateBackend("cpu", {.threads = 2, .kv_cache_type = KvCacheType::kFp8}));
+  EXPECT_OK(VerifyBriefly(*backend, Model()));
+}
+
+// The head and the first layer's matrices have column orders, and the other layers' have none.
+TEST_F(VerifyTest, PassesColumnOrdersWithOneChosenExpertAndNamesAWrongOne) {
+  config_.architecture = "qwen3_moe";
+  config_.experts = {.count = 3, .chosen = 1, .mlp_size = 40};
+  Checkpoint checkpoint = RandomCheckpoint(config_, encoding_);
+  checkpoint.find_tensor = [&, find = checkpoint.find_tensor](const std::string& name,
+                                                              Shape shape) {
+    WeightSource source = *find(name, shape);
+    if (shape.rows > 1 && (name.starts_with("model.layers.0.") || name.starts_with("lm_head"))) {
+      const int matrices = name.find(".experts.") != std::string::npos ? config_.experts.count : 1;
+      std::vector<float> order(matrices * shape.width);
+      for (int i = 0; i < std::ssize(order); ++i)
+        order[i] = (i + i / shape.width + 1) % shape.width;
+      source.column_order = std::make_shared<WeightSource>(ConstantVector(std::move(order)));
+    }
+    return source;
+  };
+  ASSERT_OK_AND_ASSIGN(const RecordedModel model, RecordModel(checkpoint, 500));
+  EXPECT_OK(Verify(*Cpu({}, false), *Cpu({}, true), model, [](const std::string&) {}));
+
+  const auto swap_columns = [](const Graph& graph, int, Rows& out) {
+    if (IsOneOpWith<op::Permute>(graph)) std::swap(out[0][0], out[0][1]);
+  };
+  EXPECT_TRUE(FailsAt(VerifyBriefly(*Cpu({.finish = swap_columns}, false), model),
+                      "permute(self_attn.q_proj.weight.order)"));
 }
 
 // The window is longer than any sequence that verification uses for a model without a window.

@@ -106,7 +106,7 @@ TEST_P(ConformanceOfExperts, ManyExpertsGetAFewRowsEach) {
 
 TEST_P(ConformanceOfExperts, WithBiasesScalesAndAClampedGate) {
   const ExpertSizes sizes = {.gating = kClampedGating, .has_vectors = true};
-  for (const Encoding e : {kBf16, kMxfp4}) {
+  for (const Encoding e : {kBf16, kMxfp4, kFp8}) {
     EXPECT_OK(Check(ExpertMlp(sizes, {e, e, e}), Prompts({1, 9, 130}))) << EncodingName(e);
   }
 }
