@@ -255,7 +255,11 @@ def compressed_mixed(folder: Path) -> None:
 
 
 def compressed_hybrid(folder: Path) -> None:
-    """Every matrix has an order of its own, even the DeltaNet's gates and the shared expert's."""
+    """Every matrix has an order of its own, even the DeltaNet's gates and the shared expert's.
+
+    Both experts are always chosen. With a third, two router logits come within 0.002 of each
+    other, and rounding activations to integers swaps them.
+    """
     weights = {"num_bits": 4, "group_size": 32, "symmetric": False, "actorder": "group"}
     fields = from_configs(
         "qwen3_5_moe",

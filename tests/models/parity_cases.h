@@ -37,6 +37,7 @@ struct ParityCase {
   int vocabulary = 0;
   ExpectedLogits expected;
   // Whether a back end that rounds activations to integers may be that much worse than BF16.
+  // It is off for a case whose "BF16 error" is already an estimate of that rounding.
   bool allows_for_integers = false;
 };
 

@@ -18,7 +18,7 @@ using Bytes = absl::StatusOr<std::vector<uint8_t>>;
 absl::StatusOr<StoredRows> FindZeros(const PackedModule& module, int64_t groups) {
   if (module.packing.zero_points != Packing::kEveryModule && !module.tensors.Has(module.zeros)) {
     return [groups](int64_t /*first_row*/, int64_t rows) -> Bytes {
-      return std::vector<uint8_t>(rows * groups, 8);
+      return std::vector<uint8_t>(rows * groups, kSymmetricZero);
     };
   }
   ASSIGN_OR_RETURN(

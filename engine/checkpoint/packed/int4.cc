@@ -119,19 +119,30 @@ absl::StatusOr<Int4Parts> FindTransposedFactors(const PackedModule& module,
   const int64_t rows = module.shape.rows;
   ASSIGN_OR_RETURN(const StoredTensor zeros,
                    module.tensors.FindRaw(module.zeros, {"I32"}, {groups.count, CeilDiv(rows, 8)}));
-  const Transposer::Layout layout = {groups.count, rows, 4, has_even_rows_first};
+  const bool is_symmetric = module.packing.is_symmetric;
+  // GPTQModel subtracts 1 from eight zeros at once, so a zero of 0 borrows from the next row's.
+  const bool adds_one = module.packing.stores_zeros_less_one && !is_symmetric;
+  const Transposer::Layout layout = {groups.count, rows, 4, has_even_rows_first,
+                                     adds_one ? 0x11111111U : 0};
   Int4Parts parts = {.scales =
                          module.transposer.ColumnsOf(groups.scales, {groups.count, rows, 16})};
-  // Where zeros are stored less 1, a zero of 0 wraps round to 15.
-  parts.zeros = [layout, nibbles_of = module.transposer.ColumnsOf(zeros, layout),
-                 added = module.packing.stores_zeros_less_one ? 1 : 0](
+  parts.zeros = [=, name = module.zeros, nibbles_of = module.transposer.ColumnsOf(zeros, layout)](
                     int64_t first_row, int64_t count) -> absl::StatusOr<std::vector<uint8_t>> {
     ASSIGN_OR_RETURN(const std::vector<uint8_t> nibbles, nibbles_of(first_row, count));
     std::vector<uint8_t> bytes(count * layout.rows);
     for (int64_t row = 0; row < count; ++row) {
       const uint8_t* stored = &nibbles[row * layout.column_bytes()];
       for (int64_t group = 0; group < layout.rows; ++group)
-        bytes[row * layout.rows + group] = (NibbleAt(stored, group) + added) % 16;
+        bytes[row * layout.rows + group] = NibbleAt(stored, group);
+    }
+    if (!is_symmetric) return bytes;
+    // Some published files store the zero as it is, though their settings say that it is less 1.
+    for (uint8_t& zero : bytes) {
+      if (zero != kSymmetricZero && zero != kSymmetricZero - 1) {
+        return Unexpected(name, zeros, "zeros of 7 or 8, as config.json states sym, found ",
+                          int{zero});
+      }
+      zero = kSymmetricZero;
     }
     return bytes;
   };

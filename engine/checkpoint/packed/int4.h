@@ -10,6 +10,8 @@
 
 namespace reprise {
 
+inline constexpr uint8_t kSymmetricZero = 8;
+
 struct Int4Groups {
   int64_t size = 0;
   int64_t count = 0;  // In a row. The last group may be shorter.

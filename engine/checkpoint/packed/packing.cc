@@ -53,6 +53,7 @@ Packing ReadFp8(JsonFields& settings) {
   return {Packing::kFp8};
 }
 
+// zero_point does not matter: this layout stores the zeros of a symmetric model too.
 Packing ReadAwq(JsonFields& settings) {
   Packing packing = {Packing::kAwq};
   ExpectFourBits(settings, "bits");
@@ -62,8 +63,14 @@ Packing ReadAwq(JsonFields& settings) {
                     R"("gemm")");
   }
   settings.Expect(settings.String("backend", "") != "llm-awq", "backend", R"("autoawq")");
-  settings.Expect(settings.Bool("zero_point", true), "zero_point", "true");
   return packing;
+}
+
+// Reads what GPTQ's and AutoRound's settings may override for some modules.
+void ReadOverrides(JsonFields& rule, Packing& packing) {
+  if (rule.Has("bits")) ExpectFourBits(rule, "bits");
+  ReadGroupSize(rule, packing);
+  packing.is_symmetric &= rule.Bool("sym", true);
 }
 
 Packing ReadGptq(JsonFields& settings) {
@@ -72,6 +79,7 @@ Packing ReadGptq(JsonFields& settings) {
   ReadGroupSize(settings, packing);
   const char* format_key = settings.Has("checkpoint_format") ? "checkpoint_format" : "format";
   packing.stores_zeros_less_one = settings.Choice(format_key, {"gptq", "gptq_v2"}) == "gptq";
+  packing.is_symmetric = settings.Bool("sym", false);
   for (const char* key : {"adapter", "is_marlin_format", "rotation"}) settings.Refuse({key});
 
   bool has_order = settings.Bool("desc_act", false);
@@ -80,12 +88,34 @@ Packing ReadGptq(JsonFields& settings) {
   for (const std::string& pattern : rules.Keys()) {
     if (pattern.starts_with("-:")) continue;
     JsonFields rule = rules.Object(pattern);
-    if (rule.Has("bits")) ExpectFourBits(rule, "bits");
-    ReadGroupSize(rule, packing);
+    ReadOverrides(rule, packing);
     has_order |= rule.Bool("desc_act", false);
   }
   // A module that a rule exempts has a g_idx too, which leaves its columns in place.
   if (has_order) packing.activation_order = Packing::kEveryModule;
+  return packing;
+}
+
+// AutoRound writes GPTQ's layout, with either kind of zeros, or AWQ's.
+Packing ReadAutoRound(JsonFields& settings) {
+  settings.Choice("data_type", {"int"});
+  settings.Expect(settings.Has("packing_format"), "packing_format", "a string");
+  const std::string format = settings.Choice(
+      "packing_format",
+      {"auto_round", "auto_round:auto_awq", "auto_round:auto_gptq", "auto_round:gptqmodel"});
+  Packing packing = {.method = format.ends_with("awq") ? Packing::kAwq : Packing::kGptq,
+                     .stores_zeros_less_one = format.ends_with("gptq"),
+                     .is_symmetric = settings.Bool("sym", false)};
+  ExpectFourBits(settings, "bits");
+  ReadGroupSize(settings, packing);
+  for (const char* key : {"rotation_config", "spinquant_config"}) settings.Refuse({key});
+  JsonFields rules = settings.Object("extra_config");
+  for (const std::string& name : rules.Keys()) {
+    JsonFields rule = rules.Object(name);
+    if (rule.Integer("bits", {1, 32}, 4) >= 16) continue;  // Left in floats.
+    rule.Choice("data_type", {"int"});
+    ReadOverrides(rule, packing);
+  }
   return packing;
 }
 
@@ -165,12 +195,14 @@ Packing ReadPacking(JsonFields settings, bool may_be_mxfp4) {
   const std::string method =
       settings.String("quant_method", settings.Has("quant_algo") ? "modelopt" : "");
   if (method.starts_with("modelopt")) return ReadModelOpt(settings);
+  if (method == "auto-round") return ReadAutoRound(settings);
   if (method == "awq") return ReadAwq(settings);
   if (method == "compressed-tensors") return ReadCompressedTensors(settings);
   if (method == "fp8") return ReadFp8(settings);
   if (method == "gptq") return ReadGptq(settings);
   settings.Expect(may_be_mxfp4 && method == "mxfp4", "quant_method",
-                  R"("awq", "compressed-tensors", "fp8", "gptq", "modelopt" or gpt-oss's "mxfp4")");
+                  R"("auto-round", "awq", "compressed-tensors", "fp8", "gptq", "modelopt" )"
+                  R"(or gpt-oss's "mxfp4")");
   return {};
 }
 

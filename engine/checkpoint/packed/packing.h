@@ -24,7 +24,9 @@ struct Packing {
   std::set<int64_t> group_sizes;
   Share activation_order = kNoModule;
   Share zero_points = kNoModule;  // For compressed-tensors. AWQ and GPTQ always store them.
+  // For the layouts of AWQ and GPTQ.
   bool stores_zeros_less_one = false;
+  bool is_symmetric = false;  // In every module.
 };
 
 // Reads a quantization_config, and refuses a method or setting that no reader implements.

@@ -62,7 +62,10 @@ void TransposeSquare(std::array<uint32_t, 8>& words) {
 }
 
 // Both sides must have room for whole squares.
-void TransposeNibbles(Strided from, int64_t rows, int64_t columns, bool even_first, Strided to) {
+void TransposeNibbles(Strided from, int64_t rows, int64_t columns, const Transposer::Layout& layout,
+                      Strided to) {
+  const bool even_first = layout.has_even_columns_first;
+  const uint32_t addend = layout.word_addend;
   std::array<int64_t, 8> offsets;
   for (int i = 0; i < 8; ++i) offsets[i] = (even_first ? i % 4 * 2 + i / 4 : i) * to.stride;
   for (int64_t column = 0; column < columns; column += 8) {
@@ -71,7 +74,7 @@ void TransposeNibbles(Strided from, int64_t rows, int64_t columns, bool even_fir
       uint8_t* out = to.data + column * to.stride + row / 2;
       std::array<uint32_t, 8> words;
 #pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) words[i] = LoadUnaligned<uint32_t>(in + i * from.stride);
+      for (int i = 0; i < 8; ++i) words[i] = LoadUnaligned<uint32_t>(in + i * from.stride) + addend;
       TransposeSquare(words);
 #pragma GCC unroll 8
       for (int i = 0; i < 8; ++i) std::memcpy(out + offsets[i], &words[i], sizeof(uint32_t));
@@ -137,7 +140,7 @@ class Transposer::Band {
     const Strided from = {buffer.data(), stride};
     const Strided to = {data_.get() + first_row * source.bits / 8, source.column_bytes()};
     if (source.bits == 4) {
-      TransposeNibbles(from, rows, columns_, source.has_even_columns_first, to);
+      TransposeNibbles(from, rows, columns_, source, to);
     } else {
       (source.bits == 16 ? TransposeValues<2> : TransposeValues<4>)(from, rows, columns_, to);
     }

@@ -21,6 +21,8 @@ class Transposer : public std::enable_shared_from_this<Transposer> {
     int bits = 0;  // Of a value: 4, 16 or 32. Rows of 4-bit values are padded to 32 bits.
     // Whether each 32 bits hold four even columns and then four odd ones, as in AWQ.
     bool has_even_columns_first = false;
+    // Added to each 32 bits of 4-bit values as one number, so a value may carry into the next.
+    uint32_t word_addend = 0;
 
     // The size of a row of the result, which is padded in the same way.
     int64_t column_bytes() const;

@@ -47,6 +47,10 @@ TEST(PackingTest, AcceptsTheSettingsThatMakersPublish) {
                       R"(, "sparsity_config": {}, "transform_config": {})"),
            Compressed(R"("num_bits": 4, "group_size": 128, "actorder": true)",
                       R"(, "sparsity_config": {"format": "dense", "global_sparsity": 0.1})"),
+           // Intel
+           R"("quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": false)",
+           R"("quant_method": "auto-round", "packing_format": "auto_round:auto_gptq", "bits": 4,
+              "data_type": "int", "extra_config": {"a": {"bits": 16, "data_type": "float"}})",
            // NVIDIA
            R"("quant_algo": "NVFP4", "kv_cache_scheme": "FP8", "quant_library": "modelopt")",
            R"("quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers":
@@ -58,6 +62,8 @@ TEST(PackingTest, AcceptsTheSettingsThatMakersPublish) {
 TEST(PackingTest, RefusesOtherSettingsByName) {
   const std::string awq = R"("quant_method": "awq", "bits": 4, )";
   const std::string gptq = R"("quant_method": "gptq", "bits": 4, )";
+  const std::string auto_round =
+      R"("quant_method": "auto-round", "packing_format": "auto_round", "bits": 4, )";
   const std::string int4 = R"("num_bits": 4)";
   const std::pair<std::string, const char*> cases[] = {
       {R"("quant_method": "bitsandbytes")", R"(found "bitsandbytes")"},
@@ -65,12 +71,15 @@ TEST(PackingTest, RefusesOtherSettingsByName) {
       {R"("quant_method": "fp8", "fmt": "e5m2")", R"(found "e5m2")"},
       {R"("quant_method": "fp8", "weight_block_size": [1, 32])", "weight_block_size"},
       {awq + R"("version": "gemv")", R"(found "gemv")"},
-      {awq + R"("zero_point": false)", "zero_point"},
       {awq + R"("group_size": 16)", "group_size"},
       {R"("quant_method": "gptq", "bits": 3)", "bits: expected 4"},
       {gptq + R"("dynamic": {"+:a": {"bits": 8}})", "dynamic.+:a.bits"},
       {gptq + R"("checkpoint_format": "marlin")", R"(found "marlin")"},
       {gptq + R"("rotation": "hadamard")", "rotation"},
+      {R"("quant_method": "auto-round", "bits": 4)", "packing_format"},
+      {auto_round + R"("data_type": "mx_fp")", R"(found "mx_fp")"},
+      {auto_round + R"("extra_config": {"a": {"bits": 8}})", "extra_config.a.bits"},
+      {auto_round + R"("rotation_config": {"block_size": 32})", "rotation_config"},
       {Compressed(R"("num_bits": 8)"), "config_groups.a.weights.num_bits"},
       {Compressed(R"("type": "float", "num_bits": 4, "group_size": 32)"), "group_size"},
       {Compressed(R"("type": "float", "strategy": "group")"), "strategy"},
@@ -189,6 +198,8 @@ TEST(PackedRefusalTest, ReadingFindsBadValues) {
                          "groups of 32 columns"),
       {"gptq_ordered", [](auto& files) { files.config["quantization_config"]["desc_act"] = false; },
        "g_idx: expected the groups in order"},
+      {"gptq_ordered", [](auto& files) { files.config["quantization_config"]["sym"] = true; },
+       "qzeros: expected zeros of 7 or 8"},
       {"gptq_ordered", [](ToolCheckpoint& files) { files.Set<uint16_t>(Query("bias"), 9, 0x3c00); },
        "bias\" has no place"},
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "engine/checkpoint/identity.h"
@@ -134,6 +135,64 @@ TEST(PackedValuesTest, ANegativeNvfp4ScaleNegatesItsGroup) {
   for (int i = 16; i < 32; ++i) expected[i] = -expected[i];
   files.At(name + "_scale", 1) ^= '\x80';
   EXPECT_EQ(read(), expected);
+}
+
+// q_proj of the checkpoints "awq" and "gptq_v2", which has one group in a row.
+constexpr char kQueryZeros[] = "model.layers.0.self_attn.q_proj.qzeros";
+constexpr int kQueryZeroWords = 128 / 8;
+
+std::vector<float> QueryValues(ToolCheckpoint& files) {
+  const Checkpoint checkpoint = files.Open().value();
+  return AllValues(
+      checkpoint.find_tensor("model.layers.0.self_attn.q_proj.weight", {128, 128}).value());
+}
+
+void FillQueryZeros(ToolCheckpoint& files, uint32_t word) {
+  for (int i = 0; i < kQueryZeroWords; ++i) files.Set(kQueryZeros, i, word);
+}
+
+TEST(PackedValuesTest, ASymmetricZeroIs8HoweverItIsStored) {
+  ToolCheckpoint files("gptq_v2");
+  const std::vector<float> expected = QueryValues(files);
+  files.config["quantization_config"].update({{"checkpoint_format", "gptq"}, {"sym", true}});
+  for (const uint32_t word : {0x77777777U, 0x88888888U}) {
+    FillQueryZeros(files, word);
+    EXPECT_EQ(QueryValues(files), expected);
+  }
+  files.config["quantization_config"]["dynamic"]["+:.*q_proj"]["sym"] = false;
+  EXPECT_NE(QueryValues(files), expected);
+}
+
+TEST(PackedValuesTest, AZeroOf0LessOneBorrowsFromTheNextRow) {
+  constexpr uint32_t kZeros = 0x0f500930;
+  ToolCheckpoint files("gptq_v2");
+  FillQueryZeros(files, kZeros);
+  const std::vector<float> expected = QueryValues(files);
+  files.config["quantization_config"]["checkpoint_format"] = "gptq";
+  FillQueryZeros(files, kZeros - 0x11111111);  // As GPTQModel saves them.
+  EXPECT_EQ(QueryValues(files), expected);
+}
+
+TEST(PackedValuesTest, AutoRoundsPackingFormatChoosesTheLayout) {
+  const std::tuple<const char*, const char*, uint32_t> cases[] = {
+      {"awq", "auto_round:auto_awq", 0},
+      {"gptq_v2", "auto_round", 0},
+      {"gptq_v2", "auto_round:gptqmodel", 0},
+      {"gptq_v2", "auto_round:auto_gptq", 0x11111111}};
+  constexpr uint32_t kZeros = 0x3456789a;
+  for (const auto& [name, format, subtracted] : cases) {
+    ToolCheckpoint files(name);
+    FillQueryZeros(files, kZeros);
+    const std::vector<float> expected = QueryValues(files);
+    FillQueryZeros(files, kZeros - subtracted);
+    files.config["quantization_config"] = {{"quant_method", "auto-round"},
+                                           {"packing_format", format},
+                                           {"bits", 4},
+                                           {"group_size", 128},
+                                           {"extra_config", {{"lm_head", {{"group_size", 64}}}}}};
+    EXPECT_EQ(QueryValues(files), expected) << format;
+    EXPECT_OK(files.ReadAll()) << format;
+  }
 }
 
 constexpr char kOrderedMatrix[] = "model.layers.0.self_attn.q_proj.weight";
