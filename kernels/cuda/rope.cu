@@ -81,8 +81,9 @@ __device__ void StoreFp8(const float2 (&pairs)[kLanePairs], int half, const KvPo
   }
 }
 
+// With no least number of blocks stated (0), ptxas spills an FP8 kernel's register to fit more.
 template <int kMaxHeadSize, KvCacheType kCache>
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+__global__ void __launch_bounds__(kWarps* kWarpSize, kCache == KvCacheType::kFp8 ? 1 : 0)
     TransformHeadsKernel(const __grid_constant__ TransformHeadsArgs args) {
   constexpr int kLanePairs = kMaxHeadSize / 2 / kWarpSize;
   ReleaseNextKernel();
