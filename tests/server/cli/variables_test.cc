@@ -47,7 +47,7 @@ TEST(UnknownVariableTest, AnyOtherGetsAWarningWithTheNearestName) {
       {"REPRISE_MAX_CONTXT", "REPRISE_MAX_CONTEXT"},
       {"REPRISE_MAX_BATCH_TOKEN", "REPRISE_MAX_BATCH_TOKENS"},
       {"REPRISE_QUANTISE", "REPRISE_QUANTIZE"},
-      {"REPRISE_KV_CACHE", "REPRISE_KV_CACHE_TOKENS"},
+      {"REPRISE_KV_TOKENS", "REPRISE_KV_CACHE_TOKENS"},
       {"REPRISE_NUM_THREADS", "REPRISE_THREADS"}};
   Variables variables = {{"REPRISE_PORT", "8000"}, {"REPRISE_MAX_TOKEN", "3"}};
   for (const auto& [name, known] : nearest) variables[name] = "hunter2";
