@@ -89,7 +89,7 @@ TEST_P(ToolValuesTest, EqualTheToolsBitForBit) {
     const WeightSource source = Find(matrix);
     encodings.insert(source.encoding);
     const std::vector<float> values = ModelValues(source);
-    EXPECT_EQ(DigestOf(values), matrix["digest"]);
+    EXPECT_EQ(DigestOf(values), matrix["digest"].get<std::string>());
     const auto last_row = matrix.value("close_to", std::vector<double>());
     for (size_t i = 0; i < last_row.size(); ++i) {
       EXPECT_NEAR(values[values.size() - last_row.size() + i], last_row[i],
