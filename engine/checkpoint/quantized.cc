@@ -22,6 +22,8 @@ std::optional<Encoding> EncodingFor(int64_t width, Encoding wanted) {
   return std::nullopt;
 }
 
+}  // namespace
+
 bool StaysFloat(const std::string& name, Encoding wanted) {
   // These are small. An error in a router changes which experts run, and one in a DeltaNet's gates
   // stays in its state.
@@ -29,8 +31,6 @@ bool StaysFloat(const std::string& name, Encoding wanted) {
   // As in published FP8 checkpoints. FP8's four significant bits would go straight into the logits.
   return IsFp8(wanted) && (name == kEmbeddingTensor || name == kOutputTensor);
 }
-
-}  // namespace
 
 absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding) {
   if (checkpoint.is_quantized) {

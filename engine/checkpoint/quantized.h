@@ -9,8 +9,11 @@
 
 namespace reprise {
 
-// Quantises every matrix to `encoding`, which must be FP8, Q8_0 or Q4_K. One whose width is not a
-// multiple of the block size of `encoding` falls back to Q8_0 or, failing that, stays float.
+// Whether the matrix `name` is too sensitive to be quantised to `wanted`.
+bool StaysFloat(const std::string& name, Encoding wanted);
+
+// Quantises every other matrix to `encoding`, which must be FP8, Q8_0 or Q4_K. One whose width is
+// not a multiple of the block size of `encoding` falls back to Q8_0 or, failing that, stays float.
 // Vectors stay float. A checkpoint that is quantised already is refused.
 absl::StatusOr<Checkpoint> Quantized(Checkpoint checkpoint, Encoding encoding);
 

@@ -8,9 +8,9 @@
 #include <span>
 
 #include "engine/base/status.h"
-#include "engine/checkpoint/expert_tensors.h"
 #include "engine/checkpoint/hybrid_tensors.h"
 #include "engine/checkpoint/identity.h"
+#include "engine/checkpoint/quantized.h"
 #include "kernels/encodings/blocks.h"
 
 namespace reprise {
@@ -223,8 +223,7 @@ Checkpoint RandomFp8(const ModelConfig& config) {
   checkpoint.find_tensor = [find = std::move(checkpoint.find_tensor)](
                                const std::string& name,
                                Shape shape) -> absl::StatusOr<WeightSource> {
-    const bool is_fp8 = name.starts_with("model.layers.") && shape.rows > 1 &&
-                        !name.ends_with(kRouterTensor) && !name.ends_with(kDeltaGatesTensor);
+    const bool is_fp8 = shape.rows > 1 && !StaysFloat(name, Encoding::kFp8Block);
     return is_fp8 ? RandomFp8Block(name, shape) : find(name, shape);
   };
   return checkpoint;
