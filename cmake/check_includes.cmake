@@ -34,7 +34,7 @@ layer(engine/backend/gpu/ ${interface})
 layer(engine/backend/reference/ ${interface})
 layer(engine/backend/cpu/ ${interface} kernels/cpu/)
 layer(engine/backend/cuda/ ${interface} kernels/cuda/ engine/backend/gpu/ engine/build_id.h)
-layer(engine/backend/vulkan/ ${interface} kernels/vulkan/ engine/backend/gpu/)
+layer(engine/backend/vulkan/ ${interface} kernels/vulkan/ engine/backend/gpu/ engine/build_id.h)
 layer(engine/backend/registry. ${interface} engine/backend/cpu/ engine/backend/reference/)
 
 layer(engine/tokenizer/ ${base})

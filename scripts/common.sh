@@ -44,6 +44,47 @@ install_packages() {
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 }
 
+is_debian_12() {
+  grep -qsx VERSION_CODENAME=bookworm /etc/os-release
+}
+
+# unpack_packages USE SUITE: unpacks the packages of a use in .cache/USE, from another suite of this
+# machine's Debian mirror. It installs nothing, and leaves the system's apt as it was.
+unpack_packages() {
+  local prefix=$root/.cache/$1 packages file apt
+  read -ra packages <<<"$(packages_for "$1" | tr '\n' ' ')"
+  [[ $(cat "$prefix/unpacked" 2>/dev/null) != "$2 ${packages[*]}" ]] || return 0
+  echo "Unpacking ${packages[*]} of $2 in $prefix" >&2
+  rm -rf "$prefix"
+  mkdir -p "$prefix"/apt/{lists/partial,sources.list.d}
+  echo "deb $(debian_mirror) $2 main" >"$prefix/apt/sources.list"
+  apt=(apt-get -qq -o Dir::Etc::SourceList="$prefix/apt/sources.list" -o Dir::Cache="$prefix/apt"
+    -o Dir::Etc::SourceParts="$prefix/apt/sources.list.d" -o Dir::State::Lists="$prefix/apt/lists"
+    -o Dir::State::Status=/dev/null -o APT::Sandbox::User="$(id -un)")
+  (cd "$prefix" && "${apt[@]}" update --error-on=any && "${apt[@]}" download "${packages[@]}") >&2 ||
+    fail "apt could not get ${packages[*]} of $2"
+  for file in "$prefix"/*.deb; do dpkg-deb --extract "$file" "$prefix"; done
+  rm -r "$prefix"/*.deb "$prefix/apt"
+  echo "$2 ${packages[*]}" >"$prefix/unpacked"
+}
+
+# Prints the mirror from which this machine gets Debian 12.
+debian_mirror() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
+    awk '$1 == "bookworm" && !found++ { print $2 }'
+}
+
+# Installs what a build needs. Debian 12's shader compiler and Vulkan headers are older than
+# cooperative matrices, so there Debian 13's go in .cache/vulkan-sdk, where cmake/vulkan.cmake looks.
+install_build_packages() {
+  install_packages build
+  if is_debian_12; then
+    unpack_packages vulkan-sdk trixie
+    install -D -C "$root/scripts/unpacked-glslc" "$root/.cache/vulkan-sdk/bin/glslc"
+  fi
+}
+
 # install_tools USE [FOLDER]: puts the conda-forge programs of a use on PATH, from .cache/FOLDER. Uses
 # that each bring a Python must share a folder. Fails if that takes micromamba and there is none.
 install_tools() {

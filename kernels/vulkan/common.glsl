@@ -1,8 +1,13 @@
-// The header that every shader includes first. No shader uses a subgroup operation or assumes that
-// threads run in lockstep, so the subgroup size changes no result.
+// The header that every shader includes first. Outside cooperative matrices, the size of a subgroup
+// changes no result.
 #extension GL_EXT_control_flow_attributes : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 
 #include "kernels/vulkan/interface.h"
+
+// The size of a subgroup, if the host has fixed it and made every subgroup full. Otherwise it is 1,
+// and the shader must use no subgroup operation.
+layout(constant_id = 16) const uint kLanes = 1;
 
 // The DeviceStep of kernels/device_step.h, read as 32-bit words.
 layout(binding = 0) readonly buffer Step { int step_words[]; };
@@ -37,7 +42,11 @@ uint FirstWorkgroup();
 uint Workgroup() {
   return FirstWorkgroup() + gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
 }
-uint Thread() { return gl_LocalInvocationID.x; }
+
+// This thread's index in its workgroup. A subgroup's threads have consecutive indices.
+uint Thread() {
+  return kLanes > 1 ? gl_SubgroupID * kLanes + gl_SubgroupInvocationID : gl_LocalInvocationID.x;
+}
 
 uint CeilDiv(uint value, uint unit) { return (value + unit - 1) / unit; }
 
@@ -54,5 +63,3 @@ float Plus(float a, float b) {
   precise float sum = a + b;
   return sum;
 }
-
-vec4 UnpackF16(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }

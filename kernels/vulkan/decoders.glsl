@@ -1,10 +1,10 @@
 // A decoder for each encoding. It gives one unit (32 values) of a matrix's row, exactly as
 // kernels/encodings does. interface.h describes pieces, bodies and tails. A shader reads up to two
-// matrices, each in its own encoding. It calls PrepareDecoders before Decode.
+// matrices of one encoding. It calls PrepareDecoders before it decodes.
+#include "kernels/vulkan/float16.glsl"
 #include "kernels/vulkan/float8.glsl"
 
-layout(constant_id = 0) const uint kFirstEncoding = kF32;
-layout(constant_id = 1) const uint kSecondEncoding = kF32;
+layout(constant_id = 0) const uint kEncoding = kF32;
 
 layout(binding = 2) readonly buffer FirstPieces { uvec4 first_pieces[]; };
 layout(binding = 2) readonly buffer FirstHalfPieces { uvec2 first_half_pieces[]; };
@@ -54,16 +54,25 @@ float TailF16(WeightRow row, uint offset) { return unpackHalf2x16(TailHalf(row, 
 
 float TailF32(WeightRow row, uint offset) { return uintBitsToFloat(TailWord(row, offset)); }
 
-// A quantised unit, as two runs of 16 values: scale * code + offset, with a byte for each code.
+// Whether the two runs of a Quantized may have different factors, and whether it has offsets.
+const bool kHasShortGroups =
+    kEncoding == kQ2_K || kEncoding == kQ3_K || kEncoding == kQ6_K || kEncoding == kNvfp4;
+const bool kHasOffsets = kEncoding == kQ4_1 || kEncoding == kQ5_1 || kEncoding == kQ2_K ||
+                         kEncoding == kQ4_K || kEncoding == kQ5_K;
+
+// A unit with integer codes, as two runs of 16 values: scale * code + offset. A code is a signed
+// byte.
 struct Quantized {
   uvec4 codes[2];
   vec2 scales;
   vec2 offsets;
 };
 
-// Codes that stand for code - zero.
-Quantized Centred(uvec4 codes[2], vec2 scales, float zero) {
-  return Quantized(codes, scales, -zero * scales);
+// Subtracts `zero` from codes below 128. No byte carries into the next.
+Quantized Centred(uvec4 codes[2], vec2 scales, uint zero) {
+  const uint shift = (128 - zero) * 0x01010101u;
+  return Quantized(uvec4[2]((codes[0] + shift) ^ 0x80808080u, (codes[1] + shift) ^ 0x80808080u),
+                   scales, vec2(0));
 }
 
 Quantized Shifted(uvec4 codes[2], vec2 scale_and_offset) {
@@ -87,9 +96,8 @@ uvec4[2] WithFifthBits(uvec4 codes[2], uint high) {
 }
 
 Quantized DecodeQ8_0(WeightRow row, uint unit) {
-  const uvec4 codes[2] = {Piece(row, 2 * unit) ^ 0x80808080u,
-                          Piece(row, 2 * unit + 1) ^ 0x80808080u};
-  return Centred(codes, vec2(TailF16(row, 2 * unit)), 128);
+  return Quantized(uvec4[2](Piece(row, 2 * unit), Piece(row, 2 * unit + 1)),
+                   vec2(TailF16(row, 2 * unit)), vec2(0));
 }
 
 Quantized DecodeQ4_0(WeightRow row, uint unit) {
@@ -113,8 +121,9 @@ Quantized DecodeQ5_1(WeightRow row, uint unit) {
 // The scale and offset of one of a block's eight groups: block::SixBitFactors.
 vec2 SixBitFactors(uvec4 factors, uint group) {
   const uvec3 bytes = (factors.yzw >> (group % 4 * 8)) & 255u;
-  const uvec2 units =
-      group < 4 ? bytes.xy & 63u : (bytes.xy >> 6) << 4 | uvec2(bytes.z & 15u, bytes.z >> 4);
+  // A conditional would become a branch, and the compiler would move no later load above it.
+  const uvec2 units = mix((bytes.xy >> 6) << 4 | uvec2(bytes.z & 15u, bytes.z >> 4), bytes.xy & 63u,
+                          bvec2(group < 4));
   return unpackHalf2x16(factors.x) * vec2(units) * vec2(1, -1);
 }
 
@@ -180,35 +189,19 @@ Quantized DecodeQ6_K(WeightRow row, uint unit) {
 
 // block::Int4Scale. unpackHalf2x16 may flush a subnormal.
 float Int4Scale(uint bits) {
-  if (bits >= 0x8000) return uintBitsToFloat((bits - 0x8000) << 16);
-  return bits < 0x400 ? bits * (1.0 / 16777216) : unpackHalf2x16(bits).x;
+  const float as_f16 = mix(unpackHalf2x16(bits).x, bits * (1.0 / 16777216), bits < 0x400);
+  return mix(as_f16, uintBitsToFloat((bits - 0x8000) << 16), bits >= 0x8000);
 }
 
 // A block's tail has five bytes, so it lies in two words wherever it starts.
-Quantized DecodeInt4(uint encoding, WeightRow row, uint unit) {
-  const uint group = unit / (encoding == kInt4G32 ? 1 : encoding == kInt4G64 ? 2 : 4);
+Quantized DecodeInt4(WeightRow row, uint unit) {
+  const uint group = unit / (kEncoding == kInt4G32 ? 1 : kEncoding == kInt4G64 ? 2 : 4);
   const uint tail = group / 2 * 5, shift = tail % 4 * 8;
   const uint low = TailWord(row, tail), high = TailWord(row, tail + 4);
   const uint scales = low >> shift | (high << 1) << (31 - shift), zeros = high >> shift;
   return Centred(Nibbles(Piece(row, unit)), vec2(Int4Scale((scales >> (group % 2 * 16)) & 0xffff)),
                  (zeros >> (group % 2 * 4)) & 15u);
 }
-
-Quantized DecodeQuantized(uint encoding, WeightRow row, uint unit) {
-  if (encoding == kQ8_0) return DecodeQ8_0(row, unit);
-  if (encoding == kQ4_0) return DecodeQ4_0(row, unit);
-  if (encoding == kQ4_1) return DecodeQ4_1(row, unit);
-  if (encoding == kQ5_0) return DecodeQ5_0(row, unit);
-  if (encoding == kQ5_1) return DecodeQ5_1(row, unit);
-  if (encoding == kQ2_K) return DecodeQ2_K(row, unit);
-  if (encoding == kQ3_K) return DecodeQ3_K(row, unit);
-  if (encoding == kQ4_K) return DecodeQ4_K(row, unit);
-  if (encoding == kQ5_K) return DecodeQ5_K(row, unit);
-  if (encoding == kQ6_K) return DecodeQ6_K(row, unit);
-  return DecodeInt4(encoding, row, unit);
-}
-
-vec4 UnpackBytes(uint word) { return vec4((uvec4(word) >> uvec4(0, 8, 16, 24)) & 255u); }
 
 // block::Fp4Code plus 12, from a nibble in each byte. The magnitudes 0 to 4 stand for
 // themselves, and 5, 6 and 7 for 1, 2 and 5 more.
@@ -230,52 +223,32 @@ vec2 Nvfp4Scales(WeightRow row, uint unit) {
   return scales;
 }
 
-// This is no Quantized, because an offset of 12 times the scale would overflow with MXFP4's largest
-// scales, and be rounded with NVFP4's.
-void DecodeFp4(uint encoding, WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
-  const vec2 scales = encoding == kMxfp4 ? vec2(Mxfp4Scale(row, unit)) : Nvfp4Scales(row, unit);
-  uvec4 runs[2] = Nibbles(Piece(row, unit));
-  // In NVFP4, each run has both nibbles of eight bytes.
-  if (encoding == kNvfp4) {
-    runs = uvec4[2](uvec4(runs[0].xy, runs[1].xy), uvec4(runs[0].zw, runs[1].zw));
-  }
-  const uvec4 codes[2] = {Fp4Codes(runs[0]), Fp4Codes(runs[1])};
-  [[unroll]] for (uint i = 0; i < 8; ++i) {
-    precise vec4 decoded = scales[i / 4] * (UnpackBytes(codes[i / 4][i % 4]) - 12);
-    values[i] = decoded;
-  }
+Quantized DecodeMxfp4(WeightRow row, uint unit) {
+  const uvec4 runs[2] = Nibbles(Piece(row, unit));
+  return Centred(uvec4[2](Fp4Codes(runs[0]), Fp4Codes(runs[1])), vec2(Mxfp4Scale(row, unit)), 12);
 }
 
-// The scale is the row's, or that of a block of four units.
-void DecodeFp8(uint encoding, WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
-  const float scale = TailF32(row, encoding == kFp8 ? 0 : unit / 4 * 4);
-  const uvec4 codes[2] = {Piece(row, 2 * unit), Piece(row, 2 * unit + 1)};
-  [[unroll]] for (uint i = 0; i < 8; ++i) {
-    precise vec4 decoded = scale * UnpackE4m3(codes[i / 4][i % 4]);
-    values[i] = decoded;
-  }
+// Each run has both nibbles of eight bytes.
+Quantized DecodeNvfp4(WeightRow row, uint unit) {
+  const uvec4 nibbles[2] = Nibbles(Piece(row, unit));
+  return Centred(uvec4[2](Fp4Codes(uvec4(nibbles[0].xy, nibbles[1].xy)),
+                          Fp4Codes(uvec4(nibbles[0].zw, nibbles[1].zw))),
+                 Nvfp4Scales(row, unit), 12);
 }
 
 // The code of each IQ4 nibble. A card cannot index registers by a value that differs between
 // threads, and choosing among constants takes several instructions for each weight. In shared
-// memory it takes one load, and each code has a bank to itself. A shader may define IQ4_CODE to
-// lend shared memory of its own.
-#ifndef IQ4_CODE
-shared float iq4_codes[16];
-#define IQ4_CODE(nibble) iq4_codes[nibble]
-#endif
-
-bool IsIq4(uint encoding) { return encoding == kIq4_Nl || encoding == kIq4_Xs; }
-bool ReadsIq4() { return IsIq4(kFirstEncoding) || IsIq4(kSecondEncoding); }
+// memory it takes one load, and each code has a bank to itself.
+shared uint iq4_codes[16];
 
 // Every thread of the workgroup must call this function, because it may have a barrier.
 void PrepareDecoders() {
-  if (!ReadsIq4()) return;
+  if (kEncoding != kIq4_Nl && kEncoding != kIq4_Xs) return;
   const uint nibble = Thread();
   if (nibble < 16) {
     const uint word = nibble < 8 ? (nibble < 4 ? kIq4Codes0To3 : kIq4Codes4To7)
                                  : (nibble < 12 ? kIq4Codes8To11 : kIq4Codes12To15);
-    IQ4_CODE(nibble) = bitfieldExtract(int(word), int(nibble % 4 * 8), 8);
+    iq4_codes[nibble] = (word >> (nibble % 4 * 8)) & 255u;
   }
   barrier();
 }
@@ -286,44 +259,107 @@ float Iq4XsScale(WeightRow row, uint unit) {
   return unpackHalf2x16(tail.x).x * (int(high << 4 | low) - 32);
 }
 
-void DecodeIq4(uint encoding, WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
-  const float scale = encoding == kIq4_Nl ? TailF16(row, 2 * unit) : Iq4XsScale(row, unit);
+Quantized DecodeIq4(WeightRow row, uint unit) {
+  const float scale = kEncoding == kIq4_Nl ? TailF16(row, 2 * unit) : Iq4XsScale(row, unit);
   const uvec4 piece = Piece(row, unit);
+  uvec4 codes[2];
   [[unroll]] for (uint i = 0; i < 8; ++i) {
     const uvec4 nibbles = (uvec4(piece[i % 4]) >> (uvec4(0, 8, 16, 24) + i / 4 * 4)) & 15u;
-    precise vec4 decoded = scale * vec4(IQ4_CODE(nibbles.x), IQ4_CODE(nibbles.y),
-                                        IQ4_CODE(nibbles.z), IQ4_CODE(nibbles.w));
-    values[i] = decoded;
+    codes[i / 4][i % 4] = iq4_codes[nibbles.x] | iq4_codes[nibbles.y] << 8 |
+                          iq4_codes[nibbles.z] << 16 | iq4_codes[nibbles.w] << 24;
   }
+  return Quantized(codes, vec2(scale), vec2(0));
 }
+
+// For the encodings with integer codes.
+Quantized DecodeQuantized(WeightRow row, uint unit) {
+  if (kEncoding == kQ8_0) return DecodeQ8_0(row, unit);
+  if (kEncoding == kQ4_0) return DecodeQ4_0(row, unit);
+  if (kEncoding == kQ4_1) return DecodeQ4_1(row, unit);
+  if (kEncoding == kQ5_0) return DecodeQ5_0(row, unit);
+  if (kEncoding == kQ5_1) return DecodeQ5_1(row, unit);
+  if (kEncoding == kQ2_K) return DecodeQ2_K(row, unit);
+  if (kEncoding == kQ3_K) return DecodeQ3_K(row, unit);
+  if (kEncoding == kQ4_K) return DecodeQ4_K(row, unit);
+  if (kEncoding == kQ5_K) return DecodeQ5_K(row, unit);
+  if (kEncoding == kQ6_K) return DecodeQ6_K(row, unit);
+  if (kEncoding == kMxfp4) return DecodeMxfp4(row, unit);
+  if (kEncoding == kNvfp4) return DecodeNvfp4(row, unit);
+  if (kEncoding == kIq4_Nl || kEncoding == kIq4_Xs) return DecodeIq4(row, unit);
+  return DecodeInt4(row, unit);
+}
+
+vec4 UnpackSignedBytes(uint word) { return vec4((ivec4(word) << ivec4(24, 16, 8, 0)) >> 24); }
 
 vec4 UnpackBf16(uvec2 bits) {
   return uintBitsToFloat(uvec4(bits << 16, bits & 0xffff0000u).xzyw);
 }
 
-// Decodes the 32 values from 32 * unit on. Values past the end of the row are 0.
-void Decode(WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
-  const uint encoding = row.is_second ? kSecondEncoding : kFirstEncoding;
-  if (encoding == kF32) {
+// The scale is the row's, or that of a block of four units.
+float Fp8Scale(WeightRow row, uint unit) {
+  return TailF32(row, kEncoding == kFp8 ? 0 : 4 + unit / 4 * 4);
+}
+
+void DecodeFp8(WeightRow row, uint unit, float scale, out vec4 values[kUnitVectors]) {
+  const uvec4 codes[2] = {Piece(row, 2 * unit), Piece(row, 2 * unit + 1)};
+  [[unroll]] for (uint i = 0; i < 8; ++i) {
+    precise vec4 decoded = scale * UnpackE4m3(codes[i / 4][i % 4]);
+    values[i] = decoded;
+  }
+}
+
+// For the other encodings. Values past the end of the row are 0.
+void DecodeFloats(WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
+  if (kEncoding == kF32) {
     [[unroll]] for (uint i = 0; i < 8; ++i) values[i] = uintBitsToFloat(Piece(row, 8 * unit + i));
-  } else if (encoding == kF16 || encoding == kBf16) {
+  } else if (kEncoding == kF16 || kEncoding == kBf16) {
     [[unroll]] for (uint i = 0; i < 4; ++i) {
       const uvec4 bits = Piece(row, 4 * unit + i);
-      values[2 * i] = encoding == kF16 ? UnpackF16(bits.xy) : UnpackBf16(bits.xy);
-      values[2 * i + 1] = encoding == kF16 ? UnpackF16(bits.zw) : UnpackBf16(bits.zw);
+      values[2 * i] = kEncoding == kF16 ? UnpackF16(bits.xy) : UnpackBf16(bits.xy);
+      values[2 * i + 1] = kEncoding == kF16 ? UnpackF16(bits.zw) : UnpackBf16(bits.zw);
     }
-  } else if (encoding == kMxfp4 || encoding == kNvfp4) {
-    DecodeFp4(encoding, row, unit, values);
-  } else if (encoding == kFp8 || encoding == kFp8Block) {
-    DecodeFp8(encoding, row, unit, values);
-  } else if (IsIq4(encoding)) {
-    DecodeIq4(encoding, row, unit, values);
   } else {
-    const Quantized q = DecodeQuantized(encoding, row, unit);
+    DecodeFp8(row, unit, Fp8Scale(row, unit), values);
+  }
+}
+
+// For any encoding.
+void Decode(WeightRow row, uint unit, out vec4 values[kUnitVectors]) {
+  if (kEncoding <= kBf16 || kEncoding == kFp8 || kEncoding == kFp8Block) {
+    DecodeFloats(row, unit, values);
+    return;
+  }
+  const Quantized q = DecodeQuantized(row, unit);
+  [[unroll]] for (uint i = 0; i < 8; ++i) {
+    precise vec4 decoded = q.scales[i / 4] * UnpackSignedBytes(q.codes[i / 4][i % 4]);
+    if (kHasOffsets) decoded += q.offsets[i / 4];
+    values[i] = decoded;
+  }
+}
+
+// What the results of DecodeToF16 must be multiplied by.
+float F16FactorOf(WeightRow row) { return kEncoding == kF16 ? 1 : TailF32(row, 0); }
+
+// A unit as F16 numbers, from F16, BF16 or FP8. Only block FP8 is rounded.
+uvec4[kF16UnitPieces] DecodeToF16(WeightRow row, uint unit) {
+  uvec4 pieces[kF16UnitPieces];
+  if (kEncoding == kF16) {
+    [[unroll]] for (uint i = 0; i < 4; ++i) pieces[i] = Piece(row, 4 * unit + i);
+    return pieces;
+  }
+  vec4 values[kUnitVectors];
+  if (kEncoding == kFp8) {
+    DecodeFp8(row, unit, 1, values);
+  } else {
+    DecodeFloats(row, unit, values);
+    const float inverse = InverseOfPowerOf2(F16FactorOf(row));
     [[unroll]] for (uint i = 0; i < 8; ++i) {
-      const vec4 codes = UnpackBytes(q.codes[i / 4][i % 4]);
-      precise vec4 decoded = fma(vec4(q.scales[i / 4]), codes, vec4(q.offsets[i / 4]));
-      values[i] = decoded;
+      values[i] *= inverse;
+      if (kEncoding == kFp8Block) values[i] = RoundToF16Precision(values[i]);
     }
   }
+  [[unroll]] for (uint i = 0; i < 4; ++i) {
+    pieces[i] = uvec4(PackExactF16(values[2 * i]), PackExactF16(values[2 * i + 1]));
+  }
+  return pieces;
 }

@@ -46,19 +46,45 @@ const uint kUnitValues = 32;
 // A quantised block is split into a body of whole pieces and a tail of the few remaining bytes. A
 // panel stores all its bodies and then all its tails, so that every load is aligned. A row's tails
 // are cut into half pieces, which pads them less and keeps a panel a multiple of 128 bytes. If a
-// row has a scale of its own, that scale is the first word of its tails.
+// row has a scale of its own, that scale is the first word of its tails. In BF16 and block FP8,
+// that word is the power of 2 by which the row is divided to fit F16 (see kF16TopExponent).
 struct RowLayout {
   uint panel_pieces;  // The size of a whole panel.
   uint body_pieces;   // The size of one row's bodies.
 };
 
-const uint kThreads = 256;      // The default workgroup size.
-const uint kEmbedThreads = 64;  // Each decodes one unit.
-const uint kTileRows = 64;
-const uint kTileColumns = 128;  // With a gate, half come from each matrix.
+// How a matmul multiplies. That follows from the weights' encoding and the card, and never from the
+// number of rows. Sums are FP32 in each.
+const uint kF32Arithmetic = 0;      // Weights are decoded to FP32.
+const uint kF16Arithmetic = 1;      // Both sides are F16, in cooperative matrices.
+const uint kIntegerArithmetic = 2;  // Both sides are signed bytes, whose products add up exactly.
+
+// A row of input or of weights is divided by a power of 2 before it becomes F16, so that its
+// largest magnitude has this exponent. Nothing then overflows, and values down to 2^-28 of the
+// largest keep 11 bits.
+const int kF16TopExponent = 14;
+const int kMinFactorExponent = -100;  // Of that power of 2.
+
+// The pieces that a unit of a matmul's prepared input takes. input_rounding.glsl has the layouts.
+const uint kF32UnitPieces = 8, kF16UnitPieces = 4, kIntegerUnitPieces = 3;
+
+// The shared memory that matrix_matmul.comp takes to stage a unit of one row or column.
+const uint kStagedF16Bytes = 80, kStagedIntegerBytes = 48;
+const uint kStagedInputFactors = 3, kStagedWeightFactors = 4;  // Floats, with integers.
+
+// Where a matmul's workgroup finds its rows and its expert.
+const uint kNoExperts = 0, kSortedChoices = 1, kRoutesOfOneRow = 2;
+// What a matmul does with a product after adding its bias, unless it computes both sides of a gate.
+// With kGateResult, the product is the gate's `up`, and the result already holds its `gate`.
+const uint kStoreProduct = 0, kAddResidual = 1, kGateResult = 2;
+
+const uint kThreads = 256;                        // The default workgroup size.
+const uint kEmbedThreads = 64;                    // Each decodes one unit.
+const uint kMaxSegments = kThreads / kPanelRows;  // See linear.glsl.
 // The shaders for heads are compiled for a capacity, which is a power of 2 in this range.
 const uint kMinHeadCapacity = 128, kMaxHeadCapacity = 512;
-// The most queries in a task at the smallest capacity. Twice the capacity has half as many.
+// The most queries in a task. Without cooperative matrices, that is for the smallest capacity, and
+// twice the capacity has half as many.
 const uint kAttentionQueries = 16;
 const uint kRouteThreads = 128;
 const uint kMaxExperts = 1024;
@@ -86,10 +112,10 @@ struct GatherArgs {
   uint width;
 };
 
-struct NormArgs {
+struct PrepareInputArgs {
   uint section;
-  uint runs;   // Groups in a row that are normalised separately, such as heads.
-  uint width;  // The width of one such group.
+  uint inputs;  // Parts of a row that are prepared separately, such as heads or experts' inputs.
+  uint depth;   // The width of one such part.
   float epsilon;
 };
 
@@ -144,27 +170,30 @@ struct LinearArgs {
   uint section;
   uint row_tiles;  // Workgroups for each range of the result's columns.
   uint depth;      // The input's width.
-  uint segments;   // Parts of each dot product: a power of 2, up to kThreads / kPanelRows.
+  uint segments;   // Parts of each dot product: a power of 2, up to kMaxSegments.
   uint segment_units;
   uint width;         // Of the result.
   uint first_column;  // The range of the weights' rows that this slab has.
   uint columns;
-  RowLayout first;  // The only matrix, or the gate's.
-  RowLayout second;
+  RowLayout weights;
   uint has_first_bias;
   uint has_second_bias;
-  uint has_residual;
+  uint epilogue;
   uint choices_per_input;  // For experts.
+  float epsilon;           // Of the norm, if the shader prepares its own input.
   GatingArgs gating;
 };
 
 struct HeadArgs {
-  uint heads;
+  uint query_heads;  // Either count may be 0.
+  uint kv_heads;
   uint head_size;
-  uint has_norm;
+  uint has_query_norm;
+  uint has_key_norm;
   uint has_rope;
-  float epsilon;
-  int window;  // For the KV write.
+  float query_epsilon;
+  float key_epsilon;
+  int window;
 };
 
 struct AttentionArgs {

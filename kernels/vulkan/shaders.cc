@@ -78,29 +78,41 @@ constexpr uint32_t kElementwise[] =
 constexpr uint32_t kEmbed[] =
 #include "kernels/vulkan/embed.inc"
     ;
+constexpr uint32_t kF16Matrices[] =
+#include "kernels/vulkan/f16_matrices.inc"
+    ;
 constexpr uint32_t kFold[] =
 #include "kernels/vulkan/fold.inc"
     ;
 constexpr uint32_t kGather[] =
 #include "kernels/vulkan/gather.inc"
     ;
-constexpr uint32_t kKvWrite[] =
-#include "kernels/vulkan/kv_write.inc"
+constexpr uint32_t kIntegerMatrices[] =
+#include "kernels/vulkan/integer_matrices.inc"
     ;
 constexpr uint32_t kMatmul[] =
 #include "kernels/vulkan/matmul.inc"
     ;
+constexpr uint32_t kMatrixAttention[] =
+#include "kernels/vulkan/matrix_attention.inc"
+    ;
 constexpr uint32_t kMatvec[] =
 #include "kernels/vulkan/matvec.inc"
     ;
-constexpr uint32_t kNorm[] =
-#include "kernels/vulkan/norm.inc"
+constexpr uint32_t kPackedMatmul[] =
+#include "kernels/vulkan/packed_matmul.inc"
+    ;
+constexpr uint32_t kPackedMatvec[] =
+#include "kernels/vulkan/packed_matvec.inc"
     ;
 constexpr uint32_t kPermute[] =
 #include "kernels/vulkan/permute.inc"
     ;
-constexpr uint32_t kRope[] =
-#include "kernels/vulkan/rope.inc"
+constexpr uint32_t kPrepareInput[] =
+#include "kernels/vulkan/prepare_input.inc"
+    ;
+constexpr uint32_t kRopeKvWrite[] =
+#include "kernels/vulkan/rope_kv_write.inc"
     ;
 constexpr uint32_t kRoute[] =
 #include "kernels/vulkan/route.inc"
@@ -113,9 +125,10 @@ constexpr uint32_t kSortChoices[] =
     ;
 
 constexpr std::span<const uint32_t> kCode[] = {
-    kAttention, kCombine, kDeltaPrepare, kDeltaRecur, kElementwise, kEmbed,
-    kFold,      kGather,  kKvWrite,      kMatmul,     kMatvec,      kNorm,
-    kPermute,   kRope,    kRoute,        kSample,     kSortChoices};
+    kAttention,   kCombine,      kDeltaPrepare, kDeltaRecur,      kElementwise,  kEmbed,
+    kF16Matrices, kFold,         kGather,       kIntegerMatrices, kMatmul,       kMatrixAttention,
+    kMatvec,      kPackedMatmul, kPackedMatvec, kPermute,         kPrepareInput, kRopeKvWrite,
+    kRoute,       kSample,       kSortChoices};
 static_assert(std::size(kCode) == kShaderCount);
 
 }  // namespace

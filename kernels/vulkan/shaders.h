@@ -13,19 +13,23 @@ enum class Shader {
   kDeltaRecur,
   kElementwise,
   kEmbed,
+  kF16Matrices,
   kFold,
   kGather,
-  kKvWrite,
+  kIntegerMatrices,
   kMatmul,
+  kMatrixAttention,
   kMatvec,
-  kNorm,
+  kPackedMatmul,
+  kPackedMatvec,
   kPermute,
-  kRope,
+  kPrepareInput,
+  kRopeKvWrite,
   kRoute,
   kSample,
   kSortChoices,
 };
-inline constexpr int kShaderCount = 17;
+inline constexpr int kShaderCount = 21;
 
 std::span<const uint32_t> CodeOf(Shader shader);
 

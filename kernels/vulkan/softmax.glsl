@@ -1,4 +1,4 @@
-// What attention.comp and fold.comp share, so that both join chunks with the same arithmetic.
+// What the attention shaders and fold.comp share, so that all join chunks with the same arithmetic.
 
 PUSH_CONSTANTS(AttentionArgs)
 layout(binding = 1) writeonly buffer Result { vec4 result[]; };
@@ -23,7 +23,7 @@ const Partial kEmpty = Partial(-1e30, 0, vec4(0));
 // approximates exp2.
 float WeightOf(float score, float maximum) {
   precise float gap = score - maximum;
-  return gap == 0 ? 1 : gap < -126 ? 0 : exp2(gap);
+  return mix(mix(exp2(gap), 0, gap < -126), 1, gap == 0);
 }
 
 // An empty total or chunk leaves the other exactly as it is.

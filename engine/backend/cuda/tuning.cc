@@ -1,7 +1,6 @@
 #include "engine/backend/cuda/tuning.h"
 
 #include <algorithm>
-#include <set>
 
 #include "engine/backend/cuda/attention_trial.h"
 #include "engine/backend/cuda/card_limits.h"
@@ -65,19 +64,6 @@ Jobs JobsOf(const Program& program, std::span<const Operands> replays) {
   return jobs;
 }
 
-bool IsWorthTiming(const Queue& queue, const Program& program) {
-  std::set<const Buffer*> matrices;
-  for (const auto& [graph, bindings] : program.replays) {
-    for (const SlotId id : program.graphs[graph].SlotsOf(SlotKind::kMatrix)) {
-      // A slot that no op uses need not be bound.
-      if (bindings[id].buffer != nullptr) matrices.insert(bindings[id].buffer);
-    }
-  }
-  int64_t bytes = 0;
-  for (const Buffer* matrix : matrices) bytes += matrix->description().bytes;
-  return program.replays.size() > 1 && bytes > queue.l2_cache_bytes;
-}
-
 }  // namespace
 
 std::vector<Operands> OperandsOf(const Program& program, KvCacheType kv_cache_type) {
@@ -99,7 +85,7 @@ absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& p
   ChosenKernels chosen;
   ASSIGN_OR_RETURN(chosen.geometries, FinestGeometriesOf(program.graphs));
   const Jobs jobs = JobsOf(program, replays);
-  const bool is_worth_timing = IsWorthTiming(queue, program);
+  const bool is_worth_timing = IsWorthTiming(program, queue.l2_cache_bytes);
   choices.AllowTiming(is_worth_timing ? static_cast<int>(jobs.all.size()) : 0);
   for (const KernelJob& job : jobs.all) {
     const bool needs_trial = is_worth_timing || choices.Knows(job);

@@ -16,9 +16,7 @@ std::vector<KernelJob> KernelJobsOf(const Program& program, KvCacheType kv_cache
 
 // `replays` come from OperandsOf. Overwrites the program's hidden and scratch memory.
 //
-// Only a model whose weights overflow the L2 cache is timed. Timing a smaller model, or one of the
-// single ops that `verify` compiles, would measure the cache instead of memory. Those programs use
-// what `choices` already knows, or else the baseline.
+// A program that is not worth timing uses what `choices` already knows, or else the baselines.
 absl::StatusOr<ChosenKernels> ChooseKernels(const Queue& queue, const Program& program,
                                             std::span<const Operands> replays,
                                             LibraryMatmul& library, KernelChoices& choices);

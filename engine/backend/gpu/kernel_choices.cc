@@ -1,6 +1,7 @@
 #include "engine/backend/gpu/kernel_choices.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/backend/gpu/cache_file.h"
@@ -35,6 +36,19 @@ struct Timing {
 };
 
 }  // namespace
+
+bool IsWorthTiming(const Program& program, int64_t cache_bytes) {
+  std::set<const Buffer*> matrices;
+  for (const auto& [graph, bindings] : program.replays) {
+    for (const SlotId id : program.graphs[graph].SlotsOf(SlotKind::kMatrix)) {
+      // A slot that no op uses need not be bound.
+      if (bindings[id].buffer != nullptr) matrices.insert(bindings[id].buffer);
+    }
+  }
+  int64_t bytes = 0;
+  for (const Buffer* matrix : matrices) bytes += matrix->description().bytes;
+  return program.replays.size() > 1 && bytes > cache_bytes;
+}
 
 KernelChoices::KernelChoices(std::filesystem::path file, std::string platform,
                              const BackendOptions& options)

@@ -30,6 +30,11 @@ struct Candidates {
   int runs_per_timing = 1;  // How often a call of `microseconds` runs the job.
 };
 
+// Whether the program is a model whose weights overflow a cache of this size. Timing a smaller
+// model, or one of the single ops that `verify` compiles, would measure the cache instead of
+// memory.
+bool IsWorthTiming(const Program& program, int64_t cache_bytes);
+
 class KernelChoices {
  public:
   // With an empty `file`, nothing is saved. The file is ignored, and later replaced, if it is

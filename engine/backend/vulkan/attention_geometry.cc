@@ -32,12 +32,14 @@ uint32_t HeadCapacityFor(int64_t head_size) {
       std::clamp<int64_t>(head_size, kMinHeadCapacity, kMaxHeadCapacity));
 }
 
-absl::StatusOr<std::vector<AttentionGeometry>> PlannedGeometriesOf(std::span<const Graph> graphs) {
+absl::StatusOr<std::vector<AttentionGeometry>> PlannedGeometriesOf(const Features& features,
+                                                                   std::span<const Graph> graphs) {
   ASSIGN_OR_RETURN(std::vector<AttentionGeometry> geometries, GeometriesOf(graphs));
   for (AttentionGeometry& geometry : geometries) {
     geometry.blocks = kAttentionBlocks;
-    geometry.task_queries =
-        kAttentionQueries * kMinHeadCapacity / HeadCapacityFor(geometry.head_size);
+    geometry.task_queries = features.f16_fragments ? kAttentionQueries
+                                                   : kAttentionQueries * kMinHeadCapacity /
+                                                         HeadCapacityFor(geometry.head_size);
     geometry.max_partials = PartialsThatFit(geometry);
   }
   return geometries;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/backend/gpu/attention_plan.h"
+#include "engine/backend/vulkan/features.h"
 
 namespace reprise::vulkan {
 
@@ -13,7 +14,8 @@ namespace reprise::vulkan {
 uint32_t HeadCapacityFor(int64_t head_size);
 
 // The results of GeometriesOf, with this back end's choices.
-absl::StatusOr<std::vector<AttentionGeometry>> PlannedGeometriesOf(std::span<const Graph> graphs);
+absl::StatusOr<std::vector<AttentionGeometry>> PlannedGeometriesOf(const Features& features,
+                                                                   std::span<const Graph> graphs);
 
 // The memory for the partials of one attention op.
 int64_t PartialsBytes(const AttentionGeometry& geometry, const StepLimits& limits);

@@ -8,22 +8,12 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "engine/backend/gpu/device_choice.h"
+#include "engine/backend/vulkan/queries.h"
 #include "engine/base/status.h"
 #include "kernels/vulkan/interface.h"
 
 namespace reprise::vulkan {
 namespace {
-
-// Calls a Vulkan enumeration function twice: for the count, then for the items.
-template <typename T, typename List, typename... Arguments>
-std::vector<T> ListOf(List list, Arguments... arguments) {
-  uint32_t count = 0;
-  list(arguments..., &count, nullptr);
-  std::vector<T> items(count);
-  list(arguments..., &count, items.data());
-  items.resize(count);
-  return items;
-}
 
 uint32_t LargestLocalHeap(const VkPhysicalDeviceMemoryProperties& memory) {
   const auto* heap = std::ranges::max_element(
@@ -35,7 +25,7 @@ uint32_t LargestLocalHeap(const VkPhysicalDeviceMemoryProperties& memory) {
 // Prefers a compute-only queue family, because a long step there does not stall the desktop.
 std::optional<uint32_t> ComputeFamily(VkPhysicalDevice handle) {
   const auto families =
-      ListOf<VkQueueFamilyProperties>(vkGetPhysicalDeviceQueueFamilyProperties, handle);
+      ListOf<VkQueueFamilyProperties>({}, vkGetPhysicalDeviceQueueFamilyProperties, handle);
   std::optional<uint32_t> found;
   for (uint32_t i = 0; i < families.size(); ++i) {
     if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0) continue;
@@ -43,15 +33,6 @@ std::optional<uint32_t> ComputeFamily(VkPhysicalDevice handle) {
     found = found.value_or(i);
   }
   return found;
-}
-
-// Queries one of the structures that extend VkPhysicalDeviceProperties2.
-template <typename Properties>
-Properties PropertiesOf(VkPhysicalDevice handle, VkStructureType type) {
-  Properties properties = {.sType = type};
-  VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &properties};
-  vkGetPhysicalDeviceProperties2(handle, &chain);
-  return properties;
 }
 
 int64_t MaxAllocationBytes(VkPhysicalDevice handle) {
@@ -74,22 +55,26 @@ std::string PciAddress(VkPhysicalDevice handle) {
                          bus.pciFunction);
 }
 
-Card Describe(VkPhysicalDevice handle) {
+bool HasShuffles(VkPhysicalDevice handle) {
+  const auto subgroups = PropertiesOf<VkPhysicalDeviceSubgroupProperties>(
+      handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
+  return (subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0;
+}
+
+Card Describe(VkInstance instance, VkPhysicalDevice handle) {
   Card card = {.handle = handle, .queue_family = ComputeFamily(handle)};
   vkGetPhysicalDeviceProperties(handle, &card.properties);
   vkGetPhysicalDeviceMemoryProperties(handle, &card.memory);
   card.heap = LargestLocalHeap(card.memory);
   const auto extensions =
-      ListOf<VkExtensionProperties>(vkEnumerateDeviceExtensionProperties, handle, nullptr);
-  const auto has = [&](std::string_view name) {
-    return std::ranges::any_of(extensions, [&](const VkExtensionProperties& extension) {
-      return extension.extensionName == name;
-    });
-  };
+      ListOf<VkExtensionProperties>({}, vkEnumerateDeviceExtensionProperties, handle, nullptr);
+  const auto has = [&](std::string_view name) { return Has(extensions, name); };
   card.has_push_descriptors = has(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   card.has_memory_budget = has(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
   if (card.properties.apiVersion < VK_API_VERSION_1_1) return card;
   card.max_allocation_bytes = MaxAllocationBytes(handle);
+  card.has_shuffles = HasShuffles(handle);
+  card.features = FeaturesOf(instance, handle, extensions);
   if (has(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) card.compute_units = ComputeUnits(handle);
   if (has(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME)) card.pci_address = PciAddress(handle);
   return card;
@@ -101,7 +86,8 @@ std::vector<std::string> MissingFeatures(const Card& card) {
   const auto need = [&](bool has, std::string what) {
     if (!has) missing.push_back(std::move(what));
   };
-  need(card.properties.apiVersion >= VK_API_VERSION_1_1, "Vulkan 1.1");
+  if (card.properties.apiVersion < VK_API_VERSION_1_1) return {"Vulkan 1.1"};
+  need(card.has_shuffles, "subgroup shuffles");
   need(card.queue_family.has_value(), "a compute queue");
   need(card.has_push_descriptors, VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   need(std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) >=
@@ -132,8 +118,9 @@ int64_t Card::max_range_bytes() const {
 absl::StatusOr<Card> ChooseCard(VkInstance instance, std::string_view wanted, bool allow_software) {
   std::vector<Card> cards;
   std::vector<std::string> names;
-  for (VkPhysicalDevice handle : ListOf<VkPhysicalDevice>(vkEnumeratePhysicalDevices, instance)) {
-    names.push_back(cards.emplace_back(Describe(handle)).name());
+  for (VkPhysicalDevice handle :
+       ListOf<VkPhysicalDevice>({}, vkEnumeratePhysicalDevices, instance)) {
+    names.push_back(cards.emplace_back(Describe(instance, handle)).name());
   }
   if (cards.empty()) return absl::UnavailableError("found no card with a Vulkan driver");
   int64_t index = std::ranges::max_element(cards, {}, PreferenceOf) - cards.begin();

@@ -9,12 +9,13 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "engine/backend/vulkan/features.h"
 
 namespace reprise::vulkan {
 
 // What the shaders need beyond Vulkan's guaranteed minimums: storage buffers in a shader, and
 // shared memory in a workgroup.
-inline constexpr uint32_t kBindings = 8;
+inline constexpr uint32_t kBindings = 9;
 inline constexpr uint32_t kSharedBytes = 32 << 10;
 
 struct Card {
@@ -28,6 +29,8 @@ struct Card {
   std::string pci_address;  // As sysfs names it. Empty if the driver does not say.
   bool has_push_descriptors = false;
   bool has_memory_budget = false;
+  bool has_shuffles = false;  // Between the threads of a subgroup.
+  Features features;
 
   std::string name() const { return properties.deviceName; }
   const VkPhysicalDeviceLimits& limits() const { return properties.limits; }

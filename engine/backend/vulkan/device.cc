@@ -33,7 +33,8 @@ absl::Status Check(VkResult result, std::string_view doing) {
   }
 }
 
-absl::StatusOr<std::unique_ptr<Device>> Device::Open(std::string_view wanted, bool allow_software) {
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(std::string_view wanted, bool allow_software,
+                                                     bool use_matrices) {
   std::unique_ptr<Device> device(new Device());
   const VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                          .pApplicationName = "reprise",
@@ -44,6 +45,10 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(std::string_view wanted, bo
   RETURN_IF_ERROR(Check(vkCreateInstance(&info, nullptr, &instance), "starting"));
   device->instance_ = instance;
   ASSIGN_OR_RETURN(device->card_, ChooseCard(instance, wanted, allow_software));
+  if (!use_matrices) {
+    device->card_.features.f16_fragments.reset();
+    device->card_.features.integer_fragments.reset();
+  }
   RETURN_IF_ERROR(device->CreateLogicalDevice());
   return device;
 }
@@ -54,10 +59,13 @@ absl::Status Device::CreateLogicalDevice() {
                                          .queueFamilyIndex = *card_.queue_family,
                                          .queueCount = 1,
                                          .pQueuePriorities = &priority};
-  std::vector<const char*> extensions = {VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME};
+  const FeatureRequest features(card_.features);
+  std::vector<const char*> extensions = features.extensions();
+  extensions.push_back(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   if (card_.has_memory_budget) extensions.push_back(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
   const VkDeviceCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+      .pNext = features.chain(),
       .queueCreateInfoCount = 1,
       .pQueueCreateInfos = &queue,
       .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),

@@ -36,7 +36,9 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Handle>>;
 // A Device must outlive every object created on it. Thread-safe.
 class Device {
  public:
-  static absl::StatusOr<std::unique_ptr<Device>> Open(std::string_view wanted, bool allow_software);
+  // Without `use_matrices`, the card is described and opened as if it had no cooperative matrices.
+  static absl::StatusOr<std::unique_ptr<Device>> Open(std::string_view wanted, bool allow_software,
+                                                      bool use_matrices = true);
   ~Device();
 
   VkDevice handle() const { return device_; }

@@ -39,16 +39,18 @@ constexpr int kMaxReusedSubmissions = SubmissionQueue::kMaxRunning / Executable:
 
 class VulkanExecutable final : public Executable {
  public:
-  VulkanExecutable(Device& device, Pipelines& pipelines, const Program& program,
-                   const std::vector<AttentionGeometry>& geometries, bool eager, int64_t work_limit)
-      : device_(device),
-        pipelines_(pipelines),
+  VulkanExecutable(const CardAccess& card, const Program& program,
+                   const std::vector<AttentionGeometry>& geometries, ChosenKernels kernels,
+                   bool eager)
+      : device_(card.device),
+        pipelines_(card.pipelines),
         program_(program),
         geometries_(geometries),
+        kernels_(std::move(kernels)),
         eager_(eager),
-        work_limit_(work_limit),
+        work_limit_(card.work_limit),
         packer_(program.graphs, program.limits, geometries),
-        queue_(device) {}
+        queue_(card.device) {}
 
   absl::Status Prepare() {
     const int64_t request_bytes = kStepOffset + packer_.MaxBytes();
@@ -132,7 +134,8 @@ class VulkanExecutable final : public Executable {
                                     .grids = all.Part(0, sizeof(Grids)),
                                     .samples = samples_.range(),
                                     .previous_samples = previous_samples_.range()};
-    return PlanSubmissions(device_.card(), program_, request, bucket, attention, work_limit);
+    return PlanSubmissions(device_.card(), program_, request, kernels_, bucket, attention,
+                           work_limit);
   }
 
   CommandPool::Body RecorderOf(std::vector<Submission::Command> list) const {
@@ -255,6 +258,7 @@ class VulkanExecutable final : public Executable {
   Pipelines& pipelines_;
   const Program& program_;
   const std::vector<AttentionGeometry> geometries_;
+  const ChosenKernels kernels_;
   const bool eager_;
   const int64_t work_limit_;
   StepPacker packer_;
@@ -271,19 +275,24 @@ class VulkanExecutable final : public Executable {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(Device& device, Pipelines& pipelines,
+absl::StatusOr<std::unique_ptr<Executable>> CompileProgram(const CardAccess& card,
                                                            const Program& program, bool eager,
-                                                           int64_t work_limit) {
+                                                           const TuningOptions& tuning,
+                                                           KernelChoices& choices) {
   for (const Graph& graph : program.graphs) {
-    RETURN_IF_ERROR(CheckSupported(device.card(), graph, program.limits));
+    RETURN_IF_ERROR(CheckSupported(card.device.card(), graph, program.limits));
   }
   ASSIGN_OR_RETURN(const std::vector<AttentionGeometry> geometries,
-                   PlannedGeometriesOf(program.graphs));
+                   PlannedGeometriesOf(card.device.card().features, program.graphs));
+  ChosenKernels kernels;
+  if (!eager) {
+    ASSIGN_OR_RETURN(kernels, ChooseKernels(card, program, tuning, choices));
+  }
   auto executable =
-      std::make_unique<VulkanExecutable>(device, pipelines, program, geometries, eager, work_limit);
+      std::make_unique<VulkanExecutable>(card, program, geometries, std::move(kernels), eager);
   RETURN_IF_ERROR(executable->Prepare());
   if (!eager) RETURN_IF_ERROR(executable->RecordBuckets());
-  pipelines.Save();
+  card.pipelines.Save();
   return executable;
 }
 

@@ -1,49 +1,81 @@
 #include "engine/backend/vulkan/lower_attention.h"
 
 #include <cstddef>
+#include <optional>
 
 #include "engine/backend/vulkan/attention_geometry.h"
 
 namespace reprise::vulkan {
 namespace {
 
-// Dispatches a shader built on heads.glsl. The caller binds that shader's own buffers, from
-// binding 4 on.
-Dispatch TransformHeads(const ReplayContext& context, Shader shader, SlotId x, uint head_size,
-                        const std::optional<op::RmsNorm>& norm, std::optional<SlotId> frequencies,
-                        int window = 0) {
-  const HeadArgs args = {
-      context.WidthOf(x) / head_size, head_size, norm.has_value(), frequencies.has_value(),
-      norm ? norm->epsilon : 0,       window};
-  return MakeDispatch(
-      {shader, {HeadCapacityFor(head_size) / 2}}, args,
-      {context.RowsOf(x) * args.heads, WorkToMove(4 * head_size)},
-      {context.request.step, context.RangeOf(x), norm ? context.RangeOf(norm->weight) : Range(),
-       context.RangeOf(frequencies)});
-}
+// The operands of rope_kv_write.comp. It needs queries, a write or both.
+struct Heads {
+  std::optional<SlotId> queries, rotated_queries;
+  std::optional<op::KvWrite> write;  // Its key is the one before the norm and RoPE.
+  std::optional<op::RmsNorm> query_norm, key_norm;
+  std::optional<SlotId> frequencies;
+};
 
 bool HoldsFp8(const ReplayContext& context, SlotId pool) {
   return context.bindings[pool].encoding() == Encoding::kFp8;
 }
 
-}  // namespace
-
-Dispatch Rotate(const ReplayContext& context, const op::Rope& op,
-                const std::optional<op::RmsNorm>& norm) {
-  Dispatch dispatch = TransformHeads(context, Shader::kRope, norm ? norm->x : op.x,
-                                     2 * context.WidthOf(op.frequencies), norm, op.frequencies);
-  dispatch.buffers[4] = context.RangeOf(op.out);
-  return dispatch;
+Dispatch TransformHeads(const ReplayContext& context, const Heads& heads) {
+  const auto& [queries, rotated, write, query_norm, key_norm, frequencies] = heads;
+  const uint size = write ? context.WidthOf(write->pool) : 2 * context.WidthOf(frequencies.value());
+  const HeadArgs args = {.query_heads = queries ? context.WidthOf(*queries) / size : 0,
+                         .kv_heads = write ? context.WidthOf(write->key) / size : 0,
+                         .head_size = size,
+                         .has_query_norm = query_norm.has_value(),
+                         .has_key_norm = key_norm.has_value(),
+                         .has_rope = frequencies.has_value(),
+                         .query_epsilon = query_norm ? query_norm->epsilon : 0,
+                         .key_epsilon = key_norm ? key_norm->epsilon : 0,
+                         .window = write ? write->window : 0};
+  const auto weight_of = [&](const std::optional<op::RmsNorm>& norm) {
+    return norm ? context.RangeOf(norm->weight) : Range();
+  };
+  // Validation counts both results as written, so a missing one is bound to the other.
+  const Range pool = context.RangeOf(write ? write->pool : rotated);
+  const uint threads = HeadCapacityFor(size) / 2;
+  const int64_t rows = context.RowsOf(write ? write->key : queries.value());
+  return MakeDispatch({Shader::kRopeKvWrite,
+                       {threads, write && HoldsFp8(context, write->pool)},
+                       context.card.features.LanesFor(threads)},
+                      args, {rows * (args.query_heads + args.kv_heads), WorkToMove(4 * size)},
+                      {context.request.step, context.RangeOf(queries), weight_of(query_norm),
+                       context.RangeOf(frequencies), rotated ? context.RangeOf(rotated) : pool,
+                       write ? context.RangeOf(write->key) : Range(), weight_of(key_norm),
+                       write ? context.RangeOf(write->value) : Range(), pool});
 }
 
-Dispatch WriteKv(const ReplayContext& context, const op::KvWrite& op, SlotId key,
-                 const std::optional<op::RmsNorm>& norm, std::optional<SlotId> frequencies) {
-  Dispatch dispatch = TransformHeads(context, Shader::kKvWrite, key, context.WidthOf(op.pool), norm,
-                                     frequencies, op.window);
-  dispatch.variant.constants[1] = HoldsFp8(context, op.pool);
-  dispatch.buffers[4] = context.RangeOf(op.value);
-  dispatch.buffers[5] = context.RangeOf(op.pool);
-  return dispatch;
+}  // namespace
+
+Dispatch LowerHeads(const ReplayContext& context, const op::Rope& op) {
+  return TransformHeads(
+      context, {.queries = op.x, .rotated_queries = op.out, .frequencies = op.frequencies});
+}
+
+Dispatch LowerHeads(const ReplayContext& context, const op::KvWrite& op) {
+  return TransformHeads(context, {.write = op});
+}
+
+Dispatch LowerHeads(const ReplayContext& context, const op::FusedRopeKvWrite& op) {
+  op::KvWrite write = op.write;
+  write.key = op.key();
+  return TransformHeads(
+      context, {op.query_norm ? op.query_norm->x : op.query_rope.x, op.query_rope.out, write,
+                op.query_norm, op.key_norm, op.key_rope.frequencies});
+}
+
+Variant AttentionVariant(const Card& card, uint head_size, bool is_fp8) {
+  const Features& features = card.features;
+  if (!features.f16_fragments) return {Shader::kAttention, {HeadCapacityFor(head_size), is_fp8}};
+  // A software driver gains nothing from loads in flight, and is slow to compile them.
+  const uint loads_at_once = card.is_software() ? 1 : 4;
+  Variant variant = {Shader::kMatrixAttention, {head_size, is_fp8, loads_at_once}, features.lanes};
+  variant.SetFragments(*features.f16_fragments);
+  return variant;
 }
 
 Stages LowerAttention(const ReplayContext& context, const op::Attention& op,
@@ -65,7 +97,7 @@ Stages LowerAttention(const ReplayContext& context, const op::Attention& op,
                               sizeof(VkDispatchIndirectCommand));
   };
   Dispatch tasks =
-      MakeDispatch({Shader::kAttention, {capacity, is_fp8}}, args, {},
+      MakeDispatch(AttentionVariant(context.card, args.head_size, is_fp8), args, {},
                    {request.step, context.RangeOf(op.out), workspace, context.RangeOf(op.query),
                     context.RangeOf(op.pool), context.RangeOf(op.sinks)});
   tasks.grid = grid_at(offsetof(AttentionGrids, tasks));

@@ -1,25 +1,21 @@
-// The dispatches of matmuls, with dense matrices or with experts.
+// The dispatches of matmuls, with dense matrices or with experts, and of the norm, whose shader
+// also prepares a matmul's input.
 #pragma once
-
-#include <optional>
 
 #include "engine/backend/vulkan/dispatch.h"
 #include "engine/backend/vulkan/replay_context.h"
 
 namespace reprise::vulkan {
 
-// Up to this many rows, Linear uses the matrix-vector shader, because the tiled shader would have
-// too few tiles to fill a card.
-inline constexpr int kMaxMatvecRows = 64;
+GatingArgs GatingArgsOf(const Gating& gating);
 
-GatingArgs GatingArgsOf(const std::optional<op::Gate>& gate);
+Dispatch Normalize(const ReplayContext& context, const op::RmsNorm& op);
 
-// All of `op` but its norm, whose result it expects in `workspace`.
-Stages LowerLinears(const ReplayContext& context, const op::FusedLinear& op,
-                    const Range& workspace);
+// `workspace` gets the prepared input and the sorted choices.
+Stages LowerMatmul(const ReplayContext& context, const Matmul& matmul, const MatmulKernel& kernel,
+                   const Range& workspace);
 
-// `workspace` gets the sorted choices.
-Stages LowerExperts(const ReplayContext& context, const op::FusedExpertLinear& op,
-                    const Range& workspace);
+// The workspace of a Linear or an ExpertLinear in any arithmetic, or 0 for another op.
+int64_t MatmulWorkspaceBytes(const Graph& graph, const Op& op, const StepLimits& limits);
 
 }  // namespace reprise::vulkan

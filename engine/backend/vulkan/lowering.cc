@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <variant>
 
 #include "engine/backend/vulkan/attention_geometry.h"
@@ -47,28 +48,16 @@ class Lowering {
                           {step_, At(op.x), At(op.out)})}};
   }
 
-  Stages operator()(const op::RmsNorm& op) const { return {{Norm(op, At(op.out))}}; }
+  Stages operator()(const op::RmsNorm& op) const { return {{Normalize(context_, op)}}; }
 
-  Stages operator()(const op::Linear& op) const {
-    return (*this)(op::FusedLinear{.linears = {op}});
-  }
+  Stages operator()(const op::Linear& op) const { return Multiply(op); }
+  Stages operator()(const op::FusedLinear& op) const { return Multiply(op); }
+  Stages operator()(const op::ExpertLinear& op) const { return Multiply(op); }
+  Stages operator()(const op::FusedExpertLinear& op) const { return Multiply(op); }
 
-  Stages operator()(const op::FusedLinear& op) const {
-    Stages stages = LowerLinears(context_, op, workspace_);
-    if (op.norm) stages.insert(stages.begin(), {Norm(*op.norm, workspace_)});
-    return stages;
-  }
-
-  Stages operator()(const op::Rope& op) const { return {{Rotate(context_, op, std::nullopt)}}; }
-
-  Stages operator()(const op::KvWrite& op) const {
-    return {{WriteKv(context_, op, op.key, std::nullopt, std::nullopt)}};
-  }
-
-  Stages operator()(const op::FusedRopeKvWrite& op) const {
-    return {{Rotate(context_, op.query_rope, op.query_norm),
-             WriteKv(context_, op.write, op.key(), op.key_norm, op.key_rope.frequencies)}};
-  }
+  Stages operator()(const op::Rope& op) const { return {{LowerHeads(context_, op)}}; }
+  Stages operator()(const op::KvWrite& op) const { return {{LowerHeads(context_, op)}}; }
+  Stages operator()(const op::FusedRopeKvWrite& op) const { return {{LowerHeads(context_, op)}}; }
 
   Stages operator()(const op::Attention& op) const {
     return LowerAttention(context_, op, workspace_);
@@ -79,8 +68,8 @@ class Lowering {
   }
 
   Stages operator()(const op::Gate& op) const {
-    return Elementwise({.operation = kGateOperation, .gating = GatingArgsOf(op)}, op.gate, op.up,
-                       op.out);
+    return Elementwise({.operation = kGateOperation, .gating = GatingArgsOf(op.gating)}, op.gate,
+                       op.up, op.out);
   }
   Stages operator()(const op::SigmoidGate& op) const {
     return Elementwise(
@@ -104,16 +93,9 @@ class Lowering {
     const auto chosen = static_cast<uint>(op.chosen);
     const RouteArgs args = {experts, chosen, op.normalize ? chosen : experts,
                             op.scales.has_value()};
-    return {{MakeDispatch({Shader::kRoute}, args, {RowsOf(op.out), int64_t{4} * experts * experts},
+    return {{MakeDispatch({Shader::kRoute, {}, LanesFor(kRouteThreads)}, args,
+                          {RowsOf(op.out), int64_t{4} * experts * experts},
                           {step_, At(op.logits), At(op.out), At(op.scales)})}};
-  }
-
-  Stages operator()(const op::ExpertLinear& op) const {
-    return (*this)(op::FusedExpertLinear{.linears = {op}});
-  }
-
-  Stages operator()(const op::FusedExpertLinear& op) const {
-    return LowerExperts(context_, op, workspace_);
   }
 
   Stages operator()(const op::Permute& op) const {
@@ -137,7 +119,7 @@ class Lowering {
                                  limits.maxComputeWorkGroupSize[0]}));
     const RequestBuffers& request = context_.request;
     return {{MakeDispatch(
-        {Shader::kSample, {threads}},
+        {Shader::kSample, {threads}, LanesFor(threads)},
         SampleArgs{Width(op.logits), static_cast<uint>(op.vocabulary)},
         {RowsOf(op.logits), WorkToMove(kSamplePasses * op.vocabulary)},
         {step_, request.previous_samples, At(op.logits), workspace_, request.samples})}};
@@ -147,17 +129,26 @@ class Lowering {
   Range At(std::optional<SlotId> id) const { return context_.RangeOf(id); }
   uint Width(SlotId id) const { return context_.WidthOf(id); }
   int64_t RowsOf(SlotId id) const { return context_.RowsOf(id); }
+  uint LanesFor(uint threads) const { return context_.card.features.LanesFor(threads); }
   Workgroups ThreadForEach(SlotId id) const {
     return {CeilDiv(RowsOf(id) * Width(id), kThreads), WorkToMove(3 * kThreads)};
   }
 
-  Dispatch Norm(const op::RmsNorm& op, const Range& result) const {
-    const NormArgs args = {context_.SectionOf(op.x), Width(op.x) / Width(op.weight),
-                           Width(op.weight), op.epsilon};
-    const uint threads = args.width < 4 * kThreads ? 32 : kThreads;
-    return MakeDispatch({Shader::kNorm, {threads}}, args,
-                        {RowsOf(op.x) * args.runs, WorkToMove(3 * args.width)},
-                        {step_, At(op.x), At(op.weight), result});
+  MatmulKernel KernelOf(const Matmul& matmul) const {
+    const auto rows = static_cast<int>(RowsOf(matmul.input));
+    const auto found = context_.kernels.find({Describe(context_.graph, matmul), rows});
+    return found != context_.kernels.end() ? found->second
+                                           : KernelsFor(context_.card, matmul, rows).at(0);
+  }
+
+  Stages Multiply(const Op& op) const {
+    Stages stages;
+    for (const Matmul& matmul :
+         MatmulsOf(context_.card.features, context_.graph, context_.bindings, op)) {
+      std::ranges::move(LowerMatmul(context_, matmul, KernelOf(matmul), workspace_),
+                        std::back_inserter(stages));
+    }
+    return stages;
   }
 
   // `args` needs only the operation and its parameters.
@@ -181,14 +172,6 @@ Stages Lower(const ReplayContext& context, const Op& op) {
 }
 
 int64_t WorkspaceBytes(const Graph& graph, const Op& op, const StepLimits& limits) {
-  if (const auto* linear = std::get_if<op::FusedLinear>(&op)) {
-    return linear->norm ? limits.BytesOf(graph[linear->norm->out]) : 0;
-  }
-  if (const auto experts = AsFusedExpertLinear(op)) {
-    // No tile is empty, so there are no more tiles than choices.
-    const int64_t choices = limits.rows * graph.width(experts->linears[0].routes) / 2;
-    return (kFirstTileWord + (kTileWords + 1) * choices) * sizeof(uint);
-  }
   if (const auto* attention = std::get_if<op::Attention>(&op)) {
     return PartialsBytes(GeometryOf(graph, *attention), limits);
   }
@@ -198,7 +181,7 @@ int64_t WorkspaceBytes(const Graph& graph, const Op& op, const StepLimits& limit
   if (const auto* sample = std::get_if<op::Sample>(&op)) {
     return int64_t{limits.outputs} * sample->vocabulary * sizeof(float);
   }
-  return 0;
+  return MatmulWorkspaceBytes(graph, op, limits);
 }
 
 Range WorkspaceOf(const ReplayContext& context, const Op& op) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "kernels/arithmetic.h"
+#include "kernels/encodings/blocks.h"
 
 namespace reprise::vulkan {
 namespace {
@@ -36,18 +38,51 @@ Blocks BlocksOf(Encoding encoding, int64_t width) {
           IsTailLast(encoding), RowScaleBytes(encoding)};
 }
 
-int64_t PanelBytes(Encoding encoding, int64_t width) {
-  return RoundUp(EncodedBytes(encoding, RoundUp(width, kUnitValues)), kHalfPieceBytes) * kPanelRows;
+// The rows of these encodings may exceed F16's range, so their tails begin with F16FactorOf.
+int64_t F16FactorBytes(Encoding encoding) {
+  return encoding == Encoding::kBf16 || encoding == Encoding::kFp8Block ? sizeof(float) : 0;
 }
 
-void PutBodiesFirst(const Blocks& blocks, const std::byte* stored, std::byte* row) {
-  std::byte* tails =
-      std::copy_n(stored, blocks.row_scale_bytes, row + blocks.count * blocks.body_bytes);
+// No less than the magnitude of any weight in a row of BF16 or block FP8, and exact for BF16.
+float LargestWeight(Encoding encoding, std::span<const std::byte> row) {
+  if (encoding == Encoding::kBf16) {
+    int16_t largest = 0;  // Magnitudes order as their bits do.
+    for (size_t at = 0; at < row.size(); at += sizeof largest) {
+      int16_t bits = 0;
+      std::memcpy(&bits, &row[at], sizeof bits);
+      largest = std::max(largest, static_cast<int16_t>(bits & 0x7fff));
+    }
+    return Bf16ToFloat(largest);
+  }
+  float largest = 0;
+  for (size_t at = 0; at < row.size(); at += sizeof(block::Fp8Block)) {
+    float scale = 0;
+    std::memcpy(&scale, &row[at], sizeof scale);
+    largest = std::max(largest, std::abs(scale));
+  }
+  return largest * E4m3ToFloat(0x7f);
+}
+
+// The power of 2 that gives the row's largest weight the exponent kF16TopExponent.
+float F16FactorOf(Encoding encoding, std::span<const std::byte> row) {
+  const int exponent = std::clamp(std::ilogb(LargestWeight(encoding, row)),
+                                  kMinFactorExponent + kF16TopExponent, 127);
+  return std::ldexp(1.0F, exponent - kF16TopExponent);
+}
+
+int64_t PanelBytes(Encoding encoding, int64_t width) {
+  const int64_t bytes = EncodedBytes(encoding, RoundUp(width, kUnitValues));
+  return RoundUp(bytes + F16FactorBytes(encoding), kHalfPieceBytes) * kPanelRows;
+}
+
+void SplitBlocks(const Blocks& blocks, const std::byte* stored, std::byte* bodies,
+                 std::byte* tails) {
+  tails = std::copy_n(stored, blocks.row_scale_bytes, tails);
   stored += blocks.row_scale_bytes;
   for (int64_t b = 0; b < blocks.count; ++b) {
     const std::byte* block = stored + b * (blocks.body_bytes + blocks.tail_bytes);
     std::copy_n(block + (blocks.tail_is_last ? 0 : blocks.tail_bytes), blocks.body_bytes,
-                row + b * blocks.body_bytes);
+                bodies + b * blocks.body_bytes);
     std::copy_n(block + (blocks.tail_is_last ? blocks.body_bytes : 0), blocks.tail_bytes,
                 tails + b * blocks.tail_bytes);
   }
@@ -104,9 +139,17 @@ void Matrix::ReorderIntoPanels(const std::byte* stored, int64_t rows, std::byte*
   std::vector<std::byte> row(panel_bytes / kPanelRows);  // Its padding stays 0.
   const auto bodies = std::span(row).first(layout().body_pieces * kPieceBytes);
   const auto tails = std::span(row).subspan(bodies.size());
+  const int64_t factor_bytes = F16FactorBytes(description().encoding);
   for (int64_t r = 0; r < RoundUp(rows, kPanelRows); ++r) {
     // The last row is repeated to fill its panel.
-    if (r < rows) PutBodiesFirst(blocks, stored + r * stored_bytes, row.data());
+    if (r < rows) {
+      const std::span<const std::byte> source(stored + r * stored_bytes, stored_bytes);
+      if (factor_bytes > 0) {
+        const float factor = F16FactorOf(description().encoding, source);
+        std::memcpy(tails.data(), &factor, sizeof factor);
+      }
+      SplitBlocks(blocks, source.data(), bodies.data(), tails.data() + factor_bytes);
+    }
     std::byte* panel = panels + r / kPanelRows * panel_bytes;
     Interleave<kPieceBytes>(bodies, r % kPanelRows, panel);
     Interleave<kHalfPieceBytes>(tails, r % kPanelRows, panel + bodies.size() * kPanelRows);

@@ -1,5 +1,6 @@
 #include "engine/backend/vulkan/pipelines.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace reprise::vulkan {
@@ -69,15 +70,26 @@ absl::StatusOr<Owned<VkPipeline>> Pipelines::Compile(const Variant& variant) con
                                  .codeSize = code.size_bytes(),
                                  .pCode = code.data()},
                                 kCompiling));
-  std::array<VkSpecializationMapEntry, Variant().constants.size()> entries;
+  std::array<uint32_t, Variant().constants.size() + 1> values;
+  *std::ranges::copy(variant.constants, values.begin()).out = variant.lanes;
+  std::array<VkSpecializationMapEntry, values.size()> entries;
   for (uint32_t i = 0; i < entries.size(); ++i) {
     entries[i] = {i, static_cast<uint32_t>(i * sizeof(uint32_t)), sizeof(uint32_t)};
   }
-  const VkSpecializationInfo constants = {entries.size(), entries.data(), sizeof variant.constants,
-                                          variant.constants.data()};
+  const VkSpecializationInfo constants = {entries.size(), entries.data(), sizeof values,
+                                          values.data()};
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
+      variant.lanes};
+  const bool uses_subgroups = variant.lanes > 1;
+  const bool asks_for_size = uses_subgroups && device_.card().features.max_sized_subgroups;
+  const VkPipelineShaderStageCreateFlags full_subgroups =
+      VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   const VkComputePipelineCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .pNext = asks_for_size ? &size : nullptr,
+                .flags = uses_subgroups ? full_subgroups : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = module.get(),
                 .pName = "main",

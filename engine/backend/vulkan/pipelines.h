@@ -25,7 +25,15 @@ struct PushConstants {
 // A shader with values for its specialisation constants.
 struct Variant {
   Shader shader;
-  std::array<uint32_t, 7> constants = {};  // By constant_id.
+  std::array<uint32_t, 16> constants = {};  // By constant_id.
+  uint32_t lanes = 1;  // kLanes of common.glsl, from Features::LanesFor. It has the next id.
+
+  // Sets the constants of fragments.glsl.
+  void SetFragments(FragmentShape shape) {
+    constants[13] = shape.rows;
+    constants[14] = shape.columns;
+    constants[15] = shape.depth;
+  }
 
   auto operator<=>(const Variant&) const = default;
 };

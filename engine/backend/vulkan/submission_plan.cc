@@ -23,12 +23,23 @@ struct Access {
   bool writes;
 };
 
+bool Binds(const Stages& stages, const Range& memory) {
+  for (const Stage& stage : stages) {
+    for (const Dispatch& dispatch : stage) {
+      for (const Range& bound : dispatch.buffers) {
+        if (bound.Overlaps(memory)) return true;
+      }
+    }
+  }
+  return false;
+}
+
 // The memory that `op` reads and writes. Weights are left out because they never change, and the
 // request's buffers because the copies that fill them have their own barriers. Those barriers also
 // make a step wait for the KV cache and the states that the step before wrote.
-std::vector<Access> AccessesOf(const ReplayContext& context, const Op& op) {
+std::vector<Access> AccessesOf(const ReplayContext& context, const Op& op, const Stages& stages) {
   std::vector<Access> accesses;
-  if (const Range workspace = WorkspaceOf(context, op); workspace.bytes > 0) {
+  if (const Range workspace = WorkspaceOf(context, op); Binds(stages, workspace)) {
     accesses.push_back({workspace, true});
   }
   const auto add = [&](std::span<const SlotId> ids, bool writes) {
@@ -55,21 +66,26 @@ class Planner {
         work_limit_(work_limit) {}
 
   void Add(const ReplayContext& context, const Op& op) {
-    const std::vector<Access> accesses = AccessesOf(context, op);
+    const Stages stages = Lower(context, op);
+    const std::vector<Access> accesses = AccessesOf(context, op, stages);
     is_in_tail_ |= std::holds_alternative<op::Sample>(op);
     // Each stage is taken to make all of the op's accesses, which also puts a barrier between the
     // stages of one op.
-    for (const Stage& stage : Lower(context, op)) {
-      if (std::ranges::any_of(accesses, [&](const Access& next) { return MustWait(next); })) {
-        needs_barrier_ = true;
-        recent_accesses_.clear();
-      }
+    for (const Stage& stage : stages) {
+      Add(stage, std::ranges::any_of(accesses, [&](const Access& next) { return MustWait(next); }));
       recent_accesses_.insert(recent_accesses_.end(), accesses.begin(), accesses.end());
-      for (const Dispatch& dispatch : stage) {
-        const int64_t work = dispatch.workgroups * dispatch.workgroup_work +
-                             total_chunks_[dispatch.geometry] * dispatch.chunk_work;
-        work <= work_limit_ ? Append(dispatch, work) : AppendInSlices(dispatch);
-      }
+    }
+  }
+
+  void Add(const Stage& stage, bool after_barrier) {
+    if (after_barrier) {
+      needs_barrier_ = true;
+      recent_accesses_.clear();
+    }
+    for (const Dispatch& dispatch : stage) {
+      const int64_t work = dispatch.workgroups * dispatch.workgroup_work +
+                           total_chunks_[dispatch.geometry] * dispatch.chunk_work;
+      work <= work_limit_ ? Append(dispatch, work) : AppendInSlices(dispatch);
     }
   }
 
@@ -142,14 +158,22 @@ ByGeometry<int64_t> TotalChunksOf(const ByGeometry<AttentionLoad>& attention) {
 }
 
 std::vector<Submission> PlanSubmissions(const Card& card, const Program& program,
-                                        const RequestBuffers& request, Bucket bucket,
-                                        const ByGeometry<AttentionLoad>& attention,
+                                        const RequestBuffers& request, const ChosenKernels& kernels,
+                                        Bucket bucket, const ByGeometry<AttentionLoad>& attention,
                                         int64_t work_limit) {
   Planner planner(card, attention, work_limit);
   for (const auto& [graph, bindings] : program.replays) {
-    const ReplayContext context = {card, program, program.graphs[graph], bindings, request, bucket};
+    const ReplayContext context = {card,    program, program.graphs[graph], bindings, request,
+                                   kernels, bucket};
     for (const Op& op : context.graph.ops) planner.Add(context, op);
   }
+  return std::move(planner).Finish();
+}
+
+std::vector<Submission> PlanInTurn(const Card& card, const Stages& stages, int64_t work_limit) {
+  const ByGeometry<AttentionLoad> no_attention = {};
+  Planner planner(card, no_attention, work_limit);
+  for (const Stage& stage : stages) planner.Add(stage, /*after_barrier=*/true);
   return std::move(planner).Finish();
 }
 

@@ -51,8 +51,11 @@ struct Submission {
 // dispatch of more than `work_limit` is cut into slices of its grid, so only a single workgroup can
 // exceed the limit.
 std::vector<Submission> PlanSubmissions(const Card& card, const Program& program,
-                                        const RequestBuffers& request, Bucket bucket,
-                                        const ByGeometry<AttentionLoad>& attention,
+                                        const RequestBuffers& request, const ChosenKernels& kernels,
+                                        Bucket bucket, const ByGeometry<AttentionLoad>& attention,
                                         int64_t work_limit);
+
+// The same for stages without attention, with a barrier before each.
+std::vector<Submission> PlanInTurn(const Card& card, const Stages& stages, int64_t work_limit);
 
 }  // namespace reprise::vulkan

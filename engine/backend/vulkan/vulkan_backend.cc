@@ -1,6 +1,7 @@
 #include "engine/backend/vulkan/vulkan_backend.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,8 @@
 #include "engine/backend/vulkan/lowering.h"
 #include "engine/backend/vulkan/submission_plan.h"
 #include "engine/backend/vulkan/transfers.h"
+#include "engine/build_id.h"
+#include "spdlog/spdlog.h"
 
 namespace reprise {
 namespace vulkan {
@@ -25,23 +28,52 @@ int64_t DedicatedBytes(const Card& card, const std::filesystem::path& root) {
   return apu ? std::max<int64_t>(0, apu->reserved - kOverheadBytes) : 0;
 }
 
+// Vulkan does not report the size of a card's cache, so this is a large one's. A software driver is
+// not timed, because that would take hours.
+TuningOptions TuningFor(const Card& card) {
+  return {card.is_software() ? std::numeric_limits<int64_t>::max() : int64_t{64} << 20};
+}
+
+std::string DriverOf(const Card& card) {
+  const VkPhysicalDeviceProperties& properties = card.properties;
+  return Cat(card.name(), " ", properties.vendorID, ":", properties.deviceID, " driver ",
+             properties.driverVersion);
+}
+
+// There is a file for each kind of card, since one machine may have several. No option widens the
+// field of candidates here.
+KernelChoices LoadKernelChoices(const Card& card, const std::filesystem::path& folder) {
+  const std::string name = Cat("vulkan-", absl::Hex(card.properties.vendorID), "-",
+                               absl::Hex(card.properties.deviceID), ".json");
+  return {folder.empty() ? "" : folder / name, Cat(DriverOf(card), ", build ", kBuildId), {}};
+}
+
+Rounding RoundingOf(const Features& features, KvCacheType kv_cache_type) {
+  const int float_bits = features.f16_fragments ? 11 : 24;
+  return {.with_f16 = float_bits,
+          .with_bf16 = float_bits,
+          .with_fp8 = float_bits,
+          .with_quantized = 8,
+          .integer_run = kUnitValues,
+          .attention = 11,
+          .kv_cache_type = kv_cache_type};
+}
+
 // The default step has 512 rows, which already saturates a card's arithmetic.
 BackendInfo Describe(const Card& card, const BackendOptions& options,
                      const std::filesystem::path& root) {
-  const VkPhysicalDeviceProperties& properties = card.properties;
-  return {
-      .name = "vulkan",
-      .device = card.name(),
-      .numerics = Cat("vulkan ", card.name(), " ", properties.vendorID, ":", properties.deviceID,
-                      " driver ", properties.driverVersion, options.eager ? " eager" : ""),
-      .is_accelerator = true,
-      .shares_host_memory = card.shares_host_memory(),
-      .dedicated_bytes = DedicatedBytes(card, root),
-      .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
-      .rounding = {.attention = 11, .kv_cache_type = options.kv_cache_type},
-      .max_kv_pool_bytes = card.max_range_bytes(),
-      .default_step_rows = 512,
-      .default_step_sequences = 64};
+  return {.name = "vulkan",
+          .device = card.name(),
+          .numerics = Cat("vulkan ", DriverOf(card), ", ", card.features.DescribeArithmetic(),
+                          options.eager ? " eager" : ""),
+          .is_accelerator = true,
+          .shares_host_memory = card.shares_host_memory(),
+          .dedicated_bytes = DedicatedBytes(card, root),
+          .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
+          .rounding = RoundingOf(card.features, options.kv_cache_type),
+          .max_kv_pool_bytes = card.max_range_bytes(),
+          .default_step_rows = 512,
+          .default_step_sequences = 64};
 }
 
 class VulkanBackend final : public Backend {
@@ -53,6 +85,8 @@ class VulkanBackend final : public Backend {
         eager_(options.eager),
         root_(overrides.root),
         work_limit_(overrides.submission_work_limit.value_or(SubmissionLimitOf(device->card()))),
+        tuning_(overrides.tuning.value_or(TuningFor(device->card()))),
+        choices_(LoadKernelChoices(device->card(), options.cache_folder)),
         device_(std::move(device)),
         pipelines_(std::move(pipelines)),
         transfers_(std::move(transfers)) {}
@@ -111,11 +145,18 @@ class VulkanBackend final : public Backend {
   int64_t RequestBytes(std::span<const Graph> graphs, const StepLimits& limits) const override {
     // If the geometries are refused, the size does not matter: Compile reports the error.
     return RequestBytesOf(graphs, limits,
-                          PlannedGeometriesOf(graphs).value_or(std::vector<AttentionGeometry>()));
+                          PlannedGeometriesOf(device_->card().features, graphs)
+                              .value_or(std::vector<AttentionGeometry>()));
   }
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(const Program& program) override {
-    return CompileProgram(*device_, *pipelines_, program, eager_, work_limit_);
+    return CompileProgram({*device_, *pipelines_, transfers_, work_limit_}, program, eager_,
+                          tuning_, choices_);
+  }
+
+  KernelReport SavedKernels(const Program& program) const override {
+    if (eager_) return {};
+    return choices_.Report(KernelJobsOf(device_->card().features, program));
   }
 
  private:
@@ -123,6 +164,8 @@ class VulkanBackend final : public Backend {
   const bool eager_;
   const std::filesystem::path root_;
   const int64_t work_limit_;
+  const TuningOptions tuning_;
+  KernelChoices choices_;
   const std::unique_ptr<Device> device_;
   const std::unique_ptr<Pipelines> pipelines_;
   Transfers transfers_;
@@ -134,7 +177,9 @@ class VulkanBackend final : public Backend {
 absl::StatusOr<std::unique_ptr<Backend>> CreateVulkanBackend(const BackendOptions& options,
                                                              bool allow_software,
                                                              const VulkanOverrides& overrides) {
-  ASSIGN_OR_RETURN(auto device, vulkan::Device::Open(options.device, allow_software));
+  ASSIGN_OR_RETURN(auto device, vulkan::Device::Open(options.device, allow_software,
+                                                     /*use_matrices=*/!options.eager));
+  spdlog::info("vulkan arithmetic: {}", device->card().features.DescribeArithmetic());
   ASSIGN_OR_RETURN(auto pipelines, vulkan::Pipelines::Create(*device, options.cache_folder));
   ASSIGN_OR_RETURN(auto transfers, vulkan::Transfers::Create(*device, options.threads));
   return std::make_unique<vulkan::VulkanBackend>(options, overrides, std::move(device),

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "engine/backend/backend.h"
+#include "engine/backend/vulkan/tuning.h"
 
 namespace reprise {
 
@@ -14,6 +15,7 @@ namespace reprise {
 struct VulkanOverrides {
   std::filesystem::path root = "/";              // Holds proc/ and sys/.
   std::optional<int64_t> submission_work_limit;  // Replaces SubmissionLimitOf(card).
+  std::optional<vulkan::TuningOptions> tuning;
 };
 
 // A driver that runs on the CPU, such as lavapipe, is refused unless `allow_software`.

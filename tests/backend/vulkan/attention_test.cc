@@ -76,7 +76,7 @@ TEST(AttentionGeometry, LongStreamsWithWideHeadsAreSplitAsFarAsTheirPartialsFit)
   recorder.Output(
       "out", recorder.Attention(recorder.Input("query", 32 * 512), recorder.KvPool(4, 512), 1));
   ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(recorder).Finish());
-  ASSERT_OK_AND_ASSIGN(const auto geometries, PlannedGeometriesOf({&graph, 1}));
+  ASSERT_OK_AND_ASSIGN(const auto geometries, PlannedGeometriesOf({}, {&graph, 1}));
   constexpr StepLimits kLimits = {.rows = 16, .sequences = 16, .outputs = 16, .context = 32768};
   const auto plan_for = [&](int streams) {
     conformance::Step step(streams);

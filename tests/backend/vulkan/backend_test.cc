@@ -1,13 +1,11 @@
 // What is particular to Vulkan: barriers, a card's limits and the driver's failures.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "engine/backend/vulkan/lower_linear.h"
 #include "engine/backend/vulkan/matrix.h"
 #include "engine/checkpoint/random.h"
 #include "engine/errors.h"
@@ -117,36 +115,14 @@ TEST_P(Vulkan, SteadyDecodeOnlySubmitsAndWaits) {
   EXPECT_LT(usage.submitted_copy_bytes, steps * (8 << 10));
 }
 
-TEST_P(Vulkan, TheTwoLinearShadersAgreeAtTheLargestWidth) {
-  for (const Encoding encoding : {Encoding::kBf16, Encoding::kQ4_K}) {
-    constexpr int kRows = kMaxMatvecRows + 1;
-    ASSERT_OK_AND_ASSIGN(auto subject, Compile(conformance::OneLinear({19, 17408}, encoding, true),
-                                               {kRows, 1, 1, kRows}));
-    const verify::Sequences sequences({{.rows = kRows}}, random_);
-    const StepBatch all = sequences.Batch({{.rows = kRows}});
-    verify::SlotRows inputs = verify::RandomInputs(random_, subject.runner.graph(), all);
-    ASSERT_OK_AND_ASSIGN(const auto tiled, subject.harness.Check(subject.runner, all, inputs));
-    for (const int rows : {kMaxMatvecRows, 1}) {
-      verify::Rows& x = inputs.begin()->second;
-      x.count = rows;
-      x.values.resize(rows * x.width);
-      ASSERT_OK_AND_ASSIGN(const auto few,
-                           subject.runner.Run(sequences.Batch({{.rows = rows}}), inputs));
-      const std::vector<float>& found = few.rows.begin()->second.values;
-      EXPECT_EQ(std::memcmp(found.data(), tiled.rows.begin()->second.values.data(),
-                            found.size() * sizeof(float)),
-                0)
-          << EncodingName(encoding) << ", " << rows << " rows";
-    }
-  }
-}
-
 // A driver may split or regroup an fma that is not marked, which lavapipe does not show.
 TEST(Shaders, EveryFmaIsMarkedNoContraction) {
   constexpr uint32_t kHeaderWords = 5, kOpExtInst = 12, kOpDecorate = 71;
   constexpr uint32_t kFma = 50, kNoContraction = 42;
-  for (const Shader shader : {Shader::kMatvec, Shader::kMatmul, Shader::kAttention,
-                              Shader::kDeltaPrepare, Shader::kDeltaRecur}) {
+  for (const Shader shader :
+       {Shader::kMatvec, Shader::kMatmul, Shader::kAttention, Shader::kPackedMatvec,
+        Shader::kPackedMatmul, Shader::kIntegerMatrices, Shader::kMatrixAttention,
+        Shader::kPrepareInput, Shader::kDeltaPrepare, Shader::kDeltaRecur}) {
     const std::span<const uint32_t> code = CodeOf(shader);
     std::set<uint32_t> marked, calls;
     for (size_t at = kHeaderWords; at < code.size(); at += code[at] >> 16) {

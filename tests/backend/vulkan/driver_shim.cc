@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "engine/backend/vulkan/vulkan_backend.h"
 #include "gtest/gtest.h"
 #include "tests/support/backends.h"
@@ -62,6 +63,43 @@ constexpr VkDebugUtilsMessengerCreateInfoEXT kMessenger = {
     .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT |
                    VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
     .pfnUserCallback = OnMessage};
+
+// REPRISE_TEST_VULKAN_PATH makes every test take one way of multiplying:
+// - "plain": no optional feature at all, not even subgroups.
+// - "packed": a packed dot product, and no cooperative matrices.
+// - "matrices": both, with cooperative matrices wherever they are a candidate.
+// With the last two, a matmul of one row prepares its own input. Without the variable, the driver
+// is taken as it is, and so are the baseline kernels.
+std::string_view ForcedPath() {
+  const char* path = std::getenv("REPRISE_TEST_VULKAN_PATH");
+  return path != nullptr ? path : "";
+}
+
+bool IsHidden(std::string_view extension) {
+  if (extension == faults().hidden_extension) return true;
+  if (extension == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME) return faults().heap_bytes.has_value();
+  if (extension == VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME) return ForcedPath() == "plain";
+  return extension == VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME && ForcedPath() == "packed";
+}
+
+bool PosesWithPackedDot() { return ForcedPath() == "packed" || ForcedPath() == "matrices"; }
+
+size_t KernelOfForcedPath(const KernelJob& /*job*/, std::span<const MatmulKernel> kernels) {
+  const auto rank = [](const MatmulKernel& kernel) {
+    return std::pair(kernel.prepares_input, kernel.kind == MatmulKernel::Kind::kMatrices);
+  };
+  return std::ranges::max_element(kernels, {}, rank) - kernels.begin();
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenOnForcedPath(const BackendOptions& options) {
+  VulkanOverrides overrides;
+  if (PosesWithPackedDot()) overrides.tuning = {.choose = KernelOfForcedPath};
+  ASSIGN_OR_RETURN(auto backend, CreateVulkanBackend(options, /*allow_software=*/true, overrides));
+  // A driver that lacks the path must not pass in its name.
+  EXPECT_TRUE(options.eager ||
+              absl::StrContains(backend->info().numerics, std::string(ForcedPath())));
+  return backend;
+}
 
 void NoteDispatch(VkCommandBuffer commands, std::optional<int64_t> workgroups) {
   Recorded& recorded = state().recorded[commands];
@@ -150,6 +188,11 @@ WRAP(void, vkGetPhysicalDeviceProperties2, VkPhysicalDevice card,
   } else {
     __real_vkGetPhysicalDeviceProperties2(card, chain);
   }
+  // lavapipe has the instruction, and does not call it accelerated.
+  if (wanted == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES) {
+    static_cast<VkPhysicalDeviceShaderIntegerDotProductProperties*>(chain->pNext)
+        ->integerDotProduct4x8BitPackedSignedAccelerated = PosesWithPackedDot();
+  }
 }
 
 WRAP(void, vkGetPhysicalDeviceMemoryProperties, VkPhysicalDevice card,
@@ -163,11 +206,7 @@ WRAP(VkResult, vkEnumerateDeviceExtensionProperties, VkPhysicalDevice card, cons
   const VkResult result =
       __real_vkEnumerateDeviceExtensionProperties(card, layer, count, extensions);
   for (uint32_t i = 0; extensions != nullptr && i < *count; ++i) {
-    const std::string_view name = extensions[i].extensionName;
-    if (name == faults().hidden_extension ||
-        (faults().heap_bytes && name == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
-      extensions[i] = {};
-    }
+    if (IsHidden(extensions[i].extensionName)) extensions[i] = {};
   }
   if (faults().amd_compute_units == 0) return result;
   for (const VkExtensionProperties& added :
@@ -222,12 +261,21 @@ WRAP(VkResult, vkCreateComputePipelines, VkDevice device, VkPipelineCache cache,
      const VkComputePipelineCreateInfo* info, const VkAllocationCallbacks* allocator,
      VkPipeline* pipeline) {
   const auto lock = Count("vkCreateComputePipelines");
+  Variant variant = {state().shaders.at(info->stage.module)};
+  VkSpecializationInfo constants = *info->stage.pSpecializationInfo;
+  std::vector<uint32_t> values(constants.mapEntryCount);
+  std::memcpy(values.data(), constants.pData, constants.dataSize);
+  std::copy_n(values.begin(), variant.constants.size(), variant.constants.begin());
+  if (Variant wrong = variant; faults().miscompile) {
+    faults().miscompile(wrong);
+    std::ranges::copy(wrong.constants, values.begin());
+  }
+  constants.pData = values.data();
+  VkComputePipelineCreateInfo changed = *info;
+  changed.stage.pSpecializationInfo = &constants;
   const VkResult result =
-      __real_vkCreateComputePipelines(device, cache, count, info, allocator, pipeline);
-  Variant& variant = state().variants[*pipeline];
-  variant.shader = state().shaders.at(info->stage.module);
-  std::memcpy(variant.constants.data(), info->stage.pSpecializationInfo->pData,
-              sizeof variant.constants);
+      __real_vkCreateComputePipelines(device, cache, count, &changed, allocator, pipeline);
+  state().variants[*pipeline] = variant;
   return result;
 }
 
@@ -316,10 +364,6 @@ Usage TakeUsage() {
 
 }  // namespace vulkan
 
-std::vector<BackendUnderTest> BackendsUnderTest() {
-  return {{"vulkan", [](const BackendOptions& options) {
-             return CreateVulkanBackend(options, /*allow_software=*/true);
-           }}};
-}
+std::vector<BackendUnderTest> BackendsUnderTest() { return {{"vulkan", vulkan::OpenOnForcedPath}}; }
 
 }  // namespace reprise

@@ -35,6 +35,8 @@ struct Faults {
   VkResult allocate_memory = VK_SUCCESS;
   VkResult submit = VK_SUCCESS;
   VkResult wait = VK_SUCCESS;
+  // May change the specialisation constants of each pipeline, as a faulty compiler might.
+  std::function<void(Variant&)> miscompile;
   // The index of a barrier between dispatches that is left out.
   std::optional<int> dropped_barrier;
   // If set, validation messages are collected here and do not fail the test.

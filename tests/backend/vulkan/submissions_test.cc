@@ -113,7 +113,7 @@ class LargeSteps : public Submissions {
       weight.source.encoding = encoding;
       weight.source.read = [](int64_t, int64_t, std::byte*) { return absl::OkStatus(); };
     }
-    return Load(recorded, options, eager);
+    return Load(recorded, options, eager, {.tuning = {{.min_timed_bytes = int64_t{1} << 60}}});
   }
 
   static constexpr auto kDiscrete = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
@@ -128,14 +128,16 @@ LinearArgs LinearArgsOf(const SeenDispatch& dispatch) {
 
 double MatmulFlops(const SeenDispatch& dispatch) {
   if (dispatch.variant.shader != Shader::kMatmul) return 0;
-  return 2.0 * *dispatch.workgroups * kTileRows * kTileColumns * LinearArgsOf(dispatch).depth;
+  const double tile_rows = dispatch.variant.constants[8],
+               tile_columns = dispatch.variant.constants[10];
+  return 2.0 * *dispatch.workgroups * tile_rows * tile_columns * LinearArgsOf(dispatch).depth;
 }
 
 // The number of weights that a dispatch reads, in a step of one row.
 double MatvecWeights(const SeenDispatch& dispatch) {
   if (dispatch.variant.shader != Shader::kMatvec) return 0;
   const LinearArgs args = LinearArgsOf(dispatch);
-  const double matrices = dispatch.variant.constants[2] != 0 ? 2 : 1;
+  const double matrices = dispatch.variant.constants[4] != 0 ? 2 : 1;
   return matrices * *dispatch.workgroups * kThreads / args.segments * args.depth;
 }
 
@@ -336,8 +338,8 @@ TEST_F(SmallLimit, ChangesNoBit) {
   ASSERT_OK(LoadWith(kSlicesOfEveryShader));
   EXPECT_EQ(RunPromptsAndDecode().value(), whole);
   using enum Shader;
-  EXPECT_EQ(SlicedShaders(TakeUsage()), (std::set{kAttention, kEmbed, kGather, kKvWrite, kMatmul,
-                                                  kMatvec, kNorm, kRope, kSample}));
+  EXPECT_EQ(SlicedShaders(TakeUsage()), (std::set{kAttention, kEmbed, kGather, kMatmul, kMatvec,
+                                                  kPrepareInput, kRopeKvWrite, kSample}));
 }
 
 TEST_F(SmallLimit, ChangesNoBitWithTwoKindsOfAttention) {

@@ -1,13 +1,4 @@
-// The norm and RoPE of one head of one row, by one workgroup. Thread i has values i and i +
-// head_size / 2.
-
-layout(local_size_x_id = 0) in;  // Half of the head capacity.
-PUSH_CONSTANTS(HeadArgs)
-layout(binding = 1) readonly buffer X { float x[]; };
-layout(binding = 2) readonly buffer NormWeight { float norm_weight[]; };
-layout(binding = 3) readonly buffer Frequencies { float frequencies[]; };
-
-#include "kernels/vulkan/reduce.glsl"
+// The cosine and sine of RoPE's angles.
 
 // An angle below 2^24 radians, modulo one turn, in units of 2^-32 turns. Integer arithmetic does
 // this exactly, even on a device whose fma rounds twice.
@@ -38,19 +29,4 @@ vec2 CosineAndSine(float angle) {
            r + r * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s * (1.0 / 362880)))));
   const vec2 turned = quadrant % 2 == 0 ? near : vec2(-near.y, near.x);
   return quadrant < 2 ? turned : -turned;
-}
-
-// Returns this thread's pair after the norm and RoPE. Every thread must call it. Threads past the
-// head's last pair get 0.
-vec2 TransformPair(int position) {
-  const uint i = Thread(), pairs = args.head_size / 2;
-  const uint at = Workgroup() * args.head_size + i;
-  vec2 pair = i < pairs ? vec2(x[at], x[at + pairs]) : vec2(0);
-  if (args.has_norm != 0) {
-    pair *= inversesqrt(WorkgroupSum(dot(pair, pair)) / args.head_size + args.epsilon);
-    if (i < pairs) pair *= vec2(norm_weight[i], norm_weight[i + pairs]);
-  }
-  if (args.has_rope == 0 || i >= pairs) return pair;
-  const vec2 turn = CosineAndSine(position * frequencies[i]);
-  return vec2(pair.x * turn.x - pair.y * turn.y, pair.y * turn.x + pair.x * turn.y);
 }
