@@ -91,7 +91,7 @@ def reprise_logprobs(
     args: argparse.Namespace, baseline: PeerScores, model: list[str]
 ) -> Iterator[Floats]:
     lines = "".join(" ".join(map(str, chunk)) + "\n" for chunk in baseline.tokens)
-    output = run([args.write_logits, args.threads, *model], lines)
+    output = run([args.write_logits, args.backend, args.threads, *model], lines)
     for chunk in np.frombuffer(output, np.float32).reshape(*baseline.tokens.shape, -1):
         logits = chunk[SCORED.start : SCORED.stop]
         logits = logits - logits.max(axis=1, keepdims=True)
@@ -135,6 +135,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--llama-perplexity", required=True, help="llama.cpp's program")
     parser.add_argument("--text", required=True, help="a file of plain text")
     parser.add_argument("--chunks", type=int, default=12, help="default: %(default)s")
+    parser.add_argument("--backend", default="cpu", help="default: %(default)s")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument(
         "--write-logits", default=built, help="default: this checkout's"

@@ -5,6 +5,8 @@
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/attention_task.glsl"
 
+layout(binding = 4) readonly buffer Pieces { uvec4 pieces[]; };
+
 layout(constant_id = 0) const uint kHeadCapacity = kMinHeadCapacity;
 
 const uint kQueries = kAttentionQueries * kMinHeadCapacity / kHeadCapacity;

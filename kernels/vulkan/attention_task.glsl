@@ -14,8 +14,7 @@
 layout(local_size_x = kChunkLength) in;
 layout(binding = 2) buffer Partials { vec4 partials[]; };
 layout(binding = 3) readonly buffer Query { vec4 query[]; };
-layout(binding = 4) readonly buffer Pieces { uvec4 pieces[]; };
-layout(binding = 4) readonly buffer Values { uvec2 values[]; };
+layout(binding = 4) readonly buffer HalfPieces { uvec2 half_pieces[]; };
 layout(binding = 4) readonly buffer Fp8Pieces { uvec2 fp8_pieces[]; };
 layout(binding = 4) readonly buffer Fp8Words { uint fp8_words[]; };  // Values and scales.
 
@@ -76,7 +75,7 @@ vec2 ScalesAt(KvOffsets offsets) {
 }
 
 // Four columns of a value, as the cache holds them.
-uvec2 LoadValueBits(uint at) { return kFp8Cache ? uvec2(fp8_words[at], 0) : values[at]; }
+uvec2 LoadValueBits(uint at) { return kFp8Cache ? uvec2(fp8_words[at], 0) : half_pieces[at]; }
 
 // An FP8 number's product with its scale is exact.
 vec4 WidenValue(uvec2 bits, float scale) {

@@ -59,15 +59,15 @@ void LoadQueries() {
   }
 }
 
-// Loads a fragment of keys or of values. It has `line_pieces` pieces of each position, from piece
-// `first` of the cache on, and positions are `stride` pieces apart. `scales` is the first's word.
+// Loads a fragment of keys or of values. It starts at piece `first` of the cache, and its positions
+// are `stride` pieces apart. `scales` is the word with the first position's scales.
 RightFragment LoadFromCache(bool is_value, uint first, uint stride, uint scales) {
   RightFragment fragment;
   if (!kFp8Cache) {
     if (is_value) {
-      coopMatLoad(fragment, pieces, first, stride, kRowMajor);
+      coopMatLoad(fragment, half_pieces, 2 * first, 2 * stride, kRowMajor);
     } else {
-      coopMatLoad(fragment, pieces, first, stride, kColumnMajor);
+      coopMatLoad(fragment, half_pieces, 2 * first, 2 * stride, kColumnMajor);
     }
     return fragment;
   }
@@ -110,13 +110,17 @@ void AddScores(KvOffsets offsets, uint column, inout Sums scores[kQueryFragments
   }
 }
 
+// Steps 1 and 3 go in rounds, in which each subgroup makes one fragment. A subgroup with none left
+// repeats another's, because lavapipe takes a subgroup's barrier for one of the whole workgroup.
+const int kRoundColumns = int(kSubgroups * kFragmentColumns);
+
 // Step 1. A position that holds NaN, or that is skipped here, spoils only its own masked score.
 void Score(int chunk) {
-  for (uint first = gl_SubgroupID * kFragmentColumns; first < kChunkLength;
-       first += kSubgroups * kFragmentColumns) {
-    const int position = chunk * kChunkLength + int(first);
-    if (position > newest || position + int(kFragmentColumns) <= oldest) continue;
-    const KvOffsets offsets = OffsetsOf(position);
+  for (int round = 0; round < kChunkLength; round += kRoundColumns) {
+    const int start = chunk * kChunkLength + round;
+    if (start > newest || start + kRoundColumns <= oldest) continue;
+    const int own = int(gl_SubgroupID * kFragmentColumns);
+    const KvOffsets offsets = OffsetsOf(clamp(start + own, oldest, newest) & -int(kFragmentColumns));
     Sums scores[kQueryFragments];
     [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) scores[q] = Sums(0);
     [[dont_unroll]] for (uint done = 0; done < kHeadSize; done += kKeyColumnsAtOnce) {
@@ -125,7 +129,7 @@ void Score(int chunk) {
         AddScores(offsets, done + next, scores);
       }
     }
-    StoreFloats(scores, first);
+    StoreFloats(scores, round + own);
   }
 }
 
@@ -199,10 +203,10 @@ void WeighValues(int chunk, uint band) {
   const ivec2 earliest = WholePagesFrom(PositionOf(0)) - chunk * kChunkPages;
   const ivec2 latest = WholePagesFrom(newest) - chunk * kChunkPages;
   const int end = min((newest + 1) / kPageLength - chunk * kChunkPages, kChunkPages);
-  for (uint first = gl_SubgroupID * kFragmentColumns;
-       first < min(kChunkLength, kHeadSize - band * kChunkLength);
-       first += kSubgroups * kFragmentColumns) {
-    const uint column = band * kChunkLength + first;
+  const uint band_columns = min(kChunkLength, kHeadSize - band * kChunkLength);
+  for (uint round = 0; round < band_columns; round += kRoundColumns) {
+    const uint first = round + gl_SubgroupID * kFragmentColumns;
+    const uint column = min(band * kChunkLength + first, kHeadSize - kFragmentColumns);
     Sums sums[kQueryFragments];
     [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) sums[q] = Sums(0);
     if (latest.x <= 0 && earliest.y >= kChunkPages) {

@@ -13,7 +13,3 @@ foreach(path avx2 avx512)
     set_tests_properties(cpu_paths_share_no_code/${path} PROPERTIES LABELS cpu)
   endif()
 endforeach()
-
-# For scripts/compare_kl.py.
-add_executable(write_logits write_logits.cc)
-target_link_libraries(write_logits PRIVATE reprise_cpu_backend reprise_loader)

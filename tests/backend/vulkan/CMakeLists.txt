@@ -11,15 +11,61 @@ file(STRINGS driver_shim.cc wrapped REGEX "^WRAP\\(")
 list(TRANSFORM wrapped REPLACE "^WRAP\\([A-Za-z_]+, ([A-Za-z0-9]+).*" "LINKER:--wrap=\\1")
 target_link_options(vulkan_test PRIVATE ${wrapped})
 
-# lavapipe's subgroups are as wide as the vectors that it compiles for: 8 by default, and here 4.
-add_test(NAME Vulkan.WithSubgroupsOfFour
-         COMMAND vulkan_test --gtest_filter=Invariance*.Of*Layer*/*fused:DeltaNetTest.Any*fused:SamplingAgainstReference.Mixed*fused)
-set_tests_properties(Vulkan.WithSubgroupsOfFour PROPERTIES
-  LABELS vulkan ENVIRONMENT LP_NATIVE_VECTOR_WIDTH=128)
+# add_driver_test(NAME MESA PROGRAM FILTER [VARIABLE=VALUE...]): runs some of a program's tests with
+# the driver that with-mesa knows as MESA.
+function(add_driver_test name mesa program filter)
+  add_test(NAME Vulkan.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-mesa ${mesa}
+                                       $<TARGET_FILE:${program}> --gtest_filter=${filter})
+  set_tests_properties(Vulkan.${name} PROPERTIES LABELS vulkan TIMEOUT 900 SKIP_RETURN_CODE 77
+                       FAIL_REGULAR_EXPRESSION "Running 0 tests" ENVIRONMENT "${ARGN}")
+endfunction()
 
-reprise_test(vulkan_cards LABEL vulkan SOURCES cards_test.cc DEPS reprise_vulkan_backend)
+# Each path of driver_shim.cc gets some of each suite, on both lavapipes and with both sizes of
+# subgroup. Those are as wide as the vectors that lavapipe compiles for. With subgroups of 4 it has
+# no cooperative matrices.
+string(JOIN : of_each_suite
+  Conformance.GateAndUpFuseWithOtherGatings/* ConformanceAlsoEager.HeadNormsAndRope*fused
+  Conformance.AttentionAroundPageAndChunkEdges/* SamplingAgainstReference.Mixed*fused
+  Invariance.OfExperts/* InvarianceAlsoEager.OfALayer/*fused DeltaNetTest.Any*fused
+  */QuantizedParityTest.*compressed_hybrid)
+foreach(mesa system 26)
+  foreach(path plain packed)
+    foreach(lanes 4 8)
+      math(EXPR bits "32 * ${lanes}")
+      add_driver_test(Mesa_${mesa}.${path}.SubgroupsOf${lanes} ${mesa} vulkan_test ${of_each_suite}
+                      REPRISE_TEST_VULKAN_PATH=${path} LP_NATIVE_VECTOR_WIDTH=${bits})
+    endforeach()
+  endforeach()
+endforeach()
+add_driver_test(Mesa_system.packed.Kernels system vulkan_test VulkanKernels.Agree*
+                REPRISE_TEST_VULKAN_PATH=packed)
+
+# Matrices have an arithmetic of their own, and so get more.
+function(add_matrices_test name)
+  string(JOIN : filter ${ARGN})
+  add_driver_test(Mesa_26.matrices.${name} 26 vulkan_test ${filter}
+                  REPRISE_TEST_VULKAN_PATH=matrices LP_NATIVE_VECTOR_WIDTH=256)
+endfunction()
+add_matrices_test(Attention Conformance*Attention*fused Fp8Cache.*fused WindowPages.* Padding.*fused
+                  Vulkan.Attention* Vulkan.SupportsHeadSizes*)
+add_matrices_test(Linear Conformance.LinearAt* Conformance.FusedParts* Quantized.LinearOfOneHotRows/*
+                  Quantized.LinearOfZeros* ConformanceOfExperts.TheGates* Vulkan.MatricesBeyond*)
+add_matrices_test(Kernels VulkanKernels.* Vulkan.ValidationReportsAnyBarrier*)
+add_matrices_test(Invariance Invariance.OfLinear/* Invariance.OfExperts/* Invariance.OfAttention*
+                  InvarianceAlsoEager.*fused */EngineOnBackend.SlidingAndFullLayers*)
+add_matrices_test(Parity */ConfigParityTest.*gemma4_moe */ConfigParityTest.*gpt_oss
+                  */ConfigParityTest.*qwen3_5 */QuantizedParityTest.*compressed_hybrid
+                  */QuantizedParityTest.*fp8_stacked */ParityTest.LlamaInF16* */ParityTest.*RoundedToBf16*)
+
+add_executable(vulkan_cards_test cards_test.cc)
+target_compile_options(vulkan_cards_test PRIVATE -O0)
+target_link_libraries(vulkan_cards_test PRIVATE
+  reprise_vulkan_backend reprise_test_support GTest::gtest_main)
 target_link_options(vulkan_cards_test PRIVATE
   LINKER:--wrap=vkCreateDevice LINKER:--wrap=vkCreateComputePipelines)
+reprise_label_needs(vulkan vulkan_cards_test)
+add_driver_test(WithEachVendorsSizes 26 vulkan_cards_test WithTheSizesOf.*)
+add_driver_test(CompiledForAmd amd vulkan_cards_test OnAmd.*)
 
 reprise_test(vulkan_commands LABEL vulkan SOURCES commands_test.cc DEPS reprise_server_harness)
 add_dependencies(vulkan_commands_test reprise_vulkan)

@@ -1,8 +1,7 @@
 // The shaders as real cards get them, checked without a card: by the SPIR-V validator with each
-// vendor's sizes, and by Mesa's compiler for AMD.
+// vendor's sizes, and by Mesa's compiler for AMD. CMakeLists.txt runs each with its tools.
 #include <algorithm>
 #include <cstdlib>
-#include <filesystem>
 #include <iostream>
 #include <map>
 #include <string>
@@ -202,9 +201,6 @@ INSTANTIATE_TEST_SUITE_P(
 
 // Prints each pipeline's statistics, which `ctest --verbose` shows.
 TEST_P(OnAmd, NoHotShaderSpillsAndEachUsesItsInstructions) {
-  if (!std::filesystem::exists(SourcePath(".cache/card-compilers"))) {
-    GTEST_SKIP() << "this needs Mesa 25, which scripts/test unpacks only on Debian 12";
-  }
   setenv("RADV_FORCE_FAMILY", GetParam().family, 1);
   ASSERT_OK_AND_ASSIGN(const auto device, Device::Open("", /*allow_software=*/false));
   ASSERT_EQ(device->card().features.DescribeArithmetic(), GetParam().arithmetic);
@@ -225,7 +221,6 @@ TEST_P(OnAmd, NoHotShaderSpillsAndEachUsesItsInstructions) {
         "%-64s %3d registers, %5d shared bytes, %2d subgroups, %5d instructions\n", name,
         statistics.at("VGPRs"), statistics.at("LDS size"), statistics.at("Subgroups per SIMD"),
         statistics.at("Instructions"));
-    if (const char* d = getenv("DUMP")) Save(Cat(d, "/", name), code);
   }
 }
 

@@ -49,7 +49,7 @@ VkBool32 OnMessage(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
                    VkDebugUtilsMessageTypeFlagsEXT /*type*/,
                    const VkDebugUtilsMessengerCallbackDataEXT* data, void* /*user*/) {
   if (faults().messages != nullptr) {
-    faults().messages->emplace_back(data->pMessage);
+    faults().messages->push_back(Cat(data->pMessageIdName, " ", data->pMessage));
   } else {
     ADD_FAILURE() << data->pMessage;
   }
@@ -125,6 +125,8 @@ WRAP(VkResult, vkCreateInstance, const VkInstanceCreateInfo* wanted,
   if (faults().create_instance != VK_SUCCESS) return faults().create_instance;
   // Older layers look for hazards between command buffers only when they are asked to.
   setenv("VK_LAYER_ENABLES", "VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT", 1);
+  // Newer layers ignore what shaders access unless they are asked not to.
+  setenv("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "1", 1);
   const auto synchronization = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
   const VkValidationFeaturesEXT features = {VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT, &kMessenger,
                                             1, &synchronization};

@@ -1,6 +1,6 @@
-// The CPU back end's side of scripts/compare_kl.py.
+// Reprise's side of scripts/compare_kl.py.
 //
-//   write_logits THREADS MODEL KV_CACHE_TYPE [ENCODING] < tokens > logits
+//   write_logits BACKEND THREADS MODEL KV_CACHE_TYPE [ENCODING] < tokens > logits
 //
 // The last two arguments are values of --kv-cache-type and --quantize.
 // Each line of the input is a sequence of token ids. The output is the FP32 logits of every token.
@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/backend/registry.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/quantized.h"
 #include "engine/loader/model.h"
@@ -64,16 +64,16 @@ absl::Status WriteLogits(Backend& backend, Model& model, int vocabulary,
 
 absl::Status Run(const std::vector<std::string>& args) {
   BackendOptions options;
-  if (args.size() < 3 || args.size() > 4 || (args[2] != "f16" && args[2] != "fp8") ||
-      !absl::SimpleAtoi(args[0], &options.threads)) {
+  if (args.size() < 4 || args.size() > 5 || (args[3] != "f16" && args[3] != "fp8") ||
+      !absl::SimpleAtoi(args[1], &options.threads)) {
     return InvalidArgument(
-        "usage: write_logits THREADS MODEL f16|fp8 [ENCODING] < tokens > logits");
+        "usage: write_logits BACKEND THREADS MODEL f16|fp8 [ENCODING] < tokens > logits");
   }
-  if (args[2] == "fp8") options.kv_cache_type = KvCacheType::kFp8;
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Open(args[1], args.size() == 4 ? args[3] : ""));
+  if (args[3] == "fp8") options.kv_cache_type = KvCacheType::kFp8;
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Open(args[2], args.size() == 5 ? args[4] : ""));
   const int vocabulary = checkpoint.config.embedding_rows;
   ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocabulary));
-  ASSIGN_OR_RETURN(const auto backend, CreateCpuBackend(options));
+  ASSIGN_OR_RETURN(const auto backend, CreateBackend(args[0], options));
   ASSIGN_OR_RETURN(const auto model, Model::Load(*backend, recorded, {.max_context = kContext}));
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream ids(line);
