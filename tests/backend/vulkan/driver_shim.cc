@@ -125,7 +125,8 @@ WRAP(VkResult, vkCreateInstance, const VkInstanceCreateInfo* wanted,
   if (faults().create_instance != VK_SUCCESS) return faults().create_instance;
   // Older layers look for hazards between command buffers only when they are asked to.
   setenv("VK_LAYER_ENABLES", "VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT", 1);
-  // Newer layers ignore what shaders access unless they are asked not to.
+  // By default, newer layers ignore what shaders access, and repeat a message only ten times.
+  setenv("VK_LAYER_ENABLE_MESSAGE_LIMIT", "false", 1);
   setenv("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "1", 1);
   const auto synchronization = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
   const VkValidationFeaturesEXT features = {VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT, &kMessenger,
