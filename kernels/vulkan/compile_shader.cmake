@@ -1,4 +1,4 @@
-# cmake -DGLSLC=... -DROOT=... -DSOURCE=... -DMACRO=... -DOUTPUT=... -P compile_shader.cmake
+# cmake -DGLSLC=... -DOPTIONS=... -DSOURCE=... -DOUTPUT=... -P compile_shader.cmake
 # Compiles a shader to the words of an array's initializer.
 #
 # glslc marks the sums and products of a `precise` value NoContraction, but not its calls of fma,
@@ -10,9 +10,8 @@
 # those marks.
 
 set(glslc ${GLSLC} -Werror --target-env=vulkan1.1)
-list(TRANSFORM MACRO PREPEND -D)
 execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
-  ${glslc} -I${ROOT} ${MACRO} -S -MD -MT ${OUTPUT} -MF ${OUTPUT}.d ${SOURCE} -o ${OUTPUT}.spvasm)
+  ${glslc} ${OPTIONS} -S -MD -MT ${OUTPUT} -MF ${OUTPUT}.d ${SOURCE} -o ${OUTPUT}.spvasm)
 
 file(READ ${OUTPUT}.spvasm text)
 string(REGEX REPLACE "MakePointer[A-Za-z]+\\|NonPrivatePointer %[a-z0-9_]+" "NonPrivatePointer"

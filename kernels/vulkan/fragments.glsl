@@ -30,6 +30,9 @@ layout(constant_id = 15) const uint kFragmentDepth = 16;
 #define FragmentOf(Type) \
   coopmat<Type, gl_ScopeSubgroup, kFragmentRows, kFragmentColumns, gl_MatrixUseAccumulator>
 #define Sums FragmentOf(float)
+// The shaders use no constructor directly, so that the tests can emulate fragments with arrays.
+#define Zeros(Type) FragmentOf(Type)(0)
+#define ToSums(exact) Sums(exact)
 
 // With a stride of 0, kRowMajor loads a number for each column into all rows, and kColumnMajor a
 // number for each row into all columns.

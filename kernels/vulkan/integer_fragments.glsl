@@ -66,7 +66,7 @@ void AddStagedGroup(uint slot, uint group) {
       weights[c * kGroupFragments + k] = LoadWeights(slot, c, weights_pair + k * kFragmentPairs);
     }
     scales[c] = LoadWeightFactors(slot, group, c);
-    offsets[c] = kHasOffsets ? LoadWeightFactors(slot, 2 + group, c) : Sums(0);
+    offsets[c] = kHasOffsets ? LoadWeightFactors(slot, 2 + group, c) : Zeros(float);
   }
   [[unroll]] for (uint r = 0; r < kRowFragments; ++r) {
     LeftFragment inputs[kGroupFragments];
@@ -74,13 +74,13 @@ void AddStagedGroup(uint slot, uint group) {
       inputs[k] = LoadInputs(slot, r, inputs_pair + k * kFragmentPairs);
     }
     const Sums steps = LoadInputFactors(slot, 0, r);
-    const Sums input_sums = kHasOffsets ? LoadInputFactors(slot, 1 + group, r) : Sums(0);
+    const Sums input_sums = kHasOffsets ? LoadInputFactors(slot, 1 + group, r) : Zeros(float);
     [[unroll]] for (uint c = 0; c < kColumnFragments; ++c) {
-      FragmentOf(int) exact = FragmentOf(int)(0);
+      FragmentOf(int) exact = Zeros(int);
       [[unroll]] for (uint k = 0; k < kGroupFragments; ++k) {
         exact = coopMatMulAdd(inputs[k], weights[c * kGroupFragments + k], exact);
       }
-      const Sums dots = Sums(exact);
+      const Sums dots = ToSums(exact);
       const uint at = r * kColumnFragments + c;
       [[unroll]] for (uint i = 0; i < dots.length(); ++i) {
         sums[at][i] =

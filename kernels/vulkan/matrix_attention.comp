@@ -122,7 +122,7 @@ void Score(int chunk) {
     const int own = int(gl_SubgroupID * kFragmentColumns);
     const KvOffsets offsets = OffsetsOf(clamp(start + own, oldest, newest) & -int(kFragmentColumns));
     Sums scores[kQueryFragments];
-    [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) scores[q] = Sums(0);
+    [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) scores[q] = Zeros(float);
     [[dont_unroll]] for (uint done = 0; done < kHeadSize; done += kKeyColumnsAtOnce) {
       [[unroll]] for (uint next = 0; next < kKeyColumnsAtOnce; next += kFragmentDepth) {
         if (kHeadSize % kKeyColumnsAtOnce != 0 && done + next >= kHeadSize) break;
@@ -208,7 +208,7 @@ void WeighValues(int chunk, uint band) {
     const uint first = round + gl_SubgroupID * kFragmentColumns;
     const uint column = min(band * kChunkLength + first, kHeadSize - kFragmentColumns);
     Sums sums[kQueryFragments];
-    [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) sums[q] = Sums(0);
+    [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) sums[q] = Zeros(float);
     if (latest.x <= 0 && earliest.y >= kChunkPages) {
       [[dont_unroll]] for (int done = 0; done < kChunkPages; done += kLoadsAtOnce) {
         [[unroll]] for (int i = 0; i < kLoadsAtOnce; ++i) AddPage(chunk, done + i, column, sums);

@@ -162,9 +162,9 @@ void main() {
   own_row = row_part * kPartRows;
   own_column = gl_SubgroupID % kColumnParts * kPartColumns;
 
-  [[unroll]] for (uint i = 0; i < totals.length(); ++i) totals[i] = Sums(0);
+  [[unroll]] for (uint i = 0; i < totals.length(); ++i) totals[i] = Zeros(float);
   for (uint segment = 0; segment < args.segments; segment += kSlices) {
-    [[unroll]] for (uint i = 0; i < sums.length(); ++i) sums[i] = Sums(0);
+    [[unroll]] for (uint i = 0; i < sums.length(); ++i) sums[i] = Zeros(float);
     // No later segment is longer than the first slice's.
     for (Batch batch = Batch(segment, 0); IsFilled(batch, 0); batch.units_done += kUnitsAtOnce) {
       Stage(batch);

@@ -110,8 +110,12 @@ class FeatureFinder {
     const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
         vkGetInstanceProcAddr(instance_, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
     if (list == nullptr) return;
-    const auto offered = ListOf<VkCooperativeMatrixPropertiesKHR>(
+    auto offered = ListOf<VkCooperativeMatrixPropertiesKHR>(
         {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}, list, card_);
+    // Attention needs a chunk to have a fragment's columns for each of its subgroups.
+    std::erase_if(offered, [&](const VkCooperativeMatrixPropertiesKHR& one) {
+      return one.NSize > features.lanes;
+    });
     const auto numbers = Query(kSmallNumbers);
     if (numbers.shaderFloat16) {
       features.f16_fragments =
@@ -120,12 +124,11 @@ class FeatureFinder {
     // The integer sums are scaled in FP32 fragments of the same rows and columns.
     const std::optional<FragmentShape> floats = features.f16_fragments;
     if (!numbers.shaderInt8 || !floats) return;
-    std::vector<VkCooperativeMatrixPropertiesKHR> alike = offered;
-    std::erase_if(alike, [&](const VkCooperativeMatrixPropertiesKHR& one) {
+    std::erase_if(offered, [&](const VkCooperativeMatrixPropertiesKHR& one) {
       return one.MSize != floats->rows || one.NSize != floats->columns;
     });
     features.integer_fragments =
-        BestFragments(alike, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR, 32);
+        BestFragments(offered, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR, 32);
   }
 
   VkInstance instance_;

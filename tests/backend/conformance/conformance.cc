@@ -136,12 +136,6 @@ std::vector<Variant> Variants(ExtraVariants extra) {
 
 bool Conformance::OnLavapipe() const { return backend_->info().device.starts_with("llvmpipe"); }
 
-std::vector<Step> Conformance::StepsForMixedGate(size_t index) const {
-  if (!OnLavapipe()) return Prompts({1, 3, 17, 70});
-  constexpr int kRowsForEachShader[] = {1, 17, 70};
-  return Prompts({kRowsForEachShader[index % std::size(kRowsForEachShader)]});
-}
-
 void Conformance::UseThreads(int threads) {
   ASSERT_OK_AND_ASSIGN(backend_,
                        GetParam().backend.create({.threads = threads, .eager = GetParam().eager}));

@@ -146,11 +146,6 @@ class Conformance : public testing::TestWithParam<Variant> {
   // encoding and row count, but still run every encoding through every shader.
   bool OnLavapipe() const;
 
-  // Steps for case `index` of a list of gated Linears that each have their own pair of encodings.
-  // Lavapipe compiles each of its three matmul shaders anew for a pair, so there the cases take
-  // turns at the shaders.
-  std::vector<Step> StepsForMixedGate(size_t index) const;
-
   std::unique_ptr<Backend> backend_;
   verify::Random random_{2};
 };

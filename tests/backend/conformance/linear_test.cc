@@ -104,11 +104,11 @@ TEST_P(Conformance, FusedPartsMayDifferInEncoding) {
   using enum Encoding;
   const Mix mixes[] = {
       {kBf16, kF16, kF32}, {kF32, kBf16, kF16}, {kF16, kF32, kBf16}, {kBf16, kBf16, kF16}};
-  for (size_t i = 0; i < std::size(mixes); ++i) {
-    SCOPED_TRACE(NameOf(mixes[i]));
-    EXPECT_OK(Check(NormAndQkv(72, mixes[i], true), Prompts({1, 3, 17, 70})));
-    EXPECT_OK(Check(Gated({40, 72}, mixes[i], true, true), StepsForMixedGate(i)));
-    EXPECT_OK(Check(Mlp({72, 40}, mixes[i]), StepsForMixedGate(i)));
+  for (const Mix mix : mixes) {
+    SCOPED_TRACE(NameOf(mix));
+    EXPECT_OK(Check(NormAndQkv(72, mix, true), Prompts({1, 3, 17, 70})));
+    EXPECT_OK(Check(Gated({40, 72}, mix, true, true), Prompts({1, 3, 17, 70})));
+    EXPECT_OK(Check(Mlp({72, 40}, mix), Prompts({1, 3, 17, 70})));
   }
 }
 

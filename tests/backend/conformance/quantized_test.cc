@@ -160,15 +160,10 @@ TEST_P(Quantized, FusedLinears) {
 }
 
 TEST_P(Quantized, FusedPartsMayDifferInEncoding) {
-  const std::vector<Mix> mixes = Mixes();
-  for (size_t i = 0; i < mixes.size(); ++i) {
-    SCOPED_TRACE(NameOf(mixes[i]));
-    EXPECT_OK(Check(NormAndQkv(256, mixes[i], true), Prompts({1, 3, 17, 70})));
-    EXPECT_OK(Check(Gated({40, 256}, mixes[i], true, true), StepsForMixedGate(i)));
-    // In a one-row step, Vulkan then reads the float matrix in the quantised one's pairs of units.
-    if (OnLavapipe() && IsQuantized(mixes[i][0]) && !IsQuantized(mixes[i][1])) {
-      EXPECT_OK(Check(Gated({40, 256}, mixes[i], true, true), Prompts({1})));
-    }
+  for (const Mix mix : Mixes()) {
+    SCOPED_TRACE(NameOf(mix));
+    EXPECT_OK(Check(NormAndQkv(256, mix, true), Prompts({1, 3, 17, 70})));
+    EXPECT_OK(Check(Gated({40, 256}, mix, true, true), Prompts({1, 3, 17, 70})));
   }
 }
 
@@ -204,18 +199,13 @@ TEST_P(QuantizedAlsoEager, EncodingsMayDifferFromReplayToReplay) {
   constexpr StepLimits kLimits = {.rows = 17, .sequences = 1, .outputs = 1, .context = 17};
   ASSERT_OK_AND_ASSIGN(const Graph graph, Mlp({kWidth, kWidth}, Mixes()[0]).Finish());
   const SlotId in = verify::InputsOf(graph)[0], out = verify::OutputsOf(graph)[0];
-  std::vector<Mix> mixes = Mixes();
-  if (OnLavapipe()) {
-    // Only the first gate keeps two encodings. The others then reuse other tests' shader variants.
-    for (size_t i = 1; i < mixes.size(); ++i) mixes[i][1] = mixes[i][0];
-  }
   for (const int rows : {1, 17}) {
     const Step step = {{.rows = rows}};
     const StepBatch batch = verify::Sequences(step, random_).Batch(step);
     const Rows first = verify::RandomRows(random_, rows, kWidth);
     StepResult singly{.rows = {{out, first}}};
     std::vector<verify::SlotWeights> weights;
-    for (const Mix mix : mixes) {
+    for (const Mix mix : Mixes()) {
       SCOPED_TRACE(NameOf(mix));
       Case layer = Mlp({kWidth, kWidth}, mix);
       weights.push_back(layer.weights());

@@ -1,6 +1,7 @@
 # The suites that every back end must pass, and Vulkan's own tests, on lavapipe.
 reprise_test(vulkan
   SOURCES apu_memory_test.cc attention_test.cc backend_test.cc delta_net_test.cc driver_shim.cc
+          emulation/emulated_matrices.cc
           kernels_test.cc pipeline_cache_test.cc submissions_test.cc tuning_test.cc
   DEPS reprise_conformance reprise_engine_suite reprise_parity_suite
        reprise_real_model_suite reprise_vulkan_backend)
@@ -56,6 +57,25 @@ add_matrices_test(Invariance Invariance.OfLinear/* Invariance.OfExperts/* Invari
 add_matrices_test(Parity */ConfigParityTest.*gemma4_moe */ConfigParityTest.*gpt_oss
                   */ConfigParityTest.*qwen3_5 */QuantizedParityTest.*compressed_hybrid
                   */QuantizedParityTest.*fp8_stacked */ParityTest.LlamaInF16* */ParityTest.*RoundedToBf16*)
+
+# The matrix shaders with the sizes of AMD's, NVIDIA's and two kinds of Intel's cards, as rows, columns
+# and the depth of integers. emulated_matrices.cc reads the compiled files.
+string(JOIN : with_a_cards_sizes
+  Conformance.AttentionInAWindowAround* Fp8Cache.KeepsANan*fused VulkanKernels.AgreeOnGroupsOfSixteen/*
+  Conformance.GateAndUpFuseWithOtherGatings/*)
+foreach(sizes 16x16x16 16x16x32 8x8x32 8x16x32)
+  string(REGEX MATCH "(.*)x(.*)x(.*)" _ ${sizes})
+  set(options -I${CMAKE_CURRENT_SOURCE_DIR}/emulation
+              -DROWS=${CMAKE_MATCH_1} -DCOLUMNS=${CMAKE_MATCH_2} -DINTEGER_DEPTH=${CMAKE_MATCH_3})
+  math(EXPR bits "32 * ${CMAKE_MATCH_2}")
+  add_shader(f16_matrices_${sizes} matrix_matmul ${options})
+  add_shader(integer_matrices_${sizes} matrix_matmul ${options} -DINTEGERS)
+  add_shader(matrix_attention_${sizes} matrix_attention ${options})
+  add_driver_test(Mesa_26.emulated.${sizes} 26 vulkan_test ${with_a_cards_sizes}
+                  REPRISE_TEST_VULKAN_PATH=matrices REPRISE_TEST_FRAGMENTS=${sizes}
+                  LP_NATIVE_VECTOR_WIDTH=${bits})
+endforeach()
+target_sources(vulkan_test PRIVATE ${compiled})
 
 add_executable(vulkan_cards_test cards_test.cc)
 target_compile_options(vulkan_cards_test PRIVATE -O0)

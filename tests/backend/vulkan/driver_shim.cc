@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "engine/backend/vulkan/vulkan_backend.h"
 #include "gtest/gtest.h"
+#include "tests/backend/vulkan/emulation/emulated_matrices.h"
 #include "tests/support/backends.h"
 
 namespace reprise {
@@ -119,6 +120,14 @@ void PushDescriptors(Arguments... arguments) {
 #define WRAP(Result, name, ...)            \
   extern "C" decltype(name) __real_##name; \
   extern "C" Result __wrap_##name(__VA_ARGS__)
+
+WRAP(PFN_vkVoidFunction, vkGetInstanceProcAddr, VkInstance instance, const char* name) {
+  if (EmulatesMatrices() &&
+      name == std::string_view("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")) {
+    return reinterpret_cast<PFN_vkVoidFunction>(ListEmulatedMatrices);
+  }
+  return __real_vkGetInstanceProcAddr(instance, name);
+}
 
 WRAP(VkResult, vkCreateInstance, const VkInstanceCreateInfo* wanted,
      const VkAllocationCallbacks* allocator, VkInstance* instance) {
@@ -253,9 +262,15 @@ WRAP(VkResult, vkCreatePipelineCache, VkDevice device, const VkPipelineCacheCrea
 WRAP(VkResult, vkCreateShaderModule, VkDevice device, const VkShaderModuleCreateInfo* info,
      const VkAllocationCallbacks* allocator, VkShaderModule* module) {
   const auto lock = Count("vkCreateShaderModule");
-  const VkResult result = __real_vkCreateShaderModule(device, info, allocator, module);
   int shader = 0;
   while (CodeOf(static_cast<Shader>(shader)).data() != info->pCode) ++shader;
+  VkShaderModuleCreateInfo changed = *info;
+  const std::vector<uint32_t> emulated = EmulatedCodeOf(static_cast<Shader>(shader));
+  if (!emulated.empty()) {
+    changed.pCode = emulated.data();
+    changed.codeSize = emulated.size() * sizeof(uint32_t);
+  }
+  const VkResult result = __real_vkCreateShaderModule(device, &changed, allocator, module);
   state().shaders[*module] = static_cast<Shader>(shader);
   return result;
 }
