@@ -56,7 +56,7 @@ USER 65532:65532
 FROM runtime AS vulkan
 COPY --from=build /src/build/packages/*.deb /tmp/
 RUN --mount=type=bind,source=scripts,target=/src/scripts \
-    /src/scripts/install-packages /tmp/*.deb && rm /tmp/*.deb \
+    /src/scripts/install-packages /tmp/reprise_*.deb /tmp/reprise-vulkan_*.deb && rm /tmp/*.deb \
  && /src/scripts/install-packages --backports vulkan-drivers
 # Mesa comes with lavapipe (lvp), a driver that would stand in for a missing card on the CPU.
 ENV REPRISE_BACKEND=vulkan \

@@ -63,26 +63,25 @@ unpack_packages() {
     -o Dir::State::Status=/dev/null -o APT::Sandbox::User="$(id -un)")
   (cd "$prefix" && "${apt[@]}" update --error-on=any && "${apt[@]}" download "${packages[@]}") >&2 ||
     fail "apt could not get ${packages[*]} of $2"
-  for file in "$prefix"/*.deb; do dpkg-deb --extract "$file" "$prefix"; done
+  for file in "$prefix"/*.deb; do dpkg-deb --extract "$file" "$prefix" || fail "cannot unpack $file"; done
   rm -r "$prefix"/*.deb "$prefix/apt"
   echo "$2 ${packages[*]}" >"$prefix/unpacked"
 }
 
-# Prints the mirror from which this machine gets Debian 12.
+# Prints the mirror from which this machine gets Debian, among any other sources that it has.
 debian_mirror() {
   # shellcheck disable=SC2016
-  apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
-    awk '$1 == "bookworm" && !found++ { print $2 }'
+  local list=(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian')
+  [[ -n $("${list[@]}") ]] || apt_get update
+  "${list[@]}" | sed -n 1p
 }
 
-# Installs what a build needs. Debian 12's shader compiler and Vulkan headers are older than
-# cooperative matrices, so there Debian 13's go in .cache/vulkan-sdk, where cmake/vulkan.cmake looks.
-install_build_packages() {
-  install_packages build
-  if is_debian_12; then
-    unpack_packages vulkan-sdk trixie
-    install -D -C "$root/scripts/unpacked-glslc" "$root/.cache/vulkan-sdk/bin/glslc"
-  fi
+# Debian 12's shader compiler and Vulkan headers are older than cooperative matrices, so there Debian
+# 13's go in .cache/vulkan-sdk, where cmake/vulkan.cmake looks.
+install_vulkan_sdk() {
+  is_debian_12 || return 0
+  unpack_packages vulkan-sdk trixie
+  install -D -C "$root/scripts/unpacked-glslc" "$root/.cache/vulkan-sdk/bin/glslc"
 }
 
 # install_tools USE [FOLDER]: puts the conda-forge programs of a use on PATH, from .cache/FOLDER. Uses

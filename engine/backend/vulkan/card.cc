@@ -74,7 +74,7 @@ Card Describe(VkInstance instance, VkPhysicalDevice handle) {
   if (card.properties.apiVersion < VK_API_VERSION_1_1) return card;
   card.max_allocation_bytes = MaxAllocationBytes(handle);
   card.has_shuffles = HasShuffles(handle);
-  card.features = FeaturesOf(instance, handle, extensions);
+  card.features = FeaturesOf(instance, handle, card.properties, extensions);
   if (has(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) card.compute_units = ComputeUnits(handle);
   if (has(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME)) card.pci_address = PciAddress(handle);
   return card;

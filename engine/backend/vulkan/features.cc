@@ -12,6 +12,8 @@ namespace {
 // Attention gives each query eight lanes of one subgroup, and no card with matrices has over 64.
 constexpr uint32_t kMinMatrixLanes = 8, kMaxMatrixLanes = 64;
 
+constexpr uint32_t kAmd = 0x1002, kIntel = 0x8086, kNvidia = 0x10de;  // PCI's numbers.
+
 // A structure of features, as an extension names it.
 template <typename Structure>
 struct Extension {
@@ -61,15 +63,18 @@ std::optional<FragmentShape> BestFragments(
 class FeatureFinder {
  public:
   FeatureFinder(VkInstance instance, VkPhysicalDevice card,
+                const VkPhysicalDeviceProperties& properties,
                 std::span<const VkExtensionProperties> extensions)
-      : instance_(instance), card_(card), extensions_(extensions) {}
+      : instance_(instance), card_(card), properties_(properties), extensions_(extensions) {}
 
   Features Find() const {
-    Features features = {.has_packed_dot = HasPackedDot()};
+    Features features = {.has_packed_dot =
+                             DotProducts().integerDotProduct4x8BitPackedSignedAccelerated != 0};
     FindSubgroups(features);
     if (features.lanes >= kMinMatrixLanes && features.lanes <= kMaxMatrixLanes) {
       FindFragments(features);
     }
+    if (!IsKnownToHaveMatrixCores(features)) features.f16_fragments.reset();
     return features;
   }
 
@@ -83,11 +88,25 @@ class FeatureFinder {
     return features;
   }
 
-  bool HasPackedDot() const {
-    return Query(kPackedDot).shaderIntegerDotProduct &&
-           PropertiesOf<VkPhysicalDeviceShaderIntegerDotProductProperties>(
-               card_, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)
-               .integerDotProduct4x8BitPackedSignedAccelerated;
+  // All false if the card has no dot product.
+  VkPhysicalDeviceShaderIntegerDotProductProperties DotProducts() const {
+    if (!Query(kPackedDot).shaderIntegerDotProduct) return {};
+    return PropertiesOf<VkPhysicalDeviceShaderIntegerDotProductProperties>(
+        card_, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
+  }
+
+  // Some drivers emulate matrices slowly on cards that have none, and some old ones load them
+  // wrongly. Integer matrices must prove themselves in a trial. F16 matrices have no rival with the
+  // same bits, so they are used only where they are known to be real. Such cards also have the 33
+  // KiB of shared memory that attention may take. A software driver has them for the tests' sake.
+  bool IsKnownToHaveMatrixCores(const Features& features) const {
+    if (properties_.vendorID == kAmd) {  // RDNA 3 brought both.
+      return DotProducts().integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    }
+    if (properties_.vendorID == kIntel) {  // Xe2 is the first without subgroups of 8.
+      return features.lanes >= 16 && VK_API_VERSION_MAJOR(properties_.driverVersion) >= 25;
+    }
+    return properties_.vendorID == kNvidia || properties_.vendorID == VK_VENDOR_ID_MESA;
   }
 
   void FindSubgroups(Features& features) const {
@@ -133,6 +152,7 @@ class FeatureFinder {
 
   VkInstance instance_;
   VkPhysicalDevice card_;
+  const VkPhysicalDeviceProperties& properties_;
   std::span<const VkExtensionProperties> extensions_;
 };
 
@@ -154,8 +174,9 @@ std::string Features::DescribeArithmetic() const {
 }
 
 Features FeaturesOf(VkInstance instance, VkPhysicalDevice card,
+                    const VkPhysicalDeviceProperties& properties,
                     std::span<const VkExtensionProperties> extensions) {
-  return FeatureFinder(instance, card, extensions).Find();
+  return FeatureFinder(instance, card, properties, extensions).Find();
 }
 
 FeatureRequest::FeatureRequest(const Features& features)
@@ -172,7 +193,7 @@ FeatureRequest::FeatureRequest(const Features& features)
                      .shaderInt8 = features.integer_fragments.has_value()} {
   if (features.lanes > 1) Add(kSubgroupSizes.name, subgroups_);
   if (features.has_packed_dot) Add(kPackedDot.name, packed_dot_);
-  if (features.f16_fragments) {
+  if (features.f16_fragments || features.integer_fragments) {
     Add(kMatrices.name, matrices_);
     Add(kMemoryModel.name, memory_model_);
     Add(kSmallNumbers.name, small_numbers_);

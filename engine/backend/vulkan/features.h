@@ -37,8 +37,9 @@ struct Features {
   std::string DescribeArithmetic() const;
 };
 
-// `extensions` are the card's.
+// `properties` and `extensions` are the card's.
 Features FeaturesOf(VkInstance instance, VkPhysicalDevice card,
+                    const VkPhysicalDeviceProperties& properties,
                     std::span<const VkExtensionProperties> extensions);
 
 // What vkCreateDevice needs to turn features on.

@@ -64,6 +64,7 @@ class MatmulTrial {
   // Its inputs and earlier results are written anew, because a timing may have overwritten them.
   absl::StatusOr<uint64_t> Digest(const MatmulKernel& kernel) {
     RETURN_IF_ERROR(MakeInputs());
+    RETURN_IF_ERROR(Compile(kernel));
     RETURN_IF_ERROR(Run(kernel, 1).status());
     uint64_t digest = 0;
     std::string bytes;
@@ -138,13 +139,27 @@ class MatmulTrial {
     return matmul.experts ? MakeRoutes(*matmul.experts) : absl::OkStatus();
   }
 
+  Stages StagesOf(const MatmulKernel& kernel, size_t run) const {
+    const ReplayContext context = ContextOf(*uses_.replays[run % uses_.replays.size()]);
+    return LowerMatmul(context, uses_.matmul, kernel, WorkspaceOf(context, *uses_.op));
+  }
+
+  // If the driver refuses a pipeline, only this candidate is ruled out.
+  absl::Status Compile(const MatmulKernel& kernel) const {
+    for (const Stage& stage : StagesOf(kernel, 0)) {
+      for (const Dispatch& dispatch : stage) {
+        const absl::Status status = card_.pipelines.Get(dispatch.variant).status();
+        if (!status.ok()) return absl::UnimplementedError(status.message());
+      }
+    }
+    return absl::OkStatus();
+  }
+
   // Runs the matmul of so many replays in turn, with a step's barriers. Returns the microseconds.
   absl::StatusOr<double> Run(const MatmulKernel& kernel, int runs) const {
     Stages stages;
     for (int run = 0; run < runs; ++run) {
-      const ReplayContext context = ContextOf(*uses_.replays[run % uses_.replays.size()]);
-      std::ranges::move(LowerMatmul(context, uses_.matmul, kernel, WorkspaceOf(context, *uses_.op)),
-                        std::back_inserter(stages));
+      std::ranges::move(StagesOf(kernel, run), std::back_inserter(stages));
     }
     double total = 0;
     for (const Submission& submission : PlanInTurn(card_.device.card(), stages, card_.work_limit)) {

@@ -12,8 +12,8 @@
 namespace reprise::vulkan {
 namespace {
 
-// lavapipe silently ends a thread's loops after 65,535 iterations in all, and attention takes about
-// 60 for each chunk.
+// lavapipe silently ends a thread's loops after 65,535 iterations in all, and attention takes up to
+// about 110 for each chunk.
 constexpr int kMaxSoftwareContext = 1 << 16;
 // A DeltaNet takes one iteration for each row of a sequence.
 constexpr int kMaxSoftwareRecurrentRows = 1 << 15;

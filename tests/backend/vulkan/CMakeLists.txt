@@ -38,7 +38,7 @@ foreach(mesa system 26)
     endforeach()
   endforeach()
 endforeach()
-add_driver_test(Mesa_system.packed.Kernels system vulkan_test VulkanKernels.Agree*
+add_driver_test(Mesa_system.packed.Kernels system vulkan_test VulkanKernels.AgreeOn*
                 REPRISE_TEST_VULKAN_PATH=packed)
 
 # Matrices have an arithmetic of their own, and so get more.
@@ -51,7 +51,7 @@ add_matrices_test(Attention Conformance*Attention*fused Fp8Cache.*fused WindowPa
                   Vulkan.Attention* Vulkan.SupportsHeadSizes*)
 add_matrices_test(Linear Conformance.LinearAt* Conformance.FusedParts* Quantized.LinearOfOneHotRows/*
                   Quantized.LinearOfZeros* ConformanceOfExperts.TheGates* Vulkan.MatricesBeyond*)
-add_matrices_test(Kernels VulkanKernels.* Vulkan.ValidationReportsAnyBarrier*)
+add_matrices_test(Kernels VulkanKernels.* Vulkan.ValidationReportsAnyBarrier* Tuning.Experts*)
 add_matrices_test(Invariance Invariance.OfLinear/* Invariance.OfExperts/* Invariance.OfAttention*
                   InvarianceAlsoEager.*fused */EngineOnBackend.SlidingAndFullLayers*)
 add_matrices_test(Parity */ConfigParityTest.*gemma4_moe */ConfigParityTest.*gpt_oss

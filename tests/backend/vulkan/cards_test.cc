@@ -62,9 +62,11 @@ std::map<Variant, std::string> HotVariantsOf(const Card& card) {
           Cat("attention ", size, is_fp8 ? " fp8" : "");
     }
   }
-  for (const Encoding encoding : kEncodings) {
+  std::vector<std::pair<Encoding, bool>> products = {{kQ4_K, false}};  // Gated or not.
+  for (const Encoding encoding : kEncodings) products.emplace_back(encoding, encoding != kQ6_K);
+  for (const auto& [encoding, is_gated] : products) {
     const bool is_common = encoding == kBf16 || encoding == kQ4_K || encoding == kQ6_K;
-    const bool is_gated = encoding != kQ6_K, has_experts = encoding == kMxfp4;
+    const bool has_experts = encoding == kMxfp4;
     const Matmul::Operand weights = {.encoding = encoding};
     const Matmul matmul = {
         .depth = 5120,
@@ -78,7 +80,7 @@ std::map<Variant, std::string> HotVariantsOf(const Card& card) {
       for (const MatmulKernel& kernel : kernels) {
         const uint routing = has_experts ? kSortedChoices : kNoExperts;
         variants[VariantOf(card.features, matmul, encoding, kernel, routing)] =
-            Cat(EncodingName(encoding), " ", kernel.Name());
+            Cat(EncodingName(encoding), is_gated ? " gated " : " ", kernel.Name());
       }
     }
   }

@@ -99,6 +99,10 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenOnForcedPath(const BackendOptions& 
   // A driver that lacks the path must not pass in its name.
   EXPECT_TRUE(options.eager ||
               absl::StrContains(backend->info().numerics, std::string(ForcedPath())));
+  if (const char* bits = std::getenv("LP_NATIVE_VECTOR_WIDTH")) {
+    ASSIGN_OR_RETURN(const auto device, Device::Open("", /*allow_software=*/true));
+    EXPECT_EQ(device->card().features.lanes, ForcedPath() == "plain" ? 1 : std::stoi(bits) / 32);
+  }
   return backend;
 }
 
@@ -284,6 +288,7 @@ WRAP(VkResult, vkCreateComputePipelines, VkDevice device, VkPipelineCache cache,
   std::vector<uint32_t> values(constants.mapEntryCount);
   std::memcpy(values.data(), constants.pData, constants.dataSize);
   std::copy_n(values.begin(), variant.constants.size(), variant.constants.begin());
+  if (faults().refuses && faults().refuses(variant)) return VK_ERROR_UNKNOWN;
   if (Variant wrong = variant; faults().miscompile) {
     faults().miscompile(wrong);
     std::ranges::copy(wrong.constants, values.begin());

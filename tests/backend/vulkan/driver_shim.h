@@ -35,6 +35,7 @@ struct Faults {
   VkResult allocate_memory = VK_SUCCESS;
   VkResult submit = VK_SUCCESS;
   VkResult wait = VK_SUCCESS;
+  std::function<bool(const Variant&)> refuses;  // Whether a pipeline fails to compile.
   // May change the specialisation constants of each pipeline, as a faulty compiler might.
   std::function<void(Variant&)> miscompile;
   // The index of a barrier between dispatches that is left out.

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/backend/conformance/expert_cases.h"
+#include "absl/strings/match.h"
 #include "tests/backend/conformance/linear_cases.h"
 #include "tests/backend/vulkan/fixture.h"
 
@@ -70,6 +70,13 @@ INSTANTIATE_TEST_SUITE_P(, VulkanKernels, testing::Values(conformance::Variants(
 TEST_P(VulkanKernels, AgreeOnAGateWithOffsets) {
   ExpectSameBitsFromEveryKernel(
       [] { return conformance::Gated({70, 768}, {kQ4_K, kQ4_K}, true, true); });
+}
+
+TEST_P(VulkanKernels, AgreeAtTheLargestWidth) {
+  for (const Encoding encoding : {kBf16, kQ4_K}) {
+    ExpectSameBitsFromEveryKernel(
+        [&] { return conformance::OneLinear({19, 17408}, encoding, true); });
+  }
 }
 
 TEST_P(VulkanKernels, AgreeOnGroupsOfSixteen) {
@@ -136,6 +143,24 @@ TEST_P(VulkanKernels, ANanReachesItsOwnRowAndNoOther) {
     EXPECT_TRUE(std::ranges::all_of(rows[0], [](float value) { return std::isfinite(value); }));
     EXPECT_TRUE(std::ranges::all_of(rows[1], [](float value) { return std::isnan(value); }));
   }
+}
+
+// lavapipe has the subgroups of an older Intel card, and the dot products of an older AMD card.
+TEST_P(VulkanKernels, F16MatricesAreLeftOutWhereADriverMayEmulateThem) {
+  if (!absl::StrContains(backend_->info().numerics, "F16 matrices")) {
+    GTEST_SKIP() << "this driver has no cooperative matrices";
+  }
+  constexpr std::pair<uint32_t, const char*> kVendors[] = {{0x10de, "F16 matrices"},
+                                                           {0x1002, "FP32 floats"},
+                                                           {0x8086, "FP32 floats"},
+                                                           {0x13b5, "FP32 floats"}};
+  for (const auto& [vendor, floats] : kVendors) {
+    faults().describe = [id = vendor](VkPhysicalDeviceProperties& card) { card.vendorID = id; };
+    ASSERT_OK_AND_ASSIGN(backend_, Open());
+    EXPECT_TRUE(absl::StrContains(backend_->info().numerics, floats)) << vendor;
+    EXPECT_TRUE(absl::StrContains(backend_->info().numerics, "integer matrices")) << vendor;
+  }
+  ExpectSameBitsFromEveryKernel([] { return conformance::WithResidual({45, 1280}, kQ6_K, true); });
 }
 
 }  // namespace

@@ -34,25 +34,24 @@ class Tuning : public testing::Test {
     faults() = {};
   }
 
-  // Loads a quantised model for steps of one row.
-  absl::Status Load(const std::optional<TuningOptions>& tuning, int layers = 2) {
+  // Loads a quantised model.
+  absl::Status Load(const std::optional<TuningOptions>& tuning) {
     model_.reset();
     ASSIGN_OR_RETURN(backend_, CreateVulkanBackend({.cache_folder = folder_.path()},
                                                    /*allow_software=*/true, {.tuning = tuning}));
-    const ModelConfig config = SmallConfig({.layers = layers, .embedding_rows = kVocabulary});
     ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                     Quantized(RandomCheckpoint(config, Encoding::kBf16), Encoding::kQ8_0));
+                     Quantized(RandomCheckpoint(config_, Encoding::kBf16), Encoding::kQ8_0));
     ASSIGN_OR_RETURN(recorded_, RecordModel(checkpoint, kVocabulary));
     TakeUsage();
-    ASSIGN_OR_RETURN(model_, Model::Load(*backend_, recorded_, kOptions));
+    ASSIGN_OR_RETURN(model_, Model::Load(*backend_, recorded_, options_));
     loading_ = TakeUsage();
     return absl::OkStatus();
   }
 
   // Runs a step, and gives the bits of its logits.
-  std::vector<uint32_t> Logits() {
+  std::vector<uint32_t> Logits(int rows = 1) {
     verify::Random random(1);
-    const conformance::Step step = {{.rows = 1}};
+    const conformance::Step step = {{.rows = rows}};
     EXPECT_OK(model_->Submit(verify::Sequences(step, random).Batch(step)));
     EXPECT_OK(model_->Wait());
     dispatches_ = TakeUsage().submissions.at(0);
@@ -66,7 +65,7 @@ class Tuning : public testing::Test {
   }
 
   std::string Table() const {
-    return KernelTable(*backend_, recorded_, PlanMemory(*backend_, recorded_, kOptions).value());
+    return KernelTable(*backend_, recorded_, PlanMemory(*backend_, recorded_, options_).value());
   }
 
   std::filesystem::path ChoicesFile() const {
@@ -76,8 +75,8 @@ class Tuning : public testing::Test {
     return {};
   }
 
-  static constexpr ModelOptions kOptions = {.max_batch_tokens = 1, .kv_cache_tokens = 64};
-
+  ModelConfig config_ = SmallConfig({.layers = 2, .embedding_rows = kVocabulary});
+  ModelOptions options_ = {.max_sequences = 1, .max_batch_tokens = 1, .kv_cache_tokens = 64};
   TempFolder folder_;
   RecordedModel recorded_;
   std::unique_ptr<Backend> backend_;
@@ -118,6 +117,24 @@ TEST_F(Tuning, ChoicesAreTimedOnceAndCheckedAtEveryStart) {
   ASSERT_OK(Load(TuningOptions{}));
   EXPECT_EQ(Logits(), baseline);
   EXPECT_EQ(DispatchesWithOwnInput(), 2 * 2);
+
+  faults() = {.refuses = PreparesOwnInput};
+  ASSERT_OK(Load(TuningOptions{}));
+  EXPECT_EQ(Logits(), baseline);
+  EXPECT_EQ(DispatchesWithOwnInput(), 0);
+}
+
+// The router stays a float, so both arithmetics are timed, with sorted choices and without.
+TEST_F(Tuning, ExpertsAndSeveralRowsAreTimedToo) {
+  config_.architecture = "qwen3_moe";
+  config_.experts = {.count = 4, .chosen = 2, .mlp_size = 32};
+  options_.max_batch_tokens = 8;
+  ASSERT_OK(Load(std::nullopt));
+  const std::vector<uint32_t> baseline = Logits(7);
+  ASSERT_OK(Load(TuningOptions{}));
+  EXPECT_EQ(Logits(7), baseline);
+  EXPECT_TRUE(Has(Table(), "experts, "));
+  EXPECT_FALSE(Has(Table(), "not timed"));
 }
 
 // Q, K and V; RoPE with the KV write; attention; its fold; the output; gate and up; down.
@@ -125,11 +142,12 @@ TEST_F(Tuning, ALayerOfOneRowCanTakeSevenBarriersAndNineDispatches) {
   const TuningOptions own_inputs = {.choose = [](const KernelJob&, auto kernels) -> size_t {
     return std::ranges::find(kernels, true, &MatmulKernel::prepares_input) - kernels.begin();
   }};
-  ASSERT_OK(Load(own_inputs, /*layers=*/2));
+  ASSERT_OK(Load(own_inputs));
   Logits();
   const int barriers = loading_.dispatch_barriers;
   const size_t dispatches = dispatches_.size();
-  ASSERT_OK(Load(own_inputs, /*layers=*/3));
+  ++config_.layers;
+  ASSERT_OK(Load(own_inputs));
   Logits();
   // A layer is recorded for two buckets: with an output and without.
   EXPECT_EQ(loading_.dispatch_barriers - barriers, 2 * 7);
