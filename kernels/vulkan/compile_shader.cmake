@@ -23,8 +23,9 @@ string(SUBSTRING "${text}" 0 ${decorations} before)
 string(SUBSTRING "${text}" ${decorations} -1 after)
 file(WRITE ${OUTPUT}.spvasm "${before}" ${calls} "${after}")
 
-execute_process(COMMAND_ERROR_IS_FATAL ANY OUTPUT_VARIABLE words COMMAND
-  ${glslc} -mfmt=c ${OUTPUT}.spvasm -o -)
+execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND ${glslc} -mfmt=c ${OUTPUT}.spvasm -o ${OUTPUT})
+
+file(READ ${OUTPUT} words)
 # Whatever the target, glslc's assembler writes version 1.0 after the magic number. The code is 1.3.
 string(REPLACE "{0x07230203,0x00010000," "{0x07230203,0x00010300," words "${words}")
 file(WRITE ${OUTPUT} "${words}")

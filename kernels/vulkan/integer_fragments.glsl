@@ -60,7 +60,8 @@ Sums LoadWeightFactors(uint slot, uint list, uint fragment) {
 void AddStagedGroup(uint slot, uint group) {
   const uint weights_pair = 2 * group, inputs_pair = kUsesZeros ? 0 : 2 * group;
   RightFragment weights[kColumnFragments * kGroupFragments];
-  Sums scales[kColumnFragments], offsets[kColumnFragments];
+  Sums scales[kColumnFragments];
+  Sums offsets[kColumnFragments];
   [[unroll]] for (uint c = 0; c < kColumnFragments; ++c) {
     [[unroll]] for (uint k = 0; k < kGroupFragments; ++k) {
       weights[c * kGroupFragments + k] = LoadWeights(slot, c, weights_pair + k * kFragmentPairs);

@@ -188,7 +188,8 @@ void AddPageWhereWhole(int chunk, int page, uint column, inout Sums sums[kQueryF
   AddPage(chunk, page, column, added);
   const float number = chunk * kChunkPages + page;
   [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) {
-    Sums firsts, ends;
+    Sums firsts;
+    Sums ends;
     coopMatLoad(firsts, whole_pages, q * kFragmentRows, 0, kColumnMajor);
     coopMatLoad(ends, whole_pages, kAttentionQueries + q * kFragmentRows, 0, kColumnMajor);
     [[unroll]] for (uint i = 0; i < firsts.length(); ++i) {
