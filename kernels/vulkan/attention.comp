@@ -1,7 +1,8 @@
 #version 450
-// Attention in FP32, for cards without cooperative matrices. The task's queries are handled in groups
-// of four ("quads"), which share each key and value that is loaded. Every four columns of a quad
-// need a thread, so a task has up to 16 queries with heads of 128, and up to 4 with heads of 512.
+// Attention in FP32, for cards without cooperative matrices. The task's queries are handled in
+// groups of four ("quads"), which share each key and value that is loaded. Every four columns of a
+// quad need a thread, so a task has up to 16 queries with heads of 128, and up to 4 with heads of
+// 512.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/attention_task.glsl"
 

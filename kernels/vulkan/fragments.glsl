@@ -24,7 +24,8 @@ layout(constant_id = 13) const uint kFragmentRows = 16;
 layout(constant_id = 14) const uint kFragmentColumns = 16;
 layout(constant_id = 15) const uint kFragmentDepth = 16;
 
-// Declare one fragment at a time: with older compilers, a second in the same list gets a wrong type.
+// Declare one fragment at a time: with older compilers, a second in the same list gets a wrong
+// type.
 #define LeftFragment coopmat<Number, gl_ScopeSubgroup, kFragmentRows, kFragmentDepth, gl_MatrixUseA>
 #define RightFragment \
   coopmat<Number, gl_ScopeSubgroup, kFragmentDepth, kFragmentColumns, gl_MatrixUseB>

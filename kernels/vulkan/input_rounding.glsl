@@ -5,9 +5,9 @@
 // A prepared row is a list of pieces of 16 bytes:
 // - FP32: the row itself.
 // - F16: the numbers, padded with zeros to whole units, and then a piece with the row's factor.
-// - Integers: three pieces for each unit. Two hold its 32 signed bytes. The third has the step, which
-//   is what the byte 1 stands for, and the sums of the rounded values: of the first 16, of the last
-//   16, and of all.
+// - Integers: three pieces for each unit. Two hold its 32 signed bytes. The third has the step,
+//   which is what the byte 1 stands for, and the sums of the rounded values: of the first 16, of
+//   the last 16, and of all.
 #include "kernels/vulkan/float16.glsl"
 #include "kernels/vulkan/reduce.glsl"
 

@@ -1,11 +1,12 @@
 // The part of matrix_matmul.comp that is particular to integers. Fragments of bytes give a group's
 // exact dot products, which AddGroup then scales one by one.
 //
-// A fragment may be 32 deep where a group has only 16 weights. So such a line of weights is its first
-// run, 16 zeros and its second run, and each of its two windows of 32 has one run beside the zeros.
+// A fragment may be 32 deep where a group has only 16 weights. So such a line of weights is its
+// first run, 16 zeros and its second run, and each of its two windows of 32 has one run beside the
+// zeros.
 
-// For each slot, lists with a number for each row or column. The inputs' are the steps and then each
-// group's sums. The weights' are each group's scales and then each group's offsets.
+// For each slot, lists with a number for each row or column. The inputs' are the steps and then
+// each group's sums. The weights' are each group's scales and then each group's offsets.
 shared float input_factors[kSlots * kStagedInputFactors * kTileRows];
 shared float weight_factors[kSlots * kStagedWeightFactors * kTileColumns];
 
@@ -27,7 +28,8 @@ void StageWeights(uint slot, uint column, WeightRow row, uint unit) {
   StagePiece(line, kUsesZeros ? 2 : 1, decoded.codes[1]);
   [[unroll]] for (uint group = 0; group < kUnitGroups; ++group) {
     weight_factors[WeightFactorAt(slot, group, column)] = decoded.scales[group];
-    if (kHasOffsets) weight_factors[WeightFactorAt(slot, 2 + group, column)] = decoded.offsets[group];
+    if (!kHasOffsets) continue;
+    weight_factors[WeightFactorAt(slot, 2 + group, column)] = decoded.offsets[group];
   }
 }
 

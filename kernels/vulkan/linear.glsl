@@ -2,8 +2,8 @@
 //
 // A dot product is cut into up to kMaxSegments segments of whole units, in a way that depends only
 // on the matrix's width. Each segment starts from 0 and adds its units in order, and then the
-// segments are added from left to right. A shader may compute the segments side by side or one after
-// the other, so all shaders and tiles of one arithmetic give the same bits.
+// segments are added from left to right. A shader may compute the segments side by side or one
+// after the other, so all shaders and tiles of one arithmetic give the same bits.
 layout(local_size_x_id = 3) in;
 
 #include "kernels/vulkan/decoders.glsl"

@@ -1,7 +1,7 @@
 #version 450
 // Linear for many rows, which is bound by arithmetic, in FP32 or integers and without cooperative
-// matrices. A workgroup stages a few units of its tile's inputs and decoded weights in shared memory,
-// and each thread adds to the sums of a few rows by 4 columns. There is one slice.
+// matrices. A workgroup stages a few units of its tile's inputs and decoded weights in shared
+// memory, and each thread adds to the sums of a few rows by 4 columns. There is one slice.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/linear.glsl"
 #include "kernels/vulkan/staging.glsl"
@@ -11,7 +11,8 @@ const uint kThreadRows = (kTileRows * kColumnThreads + gl_WorkGroupSize.x - 1) /
 
 // Integer weights have the pieces of a Quantized: two of codes, and one of scales and offsets.
 shared uvec4 weights[kSlots * kUnitPieces][kTileColumns];
-shared uvec4 inputs[kSlots * kUnitPieces][kTileRows + 1];  // Padded, to spread stores over the banks.
+// The padding spreads stores over the banks.
+shared uvec4 inputs[kSlots * kUnitPieces][kTileRows + 1];
 
 uint own_row, own_column;
 vec4 sums[kThreadRows];

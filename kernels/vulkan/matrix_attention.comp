@@ -7,8 +7,9 @@
 // So each key and value is loaded once, and every thread loads, however few queries there are.
 //
 // Step 3 gives a query only the pages that it sees whole. The positions that it sees on its first
-// and last pages are added in step 4, in FP32. A probability of 0 would not do for the others: their
-// values may be NaN, and nothing promises that a matrix instruction adds a product with 0 exactly.
+// and last pages are added in step 4, in FP32. A probability of 0 would not do for the others:
+// their values may be NaN, and nothing promises that a matrix instruction adds a product with 0
+// exactly.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/fragments.glsl"
 #include "kernels/vulkan/attention_task.glsl"
@@ -120,7 +121,8 @@ void Score(int chunk) {
     const int start = chunk * kChunkLength + round;
     if (start > newest || start + kRoundColumns <= oldest) continue;
     const int own = int(gl_SubgroupID * kFragmentColumns);
-    const KvOffsets offsets = OffsetsOf(clamp(start + own, oldest, newest) & -int(kFragmentColumns));
+    const KvOffsets offsets =
+        OffsetsOf(clamp(start + own, oldest, newest) & -int(kFragmentColumns));
     Sums scores[kQueryFragments];
     [[unroll]] for (uint q = 0; q < kQueryFragments; ++q) scores[q] = Zeros(float);
     [[dont_unroll]] for (uint done = 0; done < kHeadSize; done += kKeyColumnsAtOnce) {
@@ -250,13 +252,15 @@ void AddPositions(int chunk, uint band, int first, int end, inout vec4 columns[k
 vec2 total_softmax;
 vec4 total_columns[kBands * kThreadVectors];
 
-// Registers cannot be indexed by the band, so each band takes the first columns, and then moves them
-// to the back.
+// Registers cannot be indexed by the band, so each band takes the first columns, and then moves
+// them to the back.
 void MoveFirstColumnsToBack() {
   vec4 first[kThreadVectors];
   [[unroll]] for (uint i = 0; i < kThreadVectors; ++i) first[i] = total_columns[i];
   const uint kOthers = (kBands - 1) * kThreadVectors;
-  [[unroll]] for (uint i = 0; i < kOthers; ++i) total_columns[i] = total_columns[kThreadVectors + i];
+  [[unroll]] for (uint i = 0; i < kOthers; ++i) {
+    total_columns[i] = total_columns[kThreadVectors + i];
+  }
   [[unroll]] for (uint i = 0; i < kThreadVectors; ++i) total_columns[kOthers + i] = first[i];
 }
 

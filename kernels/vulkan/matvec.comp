@@ -1,12 +1,12 @@
 #version 450
 // Linear for few rows, which is bound by reading the weights, in FP32 or integers. A thread takes
-// one segment of one row of a panel, so 16 neighbours load 256 adjacent bytes and share their input.
-// A workgroup has all the segments of one panel, or of several if the matrix is narrow.
+// one segment of one row of a panel, so 16 neighbours load 256 adjacent bytes and share their
+// input. A workgroup has all the segments of one panel, or of several if the matrix is narrow.
 #include "kernels/vulkan/common.glsl"
 #include "kernels/vulkan/linear.glsl"
 
-// A thread can use each input that it loads for two rows of weights: of the two matrices if there is
-// a gate, and otherwise of two panels.
+// A thread can use each input that it loads for two rows of weights: of the two matrices if there
+// is a gate, and otherwise of two panels.
 layout(constant_id = 10) const bool kPaired = false;
 const bool kTwoPanels = kPaired && !kGated;
 const uint kThreadPanels = kTwoPanels ? 2 : 1;

@@ -10,7 +10,8 @@ layout(constant_id = 11) const uint kSlices = 1;
 const uint kResultColumns = kGated ? kTileColumns / 2 : kTileColumns;
 const uint kSlots = kSlices * kUnitsAtOnce;
 
-// The shader that includes this file lays out shared memory. Rows and columns count within the tile.
+// The shader that includes this file lays out shared memory. Rows and columns count within the
+// tile.
 void StageWeights(uint slot, uint column, WeightRow weights, uint unit);
 void StageInput(uint slot, uint row, uint piece, uvec4 bits);
 

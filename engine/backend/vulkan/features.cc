@@ -130,7 +130,9 @@ class FeatureFinder {
         vkGetInstanceProcAddr(instance_, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
     if (list == nullptr) return;
     auto offered = ListOf<VkCooperativeMatrixPropertiesKHR>(
-        {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}, list, card_);
+        {.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR,
+         .scope = VK_SCOPE_SUBGROUP_KHR},
+        list, card_);
     // Attention needs a chunk to have a fragment's columns for each of its subgroups.
     std::erase_if(offered, [&](const VkCooperativeMatrixPropertiesKHR& one) {
       return one.NSize > features.lanes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <string>
+#include <tuple>
 
 #include "engine/backend/gpu/buckets.h"
 #include "engine/backend/vulkan/stopwatch.h"
@@ -42,7 +43,7 @@ std::vector<KernelJob> InOrder(const std::map<KernelJob, MatmulUses>& jobs) {
   std::vector<KernelJob> all;
   all.reserve(jobs.size());
   for (const auto& [job, uses] : jobs) all.push_back(job);
-  std::ranges::stable_sort(all, {}, &KernelJob::rows);
+  std::ranges::sort(all, {}, [](const KernelJob& job) { return std::tie(job.rows, job.op); });
   return all;
 }
 
