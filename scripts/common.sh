@@ -49,7 +49,7 @@ is_debian_12() {
 }
 
 # unpack_packages USE SUITE: unpacks the packages of a use in .cache/USE, from another suite of this
-# machine's Debian mirror. It installs nothing, and leaves the system's apt as it was.
+# machine's Debian mirror. It installs nothing, and adds no source to the system's apt.
 unpack_packages() {
   local prefix=$root/.cache/$1 packages file apt
   read -ra packages <<<"$(packages_for "$1" | tr '\n' ' ')"

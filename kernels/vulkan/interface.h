@@ -39,7 +39,7 @@ const uint kDeltaSize = 128, kDeltaTail = 3;
 // A matrix is stored in panels of this many rows. A row is cut into pieces of 16 bytes, and a panel
 // holds piece 0 of each of its rows, then piece 1 of each, and so on. Threads that take one row
 // each therefore read adjacent memory.
-const uint kPanelRows = 16;
+const uint kPanelRows = 16, kPieceBytes = 16;
 // A unit is the part of a row that a decoder gives at a time.
 const uint kUnitValues = 32;
 

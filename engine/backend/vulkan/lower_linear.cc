@@ -10,7 +10,6 @@ namespace {
 
 // As PreparedRowPieces in kernels/vulkan/input_rounding.glsl has it.
 int64_t PreparedRowBytes(uint arithmetic, int64_t depth) {
-  constexpr int64_t kPieceBytes = 16;
   if (arithmetic == kF32Arithmetic) return depth * sizeof(float);
   const int64_t units = CeilDiv(depth, kUnitValues);
   return kPieceBytes *

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/backend/vulkan/dispatch.h"
+#include "engine/backend/vulkan/matmul_kernels.h"
 #include "engine/backend/vulkan/replay_context.h"
 
 namespace reprise::vulkan {

@@ -23,8 +23,8 @@ constexpr int64_t kSamplePasses = 32;
 // Lowers the ops that take a row at a time, and passes the others on to their own files.
 class Lowering {
  public:
-  Lowering(const ReplayContext& context, const Range& workspace)
-      : context_(context), step_(context.request.step), workspace_(workspace) {}
+  Lowering(const ReplayContext& context, const ChosenKernels& kernels, const Range& workspace)
+      : context_(context), kernels_(kernels), step_(context.request.step), workspace_(workspace) {}
 
   // Every slab's dispatch binds the whole result for writing, so each needs its own stage.
   Stages operator()(const op::Embed& op) const {
@@ -136,9 +136,8 @@ class Lowering {
 
   MatmulKernel KernelOf(const Matmul& matmul) const {
     const auto rows = static_cast<int>(RowsOf(matmul.input));
-    const auto found = context_.kernels.find({Describe(context_.graph, matmul), rows});
-    return found != context_.kernels.end() ? found->second
-                                           : KernelsFor(context_.card, matmul, rows).at(0);
+    const auto found = kernels_.find({Describe(context_.graph, matmul), rows});
+    return found != kernels_.end() ? found->second : KernelsFor(context_.card, matmul, rows).at(0);
   }
 
   Stages Multiply(const Op& op) const {
@@ -160,15 +159,16 @@ class Lowering {
   }
 
   const ReplayContext& context_;
+  const ChosenKernels& kernels_;
   const Range step_;
   const Range workspace_;
 };
 
 }  // namespace
 
-Stages Lower(const ReplayContext& context, const Op& op) {
+Stages Lower(const ReplayContext& context, const Op& op, const ChosenKernels& kernels) {
   if (context.RowsOf(SignatureOf(op).writes.front()) == 0) return {};
-  return std::visit(Lowering(context, WorkspaceOf(context, op)), op);
+  return std::visit(Lowering(context, kernels, WorkspaceOf(context, op)), op);
 }
 
 int64_t WorkspaceBytes(const Graph& graph, const Op& op, const StepLimits& limits) {

@@ -11,6 +11,10 @@ namespace {
 
 using enum MatmulKernel::Kind;
 
+// Up to this many rows, the baseline without F16 matrices is the matrix-vector shader, because the
+// tiled shader would have too few tiles to fill a card.
+constexpr int kMaxMatvecRows = 64;
+
 // Within each height, the first is the likeliest to be fastest.
 constexpr MatmulKernel kMatrixTiles[] = {
     {kMatrices, 64, 128, 256, 2},   {kMatrices, 128, 128, 256, 1},  {kMatrices, 128, 128, 512, 2},
@@ -63,9 +67,9 @@ std::optional<uint> RowParts(const MatmulKernel& kernel, FragmentShape fragment,
   return kernel.rows / rows;
 }
 
-class Candidates {
+class KernelLister {
  public:
-  Candidates(const Card& card, const Matmul& matmul, int64_t step_rows)
+  KernelLister(const Card& card, const Matmul& matmul, int64_t step_rows)
       : card_(card),
         matmul_(matmul),
         rows_(matmul.experts ? TypicalExpertRows(matmul.experts->shape, step_rows) : step_rows),
@@ -160,7 +164,7 @@ class Candidates {
 
   // These save a barrier, so they follow the baseline. The norm's bits need kThreads threads.
   void AddThoseThatPrepareTheirInput() {
-    const int64_t input_bytes = int64_t{OwnInputUnits(matmul_.depth)} * 16 *
+    const int64_t input_bytes = int64_t{OwnInputUnits(matmul_.depth)} * kPieceBytes *
                                 (is_integer() ? kIntegerUnitPieces : kF32UnitPieces);
     const bool fits_matvec = FitsSharedMemory(input_bytes + int64_t{kThreads} * 2 * sizeof(float));
     std::vector<MatmulKernel> preparing;
@@ -204,7 +208,7 @@ std::string MatmulKernel::Name() const {
 }
 
 std::vector<MatmulKernel> KernelsFor(const Card& card, const Matmul& matmul, int64_t rows) {
-  return Candidates(card, matmul, rows).List();
+  return KernelLister(card, matmul, rows).List();
 }
 
 Variant VariantOf(const Features& features, const Matmul& matmul, Encoding encoding,

@@ -13,10 +13,6 @@
 
 namespace reprise::vulkan {
 
-// Up to this many rows, the baseline without F16 matrices is the matrix-vector shader, because the
-// tiled shader would have too few tiles to fill a card.
-inline constexpr int kMaxMatvecRows = 64;
-
 // How a dot product is split. The split decides the result's bits, so it depends only on `depth`.
 struct Segments {
   uint count;

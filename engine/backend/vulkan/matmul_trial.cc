@@ -6,7 +6,7 @@
 #include <iterator>
 #include <numeric>
 #include <random>
-#include <string_view>
+#include <string>
 
 #include "engine/backend/vulkan/lower_linear.h"
 #include "engine/backend/vulkan/recording.h"
@@ -84,8 +84,7 @@ class MatmulTrial {
 
  private:
   ReplayContext ContextOf(const Bindings& bindings) const {
-    return {card_.device.card(), program_,      *uses_.graph, bindings, request_,
-            no_kernels_,         {rows_, rows_}};
+    return {card_.device.card(), program_, *uses_.graph, bindings, request_, {rows_, rows_}};
   }
 
   // In the first replay.
@@ -177,7 +176,6 @@ class MatmulTrial {
   const MatmulUses& uses_;
   const int rows_;
   const Work work_;
-  const ChosenKernels no_kernels_;
   Allocation step_;
   RequestBuffers request_;
 };

@@ -11,7 +11,6 @@
 namespace reprise::vulkan {
 namespace {
 
-constexpr int64_t kPieceBytes = 16;
 constexpr int64_t kHalfPieceBytes = kPieceBytes / 2;
 
 // How a row in the file divides into blocks, each with a body and a tail (see RowLayout). A row of
@@ -43,17 +42,21 @@ int64_t F16FactorBytes(Encoding encoding) {
   return encoding == Encoding::kBf16 || encoding == Encoding::kFp8Block ? sizeof(float) : 0;
 }
 
-// No less than the magnitude of any weight in a row of BF16 or block FP8, and exact for BF16.
-float LargestWeight(Encoding encoding, std::span<const std::byte> row) {
-  if (encoding == Encoding::kBf16) {
-    int16_t largest = 0;  // Magnitudes order as their bits do.
-    for (size_t at = 0; at < row.size(); at += sizeof largest) {
-      int16_t bits = 0;
-      std::memcpy(&bits, &row[at], sizeof bits);
+// `units` is a row of BF16, padded with zeros. Taking a unit at a time lets the compiler use
+// vectors.
+float LargestBf16(std::span<const std::byte> units) {
+  int16_t largest = 0;  // Magnitudes order as their bits do.
+  std::array<int16_t, kUnitValues> unit;
+  for (size_t at = 0; at < units.size(); at += sizeof unit) {
+    std::memcpy(unit.data(), &units[at], sizeof unit);
+    for (const int16_t bits : unit)
       largest = std::max(largest, static_cast<int16_t>(bits & 0x7fff));
-    }
-    return Bf16ToFloat(largest);
   }
+  return Bf16ToFloat(largest);
+}
+
+// No less than the magnitude of any weight in a row of block FP8, as the file has it.
+float LargestBlockFp8(std::span<const std::byte> row) {
   float largest = 0;
   for (size_t at = 0; at < row.size(); at += sizeof(block::Fp8Block)) {
     float scale = 0;
@@ -63,10 +66,9 @@ float LargestWeight(Encoding encoding, std::span<const std::byte> row) {
   return largest * E4m3ToFloat(0x7f);
 }
 
-// The power of 2 that gives the row's largest weight the exponent kF16TopExponent.
-float F16FactorOf(Encoding encoding, std::span<const std::byte> row) {
-  const int exponent = std::clamp(std::ilogb(LargestWeight(encoding, row)),
-                                  kMinFactorExponent + kF16TopExponent, 127);
+// The power of 2 that gives a row's largest weight the exponent kF16TopExponent.
+float F16FactorOf(float largest) {
+  const int exponent = std::clamp(std::ilogb(largest), kMinFactorExponent + kF16TopExponent, 127);
   return std::ldexp(1.0F, exponent - kF16TopExponent);
 }
 
@@ -144,11 +146,12 @@ void Matrix::ReorderIntoPanels(const std::byte* stored, int64_t rows, std::byte*
     // The last row is repeated to fill its panel.
     if (r < rows) {
       const std::span<const std::byte> source(stored + r * stored_bytes, stored_bytes);
+      SplitBlocks(blocks, source.data(), bodies.data(), tails.data() + factor_bytes);
       if (factor_bytes > 0) {
-        const float factor = F16FactorOf(description().encoding, source);
+        const bool is_bf16 = description().encoding == Encoding::kBf16;
+        const float factor = F16FactorOf(is_bf16 ? LargestBf16(bodies) : LargestBlockFp8(source));
         std::memcpy(tails.data(), &factor, sizeof factor);
       }
-      SplitBlocks(blocks, source.data(), bodies.data(), tails.data() + factor_bytes);
     }
     std::byte* panel = panels + r / kPanelRows * panel_bytes;
     Interleave<kPieceBytes>(bodies, r % kPanelRows, panel);

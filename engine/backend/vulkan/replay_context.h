@@ -7,7 +7,6 @@
 
 #include "engine/backend/gpu/attention_plan.h"
 #include "engine/backend/gpu/buckets.h"
-#include "engine/backend/vulkan/matmul_kernels.h"
 #include "engine/backend/vulkan/memory.h"
 #include "engine/graph/program.h"
 #include "kernels/vulkan/interface.h"
@@ -36,7 +35,6 @@ struct ReplayContext {
   const Graph& graph;
   const Bindings& bindings;
   const RequestBuffers& request;
-  const ChosenKernels& kernels;
   Bucket bucket;
 
   // The memory of any slot but a matrix or a request slot.

@@ -65,8 +65,8 @@ class Planner {
         total_chunks_(TotalChunksOf(attention)),
         work_limit_(work_limit) {}
 
-  void Add(const ReplayContext& context, const Op& op) {
-    const Stages stages = Lower(context, op);
+  void Add(const ReplayContext& context, const Op& op, const ChosenKernels& kernels) {
+    const Stages stages = Lower(context, op, kernels);
     const std::vector<Access> accesses = AccessesOf(context, op, stages);
     is_in_tail_ |= std::holds_alternative<op::Sample>(op);
     // Each stage is taken to make all of the op's accesses, which also puts a barrier between the
@@ -163,9 +163,8 @@ std::vector<Submission> PlanSubmissions(const Card& card, const Program& program
                                         int64_t work_limit) {
   Planner planner(card, attention, work_limit);
   for (const auto& [graph, bindings] : program.replays) {
-    const ReplayContext context = {card,    program, program.graphs[graph], bindings, request,
-                                   kernels, bucket};
-    for (const Op& op : context.graph.ops) planner.Add(context, op);
+    const ReplayContext context = {card, program, program.graphs[graph], bindings, request, bucket};
+    for (const Op& op : context.graph.ops) planner.Add(context, op, kernels);
   }
   return std::move(planner).Finish();
 }
