@@ -1,8 +1,12 @@
 # Built with the tests, and run by hand: see docs/performance.md.
-foreach(name constrained_batch constrained_stream long_prompts next_turn scheduling speculation)
+foreach(name constrained_batch constrained_stream draft_model long_prompts next_turn scheduling
+             speculation)
   add_executable(${name}_benchmark ${name}.cc)
   target_link_libraries(${name}_benchmark PRIVATE reprise_engine)
 endforeach()
+
+add_executable(adapters_benchmark adapters.cc)
+target_link_libraries(adapters_benchmark PRIVATE reprise_bench)
 
 add_executable(server_overhead_benchmark server_overhead.cc)
 target_link_libraries(server_overhead_benchmark PRIVATE reprise_cli)

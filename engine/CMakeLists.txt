@@ -1,5 +1,7 @@
 add_compile_options(${REPRISE_SANITIZER_FLAGS})
 
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8>=10.40)
+
 foreach(folder backend base bench chat checkpoint constraint graph loader models runtime scheduler
                tokenizer verify)
   add_subdirectory(${folder})

@@ -12,6 +12,7 @@
 #include "engine/loader/fingerprint.h"
 #include "engine/loader/loading.h"
 #include "engine/loader/model.h"
+#include "engine/loader/planned_models.h"
 #include "engine/models/families.h"
 #include "engine/runtime/loop.h"
 #include "engine/runtime/preparer.h"
@@ -22,18 +23,28 @@
 namespace reprise {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Checkpoint& checkpoint,
-                                                 int vocab_size, const ModelOptions& limits) {
-  ASSIGN_OR_RETURN(const RecordedModel recorded, RecordModel(checkpoint, vocab_size));
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const PlannedModel& planned) {
+  // A model that does not fit is refused with its sizes, and not by a failed allocation in the
+  // check.
+  RETURN_IF_ERROR(planned.plan.fit);
   if (backend.info().is_accelerator) {
-    // Plan first, so that a model that does not fit is refused with its sizes, and not by a failed
-    // allocation during the check below.
-    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, limits));
-    RETURN_IF_ERROR(plan.fit);
-    RETURN_IF_ERROR(WithContext(VerifyBriefly(backend, recorded),
+    RETURN_IF_ERROR(WithContext(VerifyBriefly(backend, planned.recorded),
                                 Cat("the ", backend.info().name, " back end failed its check")));
   }
-  return Model::Load(backend, recorded, limits);
+  return Model::Load(backend, planned.recorded, planned.options);
+}
+
+// Null if there is none. A drafter is not verified, because no fault in it can change an answer.
+absl::StatusOr<std::unique_ptr<Model>> LoadDrafter(Backend& backend, const PlannedModels& planned,
+                                                   const Model& model) {
+  if (const std::optional<PlannedModel>& draft = planned.draft_model) {
+    absl::StatusOr<std::unique_ptr<Model>> loaded =
+        Model::Load(backend, draft->recorded, draft->options);
+    RETURN_IF_ERROR(WithContext(loaded.status(), "--draft-model"));
+    return loaded;
+  }
+  if (planned.model.recorded.drafting_layer == nullptr) return nullptr;
+  return Model::LoadDraftingLayer(backend, planned.model.recorded, model);
 }
 
 // The EOS tokens of the checkpoint and of the tokenizer, sorted, without ids outside the
@@ -65,6 +76,9 @@ EngineInfo MakeEngineInfo(const Checkpoint& checkpoint, const TextCodec& codec,
                        .repetition_penalty = defaults.repetition_penalty,
                        .presence_penalty = defaults.presence_penalty,
                        .frequency_penalty = defaults.frequency_penalty},
+          .generates = checkpoint.generates,
+          .embedding_dimensions =
+              Embedder(checkpoint.embedding, model.hidden_size()).default_dimensions(),
           .max_sequences = model.limits().sequences,
           .max_batch_tokens = model.limits().rows,
           .kv_cache_tokens = int64_t{model.pages()} * kPageTokens,
@@ -78,12 +92,23 @@ EngineInfo MakeEngineInfo(const Checkpoint& checkpoint, const TextCodec& codec,
           .scratch_bytes = memory.scratch};
 }
 
+void DescribeAdaptersAndDrafter(const PlannedModels& planned, EngineInfo& info) {
+  for (const Adapter& adapter : planned.adapters) {
+    info.adapters.push_back(
+        {adapter.name, FingerprintWithAdapter(info.fingerprint, adapter.digest)});
+  }
+  if (planned.draft_model) info.drafter = EngineInfo::Drafter::kDraftModel;
+  if (planned.model.recorded.drafting_layer != nullptr)
+    info.drafter = EngineInfo::Drafter::kDraftingLayer;
+}
+
 }  // namespace
 
 // Each member may use those above it, which are destroyed after it.
 struct Engine::Components {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
+  std::unique_ptr<Model> drafter;  // May be null.
   std::unique_ptr<TextCodec> codec;
   EngineInfo info;
   Observer null_observer;  // Used if the options name none.
@@ -98,7 +123,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& opti
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options,
                                                        const Checkpoint& checkpoint,
-                                                       std::unique_ptr<Backend> backend) {
+                                                       std::unique_ptr<Backend> backend,
+                                                       const Checkpoint* draft) {
   WeightHasher hasher;  // Sees the weights as stored, before --quantize rounds them.
   ASSIGN_OR_RETURN(const Checkpoint prepared, PrepareCheckpoint(hasher.Watch(checkpoint), options));
   // The tokenizer is read while the device starts. Loading the model has to wait for it, because
@@ -111,25 +137,30 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& opti
   auto components = std::make_unique<Components>();
   components->backend = std::move(backend);
   ASSIGN_OR_RETURN(components->codec, codec.get());
-  if (const absl::Status& chat = components->codec->chat_status(); !chat.ok()) {
+  if (const absl::Status& chat = components->codec->chat_status();
+      !chat.ok() && !prepared.embedding.ok()) {
     spdlog::warn(Cat("only raw prompts will work: ", chat.message()));
   }
   const int vocab_size = components->codec->vocab_size();
   const SamplingSettings& defaults = prepared.generation.sampling;
   RETURN_IF_ERROR(WithContext(ResolveSampling({}, defaults, vocab_size).status(),
                               "the model's sampling defaults"));
-  ASSIGN_OR_RETURN(components->model,
-                   LoadModel(*components->backend, prepared, vocab_size, LimitsOf(options)));
+  ASSIGN_OR_RETURN(const PlannedModels planned,
+                   PlanModels(*components->backend, prepared, *components->codec, options, draft));
+  ASSIGN_OR_RETURN(components->model, LoadModel(*components->backend, planned.model));
+  ASSIGN_OR_RETURN(components->drafter,
+                   LoadDrafter(*components->backend, planned, *components->model));
 
   const BackendInfo& device = components->backend->info();
   components->info =
       MakeEngineInfo(prepared, *components->codec, device, *components->model, hasher.digest());
+  DescribeAdaptersAndDrafter(planned, components->info);
   Observer& observer = options.observer != nullptr ? *options.observer : components->null_observer;
-  components->preparer =
-      std::make_unique<Preparer>(*components->codec, components->info, defaults,
-                                 prepared.generation.suppressed_tokens, options, observer);
-  components->loop = std::make_unique<Loop>(*components->model, options, vocab_size,
-                                            device.is_accelerator, observer);
+  components->preparer = std::make_unique<Preparer>(
+      *components->codec, components->info, defaults, prepared.generation.suppressed_tokens,
+      Embedder(prepared.embedding, prepared.config.hidden_size), options, observer);
+  components->loop = std::make_unique<Loop>(*components->model, components->drafter.get(), options,
+                                            components->info, device.is_accelerator, observer);
   return std::unique_ptr<Engine>(new Engine(std::move(components)));
 }
 
@@ -150,8 +181,7 @@ absl::StatusOr<RequestId> Engine::Generate(const Request& request, EventSink sin
 absl::StatusOr<TokenizedRequest> Engine::Prepare(Request request) const {
   ASSIGN_OR_RETURN(TokenizedRequest checked, components_->preparer->Check(std::move(request)));
   RETURN_IF_ERROR(CheckAdmission());
-  ASSIGN_OR_RETURN(checked.prompt, components_->preparer->Encode(checked.request.input,
-                                                                 components_->info.context_length));
+  ASSIGN_OR_RETURN(checked.prompt, components_->preparer->Encode(checked.request));
   return checked;
 }
 
@@ -179,7 +209,7 @@ void Engine::Suspend(RequestId id) { components_->loop->Post({Command::Kind::kSu
 void Engine::Resume(RequestId id) { components_->loop->Post({Command::Kind::kResume, id}); }
 
 absl::StatusOr<std::vector<int32_t>> Engine::Tokenize(const Input& input) const {
-  ASSIGN_OR_RETURN(Prompt prompt, components_->preparer->Encode(input, std::nullopt));
+  ASSIGN_OR_RETURN(Prompt prompt, components_->preparer->EncodeInput(input, std::nullopt));
   return std::move(prompt.tokens);
 }
 

@@ -25,20 +25,21 @@ class Engine {
  public:
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options);
   // Runs `checkpoint` instead of the model that `options` names. If `backend` is not null, it
-  // replaces the back end that `options` names.
+  // replaces the back end that `options` names, and so does `draft` the draft model.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineOptions& options,
                                                         const Checkpoint& checkpoint,
-                                                        std::unique_ptr<Backend> backend);
+                                                        std::unique_ptr<Backend> backend,
+                                                        const Checkpoint* draft = nullptr);
   ~Engine();
 
   // The error with which any new request would be refused now (QUEUE_FULL, NOT_READY or
   // ENGINE_FAULT), or OK. It is cheap enough for any thread. Generate calls it before tokenising.
   absl::Status CheckAdmission() const;
 
-  // Starts a request. Validating it, rendering its chat, tokenising and compiling its grammar
-  // happen on the caller's thread. If the request is refused, the error is one of engine/errors.h
-  // and `sink` is never called. Otherwise `sink` gets exactly one final event. That event may still
-  // be QUEUE_FULL, but only if it is the request's first.
+  // Starts a request, for tokens or for an embedding. Validating it, rendering its chat, tokenising
+  // and compiling its grammar happen on the caller's thread. If the request is refused, the error
+  // is one of engine/errors.h and `sink` is never called. Otherwise `sink` gets exactly one final
+  // event. That event may still be QUEUE_FULL, but only if it is the request's first.
   absl::StatusOr<RequestId> Generate(const Request& request, EventSink sink);
 
   // Generate in two calls, for a caller that compiles slow grammars on separate threads. Prepare

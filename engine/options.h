@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/backend/backend.h"
@@ -13,10 +14,17 @@
 
 namespace reprise {
 
+struct AdapterSource {
+  std::string name;  // For Request::adapter.
+  std::string path;  // A PEFT folder.
+};
+
 struct EngineOptions {
   std::string model;                 // A Hugging Face folder, a GGUF file, or a `random:` name.
   std::optional<Encoding> quantize;  // Q8_0 or Q4_K: converts float weights at load.
   std::optional<std::string> chat_template;  // Jinja source that replaces the model's templates.
+  std::vector<AdapterSource> adapters;
+  std::optional<std::string> draft_model;  // Like `model`, with the same vocabulary.
   std::string backend = "auto";
   BackendOptions backend_options;
   // A limit that is unset is derived from the model, the back end and free memory.
@@ -30,8 +38,8 @@ struct EngineOptions {
 
   bool prefix_cache = true;
   bool speculation = true;
-  // What one drafted token adds to the time of a step, as a fraction of that time. If unset, the
-  // engine measures it.
+  // What one drafted token adds to the time of a step, and what a step of the drafter takes, as a
+  // fraction of that time. If unset, the engine measures both.
   std::optional<double> draft_row_cost;
   // How long a step's sampling waits for token masks while other requests could go on. If unset, it
   // is half the measured time of a step.
@@ -47,6 +55,11 @@ struct EngineOptions {
   Clock::duration hang_time = std::chrono::seconds(30);
 };
 
+struct AdapterInfo {
+  std::string name;
+  std::string fingerprint;
+};
+
 // Does not change after loading.
 struct EngineInfo {
   std::string architecture;
@@ -57,6 +70,11 @@ struct EngineInfo {
   std::string device;
   std::string fingerprint;
   SamplingFields defaults;  // Every field is set.
+  std::vector<AdapterInfo> adapters;
+  bool generates = true;
+  int embedding_dimensions = 0;  // Unless a request asks for others. 0 if there are no embeddings.
+  enum class Drafter { kNone, kDraftModel, kDraftingLayer };
+  Drafter drafter = Drafter::kNone;  // Besides the lookup in a request's own tokens.
 
   int max_sequences = 0;
   int max_batch_tokens = 0;
@@ -71,6 +89,19 @@ struct EngineInfo {
   int64_t state_bytes = 0;
   int64_t hidden_bytes = 0;
   int64_t scratch_bytes = 0;
+
+  // Null if there is no adapter of this name.
+  const AdapterInfo* FindAdapter(std::string_view name) const {
+    for (const AdapterInfo& adapter : adapters) {
+      if (adapter.name == name) return &adapter;
+    }
+    return nullptr;
+  }
+  // Of the answers with this Request::adapter.
+  const std::string& FingerprintOf(std::string_view adapter) const {
+    const AdapterInfo* found = FindAdapter(adapter);
+    return found != nullptr ? found->fingerprint : fingerprint;
+  }
 };
 
 }  // namespace reprise

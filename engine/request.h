@@ -25,6 +25,7 @@ inline constexpr int kMaxStopTokenIds = 1024;
 inline constexpr int kMaxMessages = 16384;
 inline constexpr int kMaxCacheSaltBytes = 1024;
 inline constexpr int kMaxAnswers = 256;  // Of one request, over all its prompts.
+inline constexpr int kMaxEmbeddingInputs = 2048;
 inline constexpr int kMaxChoices = 4096;
 inline constexpr int kMaxChoicesBytes = 128 << 10;  // Of all choices together.
 inline constexpr int kMaxRegexBytes = 32 << 10;
@@ -57,6 +58,11 @@ struct PromptLogprobs {
   uint32_t top = 0;
 };
 
+struct EmbeddingFields {
+  std::optional<uint32_t> dimensions;
+  std::string prompt_name;
+};
+
 // `ignore_eos` and the stop conditions also apply under a schema or tools. So a stop may cut a JSON
 // document short, and with `ignore_eos` a complete document is followed by nothing but EOS tokens.
 struct Request {
@@ -78,6 +84,11 @@ struct Request {
   std::string regex;
   std::vector<std::string> choices;
   uint32_t n = 1;
+
+  std::string adapter;  // The name of one of EngineInfo::adapters. Empty for the base model.
+  // Asks for the embedding of the input's `prompt` or `prompt_token_ids`, and for no tokens. Of the
+  // fields above, only `adapter` and `cache_salt` then apply.
+  std::optional<EmbeddingFields> embedding;
 
   // Asks for Event::call_pieces, and for an empty event when the request leaves the queue.
   bool reports_progress = false;
@@ -141,6 +152,7 @@ struct Finish {
   Clock::duration queue_time{};
   Clock::duration time_to_first_token{};
   Clock::duration total_time{};
+  std::string fingerprint;
 };
 
 // What is new in one of a request's answers. Any field may be empty.
@@ -154,6 +166,7 @@ struct Event {
   std::vector<TokenScores> prompt_logprobs;
   std::vector<CallPiece> call_pieces;  // Only with Request::reports_progress.
   std::vector<ToolCall> tool_calls;    // Each comes once, whole.
+  std::vector<float> embedding;        // Comes whole, with the Finish.
   // Set on an answer's last event. An error is CANCELLED, DEADLINE_EXCEEDED or one of
   // engine/errors.h. It comes with nothing else, and ends all of the request's answers.
   std::optional<absl::StatusOr<Finish>> end;

@@ -29,6 +29,7 @@ struct StepRow {
   int32_t token;  // A token id, or ~i to stand for sample i of the previous step.
   int32_t position;
   int32_t first_page;  // Where the sequence's page table starts in `pages` and `window_pages`.
+  int32_t adapter;     // Or kNoAdapter.
 };
 
 // A row to sample from: the device's form of StepBatch::Output, which describes the fields. The
@@ -73,8 +74,8 @@ struct FoldTask {
   int32_t partials;
 };
 
-// One sequence's rows, as a DeltaNet op sees them. The sequences' runs (see StateUse) follow each
-// other, so that a kernel can prepare the inputs of all their rows at once.
+// One sequence's rows, as the ops with states see them. The sequences' runs (see StateUse) follow
+// each other, so that a kernel can prepare the inputs of all their rows at once.
 struct RecurrentSpan {
   int32_t first_row;
   int32_t rows;

@@ -147,7 +147,7 @@ class Backend {
     return buffers;
   }
 
-  // Copies to and from a plain buffer, while no step is in flight.
+  // Copies to and from a plain buffer, at any offset, while no step is in flight.
   virtual absl::Status Write(const Binding& to, std::span<const std::byte> bytes) = 0;
   virtual absl::Status Read(const Binding& from, std::span<std::byte> bytes) = 0;
 

@@ -9,15 +9,21 @@
 namespace reprise {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Buffer>> UploadVector(Backend& backend, const WeightSource& source) {
-  std::vector<std::byte> stored(source.bytes());
-  RETURN_IF_ERROR(source.read(0, source.shape.rows, stored.data()));
-  std::vector<float> values(source.shape.rows * source.shape.width);
-  Decode(source.encoding, stored.data(), values);
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+absl::StatusOr<std::unique_ptr<Buffer>> UploadBytes(Backend& backend,
+                                                    std::span<const std::byte> bytes) {
   ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, backend.Allocate(std::ssize(bytes)));
   RETURN_IF_ERROR(backend.Write({buffer.get()}, bytes));
   return buffer;
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> UploadPlain(Backend& backend, SlotKind kind,
+                                                    const WeightSource& source) {
+  std::vector<std::byte> stored(source.bytes());
+  RETURN_IF_ERROR(source.read(0, source.shape.rows, stored.data()));
+  if (kind == SlotKind::kPlainMatrix) return UploadBytes(backend, stored);
+  std::vector<float> values(source.shape.rows * source.shape.width);
+  Decode(source.encoding, stored.data(), values);
+  return UploadBytes(backend, std::as_bytes(std::span(values)));
 }
 
 }  // namespace
@@ -70,7 +76,7 @@ std::vector<std::vector<SlotId>> UploadGroupsOf(const Backend& backend, const Gr
       if (!group.empty()) groups.push_back(std::move(group));
     }
   }
-  for (const SlotKind kind : {SlotKind::kMatrix, SlotKind::kVector}) {
+  for (const SlotKind kind : kWeightKinds) {
     for (const SlotId id : graph.SlotsOf(kind)) {
       if (!grouped.contains(id)) groups.push_back({id});
     }
@@ -83,7 +89,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Buffer>>> UploadGroup(
   if (kind == SlotKind::kMatrix) return backend.UploadStack(sources);
   std::vector<std::unique_ptr<Buffer>> buffers;
   for (const WeightSource& source : sources) {
-    ASSIGN_OR_RETURN(buffers.emplace_back(), UploadVector(backend, source));
+    ASSIGN_OR_RETURN(buffers.emplace_back(), UploadPlain(backend, kind, source));
   }
   return buffers;
 }

@@ -37,7 +37,7 @@ struct LinkedProgram {
 // checks every binding and compiles it.
 absl::StatusOr<LinkedProgram> Link(Backend& backend, Program program);
 
-// The matrix and vector slots of an unfused graph, in the groups that are uploaded together. A
+// The weights' slots of an unfused graph, in the groups that are uploaded together. A
 // group is one slot, or the matrices of one FusedLinear if the back end stacks them.
 std::vector<std::vector<SlotId>> UploadGroupsOf(const Backend& backend, const Graph& graph);
 

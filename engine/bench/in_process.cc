@@ -57,7 +57,8 @@ absl::Status CheckCase(const BenchCase& bench, const EngineInfo& info) {
 }
 
 // Each request may run until it fills its share of the KV cache, because TimedRun cancels it when
-// enough steps are timed. Each has its own salt, so that none shares a page.
+// enough steps are timed. Each has its own salt, so that none shares a page. They take the
+// engine's adapters in turn.
 std::vector<Request> MakeRequests(const BenchCase& bench, const Engine& engine,
                                   std::mt19937& random) {
   const EngineInfo& info = engine.info();
@@ -77,6 +78,7 @@ std::vector<Request> MakeRequests(const BenchCase& bench, const Engine& engine,
     std::ranges::generate(prompt, [&] { return any_token(random); });
     prompt.front() = (first_token + i) % info.vocab_size;  // Distinct, however short they are.
     requests[i].cache_salt = Cat(engine.stats().steps, "/", i);
+    if (!info.adapters.empty()) requests[i].adapter = info.adapters[i % info.adapters.size()].name;
   }
   return requests;
 }

@@ -190,6 +190,27 @@ absl::StatusOr<Prompt> TextCodec::EncodeChat(std::span<const ChatMessage> messag
   return prompt;
 }
 
+absl::StatusOr<Prompt> TextCodec::EncodeForEmbedding(const std::string& prompt,
+                                                     const std::string& text, bool as_chat,
+                                                     int context) const {
+  if (!IsUtf8(text)) return InvalidArgument("the text is not valid UTF-8");
+  MarkedText whole;
+  if (as_chat) {
+    RETURN_IF_ERROR(chat_status());
+    const std::vector<ChatMessage> messages = {{"system", prompt}, {"user", text}};
+    ASSIGN_OR_RETURN(whole, (*chat_template_)
+                                ->Render(std::span(messages).subspan(prompt.empty() ? 1 : 0),
+                                         std::nullopt, {}, {.add_generation_prompt = false}));
+  } else {
+    whole.Append(prompt + text);
+  }
+  RETURN_IF_ERROR(tokenizer_->RefuseIfFarTooLong(whole, context));
+  ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokenizer_->Encode(whole));
+  if (const auto bos = tokenizer_->bos(); bos && !as_chat) tokens.insert(tokens.begin(), *bos);
+  if (const auto last = tokenizer_->closing_token(); last && !as_chat) tokens.push_back(*last);
+  return Prompt{.tokens = std::move(tokens)};
+}
+
 std::string TextCodec::Decode(std::span<const uint32_t> tokens) const {
   Utf8Stream utf8;
   std::string text;

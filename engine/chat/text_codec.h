@@ -64,6 +64,12 @@ class TextCodec {
                                     std::span<const Tool> tools = {},
                                     const ChatOptions& options = {}) const;
 
+  // Tokenizes a text to be embedded, as sentence-transformers does: after `prompt`, and between the
+  // tokens that the tokenizer adds. With `as_chat`, the text is a user's message and the prompt a
+  // system message. Errors are as for the two above.
+  absl::StatusOr<Prompt> EncodeForEmbedding(const std::string& prompt, const std::string& text,
+                                            bool as_chat, int context) const;
+
   // The text of valid `tokens`, with the names of special ones. Bytes that are not UTF-8 become
   // U+FFFD. The space that SentencePiece puts before a text is dropped.
   std::string Decode(std::span<const uint32_t> tokens) const;

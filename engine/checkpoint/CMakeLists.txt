@@ -1,3 +1,3 @@
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
 
-reprise_library(checkpoint FOLDERS gguf packed DEPS reprise_graph PkgConfig::xxhash)
+reprise_library(checkpoint FOLDERS gguf packed DEPS reprise_graph PkgConfig::pcre2 PkgConfig::xxhash)

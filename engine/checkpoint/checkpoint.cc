@@ -5,9 +5,9 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/str_replace.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/drafting_tensors.h"
 #include "engine/checkpoint/expert_tensors.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/gguf/gguf.h"
@@ -17,6 +17,8 @@
 #include "engine/checkpoint/published_tensors.h"
 #include "engine/checkpoint/random.h"
 #include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/sentence_transformers.h"
+#include "engine/checkpoint/text_model.h"
 
 namespace reprise {
 namespace {
@@ -68,7 +70,7 @@ absl::Status RefuseGgufFolder(const std::filesystem::path& folder) {
   return absl::OkStatus();
 }
 
-// transformers applies a PEFT adapter that it finds in a model's folder, and Reprise cannot. An
+// transformers applies a PEFT adapter that it finds in a model's folder, so it is not ignored. An
 // adapter's configuration without its weights, which a merge may leave behind, is harmless.
 absl::Status RefuseAdapter(const std::filesystem::path& folder) {
   const auto has = [&](const char* file) { return !NothingExistsAt(folder / file); };
@@ -84,6 +86,7 @@ absl::Status RefuseAdapter(const std::filesystem::path& folder) {
 absl::Status CheckAllUsed(const PublishedTensors& tensors, const std::vector<std::string>& used) {
   std::set<std::string> harmless = tensors.SourcesOf(used);
   harmless.insert(kOutputTensor);  // If unused, a copy of the tied embeddings.
+  const std::string drafting = DraftingLayerPrefix(tensors.config());
   for (const auto& [name, tensor] : tensors.stored().table()) {
     const bool is_in_decoder = name.starts_with("model.layers.") || name.starts_with("lm_head.") ||
                                name.starts_with("model.embed_") ||
@@ -91,7 +94,7 @@ absl::Status CheckAllUsed(const PublishedTensors& tensors, const std::vector<std
     // Old checkpoints store RoPE's frequencies, which follow from config.json.
     const bool is_computed = name.find(".rotary_emb.") != name.npos;
     if (!is_in_decoder || is_computed || harmless.contains(name)) continue;
-    if (tensors.packed().IsBiasOfZeros(name)) continue;
+    if (tensors.packed().IsBiasOfZeros(name) || name.starts_with(drafting)) continue;
     return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), " has no place in the ",
                            tensors.config().architecture,
                            " model that config.json describes; are the two of one model?");
@@ -110,29 +113,42 @@ std::vector<ExpertNames> ExpertSpellingsOf(const FamilyFormat& family) {
   return spellings;
 }
 
-// Gives the text model of a checkpoint with a vision tower the names that it has alone, and drops
-// the towers. transformers has used two prefixes.
-StoredTensors TextModelOf(StoredTensors tensors) {
-  const auto is_nested = [](const auto& entry) {
-    return entry.first.find("language_model.") != std::string::npos;
-  };
-  if (std::ranges::none_of(tensors.table(), is_nested)) return tensors;
-  tensors.Rename([](const std::string& name) -> std::optional<std::string> {
-    if (name.find("language_model.") == name.npos && !name.starts_with("lm_head."))
-      return std::nullopt;
-    return absl::StrReplaceAll(name, {{"language_model.", ""}});
-  });
-  return tensors;
+absl::StatusOr<PackedTensors> TextModelOf(StoredTensors tensors, const Configs& configs) {
+  tensors.Rename(TextModelNames(tensors.table()));
+  RETURN_IF_ERROR(tensors.CheckLayers("model.layers.", configs.model.layers));
+  if (configs.model.delta_net) RenameDraftingTensors(configs.model, tensors);
+  return PackedTensors(std::move(tensors), configs.packing);
+}
+
+// A model that generates loads even if its embeddings cannot be made.
+absl::Status AddEmbeddingConfig(const std::filesystem::path& folder, const Configs& configs,
+                                const PackedTensors& tensors, Checkpoint& checkpoint) {
+  if (!NothingExistsAt(folder / kModulesFile)) {
+    checkpoint.generates = checkpoint.config.tied_embeddings || tensors.Has(kOutputTensor);
+    checkpoint.embedding =
+        configs.has_own_decoder_code
+            ? InvalidArgument(
+                  "config.json: auto_map: the model's own code may compute them in another way")
+            : ReadEmbeddingConfig(folder);
+  }
+  if (checkpoint.embedding.ok() || (checkpoint.generates && !configs.is_bare_decoder))
+    return absl::OkStatus();
+  return InvalidArgument(folder.string(),
+                         ": expected a model that generates text (config.json's architectures ",
+                         "end in ForCausalLM) or embeddings, and it gives none: ",
+                         checkpoint.embedding.status().message());
 }
 
 absl::StatusOr<Checkpoint> FolderCheckpoint(FamilyTable families,
-                                            const std::filesystem::path& folder, Configs configs,
-                                            PackedTensors tensors) {
-  RETURN_IF_ERROR(tensors.stored().CheckLayers("model.layers.", configs.model.layers));
-  Checkpoint checkpoint{.config = std::move(configs.model),
-                        .generation = std::move(configs.generation),
-                        .folder = folder,
-                        .warnings = std::move(configs.warnings)};
+                                            const std::filesystem::path& folder,
+                                            const Configs& configs, PackedTensors tensors) {
+  Checkpoint checkpoint{
+      .config = configs.model,
+      .generation = configs.generation,
+      .folder = folder,
+      .warnings = configs.warnings,
+      .has_drafting_layer = tensors.Has(DraftingLayerPrefix(configs.model) + kDraftingInputTensor)};
+  RETURN_IF_ERROR(AddEmbeddingConfig(folder, configs, tensors, checkpoint));
   checkpoint.identity = IdentityOf(checkpoint);
   checkpoint.is_quantized = tensors.HasPackedModules() ||
                             std::ranges::any_of(tensors.stored().table(), [](const auto& entry) {
@@ -158,12 +174,12 @@ absl::StatusOr<Checkpoint> OpenFolder(FamilyTable families, const std::filesyste
   RETURN_IF_ERROR(RefuseGgufFolder(folder));
   ASSIGN_OR_RETURN(Configs configs, ReadConfigs(families, folder));
   ASSIGN_OR_RETURN(StoredTensors stored, OpenSafetensors(folder));
-  PackedTensors tensors(TextModelOf(std::move(stored)), configs.packing);
+  ASSIGN_OR_RETURN(PackedTensors tensors, TextModelOf(std::move(stored), configs));
   if (configs.model.tied_embeddings) {
     ASSIGN_OR_RETURN(const bool is_untied, HasOwnOutputMatrix(tensors, configs.model));
     configs.model.tied_embeddings = !is_untied;
   }
-  return FolderCheckpoint(families, folder, std::move(configs), std::move(tensors));
+  return FolderCheckpoint(families, folder, configs, std::move(tensors));
 }
 
 }  // namespace
@@ -173,9 +189,9 @@ absl::StatusOr<Checkpoint> OpenFolderFromHeaders(FamilyTable families,
                                                  const std::vector<FileStart>& files) {
   ASSIGN_OR_RETURN(Configs configs, ReadModelConfig(families, folder));
   ASSIGN_OR_RETURN(StoredTensors stored, OpenSafetensorsHeaders(files));
-  PackedTensors tensors(TextModelOf(std::move(stored)), configs.packing);
+  ASSIGN_OR_RETURN(PackedTensors tensors, TextModelOf(std::move(stored), configs));
   if (IsUntiedByPacking(tensors)) configs.model.tied_embeddings = false;
-  return FolderCheckpoint(families, folder, std::move(configs), std::move(tensors));
+  return FolderCheckpoint(families, folder, configs, std::move(tensors));
 }
 
 bool IsRandomModel(std::string_view model) { return model.starts_with(kRandomPrefix); }

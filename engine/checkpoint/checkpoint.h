@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/config.h"
+#include "engine/checkpoint/embedding_config.h"
 #include "engine/graph/weight_source.h"
 
 namespace reprise {
@@ -46,6 +47,11 @@ struct Checkpoint {
   bool is_quantized = false;  // Whether any tensor is quantised.
   // Lines for the log: ambiguous settings, and sampling defaults that Reprise does not implement.
   std::vector<std::string> warnings;
+  bool has_drafting_layer = false;  // See drafting_tensors.h.
+  bool generates = true;            // An embedding model may lack the output matrix.
+  // Or why the model gives no embeddings.
+  absl::StatusOr<EmbeddingConfig> embedding = absl::FailedPreconditionError(
+      "it has no sentence-transformers files (modules.json), or GGUF's pooling_type, that say how");
 };
 
 // Whether `model` begins with "random:".

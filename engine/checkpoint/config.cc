@@ -81,12 +81,15 @@ Experts ReadExperts(JsonFields& fields, const ExpertFormat& format, int layers) 
   return experts;
 }
 
-// Refuses a checkpoint that is no text generator, or whose weights Reprise cannot read.
+bool IsBareDecoder(const std::string& class_name) { return class_name.ends_with("Model"); }
+
+// Refuses a checkpoint with a head that Reprise lacks, or whose weights it cannot read.
 void CheckKindOfCheckpoint(JsonFields& fields) {
   for (const std::string& name : fields.Strings("architectures")) {
     const bool wraps_text = fields.Has(kTextConfig) && name.ends_with("ForConditionalGeneration");
-    fields.Expect(wraps_text || name.ends_with("ForCausalLM"), "architectures",
-                  "a model that generates text (a name that ends in ForCausalLM)");
+    fields.Expect(wraps_text || name.ends_with("ForCausalLM") || IsBareDecoder(name),
+                  "architectures",
+                  "a model that generates text (a name that ends in ForCausalLM) or embeddings");
   }
   fields.Expect(!fields.Has("quantization"), "quantization",
                 "none, because Reprise does not read MLX's formats");
@@ -160,7 +163,9 @@ absl::StatusOr<Configs> ParseConfig(FamilyTable families, const nlohmann::json& 
     text.Expect(FindFamily(families, text.String("model_type", family.model_type)) == index,
                 "model_type", Quoted(family.model_type));
   }
-  Configs configs;
+  Configs configs = {
+      .is_bare_decoder = std::ranges::any_of(whole.Strings("architectures"), IsBareDecoder),
+      .has_own_decoder_code = json.contains("auto_map") && json["auto_map"].contains("AutoModel")};
   if (JsonFields& fields = whole.Has(kQuantizationConfig) ? whole : text;
       fields.Has(kQuantizationConfig)) {
     configs.packing = ReadPacking(fields.Object(kQuantizationConfig),

@@ -96,6 +96,7 @@ struct LayerKind {
   bool slides = false;
   bool shares_kv = false;
   bool is_recurrent = false;
+  bool drafts = false;  // The layer of drafting_tensors.h.
 
   auto operator<=>(const LayerKind&) const = default;
 };
@@ -146,6 +147,8 @@ struct Configs {
   GenerationConfig generation;
   Packing packing;
   std::vector<std::string> warnings;  // See Checkpoint::warnings.
+  bool is_bare_decoder = false;       // Saved by a class such as Qwen3Model, with no head.
+  bool has_own_decoder_code = false;  // auto_map names Python code for that class.
 };
 
 // Reads config.json, and hf_quant_config.json if the folder has one. A setting that would change

@@ -17,7 +17,15 @@ inline constexpr char kAdapterConfigFile[] = "adapter_config.json";
 inline constexpr std::array kAdapterWeightsFiles = {"adapter_model.safetensors",
                                                     "adapter_model.bin"};
 inline constexpr char kAdapterRefusal[] =
-    "adapter_config.json: expected a whole model, found a PEFT adapter, which Reprise cannot "
-    "apply; merge it into its base model with PEFT's merge_and_unload, or use the base model alone";
+    "adapter_config.json: expected a whole model, found a PEFT adapter; serve its base model from "
+    "a folder of its own, and add the adapter with --lora NAME=PATH";
+
+// sentence-transformers' files, which say how a text becomes an embedding.
+inline constexpr char kModulesFile[] = "modules.json";
+inline constexpr char kPoolingFile[] = "1_Pooling/config.json";
+inline constexpr char kEncoderFile[] = "sentence_bert_config.json";
+inline constexpr char kPromptsFile[] = "config_sentence_transformers.json";
+inline constexpr std::array kEmbeddingFiles = {kModulesFile, kPoolingFile, kEncoderFile,
+                                               kPromptsFile};
 
 }  // namespace reprise

@@ -11,13 +11,11 @@ namespace {
 using Values = std::vector<float>;
 using WeightOr = absl::StatusOr<WeightSource>;
 
-// Rows of the matrix `source`, which has `source_rows`.
-Recipe RowsOf(const PublishedTensors& tensors, const std::string& source, int64_t source_rows,
-              const std::function<int64_t(int64_t)>& row_of) {
-  return {{source}, [=, &tensors](Shape shape) -> WeightOr {
+Recipe RowsOf(const PublishedTensors& tensors, const RowPick& pick) {
+  return {{pick.source}, [pick, &tensors](Shape shape) -> WeightOr {
             ASSIGN_OR_RETURN(const WeightSource all,
-                             tensors.Find(source, {source_rows, shape.width}));
-            return PickedRows(all, shape.rows, row_of);
+                             tensors.Find(pick.source, {pick.source_rows, shape.width}));
+            return PickedRows(all, shape.rows, pick.row_of);
           }};
 }
 
@@ -67,28 +65,36 @@ int64_t RowInBlocks(int64_t row, int key_heads, const std::vector<int>& shares) 
   return -1;
 }
 
-std::optional<Recipe> DeltaNetRecipe(const PublishedTensors& tensors, const DeltaNetHeads& heads,
-                                     const std::string& layer, std::string_view name) {
+std::vector<RowPick> DeltaNetPicks(const DeltaNetHeads& heads, const std::string& layer,
+                                   std::string_view name,
+                                   const std::function<bool(const std::string&)>& is_published) {
   const std::string module = layer + "linear_attn.";
   const bool is_z = name == "linear_attn.in_proj_z.weight";
   if (const std::string qkvz = module + "in_proj_qkvz.weight";
-      (is_z || name == "linear_attn.in_proj_qkv.weight") && tensors.Has(qkvz)) {
+      (is_z || name == "linear_attn.in_proj_qkv.weight") && is_published(qkvz)) {
     const int values = heads.group() * kDeltaHeadSize;
-    return RowsOf(
-        tensors, qkvz, heads.channels() + heads.out_width(),
-        [=, shares = std::vector{kDeltaHeadSize, kDeltaHeadSize, values, values}](int64_t row) {
-          return RowInBlocks(is_z ? heads.channels() + row : row, heads.key_heads, shares);
-        });
+    return {
+        {qkvz, heads.channels() + heads.out_width(),
+         [=, shares = std::vector{kDeltaHeadSize, kDeltaHeadSize, values, values}](int64_t row) {
+           return RowInBlocks(is_z ? heads.channels() + row : row, heads.key_heads, shares);
+         }}};
   }
-  if (name == kDeltaGatesTensor) {
-    if (const std::string ba = module + "in_proj_ba.weight"; tensors.Has(ba)) {
-      return RowsOf(tensors, ba, heads.gates(), [=](int64_t row) {
-        return RowInBlocks(row, heads.key_heads, {heads.group(), heads.group()});
-      });
-    }
-    const std::vector sources = {module + "in_proj_b.weight", module + "in_proj_a.weight"};
-    return Recipe{sources, std::bind_front(StackGates, std::cref(tensors), sources)};
+  if (name != kDeltaGatesTensor) return {};
+  if (const std::string ba = module + "in_proj_ba.weight"; is_published(ba)) {
+    return {{ba, heads.gates(), [=](int64_t row) {
+               return RowInBlocks(row, heads.key_heads, {heads.group(), heads.group()});
+             }}};
   }
+  const int64_t half = heads.value_heads;
+  return {{module + "in_proj_b.weight", half,
+           [=](int64_t row) { return row < half ? row : RowPick::kElsewhere; }},
+          {module + "in_proj_a.weight", half,
+           [=](int64_t row) { return row < half ? RowPick::kElsewhere : row - half; }}};
+}
+
+std::optional<Recipe> DeltaNetVectorRecipe(const PublishedTensors& tensors,
+                                           const std::string& layer, std::string_view name) {
+  const std::string module = layer + "linear_attn.";
   if (name == kTapsTensor) {
     const std::string source = module + "conv1d.weight";
     return Recipe{{source}, std::bind_front(FindTaps, std::cref(tensors), source)};
@@ -108,48 +114,71 @@ int64_t StoredIndex(int64_t i, int head_size, int rotated_size) {
   return i < half ? i + pairs : i - half + pairs;
 }
 
-std::optional<Recipe> AttentionRecipe(const PublishedTensors& tensors, const std::string& layer,
-                                      std::string_view name) {
-  const ModelConfig& config = tensors.config();
-  const int size = config.head_size;
-  const int rotated = config.rope.rotated_size > 0 ? config.rope.rotated_size : size;
+int RotatedSizeOf(const ModelConfig& config) {
+  return config.rope.rotated_size > 0 ? config.rope.rotated_size : config.head_size;
+}
+
+std::vector<RowPick> AttentionPicks(const ModelConfig& config, const std::string& layer,
+                                    std::string_view name) {
+  const int size = config.head_size, rotated = RotatedSizeOf(config);
   const auto reordered = [=](int64_t row) { return StoredIndex(row % size, size, rotated); };
   // For each head, q_proj has the query's rows and then the gate's.
   const std::string queries = layer + "self_attn.q_proj.weight";
   const int64_t query_rows = int64_t{2} * config.query_heads * size;
   if (name == "self_attn.q_proj.weight") {
-    return RowsOf(tensors, queries, query_rows,
-                  [=](int64_t row) { return row / size * 2 * size + reordered(row); });
+    return {
+        {queries, query_rows, [=](int64_t row) { return row / size * 2 * size + reordered(row); }}};
   }
   if (name == kOutputGateTensor) {
-    return RowsOf(tensors, queries, query_rows,
-                  [=](int64_t row) { return (row / size * 2 + 1) * size + row % size; });
+    return {{queries, query_rows,
+             [=](int64_t row) { return (row / size * 2 + 1) * size + row % size; }}};
   }
-  if (name == "self_attn.k_proj.weight") {
-    return RowsOf(tensors, Cat(layer, name), int64_t{config.kv_heads} * size,
-                  [=](int64_t row) { return row / size * size + reordered(row); });
-  }
-  if (name != "self_attn.q_norm.weight" && name != "self_attn.k_norm.weight") return std::nullopt;
+  if (name != "self_attn.k_proj.weight") return {};
+  return {{Cat(layer, name), int64_t{config.kv_heads} * size,
+           [=](int64_t row) { return row / size * size + reordered(row); }}};
+}
+
+Recipe HeadNormRecipe(const PublishedTensors& tensors, const std::string& weight) {
+  const ModelConfig& config = tensors.config();
+  const int size = config.head_size, rotated = RotatedSizeOf(config);
   // YaRN's factor applies only to the rotated values, so it cannot be part of attention's scale.
   const bool scales = config.rope.yarn && config.rope.rotated_size > 0;
   const float factor = scales ? config.rope.yarn->attention_factor : 1;
-  return ValuesOf(tensors, Cat(layer, name), [=](const Values& weights, int64_t i) {
-    return weights[reordered(i)] * (reordered(i) < rotated ? factor : 1);
+  return ValuesOf(tensors, weight, [=](const Values& weights, int64_t i) {
+    const int64_t stored = StoredIndex(i, size, rotated);
+    return weights[stored] * (stored < rotated ? factor : 1);
   });
 }
 
 }  // namespace
 
-std::optional<Recipe> HybridRecipe(const PublishedTensors& tensors, const std::string& weight) {
-  const std::optional<DeltaNetHeads>& heads = tensors.config().delta_net;
-  if (!heads) return std::nullopt;
+std::vector<RowPick> HybridRowPicks(const ModelConfig& config, const std::string& weight,
+                                    const std::function<bool(const std::string&)>& is_published) {
+  if (!config.delta_net) return {};
   if (const size_t start = weight.find("linear_attn."); start != weight.npos) {
-    return DeltaNetRecipe(tensors, *heads, weight.substr(0, start), weight.substr(start));
+    return DeltaNetPicks(*config.delta_net, weight.substr(0, start), weight.substr(start),
+                         is_published);
   }
-  if (const size_t start = weight.find("self_attn."); start != weight.npos) {
-    return AttentionRecipe(tensors, weight.substr(0, start), weight.substr(start));
+  const size_t start = weight.find("self_attn.");
+  if (start == weight.npos) return {};
+  return AttentionPicks(config, weight.substr(0, start), weight.substr(start));
+}
+
+std::optional<Recipe> HybridRecipe(const PublishedTensors& tensors, const std::string& weight) {
+  if (!tensors.config().delta_net) return std::nullopt;
+  const std::vector<RowPick> picks = HybridRowPicks(
+      tensors.config(), weight, [&](const std::string& name) { return tensors.Has(name); });
+  if (picks.size() == 1) return RowsOf(tensors, picks[0]);
+  if (picks.size() == 2) {
+    const std::vector sources = {picks[0].source, picks[1].source};
+    return Recipe{sources, std::bind_front(StackGates, std::cref(tensors), sources)};
   }
-  return std::nullopt;
+  if (weight.ends_with("self_attn.q_norm.weight") || weight.ends_with("self_attn.k_norm.weight")) {
+    return HeadNormRecipe(tensors, weight);
+  }
+  const size_t start = weight.find("linear_attn.");
+  if (start == weight.npos) return std::nullopt;
+  return DeltaNetVectorRecipe(tensors, weight.substr(0, start), weight.substr(start));
 }
 
 }  // namespace reprise

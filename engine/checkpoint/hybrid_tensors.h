@@ -7,8 +7,10 @@
 // pairs.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/published_tensors.h"
 
@@ -20,6 +22,20 @@ inline constexpr char kTapsTensor[] = "linear_attn.taps";
 inline constexpr char kDecayRatesTensor[] = "linear_attn.decay_rates";
 // The rows of the stored q_proj that gate attention's result.
 inline constexpr char kOutputGateTensor[] = "self_attn.output_gate.weight";
+
+// Which rows of a published matrix a weight has.
+struct RowPick {
+  static constexpr int64_t kElsewhere = -1;
+
+  std::string source;  // The published name.
+  int64_t source_rows;
+  std::function<int64_t(int64_t)> row_of;  // For each of the weight's rows, or kElsewhere.
+};
+
+// Where the rows of `weight` come from, given which published matrices there are. Empty if it is
+// published as it is.
+std::vector<RowPick> HybridRowPicks(const ModelConfig& config, const std::string& weight,
+                                    const std::function<bool(const std::string&)>& is_published);
 
 // Empty if `weight`, which is a full Hugging Face name, is none of these, or the model no hybrid.
 std::optional<Recipe> HybridRecipe(const PublishedTensors& tensors, const std::string& weight);

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "engine/base/status.h"
+#include "engine/checkpoint/drafting_tensors.h"
 #include "engine/checkpoint/hybrid_tensors.h"
 #include "engine/checkpoint/layer_shares.h"
 #include "engine/checkpoint/weight_views.h"
@@ -32,7 +33,7 @@ std::set<std::string> PublishedTensors::SourcesOf(const std::vector<std::string>
 }
 
 Recipe PublishedTensors::RecipeOf(const std::string& weight) const {
-  for (const auto special : {LayerShareRecipe, HybridRecipe}) {
+  for (const auto special : {LayerShareRecipe, HybridRecipe, DraftingInputRecipe}) {
     if (std::optional<Recipe> recipe = special(*this, weight)) return *std::move(recipe);
   }
   return {{weight}, [this, weight](Shape shape) { return Find(weight, shape); }};

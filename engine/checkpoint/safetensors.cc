@@ -79,8 +79,8 @@ absl::Status AddFile(const std::filesystem::path& path, StoredTensors& tensors) 
   return AddFile(file, tensors);
 }
 
-StoredTensors EmptyTable(const std::string& origin) {
-  return StoredTensors({.origin = origin, .settings = kConfigFile, .types = "BF16, F16 or F32"});
+StoredTensors EmptyTable(const std::string& origin, const std::string& settings = kConfigFile) {
+  return StoredTensors({.origin = origin, .settings = settings, .types = "BF16, F16 or F32"});
 }
 
 absl::Status AddShards(const std::filesystem::path& index, StoredTensors& tensors) {
@@ -120,6 +120,13 @@ absl::StatusOr<StoredTensors> OpenSafetensors(const std::filesystem::path& folde
   }
   StoredTensors tensors = EmptyTable(is_sharded ? index : single);
   RETURN_IF_ERROR(is_sharded ? AddShards(index, tensors) : AddFile(single, tensors));
+  return tensors;
+}
+
+absl::StatusOr<StoredTensors> OpenSafetensorsFile(const std::filesystem::path& path,
+                                                  const std::string& settings) {
+  StoredTensors tensors = EmptyTable(path, settings);
+  RETURN_IF_ERROR(AddFile(path, tensors));
   return tensors;
 }
 

@@ -15,6 +15,10 @@ namespace reprise {
 // each table of tensors against its file's size.
 absl::StatusOr<StoredTensors> OpenSafetensors(const std::filesystem::path& folder);
 
+// OpenSafetensors for one file, whose tensors' shapes follow from `settings`.
+absl::StatusOr<StoredTensors> OpenSafetensorsFile(const std::filesystem::path& path,
+                                                  const std::string& settings);
+
 // Whether `start`, the first bytes of a file, begins as a safetensors file does.
 bool LooksLikeSafetensors(std::string_view start);
 // Whether `start` ends before the header does.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/checkpoint/drafting_tensors.h"
 #include "engine/checkpoint/identity.h"
 
 namespace reprise {
@@ -27,9 +28,11 @@ WeightSource Hashed(const WeightSource& source, std::span<uint64_t> row_hashes) 
 }  // namespace
 
 Checkpoint WeightHasher::Watch(Checkpoint checkpoint) {
-  checkpoint.find_tensor = [this, find = std::move(checkpoint.find_tensor)](
+  checkpoint.find_tensor = [this, find = std::move(checkpoint.find_tensor),
+                            drafting = DraftingLayerPrefix(checkpoint.config)](
                                const std::string& name,
                                Shape shape) -> absl::StatusOr<WeightSource> {
+    if (name.starts_with(drafting)) return find(name, shape);
     const auto watched = [this](const std::string& label, const WeightSource& source) {
       std::vector<uint64_t>& hashes =
           row_hashes_[Cat(label, " ", EncodingName(source.encoding), " ", source.shape.rows, " ",

@@ -19,8 +19,8 @@ class WeightHasher {
   // the result and its weights. One thread finds the weights; several may then read different rows.
   Checkpoint Watch(Checkpoint checkpoint);
 
-  // Covers the name, encoding, shape, rows and column order of each weight that was found. Call it
-  // after loading.
+  // Covers the name, encoding, shape, rows and column order of each weight that was found, but not
+  // the drafting layer, which changes no answer. Call it after loading.
   uint64_t digest() const;
 
  private:

@@ -90,6 +90,27 @@ WeightSource Stacked(std::vector<WeightSource> matrices) {
   return stack;
 }
 
+WeightSource Concatenated(std::vector<WeightSource> matrices, Shape shape, Encoding encoding) {
+  for (WeightSource& matrix : matrices) {
+    if (matrix.encoding != encoding) matrix = Converted(matrix, encoding);
+  }
+  WeightSource result{shape, encoding};
+  result.read = [matrices = std::move(matrices), row_bytes = result.row_bytes()](
+                    int64_t first_row, int64_t rows, std::byte* out) {
+    std::fill_n(out, rows * row_bytes, std::byte{0});
+    for (int64_t start = 0; const WeightSource& matrix : matrices) {
+      const int64_t begin = std::max(first_row, start);
+      const int64_t end = std::min(first_row + rows, start + matrix.shape.rows);
+      if (begin < end)
+        RETURN_IF_ERROR(
+            matrix.read(begin - start, end - begin, out + (begin - first_row) * row_bytes));
+      start += matrix.shape.rows;
+    }
+    return absl::OkStatus();
+  };
+  return result;
+}
+
 WeightSource Converted(const WeightSource& source, Encoding encoding) {
   WeightSource result{source.shape, encoding};
   result.read = [source, encoding, row_bytes = result.row_bytes()](int64_t first_row, int64_t rows,

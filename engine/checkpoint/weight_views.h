@@ -22,6 +22,10 @@ WeightSource PickedRows(const WeightSource& source, int64_t rows,
 // is a stack of experts, with an order for each.
 WeightSource Stacked(std::vector<WeightSource> matrices);
 
+// A matrix of `shape`: these matrices of its width one below the other, and then zeros. All are
+// floats, and so is `encoding`.
+WeightSource Concatenated(std::vector<WeightSource> matrices, Shape shape, Encoding encoding);
+
 // The matrix in another encoding, whose block must divide its width. It is converted row by row.
 // The result has the model's order of columns, so `source` must not be a stack with several orders.
 WeightSource Converted(const WeightSource& source, Encoding encoding);

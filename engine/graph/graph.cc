@@ -1,8 +1,14 @@
 #include "engine/graph/graph.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace reprise {
+
+SlotId Graph::Add(Slot slot) {
+  slots.push_back(std::move(slot));
+  return static_cast<SlotId>(slots.size() - 1);
+}
 
 std::vector<SlotId> Graph::SlotsOf(SlotKind kind) const {
   std::vector<SlotId> found;

@@ -30,6 +30,9 @@ struct Graph {
   const Slot& operator[](SlotId id) const { return slots[static_cast<size_t>(id)]; }
   int64_t width(SlotId id) const { return (*this)[id].shape.width; }
 
+  // For passes. A Recorder checks what it declares, and this does not.
+  SlotId Add(Slot slot);
+
   // Every slot of one kind, in the order in which they were declared.
   std::vector<SlotId> SlotsOf(SlotKind kind) const;
   // The indices of the ops that read a slot.

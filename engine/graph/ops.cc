@@ -57,6 +57,18 @@ Signature SignatureFor(const op::DeltaNet& o) {
           {o.channels, o.gates, o.taps, o.decay_rates, o.step_biases, o.state_uses, o.states},
           {o.out, o.states}};
 }
+Signature SignatureFor(const op::PreviousRow& o) {
+  Signature signature = AlsoReading(o.x, {"previous_row", {o.state_uses, o.states}});
+  if (o.out) signature.writes.push_back(*o.out);
+  if (o.x) signature.writes.push_back(o.states);
+  return signature;
+}
+Signature SignatureFor(const op::LoraShrink& o) {
+  return {"lora_shrink", {o.x, o.matrices, o.scales, o.ranges, o.adapters}, {o.out}};
+}
+Signature SignatureFor(const op::LoraExpand& o) {
+  return {"lora_expand", {o.y, o.shrunk, o.matrices, o.ranges, o.adapters}, {o.out}};
+}
 Signature SignatureFor(const op::Gate& o) { return {"gate", {o.gate, o.up}, {o.out}}; }
 Signature SignatureFor(const op::SigmoidGate& o) {
   return {"sigmoid_gate", {o.gate, o.x}, {o.out}};

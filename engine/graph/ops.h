@@ -62,6 +62,7 @@ struct Attention {
   // A logit for each query head, which `scale` does not apply to. It joins the softmax as one more
   // position, whose value is zero.
   std::optional<SlotId> sinks;
+  int first_position = 0;  // No row sees an earlier position, or lies at one.
 };
 
 // The recurrence of kernels/delta_net.h, over each sequence's rows. It reads and writes `states` as
@@ -72,6 +73,27 @@ struct DeltaNet {
   SlotId decay_rates, step_biases;  // Vectors with a value for each value head.
   SlotId state_uses, states, out;
   DeltaNetHeads heads;
+};
+
+// Each row of `out` gets the row of `x` at its sequence's previous position, or zeros at position
+// 0. A state carries rows from step to step, as StepBatch::state_uses says: it has the last row
+// that was applied, and then kMaxLoggedRows for the log. Without `out`, the op only writes states.
+// Without `x` it only reads them, and every span must have one row.
+struct PreviousRow {
+  std::optional<SlotId> x;
+  SlotId state_uses, states;
+  std::optional<SlotId> out;
+};
+
+// The first half of an adapter's work (kernels/lora.h): out = scales * (x A^T), followed by zeros.
+// `matrices` is a plain matrix, and `scales` has a value for each of its rows.
+struct LoraShrink {
+  SlotId x, matrices, scales, ranges, adapters, out;
+};
+
+// The second half: out = y + shrunk B^T. A row that has no part in `matrices` gets the bits of `y`.
+struct LoraExpand {
+  SlotId y, shrunk, matrices, ranges, adapters, out;
 };
 
 // out = `up` scaled by a function of `gate`, as kernels/gating.h specifies.
@@ -174,11 +196,11 @@ struct FusedRopeKvWrite {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Embed, op::GatherOutputs, op::RmsNorm, op::Linear, op::Rope, op::KvWrite,
-                 op::Attention, op::DeltaNet, op::Gate, op::SigmoidGate, op::Add, op::Scale,
-                 op::SoftCap, op::Route, op::ExpertLinear, op::Permute, op::Combine, op::Sample,
-                 op::FusedLinear, op::FusedExpertLinear, op::FusedRopeKvWrite>;
+using Op = std::variant<op::Embed, op::GatherOutputs, op::RmsNorm, op::Linear, op::Rope,
+                        op::KvWrite, op::Attention, op::DeltaNet, op::PreviousRow, op::LoraShrink,
+                        op::LoraExpand, op::Gate, op::SigmoidGate, op::Add, op::Scale, op::SoftCap,
+                        op::Route, op::ExpertLinear, op::Permute, op::Combine, op::Sample,
+                        op::FusedLinear, op::FusedExpertLinear, op::FusedRopeKvWrite>;
 
 // An op's name and the slots that it reads and writes.
 struct Signature {

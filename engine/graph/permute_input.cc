@@ -20,8 +20,7 @@ SlotId PermuteInputOf(SlotId matrix, Graph& graph) {
   const int chosen = mixture != nullptr ? ExpertShape(graph, *mixture).chosen : 1;
 
   const auto add_slot = [&](const char* ending, SlotKind kind, Extent extent, Shape shape) {
-    graph.slots.push_back({Cat(graph[matrix].name, ending), kind, extent, shape});
-    return static_cast<SlotId>(graph.slots.size() - 1);
+    return graph.Add({Cat(graph[matrix].name, ending), kind, extent, shape});
   };
   const int64_t width = graph.width(matrix);
   op::Permute permute = {

@@ -89,7 +89,7 @@ int64_t StepLimits::RowsOf(const Slot& slot) const {
 }
 
 int64_t StepLimits::BytesOf(const Slot& slot) const {
-  return EncodedBytes(Encoding::kF32, RowsOf(slot) * slot.shape.width);
+  return EncodedBytes(slot.encoding, RowsOf(slot) * slot.shape.width);
 }
 
 absl::Status CheckBindings(const Program& program) {

@@ -22,7 +22,7 @@ struct StepLimits {
   // fit.
   static constexpr int kSeenTokens = 1 << 20;
 
-  // The size of a vector, states, hidden or scratch slot in the largest step.
+  // The size of a slot that is bound to a plain buffer, in the largest step.
   int64_t RowsOf(const Slot& slot) const;
   int64_t BytesOf(const Slot& slot) const;
 };

@@ -5,6 +5,7 @@
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
+#include "kernels/previous_row.h"
 
 namespace reprise {
 namespace {
@@ -92,11 +93,16 @@ void Recorder::KvWrite(SlotId key, SlotId value, SlotId pool, int window) {
 }
 
 SlotId Recorder::Attention(SlotId query, SlotId pool, float scale, int window,
-                           std::optional<SlotId> sinks) {
+                           std::optional<SlotId> sinks, int first_position) {
   const Shape heads = graph_[pool].shape;
-  const op::Attention op{
-      query,  pool, RequestSlot("page_tables", Extent::kBatch), NewResultLike(query), scale,
-      window, sinks};
+  const op::Attention op{query,
+                         pool,
+                         RequestSlot("page_tables", Extent::kBatch),
+                         NewResultLike(query),
+                         scale,
+                         window,
+                         sinks,
+                         first_position};
   Record(
       op,
       IsRows(query, Extent::kBatch) && Is(pool, SlotKind::kKvPool) &&
@@ -129,6 +135,28 @@ SlotId Recorder::DeltaNet(SlotId channels, SlotId gates, SlotId taps, SlotId dec
          Cat("to be the graph's only one, with the rows and vectors of ", heads.key_heads,
              " key heads and ", heads.value_heads, " value heads"));
   return op.out;
+}
+
+SlotId Recorder::PreviousRow(SlotId x) {
+  const SlotId out = NewResultLike(x);
+  RecordPreviousRow(x, out, graph_.width(x));
+  return out;
+}
+
+SlotId Recorder::RecallPreviousRow(int64_t width) {
+  const SlotId out = NewResult(Extent::kBatch, width);
+  RecordPreviousRow(std::nullopt, out, width);
+  return out;
+}
+
+void Recorder::KeepPreviousRow(SlotId x) { RecordPreviousRow(x, std::nullopt, graph_.width(x)); }
+
+void Recorder::RecordPreviousRow(std::optional<SlotId> x, std::optional<SlotId> out,
+                                 int64_t width) {
+  const Shape state = {0, PreviousRows::kStateRows * width};
+  Record(op::PreviousRow{x, RequestSlot("state_uses", Extent::kBatch),
+                         Declare({"states", SlotKind::kStates, Extent::kStates, state}), out},
+         !x || IsRows(*x, Extent::kBatch), "the step's rows");
 }
 
 SlotId Recorder::Gate(SlotId gate, SlotId up, const Gating& gating) {

@@ -34,10 +34,14 @@ class Recorder {
   SlotId Rope(SlotId x, SlotId frequencies);
   void KvWrite(SlotId key, SlotId value, SlotId pool, int window = 0);
   SlotId Attention(SlotId query, SlotId pool, float scale, int window = 0,
-                   std::optional<SlotId> sinks = std::nullopt);
+                   std::optional<SlotId> sinks = std::nullopt, int first_position = 0);
   // Also declares the op's pool of states, so a graph has one DeltaNet at most.
   SlotId DeltaNet(SlotId channels, SlotId gates, SlotId taps, SlotId decay_rates,
                   SlotId step_biases, const DeltaNetHeads& heads);
+  // The three forms of op::PreviousRow. They share the graph's one pool of states.
+  SlotId PreviousRow(SlotId x);
+  SlotId RecallPreviousRow(int64_t width);
+  void KeepPreviousRow(SlotId x);
   SlotId Gate(SlotId gate, SlotId up, const Gating& gating = {});
   SlotId SigmoidGate(SlotId gate, SlotId x);
   SlotId Add(SlotId a, SlotId b);
@@ -57,6 +61,7 @@ class Recorder {
   SlotId RequestSlot(std::string_view name, Extent extent);
   SlotId NewResult(Extent extent, int64_t width);
   SlotId NewResultLike(SlotId x);
+  void RecordPreviousRow(std::optional<SlotId> x, std::optional<SlotId> out, int64_t width);
   bool Is(SlotId id, SlotKind kind) const;
   // Whether the slot holds activations, as a hidden or scratch slot does.
   bool IsRows(SlotId id) const;

@@ -2,8 +2,11 @@
 // no count of rows in use, which each step supplies.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
+
+#include "kernels/encodings/encoding.h"
 
 namespace reprise {
 
@@ -12,10 +15,11 @@ enum class SlotId : int {};
 
 enum class SlotKind {
   // Weights and caches, which are bound for each layer when the model is loaded.
-  kMatrix,  // Weights, [rows, width], in the encoding that the binding names.
-  kVector,  // Weights, [1, width], widened to FP32.
-  kKvPool,  // Pages of keys and values, [KV heads, head size] of each for every token.
-  kStates,  // A recurrent layer's pool: an FP32 row for each state, in a plain buffer.
+  kMatrix,       // Weights, [rows, width], in the encoding that the binding names.
+  kVector,       // Weights, [1, width], widened to FP32.
+  kPlainMatrix,  // Weights, [rows, width], row after row in the float encoding of the slot.
+  kKvPool,       // Pages of keys and values, [KV heads, head size] of each for every token.
+  kStates,       // A recurrent layer's pool: an FP32 row for each state, in a plain buffer.
   // A part of the StepBatch. The executable copies it into a buffer of its own that never moves.
   kRequest,
   // FP32 rows that pass from one replay to the next: the residual stream.
@@ -24,6 +28,9 @@ enum class SlotKind {
   // slot, a back end may store it in the format that its matmul takes.
   kScratch,
 };
+
+inline constexpr std::array kWeightKinds = {SlotKind::kMatrix, SlotKind::kVector,
+                                            SlotKind::kPlainMatrix};
 
 // What decides how many rows a slot has.
 enum class Extent {
@@ -44,7 +51,8 @@ struct Slot {
   std::string name;
   SlotKind kind;
   Extent extent;
-  Shape shape;  // `rows` is 0 unless the extent is kFixed.
+  Shape shape;                         // `rows` is 0 unless the extent is kFixed.
+  Encoding encoding = Encoding::kF32;  // Only a plain matrix may have another.
 };
 
 // Such as "[1024, 64]" or "[rows, 64]".

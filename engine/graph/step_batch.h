@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/delta_net.h"
+#include "kernels/lora.h"
 #include "kernels/sampling.h"
 
 namespace reprise {
@@ -27,6 +28,7 @@ struct StepBatch {
     // No span reads a page that another span of the same step writes. Stale cache contents at or
     // after first_position, such as the keys of a rejected draft, do not affect the result.
     int32_t first_page = 0;
+    int32_t adapter = kNoAdapter;
   };
 
   // A row whose logits are sampled. A span may have any number of outputs.

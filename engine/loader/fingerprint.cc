@@ -6,6 +6,7 @@
 #include "engine/base/file.h"
 #include "engine/base/status.h"
 #include "engine/build_id.h"
+#include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/identity.h"
 #include "engine/tokenizer/tokenizer_file_names.h"
 
@@ -25,9 +26,14 @@ std::string Fingerprint(const Checkpoint& checkpoint, uint64_t weights_digest, i
   if (checkpoint.folder) {
     add_file(kTokenizerFile);
     for (const char* name : kOptionalTokenizerFiles) add_file(name);
+    for (const char* name : kEmbeddingFiles) add_file(name);
   }
   if (checkpoint.chat_template) digest = Digest(*checkpoint.chat_template, digest);
   return absl::StrFormat("%016x", digest);
+}
+
+std::string FingerprintWithAdapter(const std::string& base, uint64_t adapter_digest) {
+  return base.empty() ? "" : absl::StrFormat("%016x", Digest(base, adapter_digest));
 }
 
 }  // namespace reprise

@@ -17,4 +17,7 @@ namespace reprise {
 std::string Fingerprint(const Checkpoint& checkpoint, uint64_t weights_digest, int context,
                         const BackendInfo& backend);
 
+// For answers with an adapter, from the fingerprint of those without. Other adapters do not count.
+std::string FingerprintWithAdapter(const std::string& base, uint64_t adapter_digest);
+
 }  // namespace reprise

@@ -14,9 +14,13 @@
 namespace reprise {
 namespace {
 
+bool HasHead(const RecordedModel& model) {
+  return std::holds_alternative<op::Sample>(model.graphs.back().ops.back());
+}
+
 // The indices of the graphs between the embedding and the head.
 auto LayerGraphsOf(const RecordedModel& model) {
-  return std::views::iota(1, static_cast<int>(model.graphs.size()) - 1);
+  return std::views::iota(1, static_cast<int>(model.graphs.size()) - (HasHead(model) ? 1 : 0));
 }
 
 std::string NamesOf(const Graph& graph, const std::vector<SlotId>& slots) {
@@ -129,36 +133,40 @@ std::string MemoryText(const RecordedModel& model, const MemoryPlan& plan) {
     scratch_uses += Cat("the ", model.graphs[graph].name, " uses ",
                         BytesText(plan.arena.scratch[graph].bytes), ", ");
   }
-  return Cat(
-      "Memory, for steps of ", limits.rows, " rows and ", limits.sequences,
-      " sequences, and a context of ", limits.context, ":\n",
-      line("weights", plan.bytes.weights, EncodingsText(model)),
-      model.config.experts.count > 0
-          ? line("", model.ExpertBytes(),
-                 Cat("of them are experts, of which a token reads ", model.config.experts.chosen,
-                     " in ", model.config.experts.count))
-          : "",
-      line("KV cache", plan.bytes.kv_cache,
-           Cat(plan.pages * kPageTokens, " tokens, in pages of ", kPageTokens)),
-      plan.sliding.window > 0
-          ? line("", plan.sliding.bytes(),
-                 Cat("of it are layers with a window of ", plan.sliding.window, ", which hold ",
-                     plan.sliding.pages * kPageTokens, " tokens"))
-          : "",
-      limits.states > 0
-          ? line("states", plan.bytes.states,
-                 Cat(limits.states, " of ", BytesText(plan.bytes.states / limits.states),
-                     ", for running sequences and snapshots"))
-          : "",
-      line("hidden", plan.bytes.hidden, "two buffers"),
-      line("scratch", plan.bytes.scratch,
-           Cat("one arena: ", scratch_uses, "the head ", BytesText(plan.arena.scratch.back().bytes),
-               ", the back end ", BytesText(plan.arena.bytes - plan.arena.workspace_offset),
-               plan.arena.request_bytes > 0
-                   ? Cat("; a step's inputs ", BytesText(plan.arena.request_bytes))
-                   : "")),
-      absl::StrFormat("  %-9s %10s\n", "total", BytesText(plan.bytes.total())),
-      plan.fit.ok() ? "" : Cat("It does not fit: ", plan.fit.message(), "\n"));
+  if (HasHead(model))
+    scratch_uses += Cat("the head ", BytesText(plan.arena.scratch.back().bytes), ", ");
+  return Cat("Memory, for steps of ", limits.rows, " rows and ", limits.sequences,
+             " sequences, and a context of ", limits.context, ":\n",
+             line("weights", plan.bytes.weights, EncodingsText(model)),
+             model.config.experts.count > 0
+                 ? line("", model.ExpertBytes(),
+                        Cat("of them are experts, of which a token reads ",
+                            model.config.experts.chosen, " in ", model.config.experts.count))
+                 : "",
+             line("KV cache", plan.bytes.kv_cache,
+                  Cat(plan.pages * kPageTokens, " tokens, in pages of ", kPageTokens)),
+             plan.sliding.window > 0
+                 ? line("", plan.sliding.bytes(),
+                        Cat("of it are layers with a window of ", plan.sliding.window,
+                            ", which hold ", plan.sliding.pages * kPageTokens, " tokens"))
+                 : "",
+             limits.states > 0
+                 ? line("states", plan.bytes.states,
+                        Cat(limits.states, " of ", BytesText(plan.bytes.states / limits.states),
+                            ", for running sequences and snapshots"))
+                 : "",
+             plan.bytes.drafter > 0
+                 ? line("drafter", plan.bytes.drafter, "all that it does not share")
+                 : "",
+             line("hidden", plan.bytes.hidden, "two buffers"),
+             line("scratch", plan.bytes.scratch,
+                  Cat("one arena: ", scratch_uses, "the back end ",
+                      BytesText(plan.arena.bytes - plan.arena.workspace_offset),
+                      plan.arena.request_bytes > 0
+                          ? Cat("; a step's inputs ", BytesText(plan.arena.request_bytes))
+                          : "")),
+             absl::StrFormat("  %-9s %10s\n", "total", BytesText(plan.bytes.total())),
+             plan.fit.ok() ? "" : Cat("It does not fit: ", plan.fit.message(), "\n"));
 }
 
 std::string Title(const RecordedModel& model) {
@@ -167,7 +175,7 @@ std::string Title(const RecordedModel& model) {
     title += Cat("one ", model.graphs[graph].name, " replayed ",
                  std::ranges::count(model.parts, graph, &RecordedModel::Part::graph), " times, ");
   }
-  return title + "head\n";
+  return title + (HasHead(model) ? "head\n" : "no head\n");
 }
 
 // Draws ops as boxes and slots in the "note" shape. `describe` gives extra text for a slot's label.

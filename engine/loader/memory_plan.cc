@@ -60,8 +60,8 @@ int64_t WeightBytes(const RecordedModel& model) {
   return bytes;
 }
 
-MemoryPlan PlanFor(const Backend& backend, const RecordedModel& model, const StepLimits& limits,
-                   const KvCachePlan& cache) {
+MemoryPlan PlanFor(const Backend& backend, const RecordedModel& model, const ModelOptions& options,
+                   const StepLimits& limits, const KvCachePlan& cache) {
   MemoryPlan plan{.limits = limits, .pages = cache.pages, .sliding = cache.sliding};
   plan.arena = PlanArena(backend, model.graphs, limits);
   const Graph& embed = model.graphs.front();
@@ -69,7 +69,8 @@ MemoryPlan PlanFor(const Backend& backend, const RecordedModel& model, const Ste
                 .kv_cache = cache.bytes,
                 .hidden = 2 * limits.BytesOf(embed[embed.SlotsOf(SlotKind::kHidden).front()]),
                 .scratch = plan.arena.bytes + plan.arena.request_bytes,
-                .states = limits.states * StateBytesOf(model)};
+                .states = limits.states * StateBytesOf(model),
+                .drafter = options.drafter_bytes};
   return plan;
 }
 
@@ -80,8 +81,9 @@ absl::Status DoesNotFit(const BackendInfo& backend, const MemoryPlan& plan, int6
       "the model needs ", BytesText(bytes.total()), " (weights ", BytesText(bytes.weights),
       ", KV cache of ", int64_t{plan.pages} * kPageTokens, " tokens ", BytesText(bytes.kv_cache),
       states > 0 ? Cat(", ", states, " recurrent states ", BytesText(bytes.states)) : "",
-      ", hidden and scratch ", BytesText(bytes.hidden + bytes.scratch), "), but the ", backend.name,
-      " back end (", backend.device, ") has ", BytesText(free_bytes), " free; ",
+      bytes.drafter > 0 ? Cat(", drafter ", BytesText(bytes.drafter)) : "", ", hidden and scratch ",
+      BytesText(bytes.hidden + bytes.scratch), "), but the ", backend.name, " back end (",
+      backend.device, ") has ", BytesText(free_bytes), " free; ",
       bytes.weights >= free_bytes
           ? "choose a smaller model, or quantised weights (--quantize, or a GGUF file)"
           : Cat("lower ", states > 1 ? "--recurrent-states, " : "",
@@ -100,7 +102,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedMode
   // The states and the KV cache are sized from the memory that the other buffers leave. Few states
   // or pages lower the limits, which may shrink those buffers, so they are planned a second time.
   StepLimits limits = WantedLimits(info, model.config, options);
-  const int64_t other_bytes = PlanFor(backend, model, limits, {}).bytes.total();
+  const int64_t other_bytes = PlanFor(backend, model, options, limits, {}).bytes.total();
   // The states get their share of what is left beside the smallest KV cache that the options allow.
   // If that cache's size is not stated, they leave it at least half of the whole share.
   const int64_t least_cache =
@@ -114,9 +116,18 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedMode
   const KvCachePlan cache = PlanKvCache(info, model, options, limits, free_bytes, other_bytes);
   limits.context = std::min(limits.context, cache.pages * kPageTokens);
 
-  MemoryPlan plan = PlanFor(backend, model, limits, cache);
+  MemoryPlan plan = PlanFor(backend, model, options, limits, cache);
   if (plan.bytes.total() > free_bytes) plan.fit = DoesNotFit(info, plan, free_bytes);
   return plan;
+}
+
+StepLimits DraftingLayerLimits(const StepLimits& model) {
+  const int streams = std::min(model.sequences, kMaxDraftedStreams);
+  return {.rows = streams,
+          .sequences = streams,
+          .outputs = streams,
+          .context = model.context,
+          .states = model.states + streams};
 }
 
 std::string BytesText(int64_t bytes) {

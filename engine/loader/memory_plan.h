@@ -21,8 +21,9 @@ struct MemoryUse {
   int64_t hidden = 0;
   int64_t scratch = 0;
   int64_t states = 0;
+  int64_t drafter = 0;  // ModelOptions::drafter_bytes.
 
-  int64_t total() const { return weights + kv_cache + hidden + scratch + states; }
+  int64_t total() const { return weights + kv_cache + hidden + scratch + states + drafter; }
   bool operator==(const MemoryUse&) const = default;
 };
 
@@ -44,6 +45,13 @@ struct MemoryPlan {
 // Fails for options that are out of range or that contradict each other.
 absl::StatusOr<MemoryPlan> PlanMemory(const Backend& backend, const RecordedModel& model,
                                       const ModelOptions& options);
+
+// The most streams that a draft model or the drafting layer serves at once.
+inline constexpr int kMaxDraftedStreams = 32;
+
+// The limits for the steps of a model's drafting layer. Beyond the model's states it has one for
+// each stream, in which a draft's steps pass rows on.
+StepLimits DraftingLayerLimits(const StepLimits& model);
 
 // Such as "1.50 GiB".
 std::string BytesText(int64_t bytes);

@@ -1,6 +1,7 @@
 #include "engine/loader/model.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <span>
 #include <utility>
@@ -13,16 +14,11 @@
 namespace reprise {
 namespace {
 
-// The replays between embed and head.
-std::span<const Replay> LayerReplaysOf(const Program& program) {
-  return std::span(program.replays).subspan(1, program.replays.size() - 2);
-}
-
-// The name of every weight, once, in the groups that are uploaded together.
+// The name of every weight but those in `grouped`, once, in the groups that are uploaded together.
 std::vector<std::vector<std::string>> TensorGroupsOf(const Backend& backend,
-                                                     const RecordedModel& recorded) {
+                                                     const RecordedModel& recorded,
+                                                     std::set<std::string> grouped) {
   std::vector<std::vector<std::string>> groups;
-  std::set<std::string> grouped;
   for (const RecordedModel::Part& part : recorded.parts) {
     for (const std::vector<SlotId>& slots : UploadGroupsOf(backend, recorded.graphs[part.graph])) {
       std::vector<std::string> names;
@@ -64,19 +60,46 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const Recor
                                                    const ModelOptions& options) {
   ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, options));
   RETURN_IF_ERROR(plan.fit);
-  std::unique_ptr<Model> model(new Model());
+  std::unique_ptr<Model> model(new Model(backend, recorded));
   model->pages_ = plan.pages;
   model->sliding_ = plan.sliding;
   if (const Experts& experts = recorded.config.experts; experts.count > 0) {
     model->experts_ = {static_cast<double>(recorded.ExpertBytes()) / plan.bytes.weights,
                        static_cast<double>(experts.chosen) / experts.count};
   }
-  RETURN_IF_ERROR(model->UploadWeights(backend, recorded));
-  RETURN_IF_ERROR(model->AllocateBuffers(backend, recorded, plan));
-  ASSIGN_OR_RETURN(model->linked_, Link(backend, {.graphs = recorded.graphs,
-                                                  .replays = model->BindReplays(recorded),
-                                                  .limits = plan.limits}));
+  RETURN_IF_ERROR(model->UploadWeights(recorded));
+  RETURN_IF_ERROR(model->AllocateBuffers(recorded, plan));
+  RETURN_IF_ERROR(model->Compile(recorded, plan.limits));
   return model;
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::LoadDraftingLayer(Backend& backend,
+                                                                const RecordedModel& recorded,
+                                                                const Model& model) {
+  const RecordedModel& own = *recorded.drafting_layer;
+  std::unique_ptr<Model> layer(new Model(backend, own));
+  layer->pages_ = model.pages_;
+  layer->kv_pools_ = {model.kv_pools_.back()};
+  layer->state_pools_ = {model.state_pools_.back()};
+  for (const auto& [name, buffer] : model.weights_) {
+    if (own.weights.contains(name)) layer->weights_[name] = buffer;
+  }
+  RETURN_IF_ERROR(layer->UploadWeights(own));
+  RETURN_IF_ERROR(layer->Compile(own, DraftingLayerLimits(model.limits())));
+  return layer;
+}
+
+Model::Model(Backend& backend, const RecordedModel& recorded)
+    : backend_(backend),
+      hidden_size_(recorded.config.hidden_size),
+      layers_(recorded.config.layers),
+      final_norm_part_(recorded.final_norm_part) {}
+
+absl::Status Model::Compile(const RecordedModel& recorded, const StepLimits& limits) {
+  ASSIGN_OR_RETURN(linked_, Link(backend_, {.graphs = recorded.graphs,
+                                            .replays = BindReplays(recorded),
+                                            .limits = limits}));
+  return absl::OkStatus();
 }
 
 // The whole model is a few recorded graphs, replayed. Only the bindings differ between replays of a
@@ -99,14 +122,17 @@ std::vector<Replay> Model::BindReplays(const RecordedModel& recorded) const {
       bindings[id] = {graph[id].name == RecordedModel::kInput ? input : output};
     }
     replays.push_back({part.graph, std::move(bindings)});
-    std::swap(input, output);
+    if (std::ranges::count(graph.slots, RecordedModel::kOutput, &Slot::name) > 0)
+      std::swap(input, output);
   }
   return replays;
 }
 
-absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorded) {
+absl::Status Model::UploadWeights(const RecordedModel& recorded) {
+  const auto shared = std::views::keys(weights_);
   LoadProgress progress(recorded);
-  for (const std::vector<std::string>& names : TensorGroupsOf(backend, recorded)) {
+  for (const std::vector<std::string>& names :
+       TensorGroupsOf(backend_, recorded, {shared.begin(), shared.end()})) {
     std::vector<WeightSource> sources;
     for (const std::string& name : names) {
       const WeightSource& source = recorded.weights.at(name).source;
@@ -116,7 +142,7 @@ absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorde
         return source.read(first_row, rows, out);
       };
     }
-    auto buffers = UploadGroup(backend, recorded.weights.at(names[0]).kind, sources);
+    auto buffers = UploadGroup(backend_, recorded.weights.at(names[0]).kind, sources);
     RETURN_IF_ERROR(WithContext(buffers.status(), Cat("loading ", absl::StrJoin(names, ", "))));
     for (size_t i = 0; i < names.size(); ++i) {
       weights_[names[i]] = std::move((*buffers)[i]);
@@ -126,13 +152,12 @@ absl::Status Model::UploadWeights(Backend& backend, const RecordedModel& recorde
   return absl::OkStatus();
 }
 
-absl::Status Model::AllocateBuffers(Backend& backend, const RecordedModel& recorded,
-                                    const MemoryPlan& plan) {
+absl::Status Model::AllocateBuffers(const RecordedModel& recorded, const MemoryPlan& plan) {
   for (std::unique_ptr<Buffer>& hidden : hidden_) {
-    ASSIGN_OR_RETURN(hidden, backend.Allocate(plan.bytes.hidden / 2));
+    ASSIGN_OR_RETURN(hidden, backend_.Allocate(plan.bytes.hidden / 2));
   }
   for (const KvPoolShape& pool : KvPoolsOf(recorded)) {
-    auto buffer = backend.AllocateKvPool(pool.heads, plan.PagesOf(pool));
+    auto buffer = backend_.AllocateKvPool(pool.heads, plan.PagesOf(pool));
     // This can fail though the plan fits: the plan knows the free memory, but not limits on address
     // space or overcommit.
     RETURN_IF_ERROR(WithContext(buffer.status(),
@@ -140,8 +165,11 @@ absl::Status Model::AllocateBuffers(Backend& backend, const RecordedModel& recor
                                     ", which --kv-cache-tokens can make smaller")));
     kv_pools_.push_back(*std::move(buffer));
   }
-  for (const int64_t row_bytes : StateRowBytesOf(recorded)) {
-    auto buffer = backend.Allocate(plan.limits.states * row_bytes);
+  const std::vector<int64_t> rows = StateRowBytesOf(recorded);
+  for (const int64_t& row_bytes : rows) {
+    const bool drafts = recorded.drafting_layer != nullptr && &row_bytes == &rows.back();
+    auto buffer = backend_.Allocate(
+        (drafts ? DraftingLayerLimits(plan.limits) : plan.limits).states * row_bytes);
     RETURN_IF_ERROR(
         WithContext(buffer.status(), Cat("allocating ", BytesText(plan.bytes.states),
                                          " of states, which --recurrent-states can make fewer")));
@@ -174,7 +202,7 @@ absl::Status Model::SubmitTail(const StepBatch& batch) {
 }
 
 void Model::CountReplays(const StepBatch& batch) {
-  if (batch.rows() > 0) layer_replays_ += std::ssize(LayerReplaysOf(program()));
+  if (batch.rows() > 0) layer_replays_ += layers_;
 }
 
 absl::StatusOr<std::vector<SampledToken>> Model::Wait() { return linked_.executable->Wait(); }
@@ -184,13 +212,14 @@ MemoryUse Model::memory() const {
   for (const auto& [name, buffer] : weights_) use.weights += buffer->description().bytes;
   for (const auto& pool : kv_pools_) use.kv_cache += pool->description().bytes;
   for (const auto& pool : state_pools_) use.states += pool->description().bytes;
-  for (const auto& hidden : hidden_) use.hidden += hidden->description().bytes;
+  for (const auto& hidden : hidden_) use.hidden += hidden ? hidden->description().bytes : 0;
   return use;
 }
 
 ModelCounters Model::counters() const {
   std::set<int> layer_graphs;
-  for (const Replay& replay : LayerReplaysOf(program())) layer_graphs.insert(replay.graph);
+  for (const Replay& replay : std::span(program().replays).subspan(1, layers_))
+    layer_graphs.insert(replay.graph);
   return {.layer_recordings = std::ssize(layer_graphs),
           .layer_replays = layer_replays_,
           .weight_upload_bytes = weight_upload_bytes_};
@@ -199,6 +228,15 @@ ModelCounters Model::counters() const {
 Binding Model::logits() const {
   const auto& [graph, bindings] = program().replays.back();
   return bindings[std::get<op::Sample>(program().graphs[graph].ops.back()).logits];
+}
+
+absl::StatusOr<std::vector<float>> Model::ReadFinalRows(int first_row, int rows) const {
+  const auto& [graph, bindings] = program().replays[final_norm_part_.value()];
+  Binding from = bindings[SignatureOf(program().graphs[graph].ops.back()).writes.front()];
+  from.offset += EncodedBytes(Encoding::kF32, int64_t{first_row} * hidden_size_);
+  std::vector<float> values(int64_t{rows} * hidden_size_);
+  RETURN_IF_ERROR(backend_.Read(from, std::as_writable_bytes(std::span(values))));
+  return values;
 }
 
 }  // namespace reprise

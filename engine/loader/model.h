@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,11 @@ class Model final : public Executable {
   static absl::StatusOr<std::unique_ptr<Model>> Load(Backend& backend,
                                                      const RecordedModel& recorded,
                                                      const ModelOptions& options);
+  // The drafting layer of `model`, which was loaded from `recorded`. The two share memory, so only
+  // one of them may have steps in flight.
+  static absl::StatusOr<std::unique_ptr<Model>> LoadDraftingLayer(Backend& backend,
+                                                                  const RecordedModel& recorded,
+                                                                  const Model& model);
 
   absl::Status Submit(const StepBatch& batch) override;
   absl::Status SubmitBody(const StepBatch& batch) override;
@@ -60,25 +66,33 @@ class Model final : public Executable {
   const Program& program() const { return *linked_.program; }
   // The last step's logits, valid until the next step: FP32 [outputs, config.embedding_rows].
   Binding logits() const;
+  // Some of the last step's rows after the final norm, for a model that has that part. No step may
+  // be in flight.
+  absl::StatusOr<std::vector<float>> ReadFinalRows(int first_row, int rows) const;
+  int hidden_size() const { return hidden_size_; }
 
  private:
-  Model() = default;
+  Model(Backend& backend, const RecordedModel& recorded);
 
-  absl::Status UploadWeights(Backend& backend, const RecordedModel& recorded);
-  absl::Status AllocateBuffers(Backend& backend, const RecordedModel& recorded,
-                               const MemoryPlan& plan);
+  absl::Status UploadWeights(const RecordedModel& recorded);
+  absl::Status AllocateBuffers(const RecordedModel& recorded, const MemoryPlan& plan);
+  absl::Status Compile(const RecordedModel& recorded, const StepLimits& limits);
   std::vector<Replay> BindReplays(const RecordedModel& recorded) const;
   absl::Status CheckBatch(const StepBatch& batch) const;
   void CountReplays(const StepBatch& batch);
 
+  Backend& backend_;
+  const int hidden_size_;
+  const int layers_;
+  const std::optional<int> final_norm_part_;
   int pages_ = 0;
   SlidingPlan sliding_;
   ExpertShares experts_;
   std::atomic<int64_t> layer_replays_ = 0;
   std::atomic<int64_t> weight_upload_bytes_ = 0;
-  std::map<std::string, std::unique_ptr<Buffer>> weights_;  // By tensor name.
-  std::vector<std::unique_ptr<Buffer>> kv_pools_;           // As KvPoolsOf lists them.
-  std::vector<std::unique_ptr<Buffer>> state_pools_;        // As StateRowBytesOf lists them.
+  std::map<std::string, std::shared_ptr<Buffer>> weights_;  // By tensor name.
+  std::vector<std::shared_ptr<Buffer>> kv_pools_;           // As KvPoolsOf lists them.
+  std::vector<std::shared_ptr<Buffer>> state_pools_;        // As StateRowBytesOf lists them.
   std::unique_ptr<Buffer> hidden_[2];
   LinkedProgram linked_;  // Declared last, so that it is destroyed before the buffers it uses.
 };

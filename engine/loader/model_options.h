@@ -16,6 +16,7 @@ struct ModelOptions {
   int64_t kv_window_tokens = 0;  // In a sliding layer's pool. See kv_cache_plan.h.
   int states = 0;                // In a recurrent layer's pool. A share of free memory.
   bool prefix_cache = true;      // Whether to plan states for snapshots.
+  int64_t drafter_bytes = 0;     // To be left free for a draft model or the drafting layer.
 };
 
 }  // namespace reprise

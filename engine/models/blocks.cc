@@ -75,7 +75,9 @@ SlotId Blocks::Attention(SlotId query, std::optional<double> scale, std::optiona
   const double yarn_scale =
       yarn && config_.rope.rotated_size == 0 ? std::pow(yarn->attention_factor, 2) : 1;
   const float factor = scale ? yarn_scale * *scale : yarn_scale / std::sqrt(config_.head_size);
-  return recorder_.Attention(query, KvPool(), factor, config_.sliding_window, sinks);
+  // A drafting layer's row needs the hidden row before it, so position 0 has no key.
+  return recorder_.Attention(query, KvPool(), factor, config_.sliding_window, sinks,
+                             kind_.drafts ? 1 : 0);
 }
 
 SlotId Blocks::ProjectOutput(std::string_view name, SlotId heads, bool has_bias) {

@@ -7,81 +7,23 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/weight_views.h"
 #include "engine/graph/permute_input.h"
-#include "engine/graph/recorder.h"
-#include "engine/models/blocks.h"
-#include "engine/models/families.h"
+#include "engine/models/adapters.h"
+#include "engine/models/graph_maker.h"
 
 namespace reprise {
 namespace {
 
-// Such as "sliding expert layer".
-std::string NameOf(LayerKind kind) {
-  return Cat(kind.shares_kv ? "KV-sharing " : "", kind.slides ? "sliding " : "",
-             kind.is_recurrent ? "recurrent " : "", kind.has_experts ? "expert " : "", "layer");
+// Adds a graph that one part replays.
+absl::Status AddPart(absl::StatusOr<Graph> graph, RecordedModel& model,
+                     std::optional<int> layer = {}) {
+  model.parts.push_back({static_cast<int>(model.graphs.size()), layer});
+  ASSIGN_OR_RETURN(model.graphs.emplace_back(), std::move(graph));
+  return absl::OkStatus();
 }
 
-// Records a model's graphs, and collects the vectors that they compute.
-class GraphMaker {
- public:
-  GraphMaker(const Family& family, ModelConfig config)
-      : family_(family), config_(std::move(config)) {
-    // A configuration that no reader made, such as a random model's, may leave settings out.
-    for (const FamilySetting& setting : family.format.settings) {
-      config_.family_settings.try_emplace(setting.key, setting.default_value);
-    }
-  }
-
-  const ComputedVectors& computed() const { return computed_; }
-
-  absl::StatusOr<Graph> Embed() {
-    Recorder recorder("embed");
-    Blocks blocks(recorder, computed_, config_);
-    SlotId x = recorder.Embed(
-        recorder.Matrix(kEmbeddingTensor, config_.embedding_rows, config_.hidden_size));
-    if (family_.after_embedding != nullptr) x = family_.after_embedding(blocks, x);
-    recorder.Output(RecordedModel::kOutput, x);
-    return std::move(recorder).Finish();
-  }
-
-  absl::StatusOr<Graph> Layer(LayerKind kind) {
-    Recorder recorder(NameOf(kind));
-    Blocks blocks(recorder, computed_, config_, kind);
-    const SlotId x = recorder.Input(RecordedModel::kInput, config_.hidden_size);
-    recorder.Output(RecordedModel::kOutput, family_.layer(blocks, x));
-    return std::move(recorder).Finish();
-  }
-
-  absl::StatusOr<Graph> Head(int vocabulary) {
-    if (vocabulary > config_.embedding_rows) {
-      return InvalidArgument("the tokenizer has ", vocabulary, " tokens, but config.json's ",
-                             "vocab_size is ", config_.embedding_rows, "; are they of one model?");
-    }
-    Recorder recorder("head");
-    Blocks blocks(recorder, computed_, config_);
-    SlotId x = recorder.GatherOutputs(recorder.Input(RecordedModel::kInput, config_.hidden_size));
-    x = blocks.Norm("model.norm", x, config_.hidden_size);
-    if (family_.before_output != nullptr) x = family_.before_output(blocks, x);
-    x = recorder.Linear(x,
-                        recorder.Matrix(config_.tied_embeddings ? kEmbeddingTensor : kOutputTensor,
-                                        config_.embedding_rows, config_.hidden_size));
-    if (family_.after_output != nullptr) x = family_.after_output(blocks, x);
-    recorder.Sample(x, vocabulary);
-    return std::move(recorder).Finish();
-  }
-
- private:
-  const Family& family_;
-  ModelConfig config_;
-  ComputedVectors computed_;
-};
-
-// Fills in the model's graphs, parts and computed weights. Each kind of layer is recorded once.
-absl::Status RecordGraphs(RecordedModel& model, int vocabulary) {
+// Each kind of layer is recorded once.
+absl::Status AddLayers(GraphMaker& maker, RecordedModel& model) {
   const ModelConfig& config = model.config;
-  ASSIGN_OR_RETURN(const int family, FindFamily(FamilyFormats(), config.architecture));
-  GraphMaker maker(Families()[family], config);
-  ASSIGN_OR_RETURN(model.graphs.emplace_back(), maker.Embed());
-  model.parts.push_back({0});
   std::map<LayerKind, int> graph_of_kind;
   std::map<int, int> pool_of_writer;
   for (int layer = 0; layer < config.layers; ++layer) {
@@ -99,12 +41,25 @@ absl::Status RecordGraphs(RecordedModel& model, int vocabulary) {
     model.parts.back().kv_pool =
         pool_of_writer.try_emplace(*writer, std::ssize(pool_of_writer)).first->second;
   }
-  model.parts.push_back({static_cast<int>(model.graphs.size())});
-  ASSIGN_OR_RETURN(model.graphs.emplace_back(), maker.Head(vocabulary));
-  for (const auto& [name, values] : maker.computed()) {
-    model.weights.emplace(name, Weight{SlotKind::kVector, ConstantVector(values)});
-  }
   return absl::OkStatus();
+}
+
+// Fills in the model's graphs and parts.
+absl::Status AddParts(GraphMaker& maker, const Checkpoint& checkpoint, int vocabulary, bool drafts,
+                      RecordedModel& model) {
+  RETURN_IF_ERROR(AddPart(maker.Embed(), model));
+  RETURN_IF_ERROR(AddLayers(maker, model));
+  if (checkpoint.embedding.ok() || drafts) {
+    model.final_norm_part = std::ssize(model.parts);
+    RETURN_IF_ERROR(AddPart(maker.FinalNorm(), model));
+  }
+  if (drafts) {
+    const auto pool = static_cast<int>(KvPoolsOf(model).size());
+    RETURN_IF_ERROR(AddPart(maker.DraftingKeys(), model, model.config.layers));
+    model.parts.back().kv_pool = pool;
+  }
+  if (!checkpoint.generates) return absl::OkStatus();
+  return AddPart(maker.Head(vocabulary, model.final_norm_part.has_value()), model);
 }
 
 // Only such a matrix can have its input permuted.
@@ -133,12 +88,19 @@ absl::Status FindWeights(const Checkpoint& checkpoint, const RecordedModel::Part
   return absl::OkStatus();
 }
 
-// The model's weights, and the projections that files keep for layers that share keys and values,
-// although no implementation reads them.
-std::vector<std::string> ExpectedTensorsOf(const RecordedModel& model) {
-  const auto used = std::views::keys(model.weights);
-  std::vector<std::string> names(used.begin(), used.end());
-  const ModelConfig& config = model.config;
+absl::Status FindAllWeights(const Checkpoint& checkpoint, const ComputedVectors& computed,
+                            RecordedModel& model) {
+  for (const auto& [name, values] : computed)
+    model.weights.emplace(name, Weight{SlotKind::kVector, ConstantVector(values)});
+  for (const RecordedModel::Part& part : model.parts)
+    RETURN_IF_ERROR(FindWeights(checkpoint, part, model));
+  return absl::OkStatus();
+}
+
+// The projections that files keep for layers that share keys and values, although no implementation
+// reads them.
+std::vector<std::string> UnreadTensorsOf(const ModelConfig& config) {
+  std::vector<std::string> names;
   for (int layer = config.layers - config.kv_sharing.layers; layer < config.layers; ++layer) {
     for (const char* module : {"k_proj", "v_proj", "k_norm"}) {
       names.push_back(Cat("model.layers.", layer, ".self_attn.", module, ".weight"));
@@ -169,11 +131,21 @@ void AddColumnOrders(RecordedModel& model, int graph) {
   }
 }
 
+absl::StatusOr<RecordedModel> RecordDraftingLayer(GraphMaker& maker, const Checkpoint& checkpoint,
+                                                  int vocabulary) {
+  RecordedModel layer{.config = checkpoint.config};
+  RETURN_IF_ERROR(AddPart(maker.DraftingStep(vocabulary), layer, layer.config.layers));
+  RETURN_IF_ERROR(FindAllWeights(checkpoint, maker.computed(), layer));
+  AddColumnOrders(layer, 0);
+  return layer;
+}
+
 }  // namespace
 
 std::string RecordedModel::TensorName(const Part& part, SlotId slot) const {
   const std::string& name = graphs[part.graph][slot].name;
-  const bool is_shared = name.starts_with("model.") || name.starts_with(kComputedPrefix);
+  const bool is_shared =
+      name.starts_with("model.") || name == kOutputTensor || name.starts_with(kComputedPrefix);
   return part.layer && !is_shared ? Cat("model.layers.", *part.layer, ".", name) : name;
 }
 
@@ -188,15 +160,27 @@ int64_t RecordedModel::ExpertBytes() const {
   return bytes;
 }
 
-absl::StatusOr<RecordedModel> RecordModel(const Checkpoint& checkpoint, int vocabulary) {
-  RecordedModel model{.config = checkpoint.config};
-  RETURN_IF_ERROR(RecordGraphs(model, vocabulary));
-  for (const RecordedModel::Part& part : model.parts) {
-    RETURN_IF_ERROR(FindWeights(checkpoint, part, model));
+absl::StatusOr<RecordedModel> RecordModel(const Checkpoint& checkpoint, int vocabulary,
+                                          const RecordOptions& options) {
+  const ModelConfig& config = checkpoint.config;
+  ASSIGN_OR_RETURN(const int family, FindFamily(FamilyFormats(), config.architecture));
+  if (vocabulary > config.embedding_rows) {
+    return InvalidArgument("the tokenizer has ", vocabulary, " tokens, but config.json's ",
+                           "vocab_size is ", config.embedding_rows, "; are they of one model?");
   }
-  if (checkpoint.check_all_used)
-    RETURN_IF_ERROR(checkpoint.check_all_used(ExpectedTensorsOf(model)));
+  GraphMaker maker(Families()[family], config);
+  RecordedModel model{.config = config};
+  RETURN_IF_ERROR(AddParts(maker, checkpoint, vocabulary, options.with_drafting_layer, model));
+  RETURN_IF_ERROR(FindAllWeights(checkpoint, maker.computed(), model));
+  std::vector<std::string> expected = UnreadTensorsOf(config);
+  std::ranges::copy(std::views::keys(model.weights), std::back_inserter(expected));
+  if (checkpoint.check_all_used) RETURN_IF_ERROR(checkpoint.check_all_used(expected));
+  RETURN_IF_ERROR(AddAdapters(options.adapters, UnreadTensorsOf(config), model));
   for (int graph = 0; graph < std::ssize(model.graphs); ++graph) AddColumnOrders(model, graph);
+  if (options.with_drafting_layer) {
+    ASSIGN_OR_RETURN(RecordedModel layer, RecordDraftingLayer(maker, checkpoint, vocabulary));
+    model.drafting_layer = std::make_shared<const RecordedModel>(std::move(layer));
+  }
   return model;
 }
 
@@ -213,8 +197,9 @@ std::vector<KvPoolShape> KvPoolsOf(const RecordedModel& model) {
 }
 
 std::vector<SlotId> WeightSlotsOf(const Graph& graph) {
-  std::vector<SlotId> slots = graph.SlotsOf(SlotKind::kMatrix);
-  std::ranges::copy(graph.SlotsOf(SlotKind::kVector), std::back_inserter(slots));
+  std::vector<SlotId> slots;
+  for (const SlotKind kind : kWeightKinds)
+    std::ranges::copy(graph.SlotsOf(kind), std::back_inserter(slots));
   std::ranges::sort(slots);
   return slots;
 }

@@ -1,6 +1,7 @@
 #include "engine/runtime/answer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -11,18 +12,21 @@
 namespace reprise {
 namespace {
 
+absl::Status EngineFault(const char* what) {
+  return Error(
+      ErrorReason::kEngineFault,
+      Cat(what, "; if that recurs, check the weights and the back end with `reprise verify`"));
+}
+
 absl::Status FailureOf(const NewToken& token, std::string_view constraining_field) {
   if (!token.mask_status.ok()) {
     return WithField(
         Error(ErrorReason::kBadRequest, Cat(constraining_field, ": ", token.mask_status.message())),
         constraining_field);
   }
-  const char* what = token.sample->token == SampledToken::kNotFinite
+  return EngineFault(token.sample->token == SampledToken::kNotFinite
                          ? "the model's logits for this request are not finite"
-                         : "the back end chose a token that this request's grammar forbids";
-  return Error(
-      ErrorReason::kEngineFault,
-      Cat(what, "; if that recurs, check the weights and the back end with `reprise verify`"));
+                         : "the back end chose a token that this request's grammar forbids");
 }
 
 absl::Status ArgumentsTooLong(const ToolCall& call) {
@@ -45,7 +49,7 @@ std::vector<std::string> BoundUncheckedPaths(std::span<const std::string> paths)
 
 Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
                std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
-               Observer& observer)
+               std::string fingerprint, Observer& observer)
     : codec_(&codec),
       observer_(&observer),
       decoder_(codec.NewDecoder(prompt, request.stop, request.rules(), seed, matcher)),
@@ -58,7 +62,9 @@ Answer::Answer(const Request& request, const Prompt& prompt, uint64_t seed, cons
       top_prompt_logprobs_(request.prompt_logprobs.value_or(PromptLogprobs()).top),
       reports_pieces_(request.reports_progress),
       arrival_(request.arrival),
-      finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()), .seed = seed} {
+      finish_{.prompt_tokens = static_cast<int>(prompt.tokens.size()),
+              .seed = seed,
+              .fingerprint = std::move(fingerprint)} {
   std::ranges::sort(stop_token_ids_);
 }
 
@@ -95,6 +101,19 @@ Event Answer::Add(const NewToken& token, Clock::time_point now) {
   if (reports_pieces_) event.call_pieces = std::move(decoded.call_pieces);
   if (logprobs_) event.logprobs.push_back(ScoresOf(sample, static_cast<int>(*logprobs_)));
   if (reason) event.end = MakeFinish(*reason, token.cached_tokens, now);
+  return event;
+}
+
+Event Answer::AddRows(const NewToken& token, std::span<const float> rows, Clock::time_point now) {
+  Pooler& pooler = pooler_.value();
+  pooler.Add(rows);
+  if (!token.is_last) return {};
+  Event event = {.embedding = pooler.Finish()};
+  if (!std::ranges::all_of(event.embedding, [](float value) { return std::isfinite(value); })) {
+    return {.end = EngineFault("the embedding of an input is not finite")};
+  }
+  RecordLatency(now, 0);
+  event.end = MakeFinish(FinishReason::kEos, token.cached_tokens, now);
   return event;
 }
 

@@ -1,10 +1,12 @@
 // One answer of a request, while it is generated. Turns each of the scheduler's tokens into an
-// Event, with its text, tool calls and log-probabilities, and decides when the answer ends.
+// Event, with its text, tool calls and log-probabilities, and decides when the answer ends. The
+// answer may be an embedding instead.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -13,6 +15,7 @@
 #include "engine/constraint/matcher.h"
 #include "engine/observer.h"
 #include "engine/request.h"
+#include "engine/runtime/pooler.h"
 #include "engine/scheduler/scheduler.h"
 #include "kernels/sampling.h"
 
@@ -23,8 +26,11 @@ class Answer {
   // `codec`, `eos_tokens` and `observer` must outlive the answer. `matcher` is from MatcherFor
   // (engine/chat/tool_calls/answer_grammar.h).
   Answer(const Request& request, const Prompt& prompt, uint64_t seed, const TextCodec& codec,
-         std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher, Observer& observer);
+         std::span<const int32_t> eos_tokens, std::optional<Matcher> matcher,
+         std::string fingerprint, Observer& observer);
 
+  // Makes the answer an embedding.
+  void PoolWith(Pooler pooler) { pooler_ = std::move(pooler); }
   // From now on the answer is text, even if it looks like a tool call.
   void RuleOutCalls() { decoder_.RuleOutCalls(); }
   // Another answer to the same prompt. This one must have had no token yet.
@@ -41,10 +47,12 @@ class Answer {
 
   // Must not be called once the answer has ended.
   Event Add(const NewToken& token, Clock::time_point now);
+  // Add, for a token that stands for these final rows.
+  Event AddRows(const NewToken& token, std::span<const float> rows, Clock::time_point now);
 
   bool has_ended() const { return has_ended_; }
   int prompt_tokens() const { return finish_.prompt_tokens; }
-  // True from the first generated token, or from the last prompt score if no token is generated.
+  // True from the first generated token, or from the answer's end if no token is generated.
   bool prompt_has_run() const { return last_token_time_.has_value(); }
 
  private:
@@ -59,6 +67,7 @@ class Answer {
   OutputDecoder decoder_;
   // Never advanced. It is only asked which keywords of a tool's schema are not enforced.
   std::optional<Matcher> matcher_;
+  std::optional<Pooler> pooler_;
   std::string_view constraining_field_;
   std::span<const int32_t> eos_tokens_;   // Empty with ignore_eos.
   std::vector<uint32_t> stop_token_ids_;  // Sorted.

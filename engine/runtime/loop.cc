@@ -27,13 +27,16 @@ Scheduler SchedulerFor(const Model& model) {
 
 }  // namespace
 
-Loop::Loop(Model& model, const EngineOptions& options, int vocab_size, bool overlap,
-           Observer& observer)
+Loop::Loop(Model& model, Model* drafter, const EngineOptions& options, const EngineInfo& info,
+           bool overlap, Observer& observer)
     : model_(model),
       prefix_cache_(options.prefix_cache),
       watchdog_(options.hang_time),
       scheduler_(SchedulerFor(model)),
-      stepper_(model, options, vocab_size, overlap, watchdog_, observer),
+      stepper_(model, options, info.vocab_size, overlap, watchdog_, observer),
+      drafter_(drafter != nullptr
+                   ? std::make_optional<ModelDrafter>(*drafter, scheduler_, options, info, overlap)
+                   : std::nullopt),
       queue_(options.max_queue, options.max_queue_time),
       mailbox_(queue_.Snapshot(scheduler_.vacancies()), options.max_request_bytes),
       mask_workers_(
@@ -58,19 +61,32 @@ void Loop::Run() {
 // Plans a step and submits it, if it has rows: only its body, if it is open. Then completes the
 // oldest step in flight, unless another step can be submitted first.
 absl::Status Loop::StartStep() {
-  const PlannedStep& step = scheduler_.Plan(stepper_.prompt_rows(), stepper_.draft_price());
+  DraftPrice price = stepper_.draft_price();
+  if (DraftsNext()) {
+    // A draft starts from the streams' latest tokens.
+    if (stepper_.has_step_in_flight()) return CompleteStep();
+    RETURN_IF_ERROR(drafter_->Draft(price.row_cost, stepper_.decode_time()));
+    price.min_gain = 0;  // No stream skips a step for its draft.
+  }
+  const PlannedStep& step = scheduler_.Plan(stepper_.prompt_rows(), price);
   UpdateQueue(step);
   mask_workers_.Add(scheduler_.TakeMaskJobs());
   PublishAndDeliver();  // The step may be long, so first report which requests ended or started.
   if (scheduler_.has_open_step()) {
-    RETURN_IF_ERROR(stepper_.SubmitBody(step.batch));
+    RETURN_IF_ERROR(stepper_.SubmitBody(step));
   } else if (step.batch.rows() > 0) {
-    RETURN_IF_ERROR(stepper_.Submit(step.batch));
+    RETURN_IF_ERROR(stepper_.Submit(step));
     if (stepper_.can_submit()) return absl::OkStatus();
   } else if (!stepper_.has_step_in_flight()) {
     wake_time_ = Clock::time_point::max();
   }
   return stepper_.has_step_in_flight() ? CompleteStep() : absl::OkStatus();
+}
+
+// One step without drafts comes first, whose time the drafter's are compared with.
+bool Loop::DraftsNext() {
+  return drafter_ && stepper_.decode_time() > Clock::duration::zero() &&
+         drafter_->Pays(stepper_.draft_price().row_cost);
 }
 
 // Submits the open step's tail, unless it is better to wait for more masks. The step before it has
@@ -94,7 +110,7 @@ absl::Status Loop::CompleteStep() {
   ASSIGN_OR_RETURN(const Stepper::CompletedStep step, stepper_.Complete());
   ++stats_.steps;
   stats_.last_step = std::chrono::system_clock::now();
-  for (const NewToken& token : scheduler_.Commit(step.samples)) AddToAnswer(token, step.end);
+  for (const NewToken& token : scheduler_.Commit(step.samples)) AddToAnswer(token, step);
   mask_workers_.Add(scheduler_.TakeMaskJobs());
   return absl::OkStatus();
 }
@@ -165,7 +181,7 @@ void Loop::UpdateQueue(const PlannedStep& step) {
   }
 }
 
-void Loop::AddToAnswer(const NewToken& token, Clock::time_point now) {
+void Loop::AddToAnswer(const NewToken& token, const Stepper::CompletedStep& step) {
   // An earlier token of the same step may have ended the answer, or the whole request.
   const auto found = requests_.find(token.id);
   if (found == requests_.end()) return;
@@ -175,7 +191,10 @@ void Loop::AddToAnswer(const NewToken& token, Clock::time_point now) {
   if (answer.has_ended()) return;
 
   const bool was_in_prompt = !answer.prompt_has_run();
-  Event event = answer.Add(token, now);
+  const bool has_rows = token.kind == NewToken::Kind::kRows;
+  Event event = has_rows ? answer.AddRows(token, step.FinalRows(token.rows), step.end)
+                         : answer.Add(token, step.end);
+  if (has_rows && !event.end) return;
   stats_.generation_tokens += std::ssize(event.token_ids);
   if (was_in_prompt && answer.prompt_has_run()) {
     stats_.prompt_tokens += answer.prompt_tokens();

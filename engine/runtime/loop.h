@@ -21,6 +21,7 @@
 #include "engine/runtime/admission_queue.h"
 #include "engine/runtime/mailbox.h"
 #include "engine/runtime/mask_workers.h"
+#include "engine/runtime/model_drafter.h"
 #include "engine/runtime/stepper.h"
 #include "engine/runtime/watchdog.h"
 #include "engine/scheduler/scheduler.h"
@@ -31,9 +32,10 @@ namespace reprise {
 // methods run on the loop thread.
 class Loop {
  public:
-  // With `overlap`, a step is planned and submitted while the one before it runs.
-  Loop(Model& model, const EngineOptions& options, int vocab_size, bool overlap,
-       Observer& observer);
+  // With `overlap`, a step is planned and submitted while the one before it runs. `drafter` is the
+  // one that `info` names, or null.
+  Loop(Model& model, Model* drafter, const EngineOptions& options, const EngineInfo& info,
+       bool overlap, Observer& observer);
   ~Loop() { Shutdown(); }
 
   absl::Status CheckAdmission() const;
@@ -52,6 +54,7 @@ class Loop {
 
   void Run();
   absl::Status StartStep();
+  bool DraftsNext();
   absl::Status FinishOpenStep();
   void SleepUntilMailOr(Clock::time_point wake_time);
   absl::Status ReadMail();
@@ -59,7 +62,7 @@ class Loop {
   void EndRequestsPastDeadline();
   void UpdateQueue(const PlannedStep& step);
   absl::Status CompleteStep();
-  void AddToAnswer(const NewToken& token, Clock::time_point now);
+  void AddToAnswer(const NewToken& token, const Stepper::CompletedStep& step);
   void EndSequence(SequenceId id);
   void QueueEvent(RequestId id, Event event);
   void PublishAndDeliver();
@@ -73,6 +76,7 @@ class Loop {
   // Used by the loop thread only.
   Scheduler scheduler_;
   Stepper stepper_;
+  std::optional<ModelDrafter> drafter_;
   AdmissionQueue queue_;
   // A request is here under the id of each of its sequences, until all of them have ended.
   absl::flat_hash_map<SequenceId, std::shared_ptr<ActiveRequest>> requests_;

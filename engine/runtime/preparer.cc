@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/base/utf8.h"
 #include "engine/chat/tool_calls/answer_grammar.h"
 #include "engine/constraint/budget.h"
 #include "engine/errors.h"
@@ -72,19 +73,33 @@ int64_t OwnBytes(const Request& request, const Sequence& sequence, const Answer&
 }  // namespace
 
 Preparer::Preparer(const TextCodec& codec, const EngineInfo& info, const SamplingSettings& defaults,
-                   std::vector<int32_t> suppressed_tokens, const EngineOptions& options,
-                   Observer& observer)
+                   std::vector<int32_t> suppressed_tokens, Embedder embedder,
+                   const EngineOptions& options, Observer& observer)
     : codec_(codec),
       info_(info),
       observer_(observer),
       defaults_(defaults),
       suppressed_tokens_(std::move(suppressed_tokens)),
+      embedder_(std::move(embedder)),
       prefix_cache_(options.prefix_cache),
       speculation_(options.speculation),
       max_request_bytes_(options.max_request_bytes),
       grammars_(codec.vocabulary(), info.eos_token_ids) {}
 
 absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
+  if (!request.adapter.empty() && info_.FindAdapter(request.adapter) == nullptr) {
+    return WithField(Error(ErrorReason::kUnknownModel,
+                           Cat("there is no adapter named ", Excerpt(request.adapter))),
+                     "model");
+  }
+  RETURN_IF_ERROR(CheckCacheSalt(request.cache_salt));
+  if (request.embedding) {
+    RETURN_IF_ERROR(embedder_.Check(request.input, *request.embedding));
+    return TokenizedRequest{std::move(request)};
+  }
+  if (!info_.generates)
+    return Error(ErrorReason::kUnsupported,
+                 "this model has no output matrix, so it only gives embeddings");
   RETURN_IF_ERROR(CheckAnswerCount(1, request.n));
   RETURN_IF_ERROR(CheckStopping(request, info_.vocab_size));
   ASSIGN_OR_RETURN(const SamplingSettings settings,
@@ -92,18 +107,21 @@ absl::StatusOr<TokenizedRequest> Preparer::Check(Request request) const {
   ASSIGN_OR_RETURN(std::vector<LogitBias> biases,
                    ResolveBiases(request, suppressed_tokens_, info_.vocab_size));
   RETURN_IF_ERROR(CheckStructuredOutputFields(request));
-  RETURN_IF_ERROR(CheckCacheSalt(request.cache_salt));
   return TokenizedRequest{std::move(request), settings, std::move(biases)};
 }
 
 absl::StatusOr<std::optional<PreparedRequest>> Preparer::Build(
     std::span<const TokenizedRequest> prompts, CompileEffort effort) const {
-  RETURN_IF_ERROR(CheckAnswerCount(prompts.size(), prompts.empty() ? 1 : prompts[0].request.n));
+  const bool embeds = !prompts.empty() && prompts[0].request.embedding;
+  RETURN_IF_ERROR(
+      embeds ? CheckEmbeddingCount(prompts.size())
+             : CheckAnswerCount(prompts.size(), prompts.empty() ? 1 : prompts[0].request.n));
   const Request& first = prompts.front().request;
   GrammarCache grammars = grammars_.ScopedView(first.cache_scope, CompileBudget(effort));
   PreparedRequest prepared;
   for (const TokenizedRequest& tokenized : prompts) {
-    const absl::Status status = AddAnswers(tokenized, grammars, prepared);
+    const absl::Status status =
+        embeds ? AddEmbedding(tokenized, prepared) : AddAnswers(tokenized, grammars, prepared);
     if (!status.ok() && grammars.gave_up()) return std::nullopt;
     RETURN_IF_ERROR(status);
   }
@@ -118,7 +136,8 @@ absl::Status Preparer::AddAnswers(const TokenizedRequest& tokenized, GrammarCach
   const std::vector<ChatMessage>& messages = request.input.messages;
   SequenceOptions options = {.biases = biases,
                              .drafts = speculation_ && request.speculation,
-                             .continues_turn = !messages.empty() && messages.back().role == "tool"};
+                             .continues_turn = !messages.empty() && messages.back().role == "tool",
+                             .adapter = AdapterOf(request)};
   ASSIGN_OR_RETURN(options.scoring, ResolveScoring(request, prompt_tokens, max_length));
   ASSIGN_OR_RETURN(options.constraint, MakeConstraint(request, prompt, grammars));
   absl::StatusOr<std::optional<Matcher>> call_matcher =
@@ -131,7 +150,8 @@ absl::Status Preparer::AddAnswers(const TokenizedRequest& tokenized, GrammarCach
   if (matcher) footprint.shared.push_back(GrammarFootprint(*matcher));
   if (*call_matcher) footprint.shared.push_back(GrammarFootprint(**call_matcher));
   const std::optional<std::string> salt = SaltFor(request);
-  Answer original(request, prompt, settings.seed, codec_, info_.eos_token_ids, matcher, observer_);
+  Answer original(request, prompt, settings.seed, codec_, info_.eos_token_ids, matcher,
+                  info_.FingerprintOf(request.adapter), observer_);
   if (*call_matcher && (*call_matcher)->is_dead()) {
     original.RuleOutCalls();
   } else if (options.constraint) {
@@ -152,15 +172,59 @@ absl::Status Preparer::AddAnswers(const TokenizedRequest& tokenized, GrammarCach
   return absl::OkStatus();
 }
 
+absl::Status Preparer::AddEmbedding(const TokenizedRequest& tokenized,
+                                    PreparedRequest& prepared) const {
+  const auto& [request, settings, biases, prompt] = tokenized;
+  const auto tokens = static_cast<int>(prompt.tokens.size());
+  const Pooler pooler = embedder_.NewPooler(request.embedding.value(), tokens);
+  const Sequence& sequence = prepared.sequences.emplace_back(
+      prompt.tokens, tokens, settings, SaltFor(request),
+      SequenceOptions{.adapter = AdapterOf(request), .first_exported = pooler.first_position()});
+  Answer& answer =
+      prepared.answers.emplace_back(request, prompt, settings.seed, codec_, info_.eos_token_ids,
+                                    std::nullopt, info_.FingerprintOf(request.adapter), observer_);
+  answer.PoolWith(pooler);
+  prepared.footprint.own_bytes += OwnBytes(request, sequence, answer);
+  return absl::OkStatus();
+}
+
+int32_t Preparer::AdapterOf(const Request& request) const {
+  const AdapterInfo* adapter = info_.FindAdapter(request.adapter);
+  return adapter != nullptr ? static_cast<int32_t>(adapter - info_.adapters.data()) : kNoAdapter;
+}
+
 // The answers to one prompt compute it once by sharing its cached pages. So even with the prefix
 // cache off they get a salt, which no other request has.
 std::optional<std::string> Preparer::SaltFor(const Request& request) const {
   if (!prefix_cache_) return request.n > 1 ? std::optional(Cat(++private_salts_)) : std::nullopt;
-  // The scope's length comes first, so that no choice of salt gives two scopes the same string.
-  return Cat(request.cache_scope.size(), ":", request.cache_scope, request.cache_salt);
+  // The numbers come first, so that no choice of salt gives two adapters or scopes the same string.
+  return Cat(AdapterOf(request), ":", request.cache_scope.size(), ":", request.cache_scope,
+             request.cache_salt);
 }
 
-absl::StatusOr<Prompt> Preparer::Encode(const Input& input, std::optional<int> context) const {
+absl::StatusOr<Prompt> Preparer::Encode(const Request& request) const {
+  const Input& input = request.input;
+  if (!request.embedding) return EncodeInput(input, info_.context_length);
+  RETURN_IF_ERROR(CheckInput(input, codec_.vocab_size()));
+  const int limit = max_embedded_tokens();
+  absl::StatusOr<Prompt> prompt =
+      input.prompt.empty()
+          ? EncodeInput(input, limit)
+          : codec_.EncodeForEmbedding(embedder_.PromptFor(*request.embedding), input.prompt,
+                                      embedder_.config().uses_chat_template, limit);
+  if (prompt.ok() && prompt->tokens.empty())
+    return ErrorIn("prompt", InvalidArgument("no tokens came of it"));
+  if (prompt.ok() && std::ssize(prompt->tokens) <= limit) return prompt;
+  if (!prompt.ok() && !absl::IsOutOfRange(prompt.status()))
+    return ErrorIn("prompt", prompt.status());
+  return FieldError(
+      ErrorReason::kContextLength,
+      Cat(input.prompt.empty() ? "prompt_token_ids" : "prompt", " has ",
+          prompt.ok() ? Cat(prompt->tokens.size(), " tokens") : Cat(prompt.status().message()),
+          ", and an embedding takes at most ", limit, "; split the text"));
+}
+
+absl::StatusOr<Prompt> Preparer::EncodeInput(const Input& input, std::optional<int> context) const {
   RETURN_IF_ERROR(CheckInput(input, codec_.vocab_size()));
   if (!input.prompt_token_ids.empty()) {
     return Prompt{.tokens = {input.prompt_token_ids.begin(), input.prompt_token_ids.end()}};

@@ -2,6 +2,7 @@
 // the caller's thread, so that the loop thread never waits for a tokenizer or a grammar.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 #include <span>
@@ -13,6 +14,7 @@
 #include "engine/constraint/grammar_cache.h"
 #include "engine/options.h"
 #include "engine/runtime/answer.h"
+#include "engine/runtime/embedder.h"
 #include "engine/runtime/request_memory.h"
 #include "engine/scheduler/sequence.h"
 
@@ -30,14 +32,16 @@ class Preparer {
  public:
   // `codec`, `info` and `observer` must outlive the preparer and the answers that it builds.
   Preparer(const TextCodec& codec, const EngineInfo& info, const SamplingSettings& defaults,
-           std::vector<int32_t> suppressed_tokens, const EngineOptions& options,
+           std::vector<int32_t> suppressed_tokens, Embedder embedder, const EngineOptions& options,
            Observer& observer);
 
   // Validates the fields that do not depend on the prompt. Leaves the result's prompt empty.
   absl::StatusOr<TokenizedRequest> Check(Request request) const;
-  // Renders and tokenises. Given a `context` length, it gives up early on a text that is far
-  // longer.
-  absl::StatusOr<Prompt> Encode(const Input& input, std::optional<int> context) const;
+  // Renders and tokenises a checked request's input. It gives up early on a text that is far too
+  // long.
+  absl::StatusOr<Prompt> Encode(const Request& request) const;
+  // Encode for an input that is to be answered. Without a `context`, any length will do.
+  absl::StatusOr<Prompt> EncodeInput(const Input& input, std::optional<int> context) const;
   // Compiles the grammars and builds the result. Empty if a grammar needs more than `effort`.
   absl::StatusOr<std::optional<PreparedRequest>> Build(std::span<const TokenizedRequest> prompts,
                                                        CompileEffort effort) const;
@@ -46,6 +50,11 @@ class Preparer {
   // Appends the answers to one prompt to `prepared`.
   absl::Status AddAnswers(const TokenizedRequest& tokenized, GrammarCache& grammars,
                           PreparedRequest& prepared) const;
+  absl::Status AddEmbedding(const TokenizedRequest& tokenized, PreparedRequest& prepared) const;
+  int32_t AdapterOf(const Request& request) const;
+  int max_embedded_tokens() const {
+    return std::min(info_.context_length, embedder_.config().max_tokens);
+  }
   // What Sequence takes as its cache salt.
   std::optional<std::string> SaltFor(const Request& request) const;
   absl::StatusOr<std::optional<Constraint>> MakeConstraint(const Request& request,
@@ -57,6 +66,7 @@ class Preparer {
   Observer& observer_;
   const SamplingSettings defaults_;
   const std::vector<int32_t> suppressed_tokens_;
+  const Embedder embedder_;
   const bool prefix_cache_;
   const bool speculation_;
   const int64_t max_request_bytes_;

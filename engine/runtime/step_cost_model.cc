@@ -18,6 +18,9 @@ constexpr double kOutputRowFactor = 1.25;
 // With this cap, a lone stream drafts its likely tokens whatever has been measured, and the times
 // of those steps correct a wrong estimate.
 constexpr double kMaxDraftRowCost = 0.5;
+// The first estimate of a drafted row's cost counts as this many measured rows.
+constexpr double kAssumedDraftRows = 4;
+constexpr double kDraftTimesDecay = 15.0 / 16;
 // How much one step can raise the estimated time of a decode-only step. A slow step is more often a
 // hiccup than a lasting change, and would make drafted rows look cheap.
 constexpr double kMaxDecodeTimeGrowth = 1.25;
@@ -43,6 +46,8 @@ StepCostModel::Step StepCostModel::Describe(const StepBatch& batch) const {
     const int64_t window_bytes = std::min(positions, sliding_.window) * sliding_.kv_bytes_per_token;
     step.work += span.rows * (weight_bytes_ + positions * kv_bytes_per_token_ + window_bytes);
   }
+  if (batch.rows() == std::ssize(batch.outputs))
+    step.drafted_rows = batch.rows() - std::ssize(batch.spans);
   return step;
 }
 
@@ -50,6 +55,7 @@ void StepCostModel::Record(const Step& step, Clock::duration time) {
   last_work_ = step.work;
   last_seconds_ = Seconds(time).count();
   row_work_ = step.work / step.rows;
+  RecordDrafts(step);
   if (step.is_decode_only || step.rows < decode_rows_) decode_rows_ = step.rows;
   if (step.is_decode_only && decode_seconds_ == 0) decode_seconds_ = last_seconds_;
   decode_seconds_ =
@@ -72,10 +78,22 @@ void StepCostModel::Record(const Step& step, Clock::duration time) {
   prompt_rows_ = static_cast<int>(std::clamp<double>(fitting, kMinPromptRows, kMaxPromptRows));
 }
 
+void StepCostModel::RecordDrafts(const Step& step) {
+  if (step.rows - step.drafted_rows != decode_rows_) {
+    drafts_ = {};
+  } else if (step.drafted_rows > 0 && decode_seconds_ > 0) {
+    drafts_ = {
+        kDraftTimesDecay * drafts_.rows + step.drafted_rows,
+        kDraftTimesDecay * drafts_.added_time + std::max(last_seconds_ / decode_seconds_ - 1, 0.0)};
+  }
+}
+
 double StepCostModel::DraftRowCost() const {
   if (decode_seconds_ == 0) return kMaxDraftRowCost;
   const double arithmetic = kOutputRowFactor * seconds_per_work_ * row_work_ / decode_seconds_;
-  return std::min(std::max(arithmetic, NewExpertsShare()), kMaxDraftRowCost);
+  const double assumed = std::min(std::max(arithmetic, NewExpertsShare()), kMaxDraftRowCost);
+  return std::min(assumed, (kAssumedDraftRows * assumed + drafts_.added_time) /
+                               (kAssumedDraftRows + drafts_.rows));
 }
 
 // What one more row adds to the weights that a decode-only step reads, as a fraction of those, if

@@ -23,6 +23,7 @@ class StepCostModel {
     bool is_decode_only = false;  // One row for each sequence: no prompts and no drafts.
     // The bytes of weights, keys and values that each row works on, summed over the rows.
     double work = 0;
+    int drafted_rows = 0;  // 0 if the step has a prompt.
   };
 
   // The part of the weights that is experts, and the share of them that one row chooses.
@@ -46,11 +47,16 @@ class StepCostModel {
 
   // How many prompt rows a step should take if it also has streams.
   int prompt_rows() const { return prompt_rows_; }
+  // Of a decode-only step. Zero until one has been timed.
+  Clock::duration decode_time() const {
+    return std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(decode_seconds_));
+  }
 
   // What a drafted token would add to the time of a decode-only step, as a fraction of that time.
-  // The estimate errs on the high side: it charges what a row costs in a wide step, where a row's
+  // The estimate starts on the high side: it charges what a row costs in a wide step, where a row's
   // arithmetic is not hidden behind reading the weights. With experts, it is at least the time to
-  // read those that no other row of the step has chosen.
+  // read those that no other row of the step has chosen. Steps with drafts may then lower it, for
+  // as long as the number of streams stays the same.
   double DraftRowCost() const;
 
   // How long after a step starts its sampling should stop waiting for token masks. On a GPU the
@@ -61,6 +67,13 @@ class StepCostModel {
   Clock::duration TimeLimit(double work) const;
 
  private:
+  // Sums over recent steps with drafts, in which older ones count less.
+  struct DraftTimes {
+    double rows = 0;
+    double added_time = 0;  // As fractions of a decode-only step's.
+  };
+
+  void RecordDrafts(const Step& step);
   double NewExpertsShare() const;
 
   ExpertWeights experts_;
@@ -74,6 +87,7 @@ class StepCostModel {
   double row_work_ = 0;        // The mean work of a row in the last step.
   double decode_seconds_ = 0;  // Of a decode-only step. 0 until one has been timed.
   int decode_rows_ = 1;        // Of the last decode-only step, or of a narrower step since.
+  DraftTimes drafts_;          // Of steps with decode_rows_ streams.
   // Of the last wide step with prompts or drafts.
   double wide_work_ = 1;
   double wide_seconds_ = 0;

@@ -61,8 +61,10 @@ DraftPrice Stepper::draft_price() const {
           .min_gain = max_in_flight_ > 1 ? kMinDraftGainWithOverlap : 0};
 }
 
-Stepper::StepInFlight Stepper::Begin(const StepBatch& batch) {
-  StepInFlight step = {.submitted = Clock::now(), .size = costs_.Describe(batch)};
+Stepper::StepInFlight Stepper::Begin(const PlannedStep& planned) {
+  const StepBatch& batch = planned.batch;
+  StepInFlight step = {
+      .submitted = Clock::now(), .size = costs_.Describe(batch), .exported = planned.exported};
   step.top_logprobs.reserve(batch.outputs.size());
   for (const StepBatch::Output& output : batch.outputs) {
     step.top_logprobs.push_back(output.settings.top_logprobs);
@@ -71,16 +73,16 @@ Stepper::StepInFlight Stepper::Begin(const StepBatch& batch) {
   return step;
 }
 
-absl::Status Stepper::Submit(const StepBatch& batch) {
-  StepInFlight step = Begin(batch);
-  RETURN_IF_ERROR(model_.Submit(batch));
-  in_flight_.push_back(std::move(step));
+absl::Status Stepper::Submit(const PlannedStep& step) {
+  StepInFlight begun = Begin(step);
+  RETURN_IF_ERROR(model_.Submit(step.batch));
+  in_flight_.push_back(std::move(begun));
   return absl::OkStatus();
 }
 
-absl::Status Stepper::SubmitBody(const StepBatch& batch) {
-  without_tail_ = Begin(batch);
-  return model_.SubmitBody(batch);
+absl::Status Stepper::SubmitBody(const PlannedStep& step) {
+  without_tail_ = Begin(step);
+  return model_.SubmitBody(step.batch);
 }
 
 absl::Status Stepper::SubmitTail(const StepBatch& batch) {
@@ -105,13 +107,18 @@ absl::StatusOr<Stepper::CompletedStep> Stepper::Complete() {
   in_flight_.pop_front();
   ASSIGN_OR_RETURN(std::vector<SampledToken> samples, model_.Wait());
   RETURN_IF_ERROR(CheckSamples(samples, step.top_logprobs, vocab_size_));
+  std::vector<float> exported;
+  if (step.exported.count > 0) {
+    ASSIGN_OR_RETURN(exported, model_.ReadFinalRows(step.exported.first, step.exported.count));
+  }
 
   const Clock::time_point now = Clock::now();
   const Clock::duration time = now - std::max(step.submitted, last_step_end_);
   observer_.OnStep({.time = time, .rows = step.size.rows});
   if (step.is_timed) costs_.Record(step.size, time);
   last_step_end_ = now;
-  return CompletedStep{std::move(samples), now};
+  return CompletedStep{std::move(samples), now, step.exported.first,
+                       static_cast<size_t>(model_.hidden_size()), std::move(exported)};
 }
 
 void Stepper::Drain() {

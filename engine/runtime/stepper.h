@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <deque>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,7 +15,7 @@
 #include "engine/options.h"
 #include "engine/runtime/step_cost_model.h"
 #include "engine/runtime/watchdog.h"
-#include "engine/scheduler/draft_policy.h"
+#include "engine/scheduler/scheduler.h"
 
 namespace reprise {
 
@@ -24,6 +25,14 @@ class Stepper {
   struct CompletedStep {
     std::vector<SampledToken> samples;  // One for each output of the batch.
     Clock::time_point end;
+    // The final values of the step's exported rows.
+    int first_exported = 0;
+    size_t width = 0;
+    std::vector<float> exported;
+
+    std::span<const float> FinalRows(RowRange rows) const {
+      return std::span(exported).subspan((rows.first - first_exported) * width, rows.count * width);
+    }
   };
 
   // With `overlap`, a step may be submitted while the one before it runs. `model`, `watchdog` and
@@ -34,14 +43,20 @@ class Stepper {
   // The arguments for Scheduler::Plan.
   int prompt_rows() const { return costs_.prompt_rows(); }
   DraftPrice draft_price() const;
+  // Of a step with streams only. Zero until one has been timed.
+  Clock::duration decode_time() const { return costs_.decode_time(); }
 
   // A step is in flight once all of it has been submitted.
   bool has_step_in_flight() const { return !in_flight_.empty(); }
-  bool can_submit() const { return in_flight_.size() < max_in_flight_; }
+  // No step follows one that exports rows until those have been read, as it would overwrite them.
+  bool can_submit() const {
+    return in_flight_.size() < max_in_flight_ &&
+           (in_flight_.empty() || in_flight_.back().exported.count == 0);
+  }
 
-  absl::Status Submit(const StepBatch& batch);
+  absl::Status Submit(const PlannedStep& step);
   // Submit in two parts, for a step whose masks are still being made (Executable::SubmitBody).
-  absl::Status SubmitBody(const StepBatch& batch);
+  absl::Status SubmitBody(const PlannedStep& step);
   absl::Status SubmitTail(const StepBatch& batch);
   // When to submit the tail even if masks are missing. For when no step is in flight.
   Clock::time_point mask_deadline() const;
@@ -63,10 +78,11 @@ class Stepper {
     Clock::time_point submitted;
     StepCostModel::Step size;
     std::vector<int> top_logprobs;  // How many each output asked for.
-    bool is_timed = true;           // False if its time is that of a slow mask.
+    RowRange exported;
+    bool is_timed = true;  // False if its time is that of a slow mask.
   };
 
-  StepInFlight Begin(const StepBatch& batch);
+  StepInFlight Begin(const PlannedStep& planned);
 
   Model& model_;
   Watchdog& watchdog_;

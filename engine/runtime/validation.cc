@@ -105,6 +105,10 @@ absl::Status CheckAnswerCount(size_t prompts, uint32_t n) {
                     " answers in all; the limit is ", kMaxAnswers);
 }
 
+absl::Status CheckEmbeddingCount(size_t inputs) {
+  return CheckAtMost("inputs", inputs, kMaxEmbeddingInputs, "entries");
+}
+
 uint64_t SeedOfAnswer(uint64_t seed, uint32_t index) {
   return index == 0 ? seed : MixBits(MixBits(seed) + index) % kSeedLimit;
 }

@@ -16,6 +16,7 @@ namespace reprise {
 absl::Status CheckTokenIds(std::string_view field, std::span<const uint32_t> ids, int vocab_size);
 
 absl::Status CheckAnswerCount(size_t prompts, uint32_t n);
+absl::Status CheckEmbeddingCount(size_t inputs);
 
 // The seed of a prompt's answer number `index`. Answer 0 has the request's own.
 uint64_t SeedOfAnswer(uint64_t seed, uint32_t index);

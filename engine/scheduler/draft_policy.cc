@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
+#include <utility>
 
 namespace reprise {
 namespace {
@@ -19,12 +21,7 @@ struct Guess {
 std::vector<Guess> LikelyGuesses(std::span<const DraftOffer> offers) {
   std::vector<Guess> guesses;
   for (int stream = 0; stream < std::ssize(offers); ++stream) {
-    double chance = 1;
-    for (int i = 0; i < offers[stream].max_length; ++i) {
-      chance *= offers[stream].drafter->Chance(i);
-      if (chance <= kMinChance) break;
-      guesses.push_back({chance, stream});
-    }
+    for (const float chance : offers[stream].chances()) guesses.push_back({chance, stream});
   }
   std::ranges::sort(guesses, std::greater(), &Guess::chance);
   return guesses;
@@ -32,26 +29,35 @@ std::vector<Guess> LikelyGuesses(std::span<const DraftOffer> offers) {
 
 }  // namespace
 
+bool DraftOffer::Extend(float chance) {
+  if (length_ > 0) chance *= chances_[length_ - 1];
+  if (length_ == kMaxLength || chance <= kMinChance) return false;
+  chances_[length_++] = chance;
+  return true;
+}
+
+double DraftOffer::expected_tokens() const {
+  return std::reduce(chances().begin(), chances().end(), 0.0);
+}
+
 bool DraftsCanPay(int streams, const DraftPrice& price) { return streams * price.row_cost < 1; }
 
-std::vector<int> ChooseDraftLengths(std::span<const DraftOffer> offers, int rows,
-                                    const DraftPrice& price) {
-  std::vector<int> lengths(offers.size());
+DraftChoice ChooseDrafts(std::span<const DraftOffer> offers, int rows, const DraftPrice& price) {
+  DraftChoice choice = {std::vector<int>(offers.size()), static_cast<double>(offers.size())};
   std::vector<double> gains(offers.size());
-  // The step's expected tokens, and its time relative to a step without drafts.
-  double tokens = static_cast<double>(offers.size());
-  double time = 1;
   for (const Guess& guess : LikelyGuesses(offers)) {
-    if (rows-- == 0 || guess.chance <= price.row_cost * tokens / time) break;
-    tokens += guess.chance;
-    time += price.row_cost;
-    ++lengths[guess.stream];
+    if (rows-- == 0 || guess.chance <= price.row_cost * choice.tokens / choice.time) break;
+    choice.tokens += guess.chance;
+    choice.time += price.row_cost;
+    ++choice.lengths[guess.stream];
     gains[guess.stream] += guess.chance;
   }
   for (size_t i = 0; i < offers.size(); ++i) {
-    if (gains[i] < price.min_gain) lengths[i] = 0;
+    if (gains[i] >= price.min_gain) continue;
+    choice.tokens -= gains[i];
+    choice.time -= std::exchange(choice.lengths[i], 0) * price.row_cost;
   }
-  return lengths;
+  return choice;
 }
 
 }  // namespace reprise

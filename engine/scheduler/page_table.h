@@ -16,6 +16,12 @@
 
 namespace reprise {
 
+// The pools of the sliding layers. Both fields are 0 if those layers have none of their own.
+struct SlidingPools {
+  int window = 0;
+  int pages = 0;
+};
+
 struct PagePools {
   PagePool full;
   PagePool sliding;

@@ -14,12 +14,6 @@ int32_t Size(const T& items) {
   return static_cast<int32_t>(items.size());
 }
 
-// The last rows of a sampled span that may count as never run: the draft's, and the row before them
-// if its mask may be late.
-int UncertainRows(const Sequence& sequence, int drafted) {
-  return drafted + (sequence.masks() != nullptr ? 1 : 0);
-}
-
 }  // namespace
 
 Scheduler::Candidates Scheduler::FindCandidates() {
@@ -36,25 +30,6 @@ Scheduler::Candidates Scheduler::FindCandidates() {
     (entry->rows_left() == 1 ? found.streams : found.prompts).push_back(entry);
   }
   return found;
-}
-
-// A draft length for each stream. All are zero if there is a prompt, which can use every spare row.
-std::vector<int> Scheduler::DraftLengths(const Candidates& candidates,
-                                         const DraftPrice& price) const {
-  const int streams = Size(candidates.streams);
-  const int spare_rows = std::min(limits_.rows, limits_.outputs) - streams;
-  if (!candidates.prompts.empty() || spare_rows == 0 || !DraftsCanPay(streams, price)) {
-    return std::vector<int>(streams);
-  }
-  std::vector<DraftOffer> offers;
-  offers.reserve(streams);
-  for (const auto entry : candidates.streams) {
-    const Drafter* drafter = entry->sequence.UpToDateDrafter();
-    int room = entry->sequence.max_length() - 1 - entry->plannable_end();
-    if (is_recurrent()) room = std::min(room, kMaxLoggedRows - UncertainRows(entry->sequence, 0));
-    offers.push_back({drafter, drafter == nullptr ? 0 : std::min(room, Drafter::kMaxDraft)});
-  }
-  return ChooseDraftLengths(offers, spare_rows, price);
 }
 
 // Returns false, having planned nothing, if it is better to wait for the step in flight: some
@@ -82,24 +57,6 @@ bool Scheduler::PlanStreams(Candidates& candidates, const std::optional<DraftPri
   return true;
 }
 
-// Drafts at most `length` tokens. A draft takes no page that a running
-// sequence may need, and no more than `spare_seen` entries of StepBatch::seen.
-std::vector<int32_t> Scheduler::FitDraft(Entry& entry, int length, int& spare_seen) {
-  const Sequence& sequence = entry.sequence;
-  length = std::min(length, entry.table.ReachablePositions(running()) - sequence.length());
-  if (sequence.settings().has_penalties()) {
-    const int seen_by_each = Size(sequence.seen()) + length;
-    length = std::min(length, spare_seen / std::max(seen_by_each, 1));
-    spare_seen -= length * seen_by_each;
-  }
-  std::vector<int32_t> draft = sequence.Draft(length);
-  if (const MaskState* masks = sequence.masks();
-      masks != nullptr && masks->stage() == MaskState::Stage::kReady) {
-    draft.resize(masks->CountCovered(draft));
-  }
-  return draft;
-}
-
 // Steps alternate between oldest prompt first and shortest prompt first, so that a long prompt
 // neither starves nor keeps short ones waiting. If another sequence is computing a prompt's next
 // page, the prompt waits to share that page, unless layers are recurrent (see following.cc).
@@ -118,8 +75,9 @@ void Scheduler::PlanPrompts(std::vector<Queue::iterator> prompts, int rows) {
     const bool wants_page = table.CanShareNext(first_wanted) && !table.CanShareNext(entry->planned);
     if (!HasStateToRun(*entry)) continue;
     if (!is_recurrent() && wants_page && pages_in_flight.contains(table.NextKey())) continue;
-    // Each row from the first wanted one on has an output.
-    const int spare_outputs = limits_.outputs - Size(step_.batch.outputs);
+    // Each row from the first wanted one on has an output, unless it is exported.
+    const int spare_outputs =
+        entry->sequence.exports() ? rows : limits_.outputs - Size(step_.batch.outputs);
     int taken = std::min({rows, entry->rows_left() - (entry->awaits_mask() ? 1 : 0),
                           std::max(first_wanted - entry->planned, 0) + spare_outputs,
                           table.ReachablePositions(running() - 1) - entry->planned});
@@ -138,13 +96,14 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
   StepBatch& batch = step_.batch;
   const Sequence& sequence = entry->sequence;
   const int begin = entry->planned;
-  const bool is_sampled = begin + rows >= sequence.length();
+  const bool is_sampled = begin + rows >= sequence.length() && !sequence.exports();
   const int end = begin + rows + Size(draft);
 
   batch.spans.push_back({.first_row = batch.rows(),
                          .rows = end - begin,
                          .first_position = begin,
-                         .first_page = Size(batch.pages)});
+                         .first_page = Size(batch.pages),
+                         .adapter = sequence.adapter()});
   entry->table.Grow(end, end);
   entry->table.AppendTo(batch, end);
   if (entry->awaits_sample()) {
@@ -156,11 +115,18 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
   batch.tokens.insert(batch.tokens.end(), draft.begin(), draft.end());
 
   if (StateTable* states = entry->table.states()) {
-    const int logged = is_sampled ? UncertainRows(sequence, Size(draft)) : 0;
+    const int logged = is_sampled ? sequence.UncertainRows(Size(draft)) : 0;
     batch.state_uses.push_back(states->PlanSpan(begin, end, logged));
   }
 
-  const int scores = AddScores(sequence, batch);
+  const int exported =
+      sequence.exports() ? std::max(end - std::max(begin, sequence.first_wanted_row()), 0) : 0;
+  const RowRange last_rows = {batch.rows() - exported, exported};
+  if (exported > 0) {
+    if (step_.exported.count == 0) step_.exported.first = last_rows.first;
+    step_.exported.count = batch.rows() - step_.exported.first;
+  }
+  const int scores = sequence.exports() ? 0 : AddScores(sequence, batch);
   const int samples = is_sampled ? 1 + Size(draft) : 0;
   int32_t first_mask_word = kNoMask;
   if (samples > 0) {
@@ -175,7 +141,8 @@ void Scheduler::PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> d
   entry->furthest = std::max(entry->furthest, end);
   entry->planned = end;
   ++entry->steps_in_flight;
-  spans_.push_back({entry, end, scores, samples, std::move(draft), first_mask_word, samples});
+  spans_.push_back(
+      {entry, end, scores, samples, std::move(draft), first_mask_word, samples, last_rows});
 }
 
 // Called after all rows are planned, so that no snapshot takes a state that a sequence needs to

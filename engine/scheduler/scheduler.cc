@@ -23,12 +23,13 @@ void Clear(PlannedStep& step) {
   step.batch.biases.clear();
   step.batch.masks.clear();
   step.started.clear();
+  step.exported = {};
 }
 
 }  // namespace
 
 int Scheduler::Entry::plannable_end() const {
-  return std::min(sequence.length() + (awaits_sample() ? 1 : 0), sequence.max_length() - 1);
+  return std::min(sequence.length() + (awaits_sample() ? 1 : 0), sequence.rows_end());
 }
 
 // A stream needs the page of its next row. A prompt keeps one window's worth, which lets it go on
@@ -259,6 +260,7 @@ void Scheduler::CommitSpan(const PlannedSpan& span, std::span<const SampledToken
   for (const SampledToken& score : samples.first(span.scores)) {
     Accept(entry, score, NewToken::Kind::kScore, tokens);
   }
+  if (span.exported.count > 0) Export(span, tokens);
   const int accepted =
       AcceptSamples(span, samples.subspan(span.scores, span.usable_samples), tokens);
   // A row whose sample was dropped counts as never run, like those of a rejected draft.
@@ -272,6 +274,18 @@ void Scheduler::CommitSpan(const PlannedSpan& span, std::span<const SampledToken
   entry->table.Advance(entry->computed);
   --entry->steps_in_flight;
   EraseIfUnused(entry);
+}
+
+void Scheduler::Export(const PlannedSpan& span, std::vector<NewToken>& tokens) {
+  const Queue::iterator entry = span.entry;
+  if (entry->queue == &ended_) return;
+  entry->sequence.CountExported(span.end);
+  tokens.push_back({.id = entry->id,
+                    .kind = NewToken::Kind::kRows,
+                    .is_last = entry->sequence.is_complete(),
+                    .cached_tokens = entry->cached_tokens,
+                    .rows = span.exported});
+  if (tokens.back().is_last) Retire(entry);
 }
 
 // Accepts samples up to the first that differs from the draft. Returns how many of the draft's

@@ -17,7 +17,11 @@
 // In a step with no prompts, a stream may have a draft: guessed tokens after its last one, each
 // with a row and an output. The stream takes the samples up to the first that differs from the
 // guess, which are exactly those that it would have got one step at a time. The later rows count as
-// never run.
+// never run. The guesses come from the sequence's own tokens, or from a model that the caller runs
+// between steps.
+//
+// A sequence for an embedding is a prompt that samples nothing. The commit names its rows, whose
+// final values the caller reads.
 //
 // The scheduler makes no token masks. A constrained sequence's rows are planned like any others,
 // and their step is then open: all of it can run but the sampling. The caller has the masks made as
@@ -40,6 +44,7 @@
 // is ever shared.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <limits>
@@ -54,18 +59,24 @@
 #include "engine/graph/program.h"
 #include "engine/graph/step_batch.h"
 #include "engine/scheduler/draft_policy.h"
+#include "engine/scheduler/draft_steps.h"
 #include "engine/scheduler/page_pool.h"
 #include "engine/scheduler/page_table.h"
 #include "engine/scheduler/sequence.h"
 
 namespace reprise {
 
-using SequenceId = uint64_t;
+// Consecutive rows of a step.
+struct RowRange {
+  int first = 0;
+  int count = 0;
+};
 
 struct PlannedStep {
   StepBatch batch;
   // The sequences that waited until this plan, preempted ones included. They may have no rows yet.
   std::vector<SequenceId> started;
+  RowRange exported;  // Covers all the rows whose final values some sequence wants.
 };
 
 struct SequenceMaskJob {
@@ -78,17 +89,19 @@ struct NewToken {
   enum class Kind {
     kSample,   // A generated token, which was appended to the sequence.
     kScore,    // The score of the next prompt token.
+    kRows,     // The next final rows of a sequence that exports them.
     kFailure,  // Logits that are not finite, a token that the mask forbids, or a failed mask.
   };
 
   SequenceId id;
-  const SampledToken* sample;  // Points into the argument of Commit.
+  const SampledToken* sample;  // Points into the argument of Commit. Null for kRows.
   Kind kind;
   bool is_last;                  // The sequence has ended: it is complete, or has failed.
   int cached_tokens;             // Prompt tokens that the sequence never had to compute.
   int later_in_step = 0;         // How many more tokens the same step gave the sequence.
   absl::Status mask_status;      // An error if the failure is that of computing the mask.
   bool rules_out_calls = false;  // Constraint::call_matcher refuses the token.
+  RowRange rows;                 // For kRows.
 };
 
 // Totals over all committed steps.
@@ -96,12 +109,6 @@ struct DraftTotals {
   int64_t drafts = 0;
   int64_t tokens = 0;
   int64_t accepted = 0;
-};
-
-// The pools of the sliding layers. Both fields are 0 if those layers have none of their own.
-struct SlidingPools {
-  int window = 0;
-  int pages = 0;
 };
 
 class Scheduler {
@@ -136,6 +143,15 @@ class Scheduler {
   // flight.
   const PlannedStep& Plan(int prompt_rows = std::numeric_limits<int>::max(),
                           const std::optional<DraftPrice>& draft_price = std::nullopt);
+
+  // All the streams of the next step, for a model to draft for. Empty if there are more than
+  // `most`, or if that step will have a prompt.
+  std::vector<DraftableStream> DraftableStreams(int most);
+  // How many drafted tokens a step with that many streams has room for.
+  int RowsForDrafts(int streams) const { return std::min(limits_.rows, limits_.outputs) - streams; }
+  // Plans steps for the drafting layer, whose limits are given. It uses the streams' own pages, and
+  // reads their states. No step may be in flight.
+  DraftSteps PlanDraftingLayer(std::span<const DraftableStream> streams, const StepLimits& limits);
 
   // Whether the newest step in flight is open: the words of its batch's masks are not yet written.
   bool has_open_step() const { return has_open_step_; }
@@ -224,8 +240,7 @@ class Scheduler {
       return sequence.masks() != nullptr &&
              sequence.masks()->stage() == MaskState::Stage::kBeingMade;
     }
-    // The position up to which rows can be planned now, without a draft. The token that completes
-    // the sequence needs no row.
+    // The position up to which rows can be planned now, without a draft.
     int plannable_end() const;
     int rows_left() const { return plannable_end() - planned; }
     // The position up to which it must have window pages while it runs.
@@ -241,6 +256,7 @@ class Scheduler {
     std::vector<int32_t> draft;
     int32_t first_mask_word;  // Where the masks of its samples start in the batch, or kNoMask.
     int usable_samples;       // The first of `samples`. Seal leaves out those that got no mask.
+    RowRange exported;        // The span's last rows.
 
     // Whether the sequence has the token of the row that the span samples first.
     bool follows_known_token() const { return entry->sequence.length() == end - std::ssize(draft); }
@@ -259,13 +275,16 @@ class Scheduler {
 
   // In planning.cc: which rows a step gets.
   Candidates FindCandidates();
-  std::vector<int> DraftLengths(const Candidates& candidates, const DraftPrice& price) const;
   bool PlanStreams(Candidates& candidates, const std::optional<DraftPrice>& draft_price);
-  std::vector<int32_t> FitDraft(Entry& entry, int length, int& spare_seen);
   void PlanPrompts(std::vector<Queue::iterator> prompts, int rows);
   void PlanRows(Queue::iterator entry, int rows, std::vector<int32_t> draft = {});
   void PlanSnapshots();
   bool HasStateToRun(const Entry& entry) const;
+
+  // In drafting.cc, with the public methods for drafters.
+  int DraftRoom(const Entry& entry) const;
+  std::vector<int> DraftLengths(const Candidates& candidates, const DraftPrice& price) const;
+  std::vector<int32_t> FitDraft(Entry& entry, int length, int& spare_seen);
 
   // In following.cc.
   void ChooseLeader(Queue::iterator entry);
@@ -284,6 +303,7 @@ class Scheduler {
   void SkipCachedPages(Entry& entry);
   void CommitSpan(const PlannedSpan& span, std::span<const SampledToken> samples,
                   std::vector<NewToken>& tokens);
+  void Export(const PlannedSpan& span, std::vector<NewToken>& tokens);
   int AcceptSamples(const PlannedSpan& span, std::span<const SampledToken> samples,
                     std::vector<NewToken>& tokens);
   bool Accept(Queue::iterator entry, const SampledToken& sample, NewToken::Kind kind,

@@ -63,6 +63,8 @@ class StateTable {
   int SpanEnd(int end) const;
   // Plans a span from `begin` to `end`, whose last `logged` rows may be taken back.
   StateUse PlanSpan(int begin, int end, int logged);
+  // How a row at `position` would find the sequence's state, with no span in flight.
+  StateUse ReadAt(int position) const { return {.source = own_, .replayed = position - applied_}; }
   // Adds a snapshot to the span that was planned last, if one is due and a state is free.
   void PlanSnapshot(StateUse& use);
   // Ends the oldest span in flight. Its snapshot is cached if `shared` pages reach that far.

@@ -308,7 +308,6 @@ absl::StatusOr<TokenizerFiles> TokenizerFromGguf(const GgufVocabulary& gguf,
     return KeyError("model", R"(expected "gpt2", "llama" or "gemma4", found )",
                     Escaped(gguf.model));
   }
-  if (gguf.add_eos == true) return KeyError("add_eos_token", "expected false, found true");
   if (gguf.remove_extra_whitespaces == true) {
     return KeyError("remove_extra_whitespaces", "expected false, found true");
   }
@@ -325,6 +324,10 @@ absl::StatusOr<TokenizerFiles> TokenizerFromGguf(const GgufVocabulary& gguf,
   if (gguf.add_bos.value_or(add_bos)) {
     if (!gguf.bos) return KeyError("bos_token_id", "expected one, as prompts start with a BOS");
     files.spec.bos = gguf.bos;
+  }
+  if (gguf.add_eos == true) {
+    if (!gguf.eos) return KeyError("eos_token_id", "expected one, as add_eos_token is true");
+    files.spec.closing_token = gguf.eos;
   }
   return files;
 }

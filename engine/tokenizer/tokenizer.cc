@@ -48,6 +48,10 @@ absl::StatusOr<std::unique_ptr<const Tokenizer>> Tokenizer::Create(TokenizerSpec
   ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(std::move(spec.bpe), spec.added_tokens));
   std::unique_ptr<const Tokenizer> tokenizer(new Tokenizer(std::move(spec), std::move(bpe)));
   const int32_t size = tokenizer->vocabulary().size();
+  if (tokenizer->closing_token() >= size) {
+    return InvalidArgument("the id of the token that closes a text is ",
+                           *tokenizer->closing_token(), ", but there are only ", size, " tokens");
+  }
   if (tokenizer->bos() >= size) {
     return InvalidArgument("the BOS token's id is ", *tokenizer->bos(), ", but there are only ",
                            size, " tokens");
@@ -61,7 +65,8 @@ Tokenizer::Tokenizer(TokenizerSpec spec, Bpe bpe)
       spaces_(spec.spaces),
       splitters_(std::move(spec.splitters)),
       bpe_(std::move(bpe)),
-      bos_(spec.bos) {
+      bos_(spec.bos),
+      closing_token_(spec.closing_token) {
   const bool has_marks = spaces_.marked_by_normalizer || spaces_.metaspace;
   for (AddedToken& token : spec.added_tokens) {
     vocabulary_.Set(token.id, has_marks && !token.special ? UnmarkSpaces(token.name) : token.name,

@@ -45,7 +45,8 @@ struct TokenizerSpec {
   bool nfc = false;
   SpaceHandling spaces;
   std::vector<Splitter> splitters;
-  std::optional<int32_t> bos;  // The token that a raw prompt starts with.
+  std::optional<int32_t> bos;            // The token that a raw prompt starts with.
+  std::optional<int32_t> closing_token;  // The token that a text to be embedded ends with.
 };
 
 // Immutable, so any number of threads may use one at once.
@@ -64,6 +65,7 @@ class Tokenizer {
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::optional<int32_t> bos() const { return bos_; }
+  std::optional<int32_t> closing_token() const { return closing_token_; }
   const SpaceHandling& spaces() const { return spaces_; }
 
  private:
@@ -87,6 +89,7 @@ class Tokenizer {
   std::vector<Splitter> splitters_;
   Bpe bpe_;
   std::optional<int32_t> bos_;
+  std::optional<int32_t> closing_token_;
 };
 
 }  // namespace reprise

@@ -251,22 +251,33 @@ absl::Status ReadSentencePiece(const Json& root, std::span<const Json> steps, Sp
   return absl::OkStatus();
 }
 
+absl::Status ReadTemplateProcessing(const Json& step, TokenizerSpec& spec) {
+  const auto is_text = [](const Json& part) { return part.contains("Sequence"); };
+  const Json& parts = Field(step, "single");
+  const bool has_text = parts.is_array() && std::ranges::count_if(parts, is_text) == 1;
+  const int64_t before = has_text ? std::ranges::find_if(parts, is_text) - parts.begin() : 0;
+  if (!has_text || before > 1 || std::ssize(parts) - before > 2) {
+    return InvalidArgument(
+        "post_processor: it may put one token before the text and one after it, and nothing else");
+  }
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    if (i == before) continue;
+    const std::string name(Text(Field(Field(parts[i], "SpecialToken"), "id")));
+    const Json& ids = Field(Field(Field(step, "special_tokens"), name.c_str()), "ids");
+    ASSIGN_OR_RETURN(const int32_t id,
+                     ReadId("post_processor", ids.is_array() && ids.size() == 1 ? ids[0] : ids));
+    (i < before ? spec.bos : spec.closing_token) = id;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadPostProcessor(const Json& post_processor, TokenizerSpec& spec) {
   for (const Json& step : Steps(post_processor, "processors")) {
     if (Type(step) == "ByteLevel") continue;  // It only adjusts offsets.
     if (Type(step) != "TemplateProcessing") {
       return Unexpected("post_processor", "TemplateProcessing or ByteLevel", step);
     }
-    const Json& parts = Field(step, "single");
-    if (!parts.is_array() || parts.empty() || parts.size() > 2 ||
-        !parts.back().contains("Sequence")) {
-      return InvalidArgument("post_processor: it may put a BOS before the text, and nothing else");
-    }
-    if (parts.size() == 1) continue;
-    const std::string name(Text(Field(Field(parts[0], "SpecialToken"), "id")));
-    const Json& ids = Field(Field(Field(step, "special_tokens"), name.c_str()), "ids");
-    ASSIGN_OR_RETURN(spec.bos,
-                     ReadId("post_processor", ids.is_array() && ids.size() == 1 ? ids[0] : ids));
+    RETURN_IF_ERROR(ReadTemplateProcessing(step, spec));
   }
   return absl::OkStatus();
 }

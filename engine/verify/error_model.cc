@@ -239,6 +239,44 @@ class Propagation {
                       Variances(o.out));
   }
 
+  // It only copies, and it is checked on exact inputs.
+  void operator()(const op::PreviousRow&) const {}
+
+  void operator()(const op::LoraShrink& o) const {
+    const float of_sum = SumVariance(graph_.width(o.x));
+    for (int64_t r = 0; const RowPlace& place : reference::PlacesOf(batch_)) {
+      const LoraRange range = LoraRange::Of(weights_.at(o.ranges).values.data(), place.adapter);
+      const std::vector<float> x_squares = Squares(Values(o.x)[r]);
+      for (int i = 0; i < range.rank; ++i) {
+        const std::vector<float> squares = Squares(weights_.at(o.matrices)[range.first_row + i]);
+        const float of_terms = Dot(squares, Variances(o.x)[r]) + Dot(squares, x_squares) * of_sum;
+        Variances(o.out)[r][i] = Square(weights_.at(o.scales)[0][range.first_row + i]) * of_terms +
+                                 Square(Values(o.out)[r][i]) * of_sum;
+      }
+      ++r;
+    }
+  }
+
+  void operator()(const op::LoraExpand& o) const {
+    Variances(o.out) = Variances(o.y);
+    for (int64_t r = 0; const RowPlace& place : reference::PlacesOf(batch_)) {
+      const LoraRange range = LoraRange::Of(weights_.at(o.ranges).values.data(), place.adapter);
+      const float of_sum = SumVariance(range.rank);
+      const std::span<float> variance = Variances(o.out)[r];
+      for (int i = 0; i < range.rank; ++i) {
+        const int at = range.first_value + i;
+        const float of_factor =
+            Variances(o.shrunk)[r][at] + Square(Values(o.shrunk)[r][at]) * of_sum;
+        const Floats weights = weights_.at(o.matrices)[range.first_row + i];
+        for (size_t n = 0; n < variance.size(); ++n) variance[n] += Square(weights[n]) * of_factor;
+      }
+      for (size_t n = 0; range.rank > 0 && n < variance.size(); ++n) {
+        variance[n] += (Square(Values(o.y)[r][n]) + Square(Values(o.out)[r][n])) * of_sum;
+      }
+      ++r;
+    }
+  }
+
   // The sigmoid's slope is at most 1/4.
   void operator()(const op::SigmoidGate& o) const {
     const int64_t run = graph_.width(o.x) / graph_.width(o.gate);

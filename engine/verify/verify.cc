@@ -31,7 +31,7 @@ using Part = RecordedModel::Part;
 
 std::string NameOf(const RecordedModel& model, const Part& part) {
   if (part.layer) return Cat("layer ", *part.layer);
-  return &part == &model.parts.front() ? "embedding" : "head";
+  return &part == &model.parts.front() ? "embedding" : model.graphs[part.graph].name;
 }
 
 // Whether no earlier part replays the same graph.
@@ -74,7 +74,7 @@ std::string NameOf(const Graph& graph, const Op& op) {
   for (const Op& part : PartsOf(op)) {
     const Signature signature = SignatureOf(part);
     const auto weight = std::ranges::find_if(signature.reads, [&](SlotId id) {
-      return graph[id].kind == SlotKind::kMatrix || graph[id].kind == SlotKind::kVector;
+      return std::ranges::count(kWeightKinds, graph[id].kind) > 0;
     });
     names.push_back(weight == signature.reads.end()
                         ? Cat(signature.name)
@@ -165,9 +165,9 @@ class PartCheck {
   // Sets the sampler's inputs. A prompt gets several outputs, like a draft or a scored prompt.
   void AskForSamples(StepBatch& batch) {
     std::vector<verify::SamplerCase> sampler_cases = verify::PlainSamplerCases();
-    if (batch.spans[0].rows > 1) {
-      const auto& sample = std::get<op::Sample>(model_.graphs.back().ops.back());
-      sampler_cases = verify::SteeredSamplerCases(sample.vocabulary, random_);
+    const auto* sample = FindOp<op::Sample>(model_.graphs.back());
+    if (batch.spans[0].rows > 1 && sample != nullptr) {
+      sampler_cases = verify::SteeredSamplerCases(sample->vocabulary, random_);
       while (batch.outputs.size() < sampler_cases.size()) {
         const StepBatch::Output next = batch.outputs.front();
         batch.outputs.insert(batch.outputs.begin(), {next.row - 1, next.position - 1});
@@ -182,6 +182,10 @@ class PartCheck {
     for (int32_t& token : batch.tokens) token = random_.Below(model_.config.embedding_rows);
     AskForSamples(batch);
     VaryStateUses(batch);
+    // The adapters take turns. The second of several sequences has none.
+    for (int i = 0; i < std::ssize(batch.spans) && model_.adapters > 0; ++i) {
+      batch.spans[i].adapter = i == 1 ? kNoAdapter : next_adapter_++ % model_.adapters;
+    }
     verify::SlotRows inputs = verify::RandomInputs(random_, graph_, batch);
     steps_.push_back({std::move(batch), std::move(inputs)});
   }
@@ -221,6 +225,7 @@ class PartCheck {
   const Graph& graph_;
   Random random_;
   std::vector<Step> steps_;
+  int next_adapter_ = 0;
 };
 
 absl::StatusOr<int> CheckPart(Backend& backend, const RecordedModel& model, const Part& part,

@@ -5,6 +5,7 @@
 #include "kernels/cpu/delta_net.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/logits.h"
+#include "kernels/cpu/lora.h"
 #include "kernels/cpu/rowwise.h"
 #include "kernels/cpu/store_kv.h"
 
@@ -28,6 +29,8 @@ extern constinit const Kernels kKernels = {
     .fold_chunks = FoldChunks,
     .convolve_head = ConvolveHead,
     .apply_delta_row = ApplyDeltaRow,
+    .shrink = Shrink,
+    .expand = Expand,
     .largest = Largest,
     .weigh = Weigh,
     .select = Select,

@@ -91,6 +91,7 @@ struct QueryBlock {
   float* out = nullptr;          // Where the result of query 0 goes.
   float scale = 0;
   int64_t window = 0;                // As in op::Attention.
+  int64_t first_seen = 0;            // op::Attention::first_position.
   const float* sinks = nullptr;      // Of these heads, or null.
   const QueryBlock* next = nullptr;  // This thread's likely next block, for prefetching.
 
@@ -101,7 +102,7 @@ struct QueryBlock {
   // Query i sees the positions from Start(i) up to, but not including, End(i).
   constexpr int64_t End(int64_t i) const { return first_position + i / heads + 1; }
   constexpr int64_t Start(int64_t i) const {
-    return window > 0 && End(i) > window ? End(i) - window : 0;
+    return window > 0 && End(i) - window > first_seen ? End(i) - window : first_seen;
   }
   // The chunks that some query sees.
   constexpr Range chunks() const {
@@ -129,6 +130,17 @@ struct DeltaRow {
   const float *query, *key, *value;
   float decay, share;
   const float* next_matrix;  // The S that the thread will read next. It is only prefetched.
+};
+
+// Some rows of an adapter's A or B^T (kernels/lora.h), and the step's rows that use them.
+struct LoraProduct {
+  const std::byte* matrix = nullptr;  // The first of those rows.
+  Encoding encoding = Encoding::kF32;
+  int64_t rank = 0;   // How many there are.
+  int64_t width = 0;  // Of each.
+  int64_t rows = 0;
+  float* shrunk = nullptr;  // [rows, shrunk_stride], at the value for the first row of `matrix`.
+  int64_t shrunk_stride = 0;
 };
 
 struct Kernels {
@@ -165,6 +177,11 @@ struct Kernels {
   void (*convolve_head)(const HeadWindow& window, float length, float* out);
   // Reads a head's S at `from`, and writes the new one at `to`, which may be the same.
   void (*apply_delta_row)(const DeltaRow& row, const float* from, float* to, float* out);
+
+  // op::LoraShrink, which writes `shrunk`, and op::LoraExpand. `x`, `y` and `out` are [rows,
+  // width].
+  void (*shrink)(const LoraProduct& product, const float* x, const float* scales);
+  void (*expand)(const LoraProduct& product, const float* y, Range columns, float* out);
 
   // The largest value, or NaN if any is not finite.
   float (*largest)(const float* values, int64_t count);

@@ -2,8 +2,8 @@
 add_library(reprise_cuda_kernel_sources INTERFACE)
 target_sources(reprise_cuda_kernel_sources INTERFACE
   attention.cu attention_hopper.cu attention_wide.cu decode.cu delta_net.cu epilogue.cu experts.cu
-  gather.cu matmul.cu matmul_f32.cu matmul_hopper.cu matmul_quantized.cu matmul_quantized_hopper.cu
-  norm.cu panels.cu probe.cu rope.cu sample.cu sigmoid_gate.cu)
+  gather.cu lora.cu matmul.cu matmul_f32.cu matmul_hopper.cu matmul_quantized.cu
+  matmul_quantized_hopper.cu norm.cu panels.cu probe.cu rope.cu sample.cu sigmoid_gate.cu)
 
 if(REPRISE_CUDA)
   get_target_property(for_every_card reprise_cuda_kernel_sources INTERFACE_SOURCES)

@@ -23,8 +23,8 @@ std::vector<AttentionKernel> HopperAttentionKernels(const Queue& queue);
 AttentionKernel WideHeadsKernel(const Queue& queue, int head_size, KvCacheType cache);
 
 // The earliest position that a row sees. A window of 0 has no limit.
-constexpr int WindowStart(int position, int window) {
-  return window > 0 && position >= window ? position - window + 1 : 0;
+__device__ inline int FirstSeen(const AttentionArgs& args, int position) {
+  return max(args.window > 0 ? position - args.window + 1 : 0, args.first_position);
 }
 
 // The running state of a softmax, in base 2. The initial maximum is finite, so that folding two
@@ -74,7 +74,7 @@ struct HeadTask {
     const StepRow first = step[step.rows][task.first_row];
     first_position = first.position;
     pages = step.PagesFor(args.window) + first.first_page;
-    start_position = WindowStart(first.position + task.first_query / group, args.window);
+    start_position = FirstSeen(args, first.position + task.first_query / group);
     end_position = first.position + (task.first_query + task.queries - 1) / group + 1;
   }
 
@@ -228,7 +228,7 @@ class WarpQueries {
 
   __device__ bool AllQueriesSeeAllOf(int chunk) const {
     const int earliest_query = head_task_.first_position + task_.first_query / head_task_.group;
-    return chunk * kChunkPositions >= WindowStart(head_task_.end_position - 1, args_.window) &&
+    return chunk * kChunkPositions >= FirstSeen(args_, head_task_.end_position - 1) &&
            (chunk + 1) * kChunkPositions <= earliest_query + 1;
   }
 
@@ -238,7 +238,7 @@ class WarpQueries {
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       const int position = head_task_.first_position + ThreadQuery(which).row;
-      const int first = WindowStart(position, args_.window) - thread_start;
+      const int first = FirstSeen(args_, position) - thread_start;
       const int last = position - thread_start;
 #pragma unroll
       for (int i = 0; i < kChunkPositions / 4; ++i) {

@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/ptx.cuh"
+#include "kernels/encodings/float16.h"
 
 namespace reprise::cuda {
 
@@ -95,6 +96,13 @@ __device__ T BlockReduce(T value, Combine combine, T* per_warp) {
 __device__ inline uint32_t RoundPair(Encoding type, float low, float high) {
   return type == Encoding::kBf16 ? RoundPair<Encoding::kBf16>(low, high)
                                  : RoundPair<Encoding::kF16>(low, high);
+}
+
+// Value `at` of an array of floats of this type.
+__device__ inline float LoadWeight(const void* table, Encoding type, int64_t at) {
+  if (type == Encoding::kF32) return static_cast<const float*>(table)[at];
+  const uint16_t bits = static_cast<const uint16_t*>(table)[at];
+  return type == Encoding::kBf16 ? Bf16ToFloat(bits) : F16ToFloat(bits);
 }
 
 __device__ inline void Store(const OutputRows& out, int row, int column, float value) {

@@ -1,18 +1,12 @@
-// The kernels that copy selected values: embedding lookup, gathering the rows to be sampled, and
-// reordering columns. One block copies one row.
+// The kernels that copy selected values: embedding lookup, gathering the rows to be sampled,
+// reordering columns, and moving rows to the next position. In all but the last, a block copies a
+// row.
 #include "kernels/cuda/common.cuh"
-#include "kernels/encodings/float16.h"
 
 namespace reprise::cuda {
 namespace {
 
 constexpr int kThreads = 512;
-
-__device__ float LoadWeight(const void* table, Encoding type, int64_t at) {
-  if (type == Encoding::kF32) return static_cast<const float*>(table)[at];
-  const uint16_t bits = static_cast<const uint16_t*>(table)[at];
-  return type == Encoding::kBf16 ? Bf16ToFloat(bits) : F16ToFloat(bits);
-}
 
 // A thread has only a few values to copy, so it issues several loads before its first store, to
 // hide their latency.
@@ -67,6 +61,18 @@ __global__ void __launch_bounds__(kThreads)
   CopyRow(args.out, choice, [&](int i) { return x[static_cast<int>(order[i])]; });
 }
 
+__global__ void __launch_bounds__(kThreads)
+    PreviousRowKernel(const __grid_constant__ PreviousRowArgs args) {
+  ReleaseNextKernel();
+  WaitForPreviousKernel();
+  const DeviceStep& step = *args.step;
+  const int index = blockIdx.x;
+  const int column = blockIdx.y * kThreads + threadIdx.x;
+  if (index >= step.recurrent_spans.count || column >= args.rows.width) return;
+  const RecurrentSpan span = step[step.recurrent_spans][index];
+  args.rows.CarryColumn(span.first_row, span.rows, span.use, column);
+}
+
 }  // namespace
 
 cudaError_t Embed(const Queue& queue, const EmbedArgs& args) {
@@ -79,6 +85,11 @@ cudaError_t GatherOutputs(const Queue& queue, const GatherOutputsArgs& args) {
 
 cudaError_t Permute(const Queue& queue, const PermuteArgs& args) {
   return Launch(queue, PermuteKernel, dim3(args.rows.max_rows * args.chosen), kThreads, 0, args);
+}
+
+cudaError_t PreviousRow(const Queue& queue, const PreviousRowArgs& args) {
+  const dim3 grid(args.max_spans, CountTiles(args.rows.width, kThreads));
+  return Launch(queue, PreviousRowKernel, grid, kThreads, 0, args);
 }
 
 }  // namespace reprise::cuda

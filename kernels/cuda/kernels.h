@@ -18,6 +18,7 @@
 #include "kernels/encodings/encoding.h"
 #include "kernels/encodings/kv_cache_type.h"
 #include "kernels/gating.h"
+#include "kernels/previous_row.h"
 
 namespace reprise::cuda {
 
@@ -98,6 +99,13 @@ struct PermuteArgs {
   OutputRows out;       // A row for each choice.
 };
 cudaError_t Permute(const Queue& queue, const PermuteArgs& args);
+
+struct PreviousRowArgs {
+  const DeviceStep* step;
+  int max_spans;
+  PreviousRows rows;
+};
+cudaError_t PreviousRow(const Queue& queue, const PreviousRowArgs& args);
 
 // panels.cu
 
@@ -437,6 +445,7 @@ struct AttentionArgs {
   OutputRows out;
   const float* sinks = nullptr;  // A logit for each head, or null.
   int geometry = 0;              // Indexes DeviceStep::attention.
+  int first_position = 0;        // As in op::Attention.
 };
 
 // One way to compute a step's attention tasks. All give the same bits.

@@ -11,8 +11,9 @@ function(add_shader name source)
   set(compiled ${compiled} ${words} PARENT_SCOPE)
 endfunction()
 
-foreach(shader attention combine delta_prepare delta_recur elementwise embed fold gather matmul
-               matrix_attention matvec permute prepare_input rope_kv_write route sample sort_choices)
+foreach(shader attention combine delta_prepare delta_recur elementwise embed fold gather lora_expand
+               lora_shrink matmul matrix_attention matvec permute prepare_input previous_row
+               rope_kv_write route sample sort_choices)
   add_shader(${shader} ${shader})
 endforeach()
 # Code that needs an optional feature of the card must be in a module of its own.

@@ -46,7 +46,9 @@ uint QueryNumber(uint index) { return task.first_query + min(index, task.queries
 uint RowOf(uint index) { return QueryNumber(index) / args.group; }
 uint HeadOf(uint index) { return kv_head * args.group + QueryNumber(index) % args.group; }
 int PositionOf(uint index) { return first_row.position + int(RowOf(index)); }
-int OldestSeenFrom(int own) { return args.window > 0 ? max(own + 1 - args.window, 0) : 0; }
+int OldestSeenFrom(int own) {
+  return max(args.window > 0 ? own + 1 - args.window : 0, args.first_position);
+}
 
 // Sets the variables above. Returns false if this workgroup has no task.
 bool StartTask() {

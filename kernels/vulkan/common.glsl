@@ -19,11 +19,12 @@ struct StepRow {
   int token;
   int position;
   uint first_page;
+  int adapter;
 };
 
 StepRow RowAt(uint row) {
   const uint at = StartOf(kStepRows) + row * kRowWords;
-  return StepRow(step_words[at], step_words[at + 1], step_words[at + 2]);
+  return StepRow(step_words[at], step_words[at + 1], step_words[at + 2], step_words[at + 3]);
 }
 
 // Declares the shader's `args`, of one of the types in interface.h. The host's side of this block

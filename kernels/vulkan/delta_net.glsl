@@ -1,32 +1,11 @@
 // What delta_prepare.comp and delta_recur.comp share: a sequence's run (see StateUse in
 // kernels/delta_net.h), where its inputs are, and how its prepared rows lie in the workspace.
+#include "kernels/vulkan/state_span.glsl"
 
 PUSH_CONSTANTS(DeltaNetArgs)
 layout(binding = 1) readonly buffer Channels { float channels[]; };
 layout(binding = 2) readonly buffer Gates { float gates[]; };
 layout(binding = 3) STATES_ACCESS buffer States { float states[]; };
-
-const int kNoState = -1;
-
-// The RecurrentSpan of kernels/device_step.h.
-struct Span {
-  uint first_row;
-  uint rows;
-  uint first_run_row;
-  int source;
-  uint replayed;
-  int target;
-  uint logged;
-  int snapshot;
-  uint snapshot_rows;
-};
-
-Span SpanAt(uint index) {
-  const uint at = StartOf(kStepRecurrentSpans) + index * kRecurrentSpanWords;
-  return Span(step_words[at], step_words[at + 1], step_words[at + 2], step_words[at + 3],
-              step_words[at + 4], step_words[at + 5], step_words[at + 6], step_words[at + 7],
-              step_words[at + 8]);
-}
 
 uint ChannelCount() { return (2 * args.key_heads + args.value_heads) * kDeltaSize; }
 uint GateCount() { return 2 * args.value_heads; }

@@ -27,7 +27,7 @@ const uint kStepRows = 0, kStepOutputs = 1, kStepPages = 2, kStepWindowPages = 3
 const uint kStepTasks = 9, kStepFolds = 10, kGeometrySections = 2;
 
 // The sizes of a DeviceStep's records, in 32-bit words.
-const uint kRowWords = 3, kOutputWords = 18, kTaskWords = 8, kFoldWords = 3, kSeenWords = 2,
+const uint kRowWords = 4, kOutputWords = 18, kTaskWords = 8, kFoldWords = 3, kSeenWords = 2,
            kBiasWords = 2, kSampleWords = 42, kRecurrentSpanWords = 9;
 
 const int kPageLength = 16;    // Positions in a KV page.
@@ -86,6 +86,7 @@ const uint kMinHeadCapacity = 128, kMaxHeadCapacity = 512;
 // The most queries in a task. Without cooperative matrices, that is for the smallest capacity, and
 // twice the capacity has half as many.
 const uint kAttentionQueries = 16;
+const uint kShrinkThreads = 64;
 const uint kRouteThreads = 128;
 const uint kMaxExperts = 1024;
 // A workgroup of delta_prepare.comp takes this many heads, of queries, keys or values.
@@ -202,6 +203,7 @@ struct AttentionArgs {
   uint head_size;
   float scale;
   int window;
+  int first_position;
   uint geometry;  // Its index in the step.
   uint has_sinks;
 };
@@ -213,6 +215,19 @@ struct DeltaNetArgs {
   uint state_floats;
   uint span_workgroups;  // Those of delta_recur.comp for each sequence.
   float epsilon;
+};
+
+struct PreviousRowArgs {
+  uint width;
+  uint state_rows;
+  uint has_x;
+  uint has_result;
+};
+
+struct LoraArgs {
+  uint encoding;
+  uint width;  // Of the adapters' matrices.
+  uint shrunk_width;
 };
 
 struct SampleArgs {

@@ -40,7 +40,8 @@ static_assert(IsSection(offsetof(DeviceStep, attention), kStepTasks) &&
 static_assert(kNoMask == -1 && kNotGiven == -1 && kMaskWordBits == 32, "as sample.comp has them");
 static_assert(kPageLength == kPagePositions && kChunkLength == kChunkPositions);
 static_assert(kDeltaSize == kDeltaHeadSize && kDeltaTail == kTailRows);
-static_assert(StateUse::kNone == -1, "as delta_net.glsl has it");
+static_assert(StateUse::kNone == -1, "as state_span.glsl has it");
+static_assert(kNoAdapter < 0 && LoraRange::kFloats == 3, "as lora.glsl has them");
 static_assert(kEncodings == std::array{Encoding{kF32},      Encoding{kF16},     Encoding{kBf16},
                                        Encoding{kQ8_0},     Encoding{kQ4_0},    Encoding{kQ4_1},
                                        Encoding{kQ5_0},     Encoding{kQ5_1},    Encoding{kQ4_K},
@@ -90,6 +91,12 @@ constexpr uint32_t kGather[] =
 constexpr uint32_t kIntegerMatrices[] =
 #include "kernels/vulkan/integer_matrices.inc"
     ;
+constexpr uint32_t kLoraExpand[] =
+#include "kernels/vulkan/lora_expand.inc"
+    ;
+constexpr uint32_t kLoraShrink[] =
+#include "kernels/vulkan/lora_shrink.inc"
+    ;
 constexpr uint32_t kMatmul[] =
 #include "kernels/vulkan/matmul.inc"
     ;
@@ -111,6 +118,9 @@ constexpr uint32_t kPermute[] =
 constexpr uint32_t kPrepareInput[] =
 #include "kernels/vulkan/prepare_input.inc"
     ;
+constexpr uint32_t kPreviousRow[] =
+#include "kernels/vulkan/previous_row.inc"
+    ;
 constexpr uint32_t kRopeKvWrite[] =
 #include "kernels/vulkan/rope_kv_write.inc"
     ;
@@ -121,14 +131,16 @@ constexpr uint32_t kSample[] =
 #include "kernels/vulkan/sample.inc"
     ;
 constexpr uint32_t kSortChoices[] =
+#include "kernels/lora.h"
 #include "kernels/vulkan/sort_choices.inc"
     ;
 
 constexpr std::span<const uint32_t> kCode[] = {
-    kAttention,   kCombine,      kDeltaPrepare, kDeltaRecur,      kElementwise,  kEmbed,
-    kF16Matrices, kFold,         kGather,       kIntegerMatrices, kMatmul,       kMatrixAttention,
-    kMatvec,      kPackedMatmul, kPackedMatvec, kPermute,         kPrepareInput, kRopeKvWrite,
-    kRoute,       kSample,       kSortChoices};
+    kAttention,    kCombine,      kDeltaPrepare, kDeltaRecur,      kElementwise,
+    kEmbed,        kF16Matrices,  kFold,         kGather,          kIntegerMatrices,
+    kLoraExpand,   kLoraShrink,   kMatmul,       kMatrixAttention, kMatvec,
+    kPackedMatmul, kPackedMatvec, kPermute,      kPrepareInput,    kPreviousRow,
+    kRopeKvWrite,  kRoute,        kSample,       kSortChoices};
 static_assert(std::size(kCode) == kShaderCount);
 
 }  // namespace

@@ -17,6 +17,8 @@ enum class Shader {
   kFold,
   kGather,
   kIntegerMatrices,
+  kLoraExpand,
+  kLoraShrink,
   kMatmul,
   kMatrixAttention,
   kMatvec,
@@ -24,12 +26,13 @@ enum class Shader {
   kPackedMatvec,
   kPermute,
   kPrepareInput,
+  kPreviousRow,
   kRopeKvWrite,
   kRoute,
   kSample,
   kSortChoices,
 };
-inline constexpr int kShaderCount = 21;
+inline constexpr int kShaderCount = 24;
 
 std::span<const uint32_t> CodeOf(Shader shader);
 

@@ -174,17 +174,14 @@ class Context:
     def model_flags(self, label: str) -> list[str]:
         """The flags of `reprise` for the weights of that name. Writes their file if need be."""
         weights = self.plan.weights[label]
-        cache = (
-            ["--kv-cache-type", weights.kv_cache_type] if weights.kv_cache_type else []
-        )
+        extras = [f"--lora={i}=random:16" for i in range(weights.adapters)]
+        if weights.kv_cache_type:
+            extras += ["--kv-cache-type", weights.kv_cache_type]
         if not self.options.model:
-            return [
-                "--model",
-                *(weights.model.split() or [self._gguf_file(label)]),
-                *cache,
-            ]
+            model = weights.model.split() or [self._gguf_file(label)]
+            return ["--model", *model, *extras]
         quantize = ["--quantize", weights.quantize] if weights.quantize else []
-        return ["--model", self.options.model, *quantize, *cache]
+        return ["--model", self.options.model, *quantize, *extras]
 
     def _gguf_file(self, label: str) -> str:
         weights = self.plan.weights[label]

@@ -27,6 +27,7 @@ class Weights:
     model: str = ""  # A model and its flags. If empty, gpu-check writes a GGUF file.
     quantize: str = ""  # For `reprise --quantize`, if the user names a model.
     kv_cache_type: str = ""  # For `reprise --kv-cache-type`.
+    adapters: int = 0  # Random ones of rank 16, which the streams take in turn.
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,8 @@ class CommandLine {
     };
     command.Add("--system", "TEXT", add_system, "A system message. Default: the template's own");
     AddModelOrTarget(command);
+    command.Add("--adapter", "NAME", request_.adapter, ReadText,
+                "The adapter that answers. Default: the one of --lora, if there is just one");
     command.Add("--max-tokens", "N", request_.max_tokens, ReadInteger<uint32_t, 1>,
                 "Default: until the model stops or the context is full");
     command
@@ -195,10 +197,11 @@ class CommandLine {
   void AddPull() {
     const Command command =
         AddCommand("pull", "Download a model, and print its folder or GGUF file",
-                   [&] { return Pull(model_); });
+                   [&] { return Pull(model_, pulls_adapter_); });
     command.Add("MODEL", "org/name[:TAG]", model_.engine.model, ReadHubName, "On the hub")
         .Require();
     AddRevision(command, model_);
+    command.AddSwitch("--adapter", pulls_adapter_, "It is a PEFT adapter, for --lora");
   }
 
   void AddHealth() {
@@ -216,6 +219,7 @@ class CommandLine {
   Target health_target_ = {.address = serve_.listen.ToString()};
   BenchFlags bench_;
   bool dot_ = false;
+  bool pulls_adapter_ = false;
 };
 
 }  // namespace

@@ -17,15 +17,49 @@ bool IsOnHub(const std::string& model) {
   return IsHubName(model) && !std::filesystem::exists(model, error);
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> LocateModel(const ModelFlags& flags) {
-  const std::string& model = flags.engine.model;
-  if (!IsOnHub(model)) return model;
-  const auto path = FindOrPullModel(flags.hub, model, flags.revision);
+absl::StatusOr<std::string> Locate(const std::string& name, const HubOptions& hub,
+                                   const std::string& revision,
+                                   decltype(FindOrPullModel)* find_or_pull) {
+  if (!IsOnHub(name)) return name;
+  const auto path = find_or_pull(hub, name, revision);
   if (path.ok()) return path->string();
   return WithContext(path.status(),
-                     Cat(model, " is not a file or folder here, and cannot be pulled"));
+                     Cat(name, " is not a file or folder here, and cannot be pulled"));
+}
+
+std::string ExtrasText(const EngineInfo& info) {
+  return Cat(
+      info.adapters.empty()
+          ? ""
+          : Cat(", ", info.adapters.size(), info.adapters.size() == 1 ? " adapter" : " adapters"),
+      info.drafter == EngineInfo::Drafter::kDraftModel ? ", drafts by a draft model" : "",
+      info.drafter == EngineInfo::Drafter::kDraftingLayer ? ", drafts by its MTP layer" : "",
+      info.embedding_dimensions > 0 ? Cat(", embeddings of ", info.embedding_dimensions) : "");
+}
+
+}  // namespace
+
+// --revision is the model's alone.
+absl::StatusOr<EngineOptions> LocateFiles(const ModelFlags& flags) {
+  EngineOptions options = flags.engine;
+  options.speculation = !flags.no_speculation;
+  if (!options.speculation && options.draft_model) {
+    LogWarning("--no-speculation is set, so the draft model is not loaded");
+    options.draft_model.reset();
+  }
+  for (AdapterSource& adapter : options.adapters) {
+    const absl::StatusOr<std::string> path =
+        Locate(adapter.path, flags.hub, "main", FindOrPullAdapter);
+    RETURN_IF_ERROR(WithContext(path.status(), Cat("--lora ", adapter.name)));
+    adapter.path = *path;
+  }
+  if (options.draft_model) {
+    ASSIGN_OR_RETURN(options.draft_model,
+                     Locate(*options.draft_model, flags.hub, "main", FindOrPullModel));
+  }
+  ASSIGN_OR_RETURN(options.model,
+                   Locate(options.model, flags.hub, flags.revision, FindOrPullModel));
+  return options;
 }
 
 std::string ShortModelName(const std::string& model) {
@@ -36,9 +70,7 @@ std::string ShortModelName(const std::string& model) {
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const ModelFlags& flags) {
-  EngineOptions options = flags.engine;
-  options.speculation = !flags.no_speculation;
-  ASSIGN_OR_RETURN(options.model, LocateModel(flags));
+  ASSIGN_OR_RETURN(const EngineOptions options, LocateFiles(flags));
   const Clock::time_point start = Clock::now();
   ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(options));
   const EngineInfo& info = engine->info();
@@ -51,10 +83,10 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const ModelFlags& flags) {
                        : absl::StrFormat(", %d recurrent states (%.2f GB) for %d running requests",
                                          info.states, info.state_bytes / 1e9, info.max_sequences);
   LogInfo(absl::StrFormat(
-      "loaded %s in %.1f s on %s (%s): %.2f GB of weights, context %d, KV cache of %d tokens%s%s",
+      "loaded %s in %.1f s on %s (%s): %.2f GB of weights, context %d, KV cache of %d tokens%s%s%s",
       flags.engine.model, std::chrono::duration<double>(Clock::now() - start).count(), info.backend,
       info.device, info.weight_bytes / 1e9, info.context_length, info.kv_cache_tokens, sliding,
-      states));
+      states, ExtrasText(info)));
   return engine;
 }
 

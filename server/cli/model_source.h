@@ -1,4 +1,5 @@
-// Resolves --model to a model on this machine, downloading it if need be, and loads it.
+// Resolves --model, --lora and --draft-model to files on this machine, downloading them if need be,
+// and loads them.
 #pragma once
 
 #include <memory>
@@ -11,14 +12,15 @@
 namespace reprise {
 
 struct ModelFlags {
-  EngineOptions engine;  // Its `model` may also be a hub name.
+  EngineOptions engine;  // Its paths may also be hub names.
   std::string revision = "main";
   HubOptions hub;
   bool no_speculation = false;
 };
 
-// The path or `random:` name that the engine takes. Downloads a hub model that is not cached.
-absl::StatusOr<std::string> LocateModel(const ModelFlags& flags);
+// The options as the engine takes them, with paths in place of hub names. Downloads what is not
+// cached.
+absl::StatusOr<EngineOptions> LocateFiles(const ModelFlags& flags);
 
 // The model's default name for clients: the hub name, the `random:` name, or the last part of the
 // path.

@@ -20,11 +20,6 @@ GenerateCall::GenerateCall(OpenCalls& calls, CallOrigin origin, Metrics& metrics
                            Clock::time_point deadline)
     : ServerCall(calls, std::move(origin)), metrics_(metrics), deadline_(deadline) {}
 
-const EngineInfo& GenerateCall::engine_info() const {
-  const MutexLock lock(mutex_);
-  return engine_->info();
-}
-
 absl::Status GenerateCall::CheckWanted() const {
   const MutexLock lock(mutex_);
   return client_gone_ || has_final_event_ ? ClientGoneError() : absl::OkStatus();

@@ -1,4 +1,5 @@
-// One call that generates: it passes the engine's events to a transport, with backpressure.
+// One call that generates or embeds: it passes the engine's events to a transport, with
+// backpressure.
 #pragma once
 
 #include <functional>
@@ -52,9 +53,6 @@ class GenerateCall : public ServerCall {
   // if the engine has finished it.
   void OnWriteRefused(const absl::Status& why);
   void OnClientGone();
-
-  // Valid from the first Write on.
-  const EngineInfo& engine_info() const;
 
  private:
   // The sums over the call's finished answers, for the log.

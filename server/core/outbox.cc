@@ -34,7 +34,7 @@ size_t EncodedBytes(const std::vector<TokenScores>& list) {
 size_t EncodedBytes(const Event& event) {
   size_t bytes = event.text.size() + event.reasoning.size() +
                  kTokenIdBytes * event.token_ids.size() + EncodedBytes(event.logprobs) +
-                 EncodedBytes(event.prompt_logprobs);
+                 EncodedBytes(event.prompt_logprobs) + sizeof(float) * event.embedding.size();
   for (const CallPiece& piece : event.call_pieces) {
     bytes += piece.id.size() + piece.name.size() + piece.arguments.size();
   }
@@ -115,6 +115,7 @@ void Outbox::Append(Event event) {
     }
   }
   std::ranges::move(event.tool_calls, std::back_inserter(merged.tool_calls));
+  merged.embedding = std::move(event.embedding);
   merged.end = std::move(event.end);
   merged.more_answers = event.more_answers;
   target->bytes += bytes;

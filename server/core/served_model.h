@@ -28,12 +28,24 @@ class ServedModel {
   // Null while the model loads.
   Engine* engine() const { return engine_; }
 
-  // UNKNOWN_MODEL unless a request's `model` field is empty or names this model.
-  absl::Status CheckName(std::string_view requested) const {
-    if (requested.empty() || requested == name_) return absl::OkStatus();
-    return WithField(Error(ErrorReason::kUnknownModel, Cat("this server has the model ", name_,
-                                                           ", not ", Excerpt(requested, 200))),
+  // Once the model has loaded: the Request::adapter that a request's `model` field stands for.
+  // UNKNOWN_MODEL unless the field is empty, or names this model or one of its adapters.
+  absl::StatusOr<std::string> AdapterFor(const std::string& requested) const {
+    const EngineInfo& info = engine()->info();
+    if (requested.empty() || requested == name_) return "";
+    if (info.FindAdapter(requested) != nullptr) return requested;
+    return WithField(Error(ErrorReason::kUnknownModel,
+                           Cat("this server has the model ", name_,
+                               info.adapters.empty() ? "" : " and the adapters that it lists",
+                               ", not ", Excerpt(requested, 200))),
                      "model");
+  }
+  // What a response says for a `model` field that AdapterFor has accepted.
+  std::string NameFor(const std::string& requested) const {
+    return requested.empty() ? name_ : requested;
+  }
+  std::string FingerprintFor(const std::string& requested) const {
+    return engine()->info().FingerprintOf(requested);
   }
 
   // Returns the engine, or the reason why requests are refused.

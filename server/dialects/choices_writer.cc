@@ -36,8 +36,8 @@ ChoicesWriter::ChoicesWriter(const Field& body, const Generation& generation,
   head_.Add({"id", id_prefix + NewRandomId()});
   head_.Add({"object", object});
   head_.Add({"created", std::time(nullptr)});
-  head_.Add({"model", model.name()});
-  const std::string& fingerprint = model.engine()->info().fingerprint;
+  head_.Add({"model", model.NameFor(body["model"].String())});
+  const std::string fingerprint = model.FingerprintFor(body["model"].String());
   head_.Add({"system_fingerprint", OnlyIf(!fingerprint.empty(), fingerprint)});
 }
 

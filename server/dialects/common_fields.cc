@@ -1,6 +1,7 @@
 #include "server/dialects/common_fields.h"
 
 #include <charconv>
+#include <utility>
 
 #include "engine/base/status.h"
 #include "engine/base/utf8.h"
@@ -126,6 +127,21 @@ void ReadSchema(const Field& field, Generation& generation) {
     field.Refuse("differs from the schema in another field; send only one");
   kept = schema;
   generation.names.Add("json_schema", field.Path());
+}
+
+void ReadPrompts(const Field& field, size_t limit, Generation& generation) {
+  const bool is_batch = field.First() && !field.First().is_number();
+  for (bool is_first = true;
+       const Field& prompt : is_batch ? field.Items(limit) : std::vector{field}) {
+    Input& input = std::exchange(is_first, false) ? generation.request.input
+                                                  : generation.more_prompts.emplace_back();
+    if (prompt.is_array()) {
+      input.prompt_token_ids = prompt.TokenIds();
+    } else {
+      input.prompt = prompt.String();
+    }
+    if (input.prompt.empty() && input.prompt_token_ids.empty()) prompt.Refuse("must not be empty");
+  }
 }
 
 void RequireJsonObject(Request& request) {

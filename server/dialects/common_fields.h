@@ -15,6 +15,8 @@ Generation ReadCommonFields(const Field& body);
 void ReadMaxTokens(const Field& field, Generation& generation);
 void ReadStop(const Field& field, Generation& generation);
 void ReadSchema(const Field& field, Generation& generation);
+// A prompt is a string or a list of token ids, and a batch is a list of up to `limit` prompts.
+void ReadPrompts(const Field& field, size_t limit, Generation& generation);
 // Asks for any JSON object, unless the request has a schema already.
 void RequireJsonObject(Request& request);
 

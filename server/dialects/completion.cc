@@ -134,22 +134,6 @@ class CompletionWriter final : public ChoicesWriter {
   std::map<int, int64_t> characters_;      // In the tokens so far.
 };
 
-// A prompt is a string or a list of token ids, and a batch is a list of prompts.
-std::vector<Input> ReadPrompts(const Field& field) {
-  const bool is_batch = field.First() && !field.First().is_number();
-  std::vector<Input> prompts;
-  for (const Field& prompt : is_batch ? field.Items(kMaxAnswers) : std::vector{field}) {
-    Input& input = prompts.emplace_back();
-    if (prompt.is_array()) {
-      input.prompt_token_ids = prompt.TokenIds();
-    } else {
-      input.prompt = prompt.String();
-    }
-    if (input.prompt.empty() && input.prompt_token_ids.empty()) prompt.Refuse("must not be empty");
-  }
-  return prompts;
-}
-
 // Each prompt of a batch gets a copy of the request's constraint.
 size_t ConstraintBytes(const Request& request) {
   size_t bytes = request.json_schema.size() + request.regex.size();
@@ -177,12 +161,8 @@ Generation ReadCompletion(const Field& body, const ServedModel& model) {
 
   const Field prompt = body["prompt"].Required();
   generation.names.Add("prompt_token_ids", "prompt");
-  std::vector<Input>& prompts = generation.more_prompts = ReadPrompts(prompt);
-  if (!prompts.empty()) {
-    request.input = std::move(prompts.front());
-    prompts.erase(prompts.begin());
-  }
-  if (prompts.size() * ConstraintBytes(request) > kMaxRequestBytes) {
+  ReadPrompts(prompt, kMaxAnswers, generation);
+  if (generation.more_prompts.size() * ConstraintBytes(request) > kMaxRequestBytes) {
     prompt.Refuse(
         Cat("has too many entries for so large a constraint: their product is limited to ",
             kMaxRequestBytes, " bytes"));

@@ -10,31 +10,41 @@
 namespace reprise {
 namespace {
 
-// Has the fields of both dialects, and vLLM's max_model_len.
-absl::StatusOr<JsonText> DescribeModel(const Field& /*body*/, const ServedModel& model) {
+// Has the fields of both dialects, and vLLM's max_model_len and parent.
+JsonText Description(const std::string& name, const ServedModel& model) {
   static const std::time_t created = std::time(nullptr);
   const EngineInfo& info = model.engine()->info();
-  return Object({{"id", model.name()},
-                 {"object", "model"},
-                 {"created", created},
-                 {"owned_by", "reprise"},
-                 {"type", "model"},
-                 {"display_name", model.name()},
-                 {"created_at", absl::FormatTime(absl::FromTimeT(created), absl::UTCTimeZone())},
-                 {"max_model_len", info.context_length},
-                 {"vocab_size", info.vocab_size},
-                 {"backend", info.backend},
-                 {"device", info.device},
-                 {"fingerprint", info.fingerprint}});
+  return Object(
+      {{"id", name},
+       {"object", "model"},
+       {"created", created},
+       {"owned_by", "reprise"},
+       {"type", "model"},
+       {"display_name", name},
+       {"created_at", absl::FormatTime(absl::FromTimeT(created), absl::UTCTimeZone())},
+       {"parent", OnlyIf(name != model.name(), model.name())},
+       {"max_model_len", info.context_length},
+       {"vocab_size", info.vocab_size},
+       {"embedding_dimensions", OnlyIf(info.embedding_dimensions > 0, info.embedding_dimensions)},
+       {"backend", info.backend},
+       {"device", info.device},
+       {"fingerprint", model.FingerprintFor(name)}});
 }
 
-absl::StatusOr<JsonText> ListModels(const Field& body, const ServedModel& model) {
-  ASSIGN_OR_RETURN(const JsonText description, DescribeModel(body, model));
+absl::StatusOr<JsonText> DescribeModel(const Field& body, const ServedModel& model) {
+  return Description(model.NameFor(body["model"].String()), model);
+}
+
+absl::StatusOr<JsonText> ListModels(const Field& /*body*/, const ServedModel& model) {
+  const std::vector<AdapterInfo>& adapters = model.engine()->info().adapters;
+  JsonList models;
+  models.Add(Description(model.name(), model));
+  for (const AdapterInfo& adapter : adapters) models.Add(Description(adapter.name, model));
   return Object({{"object", "list"},
-                 {"data", Array({description})},
+                 {"data", models.AsArray()},
                  {"has_more", false},
                  {"first_id", model.name()},
-                 {"last_id", model.name()}});
+                 {"last_id", adapters.empty() ? model.name() : adapters.back().name}});
 }
 
 absl::StatusOr<JsonText> Tokenize(const Field& body, const ServedModel& model) {
@@ -64,10 +74,11 @@ absl::StatusOr<JsonText> Detokenize(const Field& body, const ServedModel& model)
   return names.Translate(text.status());
 }
 
-constexpr std::array<Endpoint, 9> kEndpoints = {{
+constexpr std::array<Endpoint, 10> kEndpoints = {{
     {"POST", "/v1/chat/completions", Dialect::kOpenAi, ReadChatCompletion},
     {"POST", "/v1/completions", Dialect::kOpenAi, ReadCompletion},
     {"POST", "/v1/responses", Dialect::kOpenAi, ReadResponses},
+    {"POST", "/v1/embeddings", Dialect::kOpenAi, ReadEmbeddings},
     {"POST", "/v1/messages", Dialect::kAnthropic, ReadMessages},
     {"POST", "/v1/messages/count_tokens", Dialect::kAnthropic, nullptr, CountMessageTokens},
     {"POST", "/tokenize", Dialect::kOpenAi, nullptr, Tokenize},
@@ -79,7 +90,7 @@ constexpr std::array<Endpoint, 9> kEndpoints = {{
 absl::StatusOr<std::unique_ptr<RequestJson>> ParseFor(const ServedModel& model,
                                                       std::string_view body) {
   ASSIGN_OR_RETURN(std::unique_ptr<RequestJson> json, RequestJson::Parse(body));
-  RETURN_IF_ERROR(model.CheckName(json->root()["model"].String()));
+  RETURN_IF_ERROR(model.AdapterFor(json->root()["model"].String()).status());
   return json;
 }
 
@@ -101,6 +112,7 @@ absl::StatusOr<Generation> ReadGeneration(const Endpoint& endpoint, std::string_
   ASSIGN_OR_RETURN(const std::unique_ptr<RequestJson> json, ParseFor(model, body));
   Generation generation = endpoint.read(json->root(), model);
   RETURN_IF_ERROR(json->root().CheckAllRead());
+  ASSIGN_OR_RETURN(generation.request.adapter, model.AdapterFor(json->root()["model"].String()));
   generation.request.reports_progress = true;
   return generation;
 }

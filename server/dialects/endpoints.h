@@ -42,6 +42,7 @@ absl::StatusOr<std::string> AnswerAtOnce(const Endpoint& endpoint, std::string_v
 Generation ReadChatCompletion(const Field& body, const ServedModel& model);
 Generation ReadCompletion(const Field& body, const ServedModel& model);
 Generation ReadResponses(const Field& body, const ServedModel& model);
+Generation ReadEmbeddings(const Field& body, const ServedModel& model);
 Generation ReadMessages(const Field& body, const ServedModel& model);
 absl::StatusOr<JsonText> CountMessageTokens(const Field& body, const ServedModel& model);
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "server/core/batch_errors.h"
 
 namespace reprise {
 
@@ -15,7 +16,11 @@ absl::StatusOr<std::vector<TokenizedRequest>> Generation::PreparePrompts(const P
     Request one = fields;
     one.input = std::move(input);
     absl::StatusOr<TokenizedRequest> tokenized = prepare(std::move(one));
-    if (!tokenized.ok()) return names.Translate(tokenized.status());
+    if (!tokenized.ok()) {
+      const absl::Status& error = tokenized.status();
+      return names.Translate(batch_field.empty() ? error
+                                                 : AboutInput(error, batch_field, prompts.size()));
+    }
     prompts.push_back(*std::move(tokenized));
   }
   RETURN_IF_ERROR(writer->Begin(prompts));

@@ -1,4 +1,4 @@
-// What a dialect makes of a request that generates: the engine's Request, and a writer that turns
+// What a dialect makes of a request for steps: the engine's Request, and a writer that turns
 // the engine's events into the dialect's response.
 #pragma once
 
@@ -46,6 +46,7 @@ struct Generation {
 
   Request request;
   std::vector<Input> more_prompts;  // For a batch. Each is asked with the fields of `request`.
+  std::string batch_field;          // If not empty, errors name a prompt as an item of this field.
   bool stream = false;
   FieldNames names;
   std::unique_ptr<ResponseWriter> writer;

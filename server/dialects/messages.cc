@@ -131,7 +131,8 @@ Generation ReadMessages(const Field& body, const ServedModel& model) {
   ReadMaxTokens(body["max_tokens"].Required(), generation);
   ReadStop(body["stop_sequences"], generation);
   const bool shows_thinking = body["thinking"]["display"].String() != "omitted";
-  generation.writer = NewMessagesWriter(generation.stream, model.name(), shows_thinking);
+  generation.writer =
+      NewMessagesWriter(generation.stream, model.NameFor(body["model"].String()), shows_thinking);
   return generation;
 }
 

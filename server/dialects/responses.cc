@@ -101,11 +101,12 @@ JsonList RepeatSettings(const Field& body, const Request& request, const ServedM
          {"strict", tool.strict}}));
   }
   const EngineInfo& info = model.engine()->info();
+  const std::string fingerprint = model.FingerprintFor(body["model"].String());
   const Field reasoning = body["reasoning"];
   JsonList settings;
   for (const JsonMember& member : std::initializer_list<JsonMember>{
-           {"model", model.name()},
-           {"system_fingerprint", OnlyIf(!info.fingerprint.empty(), info.fingerprint)},
+           {"model", model.NameFor(body["model"].String())},
+           {"system_fingerprint", OnlyIf(!fingerprint.empty(), fingerprint)},
            {"instructions", body["instructions"].AsJson()},
            {"tools", tools.AsArray()},
            {"tool_choice", given_or(body["tool_choice"], "auto")},

@@ -84,7 +84,7 @@ GenerateRpc::GenerateRpc(FrontEnd& front_end, CallOrigin origin,
 
 void GenerateRpc::Write(Event event) {
   v1::GenerateResponse message = ToMessage(event);
-  if (event.end) *message.mutable_finish() = ToMessage(**event.end, engine_info().fingerprint);
+  if (event.end) *message.mutable_finish() = ToMessage(**event.end);
   response_ = Serialize(message);
   NoteWrite(response_.Length());
   StartWrite(&response_);
@@ -96,6 +96,33 @@ void GenerateRpc::OnWriteDone(bool ok) {
 }
 
 void GenerateRpc::SendStatus(const absl::Status& status) {
+  Finish(context_.PrepareFinish(status, origin().request_id));
+}
+
+EmbedRpc::EmbedRpc(FrontEnd& front_end, CallOrigin origin, grpc::CallbackServerContext& context,
+                   grpc::ByteBuffer& response, WorkerPool& writers)
+    : GenerateCall(front_end.calls(), std::move(origin), front_end.metrics(), DeadlineOf(context)),
+      context_(context),
+      response_(response),
+      writers_(writers) {}
+
+void EmbedRpc::Write(Event event) {
+  const reprise::Finish& finish = event.end.value().value();
+  while (gathered_.embeddings_size() <= event.index) gathered_.add_embeddings();
+  gathered_.mutable_embeddings(event.index)
+      ->mutable_values()
+      ->Add(event.embedding.begin(), event.embedding.end());
+  gathered_.set_prompt_tokens(gathered_.prompt_tokens() + finish.prompt_tokens);
+  gathered_.set_fingerprint(finish.fingerprint);
+  Schedule([this, self = shared_from_this()] { OnWritten(true); });
+}
+
+void EmbedRpc::SendStatus(const absl::Status& status) {
+  const v1::EmbedResponse gathered = std::exchange(gathered_, {});
+  if (status.ok()) {
+    response_ = Serialize(gathered);
+    NoteWrite(response_.Length());
+  }
   Finish(context_.PrepareFinish(status, origin().request_id));
 }
 

@@ -1,4 +1,4 @@
-// The front end's two kinds of call, carried by gRPC.
+// The front end's calls, carried by gRPC.
 #pragma once
 
 #include <grpcpp/server_context.h>
@@ -9,6 +9,7 @@
 #include <string>
 
 #include "engine/base/mutex.h"
+#include "reprise/v1/inference.pb.h"
 #include "server/core/front_end.h"
 #include "server/core/generate_call.h"
 #include "server/core/unary_call.h"
@@ -71,6 +72,27 @@ class GenerateRpc final : public GenerateCall, public grpc::ServerWriteReactor<g
   WorkerPool& writers_;
   // The message that gRPC is writing. It needs no lock, because one write is under way at a time.
   grpc::ByteBuffer response_;
+};
+
+// Gathers the embeddings, and sends them as one message.
+class EmbedRpc final : public GenerateCall, public grpc::ServerUnaryReactor {
+ public:
+  EmbedRpc(FrontEnd& front_end, CallOrigin origin, grpc::CallbackServerContext& context,
+           grpc::ByteBuffer& response, WorkerPool& writers);
+
+ private:
+  void Schedule(std::function<void()> job) override { writers_.Post(std::move(job)); }
+  void Write(Event event) override;
+  void SendStatus(const absl::Status& status) override;
+  void Abort() override { context_.Abort(SlowReaderError()); }
+
+  void OnCancel() override { OnClientGone(); }
+  void OnDone() override { Close(context_.Release()); }
+
+  RpcContext context_;
+  grpc::ByteBuffer& response_;
+  WorkerPool& writers_;
+  v1::EmbedResponse gathered_;  // It needs no lock, because one write is under way at a time.
 };
 
 }  // namespace reprise

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "server/core/batch_errors.h"
 #include "server/grpc/calls.h"
 #include "server/grpc/messages.h"
 #include "server/grpc/status.h"
@@ -58,12 +59,46 @@ absl::Status InferenceService::HandleGenerate(const std::shared_ptr<GenerateCall
                                               Admitted& admitted) {
   v1::GenerateRequest message;
   RETURN_IF_ERROR(ParseRequest(admitted.request, message));
-  RETURN_IF_ERROR(front_end_.model().CheckName(message.model()));
+  Request request = FromMessage(message);
+  ASSIGN_OR_RETURN(request.adapter, front_end_.model().AdapterFor(message.model()));
   std::vector<TokenizedRequest> prompts(1);
-  ASSIGN_OR_RETURN(prompts[0], admitted.admission.Prepare(*call, FromMessage(message)));
+  ASSIGN_OR_RETURN(prompts[0], admitted.admission.Prepare(*call, std::move(request)));
   // A Request takes about as much memory as the message that it was made from.
   return front_end_.Submit(call, *admitted.admission.engine, std::move(prompts),
                            message.SpaceUsedLong());
+}
+
+grpc::ServerUnaryReactor* InferenceService::Embed(grpc::CallbackServerContext* context,
+                                                  const grpc::ByteBuffer* request,
+                                                  grpc::ByteBuffer* response) {
+  const auto call = std::make_shared<EmbedRpc>(
+      front_end_, OriginOf("Embed", *context, connections_), *context, *response, writers_);
+  AdmitCall(call, *context, *request, /*needs_queue=*/true,
+            std::bind_front(&InferenceService::HandleEmbed, this, call));
+  return call.get();
+}
+
+absl::Status InferenceService::HandleEmbed(const std::shared_ptr<GenerateCall>& call,
+                                           Admitted& admitted) {
+  v1::EmbedRequest message;
+  RETURN_IF_ERROR(ParseRequest(admitted.request, message));
+  Engine& engine = *admitted.admission.engine;
+  Request common = {.cache_salt = message.cache_salt(),
+                    .embedding = EmbeddingFields{.prompt_name = message.prompt_name()}};
+  if (message.has_dimensions()) common.embedding->dimensions = message.dimensions();
+  ASSIGN_OR_RETURN(common.adapter, front_end_.model().AdapterFor(message.model()));
+  ASSIGN_OR_RETURN(std::vector<Input> inputs, InputsOf(message, engine.info()));
+  std::vector<TokenizedRequest> prompts;
+  for (Input& input : inputs) {
+    Request request = common;
+    request.input = std::move(input);
+    absl::StatusOr<TokenizedRequest> tokenized =
+        admitted.admission.Prepare(*call, std::move(request));
+    RETURN_IF_ERROR(AboutInput(
+        tokenized.status(), message.inputs().empty() ? "token_inputs" : "inputs", prompts.size()));
+    prompts.push_back(*std::move(tokenized));
+  }
+  return front_end_.Submit(call, engine, std::move(prompts), message.SpaceUsedLong());
 }
 
 template <typename Message, typename Answer>

@@ -11,9 +11,11 @@ namespace reprise {
 // The handlers take bytes, and parse them on the intake's threads. If gRPC parsed them, it would
 // answer a malformed request with UNIMPLEMENTED and no reason.
 using RawInferenceService = v1::InferenceService::WithRawCallbackMethod_Generate<
-    v1::InferenceService::WithRawCallbackMethod_Tokenize<
-        v1::InferenceService::WithRawCallbackMethod_Detokenize<
-            v1::InferenceService::WithRawCallbackMethod_GetModel<v1::InferenceService::Service>>>>;
+    v1::InferenceService::WithRawCallbackMethod_Embed<
+        v1::InferenceService::WithRawCallbackMethod_Tokenize<
+            v1::InferenceService::WithRawCallbackMethod_Detokenize<
+                v1::InferenceService::WithRawCallbackMethod_GetModel<
+                    v1::InferenceService::Service>>>>>;
 
 class InferenceService final : public RawInferenceService {
  public:
@@ -23,6 +25,9 @@ class InferenceService final : public RawInferenceService {
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Generate(grpc::CallbackServerContext* context,
                                                        const grpc::ByteBuffer* request) override;
+  grpc::ServerUnaryReactor* Embed(grpc::CallbackServerContext* context,
+                                  const grpc::ByteBuffer* request,
+                                  grpc::ByteBuffer* response) override;
   grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
                                      const grpc::ByteBuffer* request,
                                      grpc::ByteBuffer* response) override;
@@ -51,6 +56,7 @@ class InferenceService final : public RawInferenceService {
   absl::Status PostToLane(const std::shared_ptr<ServerCall>& call,
                           const std::shared_ptr<Admitted>& admitted, const Handler& handler);
   absl::Status HandleGenerate(const std::shared_ptr<GenerateCall>& call, Admitted& admitted);
+  absl::Status HandleEmbed(const std::shared_ptr<GenerateCall>& call, Admitted& admitted);
   // Starts a call whose response is `answer(message, engine)`, a StatusOr of a protobuf message.
   template <typename Message, typename Answer>
   grpc::ServerUnaryReactor* StartUnary(const char* method, grpc::CallbackServerContext& context,

@@ -2,8 +2,11 @@
 
 #include <google/protobuf/util/time_util.h>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
+
+#include "engine/base/status.h"
 
 namespace reprise {
 namespace {
@@ -169,9 +172,42 @@ Request FromMessage(const v1::GenerateRequest& message) {
 
 Input FromMessage(const v1::TokenizeRequest& message) { return ReadInput(message); }
 
+absl::StatusOr<std::vector<Input>> InputsOf(const v1::EmbedRequest& message,
+                                            const EngineInfo& info) {
+  constexpr int64_t kMaxValueBytes = (4 << 20) - 16 * kMaxEmbeddingInputs;  // The rest is for tags.
+  if (message.inputs().empty() == message.token_inputs().empty()) {
+    return Error(ErrorReason::kBadRequest, "exactly one of inputs and token_inputs must be set");
+  }
+  const char* list = message.inputs().empty() ? "token_inputs" : "inputs";
+  const int count = message.inputs_size() + message.token_inputs_size();
+  const int64_t dimensions =
+      message.has_dimensions() ? message.dimensions() : info.embedding_dimensions;
+  if (const int64_t most = kMaxValueBytes / std::max<int64_t>(4 * dimensions, 1);
+      count > most && most > 0) {
+    return FieldError(ErrorReason::kBadRequest, Cat(list, " has ", count, " entries; with ",
+                                                    dimensions, " dimensions the limit is ", most,
+                                                    ", so that the response fits in 4 MiB"));
+  }
+  std::vector<Input> inputs(count);
+  for (int i = 0; i < count; ++i) {
+    Input& input = inputs[i];
+    if (message.inputs().empty()) {
+      input.prompt_token_ids = {message.token_inputs(i).token_ids().begin(),
+                                message.token_inputs(i).token_ids().end()};
+    } else {
+      input.prompt = message.inputs(i);
+    }
+    if (input.prompt.empty() && input.prompt_token_ids.empty()) {
+      return FieldError(ErrorReason::kBadRequest, Cat(list, "[", i, "] must not be empty"));
+    }
+  }
+  return inputs;
+}
+
 v1::GenerateRequest ToMessage(const Request& request) {
   v1::GenerateRequest message;
   WriteInput(request.input, message);
+  message.set_model(request.adapter);
   if (request.max_tokens) message.set_max_tokens(*request.max_tokens);
   for (const std::string& stop : request.stop) message.add_stop(stop);
   for (const uint32_t token : request.stop_token_ids) message.add_stop_token_ids(token);
@@ -206,10 +242,16 @@ v1::GetModelResponse ToMessage(const std::string& name, const EngineInfo& info) 
   message.set_device(info.device);
   message.set_fingerprint(info.fingerprint);
   WriteSampling(info.defaults, *message.mutable_defaults());
+  for (const AdapterInfo& from : info.adapters) {
+    v1::Adapter& to = *message.add_adapters();
+    to.set_name(from.name);
+    to.set_fingerprint(from.fingerprint);
+  }
+  message.set_embedding_dimensions(info.embedding_dimensions);
   return message;
 }
 
-v1::Finish ToMessage(const Finish& finish, const std::string& fingerprint) {
+v1::Finish ToMessage(const Finish& finish) {
   v1::Finish message;
   message.set_reason(ToMessage(finish.reason));
   if (finish.stop) message.set_stop(*finish.stop);
@@ -222,7 +264,7 @@ v1::Finish ToMessage(const Finish& finish, const std::string& fingerprint) {
   *message.mutable_queue_time() = ToMessage(finish.queue_time);
   *message.mutable_time_to_first_token() = ToMessage(finish.time_to_first_token);
   *message.mutable_total_time() = ToMessage(finish.total_time);
-  message.set_fingerprint(fingerprint);
+  message.set_fingerprint(finish.fingerprint);
   return message;
 }
 

@@ -21,11 +21,15 @@ namespace pb = google::protobuf;
 using Wire = pb::internal::WireFormatLite;
 
 // By field name, the most entries in one request, summed over every list with that name.
-constexpr std::pair<std::string_view, int> kListLimits[] = {
-    {"messages", kMaxMessages},       {"stop", kMaxStops},
-    {"logit_bias", kMaxLogitBiases},  {"tools", kMaxTools},
-    {"tool_calls", 4 * kMaxMessages}, {"unchecked", 4 * kMaxMessages},
-    {"choices", kMaxChoices}};
+constexpr std::pair<std::string_view, int> kListLimits[] = {{"messages", kMaxMessages},
+                                                            {"stop", kMaxStops},
+                                                            {"logit_bias", kMaxLogitBiases},
+                                                            {"tools", kMaxTools},
+                                                            {"tool_calls", 4 * kMaxMessages},
+                                                            {"unchecked", 4 * kMaxMessages},
+                                                            {"choices", kMaxChoices},
+                                                            {"inputs", kMaxEmbeddingInputs},
+                                                            {"token_inputs", kMaxEmbeddingInputs}};
 
 bool HasExpectedWireType(const pb::FieldDescriptor& field, Wire::WireType found) {
   return found == pb::internal::WireFormat::WireTypeForFieldType(field.type()) ||

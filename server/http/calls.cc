@@ -109,9 +109,10 @@ void GenerateHttpCall::Write(Event event) {
 absl::Status GenerateHttpCall::CheckMemory() {
   const size_t bytes = generation_.writer->kept_bytes();
   if (bytes <= max_response_bytes_) return output_share_.GrowTo(bytes - repeated_bytes_);
-  return Error(ErrorReason::kBadRequest,
-               Cat("the response exceeds the limit of ", max_response_bytes_,
-                   " bytes; ask for fewer tokens or scores, or stream a chat or a completion"));
+  return Error(
+      ErrorReason::kBadRequest,
+      Cat("the response exceeds the limit of ", max_response_bytes_,
+          " bytes; ask for fewer tokens, scores or embeddings, or stream a chat or a completion"));
 }
 
 void GenerateHttpCall::BeginStreamOnce() {

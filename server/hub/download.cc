@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/adapter_config.h"
 #include "engine/checkpoint/folder_files.h"
 #include "engine/checkpoint/stored_file.h"
 #include "engine/models/families.h"
@@ -58,6 +59,7 @@ class Progress {
 std::vector<std::string> OptionalFiles() {
   std::vector<std::string> files = {kGenerationConfigFile, kModelOptFile};
   files.insert(files.end(), kOptionalTokenizerFiles.begin(), kOptionalTokenizerFiles.end());
+  files.insert(files.end(), kEmbeddingFiles.begin(), kEmbeddingFiles.end());
   return files;
 }
 
@@ -99,6 +101,15 @@ absl::StatusOr<fs::path> Download::Run(const std::string& revision, const std::s
     return InvalidArgument(kAdapterRefusal);
   }
   return folder;
+}
+
+absl::StatusOr<fs::path> Download::PullAdapter(const std::string& revision) {
+  ASSIGN_OR_RETURN(commit_, hub_.ResolveCommit(revision));
+  RETURN_IF_ERROR(Fetch(kAdapterConfigFile));
+  RETURN_IF_ERROR(AdapterConfig::Read(cache_.Snapshot(commit_)).status());
+  RETURN_IF_ERROR(Fetch(kAdapterWeightsFiles.front()));
+  RETURN_IF_ERROR(MoveRef(revision));
+  return cache_.Snapshot(commit_);
 }
 
 absl::Status Download::FetchOptionalFiles(const std::string& commit) {

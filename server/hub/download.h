@@ -31,6 +31,9 @@ class Download {
   // empty.
   absl::StatusOr<std::filesystem::path> Run(const std::string& revision, const std::string& tag);
 
+  // Returns the folder of a PEFT adapter.
+  absl::StatusOr<std::filesystem::path> PullAdapter(const std::string& revision);
+
   // Completes a snapshot that already has its weights. INVALID_ARGUMENT if the commit holds a PEFT
   // adapter.
   absl::Status FetchOptionalFiles(const std::string& commit);

@@ -83,6 +83,11 @@ std::pair<std::string, std::string> SplitName(std::string_view name) {
   return absl::StrSplit(std::string(name), absl::MaxSplits(':', 1));
 }
 
+absl::Status NotCached(const HubOptions& options, const std::string& revision) {
+  return absl::NotFoundError(Cat("revision ", revision, " is not whole in ", options.cache.string(),
+                                 ", and HF_HUB_OFFLINE is set"));
+}
+
 absl::StatusOr<fs::path> GetModel(const HubOptions& options, const std::string& name,
                                   const std::string& revision, bool prefer_cache) {
   const auto [repo, tag] = SplitName(name);
@@ -92,11 +97,22 @@ absl::StatusOr<fs::path> GetModel(const HubOptions& options, const std::string& 
     if (tag.empty() && IsUsable(cache, *commit)) return CachedFolder(options, repo, *commit);
     if (const auto file = CachedGguf(cache, *commit, tag, options.offline)) return *file;
   }
-  if (options.offline) {
-    return absl::NotFoundError(Cat("revision ", revision, " is not whole in ",
-                                   options.cache.string(), ", and HF_HUB_OFFLINE is set"));
-  }
+  if (options.offline) return NotCached(options, revision);
   return Download(options, repo).Run(revision, tag);
+}
+
+absl::StatusOr<fs::path> GetAdapter(const HubOptions& options, const std::string& repo,
+                                    const std::string& revision, bool prefer_cache) {
+  if (!SplitName(repo).second.empty())
+    return InvalidArgument("expected an adapter's name, which has no tag");
+  const RepoCache cache(options.cache, repo);
+  const std::optional<std::string> commit = cache.FindCommit(revision);
+  if (commit && (prefer_cache || options.offline) && cache.Has(*commit, kAdapterConfigFile) &&
+      cache.Has(*commit, kAdapterWeightsFiles.front())) {
+    return cache.Snapshot(*commit);
+  }
+  if (options.offline) return NotCached(options, revision);
+  return Download(options, repo).PullAdapter(revision);
 }
 
 }  // namespace
@@ -122,6 +138,16 @@ absl::StatusOr<fs::path> PullModel(const HubOptions& options, const std::string&
 absl::StatusOr<fs::path> FindOrPullModel(const HubOptions& options, const std::string& name,
                                          const std::string& revision) {
   return GetModel(options, name, revision, /*prefer_cache=*/true);
+}
+
+absl::StatusOr<fs::path> PullAdapter(const HubOptions& options, const std::string& name,
+                                     const std::string& revision) {
+  return GetAdapter(options, name, revision, /*prefer_cache=*/false);
+}
+
+absl::StatusOr<fs::path> FindOrPullAdapter(const HubOptions& options, const std::string& name,
+                                           const std::string& revision) {
+  return GetAdapter(options, name, revision, /*prefer_cache=*/true);
 }
 
 }  // namespace reprise

@@ -25,4 +25,12 @@ absl::StatusOr<std::filesystem::path> FindOrPullModel(const HubOptions& options,
                                                       const std::string& name,
                                                       const std::string& revision);
 
+// The same two for a PEFT adapter, whose `name` has no tag.
+absl::StatusOr<std::filesystem::path> PullAdapter(const HubOptions& options,
+                                                  const std::string& name,
+                                                  const std::string& revision);
+absl::StatusOr<std::filesystem::path> FindOrPullAdapter(const HubOptions& options,
+                                                        const std::string& name,
+                                                        const std::string& revision);
+
 }  // namespace reprise

@@ -50,6 +50,7 @@ class AttentionLaunch {
         query_(context.RowsOf(op.query)),
         out_(context.RowsOf(op.out)),
         scale_(op.scale),
+        first_seen_(op.first_position),
         sinks_(context.FloatsOrNull(op.sinks)),
         scratch_(context.scratch) {}
 
@@ -89,6 +90,7 @@ class AttentionLaunch {
                               .out = out_[span.first_row] + column,
                               .scale = scale_,
                               .window = pool_.window,
+                              .first_seen = first_seen_,
                               .sinks = sinks_ != nullptr ? sinks_ + head * heads : nullptr}});
         }
       }
@@ -121,6 +123,7 @@ class AttentionLaunch {
   KvPool pool_;
   Rows query_, out_;
   float scale_;
+  int first_seen_;
   const float* sinks_;
   Scratch scratch_;
   std::vector<Entry> blocks_;  // Reused for every step, to avoid allocating.

@@ -106,6 +106,7 @@ struct OpContext {
 Launch Resolve(const op::Embed& op, const OpContext& context);
 Launch Resolve(const op::GatherOutputs& op, const OpContext& context);
 Launch Resolve(const op::Permute& op, const OpContext& context);
+Launch Resolve(const op::PreviousRow& op, const OpContext& context);
 Launch Resolve(const op::RmsNorm& op, const OpContext& context);
 Launch Resolve(const op::Gate& op, const OpContext& context);
 Launch Resolve(const op::SigmoidGate& op, const OpContext& context);
@@ -129,6 +130,10 @@ Launch Resolve(const op::Combine& op, const OpContext& context);
 Workspace WorkspaceOf(const op::Route& op, const WorkspaceInputs& inputs);
 Workspace WorkspaceOf(const op::ExpertLinear& op, const WorkspaceInputs& inputs);
 Workspace WorkspaceOf(const op::FusedExpertLinear& op, const WorkspaceInputs& inputs);
+
+// lora_ops.cc
+Launch Resolve(const op::LoraShrink& op, const OpContext& context);
+Launch Resolve(const op::LoraExpand& op, const OpContext& context);
 
 // attention_ops.cc
 Launch Resolve(const op::Rope& op, const OpContext& context);

@@ -4,6 +4,7 @@
 #include "engine/backend/cpu/plan.h"
 #include "engine/graph/expert_shape.h"
 #include "kernels/cpu/sampler.h"
+#include "kernels/previous_row.h"
 
 namespace reprise::cpu {
 namespace {
@@ -53,6 +54,24 @@ Launch Resolve(const op::Permute& op, const OpContext& context) {
         const float* from = x[row] + rank / shape.choices_per_input * shape.depth;
         std::transform(order, order + shape.depth, out[row] + rank * shape.depth,
                        [=](float column) { return from[static_cast<int64_t>(column)]; });
+      }
+    });
+  };
+}
+
+Launch Resolve(const op::PreviousRow& op, const OpContext& context) {
+  const PreviousRows rows = {
+      static_cast<int>(context.graph.width(op.states) / PreviousRows::kStateRows),
+      context.FloatsOrNull(op.x), context.FloatsOf(op.states),
+      op.out ? context.FloatsOf(*op.out) : nullptr};
+  return [rows](const Step& step) {
+    constexpr int kTaskColumns = 256;
+    const int64_t pieces = CeilDiv(rows.width, kTaskColumns);
+    step.pool.Run(std::ssize(step.batch.spans) * pieces, [&](int64_t task, int) {
+      const StepBatch::Span& span = step.batch.spans[task / pieces];
+      const int first = static_cast<int>(task % pieces) * kTaskColumns;
+      for (int column = first; column < std::min(first + kTaskColumns, rows.width); ++column) {
+        rows.CarryColumn(span.first_row, span.rows, step.batch.state_uses[task / pieces], column);
       }
     });
   };

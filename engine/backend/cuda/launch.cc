@@ -5,6 +5,7 @@
 #include "engine/backend/cuda/workspace.h"
 #include "engine/base/status.h"
 #include "engine/graph/expert_shape.h"
+#include "kernels/cuda/lora.h"
 
 namespace reprise::cuda {
 namespace {
@@ -81,22 +82,44 @@ class OpLauncher {
   }
 
   absl::Status operator()(const op::DeltaNet& op) {
-    const DeltaNetArgs args = {
-        .step = context_.step,
-        .max_rows = context_.bucket.rows,
-        .max_spans = std::min(context_.bucket.rows, context_.program.limits.sequences),
-        .heads = op.heads,
-        .channels = InputOf(op.channels),
-        .gates = InputOf(op.gates),
-        .taps = operands_.Floats(op.taps),
-        .decay_rates = operands_.Floats(op.decay_rates),
-        .step_biases = operands_.Floats(op.step_biases),
-        .states = AddressOf<float>(operands_.binding(op.states)),
-        .prepared = PreparedRowsOf(context_.program, operands_.graph(), op),
-        .out = operands_.Output(op.out)};
+    const DeltaNetArgs args = {.step = context_.step,
+                               .max_rows = context_.bucket.rows,
+                               .max_spans = MaxSpans(),
+                               .heads = op.heads,
+                               .channels = InputOf(op.channels),
+                               .gates = InputOf(op.gates),
+                               .taps = operands_.Floats(op.taps),
+                               .decay_rates = operands_.Floats(op.decay_rates),
+                               .step_biases = operands_.Floats(op.step_biases),
+                               .states = AddressOf<float>(operands_.binding(op.states)),
+                               .prepared = PreparedRowsOf(context_.program, operands_.graph(), op),
+                               .out = operands_.Output(op.out)};
     RETURN_IF_ERROR(pending_.Flush(queue_));
     RETURN_IF_ERROR(Launched(PrepareDeltaRows(queue_, args)));
     return Launched(RunDeltaRecurrence(context_.queue, args));
+  }
+
+  absl::Status operator()(const op::PreviousRow& op) const {
+    const PreviousRows rows = {operands_.width(op.states) / PreviousRows::kStateRows,
+                               operands_.Floats(op.x),
+                               AddressOf<float>(operands_.binding(op.states)),
+                               op.out ? AddressOf<float>(operands_.binding(*op.out)) : nullptr};
+    return Launched(PreviousRow(queue_, {context_.step, MaxSpans(), rows}));
+  }
+
+  absl::Status operator()(const op::LoraShrink& op) const {
+    return Launched(LoraShrink(queue_, {context_.step, context_.bucket.rows, operands_.Floats(op.x),
+                                        MatricesOf(op.matrices, op.ranges),
+                                        operands_.Floats(op.scales), operands_.Output(op.out)}));
+  }
+
+  absl::Status operator()(const op::LoraExpand& op) const {
+    return Launched(LoraExpand(queue_, {context_.step,
+                                        context_.bucket.rows,
+                                        operands_.Floats(op.y),
+                                        {operands_.Floats(op.shrunk), operands_.width(op.shrunk)},
+                                        MatricesOf(op.matrices, op.ranges),
+                                        operands_.Output(op.out)}));
   }
 
   absl::Status operator()(const op::SigmoidGate& op) {
@@ -169,6 +192,12 @@ class OpLauncher {
  private:
   float* Workspace() const { return AddressOf<float>(context_.program.workspace); }
   int HeadSize(const op::Rope& rope) const { return 2 * operands_.width(rope.frequencies); }
+  int MaxSpans() const { return std::min(context_.bucket.rows, context_.program.limits.sequences); }
+
+  LoraMatrices MatricesOf(SlotId matrices, SlotId ranges) const {
+    return {AddressOf(operands_.binding(matrices)), operands_.graph()[matrices].encoding,
+            operands_.width(matrices), operands_.Floats(ranges)};
+  }
 
   // Reads a matmul's sums from the workspace if they are still there, and otherwise from the slot.
   InputRows InputOf(SlotId id) {
@@ -305,7 +334,8 @@ AttentionArgs AttentionArgsOf(const LaunchContext& context, const Operands& oper
           .pool = pool,
           .partials = AddressOf<float>(context.program.workspace),
           .out = operands.Output(op.out),
-          .sinks = operands.Floats(op.sinks)};
+          .sinks = operands.Floats(op.sinks),
+          .first_position = op.first_position};
 }
 
 absl::Status LaunchAttention(const Queue& queue, const AttentionKernel& kernel,

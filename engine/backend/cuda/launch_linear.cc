@@ -36,7 +36,7 @@ class LinearLauncher {
     std::vector<Products> products;
     for (const op::Linear& linear : op_.linears) {
       const OutputRows out = {workspace_.products[products.size()], operands_.width(linear.out)};
-      RETURN_IF_ERROR(MultiplyApart(operands_.binding(linear.weight), out));
+      RETURN_IF_ERROR(MultiplyApart(linear, out));
       products.push_back({static_cast<float*>(out.data), out.width});
     }
     LeavePending(products);
@@ -97,7 +97,8 @@ class LinearLauncher {
     return out.data;
   }
 
-  absl::Status MultiplyApart(const Binding& weight, const OutputRows& out) {
+  absl::Status MultiplyApart(const op::Linear& linear, const OutputRows& out) {
+    const Binding& weight = operands_.binding(linear.weight);
     const Encoding type = InputTypeFor(weight.encoding());
     ASSIGN_OR_RETURN(const void* x, Input(type));
     if (type == Encoding::kF32) {
@@ -107,13 +108,19 @@ class LinearLauncher {
     const MatmulArgs args = {.rows = rows_,
                              .type = type,
                              .depth = depth_,
-                             .chains = ChainsOf(operands_, op_),
+                             .chains = ChainsWithoutGate(linear),
                              .x = x,
                              .parts = {{.weight = AddressOf(weight),
                                         .epilogue = {.out = out},
                                         .encoding = weight.encoding()}},
                              .part_count = 1};
     return Launched(MatmulKernels(queue_, args).front().launch(queue_, args));
+  }
+
+  // An adapter parts a gate from its matmuls, which must not change the bits of the other rows.
+  Chains ChainsWithoutGate(const op::Linear& linear) const {
+    const bool is_split = SplitByKernel(operands_, {.linears = op_.linears}).size() > 1;
+    return ChainsOf(operands_, is_split ? op::FusedLinear{.linears = {linear}} : op_);
   }
 
   // Decodes rows [first, first + rows) of the stack of the op's weights.

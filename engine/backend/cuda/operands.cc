@@ -32,6 +32,11 @@ Operands::Operands(const Graph& graph, const Bindings& bindings, KvCacheType kv_
       }
     }
   }
+  for (const Op& op : graph.ops) {
+    const auto* previous = std::get_if<op::PreviousRow>(&op);
+    if (previous != nullptr && previous->out)
+      wanted[static_cast<size_t>(*previous->out)] = {Encoding::kF32};
+  }
   for (const SlotId id : graph.SlotsOf(SlotKind::kScratch)) {
     const auto index = static_cast<size_t>(id);
     if (wanted[index].size() == 1) types_[index] = *wanted[index].begin();

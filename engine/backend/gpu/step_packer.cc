@@ -64,7 +64,8 @@ int64_t StepPacker::PackBody(const StepBatch& batch, std::span<const AttentionGe
   rows_.clear();
   for (const StepBatch::Span& span : batch.spans) {
     for (int i = 0; i < span.rows; ++i) {
-      rows_.push_back({batch.tokens[span.first_row + i], span.first_position + i, span.first_page});
+      rows_.push_back({batch.tokens[span.first_row + i], span.first_position + i, span.first_page,
+                       span.adapter});
     }
   }
   outputs_.clear();

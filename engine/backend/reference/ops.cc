@@ -12,6 +12,7 @@
 #include "engine/backend/reference/integer_runs.h"
 #include "engine/backend/reference/sampler.h"
 #include "engine/base/check.h"
+#include "kernels/previous_row.h"
 
 namespace reprise::reference {
 namespace {
@@ -126,6 +127,37 @@ class Ops {
     for (size_t i = 0; i < step_.batch.spans.size(); ++i) {
       RunDeltaNet(operands, step_.batch.spans[i], step_.batch.state_uses.at(i), Start(o.states),
                   All(o.out));
+    }
+  }
+
+  void operator()(const op::PreviousRow& o) const {
+    for (size_t i = 0; i < step_.batch.spans.size(); ++i) {
+      CarryRows(o, step_.batch.spans[i], step_.batch.state_uses.at(i));
+    }
+  }
+
+  void operator()(const op::LoraShrink& o) const {
+    std::ranges::fill(All(o.out), 0.0F);
+    std::vector<float> weights(graph_.width(o.x));
+    for (int r = 0; r < RowsOf(o.x); ++r) {
+      const LoraRange range = LoraRange::Of(Start(o.ranges), step_.places[r].adapter);
+      for (int i = 0; i < range.rank; ++i) {
+        DecodeRow(o.matrices, range.first_row + i, weights);
+        Row(o.out, r)[i] = Start(o.scales)[range.first_row + i] * Dot(Row(o.x, r), weights);
+      }
+    }
+  }
+
+  void operator()(const op::LoraExpand& o) const {
+    std::ranges::copy(All(o.y), All(o.out).begin());
+    std::vector<float> weights(graph_.width(o.y));
+    for (int r = 0; r < RowsOf(o.y); ++r) {
+      const LoraRange range = LoraRange::Of(Start(o.ranges), step_.places[r].adapter);
+      const Floats shrunk = Row(o.shrunk, r).subspan(range.first_value), out = Row(o.out, r);
+      for (int i = 0; i < range.rank; ++i) {
+        DecodeRow(o.matrices, range.first_row + i, weights);
+        for (size_t n = 0; n < out.size(); ++n) out[n] += shrunk[i] * weights[n];
+      }
     }
   }
 
@@ -269,6 +301,24 @@ class Ops {
     }
   }
 
+  void CarryRows(const op::PreviousRow& o, const StepBatch::Span& span, const StateUse& use) const {
+    const int64_t width = graph_.width(o.states) / PreviousRows::kStateRows;
+    // The row before the span's run, and then the run.
+    std::vector<float> run((1 + use.replayed) * width);
+    if (use.source != StateUse::kNone)
+      std::copy_n(Row(o.states, use.source).begin(), run.size(), run.begin());
+    for (int r = 0; o.x && r < span.rows; ++r) {
+      std::ranges::copy(Row(*o.x, span.first_row + r), std::back_inserter(run));
+    }
+    const auto copy = [&](int first, int rows, Floats to) {
+      std::copy_n(run.begin() + first * width, rows * width, to.begin());
+    };
+    if (o.out) copy(use.replayed, span.rows, All(*o.out).subspan(span.first_row * width));
+    if (!o.x) return;
+    copy(use.replayed + span.rows - use.logged, 1 + use.logged, Row(o.states, use.target));
+    if (use.snapshot != StateUse::kNone) copy(use.snapshot_rows, 1, Row(o.states, use.snapshot));
+  }
+
   // The tokens that penalties apply to. If the row's token is a sample of the previous step, the
   // batch was built before that token was known, so it is counted here.
   std::vector<SeenToken> SeenBy(const StepBatch::Output& output) const {
@@ -299,8 +349,9 @@ class Ops {
 
   void DecodeRow(SlotId matrix, int64_t row, Floats out) const {
     const Binding& binding = bindings_[matrix];
-    const int64_t offset = row * EncodedBytes(binding.encoding(), graph_.width(matrix));
-    Decode(binding.encoding(), HostBuffer::At(binding) + offset, out);
+    const Slot& slot = graph_[matrix];
+    const Encoding encoding = slot.kind == SlotKind::kMatrix ? binding.encoding() : slot.encoding;
+    Decode(encoding, HostBuffer::At(binding) + row * EncodedBytes(encoding, slot.shape.width), out);
   }
 
   const Graph& graph_;
@@ -314,7 +365,8 @@ std::vector<RowPlace> PlacesOf(const StepBatch& batch, int window) {
   std::vector<RowPlace> places;
   for (const StepBatch::Span& span : batch.spans) {
     const auto pages = std::span(batch.PagesFor(window)).subspan(span.first_page);
-    for (int i = 0; i < span.rows; ++i) places.push_back({span.first_position + i, pages});
+    for (int i = 0; i < span.rows; ++i)
+      places.push_back({span.first_position + i, pages, span.adapter});
   }
   return places;
 }

@@ -14,10 +14,11 @@
 
 namespace reprise::reference {
 
-// A row's position in its sequence, and that sequence's page table.
+// A row's position in its sequence, and that sequence's page table and adapter.
 struct RowPlace {
   int32_t position;
   std::span<const int32_t> pages;
+  int32_t adapter;
 
   // The index in a KV pool, counted in tokens, of the sequence's position `at`.
   int64_t CacheIndex(int32_t at) const {
@@ -25,7 +26,8 @@ struct RowPlace {
   }
   // The first position that the row attends to.
   int32_t FirstSeen(const op::Attention& attention) const {
-    return attention.window == 0 ? 0 : std::max(0, position + 1 - attention.window);
+    return std::max(attention.first_position,
+                    attention.window == 0 ? 0 : position + 1 - attention.window);
   }
 };
 

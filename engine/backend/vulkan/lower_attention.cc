@@ -88,6 +88,7 @@ Stages LowerAttention(const ReplayContext& context, const op::Attention& op,
                               .head_size = context.WidthOf(op.pool),
                               .scale = op.scale,
                               .window = op.window,
+                              .first_position = op.first_position,
                               .geometry = static_cast<uint>(index),
                               .has_sinks = op.sinks.has_value()};
   const uint capacity = HeadCapacityFor(geometry.head_size);

@@ -12,6 +12,7 @@
 #include "engine/backend/vulkan/matrix.h"
 #include "engine/graph/expert_shape.h"
 #include "kernels/arithmetic.h"
+#include "kernels/previous_row.h"
 
 namespace reprise::vulkan {
 namespace {
@@ -65,6 +66,36 @@ class Lowering {
 
   Stages operator()(const op::DeltaNet& op) const {
     return LowerDeltaNet(context_, op, workspace_);
+  }
+
+  // Any one sequence may have all the rows.
+  Stages operator()(const op::PreviousRow& op) const {
+    const PreviousRowArgs args = {Width(op.states) / PreviousRows::kStateRows,
+                                  PreviousRows::kStateRows, op.x.has_value(), op.out.has_value()};
+    const int rows = context_.bucket.rows;
+    const int64_t spans = std::min(rows, context_.program.limits.sequences);
+    const auto work_of = [](int64_t count) { return WorkToMove(2 * (count + 1) * kThreads); };
+    Dispatch dispatch =
+        MakeDispatch({Shader::kPreviousRow}, args,
+                     {CeilDiv(spans * args.width, kThreads), work_of(CeilDiv(rows, spans))},
+                     {step_, At(op.x), At(op.states), At(op.out)});
+    dispatch.peak_workgroup_work = work_of(rows);
+    return {{dispatch}};
+  }
+
+  Stages operator()(const op::LoraShrink& op) const {
+    return {{MakeDispatch(
+        {Shader::kLoraShrink, {}, LanesFor(kShrinkThreads)}, LoraArgsOf(op.matrices, op.out),
+        {RowsOf(op.out) * Width(op.out), WorkToMove(int64_t{2} * Width(op.x))},
+        {step_, At(op.matrices), At(op.ranges), At(op.x), At(op.scales), At(op.out)})}};
+  }
+
+  Stages operator()(const op::LoraExpand& op) const {
+    const Workgroups workgroups = {ThreadForEach(op.out).count,
+                                   WorkToMove(int64_t{kThreads} * (2 + Width(op.shrunk)))};
+    return {{MakeDispatch(
+        {Shader::kLoraExpand}, LoraArgsOf(op.matrices, op.shrunk), workgroups,
+        {step_, At(op.matrices), At(op.ranges), At(op.y), At(op.shrunk), At(op.out)})}};
   }
 
   Stages operator()(const op::Gate& op) const {
@@ -132,6 +163,10 @@ class Lowering {
   uint LanesFor(uint threads) const { return context_.card.features.LanesFor(threads); }
   Workgroups ThreadForEach(SlotId id) const {
     return {CeilDiv(RowsOf(id) * Width(id), kThreads), WorkToMove(3 * kThreads)};
+  }
+
+  LoraArgs LoraArgsOf(SlotId matrices, SlotId shrunk) const {
+    return {static_cast<uint>(context_.graph[matrices].encoding), Width(matrices), Width(shrunk)};
   }
 
   MatmulKernel KernelOf(const Matmul& matmul) const {

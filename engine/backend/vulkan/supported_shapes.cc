@@ -92,6 +92,13 @@ absl::Status CheckSupported(const Card& card, const Graph& graph, const StepLimi
   for (const SlotId pool : graph.SlotsOf(SlotKind::kStates)) {
     RETURN_IF_ERROR(CheckStatePool(card, graph[pool], limits));
   }
+  for (const SlotId matrices : graph.SlotsOf(SlotKind::kPlainMatrix)) {
+    if (limits.BytesOf(graph[matrices]) <= card.max_range_bytes()) continue;
+    return absl::ResourceExhaustedError(Cat(graph[matrices].name, " needs a buffer of ",
+                                            limits.BytesOf(graph[matrices]), " bytes, and ",
+                                            card.name(), " allows ", card.max_range_bytes(),
+                                            "; give --lora fewer adapters"));
+  }
   for (const Op& op : graph.ops) {
     for (const Op& part : PartsOf(op)) RETURN_IF_ERROR(CheckShape(card, graph, part, limits));
     RETURN_IF_ERROR(CheckRanges(card, graph, op, limits));

@@ -10,6 +10,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/status.h"
+#include "engine/checkpoint/drafting_tensors.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/checkpoint/gguf/part_name.h"
 #include "engine/checkpoint/gguf/settings.h"
@@ -90,8 +91,10 @@ absl::StatusOr<StoredTensors> CollectTensors(const std::vector<Part>& parts,
                          .settings = "the metadata",
                          .types = SupportedTypes()});
   for (const Part& part : parts) RETURN_IF_ERROR(tensors.Add(part.file, part.contents.tensors));
+  // A model loads without its drafting layers, so their types are no reason to refuse it.
+  const TensorTable all = tensors.table();
   tensors.Rename([&](const std::string& name) -> std::optional<std::string> {
-    for (int i = 0; i < settings.drafting_layers; ++i) {
+    for (int i = all.at(name).encoding ? 1 : 0; i < settings.drafting_layers; ++i) {
       if (name.starts_with(Cat(kLayerPrefix, layers + i, "."))) return std::nullopt;
     }
     return name;
@@ -102,7 +105,8 @@ absl::StatusOr<StoredTensors> CollectTensors(const std::vector<Part>& parts,
                            SupportedTypes(), ", found ", tensor.type,
                            "; take another file of the model, such as its Q4_K_M");
   }
-  RETURN_IF_ERROR(tensors.CheckLayers(kLayerPrefix, layers));
+  RETURN_IF_ERROR(
+      tensors.CheckLayers(kLayerPrefix, layers + std::min(settings.drafting_layers, 1)));
   return tensors;
 }
 
@@ -139,8 +143,9 @@ absl::Status InferFromTensors(const StoredTensors& tensors, const FamilyFormat& 
 absl::Status CheckAllUsed(const PublishedTensors& tensors, const std::vector<std::string>& used) {
   std::set<std::string> names = tensors.SourcesOf(used);
   names.insert(kRopeDivisors);
+  const std::string drafting = tensors.StoredName(DraftingLayerPrefix(tensors.config()));
   for (const auto& [name, tensor] : tensors.stored().table()) {
-    if (names.contains(name)) continue;
+    if (names.contains(name) || name.starts_with(drafting)) continue;
     return InvalidArgument(tensor.file->path(), ": tensor ", Quoted(name), " has no place in the ",
                            tensors.config().architecture,
                            " model that the rest of the file describes");
@@ -186,6 +191,13 @@ absl::StatusOr<Checkpoint> CheckpointOf(FamilyTable families, const std::vector<
     return IsQuantized(entry.second.encoding.value_or(Encoding::kF32));
   });
   checkpoint.identity = IdentityOf(checkpoint, TokenizerDigest(metadata));
+  checkpoint.has_drafting_layer =
+      all.Has(DraftingLayerPrefix(settings->model) + kDraftingInputTensor);
+  if (const std::optional<Pooling> pooling = settings->pooling) {
+    // GGUF has no key for normalising, and llama.cpp's server always does it.
+    checkpoint.embedding = EmbeddingConfig{.poolings = {*pooling}, .normalizes = true};
+    checkpoint.identity += Cat(" pooling ", static_cast<int>(*pooling));
+  }
   for (const std::string& warning : settings->warnings) {
     checkpoint.warnings.push_back(Cat(parts.front().file->path(), ": ", warning));
   }

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/gguf/settings.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <set>
@@ -94,8 +95,16 @@ void ExpectOnly(JsonFields& fields, const std::string& key, double usual, std::s
                 Cat(usual, ", because ", why));
 }
 
+std::optional<Pooling> ReadPooling(JsonFields& fields) {
+  constexpr std::array<std::optional<Pooling>, 4> kByNumber = {std::nullopt, Pooling::kMean,
+                                                               Pooling::kFirst, Pooling::kLast};
+  const int64_t number = fields.Integer("pooling_type", {0, kCount.max}, 0);
+  const bool is_known = number < std::ssize(kByNumber);
+  fields.Expect(is_known, "pooling_type", "0 to 3, because Reprise has no head that ranks");
+  return is_known ? kByNumber[number] : std::nullopt;
+}
+
 void RefuseOtherKindsOfModel(JsonFields& fields) {
-  ExpectOnly(fields, "pooling_type", 0, "Reprise runs no embedding models or rerankers");
   fields.Expect(fields.Bool("attention.causal", true), "attention.causal", "true");
   fields.Expect(!fields.Has("attention.rope_pattern"), "attention.rope_pattern",
                 "none, because Reprise needs RoPE in every layer");
@@ -378,6 +387,7 @@ absl::StatusOr<Settings> ReadSettings(FamilyTable families, const Metadata& meta
   RETURN_IF_ERROR(
       ReadKeys(metadata, settings.family.gguf.architecture + ".", [&](JsonFields& fields) {
         RefuseOtherKindsOfModel(fields);
+        settings.pooling = ReadPooling(fields);
         model.family_settings = ReadFamilySettings(
             fields, settings.family, &FamilySetting::gguf_key, kUnsupportedModelSettings);
         settings.drafting_layers = ReadLayerCount(fields, settings.family, model);

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/checkpoint/config.h"
+#include "engine/checkpoint/embedding_config.h"
 #include "engine/checkpoint/family_format.h"
 #include "engine/checkpoint/gguf/parser.h"
 #include "engine/tokenizer/gguf_vocabulary.h"
@@ -18,7 +20,8 @@ struct Settings {
   // Lacks what only the tensors show: tied_embeddings, rope_divisors, and the family's settings
   // that have a gguf_tensor.
   ModelConfig model;
-  int drafting_layers = 0;  // Stored after the model's own layers, and not used.
+  int drafting_layers = 0;  // Stored after the model's own layers. Only the first is used.
+  std::optional<Pooling> pooling;
   GenerationConfig generation;
   GgufVocabulary vocabulary;
   std::vector<std::string> warnings;  // See Checkpoint::warnings.

@@ -51,7 +51,7 @@ absl::Status BenchAt(const Target& target, const std::vector<LoadCase>& cases,
                      const LoadOptions& options, bool json);
 absl::Status Inspect(const ModelFlags& model, bool dot);
 absl::Status VerifyBackend(const ModelFlags& model);
-absl::Status Pull(const ModelFlags& model);
+absl::Status Pull(const ModelFlags& model, bool is_adapter);
 absl::Status Health(const Target& target);
 
 }  // namespace reprise

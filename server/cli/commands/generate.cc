@@ -83,6 +83,8 @@ absl::Status CheckJsonIsComplete(const Request& request, bool ended_with_eos) {
 absl::Status GenerateInProcess(ModelFlags model, Request request) {
   model.engine.max_sequences = model.engine.max_sequences.value_or(1);
   model.engine.prefix_cache = false;  // No request comes later, so snapshots would waste memory.
+  if (request.adapter.empty() && model.engine.adapters.size() == 1)
+    request.adapter = model.engine.adapters[0].name;
   EventQueue events;
   ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, StartEngine(model));
   request.arrival = Clock::now();

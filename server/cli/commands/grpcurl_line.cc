@@ -62,8 +62,11 @@ std::string GrpcurlLine(const Engine& engine, Address address, const CredentialF
   if (!credentials.api_keys.empty()) {
     line += R"( -H "authorization: Bearer ${API_KEY:?set it to a key from the key file}")";
   }
-  return Cat(line, " -d ", ShellQuote(ExampleRequest(engine)), " ", ShellQuote(address.ToString()),
-             " reprise.v1.InferenceService/Generate");
+  const bool embeds = engine.info().embedding_dimensions > 0;
+  return Cat(line, " -d ",
+             ShellQuote(embeds ? R"({"inputs": ["Paris is in France."]})" : ExampleRequest(engine)),
+             " ", ShellQuote(address.ToString()), " reprise.v1.InferenceService/",
+             embeds ? "Embed" : "Generate");
 }
 
 }  // namespace reprise

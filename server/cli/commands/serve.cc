@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <ctime>
 #include <future>
@@ -142,6 +143,10 @@ absl::Status Serve(ModelFlags model, const ServeFlags& flags, const EngineStarte
 
   ServedModel served(flags.served_model_name.empty() ? ShortModelName(model.engine.model)
                                                      : flags.served_model_name);
+  if (std::ranges::count(model.engine.adapters, served.name(), &AdapterSource::name) > 0) {
+    return Error(ErrorReason::kBadRequest,
+                 Cat("--lora ", served.name(), ": the model itself has this name"));
+  }
   Metrics metrics(served, authenticator);
   std::unique_ptr<Engine> engine;  // Outlives everything that uses it.
   FrontEnd front_end({flags.readers, model.engine.max_queue_time}, served, authenticator, metrics);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "engine/backend/registry.h"
 #include "server/base/allowed_cpus.h"
 #include "server/base/environment.h"
@@ -32,6 +34,16 @@ KvCacheType ReadKvCacheType(const std::string& text) {
   return choice == "fp8" ? KvCacheType::kFp8 : KvCacheType::kF16;
 }
 
+void ReadAdapters(const std::string& text, std::vector<AdapterSource>& adapters) {
+  for (const auto piece : absl::StrSplit(text, ',')) {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(absl::StripAsciiWhitespace(piece), absl::MaxSplits('=', 1));
+    if (parts.first.empty() || parts.second.empty())
+      Refuse("NAME=PATH, where PATH is a PEFT folder or org/name", text);
+    adapters.push_back({ReadText(parts.first), ReadPath(parts.second)});
+  }
+}
+
 }  // namespace
 
 ModelFlags DefaultModelFlags() {
@@ -49,6 +61,11 @@ Flag AddRevision(Command command, ModelFlags& model) {
 
 std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char* model_flag) {
   EngineOptions& engine = model.engine;
+  const Flag lora = command.Add(
+      "--lora", "NAME=PATH,...",
+      [&engine](const std::string& text) { ReadAdapters(text, engine.adapters); },
+      "A PEFT folder or org/name, for requests whose model is NAME. May be repeated");
+  lora.AllowRepeats();
   return {
       command.Add(
           model_flag, "MODEL", engine.model, ReadPath,
@@ -56,6 +73,7 @@ std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char
           "Default: " +
               engine.model),
       AddRevision(command, model),
+      lora,
       command.Add("--quantize", "fp8|q8_0|q4_k", engine.quantize, ReadQuantize,
                   "Quantise float weights while loading. Default: keep them as stored"),
       command.Add("--kv-cache-type", "f16|fp8", engine.backend_options.kv_cache_type,
@@ -82,6 +100,9 @@ std::vector<Flag> AddEngineFlags(Command command, ModelFlags& model, const char*
                    "A Jinja template to use in place of the model's"),
        command.AddSwitch("--eager", engine.backend_options.eager,
                          "Run op by op, unfused, with no device graph"),
+       command.Add("--draft-model", "MODEL", engine.draft_model, ReadPath,
+                   "A small model with the same vocabulary, to guess tokens. Default: the model's "
+                   "MTP layer, if any"),
        command.AddSwitch("--no-speculation", model.no_speculation,
                          "Draft no tokens. Answers are the same either way"),
        command.Add("--max-context", "N", engine.max_context, ReadCount,

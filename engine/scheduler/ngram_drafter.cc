@@ -1,4 +1,4 @@
-#include "engine/scheduler/drafter.h"
+#include "engine/scheduler/ngram_drafter.h"
 
 #include <algorithm>
 #include <bit>
@@ -27,7 +27,7 @@ int MatchAt(std::span<const int32_t> tokens, int position) {
 
 }  // namespace
 
-bool Drafter::CatchUp(std::span<const int32_t> tokens, int prompt_length) {
+bool NgramDrafter::CatchUp(std::span<const int32_t> tokens, int prompt_length) {
   const int end = std::min<int>(tokens.size(), read_ + kMaxTokensPerCall);
   for (; read_ < end; ++read_) {
     const bool hit = read_ > 0 && tokens[source_] == tokens[read_];
@@ -40,24 +40,26 @@ bool Drafter::CatchUp(std::span<const int32_t> tokens, int prompt_length) {
   return read_ == std::ssize(tokens);
 }
 
-float Drafter::Chance(int index) const { return hit_rates_[HitRateIndex(match_length_ + index)]; }
+float NgramDrafter::Chance(int index) const {
+  return hit_rates_[HitRateIndex(match_length_ + index)];
+}
 
 // A draft that runs past the last token continues with its own start.
-std::vector<int32_t> Drafter::Draft(std::span<const int32_t> tokens, int length) const {
+std::vector<int32_t> NgramDrafter::Draft(std::span<const int32_t> tokens, int length) const {
   const std::span period = tokens.subspan(source_);
   std::vector<int32_t> draft(length);
   for (int i = 0; i < length; ++i) draft[i] = period[i % period.size()];
   return draft;
 }
 
-void Drafter::UpdateHitRate(bool hit) {
+void NgramDrafter::UpdateHitRate(bool hit) {
   float& rate = hit_rates_[HitRateIndex(match_length_)];
   rate += kLearningRate * ((hit ? 1.F : 0.F) - rate);
 }
 
 // Records the n-grams that end `tokens`, and moves source_ to an earlier occurrence of one if the
 // match is longer there. Matches compare real tokens, so a hash collision can only cost a guess.
-void Drafter::IndexLastNgrams(std::span<const int32_t> tokens) {
+void NgramDrafter::IndexLastNgrams(std::span<const int32_t> tokens) {
   const int end = static_cast<int>(tokens.size());
   uint64_t hash = 0;
   for (int length = 1; length <= std::min(end, kLongestNgram); ++length) {

@@ -15,11 +15,9 @@
 
 namespace reprise {
 
-class Drafter {
+class NgramDrafter {
  public:
-  // With the last token's row, a draft fills a GPU bucket of 16.
-  static constexpr int kMaxDraft = 15;
-  // The limit tokens that one CatchUp reads, so that a long prompt delays no step for long.
+  // The most tokens that one CatchUp reads, so that a long prompt delays no step for long.
   static constexpr int kMaxTokensPerCall = 2048;
 
   // Reads the tokens that were added since the last call, in amortised constant time for each.

@@ -1,0 +1,34 @@
+// Turns the final rows of a text's tokens into its embedding. It adds them in the order of their
+// positions, so the result does not depend on how steps divided them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/checkpoint/embedding_config.h"
+
+namespace reprise {
+
+class Pooler {
+ public:
+  // For a text of `tokens` tokens. The result has its first `dimensions` values. `config` must
+  // outlive the pooler.
+  Pooler(const EmbeddingConfig& config, int width, int tokens, int dimensions);
+
+  // The position of the first row that Add must get.
+  int first_position() const;
+  // Takes the next rows.
+  void Add(std::span<const float> rows);
+  // Call it after the last row.
+  std::vector<float> Finish();
+
+ private:
+  const EmbeddingConfig* config_;
+  int width_;
+  int tokens_;
+  int dimensions_;
+  int position_;                // Of the next row.
+  std::vector<double> values_;  // [poolings, width]. Empty until the first row.
+};
+
+}  // namespace reprise
