@@ -38,8 +38,9 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(Backend& backend, const Planned
 absl::StatusOr<std::unique_ptr<Model>> LoadDrafter(Backend& backend, const PlannedModels& planned,
                                                    const Model& model) {
   if (const std::optional<PlannedModel>& draft = planned.draft_model) {
+    // A new plan would set aside the device's reserve again, of which the model has used some.
     absl::StatusOr<std::unique_ptr<Model>> loaded =
-        Model::Load(backend, draft->recorded, draft->options);
+        Model::LoadPlanned(backend, draft->recorded, draft->plan);
     RETURN_IF_ERROR(WithContext(loaded.status(), "--draft-model"));
     return loaded;
   }

@@ -3,6 +3,8 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <memory>
 
@@ -26,10 +28,13 @@ void RefuseVariants(JsonFields& fields) {
                           "modules_to_save", "target_parameters", "trainable_token_indices"}) {
     fields.Refuse({key});
   }
-  // PEFT names each new variant in one of these two ways. The exceptions concern only training.
+  // PEFT names each new variant in one of two ways. Of the exceptions, all but the first concern
+  // only training.
+  constexpr std::array kHarmless = {"use_rslora", "eva_config", "loftq_config", "megatron_config",
+                                    "runtime_config"};
   for (const std::string& key : fields.Keys()) {
-    const bool is_harmless = key == "use_rslora" || key == "eva_config" || key == "megatron_config";
-    if (!is_harmless && (key.starts_with("use_") || key.ends_with("_config")))
+    if (std::ranges::count(kHarmless, key) == 0 &&
+        (key.starts_with("use_") || key.ends_with("_config")))
       fields.Refuse({key.c_str()});
   }
   // The other ways, such as PiSSA's, also change the base model's weights.

@@ -150,7 +150,7 @@ absl::StatusOr<Checkpoint> FolderCheckpoint(FamilyTable families,
       .has_drafting_layer = tensors.Has(DraftingLayerPrefix(configs.model) + kDraftingInputTensor)};
   RETURN_IF_ERROR(AddEmbeddingConfig(folder, configs, tensors, checkpoint));
   checkpoint.identity = IdentityOf(checkpoint);
-  checkpoint.is_quantized = tensors.HasPackedModules() ||
+  checkpoint.is_quantized = tensors.HasPackedModules(DraftingLayerPrefix(configs.model)) ||
                             std::ranges::any_of(tensors.stored().table(), [](const auto& entry) {
                               return entry.first.ends_with(kMxfp4Codes);
                             });

@@ -59,6 +59,12 @@ absl::Status CheckStateUses(const StepBatch& batch, int states) {
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const RecordedModel& recorded,
                                                    const ModelOptions& options) {
   ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(backend, recorded, options));
+  return LoadPlanned(backend, recorded, plan);
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::LoadPlanned(Backend& backend,
+                                                          const RecordedModel& recorded,
+                                                          const MemoryPlan& plan) {
   RETURN_IF_ERROR(plan.fit);
   std::unique_ptr<Model> model(new Model(backend, recorded));
   model->pages_ = plan.pages;

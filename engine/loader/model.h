@@ -42,6 +42,10 @@ class Model final : public Executable {
   static absl::StatusOr<std::unique_ptr<Model>> Load(Backend& backend,
                                                      const RecordedModel& recorded,
                                                      const ModelOptions& options);
+  // With a plan that was made earlier.
+  static absl::StatusOr<std::unique_ptr<Model>> LoadPlanned(Backend& backend,
+                                                            const RecordedModel& recorded,
+                                                            const MemoryPlan& plan);
   // The drafting layer of `model`, which was loaded from `recorded`. The two share memory, so only
   // one of them may have steps in flight.
   static absl::StatusOr<std::unique_ptr<Model>> LoadDraftingLayer(Backend& backend,

@@ -54,8 +54,7 @@ const std::string& Embedder::PromptFor(const EmbeddingFields& fields) const {
 }
 
 Pooler Embedder::NewPooler(const EmbeddingFields& fields, int tokens) const {
-  return {*config_, width_, tokens,
-          static_cast<int>(fields.dimensions.value_or(default_dimensions()))};
+  return {*config_, width_, tokens, fields.dimensions};
 }
 
 }  // namespace reprise

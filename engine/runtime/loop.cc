@@ -61,6 +61,7 @@ void Loop::Run() {
 // Plans a step and submits it, if it has rows: only its body, if it is open. Then completes the
 // oldest step in flight, unless another step can be submitted first.
 absl::Status Loop::StartStep() {
+  if (!stepper_.can_submit()) return CompleteStep();
   DraftPrice price = stepper_.draft_price();
   if (DraftsNext()) {
     // A draft starts from the streams' latest tokens.

@@ -32,7 +32,7 @@ double DivisorOf(Pooling pooling, double tokens) {
 
 }  // namespace
 
-Pooler::Pooler(const EmbeddingConfig& config, int width, int tokens, int dimensions)
+Pooler::Pooler(const EmbeddingConfig& config, int width, int tokens, std::optional<int> dimensions)
     : config_(&config),
       width_(width),
       tokens_(tokens),
@@ -55,14 +55,16 @@ void Pooler::Add(std::span<const float> rows) {
 
 std::vector<float> Pooler::Finish() {
   std::vector<double> values = std::exchange(values_, {});
-  values.resize(dimensions_);
-  for (int i = 0; i < dimensions_; ++i)
+  if (dimensions_) values.resize(*dimensions_);
+  for (size_t i = 0; i < values.size(); ++i)
     values[i] /= DivisorOf(config_->poolings[i / width_], tokens_);
   constexpr double kLeastLength = 1e-12;  // As in PyTorch's normalize.
   const double length =
       std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
   const double divisor = config_->normalizes ? std::max(length, kLeastLength) : 1;
-  std::vector<float> embedding(dimensions_);
+  if (!dimensions_ && config_->dimensions)
+    values.resize(std::min<size_t>(values.size(), *config_->dimensions));
+  std::vector<float> embedding(values.size());
   std::ranges::transform(values, embedding.begin(), [=](double value) { return value / divisor; });
   return embedding;
 }

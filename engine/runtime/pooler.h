@@ -2,6 +2,7 @@
 // positions, so the result does not depend on how steps divided them.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,9 +12,10 @@ namespace reprise {
 
 class Pooler {
  public:
-  // For a text of `tokens` tokens. The result has its first `dimensions` values. `config` must
-  // outlive the pooler.
-  Pooler(const EmbeddingConfig& config, int width, int tokens, int dimensions);
+  // For a text of `tokens` tokens. A request's `dimensions` cut the result before it is normalised,
+  // as OpenAI's do, and without them the configuration's cut it after that, as
+  // sentence-transformers' do. `config` must outlive the pooler.
+  Pooler(const EmbeddingConfig& config, int width, int tokens, std::optional<int> dimensions);
 
   // The position of the first row that Add must get.
   int first_position() const;
@@ -26,7 +28,7 @@ class Pooler {
   const EmbeddingConfig* config_;
   int width_;
   int tokens_;
-  int dimensions_;
+  std::optional<int> dimensions_;
   int position_;                // Of the next row.
   std::vector<double> values_;  // [poolings, width]. Empty until the first row.
 };

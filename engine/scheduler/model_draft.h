@@ -27,7 +27,6 @@ class ModelDraft {
   float Chance(int index) const {
     return index < length() ? hit_rates_[guesses_[index].confidence] : hit_rate_;
   }
-  float hit_rate() const { return hit_rate_; }
 
  private:
   struct Guess {

@@ -13,7 +13,6 @@ constexpr int kBlockRanks = 4;  // Of a LoraShrink's block, which then reads `x`
 template <Encoding kType>
 __global__ void __launch_bounds__(kThreads)
     ShrinkKernel(const __grid_constant__ LoraShrinkArgs args) {
-  __shared__ float per_warp[kThreads / kWarpSize];
   ReleaseNextKernel();
   WaitForPreviousKernel();
   const DeviceStep& step = *args.step;
@@ -36,7 +35,7 @@ __global__ void __launch_bounds__(kThreads)
       }
     }
 #pragma unroll
-    for (float& sum : sums) sum = BlockReduce<kThreads>(sum, Plus(), per_warp);
+    for (float& sum : sums) sum = BlockReduce<kThreads>(sum, Plus(), SharedMemory<float>());
   }
   if (threadIdx.x != 0) return;
 #pragma unroll
@@ -76,7 +75,7 @@ cudaError_t LoraShrink(const Queue& queue, const LoraShrinkArgs& args) {
                       : type == Encoding::kF16 ? ShrinkKernel<Encoding::kF16>
                                                : ShrinkKernel<Encoding::kF32>;
   return Launch(queue, kernel, dim3(args.max_rows, CountTiles(args.out.width, kBlockRanks)),
-                kThreads, 0, args);
+                kThreads, kThreads / kWarpSize * sizeof(float), args);
 }
 
 cudaError_t LoraExpand(const Queue& queue, const LoraExpandArgs& args) {

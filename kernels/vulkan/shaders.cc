@@ -7,6 +7,7 @@
 #include "kernels/device_step.h"
 #include "kernels/encodings/blocks.h"
 #include "kernels/encodings/encoding.h"
+#include "kernels/lora.h"
 #include "kernels/vulkan/interface.h"
 
 namespace reprise::vulkan {
@@ -131,7 +132,6 @@ constexpr uint32_t kSample[] =
 #include "kernels/vulkan/sample.inc"
     ;
 constexpr uint32_t kSortChoices[] =
-#include "kernels/lora.h"
 #include "kernels/vulkan/sort_choices.inc"
     ;
 

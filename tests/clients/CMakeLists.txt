@@ -7,10 +7,10 @@ function(reprise_python_test name label)
   reprise_label_needs(${label} reprise)
 endfunction()
 
-foreach(name bench examples serve_http)
+foreach(name adapters bench examples serve_http)
   reprise_python_test(${name} clients)
 endforeach()
-foreach(name anthropic openai page)
+foreach(name anthropic embeddings openai page)
   reprise_python_test(${name} sdks PYTHONPATH=${PROJECT_SOURCE_DIR}/.cache/sdks)
 endforeach()
 

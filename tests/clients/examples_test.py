@@ -1,6 +1,7 @@
-"""The Python example, and the requests of the ghz configurations, against a real server."""
+"""The Python examples, and the requests of the ghz configurations, against a real server."""
 
 import json
+import math
 import sys
 import uuid
 
@@ -32,6 +33,45 @@ class PythonExampleTest(Case):
             sys.executable, "examples/client.py", "Hi " * 99, server.address, status=1
         )
         self.assertRegex(result.stderr, "^INVALID_ARGUMENT: .*16")
+
+
+class RerankExampleTest(Case):
+    def test_orders_documents_by_the_chance_of_yes(self):
+        server = Server(self)
+        documents = ["The Nile.", "Bread.", "Köln"]
+
+        def logprob(document, answer):
+            """From generating, where the example scores a prompt."""
+            question = f'Query: River?\nDocument: {document}\nDoes the document answer the query? Say only "yes" or "no".'
+            chat = {"role": "user", "content": question}
+            tokens = list(
+                stub.Tokenize(Tokenize(messages=[chat], thinking=False)).token_ids
+            )
+            total = 0
+            for token in stub.Tokenize(Tokenize(prompt=answer)).token_ids:
+                request = inference_pb2.GenerateRequest(
+                    prompt_token_ids=tokens,
+                    max_tokens=1,
+                    logit_bias={token: 100},
+                    logprobs=0,
+                )
+                total += sum(
+                    s.logprob for r in stub.Generate(request) for s in r.logprobs
+                )
+                tokens.append(token)
+            return total
+
+        stub, Tokenize = self.connect(server.address), inference_pb2.TokenizeRequest
+        odds = {d: math.exp(logprob(d, "yes") - logprob(d, "no")) for d in documents}
+        result = self.command(
+            sys.executable, "examples/rerank.py", server.address, "River?", *documents
+        )
+        rows = [line.split("\t") for line in result.stdout.splitlines()]
+        self.assertEqual([d for _, d in rows], sorted(odds, key=odds.get, reverse=True))
+        for value, document in rows:
+            self.assertAlmostEqual(
+                float(value), odds[document] / (1 + odds[document]), 5
+            )
 
 
 class GhzTest(Case):

@@ -46,6 +46,7 @@ class SpiedExecutable final : public Executable {
   absl::StatusOr<std::vector<SampledToken>> Wait() override {
     const StepBatch batch = std::move(in_flight_.front());
     in_flight_.pop_front();
+    --spy_.steps_in_flight;
     ASSIGN_OR_RETURN(std::vector<SampledToken> samples, inner_->Wait());
     if (spy_.after_step) RETURN_IF_ERROR(spy_.after_step(batch, samples));
     return samples;
@@ -55,6 +56,7 @@ class SpiedExecutable final : public Executable {
   void NoteStart(const StepBatch& batch) {
     EXPECT_FALSE(lacks_tail_);
     EXPECT_LT(in_flight_.size(), kMaxStepsInFlight);
+    ++spy_.steps_in_flight;
     spy_.rows_on_unseen_samples += std::ranges::count_if(batch.tokens, IsPreviousSample);
   }
 
@@ -69,6 +71,7 @@ class SpiedBackend final : public Backend {
   SpiedBackend(std::unique_ptr<Backend> inner, bool is_accelerator, Spy& spy)
       : inner_(std::move(inner)), info_(inner_->info()), spy_(spy) {
     info_.is_accelerator = is_accelerator;
+    spy_.steps_in_flight = 0;
   }
 
   const BackendInfo& info() const override { return info_; }
@@ -91,6 +94,7 @@ class SpiedBackend final : public Backend {
     return CountLoadingCall().Write(to, bytes);
   }
   absl::Status Read(const Binding& from, std::span<std::byte> bytes) override {
+    EXPECT_EQ(spy_.steps_in_flight, 0) << "a step may be overwriting what is read";
     RETURN_IF_ERROR(inner_->Read(from, bytes));
     if (spy_.corrupt_reads) std::ranges::fill(bytes, std::byte{0x41});
     return absl::OkStatus();
@@ -147,6 +151,7 @@ struct Gatherer {
     std::ranges::copy(event.prompt_logprobs, std::back_inserter(whole.prompt_logprobs));
     std::ranges::copy(event.tool_calls, std::back_inserter(whole.tool_calls));
     whole.end = event.end;
+    whole.embedding = event.embedding;
   }
 };
 

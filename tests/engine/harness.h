@@ -47,6 +47,7 @@ struct Spy {
   std::atomic<int> loading_calls = 0;  // Calls that allocate, upload or compile.
   // Rows whose token was SampleOfPreviousStep, which shows that steps overlapped.
   std::atomic<int> rows_on_unseen_samples = 0;
+  std::atomic<int> steps_in_flight = 0;
 };
 
 // Forwards every call to `inner`, but reports `is_accelerator`, which makes the engine overlap

@@ -13,15 +13,6 @@
 namespace reprise {
 namespace {
 
-Request Sampled(uint32_t seed, uint32_t prompt_tokens, uint32_t tokens) {
-  return {.input = RandomPrompt(seed, prompt_tokens),
-          .max_tokens = tokens,
-          .ignore_eos = true,
-          .sampling = {.temperature = 1},
-          .seed = seed,
-          .logprobs = 2};
-}
-
 // One token is so likely that drafts of it are accepted, and now and then rejected.
 Request Repetitive(uint32_t seed, uint32_t prompt_tokens) {
   Request request = Sampled(seed, prompt_tokens, 36);

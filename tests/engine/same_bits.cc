@@ -102,6 +102,15 @@ Input RandomPrompt(uint32_t seed, uint32_t tokens) {
   return input;
 }
 
+Request Sampled(uint32_t seed, uint32_t prompt_tokens, uint32_t tokens) {
+  return {.input = RandomPrompt(seed, prompt_tokens),
+          .max_tokens = tokens,
+          .ignore_eos = true,
+          .sampling = {.temperature = 1},
+          .seed = seed,
+          .logprobs = 2};
+}
+
 void ExpectSameAnswer(const Event& found, const Event& expected) {
   ASSERT_OK(*expected.end);
   ASSERT_OK(*found.end);
@@ -109,6 +118,7 @@ void ExpectSameAnswer(const Event& found, const Event& expected) {
   EXPECT_TRUE(found.logprobs == expected.logprobs);
   EXPECT_TRUE(found.prompt_logprobs == expected.prompt_logprobs);
   EXPECT_EQ(found.text, expected.text);
+  EXPECT_EQ(found.embedding, expected.embedding);
   EXPECT_TRUE(found.tool_calls == expected.tool_calls);
 }
 

@@ -10,6 +10,9 @@ namespace reprise {
 // Tokens of the tiny vocabulary.
 Input RandomPrompt(uint32_t seed, uint32_t tokens);
 
+// A seeded request with such a prompt, for exactly `tokens` tokens and their scores.
+Request Sampled(uint32_t seed, uint32_t prompt_tokens, uint32_t tokens);
+
 void ExpectSameAnswer(const Event& found, const Event& expected);
 
 // Gives `config` random weights, the tiny vocabulary and, if it has a sliding window, a short one.

@@ -322,6 +322,17 @@ TEST(StepCostModel, PricesADraftedRowByWhatWideStepsTake) {
   EXPECT_NEAR(gpu.DraftRowCost(), 0.00625, 1e-9);
 }
 
+TEST(StepCostModel, LearnsThatAFewDraftedRowsCostLessUntilAnotherStreamJoins) {
+  StepCostModel costs(1e9, 0);
+  costs.Record({.rows = 100, .work = 100e9}, 2s);
+  costs.Record({.rows = 1, .is_decode_only = true, .work = 1e9}, 100ms);
+  ASSERT_NEAR(costs.DraftRowCost(), 0.25, 1e-9);
+  for (int i = 0; i < 50; ++i) costs.Record({.rows = 5, .work = 5e9, .drafted_rows = 4}, 140ms);
+  EXPECT_NEAR(costs.DraftRowCost(), 0.1, 0.02);
+  costs.Record({.rows = 2, .is_decode_only = true, .work = 2e9}, 100ms);
+  EXPECT_NEAR(costs.DraftRowCost(), 0.25, 1e-9);
+}
+
 // A row reads 2 GB of dense weights, and 1 GB of the 16 GB of experts. A second row would read
 // 15/16 GB more.
 TEST(StepCostModel, ChargesADraftedRowForTheExpertsThatItAloneReads) {

@@ -99,5 +99,36 @@ TEST_P(StateFaultTest, OneLayersStaleConvolutionTailFails) {
 INSTANTIATE_TEST_SUITE_P(Backends, StateFaultTest, testing::ValuesIn(BackendsUnderTest()),
                          testing::PrintToStringParamName());
 
+using DraftingLayerParityTest = testing::TestWithParam<BackendUnderTest>;
+
+// The sequences have 134, 17 and 1 tokens before their six guesses.
+TEST_P(DraftingLayerParityTest, SixGuessesInARowMatchTransformersParts) {
+  const std::vector<Step> whole = {{{0, 134}, {1, 17}, {2, 1}}};
+  const std::vector<Step> with_drafts = {
+      {{0, 100}, {1, 10}},
+      {{0, 31}, {.sequence = 1, .rows = 3, .accepted = 2, .rejected = 2}},
+      {{.sequence = 0, .rows = 3, .accepted = 2, .rejected = 3},
+       {.sequence = 1, .rows = 4, .rejected = 1},
+       {2, 1}}};
+  for (const char* name : {"qwen3_5", "qwen3_next"}) {
+    SCOPED_TRACE(name);
+    ASSERT_OK_AND_ASSIGN(const ParityCase parity_case, DraftingLayerCase(name));
+    ASSERT_OK_AND_ASSIGN(ParityRunner runner, ParityRunner::Create(GetParam(), false, parity_case));
+    std::vector<ProbedLogits> logits;
+    for (const std::vector<Step>& steps : {whole, with_drafts}) {
+      runner.Restart();
+      ASSERT_OK(runner.Run(steps));
+      for (int guess = 0; guess < ExpectedLogits::kDecodeSteps; ++guess)
+        ASSERT_OK(runner.RunDraftingLayer({{0, 1}, {1, 1}, {2, 1}}));
+      EXPECT_TRUE(IsWithinTolerance(runner));
+      logits.push_back(runner.logits());
+    }
+    EXPECT_TRUE(logits[0] == logits[1]);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, DraftingLayerParityTest, testing::ValuesIn(BackendsUnderTest()),
+                         testing::PrintToStringParamName());
+
 }  // namespace
 }  // namespace reprise

@@ -7,10 +7,12 @@ Usage: make_expected.py NAME...               expected/NAME.txt, for configs/NAM
 Each .txt file in expected/ has these lines:
   stride N                        only every Nth logit is kept
   sequence TOKEN...               starts a sequence
+  adapter NAME                    it runs with the adapter in adapters/NAME
   probe POSITION ERROR LOGIT...   its FP32 logits at a position, and the sum of the squares of
                                   the errors that a BF16 run makes in them
 
 A model with recurrent layers also gets expected/NAME_long.txt, with one long sequence.
+make_adapters.py and make_mtp.py write NAME_adapters.txt and NAME_mtp.txt.
 
 expected/yarn.json has, for each of several variants of configs/qwen3_yarn.json, the frequencies and
 the attention factor.
@@ -161,26 +163,33 @@ def attention_peak(model: transformers.PreTrainedModel, tokens: list[int]) -> fl
     )
 
 
+def sequence_lines(
+    tokens: list[int], exact: torch.Tensor, rounded: torch.Tensor, stride: int
+) -> list[str]:
+    """Takes the sequence's logits from a run in FP32 and from one in BF16."""
+    lines = ["sequence " + " ".join(map(str, tokens))]
+    logits = exact[:, ::stride].double()
+    errors = (rounded[:, ::stride].double() - logits).square().sum(-1)
+    for position, row in enumerate(logits):
+        if position in OTHER_PROBES or position >= len(tokens) - DECODE_STEPS:
+            values = " ".join(f"{value:.7g}" for value in row)
+            lines.append(f"probe {position} {errors[position].item():.7g} {values}")
+    return lines
+
+
+def write_lines(name: str, stride: int, lines: list[str]) -> None:
+    text = "\n".join([f"stride {stride}", *lines])
+    (EXPECTED / f"{name}.txt").write_text(text + "\n")
+
+
 def write(name: str, build: Build, sequences: list[list[int]], stride: int) -> None:
-    exact, rounded = build(torch.float32), build(torch.bfloat16)
-    lines = [f"stride {stride}"]
-    errors, squares = 0.0, 0.0
+    models = build(torch.float32), build(torch.bfloat16)
+    lines = []
     for tokens in sequences:
-        lines.append("sequence " + " ".join(map(str, tokens)))
-        logits = exact(torch.tensor([tokens])).logits[0, :, ::stride].double()
-        error = rounded(torch.tensor([tokens])).logits[0, :, ::stride].double() - logits
-        for position, row in enumerate(logits):
-            if position in OTHER_PROBES or position >= len(tokens) - DECODE_STEPS:
-                row_error = error[position].square().sum().item()
-                values = " ".join(f"{value:.7g}" for value in row)
-                lines.append(f"probe {position} {row_error:.7g} {values}")
-                errors += row_error
-                squares += row.square().sum().item()
-    (EXPECTED / f"{name}.txt").write_text("\n".join(lines) + "\n")
-    peak = attention_peak(exact, sequences[0])
-    print(
-        f"{name}: BF16 error {math.sqrt(errors / squares):.4f}, attention peak {peak:.2f}"
-    )
+        exact, rounded = (model(torch.tensor([tokens])).logits[0] for model in models)
+        lines += sequence_lines(tokens, exact, rounded, stride)
+    write_lines(name, stride, lines)
+    print(f"{name}: attention peak {attention_peak(models[0], sequences[0]):.2f}")
 
 
 def load_config(name: str, **changes: object) -> Config:

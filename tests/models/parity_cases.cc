@@ -10,7 +10,7 @@
 #include "engine/base/status.h"
 #include "engine/checkpoint/random.h"
 #include "engine/models/families.h"
-#include "tests/models/quantized_files.h"
+#include "tests/models/saved_files.h"
 #include "tests/support/model_folder.h"
 #include "tests/support/small_config.h"
 
@@ -47,6 +47,9 @@ absl::StatusOr<ExpectedLogits> ReadExpected(std::string_view name) {
     words >> kind;
     if (kind == "stride") {
       words >> expected.stride;
+    } else if (kind == "adapter") {
+      expected.sequences.back().adapter = std::ssize(expected.adapters);
+      words >> expected.adapters.emplace_back();
     } else if (kind == "sequence") {
       expected.sequences.push_back({.tokens = ReadRest<int32_t>(words)});
     } else {
@@ -97,8 +100,8 @@ std::string_view TextPrefixOf(const std::string& config_json) {
 constexpr int kVocabulary = 67;
 
 absl::StatusOr<ParityCase> MakeCase(const Checkpoint& checkpoint, int vocabulary,
-                                    std::string_view name) {
-  ASSIGN_OR_RETURN(RecordedModel model, RecordModel(checkpoint, vocabulary));
+                                    std::string_view name, const RecordOptions& options = {}) {
+  ASSIGN_OR_RETURN(RecordedModel model, RecordModel(checkpoint, vocabulary, options));
   ASSIGN_OR_RETURN(ExpectedLogits expected, ReadExpected(name));
   return ParityCase{std::move(model), vocabulary, std::move(expected)};
 }
@@ -113,6 +116,21 @@ absl::StatusOr<ParityCase> RandomCase(const ModelConfig& config, Encoding encodi
                                       std::string_view name) {
   return MakeCase({.config = config, .find_tensor = RandomTensors(config, encoding)}, kVocabulary,
                   name);
+}
+
+// The checkpoints hold their files open, so they outlive their folders.
+absl::StatusOr<Checkpoint> ConfigCheckpoint(std::string_view name) {
+  const ModelFolder folder(ConfigJson(name));
+  ASSIGN_OR_RETURN(const std::string safetensors, SafetensorsOfConfigCase(name));
+  folder.Save("model.safetensors", safetensors);
+  return OpenCheckpoint(FamilyFormats(), folder.path().string());
+}
+
+absl::StatusOr<Checkpoint> QuantizedCheckpoint(std::string_view name) {
+  const ModelFolder folder("");
+  CopySavedFiles(Cat("quantized/", name), folder);
+  const std::filesystem::path gguf = folder.path() / "model.gguf";
+  return OpenCheckpoint(FamilyFormats(), (exists(gguf) ? gguf : folder.path()).string());
 }
 
 }  // namespace
@@ -161,10 +179,7 @@ absl::StatusOr<std::string> SafetensorsOfConfigCase(std::string_view name) {
 }
 
 absl::StatusOr<ParityCase> ConfigCase(std::string_view name, const ConfigEdit& edit) {
-  const ModelFolder folder(ConfigJson(name));
-  ASSIGN_OR_RETURN(const std::string safetensors, SafetensorsOfConfigCase(name));
-  folder.Save("model.safetensors", safetensors);
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), folder.path().string()));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, ConfigCheckpoint(name));
   if (edit) {
     edit(checkpoint.config);
     checkpoint.check_all_used = nullptr;  // A planted fault may leave tensors out.
@@ -180,24 +195,43 @@ absl::StatusOr<ParityCase> LongConfigCase(std::string_view name) {
 
 std::vector<std::string> QuantizedCaseNames() {
   std::vector<std::string> names;
-  for (const auto& [path, bytes] : QuantizedFiles()) {
+  for (const auto& [path, bytes] : SavedFiles()) {
     if (path.filename() == "decoded.json") names.push_back(path.parent_path().filename());
   }
   return names;
 }
 
 absl::StatusOr<ParityCase> QuantizedCase(std::string_view name) {
-  const ModelFolder folder("");
-  std::filesystem::path model = folder.path();
-  for (const auto& [path, bytes] : QuantizedFiles()) {
-    if (path.parent_path().filename() != name) continue;
-    folder.Save(path.filename().string(), bytes);
-    if (path.extension() == ".gguf") model /= path.filename();
-  }
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(FamilyFormats(), model.string()));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, QuantizedCheckpoint(name));
   ASSIGN_OR_RETURN(ParityCase parity_case, MakeCase(checkpoint, kVocabulary, name));
   parity_case.allows_for_integers = true;
   return parity_case;
+}
+
+std::vector<std::string> AdapterCaseNames() {
+  return {"qwen2", "qwen3_5", "qwen3_next", "gemma4_e", "gptq_ordered"};
+}
+
+absl::StatusOr<ParityCase> AdapterCase(std::string_view name, const AdaptersEdit& edit) {
+  const bool is_quantized = !EmbeddedFiles().contains(Cat("configs/", name, ".json"));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   is_quantized ? QuantizedCheckpoint(name) : ConfigCheckpoint(name));
+  ASSIGN_OR_RETURN(ExpectedLogits expected, ReadExpected(Cat(name, "_adapters")));
+  std::vector<Adapter> adapters;
+  for (const std::string& adapter : expected.adapters) {
+    const ModelFolder folder("");
+    CopySavedFiles("adapters/" + adapter, folder);
+    ASSIGN_OR_RETURN(adapters.emplace_back(), OpenAdapter(adapter, folder.path()));
+  }
+  if (edit) edit(adapters);
+  ASSIGN_OR_RETURN(RecordedModel model,
+                   RecordModel(checkpoint, kVocabulary, {.adapters = adapters}));
+  return ParityCase{std::move(model), kVocabulary, std::move(expected), is_quantized};
+}
+
+absl::StatusOr<ParityCase> DraftingLayerCase(std::string_view name) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, ConfigCheckpoint(name));
+  return MakeCase(checkpoint, kVocabulary, Cat(name, "_mtp"), {.with_drafting_layer = true});
 }
 
 absl::StatusOr<ParityCase> SmolLm2Case(std::string_view folder) {

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/models/recorded_model.h"
+#include "kernels/lora.h"
 
 namespace reprise {
 
@@ -22,13 +23,15 @@ struct ExpectedLogits {
   };
   struct Sequence {
     std::vector<int32_t> tokens;
-    std::map<int, Probe> probes;  // By position.
+    std::map<int, Probe> probes;   // By position.
+    int32_t adapter = kNoAdapter;  // An index into `adapters`.
   };
 
   // Each sequence has probes at its last kDecodeSteps positions, and may have others.
   static constexpr int kDecodeSteps = 6;
 
   int stride = 1;
+  std::vector<std::string> adapters;  // Folders in adapters/.
   std::vector<Sequence> sequences;
 };
 
@@ -58,6 +61,13 @@ absl::StatusOr<ParityCase> LongConfigCase(std::string_view name);
 // The NAME of each folder quantized/NAME, and its checkpoint. make_quantized.py describes them.
 std::vector<std::string> QuantizedCaseNames();
 absl::StatusOr<ParityCase> QuantizedCase(std::string_view name);
+// The NAME of each model that PEFT wrote adapters for, and that model with them. Each sequence has
+// another adapter, or none. make_adapters.py describes them.
+std::vector<std::string> AdapterCaseNames();
+using AdaptersEdit = std::function<void(std::vector<Adapter>&)>;
+absl::StatusOr<ParityCase> AdapterCase(std::string_view name, const AdaptersEdit& edit = nullptr);
+// ConfigCase with its drafting layer, whose logits each sequence's last kDecodeSteps probes have.
+absl::StatusOr<ParityCase> DraftingLayerCase(std::string_view name);
 // HuggingFaceTB/SmolLM2-135M-Instruct.
 absl::StatusOr<ParityCase> SmolLm2Case(std::string_view folder);
 

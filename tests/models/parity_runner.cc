@@ -60,12 +60,16 @@ absl::StatusOr<ParityRunner> ParityRunner::Create(const BackendUnderTest& backen
                                                   const ParityCase& parity_case) {
   const bool is_long = parity_case.expected.sequences.at(0).tokens.size() > 150;
   const ModelOptions options = {.max_context = is_long ? 2064 : 160,
-                                .max_sequences = 16,
+                                .max_sequences = parity_case.model.adapters > 1 ? 32 : 16,
                                 .max_batch_tokens = 160,
                                 .kv_cache_tokens = is_long ? 2064 : 1024};
   ParityRunner runner(parity_case);
   ASSIGN_OR_RETURN(runner.backend_, backend.create({.threads = 2, .eager = eager}));
   ASSIGN_OR_RETURN(runner.model_, Model::Load(*runner.backend_, parity_case.model, options));
+  if (parity_case.model.drafting_layer) {
+    ASSIGN_OR_RETURN(runner.drafting_layer_,
+                     Model::LoadDraftingLayer(*runner.backend_, parity_case.model, *runner.model_));
+  }
   runner.free_pages_.resize(runner.model_->pages());
   std::iota(runner.free_pages_.begin(), runner.free_pages_.end(), 0);
   std::ranges::shuffle(runner.free_pages_, std::mt19937(1));
@@ -80,7 +84,7 @@ void ParityRunner::Restart() {
 
 absl::Status ParityRunner::Run(const std::vector<Step>& steps,
                                const std::function<void(StepBatch&)>& edit) {
-  for (const Step& step : steps) RETURN_IF_ERROR(RunStep(step, edit));
+  for (const Step& step : steps) RETURN_IF_ERROR(RunStep(*model_, step, edit));
   return absl::OkStatus();
 }
 
@@ -90,7 +94,8 @@ void ParityRunner::Append(Chunk chunk, StepBatch& batch, std::vector<std::pair<i
   batch.spans.push_back({.first_row = batch.rows(),
                          .rows = chunk.rows + chunk.rejected,
                          .first_position = position,
-                         .first_page = static_cast<int32_t>(batch.pages.size())});
+                         .first_page = static_cast<int32_t>(batch.pages.size()),
+                         .adapter = expected.adapter});
   batch.state_uses.push_back({.source = position > 0 ? chunk.sequence : StateUse::kNone,
                               .replayed = std::exchange(unapplied, chunk.accepted),
                               .target = chunk.sequence,
@@ -152,20 +157,21 @@ absl::Status ParityRunner::FillBuffersWithNan() {
   return absl::OkStatus();
 }
 
-absl::Status ParityRunner::RunStep(const Step& step, const std::function<void(StepBatch&)>& edit) {
+absl::Status ParityRunner::RunStep(Model& model, const Step& step,
+                                   const std::function<void(StepBatch&)>& edit) {
   StepBatch batch;
   std::vector<std::pair<int, int>> probes;
   for (const Chunk chunk : step) Append(chunk, batch, probes);
   if (edit) edit(batch);
-  REPRISE_CHECK(batch.rows() <= model_->limits().rows);
-  REPRISE_CHECK(std::ssize(probes) <= model_->limits().outputs);
+  REPRISE_CHECK(batch.rows() <= model.limits().rows);
+  REPRISE_CHECK(std::ssize(probes) <= model.limits().outputs);
   RETURN_IF_ERROR(FillBuffersWithNan());
-  RETURN_IF_ERROR(model_->Submit(batch));
-  ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, model_->Wait());
+  RETURN_IF_ERROR(model.Submit(batch));
+  ASSIGN_OR_RETURN(const std::vector<SampledToken> samples, model.Wait());
 
   const size_t width = case_->model.config.embedding_rows;
   std::vector<float> logits(probes.size() * width);
-  RETURN_IF_ERROR(backend_->Read(model_->logits(), std::as_writable_bytes(std::span(logits))));
+  RETURN_IF_ERROR(backend_->Read(model.logits(), std::as_writable_bytes(std::span(logits))));
   for (size_t i = 0; i < probes.size(); ++i) {
     const std::span<const float> row = std::span(logits).subspan(i * width, width);
     const int64_t likeliest = std::ranges::max_element(row.first(case_->vocabulary)) - row.begin();

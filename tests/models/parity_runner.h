@@ -47,6 +47,11 @@ class ParityRunner {
   // `edit` may change each batch, to plant a fault.
   absl::Status Run(const std::vector<Step>& steps,
                    const std::function<void(StepBatch&)>& edit = nullptr);
+  // Runs a step of the case's drafting layer, with one row in each chunk. The model cannot go on
+  // with those sequences afterwards.
+  absl::Status RunDraftingLayer(const Step& step) {
+    return RunStep(*drafting_layer_, step, nullptr);
+  }
 
   // The pools of the recurrent layers. Each sequence has the state of its own number.
   using States = std::vector<std::vector<float>>;
@@ -69,12 +74,13 @@ class ParityRunner {
 
   void Append(Chunk chunk, StepBatch& batch, std::vector<std::pair<int, int>>& probes);
   absl::Status FillBuffersWithNan();
-  absl::Status RunStep(const Step& step, const std::function<void(StepBatch&)>& edit);
+  absl::Status RunStep(Model& model, const Step& step, const std::function<void(StepBatch&)>& edit);
   std::vector<Buffer*> StatePools() const;
 
   const ParityCase* case_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Model> model_;
+  std::unique_ptr<Model> drafting_layer_;
   std::vector<int32_t> free_pages_;
   std::vector<Sequence> sequences_;
   ProbedLogits logits_;

@@ -19,8 +19,8 @@ Ints From(int32_t first, int count, const Ints& rest = {}) {
   return tokens;
 }
 
-Drafter DrafterAfter(const Ints& prompt) {
-  Drafter drafter;
+NgramDrafter DrafterAfter(const Ints& prompt) {
+  NgramDrafter drafter;
   while (!drafter.CatchUp(prompt, prompt.size())) continue;
   return drafter;
 }
@@ -32,7 +32,7 @@ Ints DraftAfter(const Ints& prompt, int length) {
 // 60 tokens, and then the first 20 of them again.
 const Ints kQuoting = From(100, 60, From(100, 20));
 
-TEST(Drafter, CopiesWhatFollowedTheLongestMatch) {
+TEST(NgramDrafter, CopiesWhatFollowedTheLongestMatch) {
   EXPECT_EQ(DraftAfter({1, 2, 3, 4, 5, 6, 9, 3, 4, 7, 1, 2, 3, 4}, 2), (Ints{5, 6}));
   EXPECT_EQ(DraftAfter({9, 1, 2, 1, 2}, 5), (Ints{1, 2, 1, 2, 1}));
   EXPECT_EQ(DraftAfter(From(100, 30, From(100, 10, {7})), 2), (Ints{111, 112})) << "an edit";
@@ -40,18 +40,18 @@ TEST(Drafter, CopiesWhatFollowedTheLongestMatch) {
   EXPECT_GT(DrafterAfter(kQuoting).Chance(0), DrafterAfter(From(100, 60, {100, 101})).Chance(0));
 }
 
-TEST(Drafter, ReadsALongPromptInPieces) {
-  const Ints prompt = From(0, 2 * Drafter::kMaxTokensPerCall, {5, 6});
-  Drafter drafter;
+TEST(NgramDrafter, ReadsALongPromptInPieces) {
+  const Ints prompt = From(0, 2 * NgramDrafter::kMaxTokensPerCall, {5, 6});
+  NgramDrafter drafter;
   EXPECT_FALSE(drafter.CatchUp(prompt, prompt.size()));
   EXPECT_FALSE(drafter.CatchUp(prompt, prompt.size()));
   ASSERT_TRUE(drafter.CatchUp(prompt, prompt.size()));
   EXPECT_EQ(drafter.Draft(prompt, 2), (Ints{7, 8}));
 }
 
-TEST(Drafter, LosesTrustInMatchesThatMissAndRegainsIt) {
+TEST(NgramDrafter, LosesTrustInMatchesThatMissAndRegainsIt) {
   Ints tokens = {1, 2, 3};
-  Drafter drafter;
+  NgramDrafter drafter;
   // Appends `times` repeats of {1, 2}, each followed by a token that grows by `step`.
   const auto chance_after = [&](int times, int32_t next, int step) {
     for (int i = 0; i < times; ++i)
@@ -66,9 +66,16 @@ TEST(Drafter, LosesTrustInMatchesThatMissAndRegainsIt) {
 }
 
 TEST(DraftPolicy, AddsRowsWhileTheyRaiseTheTokenRate) {
-  const Drafter sure = DrafterAfter(kQuoting), unsure = DrafterAfter(From(100, 60, {100, 101}));
-  const auto lengths = [](const std::vector<DraftOffer>& offers, int rows, DraftPrice price) {
-    return ChooseDraftLengths(offers, rows, price);
+  const NgramDrafter sure = DrafterAfter(kQuoting),
+                     unsure = DrafterAfter(From(100, 60, {100, 101}));
+  using Rooms = std::vector<std::pair<const NgramDrafter*, int>>;
+  const auto lengths = [](const Rooms& rooms, int rows, DraftPrice price) {
+    std::vector<DraftOffer> offers;
+    for (const auto& [drafter, room] : rooms) {
+      DraftOffer& offer = offers.emplace_back();
+      while (offer.length() < room && offer.Extend(drafter->Chance(offer.length()))) continue;
+    }
+    return ChooseDrafts(offers, rows, price).lengths;
   };
   EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}, {}}, 99, {.row_cost = 0.001}), (Ints{15, 1, 0}));
   // The chances are 0.88, 0.77, 0.68, 0.60, 0.53 and 0.46. Four drafted rows give 3.93 tokens in a
@@ -78,7 +85,7 @@ TEST(DraftPolicy, AddsRowsWhileTheyRaiseTheTokenRate) {
   EXPECT_EQ(lengths({{&unsure, 15}}, 99, {.row_cost = 0.4}), Ints{0});
   EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}, {&sure, 1}}, 4, {}), (Ints{3, 0, 1}));
   EXPECT_EQ(lengths({{&sure, 15}, {&unsure, 15}}, 99, {.min_gain = 1.5}), (Ints{15, 0}));
-  EXPECT_EQ(lengths(std::vector<DraftOffer>(4, {&sure, 15}), 99, {.row_cost = 0.25}), Ints(4, 0));
+  EXPECT_EQ(lengths(Rooms(4, {&sure, 15}), 99, {.row_cost = 0.25}), Ints(4, 0));
 }
 
 class Drafting : public testing::Test {

@@ -121,6 +121,7 @@ ModelFolder::~ModelFolder() {
 }
 
 void ModelFolder::Save(std::string_view file, std::string_view contents) const {
+  std::filesystem::create_directories((path_ / file).parent_path());
   std::ofstream(path_ / file, std::ios::binary) << contents;
 }
 

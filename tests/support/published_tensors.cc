@@ -1,5 +1,7 @@
 // SafetensorsOf, which model_folder.h declares.
+#include <algorithm>
 #include <map>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -148,7 +150,25 @@ void DrawHybridTensors(const ModelConfig& config, const DeltaNetHeads& heads,
       add("linear_attn.in_proj_a.weight", {heads.value_heads, hidden});
     }
   }
-  tensors["mtp.fc.weight"] = {{1, 2}, {1, 2}};  // Published folders have a layer that drafts.
+}
+
+// A hybrid's folder has a layer that drafts, which is shaped like its first layer with attention.
+void DrawDraftingLayer(const ModelConfig& config, const TensorFinder& draw, Tensors& tensors) {
+  const auto add = [&](const std::string& name, const std::vector<int64_t>& dimensions) {
+    const int64_t rows =
+        std::reduce(dimensions.begin(), dimensions.end() - 1, int64_t{1}, std::multiplies());
+    tensors[name] = {dimensions, ValuesOf(draw(name, {rows, dimensions.back()}).value())};
+  };
+  const std::string layer =
+      Cat("model.layers.", *std::ranges::min_element(config.full_layers), ".");
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(layer))
+      add("mtp.layers.0." + name.substr(layer.size()), tensor.dimensions);
+  }
+  const int64_t hidden = config.hidden_size;
+  add("mtp.fc.weight", {hidden, 2 * hidden});
+  for (const char* norm : {"pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"})
+    add(Cat("mtp.", norm, ".weight"), {hidden});
 }
 
 std::string PublishedName(const std::string& family, const std::string& name) {
@@ -174,8 +194,9 @@ std::string SafetensorsOf(const RecordedModel& model, std::string_view text_pref
                           const TensorFinder& draw) {
   Tensors tensors = TensorsOf(model);
   if (const ModelConfig& config = model.config; config.delta_net) {
-    DrawHybridTensors(config, *config.delta_net,
-                      draw ? draw : RandomCheckpoint(config, Encoding::kBf16).find_tensor, tensors);
+    const TensorFinder finder = draw ? draw : RandomCheckpoint(config, Encoding::kBf16).find_tensor;
+    DrawHybridTensors(config, *config.delta_net, finder, tensors);
+    DrawDraftingLayer(config, finder, tensors);
   }
   if (!text_prefix.empty()) tensors["vision_tower.patch_embedding.weight"] = {{2, 1}, {1, 2}};
   std::string header;

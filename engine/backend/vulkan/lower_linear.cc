@@ -162,10 +162,13 @@ GatingArgs GatingArgsOf(const Gating& gating) {
   return {gating.slope, gating.cubic, gating.limit, gating.up_offset};
 }
 
+// A whole row's norm gets the workgroup that it has when it is fused, and so the same bits. Whether
+// it is fused depends on adapters and on the drafting layer.
 Dispatch Normalize(const ReplayContext& context, const op::RmsNorm& op) {
   const uint width = context.WidthOf(op.weight);
-  return PrepareInput(context, op.x, width, op, kF32Arithmetic,
-                      width < 4 * kThreads ? 32 : kThreads, context.RangeOf(op.out));
+  const bool is_of_small_heads = width < context.WidthOf(op.x) && width < 4 * kThreads;
+  return PrepareInput(context, op.x, width, op, kF32Arithmetic, is_of_small_heads ? 32 : kThreads,
+                      context.RangeOf(op.out));
 }
 
 Stages LowerMatmul(const ReplayContext& context, const Matmul& matmul, const MatmulKernel& kernel,

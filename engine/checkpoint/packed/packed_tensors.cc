@@ -93,9 +93,10 @@ std::optional<PackedTensors::Format> PackedTensors::FormatOf(const std::string& 
                 .column_groups = sibling(".g_idx")};
 }
 
-bool PackedTensors::HasPackedModules() const {
+bool PackedTensors::HasPackedModules(std::string_view except_prefix) const {
   return std::ranges::any_of(tensors_.table(), [&](const auto& entry) {
     const std::string& name = entry.first;
+    if (name.starts_with(except_prefix)) return false;
     return IsPacked(name) || name.ends_with(".weight_packed") || name.ends_with(".qweight");
   });
 }

@@ -25,7 +25,7 @@ class PackedTensors {
 
   bool Has(const std::string& name) const { return tensors_.Has(name) || IsPacked(name); }
   bool IsPacked(const std::string& name) const { return FormatOf(name).has_value(); }
-  bool HasPackedModules() const;
+  bool HasPackedModules(std::string_view except_prefix) const;
 
   // These two are as in StoredTensors. FindColumns refuses a packed matrix.
   absl::StatusOr<WeightSource> Find(const std::string& name, Shape shape, int stacked = 0) const;

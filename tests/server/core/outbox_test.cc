@@ -13,7 +13,7 @@ int PopAll(Outbox& outbox, v1::GenerateResponse& whole) {
   int count = 0;
   while (const std::optional<Event> event = outbox.Pop()) {
     v1::GenerateResponse message = ToMessage(*event);
-    if (event->end) *message.mutable_finish() = ToMessage(event->end->value(), "fingerprint");
+    if (event->end) *message.mutable_finish() = ToMessage(event->end->value());
     EXPECT_LE(message.ByteSizeLong(), 1 << 20);
     // Parsing refuses text that was cut inside a character.
     EXPECT_TRUE(message.ParseFromString(message.SerializeAsString()));

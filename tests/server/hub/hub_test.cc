@@ -45,6 +45,20 @@ TEST_F(HubTest, ALaterCommitDownloadsOnlyWhatChanged) {
   EXPECT_EQ(StartsOfDownloads().size(), 1);
 }
 
+TEST_F(HubTest, PullsAnAdapterWhichLoraThenFindsOffline) {
+  files_ = {{"adapter_config.json", R"({"peft_type": "LORA", "r": 2})"},
+            {"adapter_model.safetensors", "damaged"}};
+  Files published = files_;
+  published["optimizer.pt"] = "large";
+  mock_.Publish(kLaterCommit, published);
+  ExpectPulled(Pull({"--adapter"}), kLaterCommit);
+  variables_["HF_HUB_OFFLINE"] = "1";
+  EXPECT_TRUE(Failed(RunReprise({"inspect", "--model", "random:qwen3-0.6b", "--backend", "cpu",
+                                 "--lora", Cat("a=", MockHub::kRepo)},
+                                variables_),
+                     1, (Snapshot(kLaterCommit) / "adapter_model.safetensors").string()));
+}
+
 TEST_F(HubTest, TakesARevision) {
   ExpectPulled(Pull({"--revision", kCommit}));
   EXPECT_FALSE(fs::exists(Repo() / "refs"));
