@@ -68,7 +68,8 @@ class Lowering {
     return LowerDeltaNet(context_, op, workspace_);
   }
 
-  // Any one sequence may have all the rows.
+  // Any one sequence may have all the rows. Without a result, that binding gets the states, which
+  // the op writes anyway: validation counts every writable binding as written.
   Stages operator()(const op::PreviousRow& op) const {
     const PreviousRowArgs args = {Width(op.states) / PreviousRows::kStateRows,
                                   PreviousRows::kStateRows, op.x.has_value(), op.out.has_value()};
@@ -78,7 +79,7 @@ class Lowering {
     Dispatch dispatch =
         MakeDispatch({Shader::kPreviousRow}, args,
                      {CeilDiv(spans * args.width, kThreads), work_of(CeilDiv(rows, spans))},
-                     {step_, At(op.x), At(op.states), At(op.out)});
+                     {step_, At(op.x), At(op.states), At(op.out.value_or(op.states))});
     dispatch.peak_workgroup_work = work_of(rows);
     return {{dispatch}};
   }

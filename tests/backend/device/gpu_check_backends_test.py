@@ -59,7 +59,7 @@ class EveryPartTest(Case):
         )
         for row in outcome.rows():
             self.assertGreater(float(row["ms"]), 0)
-            if "FP8" in row["weights"]:
+            if "FP8" in row["weights"] or "adapters" in row["weights"]:
                 self.assertRegex(row["speed"], r"^[\d.]+x BF16")
                 self.assertFalse(row.get("llama.cpp"))
             elif LLAMA_CPP:
