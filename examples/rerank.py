@@ -11,9 +11,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from reprise.v1 import inference_pb2, inference_pb2_grpc
-
-Stub = inference_pb2_grpc.InferenceServiceStub
+from reprise.v1 import inference_pb2
+from reprise.v1.inference_pb2_grpc import InferenceServiceStub as Stub
 
 
 def score(stub: Stub, question: str, answer: str) -> float:

@@ -69,11 +69,12 @@ absl::StatusOr<Listing> HubClient::List(const std::string& revision) {
                      Cat("listing the files of revision ", revision));
 }
 
-absl::StatusOr<std::string> HubClient::ResolveCommit(const std::string& revision) {
-  absl::StatusOr<HttpResponse> head = HeadFile(revision, kConfigFile);
+absl::StatusOr<std::string> HubClient::ResolveCommit(const std::string& revision,
+                                                     const std::string& file) {
+  absl::StatusOr<HttpResponse> head = HeadFile(revision, file);
   if (absl::IsNotFound(head.status())) {
-    return absl::NotFoundError(Cat(head.status().message(), ": no model of this name has a ",
-                                   kConfigFile, " at revision ", revision));
+    return absl::NotFoundError(Cat(head.status().message(), ": no model of this name has a ", file,
+                                   " at revision ", revision));
   }
   RETURN_IF_ERROR(head.status());
   const std::string& commit = head->headers["x-repo-commit"];

@@ -29,8 +29,8 @@ class HubClient {
   HubClient(HubOptions options, std::string repo);
 
   absl::StatusOr<Listing> List(const std::string& revision);
-  // NOT_FOUND unless the revision has a config.json.
-  absl::StatusOr<std::string> ResolveCommit(const std::string& revision);
+  // NOT_FOUND unless the revision has `file`.
+  absl::StatusOr<std::string> ResolveCommit(const std::string& revision, const std::string& file);
   // Returns a file's hash and size, or NOT_FOUND if the commit has no such file.
   absl::StatusOr<Blob> Describe(const std::string& commit, const std::string& file);
 

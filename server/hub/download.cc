@@ -104,7 +104,7 @@ absl::StatusOr<fs::path> Download::Run(const std::string& revision, const std::s
 }
 
 absl::StatusOr<fs::path> Download::PullAdapter(const std::string& revision) {
-  ASSIGN_OR_RETURN(commit_, hub_.ResolveCommit(revision));
+  ASSIGN_OR_RETURN(commit_, hub_.ResolveCommit(revision, kAdapterConfigFile));
   RETURN_IF_ERROR(Fetch(kAdapterConfigFile));
   RETURN_IF_ERROR(AdapterConfig::Read(cache_.Snapshot(commit_)).status());
   RETURN_IF_ERROR(Fetch(kAdapterWeightsFiles.front()));
@@ -120,7 +120,7 @@ absl::Status Download::FetchOptionalFiles(const std::string& commit) {
 }
 
 absl::StatusOr<fs::path> Download::PullFolder(const std::string& revision) {
-  ASSIGN_OR_RETURN(commit_, hub_.ResolveCommit(revision));
+  ASSIGN_OR_RETURN(commit_, hub_.ResolveCommit(revision, kConfigFile));
   fs::path folder = cache_.Snapshot(commit_);
   RETURN_IF_ERROR(Fetch(kConfigFile));
   RETURN_IF_ERROR(ReadModelConfig(FamilyFormats(), folder).status());

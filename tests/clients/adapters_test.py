@@ -114,6 +114,6 @@ class AdaptersTest(Case):
                 self.assertIn(words, self.generate(*here, *flags, status=status).stderr)
         ports = [f"--{x}listen=127.0.0.1:0" for x in ("", "http-", "metrics-")]
         result = self.command(
-            BINARY, "serve", *here, *ports, "--lora", "tiny=random:1", status=1
+            BINARY, "serve", *here, *ports, "--lora", "tiny=random:1", status=2
         )
         self.assertIn("the model itself has this name", result.stderr)

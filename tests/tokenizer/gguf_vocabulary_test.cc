@@ -228,7 +228,12 @@ TEST(GgufVocabulary, ErrorsNameTheKeyAtFault) {
       {&bytes, [](V& v) { v.bos.reset(); }, "bos_token_id"},
       {&bytes, [](V& v) { v.eos = -1; }, "eos_token_id"},
       {&bytes, [](V& v) { v.types.back() = kUnused; }, "the EOS token's id"},
-      {&bytes, [](V& v) { v.add_eos = true; }, "add_eos_token"},
+      {&bytes,
+       [](V& v) {
+         v.add_eos = true;
+         v.eos.reset();
+       },
+       "add_eos_token"},
       {&bytes, [](V& v) { v.add_space_prefix = true; }, "add_space_prefix"},
       {&pieces, [](V& v) { v.unknown = 640; }, "unknown_token_id"},
       {&pieces, [](V& v) { v.scores.clear(); }, "scores"},

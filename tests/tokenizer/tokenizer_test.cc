@@ -245,7 +245,7 @@ TEST(TokenizerFiles, ErrorsNameTheFileAndTheFault) {
       {R"("Regex":")", R"("Regex":"[a&&b]|)", "an && of two"},
       {R"("add_prefix_space":false)", R"("add_prefix_space":true)", "add_prefix_space"},
       {R"("TemplateProcessing")", R"("RobertaProcessing")", "RobertaProcessing"},
-      {R"("single":[)", R"("single":[{"Sequence":{}},)", "a BOS before the text"},
+      {R"("single":[)", R"("single":[{"Sequence":{}},)", "one token before the text"},
       {R"("ids":[)", R"("ids":[9000],"was":[)", "the BOS token's id is 9000"},
       {R"("decoder":{"type":"ByteLevel")", R"("decoder":{"type":"Fuse")", "Fuse"},
       {R"("vocab":{)", R"("vocab":{"zz":-1,)", "found -1"},

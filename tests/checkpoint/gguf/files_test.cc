@@ -258,7 +258,7 @@ TEST_F(GgufTest, RefusesUnsupportedOrInvalidSettings) {
       {key(R"("general.type": "adapter")"), R"(general.type: expected "model")"},
       {key(R"("general.sampling.top_p": 2.0)"), "general.sampling.top_p: expected a number"},
       {key(R"("llama.expert_count": 8)"), "llama.expert_used_count"},
-      {key(R"("llama.pooling_type": 3)"), "llama.pooling_type: expected 0"},
+      {key(R"("llama.pooling_type": 4)"), "llama.pooling_type: expected 0 to 3"},
       {key(R"("llama.attention.causal": false)"), "llama.attention.causal"},
       {key(R"("llama.attention.scale": 0.5)"), "llama.attention.scale"},
       {key(R"("llama.attention.sliding_window_pattern": 4)"), "llama.attention.sliding_window_p"},
