@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kThreads)
   CopyRow(args.out, choice, [&](int i) { return x[static_cast<int>(order[i])]; });
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     PreviousRowKernel(const __grid_constant__ PreviousRowArgs args) {
   ReleaseNextKernel();
   WaitForPreviousKernel();
