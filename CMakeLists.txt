@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(reprise VERSION 0.1.0 LANGUAGES C CXX)
 
 option(REPRISE_TESTS "Build the tests" ON)
+option(REPRISE_CPU_TESTS_ONLY "Build only the tests of the CPU back end, for scripts/test-arm" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/targets.cmake)
@@ -19,6 +20,11 @@ find_package(spdlog REQUIRED)
 
 add_subdirectory(kernels)
 add_subdirectory(engine)
+if(REPRISE_CPU_TESTS_ONLY)
+  enable_testing()
+  add_subdirectory(tests)
+  return()
+endif()
 add_subdirectory(proto)
 add_subdirectory(server)
 

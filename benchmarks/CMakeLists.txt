@@ -1,6 +1,6 @@
 # Built with the tests, and run by hand: see docs/performance.md.
-foreach(name constrained_batch constrained_stream draft_model long_prompts next_turn scheduling
-             speculation)
+foreach(name constrained_batch constrained_stream draft_model long_prompts many_cores next_turn
+             scheduling speculation)
   add_executable(${name}_benchmark ${name}.cc)
   target_link_libraries(${name}_benchmark PRIVATE reprise_engine)
 endforeach()

@@ -172,12 +172,13 @@ absl::Status Measure(const std::string& model, int pairs) {
   const Authenticator authenticator;
   Metrics metrics(served, authenticator);
   StepTimer timer(metrics);
-  ASSIGN_OR_RETURN(const auto engine, Engine::Create({.model = model,
-                                                      .backend_options = {.threads = AllowedCpus()},
-                                                      .max_sequences = kStreams,
-                                                      .kv_cache_tokens = 64 * kStreams,
-                                                      .observer = &timer,
-                                                      .speculation = false}));
+  ASSIGN_OR_RETURN(const auto engine,
+                   Engine::Create({.model = model,
+                                   .backend_options = {.threads = AllowedCores()},
+                                   .max_sequences = kStreams,
+                                   .kv_cache_tokens = 64 * kStreams,
+                                   .observer = &timer,
+                                   .speculation = false}));
   const Threads engine_threads = LiveThreads();
   served.Open(*engine);
   FrontEnd front_end({}, served, authenticator, metrics);

@@ -48,8 +48,8 @@ is_debian_12() {
   grep -qsx VERSION_CODENAME=bookworm /etc/os-release
 }
 
-# unpack_packages USE SUITE: unpacks the packages of a use in .cache/USE, from another suite of this
-# machine's Debian mirror. It installs nothing, and adds no source to the system's apt.
+# unpack_packages USE SUITE [APT OPTION...]: unpacks the packages of a use in .cache/USE, from a suite
+# of this machine's Debian mirror. It installs nothing, and adds no source to the system's apt.
 unpack_packages() {
   local prefix=$root/.cache/$1 packages file apt
   read -ra packages <<<"$(packages_for "$1" | tr '\n' ' ')"
@@ -60,7 +60,7 @@ unpack_packages() {
   echo "deb $(debian_mirror) $2 main" >"$prefix/apt/sources.list"
   apt=(apt-get -qq -o Dir::Etc::SourceList="$prefix/apt/sources.list" -o Dir::Cache="$prefix/apt"
     -o Dir::Etc::SourceParts="$prefix/apt/sources.list.d" -o Dir::State::Lists="$prefix/apt/lists"
-    -o Dir::State::Status=/dev/null -o APT::Sandbox::User="$(id -un)")
+    -o Dir::State::Status=/dev/null -o APT::Sandbox::User="$(id -un)" "${@:3}")
   (cd "$prefix" && "${apt[@]}" update --error-on=any && "${apt[@]}" download "${packages[@]}") >&2 ||
     fail "apt could not get ${packages[*]} of $2"
   for file in "$prefix"/*.deb; do dpkg-deb --extract "$file" "$prefix" || fail "cannot unpack $file"; done

@@ -1,4 +1,6 @@
-reprise_library(cpu_kernels SOURCES panels.cc sampler.cc strips.cc DEPS reprise_encodings)
+reprise_library(cpu_kernels
+  SOURCES joined_codes.cc panels.cc sampler.cc strips.cc
+  DEPS reprise_encodings absl::function_ref)
 
 # Compiles kernels.cc for one instruction set (a "path"), with the compiler flags that follow the
 # path's name. The object is optimised in every build type, so that the small functions of shared
@@ -26,4 +28,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   reprise_cpu_path(avx2 -mavx2 -mfma -mf16c)
   reprise_cpu_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mavx512vnni
                    -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  reprise_cpu_path(dotprod -march=armv8.2-a+dotprod)
+  reprise_cpu_path(i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()

@@ -80,7 +80,8 @@ struct Q8Decoder : Int8Lanes {
   static constexpr int kFewRows = 16;
 
   [[gnu::always_inline]] Ints Codes(int word) const {
-    if (!kWide) return Word(offsetof(Block, codes) + 4 * word) ^ static_cast<int>(0x80808080);
+    constexpr auto kZeros = static_cast<int32_t>(Form::kZero * 0x01010101U);
+    if (!kWide) return Word(offsetof(Block, codes) + 4 * word) ^ kZeros;
     return Widen(Word(offsetof(Block, codes) + word / 2 * 4), word);
   }
   [[gnu::always_inline]] Vec Scale() const { return Half(offsetof(Block, scale)) * kScaleFactor; }
@@ -166,19 +167,20 @@ struct SixBitFactorDecoder : BlockLanes {
   }
 };
 
+// Reads the fields in the order that panels.h describes.
 struct Q6Decoder : BlockLanes {
   using Block = block::Q6_K;
   using Form = RunForm<ByteDots<32>, false, 2>;
 
   [[gnu::always_inline]] Ints Codes(int word) const {
-    const int low_at = offsetof(Block, low) + run / 4 * 64 + run % 2 * 32;
-    const int high_at = offsetof(Block, high) + run / 4 * 32;
-    return MoveBits(Word(low_at + 4 * word), 4, run % 4 / 2 * 4) |
-           MoveBits(Word(high_at + 4 * word), 2, run % 4 * 2, 4);
+    const int at = kQ6CodesAt + run * 24 + word / 4 * 12;
+    if (word % 4 < 3) return MoveBits(Word(at + word % 4 * 4), 6, 0);
+    return MoveBits(Word(at), 2, 6) | MoveBits(Word(at + 4), 2, 6, 2) |
+           MoveBits(Word(at + 8), 2, 6, 4);
   }
-  [[gnu::always_inline]] Vec Scale() const { return Half(offsetof(Block, scale_unit)); }
+  [[gnu::always_inline]] Vec Scale() const { return Half(kQ6ScaleUnitAt); }
   [[gnu::always_inline]] Ints Factors(int part) const {
-    const Ints units = Word(offsetof(Block, scale_units) + run / 2 * 4);
+    const Ints units = Word(kQ6ScaleUnitsAt + run / 2 * 4);
     return Form::ToFactors(units << (24 - (run % 2 * 2 + part) * 8) >> 24);
   }
 };
@@ -228,9 +230,10 @@ struct Fp4Lanes : BlockLanes {
   static constexpr uint8_t kZero = 12;  // The largest magnitude.
 
   [[gnu::always_inline]] static Ints CodesOf(Ints nibbles) {
-#ifdef REPRISE_CPU_HAS_BYTE_TABLES
-    static constexpr uint8_t kCodes[] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
-    return LookUpBytes(LoadTable(kCodes), nibbles);
+#if defined(REPRISE_CPU_HAS_BYTE_TABLES) || defined(__aarch64__)
+    static constexpr NibbleTable kCodes = {12, 13, 14, 15, 16, 18, 20, 24,
+                                           12, 11, 10, 9,  8,  6,  4,  0};
+    return LookUpNibbles(kCodes, nibbles);
 #else
     const auto bits = reinterpret_cast<Bytes>(nibbles);
     const Bytes low = bits & 7;
@@ -303,6 +306,10 @@ class DecodedRun {
   [[gnu::always_inline]] void Set(const Decoder& decoder) {
     REPRISE_UNROLL
     for (int word = 0; word < Form::kWords; ++word) codes_[word] = decoder.Codes(word);
+#ifdef REPRISE_CPU_HAS_MATRIX_DOT
+    REPRISE_UNROLL
+    for (int word = 0; word < Form::kWords; word += 2) PairWords(codes_[word], codes_[word + 1]);
+#endif
     scale_ = decoder.Scale();
     if constexpr (Form::kParts == 2) factors_ = {decoder.Factors(0), decoder.Factors(1)};
     if constexpr (Form::kOffsets > 0) {
@@ -311,7 +318,12 @@ class DecodedRun {
     }
   }
 
+#ifdef REPRISE_CPU_HAS_MATRIX_DOT
+  // Words `word` and `word + 1` of two outputs: the first two if `half` is 0, or else the last two.
+  Ints PairedCodes(int word, int half) const { return codes_[word + half]; }
+#else
   Ints Codes(int word) const { return codes_[word]; }
+#endif
   Vec Scale() const { return scale_; }
   typename Form::Factor Factors(int part) const { return factors_[part]; }
   Vec Offset(int part) const { return offsets_[part]; }

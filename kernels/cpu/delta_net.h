@@ -27,11 +27,8 @@ inline void ConvolveHead(const HeadWindow& window, float length, float* out) {
 }
 
 // A column of S depends on no other, so S is taken in bands of columns whose sums fit in registers.
-inline constexpr int kBandVectors = kRegisters / 4;
-inline constexpr int kBandColumns = kBandVectors * kLanes;
-
-inline void ApplyDeltaRowToBand(const DeltaRow& row, int first, const float* from, float* to,
-                                float* out) {
+template <int kBandVectors>
+void ApplyDeltaRowToBand(const DeltaRow& row, int first, const float* from, float* to, float* out) {
   Vec sums[kBandVectors] = {};
   for (int i = 0; i < kDeltaHeadSize; ++i) {
     const Vec key = Splat(row.key[i]);
@@ -63,10 +60,19 @@ inline void ApplyDeltaRowToBand(const DeltaRow& row, int first, const float* fro
   for (int v = 0; v < kBandVectors; ++v) Store(sums[v], out + first + v * kLanes);
 }
 
-inline void ApplyDeltaRow(const DeltaRow& row, const float* from, float* to, float* out) {
-  for (int first = 0; first < kDeltaHeadSize; first += kBandColumns) {
-    ApplyDeltaRowToBand(row, first, from, to, out);
+// Takes the columns from `first` on in the widest bands that fit them.
+template <int kBandVectors>
+void ApplyDeltaRowFrom(const DeltaRow& row, int first, const float* from, float* to, float* out) {
+  constexpr int kColumns = kBandVectors * kLanes;
+  for (; first + kColumns <= row.columns.end(); first += kColumns) {
+    ApplyDeltaRowToBand<kBandVectors>(row, first, from, to, out);
   }
+  if constexpr (kColumns > kDeltaColumns)
+    ApplyDeltaRowFrom<kBandVectors / 2>(row, first, from, to, out);
+}
+
+inline void ApplyDeltaRow(const DeltaRow& row, const float* from, float* to, float* out) {
+  ApplyDeltaRowFrom<kRegisters / 4>(row, static_cast<int>(row.columns.first), from, to, out);
 }
 
 }  // namespace reprise::cpu::REPRISE_CPU_PATH

@@ -1,7 +1,6 @@
 // The epilogue of every matmul: applies row scales, the bias and Product::epilogue, and stores.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "kernels/cpu/kernels.h"
@@ -9,12 +8,11 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// Turns one group's `sums`, [rows, kGroupRows], into results.
-[[gnu::flatten]] inline void FinishGroup(const Product& product, Range rows, int64_t group,
-                                         float* sums) {
-  const int64_t first = std::max(group * kGroupRows, product.columns.first);
-  const int64_t count = std::min((group + 1) * kGroupRows, product.columns.end()) - first;
-  sums += first % kGroupRows;
+// Turns `sums`, [rows, kGroupRows], into results. The sums start at the panel of the first output.
+[[gnu::flatten]] inline void FinishSums(const Product& product, Range rows, Range outputs,
+                                        float* sums) {
+  const auto [first, count] = outputs;
+  sums += first % kPanelRows;
   for (int64_t row = rows.first; row < rows.end(); ++row, sums += kGroupRows) {
     const int64_t at = product.OutIndex(row, first);
     if (product.row_scales != nullptr) MultiplyEach(sums, product.row_scales + first, count, sums);
@@ -34,11 +32,10 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
 }
 
 // Rows of results lie far apart in memory, so without a prefetch each would be a cache miss.
-inline void PrefetchResults(const Product& product, Range rows, int64_t group) {
+inline void PrefetchResults(const Product& product, Range rows, Range outputs) {
   for (int64_t row = rows.first; row < rows.end(); ++row) {
-    const int64_t at = product.OutIndex(row, std::max(group * kGroupRows, product.columns.first));
-    REPRISE_UNROLL
-    for (int i = 0; i < kGroupRows; i += 16) {
+    const int64_t at = product.OutIndex(row, outputs.first);
+    for (int i = 0; i < outputs.count; i += 16) {
       __builtin_prefetch(product.out + at + i, /*rw=*/1);
       if (product.other != nullptr) __builtin_prefetch(product.other + at + i);
     }

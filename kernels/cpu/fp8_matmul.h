@@ -1,11 +1,10 @@
-// The matmul for FP8 weights. One call computes one group of outputs. Codes are widened to BF16,
-// which is exact, and multiplied as BF16 weights are. Each pass of 128 columns is summed from zero,
-// and then added to the total, times its block's scale. The epilogue applies a row's scale.
+// The matmul for FP8 weights. Codes are widened to BF16, which is exact, and multiplied as BF16
+// weights are. Each pass of 128 columns is summed from zero, and then added to the total, times its
+// block's scale. The epilogue applies a row's scale.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -18,51 +17,28 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-class Fp8Group {
+class Fp8Matmul {
  public:
-  static constexpr int kFewRows = kRegisters / 4;
   static constexpr int kMaxRows = 256;  // The most rows that share one widening of a pass.
 
-  Fp8Group(const Product& product, int64_t group)
+  Fp8Matmul(const Product& product, const MatmulTask& task)
       : product_(product),
-        group_(group),
-        scale_bytes_(product.layout.encoding == Encoding::kFp8Block ? kLineBytes : 0) {
-    const int64_t width = product.layout.width;
-    const int64_t panel_bytes = width * kPanelRows + width / kPassValues * scale_bytes_;
-    for (int p = 0; p < kGroupPanels; ++p) {
-      panels_[p] = product.weight + product.layout.PanelIndex(group, p) * panel_bytes;
-    }
-  }
+        task_(task),
+        scale_bytes_(product.layout.encoding == Encoding::kFp8Block ? kLineBytes : 0) {}
 
   // Weights are widened in registers and used at once.
   template <int kRows>
   [[gnu::noinline]] void MultiplyFew(int64_t first_row) const {
-    constexpr int kPanels =
-        std::min<int>(kGroupPanels, std::bit_floor(unsigned{kRegisters / 4 / kRows}));
     alignas(64) float sums[kRows * kGroupRows];
     Clear(sums, kRows * kGroupRows);
-    const int64_t stride = product_.x_stride;
     for (int64_t index = 0; index < passes(); ++index) {
       const Pass pass = PassAt(index);
-      for (int first = 0; first < kGroupPanels; first += kPanels) {
-        Tile<Bf16Decoder, kRows, kPanels> tile;
-        const float* x = product_.x + first_row * stride + index * kPassWords;
-        for (int64_t at = 0; at < pass.lines * kLineBytes; at += kLineBytes, x += kLineWords) {
-          REPRISE_UNROLL
-          for (int p = 0; p < kPanels; ++p) {
-            // Makes the compiler reload activations. Keeping them in registers would spill sums.
-            asm volatile("" ::: "memory");
-            const std::byte* line = pass.codes[first + p] + at;
-            __builtin_prefetch(line + kPassValues * kPanelRows);
-            const PlainLines plain = Widen(line);
-            tile.AddUnit(x, stride, p, plain[0]);
-            tile.AddUnit(x + Bf16Decoder::kTerms, stride, p, plain[1]);
-          }
-        }
-        tile.AddSumsTo(pass.scales + first, sums + first * kPanelRows, kGroupRows);
-      }
+      const float* x = product_.x + first_row * product_.x_stride + index * kPassWords;
+      ForEachPanelTile<DecodingPanelsFor(kRows)>(task_.panel_count, [&]<int kPanels>(int first) {
+        WidenAndAdd<kRows, kPanels>(pass, first, x, sums);
+      });
     }
-    FinishGroup(product_, {first_row, kRows}, group_, sums);
+    FinishSums(product_, {first_row, kRows}, task_.outputs, sums);
   }
 
   // For many rows. Each pass is widened into a buffer that fits the L1 cache, for all of them.
@@ -77,12 +53,12 @@ class Fp8Group {
       WidenPass(pass, plain);
       ForEachTile(rows, [&](Range tile, int64_t tile_index) {
         PrefetchNextPass(pass, {tile_index * share, share});
-        if (is_last) PrefetchResults(product_, tile, group_);
+        if (is_last) PrefetchResults(product_, tile, task_.outputs);
         const float* x = product_.x + tile.first * product_.x_stride + index * kPassWords;
         float* tile_sums = sums[tile.first - rows.first];
         WithConstantRows(tile.count,
                          [&]<int kRows>() { AddPass<kRows>(pass, plain, x, tile_sums); });
-        if (is_last) FinishGroup(product_, tile, group_, tile_sums);
+        if (is_last) FinishSums(product_, tile, task_.outputs, tile_sums);
       });
     }
   }
@@ -103,6 +79,7 @@ class Fp8Group {
   struct Pass {
     const std::byte* scales[kGroupPanels];
     const std::byte* codes[kGroupPanels];
+    int panels;
     int64_t lines;
   };
 
@@ -110,9 +87,9 @@ class Fp8Group {
 
   Pass PassAt(int64_t index) const {
     static constexpr float kOnes[kPanelRows] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    Pass pass;
-    for (int p = 0; p < kGroupPanels; ++p) {
-      const std::byte* start = panels_[p] + index * (scale_bytes_ + kPassLines * kLineBytes);
+    Pass pass = {.panels = task_.panel_count};
+    for (int p = 0; p < pass.panels; ++p) {
+      const std::byte* start = task_.panels[p] + index * (scale_bytes_ + kPassLines * kLineBytes);
       pass.scales[p] = scale_bytes_ > 0 ? start : reinterpret_cast<const std::byte*>(kOnes);
       pass.codes[p] = start + scale_bytes_;
     }
@@ -132,10 +109,32 @@ class Fp8Group {
     return plain;
   }
 
+  template <int kRows, int kPanels>
+  [[gnu::noinline]] void WidenAndAdd(const Pass& pass, int first_panel, const float* x,
+                                     float* sums) const {
+    const int64_t stride = product_.x_stride, bytes = pass.lines * kLineBytes;
+    const std::byte* codes[kPanels];
+    REPRISE_UNROLL
+    for (int p = 0; p < kPanels; ++p) codes[p] = pass.codes[first_panel + p];
+    Tile<Bf16Decoder, kRows, kPanels> tile;
+    for (int64_t at = 0; at < bytes; at += kLineBytes, x += kLineWords) {
+      REPRISE_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        // Makes the compiler reload activations. Keeping them in registers would spill sums.
+        asm volatile("" ::: "memory");
+        __builtin_prefetch(codes[p] + at + kPassValues * kPanelRows);
+        const PlainLines plain = Widen(codes[p] + at);
+        tile.AddUnit(x, stride, p, plain[0]);
+        tile.AddUnit(x + Bf16Decoder::kTerms, stride, p, plain[1]);
+      }
+    }
+    tile.AddSumsTo(pass.scales + first_panel, sums + first_panel * kPanelRows, kGroupRows);
+  }
+
   // `pass` is a copy, which the compiler knows the stores cannot alias.
   static void WidenPass(Pass pass, PlainPass* plain) {
     for (int64_t line = 0; line < pass.lines; ++line) {
-      for (int p = 0; p < kGroupPanels; ++p) {
+      for (int p = 0; p < pass.panels; ++p) {
         const PlainLines lines = Widen(pass.codes[p] + line * kLineBytes);
         REPRISE_UNROLL
         for (int v = 0; v < kPanelVectors; ++v) {
@@ -150,37 +149,34 @@ class Fp8Group {
   [[gnu::always_inline]] static void PrefetchNextPass(const Pass& pass, Range lines) {
     for (int64_t line = lines.first; line < std::min<int64_t>(lines.end(), kPassLines + 1);
          ++line) {
-      REPRISE_UNROLL
-      for (const std::byte* codes : pass.codes)
-        __builtin_prefetch(codes + (pass.lines + line) * kLineBytes);
+      for (int p = 0; p < pass.panels; ++p)
+        __builtin_prefetch(pass.codes[p] + (pass.lines + line) * kLineBytes);
     }
   }
 
   template <int kRows>
   [[gnu::noinline]] void AddPass(const Pass& pass, const PlainPass* plain, const float* x,
                                  float* sums) const {
-    using PassTile = Tile<Bf16Decoder, kRows>;
-    for (int first = 0; first < kGroupPanels; first += PassTile::kPanels) {
+    ForEachPanelTile<PanelsFor(kRows)>(pass.panels, [&]<int kPanels>(int first) {
       const auto panel_at = [&](int p) {
         return reinterpret_cast<const std::byte*>(plain[first + p]);
       };
-      PassTile tile;
+      Tile<Bf16Decoder, kRows, kPanels> tile;
       tile.Add(x, product_.x_stride, panel_at, 2 * pass.lines, {});
       tile.AddSumsTo(pass.scales + first, sums + first * kPanelRows, kGroupRows);
-    }
+    });
   }
 
   const Product& product_;
-  int64_t group_;
+  const MatmulTask& task_;
   int64_t scale_bytes_;  // Before the codes of each pass of a panel.
-  const std::byte* panels_[kGroupPanels];
 };
 
-inline void MultiplyFp8(const Product& product, Range rows, int64_t group) {
-  const Fp8Group weights(product, group);
-  ForEachTile<Fp8Group::kMaxRows>(rows, [&](Range tile, int64_t /*index*/) {
-    if (tile.count > Fp8Group::kFewRows) return weights.MultiplyMany(tile);
-    WithConstantRows<Fp8Group::kFewRows>(
+inline void MultiplyFp8(const Product& product, const MatmulTask& task) {
+  const Fp8Matmul weights(product, task);
+  ForEachTile<Fp8Matmul::kMaxRows>(task.rows, [&](Range tile, int64_t /*index*/) {
+    if (tile.count > kMaxDecodingRows) return weights.MultiplyMany(tile);
+    WithConstantRows<kMaxDecodingRows>(
         tile.count, [&]<int kRows>() { weights.MultiplyFew<kRows>(tile.first); });
   });
 }

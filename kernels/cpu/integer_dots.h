@@ -18,7 +18,7 @@ inline constexpr int kLargestInteger = 127;
 
 #ifdef REPRISE_CPU_HAS_QUAD_DOT
 
-// Four unsigned codes to a word, of which `kZeroCode` stands for zero.
+// Four codes to a word, of which `kZeroCode` stands for zero.
 template <int kZeroCode>
 struct ByteDots {
   using Value = int8_t;
@@ -33,7 +33,7 @@ struct ByteDots {
   static Ints ToFactors(Ints integers) { return integers; }
 };
 
-using Int8Dots = ByteDots<128>;
+using Int8Dots = ByteDots<kQuadCodesAreSigned ? 0 : 128>;
 
 #else
 

@@ -1,6 +1,5 @@
-// The matmul for integer codes, generic over the decoders of block_decoders.h. One call
-// computes one group of outputs. It walks the group's panels side by side, one run of kRunValues
-// columns at a time.
+// The matmul for integer codes, generic over the decoders of block_decoders.h. It walks a task's
+// panels side by side, one run of kRunValues columns at a time.
 #pragma once
 
 #include <algorithm>
@@ -21,21 +20,21 @@ inline constexpr int kIntegerTileRows = 4;
 inline constexpr int kIntegerTileVectors = kRegisters / 8;
 inline constexpr int kGroupVectors = kGroupRows / kLanes;
 
-// Multiplies many rows with a group's decoded runs. The runs are collected into passes of a few, so
+// Multiplies many rows with a task's decoded runs. The runs are collected into passes of a few, so
 // that a pass stays in the L1 cache while all rows use it, and so do a tile's sums during the pass.
 template <typename Form>
 class DecodedPasses {
  public:
-  DecodedPasses(const Product& product, Range rows, int64_t group)
-      : product_(product), rows_(rows), group_(group) {}
+  DecodedPasses(const Product& product, const MatmulTask& task, Range rows)
+      : product_(product), task_(task), rows_(rows) {}
 
-  // Where to decode the next run: one DecodedRun for each vector of the group. Call Commit after.
+  // Where to decode the next run: one DecodedRun for each vector of the task. Call Commit after.
   DecodedRun<Form>* Next() { return runs_[pass_.count]; }
 
   [[gnu::noinline]] void Commit() {
     ++pass_.count;
-    // With few rows, all sums fit in L1 anyway, and passes of one run load the memory more evenly.
-    if (rows_.count > 32 && pass_.count < kMaxRuns && !is_last()) return;
+    // With few rows, all sums fit in L1 anyway, and short passes load the memory more evenly.
+    if (pass_.count < (rows_.count > 32 ? kMaxRuns : 2) && !is_last()) return;
     const int64_t whole = rows_.count / kIntegerTileRows * kIntegerTileRows;
     AddPass<kIntegerTileRows>({0, whole});
     if (whole < rows_.count) {
@@ -48,90 +47,88 @@ class DecodedPasses {
  private:
   static constexpr int kMaxRuns = 4;
   static constexpr int kRunFloats = IntegerRun<Form>::kFloats;
+  // With two parts, a tile holds the totals of the first beside the dots of the second.
+  static constexpr int kTileVectors = std::max(2, kIntegerTileVectors / Form::kParts);
 
   bool is_last() const { return pass_.end() * kRunValues == product_.layout.width; }
 
   template <int kRows>
-  [[gnu::noinline]] void AddPass(Range some) {
-    const bool is_first = pass_.first == 0, is_last = this->is_last();
+  void AddPass(Range some) {
+    if (task_.panel_count == kGroupPanels) return AddPassOf<kRows, kGroupPanels>(some, 0);
+    for (int panel = 0; panel < task_.panel_count; ++panel) AddPassOf<kRows, 1>(some, panel);
+  }
+
+  template <int kRows, int kPanels>
+  [[gnu::noinline]] void AddPassOf(Range some, int first_panel) {
+    const bool is_first = pass_.first == 0 && first_panel == 0;
+    const bool is_last = this->is_last() && first_panel + kPanels == task_.panel_count;
     const int64_t stride = product_.x_stride, runs = pass_.count;
     const float* x = product_.x + (rows_.first + some.first) * stride + pass_.first * kRunFloats;
     for (int64_t first = some.first; first < some.end(); first += kRows, x += kRows * stride) {
       float* sums = sums_[first];
       if (is_first) Clear(sums, kRows * kGroupRows);
-      if (is_last) PrefetchResults(product_, {rows_.first + first, kRows}, group_);
+      if (is_last) PrefetchResults(product_, {rows_.first + first, kRows}, task_.outputs);
       for (int64_t run = 0; run < runs; ++run) {
-        AddRun<kRows>(runs_[run], x + run * kRunFloats, stride, sums);
+        AddRun<kRows, kPanels * kPanelVectors>(runs_[run] + first_panel * kPanelVectors,
+                                               x + run * kRunFloats, stride,
+                                               sums + first_panel * kPanelRows);
       }
-      if (is_last) FinishGroup(product_, {rows_.first + first, kRows}, group_, sums);
+      if (is_last) FinishSums(product_, {rows_.first + first, kRows}, task_.outputs, sums);
     }
   }
 
   // Adds one run to a tile's sums, and prefetches that run of the next tile's rows.
-  template <int kRows>
+  template <int kRows, int kVectors>
   [[gnu::always_inline]] static void AddRun(const DecodedRun<Form>* run, const float* x,
                                             int64_t stride, float* sums) {
+    constexpr int kStep = std::min(kVectors, kTileVectors);
     REPRISE_UNROLL
     for (int r = kRows; r < 2 * kRows; ++r) {
       for (int i = 0; i < kRunFloats; i += 16) __builtin_prefetch(x + r * stride + i);
     }
-    for (const auto* end = run + kGroupVectors; run < end;
-         run += kIntegerTileVectors, sums += kIntegerTileVectors * kLanes) {
-      IntegerTile<Form, kRows, kIntegerTileVectors>(x, stride).Add(
-          [=](int v) -> const auto& { return run[v]; }, sums);
+#pragma GCC unroll 1
+    for (const auto* end = run + kVectors; run < end; run += kStep, sums += kStep * kLanes) {
+      IntegerTile<Form, kRows, kStep>(x, stride).Add([=](int v) -> const auto& { return run[v]; },
+                                                     sums);
     }
   }
 
   const Product& product_;
+  const MatmulTask& task_;
   Range rows_;
-  int64_t group_;
   Range pass_;  // The runs that runs_ holds.
   DecodedRun<Form> runs_[kMaxRuns][kGroupVectors];
   alignas(64) float sums_[kMaxIntegerRows][kGroupRows];
 };
 
 template <typename Decoder>
-class IntegerGroup {
+class IntegerMatmul {
  public:
-  IntegerGroup(const Product& product, int64_t group)
+  IntegerMatmul(const Product& product, const MatmulTask& task)
       : product_(product),
-        group_(group),
-        panel_bytes_(product.layout.width / Block::kValues * kStepBytes) {
-    for (int p = 0; p < kGroupPanels; ++p) {
-      panels_[p] = product.weight + product.layout.PanelIndex(group, p) * panel_bytes_;
-    }
-  }
+        task_(task),
+        panel_bytes_(product.layout.width / Block::kValues * kStepBytes) {}
 
-  // Computes one tile of rows. Weights are decoded in registers and used at once.
+  // Computes `rows`, which make whole tiles of kRows. Weights are decoded in registers and used at
+  // once.
   template <int kRows>
-  [[gnu::noinline]] void MultiplyFew(int64_t first_row) const {
-    alignas(64) float sums[kRows * kGroupRows];
-    Clear(sums, kRows * kGroupRows);
-    const int64_t stride = product_.x_stride;
-    const float* x = product_.x + first_row * stride;
-    ForEachRun([&](int64_t at, int run) __attribute__((always_inline)) {
-      for (int p = 0; p < kGroupPanels; p += kTilePanels) {
-        const std::byte* units[kTilePanels];
-        REPRISE_UNROLL
-        for (int i = 0; i < kTilePanels; ++i) units[i] = Fetch(p + i, at, run);
-        const auto weights = [=](int v) {
-          return Decoder{{units[v / kPanelVectors], v % kPanelVectors * kLanes, run}};
-        };
-        IntegerTile<Form, kRows, kTilePanels * kPanelVectors>(x, stride).Add(weights,
-                                                                             sums + p * kPanelRows);
-      }
-      x += IntegerRun<Form>::kFloats;
+  void MultiplyFew(Range rows) const {
+    alignas(64) float sums[Decoder::kFewRows * kGroupRows];
+    Clear(sums, rows.count * kGroupRows);
+    ForEachPanelTile<kGroupPanels>(task_.panel_count, [&]<int kPanels>(int first) {
+      AddPanels<kRows, kPanels>(rows, first, sums + first * kPanelRows);
     });
-    FinishGroup(product_, {first_row, kRows}, group_, sums);
+    FinishSums(product_, rows, task_.outputs, sums);
   }
 
   // Computes up to kMaxIntegerRows rows. Each run is decoded once, into memory, for all of them.
   [[gnu::noinline]] void MultiplyMany(Range rows) const {
-    DecodedPasses<Form> passes(product_, rows, group_);
-    ForEachRun([&](int64_t at, int run) __attribute__((always_inline)) {
+    DecodedPasses<Form> passes(product_, task_, rows);
+    ForEachRun<Decoder::kUnrollsRuns>([&](int64_t at, int run) __attribute__((always_inline)) {
       DecodedRun<Form>* decoded = passes.Next();
-      for (int p = 0; p < kGroupPanels; ++p) {
-        const std::byte* units = Fetch(p, at, run);
+      for (int p = 0; p < task_.panel_count; ++p) {
+        const std::byte* units = task_.panels[p] + at;
+        PrefetchShare<1>(task_.panels + p, at, run);
         REPRISE_UNROLL
         for (int v = 0; v < kPanelVectors; ++v) (decoded++)->Set(Decoder{{units, v * kLanes, run}});
       }
@@ -143,14 +140,38 @@ class IntegerGroup {
   using Block = typename Decoder::Block;
   using Form = typename Decoder::Form;
   static constexpr int kRuns = Block::kValues / kRunValues;
-  static constexpr int kTilePanels = std::max(1, kIntegerTileVectors / kPanelVectors);
   static constexpr int64_t kStepBytes = kPanelRows * sizeof(Block);
 
+  template <int kRows, int kPanels>
+  [[gnu::noinline]] void AddPanels(Range rows, int first_panel, float* sums) const {
+    constexpr int kTilePanels = std::clamp(kIntegerTileVectors / kPanelVectors, 1, kPanels);
+    constexpr bool kOneTile = kRows < kIntegerTileRows || kRows == Decoder::kFewRows;
+    const int64_t stride = product_.x_stride, row_count = kOneTile ? kRows : rows.count;
+    const float* x = product_.x + rows.first * stride;
+    const std::byte* panels[kPanels];
+    REPRISE_UNROLL
+    for (int p = 0; p < kPanels; ++p) panels[p] = task_.panels[first_panel + p];
+    ForEachRun<Decoder::kUnrollsRuns && kPanels == kGroupPanels>(
+        [&](int64_t at, int run) __attribute__((always_inline)) {
+          PrefetchShare<kPanels>(panels, at, run);
+          for (int p = 0; p < kPanels; p += kTilePanels) {
+            const auto weights = [&](int v) {
+              return Decoder{{panels[p + v / kPanelVectors] + at, v % kPanelVectors * kLanes, run}};
+            };
+            for (int64_t r = 0; r < row_count; r += kRows) {
+              IntegerTile<Form, kRows, kTilePanels * kPanelVectors>(x + r * stride, stride)
+                  .Add(weights, sums + r * kGroupRows + p * kPanelRows);
+            }
+          }
+          x += IntegerRun<Form>::kFloats;
+        });
+  }
+
   // Calls visit(byte offset of the blocks in a panel, index of the run within a block).
-  template <typename Visit>
+  template <bool kUnrolled, typename Visit>
   [[gnu::always_inline]] void ForEachRun(Visit visit) const {
     for (int64_t at = 0; at < panel_bytes_; at += kStepBytes) {
-      if constexpr (Decoder::kUnrollsRuns) {
+      if constexpr (kUnrolled) {
         REPRISE_UNROLL
         for (int run = 0; run < kRuns; ++run) visit(at, run);
       } else {
@@ -160,33 +181,37 @@ class IntegerGroup {
     }
   }
 
-  // Returns a panel's blocks at offset `at`, and prefetches this run's share of later blocks.
-  [[gnu::always_inline]] const std::byte* Fetch(int panel, int64_t at, int run) const {
+  // Prefetches a run's share of the blocks after those at offset `at`. The panels take turns line
+  // by line, because memory serves four streams in bursts about a sixth slower.
+  template <int kPanels>
+  [[gnu::always_inline]] static void PrefetchShare(const std::byte* const* panels, int64_t at,
+                                                   int run) {
     constexpr int64_t kAhead = RoundUp(kStreamAheadBytes / kGroupPanels, kStepBytes);
-    const std::byte* units = panels_[panel] + at;
     REPRISE_UNROLL
     for (int line = 0; line < kStepBytes / kRuns; line += 64) {
-      __builtin_prefetch(units + kAhead + run * kStepBytes / kRuns + line);
+      REPRISE_UNROLL
+      for (int p = 0; p < kPanels; ++p)
+        __builtin_prefetch(panels[p] + at + kAhead + run * kStepBytes / kRuns + line);
     }
-    return units;
   }
 
   const Product& product_;
-  int64_t group_;
+  const MatmulTask& task_;
   int64_t panel_bytes_;
-  const std::byte* panels_[kGroupPanels];
 };
 
 template <typename Decoder>
-void MultiplyIntegers(const Product& product, Range rows, int64_t group) {
-  const IntegerGroup<Decoder> weights(product, group);
-  if (rows.count > Decoder::kFewRows) {
+void MultiplyIntegers(const Product& product, const MatmulTask& task) {
+  const IntegerMatmul<Decoder> weights(product, task);
+  if (task.rows.count > Decoder::kFewRows) {
     return ForEachTile<kMaxIntegerRows>(
-        rows, [&](Range tile, int64_t /*index*/) { weights.MultiplyMany(tile); });
+        task.rows, [&](Range tile, int64_t /*index*/) { weights.MultiplyMany(tile); });
   }
-  ForEachTile<kIntegerTileRows>(rows, [&](Range tile, int64_t /*index*/) {
-    WithConstantRows<kIntegerTileRows>(
-        tile.count, [&]<int kRows>() { weights.template MultiplyFew<kRows>(tile.first); });
+  const Range whole = {task.rows.first, task.rows.count / kIntegerTileRows * kIntegerTileRows};
+  if (whole.count > 0) weights.template MultiplyFew<kIntegerTileRows>(whole);
+  if (whole.count == task.rows.count) return;
+  WithConstantRows<kIntegerTileRows - 1>(task.rows.count - whole.count, [&]<int kRows>() {
+    weights.template MultiplyFew<kRows>({whole.end(), kRows});
   });
 }
 

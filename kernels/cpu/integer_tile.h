@@ -3,6 +3,7 @@
 // takes the same few operations, whatever the shape of the tile.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -26,7 +27,7 @@ class IntegerTile {
     for (int part = 0; part < Form::kParts; ++part) {
       // Makes the compiler load operands where they are used. Keeping them would spill the dots.
       asm volatile("" ::: "memory");
-      Dots dots;
+      Dots dots = {};
       Multiply(weights, part, dots);
       // Each operation is issued for all dots before the next one, so that their latencies overlap.
       REPRISE_UNROLL
@@ -77,6 +78,38 @@ class IntegerTile {
     }
   }
 
+#ifdef REPRISE_CPU_HAS_MATRIX_DOT
+  // The same dots, two rows by two outputs by two words at a time. An odd row is paired with
+  // itself.
+  template <typename Weights>
+    requires requires(Weights weights) { weights(0).PairedCodes(0, 0); }
+  [[gnu::always_inline]] void Multiply(Weights weights, int part, Dots& dots) const {
+    constexpr int kPairs = (kRows + 1) / 2;
+    Ints squares[kPairs][2 * kVectors];
+    REPRISE_UNROLL
+    for (int i = 0; i < kPartWords; i += 2) {
+      const int word = part * kPartWords + i;
+      REPRISE_UNROLL
+      for (int pair = 0; pair < kPairs; ++pair) {
+        const auto &upper = Row(2 * pair), &lower = Row(std::min(2 * pair + 1, kRows - 1));
+        const int32_t a = upper.starts[part], b = lower.starts[part];
+        const Ints start = Form::kZero == 0 ? Ints{} : Ints{a, a, b, b};
+        const Ints values = LoadWordPairs(upper.words + word, lower.words + word);
+        REPRISE_UNROLL
+        for (int v = 0; v < 2 * kVectors; ++v) {
+          squares[pair][v] = DotMatrices(values, weights(v / 2).PairedCodes(word, v % 2),
+                                         i == 0 ? start : squares[pair][v]);
+        }
+      }
+    }
+    REPRISE_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int r = i / kVectors, v = i % kVectors;
+      dots[r][v] = RowOfSquares(squares[r / 2][2 * v], squares[r / 2][2 * v + 1], r % 2);
+    }
+  }
+#endif
+
   template <typename Weights>
   [[gnu::always_inline]] void Accumulate(Weights weights, const Total* wholes, float* sums) const {
     Vec totals[kRows * kVectors];
@@ -104,14 +137,14 @@ class IntegerTile {
         float* at = sums + r * kGroupRows + v * kLanes;
         Vec total = totals[r * kVectors + v];
         if constexpr (Form::kOffsetsCodes) total = MulAddInPlace(offsets[v][0], x_sums[0], total);
-        Vec sum = MulAdd(total, scales[v] * x_scale, Load(at));
+        Vec sum = Load(at);
         if constexpr (!Form::kOffsetsCodes) {
           REPRISE_UNROLL
           for (int part = 0; part < Form::kOffsets; ++part) {
             sum = MulAddInPlace(offsets[v][part], x_sums[part], sum);
           }
         }
-        Store(sum, at);
+        Store(MulAdd(total, scales[v] * x_scale, sum), at);
       }
     }
   }

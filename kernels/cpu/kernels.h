@@ -56,6 +56,24 @@ struct Product {
   }
 };
 
+// Some of a product's rows, against consecutive rows of its weight that lie in one group.
+struct MatmulTask {
+  MatmulTask(const Product& product, Range rows, Range outputs)
+      : rows(rows),
+        outputs(outputs),
+        panel_count(
+            static_cast<int>(CeilDiv(outputs.end(), kPanelRows) - outputs.first / kPanelRows)) {
+    const auto offsets = product.layout.PanelOffsets(outputs.first / kGroupRows);
+    for (int p = 0; p < panel_count; ++p) {
+      panels[p] = product.weight + offsets[outputs.first % kGroupRows / kPanelRows + p];
+    }
+  }
+
+  Range rows, outputs;
+  int panel_count;
+  const std::byte* panels[kGroupPanels] = {};  // Those that hold the outputs.
+};
+
 // The distance in floats between prepared rows, which are activations in the form that a matmul
 // reads. One extra cache line keeps the rows in different cache sets.
 constexpr int64_t PreparedStride(int64_t width) { return RoundUp(width, 32) + 16; }
@@ -68,8 +86,7 @@ inline constexpr int kRunValues = 32;
 struct MatmulKernels {
   // Applies `norm` to one row, and writes it as a prepared row for `multiply`.
   void (*prepare)(const float* x, int64_t width, Norm norm, float* out);
-  // Computes the outputs [group * kGroupRows, (group + 1) * kGroupRows) of each of `rows`.
-  void (*multiply)(const Product& product, Range rows, int64_t group);
+  void (*multiply)(const Product& product, const MatmulTask& task);
   int activation_bits;  // The significant bits that `prepare` keeps.
 };
 
@@ -125,10 +142,14 @@ struct HeadWindow {
   int64_t tap_stride;
 };
 
+// The fewest columns of a head's S that a task can take.
+inline constexpr int kDeltaColumns = 32;
+
 // One row's part in the recurrence of one value head.
 struct DeltaRow {
   const float *query, *key, *value;
   float decay, share;
+  Range columns;             // Of S and of the result. Both ends are multiples of kDeltaColumns.
   const float* next_matrix;  // The S that the thread will read next. It is only prefetched.
 };
 
@@ -194,11 +215,17 @@ struct Kernels {
 };
 
 // Each table is kernels.cc, compiled for that instruction set. avx512 and avx2 exist only on
-// x86-64.
+// x86-64, and i8mm and dotprod only on AArch64.
 namespace avx512 {
 extern const Kernels kKernels;
 }
 namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace i8mm {
+extern const Kernels kKernels;
+}
+namespace dotprod {
 extern const Kernels kKernels;
 }
 namespace portable {

@@ -2,7 +2,6 @@
 // choice between it, strip_matmul.h, fp8_matmul.h and integer_matmul.h for each encoding.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "kernels/cpu/epilogue.h"
@@ -27,47 +26,43 @@ void Prepare(const float* x, int64_t width, Norm norm, float* out) {
   }
 }
 
-// Computes one group's `sums`, [kRows, kGroupRows], for the kRows prepared rows that start at `x`.
-template <typename Decoder, int kRows>
-[[gnu::noinline]] void SumGroup(const Product& product, const float* x, int64_t group,
-                                Prefetch prefetch, float* sums) {
-  using GroupTile = Tile<Decoder, kRows>;
-  const int64_t units = CeilDiv(product.layout.width, Decoder::kUnit.values);
-  const int64_t panel_bytes = units * GroupTile::kStepBytes;
-  const int64_t panels =
-      std::min<int64_t>(kGroupPanels, product.layout.panels() - group * kGroupPanels);
-  for (int64_t first = 0; first < panels; first += GroupTile::kPanels) {
-    const auto panel_at = [&](int p) {
-      return product.weight + product.layout.PanelIndex(group, first + p) * panel_bytes;
-    };
-    GroupTile tile;
-    tile.Add(x, product.x_stride, panel_at, units, prefetch);
-    tile.StoreSums(sums + first * kPanelRows, kGroupRows);
-  }
-}
-
-// With one tile, the group's weights stream from memory, so the tile prefetches just ahead of
+// With one tile of rows, the weights stream from memory, so the tile prefetches just ahead of
 // itself. With several, the weights are in the cache, and each tile prefetches a share of the next
 // group, which keeps the memory bus busy throughout.
-template <typename GroupTile>
-Prefetch PrefetchFor(const PanelLayout& layout, int64_t tile, int64_t tiles) {
-  if (tiles == 1) return {kStreamAheadBytes / GroupTile::kPanels, GroupTile::kStepBytes};
-  const int64_t panel_bytes = layout.panel_bytes();
-  return {panel_bytes + panel_bytes * tile / tiles, CeilDiv(GroupTile::kStepBytes, tiles)};
+template <typename FloatTile>
+Prefetch PrefetchFor(int64_t units, int64_t tile, int64_t tiles) {
+  if (tiles == 1) return {kStreamAheadBytes / FloatTile::kPanels, FloatTile::kStepBytes};
+  const int64_t panel_bytes = units * FloatTile::kStepBytes;
+  return {panel_bytes + panel_bytes * tile / tiles, CeilDiv(FloatTile::kStepBytes, tiles)};
+}
+
+// Computes the `sums`, [rows, kGroupRows], of tile `index` of `tiles`. Its prepared rows start at
+// `x`.
+template <typename FloatTile>
+[[gnu::noinline]] void SumTile(const float* x, int64_t x_stride, const std::byte* const* panels,
+                               int64_t units, int64_t index, int64_t tiles, float* sums) {
+  FloatTile tile;
+  tile.Add(
+      x, x_stride, [=](int p) { return panels[p]; }, units,
+      PrefetchFor<FloatTile>(units, index, tiles));
+  tile.StoreSums(sums, kGroupRows);
 }
 
 template <typename Decoder>
-void Multiply(const Product& product, Range rows, int64_t group) {
-  const int64_t tiles = CeilDiv(rows.count, kMaxTileRows);
-  ForEachTile(rows, [&](Range tile, int64_t index) {
+void Multiply(const Product& product, const MatmulTask& task) {
+  const int64_t units = CeilDiv(product.layout.width, Decoder::kUnit.values);
+  const int64_t tiles = CeilDiv(task.rows.count, kMaxTileRows);
+  ForEachTile(task.rows, [&](Range tile, int64_t index) {
     alignas(64) float sums[kMaxTileRows * kGroupRows];
-    PrefetchResults(product, tile, group);
+    const float* x = product.x + tile.first * product.x_stride;
+    PrefetchResults(product, tile, task.outputs);
     WithConstantRows(tile.count, [&]<int kRows>() {
-      SumGroup<Decoder, kRows>(product, product.x + tile.first * product.x_stride, group,
-                               PrefetchFor<Tile<Decoder, kRows>>(product.layout, index, tiles),
-                               sums);
+      ForEachPanelTile<PanelsFor(kRows)>(task.panel_count, [&]<int kPanels>(int first) {
+        SumTile<Tile<Decoder, kRows, kPanels>>(x, product.x_stride, task.panels + first, units,
+                                               index, tiles, sums + first * kPanelRows);
+      });
     });
-    FinishGroup(product, tile, group, sums);
+    FinishSums(product, tile, task.outputs, sums);
   });
 }
 

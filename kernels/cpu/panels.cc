@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/cpu/joined_codes.h"
 #include "kernels/encodings/blocks.h"
 
 namespace reprise::cpu {
@@ -76,47 +77,6 @@ uint32_t GatherHighBits(uint32_t spread) {
   return bits;
 }
 
-// The fields `high` and `low` of a Q3_K block, which are its first 8 and next 16 words.
-using Q3Codes = std::array<uint32_t, 24>;
-constexpr uint32_t kEachByte = 0x01010101;
-
-// Reorders the codes at the start of a Q3_K block as panels.h describes.
-void JoinQ3Codes(std::byte* block) {
-  Q3Codes split, joined = {};
-  std::memcpy(&split, block, sizeof(split));
-  for (int run = 0; run < 8; ++run) {
-    uint32_t* words = &joined[3 * run];
-#pragma GCC unroll 8
-    for (int q = 0; q < 8; ++q) {
-      const uint32_t high = split[q] >> run & kEachByte;
-      const uint32_t low = split[8 + run / 4 * 8 + q] >> run % 4 * 2 & 3 * kEachByte;
-      if (q < 6) {
-        words[q / 2] |= (high << 2 | low) << q % 2 * 3;
-      } else {
-        words[q % 2] |= low << 6;
-        words[2] |= high << q;
-      }
-    }
-  }
-  std::memcpy(block, &joined, sizeof(joined));
-}
-
-// The inverse of JoinQ3Codes.
-void SplitQ3Codes(std::byte* block) {
-  Q3Codes joined, split = {};
-  std::memcpy(&joined, block, sizeof(joined));
-  for (int run = 0; run < 8; ++run) {
-    const uint32_t* words = &joined[3 * run];
-    for (int q = 0; q < 8; ++q) {
-      const uint32_t low = q < 6 ? words[q / 2] >> q % 2 * 3 : words[q % 2] >> 6;
-      const uint32_t high = q < 6 ? low >> 2 : words[2] >> q;
-      split[q] |= (high & kEachByte) << run;
-      split[8 + run / 4 * 8 + q] |= (low & 3 * kEachByte) << run % 4 * 2;
-    }
-  }
-  std::memcpy(block, &split, sizeof(split));
-}
-
 // The byte offsets of a block's special fields: a single first byte, `halves` consecutive 16-bit
 // fields, and any high bits that SpreadHighBits reorders. The rest of a block is copied in 4-byte
 // words, and then any last byte.
@@ -139,8 +99,6 @@ Fields FieldsOf(Encoding encoding) {
       return {.high_bits_at = offsetof(block::Q5_0, high)};
     case Encoding::kQ5_1:
       return {.halves = 2, .high_bits_at = offsetof(block::Q5_1, high)};
-    case Encoding::kQ6_K:
-      return {.halves_at = offsetof(block::Q6_K, scale_unit)};
     case Encoding::kQ2_K:
       return {.halves_at = offsetof(block::Q2_K, scale_unit), .halves = 2};
     case Encoding::kQ3_K:
@@ -209,10 +167,10 @@ void InterleaveBlocks(Encoding encoding, const std::byte* dense, int64_t rows, i
   for (int64_t at = 0; at < row_bytes - scale_bytes; at += bytes) {
     for (int64_t row = 0; row < rows; ++row) {
       const std::byte* from = dense + row * row_bytes + scale_bytes + at;
-      std::byte joined[sizeof(block::Q3_K)];
-      if (encoding == Encoding::kQ3_K) {
-        std::memcpy(joined, from, sizeof(joined));
-        JoinQ3Codes(joined);
+      std::byte joined[sizeof(block::Q6_K)];
+      if (HasSplitCodes(encoding)) {
+        std::memcpy(joined, from, bytes);
+        JoinCodes(encoding, joined);
         from = joined;
       }
       MoveBlock<Direction::kPack>(fields, bytes, row, from, panel + at * kPanelRows);
@@ -221,6 +179,16 @@ void InterleaveBlocks(Encoding encoding, const std::byte* dense, int64_t rows, i
 }
 
 }  // namespace
+
+std::array<int64_t, kGroupPanels> PanelLayout::PanelOffsets(int64_t group) const {
+  const int64_t count = node_panels(), bytes = panel_bytes();
+  const int64_t first = NodeOf(group) * node_stride + group / nodes * bytes;
+  std::array<int64_t, kGroupPanels> offsets;
+  for (int64_t p = 0; p < kGroupPanels; ++p) {
+    offsets[p] = first + (p * (count / kGroupPanels) + std::min(p, count % kGroupPanels)) * bytes;
+  }
+  return offsets;
+}
 
 void PackPanel(const PanelLayout& layout, const std::byte* dense, int64_t rows, std::byte* panel,
                Spills& spills) {
@@ -255,8 +223,7 @@ const float* RowScalesOf(const PanelLayout& layout, const std::byte* matrix) {
 void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, float* values) {
   const Unit unit = UnitOf(layout.encoding);
   const std::byte* units =
-      matrix +
-      layout.PanelIndex(row / kGroupRows, row % kGroupRows / kPanelRows) * layout.panel_bytes();
+      matrix + layout.PanelOffsets(row / kGroupRows)[row % kGroupRows / kPanelRows];
   const int64_t lane = row % kPanelRows;
   if (layout.in_strips) return UnpackRowOfStrips(layout, units, lane, values);
   const bool quantized = IsQuantized(layout.encoding);
@@ -268,7 +235,7 @@ void UnpackRow(const PanelLayout& layout, const std::byte* matrix, int64_t row, 
   for (int64_t i = 0; i < layout.width; i += unit.values, units += kPanelRows * unit.bytes) {
     if (quantized) {
       MoveBlock<Direction::kUnpack>(FieldsOf(layout.encoding), unit.bytes, lane, units, block);
-      if (layout.encoding == Encoding::kQ3_K) SplitQ3Codes(block);
+      SplitCodes(layout.encoding, block);
     }
     const size_t count = std::min<int64_t>(unit.values, layout.width - i);
     Decode(layout.encoding, quantized ? whole : units + lane * unit.bytes, {values + i, count});

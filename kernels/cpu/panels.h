@@ -14,13 +14,18 @@
 // - In Q3_K, each 32 codes take three words, and code i is in byte i % 4. With q = i / 4, a code
 //   with q < 6 is whole, at bit 3 * (q % 2) of word q / 2. The others have their low bits at bit 6
 //   of word q % 2, and their high bit at bit q of word 2.
+// - In Q6_K, the scales come first, and then each 16 codes take three words. With q = i / 4, a code
+//   with q < 3 is whole, in the low bits of byte i % 4 of word q. Each word's top bit pairs make up
+//   the other four codes, the lowest pair first.
 // - FP8's words are split in two, to suit instructions that interleave bytes. Each 16 bytes hold
 //   the first two codes of four rows, and then those rows' other two.
 //
-// If rows have scales, those follow the last panel, in the order of the rows.
+// Groups of panels are dealt to the NUMA nodes in turn, and each node's panels lie together. If
+// rows have scales, those follow the first node's panels, in the order of the rows.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -31,9 +36,12 @@
 namespace reprise::cpu {
 
 inline constexpr int kPanelRows = 16;
-// A group is the panels that one matmul task covers.
+// A group is the most panels that one matmul task covers.
 inline constexpr int kGroupPanels = 4;
 inline constexpr int kGroupRows = kGroupPanels * kPanelRows;
+
+// Where the fields of a Q6_K block lie once they have moved.
+inline constexpr int kQ6ScaleUnitAt = 0, kQ6ScaleUnitsAt = 2, kQ6CodesAt = 18;
 
 struct Unit {
   int values;
@@ -61,6 +69,8 @@ struct PanelLayout {
   // Whether BF16 weights are compressed as in strips.h. A panel is then the tables of its strips,
   // followed, from the next cache line, by their slices.
   bool in_strips = false;
+  int nodes = 1;
+  int64_t node_stride = 0;  // The bytes from one node's part of the matrix to the next node's.
 
   constexpr int64_t units() const { return CeilDiv(width, UnitOf(encoding).values); }
   constexpr int64_t panels() const { return CeilDiv(rows, kPanelRows); }
@@ -72,16 +82,19 @@ struct PanelLayout {
     if (in_strips) return table_bytes() + width / Slice::kValues * sizeof(Slice);
     return units() * kPanelRows * UnitOf(encoding).bytes;
   }
-  constexpr int64_t row_scales_at() const { return panels() * panel_bytes(); }
-  int64_t bytes() const { return row_scales_at() + rows * RowScaleBytes(encoding); }
-
-  // The index in memory of a group's panel p. Memory is fastest in a few long streams, so the first
-  // panels of all groups come first, then the second ones, and so on. A group that reaches past the
-  // end of the matrix repeats its last panel, and the extra sums go unused.
-  constexpr int64_t PanelIndex(int64_t group, int64_t p) const {
-    p = std::min(p, panels() - 1 - group * kGroupPanels);
-    return p * (panels() / kGroupPanels) + std::min(p, panels() % kGroupPanels) + group;
+  // The panels that each node has room for.
+  constexpr int64_t node_panels() const {
+    return std::min(panels(), CeilDiv(groups(), nodes) * kGroupPanels);
   }
+  constexpr int64_t row_scales_at() const { return node_panels() * panel_bytes(); }
+  int64_t first_node_bytes() const { return row_scales_at() + rows * RowScaleBytes(encoding); }
+  int64_t bytes() const { return first_node_bytes() + (nodes - 1) * row_scales_at(); }
+
+  constexpr int NodeOf(int64_t group) const { return static_cast<int>(group % nodes); }
+
+  // The byte offsets of a group's panels. Memory is fastest in a few long streams, so on each node
+  // the first panels of all groups come first, then the second ones, and so on.
+  std::array<int64_t, kGroupPanels> PanelOffsets(int64_t group) const;
 };
 
 // Packs `rows` row-major rows from `dense`, at most kPanelRows, into `panel`, which must be zeroed.

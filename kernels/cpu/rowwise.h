@@ -42,7 +42,10 @@ inline void Normalize(const float* x, int64_t width, Norm norm, float* out) {
 
 // `width` is a multiple of kLanes.
 [[gnu::always_inline]] inline void Clear(float* out, int64_t width) {
-  for (int64_t i = 0; i < width; i += kLanes) Store(InOrder(Vec{}), out + i);
+  for (int64_t i = 0; i < width; i += kLanes) {
+    Store(Vec{}, out + i);
+    asm("");  // Keeps the loop from becoming a memset, which is slow to start.
+  }
 }
 
 inline void Copy(const float* x, int64_t width, float* out) {

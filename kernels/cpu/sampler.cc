@@ -1,33 +1,76 @@
 #include "kernels/cpu/sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
-#include <limits>
+#include <functional>
+#include <numeric>
 
 namespace reprise::cpu {
 namespace {
 
 using Tokens = std::span<int32_t>;
 
-// A row of finite logits, and the scratch to sample from it. A token's weight is exp((logit -
+// A row, which is not empty, cut into pieces that threads can share.
+class Pieces {
+ public:
+  static constexpr int kMost = 256;
+  template <typename Result>
+  using Results = std::array<Result, kMost>;
+
+  Pieces(int64_t size, ForEachIndex for_each)
+      : size_(size), piece_size_(RoundUp(CeilDiv(size, kMost), 128)), for_each_(for_each) {}
+
+  int64_t count() const { return CeilDiv(size_, piece_size_); }
+  Range operator[](int64_t piece) const {
+    return {piece * piece_size_, std::min(piece_size_, size_ - piece * piece_size_)};
+  }
+
+  // The first count() results are those of each piece.
+  template <typename Compute>
+  auto Map(Compute compute) const {
+    Results<decltype(compute(Range{}))> results = {};
+    for_each_(count(), [&](int64_t piece) { results[piece] = compute((*this)[piece]); });
+    return results;
+  }
+
+ private:
+  int64_t size_, piece_size_;
+  ForEachIndex for_each_;
+};
+
+// A row of logits, and the scratch to sample from it. A token's weight is exp((logit -
 // largest) / temperature). Weights and returned Tokens live in the scratch, so the next call
 // overwrites them. If the row has only part of the vocabulary, `ids` lists those token ids in
 // rising order, and a "token" inside this class is an index into `values` and `ids`.
 class Logits {
  public:
-  Logits(const Kernels& kernels, std::span<const float> values, float largest, float* scratch,
-         const int32_t* ids = nullptr)
+  Logits(const Kernels& kernels, ForEachIndex for_each, std::span<const float> values,
+         float* scratch, const int32_t* ids = nullptr)
       : kernels_(kernels),
+        for_each_(for_each),
         values_(values.data()),
         ids_(ids),
         size_(std::ssize(values)),
-        largest_(largest),
+        pieces_(size_, for_each),
+        maxima_(pieces_.Map(
+            [&](Range piece) { return kernels.largest(values_ + piece.first, piece.count); })),
+        largest_(maxima_[0]),
         weights_(scratch),
-        tokens_(reinterpret_cast<int32_t*>(scratch + size_)) {}
+        tokens_(reinterpret_cast<int32_t*>(scratch + size_)) {
+    for (const float piece_max : std::span(maxima_).first(pieces_.count())) {
+      if (piece_max > largest_ || std::isnan(piece_max)) largest_ = piece_max;
+    }
+  }
+
+  // The other methods need this to be true.
+  bool all_finite() const { return !std::isnan(largest_); }
 
   int32_t Choose(const SamplingSettings& settings, int32_t position) {
-    const int32_t likeliest = AtLeast(values_, largest_).front();
+    const Range piece = pieces_[std::ranges::find(maxima_, largest_) - maxima_.begin()];
+    kernels_.select(values_, piece, largest_, tokens_);
+    const int32_t likeliest = tokens_[0];
     if (settings.temperature == 0) return IdOf(likeliest);
     return IdOf(Draw(Candidates(settings), likeliest, settings, position));
   }
@@ -54,7 +97,11 @@ class Logits {
   int32_t IdOf(int32_t token) const { return ids_ != nullptr ? ids_[token] : token; }
 
   double Weigh(float temperature) {
-    return kernels_.weigh(values_, size_, largest_, temperature, weights_);
+    const auto sums = pieces_.Map([&](Range piece) {
+      return kernels_.weigh(values_ + piece.first, piece.count, largest_, temperature,
+                            weights_ + piece.first);
+    });
+    return std::accumulate(sums.begin(), sums.begin() + pieces_.count(), 0.0);
   }
 
   double WeightOf(Tokens tokens) const {
@@ -64,7 +111,15 @@ class Logits {
   }
 
   Tokens AtLeast(const float* keys, float floor) {
-    return {tokens_, static_cast<size_t>(kernels_.select(keys, {0, size_}, floor, tokens_))};
+    const auto counts = pieces_.Map(
+        [&](Range piece) { return kernels_.select(keys, piece, floor, tokens_ + piece.first); });
+    int32_t* end = tokens_;
+    for (int64_t piece = 0; piece < pieces_.count(); ++piece) {
+      const int32_t* found = tokens_ + pieces_[piece].first;
+      if (found != end) std::copy_n(found, counts[piece], end);
+      end += counts[piece];
+    }
+    return {tokens_, end};
   }
 
   // Moves the `count` likeliest of `tokens` to the front, and returns the lowest of their logits.
@@ -79,19 +134,24 @@ class Logits {
     return {tokens.begin(), std::partition(tokens.begin(), tokens.end(), keep)};
   }
 
-  // The top `count` tokens, and any that tie with the last. The best so far set a rising floor, so
-  // most of the row is skipped a vector at a time.
-  Tokens Top(int64_t count) {
-    const int64_t run = std::max<int64_t>(count, 1024);
-    float floor = -std::numeric_limits<float>::infinity();
-    int64_t kept = 0;
-    for (int64_t first = 0; first < size_; first += run) {
-      kept +=
-          kernels_.select(values_, {first, std::min(run, size_ - first)}, floor, tokens_ + kept);
-      floor = PartitionAt({tokens_, static_cast<size_t>(kept)}, count);
-      kept = count;
+  // A logit that at least `count` tokens reach, and few more.
+  float FloorOfTop(int64_t count) {
+    if (count > pieces_.count()) {
+      const Tokens some = {tokens_, static_cast<size_t>(std::min(size_, 16 * count))};
+      std::iota(some.begin(), some.end(), 0);
+      return PartitionAt(some, count);
     }
-    return AtLeast(values_, floor);
+    auto maxima = maxima_;
+    std::nth_element(maxima.begin(), maxima.begin() + count - 1, maxima.begin() + pieces_.count(),
+                     std::greater());
+    return maxima[count - 1];
+  }
+
+  // The top `count` tokens, and any that tie with the last.
+  Tokens Top(int64_t count) {
+    const Tokens tokens = AtLeast(values_, FloorOfTop(count));
+    const float floor = PartitionAt(tokens, count);
+    return Keep(tokens, [&](int32_t token) { return values_[token] >= floor; });
   }
 
   // The top_p filter: keeps the likeliest token, and each token for which the likelier ones
@@ -127,39 +187,58 @@ class Logits {
       tokens = AtLeast(weights_, static_cast<float>((1 - settings.top_p) * total / size_ / 2));
     } else {
       tokens = AtLeast(weights_, min_weight);
-      total = WeightOf(tokens);
+      if (has_top_p) total = WeightOf(tokens);
     }
     return has_top_p ? Nucleus(tokens, settings.top_p * total) : tokens;
   }
 
+  struct Contender {
+    double score;
+    int32_t token;
+
+    bool Beats(const Contender& other) const {
+      return score > other.score || (score == other.score && token < other.token);
+    }
+  };
+
   int32_t Draw(Tokens tokens, int32_t likeliest, const SamplingSettings& settings,
                int32_t position) const {
-    const auto score_of = [&](int32_t token, double noise) {
-      return (double{values_[token]} - largest_) / settings.temperature -
-             std::log(-std::log(noise));
+    const auto noise_of = [&](int32_t token) {
+      return UniformNoise(settings.seed, position, IdOf(token));
     };
-    int32_t winner = likeliest;
-    double best = score_of(winner, UniformNoise(settings.seed, position, IdOf(winner)));
-    // A token wins only if -log(noise) <= weight * exp(-best), and 1 - noise <= -log(noise). That
-    // cheap test spares most tokens their logarithms. The margin covers the rounding of weights.
-    constexpr double kMargin = 1.001;
-    double reach = kMargin * std::exp(-best);
-    for (const int32_t token : tokens) {
-      const double noise = UniformNoise(settings.seed, position, IdOf(token));
-      if (1 - noise > weights_[token] * reach) continue;
-      const double score = score_of(token, noise);
-      if (score < best || (score == best && token > winner)) continue;
-      winner = token;
-      best = score;
-      reach = kMargin * std::exp(-best);
-    }
-    return winner;
+    const auto contender = [&](int32_t token, double noise) {
+      return Contender{
+          (double{values_[token]} - largest_) / settings.temperature - std::log(-std::log(noise)),
+          token};
+    };
+    const Contender favourite = contender(likeliest, noise_of(likeliest));
+    const Pieces pieces(std::ssize(tokens), for_each_);
+    const auto winners = pieces.Map([&](Range piece) {
+      Contender best = favourite;
+      // A token wins only if -log(noise) <= weight * exp(-best), and 1 - noise <= -log(noise). That
+      // cheap test spares most tokens their logarithms. The margin covers the rounding of weights.
+      constexpr double kMargin = 1.001;
+      double reach = kMargin * std::exp(-best.score);
+      for (const int32_t token : tokens.subspan(piece.first, piece.count)) {
+        const double noise = noise_of(token);
+        if (1 - noise > weights_[token] * reach) continue;
+        const Contender next = contender(token, noise);
+        if (!next.Beats(best)) continue;
+        best = next;
+        reach = kMargin * std::exp(-best.score);
+      }
+      return best;
+    });
+    return std::ranges::min(std::span(winners).first(pieces.count()), &Contender::Beats).token;
   }
 
   const Kernels& kernels_;
+  ForEachIndex for_each_;
   const float* values_;
   const int32_t* ids_;
   int64_t size_;
+  Pieces pieces_;
+  Pieces::Results<float> maxima_;
   float largest_;
   float* weights_;   // [size_]
   int32_t* tokens_;  // [size_]
@@ -208,7 +287,8 @@ std::span<const float> KeepAllowed(std::span<const float> logits, const uint32_t
 }
 
 // `raw` wraps request.logits, and uses the first half of `scratch`.
-int32_t Choose(const Kernels& kernels, const SampleRequest& request, Logits& raw, float* scratch) {
+int32_t Choose(const Kernels& kernels, const SampleRequest& request, Logits& raw, float* scratch,
+               ForEachIndex for_each) {
   if (request.given_token != kNotGiven) return request.given_token;
   float* buffer = scratch + 2 * request.logits.size();
   std::span<const float> values = Adjusted(request, buffer);
@@ -219,18 +299,18 @@ int32_t Choose(const Kernels& kernels, const SampleRequest& request, Logits& raw
     if (values.empty()) return SampledToken::kNotFinite;
   }
   if (values.data() != buffer) return raw.Choose(request.settings, request.position);
-  Logits changed(kernels, values, kernels.largest(buffer, std::ssize(values)), scratch, ids);
+  Logits changed(kernels, for_each, values, scratch, ids);
   return changed.Choose(request.settings, request.position);
 }
 
 }  // namespace
 
-SampledToken Sample(const Kernels& kernels, const SampleRequest& request, float* scratch) {
-  const float largest = kernels.largest(request.logits.data(), std::ssize(request.logits));
-  if (std::isnan(largest)) return {.token = SampledToken::kNotFinite};
+SampledToken Sample(const Kernels& kernels, const SampleRequest& request, float* scratch,
+                    ForEachIndex for_each) {
+  Logits logits(kernels, for_each, request.logits, scratch);
+  if (!logits.all_finite()) return {.token = SampledToken::kNotFinite};
 
-  Logits logits(kernels, request.logits, largest, scratch);
-  SampledToken sample{.token = Choose(kernels, request, logits, scratch)};
+  SampledToken sample{.token = Choose(kernels, request, logits, scratch, for_each)};
   if (request.settings.top_logprobs >= 0 && sample.token != SampledToken::kNotFinite) {
     logits.ReportLogprobs(request.settings.top_logprobs, sample);
   }

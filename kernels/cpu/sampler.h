@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/sampling.h"
 
@@ -24,6 +25,11 @@ struct SampleRequest {
 
 constexpr int64_t SamplerScratchFloats(int64_t vocabulary) { return 4 * vocabulary; }
 
-SampledToken Sample(const Kernels& kernels, const SampleRequest& request, float* scratch);
+// Calls visit(0) to visit(count - 1), in any order and on any threads.
+using ForEachIndex = absl::FunctionRef<void(int64_t count, absl::FunctionRef<void(int64_t)> visit)>;
+
+// The passes over the row go through `for_each`, in pieces that depend on the row alone.
+SampledToken Sample(const Kernels& kernels, const SampleRequest& request, float* scratch,
+                    ForEachIndex for_each);
 
 }  // namespace reprise::cpu

@@ -18,6 +18,8 @@
 #include "kernels/cpu/simd_avx512.h"
 #elif defined(REPRISE_CPU_avx2)
 #include "kernels/cpu/simd_avx2.h"
+#elif defined(REPRISE_CPU_dotprod) || defined(REPRISE_CPU_i8mm)
+#include "kernels/cpu/simd_arm_dots.h"
 #else
 #include "kernels/cpu/simd_portable.h"
 #endif

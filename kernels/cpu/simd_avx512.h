@@ -64,6 +64,7 @@ inline Vec DotBf16Pairs(Vec a, Vec b, Vec sums) {
 }
 
 #define REPRISE_CPU_HAS_QUAD_DOT
+inline constexpr bool kQuadCodesAreSigned = false;
 
 // Adds the four products of each lane's unsigned `codes` and signed `values` to `sums`.
 inline Ints DotQuads(Ints codes, Ints values, Ints sums) {

@@ -13,7 +13,7 @@
 
 #include "kernels/encodings/float16.h"
 
-namespace reprise::cpu::portable {
+namespace reprise::cpu::REPRISE_CPU_PATH {
 
 inline constexpr int kLanes = 4;
 using Vec = float __attribute__((vector_size(16)));
@@ -51,6 +51,15 @@ inline bool AnyAtLeast(Vec a, Vec b) {
   return (hit[0] | hit[1] | hit[2] | hit[3]) != 0;
 }
 
+#ifdef __aarch64__
+inline Vec LoadF16(const std::byte* from) {
+  return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(reinterpret_cast<const uint8_t*>(from))));
+}
+
+inline void StoreF16(Vec values, std::byte* to) {
+  vst1_u8(reinterpret_cast<uint8_t*>(to), vreinterpret_u8_f16(vcvt_f16_f32(values)));
+}
+#else
 // F16ToFloat, a vector at a time.
 inline Vec LoadF16(const std::byte* from) {
   HalfShorts halves;
@@ -67,6 +76,7 @@ inline void StoreF16(Vec values, std::byte* to) {
   for (int i = 0; i < kLanes; ++i) halves[i] = FloatToF16(values[i]);
   std::memcpy(to, halves, sizeof(halves));
 }
+#endif
 
 // Loads that widen kLanes integers.
 inline Ints LoadUint16(const std::byte* from) {
@@ -93,4 +103,4 @@ inline Shorts DotBytePairs(Ints codes, Ints values, Shorts sums) {
   return sums + reinterpret_cast<Shorts>((a & 0xff) * (b << 8 >> 8) + (a >> 8) * (b >> 8));
 }
 
-}  // namespace reprise::cpu::portable
+}  // namespace reprise::cpu::REPRISE_CPU_PATH

@@ -1,11 +1,9 @@
-// The matmul for BF16 weights that are compressed as in strips.h. One call computes one group of
-// outputs. Slices are decompressed into the lines of a plain panel, so each sum adds the same terms
-// in the same order as without compression.
+// The matmul for BF16 weights that are compressed as in strips.h. Slices are decompressed into the
+// lines of a plain panel, so each sum adds the same terms in the same order as without compression.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -27,8 +25,6 @@ struct Strip {
 
   const StripTable* table;
   const Slice* slices;
-
-  Strip operator+(int64_t strips) const { return {table + strips, slices + strips * kStripSlices}; }
 
   // Decompresses one half of a slice into two plain lines, and prefetches that of the next strip.
   template <bool kMaySpill>
@@ -54,164 +50,156 @@ struct Strip {
     }
     return lines;
   }
-
-  template <bool kMaySpill>
-  void UnpackTo(float* plain) const {
-    const Strip strip = *this;  // A copy, which the compiler knows the stores cannot alias.
-    for (int slice = 0; slice < kStripSlices; ++slice) {
-      const Lines halves[] = {strip.Unpack<kMaySpill>(slice, 0), strip.Unpack<kMaySpill>(slice, 1)};
-      REPRISE_UNROLL
-      for (int v = 0; v < Slice::kLines * kPanelVectors; ++v, plain += kLanes) {
-        const int line = v / kPanelVectors;
-        Store(halves[line / 2][line % 2][v % kPanelVectors], plain);
-      }
-    }
-  }
 };
 
-// A few rows against one strip of a few panels. Weights are decompressed in registers and used at
-// once.
-template <int kRows>
-class StripTile {
- public:
-  static constexpr int kPanels =
-      std::min<int>(kGroupPanels, std::bit_floor(unsigned{kRegisters / 4 / kRows}));
+// With many rows, each pass takes this many strips, whose plain lines fit the L1 cache.
+inline constexpr int64_t kPassStrips = 2;
+inline constexpr int kStripLines = kStripSlices * Slice::kLines;
+// A pass of one panel. The spare lines keep the panels in different sets of the cache.
+inline constexpr int64_t kPassFloats = (kPassStrips * kStripLines + 4) * kPanelRows;
 
-  // `sums` is [kRows, kGroupRows].
-  template <bool kMaySpill>
-  [[gnu::noinline]] static void Add(std::array<Strip, kPanels> strips, const float* x,
-                                    int64_t x_stride, float* sums) {
-    Tile<Bf16Decoder, kRows, kPanels> tile;
-    tile.LoadSums(sums, kGroupRows);
-    for (int slice = 0; slice < kStripSlices; ++slice) {
+// Adds the products of a few rows with one strip of a few panels to `sums`, [kRows, kGroupRows].
+// Weights are decompressed in registers and used at once. With kKeeps, they are also stored for
+// other rows, in `plain`, [kPanels, kPassFloats].
+template <int kRows, int kPanels, bool kKeeps, bool kMaySpill>
+[[gnu::noinline]] void AddStrips(std::array<Strip, kPanels> strips, const float* x,
+                                 int64_t x_stride, float* sums, float* plain) {
+  constexpr int kHalfWords = kSliceWords / 2;
+  Tile<Bf16Decoder, kRows, kPanels> tile;
+  tile.LoadSums(sums, kGroupRows);
+  for (int slice = 0; slice < kStripSlices; ++slice) {
+    REPRISE_UNROLL
+    for (int half = 0; half < 2; ++half, x += kHalfWords) {
+      // With kKeeps, the stores would make the compiler load the activations again for each panel.
+      constexpr bool kCopies = kKeeps && kPanels > 1;
+      float copies[kRows * kHalfWords];
       REPRISE_UNROLL
-      for (int half = 0; half < 2; ++half, x += kSliceWords / 2) {
-        REPRISE_UNROLL
-        for (int p = 0; p < kPanels; ++p) {
-          // Makes the compiler reload activations. Keeping them in registers would spill sums.
-          asm volatile("" ::: "memory");
-          const Strip::Lines lines = strips[p].template Unpack<kMaySpill>(slice, half);
-          tile.AddUnit(x, x_stride, p, lines[0]);
-          tile.AddUnit(x + Bf16Decoder::kTerms, x_stride, p, lines[1]);
+      for (int i = 0; i < kRows * kHalfWords && kCopies; ++i)
+        copies[i] = x[i / kHalfWords * x_stride + i % kHalfWords];
+      const float* words = kCopies ? copies : x;
+      const int64_t stride = kCopies ? kHalfWords : x_stride;
+      REPRISE_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        // Makes the compiler reload activations. Keeping them in registers would spill sums.
+        if constexpr (!kCopies) asm volatile("" ::: "memory");
+        const Strip::Lines lines = strips[p].template Unpack<kMaySpill>(slice, half);
+        tile.AddUnit(words, stride, p, lines[0]);
+        tile.AddUnit(words + Bf16Decoder::kTerms, stride, p, lines[1]);
+        if constexpr (kKeeps) {
+          float* to = plain + p * kPassFloats + (slice * Slice::kLines + 2 * half) * kPanelRows;
+          REPRISE_UNROLL
+          for (int v = 0; v < 2 * kPanelVectors; ++v)
+            Store(lines[v / kPanelVectors][v % kPanelVectors], to + v * kLanes);
         }
       }
     }
-    tile.StoreSums(sums, kGroupRows);
   }
-};
+  tile.StoreSums(sums, kGroupRows);
+}
 
-class StripGroup {
+class StripMatmul {
  public:
-  static constexpr int kFewRows = kRegisters / 4;
   static constexpr int kMaxRows = 256;  // The most rows that share one decompression of a strip.
 
-  StripGroup(const Product& product, int64_t group)
-      : product_(product), group_(group), strips_(product.layout.width / kStripValues) {
-    const PanelLayout& layout = product.layout;
-    for (int p = 0; p < kGroupPanels; ++p) {
-      const std::byte* panel = product.weight + layout.PanelIndex(group, p) * layout.panel_bytes();
-      panels_[p] = {reinterpret_cast<const StripTable*>(panel),
-                    reinterpret_cast<const Slice*>(panel + layout.table_bytes())};
+  StripMatmul(const Product& product, const MatmulTask& task)
+      : product_(product), task_(task), strips_(product.layout.width / kStripValues) {
+    for (int p = 0; p < task.panel_count; ++p) {
+      slices_[p] = task.panels[p] + product.layout.table_bytes();
     }
   }
 
   template <int kRows>
   [[gnu::noinline]] void MultiplyFew(int64_t first_row) const {
-    using FewTile = StripTile<kRows>;
     alignas(64) float sums[kRows * kGroupRows];
     Clear(sums, kRows * kGroupRows);
-    const float* x = product_.x + first_row * product_.x_stride;
-    for (int64_t s = 0; s < strips_; ++s, x += kStripWords) {
-      for (int first = 0; first < kGroupPanels; first += FewTile::kPanels) {
-        std::array<Strip, FewTile::kPanels> strips;
-        bool spills = false;
-        REPRISE_UNROLL
-        for (int p = 0; p < FewTile::kPanels; ++p) {
-          strips[p] = panels_[first + p] + s;
-          spills |= strips[p].table->spills();
-        }
-        auto* add = &FewTile::template Add<false>;
-        if (spills) add = &FewTile::template Add<true>;
-        add(strips, x, product_.x_stride, sums + first * kPanelRows);
-      }
-    }
-    FinishGroup(product_, {first_row, kRows}, group_, sums);
+    for (int64_t strip = 0; strip < strips_; ++strip)
+      AddStrip<kRows, false>(strip, first_row, sums, nullptr);
+    FinishSums(product_, {first_row, kRows}, task_.outputs, sums);
   }
 
-  // For many rows. Each pass decompresses kPassStrips strips into a buffer that fits the L1 cache,
-  // and the Tile of tile.h then multiplies all rows with that buffer.
+  // In each pass, the first few rows decompress the weights as they multiply, which takes units of
+  // the processor that multiplying leaves idle. The other rows read the plain lines that they keep.
   [[gnu::noinline]] void MultiplyMany(Range rows) const {
     alignas(64) float sums[kMaxRows][kGroupRows];
-    alignas(64) PassOfPanel plain[kGroupPanels];
+    alignas(64) float plain[kGroupPanels * kPassFloats];
     Clear(sums[0], rows.count * kGroupRows);
-    const int64_t tiles = CeilDiv(rows.count, kMaxTileRows);
+    const Range leaders = {rows.first, kLeaders}, others = {leaders.end(), rows.count - kLeaders};
+    const int64_t advance =
+        CeilDiv(sizeof(Slice) / Slice::kLines, CeilDiv(others.count, kMaxTileRows));
     for (int64_t first = 0; first < strips_; first += kPassStrips) {
       const Range pass = {first, std::min(kPassStrips, strips_ - first)};
-      UnpackPass(pass, plain);
-      ForEachTile(rows, [&](Range tile, int64_t index) {
-        const bool is_last = pass.end() == strips_;
+      const bool is_last = pass.end() == strips_;
+      if (is_last) PrefetchResults(product_, leaders, task_.outputs);
+      for (int64_t s = 0; s < pass.count; ++s) {
+        AddStrip<kLeaders, true>(first + s, rows.first, sums[0],
+                                 plain + s * kStripLines * kPanelRows);
+      }
+      if (is_last) FinishSums(product_, leaders, task_.outputs, sums[0]);
+      ForEachTile(others, [&](Range tile, int64_t index) {
+        // Each tile prefetches a share of the next pass, which keeps the memory bus busy
+        // throughout.
+        const int64_t ahead =
+            pass.end() * kStripSlices * sizeof(Slice) + index * advance * kPassStrips * kStripLines;
         float* tile_sums = sums[tile.first - rows.first];
-        if (is_last) PrefetchResults(product_, tile, group_);
+        if (is_last) PrefetchResults(product_, tile, task_.outputs);
         WithConstantRows(tile.count, [&]<int kRows>() {
-          for (int p = 0; p < kGroupPanels; p += Tile<Bf16Decoder, kRows>::kPanels) {
-            AddPass<kRows>(plain + p, pass, tile.first,
-                           ShareOfNextPass(panels_[p] + pass.end(), plain[p], index, tiles),
-                           tile_sums + p * kPanelRows);
-          }
+          ForEachPanelTile<PanelsFor(kRows)>(task_.panel_count, [&]<int kPanels>(int p) {
+            AddPass<kRows, kPanels>(plain + p * kPassFloats, pass, tile.first,
+                                    {ahead, advance, slices_ + p}, tile_sums + p * kPanelRows);
+          });
         });
-        if (is_last) FinishGroup(product_, tile, group_, tile_sums);
+        if (is_last) FinishSums(product_, tile, task_.outputs, tile_sums);
       });
     }
   }
 
  private:
-  static constexpr int64_t kPassStrips = 2;
-  static constexpr int kStripLines = kStripSlices * Slice::kLines;
-  // The spare lines keep the panels in different sets of the cache.
-  using PassOfPanel = float[kPassStrips * kStripLines + 4][kPanelRows];
+  static constexpr int kLeaders = 4;  // The rows that decompress.
+  static_assert(kLeaders <= kMaxDecodingRows, "MultiplyMany needs rows after the leaders");
 
-  void UnpackPass(Range pass, PassOfPanel* plain) const {
-    for (int p = 0; p < kGroupPanels; ++p) {
-      for (int64_t s = 0; s < pass.count; ++s) {
-        const Strip strip = panels_[p] + (pass.first + s);
-        float* to = plain[p][s * kStripLines];
-        strip.table->spills() ? strip.UnpackTo<true>(to) : strip.UnpackTo<false>(to);
+  template <int kRows, bool kKeeps>
+  [[gnu::always_inline]] void AddStrip(int64_t strip, int64_t first_row, float* sums,
+                                       float* plain) const {
+    const float* x = product_.x + first_row * product_.x_stride + strip * kStripWords;
+    ForEachPanelTile<DecodingPanelsFor(kRows)>(task_.panel_count, [&]<int kPanels>(int first) {
+      std::array<Strip, kPanels> strips;
+      bool spills = false;
+      REPRISE_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        strips[p] = {reinterpret_cast<const StripTable*>(task_.panels[first + p]) + strip,
+                     reinterpret_cast<const Slice*>(slices_[first + p]) + strip * kStripSlices};
+        spills |= strips[p].table->spills();
       }
-    }
+      auto* add = spills ? AddStrips<kRows, kPanels, kKeeps, true>
+                         : AddStrips<kRows, kPanels, kKeeps, false>;
+      add(strips, x, product_.x_stride, sums + first * kPanelRows,
+          kKeeps ? plain + first * kPassFloats : nullptr);
+    });
   }
 
-  // Each tile prefetches a share of the next pass, which keeps the memory bus busy throughout.
-  static Prefetch ShareOfNextPass(Strip next, const PassOfPanel& plain, int64_t tile,
-                                  int64_t tiles) {
-    const int64_t advance = CeilDiv(sizeof(Slice) / Slice::kLines, tiles);
-    const intptr_t apart =
-        reinterpret_cast<intptr_t>(next.slices) - reinterpret_cast<intptr_t>(plain);
-    return {apart + tile * advance * kPassStrips * kStripLines, advance};
-  }
-
-  template <int kRows>
-  [[gnu::noinline]] void AddPass(const PassOfPanel* plain, Range pass, int64_t first_row,
+  template <int kRows, int kPanels>
+  [[gnu::noinline]] void AddPass(const float* plain, Range pass, int64_t first_row,
                                  Prefetch prefetch, float* sums) const {
-    Tile<Bf16Decoder, kRows> tile;
+    Tile<Bf16Decoder, kRows, kPanels> tile;
     tile.LoadSums(sums, kGroupRows);
     tile.Add(
         product_.x + first_row * product_.x_stride + pass.first * kStripWords, product_.x_stride,
-        [&](int p) { return reinterpret_cast<const std::byte*>(plain[p]); },
+        [&](int p) { return reinterpret_cast<const std::byte*>(plain + p * kPassFloats); },
         pass.count * kStripLines, prefetch);
     tile.StoreSums(sums, kGroupRows);
   }
 
   const Product& product_;
-  int64_t group_;
-  int64_t strips_;              // The number of strips in a panel.
-  Strip panels_[kGroupPanels];  // The first strip of each panel.
+  const MatmulTask& task_;
+  int64_t strips_;                         // The number of strips in a panel.
+  const std::byte* slices_[kGroupPanels];  // Where each panel's slices start.
 };
 
-inline void MultiplyStrips(const Product& product, Range rows, int64_t group) {
-  const StripGroup weights(product, group);
-  ForEachTile<StripGroup::kMaxRows>(rows, [&](Range tile, int64_t /*index*/) {
-    if (tile.count > StripGroup::kFewRows) return weights.MultiplyMany(tile);
-    WithConstantRows<StripGroup::kFewRows>(
+inline void MultiplyStrips(const Product& product, const MatmulTask& task) {
+  const StripMatmul weights(product, task);
+  ForEachTile<StripMatmul::kMaxRows>(task.rows, [&](Range tile, int64_t /*index*/) {
+    if (tile.count > kMaxDecodingRows) return weights.MultiplyMany(tile);
+    WithConstantRows<kMaxDecodingRows>(
         tile.count, [&]<int kRows>() { weights.MultiplyFew<kRows>(tile.first); });
   });
 }

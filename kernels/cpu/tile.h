@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -30,11 +31,19 @@ inline constexpr int64_t kStreamAheadBytes = 4096;
 struct Prefetch {
   int64_t offset = 0;
   int64_t advance = 0;
+  const std::byte* const* panels = nullptr;  // If null, the tile's own.
 };
 
 // A tile of few rows takes several panels, to hide the latency of additions and of memory.
 constexpr int PanelsFor(int rows) {
   return FitsRegisters(rows, 4) ? 4 : FitsRegisters(rows, 2) ? 2 : 1;
+}
+
+// A tile that decodes its weights in registers has only half of them for its sums.
+inline constexpr int kDecodingTileSums = kRegisters / 2 / kPanelVectors;  // In rows times panels.
+inline constexpr int kMaxDecodingRows = std::min(kDecodingTileSums, 8);
+constexpr int DecodingPanelsFor(int rows) {
+  return std::min<int>(kGroupPanels, std::bit_floor<unsigned>(kDecodingTileSums / rows));
 }
 
 struct Unscaled {
@@ -54,14 +63,17 @@ class Tile {
   template <typename PanelAt, typename Scaled = Unscaled>
   [[gnu::always_inline]] void Add(const float* x, int64_t x_stride, PanelAt panel_at, int64_t units,
                                   Prefetch prefetch, Scaled scaled = {}) {
-    const std::byte* panels[kPanels];
+    const std::byte *panels[kPanels], *prefetched[kPanels];
     REPRISE_UNROLL
-    for (int p = 0; p < kPanels; ++p) panels[p] = panel_at(p);
+    for (int p = 0; p < kPanels; ++p) {
+      panels[p] = panel_at(p);
+      prefetched[p] = prefetch.panels != nullptr ? prefetch.panels[p] : panels[p];
+    }
     int64_t ahead = prefetch.offset;
     for (int64_t at = 0, unit = 0; at < units * kStepBytes;
          at += kStepBytes, ++unit, ahead += prefetch.advance) {
       REPRISE_UNROLL
-      for (int p = 0; p < kPanels; ++p) __builtin_prefetch(panels[p] + ahead);
+      for (int p = 0; p < kPanels; ++p) __builtin_prefetch(prefetched[p] + ahead);
       REPRISE_UNROLL
       for (int term = 0; term < Decoder::kTerms; ++term) {
         AddTerm(x++, x_stride, panels, at, term, unit, scaled);
@@ -149,6 +161,17 @@ void WithConstantRows(int64_t rows, Visit visit) {
     if (rows < kRows) return WithConstantRows<kRows - 1>(rows, visit);
   }
   visit.template operator()<kRows>();
+}
+
+// Covers `panels` panels with tiles of kPanels, and any that are left with tiles of one. Calls
+// visit.template operator()<the tile's panels>(its first panel).
+template <int kPanels, typename Visit>
+[[gnu::always_inline]] inline void ForEachPanelTile(int panels, Visit visit) {
+  int first = 0;
+  if constexpr (kPanels > 1) {
+    for (; first + kPanels <= panels; first += kPanels) visit.template operator()<kPanels>(first);
+  }
+  for (; first < panels; ++first) visit.template operator()<1>(first);
 }
 
 // Cuts `rows` into the fewest tiles, of nearly equal size, and calls visit(tile's rows, index).

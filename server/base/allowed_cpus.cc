@@ -1,12 +1,10 @@
 #include "server/base/allowed_cpus.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <array>
 #include <fstream>
 
 #include "engine/base/cgroups.h"
+#include "engine/base/cpu_topology.h"
 #include "kernels/arithmetic.h"
 
 namespace reprise {
@@ -35,11 +33,9 @@ std::optional<int> CgroupCpuLimit(const fs::path& root) {
   return least;
 }
 
-int AllowedCpus() {
-  std::array<cpu_set_t, 8> mask{};  // 8,192 CPUs, the most that Linux runs on.
-  sched_getaffinity(0, sizeof(mask), mask.data());
-  const int cpus = std::max(1, CPU_COUNT_S(sizeof(mask), mask.data()));
-  return std::min(cpus, CgroupCpuLimit("/").value_or(cpus));
+int AllowedCores() {
+  const int cores = std::max(1, CountCores(AffinityOfThisThread()));
+  return std::min(cores, CgroupCpuLimit("/").value_or(cores));
 }
 
 }  // namespace reprise

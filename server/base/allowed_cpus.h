@@ -1,4 +1,4 @@
-// How many CPUs this process may use, which is the default of --threads.
+// How many cores this process may use, which is the default of --threads.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,8 @@ namespace reprise {
 // `root` is the root of the file system, which tests replace.
 std::optional<int> CgroupCpuLimit(const std::filesystem::path& root);
 
-// The smaller of that quota and the number of CPUs in the affinity mask.
-int AllowedCpus();
+// The smaller of that quota and the number of physical cores in the affinity mask. The threads of
+// a core share its arithmetic, and one that spins slows the other.
+int AllowedCores();
 
 }  // namespace reprise

@@ -9,6 +9,10 @@ namespace {
 
 static_assert(kKvPageTokens == kPageTokens);
 
+// Each number of a key goes to another cache line, so storing one counts as this many values of
+// work.
+constexpr int kWorkPerKey = 16;
+
 struct KvPool {
   KvPool(const OpContext& context, SlotId id, int window)
       : data(context.BytesOf(id)),
@@ -38,9 +42,16 @@ void ComputeCosSin(int32_t position, Rows frequencies, float* cos_sin) {
   }
 }
 
-// Up to this many rows, each chunk is a task of its own, and a second job folds the partials. A few
-// rows would otherwise keep no more threads busy than there are KV heads.
+// A block of queries that would hold up the other threads is split: each of its chunks is a task,
+// and a second job folds their partials. The workspace has the partials of this many rows at the
+// longest context, and blocks that no longer fit stay whole.
 constexpr int kMaxSplitRows = 4;
+
+int64_t RoomForPartials(const op::Attention& op, const Graph& graph, const StepLimits& limits) {
+  const int64_t size = graph.width(op.pool);
+  const int64_t queries = std::min(kMaxSplitRows, limits.rows) * graph.width(op.query) / size;
+  return CeilDiv(limits.context, kChunkPositions) * queries * PartialFloats(size);
+}
 
 class AttentionLaunch {
  public:
@@ -52,34 +63,48 @@ class AttentionLaunch {
         scale_(op.scale),
         first_seen_(op.first_position),
         sinks_(context.FloatsOrNull(op.sinks)),
-        scratch_(context.scratch) {}
+        scratch_(context.scratch),
+        room_for_partials_(RoomForPartials(op, context.graph, context.limits)) {}
 
   void operator()(const Step& step) {
-    ListBlocks(step.batch);
-    if (step.batch.rows() <= kMaxSplitRows) return AttendByChunks(step.pool);
-    step.pool.Run(std::ssize(blocks_), [&](int64_t task, int thread) {
-      kernels_->attend(blocks_[task].block, scratch_.Of(thread));
+    ListBlocks(step.batch, step.pool.threads());
+    step.pool.Run(PlanTasks(step.pool.threads()), [&](int64_t task, int thread) {
+      const Entry& entry = *--std::ranges::upper_bound(blocks_, task, {}, &Entry::first_task);
+      if (entry.partials == nullptr) return kernels_->attend(entry.block, scratch_.Of(thread));
+      kernels_->attend_chunk(entry.block, task - entry.first_task, scratch_.Of(thread),
+                             entry.partials);
+    });
+    step.pool.Run(std::ssize(split_), [&](int64_t task, int thread) {
+      kernels_->fold_chunks(split_[task]->block, split_[task]->partials, scratch_.Of(thread));
     });
   }
 
  private:
+  static constexpr int kTasksPerThread = 4;  // Enough for them to even out.
+  // Blocks have a multiple of this many queries, or all of a row's, since each reads its keys anew.
+  static constexpr int64_t kQueryStep = 12;
+
   struct Entry {
     QueryBlock block;
-    int64_t first_chunk;  // The index of the block's first chunk among those of all blocks.
-    float* partials;      // Where the block's partials start.
+    int64_t first_task;
+    float* partials;  // Where the block's partials start, or null if it stays whole.
   };
 
   // Lists blocks KV head by KV head, so that each thread's share has both short and long sequences.
-  void ListBlocks(const StepBatch& batch) {
+  void ListBlocks(const StepBatch& batch, int threads) {
     const KvLayout layout = pool_.layout;
     const int64_t heads = query_.width / (layout.heads * layout.head_size);
+    const int64_t fair_queries = batch.rows() * heads * layout.heads / kTasksPerThread / threads;
+    const int64_t most =
+        std::min<int64_t>(QueryBlock::kMaxQueries,
+                          std::max({fair_queries / kQueryStep * kQueryStep, kQueryStep, heads}));
     blocks_.clear();
     for (int64_t head = 0; head < layout.heads; ++head) {
       const int64_t column = head * heads * layout.head_size;
       for (const StepBatch::Span& span : batch.spans) {
         const int64_t queries = span.rows * heads;
-        for (int64_t first = 0; first < queries; first += QueryBlock::kMaxQueries) {
-          const int64_t count = std::min<int64_t>(QueryBlock::kMaxQueries, queries - first);
+        for (int64_t first = 0; first < queries; first += most) {
+          const int64_t count = std::min(most, queries - first);
           blocks_.push_back({{.layout = layout,
                               .pool = pool_.data + head * layout.head_bytes(),
                               .pages = batch.PagesFor(pool_.window).data() + span.first_page,
@@ -98,25 +123,30 @@ class AttentionLaunch {
     for (size_t i = 1; i < blocks_.size(); ++i) blocks_[i - 1].block.next = &blocks_[i].block;
   }
 
-  void AttendByChunks(ThreadPool& pool) {
-    int64_t chunks = 0;
-    float* partials = scratch_.shared;
+  // Chooses the blocks to split, and returns the number of tasks.
+  int64_t PlanTasks(int threads) {
+    const auto partials_of = [](const QueryBlock& block) {
+      return block.chunks().count * block.queries.count;
+    };
+    int64_t total = 0;
+    for (const Entry& entry : blocks_) total += partials_of(entry.block);
+    int64_t tasks = 0, taken = 0;
+    split_.clear();
     for (Entry& entry : blocks_) {
-      const QueryBlock& block = entry.block;
-      entry.first_chunk = chunks;
-      entry.partials = partials;
-      chunks += block.chunks().count;
-      partials +=
-          block.chunks().count * block.queries.count * PartialFloats(block.layout.head_size);
+      const int64_t chunks = entry.block.chunks().count, partials = partials_of(entry.block);
+      const int64_t floats = partials * PartialFloats(pool_.layout.head_size);
+      entry.first_task = tasks;
+      if (chunks == 1 || partials * kTasksPerThread * threads <= total ||
+          taken + floats > room_for_partials_) {
+        ++tasks;
+        continue;
+      }
+      entry.partials = scratch_.shared + taken;
+      split_.push_back(&entry);
+      taken += floats;
+      tasks += chunks;
     }
-    pool.Run(chunks, [&](int64_t task, int thread) {
-      const Entry& entry = *--std::ranges::upper_bound(blocks_, task, {}, &Entry::first_chunk);
-      kernels_->attend_chunk(entry.block, task - entry.first_chunk, scratch_.Of(thread),
-                             entry.partials);
-    });
-    pool.Run(std::ssize(blocks_), [&](int64_t task, int thread) {
-      kernels_->fold_chunks(blocks_[task].block, blocks_[task].partials, scratch_.Of(thread));
-    });
+    return tasks;
   }
 
   const Kernels* kernels_;
@@ -126,7 +156,10 @@ class AttentionLaunch {
   int first_seen_;
   const float* sinks_;
   Scratch scratch_;
-  std::vector<Entry> blocks_;  // Reused for every step, to avoid allocating.
+  int64_t room_for_partials_;
+  // Reused for every step, to avoid allocating.
+  std::vector<Entry> blocks_;
+  std::vector<const Entry*> split_;
 };
 
 }  // namespace
@@ -152,12 +185,13 @@ Launch Resolve(const op::Rope& op, const OpContext& context) {
 Launch Resolve(const op::KvWrite& op, const OpContext& context) {
   return [kernels = context.kernels, key = context.RowsOf(op.key), value = context.RowsOf(op.value),
           pool = KvPool(context, op.pool, op.window)](const Step& step) {
-    step.ForEachRow(key.extent, key.width, [&](int64_t row, int) {
-      for (int64_t head = 0; head < pool.layout.heads; ++head) {
-        const int64_t i = head * pool.layout.head_size;
-        pool.Store(*kernels, step, row, head, key[row] + i, value[row] + i);
-      }
-    });
+    step.ForEachPieceOfRow(key.extent, kWorkPerKey * key.width, pool.layout.heads,
+                           [&](int64_t row, Range heads, int) {
+                             for (int64_t head = heads.first; head < heads.end(); ++head) {
+                               const int64_t i = head * pool.layout.head_size;
+                               pool.Store(*kernels, step, row, head, key[row] + i, value[row] + i);
+                             }
+                           });
   };
 }
 
@@ -175,31 +209,30 @@ Launch Resolve(const op::FusedRopeKvWrite& op, const OpContext& context) {
           pool = KvPool(context, op.write.pool, op.write.window),
           scratch = context.scratch](const Step& step) {
     const int64_t size = pool.layout.head_size;
-    step.ForEachRow(out.extent, query.width + 2 * key.width, [&](int64_t row, int thread) {
-      float* cos_sin = scratch.Of(thread);
-      float* rotated_key = cos_sin + size;
-      ComputeCosSin(step.places[row].position, frequencies, cos_sin);
-      const auto normalize_and_rotate = [&](const float* head, Norm norm, float* rotated) {
-        kernels->normalize(head, size, norm, rotated);
-        kernels->rotate(rotated, cos_sin, size / 2, rotated);
-      };
-      for (int64_t i = 0; i < out.width; i += size)
-        normalize_and_rotate(query[row] + i, query_norm, out[row] + i);
-      for (int64_t head = 0; head < pool.layout.heads; ++head) {
-        normalize_and_rotate(key[row] + head * size, key_norm, rotated_key);
-        pool.Store(*kernels, step, row, head, rotated_key, value[row] + head * size);
-      }
-    });
+    const int64_t group_width = out.width / pool.layout.heads;  // Of one KV head's queries.
+    step.ForEachPieceOfRow(
+        out.extent, query.width + kWorkPerKey * key.width, pool.layout.heads,
+        [&](int64_t row, Range heads, int thread) {
+          float* cos_sin = scratch.Of(thread);
+          float* rotated_key = cos_sin + size;
+          ComputeCosSin(step.places[row].position, frequencies, cos_sin);
+          const auto normalize_and_rotate = [&](const float* head, Norm norm, float* rotated) {
+            kernels->normalize(head, size, norm, rotated);
+            kernels->rotate(rotated, cos_sin, size / 2, rotated);
+          };
+          for (int64_t i = heads.first * group_width; i < heads.end() * group_width; i += size)
+            normalize_and_rotate(query[row] + i, query_norm, out[row] + i);
+          for (int64_t head = heads.first; head < heads.end(); ++head) {
+            normalize_and_rotate(key[row] + head * size, key_norm, rotated_key);
+            pool.Store(*kernels, step, row, head, rotated_key, value[row] + head * size);
+          }
+        });
   };
 }
 
 Workspace WorkspaceOf(const op::Attention& op, const WorkspaceInputs& inputs) {
-  const int64_t size = inputs.graph.width(op.pool);
-  const int64_t split_queries =
-      std::min(kMaxSplitRows, inputs.limits.rows) * inputs.graph.width(op.query) / size;
-  return {.thread_floats = AttentionScratchFloats(size),
-          .shared_floats = CeilDiv(inputs.limits.context, kChunkPositions) * split_queries *
-                           PartialFloats(size)};
+  return {.thread_floats = AttentionScratchFloats(inputs.graph.width(op.pool)),
+          .shared_floats = RoomForPartials(op, inputs.graph, inputs.limits)};
 }
 
 Launch Resolve(const op::Attention& op, const OpContext& context) {

@@ -1,5 +1,7 @@
 #include "engine/backend/cpu/cpu_backend.h"
 
+#include <sys/auxv.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -34,37 +36,51 @@ std::vector<Path> SupportedPaths() {
     paths.push_back({"avx512", &avx512::kKernels});
   }
   if (has_avx2) paths.push_back({"avx2", &avx2::kKernels});
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
+    if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) paths.push_back({"i8mm", &i8mm::kKernels});
+    paths.push_back({"dotprod", &dotprod::kKernels});
+  }
 #endif
   paths.push_back({"portable", &portable::kKernels});
   return paths;
 }
 
-BackendInfo Describe(const Path& path, const BackendOptions& options) {
+absl::StatusOr<Path> FindPath(std::string_view name) {
+  const std::vector<Path> paths = SupportedPaths();
+  const auto found = std::ranges::find(paths, name, &Path::name);
+  if (found != paths.end()) return *found;
+  return InvalidArgument("this processor cannot run \"", name, "\"; choose one of ",
+                         absl::StrJoin(CpuPaths(), ", "));
+}
+
+BackendInfo Describe(const Path& path, const BackendOptions& options, const ThreadPool& pool) {
   const auto bits = [&](Encoding encoding) {
     return path.kernels->matmul({encoding}).activation_bits;
   };
   constexpr int kF16Bits = 11;
-  return {
-      .name = "cpu",
-      .device = Cat(options.threads, options.threads == 1 ? " thread, " : " threads, ", path.name),
-      .numerics = Cat("cpu ", path.name),
-      .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
-      .rounding = {.with_f32 = bits(Encoding::kF32),
-                   .with_f16 = bits(Encoding::kF16),
-                   .with_bf16 = bits(Encoding::kBf16),
-                   .with_fp8 = bits(Encoding::kFp8),
-                   .with_quantized = bits(Encoding::kQ8_0),
-                   .integer_run = kRunValues,
-                   .attention = kF16Bits,
-                   .kv_cache_type = options.kv_cache_type},
-      .default_step_rows = 256,
-      .default_step_sequences = 64};
+  return {.name = "cpu",
+          .device = Cat(pool.threads(), pool.threads() == 1 ? " thread" : " threads",
+                        pool.nodes() > 1 ? Cat(" on ", pool.nodes(), " NUMA nodes") : "", ", ",
+                        path.name),
+          .numerics = Cat("cpu ", path.name),
+          .fusions = {.linear = !options.eager, .rope_kv_write = !options.eager},
+          .rounding = {.with_f32 = bits(Encoding::kF32),
+                       .with_f16 = bits(Encoding::kF16),
+                       .with_bf16 = bits(Encoding::kBf16),
+                       .with_fp8 = bits(Encoding::kFp8),
+                       .with_quantized = bits(Encoding::kQ8_0),
+                       .integer_run = kRunValues,
+                       .attention = kF16Bits,
+                       .kv_cache_type = options.kv_cache_type},
+          .default_step_rows = 256,
+          .default_step_sequences = 64};
 }
 
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Path& path, const BackendOptions& options, std::unique_ptr<ThreadPool> pool)
-      : kernels_(*path.kernels), info_(Describe(path, options)), pool_(std::move(pool)) {}
+      : kernels_(*path.kernels), info_(Describe(path, options, *pool)), pool_(std::move(pool)) {}
 
   const BackendInfo& info() const override { return info_; }
 
@@ -129,19 +145,24 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& 
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path) {
-  const std::vector<cpu::Path> paths = cpu::SupportedPaths();
-  const auto found = std::ranges::find(paths, path, &cpu::Path::name);
-  if (found == paths.end()) {
-    return InvalidArgument("this processor cannot run \"", path, "\"; choose one of ",
-                           absl::StrJoin(CpuPaths(), ", "));
-  }
-  return CreateCpuBackend(options, found->name, *found->kernels);
+  ASSIGN_OR_RETURN(const cpu::Path found, cpu::FindPath(path));
+  return CreateCpuBackend(options, found.name, *found.kernels);
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
+                                                          std::string_view path,
+                                                          std::unique_ptr<cpu::ThreadPool> pool) {
+  ASSIGN_OR_RETURN(const cpu::Path found, cpu::FindPath(path));
+  return std::make_unique<cpu::CpuBackend>(found, options, std::move(pool));
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path,
                                                           const cpu::Kernels& kernels) {
-  ASSIGN_OR_RETURN(std::unique_ptr<cpu::ThreadPool> pool, cpu::ThreadPool::Create(options.threads));
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<cpu::ThreadPool> pool,
+      cpu::ThreadPool::Create(options.threads,
+                              cpu::NodesToSpreadOver(options.threads, AffinityOfThisThread())));
   return std::make_unique<cpu::CpuBackend>(cpu::Path{path, &kernels}, options, std::move(pool));
 }
 

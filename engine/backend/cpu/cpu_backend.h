@@ -12,10 +12,11 @@
 namespace reprise {
 namespace cpu {
 struct Kernels;
-}
+class ThreadPool;
+}  // namespace cpu
 
-// The paths (instruction sets) that this processor can run, fastest first, out of "avx512", "avx2"
-// and "portable". The list always includes "portable".
+// The paths (instruction sets) that this processor can run, fastest first, out of "avx512", "avx2",
+// "i8mm", "dotprod" and "portable". The list always includes "portable".
 std::vector<std::string> CpuPaths();
 
 // Uses the first of CpuPaths().
@@ -24,6 +25,11 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& 
 // Uses `path`, which must be one of CpuPaths().
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path);
+
+// For tests: runs on `pool`, whatever options.threads is.
+absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
+                                                          std::string_view path,
+                                                          std::unique_ptr<cpu::ThreadPool> pool);
 
 // For tests: uses `kernels`, which must outlive the back end, and reports them as `path`.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,

@@ -33,6 +33,7 @@ absl::StatusOr<std::vector<SampledToken>> CpuExecutable::Wait() {
 }
 
 void CpuExecutable::Run(const std::vector<Launch>& launches, const StepBatch& batch) {
+  const ScopedAffinity on_own_node(pool_.CpusOf(pool_.NodeOf(0)));
   const Step step{pool_, batch, tokens_, places_, samples_};
   for (const Launch& launch : launches) launch(step);
 }

@@ -1,7 +1,7 @@
 // The launch of a DeltaNet. A task takes one value head of one sequence through all its rows, so
-// that S stays in the cache. Tasks that share a key head each convolve it, which costs little
-// beside the recurrence. They all read the source's history, so histories are written in a second
-// job.
+// that S stays in the cache, or only some columns of S if heads are fewer than threads. Tasks that
+// share a key head each convolve it, which costs little beside the recurrence. They all read the
+// source's history, so histories are written in a second job.
 #include <algorithm>
 #include <cmath>
 
@@ -19,6 +19,11 @@ struct HeadScratch {
   float query[kSize], key[kSize], value[kSize];
   float unused_result[kSize];  // Of a replayed row.
 };
+
+void CopyColumns(const float* matrix, Range columns, float* to) {
+  for (int64_t at = columns.first; at < kMatrixFloats; at += kSize)
+    std::copy_n(matrix + at, columns.count, to + at);
+}
 
 class DeltaNetLaunch {
  public:
@@ -41,17 +46,23 @@ class DeltaNetLaunch {
       return Run{step.batch.spans[span], step.batch.state_uses[span]};
     };
     const int heads = heads_.value_heads;
-    step.pool.Run(spans * heads, [&](int64_t task, int thread) {
-      const int64_t next = std::min(task + 1, spans * heads - 1);
-      RunHead(run_of(task / heads), task % heads, SourceMatrix(run_of(next / heads), next % heads),
+    const int64_t band = step.PieceSize(spans * heads, kSize, kDeltaColumns),
+                  bands = CeilDiv(kSize, band);
+    step.pool.Run(spans * heads * bands, [&](int64_t task, int thread) {
+      const int64_t own = task / bands, next = std::min(own + 1, spans * heads - 1);
+      RunHead(run_of(own / heads), own % heads, PieceOf(kSize, band, task % bands),
+              SourceMatrix(run_of(next / heads), next % heads),
               *reinterpret_cast<HeadScratch*>(scratch_.Of(thread)));
     });
-    step.pool.Run(spans, [&](int64_t span, int) {
-      const Run run = run_of(span);
+    const int64_t size = step.PieceSize(spans, channels_.width, 8 * kSize),
+                  pieces = CeilDiv(channels_.width, size);
+    step.pool.Run(spans * pieces, [&](int64_t task, int) {
+      const Run run = run_of(task / pieces);
+      const Range channels = PieceOf(channels_.width, size, task % pieces);
       if (run.use.snapshot != StateUse::kNone) {
-        StoreHistory(run, run.use.snapshot, run.use.snapshot_rows, 0);
+        StoreHistory(run, channels, run.use.snapshot, run.use.snapshot_rows, 0);
       }
-      StoreHistory(run, run.use.target, run.applied(), run.use.logged);
+      StoreHistory(run, channels, run.use.target, run.applied(), run.use.logged);
     });
   }
 
@@ -107,34 +118,36 @@ class DeltaNetLaunch {
         .share = 1 / (1 + std::exp(-gates[head]))};
   }
 
-  void RunHead(const Run& run, int head, const float* next_matrix, HeadScratch& scratch) const {
+  void RunHead(const Run& run, int head, Range columns, const float* next_matrix,
+               HeadScratch& scratch) const {
     float* target = states_[run.use.target] + heads_.MatrixStart(head);
     const float* matrix = SourceMatrix(run, head);
-    if (run.applied() == 0 && matrix != target) std::copy_n(matrix, kMatrixFloats, target);
+    if (run.applied() == 0 && matrix != target) CopyColumns(matrix, columns, target);
     for (int row = 0; row < run.rows(); ++row) {
       float* updated = row < run.applied() ? target : scratch.matrix;
       const int step_row = run.span.first_row + row - run.use.replayed;
       float* result =
           row < run.use.replayed ? scratch.unused_result : out_[step_row] + int64_t{head} * kSize;
       DeltaRow inputs = Prepare(run, row, head, scratch);
+      inputs.columns = columns;
       inputs.next_matrix = row + 1 == run.rows() ? next_matrix : updated;
       kernels_->apply_delta_row(inputs, matrix, updated, result);
       matrix = updated;
       if (run.use.snapshot != StateUse::kNone && row + 1 == run.use.snapshot_rows) {
-        std::copy_n(matrix, kMatrixFloats, states_[run.use.snapshot] + heads_.MatrixStart(head));
+        CopyColumns(matrix, columns, states_[run.use.snapshot] + heads_.MatrixStart(head));
       }
     }
   }
 
   // In place, each row moves to the same or an earlier place, so none is overwritten before it
-  // moves.
-  void StoreHistory(const Run& run, int32_t state, int applied, int logged) const {
+  // moves. The gates go with the first channels.
+  void StoreHistory(const Run& run, Range channels, int32_t state, int applied, int logged) const {
     for (int i = 0; i < kTailRows + logged; ++i) {
       const Inputs inputs = InputsOf(run, applied - kTailRows + i);
       float* to = states_[state] + heads_.HistoryStart(i);
       if (inputs.channels == to) continue;
-      std::copy_n(inputs.channels, channels_.width, to);
-      std::copy_n(inputs.gates, gates_.width, to + channels_.width);
+      std::copy_n(inputs.channels + channels.first, channels.count, to + channels.first);
+      if (channels.first == 0) std::copy_n(inputs.gates, gates_.width, to + channels_.width);
     }
   }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/backend/cpu/matmul_tasks.h"
 #include "engine/backend/cpu/plan.h"
 #include "engine/graph/expert_shape.h"
 
@@ -86,24 +87,25 @@ class ExpertLaunch {
   }
 
   void operator()(const Step& step) const {
-    const int used = sorted_.Sort(shape_, routes_, step.batch.rows() * shape_.chosen);
+    const int64_t choices = int64_t{step.batch.rows()} * shape_.chosen;
+    const int used = sorted_.Sort(shape_, routes_, choices);
     step.ForEachRow(Extent::kBatch, int64_t{shape_.chosen} * shape_.depth,
                     [&](int64_t row, int) { Prepare(row); });
     // An expert that does not start at a group's edge reaches into one group more.
     const int64_t groups = shape_.columns % kGroupRows == 0
                                ? shape_.columns / kGroupRows
                                : CeilDiv(shape_.columns, kGroupRows) + 1;
-    step.pool.Run(used * groups, [&](int64_t task, int) {
-      Multiply(sorted_.used_experts[task / groups], task % groups);
+    const int64_t node_groups = CeilDiv(groups, step.pool.nodes());
+    const MatmulSize size = {.node_groups = used * node_groups,
+                             .block_rows = choices / std::max(used, 1)};
+    ForEachMatmulPiece(step.pool, size, [&](MatmulPiece piece) {
+      const int expert = sorted_.used_experts[piece.node_group / node_groups];
+      piece.node_group %= node_groups;
+      Multiply(expert, piece);
     });
   }
 
  private:
-  struct Part {
-    decltype(MatmulKernels::multiply) multiply;
-    Product product;
-  };
-
   // Puts the input of each of the row's choices at the choice's place.
   void Prepare(int64_t row) const {
     const int64_t first = row * shape_.chosen;
@@ -119,16 +121,12 @@ class ExpertLaunch {
     }
   }
 
-  // `group` counts from the one that holds the expert's first weight row.
-  void Multiply(int expert, int64_t group) const {
-    const Range columns = {int64_t{expert} * shape_.columns, shape_.columns};
-    group += columns.first / kGroupRows;
-    if (group * kGroupRows >= columns.end()) return;
+  void Multiply(int expert, const MatmulPiece& piece) const {
     const Range rows = {sorted_.starts[expert],
                         sorted_.starts[expert + 1] - sorted_.starts[expert]};
-    for (Part part : parts_) {
-      part.product.columns = columns;
-      part.multiply(part.product, rows, group);
+    for (MatmulPart part : parts_) {
+      part.product.columns = {int64_t{expert} * shape_.columns, shape_.columns};
+      part.Multiply(rows, piece);
     }
   }
 
@@ -137,7 +135,7 @@ class ExpertLaunch {
   const float* routes_;
   SortedChoices sorted_;
   std::vector<PreparedInput> inputs_;
-  std::vector<Part> parts_;
+  std::vector<MatmulPart> parts_;
 };
 
 // `order` has room for an index of each expert. `scales` may be null.
@@ -204,11 +202,13 @@ Launch Resolve(const op::Combine& op, const OpContext& context) {
   return [kernels = context.kernels, x = context.RowsOf(op.x), routes = context.RowsOf(op.routes),
           out = context.RowsOf(op.out)](const Step& step) {
     const int64_t chosen = routes.width / 2;
-    step.ForEachRow(out.extent, x.width, [&](int64_t row, int) {
+    step.ForEachPieceOfRow(out.extent, x.width, out.width, [&](int64_t row, Range piece, int) {
+      const auto [first, count] = piece;
       const float* weights = routes[row] + chosen;
-      kernels->scale(x[row], weights[0], out.width, out[row]);
+      kernels->scale(x[row] + first, weights[0], count, out[row] + first);
       for (int64_t rank = 1; rank < chosen; ++rank) {
-        kernels->add_scaled(x[row] + rank * out.width, weights[rank], out.width, out[row]);
+        kernels->add_scaled(x[row] + rank * out.width + first, weights[rank], count,
+                            out[row] + first);
       }
     });
   };

@@ -1,6 +1,7 @@
 // Launches of matmuls. One job normalises and converts the input rows, and a second multiplies.
 #include <algorithm>
 
+#include "engine/backend/cpu/matmul_tasks.h"
 #include "engine/backend/cpu/plan.h"
 
 namespace reprise::cpu {
@@ -21,7 +22,7 @@ class LinearLaunch {
       last.other = last.out = parts_.front().product.out = context.FloatsOf(op.gate->out);
       last.epilogue = Product::Epilogue::kGate;
       last.gating = op.gate->gating;
-      groups_ = last.layout.groups();
+      node_groups_ = NodeGroups(last.layout);
     } else if (op.residual) {
       last.out = context.FloatsOf(op.residual->out);
       last.other = context.FloatsOf(op.residual->a);
@@ -39,19 +40,18 @@ class LinearLaunch {
       for (const PreparedInput& input : inputs_)
         input.prepare(x_[row], x_.width, norm_, input.rows[row]);
     });
-    const int64_t blocks = RowBlocks(rows, step.pool.threads());
-    step.pool.Run(blocks * groups_, [&](int64_t task, int) {
-      const int64_t block = task / groups_;
-      const int64_t first = rows * block / blocks;
-      Multiply({first, rows * (block + 1) / blocks - first}, task % groups_);
+    if (rows == 0) return;
+    const int64_t blocks = RowBlocks(rows, step.pool.threads() / step.pool.nodes());
+    ForEachMatmulPiece(step.pool, {node_groups_, blocks, rows / blocks}, [&](MatmulPiece piece) {
+      const int64_t first = rows * piece.row_block / blocks;
+      Multiply({first, rows * (piece.row_block + 1) / blocks - first}, piece);
     });
   }
 
  private:
-  struct Part {
-    decltype(MatmulKernels::multiply) multiply;
-    Product product;
-  };
+  static int64_t NodeGroups(const PanelLayout& layout) {
+    return CeilDiv(layout.groups(), layout.nodes);
+  }
 
   void AddPart(const op::Linear& linear, const OpContext& context) {
     const PanelLayout layout = context.LayoutOf(linear.weight);
@@ -69,34 +69,35 @@ class LinearLaunch {
                        .x = input->rows.data,
                        .x_stride = input->rows.width,
                        .bias = context.FloatsOrNull(linear.bias)}});
-    groups_ += layout.groups();
+    node_groups_ += NodeGroups(layout);
   }
 
   // How many blocks to cut the rows into. Every block reads all the weights, so rows are cut only
   // to keep a block in the last-level cache, or to give each thread work.
-  int64_t RowBlocks(int64_t rows, int threads) const {
+  int64_t RowBlocks(int64_t rows, int node_threads) const {
     constexpr int64_t kBlockValues = int64_t{1} << 20;
     constexpr int64_t kMinRows = 32;
     const int64_t wanted =
-        std::max(CeilDiv(rows * x_.width, kBlockValues), CeilDiv(4 * threads, groups_));
+        std::max(CeilDiv(rows * x_.width, kBlockValues), CeilDiv(4 * node_threads, node_groups_));
     return std::min(wanted, CeilDiv(rows, kMinRows));
   }
 
-  // `group` counts through the groups of all parts in order. With a gate, it selects the same group
-  // of both parts.
-  void Multiply(Range rows, int64_t group) const {
+  // The piece's node_group counts through the groups of all parts in order. With a gate, it selects
+  // the same group of both parts.
+  void Multiply(Range rows, MatmulPiece piece) const {
     const bool gated = parts_.back().product.epilogue == Product::Epilogue::kGate;
-    for (const auto& [multiply, product] : parts_) {
-      if (group >= 0 && group < product.layout.groups()) multiply(product, rows, group);
-      if (!gated) group -= product.layout.groups();
+    for (const MatmulPart& part : parts_) {
+      if (piece.node_group < 0) return;
+      part.Multiply(rows, piece);
+      if (!gated) piece.node_group -= NodeGroups(part.product.layout);
     }
   }
 
   Rows x_;
   Norm norm_;
   std::vector<PreparedInput> inputs_;
-  std::vector<Part> parts_;
-  int64_t groups_ = 0;
+  std::vector<MatmulPart> parts_;
+  int64_t node_groups_ = 0;
 };
 
 }  // namespace

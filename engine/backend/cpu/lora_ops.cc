@@ -9,8 +9,9 @@ namespace reprise::cpu {
 namespace {
 
 constexpr int kTaskRows = 12;
-constexpr int kTaskRanks = 16;          // For a LoraShrink.
-constexpr int64_t kTaskColumns = 2048;  // For a LoraExpand.
+// The smallest pieces, of a LoraShrink and of a LoraExpand.
+constexpr int kLeastRanks = 4;
+constexpr int kLeastColumns = 256;
 
 class LoraTasks {
  public:
@@ -18,7 +19,7 @@ class LoraTasks {
     LoraProduct product;  // With all of the adapter's rank.
     int first_row;        // In the step.
     int first_matrix_row;
-    int64_t piece;
+    Range piece;
   };
 
   LoraTasks(const OpContext& context, SlotId matrices, SlotId ranges, SlotId shrunk)
@@ -30,7 +31,8 @@ class LoraTasks {
 
   int64_t row_bytes() const { return EncodedBytes(encoding_, width_); }
 
-  void Run(const Step& step, int64_t pieces, absl::FunctionRef<void(Task)> run) {
+  // Cuts `size` ranks or columns into pieces of a multiple of `least`.
+  void Run(const Step& step, int64_t size, int64_t least, absl::FunctionRef<void(Task)> run) {
     blocks_.clear();
     for (const StepBatch::Span& span : step.batch.spans) {
       const LoraRange range = LoraRange::Of(ranges_, span.adapter);
@@ -47,9 +49,11 @@ class LoraTasks {
                            range.first_row});
       }
     }
+    const int64_t piece_size = step.PieceSize(std::ssize(blocks_), size, least);
+    const int64_t pieces = CeilDiv(size, piece_size);
     step.pool.Run(std::ssize(blocks_) * pieces, [&](int64_t index, int) {
       Task task = blocks_[index / pieces];
-      task.piece = index % pieces;
+      task.piece = PieceOf(size, piece_size, index % pieces);
       run(task);
     });
   }
@@ -71,11 +75,11 @@ Launch Resolve(const op::LoraShrink& op, const OpContext& context) {
        x = context.RowsOf(op.x), scales = context.FloatsOf(op.scales),
        out = context.RowsOf(op.out)](const Step& step) mutable {
         std::fill(out[0], out[step.batch.rows()], 0.0F);
-        tasks.Run(step, CeilDiv(out.width, kTaskRanks), [&](LoraTasks::Task task) {
+        tasks.Run(step, out.width, kLeastRanks, [&](LoraTasks::Task task) {
           LoraProduct& product = task.product;
-          const int64_t first = task.piece * kTaskRanks;
+          const int64_t first = task.piece.first;
           if (first >= product.rank) return;
-          product.rank = std::min<int64_t>(kTaskRanks, product.rank - first);
+          product.rank = std::min(task.piece.count, product.rank - first);
           product.matrix += first * tasks.row_bytes();
           product.shrunk += first;
           shrink(product, x[task.first_row], scales + task.first_matrix_row + first);
@@ -87,10 +91,8 @@ Launch Resolve(const op::LoraExpand& op, const OpContext& context) {
   return [tasks = LoraTasks(context, op.matrices, op.ranges, op.shrunk),
           expand = context.kernels->expand, y = context.RowsOf(op.y),
           out = context.RowsOf(op.out)](const Step& step) mutable {
-    tasks.Run(step, CeilDiv(out.width, kTaskColumns), [&](const LoraTasks::Task& task) {
-      const int64_t first = task.piece * kTaskColumns;
-      expand(task.product, y[task.first_row], {first, std::min(kTaskColumns, out.width - first)},
-             out[task.first_row]);
+    tasks.Run(step, out.width, kLeastColumns, [&](const LoraTasks::Task& task) {
+      expand(task.product, y[task.first_row], task.piece, out[task.first_row]);
     });
   };
 }

@@ -10,9 +10,8 @@
 namespace reprise::cpu {
 
 absl::StatusOr<std::unique_ptr<Buffer>> MappedBuffer::Create(const Description& description) {
-  constexpr size_t kHugePageBytes = size_t{2} << 20;
   const size_t bytes = description.bytes;
-  const bool huge = description.kind != Kind::kKvPool && bytes >= kHugePageBytes;
+  const bool huge = description.kind != Kind::kKvPool && description.bytes >= kHugePageBytes;
   const size_t alignment = huge ? kHugePageBytes : 1;
   const size_t mapped = bytes + alignment;
   void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,

@@ -10,6 +10,8 @@
 
 namespace reprise::cpu {
 
+inline constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+
 class CpuBuffer : public Buffer {
  public:
   static std::byte* At(const Binding& binding) {

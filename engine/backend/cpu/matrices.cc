@@ -9,14 +9,18 @@
 namespace reprise::cpu {
 namespace {
 
-// Untouched memory is never resident, so a slab's unused end wastes less than a huge page.
-constexpr int64_t kSlabBytes = int64_t{64} << 20;
+// Untouched memory is never resident, so a region's unused end wastes less than a huge page.
+constexpr int64_t kRegionBytes = int64_t{64} << 20;
 
 struct Matrix : CpuBuffer {
-  Matrix(const Description& description, std::byte* data, std::shared_ptr<Buffer> slab,
-         Spills spills)
-      : CpuBuffer(description, data), slab(std::move(slab)), spills(std::move(spills)) {}
+  Matrix(const Description& description, std::byte* data, const PanelLayout& layout,
+         std::shared_ptr<Buffer> slab, Spills spills)
+      : CpuBuffer(description, data),
+        layout(layout),
+        slab(std::move(slab)),
+        spills(std::move(spills)) {}
 
+  PanelLayout layout;
   std::shared_ptr<Buffer> slab;
   Spills spills;
 };
@@ -31,10 +35,11 @@ struct Packer {
     dense.resize(rows * source.row_bytes());
     RETURN_IF_ERROR(source.read(first, rows, dense.data()));
     PackRowScales(layout, dense.data(), first, rows, matrix);
+    const auto offsets = layout.PanelOffsets(group);
     for (int64_t row = 0; row < rows; row += kPanelRows) {
       PackPanel(layout, dense.data() + row * source.row_bytes(),
-                std::min<int64_t>(kPanelRows, rows - row),
-                matrix + layout.PanelIndex(group, row / kPanelRows) * layout.panel_bytes(), spills);
+                std::min<int64_t>(kPanelRows, rows - row), matrix + offsets[row / kPanelRows],
+                spills);
     }
     return absl::OkStatus();
   }
@@ -52,22 +57,42 @@ PanelLayout LayoutFor(const Kernels& kernels, Encoding encoding, Shape shape) {
   return {encoding, shape.rows, shape.width, in_strips};
 }
 
+const PanelLayout& LayoutOfLoaded(const Buffer& matrix) {
+  return static_cast<const Matrix&>(matrix).layout;
+}
+
 absl::StatusOr<std::unique_ptr<Buffer>> MatrixLoader::Load(const WeightSource& source,
-                                                           const PanelLayout& layout,
-                                                           ThreadPool& pool) {
+                                                           PanelLayout layout, ThreadPool& pool) {
+  layout.nodes = pool.nodes();
   std::shared_ptr<Buffer> slab = slab_.lock();
-  if (slab == nullptr || used_ + layout.bytes() > slab->description().bytes) {
-    ASSIGN_OR_RETURN(slab, MappedBuffer::Create({.bytes = std::max(kSlabBytes, layout.bytes())}));
+  if (slab == nullptr || used_ + layout.first_node_bytes() > region_bytes_) {
+    // Regions must not share a huge page.
+    const int64_t region_bytes = std::max(
+        kRegionBytes, RoundUp(layout.first_node_bytes(), layout.nodes > 1 ? kHugePageBytes : 1));
+    ASSIGN_OR_RETURN(slab, MappedBuffer::Create({.bytes = layout.nodes * region_bytes}));
     slab_ = slab;
+    region_bytes_ = region_bytes;
     used_ = 0;
   }
+  layout.node_stride = region_bytes_;
   std::byte* data = CpuBuffer::At({slab.get(), used_});
-  used_ += RoundUp(layout.bytes(), Binding::kAlignment);
+  used_ += RoundUp(layout.first_node_bytes(), Binding::kAlignment);
+
+  {
+    // Threads of every node will write row scales, so the first node touches their pages now.
+    const ScopedAffinity on_first_node(pool.CpusOf(0));
+    std::fill(data + layout.row_scales_at(), data + layout.first_node_bytes(), std::byte{0});
+  }
 
   std::vector<Packer> packers(pool.threads());
-  pool.Run(layout.groups(), [&](int64_t group, int thread) {
+  const int64_t node_groups = CeilDiv(layout.groups(), layout.nodes);
+  pool.Run(layout.nodes * node_groups, [&](int64_t task, int thread) {
+    const int64_t group = task % node_groups * layout.nodes + task / node_groups;
     Packer& packer = packers[thread];
-    if (!packer.status.ok()) return;
+    if (group >= layout.groups() || !packer.status.ok()) return;
+    // The thread is on that node already, unless it took another's task. Asking Linux for a memory
+    // policy would need a capability that containers lack.
+    const ScopedAffinity on_group_node(pool.CpusOf(layout.NodeOf(group)));
     packer.status = packer.PackGroup(source, layout, group, data);
   });
   Spills spills;
@@ -80,7 +105,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> MatrixLoader::Load(const WeightSource& s
       .bytes = layout.bytes() + std::ssize(spills) * int64_t{sizeof(Spill)},
       .shape = source.shape,
       .encoding = source.encoding};
-  return std::make_unique<Matrix>(description, data, std::move(slab), std::move(spills));
+  return std::make_unique<Matrix>(description, data, layout, std::move(slab), std::move(spills));
 }
 
 }  // namespace reprise::cpu

@@ -14,16 +14,21 @@ namespace reprise::cpu {
 // The layout in which `kernels` multiply a matrix.
 PanelLayout LayoutFor(const Kernels& kernels, Encoding encoding, Shape shape);
 
+// The layout of a matrix that a MatrixLoader returned.
+const PanelLayout& LayoutOfLoaded(const Buffer& matrix);
+
 // Reads and packs matrices. Many are smaller than a huge page, so matrices share large slabs of
-// huge pages. A slab is freed with the last matrix in it.
+// huge pages. A slab has a region for each NUMA node, and is freed with the last matrix in it.
 class MatrixLoader {
  public:
-  absl::StatusOr<std::unique_ptr<Buffer>> Load(const WeightSource& source,
-                                               const PanelLayout& layout, ThreadPool& pool);
+  // Sets the layout's `nodes` and `node_stride` to suit `pool`.
+  absl::StatusOr<std::unique_ptr<Buffer>> Load(const WeightSource& source, PanelLayout layout,
+                                               ThreadPool& pool);
 
  private:
   std::weak_ptr<Buffer> slab_;
-  int64_t used_ = 0;  // The bytes of slab_ that are taken.
+  int64_t region_bytes_ = 0;
+  int64_t used_ = 0;  // The bytes of each region that are taken.
 };
 
 }  // namespace reprise::cpu

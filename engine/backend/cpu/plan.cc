@@ -8,6 +8,8 @@
 namespace reprise::cpu {
 namespace {
 
+constexpr int64_t kTaskValues = 2048;  // Less work is not worth handing to another thread.
+
 Workspace WorkspaceOfAny(const Op& any, const WorkspaceInputs& inputs) {
   return std::visit(
       [&](const auto& op) {
@@ -24,19 +26,37 @@ Workspace WorkspaceOfAny(const Op& any, const WorkspaceInputs& inputs) {
 
 void Step::ForEachRow(Extent extent, int64_t width,
                       absl::FunctionRef<void(int64_t row, int thread)> visit) const {
-  constexpr int64_t kTaskValues = 8192;  // Less work is not worth handing to another thread.
   const int64_t rows = RowsOf(extent);
-  const int64_t task_rows = CeilDiv(kTaskValues, width);
+  const int64_t task_rows = std::max(CeilDiv(kTaskValues, width), rows / pool.threads() / 16);
   pool.Run(CeilDiv(rows, task_rows), [&](int64_t task, int thread) {
     const int64_t end = std::min(rows, (task + 1) * task_rows);
     for (int64_t row = task * task_rows; row < end; ++row) visit(row, thread);
   });
 }
 
+void Step::ForEachPieceOfRow(
+    Extent extent, int64_t width, int64_t parts,
+    absl::FunctionRef<void(int64_t row, Range piece, int thread)> visit) const {
+  const int64_t rows = RowsOf(extent);
+  const int64_t size = PieceSize(rows, parts, CeilDiv(kTaskValues * parts, width));
+  if (size >= parts) {
+    return ForEachRow(extent, width,
+                      [&](int64_t row, int thread) { visit(row, {0, parts}, thread); });
+  }
+  pool.Run(CeilDiv(parts, size) * rows, [&](int64_t task, int thread) {
+    visit(task % rows, PieceOf(parts, size, task / rows), thread);
+  });
+}
+
+int64_t Step::PieceSize(int64_t items, int64_t size, int64_t multiple) const {
+  const int64_t pieces = CeilDiv(pool.threads(), std::max<int64_t>(items, 1));
+  return RoundUp(CeilDiv(size, pieces), multiple);
+}
+
 std::byte* OpContext::BytesOf(SlotId id) const { return CpuBuffer::At(bindings[id]); }
 
 PanelLayout OpContext::LayoutOf(SlotId matrix) const {
-  return LayoutFor(*kernels, bindings[matrix].encoding(), graph[matrix].shape);
+  return LayoutOfLoaded(*bindings[matrix].buffer);
 }
 
 Norm OpContext::NormOf(const std::optional<op::RmsNorm>& norm) const {

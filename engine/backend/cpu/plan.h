@@ -2,6 +2,7 @@
 // every address and kernel looked up.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -38,7 +39,20 @@ struct Step {
   // values, and decides how many rows make a task.
   void ForEachRow(Extent extent, int64_t width,
                   absl::FunctionRef<void(int64_t row, int thread)> visit) const;
+  // The same for rows of `parts` independent parts, which threads share if rows are few.
+  void ForEachPieceOfRow(Extent extent, int64_t width, int64_t parts,
+                         absl::FunctionRef<void(int64_t row, Range piece, int thread)> visit) const;
+
+  // For `items` units of work that can each be cut along `size` columns, heads or ranks: how many
+  // of those make a task, so that every thread has one. It is a multiple of `multiple`, and may
+  // exceed `size`.
+  int64_t PieceSize(int64_t items, int64_t size, int64_t multiple) const;
 };
+
+// Piece `index` of something of `size`. The last piece may be short.
+constexpr Range PieceOf(int64_t size, int64_t piece_size, int64_t index) {
+  return {index * piece_size, std::min(piece_size, size - index * piece_size)};
+}
 
 // Runs one op of one replay.
 using Launch = std::function<void(const Step&)>;

@@ -91,8 +91,9 @@ Launch Resolve(const op::RmsNorm& op, const OpContext& context) {
 Launch Resolve(const op::Gate& op, const OpContext& context) {
   return [kernel = context.kernels->gate, gating = op.gating, gate = context.RowsOf(op.gate),
           up = context.RowsOf(op.up), out = context.RowsOf(op.out)](const Step& step) {
-    step.ForEachRow(out.extent, out.width, [&](int64_t row, int) {
-      kernel(gate[row], up[row], gating, out.width, out[row]);
+    step.ForEachPieceOfRow(out.extent, out.width, out.width, [&](int64_t row, Range piece, int) {
+      const auto [first, count] = piece;
+      kernel(gate[row] + first, up[row] + first, gating, count, out[row] + first);
     });
   };
 }
@@ -115,20 +116,22 @@ Launch Resolve(const op::Add& op, const OpContext& context) {
 }
 
 Launch Resolve(const op::Scale& op, const OpContext& context) {
-  return
-      [scale = context.kernels->scale, fixed = op.factor, weight = context.FloatsOrNull(op.weight),
-       x = context.RowsOf(op.x), out = context.RowsOf(op.out)](const Step& step) {
-        const float factor = weight != nullptr ? fixed * *weight : fixed;
-        step.ForEachRow(out.extent, out.width,
-                        [&](int64_t row, int) { scale(x[row], factor, out.width, out[row]); });
-      };
+  return [scale = context.kernels->scale, fixed = op.factor,
+          weight = context.FloatsOrNull(op.weight), x = context.RowsOf(op.x),
+          out = context.RowsOf(op.out)](const Step& step) {
+    const float factor = weight != nullptr ? fixed * *weight : fixed;
+    step.ForEachPieceOfRow(out.extent, out.width, out.width, [&](int64_t row, Range piece, int) {
+      scale(x[row] + piece.first, factor, piece.count, out[row] + piece.first);
+    });
+  };
 }
 
 Launch Resolve(const op::SoftCap& op, const OpContext& context) {
   return [soft_cap = context.kernels->soft_cap, cap = op.cap, x = context.RowsOf(op.x),
           out = context.RowsOf(op.out)](const Step& step) {
-    step.ForEachRow(out.extent, out.width,
-                    [&](int64_t row, int) { soft_cap(x[row], cap, out.width, out[row]); });
+    step.ForEachPieceOfRow(out.extent, out.width, out.width, [&](int64_t row, Range piece, int) {
+      soft_cap(x[row] + piece.first, cap, piece.count, out[row] + piece.first);
+    });
   };
 }
 
@@ -140,9 +143,23 @@ Launch Resolve(const op::Sample& op, const OpContext& context) {
   return [kernels = context.kernels, logits = context.RowsOf(op.logits), scratch = context.scratch,
           vocabulary = static_cast<size_t>(op.vocabulary)](const Step& step) {
     step.samples.resize(step.batch.outputs.size());
+    const auto sample = [&](int64_t row, int thread, ForEachIndex for_each) {
+      step.samples[row] = Sample(*kernels, RequestOf(step, row, {logits[row], vocabulary}),
+                                 scratch.Of(thread), for_each);
+    };
+    // Sharing a row takes several jobs, so it pays only if most threads would have no row.
+    if (std::ssize(step.samples) * 4 <= step.pool.threads()) {
+      for (int64_t row = 0; row < std::ssize(step.samples); ++row) {
+        sample(row, 0, [&](int64_t count, absl::FunctionRef<void(int64_t)> visit) {
+          step.pool.Run(count, [&](int64_t index, int) { visit(index); });
+        });
+      }
+      return;
+    }
     step.ForEachRow(logits.extent, logits.width, [&](int64_t row, int thread) {
-      step.samples[row] =
-          Sample(*kernels, RequestOf(step, row, {logits[row], vocabulary}), scratch.Of(thread));
+      sample(row, thread, [](int64_t count, absl::FunctionRef<void(int64_t)> visit) {
+        for (int64_t index = 0; index < count; ++index) visit(index);
+      });
     });
   };
 }

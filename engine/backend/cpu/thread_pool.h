@@ -1,62 +1,62 @@
 // The CPU back end's worker threads.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
-#include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/base/mutex.h"
+#include "engine/base/cpu_topology.h"
 
 namespace reprise::cpu {
 
-// Persistent threads that run jobs: one job is the tasks of one call of Run. Workers spin briefly
-// after each job, since a step has hundreds in a row, and then sleep. A job ends when its tasks
-// have ended, so a worker that is descheduled or still waking, and has claimed no task, delays
-// nothing.
+// `cpus` grouped by NUMA node, if there are several and `threads` fit them evenly: each node gets
+// at least one, and no thread shares a core or a CPU that it need not share. Otherwise, none.
+std::vector<Cpus> NodesToSpreadOver(int threads, const Cpus& cpus,
+                                    const std::filesystem::path& root = "/");
+
+// Threads that run jobs: one job is the tasks of one call of Run. Tests and benchmarks derive pools
+// that stand for more cores than the machine has.
 class ThreadPool {
  public:
   // `thread` is below threads(), and differs between any two tasks that run at the same time.
   using Task = absl::FunctionRef<void(int64_t index, int thread)>;
 
-  // The caller of Run counts as one of the threads.
-  static absl::StatusOr<std::unique_ptr<ThreadPool>> Create(int threads);
-  ~ThreadPool();
+  // The caller of Run counts as thread 0. The threads are spread evenly over `nodes`, the CPUs of
+  // each NUMA node. With none, Linux places them, and the pool counts as one node.
+  static absl::StatusOr<std::unique_ptr<ThreadPool>> Create(int threads,
+                                                            std::vector<Cpus> nodes = {});
 
-  int threads() const { return static_cast<int>(shares_.size()); }
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  virtual ~ThreadPool() = default;
+
+  int threads() const { return threads_; }
+  int nodes() const { return static_cast<int>(nodes_.size()); }
+  int NodeOf(int thread) const { return thread * nodes() / threads_; }
+  // Empty if any CPU will do. The pool keeps each worker on its node's CPUs, but does not change
+  // the affinity of the thread that calls Run.
+  const Cpus& CpusOf(int node) const { return nodes_[node]; }
+
+  // The first task of a thread's share of a job.
+  int64_t ShareStart(int64_t count, int thread) const {
+    return (count * thread + threads_ - 1) / threads_;
+  }
 
   // Runs tasks 0 to count - 1, and returns when all have ended. Each thread starts on an equal
   // share of consecutive tasks, in order, so that a task can prefetch for the next. It then takes
-  // tasks from the other shares. Concurrent calls run one after another.
-  void Run(int64_t count, Task task) ABSL_LOCKS_EXCLUDED(caller_mutex_);
+  // tasks from other shares. Concurrent calls run one after another.
+  virtual void Run(int64_t count, Task task) = 0;
+
+ protected:
+  ThreadPool(int threads, std::vector<Cpus> nodes) : threads_(threads), nodes_(std::move(nodes)) {}
 
  private:
-  // Tasks [end - left, end) have not been claimed.
-  struct alignas(64) Share {
-    std::atomic<int64_t> left = 0;
-    int64_t end = 0;
-  };
-
-  explicit ThreadPool(int threads) : shares_(threads) {}
-
-  void Work(int thread);
-  void RunUnclaimedTasks(int thread);
-  void WakeWorkers();
-
-  // Serialises calls of Run. Workers never take it: they synchronise through the atomics below.
-  Mutex caller_mutex_;
-  std::vector<Share> shares_;
-  // A worker reads task_ and Share::end only after claiming a task, which keeps the job from
-  // ending.
-  const Task* task_ = nullptr;
-  // unfinished_ and jobs_ have 32 bits so that waiting on them is a plain futex wait.
-  alignas(64) std::atomic<int32_t> unfinished_ = 0;
-  alignas(64) std::atomic<int32_t> jobs_ = 0;  // Counts the jobs started. May wrap around.
-  std::atomic<bool> stopping_ = false;
-  std::vector<std::thread> workers_;
+  int threads_;
+  std::vector<Cpus> nodes_;
 };
 
 }  // namespace reprise::cpu

@@ -49,7 +49,7 @@ void ReadAdapters(const std::string& text, std::vector<AdapterSource>& adapters)
 ModelFlags DefaultModelFlags() {
   ModelFlags model = {.hub = HubOptions::FromEnvironment()};
   model.engine.model = "Qwen/Qwen3-0.6B";
-  model.engine.backend_options.threads = std::min(AllowedCpus(), kMaxThreads);
+  model.engine.backend_options.threads = std::min(AllowedCores(), kMaxThreads);
   model.engine.backend_options.cache_folder = CacheHome() + "/reprise";
   return model;
 }
@@ -83,7 +83,7 @@ std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char
       command.Add("--device", "CARD", engine.backend_options.device, ReadText,
                   "A card's index, or part of its name. Default: the best one"),
       command.Add("--threads", "N", engine.backend_options.threads,
-                  ReadInteger<int, 1, kMaxThreads>, "Default: what affinity and cgroups allow"),
+                  ReadInteger<int, 1, kMaxThreads>, "Default: one for each core that is allowed"),
       command.AddSwitch("--fast-matmul", engine.backend_options.fast_matmul,
                         "On cuda, also try matmuls whose answers depend on the batch"),
       command.AddSwitch("--experimental-kernels", engine.backend_options.experimental_kernels,

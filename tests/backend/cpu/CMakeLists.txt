@@ -1,11 +1,17 @@
 add_subdirectory(emulation)
 
 reprise_test(cpu
-  SOURCES backend_test.cc strips_test.cc threads_memory_packing_test.cc
+  SOURCES backend_test.cc memory_packing_test.cc strips_test.cc
   DEPS reprise_cpu_backend reprise_cpu_emulated_avx512 reprise_loader
        reprise_random_blocks reprise_reference)
 
-foreach(path avx2 avx512)
+reprise_test(thread_pool LABEL cpu-threads SOURCES thread_pool_test.cc DEPS reprise_cpu_backend)
+
+reprise_test(many_cores LABEL cpu FILTER "*_fused:MatmulTasks*-*Largest*"
+  SOURCES many_cores_test.cc
+  DEPS reprise_conformance reprise_cpu_backend)
+
+foreach(path avx2 avx512 dotprod i8mm)
   if(TARGET reprise_cpu_${path})
     add_test(NAME cpu_paths_share_no_code/${path}
       COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJECT=$<TARGET_OBJECTS:reprise_cpu_${path}>

@@ -1,4 +1,5 @@
 // The compression of kernels/cpu/strips.h changes no weight, and no bit of a matmul's result.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <functional>
@@ -48,7 +49,9 @@ struct PackedMatrix {
                              .x_stride = prepared.width,
                              .out = reinterpret_cast<float*>(bits.data())};
     for (int64_t group = 0; group < layout.groups(); ++group) {
-      matmul.multiply(product, {0, x.count}, group);
+      const Range outputs = {group * kGroupRows,
+                             std::min<int64_t>(kGroupRows, layout.rows - group * kGroupRows)};
+      matmul.multiply(product, MatmulTask(product, {0, x.count}, outputs));
     }
     return bits;
   }

@@ -1,19 +1,14 @@
-// The parts of the CPU back end that are independent of ops: the thread pool, memory, and packing.
+// The parts of the CPU back end that are independent of ops: memory and packing.
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <chrono>
 #include <filesystem>
 #include <fstream>
-#include <latch>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "engine/backend/cpu/mapped_buffer.h"
-#include "engine/backend/cpu/thread_pool.h"
 #include "engine/base/available_memory.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/panels.h"
@@ -23,61 +18,6 @@ namespace reprise::cpu {
 namespace {
 
 namespace fs = std::filesystem;
-
-TEST(ThreadPool, RunsEachTaskOnceAndConcurrentTasksHaveDifferentThreadNumbers) {
-  for (const int threads : {1, 2, 5}) {
-    ASSERT_OK_AND_ASSIGN(const auto pool, ThreadPool::Create(threads));
-    std::vector<std::atomic<bool>> busy(threads);
-    for (int job = 0; job < 500; ++job) {
-      std::vector<int> runs(job % 23);
-      pool->Run(std::ssize(runs), [&](int64_t index, int thread) {
-        EXPECT_FALSE(busy.at(thread).exchange(true));
-        ++runs.at(index);
-        busy[thread] = false;
-      });
-      ASSERT_EQ(runs, std::vector<int>(runs.size(), 1));
-    }
-  }
-}
-
-// The operating system's state of a thread of this process: 'S' while it sleeps.
-char StateOf(pid_t thread) {
-  std::ifstream file(Cat("/proc/self/task/", thread, "/stat"));
-  std::string line;
-  std::getline(file, line);
-  return line.at(line.rfind(')') + 2);
-}
-
-// A failure shows as a hang: a job's tasks wait for each other, and the test waits until the
-// workers sleep.
-TEST(ThreadPool, WorkersSleepWhenIdleAndAllWakeForTheNextJob) {
-  constexpr int kThreads = 3;
-  ASSERT_OK_AND_ASSIGN(const auto pool, ThreadPool::Create(kThreads));
-  for (int job = 0; job < 3; ++job) {
-    std::latch together(kThreads);
-    std::vector<pid_t> ids(kThreads);
-    pool->Run(kThreads, [&](int64_t, int thread) {
-      ids[thread] = gettid();
-      together.arrive_and_wait();
-    });
-    ASSERT_EQ(ids[0], gettid());
-    while (StateOf(ids[1]) != 'S' || StateOf(ids[2]) != 'S') {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-  }
-}
-
-TEST(ThreadPool, CallersTakeTurns) {
-  ASSERT_OK_AND_ASSIGN(const auto pool, ThreadPool::Create(2));
-  std::atomic<int64_t> total = 0;
-  const auto call = [&] {
-    for (int job = 0; job < 200; ++job) pool->Run(10, [&](int64_t index, int) { total += index; });
-  };
-  std::thread other(call);
-  call();
-  other.join();
-  EXPECT_EQ(total, 2 * 200 * 45);
-}
 
 TEST(MappedBuffer, KvPoolIsResidentOnlyWhereItWasTouched) {
   constexpr int64_t kBytes = int64_t{64} << 20;
