@@ -62,8 +62,8 @@ inline constexpr int64_t kPassFloats = (kPassStrips * kStripLines + 4) * kPanelR
 // Weights are decompressed in registers and used at once. With kKeeps, they are also stored for
 // other rows, in `plain`, [kPanels, kPassFloats].
 template <int kRows, int kPanels, bool kKeeps, bool kMaySpill>
-[[gnu::noinline]] void AddStrips(std::array<Strip, kPanels> strips, const float* x,
-                                 int64_t x_stride, float* sums, float* plain) {
+[[gnu::always_inline]] inline void AddStrips(const Strip* strips, const float* x, int64_t x_stride,
+                                             float* sums, float* plain) {
   constexpr int kHalfWords = kSliceWords / 2;
   Tile<Bf16Decoder, kRows, kPanels> tile;
   tile.LoadSums(sums, kGroupRows);
@@ -162,7 +162,7 @@ class StripMatmul {
                                        float* plain) const {
     const float* x = product_.x + first_row * product_.x_stride + strip * kStripWords;
     ForEachPanelTile<DecodingPanelsFor(kRows)>(task_.panel_count, [&]<int kPanels>(int first) {
-      std::array<Strip, kPanels> strips;
+      Strip strips[kPanels];
       bool spills = false;
       REPRISE_UNROLL
       for (int p = 0; p < kPanels; ++p) {
@@ -170,10 +170,13 @@ class StripMatmul {
                      reinterpret_cast<const Slice*>(slices_[first + p]) + strip * kStripSlices};
         spills |= strips[p].table->spills();
       }
-      auto* add = spills ? AddStrips<kRows, kPanels, kKeeps, true>
-                         : AddStrips<kRows, kPanels, kKeeps, false>;
-      add(strips, x, product_.x_stride, sums + first * kPanelRows,
-          kKeeps ? plain + first * kPassFloats : nullptr);
+      float* tile_sums = sums + first * kPanelRows;
+      float* kept = kKeeps ? plain + first * kPassFloats : nullptr;
+      if (spills) [[unlikely]] {
+        return AddStrips<kRows, kPanels, kKeeps, true>(strips, x, product_.x_stride, tile_sums,
+                                                       kept);
+      }
+      AddStrips<kRows, kPanels, kKeeps, false>(strips, x, product_.x_stride, tile_sums, kept);
     });
   }
 
