@@ -97,7 +97,7 @@ class EveryPartTest(Case):
             self.assert_kernels_add_up(outcome.report)
         rows = outcome.rows()
         for row in rows:
-            is_plain = not re.search("experts|hybrid|cache", row["weights"])
+            is_plain = not re.search("experts|hybrid|cache|adapters", row["weights"])
             self.assertEqual(bool(row["--experimental-kernels"]), is_plain)
         self.assertRegex(outcome.report, r"\$ \S+ bench .* --kv-cache-type fp8")
         self.assertRegex(rows[0]["target"], r"^[\d.]+ (met|MISSED)$")
