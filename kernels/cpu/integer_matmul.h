@@ -54,8 +54,8 @@ class DecodedPasses {
 
   template <int kRows>
   void AddPass(Range some) {
-    if (task_.panel_count == kGroupPanels) return AddPassOf<kRows, kGroupPanels>(some, 0);
-    for (int panel = 0; panel < task_.panel_count; ++panel) AddPassOf<kRows, 1>(some, panel);
+    ForEachPanelTile<kGroupPanels>(
+        task_.panel_count, [&]<int kPanels>(int first) { AddPassOf<kRows, kPanels>(some, first); });
   }
 
   template <int kRows, int kPanels>

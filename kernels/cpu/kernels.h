@@ -3,6 +3,7 @@
 // was cut into tasks.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,6 +21,11 @@ struct Range {
 
   constexpr int64_t end() const { return first + count; }
 };
+
+// Piece `index` of something of `size`. The last piece may be short.
+constexpr Range PieceOf(int64_t size, int64_t piece_size, int64_t index) {
+  return {index * piece_size, std::min(piece_size, size - index * piece_size)};
+}
 
 // The parameters of an RMS norm. A null weight means no norm: the values pass through unchanged.
 struct Norm {

@@ -82,10 +82,9 @@ struct PanelLayout {
     if (in_strips) return table_bytes() + width / Slice::kValues * sizeof(Slice);
     return units() * kPanelRows * UnitOf(encoding).bytes;
   }
-  // The panels that each node has room for.
-  constexpr int64_t node_panels() const {
-    return std::min(panels(), CeilDiv(groups(), nodes) * kGroupPanels);
-  }
+  // The groups, and the panels, that each node has room for.
+  constexpr int64_t node_groups() const { return CeilDiv(groups(), nodes); }
+  constexpr int64_t node_panels() const { return std::min(panels(), node_groups() * kGroupPanels); }
   constexpr int64_t row_scales_at() const { return node_panels() * panel_bytes(); }
   int64_t first_node_bytes() const { return row_scales_at() + rows * RowScaleBytes(encoding); }
   int64_t bytes() const { return first_node_bytes() + (nodes - 1) * row_scales_at(); }

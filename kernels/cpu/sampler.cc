@@ -23,9 +23,7 @@ class Pieces {
       : size_(size), piece_size_(RoundUp(CeilDiv(size, kMost), 128)), for_each_(for_each) {}
 
   int64_t count() const { return CeilDiv(size_, piece_size_); }
-  Range operator[](int64_t piece) const {
-    return {piece * piece_size_, std::min(piece_size_, size_ - piece * piece_size_)};
-  }
+  Range operator[](int64_t piece) const { return PieceOf(size_, piece_size_, piece); }
 
   // The first count() results are those of each piece.
   template <typename Compute>

@@ -22,7 +22,7 @@ class LinearLaunch {
       last.other = last.out = parts_.front().product.out = context.FloatsOf(op.gate->out);
       last.epilogue = Product::Epilogue::kGate;
       last.gating = op.gate->gating;
-      node_groups_ = NodeGroups(last.layout);
+      node_groups_ = last.layout.node_groups();
     } else if (op.residual) {
       last.out = context.FloatsOf(op.residual->out);
       last.other = context.FloatsOf(op.residual->a);
@@ -49,10 +49,6 @@ class LinearLaunch {
   }
 
  private:
-  static int64_t NodeGroups(const PanelLayout& layout) {
-    return CeilDiv(layout.groups(), layout.nodes);
-  }
-
   void AddPart(const op::Linear& linear, const OpContext& context) {
     const PanelLayout layout = context.LayoutOf(linear.weight);
     const MatmulKernels matmul = context.kernels->matmul(layout);
@@ -69,7 +65,7 @@ class LinearLaunch {
                        .x = input->rows.data,
                        .x_stride = input->rows.width,
                        .bias = context.FloatsOrNull(linear.bias)}});
-    node_groups_ += NodeGroups(layout);
+    node_groups_ += layout.node_groups();
   }
 
   // How many blocks to cut the rows into. Every block reads all the weights, so rows are cut only
@@ -89,7 +85,7 @@ class LinearLaunch {
     for (const MatmulPart& part : parts_) {
       if (piece.node_group < 0) return;
       part.Multiply(rows, piece);
-      if (!gated) piece.node_group -= NodeGroups(part.product.layout);
+      if (!gated) piece.node_group -= part.product.layout.node_groups();
     }
   }
 

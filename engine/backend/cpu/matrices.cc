@@ -65,16 +65,16 @@ absl::StatusOr<std::unique_ptr<Buffer>> MatrixLoader::Load(const WeightSource& s
                                                            PanelLayout layout, ThreadPool& pool) {
   layout.nodes = pool.nodes();
   std::shared_ptr<Buffer> slab = slab_.lock();
-  if (slab == nullptr || used_ + layout.first_node_bytes() > region_bytes_) {
+  if (slab == nullptr ||
+      used_ + layout.first_node_bytes() > slab->description().bytes / layout.nodes) {
     // Regions must not share a huge page.
     const int64_t region_bytes = std::max(
         kRegionBytes, RoundUp(layout.first_node_bytes(), layout.nodes > 1 ? kHugePageBytes : 1));
     ASSIGN_OR_RETURN(slab, MappedBuffer::Create({.bytes = layout.nodes * region_bytes}));
     slab_ = slab;
-    region_bytes_ = region_bytes;
     used_ = 0;
   }
-  layout.node_stride = region_bytes_;
+  layout.node_stride = slab->description().bytes / layout.nodes;
   std::byte* data = CpuBuffer::At({slab.get(), used_});
   used_ += RoundUp(layout.first_node_bytes(), Binding::kAlignment);
 
@@ -85,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> MatrixLoader::Load(const WeightSource& s
   }
 
   std::vector<Packer> packers(pool.threads());
-  const int64_t node_groups = CeilDiv(layout.groups(), layout.nodes);
+  const int64_t node_groups = layout.node_groups();
   pool.Run(layout.nodes * node_groups, [&](int64_t task, int thread) {
     const int64_t group = task % node_groups * layout.nodes + task / node_groups;
     Packer& packer = packers[thread];

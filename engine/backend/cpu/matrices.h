@@ -27,7 +27,6 @@ class MatrixLoader {
 
  private:
   std::weak_ptr<Buffer> slab_;
-  int64_t region_bytes_ = 0;
   int64_t used_ = 0;  // The bytes of each region that are taken.
 };
 

@@ -2,7 +2,6 @@
 // every address and kernel looked up.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -48,11 +47,6 @@ struct Step {
   // exceed `size`.
   int64_t PieceSize(int64_t items, int64_t size, int64_t multiple) const;
 };
-
-// Piece `index` of something of `size`. The last piece may be short.
-constexpr Range PieceOf(int64_t size, int64_t piece_size, int64_t index) {
-  return {index * piece_size, std::min(piece_size, size - index * piece_size)};
-}
 
 // Runs one op of one replay.
 using Launch = std::function<void(const Step&)>;
