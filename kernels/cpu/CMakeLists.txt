@@ -27,7 +27,7 @@ reprise_cpu_path(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   reprise_cpu_path(avx2 -mavx2 -mfma -mf16c)
   reprise_cpu_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mavx512vnni
-                   -mfma -mf16c)
+                   -mfma -mf16c -mprfchw)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   reprise_cpu_path(dotprod -march=armv8.2-a+dotprod)
   reprise_cpu_path(i8mm -march=armv8.2-a+dotprod+i8mm)

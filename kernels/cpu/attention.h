@@ -103,24 +103,40 @@ template <typename Decoder, int kRows>
   }
 }
 
-// Turns the scores in `seen` into exp(score - max), and stores their max and sum in `partial`.
-// Other scores in the same vectors may come from cache slots that were never written, so they are
-// overwritten without being read.
-inline void WeighScores(float* scores, Range seen, float* partial, int64_t floats) {
+// The largest of the scores in `seen`. Other scores in the same vectors may come from cache slots
+// that were never written, so they are overwritten without being read.
+[[gnu::always_inline]] inline float LargestScore(float* scores, Range seen) {
   const int64_t first = seen.first / kLanes * kLanes;
   for (int64_t i = first; i < seen.first; ++i) scores[i] = -kInfinity;
   for (int64_t i = seen.end(); i % kLanes != 0; ++i) scores[i] = -kInfinity;
   Vec maxima = Splat(-kInfinity);
   for (int64_t i = first; i < seen.end(); i += kLanes) maxima = Max(maxima, Load(scores + i));
-  const float max = MaxOfLanes(maxima);
+  return MaxOfLanes(maxima);
+}
+
+// Turns the scores in `seen` into exp(score - max), and returns their sum.
+[[gnu::always_inline]] inline float WeighScores(float* scores, Range seen, float max) {
   Vec sums = {};
-  for (int64_t i = first; i < seen.end(); i += kLanes) {
+  for (int64_t i = seen.first / kLanes * kLanes; i < seen.end(); i += kLanes) {
     const Vec weights = Exp(Load(scores + i) - max);
     Store(weights, scores + i);
     sums += weights;
   }
-  partial[MaxIndex(floats)] = max;
-  partial[SumIndex(floats)] = SumOfLanes(sums);
+  return SumOfLanes(sums);
+}
+
+// Weighs the scores of a tile's rows, and stores each row's max and sum in its partial. All maxima
+// come first, so that their latencies overlap.
+[[gnu::noinline]] inline void WeighTile(float* scores, const Range* seen, int rows, float* partials,
+                                        int64_t floats) {
+  for (int r = 0; r < rows; ++r) {
+    partials[r * floats + MaxIndex(floats)] = LargestScore(scores + r * kChunkPositions, seen[r]);
+  }
+  for (int r = 0; r < rows; ++r) {
+    float* partial = partials + r * floats;
+    partial[SumIndex(floats)] =
+        WeighScores(scores + r * kChunkPositions, seen[r], partial[MaxIndex(floats)]);
+  }
 }
 
 // Adds the weighted values at `positions` of the chunk to kRows partials, or to zeros if `fresh`.
@@ -179,9 +195,7 @@ void AttendTile(const QueryBlock& block, const Chunk& chunk, Range tile, const f
   WithConstantRows(tile.count, [&]<int kRows>() {
     ScoreKeys<Decoder, kRows>(chunk, queries, floats, {seen[0].first, last.end() - seen[0].first},
                               scores);
-    for (int r = 0; r < kRows; ++r) {
-      WeighScores(scores + r * kChunkPositions, seen[r], partials + r * floats, floats);
-    }
+    WeighTile(scores, seen, kRows, partials, floats);
     MixValues<Decoder, kRows>(chunk, scores, {seen[0].first, together}, /*fresh=*/true, partials,
                               floats);
   });
@@ -252,6 +266,20 @@ inline void WriteResults(const QueryBlock& block, const float* states) {
   }
 }
 
+// Prefetches the results of the block's queries in `tile`, and as many of the next block's queries.
+// Both are likely to be in other cores' caches.
+[[gnu::always_inline]] inline void PrefetchResultsAndNextQueries(const QueryBlock& block,
+                                                                 Range tile) {
+  for (int64_t q = tile.first; q < tile.end(); ++q) {
+    const float* out = block.out + block.Offset(q);
+    for (int64_t i = 0; i < block.layout.head_size; i += 16) __builtin_prefetch(out + i, /*rw=*/1);
+    if (block.next == nullptr || q - block.queries.first >= block.next->queries.count) continue;
+    const float* query =
+        block.next->query + block.next->Offset(block.next->queries.first + q - block.queries.first);
+    for (int64_t i = 0; i < block.layout.head_size; i += 16) __builtin_prefetch(query + i);
+  }
+}
+
 // Writes the partials of chunk `index`. Here and below, `queries`, `partials` and `states` have a
 // row of PartialFloats for each query of the block.
 inline void AttendGathered(const QueryBlock& block, int64_t index, const float* queries,
@@ -259,6 +287,7 @@ inline void AttendGathered(const QueryBlock& block, int64_t index, const float* 
   const Chunk chunk(block, index);
   ForEachTile(QueriesSeeing(block, index), [&](Range tile, int64_t /*index*/) {
     const int64_t at = (tile.first - block.queries.first) * PartialFloats(block.layout.head_size);
+    if (index == block.chunks().first) PrefetchResultsAndNextQueries(block, tile);
     if (block.layout.is_fp8()) {
       AttendTile<Fp8CacheDecoder>(block, chunk, tile, queries + at, partials + at);
     } else {

@@ -1,11 +1,9 @@
 // The decoders of encodings with integer codes, which are all that their matmul knows of them. A
 // decoder is a view of one run of 32 values in the blocks of kLanes rows of a panel. It gives their
-// Codes word by word, their Scale, and each part's Factors and Offset if its Form (a RunForm) has
-// them. kernels/encodings/blocks.h describes the fields.
+// Codes word by word and, if its Form (a RunForm) has them, their Scale and each part's Factors and
+// Offset. kernels/encodings/blocks.h describes the fields.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -58,6 +56,16 @@ using FormWithOffset = RunForm<ByteDots<kBits == 5 ? 16 : 0>, true>;
 template <typename Form>
 [[gnu::always_inline]] inline Vec OffsetOfZero(Vec scale, Vec offset) {
   return Form::kZero == 0 ? offset : MulAdd(scale, Splat(Form::kZero), offset);
+}
+
+// A part's Factors, if its scale is `unit` times `units`.
+template <typename Form>
+[[gnu::always_inline]] inline typename Form::Factor FactorsOf(Vec unit, Ints units) {
+  if constexpr (Form::kHasScale) {
+    return Form::ToFactors(units);
+  } else {
+    return unit * ToFloats(units);
+  }
 }
 
 // The base of the decoders whose codes take a whole byte, which Int8Dots may need in 16 bits.
@@ -170,7 +178,7 @@ struct SixBitFactorDecoder : BlockLanes {
 // Reads the fields in the order that panels.h describes.
 struct Q6Decoder : BlockLanes {
   using Block = block::Q6_K;
-  using Form = RunForm<ByteDots<32>, false, 2>;
+  using Form = TwoScaleForm<32>;
 
   [[gnu::always_inline]] Ints Codes(int word) const {
     const int at = kQ6CodesAt + run * 24 + word / 4 * 12;
@@ -179,9 +187,9 @@ struct Q6Decoder : BlockLanes {
            MoveBits(Word(at + 8), 2, 6, 4);
   }
   [[gnu::always_inline]] Vec Scale() const { return Half(kQ6ScaleUnitAt); }
-  [[gnu::always_inline]] Ints Factors(int part) const {
+  [[gnu::always_inline]] Form::Factor Factors(int part) const {
     const Ints units = Word(kQ6ScaleUnitsAt + run / 2 * 4);
-    return Form::ToFactors(units << (24 - (run % 2 * 2 + part) * 8) >> 24);
+    return FactorsOf<Form>(Scale(), units << (24 - (run % 2 * 2 + part) * 8) >> 24);
   }
 };
 
@@ -208,7 +216,7 @@ struct Q2Decoder : BlockLanes {
 // Reads the codes in the order that panels.h describes.
 struct Q3Decoder : BlockLanes {
   using Block = block::Q3_K;
-  using Form = RunForm<ByteDots<4>, false, 2>;
+  using Form = TwoScaleForm<4>;
   static constexpr bool kUnrollsRuns = false;
 
   [[gnu::always_inline]] Ints Codes(int word) const {
@@ -217,11 +225,11 @@ struct Q3Decoder : BlockLanes {
     return MoveBits(Word(at + word % 2 * 4), 2, 6) | MoveBits(Word(at + 8), 1, word, 2);
   }
   [[gnu::always_inline]] Vec Scale() const { return Half(offsetof(Block, scale_unit)); }
-  [[gnu::always_inline]] Ints Factors(int part) const {
+  [[gnu::always_inline]] Form::Factor Factors(int part) const {
     const int byte = run % 2 * 16 + part * 8;
     const Ints low = Word(offsetof(Block, low_units) + run / 2 % 2 * 4) >> (byte + run / 4 * 4);
     const Ints high = Word(offsetof(Block, high_units)) >> (byte + run / 2 * 2);
-    return Form::ToFactors(((high << 4 & 48) | (low & 15)) - 32);
+    return FactorsOf<Form>(Scale(), ((high << 4 & 48) | (low & 15)) - 32);
   }
 };
 
@@ -256,7 +264,8 @@ struct Mxfp4Decoder : Fp4Lanes {
   }
 };
 
-// The factors are the E4M3 scales times 2^-8. The epilogue applies the row's scale.
+// The factors are half the E4M3 scales, because codes are doubled. The epilogue applies the row's
+// scale.
 struct Nvfp4Decoder : Fp4Lanes {
   using Block = block::Nvfp4;
   using Form = FloatFactorForm<ByteDots<kZero>>;
@@ -266,12 +275,11 @@ struct Nvfp4Decoder : Fp4Lanes {
     const Ints bytes = Word(offsetof(Block, low) + run * 16 + word / 4 * 8 + word % 2 * 4);
     return CodesOf(MoveBits(bytes, 4, word % 4 / 2 * 4));
   }
-  [[gnu::always_inline]] static Vec Scale() { return Splat(0x1p8F / 2); }
   [[gnu::always_inline]] Vec Factors(int part) const {
     const Ints bits = Word(offsetof(Block, scales)) >> (run * 16 + part * 8);
-    const auto as_normal = reinterpret_cast<Vec>((bits << 20 & 0x7f << 20) | 112 << 23);
+    const auto as_normal = reinterpret_cast<Vec>((bits << 20 & 0x7f << 20) + (119 << 23));
     // The second operand is the value of a subnormal, and is the smaller one only for those.
-    return Min(as_normal, MulAdd(as_normal, Splat(2), Splat(-0x1p-14F)));
+    return Min(as_normal, MulAdd(as_normal, Splat(2), Splat(-0x1p-7F)));
   }
 };
 
@@ -294,44 +302,6 @@ struct Int4Decoder : BlockLanes {
   }
 
   [[gnu::always_inline]] int group() const { return run >= kGroup / kRunValues ? 1 : 0; }
-};
-
-// A decoder's results, stored so that many rows can use them.
-template <typename RunForm>
-class DecodedRun {
- public:
-  using Form = RunForm;
-
-  template <typename Decoder>
-  [[gnu::always_inline]] void Set(const Decoder& decoder) {
-    REPRISE_UNROLL
-    for (int word = 0; word < Form::kWords; ++word) codes_[word] = decoder.Codes(word);
-#ifdef REPRISE_CPU_HAS_MATRIX_DOT
-    REPRISE_UNROLL
-    for (int word = 0; word < Form::kWords; word += 2) PairWords(codes_[word], codes_[word + 1]);
-#endif
-    scale_ = decoder.Scale();
-    if constexpr (Form::kParts == 2) factors_ = {decoder.Factors(0), decoder.Factors(1)};
-    if constexpr (Form::kOffsets > 0) {
-      REPRISE_UNROLL
-      for (int part = 0; part < Form::kOffsets; ++part) offsets_[part] = decoder.Offset(part);
-    }
-  }
-
-#ifdef REPRISE_CPU_HAS_MATRIX_DOT
-  // Words `word` and `word + 1` of two outputs: the first two if `half` is 0, or else the last two.
-  Ints PairedCodes(int word, int half) const { return codes_[word + half]; }
-#else
-  Ints Codes(int word) const { return codes_[word]; }
-#endif
-  Vec Scale() const { return scale_; }
-  typename Form::Factor Factors(int part) const { return factors_[part]; }
-  Vec Offset(int part) const { return offsets_[part]; }
-
- private:
-  Ints codes_[Form::kWords];
-  Vec scale_, offsets_[std::max(Form::kOffsets, 1)];
-  std::array<typename Form::Factor, Form::kParts == 2 ? 2 : 0> factors_;
 };
 
 }  // namespace reprise::cpu::REPRISE_CPU_PATH

@@ -1,6 +1,7 @@
 // The epilogue of every matmul: applies row scales, the bias and Product::epilogue, and stores.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/cpu/kernels.h"
@@ -32,7 +33,10 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
 }
 
 // Rows of results lie far apart in memory, so without a prefetch each would be a cache miss.
-inline void PrefetchResults(const Product& product, Range rows, Range outputs) {
+// A function that only prefetches must be inlined, or GCC takes it to do nothing and drops the
+// call.
+[[gnu::always_inline]] inline void PrefetchResults(const Product& product, Range rows,
+                                                   Range outputs) {
   for (int64_t row = rows.first; row < rows.end(); ++row) {
     const int64_t at = product.OutIndex(row, outputs.first);
     for (int i = 0; i < outputs.count; i += 16) {
@@ -40,6 +44,15 @@ inline void PrefetchResults(const Product& product, Range rows, Range outputs) {
       if (product.other != nullptr) __builtin_prefetch(product.other + at + i);
     }
   }
+}
+
+// Prefetches the results of the rows a few after `tile`, and for the first tile of `rows` also its
+// own. It is for loops in which one tile takes less time than a miss.
+[[gnu::always_inline]] inline void PrefetchResultsAhead(const Product& product, Range tile,
+                                                        Range rows, Range outputs) {
+  constexpr int64_t kAheadRows = 4;
+  const int64_t first = tile.first == rows.first ? rows.first : tile.first + kAheadRows;
+  PrefetchResults(product, {first, std::min(tile.end() + kAheadRows, rows.end()) - first}, outputs);
 }
 
 }  // namespace reprise::cpu::REPRISE_CPU_PATH

@@ -1,6 +1,7 @@
 // Exact dot products of weight codes with 8-bit activations, for each instruction set. A lane takes
 // one 32-bit word of codes and one of activations at a time. Each `Dots` type has:
-//   Start        the initial sum, which cancels the code kZero that stands for a weight of zero
+//   Start        the initial sum, which cancels the code kZero that stands for a weight of zero. It
+//                takes the sum of all activations, and that of the first two of every word.
 //   Add          adds the products of one word
 //   Total        the finished sums as 32-bit integers
 //   AddMultiple  total + factors * Total(sums)
@@ -25,8 +26,7 @@ struct ByteDots {
   using Sums = Ints;
   static constexpr int kZero = kZeroCode;
 
-  // `first` is the sum of the first two activations of every word, and `last` that of the last two.
-  static int32_t Start(int32_t first, int32_t last) { return -kZero * (first + last); }
+  static Ints Start(Ints all, Ints /*first*/) { return -kZero * all; }
   static Sums Add(Ints codes, Ints values, Sums sums) { return DotQuads(codes, values, sums); }
   static Ints Total(Sums sums) { return sums; }
   static Ints AddMultiple(Sums sums, Ints factors, Ints total) { return total + sums * factors; }
@@ -45,8 +45,8 @@ struct ByteDots {
   using Sums = Shorts;
   static constexpr int kZero = kZeroCode;
 
-  static int32_t Start(int32_t first, int32_t last) {
-    return (-kZero * first & 0xffff) | -kZero * last << 16;
+  static Ints Start(Ints all, Ints first) {
+    return (-kZero * first & 0xffff) | -kZero * (all - first) << 16;
   }
   static Sums Add(Ints codes, Ints values, Sums sums) { return DotBytePairs(codes, values, sums); }
   static Ints Total(Sums sums) { return AddMultiple(sums, Ints{} + 0x10001, Ints{}); }
@@ -64,7 +64,7 @@ struct Int8Dots {
   using Sums = Ints;
   static constexpr int kZero = 0;
 
-  static int32_t Start(int32_t /*first*/, int32_t /*last*/) { return 0; }
+  static Ints Start(Ints /*all*/, Ints /*first*/) { return Ints{}; }
   static Sums Add(Ints codes, Ints values, Sums sums) { return DotShortPairs(codes, values, sums); }
   static Ints Total(Sums sums) { return sums; }
 };
@@ -77,17 +77,30 @@ struct Int8Dots {
 template <typename DotsOfRun, bool kHasOffsets, int kPartCount = 1>
 struct RunForm : DotsOfRun {
   using Factor = Ints;
+  static constexpr bool kHasScale = true;
   static constexpr bool kOffsetsCodes = false;
   static constexpr int kParts = kPartCount;
   static constexpr int kOffsets = kHasOffsets ? kParts : 0;
   static constexpr int kWords = kRunValues * sizeof(typename DotsOfRun::Value) / 4;
 };
 
-// Two parts whose factors are floats.
+// Two parts whose factors are floats. These are the parts' whole scales, so the run has none.
 template <typename DotsOfRun>
 struct FloatFactorForm : RunForm<DotsOfRun, false, 2> {
   using Factor = Vec;
+  static constexpr bool kHasScale = false;
 };
+
+// The faster form for two parts without offsets, whose scales are whole multiples of the block's.
+// With a quad dot product, float factors that include the block's scale save a multiplication.
+// Without one, the instruction that widens the sums applies integer factors for free.
+#ifdef REPRISE_CPU_HAS_QUAD_DOT
+template <int kZeroCode>
+using TwoScaleForm = FloatFactorForm<ByteDots<kZeroCode>>;
+#else
+template <int kZeroCode>
+using TwoScaleForm = RunForm<ByteDots<kZeroCode>, false, 2>;
+#endif
 
 // weight = scale * (code + offset), where the offset is a whole number. The offset is added before
 // anything is rounded, so a weight of zero adds nothing to a sum.

@@ -12,16 +12,51 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
+inline constexpr int kIntegerTileRows = 4;
+// A tile's dots fill at most half the registers.
+inline constexpr int kIntegerTileVectors = kRegisters / 8;
+
+// Where a tile's FP32 sums are: in an array of [rows, kGroupRows], or in registers.
+struct SumsInMemory {
+  float* first;
+
+  [[gnu::always_inline]] Vec Get(int r, int v) const {
+    return Load(first + r * kGroupRows + v * kLanes);
+  }
+  [[gnu::always_inline]] void Set(int r, int v, Vec sum) const {
+    Store(sum, first + r * kGroupRows + v * kLanes);
+  }
+};
+
+template <int kRows, int kVectors>
+struct SumsInRegisters {
+  Vec sums[kRows][kVectors] = {};
+
+  [[gnu::always_inline]] Vec Get(int r, int v) const { return sums[r][v]; }
+  [[gnu::always_inline]] void Set(int r, int v, Vec sum) { sums[r][v] = sum; }
+
+  [[gnu::always_inline]] void LoadFrom(SumsInMemory from) {
+    REPRISE_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      Set(i / kVectors, i % kVectors, from.Get(i / kVectors, i % kVectors));
+  }
+  [[gnu::always_inline]] void StoreTo(SumsInMemory to) const {
+    REPRISE_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      to.Set(i / kVectors, i % kVectors, Get(i / kVectors, i % kVectors));
+  }
+};
+
 template <typename Form, int kRows, int kVectors>
 class IntegerTile {
  public:
   // Row r's run is at `x + r * x_stride`.
   IntegerTile(const float* x, int64_t x_stride) : x_(x), x_stride_(x_stride) {}
 
-  // Adds the run's products to `sums`, [kRows, kGroupRows]. weights(v) returns a block decoder or a
-  // DecodedRun for output vector v.
-  template <typename Weights>
-  [[gnu::always_inline]] void Add(Weights weights, float* sums) const {
+  // Adds the run's products to `sums`. weights(v) returns a block decoder or a DecodedRun for
+  // output vector v.
+  template <typename Weights, typename Sums>
+  [[gnu::always_inline]] void Add(Weights weights, Sums&& sums) const {
     Total totals[kRows * kVectors] = {};
     REPRISE_UNROLL
     for (int part = 0; part < Form::kParts; ++part) {
@@ -110,8 +145,8 @@ class IntegerTile {
   }
 #endif
 
-  template <typename Weights>
-  [[gnu::always_inline]] void Accumulate(Weights weights, const Total* wholes, float* sums) const {
+  template <typename Weights, typename Sums>
+  [[gnu::always_inline]] void Accumulate(Weights weights, const Total* wholes, Sums& sums) const {
     Vec totals[kRows * kVectors];
     REPRISE_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
@@ -119,7 +154,7 @@ class IntegerTile {
     Vec scales[kVectors], offsets[kVectors][Form::kParts];
     REPRISE_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      scales[v] = weights(v).Scale();
+      if constexpr (Form::kHasScale) scales[v] = weights(v).Scale();
       if constexpr (Form::kOffsets > 0) {
         REPRISE_UNROLL
         for (int part = 0; part < Form::kOffsets; ++part)
@@ -134,17 +169,16 @@ class IntegerTile {
       for (int part = 0; part < Form::kOffsets; ++part) x_sums[part] = Splat(Row(r).sums[part]);
       REPRISE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        float* at = sums + r * kGroupRows + v * kLanes;
         Vec total = totals[r * kVectors + v];
         if constexpr (Form::kOffsetsCodes) total = MulAddInPlace(offsets[v][0], x_sums[0], total);
-        Vec sum = Load(at);
+        Vec sum = sums.Get(r, v);
         if constexpr (!Form::kOffsetsCodes) {
           REPRISE_UNROLL
           for (int part = 0; part < Form::kOffsets; ++part) {
             sum = MulAddInPlace(offsets[v][part], x_sums[part], sum);
           }
         }
-        Store(MulAdd(total, scales[v] * x_scale, sum), at);
+        sums.Set(r, v, MulAdd(total, Form::kHasScale ? scales[v] * x_scale : x_scale, sum));
       }
     }
   }

@@ -78,6 +78,9 @@ struct MatmulTask {
   Range rows, outputs;
   int panel_count;
   const std::byte* panels[kGroupPanels] = {};  // Those that hold the outputs.
+  // Whether the thread will go on to read much of what follows the panels in memory, so that it is
+  // worth prefetching far ahead.
+  bool in_long_stream = false;
 };
 
 // The distance in floats between prepared rows, which are activations in the form that a matmul
@@ -94,6 +97,8 @@ struct MatmulKernels {
   void (*prepare)(const float* x, int64_t width, Norm norm, float* out);
   void (*multiply)(const Product& product, const MatmulTask& task);
   int activation_bits;  // The significant bits that `prepare` keeps.
+  // How many panels a task of one row should read side by side. Each is a stream through memory.
+  int lone_row_panels = kGroupPanels;
 };
 
 // Attention takes a sequence's positions in chunks of this many, from position 0.

@@ -36,7 +36,7 @@
 namespace reprise::cpu {
 
 inline constexpr int kPanelRows = 16;
-// A group is the most panels that one matmul task covers.
+// A group is the most panels that one call of a matmul kernel covers.
 inline constexpr int kGroupPanels = 4;
 inline constexpr int kGroupRows = kGroupPanels * kPanelRows;
 

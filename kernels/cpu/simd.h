@@ -95,14 +95,32 @@ Vec SwapLanes(Vec values, std::integer_sequence<int, kLane...> /*lanes*/) {
   return __builtin_shufflevector(values, values, (kLane ^ kDistance)...);
 }
 
-// Reduces the lanes in a balanced tree, until the first kLeft lanes hold the partial results.
-template <Vec (*kCombine)(Vec, Vec), int kLeft = 1, int kHalf = kLanes / 2>
+// Reduces the lanes in a balanced tree. Every lane then holds the result.
+template <Vec (*kCombine)(Vec, Vec), int kHalf = kLanes / 2>
 Vec FoldLanes(Vec values) {
-  if constexpr (kHalf < kLeft) {
+  if constexpr (kHalf == 0) {
     return values;
   } else {
-    return FoldLanes<kCombine, kLeft, kHalf / 2>(
-        kCombine(values, SwapLanes<kHalf>(values, kEachLane)));
+    return FoldLanes<kCombine, kHalf / 2>(kCombine(values, SwapLanes<kHalf>(values, kEachLane)));
+  }
+}
+
+// Every other lane of `a` and then of `b`, from lane kFirst.
+template <int kFirst, int... kLane>
+Vec AlternateLanes(Vec a, Vec b, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+}
+
+// Reduces each of kLanes vectors to one lane of the result. That takes far fewer instructions than
+// FoldLanes on each.
+template <Vec (*kCombine)(Vec, Vec), int kCount = kLanes>
+[[gnu::always_inline]] inline Vec FoldEach(const Vec* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    const Vec a = FoldEach<kCombine, kCount / 2>(vectors);
+    const Vec b = FoldEach<kCombine, kCount / 2>(vectors + kCount / 2);
+    return kCombine(AlternateLanes<0>(a, b, kEachLane), AlternateLanes<1>(a, b, kEachLane));
   }
 }
 

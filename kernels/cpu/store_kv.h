@@ -1,7 +1,6 @@
 // Rounds a token's key and value for the KV cache, and stores them as kv_layout.h describes.
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -64,8 +63,9 @@ void StoreRounded(const float* key, Round round_key, const float* value, Round r
     const int64_t left = layout.head_size - i;
     std::byte rounded[kLanes * kBytes];
     round_key(LoadUpTo(key + i, left), rounded);
-    for (int64_t lane = 0; lane < std::min<int64_t>(kLanes, left); ++lane) {
-      std::memcpy(keys + (i + lane) * kStepBytes, rounded + lane * kBytes, kBytes);
+    REPRISE_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (lane < left) std::memcpy(keys + (i + lane) * kStepBytes, rounded + lane * kBytes, kBytes);
     }
     round_value(LoadUpTo(value + i, left),
                 values + i / kPanelRows * kKvPageTokens * kStepBytes + i % kPanelRows * kBytes);

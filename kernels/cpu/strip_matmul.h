@@ -25,13 +25,14 @@ struct Strip {
 
   const StripTable* table;
   const Slice* slices;
+  int64_t slices_ahead;  // How far to prefetch.
 
-  // Decompresses one half of a slice into two plain lines, and prefetches that of the next strip.
+  // Decompresses one half of a slice into two plain lines, and prefetches that of a later strip.
   template <bool kMaySpill>
   [[gnu::always_inline]] Lines Unpack(int index, int half) const {
     const Slice& slice = slices[index];
-    __builtin_prefetch(&slices[index + kStripSlices].low[half]);
-    if (half == 0) __builtin_prefetch(&slices[index + kStripSlices].nibbles);
+    __builtin_prefetch(&slices[index + slices_ahead].low[half]);
+    if (half == 0) __builtin_prefetch(&slices[index + slices_ahead].nibbles);
     Lines lines;
     REPRISE_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) {
@@ -52,11 +53,11 @@ struct Strip {
   }
 };
 
-// With many rows, each pass takes this many strips, whose plain lines fit the L1 cache.
-inline constexpr int64_t kPassStrips = 2;
+// With many rows, a pass takes up to this many strips, whose plain lines fit the L2 cache.
+inline constexpr int64_t kMaxPassStrips = 16;
 inline constexpr int kStripLines = kStripSlices * Slice::kLines;
 // A pass of one panel. The spare lines keep the panels in different sets of the cache.
-inline constexpr int64_t kPassFloats = (kPassStrips * kStripLines + 4) * kPanelRows;
+inline constexpr int64_t kPassFloats = (kMaxPassStrips * kStripLines + 4) * kPanelRows;
 
 // Adds the products of a few rows with one strip of a few panels to `sums`, [kRows, kGroupRows].
 // Weights are decompressed in registers and used at once. With kKeeps, they are also stored for
@@ -120,16 +121,19 @@ class StripMatmul {
   // In each pass, the first few rows decompress the weights as they multiply, which takes units of
   // the processor that multiplying leaves idle. The other rows read the plain lines that they keep.
   [[gnu::noinline]] void MultiplyMany(Range rows) const {
+    // These take about 200 KB of the stack.
     alignas(64) float sums[kMaxRows][kGroupRows];
     alignas(64) float plain[kGroupPanels * kPassFloats];
     Clear(sums[0], rows.count * kGroupRows);
     const Range leaders = {rows.first, kLeaders}, others = {leaders.end(), rows.count - kLeaders};
     const int64_t advance =
         CeilDiv(sizeof(Slice) / Slice::kLines, CeilDiv(others.count, kMaxTileRows));
-    for (int64_t first = 0; first < strips_; first += kPassStrips) {
-      const Range pass = {first, std::min(kPassStrips, strips_ - first)};
+    // Long passes load and store the sums less often. Short ones load the memory more evenly.
+    const int64_t pass_strips = rows.count > 16 ? kMaxPassStrips : 2;
+    for (int64_t first = 0; first < strips_; first += pass_strips) {
+      const Range pass = {first, std::min(pass_strips, strips_ - first)};
       const bool is_last = pass.end() == strips_;
-      if (is_last) PrefetchResults(product_, leaders, task_.outputs);
+      if (is_last) PrefetchResultsAhead(product_, leaders, rows, task_.outputs);
       for (int64_t s = 0; s < pass.count; ++s) {
         AddStrip<kLeaders, true>(first + s, rows.first, sums[0],
                                  plain + s * kStripLines * kPanelRows);
@@ -139,9 +143,9 @@ class StripMatmul {
         // Each tile prefetches a share of the next pass, which keeps the memory bus busy
         // throughout.
         const int64_t ahead =
-            pass.end() * kStripSlices * sizeof(Slice) + index * advance * kPassStrips * kStripLines;
+            pass.end() * kStripSlices * sizeof(Slice) + index * advance * pass.count * kStripLines;
         float* tile_sums = sums[tile.first - rows.first];
-        if (is_last) PrefetchResults(product_, tile, task_.outputs);
+        if (is_last) PrefetchResultsAhead(product_, tile, rows, task_.outputs);
         WithConstantRows(tile.count, [&]<int kRows>() {
           ForEachPanelTile<PanelsFor(kRows)>(task_.panel_count, [&]<int kPanels>(int p) {
             AddPass<kRows, kPanels>(plain + p * kPassFloats, pass, tile.first,
@@ -154,6 +158,9 @@ class StripMatmul {
   }
 
  private:
+  // How far to prefetch in each of a task's two long streams, which are tiles of one panel.
+  static constexpr int64_t kLongStreamStrips =
+      CeilDiv(kLongStreamAheadBytes / 2, kStripSlices * sizeof(Slice));
   static constexpr int kLeaders = 4;  // The rows that decompress.
   static_assert(kLeaders <= kMaxDecodingRows, "MultiplyMany needs rows after the leaders");
 
@@ -167,7 +174,9 @@ class StripMatmul {
       REPRISE_UNROLL
       for (int p = 0; p < kPanels; ++p) {
         strips[p] = {reinterpret_cast<const StripTable*>(task_.panels[first + p]) + strip,
-                     reinterpret_cast<const Slice*>(slices_[first + p]) + strip * kStripSlices};
+                     reinterpret_cast<const Slice*>(slices_[first + p]) + strip * kStripSlices,
+                     (kRows == 1 && kPanels == 1 && task_.in_long_stream ? kLongStreamStrips : 1) *
+                         kStripSlices};
         spills |= strips[p].table->spills();
       }
       float* tile_sums = sums + first * kPanelRows;

@@ -26,6 +26,8 @@ inline constexpr int kMaxTileRows = FitsRegisters(6, 1) ? 6 : 2;
 
 // A tile's prefetch distance, summed over its panels.
 inline constexpr int64_t kStreamAheadBytes = 4096;
+// The same for a task of one row that is MatmulTask::in_long_stream.
+inline constexpr int64_t kLongStreamAheadBytes = 8192;
 
 // What a tile prefetches: at unit u, the address `offset + u * advance` bytes into each panel.
 struct Prefetch {

@@ -23,7 +23,8 @@ struct Path {
   const Kernels* kernels;
 };
 
-// A path needs every feature that kernels/cpu/CMakeLists.txt enables for it.
+// A path needs every feature that kernels/cpu/CMakeLists.txt enables for it. The
+// exception is PREFETCHW, which every processor with AVX2 accepts.
 std::vector<Path> SupportedPaths() {
   std::vector<Path> paths;
 #ifdef __x86_64__

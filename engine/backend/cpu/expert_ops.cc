@@ -99,8 +99,9 @@ class ExpertLaunch {
     const MatmulSize size = {.node_groups = used * node_groups,
                              .block_rows = choices / std::max(used, 1)};
     ForEachMatmulPiece(step.pool, size, [&](MatmulPiece piece) {
-      const int expert = sorted_.used_experts[piece.node_group / node_groups];
-      piece.node_group %= node_groups;
+      // A piece has one group, because `size` asks for no long streams: experts are too small.
+      const int expert = sorted_.used_experts[piece.node_groups.first / node_groups];
+      piece.node_groups.first %= node_groups;
       Multiply(expert, piece);
     });
   }

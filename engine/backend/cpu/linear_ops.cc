@@ -42,7 +42,9 @@ class LinearLaunch {
     });
     if (rows == 0) return;
     const int64_t blocks = RowBlocks(rows, step.pool.threads() / step.pool.nodes());
-    ForEachMatmulPiece(step.pool, {node_groups_, blocks, rows / blocks}, [&](MatmulPiece piece) {
+    const MatmulSize size = {node_groups_, blocks, rows / blocks,
+                             rows == 1 ? lone_row_panels_ : kGroupPanels};
+    ForEachMatmulPiece(step.pool, size, [&](MatmulPiece piece) {
       const int64_t first = rows * piece.row_block / blocks;
       Multiply({first, rows * (piece.row_block + 1) / blocks - first}, piece);
     });
@@ -66,6 +68,7 @@ class LinearLaunch {
                        .x_stride = input->rows.width,
                        .bias = context.FloatsOrNull(linear.bias)}});
     node_groups_ += layout.node_groups();
+    lone_row_panels_ = std::max(lone_row_panels_, matmul.lone_row_panels);
   }
 
   // How many blocks to cut the rows into. Every block reads all the weights, so rows are cut only
@@ -78,14 +81,14 @@ class LinearLaunch {
     return std::min(wanted, CeilDiv(rows, kMinRows));
   }
 
-  // The piece's node_group counts through the groups of all parts in order. With a gate, it selects
-  // the same group of both parts.
+  // The piece's node_groups count through the groups of all parts in order. With a gate, they
+  // select the same groups of both parts.
   void Multiply(Range rows, MatmulPiece piece) const {
     const bool gated = parts_.back().product.epilogue == Product::Epilogue::kGate;
     for (const MatmulPart& part : parts_) {
-      if (piece.node_group < 0) return;
+      if (piece.node_groups.end() <= 0) return;
       part.Multiply(rows, piece);
-      if (!gated) piece.node_group -= part.product.layout.node_groups();
+      if (!gated) piece.node_groups.first -= part.product.layout.node_groups();
     }
   }
 
@@ -94,6 +97,7 @@ class LinearLaunch {
   std::vector<PreparedInput> inputs_;
   std::vector<MatmulPart> parts_;
   int64_t node_groups_ = 0;
+  int lone_row_panels_ = 1;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
-// Cuts a dense or an expert matmul into tasks. A task takes a block of rows, and one group of the
-// weights (see kernels/cpu/panels.h) or one of its panels. Each thread's share of the tasks has the
-// groups that lie on its own NUMA node.
+// Cuts a dense or an expert matmul into tasks. A task takes a block of rows, and a piece of the
+// weights (see kernels/cpu/panels.h): a group, a panel, or a few panels of different groups that
+// follow each other in memory. Each thread's share of the tasks has the groups that lie on its own
+// NUMA node.
 #pragma once
 
 #include <cstdint>
@@ -15,13 +16,16 @@ struct MatmulSize {
   int64_t node_groups = 0;  // The most groups that one node has, in all of the op's weights.
   int64_t row_blocks = 1;
   int64_t block_rows = 1;  // Roughly.
+  // If fewer than a group's, a task takes this many panels from each of several groups, so long as
+  // that leaves enough tasks. It divides kGroupPanels.
+  int stream_panels = kGroupPanels;
 };
 
 struct MatmulPiece {
   int node;
-  int64_t node_group;  // Counts the groups on that node.
+  Range node_groups;  // Counted among the groups on that node.
   int64_t row_block;
-  Range in_group;  // The group's rows to take, counted from its first.
+  Range in_group;  // Each group's rows to take, counted from its first.
 };
 
 // Calls `visit` for each piece, on the pool.
@@ -30,8 +34,8 @@ void ForEachMatmulPiece(ThreadPool& pool, MatmulSize size,
 
 // One weight matrix of an op.
 struct MatmulPart {
-  // Computes a piece, whose node_group counts from the group of the first of product.columns. Does
-  // nothing if the piece lies outside those columns.
+  // Computes a piece, whose node_groups count from the group of the first of product.columns. Skips
+  // what lies outside those columns.
   void Multiply(Range rows, const MatmulPiece& piece) const;
 
   decltype(MatmulKernels::multiply) kernel;
