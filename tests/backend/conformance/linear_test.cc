@@ -112,6 +112,23 @@ TEST_P(Conformance, FusedPartsMayDifferInEncoding) {
   }
 }
 
+// With one row and this many outputs, a task on AVX-512 takes panels from several groups of 64.
+// Some tasks then reach from one fused part into the next, and the last is short.
+TEST_P(Conformance, LoneRowOfManyOutputs) {
+  using enum Encoding;
+  for (const Mix mix : {Mix{kBf16, kBf16, kBf16}, {kQ6_K, kQ8_0, kQ8_0}, {kQ8_0, kBf16, kQ6_K}}) {
+    SCOPED_TRACE(NameOf(mix));
+    Case c;
+    const SlotId x = c.Norm(c.NewInput(256), 256);
+    c.Keep(Project(c, x, {700, 256}, mix[0], true));
+    c.Keep(Project(c, x, {330, 256}, mix[1], true));
+    c.Keep(Project(c, x, {1100, 256}, mix[2], true));
+    EXPECT_OK(Check(std::move(c), Prompts({1})));
+    EXPECT_OK(Check(Gated({1190, 256}, mix, false, true), Prompts({1})));
+    EXPECT_OK(Check(WithResidual({1190, 256}, mix[0], false), Prompts({1})));
+  }
+}
+
 // At most three Linears fuse with a norm, so these four read the norm's result from scratch.
 TEST_P(Conformance, ScratchFeedsLinearsOfDifferentEncodings) {
   Case c;

@@ -3,6 +3,7 @@
 #include <array>
 #include <numeric>
 
+#include "kernels/arithmetic.h"
 #include "tests/backend/conformance/linear_cases.h"
 #include "tests/support/random_blocks.h"
 
@@ -98,6 +99,16 @@ TEST_P(Quantized, LinearAtRealInputWidths) {
                                   Cat("width ", width)));
     }
     return Check(OneLinear({9, 17408}, e, false), FewRows());
+  });
+}
+
+// On the CPU, a pass has up to 256 columns in a task of over 32 rows, and half as many otherwise.
+// Two threads cut these 131 rows into tasks of 32 and 33. Where blocks allow it, the last pass is
+// short.
+TEST_P(Quantized, LinearOfSeveralPasses) {
+  ForEachEncoding([&](Encoding e) {
+    const int width = static_cast<int>(RoundUp(576, BlockValues(e)));
+    return Check(OneLinear({80, width}, e, false), Prompts({131}));
   });
 }
 

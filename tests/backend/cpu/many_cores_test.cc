@@ -126,20 +126,40 @@ TEST(MatmulTasks, ReadEachPanelOnceAndOnlyOnTheThreadsOwnNode) {
     }
   };
   for (const int nodes : {2, 4}) {
-    for (const int64_t rows : {1024, 1000, 16384}) {
-      cpu::SimulatedPool pool(kThreads, nodes);
-      const cpu::PanelLayout layout = {Encoding::kF32, rows, 8, false, nodes, kStride};
-      const cpu::MatmulPart part = {spy, {.weight = kMemory.data(), .layout = layout}};
-      read.clear();
-      ForEachMatmulPiece(pool, {.node_groups = CeilDiv(layout.groups(), nodes)},
-                         [&](cpu::MatmulPiece piece) {
-                           node_of_thread = pool.NodeOf(pool.running_thread);
-                           part.Multiply({0, 1}, piece);
-                         });
-      EXPECT_EQ(std::ssize(read), layout.panels());
-      EXPECT_EQ(std::ranges::adjacent_find(read), read.end());
+    for (const int64_t rows : {1024, 1000, 16384, 40000}) {
+      for (const int stream_panels : {1, 2, 4}) {
+        cpu::SimulatedPool pool(kThreads, nodes);
+        const cpu::PanelLayout layout = {Encoding::kF32, rows, 8, false, nodes, kStride};
+        const cpu::MatmulPart part = {spy, {.weight = kMemory.data(), .layout = layout}};
+        read.clear();
+        ForEachMatmulPiece(
+            pool, {.node_groups = CeilDiv(layout.groups(), nodes), .stream_panels = stream_panels},
+            [&](cpu::MatmulPiece piece) {
+              node_of_thread = pool.NodeOf(pool.running_thread);
+              part.Multiply({0, 1}, piece);
+            });
+        EXPECT_EQ(std::ssize(read), layout.panels());
+        EXPECT_EQ(std::ranges::adjacent_find(read), read.end());
+      }
     }
   }
+}
+
+// A piece that began in the fused part before this one has groups before this part's first.
+TEST(MatmulTasks, SkipTheGroupsOutsideAPartOnEveryNode) {
+  static const std::vector<std::byte> kMemory(1 << 20);
+  static std::vector<int64_t> first_outputs;
+  const auto spy = [](const cpu::Product&, const cpu::MatmulTask& task) {
+    first_outputs.push_back(task.outputs.first);
+  };
+  const cpu::PanelLayout layout = {Encoding::kF32, 448, 8, false, 3, 1 << 16};
+  const cpu::MatmulPart part = {spy, {.weight = kMemory.data(), .layout = layout}};
+  first_outputs.clear();
+  for (const int node : {0, 1, 2}) {
+    part.Multiply({0, 1}, {node, {-2, 6}, 0, {cpu::kPanelRows, cpu::kPanelRows}});
+  }
+  // The second panels of groups 0, 3 and 6, then 1 and 4, then 2 and 5.
+  EXPECT_EQ(first_outputs, (std::vector<int64_t>{16, 208, 400, 80, 272, 144, 336}));
 }
 
 }  // namespace

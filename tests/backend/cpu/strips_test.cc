@@ -126,6 +126,21 @@ TEST(Strips, MultiplyToTheSameBitsAsPlainPanelsAtEveryRowCount) {
   }
 }
 
+// Up to 16 rows take passes of 2 strips, and more rows passes of 16. Either way, one strip is left.
+TEST(Strips, MultiplyToTheSameBitsAsPlainPanelsOverSeveralPasses) {
+  constexpr Shape kShape = {83, 33 * kStripValues};
+  verify::Random random(1);
+  for (const char* name : {"16 high bytes", "17 high bytes", "bell-shaped"}) {
+    const PackedMatrix plain(kShape, kKinds.at(name), false), strips(kShape, kKinds.at(name), true);
+    for (const int rows : {16, 17}) {
+      const verify::Rows x = verify::RandomRows(random, rows, kShape.width);
+      for (const Kernels* kernels : KernelsWithStrips()) {
+        EXPECT_EQ(strips.Times(*kernels, x), plain.Times(*kernels, x)) << name << ", " << rows;
+      }
+    }
+  }
+}
+
 // A strip has 1,536 bytes and a table of 16, and 512 more if it spills.
 TEST(Strips, TakeThreeQuartersOfTheMemoryUnlessTheySpill) {
   const auto bytes_per_strip = [](const Numbers& numbers) {
