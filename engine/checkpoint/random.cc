@@ -7,6 +7,7 @@
 #include <cstring>
 #include <span>
 
+#include "engine/base/check.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/hybrid_tensors.h"
 #include "engine/checkpoint/identity.h"
@@ -232,6 +233,7 @@ Checkpoint RandomFp8(const ModelConfig& config) {
 }  // namespace
 
 WeightSource RandomTensor(std::string_view name, Shape shape, Encoding encoding, ValueRange range) {
+  REPRISE_CHECK(!IsQuantized(encoding));
   const uint64_t seed = SeedOf(name);
   if (encoding == Encoding::kF32) {
     return {shape, encoding, Generator<uint32_t>(seed, shape.width, encoding, range)};

@@ -15,6 +15,7 @@ struct ValueRange {
 };
 
 // Each value is one of 256 evenly spaced levels, and depends only on `name` and the value's index.
+// `encoding` must be a float type.
 WeightSource RandomTensor(std::string_view name, Shape shape, Encoding encoding, ValueRange range);
 
 // Has every tensor that is asked for. Matrices preserve the variance of their inputs, and the

@@ -82,7 +82,7 @@ class DecodedPasses {
   // With AVX-512, storing a tile's sums after every run holds up its dot products. So the tile is
   // narrower, and keeps its sums in registers for a whole pass. It also walks along its rows, which
   // the processor then prefetches by itself.
-  static constexpr bool kKeepsSums = kPanelVectors == 1;
+  static constexpr bool kKeepsSums = kIsAvx512;
   static constexpr int kMaxRuns = kKeepsSums ? 8 : 4;
   // With two parts, a tile holds the totals of the first beside the dots of the second.
   static constexpr int kTileVectors =

@@ -30,7 +30,7 @@ struct [[gnu::may_alias]] IntegerRun {
 // Stores the low 8 or 16 bits of each lane, in the order that integer_dots.h describes.
 template <typename Value, int... kLane>
 void StoreNarrow(Ints integers, int32_t* words, std::integer_sequence<int, kLane...> /*lanes*/) {
-  if constexpr (sizeof(Value) == 1 && kLanes == 16) {
+  if constexpr (sizeof(Value) == 1 && kIsAvx512) {
     // AVX-512 has instructions that narrow, which GCC finds only when it halves twice.
     using Narrow = int8_t __attribute__((vector_size(kLanes)));
     const Narrow low =

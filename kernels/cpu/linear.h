@@ -72,7 +72,7 @@ inline constexpr MatmulKernels kMatmul = {Prepare<typename Decoder::Activations>
 
 // Zen 5 reads memory up to a tenth faster in one or two streams than in four. No other processor
 // with AVX-512 was measured. The narrower paths were tuned on Zen 3, which does well with four.
-inline constexpr bool kPrefersFewStreams = kPanelVectors == 1;
+inline constexpr bool kPrefersFewStreams = kIsAvx512;
 
 #ifdef REPRISE_CPU_HAS_BYTE_TABLES
 // One panel alone would wait for the latency of its additions, so two take turns, strip by strip.

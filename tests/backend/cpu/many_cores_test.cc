@@ -132,12 +132,12 @@ TEST(MatmulTasks, ReadEachPanelOnceAndOnlyOnTheThreadsOwnNode) {
         const cpu::PanelLayout layout = {Encoding::kF32, rows, 8, false, nodes, kStride};
         const cpu::MatmulPart part = {spy, {.weight = kMemory.data(), .layout = layout}};
         read.clear();
-        ForEachMatmulPiece(
-            pool, {.node_groups = CeilDiv(layout.groups(), nodes), .stream_panels = stream_panels},
-            [&](cpu::MatmulPiece piece) {
-              node_of_thread = pool.NodeOf(pool.running_thread);
-              part.Multiply({0, 1}, piece);
-            });
+        ForEachMatmulPiece(pool,
+                           {.node_groups = layout.node_groups(), .stream_panels = stream_panels},
+                           [&](cpu::MatmulPiece piece) {
+                             node_of_thread = pool.NodeOf(pool.running_thread);
+                             part.Multiply({0, 1}, piece);
+                           });
         EXPECT_EQ(std::ssize(read), layout.panels());
         EXPECT_EQ(std::ranges::adjacent_find(read), read.end());
       }
