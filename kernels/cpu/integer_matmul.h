@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/cpu/block_decoders.h"
 #include "kernels/cpu/decoded_passes.h"
@@ -14,6 +15,12 @@
 #include "kernels/cpu/tile.h"
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
+
+// Whether one row takes so few instructions for each byte of weights that only memory sets its
+// pace. It then pays to spend instructions on how the weights are fetched. Measured on Zen 5.
+template <typename Decoder>
+inline constexpr bool kLoneRowWaitsForMemory =
+    kIsAvx512 || (kIsAvx2 && std::is_same_v<Decoder, Q8Decoder>);
 
 template <typename Decoder>
 class IntegerMatmul {
@@ -30,14 +37,18 @@ class IntegerMatmul {
     alignas(64) float sums[Decoder::kFewRows * kGroupRows];
     Clear(sums, rows.count * kGroupRows);
     ForEachPanelTile<kGroupPanels>(task_.panel_count, [&]<int kPanels>(int first) {
-      AddPanels<kRows, kPanels>(rows, first, sums + first * kPanelRows);
+      if constexpr (kRows == 1 && kLoneRowWaitsForMemory<Decoder>) {
+        AddPanelsToLoneRow<kPanels>(rows.first, first, sums + first * kPanelRows);
+      } else {
+        AddPanels<kRows, kPanels>(rows, first, sums + first * kPanelRows);
+      }
     });
     FinishSums(product_, rows, task_.outputs, sums);
   }
 
   // Computes up to kMaxDecodedRows rows. Each run is decoded once, into memory, for all of them.
   [[gnu::noinline]] void MultiplyMany(Range rows) const {
-    DecodedPasses<Form> passes(product_, task_, rows, kStepBytes / kRuns, kAheadBytes);
+    DecodedPasses<Form> passes(product_, task_, rows, kRunBytes, kAheadBytes);
     ForEachRun<Decoder::kUnrollsRuns>([&](int64_t at, int run) __attribute__((always_inline)) {
       DecodedRun<Form>* decoded = passes.Next();
       for (int p = 0; p < task_.panel_count; ++p) {
@@ -54,6 +65,9 @@ class IntegerMatmul {
   using Form = typename Decoder::Form;
   static constexpr int kRuns = Block::kValues / kRunValues;
   static constexpr int64_t kStepBytes = kPanelRows * sizeof(Block);
+  // A run's share of one panel.
+  static constexpr int64_t kRunBytes = kStepBytes / kRuns;
+  static constexpr int kRunLines = CeilDiv(kRunBytes, 64);
   // Whole blocks, because a run may need any part of its block.
   static constexpr int64_t kAheadBytes = RoundUp(kStreamAheadBytes / kGroupPanels, kStepBytes);
 
@@ -66,26 +80,64 @@ class IntegerMatmul {
     constexpr bool kOneTile = kRows < kIntegerTileRows || kRows == Decoder::kFewRows;
     const int64_t stride = product_.x_stride, row_count = kOneTile ? kRows : rows.count;
     const float* x = product_.x + rows.first * stride;
-    constexpr bool kIsLone = kRows == 1 && kPanels == 1;
-    const int64_t ahead =
-        kIsLone && task_.in_long_stream ? RoundUp(kLongStreamAheadBytes, kStepBytes) : kAheadBytes;
     const std::byte* panels[kPanels];
     REPRISE_UNROLL
     for (int p = 0; p < kPanels; ++p) panels[p] = task_.panels[first_panel + p];
-    ForEachRun<Decoder::kUnrollsRuns && (kPanels == kGroupPanels || kIsLone)>(
+    ForEachRun<Decoder::kUnrollsRuns && (kPanels == kGroupPanels || kRows == 1)>(
         [&](int64_t at, int run) __attribute__((always_inline)) {
-          PrefetchShare<kPanels>(panels, at + ahead, run);
+          PrefetchLines<kPanels>(panels, at + kAheadBytes + run * kRunBytes, 0,
+                                 kRunLines * kPanels);
           for (int p = 0; p < kPanels; p += kTilePanels) {
-            const auto weights = [&](int v) {
-              return Decoder{{panels[p + v / kPanelVectors] + at, v % kPanelVectors * kLanes, run}};
-            };
             for (int64_t r = 0; r < row_count; r += kRows) {
               IntegerTile<Form, kRows, kTilePanels * kPanelVectors>(x + r * stride, stride)
-                  .Add(weights, SumsInMemory{sums + r * kGroupRows + p * kPanelRows});
+                  .Add(DecodersOf(panels + p, at, run),
+                       SumsInMemory{sums + r * kGroupRows + p * kPanelRows});
             }
           }
           x += IntegerRun<Form>::kFloats;
         });
+  }
+
+  // AddPanels for one row, with the prefetches spread between the dot products. Zen 5 serves them
+  // up to a tenth slower in bursts.
+  template <int kPanels>
+  [[gnu::noinline]] void AddPanelsToLoneRow(int64_t row, int first_panel, float* sums) const {
+    constexpr int kTilePanels = std::clamp(kIntegerTileVectors / kPanelVectors, 1, kPanels);
+    constexpr int kTileLines = kRunLines * kTilePanels;
+    // Q4_K and Q6_K gain up to 6% from a second prefetch of each line, half as far ahead. Encodings
+    // with smaller blocks, or with a loop over their runs, lose a little.
+    constexpr bool kPrefetchesTwice = kRuns > 1 && Decoder::kUnrollsRuns;
+    const float* x = product_.x + row * product_.x_stride;
+    const int64_t ahead =
+        task_.in_long_stream ? RoundUp(kLongStreamAheadBytes, kStepBytes) : kAheadBytes;
+    const std::byte* panels[kPanels];
+    REPRISE_UNROLL
+    for (int p = 0; p < kPanels; ++p) panels[p] = task_.panels[first_panel + p];
+    ForEachRun<Decoder::kUnrollsRuns>([&](int64_t at, int run) __attribute__((always_inline)) {
+      REPRISE_UNROLL
+      for (int p = 0; p < kPanels; p += kTilePanels) {
+        const auto prefetch = [&](int word) __attribute__((always_inline)) {
+          const int64_t here = at + run * kRunBytes;
+          const int first = word * kTileLines / Form::kWords;
+          const int end = (word + 1) * kTileLines / Form::kWords;
+          PrefetchLines<kTilePanels>(panels + p, here + ahead, first, end);
+          if (kPrefetchesTwice)
+            PrefetchLines<kTilePanels>(panels + p, here + ahead / 2, first, end);
+          asm volatile("" ::: "memory");  // Keeps the compiler from gathering the prefetches.
+        };
+        IntegerTile<Form, 1, kTilePanels * kPanelVectors>(x, 0).Add(
+            DecodersOf(panels + p, at, run), SumsInMemory{sums + p * kPanelRows}, prefetch);
+      }
+      x += IntegerRun<Form>::kFloats;
+    });
+  }
+
+  // Returns a function that gives the decoder of each vector of `panels`.
+  [[gnu::always_inline]] static auto DecodersOf(const std::byte* const* panels, int64_t at,
+                                                int run) {
+    return [=](int v) {
+      return Decoder{{panels[v / kPanelVectors] + at, v % kPanelVectors * kLanes, run}};
+    };
   }
 
   // Calls visit(byte offset of the blocks in a panel, index of the run within a block).
@@ -102,17 +154,14 @@ class IntegerMatmul {
     }
   }
 
-  // Prefetches a run's share of the blocks at offset `at`. The panels take turns line by line,
-  // because memory serves four streams in bursts about a sixth slower.
+  // Prefetches lines `first` to `end` of those that start at offset `at` of the panels. The panels
+  // take turns line by line, because memory serves four streams in bursts about a sixth slower.
   template <int kPanels>
-  [[gnu::always_inline]] static void PrefetchShare(const std::byte* const* panels, int64_t at,
-                                                   int run) {
-    REPRISE_UNROLL
-    for (int line = 0; line < kStepBytes / kRuns; line += 64) {
-      REPRISE_UNROLL
-      for (int p = 0; p < kPanels; ++p)
-        __builtin_prefetch(panels[p] + at + run * kStepBytes / kRuns + line);
-    }
+  [[gnu::always_inline]] static void PrefetchLines(const std::byte* const* panels, int64_t at,
+                                                   int first, int end) {
+#pragma GCC unroll 64
+    for (int line = first; line < end; ++line)
+      __builtin_prefetch(panels[line % kPanels] + at + line / kPanels * 64);
   }
 
   const Product& product_;

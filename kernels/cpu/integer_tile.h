@@ -47,6 +47,10 @@ struct SumsInRegisters {
   }
 };
 
+struct NothingBeforeWord {
+  [[gnu::always_inline]] void operator()(int /*word*/) const {}
+};
+
 template <typename Form, int kRows, int kVectors>
 class IntegerTile {
  public:
@@ -54,16 +58,16 @@ class IntegerTile {
   IntegerTile(const float* x, int64_t x_stride) : x_(x), x_stride_(x_stride) {}
 
   // Adds the run's products to `sums`. weights(v) returns a block decoder or a DecodedRun for
-  // output vector v.
-  template <typename Weights, typename Sums>
-  [[gnu::always_inline]] void Add(Weights weights, Sums&& sums) const {
+  // output vector v. before_word(w) is called before word w is multiplied.
+  template <typename Weights, typename Sums, typename BeforeWord = NothingBeforeWord>
+  [[gnu::always_inline]] void Add(Weights weights, Sums&& sums, BeforeWord before_word = {}) const {
     Total totals[kRows * kVectors] = {};
     REPRISE_UNROLL
     for (int part = 0; part < Form::kParts; ++part) {
       // Makes the compiler load operands where they are used. Keeping them would spill the dots.
       asm volatile("" ::: "memory");
       Dots dots = {};
-      Multiply(weights, part, dots);
+      Multiply(weights, part, dots, before_word);
       // Each operation is issued for all dots before the next one, so that their latencies overlap.
       REPRISE_UNROLL
       for (int i = 0; i < kRows * kVectors; ++i) {
@@ -92,11 +96,13 @@ class IntegerTile {
     return *reinterpret_cast<const IntegerRun<Form>*>(x_ + r * x_stride_);
   }
 
-  template <typename Weights>
-  [[gnu::always_inline]] void Multiply(Weights weights, int part, Dots& dots) const {
+  template <typename Weights, typename BeforeWord>
+  [[gnu::always_inline]] void Multiply(Weights weights, int part, Dots& dots,
+                                       BeforeWord before_word) const {
     REPRISE_UNROLL
     for (int i = 0; i < kPartWords; ++i) {
       const int word = part * kPartWords + i;
+      before_word(word);
       Ints codes[kVectors];
       REPRISE_UNROLL
       for (int v = 0; v < kVectors; ++v) codes[v] = weights(v).Codes(word);
@@ -118,7 +124,8 @@ class IntegerTile {
   // itself.
   template <typename Weights>
     requires requires(Weights weights) { weights(0).PairedCodes(0, 0); }
-  [[gnu::always_inline]] void Multiply(Weights weights, int part, Dots& dots) const {
+  [[gnu::always_inline]] void Multiply(Weights weights, int part, Dots& dots,
+                                       NothingBeforeWord /*before_word*/) const {
     constexpr int kPairs = (kRows + 1) / 2;
     Ints squares[kPairs][2 * kVectors];
     REPRISE_UNROLL

@@ -70,23 +70,20 @@ template <typename Decoder>
 inline constexpr MatmulKernels kMatmul = {Prepare<typename Decoder::Activations>, Multiply<Decoder>,
                                           Decoder::Activations::kBits};
 
-// Zen 5 reads memory up to a tenth faster in one or two streams than in four. No other processor
-// with AVX-512 was measured. The narrower paths were tuned on Zen 3, which does well with four.
-inline constexpr bool kPrefersFewStreams = kIsAvx512;
-
 #ifdef REPRISE_CPU_HAS_BYTE_TABLES
-// One panel alone would wait for the latency of its additions, so two take turns, strip by strip.
+// With AVX-512, one row reads few streams, which Zen 5 serves faster than four. One panel alone
+// would wait for the latency of its additions, so two take turns, strip by strip.
 inline constexpr MatmulKernels kStripMatmul = {kMatmul<Bf16Decoder>.prepare, MultiplyStrips,
                                                kMatmul<Bf16Decoder>.activation_bits,
-                                               kPrefersFewStreams ? 2 : kGroupPanels};
+                                               kIsAvx512 ? 2 : kGroupPanels};
 #else
 inline constexpr MatmulKernels kStripMatmul = {};
 #endif
 
 template <typename Decoder>
-inline constexpr MatmulKernels kIntegerMatmul = {PrepareIntegers<typename Decoder::Form>,
-                                                 MultiplyIntegers<Decoder>, 8,
-                                                 kPrefersFewStreams ? 1 : kGroupPanels};
+inline constexpr MatmulKernels kIntegerMatmul = {
+    PrepareIntegers<typename Decoder::Form>, MultiplyIntegers<Decoder>, 8,
+    kLoneRowWaitsForMemory<Decoder> ? 1 : kGroupPanels};
 
 inline MatmulKernels MatmulFor(const PanelLayout& layout) {
   switch (layout.encoding) {

@@ -112,11 +112,14 @@ TEST_P(Conformance, FusedPartsMayDifferInEncoding) {
   }
 }
 
-// With one row and this many outputs, a task on AVX-512 takes panels from several groups of 64.
+// With one row and this many outputs, a task on the CPU may take panels from several groups of 64.
 // Some tasks then reach from one fused part into the next, and the last is short.
 TEST_P(Conformance, LoneRowOfManyOutputs) {
   using enum Encoding;
-  for (const Mix mix : {Mix{kBf16, kBf16, kBf16}, {kQ6_K, kQ8_0, kQ8_0}, {kQ8_0, kBf16, kQ6_K}}) {
+  for (const Mix mix : {Mix{kBf16, kBf16, kBf16},
+                        {kQ8_0, kQ8_0, kQ8_0},
+                        {kQ6_K, kQ8_0, kQ8_0},
+                        {kQ8_0, kBf16, kQ6_K}}) {
     SCOPED_TRACE(NameOf(mix));
     Case c;
     const SlotId x = c.Norm(c.NewInput(256), 256);
