@@ -23,6 +23,9 @@ struct BlockLanes {
   // Whether the matmul has a copy of its loop for each run of a block, which makes `run` a
   // constant. The copies take long to compile.
   static constexpr bool kUnrollsRuns = true;
+  // Whether one row prefetches each cache line a second time, half as far ahead. On Zen 5, a Q4_K_M
+  // model gains up to 6% from that, and Q8_0, Q4_0 and IQ4_XS gain nothing.
+  static constexpr bool kPrefetchesTwice = false;
 
   const std::byte* units;  // The interleaved blocks of all the panel's rows.
   int64_t first_row;
@@ -151,6 +154,7 @@ struct SixBitFactorDecoder : BlockLanes {
   using Factors = block::SixBitFactors;
   static constexpr int kBits = requires { &Block::high; } ? 5 : 4;
   using Form = FormWithOffset<kBits>;
+  static constexpr bool kPrefetchesTwice = true;
   static constexpr int kHighAt = sizeof(Factors), kLowAt = sizeof(Block) - sizeof(Block::low);
 
   [[gnu::always_inline]] Ints Codes(int word) const {
@@ -179,6 +183,7 @@ struct SixBitFactorDecoder : BlockLanes {
 struct Q6Decoder : BlockLanes {
   using Block = block::Q6_K;
   using Form = TwoScaleForm<32>;
+  static constexpr bool kPrefetchesTwice = true;
 
   [[gnu::always_inline]] Ints Codes(int word) const {
     const int at = kQ6CodesAt + run * 24 + word / 4 * 12;

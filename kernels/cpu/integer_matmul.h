@@ -16,8 +16,9 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// Whether one row takes so few instructions for each byte of weights that only memory sets its
-// pace. It then pays to spend instructions on how the weights are fetched. Measured on Zen 5.
+// Whether one row takes so few instructions for each byte of weights that it pays to spend some on
+// how they are fetched. Both paths were measured on Zen 5, where Q4_K on AVX2 is a tenth slower
+// that way. No processor that has only AVX2 was measured.
 template <typename Decoder>
 inline constexpr bool kLoneRowWaitsForMemory =
     kIsAvx512 || (kIsAvx2 && std::is_same_v<Decoder, Q8Decoder>);
@@ -83,10 +84,13 @@ class IntegerMatmul {
     const std::byte* panels[kPanels];
     REPRISE_UNROLL
     for (int p = 0; p < kPanels; ++p) panels[p] = task_.panels[first_panel + p];
+    // Several rows rarely take a single panel, so that loop is not worth unrolling.
     ForEachRun<Decoder::kUnrollsRuns && (kPanels == kGroupPanels || kRows == 1)>(
         [&](int64_t at, int run) __attribute__((always_inline)) {
-          PrefetchLines<kPanels>(panels, at + kAheadBytes + run * kRunBytes, 0,
-                                 kRunLines * kPanels);
+          REPRISE_UNROLL
+          for (int line = 0; line < kRunLines * kPanels; line += kPanels)
+            PrefetchLines<kPanels>(panels, at + kAheadBytes + run * kRunBytes, line,
+                                   line + kPanels);
           for (int p = 0; p < kPanels; p += kTilePanels) {
             for (int64_t r = 0; r < row_count; r += kRows) {
               IntegerTile<Form, kRows, kTilePanels * kPanelVectors>(x + r * stride, stride)
@@ -98,15 +102,12 @@ class IntegerMatmul {
         });
   }
 
-  // AddPanels for one row, with the prefetches spread between the dot products. Zen 5 serves them
-  // up to a tenth slower in bursts.
+  // AddPanels for one row, with the prefetches spread between the dot products. In bursts, they
+  // would make it up to a tenth slower.
   template <int kPanels>
   [[gnu::noinline]] void AddPanelsToLoneRow(int64_t row, int first_panel, float* sums) const {
     constexpr int kTilePanels = std::clamp(kIntegerTileVectors / kPanelVectors, 1, kPanels);
     constexpr int kTileLines = kRunLines * kTilePanels;
-    // Q4_K and Q6_K gain up to 6% from a second prefetch of each line, half as far ahead. Encodings
-    // with smaller blocks, or with a loop over their runs, lose a little.
-    constexpr bool kPrefetchesTwice = kRuns > 1 && Decoder::kUnrollsRuns;
     const float* x = product_.x + row * product_.x_stride;
     const int64_t ahead =
         task_.in_long_stream ? RoundUp(kLongStreamAheadBytes, kStepBytes) : kAheadBytes;
@@ -121,7 +122,7 @@ class IntegerMatmul {
           const int first = word * kTileLines / Form::kWords;
           const int end = (word + 1) * kTileLines / Form::kWords;
           PrefetchLines<kTilePanels>(panels + p, here + ahead, first, end);
-          if (kPrefetchesTwice)
+          if constexpr (Decoder::kPrefetchesTwice)
             PrefetchLines<kTilePanels>(panels + p, here + ahead / 2, first, end);
           asm volatile("" ::: "memory");  // Keeps the compiler from gathering the prefetches.
         };
@@ -154,12 +155,12 @@ class IntegerMatmul {
     }
   }
 
-  // Prefetches lines `first` to `end` of those that start at offset `at` of the panels. The panels
-  // take turns line by line, because memory serves four streams in bursts about a sixth slower.
+  // Prefetches the cache lines in [first, end), counted from offset `at` of the panels. The panels
+  // take turns in that count, because memory serves four streams in bursts about a sixth slower.
   template <int kPanels>
   [[gnu::always_inline]] static void PrefetchLines(const std::byte* const* panels, int64_t at,
                                                    int first, int end) {
-#pragma GCC unroll 64
+    REPRISE_UNROLL
     for (int line = first; line < end; ++line)
       __builtin_prefetch(panels[line % kPanels] + at + line / kPanels * 64);
   }

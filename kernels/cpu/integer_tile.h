@@ -58,7 +58,7 @@ class IntegerTile {
   IntegerTile(const float* x, int64_t x_stride) : x_(x), x_stride_(x_stride) {}
 
   // Adds the run's products to `sums`. weights(v) returns a block decoder or a DecodedRun for
-  // output vector v. before_word(w) is called before word w is multiplied.
+  // output vector v. With block decoders, before_word(w) is called before word w is multiplied.
   template <typename Weights, typename Sums, typename BeforeWord = NothingBeforeWord>
   [[gnu::always_inline]] void Add(Weights weights, Sums&& sums, BeforeWord before_word = {}) const {
     Total totals[kRows * kVectors] = {};
