@@ -27,8 +27,10 @@ SETTINGS = {
     "llama.cpp": ["-lm none -fa on", "-lm none -fa off"],
     "ik_llama.cpp": ["-rtr -fa on", "-rtr -fa off", "-rtr -fa on -mqkv -muge"],
 }
-# Settings stay in the race while they come this close to the fastest peer in some phase.
-CONTENDER_SHARE = 0.85
+# All settings run this many rounds, because one round may be a third slower than the next. Those
+# stay in the race whose best round came this close to the best of all, in some phase.
+QUALIFYING_ROUNDS = 3
+CONTENDER_SHARE = 0.9
 
 Rates = dict[str, float]  # Tokens a second, by phase.
 
@@ -183,15 +185,12 @@ class Work:
         return 1 / (matmuls + state + position * (case.prompt + case.steps / 2))
 
 
-def contenders(first: dict[Peer, Rates], case: Case) -> list[Peer]:
-    """Each peer's best settings for each phase, unless another peer is far ahead there."""
+def contenders(rounds: dict[Peer, list[Rates]], case: Case) -> list[Peer]:
     kept = []
     for phase in case.phases:
-        ranked = sorted(first, key=lambda peer: -first[peer][phase])
-        for name in SETTINGS:
-            best = [peer for peer in ranked if peer.name == name][:1]
-            floor = CONTENDER_SHARE * first[ranked[0]][phase]
-            kept += [peer for peer in best if first[peer][phase] >= floor]
+        best = {peer: max(rates[phase] for rates in rounds[peer]) for peer in rounds}
+        floor = CONTENDER_SHARE * max(best.values())
+        kept += [peer for peer in best if best[peer] >= floor]
     return list(dict.fromkeys(kept))
 
 
@@ -215,8 +214,8 @@ def compare(
         ours.append(run(Reprise(args.reprise)))
         for peer in peers:
             theirs[peer].append(run(peer))
-        if turn == 0:
-            peers = contenders({peer: theirs[peer][0] for peer in peers}, case)
+        if turn + 1 == QUALIFYING_ROUNDS:
+            peers = contenders(theirs, case)
 
     rows = []
     for phase in case.phases:
@@ -230,9 +229,9 @@ def compare(
         for name in SETTINGS:
             own = [peer for peer in theirs if peer.name == name]
             raced = [medians[peer] for peer in own if peer in peers]
-            once = [medians[peer] for peer in own]
+            every = [medians[peer] for peer in own]
             cells += [
-                f"{max(raced):.1f}" if raced else f"({max(once):.1f})" if once else ""
+                f"{max(raced):.1f}" if raced else f"({max(every):.1f})" if every else ""
             ]
         cells += [f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
         limit = median(work.limit(case, phase, measured) for measured in limits)
