@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "kernels/cpu/block_decoders.h"
 #include "kernels/cpu/decoded_passes.h"
@@ -15,13 +14,6 @@
 #include "kernels/cpu/tile.h"
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
-
-// Whether one row takes so few instructions for each byte of weights that it pays to spend some on
-// how they are fetched. Both paths were measured on Zen 5, where Q4_K on AVX2 is a tenth slower
-// that way. No processor that has only AVX2 was measured.
-template <typename Decoder>
-inline constexpr bool kLoneRowWaitsForMemory =
-    kIsAvx512 || (kIsAvx2 && std::is_same_v<Decoder, Q8Decoder>);
 
 template <typename Decoder>
 class IntegerMatmul {
@@ -38,7 +30,7 @@ class IntegerMatmul {
     alignas(64) float sums[Decoder::kFewRows * kGroupRows];
     Clear(sums, rows.count * kGroupRows);
     ForEachPanelTile<kGroupPanels>(task_.panel_count, [&]<int kPanels>(int first) {
-      if constexpr (kRows == 1 && kLoneRowWaitsForMemory<Decoder>) {
+      if constexpr (kRows == 1 && kIsAvx512) {
         AddPanelsToLoneRow<kPanels>(rows.first, first, sums + first * kPanelRows);
       } else {
         AddPanels<kRows, kPanels>(rows, first, sums + first * kPanelRows);
@@ -102,8 +94,8 @@ class IntegerMatmul {
         });
   }
 
-  // AddPanels for one row, with the prefetches spread between the dot products. In bursts, they
-  // would make it up to a tenth slower.
+  // AddPanels for one row, with the prefetches spread between the dot products. With AVX-512, that
+  // is up to a tenth faster than bursts. With AVX2, Q4_K and Q6_K are a tenth slower that way.
   template <int kPanels>
   [[gnu::noinline]] void AddPanelsToLoneRow(int64_t row, int first_panel, float* sums) const {
     constexpr int kTilePanels = std::clamp(kIntegerTileVectors / kPanelVectors, 1, kPanels);

@@ -70,20 +70,23 @@ template <typename Decoder>
 inline constexpr MatmulKernels kMatmul = {Prepare<typename Decoder::Activations>, Multiply<Decoder>,
                                           Decoder::Activations::kBits};
 
+// Whether one row reads its weights in one or two long streams, not four short ones. Zen 5 is up to
+// a tenth faster that way. Zen 3, which has only AVX2, is a quarter slower with one stream.
+inline constexpr bool kPrefersFewStreams = kIsAvx512;
+
 #ifdef REPRISE_CPU_HAS_BYTE_TABLES
-// With AVX-512, one row reads few streams, which Zen 5 serves faster than four. One panel alone
-// would wait for the latency of its additions, so two take turns, strip by strip.
+// One panel alone would wait for the latency of its additions, so two take turns, strip by strip.
 inline constexpr MatmulKernels kStripMatmul = {kMatmul<Bf16Decoder>.prepare, MultiplyStrips,
                                                kMatmul<Bf16Decoder>.activation_bits,
-                                               kIsAvx512 ? 2 : kGroupPanels};
+                                               kPrefersFewStreams ? 2 : kGroupPanels};
 #else
 inline constexpr MatmulKernels kStripMatmul = {};
 #endif
 
 template <typename Decoder>
-inline constexpr MatmulKernels kIntegerMatmul = {
-    PrepareIntegers<typename Decoder::Form>, MultiplyIntegers<Decoder>, 8,
-    kLoneRowWaitsForMemory<Decoder> ? 1 : kGroupPanels};
+inline constexpr MatmulKernels kIntegerMatmul = {PrepareIntegers<typename Decoder::Form>,
+                                                 MultiplyIntegers<Decoder>, 8,
+                                                 kPrefersFewStreams ? 1 : kGroupPanels};
 
 inline MatmulKernels MatmulFor(const PanelLayout& layout) {
   switch (layout.encoding) {

@@ -33,7 +33,7 @@ namespace reprise::cpu::REPRISE_CPU_PATH {
 
 using Bytes = uint8_t __attribute__((vector_size(sizeof(Vec))));
 
-inline constexpr bool kIsAvx512 = kLanes == 16, kIsAvx2 = kLanes == 8;
+inline constexpr bool kIsAvx512 = kLanes == 16;
 
 inline constexpr auto kEachLane = std::make_integer_sequence<int, kLanes>();
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
