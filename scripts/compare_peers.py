@@ -28,7 +28,7 @@ SETTINGS = {
     "ik_llama.cpp": ["-rtr -fa on", "-rtr -fa off", "-rtr -fa on -mqkv -muge"],
 }
 # All settings run this many rounds, because one round may be a third slower than the next. Those
-# stay in the race whose best round came this close to the best of all, in some phase.
+# stay in the race whose best or median round came this close to the highest such, in some phase.
 QUALIFYING_ROUNDS = 3
 CONTENDER_SHARE = 0.9
 
@@ -188,9 +188,12 @@ class Work:
 def contenders(rounds: dict[Peer, list[Rates]], case: Case) -> list[Peer]:
     kept = []
     for phase in case.phases:
-        best = {peer: max(rates[phase] for rates in rounds[peer]) for peer in rounds}
-        floor = CONTENDER_SHARE * max(best.values())
-        kept += [peer for peer in best if best[peer] >= floor]
+        for summarise in (max, median):
+            rates = {
+                peer: summarise([r[phase] for r in rounds[peer]]) for peer in rounds
+            }
+            floor = CONTENDER_SHARE * max(rates.values())
+            kept += [peer for peer in rates if rates[peer] >= floor]
     return list(dict.fromkeys(kept))
 
 
@@ -211,19 +214,22 @@ def compare(
     for turn in range(args.rounds):
         limits.append(leading_json(output_of([args.limits, args.threads])))
         print(f"Limits a second: {limits[-1]}", file=sys.stderr)
-        ours.append(run(Reprise(args.reprise)))
-        for peer in peers:
-            theirs[peer].append(run(peer))
+        # The order turns round, so that no program always has the same place in it.
+        programs: list[Reprise | Peer] = [Reprise(args.reprise), *peers]
+        for program in programs[:: -1 if turn % 2 else 1]:
+            results = theirs[program] if isinstance(program, Peer) else ours
+            results.append(run(program))
         if turn + 1 == QUALIFYING_ROUNDS:
             peers = contenders(theirs, case)
 
     rows = []
     for phase in case.phases:
         medians = {peer: median(r[phase] for r in theirs[peer]) for peer in theirs}
-        fastest = max(peers, key=lambda peer: medians[peer])
-        ratios = [
-            a[phase] / b[phase] for a, b in zip(ours, theirs[fastest], strict=True)
-        ]
+        ratios_to = {
+            peer: [a[phase] / b[phase] for a, b in zip(ours, theirs[peer], strict=True)]
+            for peer in peers
+        }
+        fastest, ratios = min(ratios_to.items(), key=lambda item: median(item[1]))
         rate = median(rates[phase] for rates in ours)
         cells = [case.title(phase), model.stem, f"{rate:.1f}"]
         for name in SETTINGS:

@@ -71,18 +71,21 @@ class IntegerMatmul {
     constexpr int kVectors = kIntegerTileVectors / (kRows > 2 ? Form::kParts : 1);
     constexpr int kTilePanels = std::clamp(kVectors / kPanelVectors, 1, kPanels);
     constexpr bool kOneTile = kRows < kIntegerTileRows || kRows == Decoder::kFewRows;
+    // On Zen 5, several tiles gain 2 to 8% from prefetching twice as far, and one tile gains
+    // nothing.
+    constexpr int64_t kAhead = kIsAvx512 && !kOneTile ? 2 * kAheadBytes : kAheadBytes;
     const int64_t stride = product_.x_stride, row_count = kOneTile ? kRows : rows.count;
     const float* x = product_.x + rows.first * stride;
     const std::byte* panels[kPanels];
     REPRISE_UNROLL
     for (int p = 0; p < kPanels; ++p) panels[p] = task_.panels[first_panel + p];
-    // Several rows rarely take a single panel, so that loop is not worth unrolling.
+    // With many threads, one row often takes a single panel. Several rows rarely do, so their loop
+    // is not worth unrolling.
     ForEachRun<Decoder::kUnrollsRuns && (kPanels == kGroupPanels || kRows == 1)>(
         [&](int64_t at, int run) __attribute__((always_inline)) {
           REPRISE_UNROLL
           for (int line = 0; line < kRunLines * kPanels; line += kPanels)
-            PrefetchLines<kPanels>(panels, at + kAheadBytes + run * kRunBytes, line,
-                                   line + kPanels);
+            PrefetchLines<kPanels>(panels, at + kAhead + run * kRunBytes, line, line + kPanels);
           for (int p = 0; p < kPanels; p += kTilePanels) {
             for (int64_t r = 0; r < row_count; r += kRows) {
               IntegerTile<Form, kRows, kTilePanels * kPanelVectors>(x + r * stride, stride)
@@ -98,8 +101,7 @@ class IntegerMatmul {
   // is up to a tenth faster than bursts. With AVX2, Q4_K and Q6_K are a tenth slower that way.
   template <int kPanels>
   [[gnu::noinline]] void AddPanelsToLoneRow(int64_t row, int first_panel, float* sums) const {
-    constexpr int kTilePanels = std::clamp(kIntegerTileVectors / kPanelVectors, 1, kPanels);
-    constexpr int kTileLines = kRunLines * kTilePanels;
+    constexpr int kLines = kRunLines * kPanels;
     const float* x = product_.x + row * product_.x_stride;
     const int64_t ahead =
         task_.in_long_stream ? RoundUp(kLongStreamAheadBytes, kStepBytes) : kAheadBytes;
@@ -107,20 +109,16 @@ class IntegerMatmul {
     REPRISE_UNROLL
     for (int p = 0; p < kPanels; ++p) panels[p] = task_.panels[first_panel + p];
     ForEachRun<Decoder::kUnrollsRuns>([&](int64_t at, int run) __attribute__((always_inline)) {
-      REPRISE_UNROLL
-      for (int p = 0; p < kPanels; p += kTilePanels) {
-        const auto prefetch = [&](int word) __attribute__((always_inline)) {
-          const int64_t here = at + run * kRunBytes;
-          const int first = word * kTileLines / Form::kWords;
-          const int end = (word + 1) * kTileLines / Form::kWords;
-          PrefetchLines<kTilePanels>(panels + p, here + ahead, first, end);
-          if constexpr (Decoder::kPrefetchesTwice)
-            PrefetchLines<kTilePanels>(panels + p, here + ahead / 2, first, end);
-          asm volatile("" ::: "memory");  // Keeps the compiler from gathering the prefetches.
-        };
-        IntegerTile<Form, 1, kTilePanels * kPanelVectors>(x, 0).Add(
-            DecodersOf(panels + p, at, run), SumsInMemory{sums + p * kPanelRows}, prefetch);
-      }
+      const auto prefetch = [&](int word) __attribute__((always_inline)) {
+        const int64_t here = at + run * kRunBytes;
+        const int first = word * kLines / Form::kWords, end = (word + 1) * kLines / Form::kWords;
+        PrefetchLines<kPanels>(panels, here + ahead, first, end);
+        if constexpr (Decoder::kPrefetchesTwice)
+          PrefetchLines<kPanels>(panels, here + ahead / 2, first, end);
+        asm volatile("" ::: "memory");  // Keeps the compiler from gathering the prefetches.
+      };
+      IntegerTile<Form, 1, kPanels * kPanelVectors>(x, 0).Add(DecodersOf(panels, at, run),
+                                                              SumsInMemory{sums}, prefetch);
       x += IntegerRun<Form>::kFloats;
     });
   }

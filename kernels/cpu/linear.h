@@ -70,8 +70,8 @@ template <typename Decoder>
 inline constexpr MatmulKernels kMatmul = {Prepare<typename Decoder::Activations>, Multiply<Decoder>,
                                           Decoder::Activations::kBits};
 
-// Whether one row reads its weights in one or two long streams, not four short ones. Zen 5 is up to
-// a tenth faster that way. Zen 3, which has only AVX2, is a quarter slower with one stream.
+// Whether one row reads its weights in one or two long streams through memory, not four short ones.
+// Zen 5 is up to a tenth faster that way. Zen 3, which has only AVX2, is up to a quarter slower.
 inline constexpr bool kPrefersFewStreams = kIsAvx512;
 
 #ifdef REPRISE_CPU_HAS_BYTE_TABLES

@@ -145,6 +145,21 @@ TEST(MatmulTasks, ReadEachPanelOnceAndOnlyOnTheThreadsOwnNode) {
   }
 }
 
+TEST(MatmulTasks, SpanSeveralGroupsOnlyForAKernelThatReadsFewPanelsOfALargeMatrix) {
+  const auto most_groups = [](int64_t groups, int stream_panels) {
+    cpu::SimulatedPool pool(kThreads, 1);
+    int64_t most = 0;
+    ForEachMatmulPiece(
+        pool, {.node_groups = groups, .stream_panels = stream_panels},
+        [&](cpu::MatmulPiece piece) { most = std::max(most, piece.node_groups.count); });
+    return most;
+  };
+  EXPECT_GT(most_groups(2000, 1), 1);
+  EXPECT_GT(most_groups(2000, 2), 1);
+  EXPECT_EQ(most_groups(2000, cpu::kGroupPanels), 1);
+  EXPECT_EQ(most_groups(16, 1), 1);
+}
+
 // A piece that began in the fused part before this one has groups before this part's first.
 TEST(MatmulTasks, SkipTheGroupsOutsideAPartOnEveryNode) {
   static const std::vector<std::byte> kMemory(1 << 20);
