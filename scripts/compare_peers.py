@@ -214,7 +214,7 @@ def compare(
     for turn in range(args.rounds):
         limits.append(leading_json(output_of([args.limits, args.threads])))
         print(f"Limits a second: {limits[-1]}", file=sys.stderr)
-        # The order turns round, so that no program always has the same place in it.
+        # The order turns round, so that Reprise does not always run first.
         programs: list[Reprise | Peer] = [Reprise(args.reprise), *peers]
         for program in programs[:: -1 if turn % 2 else 1]:
             results = theirs[program] if isinstance(program, Peer) else ours
@@ -229,7 +229,7 @@ def compare(
             peer: [a[phase] / b[phase] for a, b in zip(ours, theirs[peer], strict=True)]
             for peer in peers
         }
-        fastest, ratios = min(ratios_to.items(), key=lambda item: median(item[1]))
+        hardest, ratios = min(ratios_to.items(), key=lambda item: median(item[1]))
         rate = median(rates[phase] for rates in ours)
         cells = [case.title(phase), model.stem, f"{rate:.1f}"]
         for name in SETTINGS:
@@ -241,7 +241,7 @@ def compare(
             ]
         cells += [f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
         limit = median(work.limit(case, phase, measured) for measured in limits)
-        cells += [f"{rate / limit:.0%}", str(fastest)]
+        cells += [f"{rate / limit:.0%}", str(hardest)]
         rows.append(f"| {' | '.join(cells)} |")
     return rows
 
@@ -297,7 +297,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Peer]]:
 def main() -> None:
     args, peers = parse_arguments()
     columns = ["Work", "Weights", "Reprise", *SETTINGS]
-    columns += ["Ratio", "Range", "Of the limit", "The faster peer"]
+    columns += ["Ratio", "Range", "Of the limit", "The ratio is to"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for name in args.cases:
         for model in args.models:

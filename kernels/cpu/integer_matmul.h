@@ -71,8 +71,7 @@ class IntegerMatmul {
     constexpr int kVectors = kIntegerTileVectors / (kRows > 2 ? Form::kParts : 1);
     constexpr int kTilePanels = std::clamp(kVectors / kPanelVectors, 1, kPanels);
     constexpr bool kOneTile = kRows < kIntegerTileRows || kRows == Decoder::kFewRows;
-    // On Zen 5, several tiles gain 2 to 8% from prefetching twice as far, and one tile gains
-    // nothing.
+    // On Zen 5, 8 to 16 rows gain 2 to 8% from prefetching twice as far.
     constexpr int64_t kAhead = kIsAvx512 && !kOneTile ? 2 * kAheadBytes : kAheadBytes;
     const int64_t stride = product_.x_stride, row_count = kOneTile ? kRows : rows.count;
     const float* x = product_.x + rows.first * stride;
