@@ -1,6 +1,6 @@
 reprise_library(cpu_kernels
   SOURCES joined_codes.cc panels.cc sampler.cc strips.cc
-  DEPS reprise_encodings absl::function_ref)
+  DEPS reprise_encodings absl::function_ref absl::inlined_vector)
 
 # Compiles kernels.cc for one instruction set (a "path"), with the compiler flags that follow the
 # path's name. The object is optimised in every build type, so that the small functions of shared

@@ -113,11 +113,10 @@ template <typename Form>
 }
 
 template <typename Form>
-void PrepareIntegers(const float* x, int64_t width, Norm norm, float* out) {
+void PrepareIntegers(const float* x, int64_t width, Norm norm, Range runs, float* out) {
   const NormalizedView row(x, width, norm);
-  const int64_t runs = width / kRunValues;
-  for (int64_t first = 0; first < runs; first += kLanes) {
-    QuantizeRuns(row, {first, std::min<int64_t>(kLanes, runs - first)},
+  for (int64_t first = runs.first; first < runs.end(); first += kLanes) {
+    QuantizeRuns(row, {first, std::min<int64_t>(kLanes, runs.end() - first)},
                  reinterpret_cast<IntegerRun<Form>*>(out) + first);
   }
 }

@@ -27,6 +27,9 @@ constexpr Range PieceOf(int64_t size, int64_t piece_size, int64_t index) {
   return {index * piece_size, std::min(piece_size, size - index * piece_size)};
 }
 
+// Work on this many values, or fewer, takes about as long as handing it to another thread.
+inline constexpr int64_t kTaskValues = 2048;
+
 // The parameters of an RMS norm. A null weight means no norm: the values pass through unchanged.
 struct Norm {
   const float* weight = nullptr;
@@ -90,11 +93,13 @@ constexpr int64_t PreparedStride(int64_t width) { return RoundUp(width, 32) + 16
 // For a matmul with integer codes, each run of this many activations becomes 8-bit integers and
 // one FP32 scale. An outlier then costs precision only in its own run.
 inline constexpr int kRunValues = 32;
+constexpr int64_t RunsOf(int64_t width) { return CeilDiv(width, kRunValues); }
 
 // The matmul for one encoding of weights.
 struct MatmulKernels {
-  // Applies `norm` to one row, and writes it as a prepared row for `multiply`.
-  void (*prepare)(const float* x, int64_t width, Norm norm, float* out);
+  // Applies `norm` to one row, and writes some of its runs of kRunValues into the prepared row `out`,
+  // for `multiply`. The row's last run may be short.
+  void (*prepare)(const float* x, int64_t width, Norm norm, Range runs, float* out);
   void (*multiply)(const Product& product, const MatmulTask& task);
   int activation_bits;  // The significant bits that `prepare` keeps.
   // How many panels a task of one row should read side by side. Each is a stream through memory.

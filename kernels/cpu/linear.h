@@ -19,10 +19,11 @@
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
 template <typename Activations>
-void Prepare(const float* x, int64_t width, Norm norm, float* out) {
-  const NormalizedView run(x, width, norm);
-  for (int64_t i = 0; i < width; i += 2 * kLanes) {
-    Activations::StoreTwo(run.At(i), run.At(i + kLanes), i, out);
+void Prepare(const float* x, int64_t width, Norm norm, Range runs, float* out) {
+  static_assert(kRunValues % (2 * kLanes) == 0);
+  const NormalizedView row(x, width, norm);
+  for (int64_t i = runs.first * kRunValues; i < runs.end() * kRunValues; i += 2 * kLanes) {
+    Activations::StoreTwo(row.At(i), row.At(i + kLanes), i, out);
   }
 }
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <span>
 
-#include "absl/functional/function_ref.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/token_sets.h"
 #include "kernels/sampling.h"
 
 namespace reprise::cpu {
@@ -24,9 +24,6 @@ struct SampleRequest {
 };
 
 constexpr int64_t SamplerScratchFloats(int64_t vocabulary) { return 4 * vocabulary; }
-
-// Calls visit(0) to visit(count - 1), in any order and on any threads.
-using ForEachIndex = absl::FunctionRef<void(int64_t count, absl::FunctionRef<void(int64_t)> visit)>;
 
 // The passes over the row go through `for_each`, in pieces that depend on the row alone.
 SampledToken Sample(const Kernels& kernels, const SampleRequest& request, float* scratch,

@@ -89,8 +89,10 @@ class ExpertLaunch {
   void operator()(const Step& step) const {
     const int64_t choices = int64_t{step.batch.rows()} * shape_.chosen;
     const int used = sorted_.Sort(shape_, routes_, choices);
-    step.ForEachRow(Extent::kBatch, int64_t{shape_.chosen} * shape_.depth,
-                    [&](int64_t row, int) { Prepare(row); });
+    step.ForEachPieceOfRow(Extent::kBatch, int64_t{shape_.chosen} * shape_.depth, shape_.chosen,
+                           [&](int64_t row, Range ranks, int) {
+                             Prepare({row * shape_.chosen + ranks.first, ranks.count});
+                           });
     // An expert that does not start at a group's edge reaches into one group more.
     const int64_t groups = shape_.columns % kGroupRows == 0
                                ? shape_.columns / kGroupRows
@@ -107,16 +109,16 @@ class ExpertLaunch {
   }
 
  private:
-  // Puts the input of each of the row's choices at the choice's place.
-  void Prepare(int64_t row) const {
-    const int64_t first = row * shape_.chosen;
+  // Puts the input of each of these choices, which are of one row, at the choice's place.
+  void Prepare(Range choices) const {
     for (const auto& [prepare, rows] : inputs_) {
-      for (int64_t choice = first; choice < first + shape_.chosen; ++choice) {
+      for (int64_t choice = choices.first; choice < choices.end(); ++choice) {
         float* to = rows[sorted_.places[choice]];
-        if (choice % shape_.choices_per_input == 0) {
-          prepare(x_[choice / shape_.choices_per_input], shape_.depth, {}, to);
+        if (choice == choices.first || choice % shape_.choices_per_input == 0) {
+          prepare(x_[choice / shape_.choices_per_input], shape_.depth, {},
+                  {0, RunsOf(shape_.depth)}, to);
         } else {
-          std::copy_n(rows[sorted_.places[first]], rows.width, to);
+          std::copy_n(rows[sorted_.places[choice - 1]], rows.width, to);
         }
       }
     }

@@ -36,9 +36,9 @@ class LinearLaunch {
 
   void operator()(const Step& step) const {
     const int64_t rows = step.RowsOf(x_.extent);
-    step.ForEachRow(x_.extent, x_.width, [&](int64_t row, int) {
+    step.ForEachPieceOfRow(x_.extent, x_.width, RunsOf(x_.width), [&](int64_t row, Range runs, int) {
       for (const PreparedInput& input : inputs_)
-        input.prepare(x_[row], x_.width, norm_, input.rows[row]);
+        input.prepare(x_[row], x_.width, norm_, runs, input.rows[row]);
     });
     if (rows == 0) return;
     const int64_t blocks = RowBlocks(rows, step.pool.threads() / step.pool.nodes());

@@ -8,8 +8,6 @@
 namespace reprise::cpu {
 namespace {
 
-constexpr int64_t kTaskValues = 2048;  // Less work is not worth handing to another thread.
-
 Workspace WorkspaceOfAny(const Op& any, const WorkspaceInputs& inputs) {
   return std::visit(
       [&](const auto& op) {

@@ -41,7 +41,7 @@ struct PackedMatrix {
   std::vector<uint32_t> Times(const Kernels& kernels, const verify::Rows& x) const {
     const MatmulKernels matmul = kernels.matmul(layout);
     verify::Rows prepared(x.count, PreparedStride(x.width));
-    for (int64_t r = 0; r < x.count; ++r) matmul.prepare(&x[r][0], x.width, {}, &prepared[r][0]);
+    for (int64_t r = 0; r < x.count; ++r) matmul.prepare(&x[r][0], x.width, {}, {0, RunsOf(x.width)}, &prepared[r][0]);
     std::vector<uint32_t> bits(x.count * layout.rows);
     const Product product = {.weight = data(),
                              .layout = layout,
