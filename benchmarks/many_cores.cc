@@ -101,6 +101,19 @@ StepBatch StepOf(const std::vector<int>& contexts, int rows) {
   return batch;
 }
 
+// Gives the first output what makes sampling costliest: penalties, a mask that allows most tokens,
+// and top_p without top_k.
+StepBatch Steered(StepBatch batch, int32_t vocabulary) {
+  StepBatch::Output& output = batch.outputs[0];
+  output.settings.top_p = 0.95F;
+  output.settings.repetition_penalty = 1.1F;
+  output.seen_count = std::min(output.position, vocabulary);
+  for (int32_t token = 0; token < output.seen_count; ++token) batch.seen.push_back({token, 1});
+  output.first_mask_word = 0;
+  batch.masks.assign(MaskWords(vocabulary), ~1U);
+  return batch;
+}
+
 absl::Status Run(const char* name, int threads, int rounds) {
   auto owned_pool = std::make_unique<TimingPool>(threads);
   TimingPool& pool = *owned_pool;
@@ -115,6 +128,7 @@ absl::Status Run(const char* name, int threads, int rounds) {
   uneven[0] = 8000;
   const std::pair<const char*, StepBatch> steps[] = {
       {"One stream", StepOf({500}, 1)},
+      {"One stream, steered", Steered(StepOf({500}, 1), checkpoint.config.embedding_rows)},
       {"16 streams", StepOf(std::vector<int>(16, 500), 1)},
       {"16, one of them long", StepOf(uneven, 1)},
       {"256 rows of a prompt", StepOf({256}, 256)}};

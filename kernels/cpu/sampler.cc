@@ -55,10 +55,11 @@ class Logits {
     if (top_count == 0) return;
     const TokenSet likeliest = Top(top_count);
     int32_t top[kMaxTopLogprobs] = {};
-    std::ranges::partial_sort_copy(std::views::join(likeliest.lists()), std::span(top).first(top_count),
-                                   [&](int32_t a, int32_t b) {
-      return values_[a] != values_[b] ? values_[a] > values_[b] : a < b;
-    });
+    std::ranges::partial_sort_copy(std::views::join(likeliest.lists()),
+                                   std::span(top).first(top_count), [&](int32_t a, int32_t b) {
+                                     return values_[a] != values_[b] ? values_[a] > values_[b]
+                                                                     : a < b;
+                                   });
     for (int64_t i = 0; i < top_count; ++i) sample.top[i] = {top[i], logprob(top[i])};
   }
 
@@ -91,8 +92,8 @@ class Logits {
         [&](Range piece, int32_t* tokens) { return kernels_.select(keys, piece, floor, tokens); });
   }
 
-  // Keeps the likeliest token, and each token for which the likelier ones together measure less than
-  // `mass`. That is top_k if every token measures 1, and top_p if it measures its weight.
+  // Keeps the likeliest token, and each token for which the likelier ones together measure less
+  // than `mass`. That is top_k if every token measures 1, and top_p if it measures its weight.
   template <typename Measure>
   TokenSet Likeliest(const TokenSet& tokens, Measure measure, double mass) const {
     const float floor = tokens.LowestWithin(values_, measure, mass);

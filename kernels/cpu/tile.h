@@ -95,6 +95,26 @@ class Tile {
     }
   }
 
+  // The same for one unit of every panel. unit_of(p) gives that of panel p.
+  template <typename UnitAt>
+  [[gnu::always_inline]] void AddUnits(const float* x, int64_t x_stride, UnitAt unit_of) {
+    REPRISE_UNROLL
+    for (int term = 0; term < Decoder::kTerms; ++term) {
+      Vec weights[kVectors];
+      REPRISE_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        weights[v] = Decoder::Decode(unit_of(v / kPanelVectors)[v % kPanelVectors], term);
+      const float* row = x + term;
+      REPRISE_UNROLL
+      for (int r = 0; r < kRows; ++r, row += x_stride) {
+        // Makes the compiler step one pointer through the rows. It would otherwise keep an offset
+        // for each, and run out of registers.
+        asm volatile("" : "+r"(row));
+        AccumulateRow(r, *row, weights, 0);
+      }
+    }
+  }
+
   // Load and store the tile's kPanels * kPanelRows sums of each row.
   [[gnu::always_inline]] void LoadSums(const float* from, int64_t stride) {
     ForEachSum([&](int r, int v) { sums_[r][v] = Load(from + r * stride + v * kLanes); });
@@ -143,13 +163,17 @@ class Tile {
   [[gnu::always_inline]] void Accumulate(const float* x, int64_t x_stride,
                                          const Vec (&weights)[kCount], int first) {
     REPRISE_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vec activation = Splat(x[r * x_stride]);
-      REPRISE_UNROLL
-      for (int v = 0; v < kCount; ++v) {
-        Vec& sum = sums_[r][first + v];
-        sum = Decoder::Activations::Accumulate(weights[v], activation, sum);
-      }
+    for (int r = 0; r < kRows; ++r) AccumulateRow(r, x[r * x_stride], weights, first);
+  }
+
+  template <int kCount>
+  [[gnu::always_inline]] void AccumulateRow(int r, float word, const Vec (&weights)[kCount],
+                                            int first) {
+    const Vec activation = Splat(word);
+    REPRISE_UNROLL
+    for (int v = 0; v < kCount; ++v) {
+      Vec& sum = sums_[r][first + v];
+      sum = Decoder::Activations::Accumulate(weights[v], activation, sum);
     }
   }
 

@@ -25,8 +25,8 @@ inline constexpr int kMostPieces = 256;
 template <typename Value>
 using PerPiece = absl::InlinedVector<Value, kMostPieces>;
 
-// Calls visit(0) to visit(pieces - 1), on other threads too if that much `work`, in values, is worth
-// handing over.
+// Calls visit(0) to visit(pieces - 1), on other threads too if that much `work`, in values, is
+// worth handing over.
 inline void VisitPieces(int64_t pieces, int64_t work, ForEachIndex for_each,
                         absl::FunctionRef<void(int64_t)> visit) {
   if (work > kTaskValues) return for_each(pieces, visit);

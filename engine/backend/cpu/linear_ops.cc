@@ -36,10 +36,11 @@ class LinearLaunch {
 
   void operator()(const Step& step) const {
     const int64_t rows = step.RowsOf(x_.extent);
-    step.ForEachPieceOfRow(x_.extent, x_.width, RunsOf(x_.width), [&](int64_t row, Range runs, int) {
-      for (const PreparedInput& input : inputs_)
-        input.prepare(x_[row], x_.width, norm_, runs, input.rows[row]);
-    });
+    step.ForEachPieceOfRow(x_.extent, x_.width, RunsOf(x_.width),
+                           [&](int64_t row, Range runs, int) {
+                             for (const PreparedInput& input : inputs_)
+                               input.prepare(x_[row], x_.width, norm_, runs, input.rows[row]);
+                           });
     if (rows == 0) return;
     const int64_t blocks = RowBlocks(rows, step.pool.threads() / step.pool.nodes());
     const MatmulSize size = {node_groups_, blocks, rows / blocks,

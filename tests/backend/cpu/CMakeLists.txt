@@ -1,7 +1,7 @@
 add_subdirectory(emulation)
 
 reprise_test(cpu
-  SOURCES backend_test.cc memory_packing_test.cc strips_test.cc
+  SOURCES backend_test.cc memory_packing_test.cc strips_test.cc token_sets_test.cc
   DEPS reprise_cpu_backend reprise_cpu_emulated_avx512 reprise_loader
        reprise_random_blocks reprise_reference)
 

@@ -83,6 +83,19 @@ TEST_P(ManyCores, ShareAMatmulOfAThousandOutputs) {
   }
 }
 
+TEST_P(ManyCores, ShareThePreparationOfOneWideRow) {
+  for (const Encoding encoding : kEncodings) {
+    const auto make = [&] {
+      Case c;
+      c.Keep(c.Linear(c.NewInput(8192 + 256), c.NewMatrix(1024, 8192 + 256, encoding)));
+      return c;
+    };
+    SCOPED_TRACE(EncodingName(encoding));
+    ExpectSharedOut(make, Prompts({1})[0], 0);
+    EXPECT_EQ(newest_pool->job_sizes.front(), 5);  // Four tasks of 2,048 values, and the rest.
+  }
+}
+
 TEST_P(ManyCores, ShareOneLongContextAmongShortOnes) {
   const auto make = [] {
     constexpr Heads kHeads = {2, 2, 64};
@@ -106,7 +119,8 @@ TEST_P(ManyCores, ShareTheSamplingOfOneRow) {
        {SamplingSettings{.top_logprobs = 20},
         {.seed = 1, .temperature = 1},
         {.seed = 2, .temperature = 0.7F, .top_k = 40, .top_p = 0.9F},
-        {.seed = 3, .temperature = 2, .top_k = 1000}}) {
+        {.seed = 3, .temperature = 2, .top_k = 1000},
+        {.seed = 4, .temperature = 2, .top_p = 0.9F}}) {
     ExpectSharedOut(make, Decodes({1}), /*earlier_jobs=*/3, settings);
   }
 }

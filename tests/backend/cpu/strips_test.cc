@@ -41,7 +41,8 @@ struct PackedMatrix {
   std::vector<uint32_t> Times(const Kernels& kernels, const verify::Rows& x) const {
     const MatmulKernels matmul = kernels.matmul(layout);
     verify::Rows prepared(x.count, PreparedStride(x.width));
-    for (int64_t r = 0; r < x.count; ++r) matmul.prepare(&x[r][0], x.width, {}, {0, RunsOf(x.width)}, &prepared[r][0]);
+    for (int64_t r = 0; r < x.count; ++r)
+      matmul.prepare(&x[r][0], x.width, {}, {0, RunsOf(x.width)}, &prepared[r][0]);
     std::vector<uint32_t> bits(x.count * layout.rows);
     const Product product = {.weight = data(),
                              .layout = layout,
@@ -117,7 +118,7 @@ TEST(Strips, MultiplyToTheSameBitsAsPlainPanelsAtEveryRowCount) {
   verify::Random random(1);
   for (const auto& [name, numbers] : kKinds) {
     const PackedMatrix plain(kShape, numbers, false), strips(kShape, numbers, true);
-    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 257}) {
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 17, 64, 65, 257}) {
       const verify::Rows x = verify::RandomRows(random, rows, kShape.width);
       for (const Kernels* kernels : KernelsWithStrips()) {
         EXPECT_EQ(strips.Times(*kernels, x), plain.Times(*kernels, x)) << name << ", " << rows;
@@ -126,13 +127,13 @@ TEST(Strips, MultiplyToTheSameBitsAsPlainPanelsAtEveryRowCount) {
   }
 }
 
-// Up to 16 rows take passes of 2 strips, and more rows passes of 16. Either way, one strip is left.
+// Passes take 16 strips, so one strip is left. AVX-512 takes them only for more than 64 rows.
 TEST(Strips, MultiplyToTheSameBitsAsPlainPanelsOverSeveralPasses) {
   constexpr Shape kShape = {83, 33 * kStripValues};
   verify::Random random(1);
   for (const char* name : {"16 high bytes", "17 high bytes", "bell-shaped"}) {
     const PackedMatrix plain(kShape, kKinds.at(name), false), strips(kShape, kKinds.at(name), true);
-    for (const int rows : {16, 17}) {
+    for (const int rows : {5, 17, 65}) {
       const verify::Rows x = verify::RandomRows(random, rows, kShape.width);
       for (const Kernels* kernels : KernelsWithStrips()) {
         EXPECT_EQ(strips.Times(*kernels, x), plain.Times(*kernels, x)) << name << ", " << rows;
