@@ -104,6 +104,12 @@ TEST_P(ConformanceOfExperts, ManyExpertsGetAFewRowsEach) {
   EXPECT_OK(Check(ExpertMlp(sizes, {kBf16, kBf16, kBf16}), Prompts({1, 2, 17})));
 }
 
+// Threads of the cpu back end then share the choices of one row.
+TEST_P(ConformanceOfExperts, ARowMayChooseManyWideExperts) {
+  const ExpertSizes sizes = {.experts = 8, .chosen = 7, .width = 768, .inner = 320};
+  EXPECT_OK(Check(ExpertMlp(sizes, {kQ8_0, kBf16, kQ8_0}), Prompts({1, 2})));
+}
+
 TEST_P(ConformanceOfExperts, WithBiasesScalesAndAClampedGate) {
   const ExpertSizes sizes = {.gating = kClampedGating, .has_vectors = true};
   for (const Encoding e : {kBf16, kMxfp4, kFp8}) {

@@ -84,15 +84,17 @@ TEST_P(ManyCores, ShareAMatmulOfAThousandOutputs) {
 }
 
 TEST_P(ManyCores, ShareThePreparationOfOneWideRow) {
+  constexpr int kWidth = 4 * 2048 + 256;
   for (const Encoding encoding : kEncodings) {
     const auto make = [&] {
       Case c;
-      c.Keep(c.Linear(c.NewInput(8192 + 256), c.NewMatrix(1024, 8192 + 256, encoding)));
+      c.Keep(c.Linear(c.Norm(c.NewInput(kWidth), kWidth), c.NewMatrix(1024, kWidth, encoding)));
       return c;
     };
     SCOPED_TRACE(EncodingName(encoding));
     ExpectSharedOut(make, Prompts({1})[0], 0);
-    EXPECT_EQ(newest_pool->job_sizes.front(), 5);  // Four tasks of 2,048 values, and the rest.
+    // The last job multiplies. The one before has four tasks of 2,048 values, and the rest.
+    EXPECT_EQ(newest_pool->job_sizes.rbegin()[1], 5);
   }
 }
 
