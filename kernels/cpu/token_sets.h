@@ -77,7 +77,8 @@ class TokenSet {
   template <typename Compute>
   auto Map(Compute compute) const {
     PerPiece<decltype(compute(List{}))> results(lists_.size());
-    VisitPieces(std::ssize(lists_), size_, for_each_,
+    constexpr int kWorkPerToken = 8;  // Tokens are looked up one by one, not streamed.
+    VisitPieces(std::ssize(lists_), kWorkPerToken * size_, for_each_,
                 [&](int64_t index) { results[index] = compute(lists_[index]); });
     return results;
   }

@@ -97,7 +97,7 @@ TEST(TokenSets, CutInLinearTimeAndLeaveLittleToTheCallingThread) {
     };
     row.All(run_job).LowestWithin(row.logits.data(), count, kSize / 2.0);
     EXPECT_LT(shared, 8 * kSize) << name;
-    EXPECT_LT(serial, 4 * kTaskValues) << name;
+    EXPECT_LT(serial, kTaskValues) << name;
   }
 }
 
