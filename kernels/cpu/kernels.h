@@ -98,7 +98,8 @@ constexpr int64_t RunsOf(int64_t width) { return CeilDiv(width, kRunValues); }
 // The matmul for one encoding of weights.
 struct MatmulKernels {
   // Applies `norm` to one row, and writes some of its runs of kRunValues into the prepared row
-  // `out`, for `multiply`. The row's last run may be short.
+  // `out`, for `multiply`. The row's last run may be short. With a norm, every call reads the
+  // whole row, so that the bits do not depend on `runs`.
   void (*prepare)(const float* x, int64_t width, Norm norm, Range runs, float* out);
   void (*multiply)(const Product& product, const MatmulTask& task);
   int activation_bits;  // The significant bits that `prepare` keeps.

@@ -77,12 +77,12 @@ class Logits {
     return std::accumulate(sums.begin(), sums.end(), 0.0);
   }
 
-  // list(piece, tokens) writes some of the piece's tokens, and returns how many.
-  template <typename List>
-  TokenSet Gather(List list) {
+  // write(piece, tokens) writes some of the piece's tokens, and returns how many.
+  template <typename Write>
+  TokenSet Gather(Write write) {
     return {pieces_.Map([&](Range piece) {
               int32_t* tokens = tokens_ + piece.first;
-              return TokenSet::List(tokens, list(piece, tokens));
+              return TokenSet::List(tokens, write(piece, tokens));
             }),
             pieces_.for_each()};
   }
@@ -102,7 +102,7 @@ class Logits {
 
   static constexpr auto kOneEach = [](int32_t /*token*/) { return 1.0; };
 
-  // A logit that at least `count` tokens reach, and most do not.
+  // A logit that at least `count` tokens reach. For a small `count`, few more do.
   float FloorOfTop(int64_t count) {
     if (count <= pieces_.count()) {
       auto maxima = maxima_;
@@ -195,7 +195,7 @@ void ApplyPenalties(const SampleRequest& request, float* logits, ForEachIndex fo
   const auto penalize = [&](int32_t token, int32_t count) {
     logits[token] = Penalize(logits[token], count, request.settings);
   };
-  // A token is listed once, so no two threads write the same place.
+  // `seen` lists a token once, so at most one thread writes each logit, and this count.
   int32_t newest_count = 1;
   Pieces(std::ssize(request.seen), for_each).ForEach([&](Range piece) {
     for (const auto& [token, count] : request.seen.subspan(piece.first, piece.count)) {
@@ -231,7 +231,8 @@ void ForEachMaskWord(const uint32_t* mask, Range tokens, Visit visit) {
   }
 }
 
-// Writes the tokens that `mask` allows to `ids`, and their logits to `kept`.
+// Writes the tokens that `mask` allows to `ids`, and their logits to `kept`. Threads
+// write while others read, so neither may overlap `logits`.
 std::span<const float> KeepAllowed(std::span<const float> logits, const uint32_t* mask, float* kept,
                                    int32_t* ids, ForEachIndex for_each) {
   const Pieces pieces(std::ssize(logits), for_each);

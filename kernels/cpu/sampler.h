@@ -16,8 +16,8 @@ struct SampleRequest {
   std::span<const float> logits;
   SamplingSettings settings;
   int32_t position = 0;
-  std::span<const SeenToken> seen;
-  std::optional<int32_t> newest;  // An output token that `seen` has not counted yet.
+  std::span<const SeenToken> seen;  // Distinct tokens.
+  std::optional<int32_t> newest;    // An output token that `seen` has not counted yet.
   std::span<const LogitBias> biases;
   const uint32_t* mask = nullptr;
   int32_t given_token = kNotGiven;

@@ -45,6 +45,7 @@ struct Strip {
   [[gnu::always_inline]] void UnpackTo(int index, int half, float* lines) const {
     REPRISE_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) {
+      // Keeps the compiler from starting on the next vector, or holding the table in a register.
       asm volatile("" ::: "memory");
       const auto [first, second] = UnpackVector<kMaySpill>(index, half, v);
       Store(first, lines + v * kLanes);

@@ -68,7 +68,7 @@ template <int kRows>
 
 inline void MultiplyStrips(const Product& product, const MatmulTask& task) {
   constexpr int kFewRows = 4;
-  // Beyond this, passes are as fast as tiles at best, and lose less when the host is busy.
+  // With more rows, passes are about as fast on a quiet host, and faster on a busy one.
   constexpr int kMostRowsInTiles = 64;
   if (task.rows.count <= kFewRows) {
     return WithConstantRows<kFewRows>(

@@ -14,7 +14,7 @@
 
 namespace reprise::cpu::REPRISE_CPU_PATH {
 
-// It takes about 200 KB of the stack.
+// The sums and plain lines make an object of about 200 KB, which lives on the stack.
 class StripPasses {
  public:
   static constexpr int kMaxRows = 256;  // The most rows that share one decompression of a strip.
@@ -95,8 +95,8 @@ class StripPasses {
       for (int slice = 0; slice < kStripSlices; ++slice) {
         REPRISE_UNROLL
         for (int line = 0; line < Slice::kLines; ++line) {
-          // Lines 0 and 1 each decompress one half of the slice. Taking the second half a line
-          // early lets the compiler keep every sum in a register.
+          // The slice's second half is not needed until line 2. But decompressing it before line 1
+          // lets the compiler keep every sum in a register.
           if (line < 2) {
             REPRISE_UNROLL
             for (int p = 0; p < kPanels; ++p)

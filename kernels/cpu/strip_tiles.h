@@ -62,8 +62,8 @@ template <int kRows, int kPanels>
 inline void MultiplyStripTiles(const Product& product, const MatmulTask& task) {
   const int64_t tiles = CeilDiv(task.rows.count, kStripTileRows);
   const int64_t panel_bytes = product.layout.panel_bytes();
-  // The 1 is a half slice's share of the tables.
-  const int64_t advance = CeilDiv(sizeof(Slice) / 2 + 1, tiles);
+  constexpr int64_t kStripBytes = sizeof(StripTable) + kStripSlices * sizeof(Slice);
+  const int64_t advance = CeilDiv(kStripBytes / (2 * kStripSlices), tiles);
   ForEachTile<kStripTileRows>(task.rows, [&](Range tile, int64_t index) {
     alignas(64) float sums[kStripTileRows * kGroupRows];
     const float* x = product.x + tile.first * product.x_stride;

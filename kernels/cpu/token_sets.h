@@ -50,6 +50,7 @@ class Pieces {
     VisitPieces(count(), size_, for_each_, [&](int64_t index) { visit((*this)[index]); });
   }
 
+  // compute(piece) for each piece. Like ForEach, it may make several calls at once.
   template <typename Compute>
   auto Map(Compute compute) const {
     PerPiece<decltype(compute(Range{}))> results(count());
@@ -62,8 +63,8 @@ class Pieces {
   ForEachIndex for_each_;
 };
 
-// Some of a row's tokens, in no order. The set does not own its lists, and its methods may reorder
-// each list in place.
+// Some of a row's tokens. The set does not own its lists, and its methods may reorder each list in
+// place. Sums follow that order, which depends only on the row and on the calls made so far.
 class TokenSet {
  public:
   using List = std::span<int32_t>;
@@ -74,6 +75,7 @@ class TokenSet {
 
   const PerPiece<List>& lists() const { return lists_; }
 
+  // compute(list) for each list. This and the methods below may make several calls at once.
   template <typename Compute>
   auto Map(Compute compute) const {
     PerPiece<decltype(compute(List{}))> results(lists_.size());
@@ -83,6 +85,7 @@ class TokenSet {
     return results;
   }
 
+  // The tokens that `keep` accepts. They move to the front of each list, which both sets share.
   template <typename Predicate>
   TokenSet Where(Predicate keep) const {
     return {Map([&](List list) { return Partition(list, keep).first; }), for_each_};

@@ -106,7 +106,7 @@ TEST_P(ConformanceOfExperts, ManyExpertsGetAFewRowsEach) {
 
 // Threads of the cpu back end then share the choices of one row.
 TEST_P(ConformanceOfExperts, ARowMayChooseManyWideExperts) {
-  const ExpertSizes sizes = {.experts = 8, .chosen = 7, .width = 768, .inner = 320};
+  const ExpertSizes sizes = {.experts = 8, .chosen = 7, .width = 768, .inner = 352};
   EXPECT_OK(Check(ExpertMlp(sizes, {kQ8_0, kBf16, kQ8_0}), Prompts({1, 2})));
 }
 

@@ -7,6 +7,10 @@ reprise_test(cpu
 
 reprise_test(thread_pool LABEL cpu-threads SOURCES thread_pool_test.cc DEPS reprise_cpu_backend)
 
+reprise_test(shared_sampler LABEL cpu-threads
+  SOURCES shared_sampler_test.cc
+  DEPS reprise_cpu_backend reprise_reference)
+
 reprise_test(many_cores LABEL cpu FILTER "*_fused:MatmulTasks*-*Largest*"
   SOURCES many_cores_test.cc
   DEPS reprise_conformance reprise_cpu_backend)

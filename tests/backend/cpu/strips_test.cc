@@ -114,7 +114,7 @@ TEST(Strips, UnpackToTheOriginalNumbers) {
 }
 
 TEST(Strips, MultiplyToTheSameBitsAsPlainPanelsAtEveryRowCount) {
-  constexpr Shape kShape = {83, 192};
+  constexpr Shape kShape = {99, 192};  // Tasks of four panels and of three.
   verify::Random random(1);
   for (const auto& [name, numbers] : kKinds) {
     const PackedMatrix plain(kShape, numbers, false), strips(kShape, numbers, true);
