@@ -195,7 +195,7 @@ void ApplyPenalties(const SampleRequest& request, float* logits, ForEachIndex fo
   const auto penalize = [&](int32_t token, int32_t count) {
     logits[token] = Penalize(logits[token], count, request.settings);
   };
-  // `seen` lists a token once, so at most one thread writes each logit, and this count.
+  // `seen` lists a token once, so at most one thread writes each logit or `newest_count`.
   int32_t newest_count = 1;
   Pieces(std::ssize(request.seen), for_each).ForEach([&](Range piece) {
     for (const auto& [token, count] : request.seen.subspan(piece.first, piece.count)) {

@@ -1,5 +1,6 @@
 // One row sampled by several real threads, against the reference sampler.
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "engine/backend/cpu/thread_pool.h"
@@ -47,7 +48,7 @@ class SharedSampler : public testing::Test {
 };
 
 TEST_F(SharedSampler, DrawsTheReferencesTokenUnderPenaltiesBiasesAMaskAndCuts) {
-  const std::vector<LogitBias> biases = {{7, 8}, {10, 9}, {kVocabulary - 1, 9}};
+  const std::vector<LogitBias> some_biases = {{7, 8}, {10, 9}, {kVocabulary - 1, 9}};
   for (const int32_t top_k : {0, 40, 5000}) {
     for (int32_t position = 0; position < 12; ++position) {
       const SamplingSettings settings = {.temperature = 1,
@@ -55,6 +56,8 @@ TEST_F(SharedSampler, DrawsTheReferencesTokenUnderPenaltiesBiasesAMaskAndCuts) {
                                          .top_p = 0.8F,
                                          .repetition_penalty = 1.05F,
                                          .frequency_penalty = 0.5F};
+      // The biased tokens would outweigh the rest of a small top_k, so some draws go without.
+      const auto biases = std::span(some_biases).first(position < 4 ? some_biases.size() : 0);
       const uint32_t* mask = position % 2 == 0 ? mask_.data() : nullptr;
       EXPECT_EQ(TokenOf({.settings = settings,
                          .position = position,
@@ -83,7 +86,7 @@ TEST_F(SharedSampler, HandsEveryLongPassToTheThreads) {
   EXPECT_EQ(JobsOf({.mask = mask_.data()}), plain + 3) << "count, gather";
   const int uncut = JobsOf({.settings = {.temperature = 1}});
   EXPECT_GT(JobsOf({.settings = {.temperature = 1, .top_p = 0.9F}}), uncut + 2);
-  EXPECT_GT(JobsOf({.settings = {.temperature = 1, .top_k = 5000}}), uncut + 2);
+  EXPECT_GT(JobsOf({.settings = {.temperature = 1, .top_k = 5000}}), uncut + 6);
 }
 
 }  // namespace
