@@ -80,7 +80,7 @@ TEST(TokenSets, KeepTheLikeliestWithinNoMass) {
 }
 
 // With random pivots, a quickselect is expected to visit 3.4 times as many tokens as it starts
-// with.
+// with. It measures those that are at least as likely as the pivot.
 TEST(TokenSets, CutInLinearTimeAndLeaveLittleToTheCallingThread) {
   for (const auto& [name, logit_of] : kRows) {
     Row row(logit_of);
