@@ -20,13 +20,6 @@ inline constexpr int kStripWords = kStripSlices * 2 * kHalfSliceWords;
 struct Strip {
   using Lines = std::array<std::array<Vec, kPanelVectors>, 2>;
 
-  // `table_bytes` is that of the PanelLayout.
-  [[gnu::always_inline]] static Strip Of(const std::byte* panel, int64_t table_bytes,
-                                         int64_t index) {
-    return {reinterpret_cast<const StripTable*>(panel) + index,
-            reinterpret_cast<const Slice*>(panel + table_bytes) + index * kStripSlices};
-  }
-
   // Decompresses one half of a slice into two plain lines.
   template <bool kMaySpill>
   [[gnu::always_inline]] Lines Unpack(int index, int half) const {
@@ -74,17 +67,24 @@ struct Strip {
   const Slice* slices;
 };
 
-// Finds strip `index` of each of kPanels panels, and returns whether any of them spills.
-template <int kPanels>
-[[gnu::always_inline]] inline bool GetStrips(const std::byte* const* panels, int64_t table_bytes,
-                                             int64_t index, Strip (&strips)[kPanels]) {
+// Calls visit.template operator()<kMaySpill>(strips) with strip `index` of each of kPanels panels.
+// kMaySpill is true only if one of them spills, so the usual case has no test in its loop.
+template <int kPanels, typename Visit>
+[[gnu::always_inline]] inline void WithStrips(const std::byte* const* panels, int64_t table_bytes,
+                                              int64_t index, const Visit& visit) {
+  Strip strips[kPanels];
   bool spills = false;
   REPRISE_UNROLL
   for (int p = 0; p < kPanels; ++p) {
-    strips[p] = Strip::Of(panels[p], table_bytes, index);
+    strips[p] = {reinterpret_cast<const StripTable*>(panels[p]) + index,
+                 reinterpret_cast<const Slice*>(panels[p] + table_bytes) + index * kStripSlices};
     spills |= strips[p].table->spills();
   }
-  return spills;
+  if (spills) [[unlikely]] {
+    visit.template operator()<true>(strips);
+  } else {
+    visit.template operator()<false>(strips);
+  }
 }
 
 }  // namespace reprise::cpu::REPRISE_CPU_PATH

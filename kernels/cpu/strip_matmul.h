@@ -52,15 +52,13 @@ template <int kRows>
   for (int64_t index = 0; index < product.layout.width / kStripValues; ++index) {
     const float* x = product.x + task.rows.first * product.x_stride + index * kStripWords;
     ForEachPanelTile<DecodingPanelsFor(kRows)>(task.panel_count, [&]<int kPanels>(int first) {
-      Strip strips[kPanels];
-      const bool spills = GetStrips(task.panels + first, table_bytes, index, strips);
       const int64_t ahead =
           kRows == 1 && kPanels == 1 && task.in_long_stream ? kLongStreamStrips : 1;
-      float* tile_sums = sums + first * kPanelRows;
-      if (spills) [[unlikely]] {
-        return AddStrips<kRows, kPanels, true>(strips, ahead, x, product.x_stride, tile_sums);
-      }
-      AddStrips<kRows, kPanels, false>(strips, ahead, x, product.x_stride, tile_sums);
+      const auto add = [&]<bool kMaySpill>(const Strip* strips) __attribute__((always_inline)) {
+        AddStrips<kRows, kPanels, kMaySpill>(strips, ahead, x, product.x_stride,
+                                             sums + first * kPanelRows);
+      };
+      WithStrips<kPanels>(task.panels + first, table_bytes, index, add);
     });
   }
   FinishSums(product, task.rows, task.outputs, sums);

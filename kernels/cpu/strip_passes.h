@@ -111,12 +111,7 @@ class StripPasses {
       }
     };
     for (int64_t index = pass.first; index < pass.end(); ++index) {
-      Strip strips[kPanels];
-      if (GetStrips(packed, table_bytes_, index, strips)) [[unlikely]] {
-        add.template operator()<true>(strips);
-      } else {
-        add.template operator()<false>(strips);
-      }
+      WithStrips<kPanels>(packed, table_bytes_, index, add);
     }
     tile.StoreSums(sums, kGroupRows);
   }

@@ -49,12 +49,7 @@ template <int kRows, int kPanels>
     }
   };
   for (int64_t index = 0; index < strip_count; ++index) {
-    Strip strips[kPanels];
-    if (GetStrips(own_panels, table_bytes, index, strips)) [[unlikely]] {
-      add.template operator()<true>(strips);
-    } else {
-      add.template operator()<false>(strips);
-    }
+    WithStrips<kPanels>(own_panels, table_bytes, index, add);
   }
   tile.StoreSums(sums, kGroupRows);
 }
