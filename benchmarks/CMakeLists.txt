@@ -4,6 +4,7 @@ foreach(name constrained_batch constrained_stream draft_model long_prompts many_
   add_executable(${name}_benchmark ${name}.cc)
   target_link_libraries(${name}_benchmark PRIVATE reprise_engine)
 endforeach()
+target_link_libraries(many_cores_benchmark PRIVATE reprise_verify)
 
 add_executable(adapters_benchmark adapters.cc)
 target_link_libraries(adapters_benchmark PRIVATE reprise_bench)

@@ -16,6 +16,7 @@
 #include "engine/backend/cpu/thread_pool.h"
 #include "engine/loader/model.h"
 #include "engine/models/families.h"
+#include "engine/verify/sampler_cases.h"
 #include "kernels/arithmetic.h"
 
 namespace reprise {
@@ -104,13 +105,13 @@ StepBatch StepOf(const std::vector<int>& contexts, int rows) {
 // Gives the first output what makes sampling costliest: penalties, a mask that allows most tokens,
 // and top_p without top_k.
 StepBatch Steered(StepBatch batch, int32_t vocabulary) {
-  StepBatch::Output& output = batch.outputs[0];
-  output.settings.top_p = 0.95F;
-  output.settings.repetition_penalty = 1.1F;
-  output.seen_count = std::min(output.position, vocabulary);
-  for (int32_t token = 0; token < output.seen_count; ++token) batch.seen.push_back({token, 1});
-  output.first_mask_word = 0;
-  batch.masks.assign(MaskWords(vocabulary), ~1U);
+  verify::SamplerCase steering = {
+      .settings = {.temperature = 1, .top_p = 0.95F, .repetition_penalty = 1.1F},
+      .mask = std::vector<uint32_t>(MaskWords(vocabulary), ~1U)};
+  for (int32_t token = 0; token < std::min(batch.outputs[0].position, vocabulary); ++token) {
+    steering.seen.push_back({token, 1});
+  }
+  verify::SetSamplerCase(batch, 0, steering);
   return batch;
 }
 
