@@ -5,26 +5,21 @@
 //
 //   many_cores_benchmark MODEL THREADS ROUNDS
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <memory>
 #include <numeric>
 #include <vector>
 
 #include "benchmarks/engine_benchmark.h"
+#include "benchmarks/step_benchmark.h"
 #include "engine/backend/cpu/cpu_backend.h"
 #include "engine/backend/cpu/thread_pool.h"
 #include "engine/loader/model.h"
 #include "engine/models/families.h"
 #include "engine/verify/sampler_cases.h"
-#include "kernels/arithmetic.h"
 
 namespace reprise {
 namespace {
-
-double Now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 // Keeps each task's least time over several runs of one step, so that an interrupt in one of 64
 // tasks does not count as that job's time.
@@ -80,27 +75,6 @@ class TimingPool : public cpu::ThreadPool {
   size_t next_job_ = 0;
   double mark_ = 0;
 };
-
-// A step in which each sequence has `rows` rows after its `contexts` entry of cached positions.
-StepBatch StepOf(const std::vector<int>& contexts, int rows) {
-  StepBatch batch;
-  for (const int context : contexts) {
-    const auto sequence = static_cast<int32_t>(batch.spans.size());
-    batch.spans.push_back({.first_row = sequence * rows,
-                           .rows = rows,
-                           .first_position = context,
-                           .first_page = static_cast<int32_t>(batch.pages.size())});
-    batch.pages.resize(batch.pages.size() + CeilDiv(context + rows, kPageTokens));
-    batch.state_uses.push_back({.target = sequence});
-    batch.outputs.push_back({.row = (sequence + 1) * rows - 1,
-                             .position = context + rows - 1,
-                             .settings = {.temperature = 1}});
-  }
-  batch.tokens.resize(contexts.size() * rows);
-  std::iota(batch.tokens.begin(), batch.tokens.end(), 0);
-  std::iota(batch.pages.begin(), batch.pages.end(), 0);
-  return batch;
-}
 
 // Gives the first output what makes sampling costliest: penalties, a mask that allows most tokens,
 // and top_p without top_k.
