@@ -15,7 +15,8 @@ inline double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// A step in which each sequence has `rows` rows after its `contexts` entry of cached positions.
+// A step in which sequence i has contexts[i] cached positions and `rows` new rows. The sequences'
+// pages follow each other from page 0.
 inline StepBatch StepOf(const std::vector<int>& contexts, int rows) {
   StepBatch batch;
   for (const int context : contexts) {

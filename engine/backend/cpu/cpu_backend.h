@@ -26,12 +26,13 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path);
 
-// For tests: runs on `pool`, whatever options.threads is.
+// For tests and benchmarks: runs on `pool`, whatever options.threads is.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path,
                                                           std::unique_ptr<cpu::ThreadPool> pool);
 
-// For tests: uses `kernels`, which must outlive the back end, and reports them as `path`.
+// For tests and benchmarks: uses `kernels`, which must outlive the back end, and reports them as
+// `path`.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options,
                                                           std::string_view path,
                                                           const cpu::Kernels& kernels);
