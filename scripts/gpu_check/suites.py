@@ -1,5 +1,6 @@
 """The actions that hold a back end to `reference` and to transformers."""
 
+import math
 import re
 from fnmatch import fnmatchcase
 
@@ -7,6 +8,9 @@ from gpu_check.context import Context
 from gpu_check.plan import Step
 from gpu_check.processes import Process
 from gpu_check.report import NOT_RUN, Failure
+
+# A test starts a few back ends, and NVIDIA's Vulkan driver is not found after 30 in one process.
+MAX_TESTS_IN_A_PROCESS = 8
 
 
 def names_in_listing(lines: list[str]) -> list[str]:
@@ -51,7 +55,8 @@ def run_tests(context: Context, step: Step) -> None:
             "10",
         ]
         command = ["compute-sanitizer", *options, *command]
-    shares = [names[i :: step.at_once] for i in range(min(step.at_once, len(names)))]
+    processes = max(step.at_once, math.ceil(len(names) / MAX_TESTS_IN_A_PROCESS))
+    shares = [names[i::processes] for i in range(min(processes, len(names)))]
     counts = {"PASSED": 0, "SKIPPED": 0}
     failures = []
 
