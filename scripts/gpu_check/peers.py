@@ -12,6 +12,8 @@ LLAMA_CPP_PROGRAM = "llama-batched-bench"
 # The whole model on the card, flash attention, and steps as wide as Reprise's.
 LLAMA_CPP_SETTINGS = ("-ngl", 999, "-fa", "on", "-b", 2048, "-ub", 2048)
 LLAMA_CPP_RUNS = 3  # Its own warm-up leaves the first run slow.
+# It can exit before its logging thread has printed the results.
+LLAMA_CPP_ATTEMPTS = 3
 OFFLOADED = r"offloaded (\d+)/(\d+) layers to GPU"
 # Others are CPU_Mapped, CUDA_Host and so on. A trial load, which only plans, has sizes of 0.
 GPU_BUFFER = r"\b(CUDA|Vulkan|ROCm|SYCL)\d+ (model )?buffer size = +[1-9]"
@@ -48,10 +50,11 @@ def time_llama_cell(context: Context, cell: Cell, file: str) -> None:
         *("-ntg", max(cell.decode_steps, 1), "-npl", cell.streams),
         *("--output-format", "jsonl"),
     ]
-    results = json_objects(
-        context.finish(context.start(command, is_shown=is_llama_result))
-    )
-    if not results:
+    for _ in range(LLAMA_CPP_ATTEMPTS):
+        process = context.start(command, is_shown=is_llama_result)
+        if results := json_objects(context.finish(process)):
+            break
+    else:
         raise Failure(f"no result for {cell.work}; is the program {LLAMA_CPP_PROGRAM}?")
     for result in results:
         seconds = result["t_pp"] if cell.prompt else result["t_tg"] / result["tg"]

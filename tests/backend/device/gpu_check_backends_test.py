@@ -25,6 +25,14 @@ echo "decode, 99 streams at 6: 1.00 ms, 99000 tok/s"
 echo "prefill, 9 tokens, FLASH_ATTENTION: 700.5 ms, 13 tok/s; attention 2.0 ms, 1 TFLOP/s"
 echo "prefill, 9 tokens, CUDNN_ATTENTION: 900.5 ms, 10 tok/s; attention 1.0 ms, 2 TFLOP/s"
 """
+# Prints nothing on every other run, as llama.cpp does when it loses its log.
+FORGETFUL_LLAMA_CPP = """#!/bin/sh
+if rm "$0.ran" 2>/dev/null; then
+  echo '{"t_pp": 0.25, "t_tg": 0.5, "tg": 2}'
+else
+  touch "$0.ran"
+fi
+"""
 
 
 class EveryPartTest(Case):
@@ -162,6 +170,15 @@ class OptionsTest(Case):
         self.assertRegex(
             outcome.report, "SKIP cuda bench BF16 experts.* the model needs"
         )
+
+    def test_llama_cpp_runs_again_if_it_printed_no_result(self):
+        program = self.save_program("forgetful", FORGETFUL_LLAMA_CPP)
+        outcome = self.gpu_check(
+            "--backend", "cuda", "peers", "--llama-cpp", program, ON_CPU
+        )
+        self.assertEqual(outcome.verdicts["cuda llama.cpp"], "PASS", outcome.report)
+        times = {row["llama.cpp"] for row in outcome.rows() if row.get("llama.cpp")}
+        self.assertEqual(times, {"250.00"})
 
     def test_wrong_usage_runs_nothing(self):
         for words, cause in [
