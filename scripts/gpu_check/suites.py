@@ -1,6 +1,5 @@
 """The actions that hold a back end to `reference` and to transformers."""
 
-import math
 import re
 from fnmatch import fnmatchcase
 
@@ -8,9 +7,6 @@ from gpu_check.context import Context
 from gpu_check.plan import Step
 from gpu_check.processes import Process
 from gpu_check.report import NOT_RUN, Failure
-
-# A test starts a few back ends, and NVIDIA's Vulkan driver is not found after 30 in one process.
-MAX_TESTS_IN_A_PROCESS = 8
 
 
 def names_in_listing(lines: list[str]) -> list[str]:
@@ -55,8 +51,6 @@ def run_tests(context: Context, step: Step) -> None:
             "10",
         ]
         command = ["compute-sanitizer", *options, *command]
-    processes = max(step.at_once, math.ceil(len(names) / MAX_TESTS_IN_A_PROCESS))
-    shares = [names[i::processes] for i in range(min(processes, len(names)))]
     counts = {"PASSED": 0, "SKIPPED": 0}
     failures = []
 
@@ -69,7 +63,9 @@ def run_tests(context: Context, step: Step) -> None:
         except Failure as failure:
             failures.append(failure)
 
-    commands = [[*command, f"--gtest_filter={':'.join(share)}"] for share in shares]
+    # Each test gets a process, because one that has started 30 back ends no longer finds
+    # NVIDIA's Vulkan driver.
+    commands = [[*command, f"--gtest_filter={name}"] for name in names]
     context.run_together(commands, step.at_once, on_end)
     tally = f"of {len(names)} tests, {counts['PASSED']} passed and {counts['SKIPPED']} skipped"
     if failures:

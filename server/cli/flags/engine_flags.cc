@@ -87,7 +87,7 @@ std::vector<Flag> AddBackendFlags(Command command, ModelFlags& model, const char
       command.AddSwitch("--fast-matmul", engine.backend_options.fast_matmul,
                         "On cuda, also try matmuls whose answers depend on the batch"),
       command.AddSwitch("--experimental-kernels", engine.backend_options.experimental_kernels,
-                        "On cuda, also try kernels that have not yet passed on a card"),
+                        "On cuda, also try kernels that have had little use on a card"),
   };
 }
 
