@@ -25,7 +25,7 @@ struct BackendOptions {
   int threads = 1;           // Host threads: for kernels on the CPU, and for loading everywhere.
   bool eager = false;        // Op by op, unfused, with no device graph.
   bool fast_matmul = false;  // Allows matmuls whose bits depend on the batch.
-  bool experimental_kernels = false;  // Also offers kernels that have not passed on a card.
+  bool experimental_kernels = false;  // Also offers kernels that have had little use on a card.
   KvCacheType kv_cache_type = KvCacheType::kF16;
   std::string device;        // A card's index, or part of its name. Empty for the best one.
   std::string cache_folder;  // For compiled shaders and kernel choices. Empty to save nothing.
